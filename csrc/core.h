@@ -1,0 +1,88 @@
+/* What the parts of the C core share, and Python does not see. */
+#ifndef PG_CORE_H
+#define PG_CORE_H
+
+#include <math.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "pygrad.h"
+
+#define INLINE static inline __attribute__((always_inline))
+
+INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
+INLINE int64_t most(int64_t a, int64_t b) { return a > b ? a : b; }
+INLINE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+INLINE int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
+
+/* One build of the kernels: an ISA and a dtype. Both lists end with a NULL name. */
+typedef struct {
+    const char *name;
+    pg_kernel kernel;
+} pg_named_kernel;
+
+typedef struct {
+    void *data;
+    int64_t row;  /* elements from one row to the next */
+    int64_t step; /* 1, or 0 where one value fills the row */
+} pg_block;
+
+struct pg_function {
+    const char *name;
+    void (*apply)(int64_t rows, int64_t cols, const pg_block *out_and_inputs);
+    int inputs;
+    int cost; /* cycles per vector, roughly */
+};
+
+typedef struct {
+    const pg_named_kernel *kernels;
+    const pg_function *functions;
+} pg_build;
+
+/* Run task(context, begin, end) over ranges that cover [0, count). `cycles` estimates the whole
+ * job on one core. No result may depend on where the ranges are cut. */
+typedef void (*pg_task)(const void *context, int64_t begin, int64_t end);
+void pg_parallel(pg_task task, const void *context, int64_t count, double cycles);
+/* The same with one range a thread, for a task that is faster on long ranges. */
+void pg_parallel_evenly(pg_task task, const void *context, int64_t count, double cycles);
+int pg_threads_for(double cycles);
+
+/* This thread's working memory. Never NULL inside a kernel or a task. */
+#define PG_SCRATCH_BYTES (2 << 20)
+char *pg_scratch(void);
+
+INLINE void *pg_allocate(int64_t bytes) {
+    void *memory;
+    return posix_memalign(&memory, 64, (size_t)most(bytes, 64)) ? NULL : memory;
+}
+
+/* Arithmetic on subnormals can be a hundred times slower, and decaying moments reach them. */
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+typedef unsigned int float_mode;
+INLINE void restore_float_mode(float_mode mode) { _mm_setcsr(mode); }
+INLINE float_mode flush_subnormals(void) {
+    float_mode mode = _mm_getcsr();
+    _mm_setcsr(mode | 0x8040); /* flush to zero, denormals are zero */
+    return mode;
+}
+#elif defined(__aarch64__)
+typedef uint64_t float_mode;
+INLINE void restore_float_mode(float_mode mode) {
+    __asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory");
+}
+INLINE float_mode flush_subnormals(void) {
+    float_mode mode;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+    restore_float_mode(mode | 1 << 24);
+    return mode;
+}
+#else
+typedef int float_mode;
+INLINE void restore_float_mode(float_mode mode) { (void)mode; }
+INLINE float_mode flush_subnormals(void) { return 0; }
+#endif
+
+#endif

@@ -1,0 +1,37 @@
+/* Which builds of the kernels this CPU can run, and the kernels in them by name. */
+#include "core.h"
+
+#define DECLARE(isa) extern const pg_build pg_##isa##_f32, pg_##isa##_f64
+#define BUILD(isa) (type == PG_FLOAT64 ? &pg_##isa##_f64 : &pg_##isa##_f32)
+DECLARE(portable);
+DECLARE(neon);
+DECLARE(avx2);
+DECLARE(avx512);
+
+static const pg_build *find_build(enum pg_isa isa, enum pg_type type) {
+#if defined(__x86_64__)
+    int avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    if (isa == PG_AVX2 && avx2) return BUILD(avx2);
+    if (isa == PG_AVX512 && avx2 && __builtin_cpu_supports("avx512f") &&
+        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
+        __builtin_cpu_supports("avx512vl"))
+        return BUILD(avx512);
+#elif defined(__aarch64__)
+    if (isa == PG_NEON) return BUILD(neon);
+#endif
+    return isa == PG_PORTABLE ? BUILD(portable) : NULL;
+}
+
+int pg_isa_available(enum pg_isa isa) { return find_build(isa, PG_FLOAT32) != NULL; }
+
+pg_kernel pg_find_kernel(enum pg_isa isa, enum pg_type type, const char *name) {
+    const pg_named_kernel *entry = find_build(isa, type)->kernels;
+    while (entry->name && strcmp(entry->name, name)) entry++;
+    return entry->kernel;
+}
+
+const pg_function *pg_find_function(enum pg_isa isa, enum pg_type type, const char *name) {
+    const pg_function *entry = find_build(isa, type)->functions;
+    while (entry->name && strcmp(entry->name, name)) entry++;
+    return entry->name ? entry : NULL;
+}

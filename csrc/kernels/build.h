@@ -1,0 +1,35 @@
+/* All the kernels, for the ISA and dtype that the including file in builds/ names. */
+#include "../core.h"
+
+#include ISA_HEADER
+
+#include "../simd/vector.h"
+
+#include "../simd/math.h"
+
+/* Each file may use those above it. */
+#include "matrix.h"
+#include "functions.h"
+#include "map.h"
+#include "matmul_tiles.h"
+#include "matmul.h"
+#include "elman.h"
+#include "optimizers.h"
+#include "random.h"
+#include "reduce.h"
+#include "rows.h"
+#include "softmax.h"
+
+#ifdef CLANG_TARGET_PUSHED
+#pragma clang attribute pop
+#endif
+
+#define KERNEL(name) {#name, kernel_##name}
+static const pg_named_kernel kernels[] = {
+    KERNEL(map),       KERNEL(matmul),      KERNEL(sum),           KERNEL(max),     KERNEL(min),
+    KERNEL(softmax),   KERNEL(log_softmax), KERNEL(cross_entropy), KERNEL(uniform), KERNEL(keep_mask),
+    KERNEL(take_rows), KERNEL(add_rows),    KERNEL(elman),         KERNEL(elman_backward),
+    KERNEL(sgd),       KERNEL(adam),        KERNEL(rmsprop),       KERNEL(check_probabilities),
+    {NULL, NULL}};
+
+const pg_build BUILD_NAME = {kernels, functions};

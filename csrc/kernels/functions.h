@@ -1,0 +1,54 @@
+/* Turns each row of function_table.h into a loop over a block of rows. */
+
+/* -y log sigmoid(x) - (1 - y) log sigmoid(-x); a sure and right x costs 0 even when infinite. */
+INLINE vec v_logistic_loss(vec x, vec y) {
+    vec share_wrong = v_select(x > 0, 1 - y, y);
+    return v_keep(share_wrong != 0, share_wrong * v_abs(x)) + v_log1p_decay(x);
+}
+
+INLINE void apply_to_block(vec (*value)(vec, vec, vec), int inputs, int64_t rows, int64_t cols,
+                           const pg_block *blocks) {
+    pg_block out = blocks[0], in[3];
+    UNROLL for (int k = 0; k < inputs; k++) in[k] = blocks[k + 1];
+    for (int64_t i = 0; i < rows; i++) {
+        real *to = (real *)out.data + i * out.row;
+        const real *from[3];
+        vec repeated[3], x[3] = {{0}};
+        UNROLL for (int k = 0; k < inputs; k++) {
+            from[k] = (const real *)in[k].data + i * in[k].row;
+            if (in[k].step) continue;
+            repeated[k] = v_all(*from[k]);
+            from[k] = (const real *)&repeated[k];
+        }
+        int64_t j = 0;
+        for (; j + LANES <= cols; j += LANES) {
+            UNROLL for (int k = 0; k < inputs; k++) x[k] = v_load(from[k]), from[k] += in[k].step * LANES;
+            v_store(to + j, value(x[0], x[1], x[2]));
+        }
+        if (j == cols) continue;
+        UNROLL for (int k = 0; k < inputs; k++) x[k] = v_load_part(from[k], cols - j);
+        v_store_part(to + j, value(x[0], x[1], x[2]), cols - j);
+    }
+}
+
+#define FUNCTION(name, inputs, cost, expression)                                     \
+    INLINE vec value_of_##name(vec x, vec y, vec z) { return (void)y, (void)z, expression; } \
+    static void apply_##name(int64_t rows, int64_t cols, const pg_block *blocks) {   \
+        apply_to_block(value_of_##name, inputs, rows, cols, blocks);                 \
+    }
+#include "function_table.h"
+#undef FUNCTION
+
+#define FUNCTION(name, inputs, cost, expression) {#name, apply_##name, inputs, cost},
+static const pg_function functions[] = {
+#include "function_table.h"
+    {NULL, NULL, 0, 0}};
+#undef FUNCTION
+
+/* x = function(x, other) for two blocks whose rows are `row` apart. */
+INLINE void apply_in_place(const pg_function *function, int64_t rows, int64_t cols, real *x,
+                           const real *other, int64_t row) {
+    pg_block blocks[] = {{x, row, 1}, {x, row, 1}, {(real *)other, row, 1}};
+    if (cols == row) function->apply(1, rows * cols, blocks);
+    else function->apply(rows, cols, blocks);
+}

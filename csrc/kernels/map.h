@@ -1,0 +1,117 @@
+/* An elementwise function over broadcast, strided arrays of any dtype.
+ *
+ * The last two dimensions are cut into tiles. An operand that the function cannot use where it
+ * lies (another dtype, or gaps between its columns) is staged through scratch memory. */
+
+#define MAP_TILE 2048     /* elements: four staged operands fit in L1 */
+#define MAP_TURNED_COLS 64 /* a tile's width when some operand runs down the columns */
+
+static const int64_t type_bytes[] = {[PG_FLOAT32] = 4, [PG_FLOAT64] = 8, [PG_BOOL] = 1,
+                                     [PG_UINT8] = 1,   [PG_INT32] = 4,   [PG_INT64] = 8};
+
+typedef struct {
+    char *data;
+    enum pg_type type;
+    int64_t row, col;
+} operand;
+
+typedef struct {
+    const pg_map_plan *plan;
+    char *const *data;
+    int64_t tile_rows, tile_cols, tiles_down, tiles_across;
+} map_job;
+
+/* The same loop twice: the compiler vectorises the one whose stride it knows. */
+#define EACH_ELEMENT(type, statement)                                        \
+    for (int64_t i = 0; i < rows; i++, staged += cols) {                     \
+        type *restrict line = (type *)x.data + i * x.row;                    \
+        if (x.col == 1)                                                      \
+            for (int64_t j = 0, at = 0; j < cols; j++, at++) statement;      \
+        else                                                                 \
+            for (int64_t j = 0, at = 0; j < cols; j++, at += x.col) statement; \
+    }                                                                        \
+    break
+
+static void stage(real *restrict staged, operand x, int64_t rows, int64_t cols) {
+    if (x.type == REAL_TYPE) {
+        copy_matrix(staged, cols, (matrix){(real *)x.data, x.row, x.col}, rows, cols, cols);
+        return;
+    }
+    switch (x.type) {
+    case PG_FLOAT32: EACH_ELEMENT(float, staged[j] = (real)line[at]);
+    case PG_FLOAT64: EACH_ELEMENT(double, staged[j] = (real)line[at]);
+    case PG_BOOL: EACH_ELEMENT(uint8_t, staged[j] = (real)(line[at] != 0));
+    case PG_UINT8: EACH_ELEMENT(uint8_t, staged[j] = (real)line[at]);
+    case PG_INT32: EACH_ELEMENT(int32_t, staged[j] = (real)line[at]);
+    case PG_INT64: EACH_ELEMENT(int64_t, staged[j] = (real)line[at]);
+    }
+}
+
+static void unstage(const real *restrict staged, operand x, int64_t rows, int64_t cols) {
+    switch (x.type) {
+    case PG_FLOAT32: EACH_ELEMENT(float, line[at] = (float)staged[j]);
+    case PG_FLOAT64: EACH_ELEMENT(double, line[at] = (double)staged[j]);
+    default: EACH_ELEMENT(uint8_t, line[at] = staged[j] != 0);
+    }
+}
+
+static void map_tile(const map_job *job, int64_t outer, int64_t i, int64_t j) {
+    const pg_map_plan *plan = job->plan;
+    int down = plan->ndim - 2, across = plan->ndim - 1;
+    int64_t rows = least(job->tile_rows, plan->shape[down] - i);
+    int64_t cols = least(job->tile_cols, plan->shape[across] - j);
+    pg_block blocks[PG_MAP_OPERANDS] = {{0}};
+    operand staged_out = {0};
+
+    for (int k = 0; k < plan->operands; k++) {
+        const int64_t *strides = plan->strides[k];
+        int64_t start = offset_of(outer, down, plan->shape, strides) + i * strides[down] + j * strides[across];
+        operand x = {job->data[k] + start * type_bytes[plan->types[k]], plan->types[k], strides[down], strides[across]};
+        if (x.type == REAL_TYPE && (x.col == 1 || x.col == 0)) {
+            blocks[k] = (pg_block){x.data, x.row, x.col};
+            continue;
+        }
+        real *staged = (real *)pg_scratch() + k * (MAP_TILE + LANES);
+        int64_t width = x.col ? cols : 1;
+        blocks[k] = (pg_block){staged, x.row ? width : 0, x.col != 0};
+        if (k == 0) staged_out = x;
+        else stage(staged, x, x.row ? rows : 1, width);
+    }
+    plan->function->apply(rows, cols, blocks);
+    if (staged_out.data) unstage(blocks[0].data, staged_out, rows, cols);
+}
+
+static void map_tiles(const void *context, int64_t begin, int64_t end) {
+    const map_job *job = context;
+    int64_t j = begin % job->tiles_across, band = begin / job->tiles_across;
+    int64_t i = band % job->tiles_down, outer = band / job->tiles_down;
+    for (int64_t tile = begin; tile < end; tile++) {
+        map_tile(job, outer, i * job->tile_rows, j * job->tile_cols);
+        if (++j < job->tiles_across) continue;
+        j = 0;
+        if (++i == job->tiles_down) i = 0, outer++;
+    }
+}
+
+static int kernel_map(const void *arguments, char *const *data) {
+    const pg_map_plan *plan = arguments;
+    int down = plan->ndim - 2, across = plan->ndim - 1;
+    int64_t rows = plan->shape[down], cols = plan->shape[across], outer = 1;
+    map_job job = {plan, data, rows, cols, 1, 1};
+    if (down == 0 && rows * cols <= MAP_TILE) return map_tile(&job, 0, 0, 0), PG_OK;
+
+    int cost = plan->function->cost;
+    job.tile_cols = least(cols, MAP_TILE);
+    for (int k = 0; k < plan->operands; k++) {
+        int gaps = plan->strides[k][across] != 0 && plan->strides[k][across] != 1;
+        if (gaps || plan->types[k] != REAL_TYPE) cost += 4;
+        if (gaps && plan->strides[k][down] == 1) job.tile_cols = least(cols, MAP_TURNED_COLS);
+    }
+    job.tile_rows = MAP_TILE / job.tile_cols;
+    job.tiles_down = ceil_div(rows, job.tile_rows);
+    job.tiles_across = ceil_div(cols, job.tile_cols);
+    for (int d = 0; d < down; d++) outer *= plan->shape[d];
+    double vectors = (double)(outer * rows * ceil_div(cols, LANES));
+    pg_parallel(map_tiles, &job, outer * job.tiles_down * job.tiles_across, vectors * cost);
+    return PG_OK;
+}

@@ -1,0 +1,55 @@
+/* A strided matrix, and copying one into rows. */
+
+typedef struct {
+    const real *data;
+    int64_t row, col;
+} matrix;
+
+INLINE matrix matrix_from(matrix m, int64_t i, int64_t j) {
+    return (matrix){m.data + i * m.row + j * m.col, m.row, m.col};
+}
+
+INLINE matrix transposed(matrix m) { return (matrix){m.data, m.col, m.row}; }
+
+/* The offset of the index-th element, in C order, of an array with these strides. */
+INLINE int64_t offset_of(int64_t index, int ndim, const int64_t *shape, const int64_t *strides) {
+    int64_t offset = 0;
+    for (int d = ndim - 1; d >= 0; index /= shape[d--]) offset += index % shape[d] * strides[d];
+    return offset;
+}
+
+/* At most LANES x LANES, from columns `from_col` apart to rows of `width` values. */
+INLINE void copy_square(real *to, int64_t to_row, const real *from, int64_t from_col, int64_t rows,
+                        int64_t cols, int64_t width) {
+    vec square[LANES];
+    UNROLL for (int j = 0; j < LANES; j++)
+        square[j] = j < cols ? v_load_upto(from + j * from_col, rows) : v_all(0);
+    v_transpose(square);
+    UNROLL for (int i = 0; i < LANES; i++) if (i < rows) v_store_upto(to + i * to_row, square[i], width);
+}
+
+/* Writes rows of `width` values, which is `cols`, or `cols` padded with zeros to whole vectors. */
+static void copy_matrix(real *to, int64_t to_row, matrix from, int64_t rows, int64_t cols, int64_t width) {
+    if (from.col == 1) {
+        for (int64_t i = 0; i < rows; i++, to += to_row, from.data += from.row) {
+            int64_t j = 0;
+            for (; j + LANES <= cols; j += LANES) v_store(to + j, v_load(from.data + j));
+            if (j < cols) v_store_upto(to + j, v_load_part(from.data + j, cols - j), width - j);
+        }
+    } else if (from.row == 1 && rows > 1) {
+        for (int64_t j = 0; j < cols; j += LANES)
+            for (int64_t i = 0; i < rows; i += LANES) {
+                real *corner = to + i * to_row + j;
+                const real *source = from.data + i + j * from.col;
+                if (i + LANES <= rows && j + LANES <= cols)
+                    copy_square(corner, to_row, source, from.col, LANES, LANES, LANES);
+                else
+                    copy_square(corner, to_row, source, from.col, rows - i, cols - j, width - j);
+            }
+    } else {
+        for (int64_t i = 0; i < rows; i++, to += to_row, from.data += from.row) {
+            if (width > cols) v_store(to + width - LANES, v_all(0));
+            for (int64_t j = 0; j < cols; j++) to[j] = from.data[j * from.col];
+        }
+    }
+}

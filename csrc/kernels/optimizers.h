@@ -1,0 +1,126 @@
+/* Optimizer updates, each one pass over a parameter, its gradient and its state.
+ * Settings and the step count are data, so a plan stays valid when they change. */
+
+#define UPDATE_CHUNK 256
+
+typedef struct {
+    double lr, weight_decay, maximize, own[]; /* then the rule's own settings */
+} settings;
+
+/* What is the same for every element of one update. */
+typedef struct {
+    real sign, weight_decay, shrink, lr;
+    real decay, gain, square_decay, square_gain, root_scale, eps, momentum;
+    int option;  /* Nesterov, AMSGrad or centred */
+    int used[3]; /* which state arrays exist */
+} update_rule;
+
+typedef struct {
+    update_rule rule;
+    int64_t count;
+    char *const *data;
+} update_job;
+
+/* A step function updates the state and returns the direction to move against. */
+typedef vec (*step_function)(const update_rule *, vec gradient, vec *state);
+
+/* State: velocity. */
+INLINE vec sgd_step(const update_rule *r, vec g, vec *state) {
+    if (!r->used[0]) return g;
+    state[0] = v_fma(state[0], v_all(r->decay), g * r->gain);
+    return r->option ? v_fma(state[0], v_all(r->momentum), g) : state[0];
+}
+
+/* State: mean, mean square, greatest mean square. */
+INLINE vec adam_step(const update_rule *r, vec g, vec *state) {
+    state[0] = v_fma(state[0], v_all(r->decay), g * r->gain);
+    vec square = state[1] = v_fma(state[1], v_all(r->square_decay), g * r->square_gain * g);
+    if (r->option) square = state[2] = v_max(state[2], square);
+    return state[0] / v_fma(v_sqrt(square), v_all(r->root_scale), v_all(r->eps));
+}
+
+/* State: velocity, mean square, mean. */
+INLINE vec rmsprop_step(const update_rule *r, vec g, vec *state) {
+    vec variance = state[1] = v_fma(state[1], v_all(r->square_decay), g * r->square_gain * g);
+    if (r->option) {
+        state[2] = v_fma(state[2], v_all(r->square_decay), g * r->square_gain);
+        variance = v_relu(v_fma(-state[2], state[2], variance)); /* rounding can push it below 0 */
+    }
+    vec direction = g / (v_sqrt(variance) + r->eps);
+    return r->used[0] ? (state[0] = v_fma(state[0], v_all(r->momentum), direction)) : direction;
+}
+
+INLINE void update_vector(step_function step, const update_rule *r, real *const *arrays, int64_t i, int64_t n) {
+    vec weight = v_load_upto(arrays[0] + i, n), g = v_load_upto(arrays[4] + i, n) * r->sign, state[3] = {{0}};
+    if (r->weight_decay != 0) g = v_fma(weight, v_all(r->weight_decay), g);
+    UNROLL for (int s = 0; s < 3; s++) if (r->used[s]) state[s] = v_load_upto(arrays[s + 1] + i, n);
+    vec direction = step(r, g, state);
+    UNROLL for (int s = 0; s < 3; s++) if (r->used[s]) v_store_upto(arrays[s + 1] + i, state[s], n);
+    v_store_upto(arrays[0] + i, v_fma(direction, v_all(-r->lr), weight * r->shrink), n);
+}
+
+INLINE void update_chunks(step_function step, const update_job *job, int64_t begin, int64_t end) {
+    update_rule rule = job->rule;
+    char *const *data = job->data;
+    real *arrays[] = {(real *)data[0], (real *)data[2], (real *)data[3], (real *)data[4], (real *)data[5]};
+    int64_t i = begin * UPDATE_CHUNK, stop = least(end * UPDATE_CHUNK, job->count);
+    float_mode mode = flush_subnormals();
+    for (; i + LANES <= stop; i += LANES) update_vector(step, &rule, arrays, i, LANES);
+    if (i < stop) update_vector(step, &rule, arrays, i, stop - i);
+    restore_float_mode(mode);
+}
+
+static void sgd_chunks(const void *job, int64_t begin, int64_t end) { update_chunks(sgd_step, job, begin, end); }
+static void adam_chunks(const void *job, int64_t begin, int64_t end) { update_chunks(adam_step, job, begin, end); }
+static void rmsprop_chunks(const void *job, int64_t begin, int64_t end) { update_chunks(rmsprop_step, job, begin, end); }
+
+INLINE update_rule common_rule(const settings *s) {
+    return (update_rule){.sign = s->maximize != 0 ? -1 : 1, .weight_decay = (real)s->weight_decay, .shrink = 1, .lr = (real)s->lr};
+}
+
+static int run_update(pg_task task, update_rule rule, const pg_update_plan *plan, char *const *data, int cost) {
+    update_job job = {rule, plan->count, data};
+    pg_parallel(task, &job, ceil_div(plan->count, UPDATE_CHUNK), (double)plan->count * cost / LANES);
+    return PG_OK;
+}
+
+/* Own settings: momentum, dampening, nesterov. The step count is that of steps with momentum. */
+static int kernel_sgd(const void *plan, char *const *data) {
+    const settings *s = (const settings *)data[6];
+    update_rule r = common_rule(s);
+    r.used[0] = s->own[0] != 0;
+    int first = r.used[0] && ++*(int64_t *)data[1] == 1; /* the velocity starts as the gradient */
+    r.decay = r.momentum = (real)s->own[0];
+    r.gain = first ? 1 : (real)(1 - s->own[1]);
+    r.option = s->own[2] != 0;
+    return run_update(sgd_chunks, r, plan, data, 4);
+}
+
+/* Own settings: beta1, beta2, eps, amsgrad, decoupled weight decay. */
+static int kernel_adam(const void *plan, char *const *data) {
+    const settings *s = (const settings *)data[6];
+    double step = (double)++*(int64_t *)data[1], beta1 = s->own[0], beta2 = s->own[1];
+    update_rule r = common_rule(s);
+    r.lr = (real)(s->lr / (1 - pow(beta1, step)));
+    r.decay = (real)beta1, r.gain = (real)(1 - beta1);
+    r.square_decay = (real)beta2, r.square_gain = (real)(1 - beta2);
+    r.root_scale = (real)(1 / sqrt(1 - pow(beta2, step)));
+    r.eps = (real)s->own[2];
+    r.used[0] = r.used[1] = 1;
+    r.used[2] = r.option = s->own[3] != 0;
+    if (s->own[4] != 0) r.shrink = (real)(1 - s->lr * s->weight_decay), r.weight_decay = 0;
+    return run_update(adam_chunks, r, plan, data, 12);
+}
+
+/* Own settings: alpha, eps, momentum, centered. */
+static int kernel_rmsprop(const void *plan, char *const *data) {
+    const settings *s = (const settings *)data[6];
+    ++*(int64_t *)data[1];
+    update_rule r = common_rule(s);
+    r.square_decay = (real)s->own[0], r.square_gain = (real)(1 - s->own[0]);
+    r.eps = (real)s->own[1];
+    r.momentum = (real)s->own[2];
+    r.used[0] = s->own[2] != 0, r.used[1] = 1;
+    r.used[2] = r.option = s->own[3] != 0;
+    return run_update(rmsprop_chunks, r, plan, data, 12);
+}

@@ -1,0 +1,56 @@
+/* Gathering rows by index, and adding them back. */
+
+typedef struct {
+    const pg_rows_plan *plan;
+    char *out;
+    const char *x;
+    const int64_t *index;
+} rows_job;
+
+INLINE int64_t row_at(const rows_job *job, int64_t i) {
+    return job->index[i] < 0 ? job->index[i] + job->plan->rows : job->index[i];
+}
+
+INLINE void take_sized_rows(const rows_job *job, int64_t begin, int64_t end, int64_t bytes) {
+    for (int64_t i = begin; i < end; i++) memcpy(job->out + i * bytes, job->x + row_at(job, i) * bytes, (size_t)bytes);
+}
+
+static void take_rows(const void *context, int64_t begin, int64_t end) {
+    const rows_job job = *(const rows_job *)context;
+    int64_t bytes = job.plan->row_bytes; /* a constant size makes memcpy one move */
+    if (bytes == 4) take_sized_rows(&job, begin, end, 4);
+    else if (bytes == 8) take_sized_rows(&job, begin, end, 8);
+    else take_sized_rows(&job, begin, end, bytes);
+}
+
+/* Each thread owns a range of the result's rows, and adds to them in the order of the index. */
+static void add_rows(const void *context, int64_t begin, int64_t end) {
+    const rows_job *job = context;
+    int64_t bytes = job->plan->row_bytes, cols = bytes / REAL_BYTES;
+    memset(job->out + begin * bytes, 0, (size_t)((end - begin) * bytes));
+    for (int64_t i = 0; i < job->plan->count; i++) {
+        int64_t row = row_at(job, i);
+        if (row < begin || row >= end) continue;
+        real *restrict total = (real *)job->out + row * cols;
+        const real *restrict x = (const real *)job->x + i * cols;
+        for (int64_t j = 0; j < cols; j++) total[j] += x[j];
+    }
+}
+
+/* Checks every index before any is used. */
+static int run_rows(pg_task task, const pg_rows_plan *plan, char *const *data, int64_t out_rows) {
+    rows_job job = {plan, data[0], data[1], (const int64_t *)data[2]};
+    int64_t outside = 0;
+    for (int64_t i = 0; i < plan->count; i++) outside |= (job.index[i] < plan->lowest_index) | (job.index[i] >= plan->rows);
+    if (outside) return PG_OUT_OF_RANGE;
+    pg_parallel_evenly(task, &job, out_rows, (double)most(out_rows, plan->count) * (2 + (double)plan->row_bytes / 24));
+    return PG_OK;
+}
+
+static int kernel_take_rows(const void *plan, char *const *data) {
+    return run_rows(take_rows, plan, data, ((const pg_rows_plan *)plan)->count);
+}
+
+static int kernel_add_rows(const void *plan, char *const *data) {
+    return run_rows(add_rows, plan, data, ((const pg_rows_plan *)plan)->rows);
+}

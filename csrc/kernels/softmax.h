@@ -1,0 +1,127 @@
+/* Softmax, log-softmax and cross-entropy along rows. */
+
+typedef struct {
+    real *out;
+    const real *x;
+    int64_t cols;
+    /* Cross-entropy only. */
+    real *losses;
+    const int64_t *labels;
+    int64_t ignored_label;
+    real share; /* of each row in the loss */
+} softmax_job;
+
+/* Both in every lane. */
+typedef struct {
+    vec top, total;
+} row_scale;
+
+/* Writes e^(x - top), where top is the row's greatest value, and sums it. */
+INLINE row_scale exponentiate_row(real *out, const real *x, int64_t cols) {
+    vec top = reduce_run(v_larger, -INFINITY, x, cols); /* a NaN reaches the total by itself */
+    double total = 0;
+    for (int64_t start = 0; start < cols; start += 64 * LANES) { /* short sums keep their digits */
+        int64_t j = start, stop = least(cols, start + 64 * LANES);
+        vec sum = {0};
+        for (; j + LANES <= stop; j += LANES) {
+            vec power = v_exp(v_load(x + j) - top);
+            v_store(out + j, power);
+            sum += power;
+        }
+        if (j < stop) {
+            vec power = v_keep(v_first_lanes(stop - j), v_exp(v_load_part(x + j, stop - j) - top));
+            v_store_part(out + j, power, stop - j);
+            sum += power;
+        }
+        total += v_across(v_add, sum)[0];
+    }
+    return (row_scale){top, v_all((real)total)};
+}
+
+INLINE void scale_row(real *row, int64_t cols, vec factor) {
+    for (int64_t j = 0; j < cols; j += LANES) v_store_upto(row + j, v_load_upto(row + j, cols - j) * factor, cols - j);
+}
+
+static void softmax_rows(const void *context, int64_t begin, int64_t end) {
+    const softmax_job job = *(const softmax_job *)context;
+    for (int64_t i = begin; i < end; i++) {
+        real *out = job.out + i * job.cols;
+        scale_row(out, job.cols, 1 / exponentiate_row(out, job.x + i * job.cols, job.cols).total);
+    }
+}
+
+static void log_softmax_rows(const void *context, int64_t begin, int64_t end) {
+    const softmax_job job = *(const softmax_job *)context;
+    for (int64_t i = begin, cols = job.cols; i < end; i++) {
+        real *out = job.out + i * cols;
+        const real *x = job.x + i * cols;
+        row_scale scale = exponentiate_row(out, x, cols);
+        vec log_total = v_log(scale.total);
+        for (int64_t j = 0; j < cols; j += LANES)
+            v_store_upto(out + j, v_load_upto(x + j, cols - j) - scale.top - log_total, cols - j);
+    }
+}
+
+static void cross_entropy_rows(const void *context, int64_t begin, int64_t end) {
+    const softmax_job job = *(const softmax_job *)context;
+    for (int64_t i = begin, cols = job.cols; i < end; i++) {
+        real *slope = job.out + i * cols;
+        const real *x = job.x + i * cols;
+        int64_t label = job.labels[i];
+        if (label == job.ignored_label) {
+            job.losses[i] = 0;
+            memset(slope, 0, (size_t)(cols * REAL_BYTES));
+            continue;
+        }
+        row_scale scale = exponentiate_row(slope, x, cols);
+        job.losses[i] = v_log(scale.total)[0] + (scale.top[0] - x[label]);
+        scale_row(slope, cols, job.share / scale.total);
+        slope[label] -= job.share;
+    }
+}
+
+static int run_softmax(pg_task task, const softmax_job *job, int64_t rows) {
+    pg_parallel(task, job, rows, (double)rows * (double)(40 + 14 * ceil_div(job->cols, LANES)));
+    return PG_OK;
+}
+
+static int kernel_softmax(const void *arguments, char *const *data) {
+    const pg_softmax_plan *plan = arguments;
+    return run_softmax(softmax_rows, &(softmax_job){.out = (real *)data[0], .x = (real *)data[1], .cols = plan->cols}, plan->rows);
+}
+
+static int kernel_log_softmax(const void *arguments, char *const *data) {
+    const pg_softmax_plan *plan = arguments;
+    return run_softmax(log_softmax_rows, &(softmax_job){.out = (real *)data[0], .x = (real *)data[1], .cols = plan->cols}, plan->rows);
+}
+
+static int kernel_cross_entropy(const void *arguments, char *const *data) {
+    const pg_cross_entropy_plan *plan = arguments;
+    const int64_t *labels = (const int64_t *)data[3];
+    int64_t counted = 0;
+    for (int64_t i = 0; i < plan->rows; i++) {
+        if (labels[i] == plan->ignored_label) continue;
+        if (labels[i] < 0 || labels[i] >= plan->cols) return PG_OUT_OF_RANGE;
+        counted++;
+    }
+    real *loss = (real *)data[0], *losses = pg_allocate(plan->rows * REAL_BYTES);
+    if (!losses) return PG_NO_MEMORY;
+    real divisor = plan->mean ? (real)counted : 1;
+    softmax_job job = {(real *)data[1], (real *)data[2], plan->cols, losses, labels, plan->ignored_label, 1 / divisor};
+    run_softmax(cross_entropy_rows, &job, plan->rows);
+    int status = reduce(sum_pieces, loss, losses, 1, plan->rows, 1);
+    *loss /= divisor;
+    free(losses);
+    return status;
+}
+
+static int kernel_check_probabilities(const void *plan, char *const *data) {
+    const real *x = (const real *)data[0];
+    int64_t count = ((const pg_check_plan *)plan)->count;
+    bits outside = {0};
+    for (int64_t i = 0; i < count; i += LANES) {
+        vec p = v_load_upto(x + i, count - i);
+        outside |= (p < 0) | (p > 1);
+    }
+    return v_any(outside) ? PG_OUT_OF_RANGE : PG_OK;
+}

@@ -1,0 +1,107 @@
+/* The C core's whole interface. cffi reads this file too, so it has no includes or guards.
+ *
+ * A kernel call is a plan and a list of addresses. The plan holds all that follows from shapes
+ * and dtypes, and Python builds it once; the addresses change from call to call, results first.
+ * Strides count elements. Python has checked every shape before it builds a plan. */
+
+#define PG_MAX_DIMS 8
+#define PG_MAP_OPERANDS 4
+#define PG_MAX_THREADS 256
+
+enum pg_status { PG_OK, PG_NO_MEMORY, PG_OUT_OF_RANGE };
+enum pg_isa { PG_PORTABLE, PG_NEON, PG_AVX2, PG_AVX512 };
+enum pg_type { PG_FLOAT32, PG_FLOAT64, PG_BOOL, PG_UINT8, PG_INT32, PG_INT64 };
+
+/* Every plan starts with the kernel that runs it. */
+typedef int (*pg_kernel)(const void *plan, char *const *data);
+typedef struct pg_function pg_function; /* an elementwise function */
+
+int pg_isa_available(enum pg_isa isa);
+pg_kernel pg_find_kernel(enum pg_isa isa, enum pg_type type, const char *name);
+const pg_function *pg_find_function(enum pg_isa isa, enum pg_type type, const char *name);
+
+/* Both return a pg_status. The first is the cheaper to call from Python. */
+int pg_run(uintptr_t plan, uintptr_t out, uintptr_t a, uintptr_t b, uintptr_t c);
+int pg_run_list(uintptr_t plan, const uintptr_t *addresses);
+
+void pg_set_threads(int count);
+
+/* "map": out = function(x, y, z), over at least two dimensions. */
+typedef struct {
+    pg_kernel kernel;
+    const pg_function *function;
+    int ndim, operands;
+    int64_t shape[PG_MAX_DIMS];
+    int64_t strides[PG_MAP_OPERANDS][PG_MAX_DIMS];
+    enum pg_type types[PG_MAP_OPERANDS];
+} pg_map_plan;
+
+/* "matmul": out = epilogue(a b + addend, other). Data: out, a, b, addend, other.
+ * `out` and `other` are contiguous; the addend may be `out` itself. */
+typedef struct {
+    pg_kernel kernel;
+    const pg_function *epilogue; /* or NULL */
+    int64_t rows, cols, depth;
+    int64_t a_row, a_col, b_row, b_col;
+    int has_addend;
+    int64_t addend_row; /* 0 for a bias */
+    int batch_ndim;
+    int64_t batch_shape[PG_MAX_DIMS], a_batch[PG_MAX_DIMS], b_batch[PG_MAX_DIMS];
+} pg_matmul_plan;
+
+/* "sum", "max", "min": (outer, length, inner) -> (outer, inner), then divided by `divisor`. */
+typedef struct {
+    pg_kernel kernel;
+    int64_t outer, length, inner;
+    double divisor;
+} pg_reduce_plan;
+
+/* "softmax", "log_softmax": along each row. */
+typedef struct {
+    pg_kernel kernel;
+    int64_t rows, cols;
+} pg_softmax_plan;
+
+/* "cross_entropy". Data: loss, slope (d loss / d logits), logits, int64 labels. */
+typedef struct {
+    pg_kernel kernel;
+    int64_t rows, cols, ignored_label;
+    int mean;
+} pg_cross_entropy_plan;
+
+/* "check_probabilities": refuses any value outside [0, 1], and writes nothing. */
+typedef struct {
+    pg_kernel kernel;
+    int64_t count;
+} pg_check_plan;
+
+/* "take_rows": out[i] = x[index[i]], for any dtype. "add_rows": its adjoint. */
+typedef struct {
+    pg_kernel kernel;
+    int64_t count, rows, row_bytes;
+    int64_t lowest_index; /* -rows, or 0 where counting from the end is an error */
+} pg_rows_plan;
+
+/* "uniform": draws from [0, 1). "keep_mask": 1 / (1 - p) where that draw >= p, else 0.
+ * Data: out, the generator's state (uint64 key and counter). */
+typedef struct {
+    pg_kernel kernel;
+    int64_t count;
+    double p;
+} pg_random_plan;
+
+/* "elman". Data: states (steps + 1, batch, width), drive, first state, weight, lengths.
+ * "elman_backward". Data: d drive, d first state, d states, states, weight, lengths. */
+typedef struct {
+    pg_kernel kernel;
+    const pg_function *function; /* the activation, or its gradient from (g, out) */
+    int64_t steps, batch, width;
+    int reverse, has_lengths;
+} pg_elman_plan;
+
+/* "sgd", "adam", "rmsprop". Data: parameter, int64 step count, three state arrays, gradient,
+ * float64 settings. kernels/optimizers.h says what each one keeps and reads. */
+typedef struct {
+    pg_kernel kernel;
+    int64_t count;
+} pg_update_plan;

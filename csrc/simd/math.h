@@ -1,0 +1,163 @@
+/* Elementary functions and activations, each within 4 ulp. Series are Taylor's, cut where the
+ * next term is far below one ulp on the reduced range. */
+#include "normal_tail.h"
+
+/* c[0] + c[1] x + ... + c[terms - 1] x^(terms - 1) */
+INLINE vec v_polynomial(vec x, const real *c, int terms) {
+    vec sum = v_all(c[terms - 1]);
+    UNROLL for (int i = terms - 2; i >= 0; i--) sum = v_fma(sum, x, v_all(c[i]));
+    return sum;
+}
+
+INLINE vec v_nearest_whole(vec x, real factor) {
+    return v_fma(x, v_all(factor), v_all(ROUNDER)) - ROUNDER;
+}
+
+/* ln 2 in two parts. The first is short, so its product with an exponent is exact. */
+#define LN2_HIGH BY_WIDTH(0x1.62ep-1f, 0x1.62e42feep-1)
+#define LN2_LOW BY_WIDTH(0x1.0bfbe8p-15f, 0x1.a39ef35793c76p-33)
+#define EXP_LIMIT BY_WIDTH(120, 800) /* past it, any result has overflowed or vanished */
+
+/* e^x as (1 + excess) 2^exponent: a factor can be folded in before the result under- or overflows. */
+typedef struct {
+    vec excess, exponent;
+} exp_parts;
+
+/* Of e^(x + tail), where the tail is a small correction and |x| <= EXP_LIMIT. */
+INLINE exp_parts v_exp_parts(vec x, vec tail) {
+    static const real series[] = {1. / 2,       1. / 6,        1. / 24,        1. / 120,
+                                  1. / 720,     1. / 5040,     1. / 40320,     1. / 362880,
+                                  1. / 3628800, 1. / 39916800, 1. / 479001600, 1. / 6227020800};
+    vec n = v_nearest_whole(x + tail, (real)M_LOG2E);
+    vec r = v_fma(n, v_all(-LN2_HIGH), x) + v_fma(n, v_all(-LN2_LOW), tail);
+    return (exp_parts){v_fma(r * r, v_polynomial(r, series, BY_WIDTH(6, 12)), r), n};
+}
+
+#define NO_TAIL v_all(-0.0) /* the one addend that the compiler may drop */
+
+INLINE vec v_clamp(vec x, real low, real high) { return v_smaller(v_all(high), v_larger(v_all(low), x)); }
+INLINE vec v_times_exp(vec x, exp_parts e) { return v_scale(v_fma(x, e.excess, x), e.exponent); }
+INLINE exp_parts v_decay(vec x) { return v_exp_parts(v_larger(v_all(-EXP_LIMIT), -v_abs(x)), NO_TAIL); }
+
+INLINE vec v_exp(vec x) {
+    return v_times_exp(v_all(1), v_exp_parts(v_clamp(x, -EXP_LIMIT, EXP_LIMIT), NO_TAIL));
+}
+
+/* e^x - 1 while 2^exponent is finite. */
+INLINE vec v_expm1_of(exp_parts e) {
+    vec power = v_scale(v_all(1), e.exponent);
+    return v_fma(power, e.excess, power - 1);
+}
+
+INLINE vec v_expm1(vec x) {
+    exp_parts e = v_exp_parts(v_clamp(x, -EXP_LIMIT, EXP_LIMIT), NO_TAIL);
+    return v_select(x > 60, v_times_exp(v_all(1), e), v_expm1_of(e));
+}
+
+/* log(x) + tail. With x = (1 + f) 2^n and s = f / (2 + f), log(1 + f) = 2 atanh(s). */
+INLINE vec v_log_plus(vec x, vec tail) {
+    static const real series[] = {2. / 3,  2. / 5,  2. / 7,  2. / 9,  2. / 11,
+                                  2. / 13, 2. / 15, 2. / 17, 2. / 19, 2. / 21};
+    bits subnormal = x < BY_WIDTH(0x1p-126f, 0x1p-1022);
+    bits normal = (bits)v_abs(v_select(subnormal, x * (real)0x1p60, x));
+    bits offset = normal - (bits)v_all((real)M_SQRT1_2), fraction = offset & (((real_bits)1 << MANTISSA_BITS) - 1);
+    vec n = v_bits_to_whole(offset >> MANTISSA_BITS) - v_keep(subnormal, v_all(60));
+    vec f = (vec)(fraction + (bits)v_all((real)M_SQRT1_2)) - 1;
+    vec s = f / (f + 2), square = s * s;
+    vec rest = v_fma(square, v_polynomial(square, series, BY_WIDTH(4, 10)), -f);
+    vec log = v_fma(n, v_all(LN2_HIGH), f + v_fma(s, rest, v_fma(n, v_all(LN2_LOW), tail)));
+    log = v_select(x < (real)INFINITY, log, x);
+    return v_select(x <= 0, v_select(x == 0, v_all(-INFINITY), v_all(NAN)), log);
+}
+
+INLINE vec v_log(vec x) { return v_log_plus(x, NO_TAIL); }
+
+INLINE vec v_log1p(vec x) {
+    vec sum = x + 1, lost = x - (sum - 1);
+    return v_log_plus(sum, lost / sum);
+}
+
+INLINE vec v_tanh(vec x) {
+    vec twice = v_smaller(v_all(40), v_abs(x + x)); /* tanh 20 rounds to 1 */
+    vec e = v_expm1_of(v_exp_parts(twice, NO_TAIL));
+    return v_times_sign(e / (e + 2), x);
+}
+
+/* factor * sigmoid(x) */
+INLINE vec v_times_sigmoid(vec factor, vec x) {
+    exp_parts decay = v_decay(x);
+    vec above = v_select(x < 0, v_times_exp(factor, decay), factor);
+    return above / (v_times_exp(v_all(1), decay) + 1);
+}
+
+INLINE vec v_sigmoid(vec x) { return v_times_sigmoid(v_all(1), x); }
+INLINE vec v_silu(vec x) { return v_times_sigmoid(v_larger(v_all(-EXP_LIMIT), x), x); }
+INLINE vec v_relu(vec x) { return v_larger(v_all(0), x); }
+INLINE vec v_log1p_decay(vec x) { return v_log1p(v_times_exp(v_all(1), v_decay(x))); }
+INLINE vec v_softplus(vec x) { return v_relu(x) + v_log1p_decay(x); }
+
+/* factor * P(N(0, 1) > a) for a >= 0, as e^(-a^2 / 2) (1 + p(t)) / (2 + 2.5 a). */
+INLINE vec v_times_normal_tail(vec factor, vec a) {
+    /* The square of half a's digits is exact; e^x would magnify a rounded one. */
+    vec head = (vec)((bits)a & -((real_bits)1 << (MANTISSA_BITS / 2 + 1)));
+    exp_parts gauss = v_exp_parts(head * head * (real)-0.5, (head - a) * (head + a) * (real)0.5);
+    vec t = (a - NORMAL_TAIL_CENTRE) / (a + NORMAL_TAIL_CENTRE);
+    vec p = v_polynomial(t, normal_tail, sizeof normal_tail / sizeof(real));
+    gauss.excess = v_fma(p, gauss.excess, gauss.excess) + p;
+    return v_times_exp(factor / v_fma(a, v_all(2.5), v_all(2)), gauss);
+}
+
+INLINE vec v_tail_distance(vec x) { return v_smaller(v_all(NORMAL_TAIL_LIMIT), v_abs(x)); }
+
+INLINE vec v_normal_cdf(vec x) {
+    vec tail = v_times_normal_tail(v_all(1), v_tail_distance(x));
+    return v_select(x > 0, 1 - tail, tail);
+}
+
+INLINE vec v_gelu(vec x) {
+    vec a = v_tail_distance(x);
+    return v_relu(x) - v_times_normal_tail(a, a);
+}
+
+INLINE vec v_erf(vec x) {
+#define TERM(n, factorial) ((n) % 2 ? -M_2_SQRTPI : M_2_SQRTPI) / (factorial * (2. * (n) + 1))
+    static const real series[] = {
+        TERM(0, 1),         TERM(1, 1),          TERM(2, 2),           TERM(3, 6),
+        TERM(4, 24),        TERM(5, 120),        TERM(6, 720),         TERM(7, 5040),
+        TERM(8, 40320),     TERM(9, 362880),     TERM(10, 3628800),    TERM(11, 39916800),
+        TERM(12, 479001600), TERM(13, 6227020800), TERM(14, 87178291200)};
+#undef TERM
+    vec near = x * v_polynomial(x * x, series, BY_WIDTH(9, 15));
+    vec far = 1 - v_times_normal_tail(v_all(2), v_tail_distance(x * (real)M_SQRT2));
+    return v_select(v_abs(x) < (real)0.75, near, v_times_sign(far, x));
+}
+
+/* sin(x + quarters * pi / 2) */
+INLINE vec v_turned_sin(vec x, int quarters) {
+    /* pi / 2 in parts short enough to multiply exactly by any n that is allowed below. */
+#if REAL_BITS == 32
+    static const real half_pi[] = {0x1.922p+0f, -0x1.2aep-18f, -0x1.deap-31f, 0x1.184698p-44f};
+#else
+    static const real half_pi[] = {0x1.921fb544p+0, 0x1.0b4611a6p-34, 0x1.3198a2ep-69, 0x1.b839a252049c1p-104};
+#endif
+    static const real sin_series[] = {-1. / 6,        1. / 120,        -1. / 5040,          1. / 362880,
+                                      -1. / 39916800, 1. / 6227020800, -1. / 1307674368000, 1. / 355687428096000};
+    static const real cos_series[] = {-1. / 2,       1. / 24,        -1. / 720,         1. / 40320,
+                                      -1. / 3628800, 1. / 479001600, -1. / 87178291200, 1. / 20922789888000};
+    vec n = v_nearest_whole(x, (real)M_2_PI);
+    vec r = v_fma(n, v_all(-half_pi[1]), v_fma(n, v_all(-half_pi[0]), x));
+    r = v_fma(n, v_all(-half_pi[3]), v_fma(n, v_all(-half_pi[2]), r));
+    vec square = r * r;
+    vec sine = v_fma(r * square, v_polynomial(square, sin_series, BY_WIDTH(4, 8)), r);
+    vec cosine = v_fma(square, v_polynomial(square, cos_series, BY_WIDTH(5, 8)), v_all(1));
+    bits quadrant = ((bits)(n + ROUNDER) & 3) + quarters;
+    vec y = v_select((quadrant & 1) != 0, cosine, sine);
+    y = v_select((quadrant & 2) != 0, -y, y);
+
+    /* A huge x, or one very near a multiple of pi / 2, needs more digits of pi: libm has them. */
+    bits hard = (v_abs(n) > BY_WIDTH(0x1p12f, 0x1p19)) | (v_abs(r) < v_abs(n) * BY_WIDTH(0x1p-30f, 0x1p-60));
+    if (v_any(hard))
+        for (int i = 0; i < LANES; i++)
+            if (hard[i]) y[i] = (real)(quarters ? cos(x[i]) : sin(x[i]));
+    return y;
+}

@@ -1,0 +1,114 @@
+/* Vector operations written once over an ISA's header.
+ *
+ * That header gives v_fma, v_sqrt, v_any, and v_larger and v_smaller, which return their second
+ * argument if either is NaN. It may also give faster forms of the two blocks under #ifndef. */
+
+#define UNROLL _Pragma("GCC unroll 32")
+
+typedef real unaligned_vec __attribute__((vector_size(VECTOR_BYTES), aligned(1), may_alias));
+
+INLINE vec v_load(const real *p) { return *(const unaligned_vec *)p; }
+INLINE void v_store(real *p, vec x) { *(unaligned_vec *)p = x; }
+INLINE vec v_all(real x) { return x - (vec){0}; } /* adding zero would lose the sign of -0 */
+
+#ifndef HAS_PARTS
+/* The first n lanes. The others load as zero, and their memory is never touched. */
+INLINE vec v_load_part(const real *p, int64_t n) {
+    vec x = {0};
+    UNROLL for (int i = 0; i < LANES; i++) if (i < n) x[i] = p[i];
+    return x;
+}
+
+INLINE void v_store_part(real *p, vec x, int64_t n) {
+    UNROLL for (int i = 0; i < LANES; i++) if (i < n) p[i] = x[i];
+}
+#endif
+
+/* The same for any n >= 0. */
+INLINE vec v_load_upto(const real *p, int64_t n) { return n >= LANES ? v_load(p) : v_load_part(p, n); }
+
+INLINE void v_store_upto(real *p, vec x, int64_t n) {
+    if (n >= LANES) v_store(p, x);
+    else v_store_part(p, x, n);
+}
+
+INLINE vec v_select(bits m, vec a, vec b) { return (vec)((m & (bits)a) | (~m & (bits)b)); }
+INLINE vec v_keep(bits m, vec x) { return (vec)(m & (bits)x); }
+INLINE vec v_flag(bits m) { return v_keep(m, v_all(1)); }
+INLINE bits v_sign_bit(vec x) { return (bits)x & (bits)v_all(-0.0); }
+INLINE vec v_abs(vec x) { return (vec)((bits)x & ~(bits)v_all(-0.0)); }
+INLINE vec v_times_sign(vec x, vec of) { return (vec)((bits)x ^ v_sign_bit(of)); }
+INLINE vec v_add(vec a, vec b) { return a + b; }
+INLINE vec v_max(vec a, vec b) { return v_select(a != a, a, v_larger(a, b)); } /* NaN wins */
+INLINE vec v_min(vec a, vec b) { return v_select(a != a, a, v_smaller(a, b)); }
+
+/* Adding this rounds a small number to an integer, which then sits in the sum's low bits. */
+#define ROUNDER BY_WIDTH(0x1.8p23f, 0x1.8p52)
+INLINE bits v_whole_to_bits(vec n) { return (bits)(n + ROUNDER) - (bits)v_all(ROUNDER); }
+INLINE vec v_bits_to_whole(bits n) { return (vec)(n + (bits)v_all(ROUNDER)) - ROUNDER; }
+
+#ifndef HAS_SCALE
+/* x 2^n for whole n, in two steps so that n may pass the range of one exponent. */
+INLINE vec v_scale(vec x, vec n) {
+    bits whole = v_whole_to_bits(v_keep(n == n, n)), half = whole >> 1;
+    return x * (vec)((half + EXPONENT_BIAS) << MANTISSA_BITS) *
+           (vec)((whole - half + EXPONENT_BIAS) << MANTISSA_BITS);
+}
+#endif
+
+/* EACH_LANE(F) is F(0), F(1), ..., one for each lane. */
+#define LANES_2(F, i) F(i), F(i + 1)
+#define LANES_4(F, i) LANES_2(F, i), LANES_2(F, i + 2)
+#define LANES_8(F, i) LANES_4(F, i), LANES_4(F, i + 4)
+#if LANES == 2
+#define EACH_LANE(F) LANES_2(F, 0)
+#elif LANES == 4
+#define EACH_LANE(F) LANES_4(F, 0)
+#elif LANES == 8
+#define EACH_LANE(F) LANES_8(F, 0)
+#else
+#define EACH_LANE(F) LANES_8(F, 0), LANES_8(F, 8)
+#endif
+
+#ifdef __clang__
+#define SHUFFLE(a, b, F) __builtin_shufflevector(a, b, EACH_LANE(F))
+#else
+#define SHUFFLE(a, b, F) __builtin_shuffle(a, b, (bits){EACH_LANE(F)})
+#endif
+
+#define LANE_NUMBER(i) (i)
+#define ZIP_LOW(i) ((i) / 2 + (i) % 2 * LANES)
+#define ZIP_HIGH(i) (ZIP_LOW(i) + LANES / 2)
+
+INLINE bits v_first_lanes(int64_t n) { return (bits){EACH_LANE(LANE_NUMBER)} < (real_bits)least(n, LANES); }
+INLINE vec v_zip_low(vec a, vec b) { return SHUFFLE(a, b, ZIP_LOW); } /* a0 b0 a1 b1 ... */
+INLINE vec v_zip_high(vec a, vec b) { return SHUFFLE(a, b, ZIP_HIGH); }
+
+INLINE vec v_load_padded(const real *p, int64_t n, real padding) {
+    return n >= LANES ? v_load(p) : v_select(v_first_lanes(n), v_load_part(p, n), v_all(padding));
+}
+
+/* All lanes combined, in every lane. */
+INLINE vec v_across(vec (*combine)(vec, vec), vec x) {
+    UNROLL for (int n = LANES; n > 1; n /= 2) x = combine(v_zip_low(x, x), v_zip_high(x, x));
+    return x;
+}
+
+/* Lane i of the result is the sum of x[i]'s lanes. Overwrites x. */
+INLINE vec v_sum_each(vec x[LANES]) {
+    UNROLL for (int half = LANES / 2; half > 0; half /= 2)
+        UNROLL for (int i = 0; i < half; i++)
+            x[i] = v_zip_low(x[i], x[i + half]) + v_zip_high(x[i], x[i + half]);
+    return x[0];
+}
+
+INLINE void v_transpose(vec x[LANES]) {
+    UNROLL for (int n = LANES; n > 1; n /= 2) {
+        vec zipped[LANES];
+        UNROLL for (int i = 0; i < LANES / 2; i++) {
+            zipped[2 * i] = v_zip_low(x[i], x[i + LANES / 2]);
+            zipped[2 * i + 1] = v_zip_high(x[i], x[i + LANES / 2]);
+        }
+        UNROLL for (int i = 0; i < LANES; i++) x[i] = zipped[i];
+    }
+}

@@ -1,0 +1,129 @@
+"""Gradients against finite differences."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..kernels.dtypes import FLOAT64, NDArray
+from ..tensor import Tensor
+from .gradients import as_tuple, grad
+from .modes import enable_grad
+
+
+def gradcheck(
+    fn: Callable[..., Any],
+    inputs: Tensor | Sequence[Any],
+    eps: float = 1e-6,
+    atol: float = 1e-7,
+    rtol: float = 1e-5,
+) -> bool:
+    """Check every derivative of fn(*inputs) against (f(x + eps) - f(x - eps)) / (2 eps).
+
+    It works on float64 copies, and checks the inputs that require a gradient. Returns True, or
+    raises an AssertionError that names the input, the element and both values.
+    """
+    copies = _float64_copies(inputs)
+    checked = [i for i, x in enumerate(copies) if isinstance(x, Tensor) and x.requires_grad]
+    with enable_grad():
+        outputs = _float_outputs(fn, copies)
+        if not any(copies[i].size for i in checked) or not any(y.size for y in outputs):
+            raise AssertionError(
+                "gradcheck checked nothing: it needs an input with requires_grad=True and a float "
+                "output, neither of them empty"
+            )
+        # Rounding in f is magnified by 1 / eps, however small the derivative.
+        noise = np.abs(_joined(outputs))[:, None] * (8 * np.finfo(float).eps / eps)
+        noise = np.where(np.isfinite(noise), noise, 0)
+        for index, exact in zip(checked, _by_backward(outputs, [copies[i] for i in checked])):
+            estimate = _by_differences(fn, copies, index, eps).reshape(exact.shape[::-1]).T
+            with np.errstate(invalid="ignore"):
+                wrong = ~(np.abs(exact - estimate) <= atol + noise + rtol * np.abs(estimate))
+            if (wrong := wrong | np.isinf(estimate)).any():
+                row, column = np.argwhere(wrong)[0]
+                places = [(k, at) for k, y in enumerate(outputs) for at in np.ndindex(y.shape)]
+                element = tuple(map(int, np.unravel_index(column, copies[index].shape)))
+                raise AssertionError(
+                    f"the derivative of output {places[row][0]} at {places[row][1]} by input "
+                    f"{index} at {element} is {exact[row, column]:.9g} by backward, but "
+                    f"{estimate[row, column]:.9g} by finite differences"
+                )
+    return True
+
+
+def gradgradcheck(
+    fn: Callable[..., Any],
+    inputs: Tensor | Sequence[Any],
+    eps: float = 1e-6,
+    atol: float = 1e-7,
+    rtol: float = 1e-5,
+) -> bool:
+    """Check second derivatives: `gradcheck` of the gradient, under a random upstream gradient.
+
+    In a message, inputs past the given ones are the upstream gradients.
+    """
+    copies = _float64_copies(inputs)
+    count, random = len(copies), np.random.default_rng(0)
+    with enable_grad():
+        shapes = [y.shape for y in _float_outputs(fn, copies)]
+    upstream = [Tensor(random.standard_normal(shape), True, FLOAT64) for shape in shapes]
+
+    def gradients(*values: Any) -> list[Tensor]:
+        tracked = [x for x in values[:count] if isinstance(x, Tensor) and x.requires_grad]
+        return _pull_back(_float_outputs(fn, values[:count]), values[count:], tracked, True)
+
+    return gradcheck(gradients, [*copies, *upstream], eps, atol, rtol)
+
+
+def _float64_copies(inputs: Tensor | Sequence[Any]) -> list[Any]:
+    return [
+        Tensor(x.numpy(), x.requires_grad, FLOAT64 if x.dtype.kind == "f" else None)
+        if isinstance(x, Tensor)
+        else x
+        for x in as_tuple(inputs)
+    ]
+
+
+def _float_outputs(fn: Callable[..., Any], inputs: Sequence[Any]) -> list[Tensor]:
+    result = fn(*inputs)
+    outputs = result if isinstance(result, tuple | list) else [result]
+    return [y for y in outputs if isinstance(y, Tensor) and y.dtype.kind == "f"]
+
+
+def _joined(tensors: Sequence[Tensor]) -> NDArray:
+    return np.concatenate([x.numpy().ravel() for x in tensors], dtype=float)
+
+
+def _pull_back(
+    outputs: Sequence[Tensor], upstream: Sequence[Any], inputs: list[Tensor], create_graph: bool
+) -> list[Tensor]:
+    """Return `grad`, with zeros wherever the graph has no path."""
+    pairs = [(y, g) for y, g in zip(outputs, upstream) if y.requires_grad]
+    found = grad([y for y, _ in pairs], inputs, [g for _, g in pairs], True, create_graph, True)
+    return [Tensor(np.zeros(x.shape)) if g is None else g for x, g in zip(inputs, found)]
+
+
+def _by_backward(outputs: list[Tensor], inputs: list[Tensor]) -> list[NDArray]:
+    """Return each input's Jacobian, with one row for each element of the outputs."""
+    rows = []
+    for y in outputs:
+        for at in np.ndindex(y.shape):
+            unit = np.zeros(y.shape)
+            unit[at] = 1
+            rows.append([g.numpy().ravel() for g in _pull_back([y], [unit], inputs, False)])
+    return [np.array(jacobian) for jacobian in zip(*rows)]
+
+
+def _by_differences(fn: Callable[..., Any], inputs: list[Any], index: int, eps: float) -> NDArray:
+    def moved(at: tuple[int, ...], step: float) -> tuple[NDArray, float]:
+        values = inputs[index].numpy()
+        values[at] += step
+        arguments = [*inputs[:index], Tensor(values, True), *inputs[index + 1 :]]
+        return _joined(_float_outputs(fn, arguments)), values[at]
+
+    columns = []
+    for at in np.ndindex(inputs[index].shape):
+        (above, high), (below, low) = moved(at, eps), moved(at, -eps)
+        with np.errstate(invalid="ignore"):
+            columns.append((above - below) / (high - low))
+    return np.array(columns)

@@ -1,0 +1,155 @@
+"""Ops that users define."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..graph import Needs, Node, Op, Piece, mode
+from ..kernels import dtypes
+from ..kernels.elementwise import copy, full
+from ..kernels.layout import Layout, dense
+from ..kernels.memory import tick
+from ..tensor import Tensor, as_tensor
+from .modes import no_grad
+
+
+class Context:
+    """Carries values from a Function's `forward` to its `backward`. Takes any attribute."""
+
+    def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
+        self.needs_input_grad = needs_input_grad
+        self.saved_tensors: tuple[Tensor | None, ...] = ()
+        self._constant_outputs: tuple[Tensor, ...] = ()
+
+    def save_for_backward(self, *tensors: Tensor | None) -> None:
+        """Keep tensors for `backward`, as `saved_tensors`. Overwriting one is then an error."""
+        for x in tensors:
+            if x is not None and not isinstance(x, Tensor):
+                raise TypeError(f"only tensors can be saved; set a {type(x).__name__} on ctx itself")
+        self.saved_tensors = tensors
+
+    def mark_non_differentiable(self, *outputs: Tensor) -> None:
+        """Declare that these outputs have no gradient."""
+        self._constant_outputs = outputs
+
+
+class _Gradients(dict[int, Tensor]):
+    """The gradients of a Function's outputs, by position, which reach its node as one."""
+
+    _wrap = staticmethod(Tensor._wrap)
+
+
+class Function:
+    """An op with its own gradient. Define static `forward` and `backward`, and call `apply`.
+
+    `forward(ctx, *inputs)` returns one output or a tuple. `backward(ctx, *gradients)` gets one
+    gradient for each output, and returns one, or None, for each input. If it computes with
+    tensors, it can be differentiated in turn.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> Any:
+        """Compute the outputs. No graph is recorded here."""
+        raise NotImplementedError("a Function needs a static forward(ctx, ...)")
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> Any:
+        """Compute the inputs' gradients from the outputs'."""
+        raise NotImplementedError("a Function needs a static backward(ctx, ...)")
+
+    @classmethod
+    def apply(cls, *inputs: Any) -> Any:
+        """Run `forward`, and record it in the graph."""
+        parents = [x._node if isinstance(x, Tensor) and mode.recording else None for x in inputs]
+        ctx, started = Context(tuple(node is not None for node in parents)), tick()
+        with no_grad():
+            result = cls.forward(ctx, *inputs)
+        if not any(parents):
+            return result
+        outputs = list(result) if isinstance(result, tuple) else [result]
+        if not any(isinstance(x, Tensor) for x in outputs):
+            raise TypeError(f"{cls.__name__}.forward returned no Tensor, but {type(result).__name__}")
+        if any(node and x._array.storage.version > started for node, x in zip(parents, inputs)):
+            raise RuntimeError(f"{cls.__name__}.forward wrote to an input; write to a .clone()")
+        outputs = _record(cls, ctx, inputs, parents, outputs)
+        return tuple(outputs) if isinstance(result, tuple) else outputs[0]
+
+
+def _record(
+    function: type[Function],
+    ctx: Context,
+    inputs: tuple[Any, ...],
+    parents: list[Node | None],
+    outputs: list[Any],
+) -> list[Any]:
+    """Add one node for the call, and one after it for each output."""
+    name = function.__name__
+    layouts = [x._array.layout if isinstance(x, Tensor) else None for x in outputs]
+    tracked = {
+        id(x): index
+        for index, x in enumerate(outputs)
+        if isinstance(x, Tensor) and x.dtype.kind == "f"
+        if not any(x is constant for constant in ctx._constant_outputs)
+    }
+    # A saved output must lead back to this call, so that second derivatives are right.
+    own = [None if any(x is y for y in inputs) else tracked.get(id(x)) for x in ctx.saved_tensors]
+    saved = [x if index is None else x._array for x, index in zip(ctx.saved_tensors, own)]  # type: ignore[union-attr]
+    ctx.saved_tensors = ctx._constant_outputs = ()
+
+    def rule(g: _Gradients, needs: Needs, *values: Any) -> list[Tensor | None]:
+        gradients = [g[i].clone() if i in g else _zeros(x) for i, x in enumerate(layouts)]
+        ctx.saved_tensors = tuple(
+            x if index is None else _output(name, x, x._node, index) for x, index in zip(values, own)
+        )
+        try:
+            result = function.backward(ctx, *gradients)
+        finally:
+            ctx.saved_tensors = ()
+        return _checked(name, result if isinstance(result, tuple | list) else (result,), needs)
+
+    call = Node(Op(name, rule), dense((), dtypes.FLOAT32), parents, saved)
+    results = []
+    for index, x in enumerate(outputs):
+        if isinstance(x, Tensor):
+            # An output may be an input, or a view of one; a later write must not reach that.
+            shared = any(isinstance(y, Tensor) and x._array.overlaps(y._array) for y in inputs)
+            fresh = Tensor._wrap(copy(x._array) if shared or x._base is not None else x._array)
+            x = _output(name, fresh, call, index) if id(x) in tracked else fresh
+        results.append(x)
+    return results
+
+
+def _output(name: str, x: Tensor, call: Node, index: int) -> Tensor:
+    op = Op(name, lambda g, needs: [Piece(g, index, _by_output)])
+    return Tensor._wrap(x._array, Node(op, x._array.layout, [call]))
+
+
+def _by_output(pieces: list[Piece]) -> _Gradients:
+    gradients = _Gradients()
+    for piece in pieces:
+        earlier = gradients.get(piece.place)
+        gradients[piece.place] = piece.gradient if earlier is None else earlier + piece.gradient
+    return gradients
+
+
+def _zeros(layout: Layout | None) -> Tensor | None:
+    return None if layout is None else Tensor._wrap(full(layout.shape, 0, layout.dtype))
+
+
+def _checked(name: str, gradients: Any, parents: Any) -> list[Tensor | None]:
+    if len(gradients) < len(parents) or any(g is not None for g in gradients[len(parents) :]):
+        raise RuntimeError(
+            f"{name}.backward returned {len(gradients)} gradients for {len(parents)} inputs"
+        )
+    checked: list[Tensor | None] = []
+    for index, (g, parent) in enumerate(zip(gradients, parents)):
+        if g is None or parent is None:
+            checked.append(None)
+            continue
+        g, shape = as_tensor(g, parent.layout.dtype), parent.layout.shape
+        if g.ndim < len(shape) or any(n not in (1, m) for n, m in zip(shape[::-1], g.shape[::-1])):
+            raise RuntimeError(
+                f"{name}.backward returned shape {g.shape} for input {index}, of shape {shape}"
+            )
+        checked.append(g.clone() if mode.recording else Tensor._wrap(copy(g._array)))
+    return checked

@@ -1,0 +1,52 @@
+"""Gradients returned as values."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from ..graph import walk
+from ..kernels.memory import Storage
+from ..tensor import Tensor
+
+
+def as_tuple(tensors: Tensor | Iterable[Any]) -> tuple[Any, ...]:
+    """Return one tensor, or several, as a tuple."""
+    return (tensors,) if isinstance(tensors, Tensor) else tuple(tensors)
+
+
+def grad(
+    outputs: Tensor | Iterable[Tensor],
+    inputs: Tensor | Iterable[Tensor],
+    grad_outputs: Any = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    allow_unused: bool = False,
+) -> tuple[Any, ...]:
+    """Return d(Σᵢ outputs[i] · grad_outputs[i]) / d(input) for each input. `.grad` is untouched.
+
+    With `create_graph` the results can be differentiated in turn, to any order. With
+    `allow_unused`, an input that the outputs do not depend on gets None instead of an error.
+    """
+    outputs, inputs = as_tuple(outputs), as_tuple(inputs)
+    if grad_outputs is None:
+        grad_outputs = (None,) * len(outputs)
+    elif not isinstance(grad_outputs, list | tuple):
+        grad_outputs = (grad_outputs,)
+    if len(grad_outputs) != len(outputs):
+        raise ValueError(f"there are {len(outputs)} outputs but {len(grad_outputs)} grad_outputs")
+    for role, tensors in (("output", outputs), ("input", inputs)):
+        for index, x in enumerate(tensors):
+            if not isinstance(x, Tensor):
+                raise TypeError(f"{role} {index} is a {type(x).__name__}, not a Tensor")
+    nodes = [x._tracked_node(f"input {index} of grad") for index, x in enumerate(inputs)]
+
+    seeds = [output._seed(g) for output, g in zip(outputs, grad_outputs)]
+    keep = create_graph if retain_graph is None else retain_graph
+    found = walk(seeds, set(nodes), keep, create_graph)
+    for index, node in enumerate(nodes):
+        if node not in found and not allow_unused:
+            raise RuntimeError(
+                f"the outputs were not computed from input {index}, of shape {node.layout.shape}; "
+                "pass allow_unused=True to get None for it"
+            )
+    used: set[Storage] = set()
+    return tuple(found[node]._exclusive(used) if node in found else None for node in nodes)

@@ -1,0 +1,77 @@
+"""Switches for what the graph records."""
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar, cast
+
+from ..graph import anomaly_checks, mode
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def is_grad_enabled() -> bool:
+    """Tell whether this thread records a graph."""
+    return mode.recording
+
+
+class _GradMode:
+    recording: bool
+
+    def __init__(self) -> None:
+        self._previous: list[bool] = []
+
+    def __enter__(self) -> None:
+        self._previous.append(mode.recording)
+        mode.recording = self.recording
+
+    def __exit__(self, *_: object) -> None:
+        mode.recording = self._previous.pop()
+
+    def __call__(self, function: _Function) -> _Function:
+        switch = type(self)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with switch():
+                return function(*args, **kwargs)
+
+        def generate(*args: Any, **kwargs: Any) -> Any:
+            # The mode holds while the generator runs, and not while its caller does.
+            with contextlib.closing(function(*args, **kwargs)) as generator:
+                sent = None
+                while True:
+                    try:
+                        with switch():
+                            item = generator.send(sent)
+                    except StopIteration as stop:
+                        return stop.value
+                    sent = yield item
+
+        wrapper = generate if inspect.isgeneratorfunction(function) else call
+        return cast(_Function, functools.wraps(function)(wrapper))
+
+
+class no_grad(_GradMode):
+    """Record no graph in this thread: `with pg.no_grad():`, or `@pg.no_grad()` on a function."""
+
+    recording = False
+
+
+class enable_grad(_GradMode):
+    """Record the graph again inside `no_grad`."""
+
+    recording = True
+
+
+@contextlib.contextmanager
+def detect_anomaly() -> Iterator[None]:
+    """Make backward raise at the first NaN gradient, and name the forward line behind it.
+
+    Both the forward pass and backward go inside the block. It is slow, and covers all threads.
+    """
+    anomaly_checks.append(None)
+    try:
+        yield
+    finally:
+        anomaly_checks.pop()

@@ -1,0 +1,104 @@
+"""Settings of the whole process: backend, instruction set, threads and default dtype."""
+
+import contextlib
+import operator
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from .kernels import dispatch, dtypes, native
+from .kernels.cores import usable_cores
+
+__version__ = "0.1.0"
+
+MAX_THREADS = 256
+_threads = 1
+
+
+def backend() -> str:
+    """Return "native" if kernels run in C, and "numpy" if not."""
+    return "native" if dispatch.use_c else "numpy"
+
+
+def _set_backend(name: str) -> None:
+    if name not in ("native", "numpy"):
+        raise ValueError(f"the backend is 'native' or 'numpy', not {name!r}")
+    if name == "native" and native.failure:
+        raise RuntimeError(f"the native backend is not available: {native.failure}")
+    dispatch.use_c = name == "native"
+
+
+@contextlib.contextmanager
+def use_backend(name: str) -> Iterator[None]:
+    """Run on "native" or "numpy" inside a `with` block, in all threads. Tensors work on both."""
+    previous = backend()
+    _set_backend(name)
+    try:
+        yield
+    finally:
+        _set_backend(previous)
+
+
+def set_isa(name: str) -> None:
+    """Choose the build of the C kernels, as PYGRAD_ISA does."""
+    if name not in native.available_isas():
+        raise ValueError(f"this CPU runs the ISAs {native.available_isas()}, not {name!r}")
+    native.isa = name
+    dispatch.forget_plans()
+
+
+def get_num_threads() -> int:
+    """Return the most threads that a C kernel may use."""
+    return _threads
+
+
+def set_num_threads(count: int) -> None:
+    """Set the most threads that a C kernel may use. Results do not depend on it."""
+    global _threads
+    if not 1 <= operator.index(count) <= MAX_THREADS:
+        raise ValueError(f"the number of threads is from 1 to {MAX_THREADS}, not {count}")
+    _threads = operator.index(count)
+    if native.lib:
+        native.lib.pg_set_threads(_threads)
+
+
+def get_default_dtype() -> dtypes.DType:
+    """Return the dtype of Python floats, of the constructors and of new layers."""
+    return dtypes.default_float
+
+
+def set_default_dtype(dtype: Any) -> None:
+    """Make float32 or float64 the dtype of Python floats, of the constructors and of new layers."""
+    if dtypes.supported(dtype).kind != "f":
+        raise TypeError(f"the default dtype is float32 or float64, not {np.dtype(dtype)}")
+    dtypes.default_float = dtypes.supported(dtype)
+    dispatch.forget_plans()
+
+
+def show_config() -> None:
+    """Print the versions, the backend with its instruction set or the reason for it, and threads."""
+    print(f"pygrad {__version__}, NumPy {np.__version__}, Python {sys.version.split()[0]}")
+    if dispatch.use_c:
+        print(f"backend: native, ISA: {native.isa}, threads: {_threads}")
+    else:
+        print(f"backend: numpy, because {native.failure or 'it was asked for'}")
+
+
+def _default_threads() -> int:
+    if own := os.environ.get("PYGRAD_NUM_THREADS"):
+        if not own.strip().isdecimal():
+            raise ValueError(f"PYGRAD_NUM_THREADS must be a whole number, not {own!r}")
+        return int(own)
+    # OpenMP's variable may be a list, and a value meant for another library is no error here.
+    openmp = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    limit = int(openmp) if openmp.isdecimal() else 0
+    return min(usable_cores(), limit or MAX_THREADS, MAX_THREADS)
+
+
+_set_backend(os.environ.get("PYGRAD_BACKEND") or ("numpy" if native.failure else "native"))
+if native.lib and os.environ.get("PYGRAD_ISA"):
+    set_isa(os.environ["PYGRAD_ISA"])
+set_num_threads(_default_threads())

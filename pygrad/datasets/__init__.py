@@ -1,0 +1,7 @@
+"""Data as NumPy arrays."""
+
+from .batching import batches
+from .digits import load_digits
+from .mnist import load_mnist
+
+__all__ = ["batches", "load_digits", "load_mnist"]

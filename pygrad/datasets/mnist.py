@@ -1,0 +1,67 @@
+"""MNIST and Fashion-MNIST, from their IDX files."""
+
+import gzip
+import math
+import os
+import struct
+import zlib
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from .digits import Split
+
+MAX_BYTES = 1 << 32
+_CHUNK = 1 << 24
+
+
+def load_mnist(folder: str | os.PathLike[str]) -> tuple[Split, Split]:
+    """Return (x, y), (x_test, y_test) from a folder of the four IDX files, gzipped or not.
+
+    x is (rows, 28, 28) uint8 from 0 to 255, and y is (rows,) int64. Fashion-MNIST loads alike.
+    """
+    return _load_split(os.fspath(folder), "train"), _load_split(os.fspath(folder), "t10k")
+
+
+def _load_split(folder: str, split: str) -> Split:
+    images = _read_idx(_find(folder, f"{split}-images", 3), 3)
+    labels = _read_idx(_find(folder, f"{split}-labels", 1), 1)
+    if len(images) != len(labels):
+        raise ValueError(f"{folder} has {len(images)} {split} images but {len(labels)} labels")
+    return images, labels.astype(np.int64)
+
+
+def _find(folder: str, stem: str, ndim: int) -> str:
+    names = [f"{stem}{joint}idx{ndim}-ubyte{suffix}" for joint in "-." for suffix in (".gz", "")]
+    for name in names:
+        if os.path.isfile(path := os.path.join(os.path.expanduser(folder), name)):
+            return path
+    raise FileNotFoundError(f"{folder} has no {names[0]} or {names[1]}")
+
+
+def _read_idx(path: str, ndim: int) -> np.ndarray[Any, Any]:
+    opener: Any = gzip.open if path.endswith(".gz") else open
+    try:
+        with opener(path, "rb") as file:
+            return _parse_idx(file, ndim)
+    except (ValueError, EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise ValueError(f"cannot read {path}: {error}") from error
+
+
+def _parse_idx(file: BinaryIO, ndim: int) -> np.ndarray[Any, Any]:
+    header, magic = file.read(4 + 4 * ndim), bytes([0, 0, 8, ndim])
+    if len(header) < 4 + 4 * ndim or not header.startswith(magic):
+        raise ValueError(
+            f"an IDX file of {ndim}-d bytes has a {4 + 4 * ndim}-byte header that starts "
+            f"{magic.hex()}, but this one starts {header.hex() or 'with nothing'}"
+        )
+    shape = struct.unpack(f">{ndim}I", header[4:])
+    if (size := math.prod(shape)) > MAX_BYTES:
+        raise ValueError(f"its shape {shape} is over the limit of {MAX_BYTES} bytes")
+    data = bytearray()  # grows with what is really there, whatever the header claims
+    while chunk := file.read(min(_CHUNK, size + 1 - len(data))):
+        data += chunk
+    if len(data) != size:
+        found = "more" if len(data) > size else f"only {len(data)}"
+        raise ValueError(f"its shape {shape} needs {size} bytes, but it has {found}")
+    return np.frombuffer(data, np.uint8).reshape(shape)

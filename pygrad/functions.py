@@ -1,0 +1,103 @@
+"""The ops as functions, which also take arrays, lists and numbers where a tensor is due."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from .ops import activations, arrange, indexing, linalg, reductions, shapes
+from .ops import elementwise as each
+from .ops import softmax as softmaxes
+from .tensor import Tensor, as_tensor
+
+_Result = TypeVar("_Result")
+
+
+def _of_one(op: Callable[..., _Result]) -> Callable[..., _Result]:
+    @functools.wraps(op)
+    def function(x: Any, *args: Any, **kwargs: Any) -> _Result:
+        return op(x if type(x) is Tensor else as_tensor(x), *args, **kwargs)
+
+    return function
+
+
+def _of_two(op: Callable[[Tensor, Any], Tensor]) -> Callable[[Any, Any], Tensor]:
+    @functools.wraps(op)
+    def function(x: Any, y: Any) -> Tensor:
+        return op(x, y) if isinstance(x, Tensor) else op(*Tensor._operands(x, y))
+
+    return function
+
+
+def _of_many(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    @functools.wraps(op)
+    def function(tensors: Iterable[Any], axis: int = 0) -> Tensor:
+        if not (items := list(tensors)):
+            raise ValueError(f"{op.__name__} needs at least one tensor")
+        return op(Tensor._operands(*items), axis)
+
+    return function
+
+
+exp = _of_one(each.exp)
+expm1 = _of_one(each.expm1)
+log = _of_one(each.log)
+log1p = _of_one(each.log1p)
+sqrt = _of_one(each.sqrt)
+square = _of_one(each.square)
+abs = _of_one(each.absolute)
+sign = _of_one(each.sign)
+sin = _of_one(each.sin)
+cos = _of_one(each.cos)
+tan = _of_one(each.tan)
+sinh = _of_one(each.sinh)
+cosh = _of_one(each.cosh)
+arctan = _of_one(each.arctan)
+erf = _of_one(each.erf)
+floor = _of_one(each.floor)
+clip = _of_one(each.clip)
+isnan = _of_one(each.isnan)
+isfinite = _of_one(each.isfinite)
+where = _of_one(each.where)
+tanh = _of_one(activations.tanh)
+sigmoid = _of_one(activations.sigmoid)
+relu = _of_one(activations.relu)
+softmax = _of_one(softmaxes.softmax)
+log_softmax = _of_one(softmaxes.log_softmax)
+sum = _of_one(reductions.sum)
+mean = _of_one(reductions.mean)
+prod = _of_one(reductions.prod)
+max = _of_one(reductions.max)
+min = _of_one(reductions.min)
+var = _of_one(reductions.var)
+std = _of_one(reductions.std)
+norm = _of_one(reductions.norm)
+logsumexp = _of_one(reductions.logsumexp)
+cumsum = _of_one(reductions.cumsum)
+argmax = _of_one(reductions.argmax)
+argmin = _of_one(reductions.argmin)
+any = _of_one(reductions.any)
+all = _of_one(reductions.all)
+reshape = _of_one(shapes.reshape)
+flatten = _of_one(shapes.flatten)
+transpose = _of_one(shapes.transpose)
+swapaxes = _of_one(shapes.swapaxes)
+squeeze = _of_one(shapes.squeeze)
+expand_dims = _of_one(shapes.expand_dims)
+broadcast_to = _of_one(shapes.broadcast_to)
+split = _of_one(arrange.split)
+pad = _of_one(arrange.pad)
+flip = _of_one(arrange.flip)
+roll = _of_one(arrange.roll)
+tril = _of_one(arrange.tril)
+triu = _of_one(arrange.triu)
+sort = _of_one(arrange.sort)
+argsort = _of_one(arrange.argsort)
+take_along_axis = _of_one(indexing.take_along_axis)
+diag = _of_one(linalg.diag)
+trace = _of_one(linalg.trace)
+maximum = _of_two(each.maximum)
+minimum = _of_two(each.minimum)
+matmul = _of_two(linalg.matmul)
+outer = _of_two(linalg.outer)
+concatenate = _of_many(arrange.concatenate)
+stack = _of_many(arrange.stack)

@@ -1,0 +1,212 @@
+"""The graph that records how tensors were computed, and the backward walk over it.
+
+Backpropagation is the chain rule applied from the result towards the inputs. Each node holds a
+rule that turns the gradient of its result into gradients of its inputs. A value used twice gets
+the sum of two gradients, so a node must wait until all its users are done. Every user was made
+after it, so visiting nodes from newest to oldest is enough.
+"""
+
+from __future__ import annotations
+
+import threading
+import traceback
+import weakref
+from collections.abc import Callable, Collection, Sequence
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from .kernels.array import Array
+from .kernels.layout import Layout
+from .kernels.memory import tick
+
+if TYPE_CHECKING:
+    from .tensor import Tensor
+
+#: For each input of an op, something true if its gradient is wanted.
+Needs: TypeAlias = Sequence[object]
+#: rule(g, needs, *saved, *options) returns one gradient for each input. It computes with tensors,
+#: so it can be differentiated in turn. The walk undoes broadcasting and casts for it.
+Rule: TypeAlias = Callable[..., Sequence[Any]]
+
+
+class _Mode(threading.local):
+    recording = True
+
+
+mode = _Mode()
+#: One entry for each `detect_anomaly` block that is open.
+anomaly_checks: list[object] = []
+
+
+class Op:
+    """A kind of node: a name and a gradient rule."""
+
+    def __init__(self, name: str, rule: Rule) -> None:
+        self.name = name
+        self.rule = rule
+
+
+OPS: dict[str, Op] = {}
+LEAF = Op("leaf", lambda g, needs: ())
+
+
+def gradient_of(name: str) -> Callable[[Rule], Op]:
+    """Declare a built-in op by decorating its rule."""
+
+    def declare(rule: Rule) -> Op:
+        OPS[name] = Op(name, rule)
+        return OPS[name]
+
+    return declare
+
+
+class Node:
+    """One use of an op. `parents` has each input's node, or None if it needs no gradient.
+
+    `saved` holds the tensors that the rule reads. The op's own result is saved as a bare Array,
+    because its Tensor points here and would make a reference cycle.
+    """
+
+    __slots__ = ("born", "hooks", "layout", "op", "options", "owner", "parents", "saved", "trace")
+
+    def __init__(
+        self,
+        op: Op,
+        layout: Layout,
+        parents: Sequence[Node | None] = (),
+        saved: Sequence[Tensor | Array | None] = (),
+        options: Sequence[Any] = (),
+    ) -> None:
+        self.op = op
+        self.layout = layout
+        self.parents = parents
+        self.saved: Sequence[Tensor | Array | None] | None = saved
+        self.options = options
+        self.born = tick()
+        self.owner: weakref.ref[Tensor] | None = None  # the tensor that keeps this gradient
+        self.hooks: dict[object, Callable[[Tensor], Tensor]] | None = None
+        self.trace = traceback.extract_stack() if anomaly_checks else None
+
+
+class Piece:
+    """Part of a gradient, such as one slice. A node's pieces are joined once, by `join(pieces)`.
+
+    Padding each of n slices to the full size and adding them up would take n² steps.
+    """
+
+    __slots__ = ("gradient", "join", "place")
+
+    def __init__(self, gradient: Tensor, place: Any, join: Callable[[list[Piece]], Any]) -> None:
+        self.gradient = gradient
+        self.place = place
+        self.join = join
+
+
+def walk(
+    seeds: Sequence[tuple[Node, Tensor]],
+    targets: Collection[Node] | None,
+    retain_graph: bool,
+    create_graph: bool,
+) -> dict[Node, Tensor]:
+    """Carry gradients back from the seeds to the targets, or else to every node with an owner."""
+    nodes = _ancestors([node for node, _ in seeds])
+    useful = None if targets is None else _leading_to(targets, nodes)
+    pending: dict[Node, Tensor] = {}
+    pieces: dict[Node, list[Piece]] = {}
+    found = {}
+
+    def send(node: Node, g: Tensor | Piece) -> None:
+        if type(g) is Piece:
+            pieces.setdefault(node, []).append(g)
+            return
+        if g._array.layout is not node.layout:  # type: ignore[union-attr]
+            g = g._fitted_to(node.layout)  # type: ignore[union-attr]
+        pending[node] = pending[node] + g if node in pending else g  # type: ignore[assignment]
+
+    was_recording, mode.recording = mode.recording, create_graph
+    try:
+        for node, seed in seeds:
+            send(node, seed)
+        for node in nodes:
+            g = pending.pop(node, None)
+            if node in pieces:
+                parts = pieces.pop(node)
+                g = parts[0].join(parts) if g is None else g + parts[0].join(parts)
+            if g is None:
+                continue
+            if node.hooks:
+                for hook in list(node.hooks.values()):
+                    g = hook(g)
+            if node.owner if targets is None else node in targets:
+                found[node] = g
+
+            needs = node.parents
+            if useful is not None:
+                needs = [parent if parent in useful else None for parent in needs]
+            if not any(needs):
+                continue
+            gradients = node.op.rule(g, needs, *_unpack(node, g), *node.options)
+            if node.saved and not retain_graph:
+                node.saved = None
+            for parent, gradient in zip(needs, gradients):
+                if parent is not None and gradient is not None:
+                    if anomaly_checks:
+                        _refuse_nan(node, gradient)
+                    send(parent, gradient)
+    finally:
+        mode.recording = was_recording
+    return found
+
+
+def _ancestors(roots: list[Node]) -> list[Node]:
+    """Return the roots and all that they came from, newest first."""
+    seen: set[Node | None] = {None, *roots}
+    nodes = list(set(roots))
+    for node in nodes:  # the list grows as we go
+        for parent in node.parents:
+            if parent not in seen:
+                seen.add(parent)
+                nodes.append(parent)  # type: ignore[arg-type]
+    nodes.sort(key=attrgetter("born"), reverse=True)
+    return nodes
+
+
+def _leading_to(targets: Collection[Node], nodes: list[Node]) -> set[Node]:
+    useful = set(targets)
+    for node in reversed(nodes):
+        if not useful.isdisjoint(node.parents):
+            useful.add(node)
+    return useful
+
+
+def _unpack(node: Node, g: Tensor) -> list[Tensor | None]:
+    if node.saved is None:
+        raise RuntimeError(
+            f"backward has already been through this {node.op.name} and freed its saved values; "
+            f"pass retain_graph=True to the first call, or detach what is reused{_where(node)}"
+        )
+    values = []
+    for value in node.saved:
+        if isinstance(value, Array):
+            value = g._wrap(value, node)
+        if value is not None and value._array.storage.version > node.born:
+            raise RuntimeError(
+                f"the gradient of {node.op.name} needs a tensor of shape {value.shape} that has "
+                f"since been overwritten; write after backward, or to a .clone(){_where(node)}"
+            )
+        values.append(value)
+    return values
+
+
+def _refuse_nan(node: Node, gradient: Tensor | Piece) -> None:
+    if (gradient.gradient if isinstance(gradient, Piece) else gradient).isnan().any():
+        raise RuntimeError(f"the gradient of {node.op.name} has a NaN{_where(node)}")
+
+
+def _where(node: Node) -> str:
+    """Name the user's lines that made the node, if `detect_anomaly` kept them."""
+    if not node.trace:
+        return ""
+    package = __file__.removesuffix("graph.py")
+    frames = [frame for frame in node.trace if not frame.filename.startswith(package)]
+    return "\nThe forward call was:\n" + "".join(traceback.format_list(frames[-3:]))

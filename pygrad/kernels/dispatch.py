@@ -1,0 +1,156 @@
+"""The one place where tensor memory is read or written.
+
+A kernel is a planner and a call. The planner checks the operands' layouts and works out all that
+follows from them; its result is cached, so a repeated call only allocates and runs.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from . import dtypes, native
+from .array import Array, empty, sharing
+from .dtypes import DType, NDArray
+from .layout import Layout, Shape, dense
+from .memory import tick
+
+PLANS_PER_KERNEL = 512
+
+#: Whether plans run in C where they can.
+use_c = False
+
+
+class Plan:
+    """One kernel, specialised to its operands' layouts.
+
+    `twin` is the NumPy version, and takes the operands as NumPy arrays, results first. The first
+    `writes` operands are written; `out` is the layout of the first. `struct` is the plan for C.
+    """
+
+    __slots__ = ("address", "name", "out", "struct", "twin", "writes")
+
+    def __init__(
+        self, name: str, out: Layout, twin: Callable[..., Any], struct: Any = None, writes: int = 1
+    ) -> None:
+        self.name = name
+        self.out = out
+        self.twin = twin
+        self.struct = struct
+        self.writes = writes
+        self.address = int(native.ffi.cast("uintptr_t", struct)) if struct and out.size else 0
+
+
+_Planner = TypeVar("_Planner", bound=Callable[..., Any])
+_planners: list[Any] = []
+
+
+def planner(function: _Planner) -> _Planner:
+    """Cache a function of layouts and options."""
+    _planners.append(lru_cache(maxsize=PLANS_PER_KERNEL)(function))
+    return cast(_Planner, _planners[-1])
+
+
+def forget_plans() -> None:
+    """Empty the caches, because a setting that planners read has changed."""
+    for cached in _planners:
+        cached.cache_clear()
+
+
+#: Stands for an operand that a call does not have. The twin gets None.
+ABSENT = Array()
+ABSENT.address = 0
+
+_run_in_c = native.lib.pg_run if native.lib else None
+
+
+def run(plan: Plan, a: Array, b: Array = ABSENT, c: Array = ABSENT) -> Array:
+    """Run a kernel of up to three operands, and return its result as a new array."""
+    out = empty(plan.out)
+    if use_c and plan.address:
+        if status := _run_in_c(plan.address, out.address, a.address, b.address, c.address):  # type: ignore[misc]
+            _explain(status, plan, [x for x in (out, a, b, c) if x is not ABSENT])
+    else:
+        _run_twin(plan, [x for x in (out, a, b, c) if x is not ABSENT])
+    return out
+
+
+def run_into(plan: Plan, *arrays: Array) -> None:
+    """Run a kernel that writes to the first of these arrays, or the first few."""
+    now = tick()
+    for array in arrays[: plan.writes]:
+        if array is not ABSENT:
+            if not array.storage.writable:
+                raise ValueError("this tensor shares a read-only array; write to a .clone() of it")
+            array.storage.version = now
+    if use_c and plan.address:
+        if status := native.lib.pg_run_list(plan.address, [array.address for array in arrays]):
+            _explain(status, plan, arrays)
+    else:
+        _run_twin(plan, arrays)
+
+
+def run_numpy(function: Callable[..., Any], shape: Shape, dtype: DType, *arrays: Array) -> Array:
+    """Run a rare kernel that has no C version: `function` returns the result's values."""
+
+    def twin(out: NDArray, *inputs: NDArray) -> None:
+        out[...] = function(*inputs)
+
+    plan = Plan(function.__name__, dense(shape, dtype), twin)
+    out = empty(plan.out)
+    run_into(plan, out, *arrays)
+    return out
+
+
+def upload(values: NDArray, dtype: DType) -> Array:
+    """Copy a NumPy array in."""
+    out = empty(dense(values.shape, dtype))
+    if values.dtype is dtype:
+        _open(out)[...] = values
+    else:
+        with np.errstate(all="ignore"):
+            _open(out)[...] = values
+    return out
+
+
+def download(array: Array) -> NDArray:
+    """Copy an array out to NumPy."""
+    return _open(array).copy()
+
+
+def constant(value: float, beside: DType) -> Array:
+    """Return a shared 0-d array for a Python number that is to meet an array of some dtype."""
+    # 1, 1.0 and True are equal as keys, and so are 0.0 and -0.0.
+    return _constant(value, beside, type(value) if value else repr(value))
+
+
+@planner
+def _constant(value: float, beside: DType, _spelling: object) -> Array:
+    dtype = dtypes.of_scalar(value, beside)
+    with np.errstate(all="ignore"):
+        values = np.array(value, dtype)
+    values.flags.writeable = False
+    return sharing(values)
+
+
+def _open(array: Array) -> NDArray:
+    layout, storage = array.layout, array.storage
+    offset = array.address - storage.address
+    if layout.contiguous:
+        return np.ndarray(layout.shape, layout.dtype, storage.bytes, offset)
+    strides = [stride * layout.dtype.itemsize for stride in layout.strides]
+    return np.ndarray(layout.shape, layout.dtype, storage.bytes, offset, strides)
+
+
+def _run_twin(plan: Plan, arrays: Sequence[Array]) -> None:
+    with np.errstate(all="ignore"):  # inf and NaN are values, as they are in C
+        plan.twin(*[None if array is ABSENT else _open(array) for array in arrays])
+
+
+def _explain(status: int, plan: Plan, arrays: Sequence[Array]) -> None:
+    """Raise for a kernel that refused to run. The twin finds a value out of range, and names it."""
+    if status == native.lib.PG_OUT_OF_RANGE:
+        _run_twin(plan, arrays)
+    else:
+        raise MemoryError(f"no working memory for {plan.name} with result {plan.out.shape}")

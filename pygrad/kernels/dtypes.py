@@ -1,0 +1,53 @@
+"""The dtypes that a tensor may have, and how they combine."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+DType: TypeAlias = np.dtype[Any]
+NDArray: TypeAlias = np.ndarray[Any, Any]
+
+BOOL: DType = np.dtype(bool)
+INT64: DType = np.dtype(np.int64)
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
+
+# Equal dtypes map to one object, so that `is` compares them.
+_SUPPORTED = {
+    dtype: dtype for dtype in map(np.dtype, ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"])
+} | {FLOAT32: FLOAT32, FLOAT64: FLOAT64}
+
+default_float = FLOAT32
+
+
+def supported(dtype: Any) -> DType:
+    """Return the dtype in this machine's byte order, or raise if a tensor cannot have it."""
+    found = _SUPPORTED.get(dtype) or _SUPPORTED.get(np.dtype(dtype).newbyteorder("="))
+    if found is None:
+        raise TypeError(
+            f"a Tensor cannot hold {np.dtype(dtype)} values, only float32, float64, integers and "
+            "bools; convert the data first, for example with .astype('float32')"
+        )
+    return found
+
+
+def floating(dtype: DType) -> DType:
+    """Return the dtype in which a float op computes on this one."""
+    return dtype if dtype.kind == "f" else default_float
+
+
+def promote(*dtypes: DType) -> DType:
+    """Promote as NumPy does, except that integers and bools never widen a float."""
+    floats = [dtype for dtype in dtypes if dtype.kind == "f"]
+    return supported(np.result_type(*(floats or dtypes)))
+
+
+def of_scalar(value: float, beside: DType) -> DType:
+    """Return the dtype that a Python number takes next to an array: the array's, if it fits."""
+    if isinstance(value, bool) or beside.kind == "f":
+        return beside
+    if isinstance(value, float):
+        return default_float
+    if beside is not BOOL and np.iinfo(beside).min <= value <= np.iinfo(beside).max:
+        return beside
+    return INT64

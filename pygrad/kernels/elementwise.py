@@ -1,0 +1,112 @@
+"""Elementwise functions with broadcasting, and copies."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+
+from . import dtypes, native
+from .array import Array, empty
+from .dispatch import Plan, constant, planner, run, run_into
+from .dtypes import BOOL, FLOAT32, FLOAT64, DType, NDArray
+from .layout import Layout, Shape, broadcast, broadcast_shapes, dense, merge_axes
+
+#: The result's dtype: the operands' common one, that made a float, or bool.
+Result = Literal["same", "float", "bool"]
+
+
+class Function:
+    """An elementwise function. It runs in C if `csrc/kernels/function_table.h` has its name.
+
+    `run(function.plan(x.layout, y.layout), x, y)` is the quickest way to call it.
+    """
+
+    def __init__(self, name: str, numpy: Callable[..., Any], result: Result = "same") -> None:
+        self.name = name
+        self.numpy = numpy
+        self.result = result
+        self.plan = planner(self._plan)
+        self._plan_into = planner(self._plan_for)
+
+    def __call__(self, *inputs: Array) -> Array:
+        return run(self.plan(*[x.layout for x in inputs]), *inputs)
+
+    def into(self, out: Array, *inputs: Array) -> None:
+        """Write the result to an existing array, which may be one of the inputs."""
+        plan = self._plan_into(out.layout, *[x.layout for x in inputs])
+        run_into(plan, out, *[x if x is out or not x.overlaps(out) else copy(x) for x in inputs])
+
+    def _working_dtype(self, inputs: tuple[Layout, ...]) -> DType:
+        if self.result == "bool":  # a comparison must not round a large integer
+            return dtypes.supported(np.result_type(*(x.dtype for x in inputs)))
+        common = dtypes.promote(*(x.dtype for x in inputs))
+        return dtypes.floating(common) if self.result == "float" else common
+
+    def _plan(self, *inputs: Layout) -> Plan:
+        dtype = BOOL if self.result == "bool" else self._working_dtype(inputs)
+        return self._plan_for(dense(broadcast_shapes(*(x.shape for x in inputs)), dtype), *inputs)
+
+    def _plan_for(self, out: Layout, *inputs: Layout) -> Plan:
+        if out.repeats:
+            raise ValueError("cannot write to a broadcast view, whose elements share memory")
+        working = self._working_dtype(inputs)
+        if self is COPY and out.dtype.kind == "f":
+            working = out.dtype
+
+        def twin(result: NDArray, *values: NDArray) -> None:
+            values = tuple(x.astype(working, copy=False) for x in values)
+            if isinstance(self.numpy, np.ufunc):
+                self.numpy(*values, out=result, casting="unsafe")
+            else:
+                result[...] = self.numpy(*values)
+
+        operands = [out, *(broadcast(x, out.shape) for x in inputs)]
+        return Plan(self.name, out, twin, self._struct(working, operands))
+
+    def _struct(self, working: DType, operands: list[Layout]) -> Any:
+        types = [x.dtype for x in operands]
+        if self is COPY and types[0] is types[1] and working.itemsize >= 4:
+            working = FLOAT32 if working.itemsize == 4 else FLOAT64  # bits move unchanged
+            types = [working, working]
+        function = native.function(self.name, working)
+        codes = [native.type_code(dtype) for dtype in types]
+        if function is None or None in codes or types[0].kind in "iu":
+            return None
+
+        shape, strides = operands[0].shape, [x.strides for x in operands]
+        order = sorted(range(len(shape)), key=lambda axis: -abs(strides[0][axis]))
+        axes = merge_axes(*(tuple(row[axis] for axis in order) for row in (shape, *strides)))
+        if len(axes) > native.lib.PG_MAX_DIMS:
+            return None
+        axes = [(1,) * (len(operands) + 1)] * (2 - len(axes)) + axes
+        lengths, *steps = zip(*axes)
+        return native.plan(
+            "map", "map", working, function=function, ndim=len(axes), operands=len(operands),
+            shape=lengths, strides=steps, types=codes,
+        )  # fmt: skip
+
+
+COPY = Function("copy", lambda x: x)
+
+
+def copy(x: Array, dtype: DType | None = None) -> Array:
+    """Return a contiguous copy."""
+    return run(copy_plan(x.layout, dtype), x)
+
+
+@planner
+def copy_plan(x: Layout, dtype: DType | None) -> Plan:
+    """Plan `copy`."""
+    return COPY._plan_for(dense(x.shape, x.dtype if dtype is None else dtype), x)
+
+
+def contiguous(x: Array, dtype: DType) -> Array:
+    """Return the array, or a copy if it has gaps or another dtype."""
+    return x if x.layout.contiguous and x.layout.dtype is dtype else copy(x, dtype)
+
+
+def full(shape: Shape, value: float, dtype: DType) -> Array:
+    """Return an array filled with one value."""
+    out = empty(dense(shape, dtype))
+    COPY.into(out, constant(value, dtype))
+    return out

@@ -1,0 +1,185 @@
+"""Where an array's elements lie in memory, and the views that change only that."""
+
+import math
+import operator
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+from . import dtypes, memory
+from .dtypes import DType
+
+Shape: TypeAlias = tuple[int, ...]
+Axes: TypeAlias = int | tuple[int, ...] | None
+
+MAX_DIMS = 32
+_cached = lru_cache(maxsize=4096)
+
+
+class Layout:
+    """A shape, strides in elements, and a dtype. An axis of length 1 has stride 0.
+
+    Equal layouts are nearly always the same object, which makes them quick keys for caches.
+    """
+
+    __slots__ = ("block_size", "contiguous", "dtype", "shape", "size", "spares", "strides")
+
+    def __init__(self, shape: Shape, strides: Shape, dtype: DType) -> None:
+        if len(shape) > MAX_DIMS:
+            raise ValueError(f"a Tensor has at most {MAX_DIMS} dimensions, not {len(shape)}")
+        self.shape = shape
+        self.strides = strides
+        self.dtype = dtypes.supported(dtype)
+        self.size = math.prod(shape)
+        if self.size >= 1 << 60:
+            raise MemoryError(f"shape {shape} has too many elements")
+        self.contiguous = strides == _plain(shape, _dense_strides(shape))
+        self.block_size = memory.block_size(self.size * dtype.itemsize)
+        self.spares = memory.spares_of(self.block_size)
+
+    @property
+    def repeats(self) -> bool:
+        """Whether several elements share one place in memory, as after broadcasting."""
+        return self.size > 0 and any(n > 1 and not s for n, s in zip(self.shape, self.strides))
+
+    def span(self) -> tuple[int, int]:
+        """Return the offsets in bytes of the lowest element and of the end of the highest."""
+        reach = [(n - 1) * s * self.dtype.itemsize for n, s in zip(self.shape, self.strides)]
+        return sum(r for r in reach if r < 0), sum(r for r in reach if r > 0) + self.dtype.itemsize
+
+
+#: Part of an array: its layout, and the offset of its first element.
+Window: TypeAlias = tuple[Layout, int]
+
+_shared = _cached(Layout)
+
+
+def _dense_strides(shape: Shape) -> Shape:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def _plain(shape: Shape, strides: Shape) -> Shape:
+    return tuple(0 if n == 1 or 0 in shape else s for n, s in zip(shape, strides))
+
+
+@_cached
+def strided(shape: Shape, strides: Shape, dtype: DType) -> Layout:
+    """Return the layout with these strides."""
+    return _shared(shape, _plain(shape, strides), dtype)
+
+
+@_cached
+def dense(shape: Shape, dtype: DType) -> Layout:
+    """Return the C-contiguous layout."""
+    if any(n < 0 for n in shape):
+        raise ValueError(f"shape {shape} has a negative length")
+    return strided(shape, _dense_strides(shape), dtype)
+
+
+def integers(values: Sequence[Any]) -> Shape:
+    """Read a shape or axes given as `f(2, 3)` or as `f((2, 3))`."""
+    if len(values) == 1 and hasattr(values[0], "__len__") and getattr(values[0], "ndim", 1):
+        values = values[0]
+    return tuple(map(operator.index, values))
+
+
+def one_axis(axis: int, ndim: int) -> int:
+    """Return the axis counted from the front."""
+    if not -ndim <= operator.index(axis) < ndim:
+        raise IndexError(f"axis {axis} is out of range for {ndim} dimensions")
+    return operator.index(axis) % ndim
+
+
+def some_axes(axes: Axes | Sequence[int], ndim: int) -> Shape:
+    """Return distinct axes counted from the front; None means all."""
+    if axes is None:
+        return tuple(range(ndim))
+    found = tuple(one_axis(axis, ndim) for axis in integers([axes]))
+    if len(set(found)) < len(found):
+        raise ValueError(f"axes {axes} name one axis twice")
+    return found
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """Return the shape that all of these broadcast to."""
+    ndim = max(map(len, shapes))
+    lengths = [{s[i] for s in shapes if len(s) >= -i} - {1} for i in range(-ndim, 0)]
+    if any(len(options) > 1 for options in lengths):
+        raise ValueError(
+            f"shapes {' and '.join(map(str, shapes))} do not broadcast: counting from the last "
+            "axis, lengths must be equal or 1"
+        )
+    return tuple(options.pop() if options else 1 for options in lengths)
+
+
+@_cached
+def broadcast(layout: Layout, shape: Shape) -> Layout:
+    """Repeat along new leading axes and axes of length 1."""
+    extra = len(shape) - len(layout.shape)
+    if extra < 0 or min(shape, default=0) < 0 or any(
+        n not in (1, m) for n, m in zip(layout.shape, shape[extra:])
+    ):
+        raise ValueError(f"cannot broadcast shape {layout.shape} to {shape}")
+    return strided(shape, (0,) * extra + layout.strides, layout.dtype)
+
+
+@_cached
+def transposed(layout: Layout, axes: Shape) -> Layout:
+    """Reorder the axes."""
+    shape = tuple(layout.shape[axis] for axis in axes)
+    return strided(shape, tuple(layout.strides[axis] for axis in axes), layout.dtype)
+
+
+def merge_axes(shape: Shape, *strides: Shape) -> list[Shape]:
+    """Return (length, *strides) for the fewest axes that step through the same elements."""
+    merged: list[Shape] = []
+    for length, *steps in zip(shape, *strides):
+        if length == 1:
+            continue
+        if merged and all(outer == step * length for outer, step in zip(merged[-1][1:], steps)):
+            length *= merged.pop()[0]
+        merged.append((length, *steps))
+    return merged
+
+
+@_cached
+def reshaped(layout: Layout, shape: Shape) -> Layout | None:
+    """Give the elements a new shape, in which one length may be -1; None if that needs a copy."""
+    known = math.prod(n for n in shape if n != -1)
+    full = tuple(layout.size // known if n == -1 and known else n for n in shape)
+    if shape.count(-1) > 1 or min(full, default=0) < 0 or math.prod(full) != layout.size:
+        raise ValueError(f"cannot reshape {layout.shape}, of {layout.size} elements, to {shape}")
+    if layout.contiguous:
+        return dense(full, layout.dtype)
+    runs, strides, left, step = merge_axes(layout.shape, layout.strides), [], 1, 0
+    for length in reversed(full):
+        if left == 1 and length > 1:
+            left, step = runs.pop()
+        if left % length:
+            return None
+        strides.append(step)
+        left, step = left // length, step * length
+    return strided(full, tuple(reversed(strides)), layout.dtype)
+
+
+def sliced(layout: Layout, key: Sequence[int | slice | None]) -> Window:
+    """Index with integers, slices and None."""
+    shape, strides, offset, axis = [], [], 0, 0
+    for item in key:
+        if item is None:
+            shape.append(1)
+            strides.append(0)
+            continue
+        length, stride = layout.shape[axis], layout.strides[axis]
+        if isinstance(item, slice):
+            start, stop, step = item.indices(length)
+            shape.append(len(range(start, stop, step)))
+            strides.append(stride * step if shape[-1] > 1 else 0)
+            offset += start * stride
+        elif -length <= item < length:
+            offset += item % length * stride
+        else:
+            raise IndexError(f"index {item} is out of range for axis {axis} of {layout.shape}")
+        axis += 1
+    view = strided((*shape, *layout.shape[axis:]), (*strides, *layout.strides[axis:]), layout.dtype)
+    return view, offset if view.size else 0

@@ -1,0 +1,113 @@
+"""Matrix products, with an optional addend and elementwise epilogue."""
+
+import numpy as np
+
+from . import dtypes, native
+from .array import Array
+from .dispatch import ABSENT, Plan, planner, run, run_into
+from .dtypes import NDArray
+from .elementwise import Function, contiguous, copy
+from .layout import Layout, broadcast, broadcast_shapes, dense, merge_axes, sliced, transposed
+
+
+def matmul(
+    a: Array,
+    b: Array,
+    turn_a: bool = False,
+    turn_b: bool = False,
+    bias: Array = ABSENT,
+    activation: Function | None = None,
+) -> Array:
+    """Return activation(a b + bias) under NumPy's rules. A turned operand is transposed."""
+    if a.layout.dtype is not b.layout.dtype:
+        dtype = dtypes.promote(a.layout.dtype, b.layout.dtype)
+        a, b = (x if x.layout.dtype is dtype else copy(x, dtype) for x in (a, b))
+    if bias is ABSENT:
+        return run(_plan(a.layout, b.layout, turn_a, turn_b, None, activation), a, b)
+    bias = contiguous(bias, a.layout.dtype)
+    return run(_plan(a.layout, b.layout, turn_a, turn_b, bias.layout, activation), a, b, bias)
+
+
+def matmul_into(
+    out: Array,
+    a: Array,
+    b: Array,
+    accumulate: bool = False,
+    epilogue: Function | None = None,
+    other: Array = ABSENT,
+) -> None:
+    """Set out to epilogue(a b, other), or to epilogue(a b + out, other).
+
+    All have one dtype, `out` and `other` are contiguous matrices, and `out` overlaps nothing.
+    """
+    plan = _plan(a.layout, b.layout, False, False, out.layout if accumulate else None, epilogue)
+    run_into(plan, out, a, b, out if accumulate else ABSENT, other)
+
+
+def _turned(layout: Layout, turn: bool) -> Layout:
+    ndim = len(layout.shape)
+    return transposed(layout, (*range(ndim - 2), ndim - 1, ndim - 2)) if turn else layout
+
+
+@planner
+def _plan(
+    a: Layout,
+    b: Layout,
+    turn_a: bool,
+    turn_b: bool,
+    addend: Layout | None,
+    epilogue: Function | None,
+) -> Plan:
+    a, b = _turned(a, turn_a), _turned(b, turn_b)
+    if not a.shape or not b.shape:
+        raise ValueError(f"cannot multiply {a.shape} by {b.shape} as matrices; use * for a scalar")
+    given, a_is_vector, b_is_vector = (a.shape, b.shape), len(a.shape) == 1, len(b.shape) == 1
+    a = sliced(a, [None])[0] if a_is_vector else a
+    b = sliced(b, [slice(None), None])[0] if b_is_vector else b
+    (rows, depth), (b_depth, cols) = a.shape[-2:], b.shape[-2:]
+    if depth != b_depth:
+        raise ValueError(
+            f"cannot multiply {given[0]} by {given[1]}: the first has {depth} columns and the "
+            f"second {b_depth} rows"
+        )
+    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    out = dense(batch + (rows,) * (not a_is_vector) + (cols,) * (not b_is_vector), a.dtype)
+    if addend is not None and addend.shape not in ((cols,), (rows, cols)):
+        raise ValueError(f"a bias of shape {addend.shape} does not fit a result of {out.shape}")
+
+    def twin(
+        result: NDArray,
+        x: NDArray,
+        y: NDArray,
+        added: NDArray | None = None,
+        other: NDArray | None = None,
+    ) -> None:
+        x, y = x.mT if turn_a else x, y.mT if turn_b else y
+        if added is None:
+            np.matmul(x, y, out=result)
+        else:
+            np.add(x @ y, added, out=result)
+        if epilogue:
+            result[...] = epilogue.numpy(result) if other is None else epilogue.numpy(result, other)
+
+    function = epilogue and native.function(epilogue.name, a.dtype)
+    a, b = broadcast(a, (*batch, rows, depth)), broadcast(b, (*batch, depth, cols))
+    axes = merge_axes(batch, a.strides, b.strides)
+    # An axis of length 1 can count as contiguous.
+    a_row, a_col, b_row, b_col = (
+        stride if length > 1 else 1
+        for length, stride in zip((rows, depth, depth, cols), a.strides[-2:] + b.strides[-2:])
+    )
+    by_row = addend is not None and len(addend.shape) == 2
+    if axes and not by_row and axes[-1][2] == 0 and (rows == 1 or axes[-1][1] == rows * a_row):
+        length, step, _ = axes.pop()  # many matrices times one is a single tall product
+        rows, a_row = rows * length, step // rows
+    if not native.lib or not depth or len(axes) > native.lib.PG_MAX_DIMS or (epilogue and not function):
+        return Plan("matmul", out, twin)
+    struct = native.plan(
+        "matmul", "matmul", a.dtype, epilogue=function or native.ffi.NULL,
+        rows=rows, cols=cols, depth=depth, a_row=a_row, a_col=a_col, b_row=b_row, b_col=b_col,
+        has_addend=addend is not None, addend_row=cols if by_row else 0, batch_ndim=len(axes),
+        **dict(zip(("batch_shape", "a_batch", "b_batch"), zip(*axes))),
+    )  # fmt: skip
+    return Plan("matmul", out, twin, struct)

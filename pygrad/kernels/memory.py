@@ -1,0 +1,75 @@
+"""Aligned blocks of memory, and the spare ones kept for reuse.
+
+A training step asks for the same sizes again and again. Reusing a block skips the allocator and,
+for a large one, the page faults, which can cost more than the kernel that fills it.
+"""
+
+import itertools
+import weakref
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from .dtypes import NDArray
+
+ALIGNMENT = 64
+SPARE_BYTES = 256 << 20  # kept in all, when new memory is needed
+SPARE_BYTES_PER_SIZE = 64 << 20
+SPARE_BLOCKS_PER_SIZE = 8192
+LARGE = 64 << 10
+
+#: Returns a number greater than every one before. It dates both writes and graph nodes.
+tick = itertools.count(1).__next__
+
+
+class Storage:
+    """A run of bytes. `version` is the tick of the last write in place."""
+
+    __slots__ = ("address", "bytes", "version", "writable")
+
+    def __init__(self, memory: NDArray) -> None:
+        self.bytes = memory
+        self.address: int = memory.ctypes.data
+        self.writable: bool = memory.flags.writeable
+        self.version = 0
+
+
+class Lease(weakref.ref[Any]):
+    """Puts itself, and so its storage, among the spares when the array that holds it dies.
+
+    A `__del__` method would do the same, but Python drops a Ctrl-C that arrives inside one.
+    """
+
+    __slots__ = ("storage",)
+    storage: Storage
+
+
+_spares: dict[int, deque[Lease]] = {}
+
+
+def block_size(nbytes: int) -> int:
+    """Round up to one of four sizes per doubling, so that near sizes share their spares."""
+    step = max(ALIGNMENT, 1 << max(nbytes.bit_length() - 3, 0))
+    return max(ALIGNMENT, -(-nbytes // step) * step)
+
+
+def spares_of(size: int) -> deque[Lease]:
+    """Return the spare blocks of one block size."""
+    if size not in _spares:
+        most = min(SPARE_BLOCKS_PER_SIZE, max(SPARE_BYTES_PER_SIZE // size, size <= SPARE_BYTES))
+        _spares.setdefault(size, deque(maxlen=most))
+    return _spares[size]
+
+
+def allocate(size: int) -> Storage:
+    """Return a new block, first letting go of spares if there are too many."""
+    if size >= LARGE:
+        kept = 0
+        for spare_size, spares in sorted(_spares.copy().items()):
+            kept += spare_size * len(spares)
+            if kept > SPARE_BYTES:
+                spares.clear()
+    raw = np.empty(size + ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % ALIGNMENT
+    return Storage(raw[start : start + size])

@@ -1,0 +1,84 @@
+"""Sum, mean, max and min over any axes."""
+
+import math
+from collections.abc import Callable
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from . import dtypes, native
+from .array import Array
+from .dispatch import Plan, planner, run
+from .dtypes import FLOAT64, DType, NDArray
+from .elementwise import copy_plan
+from .layout import Axes, Layout, Shape, dense, some_axes, transposed
+
+
+def reduce(name: str, x: Array, axes: Axes, keepdims: bool) -> Array:
+    """Reduce by "sum", "mean", "max" or "min"."""
+    for plan in _plans(name, x.layout, axes, keepdims):
+        x = run(plan, x)
+    return x
+
+
+def reduced_shape(shape: Shape, axes: Axes, keepdims: bool) -> Shape:
+    """Return the shape that reducing these axes leaves."""
+    gone = some_axes(axes, len(shape))
+    return tuple(1 if i in gone else n for i, n in enumerate(shape) if keepdims or i not in gone)
+
+
+def sum_dtype(dtype: DType) -> DType:
+    """Return the dtype of a sum or product: small integers widen, as in NumPy."""
+    return dtype if dtype.kind == "f" else dtypes.supported("u8" if dtype.kind == "u" else "i8")
+
+
+@planner
+def _plans(name: str, x: Layout, axes: Axes, keepdims: bool) -> list[Plan]:
+    """Plan one pass for each run of reduced axes, after a copy if the input has gaps."""
+    gone = some_axes(axes, len(x.shape))
+    count = math.prod(x.shape[axis] for axis in gone)
+    if not count and name in ("max", "min"):
+        raise ValueError(f"cannot take the {name} over an empty axis of shape {x.shape}")
+    dtype = {"sum": sum_dtype(x.dtype), "mean": dtypes.floating(x.dtype)}.get(name, x.dtype)
+
+    plans = []
+    order = tuple(sorted(range(len(x.shape)), key=lambda axis: -x.strides[axis]))
+    kept = [axis for axis in order if axis not in gone and x.shape[axis] != 1]
+    needs_float = name == "mean" and dtype is not x.dtype
+    if needs_float or kept != sorted(kept) or not transposed(x, order).contiguous:
+        plans.append(copy_plan(x, dtype))
+        order = tuple(sorted(order))
+
+    runs = [
+        (reduced, math.prod(x.shape[axis] for axis in run))
+        for reduced, run in groupby((i for i in order if x.shape[i] != 1), gone.__contains__)
+    ]
+    if not any(reduced for reduced, _ in runs):
+        runs.insert(0, (True, 1))
+    lengths = [length for _, length in runs]
+    passes = [i for i, (reduced, _) in enumerate(runs) if reduced]
+    for i in passes:
+        sizes = math.prod(lengths[:i]), lengths[i], math.prod(lengths[i + 1 :])
+        lengths[i], last = 1, i == passes[-1]
+        shape = reduced_shape(x.shape, axes, keepdims) if last else tuple(lengths)
+        divisor = count if last and name == "mean" else 1
+        plans.append(_one_pass(name, dense(shape, dtype), sizes, divisor))
+    return plans
+
+
+def _one_pass(name: str, out: Layout, sizes: tuple[int, int, int], divisor: int) -> Plan:
+    kernel = "sum" if name == "mean" else name
+    # NumPy adds rows one by one, which loses a long float32 sum.
+    wide = FLOAT64 if kernel == "sum" and out.dtype.kind == "f" else out.dtype
+    combine: Callable[..., Any] = {"sum": np.add, "max": np.maximum, "min": np.minimum}[kernel].reduce
+
+    def twin(result: NDArray, x: NDArray) -> None:
+        total = combine(x.ravel("K").reshape(sizes), axis=1, dtype=wide).reshape(out.shape)
+        result[...] = total if divisor == 1 else total / divisor
+
+    outer, length, inner = sizes
+    struct = native.plan(
+        "reduce", kernel, out.dtype, outer=outer, length=length, inner=inner, divisor=divisor
+    )
+    return Plan(name, out, twin, struct if length else None)

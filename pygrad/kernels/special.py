@@ -1,0 +1,52 @@
+"""NumPy versions of the elementwise functions that NumPy lacks."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .dtypes import NDArray
+
+_erf = np.vectorize(math.erf, otypes=[float])
+_erfc = np.vectorize(math.erfc, otypes=[float])
+
+
+def erf(x: NDArray) -> Any:
+    """Return the error function."""
+    return _erf(x)
+
+
+def normal_cdf(x: NDArray) -> Any:
+    """Return Φ(x) = P(N(0, 1) <= x)."""
+    return _erfc(x.astype(float) * -math.sqrt(0.5)) / 2
+
+
+def gelu(x: NDArray) -> Any:
+    """Return x Φ(x)."""
+    return masked_product(normal_cdf(x), x)
+
+
+def sigmoid(x: NDArray) -> Any:
+    """Return 1 / (1 + exp(-x)), in a form that cannot overflow."""
+    decay = np.exp(-np.abs(x))
+    return np.where(x < 0, decay, 1) / (1 + decay)
+
+
+def silu(x: NDArray) -> Any:
+    """Return x sigmoid(x)."""
+    return masked_product(sigmoid(x), x)
+
+
+def softplus(x: NDArray) -> Any:
+    """Return ln(1 + exp(x))."""
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+
+
+def logistic_loss(x: NDArray, y: NDArray) -> Any:
+    """Return -y ln sigmoid(x) - (1 - y) ln sigmoid(-x)."""
+    return masked_product(np.where(x > 0, 1 - y, y), np.abs(x)) + np.log1p(np.exp(-np.abs(x)))
+
+
+def masked_product(x: NDArray, y: NDArray) -> Any:
+    """Return x y, but 0 wherever x is 0."""
+    return np.where(x == 0, 0, x * y)

@@ -1,0 +1,188 @@
+"""Losses of class scores. Given a softmax, sigmoid or step, they compute from its logits."""
+
+from typing import Any
+
+from ...kernels.layout import one_axis
+from ...kernels.softmax import check_probabilities, checked_labels
+from ...ops import origin
+from ...ops import softmax as fused
+from ...ops.activations import logistic_loss, softplus
+from ...ops.rows import chain
+from ...ops.shapes import permute
+from ...tensor import Tensor, as_tensor
+from .pairing import as_floats, check_reduction, paired, per_row, reduced, weighted, with_shape
+
+LOG_FLOOR = -100  # PyTorch's, for a probability of exactly 0
+
+
+def cross_entropy(
+    input: Any,
+    target: Any,
+    weight: Any = None,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+    *,
+    axis: int | None = None,
+) -> Tensor:
+    """Return -Σ_c weight[c] target[c] ln softmax(x)[c] for each row, reduced over the rows.
+
+    x is (rows, classes) logits, or their softmax. With more dimensions, `axis` must say where the
+    classes are. The target is a label for each row, or probabilities in x's shape.
+    """
+    x = as_floats(input)
+    axis = _class_axis(x, axis)
+    if not 0 <= label_smoothing <= 1:
+        raise ValueError(f"label_smoothing must be from 0 to 1, not {label_smoothing}")
+    if x.shape[axis] < 2:
+        raise ValueError(
+            f"cross_entropy needs two classes or more, but axis {axis} of {x.shape} has "
+            f"{x.shape[axis]}; for one output, use binary_cross_entropy_with_logits"
+        )
+    x, normalised = _scores(x, axis)
+    y = as_tensor(target)
+    if y.shape == x.shape:
+        y = as_tensor(target, x.dtype)
+        check_probabilities(y._array, "the target's probabilities")
+        if label_smoothing:
+            y = y * (1 - label_smoothing) + label_smoothing / x.shape[axis]
+        logs, y = (_classes_last(t, axis) for t in (x if normalised else x.log_softmax(axis), y))
+        return reduced(-chain(_by_class(y, weight), logs).sum(-1), reduction)
+
+    x, labels = _rows_and_labels(x, y, axis)
+    if weight is None and not (normalised or label_smoothing or check_reduction(reduction) == "none"):
+        if x.ndim != 2:
+            x, labels = x.reshape(labels.size, x.shape[-1]), labels.flatten()
+        return fused.cross_entropy(x, labels, ignore_index, reduction == "mean")
+    logs = x if normalised else x.log_softmax()
+    return _label_loss(logs, labels, weight, ignore_index, reduction, label_smoothing)
+
+
+def nll_loss(
+    input: Any,
+    target: Any,
+    weight: Any = None,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    *,
+    axis: int | None = None,
+) -> Tensor:
+    """Return -weight[label] x[label] for each row of log-probabilities, reduced over the rows."""
+    x = as_floats(input)
+    logs, labels = _rows_and_labels(x, as_tensor(target), _class_axis(x, axis))
+    return _label_loss(logs, labels, weight, ignore_index, reduction, 0)
+
+
+def _class_axis(x: Tensor, axis: int | None) -> int:
+    if axis is None and x.ndim > 2:
+        raise ValueError(
+            f"say which axis of {x.shape} holds the classes: axis=1 as in PyTorch, or axis=-1"
+        )
+    return one_axis(-1 if axis is None else axis, x.ndim)
+
+
+def _scores(x: Tensor, axis: int) -> tuple[Tensor, bool]:
+    """Return logits for x, and whether they are already log-probabilities."""
+    kind = origin.kind_of(x)
+    if kind is None:
+        return x, False
+    if kind != "softmax":
+        raise ValueError(
+            f"cross_entropy needs logits or a softmax, but got the result of {kind}; remove it, or "
+            f"use {'binary_cross_entropy' if kind == 'sigmoid' else 'perceptron_loss'}"
+        )
+    if not origin.is_watched(x):
+        if (raw := origin.raw_logits(x, axis)) is not None:
+            return raw, False
+        if (logs := origin.logits_of(x)) is not None:
+            return logs, True
+    return x.log(), True
+
+
+def _classes_last(x: Tensor, axis: int) -> Tensor:
+    return x if axis == x.ndim - 1 else permute(x, (*range(axis), *range(axis + 1, x.ndim), axis))
+
+
+def _rows_and_labels(x: Tensor, target: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+    rows = _classes_last(x, axis)
+    if (labels := with_shape(target, rows.shape[:-1])) is None:
+        raise ValueError(
+            f"scores of shape {x.shape} need labels of shape {rows.shape[:-1]}, not {target.shape}"
+        )
+    return rows, labels
+
+
+def _by_class(x: Tensor, weight: Any) -> Tensor:
+    return x if weight is None else chain(_class_weights(x, weight), x)
+
+
+def _class_weights(x: Tensor, weight: Any) -> Tensor:
+    weights = as_tensor(weight, x.dtype)
+    if weights.shape != x.shape[-1:]:
+        raise ValueError(f"weight needs one value for each of {x.shape[-1]} classes, not {weights.shape}")
+    return weights
+
+
+def _label_loss(
+    logs: Tensor, labels: Tensor, weight: Any, ignored: int, reduction: str, smoothing: float
+) -> Tensor:
+    classes = logs.shape[-1]
+    labels = Tensor._wrap(checked_labels(labels._array, classes, ignored))
+    counted = labels != ignored
+    labels, shares = labels * counted, counted.astype(logs.dtype)
+    if weight is not None:
+        shares = shares * _class_weights(logs, weight)[labels]
+    losses = -chain(shares, logs.take_along_axis(labels[..., None])[..., 0])
+    if smoothing:
+        spread = chain(counted, _by_class(logs, weight).sum(-1))
+        losses = losses * (1 - smoothing) - spread * (smoothing / classes)
+    return losses.sum() / shares.sum() if reduction == "mean" else reduced(losses, reduction)
+
+
+def _binary_pair(input: Any, target: Any) -> tuple[Tensor, Tensor]:
+    x, y = paired(input, target)
+    check_probabilities(y._array, "binary targets")
+    return x, y
+
+
+def binary_cross_entropy(
+    input: Any, target: Any, weight: Any = None, reduction: str = "mean"
+) -> Tensor:
+    """Return -y ln p - (1 - y) ln(1 - p) for probabilities p, reduced over all elements."""
+    p, y = _binary_pair(input, target)
+    shortcut = origin.kind_of(p) == "sigmoid" and not origin.is_watched(p)
+    if shortcut and (logits := origin.logits_of(p)) is not None:
+        losses = logistic_loss(logits, y)
+    else:
+        check_probabilities(p._array, "probabilities (binary_cross_entropy_with_logits takes logits)")
+        losses = (y - 1) * (-p).log1p().clip(LOG_FLOOR) - y * p.log().clip(LOG_FLOOR)
+    return reduced(weighted(losses, weight), reduction)
+
+
+def binary_cross_entropy_with_logits(
+    input: Any, target: Any, weight: Any = None, reduction: str = "mean", pos_weight: Any = None
+) -> Tensor:
+    """Return -pos_weight y ln σ(x) - (1 - y) ln σ(-x), reduced over all elements."""
+    x, y = _binary_pair(input, target)
+    if origin.kind_of(x) == "sigmoid":
+        raise ValueError(
+            "this loss applies a sigmoid itself, but got the result of one; remove it, or use "
+            "binary_cross_entropy"
+        )
+    if pos_weight is None:
+        losses = logistic_loss(x, y)
+    else:
+        positive = weighted(chain(y, softplus(-x)), pos_weight, "pos_weight")
+        losses = positive + chain(1 - y, softplus(x))
+    return reduced(weighted(losses, weight), reduction)
+
+
+def perceptron_loss(output: Any, target: Any, reduction: str = "mean") -> Tensor:
+    """Return Σ (O - T) z for each row, where O = step(z), reduced over the rows.
+
+    It is |z| for a wrong output and 0 for a right one, and its gradient is Rosenblatt's rule.
+    """
+    fired, y = _binary_pair(output, target)
+    if origin.kind_of(fired) != "step" or (z := origin.logits_of(fired)) is None:
+        raise ValueError("perceptron_loss needs the unchanged output of a Perceptron or of step")
+    return reduced(per_row((fired.detach() - y) * z), reduction)

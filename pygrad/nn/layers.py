@@ -1,0 +1,152 @@
+"""Feed-forward layers, and Sequential, which chains them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ..creation import zeros
+from ..kernels.layout import one_axis
+from ..random import randn
+from ..tensor import Tensor, as_tensor
+from . import init
+from .activations import ReLU, Tanh
+from .functional import layers as F
+from .module import Module, Parameter, check_size
+
+
+def uniform_parameter(shape: tuple[int, ...], fan: int, dtype: Any) -> Parameter:
+    """Return a parameter drawn from U(-1/√fan, 1/√fan), PyTorch's default."""
+    bound = 1 / math.sqrt(fan)
+    return Parameter(init.uniform_(zeros(shape, dtype=dtype), -bound, bound))
+
+
+class Linear(Module):
+    """Returns x weightᵀ + bias, from (..., in_features) to (..., out_features)."""
+
+    def __init__(
+        self, in_features: int, out_features: int, bias: bool = True, dtype: Any = None
+    ) -> None:
+        self.in_features = check_size("in_features", in_features)
+        self.out_features = check_size("out_features", out_features)
+        self.weight = uniform_parameter((out_features, in_features), in_features, dtype)
+        self.bias = uniform_parameter((out_features,), in_features, dtype) if bias else None
+
+    def forward(self, x: Any) -> Tensor:
+        return F.activated_linear(x, self.weight, self.bias, None)
+
+
+class Identity(Module):
+    """Returns its input."""
+
+    def forward(self, x: Any) -> Any:
+        return x
+
+
+class Flatten(Module):
+    """Merges the axes from start_dim to end_dim: by default, (N, 28, 28) becomes (N, 784)."""
+
+    def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
+        self.start_dim = start_dim
+        self.end_dim = end_dim
+
+    def forward(self, x: Any) -> Tensor:
+        tensor = as_tensor(x)
+        shape = tensor.shape
+        start, stop = one_axis(self.start_dim, len(shape)), one_axis(self.end_dim, len(shape)) + 1
+        if start >= stop:
+            raise ValueError(f"start_dim {self.start_dim} is after end_dim {self.end_dim} in {shape}")
+        return tensor.reshape(*shape[:start], math.prod(shape[start:stop]), *shape[stop:])
+
+
+class Dropout(Module):
+    """Zeroes each element with probability p and scales the rest by 1 / (1 - p), while training."""
+
+    def __init__(self, p: float = 0.5) -> None:
+        self.p = F.check_dropout(p)
+
+    def forward(self, x: Any) -> Tensor:
+        return F.dropout(x, self.p, self.training)
+
+
+class Embedding(Module):
+    """Returns weight[x], from integers (...) to (..., embedding_dim).
+
+    The row `padding_idx` starts at zero and gets no gradient.
+    """
+
+    def __init__(
+        self, num_embeddings: int, embedding_dim: int, padding_idx: int | None = None, dtype: Any = None
+    ) -> None:
+        self.num_embeddings = check_size("num_embeddings", num_embeddings)
+        self.embedding_dim = check_size("embedding_dim", embedding_dim)
+        self.padding_idx = None if padding_idx is None else F.padding_row(padding_idx, num_embeddings)
+        self.weight = Parameter(randn(num_embeddings, embedding_dim, dtype=dtype))
+        if padding_idx is not None:
+            self.weight.data[padding_idx] = 0
+
+    def forward(self, x: Any) -> Tensor:
+        return F.embedding(x, self.weight, self.padding_idx)
+
+
+_FUSED = {ReLU: "relu", Tanh: "tanh"}
+
+
+class Sequential(Module):
+    """Calls its layers in turn. They are named "0", "1", ..., or by the keys of one dict."""
+
+    def __init__(self, *layers: Module | Mapping[str, Module]) -> None:
+        named = layers[0] if len(layers) == 1 and isinstance(layers[0], Mapping) else None
+        for name, layer in enumerate(layers) if named is None else named.items():
+            self._add(str(name), layer)
+
+    def _add(self, name: str, layer: Any) -> None:
+        if not isinstance(layer, Module):
+            raise TypeError(f"layer {name} must be a Module, such as nn.ReLU(), not {layer!r}")
+        if hasattr(self, name):
+            raise ValueError(f"a layer cannot be named {name!r}: Sequential has that attribute")
+        setattr(self, name, layer)
+
+    def _named(self) -> list[tuple[str, Module]]:
+        return [item for item in vars(self).items() if isinstance(item[1], Module)]
+
+    def append(self, layer: Module) -> Sequential:
+        """Add a layer at the end."""
+        numbers = [int(name) + 1 for name, _ in self._named() if name.isdecimal()]
+        self._add(str(max([len(self), *numbers])), layer)
+        return self
+
+    def __len__(self) -> int:
+        return len(self._named())
+
+    def __iter__(self) -> Iterator[Module]:
+        return (layer for _, layer in self._named())
+
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice):
+            return Sequential(dict(self._named()[index]))
+        return self._named()[index][1]
+
+    def __setitem__(self, index: int, layer: Module) -> None:
+        if not isinstance(layer, Module):
+            raise TypeError(f"layer {index} must be a Module, not {layer!r}")
+        setattr(self, self._named()[index][0], layer)
+
+    def forward(self, x: Any) -> Any:
+        waiting = None  # a Linear, held back in case its kernel can apply the next layer too
+        for layer in vars(self).values():
+            if not isinstance(layer, Module):
+                continue
+            plain = not layer._forward_hooks and "forward" not in vars(layer)
+            if waiting is not None:
+                activation = _FUSED.get(type(layer)) if plain else None
+                x = F.activated_linear(x, waiting.weight, waiting.bias, activation)
+                waiting = None
+                if activation:
+                    continue
+            if plain and type(layer) is Linear:
+                waiting = layer
+            else:
+                x = layer(x)
+        return x if waiting is None else waiting.forward(x)

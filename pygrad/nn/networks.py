@@ -1,0 +1,68 @@
+"""The perceptron and the multilayer perceptron."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+from ..creation import zeros
+from ..tensor import Tensor
+from . import functional as F
+from . import init
+from .activations import BY_NAME
+from .functional.layers import check_dropout
+from .layers import Dropout, Linear, Sequential
+from .module import Module, Parameter, check_size
+
+_RELU_LIKE = ("relu", "leaky_relu", "elu", "gelu", "silu")
+
+
+class Perceptron(Module):
+    """Returns step(x weightᵀ + bias), from (..., n_features) to (..., n_outputs) zeros and ones.
+
+    It starts from zero. SGD on `perceptron_loss`, one row at a time, is Rosenblatt's algorithm.
+    """
+
+    def __init__(self, n_features: int, n_outputs: int = 1) -> None:
+        self.n_features = check_size("n_features", n_features)
+        self.n_outputs = check_size("n_outputs", n_outputs)
+        self.weight = Parameter(zeros(n_outputs, n_features))
+        self.bias = Parameter(zeros(n_outputs))
+
+    def forward(self, x: Any) -> Tensor:
+        return F.step(F.linear(x, self.weight, self.bias))
+
+
+class MLP(Sequential):
+    """Linear layers of the given sizes, from (..., sizes[0]) to (..., sizes[-1]).
+
+    Each hidden layer is dropout(activation(x Wᵀ + b)), and the last is output(x Wᵀ + b). Both
+    functions are named as in `functional`, or None. Weights follow He's rule for ReLU and its
+    kin, and Glorot's otherwise; biases start at zero.
+    """
+
+    def __init__(
+        self,
+        sizes: Sequence[int],
+        activation: str | None = "relu",
+        output: str | None = None,
+        dropout: float = 0.0,
+        bias: bool = True,
+    ) -> None:
+        if len(sizes) < 2:
+            raise ValueError(f"sizes needs at least the input's and the output's, not {sizes}")
+        for name in (activation, output):
+            if name is not None and name not in BY_NAME:
+                raise ValueError(f"an activation is None or one of {list(BY_NAME)}, not {name!r}")
+        check_dropout(dropout)
+        layers: list[Module] = []
+        for depth, (width_in, width_out) in enumerate(pairwise(sizes), 2):
+            linear, hidden = Linear(width_in, width_out, bias), depth < len(sizes)
+            (init.kaiming_normal_ if activation in _RELU_LIKE else init.xavier_uniform_)(linear.weight)
+            if linear.bias is not None:
+                init.zeros_(linear.bias)
+            layers.append(linear)
+            if name := activation if hidden else output:
+                layers.append(BY_NAME[name]())
+            if hidden and dropout:
+                layers.append(Dropout(dropout))
+        super().__init__(*layers)

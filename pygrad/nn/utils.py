@@ -1,0 +1,51 @@
+"""Operations on all of a network's parameters at once."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from ..autograd import no_grad
+from ..autograd.gradients import as_tuple
+from ..functions import concatenate, stack, where
+from ..kernels.dtypes import FLOAT64
+from ..tensor import Tensor, as_tensor
+
+
+@no_grad()
+def clip_grad_norm_(
+    parameters: Tensor | Iterable[Tensor],
+    max_norm: float,
+    norm_type: float = 2.0,
+    error_if_nonfinite: bool = False,
+) -> Tensor:
+    """Scale all gradients by min(1, max_norm / (‖g‖ + 1e-6)), and return their joint norm ‖g‖."""
+    if not max_norm >= 0:
+        raise ValueError(f"max_norm cannot be {max_norm}")
+    gradients = [p.grad for p in dict.fromkeys(as_tuple(parameters)) if p.grad is not None and p.size]
+    if not gradients:
+        return Tensor(0.0)
+    # The square of an exploding float32 gradient overflows long before the gradient does.
+    order = float(norm_type)
+    total = stack([g.flatten().astype(FLOAT64).norm(order) for g in gradients]).norm(order)
+    if error_if_nonfinite and not math.isfinite(total.item()):
+        raise RuntimeError(f"the gradients' norm is {total.item()}, so they cannot be clipped")
+    scale = where(total <= max_norm - 1e-6, 1, max_norm / (total + 1e-6))
+    for g in gradients:
+        g *= scale.astype(g.dtype)
+    return total.astype(gradients[0].dtype)
+
+
+def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:
+    """Return all the parameters, flattened and joined in order."""
+    return concatenate([p.flatten() for p in parameters])
+
+
+def vector_to_parameters(vec: Any, parameters: Iterable[Tensor]) -> None:
+    """Copy a vector into the parameters: the reverse of `parameters_to_vector`."""
+    targets, vector = list(parameters), as_tensor(vec).detach()
+    if vector.shape != (total := sum(p.size for p in targets),):
+        raise ValueError(f"the parameters hold {total} values; the vector has shape {vector.shape}")
+    start = 0
+    for p in targets:
+        p.data = vector[start : start + p.size].reshape(p.shape)
+        start += p.size

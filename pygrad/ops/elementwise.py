@@ -1,0 +1,121 @@
+"""Elementwise arithmetic. Each row gives a name, a formula, NumPy's value and the derivatives."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..kernels import special
+from ..kernels.elementwise import full
+from .rows import binary, chain, ternary, unary
+
+if TYPE_CHECKING:
+    from ..tensor import Tensor
+
+
+def flat(g: Tensor) -> Tensor:
+    """Return the gradient of a function that is constant between its jumps."""
+    return g._wrap(full(g.shape, 0, g.dtype))
+
+
+def only(chosen: Tensor, g: Tensor) -> Tensor:
+    """Return g where chosen and 0 elsewhere, even if g is infinite there."""
+    return chain(chosen, g)
+
+
+# fmt: off
+add = binary("add", "x + y", np.add, lambda g: g, lambda g: g)
+subtract = binary("subtract", "x - y", np.subtract, lambda g: g, lambda g: -g)
+multiply = binary("multiply", "x * y", np.multiply, lambda y: y, lambda x: x)
+divide = binary("divide", "x / y", np.divide,
+                lambda y: reciprocal(y), lambda x, y: -(x / y) / y, result="float")
+floor_divide = binary("floor_divide", "x // y", np.floor_divide, flat, flat)
+remainder = binary("remainder", "x % y", np.remainder, lambda g: g, lambda x, y: -(x // y))
+# The masks give 0**0 the slope 0 in x, and 0**y the slope 0 in y.
+_power = binary("power", "x ** y", np.power,
+                lambda x, y: y * x ** (y - 1 + ((x == 0) & (y == 0))),
+                lambda x, out: out * log(x + (x == 0)))
+# A tie shares the gradient equally.
+maximum = binary("maximum", "the greater of x and y", np.maximum,
+                 lambda g, x, y: _share(g, x < y, x == y), lambda g, x, y: _share(g, y < x, x == y))
+minimum = binary("minimum", "the lesser of x and y", np.minimum,
+                 lambda g, x, y: _share(g, x > y, x == y), lambda g, x, y: _share(g, y > x, x == y))
+_where = ternary("where", "y where x, and z elsewhere", np.where,
+                 flat, lambda g, x: only(x, g), lambda g, x: where(x, 0, g))
+_clip = ternary("clip", "x, but at least y and at most z", np.clip,
+                lambda g, x, y, z: where((x < y) | (x > z), 0, g),
+                lambda g, x, y, z: only((x < y) & (y <= z), g),
+                lambda g, x, y, z: only((x > z) | (y > z), g))
+
+negative = unary("negative", "-x", np.negative, lambda g: -g, result="same")
+absolute = unary("abs", "|x|", np.abs, lambda x: sign(x), result="same")
+square = unary("square", "x²", np.square, lambda x: x + x, result="same")
+sign = unary("sign", "-1, 0 or 1", np.sign, flat, result="same")
+floor = unary("floor", "the whole number at or below x", np.floor, flat, result="same")
+reciprocal = unary("reciprocal", "1 / x", np.reciprocal, lambda out: -square(out))
+sqrt = unary("sqrt", "√x", np.sqrt, lambda out: 0.5 / out)
+exp = unary("exp", "eˣ", np.exp, lambda out: out)
+expm1 = unary("expm1", "eˣ - 1, accurate near 0", np.expm1, lambda x: exp(x))
+log = unary("log", "ln x", np.log, lambda x: reciprocal(x))
+log1p = unary("log1p", "ln(1 + x), accurate near 0", np.log1p, lambda x: reciprocal(x + 1))
+sin = unary("sin", "sin x", np.sin, lambda x: cos(x))
+cos = unary("cos", "cos x", np.cos, lambda x: -sin(x))
+tan = unary("tan", "tan x", np.tan, lambda out: square(out) + 1)
+sinh = unary("sinh", "sinh x", np.sinh, lambda x: cosh(x))
+cosh = unary("cosh", "cosh x", np.cosh, lambda x: sinh(x))
+arctan = unary("arctan", "arctan x", np.arctan, lambda x: reciprocal(square(x) + 1))
+erf = unary("erf", "(2/√π) ∫₀ˣ exp(-t²) dt", special.erf,
+            lambda x: exp(-square(x)) * (2 / math.sqrt(math.pi)))
+
+equal = binary("equal", "x == y", np.equal, result="bool")
+not_equal = binary("not_equal", "x != y", np.not_equal, result="bool")
+less = binary("less", "x < y", np.less, result="bool")
+less_equal = binary("less_equal", "x <= y", np.less_equal, result="bool")
+greater = binary("greater", "x > y", np.greater, result="bool")
+greater_equal = binary("greater_equal", "x >= y", np.greater_equal, result="bool")
+isnan = unary("isnan", "whether x is NaN", np.isnan, result="bool")
+isfinite = unary("isfinite", "whether x is neither NaN nor infinite", np.isfinite, result="bool")
+bitwise_and = binary("bitwise_and", "x & y", np.bitwise_and)
+bitwise_or = binary("bitwise_or", "x | y", np.bitwise_or)
+bitwise_xor = binary("bitwise_xor", "x ^ y", np.bitwise_xor)
+invert = unary("invert", "~x", np.invert, result="same")
+# fmt: on
+
+
+def _share(g: Tensor, lost: Tensor, tied: Tensor) -> Tensor:
+    return where(lost, 0, where(tied, g * 0.5, g))
+
+
+_SIMPLE_POWERS: dict[float, Any] = {
+    -1: reciprocal,
+    0.5: sqrt,
+    2: square,
+    3: lambda x: square(x) * x,
+    4: lambda x: square(square(x)),
+}
+
+
+def power(x: Tensor, y: Any) -> Tensor:
+    """Return x ** y, elementwise."""
+    if type(y) in (int, float) and y in _SIMPLE_POWERS and x.dtype.kind == "f":
+        result: Tensor = _SIMPLE_POWERS[y](x)
+        return result
+    return _power(x, y)
+
+
+def where(condition: Tensor, x: Any, y: Any) -> Tensor:
+    """Return x where the condition is true and y elsewhere. All three broadcast."""
+    if condition.dtype.kind != "b":
+        condition = condition != 0
+    return _where(condition, *condition._operands(x, y))
+
+
+def clip(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
+    """Return minimum(maximum(x, min), max). At a bound, the gradient goes to x."""
+    widest = (-math.inf, math.inf) if x.dtype.kind == "f" else (x, x)
+    low = x._operand(widest[0] if min is None else min)
+    if max is None and x.dtype.kind != "f":
+        return maximum(x, low)
+    return _clip(x, low, x._operand(widest[1] if max is None else max))

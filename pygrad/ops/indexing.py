@@ -1,0 +1,164 @@
+"""NumPy indexing. Integers and slices give views; integer arrays and masks give copies."""
+
+from __future__ import annotations
+
+import operator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..graph import Needs, gradient_of
+from ..kernels import indexing as kernels
+from ..kernels.dispatch import upload
+from ..kernels.dtypes import INT64
+from ..kernels.elementwise import copy, full
+from ..kernels.indexing import ARRAY, Template
+from ..kernels.layout import Shape, one_axis, sliced
+from . import origin
+from .elementwise import only
+from .inplace import assign, current, fitted, is_recorded
+from .windows import WINDOW, view, whole_of
+
+if TYPE_CHECKING:
+    from ..tensor import Tensor
+
+
+def get(x: Tensor, key: Any) -> Tensor:
+    """Return x[key]."""
+    template, indices = _parse(x, key)
+    return take(x, template, indices) if indices else _slice(x, template)
+
+
+def put(x: Tensor, key: Any, value: Any) -> None:
+    """Set x[key] = value. Where an index repeats, the last value stays."""
+    template, indices = _parse(x, key)
+    if not indices:
+        assign(_slice(x, template), value)
+        return
+    if x._array.layout.repeats:
+        raise ValueError("cannot write to a broadcast view, whose elements share memory")
+    arrays = [index._array for index in indices]
+    value = fitted(x._operand(value), kernels.taken_shape(x.shape, template, arrays))
+    if is_recorded(x, value):
+        assign(x, _replaced(current(x), value, template, indices))
+    else:
+        kernels.put_into(x._array, value._array, template, arrays)
+
+
+def _slice(x: Tensor, key: Template) -> Tensor:
+    window, whole = sliced(x._array.layout, key), whole_of(x)
+    in_gradient = window if x._node is None or x._array.layout is whole else sliced(whole, key)
+    return view(x, WINDOW, *window, in_gradient, whole)
+
+
+def _parse(x: Tensor, key: Any) -> tuple[Template, list[Tensor]]:
+    """Return a key of integers, slices, None and ARRAY, and the integer tensor for each ARRAY."""
+    items = [_item(x, item) for item in (key if isinstance(key, tuple) else (key,))]
+    spans = [_axes_used(item) for item in items]
+    spare = x.ndim - sum(spans)
+    if spare < 0:
+        raise IndexError(f"{sum(spans)} indices are too many for shape {x.shape}")
+    if sum(item is ... for item in items) > 1:
+        raise IndexError("an index can have only one ellipsis (...)")
+
+    template: list[Any] = []
+    indices: list[Tensor] = []
+    axis = 0
+    for item, span in zip(items, spans):
+        if item is ...:
+            span = spare
+            template.append(...)
+        elif item is None or isinstance(item, int | slice):
+            template.append(item)
+        else:
+            indices += _positions(item, x.shape, axis) if item.dtype.kind == "b" else [item]
+            template += [ARRAY] * span
+        axis += span
+    if not indices and ... in template:  # NumPy needs it kept: even an empty one parts two arrays
+        at = template.index(...)
+        template[at : at + 1] = [slice(None)] * spare
+    return tuple(template), indices
+
+
+def _item(x: Tensor, item: Any) -> Any:
+    if item is None or item is ... or type(item) in (int, slice):
+        return item
+    if isinstance(item, np.integer):
+        return operator.index(item)
+    index = x._operands(np.zeros(0, int) if isinstance(item, list) and not item else item)[0]
+    if index.dtype.kind == "f" or (index.dtype.kind == "b" and not index.ndim):
+        raise IndexError(
+            "an index is an integer, a slice, None, ..., or an array of integers or bools; "
+            f"got {index.dtype} of shape {index.shape}"
+        )
+    return index
+
+
+def _axes_used(item: Any) -> int:
+    if type(item) in (int, slice):
+        return 1
+    if item is None or item is ...:
+        return 0
+    return int(item.ndim) if item.dtype.kind == "b" else 1
+
+
+def _positions(mask: Tensor, shape: Shape, axis: int) -> list[Tensor]:
+    if mask.shape != shape[axis : axis + mask.ndim]:
+        raise IndexError(f"a mask of shape {mask.shape} does not fit axis {axis} of shape {shape}")
+    return [mask._wrap(upload(index, INT64)) for index in np.nonzero(mask.numpy())]
+
+
+def take(x: Tensor, template: Template, indices: list[Tensor], from_end: bool = True) -> Tensor:
+    """Return x[key] for a parsed key."""
+    array = kernels.take(x._array, template, [index._array for index in indices], from_end)
+    out = x._apply(_take, array, (x,), indices, template, x.shape)
+    if origin.kind_of(x):
+        kept = [index.clone() for index in indices]
+        origin.carry(out, lambda logits: take(logits, template, kept), x)
+    return out
+
+
+@gradient_of("take")
+def _take(g: Tensor, needs: Needs, *saved: Any) -> list[Tensor]:
+    *indices, template, shape = saved
+    array = kernels.scatter_add(g._array, shape, template, [index._array for index in indices])
+    return [g._apply(_scatter_add, array, (g,), indices, template)]
+
+
+@gradient_of("scatter_add")
+def _scatter_add(g: Tensor, needs: Needs, *saved: Any) -> list[Tensor]:
+    *indices, template = saved
+    return [take(g, template, indices)]
+
+
+def _replaced(x: Tensor, value: Tensor, template: Template, indices: list[Tensor]) -> Tensor:
+    array = copy(x._array)
+    kernels.put_into(array, value._array, template, [index._array for index in indices])
+    return x._apply(_put, array, (x, value), indices, template)
+
+
+@gradient_of("put")
+def _put(g: Tensor, needs: Needs, *saved: Any) -> list[Any]:
+    *indices, template = saved
+    outside = needs[0] and _replaced(g, g._operand(0), template, indices)
+    if not needs[1]:
+        return [outside, None]
+    # Of values that went to one place, only the one that stayed has a gradient.
+    inside = take(g, template, indices)
+    numbers = g._wrap(upload(np.arange(inside.size).reshape(inside.shape), INT64))
+    stayed = _replaced(g._wrap(full(g.shape, 0, INT64)), numbers, template, indices)
+    return [outside, only(take(stayed, template, indices) == numbers, inside)]
+
+
+def take_along_axis(x: Tensor, indices: Any, axis: int | None = -1) -> Tensor:
+    """Return out[i, j] = x[i, indices[i, j]] for axis 1, and likewise for any axis."""
+    indices = x._operands(indices)[0]
+    x, axis = (x.flatten(), 0) if axis is None else (x, one_axis(axis, x.ndim))
+    if indices.ndim != x.ndim or indices.dtype.kind not in "iu":
+        raise ValueError(
+            f"indices into shape {x.shape} must be integers with {x.ndim} dimensions, not "
+            f"{indices.dtype} of shape {indices.shape}"
+        )
+    key: list[Any] = list(np.indices(x.shape[:axis] + (0,) + x.shape[axis + 1 :], sparse=True))
+    key[axis] = indices
+    return get(x, tuple(key))

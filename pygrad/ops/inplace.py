@@ -1,0 +1,119 @@
+"""Writing to a tensor that already exists.
+
+While the graph records, the written tensor gets a new node, and so does every other view of the
+same memory. Ops that saved the old values find out from the storage's version.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from ..graph import LEAF, Needs, Node, gradient_of, mode
+from ..kernels import elementwise as kernels
+from ..kernels.dispatch import constant
+from ..kernels.layout import Window, broadcast
+from .rows import KERNELS
+from .shapes import COPY
+from .windows import follow_base, look, same_view, whole_of, window_of
+
+if TYPE_CHECKING:
+    from ..tensor import Tensor
+
+
+def in_place(function: Callable[[Tensor, Any], Tensor]) -> Callable[[Tensor, Any], Tensor]:
+    """Return the `op=` form of a binary function."""
+    name = function.__name__
+    kernel = KERNELS.get(name)
+
+    def update(x: Tensor, y: Any) -> Tensor:
+        y = x._operand(y)
+        recorded = is_recorded(x, y)
+        if kernel and not recorded:
+            _check_result(name, x, kernel.plan(x._array.layout, y._array.layout).out)
+            kernel.into(x._array, x._array, y._array)
+            return x
+        # The op may save its inputs, and x is about to change.
+        result = function(current(x).clone(), y.clone() if y._array.overlaps(x._array) else y)
+        _check_result(name, x, result)
+        return assign(x, result)
+
+    return update
+
+
+def _check_result(name: str, x: Tensor, result: Any) -> None:
+    if result.shape != x.shape:
+        raise ValueError(f"{name} in place gives shape {result.shape}, which does not fit {x.shape}")
+    if result.dtype.kind != x.dtype.kind:
+        raise TypeError(f"{name} in place gives {result.dtype}, which does not fit {x.dtype}")
+
+
+def is_recorded(x: Tensor, value: Tensor) -> bool:
+    """Tell whether writing this value to x must enter the graph."""
+    tracked = x._node or value._node or (x._base is not None and x._base._node)
+    return bool(tracked) and mode.recording and x.dtype.kind == "f"
+
+
+def current(x: Tensor) -> Tensor:
+    """Return x with its gradient, which it lacks if it is a view made under `no_grad`."""
+    if x._node is None and x._base is not None and x._base._node is not None:
+        return same_view(x._base, x)
+    return x
+
+
+def assign(x: Tensor, value: Any) -> Tensor:
+    """Copy a value into x, broadcast to x's shape and cast to its dtype, and return x."""
+    value = fitted(x._operand(value), x.shape)
+    if not is_recorded(x, value):
+        kernels.COPY.into(x._array, value._array)
+        return x
+
+    base = x if x._base is None else x._base
+    if base._node is not None and base._node.op is LEAF:
+        raise RuntimeError(
+            f"cannot write to a leaf tensor of shape {base.shape} that needs a gradient, or to a "
+            "view of one; do it under pg.no_grad(), or write to a .clone()"
+        )
+    if not base._array.layout.contiguous:
+        raise RuntimeError(
+            "cannot record a write to memory shared with a strided NumPy array; write to a .clone()"
+        )
+    kernels.COPY.into(x._array, value._array)
+    whole = whole_of(base)
+    if x is base and value._node is not None:
+        _renew(base, Node(COPY, whole, [value._node]))
+    else:
+        window = (whole, 0) if x is base else window_of(x)
+        _renew(base, Node(_overwrite, whole, [base._node, value._node], (), [window]))
+    if x is not base:
+        follow_base(x)
+    for reference in list(base._views or ()):
+        if (other := reference()) is not None and other._base is base:
+            _renew(other, same_view(base, other)._node)
+    return x
+
+
+def fitted(value: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Check that a value can fill a shape, and drop spare leading axes of length 1, as NumPy does."""
+    spare = value.ndim - len(shape)
+    if spare > 0 and set(value.shape[:spare]) == {1}:
+        value = value.reshape(value.shape[spare:])
+    broadcast(value._array.layout, shape)
+    return value
+
+
+def _renew(x: Tensor, node: Node | None) -> None:
+    if x._node is not None and node is not None:  # `retain_grad` follows the tensor
+        node.owner, x._node.owner = x._node.owner, None
+    x._node = node
+
+
+@gradient_of("overwrite")
+def _overwrite(g: Tensor, needs: Needs, window: Window) -> list[Any]:
+    """The old values count only outside the window, and the new ones are what is in it."""
+    outside = None
+    if needs[0]:
+        cleared = kernels.copy(g._array)
+        kernels.COPY.into(cleared.view(*window), constant(0, g.dtype))
+        outside = g._apply(_overwrite, cleared, (g,), (), window)
+    return [outside, look(g, window) if len(needs) > 1 and needs[1] else None]

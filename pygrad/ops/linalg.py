@@ -1,0 +1,124 @@
+"""Matrix products and diagonals."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import TYPE_CHECKING, Any
+
+from ..graph import Needs, gradient_of
+from ..kernels import matmul as kernels
+from ..kernels.dispatch import ABSENT
+from ..kernels.layout import Layout, Window, dense, strided
+from .activations import FUSED_GRADIENTS
+from .rows import KERNELS
+from .windows import assemble, look, whole_of
+
+if TYPE_CHECKING:
+    from ..tensor import Tensor
+
+
+def matmul(a: Tensor, b: Any) -> Tensor:
+    """Return a @ b: (..., n, k) by (..., k, m) gives (..., n, m), and leading axes broadcast.
+
+    A 1-d operand is a row on the left or a column on the right, and its axis is dropped.
+    """
+    if type(b) is not type(a):
+        b = a._operand(b)
+    out = kernels.matmul(a._array, b._array)
+    if a._node is b._node is None:
+        return a._wrap(out)
+    saved = (b._node and a, a._node and b)
+    return a._apply(_matmul, out, (a, b), saved, a._array.layout, b._array.layout)
+
+
+@gradient_of("matmul")
+def _matmul(
+    g: Tensor, needs: Needs, a: Tensor, b: Tensor, a_layout: Layout, b_layout: Layout
+) -> list[Any]:
+    """For c = a b, the gradients are g bᵀ and aᵀ g."""
+    a_shape, b_shape = a_layout.shape, b_layout.shape
+    if len(b_shape) == 1:
+        g, b = g[..., None], needs[0] and b[:, None]  # type: ignore[assignment]
+    if len(a_shape) == 1:
+        g, a = g[..., None, :], needs[1] and a[None]  # type: ignore[assignment]
+    d_a = _product(g, b, False, True) if needs[0] else None
+    d_b = None
+    if needs[1]:
+        d_b = _product(*((_rows(a), _rows(g)) if len(b_shape) <= 2 else (a, g)), True, False)
+    return [d_a, d_b[:, 0] if d_b is not None and len(b_shape) == 1 else d_b]
+
+
+def _product(a: Tensor, b: Tensor, turn_a: bool, turn_b: bool) -> Tensor:
+    """Multiply stacks of matrices, some transposed, without the cost of making the views."""
+    out = kernels.matmul(a._array, b._array, turn_a, turn_b)
+    return a._apply(_turned_matmul, out, (a, b), (b._node and a, a._node and b), turn_a, turn_b)
+
+
+@gradient_of("turned_matmul")
+def _turned_matmul(
+    g: Tensor, needs: Needs, a: Tensor, b: Tensor, turn_a: bool, turn_b: bool
+) -> list[Any]:
+    return [
+        needs[0] and (_product(b, g, turn_b, True) if turn_a else _product(g, b, False, not turn_b)),
+        needs[1] and (_product(g, a, True, turn_a) if turn_b else _product(a, g, not turn_a, False)),
+    ]
+
+
+def _rows(x: Tensor) -> Tensor:
+    """Merge all the leading axes, so that one product sums a weight's gradient over them."""
+    shape = x._array.layout.shape
+    return x if len(shape) == 2 else x.reshape(math.prod(shape[:-1]), shape[-1])
+
+
+def weight_gradient(g: Tensor, x: Tensor) -> Tensor:
+    """Return the gradient of the weight in x weightᵀ."""
+    return _product(_rows(g), _rows(x), True, False)
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None = None) -> Tensor:
+    """Return activation(x weightᵀ + bias) from one kernel; x is (..., in) and weight (out, in)."""
+    added = ABSENT if bias is None else bias._array
+    epilogue = activation and KERNELS[activation]
+    out = kernels.matmul(x._array, weight._array, False, True, added, epilogue or None)
+    inputs = (x, weight) if bias is None else (x, weight, bias)
+    saved = (weight._node and x, x._node and weight, out if activation else None)
+    return x._apply(_linear, out, inputs, saved, activation)
+
+
+@gradient_of("linear")
+def _linear(
+    g: Tensor, needs: Needs, x: Tensor, weight: Tensor, out: Tensor, activation: str | None
+) -> list[Any]:
+    if activation:
+        g = FUSED_GRADIENTS[activation](g, out)
+    d_x = needs[0] and _product(g if g.ndim > 1 else g[None], weight, False, False)
+    return [d_x, needs[1] and weight_gradient(g, x), g]
+
+
+def outer(a: Tensor, b: Any) -> Tensor:
+    """Return out[i, j] = a[i] b[j], of the flattened tensors."""
+    return a.reshape(a.size, 1) * a._operand(b).flatten()
+
+
+def _diagonal(whole: Layout, k: int) -> Window:
+    (rows, cols), k = whole.shape, operator.index(k)
+    length = max(0, min(rows + min(k, 0), cols - max(k, 0)))
+    return strided((length,), (cols + 1,), whole.dtype), max(k, -k * cols) if length else 0
+
+
+def diag(x: Tensor, k: int = 0) -> Tensor:
+    """Return a matrix's diagonal x[i, i + k], or the matrix with a vector on that diagonal."""
+    if x.ndim == 2:
+        return look(x, _diagonal(whole_of(x), k))
+    if x.ndim != 1:
+        raise ValueError(f"diag needs a vector or a matrix, not shape {x.shape}")
+    whole = dense((x.size + abs(k),) * 2, x.dtype)
+    return assemble(whole, [_diagonal(whole, k)], [x])
+
+
+def trace(x: Tensor, offset: int = 0) -> Tensor:
+    """Return Σᵢ x[i, i + offset] for a matrix."""
+    if x.ndim != 2:
+        raise ValueError(f"trace needs a matrix, not shape {x.shape}")
+    return diag(x, offset).sum()

@@ -1,0 +1,195 @@
+"""Sums, extremes and statistics over axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..graph import Needs, gradient_of
+from ..kernels import dtypes
+from ..kernels.dispatch import run_numpy
+from ..kernels.dtypes import BOOL, INT64, DType, NDArray
+from ..kernels.elementwise import full
+from ..kernels.layout import Axes, Layout, Shape, broadcast, one_axis, some_axes
+from ..kernels.reductions import reduce, reduced_shape, sum_dtype
+from .elementwise import only, where
+from .shapes import COPY, permute
+
+if TYPE_CHECKING:
+    from ..tensor import Tensor
+
+
+def _hashable(axis: Any) -> Axes:
+    return axis if axis is None or type(axis) is int else tuple(np.atleast_1d(axis).tolist())
+
+
+def _count(shape: Shape, axis: Axes) -> int:
+    return math.prod(shape[i] for i in some_axes(axis, len(shape)))
+
+
+def _spread(g: Tensor, shape: Shape, axis: Axes) -> Tensor:
+    """Repeat a reduced tensor over the axes that were reduced."""
+    if axis is not None:
+        g = g.reshape(reduced_shape(shape, axis, True))
+    return g._apply(COPY, g._array.view(broadcast(g._array.layout, shape)), (g,))
+
+
+def sum(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """Return Σ x over the axes, or over all of them."""
+    axis = _hashable(axis)
+    return x._apply(_sum, reduce("sum", x._array, axis, keepdims), (x,), (), x._array.layout, axis)
+
+
+@gradient_of("sum")
+def _sum(g: Tensor, needs: Needs, x: Layout, axis: Axes) -> list[Tensor]:
+    return [_spread(g, x.shape, axis)]
+
+
+def mean(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """Return Σ x / n over the axes, or over all of them."""
+    axis = _hashable(axis)
+    out = reduce("mean", x._array, axis, keepdims)
+    return x._apply(_mean, out, (x,), (), x._array.layout, axis)
+
+
+@gradient_of("mean")
+def _mean(g: Tensor, needs: Needs, x: Layout, axis: Axes) -> list[Tensor]:
+    return [_spread(g / (x.size // (g.size or 1)), x.shape, axis)]
+
+
+def fitted_to(g: Tensor, layout: Layout) -> Tensor:
+    """Undo broadcasting and promotion: sum a gradient down to a shape, and cast it to a dtype."""
+    have = g._array.layout
+    if have.shape != layout.shape:
+        axes, keepdims = _broadcast_axes(have.shape, layout.shape)
+        g = g._apply(_sum, reduce("sum", g._array, axes, keepdims), (g,), (), have, axes)
+        if keepdims and len(have.shape) != len(layout.shape):
+            g = g.reshape(layout.shape)
+    return g if have.dtype is layout.dtype else g.astype(layout.dtype)
+
+
+@lru_cache(maxsize=1024)
+def _broadcast_axes(wide: Shape, narrow: Shape) -> tuple[Shape, bool]:
+    extra = len(wide) - len(narrow)
+    stretched = [extra + i for i, n in enumerate(narrow) if n != wide[extra + i]]
+    return (*range(extra), *stretched), bool(stretched)
+
+
+def _extreme(name: str, word: str) -> Callable[..., Tensor]:
+    @gradient_of(name)
+    def rule(g: Tensor, needs: Needs, x: Tensor, out: Tensor, axis: Axes) -> list[Tensor]:
+        best = (x == _spread(out, x.shape, axis)) | x.isnan()
+        ties = sum(best.astype(g.dtype), axis).reshape(g.shape)
+        return [only(best, _spread(g / ties, x.shape, axis))]
+
+    def extreme(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        axis = _hashable(axis)
+        out = reduce(name, x._array, axis, keepdims)
+        return x._apply(rule, out, (x,), (x, out), axis)
+
+    extreme.__name__ = extreme.__qualname__ = name
+    extreme.__doc__ = f"Return the {word} value over the axes. NaN wins; ties share the gradient."
+    return extreme
+
+
+max = _extreme("max", "greatest")
+min = _extreme("min", "least")
+
+
+def prod(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """Return Π x over the axes. It multiplies in pairs, so its gradient never divides by 0."""
+    gone, shape = some_axes(axis, x.ndim), reduced_shape(x.shape, axis, keepdims)
+    order = (*gone, *(i for i in range(x.ndim) if i not in gone))
+    factors = permute(x.astype(sum_dtype(x.dtype)), order).reshape(_count(x.shape, axis), *shape)
+    product = x._wrap(full(shape, 1, factors.dtype))
+    if not len(factors):
+        return product + sum(factors, 0)  # adds 0, and keeps x in the graph
+    while len(factors):
+        half, odd = divmod(len(factors), 2)
+        if odd:
+            product = product * factors[-1]
+        factors = factors[:half] * factors[half : 2 * half]
+    return product
+
+
+def var(x: Tensor, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
+    """Return Σ (x - mean)² / (n - ddof) over the axes."""
+    squares = sum((x - mean(x, axis, keepdims=True)).square(), axis, keepdims=keepdims)
+    freedom = _count(x.shape, axis) - ddof
+    return squares / (freedom if freedom > 0 else 0)
+
+
+def std(x: Tensor, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
+    """Return √var over the axes. Where that is 0, so is the gradient."""
+    return _root(var(x, axis, ddof=ddof, keepdims=keepdims), 2)
+
+
+def _root(x: Tensor, degree: float) -> Tensor:
+    return where(x == 0, 0, x ** (1 / degree))
+
+
+def norm(x: Tensor, ord: Any = None, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """Return (Σ |x|^ord)^(1/ord) along one axis, as `numpy.linalg.norm` does; its gradient at 0 is 0.
+
+    With no `ord`, or "fro", it is √Σ x² over any axes. Other matrix norms are refused.
+    """
+    x = x.astype(dtypes.floating(x.dtype))
+    if ord not in (None, "fro") and (isinstance(ord, str) or len(some_axes(axis, x.ndim)) > 1):
+        raise ValueError(
+            f"ord={ord!r} over axes {some_axes(axis, x.ndim)} of {x.shape} is a matrix norm; give "
+            "one axis, or flatten, for a vector norm"
+        )
+    if ord in (None, "fro", 2):
+        return _root(sum(x.square(), axis, keepdims=keepdims), 2)
+    if ord in (math.inf, -math.inf):
+        return (max if ord > 0 else min)(abs(x), axis, keepdims=keepdims)
+    total = sum(abs(x.sign()) if ord == 0 else abs(x) ** ord, axis, keepdims=keepdims)
+    return total if ord in (0, 1) else _root(total, ord)
+
+
+def logsumexp(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """Return ln Σ eˣ over the axes, without overflow."""
+    x = x.astype(dtypes.floating(x.dtype))
+    top = max(x.detach(), axis, keepdims=True) if x.size else sum(x.detach(), axis, keepdims=True)
+    shift = where(top.isfinite(), top, 0)
+    total = sum((x - shift).exp(), axis, keepdims=keepdims)
+    return total.log() + shift.reshape(total.shape)
+
+
+def cumsum(x: Tensor, axis: int | None = None) -> Tensor:
+    """Return out[i] = x[0] + ... + x[i] along an axis, or along the flattened tensor."""
+    x, axis = (x.flatten(), 0) if axis is None else (x, one_axis(axis, x.ndim))
+
+    def running_sum(values: NDArray) -> Any:
+        return np.cumsum(values, axis, float if values.dtype.kind == "f" else None)
+
+    out = run_numpy(running_sum, x.shape, sum_dtype(x.dtype), x._array)
+    return x._apply(_cumsum, out, (x,), (), axis)
+
+
+@gradient_of("cumsum")
+def _cumsum(g: Tensor, needs: Needs, axis: int) -> list[Tensor]:
+    return [cumsum(g.flip(axis), axis).flip(axis)]
+
+
+def _without_gradient(numpy: Callable[..., Any], dtype: DType, doc: str) -> Callable[..., Tensor]:
+    def function(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        def reduce_in_numpy(values: NDArray) -> Any:
+            return numpy(values, _hashable(axis), keepdims=keepdims)
+
+        shape = reduced_shape(x.shape, axis, keepdims)
+        return x._wrap(run_numpy(reduce_in_numpy, shape, dtype, x._array))
+
+    function.__name__ = function.__qualname__ = numpy.__name__
+    function.__doc__ = doc
+    return function
+
+
+argmax = _without_gradient(np.argmax, INT64, "Return the place of the first greatest value.")
+argmin = _without_gradient(np.argmin, INT64, "Return the place of the first least value.")
+any = _without_gradient(np.any, BOOL, "Return whether some value over the axes is not 0.")
+all = _without_gradient(np.all, BOOL, "Return whether no value over the axes is 0.")

@@ -1,0 +1,128 @@
+"""Turns a row of an elementwise table, a value and its derivatives, into an op.
+
+A derivative names what it reads: the inputs `x`, `y`, `z` and the result `out`. Only those are
+saved. It returns the local derivative d, and the gradient is `chain(g, d)`; or it names `g` too,
+and returns the finished gradient. A row with no derivatives is not differentiable.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import product
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any
+
+from ..graph import Needs, Op, gradient_of
+from ..kernels.dispatch import run
+from ..kernels.elementwise import Function, Result
+from ..kernels.special import masked_product
+
+if TYPE_CHECKING:
+    from ..tensor import Tensor
+
+Derivative = Callable[..., Any]
+
+#: The kernel of each row, by name.
+KERNELS: dict[str, Function] = {}
+
+
+def _declare(
+    name: str,
+    numpy: Callable[..., Any],
+    derivatives: tuple[Derivative, ...],
+    result: Result,
+    inputs: tuple[str, ...],
+) -> tuple[Callable[..., Any], Op | None, dict[tuple[bool, ...], Any]]:
+    """Return the planner, the op, and what to save for each pattern of tracked inputs."""
+    KERNELS[name] = Function(name, numpy, result)
+    if not derivatives:
+        return KERNELS[name].plan, None, {}
+    names = (*inputs, "out")
+    reads = [d.__code__.co_varnames[: d.__code__.co_argcount] for d in derivatives]
+    gradients = [_gradient(d, read, ("g", *names)) for d, read in zip(derivatives, reads)]
+
+    @gradient_of(name)
+    def op(g: Tensor, needs: Needs, *saved: Tensor) -> list[Any]:
+        values = (g, *saved)
+        if len(needs) == 1:
+            return [gradients[0](values)]
+        return [need and gradient(values) for need, gradient in zip(needs, gradients)]
+
+    savers = {}
+    for tracked in product((False, True), repeat=len(inputs)):
+        wanted = {name for on, read in zip(tracked, reads) if on for name in read} - {"g"}
+        places = [i if name in wanted else -1 for i, name in enumerate(names)]
+        savers[tracked] = itemgetter(*places) if wanted else itemgetter(slice(0))
+    return KERNELS[name].plan, op, savers
+
+
+def _gradient(d: Derivative, read: tuple[str, ...], names: tuple[str, ...]) -> Derivative:
+    places = [names.index(name) for name in read]
+    pick = itemgetter(*places) if len(places) > 1 else itemgetter(slice(places[0], places[0] + 1))
+    if "g" in read:
+        return lambda values: d(*pick(values))
+    return lambda values: chain(values[0], d(*pick(values)))
+
+
+def _named(function: Any, name: str, doc: str) -> None:
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"Return {doc}, elementwise."
+
+
+def unary(
+    name: str, doc: str, numpy: Callable[..., Any], *derivative: Derivative, result: Result = "float"
+) -> Callable[[Tensor], Tensor]:
+    """Declare a function of x."""
+    plan, op, savers = _declare(name, numpy, derivative, result, ("x",))
+
+    def function(x: Tensor) -> Tensor:
+        a = x._array
+        out = run(plan(a.layout), a)
+        if op is None or x._node is None:
+            return x._wrap(out)
+        return x._apply(op, out, (x,), savers[(True,)]((x, out, None)))
+
+    _named(function, name, doc)
+    return function
+
+
+def binary(
+    name: str, doc: str, numpy: Callable[..., Any], *derivatives: Derivative, result: Result = "same"
+) -> Callable[[Tensor, Any], Tensor]:
+    """Declare a function of x and y, which broadcast."""
+    plan, op, savers = _declare(name, numpy, derivatives, result, ("x", "y"))
+
+    def function(x: Tensor, y: Any) -> Tensor:
+        if type(y) is not type(x):
+            y = x._operand(y)
+        a, b = x._array, y._array
+        out = run(plan(a.layout, b.layout), a, b)
+        if op is None or x._node is y._node is None:
+            return x._wrap(out)
+        save = savers[x._node is not None, y._node is not None]
+        return x._apply(op, out, (x, y), save((x, y, out, None)))
+
+    _named(function, name, doc)
+    return function
+
+
+def ternary(
+    name: str, doc: str, numpy: Callable[..., Any], *derivatives: Derivative
+) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
+    """Declare a function of three tensors x, y and z, which broadcast."""
+    plan, op, savers = _declare(name, numpy, derivatives, "same", ("x", "y", "z"))
+    assert op is not None
+
+    def function(x: Tensor, y: Tensor, z: Tensor) -> Tensor:
+        a, b, c = x._array, y._array, z._array
+        out = run(plan(a.layout, b.layout, c.layout), a, b, c)
+        save = savers[x._node is not None, y._node is not None, z._node is not None]
+        return x._apply(op, out, (x, y, z), save((x, y, z, out, None)))
+
+    _named(function, name, doc)
+    return function
+
+
+# A branch that `where` did not take sends back g = 0, and must add nothing even if its derivative
+# is infinite there. The mask is not differentiated: this has the rule of a plain product.
+chain = binary("chain", "x * y, but 0 wherever x is 0", masked_product, lambda y: y, lambda x: x)

@@ -1,0 +1,89 @@
+"""Optimizers whose update is one kernel, with all that changes between steps held in arrays."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..autograd import enable_grad
+from ..creation import zeros, zeros_like
+from ..kernels import optimizers as kernels
+from ..kernels.array import Array
+from ..kernels.dispatch import ABSENT, upload
+from ..kernels.dtypes import FLOAT64, INT64
+from ..kernels.elementwise import COPY
+from ..kernels.layout import Layout, dense
+from ..tensor import Tensor
+from .optimizer import Group, Optimizer
+
+StateNames = tuple[str | None, str | None, str | None]
+_STEP = dense((), INT64)
+
+
+class FusedOptimizer(Optimizer):
+    """A subclass names its kernel's rule, and says which settings and state that rule reads."""
+
+    _rule: str
+
+    def _own_settings(self, group: Group) -> tuple[float, ...]:
+        raise NotImplementedError
+
+    def _state_names(self, group: Group) -> StateNames:
+        """Name the kernel's three state arrays, with None for one that the settings leave unused."""
+        raise NotImplementedError
+
+    def __init__(self, params: Any, **defaults: Any) -> None:
+        # For each group: the settings as last seen, and the array that holds them.
+        self._settings: dict[int, tuple[tuple[float, ...], Tensor]] = {}
+        super().__init__(params, defaults)
+
+    def _settings_array(self, index: int, group: Group) -> Array:
+        common = (group["lr"], group["weight_decay"], group["maximize"])
+        values = tuple(map(float, common + self._own_settings(group)))
+        seen, array = self._settings.get(index, (None, None))
+        if values != seen or array is None:
+            self._check(group)
+            fresh = upload(np.array(values), FLOAT64)
+            if array is None:
+                array = Tensor._wrap(fresh)
+            else:
+                COPY.into(array._array, fresh)
+            self._settings[index] = values, array
+        return array._array
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        loss = None if closure is None else enable_grad()(closure)()
+        updates = []
+        for index, group in enumerate(self.param_groups):
+            settings, names = self._settings_array(index, group), self._state_names(group)
+            for p in group["params"]:
+                if p._grad is not None:
+                    updates.append((p._array, p._grad._array, self._state_arrays(p, names), settings))
+        for update in updates:  # all was checked above, so a step is never half taken
+            kernels.update(self._rule, *update)
+        return loss
+
+    def _state_arrays(self, p: Tensor, names: StateNames) -> list[Array]:
+        state, layout = self.state[p], p._array.layout
+        arrays = [self._fitting(state, p, "step", _STEP)._array]
+        for name in names:
+            if name is None:
+                arrays.append(ABSENT)
+            else:
+                arrays.append(self._fitting(state, p, name, layout)._array)
+        return arrays
+
+    def _fitting(self, state: dict[str, Any], p: Tensor, name: str, layout: Layout) -> Tensor:
+        """Return a state tensor, made or cast if it is new or its parameter has been cast."""
+        value: Tensor | None = state.get(name)
+        if type(value) is not Tensor or value._array.layout is not layout or not layout.contiguous:
+            value = state[name] = self._restored(p, name, value)
+        return value
+
+    def _restored(self, p: Tensor, name: str, value: Any) -> Tensor:
+        like = zeros((), dtype=INT64) if name == "step" else zeros_like(p)
+        if value is not None:
+            if (shape := np.shape(value)) != like.shape:
+                raise ValueError(f"the state {name!r} has shape {shape}, but must have {like.shape}")
+            like.data = value
+        return like

@@ -1,0 +1,113 @@
+"""What every optimizer has: parameter groups, state, and saving both."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..tensor import Tensor
+
+Group = dict[str, Any]
+
+
+class Optimizer:
+    """The base class. `params` is tensors, or dicts of "params" and the settings that differ.
+
+    Settings may be changed in `param_groups` between steps. `state[parameter]` is a dict.
+    """
+
+    def __init__(self, params: Iterable[Any], defaults: Group) -> None:
+        if isinstance(params, Tensor) or not isinstance(params, Iterable) or callable(params):
+            raise TypeError(
+                f"an optimizer takes a list of tensors or module.parameters(), not a {type(params).__name__}"
+            )
+        self.defaults = defaults
+        self.param_groups: list[Group] = []
+        self.state: dict[Tensor, dict[str, Any]] = defaultdict(dict)
+        items = _in_order(params)
+        if not items:
+            raise ValueError("the optimizer got no parameters")
+        for group in items if isinstance(items[0], Mapping) else [{"params": items}]:
+            self.add_param_group(group)
+
+    def add_param_group(self, group: Mapping[str, Any]) -> None:
+        """Train more parameters, with settings of their own."""
+        params = _in_order(group["params"])
+        known = {p for other in self.param_groups for p in other["params"]}
+        for index, p in enumerate(params):
+            if not isinstance(p, Tensor) or p.dtype.kind != "f":
+                kind = p.dtype if isinstance(p, Tensor) else type(p).__name__
+                raise TypeError(f"parameter {index} must be a float Tensor, not {kind}")
+            if not p.is_leaf:
+                raise ValueError(f"parameter {index} is computed from others, so it gets no .grad")
+            if p in known:
+                raise ValueError(f"parameter {index}, of shape {p.shape}, is in another group too")
+        added = {**self.defaults, **group, "params": list(dict.fromkeys(params))}
+        self._check(added)
+        self.param_groups.append(added)
+
+    def _check(self, group: Group) -> None:
+        """Raise if a group's settings are out of range."""
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update each parameter that has a gradient. Calls the closure first, and returns its loss."""
+        raise NotImplementedError(f"{type(self).__name__} needs a step method")
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Forget every parameter's gradient."""
+        for group in self.param_groups:
+            for p in group["params"]:
+                p._clear_grad(set_to_none)
+
+    def _numbered(self) -> dict[Tensor, int]:
+        params = (p for group in self.param_groups for p in group["params"])
+        return {p: number for number, p in enumerate(params)}
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return copies of the state, as NumPy arrays, and of the settings, laid out as PyTorch's."""
+        numbers = self._numbered()
+
+        def saved(value: Any) -> Any:
+            return value.numpy() if isinstance(value, Tensor) else copy.deepcopy(value)
+
+        return {
+            "state": {
+                numbers[p]: {name: saved(value) for name, value in state.items()}
+                for p, state in self.state.items()
+                if state
+            },
+            "param_groups": [
+                {name: saved(value) for name, value in group.items() if name != "params"}
+                | {"params": [numbers[p] for p in group["params"]]}
+                for group in self.param_groups
+            ],
+        }
+
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        """Restore what `state_dict` returned. If any of it does not fit, nothing changes."""
+        ours, theirs = ([len(g["params"]) for g in gs] for gs in (self.param_groups, saved["param_groups"]))
+        if ours != theirs:
+            raise ValueError(f"the saved groups have {theirs} parameters, but these have {ours}")
+        groups, states = [], {}
+        for group, given in zip(self.param_groups, saved["param_groups"]):
+            if missing := [name for name in self.defaults if name not in given]:
+                raise ValueError(f"the saved state lacks {missing}: is it from a {type(self).__name__}?")
+            groups.append(copy.deepcopy(dict(given)) | {"params": group["params"]})
+            self._check(groups[-1])
+            for p, number in zip(group["params"], given["params"]):
+                state = saved["state"].get(number, {})
+                states[p] = {name: self._restored(p, name, value) for name, value in state.items()}
+        for group, loaded in zip(self.param_groups, groups):
+            group.update(loaded)
+        self.state = defaultdict(dict, states)
+
+    def _restored(self, p: Tensor, name: str, value: Any) -> Any:
+        return Tensor(value) if isinstance(value, Tensor | np.ndarray) else copy.deepcopy(value)
+
+
+def _in_order(params: Any) -> list[Any]:
+    if isinstance(params, set | frozenset):
+        raise TypeError("parameters need a fixed order, for saved state to match them; pass a list")
+    return [params] if isinstance(params, Tensor) else list(params)

@@ -1,0 +1,407 @@
+"""The Tensor: an array that can remember how it was computed."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from .graph import LEAF, Node, Op, mode, walk
+from .kernels import dtypes
+from .kernels.array import Array
+from .kernels.convert import to_array
+from .kernels.dispatch import constant, download
+from .kernels.dtypes import DType, NDArray
+from .kernels.elementwise import copy
+from .kernels.layout import Shape
+from .kernels.memory import Storage, tick
+from .ops import activations, arrange, indexing, linalg, numpy_protocol, reductions, shapes
+from .ops import elementwise as each
+from .ops import softmax as softmaxes
+from .ops.inplace import assign, in_place
+from .ops.origin import Origin
+from .ops.rows import KERNELS
+
+_new = object.__new__
+_NUMBERS = (float, int, bool)
+_Operator = Callable[["Tensor", Any], "Tensor"]
+
+
+def _operators(function: _Operator) -> tuple[_Operator, _Operator, _Operator]:
+    """Return the methods for `x op y`, `y op x` and `x op= y`."""
+    return function, lambda x, y: function(x._operand(y), x), in_place(function)
+
+
+class Handle:
+    """What registering a hook returns."""
+
+    def __init__(self, hooks: dict[Any, Any], hook: Callable[..., Any]) -> None:
+        self._hooks, self._key = hooks, tick()
+        hooks[self._key] = hook
+
+    def remove(self) -> None:
+        """Stop calling the hook."""
+        self._hooks.pop(self._key, None)
+
+
+class Tensor:
+    """An n-dimensional array. With `requires_grad`, `backward` finds gradients with respect to it.
+
+    `data` is copied. NumPy arrays keep their dtype; Python floats take the default, float32.
+    """
+
+    __slots__ = ("__dict__", "__weakref__", "_array", "_node")
+    _array: Array
+    _node: Node | None  # None unless the tensor needs a gradient
+    _grad: Tensor | None = None
+    _frozen: Node | None = None  # a leaf's node, with its hooks, while requires_grad is off
+    _base: Tensor | None = None  # for a view, the tensor whose memory it shares
+    _views: set[weakref.ref[Tensor]] | None = None
+    _origin: Origin | None = None
+
+    def __init__(self, data: Any, requires_grad: bool = False, dtype: Any = None) -> None:
+        self._array = to_array(data, dtype, ints=dtypes.default_float if requires_grad else None)
+        self._node = None
+        if requires_grad:
+            self.requires_grad_()
+
+    # What ops call.
+
+    @staticmethod
+    def _wrap(array: Array, node: Node | None = None) -> Tensor:
+        tensor = _new(Tensor)
+        tensor._array = array
+        tensor._node = node
+        return tensor
+
+    @staticmethod
+    def _apply(
+        op: Op, array: Array, inputs: Sequence[Tensor], saved: Sequence[Any] = (), *options: Any
+    ) -> Tensor:
+        """Return an op's result as a tensor, and record the op if an input needs a gradient."""
+        result = _new(Tensor)
+        result._array = array
+        result._node = None
+        for x in inputs:
+            if x._node is not None:
+                if mode.recording:
+                    result._node = Node(op, array.layout, [x._node for x in inputs], saved, options)
+                break
+        return result
+
+    def _operand(self, value: Any) -> Tensor:
+        """Return a value as a tensor to combine with this one. Plain numbers take its dtype."""
+        if type(value) in _NUMBERS:
+            return self._wrap(constant(value, self._array.layout.dtype))
+        if isinstance(value, Tensor):
+            return value
+        if isinstance(value, np.generic) and value.dtype.kind in "biuf":
+            return self._operand(value.item())
+        return self._wrap(to_array(value, floats=dtypes.floating(self.dtype)))
+
+    @staticmethod
+    def _operands(*values: Any) -> list[Tensor]:
+        """Return values as tensors to combine with each other."""
+        typed = [v for v in values if isinstance(v, Tensor | np.ndarray)] or values
+        first = typed[0] if isinstance(typed[0], Tensor) else Tensor(typed[0])
+        return [first if value is typed[0] else first._operand(value) for value in values]
+
+    _fitted_to = reductions.fitted_to
+
+    # Gradients.
+
+    @property
+    def requires_grad(self) -> bool:
+        """Whether gradients flow to or through this tensor."""
+        return self._node is not None
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        self.requires_grad_(wanted)
+
+    @property
+    def is_leaf(self) -> bool:
+        """Whether no recorded op made this tensor."""
+        return self._node is None or self._node.op is LEAF
+
+    def requires_grad_(self, requires_grad: bool = True) -> Tensor:
+        """Start or stop collecting this leaf's gradient, and return it."""
+        if requires_grad and self._node is None:
+            if self.dtype.kind != "f":
+                raise TypeError(f"only floats have gradients, not {self.dtype}; use .astype first")
+            self._node = self._frozen or Node(LEAF, self._array.layout)
+            self._node.owner = weakref.ref(self)
+            self._base = None
+        elif not requires_grad and self._node is not None:
+            if not self.is_leaf:
+                raise RuntimeError("only a leaf can stop needing a gradient; use .detach()")
+            self._node.owner = None
+            self._frozen, self._node = self._node, None
+        return self
+
+    @property
+    def grad(self) -> Tensor | None:
+        """The sum of the gradients from each `backward` since this was last None."""
+        return self._grad
+
+    @grad.setter
+    def grad(self, value: Any) -> None:
+        if value is not None:
+            value = self._like_self(value, "a gradient")
+            layout = value._array.layout
+            if not (layout.contiguous and value._array.storage.writable):
+                value = value.clone()
+        self._grad = value
+
+    def _clear_grad(self, set_to_none: bool) -> None:
+        if set_to_none or self._grad is None:
+            self._grad = None
+        else:
+            self._grad = assign(self._grad.detach(), 0)
+
+    def _like_self(self, value: Any, role: str) -> Tensor:
+        tensor = self._operand(value)
+        if tensor.shape != self.shape:
+            raise ValueError(f"{role} has shape {tensor.shape}, but its tensor has {self.shape}")
+        return tensor.astype(self.dtype)
+
+    def _seed(self, gradient: Any) -> tuple[Node, Tensor]:
+        """Return where a backward walk starts, and the gradient it starts with."""
+        if self._node is None:
+            raise RuntimeError(
+                "this tensor has no gradient to pass back: nothing it came from has "
+                "requires_grad=True, or it was computed under no_grad"
+            )
+        if gradient is not None:
+            return self._node, self._like_self(gradient, "the starting gradient").clone()
+        layout = self._array.layout
+        if layout.size != 1:
+            raise RuntimeError(
+                f"backward starts from one number, not shape {self.shape}; take .sum() or .mean() "
+                "first, or pass a gradient of that shape"
+            )
+        return self._node, self._wrap(constant(1, layout.dtype).view(layout))
+
+    def backward(
+        self, gradient: Any = None, retain_graph: bool | None = None, create_graph: bool = False
+    ) -> None:
+        """Add d(Σ self · gradient) / d(leaf) to `.grad` of every leaf that this came from.
+
+        The graph's saved values are freed unless `retain_graph`. With `create_graph`, the
+        gradients can be differentiated in turn.
+        """
+        keep = create_graph if retain_graph is None else retain_graph
+        used: set[Storage] = set()
+        for node, g in walk([self._seed(gradient)], None, keep, create_graph).items():
+            leaf = node.owner and node.owner()
+            if leaf is None:
+                continue
+            if leaf._grad is None:
+                leaf._grad = g._exclusive(used)
+            elif create_graph or leaf._grad._node is not None:
+                leaf._grad = leaf._grad + g if create_graph else leaf._grad.detach() + g
+            else:
+                KERNELS["add"].into(leaf._grad._array, leaf._grad._array, g._array)
+
+    def _exclusive(self, used: set[Storage]) -> Tensor:
+        """Return this gradient in memory of its own: a rule may send one tensor to two inputs."""
+        array = self._array
+        fresh = array.storage.writable and array.storage not in used and self._node is None
+        used.add(array.storage)
+        if fresh and array.layout.contiguous:
+            return self if self._base is None else self._wrap(array)
+        copied = self._wrap(copy(array))
+        if self._node is not None:
+            copied._node = Node(shapes.COPY, copied._array.layout, [self._node])
+        return copied
+
+    def retain_grad(self) -> None:
+        """Have `backward` fill `.grad` here too, though this is not a leaf."""
+        self._tracked_node("retain_grad").owner = weakref.ref(self)
+
+    def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> Handle:
+        """Call hook(gradient) whenever backward gets here. A tensor it returns replaces that."""
+
+        def on_a_copy(g: Tensor) -> Tensor:
+            result = hook(g.clone())  # the hook may keep or change what it sees
+            return g if result is None else g._like_self(result, "a hook's result").clone()
+
+        node = self._tracked_node("register_hook")
+        node.hooks = node.hooks or {}
+        return Handle(node.hooks, on_a_copy)
+
+    def _tracked_node(self, action: str) -> Node:
+        if self._node is None:
+            raise RuntimeError(f"{action} needs a tensor with requires_grad=True")
+        return self._node
+
+    # Values.
+
+    @property
+    def shape(self) -> Shape:
+        """The length of each axis."""
+        return self._array.layout.shape
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self._array.layout.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return self._array.layout.size
+
+    @property
+    def dtype(self) -> DType:
+        """The NumPy dtype of the elements."""
+        return self._array.layout.dtype
+
+    @property
+    def T(self) -> Tensor:
+        """The view with the axes reversed."""
+        return shapes.transpose(self)
+
+    @property
+    def data(self) -> Tensor:
+        """The same memory outside the graph. Assigning to it copies values in."""
+        return self.detach()
+
+    @data.setter
+    def data(self, value: Any) -> None:
+        if not (isinstance(value, Tensor) and value._array is self._array):
+            value = value.detach() if isinstance(value, Tensor) else value
+            assign(self.detach(), self._like_self(value, "the new data"))
+
+    def numpy(self) -> NDArray:
+        """Return a NumPy copy."""
+        return download(self._array)
+
+    def tolist(self) -> Any:
+        """Return the values as nested lists."""
+        return self.numpy().tolist()
+
+    def item(self) -> Any:
+        """Return the only element as a Python number."""
+        if self.size != 1:
+            raise ValueError(
+                f"a tensor of shape {self.shape} is not one value; index it, or reduce it with "
+                ".sum(), .any() or .all()"
+            )
+        return self.numpy().item()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
+        if self._node is not None and mode.recording:
+            raise TypeError(
+                "converting this tensor would drop its gradient; join tensors with pg.stack, or "
+                "call .numpy() if you want the values alone"
+            )
+        if copy is False:
+            raise ValueError("a Tensor's values reach NumPy only as a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __index__(self) -> int:
+        if self.dtype.kind not in "iu" or self.ndim:
+            raise TypeError(f"{self.dtype} of shape {self.shape} is not one integer")
+        return int(self)
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("a 0-d tensor has no length and no rows")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, value: Any) -> bool:
+        return bool((self == value).any())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else repr(self)
+
+    def __repr__(self) -> str:
+        name = type(self).__name__
+        parts = [np.array2string(self.numpy(), separator=", ", prefix=f"{name}(")]
+        parts += [f"shape={self.shape}"] * (not self.size)
+        parts += [f"dtype={self.dtype}"] * (self.dtype not in (dtypes.default_float, int, bool))
+        parts += ["requires_grad=True"] * self.requires_grad
+        return f"{name}({', '.join(parts)})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if not self.is_leaf:
+            raise TypeError("a tensor's graph cannot be copied or pickled; use .detach() or .clone()")
+        state = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        grad = None if self._grad is None else self._grad.detach()
+        return type(self), (self.numpy(), self.requires_grad), {**state, "_grad": grad}
+
+    def __eq__(self, other: object) -> Tensor:  # type: ignore[override]
+        return NotImplemented if other is None or isinstance(other, str) else each.equal(self, other)
+
+    def __ne__(self, other: object) -> Tensor:  # type: ignore[override]
+        unlike = other is None or isinstance(other, str)
+        return NotImplemented if unlike else each.not_equal(self, other)
+
+    def __pos__(self) -> Tensor:
+        return self
+
+    __hash__ = object.__hash__
+    __array_ufunc__ = numpy_protocol.array_ufunc
+    __array_function__ = numpy_protocol.array_function
+
+    # The ops, as operators and methods.
+
+    __add__, __radd__, __iadd__ = _operators(each.add)
+    __sub__, __rsub__, __isub__ = _operators(each.subtract)
+    __mul__, __rmul__, __imul__ = _operators(each.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _operators(each.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(each.floor_divide)
+    __mod__, __rmod__, __imod__ = _operators(each.remainder)
+    __pow__, __rpow__, __ipow__ = _operators(each.power)
+    __matmul__, __rmatmul__, __imatmul__ = _operators(linalg.matmul)
+    __and__, __rand__, __iand__ = _operators(each.bitwise_and)
+    __or__, __ror__, __ior__ = _operators(each.bitwise_or)
+    __xor__, __rxor__, __ixor__ = _operators(each.bitwise_xor)
+    __lt__, __le__ = each.less, each.less_equal
+    __gt__, __ge__ = each.greater, each.greater_equal
+    __neg__, __abs__, __invert__ = each.negative, each.absolute, each.invert
+    __getitem__, __setitem__, copy_ = indexing.get, indexing.put, assign
+
+    exp, expm1, log, log1p = each.exp, each.expm1, each.log, each.log1p
+    sqrt, square, abs, sign = each.sqrt, each.square, each.absolute, each.sign
+    sin, cos, tan, sinh = each.sin, each.cos, each.tan, each.sinh
+    cosh, arctan, erf, floor = each.cosh, each.arctan, each.erf, each.floor
+    clip, maximum, minimum, isnan = each.clip, each.maximum, each.minimum, each.isnan
+    isfinite = each.isfinite
+    tanh, sigmoid, relu = activations.tanh, activations.sigmoid, activations.relu
+    softmax, log_softmax = softmaxes.softmax, softmaxes.log_softmax
+    sum, mean, prod = reductions.sum, reductions.mean, reductions.prod
+    max, min, var = reductions.max, reductions.min, reductions.var
+    std, norm, logsumexp = reductions.std, reductions.norm, reductions.logsumexp
+    cumsum, argmax, argmin = reductions.cumsum, reductions.argmax, reductions.argmin
+    any, all = reductions.any, reductions.all
+    clone, detach, astype = shapes.clone, shapes.detach, shapes.astype
+    reshape, flatten, transpose = shapes.reshape, shapes.flatten, shapes.transpose
+    swapaxes, squeeze, expand_dims = shapes.swapaxes, shapes.squeeze, shapes.expand_dims
+    broadcast_to = shapes.broadcast_to
+    split, pad, flip, roll = arrange.split, arrange.pad, arrange.flip, arrange.roll
+    tril, triu, sort, argsort = arrange.tril, arrange.triu, arrange.sort, arrange.argsort
+    take_along_axis = indexing.take_along_axis
+    matmul, outer, diag, trace = linalg.matmul, linalg.outer, linalg.diag, linalg.trace
+
+
+def as_tensor(data: Any, dtype: Any = None) -> Tensor:
+    """Return a tensor as it is, still in the graph, and copy anything else into a new one."""
+    if not isinstance(data, Tensor):
+        return Tensor(data, dtype=dtype)
+    return data if dtype is None or data._array.layout.dtype is dtype else data.astype(dtype)
