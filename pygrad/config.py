@@ -79,7 +79,7 @@ def set_default_dtype(dtype: Any) -> None:
 
 
 def show_config() -> None:
-    """Print the versions, the backend with its instruction set or the reason for it, and threads."""
+    """Print the versions, and the backend with its ISA and threads, or the reason for NumPy."""
     print(f"pygrad {__version__}, NumPy {np.__version__}, Python {sys.version.split()[0]}")
     if dispatch.use_c:
         print(f"backend: native, ISA: {native.isa}, threads: {_threads}")

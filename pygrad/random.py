@@ -77,7 +77,9 @@ def multinomial(weights: Any, num_samples: int, replacement: bool = False) -> Te
     def draw_classes(chances: NDArray, uniform: NDArray) -> Any:
         bad = ~(np.isfinite(chances) & (chances >= 0))
         if bad.any():
-            raise ValueError(f"weights must be finite and not negative, but one is {chances[bad][0]}")
+            raise ValueError(
+                f"weights must be finite and not negative, but one is {chances[bad][0]}"
+            )
         if (fewest := (chances > 0).sum(-1).min(initial=needed)) < needed:
             raise ValueError(f"the draw needs {needed} positive weights, but a row has {fewest}")
         chances = chances / chances.max(-1, keepdims=True)

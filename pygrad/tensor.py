@@ -22,14 +22,13 @@ from .ops import elementwise as each
 from .ops import softmax as softmaxes
 from .ops.inplace import assign, in_place
 from .ops.origin import Origin
-from .ops.rows import KERNELS
+from .ops.rows import KERNELS, Binary
 
 _new = object.__new__
 _NUMBERS = (float, int, bool)
-_Operator = Callable[["Tensor", Any], "Tensor"]
 
 
-def _operators(function: _Operator) -> tuple[_Operator, _Operator, _Operator]:
+def _operators(function: Binary) -> tuple[Binary, Binary, Binary]:
     """Return the methods for `x op y`, `y op x` and `x op= y`."""
     return function, lambda x, y: function(x._operand(y), x), in_place(function)
 
@@ -58,7 +57,7 @@ class Tensor:
     _grad: Tensor | None = None
     _frozen: Node | None = None  # a leaf's node, with its hooks, while requires_grad is off
     _base: Tensor | None = None  # for a view, the tensor whose memory it shares
-    _views: set[weakref.ref[Tensor]] | None = None
+    _views: dict[weakref.ref[Tensor], None] | None = None  # a base's live views, in order
     _origin: Origin | None = None
 
     def __init__(self, data: Any, requires_grad: bool = False, dtype: Any = None) -> None:
@@ -195,7 +194,7 @@ class Tensor:
         keep = create_graph if retain_graph is None else retain_graph
         used: set[Storage] = set()
         for node, g in walk([self._seed(gradient)], None, keep, create_graph).items():
-            leaf = node.owner and node.owner()
+            leaf = node.owner() if node.owner else None
             if leaf is None:
                 continue
             if leaf._grad is None:
@@ -340,13 +339,17 @@ class Tensor:
 
     def __reduce__(self) -> tuple[Any, ...]:
         if not self.is_leaf:
-            raise TypeError("a tensor's graph cannot be copied or pickled; use .detach() or .clone()")
+            raise TypeError(
+                "a tensor's graph cannot be copied or pickled; use .detach() or .clone()"
+            )
         state = {name: value for name, value in vars(self).items() if not name.startswith("_")}
         grad = None if self._grad is None else self._grad.detach()
         return type(self), (self.numpy(), self.requires_grad), {**state, "_grad": grad}
 
     def __eq__(self, other: object) -> Tensor:  # type: ignore[override]
-        return NotImplemented if other is None or isinstance(other, str) else each.equal(self, other)
+        return (
+            NotImplemented if other is None or isinstance(other, str) else each.equal(self, other)
+        )
 
     def __ne__(self, other: object) -> Tensor:  # type: ignore[override]
         unlike = other is None or isinstance(other, str)

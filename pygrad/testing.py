@@ -1,1 +1,155 @@
-"""x"""
+"""Tools for testing differentiable code, which pygrad's own suite uses.
+
+The strategies need hypothesis, which the `testing` extra installs.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .autograd import enable_grad, grad, gradcheck, gradgradcheck
+from .config import use_backend
+from .creation import from_numpy
+from .kernels import native
+from .kernels.dtypes import FLOAT32, FLOAT64, NDArray
+from .tensor import Tensor
+
+if TYPE_CHECKING:
+    from hypothesis.strategies import SearchStrategy
+
+#: Default (rtol, atol), for the narrower of two dtypes.
+TOLERANCES = {FLOAT32: (1e-4, 1e-5), FLOAT64: (1e-9, 1e-11)}
+
+
+def tensors(
+    shape: Sequence[int] | SearchStrategy[tuple[int, ...]] | None = None,
+    low: float = -2.0,
+    high: float = 2.0,
+    dtype: Any = FLOAT64,
+    requires_grad: bool = True,
+) -> SearchStrategy[Tensor]:
+    """Return a strategy for tensors, by default of up to 3 axes with lengths from 1 to 3.
+
+    Values are uniform on [low, high) from a drawn seed. They avoid the ties and exact zeros that
+    hypothesis favours, at which finite differences mean nothing.
+    """
+    from hypothesis import strategies
+    from hypothesis.extra.numpy import array_shapes
+
+    def build(drawn: tuple[int, ...], seed: int, place: int) -> Tensor:
+        values = np.random.default_rng([seed, place]).uniform(low, high, drawn)
+        return Tensor(values, requires_grad, dtype)
+
+    if shape is None:
+        shape = array_shapes(min_dims=0, max_dims=3, max_side=3)
+    shapes = strategies.just(tuple(shape)) if isinstance(shape, Sequence) else shape
+    # Two tensors of one example would often draw one seed, and tie everywhere.
+    places = strategies.shared(strategies.builds(itertools.count), key="pygrad.testing").map(next)
+    return strategies.builds(build, shapes, strategies.integers(0, 2**32), places)
+
+
+def broadcastable_tensors(count: int = 2, **options: Any) -> SearchStrategy[tuple[Tensor, ...]]:
+    """Return a strategy for tuples of tensors whose shapes broadcast. Options go to `tensors`."""
+    from hypothesis import strategies
+    from hypothesis.extra.numpy import mutually_broadcastable_shapes
+
+    shapes = mutually_broadcastable_shapes(num_shapes=count, max_dims=3, max_side=3)
+    return shapes.flatmap(
+        lambda drawn: strategies.tuples(*(tensors(s, **options) for s in drawn.input_shapes))
+    )
+
+
+def assert_close(
+    actual: Any,
+    expected: Any,
+    rtol: float | None = None,
+    atol: float | None = None,
+    message: str = "",
+) -> None:
+    """Raise unless shapes are equal and |actual - expected| <= atol + rtol |expected|.
+
+    NaN matches NaN. The default tolerances follow the narrower dtype; integers must be equal.
+    """
+    ours, theirs = _values(actual), _values(expected)
+    if ours.shape != theirs.shape:
+        raise AssertionError(f"shape {ours.shape} is not {theirs.shape} {message}".strip())
+    known = [TOLERANCES[x.dtype] for x in (ours, theirs) if x.dtype in TOLERANCES]
+    if not known and rtol is None and atol is None:
+        np.testing.assert_array_equal(ours, theirs, message)
+        return
+    default = max(known, default=(0, 0))
+    rtol, atol = default[0] if rtol is None else rtol, default[1] if atol is None else atol
+    np.testing.assert_allclose(ours, theirs, rtol, atol, err_msg=message)
+
+
+def check_op(
+    fn: Callable[..., Any], *inputs: Any, reference: Callable[..., Any] | None = None
+) -> None:
+    """Raise an AssertionError unless fn(*inputs) behaves as an op should.
+
+    Its value must match reference(*NumPy inputs). Its first and second derivatives must match
+    finite differences. It must leave its inputs alone, and give the same values and gradients on
+    strided inputs and on both backends.
+    """
+    before = [_values(x) if isinstance(x, Tensor) else x for x in inputs]
+    outputs, gradients = _evaluate(fn, inputs)
+    for index, (x, values) in enumerate(zip(inputs, before)):
+        if isinstance(x, Tensor):
+            assert_close(x, values, 0, 0, f"because input {index} was changed")
+    if reference is not None:
+        _compare(outputs, _listed(reference(*before)), "against the reference")
+
+    for step in (2, -1):
+        spread = [_strided(x, step) if isinstance(x, Tensor) else x for x in inputs]
+        _compare(_flat(_evaluate(fn, spread)), outputs + gradients, "on strided inputs")
+    for name in ["numpy"] if native.failure else ["numpy", "native"]:
+        with use_backend(name):
+            _compare(_flat(_evaluate(fn, inputs)), outputs + gradients, f"on the {name} backend")
+
+    tracked = any(isinstance(x, Tensor) and x.requires_grad and x.size for x in inputs)
+    if tracked and any(y.size and y.dtype.kind == "f" for y in outputs):
+        gradcheck(fn, inputs)
+        gradgradcheck(fn, inputs)
+
+
+def _values(x: Any) -> NDArray:
+    return x.numpy() if isinstance(x, Tensor) else np.asarray(x)
+
+
+def _listed(result: Any) -> list[Any]:
+    return list(result) if isinstance(result, tuple | list) else [result]
+
+
+def _flat(results: tuple[list[Tensor], list[Tensor]]) -> list[Tensor]:
+    return results[0] + results[1]
+
+
+def _compare(actual: list[Tensor], expected: list[Any], when: str) -> None:
+    if len(actual) != len(expected):
+        raise AssertionError(f"there are {len(actual)} results, not {len(expected)}, {when}")
+    for index, (ours, theirs) in enumerate(zip(actual, expected)):
+        assert_close(ours, theirs, message=f"in result {index} (outputs, then gradients) {when}")
+
+
+def _evaluate(fn: Callable[..., Any], inputs: Sequence[Any]) -> tuple[list[Tensor], list[Tensor]]:
+    """Return the outputs, and the gradients under a random upstream gradient."""
+    with enable_grad():
+        outputs = _listed(fn(*inputs))
+    ends = [y for y in outputs if y.requires_grad]
+    random = np.random.default_rng(0)
+    upstream = [random.standard_normal(y.shape) for y in ends]
+    tracked = [x for x in inputs if isinstance(x, Tensor) and x.requires_grad]
+    return outputs, [g for g in grad(ends, tracked, upstream, allow_unused=True) if g is not None]
+
+
+def _strided(x: Tensor, step: int) -> Tensor:
+    """Return the same values in Fortran order, with gaps or backwards."""
+    memory = np.zeros([n * abs(step) for n in x.shape], x.dtype, order="F")
+    key: Any = (*[slice(None, None, step)] * x.ndim, ...)
+    view = memory[key]
+    view[...] = x.numpy()
+    return from_numpy(view).requires_grad_(x.requires_grad)

@@ -70,7 +70,8 @@ def gradgradcheck(
 
     def gradients(*values: Any) -> list[Tensor]:
         tracked = [x for x in values[:count] if isinstance(x, Tensor) and x.requires_grad]
-        return _pull_back(_float_outputs(fn, values[:count]), values[count:], tracked, True)
+        outputs = _float_outputs(fn, values[:count])
+        return _pull_back(outputs, values[count:], tracked, True) if outputs else []
 
     return gradcheck(gradients, [*copies, *upstream], eps, atol, rtol)
 

@@ -25,7 +25,9 @@ class Context:
         """Keep tensors for `backward`, as `saved_tensors`. Overwriting one is then an error."""
         for x in tensors:
             if x is not None and not isinstance(x, Tensor):
-                raise TypeError(f"only tensors can be saved; set a {type(x).__name__} on ctx itself")
+                raise TypeError(
+                    f"only tensors can be saved; set a {type(x).__name__} on ctx itself"
+                )
         self.saved_tensors = tensors
 
     def mark_non_differentiable(self, *outputs: Tensor) -> None:
@@ -68,7 +70,9 @@ class Function:
             return result
         outputs = list(result) if isinstance(result, tuple) else [result]
         if not any(isinstance(x, Tensor) for x in outputs):
-            raise TypeError(f"{cls.__name__}.forward returned no Tensor, but {type(result).__name__}")
+            raise TypeError(
+                f"{cls.__name__}.forward returned no Tensor, but {type(result).__name__}"
+            )
         if any(node and x._array.storage.version > started for node, x in zip(parents, inputs)):
             raise RuntimeError(f"{cls.__name__}.forward wrote to an input; write to a .clone()")
         outputs = _record(cls, ctx, inputs, parents, outputs)
@@ -99,7 +103,8 @@ def _record(
     def rule(g: _Gradients, needs: Needs, *values: Any) -> list[Tensor | None]:
         gradients = [g[i].clone() if i in g else _zeros(x) for i, x in enumerate(layouts)]
         ctx.saved_tensors = tuple(
-            x if index is None else _output(name, x, x._node, index) for x, index in zip(values, own)
+            x if index is None else _output(name, x, x._node, index)
+            for x, index in zip(values, own)
         )
         try:
             result = function.backward(ctx, *gradients)

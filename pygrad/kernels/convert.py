@@ -10,7 +10,9 @@ from .dispatch import upload
 from .dtypes import DType
 
 
-def to_array(data: Any, dtype: Any = None, floats: DType | None = None, ints: DType | None = None) -> Array:
+def to_array(
+    data: Any, dtype: Any = None, floats: DType | None = None, ints: DType | None = None
+) -> Array:
     """Copy numbers, nested lists, or anything NumPy can read.
 
     Data that has a dtype keeps it. Python floats become `floats`, and Python ints `ints`.

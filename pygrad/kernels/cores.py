@@ -11,7 +11,9 @@ def usable_cores(cgroups: str = "/sys/fs/cgroup", membership: str = "/proc/self/
     own = next((line[3:] for line in _words(membership) if line.startswith("0::")), "/")
     parts = own.strip("/").split("/")
     quotas = [_words(cgroups, *parts[:depth], "cpu.max") for depth in range(len(parts) + 1)]
-    quotas.append(_words(cgroups, "cpu/cpu.cfs_quota_us") + _words(cgroups, "cpu/cpu.cfs_period_us"))
+    quotas.append(
+        _words(cgroups, "cpu/cpu.cfs_quota_us") + _words(cgroups, "cpu/cpu.cfs_period_us")
+    )
     for quota in quotas:
         if len(quota) == 2 and quota[0].isdecimal():  # "max" and -1 mean no quota
             limits.append(math.ceil(int(quota[0]) / int(quota[1])))

@@ -33,8 +33,8 @@ class Function:
 
     def into(self, out: Array, *inputs: Array) -> None:
         """Write the result to an existing array, which may be one of the inputs."""
-        plan = self._plan_into(out.layout, *[x.layout for x in inputs])
-        run_into(plan, out, *[x if x is out or not x.overlaps(out) else copy(x) for x in inputs])
+        safe = [x if x is out or not x.overlaps(out) else copy(x) for x in inputs]
+        run_into(self._plan_into(out.layout, *[x.layout for x in safe]), out, *safe)
 
     def _working_dtype(self, inputs: tuple[Layout, ...]) -> DType:
         if self.result == "bool":  # a comparison must not round a large integer

@@ -11,7 +11,7 @@ import numpy as np
 
 from . import native
 from .array import Array, empty
-from .dispatch import Plan, planner, run_into, run_numpy
+from .dispatch import ABSENT, Plan, planner, run_into, run_numpy
 from .dtypes import INT64, DType, NDArray
 from .elementwise import Function, contiguous
 from .layout import Layout, Shape, dense
@@ -35,7 +35,12 @@ def checked_lengths(lengths: Array, steps: int) -> Array:
 
 
 def forward(
-    drive: Array, first: Array, weight: Array, lengths: Array, activation: Function, reverse: bool
+    drive: Array,
+    first: Array,
+    weight: Array,
+    lengths: Array | None,
+    activation: Function,
+    reverse: bool,
 ) -> Array:
     """Return the states, each activation(drive[t] + previous weight')."""
     dtype, (_, batch, width) = weight.layout.dtype, drive.layout.shape
@@ -44,22 +49,31 @@ def forward(
             f"a recurrence over {drive.layout.shape} cannot use a state of shape "
             f"{first.layout.shape} and a weight of shape {weight.layout.shape}"
         )
-    plan = _forward_plan(drive.layout.shape, dtype, activation, reverse, bool(lengths.address))
+    plan = _forward_plan(drive.layout.shape, dtype, activation, reverse, lengths is not None)
     states = empty(plan.out)
-    run_into(plan, states, *[contiguous(x, dtype) for x in (drive, first, weight)], lengths)
+    run_into(plan, states, *[contiguous(x, dtype) for x in (drive, first, weight)], _plain(lengths))
     return states
 
 
 def backward(
-    d_states: Array, states: Array, weight: Array, lengths: Array, gradient: Function, reverse: bool
+    d_states: Array,
+    states: Array,
+    weight: Array,
+    lengths: Array | None,
+    gradient: Function,
+    reverse: bool,
 ) -> tuple[Array, Array]:
     """Return the gradients of the drive and of the first state."""
     dtype = weight.layout.dtype
-    plan = _backward_plan(states.layout, gradient, reverse, bool(lengths.address))
+    plan = _backward_plan(states.layout, gradient, reverse, lengths is not None)
     d_drive, d_first = empty(plan.out), empty(dense(plan.out.shape[1:], dtype))
     inputs = [contiguous(x, dtype) for x in (d_states, states, weight)]
-    run_into(plan, d_drive, d_first, *inputs, lengths)
+    run_into(plan, d_drive, d_first, *inputs, _plain(lengths))
     return d_drive, d_first
+
+
+def _plain(lengths: Array | None) -> Array:
+    return ABSENT if lengths is None else contiguous(lengths, INT64)
 
 
 def _struct(

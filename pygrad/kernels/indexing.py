@@ -58,7 +58,7 @@ def put_into(out: Array, values: Array, template: Template, indices: list[Array]
 def taken_shape(shape: Shape, template: Template, indices: list[Array]) -> Shape:
     """Return the shape of x[key], by asking NumPy about arrays that hold nothing."""
     stand_ins = [np.broadcast_to(0, index.layout.shape) for index in indices]
-    return np.shape(np.empty(shape, [])[_key(template, stand_ins)])
+    return tuple(np.shape(np.empty(shape, [])[_key(template, stand_ins)]))
 
 
 def _key(template: Template, arrays: Any) -> tuple[Any, ...]:

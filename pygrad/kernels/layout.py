@@ -78,7 +78,7 @@ def dense(shape: Shape, dtype: DType) -> Layout:
 
 def integers(values: Sequence[Any]) -> Shape:
     """Read a shape or axes given as `f(2, 3)` or as `f((2, 3))`."""
-    if len(values) == 1 and hasattr(values[0], "__len__") and getattr(values[0], "ndim", 1):
+    if len(values) == 1 and hasattr(values[0], "__len__") and getattr(values[0], "ndim", 1) != 0:
         values = values[0]
     return tuple(map(operator.index, values))
 
@@ -116,8 +116,10 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 def broadcast(layout: Layout, shape: Shape) -> Layout:
     """Repeat along new leading axes and axes of length 1."""
     extra = len(shape) - len(layout.shape)
-    if extra < 0 or min(shape, default=0) < 0 or any(
-        n not in (1, m) for n, m in zip(layout.shape, shape[extra:])
+    if (
+        extra < 0
+        or min(shape, default=0) < 0
+        or any(n not in (1, m) for n, m in zip(layout.shape, shape[extra:]))
     ):
         raise ValueError(f"cannot broadcast shape {layout.shape} to {shape}")
     return strided(shape, (0,) * extra + layout.strides, layout.dtype)

@@ -99,10 +99,21 @@ def _plan(
         for length, stride in zip((rows, depth, depth, cols), a.strides[-2:] + b.strides[-2:])
     )
     by_row = addend is not None and len(addend.shape) == 2
-    if axes and not by_row and axes[-1][2] == 0 and (rows == 1 or axes[-1][1] == rows * a_row):
+    if (
+        out.size
+        and axes
+        and not by_row
+        and axes[-1][2] == 0
+        and (rows == 1 or axes[-1][1] == rows * a_row)
+    ):
         length, step, _ = axes.pop()  # many matrices times one is a single tall product
         rows, a_row = rows * length, step // rows
-    if not native.lib or not depth or len(axes) > native.lib.PG_MAX_DIMS or (epilogue and not function):
+    if (
+        not native.lib
+        or not depth
+        or len(axes) > native.lib.PG_MAX_DIMS
+        or (epilogue and not function)
+    ):
         return Plan("matmul", out, twin)
     struct = native.plan(
         "matmul", "matmul", a.dtype, epilogue=function or native.ffi.NULL,

@@ -33,7 +33,12 @@ def update(
 
 
 def _sgd(
-    g: NDArray, step: NDArray, state: list[NDArray], momentum: float, dampening: float, nesterov: float
+    g: NDArray,
+    step: NDArray,
+    state: list[NDArray],
+    momentum: float,
+    dampening: float,
+    nesterov: float,
 ) -> Any:
     if not momentum:
         return g

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from typing import Any
 
 import numpy as np
 
@@ -34,7 +35,7 @@ def keep_mask(shape: Shape, dtype: DType, p: float) -> Array:
     return run(_plan(shape, dtype, p), state)
 
 
-def _hash(z: NDArray) -> NDArray:
+def _hash(z: NDArray) -> Any:
     z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9
     z = (z ^ z >> 27) * 0x94D049BB133111EB
     return z ^ z >> 31

@@ -71,7 +71,9 @@ def _one_pass(name: str, out: Layout, sizes: tuple[int, int, int], divisor: int)
     kernel = "sum" if name == "mean" else name
     # NumPy adds rows one by one, which loses a long float32 sum.
     wide = FLOAT64 if kernel == "sum" and out.dtype.kind == "f" else out.dtype
-    combine: Callable[..., Any] = {"sum": np.add, "max": np.maximum, "min": np.minimum}[kernel].reduce
+    combine: Callable[..., Any] = {"sum": np.add, "max": np.maximum, "min": np.minimum}[
+        kernel
+    ].reduce
 
     def twin(result: NDArray, x: NDArray) -> None:
         total = combine(x.ravel("K").reshape(sizes), axis=1, dtype=wide).reshape(out.shape)

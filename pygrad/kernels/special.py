@@ -50,3 +50,8 @@ def logistic_loss(x: NDArray, y: NDArray) -> Any:
 def masked_product(x: NDArray, y: NDArray) -> Any:
     """Return x y, but 0 wherever x is 0."""
     return np.where(x == 0, 0, x * y)
+
+
+def doubly_masked_product(x: NDArray, y: NDArray) -> Any:
+    """Return x y, but 0 wherever x or y is 0."""
+    return np.where((x == 0) | (y == 0), 0, x * y)

@@ -100,7 +100,7 @@ def kaiming_uniform_(
 
 def orthogonal_(tensor: Tensor, gain: float = 1.0) -> Tensor:
     """Draw orthonormal rows, or columns if there are fewer of those, times `gain`."""
-    rows, cols = tensor.shape[:1] + (_fans(tensor)["fan_in"],)
+    cols, rows = _fans(tensor)["fan_in"], len(tensor)
     q, r = np.linalg.qr(randn(max(rows, cols), min(rows, cols), dtype=FLOAT64).numpy())
     q *= np.sign(np.diag(r)) * gain  # QR's own choice of signs is not uniform
     tensor.data = (q if rows >= cols else q.T).reshape(tensor.shape)

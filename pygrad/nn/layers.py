@@ -56,7 +56,9 @@ class Flatten(Module):
         shape = tensor.shape
         start, stop = one_axis(self.start_dim, len(shape)), one_axis(self.end_dim, len(shape)) + 1
         if start >= stop:
-            raise ValueError(f"start_dim {self.start_dim} is after end_dim {self.end_dim} in {shape}")
+            raise ValueError(
+                f"start_dim {self.start_dim} is after end_dim {self.end_dim} in {shape}"
+            )
         return tensor.reshape(*shape[:start], math.prod(shape[start:stop]), *shape[stop:])
 
 
@@ -77,11 +79,17 @@ class Embedding(Module):
     """
 
     def __init__(
-        self, num_embeddings: int, embedding_dim: int, padding_idx: int | None = None, dtype: Any = None
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        dtype: Any = None,
     ) -> None:
         self.num_embeddings = check_size("num_embeddings", num_embeddings)
         self.embedding_dim = check_size("embedding_dim", embedding_dim)
-        self.padding_idx = None if padding_idx is None else F.padding_row(padding_idx, num_embeddings)
+        self.padding_idx = (
+            None if padding_idx is None else F.padding_row(padding_idx, num_embeddings)
+        )
         self.weight = Parameter(randn(num_embeddings, embedding_dim, dtype=dtype))
         if padding_idx is not None:
             self.weight.data[padding_idx] = 0

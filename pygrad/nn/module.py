@@ -63,7 +63,7 @@ class Module:
         return output
 
     def register_forward_hook(self, hook: Callable[[Any, tuple[Any, ...], Any], Any]) -> Handle:
-        """Call hook(module, inputs, output) after each call. What it returns replaces the output."""
+        """Call hook(module, inputs, output) after each call. Any result replaces the output."""
         if self._forward_hooks is None:
             self._forward_hooks = {}
         return Handle(self._forward_hooks, hook)
@@ -79,14 +79,18 @@ class Module:
         for name, value in vars(self).items():
             yield from _search(name, value, ())
 
-    def _tree(self, prefix: str = "", above: tuple[Module, ...] = ()) -> Iterator[tuple[str, Module]]:
+    def _tree(
+        self, prefix: str = "", above: tuple[Module, ...] = ()
+    ) -> Iterator[tuple[str, Module]]:
         """Yield each module under every name it has, with a trailing dot."""
         yield prefix, self
         for name, member in self._members():
             if isinstance(member, Module) and not any(member is m for m in (self, *above)):
                 yield from member._tree(f"{prefix}{name}.", (self, *above))
 
-    def _tensors(self, parameters: bool, buffers: Callable[[bool], bool]) -> Iterator[tuple[str, Tensor]]:
+    def _tensors(
+        self, parameters: bool, buffers: Callable[[bool], bool]
+    ) -> Iterator[tuple[str, Tensor]]:
         for prefix, module in self._tree():
             for name, member in module._members() if parameters else ():
                 if isinstance(member, Parameter):

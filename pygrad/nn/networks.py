@@ -57,7 +57,9 @@ class MLP(Sequential):
         layers: list[Module] = []
         for depth, (width_in, width_out) in enumerate(pairwise(sizes), 2):
             linear, hidden = Linear(width_in, width_out, bias), depth < len(sizes)
-            (init.kaiming_normal_ if activation in _RELU_LIKE else init.xavier_uniform_)(linear.weight)
+            (init.kaiming_normal_ if activation in _RELU_LIKE else init.xavier_uniform_)(
+                linear.weight
+            )
             if linear.bias is not None:
                 init.zeros_(linear.bias)
             layers.append(linear)

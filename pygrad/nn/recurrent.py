@@ -30,7 +30,11 @@ class _Elman(Module):
 
     def _drive(self, x: Any, suffix: str) -> Tensor:
         """Return the part of the sum that does not depend on the state."""
-        bias = getattr(self, f"bias_ih{suffix}") + getattr(self, f"bias_hh{suffix}") if self.bias else None
+        bias = (
+            getattr(self, f"bias_ih{suffix}") + getattr(self, f"bias_hh{suffix}")
+            if self.bias
+            else None
+        )
         return F.activated_linear(x, getattr(self, f"weight_ih{suffix}"), bias, None)
 
 
@@ -102,7 +106,9 @@ class RNN(_Elman):
         for layer in range(num_layers):
             suffixes = self._suffixes(layer)
             for suffix in suffixes:
-                self._add_weights(suffix, hidden_size * len(suffixes) if layer else input_size, dtype)
+                self._add_weights(
+                    suffix, hidden_size * len(suffixes) if layer else input_size, dtype
+                )
 
     def _suffixes(self, layer: int) -> list[str]:
         return [f"_l{layer}", f"_l{layer}_reverse"] if self.bidirectional else [f"_l{layer}"]
@@ -132,7 +138,9 @@ class RNN(_Elman):
         if lengths is not None:
             lengths = as_tensor(lengths)
             if lengths.shape != (batch,):
-                raise ValueError(f"{batch} sequences need {batch} lengths, not shape {lengths.shape}")
+                raise ValueError(
+                    f"{batch} sequences need {batch} lengths, not shape {lengths.shape}"
+                )
             lengths = Tensor._wrap(checked_lengths(lengths._array, steps))
             real = (arange(steps)[:, None] < lengths)[..., None]
             x = where(real, x, 0)  # even NaN in the padding must not reach a gradient

@@ -21,7 +21,9 @@ def clip_grad_norm_(
     """Scale all gradients by min(1, max_norm / (‖g‖ + 1e-6)), and return their joint norm ‖g‖."""
     if not max_norm >= 0:
         raise ValueError(f"max_norm cannot be {max_norm}")
-    gradients = [p.grad for p in dict.fromkeys(as_tuple(parameters)) if p.grad is not None and p.size]
+    gradients = [
+        p.grad for p in dict.fromkeys(as_tuple(parameters)) if p.grad is not None and p.size
+    ]
     if not gradients:
         return Tensor(0.0)
     # The square of an exploding float32 gradient overflows long before the gradient does.

@@ -10,22 +10,23 @@ import numpy as np
 from ..kernels import special
 from ..kernels.special import masked_product
 from . import origin
-from .elementwise import exp, flat, minimum, only, square, where
-from .rows import binary, chain, unary
+from .elementwise import exp, flat, minimum, square, where
+from .rows import Binary, binary, chain, gradient_product, unary
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
 
 # fmt: off
 # The common activations take their whole gradient in one kernel, of x = g and y = the result.
-relu_gradient = binary("relu_gradient", "x where y > 0", lambda x, y: np.where(y <= 0, 0, x),
-                       lambda g, y: relu_gradient(g, y), flat)
-tanh_gradient = binary("tanh_gradient", "chain(x, 1 - y²)",
-                       lambda x, y: masked_product(x, 1 - y * y),
-                       lambda g, y: tanh_gradient(g, y), lambda x, y: x * y * -2)
-sigmoid_gradient = binary("sigmoid_gradient", "chain(x, y (1 - y))",
-                          lambda x, y: masked_product(x, y * (1 - y)),
-                          lambda g, y: sigmoid_gradient(g, y), lambda x, y: x * (1 - y - y))
+relu_gradient: Binary = binary(
+    "relu_gradient", "x where y > 0", lambda x, y: np.where(y <= 0, 0, x),
+    lambda g, y: relu_gradient(g, y), flat)
+tanh_gradient: Binary = binary(
+    "tanh_gradient", "chain(x, 1 - y²)", lambda x, y: masked_product(x, 1 - y * y),
+    lambda g, y: tanh_gradient(g, y), lambda g, x, y: chain(gradient_product(g, x), y * -2))
+sigmoid_gradient: Binary = binary(
+    "sigmoid_gradient", "chain(x, y (1 - y))", lambda x, y: masked_product(x, y * (1 - y)),
+    lambda g, y: sigmoid_gradient(g, y), lambda g, x, y: chain(gradient_product(g, x), 1 - y - y))
 
 relu = unary("relu", "max(x, 0)", lambda x: np.maximum(x, 0),
              lambda g, out: relu_gradient(g, out), result="same")
@@ -33,16 +34,14 @@ tanh = unary("tanh", "tanh x", np.tanh, lambda g, out: tanh_gradient(g, out))
 _sigmoid = unary("sigmoid", "σ(x)", special.sigmoid, lambda g, out: sigmoid_gradient(g, out))
 _step = unary("step", "1 if x > 0, else 0", lambda x: np.heaviside(x, 0), flat)
 softplus = unary("softplus", "ln(1 + eˣ)", special.softplus, lambda x: _sigmoid(x))
-silu = unary("silu", "x σ(x)", special.silu,
-             lambda x, out: _sigmoid(x) + chain(_sigmoid(-x), out))
+silu = unary("silu", "x σ(x)", special.silu, lambda x, out: _silu_slope(x, out))
 normal_cdf = unary("normal_cdf", "Φ(x)", special.normal_cdf, lambda x: _normal_density(x))
-gelu = unary("gelu", "x Φ(x)", special.gelu,
-             lambda x: normal_cdf(x) + chain(_normal_density(x), x))
+gelu = unary("gelu", "x Φ(x)", special.gelu, lambda x: _gelu_slope(x))
 leaky_relu = binary("leaky_relu", "x if x > 0, else y x", lambda x, y: np.where(x > 0, x, x * y),
                     lambda x, y: where(x > 0, 1, y), lambda x: minimum(x, 0), result="float")
 elu = binary("elu", "x if x > 0, else y (eˣ - 1)", lambda x, y: np.where(x > 0, x, y * np.expm1(x)),
-             lambda x, y: where(x > 0, 1, exp(only(x <= 0, x)) * y),
-             lambda x: minimum(x, 0).expm1(), result="float")
+             lambda x, y: where(x > 0, 1, x.minimum(0).exp() * y),
+             lambda x: x.minimum(0).expm1(), result="float")
 
 squared_error = binary("squared_error", "(x - y)²", lambda x, y: np.square(x - y),
                        lambda x, y: (x - y) * 2, lambda x, y: (y - x) * 2, result="float")
@@ -56,6 +55,14 @@ FUSED_GRADIENTS = {"relu": relu_gradient, "tanh": tanh_gradient}
 
 def _normal_density(x: Tensor) -> Tensor:
     return exp(square(x) * -0.5) * (1 / math.sqrt(2 * math.pi))
+
+
+def _silu_slope(x: Tensor, out: Tensor) -> Tensor:
+    return _sigmoid(x) + chain(_sigmoid(-x), out)
+
+
+def _gelu_slope(x: Tensor) -> Tensor:
+    return normal_cdf(x) + chain(_normal_density(x), x)
 
 
 def sigmoid(x: Tensor) -> Tensor:

@@ -30,13 +30,13 @@ add = binary("add", "x + y", np.add, lambda g: g, lambda g: g)
 subtract = binary("subtract", "x - y", np.subtract, lambda g: g, lambda g: -g)
 multiply = binary("multiply", "x * y", np.multiply, lambda y: y, lambda x: x)
 divide = binary("divide", "x / y", np.divide,
-                lambda y: reciprocal(y), lambda x, y: -(x / y) / y, result="float")
+                lambda y: 1 / y, lambda x, y: -(x / y) / y, result="float")
 floor_divide = binary("floor_divide", "x // y", np.floor_divide, flat, flat)
 remainder = binary("remainder", "x % y", np.remainder, lambda g: g, lambda x, y: -(x // y))
 # The masks give 0**0 the slope 0 in x, and 0**y the slope 0 in y.
 _power = binary("power", "x ** y", np.power,
                 lambda x, y: y * x ** (y - 1 + ((x == 0) & (y == 0))),
-                lambda x, out: out * log(x + (x == 0)))
+                lambda x, out: out * (x + (x == 0)).log())
 # A tie shares the gradient equally.
 maximum = binary("maximum", "the greater of x and y", np.maximum,
                  lambda g, x, y: _share(g, x < y, x == y), lambda g, x, y: _share(g, y < x, x == y))
@@ -50,24 +50,24 @@ _clip = ternary("clip", "x, but at least y and at most z", np.clip,
                 lambda g, x, y, z: only((x > z) | (y > z), g))
 
 negative = unary("negative", "-x", np.negative, lambda g: -g, result="same")
-absolute = unary("abs", "|x|", np.abs, lambda x: sign(x), result="same")
+absolute = unary("abs", "|x|", np.abs, lambda x: x.sign(), result="same")
 square = unary("square", "x²", np.square, lambda x: x + x, result="same")
 sign = unary("sign", "-1, 0 or 1", np.sign, flat, result="same")
 floor = unary("floor", "the whole number at or below x", np.floor, flat, result="same")
-reciprocal = unary("reciprocal", "1 / x", np.reciprocal, lambda out: -square(out))
+reciprocal = unary("reciprocal", "1 / x", np.reciprocal, lambda out: -out * out)
 sqrt = unary("sqrt", "√x", np.sqrt, lambda out: 0.5 / out)
 exp = unary("exp", "eˣ", np.exp, lambda out: out)
-expm1 = unary("expm1", "eˣ - 1, accurate near 0", np.expm1, lambda x: exp(x))
-log = unary("log", "ln x", np.log, lambda x: reciprocal(x))
-log1p = unary("log1p", "ln(1 + x), accurate near 0", np.log1p, lambda x: reciprocal(x + 1))
-sin = unary("sin", "sin x", np.sin, lambda x: cos(x))
-cos = unary("cos", "cos x", np.cos, lambda x: -sin(x))
-tan = unary("tan", "tan x", np.tan, lambda out: square(out) + 1)
-sinh = unary("sinh", "sinh x", np.sinh, lambda x: cosh(x))
-cosh = unary("cosh", "cosh x", np.cosh, lambda x: sinh(x))
-arctan = unary("arctan", "arctan x", np.arctan, lambda x: reciprocal(square(x) + 1))
+expm1 = unary("expm1", "eˣ - 1, accurate near 0", np.expm1, lambda x: x.exp())
+log = unary("log", "ln x", np.log, lambda x: 1 / x)
+log1p = unary("log1p", "ln(1 + x), accurate near 0", np.log1p, lambda x: 1 / (x + 1))
+sin = unary("sin", "sin x", np.sin, lambda x: x.cos())
+cos = unary("cos", "cos x", np.cos, lambda x: -x.sin())
+tan = unary("tan", "tan x", np.tan, lambda out: out**2 + 1)
+sinh = unary("sinh", "sinh x", np.sinh, lambda x: x.cosh())
+cosh = unary("cosh", "cosh x", np.cosh, lambda x: x.sinh())
+arctan = unary("arctan", "arctan x", np.arctan, lambda x: 1 / (x**2 + 1))
 erf = unary("erf", "(2/√π) ∫₀ˣ exp(-t²) dt", special.erf,
-            lambda x: exp(-square(x)) * (2 / math.sqrt(math.pi)))
+            lambda x: (-x * x).exp() * (2 / math.sqrt(math.pi)))
 
 equal = binary("equal", "x == y", np.equal, result="bool")
 not_equal = binary("not_equal", "x != y", np.not_equal, result="bool")

@@ -159,6 +159,6 @@ def take_along_axis(x: Tensor, indices: Any, axis: int | None = -1) -> Tensor:
             f"indices into shape {x.shape} must be integers with {x.ndim} dimensions, not "
             f"{indices.dtype} of shape {indices.shape}"
         )
-    key: list[Any] = list(np.indices(x.shape[:axis] + (0,) + x.shape[axis + 1 :], sparse=True))
+    key: list[Any] = list(np.indices((*x.shape[:axis], 0, *x.shape[axis + 1 :]), sparse=True))
     key[axis] = indices
     return get(x, tuple(key))

@@ -6,14 +6,13 @@ same memory. Ops that saved the old values find out from the storage's version.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ..graph import LEAF, Needs, Node, gradient_of, mode
 from ..kernels import elementwise as kernels
 from ..kernels.dispatch import constant
 from ..kernels.layout import Window, broadcast
-from .rows import KERNELS
+from .rows import KERNELS, Binary
 from .shapes import COPY
 from .windows import follow_base, look, same_view, whole_of, window_of
 
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
     from ..tensor import Tensor
 
 
-def in_place(function: Callable[[Tensor, Any], Tensor]) -> Callable[[Tensor, Any], Tensor]:
+def in_place(function: Binary) -> Binary:
     """Return the `op=` form of a binary function."""
     name = function.__name__
     kernel = KERNELS.get(name)
@@ -43,7 +42,9 @@ def in_place(function: Callable[[Tensor, Any], Tensor]) -> Callable[[Tensor, Any
 
 def _check_result(name: str, x: Tensor, result: Any) -> None:
     if result.shape != x.shape:
-        raise ValueError(f"{name} in place gives shape {result.shape}, which does not fit {x.shape}")
+        raise ValueError(
+            f"{name} in place gives shape {result.shape}, which does not fit {x.shape}"
+        )
     if result.dtype.kind != x.dtype.kind:
         raise TypeError(f"{name} in place gives {result.dtype}, which does not fit {x.dtype}")
 
@@ -85,16 +86,18 @@ def assign(x: Tensor, value: Any) -> Tensor:
     else:
         window = (whole, 0) if x is base else window_of(x)
         _renew(base, Node(_overwrite, whole, [base._node, value._node], (), [window]))
-    if x is not base:
+    views = [reference() for reference in list(base._views or ())]
+    if x is not base and not any(other is x for other in views):
         follow_base(x)
-    for reference in list(base._views or ()):
-        if (other := reference()) is not None and other._base is base:
+        views.append(x)
+    for other in views:
+        if other is not None and other._base is base:
             _renew(other, same_view(base, other)._node)
     return x
 
 
 def fitted(value: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """Check that a value can fill a shape, and drop spare leading axes of length 1, as NumPy does."""
+    """Check that a value can fill a shape. As in NumPy, spare leading axes of length 1 go."""
     spare = value.ndim - len(shape)
     if spare > 0 and set(value.shape[:spare]) == {1}:
         value = value.reshape(value.shape[spare:])

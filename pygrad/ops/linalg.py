@@ -60,8 +60,10 @@ def _turned_matmul(
     g: Tensor, needs: Needs, a: Tensor, b: Tensor, turn_a: bool, turn_b: bool
 ) -> list[Any]:
     return [
-        needs[0] and (_product(b, g, turn_b, True) if turn_a else _product(g, b, False, not turn_b)),
-        needs[1] and (_product(g, a, True, turn_a) if turn_b else _product(a, g, not turn_a, False)),
+        needs[0]
+        and (_product(b, g, turn_b, True) if turn_a else _product(g, b, False, not turn_b)),
+        needs[1]
+        and (_product(g, a, True, turn_a) if turn_b else _product(a, g, not turn_a, False)),
     ]
 
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ..tensor import Tensor
 
 
-def _dot(a: Tensor, b: Any) -> Tensor:
+def _dot(a: Tensor, b: Any) -> Any:
     b = a._operand(b)
     if b.ndim > 2:
         raise TypeError(f"np.dot with shape {b.shape} is not differentiable here; use @")
@@ -51,11 +51,12 @@ _OURS: dict[Any, Callable[..., Any]] = {
     np.transpose: lambda x, axes=None: shapes.transpose(x, axes),
 }
 
-_NO_GRADIENT = set(
-    "all allclose any argmax argmin argsort argwhere array_equal array_equiv count_nonzero "
-    "empty_like flatnonzero isclose isinf logical_and logical_not logical_or logical_xor ndim "
-    "nonzero ones_like result_type searchsorted shape signbit size zeros_like".split()
-)
+_NO_GRADIENT = {
+    "all", "allclose", "any", "argmax", "argmin", "argsort", "argwhere", "array_equal",
+    "array_equiv", "count_nonzero", "empty_like", "flatnonzero", "isclose", "isinf", "logical_and",
+    "logical_not", "logical_or", "logical_xor", "ndim", "nonzero", "ones_like", "result_type",
+    "searchsorted", "shape", "signbit", "size", "zeros_like",
+}  # fmt: skip
 
 
 def array_ufunc(x: Tensor, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:

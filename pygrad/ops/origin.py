@@ -26,7 +26,11 @@ class Origin:
     __slots__ = ("axis", "born", "depth", "kind", "logits")
 
     def __init__(
-        self, kind: str, logits: Callable[[], Tensor | None], axis: int | None = None, depth: int = 0
+        self,
+        kind: str,
+        logits: Callable[[], Tensor | None],
+        axis: int | None = None,
+        depth: int = 0,
     ) -> None:
         self.depth = depth
         self.kind = kind
@@ -39,7 +43,11 @@ class Origin:
         if not _of(x):
             return None
         logits = self.logits()
-        return Origin(self.kind, lambda: None) if logits is None else _direct(self.kind, logits, None, self.axis)
+        return (
+            Origin(self.kind, lambda: None)
+            if logits is None
+            else _direct(self.kind, logits, None, self.axis)
+        )
 
 
 def remember(out: Tensor, kind: str, logits: Tensor, axis: int | None = None) -> Tensor:

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 from ..graph import Needs, gradient_of, mode
 from ..kernels import elman as kernels
-from ..kernels.dispatch import ABSENT
 from .activations import FUSED_GRADIENTS
 from .arrange import stack
 from .elementwise import only, where
@@ -30,7 +29,7 @@ def elman(
     `drive` is (steps, batch, width), and the result (steps + 1, batch, width) begins with `first`,
     or ends with it if time runs in `reverse`. Row i keeps its state at times from lengths[i] on.
     """
-    limits = ABSENT if lengths is None else lengths._array
+    limits = None if lengths is None else lengths._array
     states = kernels.forward(
         drive._array, first._array, weight._array, limits, KERNELS[activation], reverse
     )
@@ -52,7 +51,7 @@ def _elman(
     if mode.recording:
         d_drive, d_first = _through_time(g, states, weight, lengths, gradient, reverse)
     else:
-        limits = ABSENT if lengths is None else lengths._array
+        limits = None if lengths is None else lengths._array
         kernel = KERNELS[gradient.__name__]
         arrays = kernels.backward(g._array, states._array, weight._array, limits, kernel, reverse)
         d_drive, d_first = map(g._wrap, arrays)

@@ -133,7 +133,7 @@ def _root(x: Tensor, degree: float) -> Tensor:
 
 
 def norm(x: Tensor, ord: Any = None, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """Return (Σ |x|^ord)^(1/ord) along one axis, as `numpy.linalg.norm` does; its gradient at 0 is 0.
+    """Return (Σ |x|^ord)^(1/ord) along one axis, as `numpy.linalg.norm`; its gradient at 0 is 0.
 
     With no `ord`, or "fro", it is √Σ x² over any axes. Other matrix norms are refused.
     """

@@ -15,12 +15,13 @@ from typing import TYPE_CHECKING, Any
 from ..graph import Needs, Op, gradient_of
 from ..kernels.dispatch import run
 from ..kernels.elementwise import Function, Result
-from ..kernels.special import masked_product
+from ..kernels.special import doubly_masked_product, masked_product
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
 
 Derivative = Callable[..., Any]
+Binary = Callable[["Tensor", Any], "Tensor"]
 
 #: The kernel of each row, by name.
 KERNELS: dict[str, Function] = {}
@@ -70,7 +71,11 @@ def _named(function: Any, name: str, doc: str) -> None:
 
 
 def unary(
-    name: str, doc: str, numpy: Callable[..., Any], *derivative: Derivative, result: Result = "float"
+    name: str,
+    doc: str,
+    numpy: Callable[..., Any],
+    *derivative: Derivative,
+    result: Result = "float",
 ) -> Callable[[Tensor], Tensor]:
     """Declare a function of x."""
     plan, op, savers = _declare(name, numpy, derivative, result, ("x",))
@@ -87,8 +92,12 @@ def unary(
 
 
 def binary(
-    name: str, doc: str, numpy: Callable[..., Any], *derivatives: Derivative, result: Result = "same"
-) -> Callable[[Tensor, Any], Tensor]:
+    name: str,
+    doc: str,
+    numpy: Callable[..., Any],
+    *derivatives: Derivative,
+    result: Result = "same",
+) -> Binary:
     """Declare a function of x and y, which broadcast."""
     plan, op, savers = _declare(name, numpy, derivatives, result, ("x", "y"))
 
@@ -125,4 +134,13 @@ def ternary(
 
 # A branch that `where` did not take sends back g = 0, and must add nothing even if its derivative
 # is infinite there. The mask is not differentiated: this has the rule of a plain product.
-chain = binary("chain", "x * y, but 0 wherever x is 0", masked_product, lambda y: y, lambda x: x)
+chain: Binary = binary(
+    "chain", "x * y, but 0 wherever x is 0", masked_product,
+    lambda y: y, lambda g, x: gradient_product(g, x),
+)  # fmt: skip
+
+# In a second derivative both factors are gradients, and either may be that branch's 0.
+gradient_product: Binary = binary(
+    "gradient_product", "x * y, but 0 wherever x or y is 0", doubly_masked_product,
+    lambda g, y: gradient_product(g, y), lambda g, x: gradient_product(g, x),
+)  # fmt: skip

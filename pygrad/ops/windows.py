@@ -34,8 +34,8 @@ def follow_base(x: Tensor) -> None:
     assert x._base is not None
     views = x._base._views
     if views is None:
-        views = x._base._views = set()
-    views.add(weakref.ref(x, views.discard))
+        views = x._base._views = {}
+    views[weakref.ref(x, views.pop)] = None
 
 
 def look(x: Tensor, window: Window) -> Tensor:

@@ -29,7 +29,7 @@ class FusedOptimizer(Optimizer):
         raise NotImplementedError
 
     def _state_names(self, group: Group) -> StateNames:
-        """Name the kernel's three state arrays, with None for one that the settings leave unused."""
+        """Name the kernel's three state arrays, with None for any that is not in use."""
         raise NotImplementedError
 
     def __init__(self, params: Any, **defaults: Any) -> None:
@@ -58,7 +58,9 @@ class FusedOptimizer(Optimizer):
             settings, names = self._settings_array(index, group), self._state_names(group)
             for p in group["params"]:
                 if p._grad is not None:
-                    updates.append((p._array, p._grad._array, self._state_arrays(p, names), settings))
+                    updates.append(
+                        (p._array, p._grad._array, self._state_arrays(p, names), settings)
+                    )
         for update in updates:  # all was checked above, so a step is never half taken
             kernels.update(self._rule, *update)
         return loss
@@ -84,6 +86,8 @@ class FusedOptimizer(Optimizer):
         like = zeros((), dtype=INT64) if name == "step" else zeros_like(p)
         if value is not None:
             if (shape := np.shape(value)) != like.shape:
-                raise ValueError(f"the state {name!r} has shape {shape}, but must have {like.shape}")
+                raise ValueError(
+                    f"the state {name!r} has shape {shape}, but must have {like.shape}"
+                )
             like.data = value
         return like

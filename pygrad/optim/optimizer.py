@@ -21,7 +21,7 @@ class Optimizer:
     def __init__(self, params: Iterable[Any], defaults: Group) -> None:
         if isinstance(params, Tensor) or not isinstance(params, Iterable) or callable(params):
             raise TypeError(
-                f"an optimizer takes a list of tensors or module.parameters(), not a {type(params).__name__}"
+                f"pass a list of tensors or module.parameters(), not a {type(params).__name__}"
             )
         self.defaults = defaults
         self.param_groups: list[Group] = []
@@ -52,7 +52,7 @@ class Optimizer:
         """Raise if a group's settings are out of range."""
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Update each parameter that has a gradient. Calls the closure first, and returns its loss."""
+        """Update each parameter that has a gradient. A closure runs first; its loss is returned."""
         raise NotImplementedError(f"{type(self).__name__} needs a step method")
 
     def zero_grad(self, set_to_none: bool = True) -> None:
@@ -66,7 +66,7 @@ class Optimizer:
         return {p: number for number, p in enumerate(params)}
 
     def state_dict(self) -> dict[str, Any]:
-        """Return copies of the state, as NumPy arrays, and of the settings, laid out as PyTorch's."""
+        """Return copies of the state, as NumPy arrays, and of the settings, in PyTorch's layout."""
         numbers = self._numbered()
 
         def saved(value: Any) -> Any:
@@ -87,13 +87,17 @@ class Optimizer:
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
         """Restore what `state_dict` returned. If any of it does not fit, nothing changes."""
-        ours, theirs = ([len(g["params"]) for g in gs] for gs in (self.param_groups, saved["param_groups"]))
+        ours, theirs = (
+            [len(g["params"]) for g in gs] for gs in (self.param_groups, saved["param_groups"])
+        )
         if ours != theirs:
             raise ValueError(f"the saved groups have {theirs} parameters, but these have {ours}")
         groups, states = [], {}
         for group, given in zip(self.param_groups, saved["param_groups"]):
             if missing := [name for name in self.defaults if name not in given]:
-                raise ValueError(f"the saved state lacks {missing}: is it from a {type(self).__name__}?")
+                raise ValueError(
+                    f"the saved state lacks {missing}: is it from a {type(self).__name__}?"
+                )
             groups.append(copy.deepcopy(dict(given)) | {"params": group["params"]})
             self._check(groups[-1])
             for p, number in zip(group["params"], given["params"]):

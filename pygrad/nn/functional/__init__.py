@@ -8,8 +8,21 @@ from .classification import (
     perceptron_loss,
 )
 from .layers import (
-    dropout, elu, embedding, gelu, leaky_relu, linear, log_softmax, one_hot, relu, sigmoid, silu,
-    softmax, softplus, step, tanh,
+    dropout,
+    elu,
+    embedding,
+    gelu,
+    leaky_relu,
+    linear,
+    log_softmax,
+    one_hot,
+    relu,
+    sigmoid,
+    silu,
+    softmax,
+    softplus,
+    step,
+    tanh,
 )  # fmt: skip
 from .regression import half_sse_loss, huber_loss, l1_loss, mse_loss
 

@@ -50,7 +50,9 @@ def cross_entropy(
         return reduced(-chain(_by_class(y, weight), logs).sum(-1), reduction)
 
     x, labels = _rows_and_labels(x, y, axis)
-    if weight is None and not (normalised or label_smoothing or check_reduction(reduction) == "none"):
+    if weight is None and not (
+        normalised or label_smoothing or check_reduction(reduction) == "none"
+    ):
         if x.ndim != 2:
             x, labels = x.reshape(labels.size, x.shape[-1]), labels.flatten()
         return fused.cross_entropy(x, labels, ignore_index, reduction == "mean")
@@ -119,7 +121,9 @@ def _by_class(x: Tensor, weight: Any) -> Tensor:
 def _class_weights(x: Tensor, weight: Any) -> Tensor:
     weights = as_tensor(weight, x.dtype)
     if weights.shape != x.shape[-1:]:
-        raise ValueError(f"weight needs one value for each of {x.shape[-1]} classes, not {weights.shape}")
+        raise ValueError(
+            f"weight needs one value for each of {x.shape[-1]} classes, not {weights.shape}"
+        )
     return weights
 
 
@@ -154,7 +158,9 @@ def binary_cross_entropy(
     if shortcut and (logits := origin.logits_of(p)) is not None:
         losses = logistic_loss(logits, y)
     else:
-        check_probabilities(p._array, "probabilities (binary_cross_entropy_with_logits takes logits)")
+        check_probabilities(
+            p._array, "probabilities (binary_cross_entropy_with_logits takes logits)"
+        )
         losses = (y - 1) * (-p).log1p().clip(LOG_FLOOR) - y * p.log().clip(LOG_FLOOR)
     return reduced(weighted(losses, weight), reduction)
 

@@ -57,10 +57,14 @@ def softplus(input: Any, beta: float = 1.0, threshold: float = math.inf) -> Tens
 
 def linear(input: Any, weight: Any, bias: Any = None) -> Tensor:
     """Return x weightᵀ + bias: x is (..., in), weight (out, in) and bias (out,)."""
-    return activated_linear(input, as_tensor(weight), None if bias is None else as_tensor(bias), None)
+    return activated_linear(
+        input, as_tensor(weight), None if bias is None else as_tensor(bias), None
+    )
 
 
-def activated_linear(input: Any, weight: Tensor, bias: Tensor | None, activation: str | None) -> Tensor:
+def activated_linear(
+    input: Any, weight: Tensor, bias: Tensor | None, activation: str | None
+) -> Tensor:
     """Return `linear`, followed in the same kernel by "relu", "tanh" or nothing."""
     layout = weight._array.layout
     x = as_tensor(input, layout.dtype if layout.dtype.kind == "f" else dtypes.default_float)
@@ -114,7 +118,7 @@ def padding_row(padding_idx: int, rows: int) -> int:
 
 
 def one_hot(labels: Any, num_classes: int = -1) -> Tensor:
-    """Return int64 (..., num_classes) with 1 at each label; by default, classes up to the greatest."""
+    """Return int64 (..., num_classes) with 1 at each label. -1 means up to the greatest."""
     labels = as_tensor(labels)
     classes = int(labels.max()) + 1 if num_classes == -1 else num_classes
     checked = Tensor._wrap(checked_labels(labels._array, classes, None))

@@ -27,7 +27,7 @@ def paired(input: Any, target: Any) -> tuple[Tensor, Tensor]:
     given = as_tensor(target, layout.dtype)
     if (y := with_shape(given, layout.shape)) is None:
         raise ValueError(
-            f"the prediction has shape {x.shape} and the target {given.shape}; a loss needs them equal"
+            f"the prediction has shape {x.shape} and the target {given.shape}: they must match"
         )
     return x, y
 

@@ -1,0 +1,9 @@
+"""Run every benchmark. The exit status says whether all targets held."""
+
+import sys
+
+from . import elementwise, matmul, startup, steps
+
+if __name__ == "__main__":
+    held = [benchmark.main([]) for benchmark in (steps, matmul, elementwise, startup)]
+    sys.exit(not all(held))

@@ -1,0 +1,168 @@
+"""Running contestants in processes of their own, and judging the ratios."""
+
+import argparse
+import importlib
+import importlib.metadata
+import importlib.util
+import json
+import math
+import os
+import platform
+import re
+import statistics
+import subprocess
+import sys
+import timeit
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).parent.parent
+#: The package that each contestant needs. Peers get the better of one thread and all.
+PACKAGES = {
+    "pygrad": "pygrad",
+    "pygrad-numpy": "pygrad",
+    "numpy": "numpy",
+    "torch": "torch",
+    "jax": "jax",
+}
+
+Results = dict[str, dict[str, dict[str, float]]]  # contestant, case, measure
+
+
+def parser(description: str | None) -> argparse.ArgumentParser:
+    """Return the options that all benchmarks share."""
+    options = argparse.ArgumentParser(description=description)
+    options.add_argument("--rounds", type=int, default=3, help="turns that each contestant gets")
+    options.add_argument("--only", default="", help="a pattern for the cases to run")
+    options.add_argument("--skip", nargs="*", default=[], help="contestants to leave out")
+    options.add_argument("--seed", type=int, help="draw random shapes instead of the usual ones")
+    return options
+
+
+def compete(
+    module: str, contestants: Sequence[str], cases: dict[str, Any], options: argparse.Namespace
+) -> Results:
+    """Call module.measure(contestant, case) in turn, and keep the least of each measure."""
+    cases = {name: case for name, case in cases.items() if re.search(options.only, name)}
+    present = []
+    for contestant in contestants:
+        if importlib.util.find_spec(PACKAGES[contestant]) is None:
+            print(f"skipping {contestant}: it is not installed")
+        elif contestant not in options.skip:
+            present.append(contestant)
+    print(describe(present))
+
+    results: Results = {contestant: {name: {} for name in cases} for contestant in present}
+    for turn in range(options.rounds):
+        for contestant in present:
+            if contestant == "pygrad-numpy" and turn:
+                continue  # slow, and in no ratio
+            for threads in [None] if contestant.startswith("pygrad") else [1, None]:
+                for name, measures in _run(module, contestant, cases, threads).items():
+                    best = results[contestant][name]
+                    best.update({key: min(x, best.get(key, x)) for key, x in measures.items()})
+    return results
+
+
+def _run(module: str, contestant: str, cases: dict[str, Any], threads: int | None) -> Any:
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS_")}
+    environment["PYGRAD_BACKEND"] = "numpy" if contestant == "pygrad-numpy" else "native"
+    if threads:
+        environment["OMP_NUM_THREADS"] = str(threads)
+    request = json.dumps([module, contestant, cases, threads])
+    command = [sys.executable, "-m", "benchmarks.harness"]
+    output = subprocess.check_output(command, input=request, cwd=ROOT, env=environment, text=True)
+    return json.loads(output.splitlines()[-1])
+
+
+def _serve() -> None:
+    module, contestant, cases, threads = json.load(sys.stdin)
+    if threads and hasattr(os, "sched_setaffinity"):  # JAX sizes its pool from this alone
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
+    measure = importlib.import_module(module).measure
+    print(json.dumps({name: measure(contestant, case) for name, case in cases.items()}))
+
+
+def best_seconds(statement: str, names: dict[str, Any], budget: float = 0.03) -> float:
+    """Return the time of one call, from the best of several batches of calls."""
+    timer = timeit.Timer(statement, globals=names)
+    once = min(timer.repeat(2, 1))
+    calls = max(1, int(budget / 6 / once))
+    return min(timer.repeat(6 if once < budget else 2, calls)) / calls
+
+
+def describe(contestants: Sequence[str]) -> str:
+    """Name the CPU and the versions."""
+    import pygrad
+    from pygrad.kernels import native
+
+    cpuinfo = Path("/proc/cpuinfo")
+    text = cpuinfo.read_text() if cpuinfo.exists() else ""
+    found = [re.search(rf"^{key}\s*: (.*)", text, re.M) for key in ("model name", "cpu family")]
+    cpu = f"{found[0][1]} (family {found[1][1]})" if found[0] and found[1] else platform.machine()
+    peers = {"numpy", *(PACKAGES[name] for name in contestants)} - {"pygrad"}
+    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in sorted(peers))
+    return (
+        f"{cpu}, {pygrad.get_num_threads()} threads, {native.isa}; "
+        f"Python {platform.python_version()}, pygrad {pygrad.__version__}, {versions}\n"
+    )
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+    """Print a Markdown table, with numbers to three digits."""
+
+    def cell(value: Any) -> str:
+        if not isinstance(value, float):
+            return str(value)
+        return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"
+
+    lines = [list(header), *([cell(value) for value in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines)]
+    lines.insert(1, ["-" * width for width in widths])
+    for first, *rest in lines:
+        cells = [first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]
+        print(f"| {' | '.join(cells)} |")
+    print()
+
+
+def judge(title: str, ratios: dict[str, float], mean_target: float, worst_target: float) -> bool:
+    """Print the geometric mean and the worst ratio beside their targets; return if both hold."""
+    if not ratios:
+        print(f"{title}: not judged, as nothing was compared")
+        return False
+    mean, worst = statistics.geometric_mean(ratios.values()), min(ratios, key=ratios.__getitem__)
+    held = mean >= mean_target and ratios[worst] >= worst_target
+    print(
+        f"{title}: geometric mean {mean:.2f}x (target {mean_target}x), worst {ratios[worst]:.2f}x "
+        f"on {worst} (target {worst_target}x): {'holds' if held else 'MISSED'}"
+    )
+    return held
+
+
+def report_sweep(results: Results, peers_of: Callable[[str], Sequence[str]]) -> dict[str, float]:
+    """Print each case's microseconds, and return its best peer's time over pygrad's."""
+    ratios, rows = {}, []
+    for name, ours in results["pygrad"].items():
+        peers = [results[peer][name]["seconds"] for peer in peers_of(name) if peer in results]
+        if peers:
+            ratios[name] = min(peers) / ours["seconds"]
+        times = [results[contestant][name]["seconds"] * 1e6 for contestant in results]
+        rows.append([name, *times, ratios.get(name, math.nan)])
+    print_table(["µs", *results, "ratio"], rows)
+    return ratios
+
+
+def array_maker(contestant: str) -> Callable[[Any], Any]:
+    """Return the function that copies a NumPy array into a contestant's own kind."""
+    if contestant == "torch":
+        import torch
+
+        torch.set_flush_denormal(True)
+        return torch.tensor
+    library = importlib.import_module(PACKAGES[contestant])
+    return library.array if contestant == "numpy" else library.Tensor
+
+
+if __name__ == "__main__":
+    _serve()

@@ -1,0 +1,88 @@
+"""One training step (zero, forward, loss, backward, update) in float32, beside PyTorch and JAX."""
+
+import math
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+from . import eager_contestants, harness
+from .workloads import WORKLOADS, Workload, random_workloads
+
+SECONDS_PER_TURN = 0.4
+LOSS_TOLERANCE = 0.005
+#: Each column's contestant, and its way of running.
+COLUMNS = {
+    "pygrad": ("pygrad", "eager"),
+    "PyTorch": ("torch", "eager"),
+    "jax.jit": ("jax", "jit"),
+    "lax.scan": ("jax", "scan"),
+    "NumPy backend": ("pygrad-numpy", "eager"),
+}
+
+
+def _time(way: str, train: Callable[[], Any]) -> dict[str, float]:
+    start = time.perf_counter()
+    losses = train()
+    first, epochs = time.perf_counter() - start, []
+    while len(epochs) < 2 or sum(epochs) < SECONDS_PER_TURN:
+        start = time.perf_counter()
+        train()
+        epochs.append(time.perf_counter() - start)
+    return {
+        f"{way} step": min(epochs) / len(losses),
+        f"{way} warm-up": max(0.0, first - min(epochs)),
+        f"{way} loss": statistics.fmean(map(float, losses)),
+    }
+
+
+def measure(contestant: str, case: list[Any]) -> dict[str, float]:
+    """Return the first epoch's loss and extra time, and a step's time in the best later epoch."""
+    w = Workload(*case)
+    if contestant != "jax":
+        return _time("eager", eager_contestants.trainer(contestant, w))
+    from . import jax_contestant
+
+    return _time("jit", jax_contestant.trainer(False, w)) | _time(
+        "scan", jax_contestant.trainer(True, w)
+    )
+
+
+def main(arguments: list[str]) -> bool:
+    """Print the times, and return whether the targets hold."""
+    options = harness.parser(__doc__).parse_args(arguments)
+    cases = WORKLOADS if options.seed is None else random_workloads(options.seed)
+    results = harness.compete(
+        "benchmarks.steps", ["pygrad", "torch", "jax", "pygrad-numpy"], cases, options
+    )
+    columns = {title: column for title, column in COLUMNS.items() if column[0] in results}
+
+    def row(name: str, what: str) -> dict[str, float]:
+        return {title: results[who][name][f"{way} {what}"] for title, (who, way) in columns.items()}
+
+    ratios, times, warm_ups, void = {}, [], [], False
+    for name in results["pygrad"]:
+        step, losses = row(name, "step"), row(name, "loss")
+        if not all(
+            math.isclose(x, losses["pygrad"], rel_tol=LOSS_TOLERANCE) for x in losses.values()
+        ):
+            print(f"{name} is void, as the first epoch's losses differ: {losses}")
+            void = True
+        elif "PyTorch" in step:
+            ratios[name] = step["PyTorch"] / step["pygrad"]
+        times.append([name, *(x * 1e6 for x in step.values()), ratios.get(name, math.nan)])
+        warm_ups.append([name, *(x * 1e3 for x in row(name, "warm-up").values())])
+    harness.print_table(["warm-up, ms", *columns], warm_ups)
+    harness.print_table(["step, µs", *columns, "PyTorch / pygrad"], times)
+
+    feed_forward = {name: ratio for name, ratio in ratios.items() if not cases[name].steps}
+    held = [
+        harness.judge("eager step", ratios, 2.5, 1.1),
+        harness.judge("eager step without the RNNs", feed_forward, 2, 1.1),
+    ]
+    return all(held) and not void
+
+
+if __name__ == "__main__":
+    sys.exit(not main(sys.argv[1:]))

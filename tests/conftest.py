@@ -1,0 +1,52 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import pygrad as pg
+from pygrad import config
+from pygrad.kernels import native
+
+settings.register_profile(
+    "seeded",
+    max_examples=20,
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.register_profile(
+    "long", settings.get_profile("seeded"), max_examples=500, derandomize=False
+)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    pg.manual_seed(0)
+
+
+@pytest.fixture(params=["native", "numpy"])
+def backend(request):
+    with pg.use_backend(request.param):
+        yield request.param
+
+
+@pytest.fixture(params=native.available_isas() or ["missing"])
+def isa(request):
+    previous = native.isa
+    with pg.use_backend("native"):
+        config.set_isa(request.param)
+        yield request.param
+        config.set_isa(previous)
+
+
+@pytest.fixture(params=["float32", "float64"])
+def dtype(request):
+    return request.param
+
+
+@pytest.fixture
+def threads():
+    previous = pg.get_num_threads()
+    yield pg.set_num_threads
+    pg.set_num_threads(previous)

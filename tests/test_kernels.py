@@ -1,0 +1,270 @@
+"""The C kernels against NumPy, under each ISA, at sizes around their tile and block edges."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import pygrad as pg
+from pygrad import Tensor, nn, optim
+from pygrad.kernels import dispatch, matmul
+from pygrad.kernels.array import empty
+from pygrad.nn import functional as F
+from pygrad.ops import linalg
+from pygrad.ops.rows import KERNELS
+from pygrad.testing import assert_close
+
+from .helpers import T, normal
+
+pytestmark = pytest.mark.usefixtures("isa")
+
+EDGES = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 33, 48, 49, 63, 64, 65, 130]
+SPECIAL = [0.0, -0.0, 1, -1, np.inf, -np.inf, np.nan, 1e-30, -1e30, 0.5, 20]
+NUMPY_ONLY = {
+    "floor_divide", "remainder", "power", "floor", "tan", "sinh", "cosh", "arctan",
+    "bitwise_and", "bitwise_or", "bitwise_xor", "invert",
+}  # fmt: skip
+
+
+@pytest.fixture(autouse=True)
+def _results_start_as_nan(monkeypatch):
+    def poisoned(layout):
+        array = empty(layout)
+        array.storage.bytes[:] = 255
+        return array
+
+    monkeypatch.setattr(dispatch, "empty", poisoned)
+
+
+def same_on_both_backends(compute, **tolerances):
+    ours = compute()
+    with pg.use_backend("numpy"):
+        theirs = compute()
+    assert len(ours) == len(theirs) > 0
+    for actual, expected in zip(ours, theirs):
+        assert_close(actual, expected, **tolerances)
+
+
+def operand(values, turned):
+    return Tensor(values.mT.copy()).swapaxes(-1, -2) if turned else Tensor(values)
+
+
+def assert_product(actual, a, b, addend=0.0):
+    a, b = a.astype(np.longdouble if a.size * b.size < 1e6 else float), b.astype(float)
+    bound = 16 * np.finfo(actual.dtype).eps * (np.abs(a) @ np.abs(b) + np.abs(addend))
+    assert actual.shape == bound.shape
+    assert (np.abs(actual.numpy() - (a @ b + addend)) <= bound).all()
+
+
+def test_matmul_at_every_tile_edge(dtype):
+    random = np.random.default_rng(0)
+    for rows, cols in itertools.product(EDGES, EDGES):
+        depth = random.choice(EDGES)
+        a, b = normal(rows, depth, dtype=dtype), normal(depth, cols, dtype=dtype, seed=1)
+        for turn_a, turn_b in itertools.product((False, True), repeat=2):
+            assert_product(operand(a, turn_a) @ operand(b, turn_b), a, b)
+
+
+@pytest.mark.parametrize(
+    ("rows", "depth", "cols"),
+    [(1, 9000, 1), (1, 700, 4500), (4500, 700, 1), (5, 1100, 301), (900, 530, 19), (19, 530, 900),
+     (401, 513, 290), (3, 5000, 4), (700, 1, 700), (97, 2100, 64)],
+)  # fmt: skip
+def test_matmul_across_blocks(rows, depth, cols, dtype):
+    a, b, bias = (
+        normal(*s, dtype=dtype, seed=len(s)) for s in ((rows, depth), (depth, cols), (cols,))
+    )
+    for turn_a, turn_b in itertools.product((False, True), repeat=2):
+        x, weight = operand(a, turn_a), operand(b, turn_b).T
+        plain = F.linear(x, weight, bias)
+        assert_product(plain, a, b, bias)
+        assert_close(linalg.linear(x, weight, Tensor(bias), "relu"), plain.relu(), 0, 0)
+
+
+def test_matmul_of_views_and_batches(dtype):
+    a, b = normal(3, 2, 40, 70, dtype=dtype), normal(2, 70, 50, dtype=dtype)
+    every, back, step = slice(None), slice(None, None, -1), slice(1, None, 2)
+    for rows, depth, cols in itertools.product((every, back, step), repeat=3):
+        for batch in (every, back, 0):
+            ours = Tensor(a)[:, batch, rows, depth] @ Tensor(b)[batch, depth, cols]
+            assert_product(ours, a[:, batch, rows, depth], b[batch, depth, cols])
+    assert_product(
+        Tensor(a) @ Tensor(b[0, :, :1]).broadcast_to((70, 9)), a, b[0, :, :1].repeat(9, 1)
+    )
+
+
+@pytest.mark.parametrize("shape", [(7, 5, 3), (100, 600, 70), (70, 40, 2), (2, 300, 200)])
+@pytest.mark.parametrize("turn", [False, True])
+def test_matmul_accumulates_and_applies_a_gradient(shape, turn, dtype):
+    rows, depth, cols = shape
+    a, b = normal(rows, depth, dtype=dtype), normal(depth, cols, dtype=dtype)
+    start, result = normal(rows, cols, dtype=dtype, seed=1), normal(rows, cols, dtype=dtype, seed=2)
+
+    def compute():
+        out, other = Tensor(start), Tensor(result)
+        arrays = out._array, operand(a, turn)._array, operand(b, turn)._array
+        matmul.matmul_into(*arrays, True, KERNELS["relu_gradient"], other._array)
+        return [out]
+
+    assert_close(compute()[0], (a @ b + start) * (result > 0), 1e-4, 1e-4)
+    same_on_both_backends(compute, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", sorted(set(KERNELS) - NUMPY_ONLY))
+def test_elementwise_functions(name, dtype):
+    kernel = KERNELS[name]
+    count = {"where": 3, "clip": 3}.get(name) or getattr(kernel.numpy, "nin", 0)
+    count = count or kernel.numpy.__code__.co_argcount
+    special = np.array(list(itertools.product(SPECIAL, repeat=count)), dtype).T
+    cases = [special, *(normal(count, n, dtype=dtype) for n in [*range(1, 35), 2049, 40_000])]
+    if name in ("logistic_loss", "tanh_gradient"):  # whose second input lies within [-1, 1]
+        cases = [np.stack([x, np.tanh(y)]) for x, y in cases]
+    for case in cases:
+        inputs = [Tensor(row)._array for row in case]
+        assert kernel.plan(*(x.layout for x in inputs)).address, "it has no C version"
+        same_on_both_backends(lambda inputs=inputs: [Tensor._wrap(kernel(*inputs))])
+
+
+@pytest.mark.parametrize(
+    "other", ["bool", "uint8", "int16", "int32", "int64", "float32", "float64"]
+)
+def test_broadcasting_strides_and_casts(other, dtype):
+    a, b = normal(3, 70, 130, dtype=dtype), (np.abs(normal(3, 130, 70)) * 3).astype(other)
+    for view in (
+        lambda x: x,
+        lambda x: x[0, :, :1],
+        lambda x: x[:, :1],
+        lambda x: x[::-1, ::-1, ::-1],
+        lambda x: x[0, 0, 0],
+    ):
+        y, values = view(Tensor(b).swapaxes(1, 2)), view(b.swapaxes(1, 2))
+        assert_close(Tensor(a) - y, a - values)
+        assert_close(Tensor(a) > y, a > values)
+        assert_close(y.clone(), values, 0, 0)
+        target = pg.zeros(130, 140, 3, dtype=dtype)
+        target.T[:, ::-2] = y
+        assert_close(target.T[:, ::-2], np.broadcast_to(values, a.shape).astype(dtype))
+
+
+def test_integer_copies_keep_every_bit():
+    for kind in ("int32", "int64"):
+        bits = np.random.default_rng(0).integers(0, 256, (40, 320), np.uint8).view(kind)
+        bits[0, :3] = [1, -1, np.iinfo(kind).max - 2 ** (np.iinfo(kind).bits - 10)]
+        assert_close(Tensor(bits).T.clone(), bits.T)
+
+
+@pytest.mark.parametrize("name", ["sum", "mean", "max", "min"])
+def test_reductions(name, dtype):
+    shapes = [(3, n, m) for n in (1, 9, 128, 129, 300) for m in (1, 2, 17, 64, 65, 129, 1030)]
+    for shape in [*shapes, (2, 4097, 1), (1, 20_000, 3), (1, 1, 600_000)]:
+        values = normal(*shape, dtype=dtype)
+        for axis in (None, 0, 1, 2, (0, 2), (1, 2)):
+            expected = getattr(np, name)(values.astype(float), axis)
+            tolerance = 8 * np.finfo(dtype).eps * np.sqrt(values.size / expected.size)
+            assert_close(getattr(pg, name)(values, axis), expected, tolerance, tolerance)
+
+
+def test_softmax_and_cross_entropy(dtype):
+    for rows, cols in [*((5, n) for n in EDGES[1:]), (3, 1025), (2, 70_000), (5000, 10), (37, 3)]:
+        values, labels = normal(rows, cols, dtype=dtype) * 10, np.arange(rows) * 7 % cols
+        labels[1] = -100
+
+        def compute(values=values, labels=labels):
+            x = T(values)
+            loss = F.cross_entropy(x, labels)
+            loss.backward()
+            return x.softmax(), x.log_softmax(), x.softmax(0), loss, x.grad
+
+        same_on_both_backends(compute)
+
+
+def test_rows(dtype):
+    for rows, cols in [(5, 1), (9, 2), (50, 33), (3000, 70)]:
+        index = np.random.default_rng(0).integers(-rows, rows, 2 * rows)
+
+        def compute(shape=(rows, cols), index=index):
+            x = T(normal(*shape, dtype=dtype))
+            (x[index] ** 2).sum().backward()
+            return x[index], x.grad
+
+        same_on_both_backends(compute)
+
+
+def test_both_backends_draw_the_same_bits(dtype):
+    def compute():
+        pg.manual_seed(5)
+        sizes = (1, 17, 1025, 50_000)
+        return [
+            f(n)
+            for n in sizes
+            for f in (
+                lambda n: pg.rand(n, dtype=dtype),
+                lambda n: F.dropout(pg.ones(n, dtype=dtype), 0.3),
+            )
+        ]
+
+    same_on_both_backends(compute, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("batch", "width"), [(1, 1), (1, 130), (7, 17), (33, 64), (20, 65)])
+@pytest.mark.parametrize("nonlinearity", ["tanh", "relu"])
+def test_elman(batch, width, nonlinearity, dtype):
+    rnn = nn.RNN(3, width, 1, nonlinearity, batch_first=True, bidirectional=True, dtype=dtype)
+
+    def compute():
+        results = []
+        for lengths in (None, np.arange(batch) * 5 % 13):
+            x, first = T(normal(batch, 12, 3), dtype), T(normal(2, batch, width), dtype)
+            outputs, last = rnn(x, first, lengths)
+            total = outputs.sin().sum() + last.sin().sum()
+            results += [outputs, last, *pg.autograd.grad(total, [x, first, *rnn.parameters()])]
+        return results
+
+    same_on_both_backends(compute, atol=2e-4 if dtype == "float32" else None)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        (optim.SGD, {}),
+        (optim.SGD, {"momentum": 0.9, "nesterov": True, "weight_decay": 0.1}),
+        (optim.Adam, {"amsgrad": True, "maximize": True}),
+        (optim.AdamW, {}),
+        (optim.RMSprop, {"centered": True, "momentum": 0.5}),
+    ],
+)
+def test_updates(kind, options, dtype):
+    def compute():
+        weights = [T(normal(n, dtype=dtype)) for n in (1, 15, 257, 30_001)]
+        optimizer = kind(weights, lr=0.01, **options)
+        for step in range(3):
+            for w in weights:
+                w.grad = normal(w.size, seed=step + 1)
+            optimizer.step()
+        return weights
+
+    same_on_both_backends(compute)
+
+
+def test_results_do_not_depend_on_the_thread_count(threads, dtype):
+    def compute(count):
+        threads(count)
+        pg.manual_seed(0)
+        rnn = nn.RNN(40, 70, batch_first=True, dtype=dtype)
+        net = nn.MLP([70, 530, 129, 3], "tanh", dropout=0.1).astype(dtype)
+        weights = [*rnn.parameters(), *net.parameters()]
+        hidden = rnn(pg.randn(61, 11, 40))[0][pg.randint(61, size=70)]
+        F.cross_entropy(net(hidden), pg.randint(3, size=(70, 11)), axis=-1).backward()
+        optim.Adam(weights).step()
+        big = pg.randn(700, 900, dtype=dtype)
+        more = [
+            big.sum(),
+            big.mean(0),
+            big.softmax(),
+            big @ big[0],
+            big[:, 0] @ big,
+            big[:3] @ big.T,
+        ]
+        return [x.numpy().tobytes() for x in (*weights, *(w.grad for w in weights), *more)]
+
+    assert compute(1) == compute(2) == compute(3) == compute(7)

@@ -1,0 +1,93 @@
+"""How losses pair their arguments, and how they find the logits behind a probability."""
+
+import numpy as np
+import pytest
+
+import pygrad as pg
+from pygrad.nn import functional as F
+from pygrad.testing import assert_close
+
+from .helpers import T, grads
+
+pytestmark = pytest.mark.usefixtures("backend")
+
+REARRANGEMENTS = [
+    lambda p: p,
+    lambda p: p[:1],
+    lambda p: p.T.T.reshape(-1, 3),
+    lambda p: p.T.reshape(-1).reshape(3, -1).T,
+    lambda p: p[[1, 0]],
+    lambda p: pg.stack([p[0], p[1]]),
+    lambda p: pg.concatenate([p, p]).clone().astype("float64"),
+    lambda p: p.broadcast_to((2, 2, 3))[1],
+]
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        F.mse_loss,
+        F.l1_loss,
+        F.huber_loss,
+        F.half_sse_loss,
+        F.binary_cross_entropy,
+        F.binary_cross_entropy_with_logits,
+    ],
+)
+def test_a_column_pairs_with_a_vector(loss):
+    x, y = np.array([0.2, 0.7, 0.5]), np.array([0, 1, 1])
+    assert loss(x[:, None], y).item() == loss(x, y[:, None]).item() == loss(x, y).item()
+    with pytest.raises(ValueError, match=r"\(3, 1\).*\(1, 3\)"):
+        loss(x[:, None], y[None])
+
+
+def test_weights_pair_with_rows_too():
+    assert F.mse_loss([[1.0], [2.0]], [0, 0], weight=[2, 1]).item() == 2
+
+
+@pytest.mark.parametrize("rearrange", REARRANGEMENTS)
+def test_softmax_is_never_applied_twice(rearrange):
+    x = T([[200, 0, 0]] * 2)
+    p = rearrange(x.softmax())
+    assert F.cross_entropy(p, [0] * len(p)).item() < 1e-6
+    assert F.cross_entropy(p.detach(), [1] * len(p)).item() == 200
+    assert_close(np.sum(grads(F.cross_entropy(p, [1] * len(p)), x), 0), [1, -1, 0])
+
+
+@pytest.mark.parametrize("rearrange", REARRANGEMENTS)
+def test_a_saturated_sigmoid_keeps_its_gradient(rearrange):
+    x = T(np.full((2, 3), -200.0), "float32")
+    p = rearrange(x.sigmoid())
+    loss = F.binary_cross_entropy(p, np.ones(p.shape))
+    assert loss.item() == pytest.approx(200)
+    assert np.sum(grads(loss, x)) == pytest.approx(-1)
+
+
+def test_stale_logits_are_not_used():
+    x = T([[1, 1]])
+    p, q = x.softmax(), x.sigmoid().detach()
+    x.data[0, 0] = 9
+    assert F.cross_entropy(p, [0]).item() == pytest.approx(np.log(2))
+    q[...] = 0.5
+    assert F.binary_cross_entropy(q, [[1, 0]]).item() == pytest.approx(np.log(2))
+
+
+def test_a_watched_probability_gets_its_gradient():
+    x = T([[0, 0]])
+    p = x.softmax()
+    p.retain_grad()
+    assert grads(F.cross_entropy(p, [0]), p, x) == [[[-2, 0]], [[-0.5, 0.5]]]
+
+
+def test_probabilities_from_no_grad_carry_no_graph():
+    with pg.no_grad():
+        p = T([[0, 0]]).softmax()
+    assert not F.cross_entropy(p, [0]).requires_grad
+
+
+def test_classes_on_another_axis():
+    x, labels = pg.randn(2, 3, 4), pg.randint(3, size=(2, 4))
+    expected = F.cross_entropy(x.swapaxes(1, 2).reshape(8, 3), labels.flatten())
+    assert_close(F.cross_entropy(x, labels, axis=1), expected)
+    assert_close(F.cross_entropy(x.softmax(1), labels, axis=1), expected)
+    assert_close(F.cross_entropy(x, F.one_hot(labels, 3).swapaxes(1, 2), axis=1), expected)
