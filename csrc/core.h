@@ -32,7 +32,7 @@ typedef struct {
 struct pg_function {
     const char *name;
     void (*apply)(int64_t rows, int64_t cols, const pg_block *out_and_inputs);
-    int inputs;
+    int inputs, gives_bools;
     int cost; /* cycles per vector, roughly */
 };
 

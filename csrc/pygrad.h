@@ -21,8 +21,8 @@ pg_kernel pg_find_kernel(enum pg_isa isa, enum pg_type type, const char *name);
 const pg_function *pg_find_function(enum pg_isa isa, enum pg_type type, const char *name);
 
 /* Both return a pg_status. The first is the cheaper to call from Python. */
-int pg_run(uintptr_t plan, uintptr_t out, uintptr_t a, uintptr_t b, uintptr_t c);
-int pg_run_list(uintptr_t plan, const uintptr_t *addresses);
+int pg_run(void *plan, char *out, char *a, char *b, char *c);
+int pg_run_list(void *plan, char **data);
 
 void pg_set_threads(int count);
 
@@ -99,9 +99,11 @@ typedef struct {
     int reverse, has_lengths;
 } pg_elman_plan;
 
-/* "sgd", "adam", "rmsprop". Data: parameter, int64 step count, three state arrays, gradient,
- * float64 settings. kernels/optimizers.h says what each one keeps and reads. */
+/* "sgd", "adam", "rmsprop", on several parameters. Data: for each, itself, its int64 step count
+ * and three state arrays; then each one's gradient; then the float64 settings.
+ * kernels/optimizers.h says what each rule keeps and reads. */
 typedef struct {
     pg_kernel kernel;
-    int64_t count;
+    int64_t parameters;
+    int64_t sizes[];
 } pg_update_plan;

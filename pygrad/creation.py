@@ -1,14 +1,14 @@
 """New tensors. Floats take the default dtype, float32, unless `dtype` says otherwise."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from .kernels import dtypes, elementwise
-from .kernels.array import can_share, sharing
+from .kernels.array import Array, can_share, sharing
 from .kernels.dtypes import DType, NDArray
-from .kernels.layout import integers
+from .kernels.layout import Layout, dense, integers
 from .tensor import Tensor, as_tensor
 
 
@@ -37,19 +37,21 @@ def full(
     return value.broadcast_to(shape).clone().requires_grad_(requires_grad)
 
 
-def _filled(shape: Sequence[Any], value: int, dtype: Any, requires_grad: bool) -> Tensor:
-    array = elementwise.full(integers(shape), value, chosen_dtype(dtype))
+def _filled(
+    shape: Sequence[Any], fill: Callable[[Layout], Array], dtype: Any, requires_grad: bool
+) -> Tensor:
+    array = fill(dense(integers(shape), chosen_dtype(dtype)))
     return Tensor._wrap(array).requires_grad_(requires_grad)
 
 
 def zeros(*shape: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor:
     """Return zeros, of a shape given as `zeros(2, 3)` or `zeros((2, 3))`."""
-    return _filled(shape, 0, dtype, requires_grad)
+    return _filled(shape, elementwise.zeros, dtype, requires_grad)
 
 
 def ones(*shape: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor:
     """Return ones, of a shape given as `ones(2, 3)` or `ones((2, 3))`."""
-    return _filled(shape, 1, dtype, requires_grad)
+    return _filled(shape, elementwise.ones, dtype, requires_grad)
 
 
 def full_like(x: Any, fill_value: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor:
@@ -61,13 +63,13 @@ def full_like(x: Any, fill_value: Any, dtype: Any = None, requires_grad: bool = 
 def zeros_like(x: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor:
     """Return zeros with the shape and dtype of x."""
     x = as_tensor(x)
-    return _filled(x.shape, 0, x.dtype if dtype is None else dtype, requires_grad)
+    return _filled(x.shape, elementwise.zeros, x.dtype if dtype is None else dtype, requires_grad)
 
 
 def ones_like(x: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor:
     """Return ones with the shape and dtype of x."""
     x = as_tensor(x)
-    return _filled(x.shape, 1, x.dtype if dtype is None else dtype, requires_grad)
+    return _filled(x.shape, elementwise.ones, x.dtype if dtype is None else dtype, requires_grad)
 
 
 def eye(

@@ -12,7 +12,7 @@ from .graph import LEAF, Node, Op, mode, walk
 from .kernels import dtypes
 from .kernels.array import Array
 from .kernels.convert import to_array
-from .kernels.dispatch import constant, download
+from .kernels.dispatch import bit, constant, download, planner
 from .kernels.dtypes import DType, NDArray
 from .kernels.elementwise import copy
 from .kernels.layout import Shape
@@ -25,7 +25,6 @@ from .ops.origin import Origin
 from .ops.rows import KERNELS, Binary
 
 _new = object.__new__
-_NUMBERS = (float, int, bool)
 
 
 def _operators(function: Binary) -> tuple[Binary, Binary, Binary]:
@@ -77,7 +76,11 @@ class Tensor:
 
     @staticmethod
     def _apply(
-        op: Op, array: Array, inputs: Sequence[Tensor], saved: Sequence[Any] = (), *options: Any
+        op: Op,
+        array: Array,
+        inputs: Sequence[Tensor],
+        saved: Sequence[Any] = (),
+        options: Sequence[Any] = (),
     ) -> Tensor:
         """Return an op's result as a tensor, and record the op if an input needs a gradient."""
         result = _new(Tensor)
@@ -86,14 +89,19 @@ class Tensor:
         for x in inputs:
             if x._node is not None:
                 if mode.recording:
-                    result._node = Node(op, array.layout, [x._node for x in inputs], saved, options)
+                    parents = []
+                    for each_input in inputs:  # a comprehension would cost a call
+                        parents.append(each_input._node)
+                    result._node = Node(op, array.layout, parents, saved, options)
                 break
         return result
 
     def _operand(self, value: Any) -> Tensor:
         """Return a value as a tensor to combine with this one. Plain numbers take its dtype."""
-        if type(value) in _NUMBERS:
-            return self._wrap(constant(value, self._array.layout.dtype))
+        kind = value.__class__
+        if kind is float or kind is int or kind is bool:
+            # 1, 1.0 and True are equal as keys, and so are 0.0 and -0.0.
+            return _number(value, self._array.layout.dtype, kind if value else repr(value))
         if isinstance(value, Tensor):
             return value
         if isinstance(value, np.generic) and value.dtype.kind in "biuf":
@@ -101,11 +109,15 @@ class Tensor:
         return self._wrap(to_array(value, floats=dtypes.floating(self.dtype)))
 
     @staticmethod
+    def _tensor(value: Any) -> Tensor:
+        return value if isinstance(value, Tensor) else Tensor(value)
+
+    @staticmethod
     def _operands(*values: Any) -> list[Tensor]:
         """Return values as tensors to combine with each other."""
-        typed = [v for v in values if isinstance(v, Tensor | np.ndarray)] or values
-        first = typed[0] if isinstance(typed[0], Tensor) else Tensor(typed[0])
-        return [first if value is typed[0] else first._operand(value) for value in values]
+        lead = next((v for v in values if isinstance(v, Tensor | np.ndarray)), values[0])
+        first = Tensor._tensor(lead)
+        return [first if value is lead else first._operand(value) for value in values]
 
     _fitted_to = reductions.fitted_to
 
@@ -181,7 +193,7 @@ class Tensor:
                 f"backward starts from one number, not shape {self.shape}; take .sum() or .mean() "
                 "first, or pass a gradient of that shape"
             )
-        return self._node, self._wrap(constant(1, layout.dtype).view(layout))
+        return self._node, self._wrap(bit(True, layout.dtype).view(layout))
 
     def backward(
         self, gradient: Any = None, retain_graph: bool | None = None, create_graph: bool = False
@@ -401,6 +413,11 @@ class Tensor:
     tril, triu, sort, argsort = arrange.tril, arrange.triu, arrange.sort, arrange.argsort
     take_along_axis = indexing.take_along_axis
     matmul, outer, diag, trace = linalg.matmul, linalg.outer, linalg.diag, linalg.trace
+
+
+@planner
+def _number(value: float, beside: DType, _spelling: object) -> Tensor:
+    return Tensor._wrap(constant(value, beside))
 
 
 def as_tensor(data: Any, dtype: Any = None) -> Tensor:

@@ -54,7 +54,7 @@ CASES = [
     ("x[:0][[0]]", IndexError, "index 0"),
     ("x[:, :0][[5]]", IndexError, "index 5"),
     ("x[:, [3]]", IndexError, "index 3"),
-    ("x[0, 0, 0]", IndexError, r"3 indices.*\(2, 3\)"),
+    ("x[0, 0, 0]", IndexError, r"too many.*\(2, 3\)"),
     ("x[[0.5]]", IndexError, "float"),
     ("x[[True, False, True]]", IndexError, r"\(3,\).*\(2, 3\)"),
     ("x[[0, 5]] = 7", IndexError, "index 5"),

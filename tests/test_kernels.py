@@ -8,7 +8,7 @@ import pytest
 import pygrad as pg
 from pygrad import Tensor, nn, optim
 from pygrad.kernels import dispatch, matmul
-from pygrad.kernels.array import empty
+from pygrad.kernels.memory import Lease
 from pygrad.nn import functional as F
 from pygrad.ops import linalg
 from pygrad.ops.rows import KERNELS
@@ -28,12 +28,11 @@ NUMPY_ONLY = {
 
 @pytest.fixture(autouse=True)
 def _results_start_as_nan(monkeypatch):
-    def poisoned(layout):
-        array = empty(layout)
+    def poison(array, give_back):
         array.storage.bytes[:] = 255
-        return array
+        return Lease(array, give_back)
 
-    monkeypatch.setattr(dispatch, "empty", poisoned)
+    monkeypatch.setattr(dispatch, "Lease", poison)
 
 
 def same_on_both_backends(compute, **tolerances):
@@ -121,7 +120,7 @@ def test_elementwise_functions(name, dtype):
         cases = [np.stack([x, np.tanh(y)]) for x, y in cases]
     for case in cases:
         inputs = [Tensor(row)._array for row in case]
-        assert kernel.plan(*(x.layout for x in inputs)).address, "it has no C version"
+        assert kernel.plan(*(x.layout for x in inputs)).struct, "it has no C version"
         same_on_both_backends(lambda inputs=inputs: [Tensor._wrap(kernel(*inputs))])
 
 

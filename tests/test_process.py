@@ -111,7 +111,7 @@ def test_memory_is_aligned_and_reused_only_after_its_last_view():
     x = pg.ones(1001)
     address, view = x._array.address, x[1:][1:]
     del x
-    assert address % 64 == 0
+    assert int(native.ffi.cast("uintptr_t", address)) % 64 == 0
     assert pg.zeros(1001)._array.address != address
     assert view.min().item() == 1
     del view

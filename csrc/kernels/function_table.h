@@ -1,5 +1,5 @@
 /* The elementwise functions: FUNCTION(name, inputs, cycles per vector, value from x, y and z).
- * Python finds a row by its name. Any row can be the epilogue of a matmul. */
+ * Python finds a row by its name. Any FUNCTION can be the epilogue of a matmul. */
 
 FUNCTION(copy, 1, 2, x)
 FUNCTION(add, 2, 3, x + y)
@@ -19,14 +19,15 @@ FUNCTION(minimum, 2, 3, v_min(x, y))
 FUNCTION(clip, 3, 4, v_min(v_max(x, y), z))
 FUNCTION(where, 3, 4, v_select(x != 0, y, z))
 
-FUNCTION(equal, 2, 3, v_flag(x == y))
-FUNCTION(not_equal, 2, 3, v_flag(x != y))
-FUNCTION(less, 2, 3, v_flag(x < y))
-FUNCTION(less_equal, 2, 3, v_flag(x <= y))
-FUNCTION(greater, 2, 3, v_flag(x > y))
-FUNCTION(greater_equal, 2, 3, v_flag(x >= y))
-FUNCTION(isnan, 1, 2, v_flag(x != x))
-FUNCTION(isfinite, 1, 2, v_flag(v_abs(x) < (real)INFINITY))
+/* TEST(name, inputs, comparison) writes bools, to contiguous rows only. */
+TEST(equal, 2, x == y)
+TEST(not_equal, 2, x != y)
+TEST(less, 2, x < y)
+TEST(less_equal, 2, x <= y)
+TEST(greater, 2, x > y)
+TEST(greater_equal, 2, x >= y)
+TEST(isnan, 1, x != x)
+TEST(isfinite, 1, v_abs(x) < (real)INFINITY)
 
 FUNCTION(exp, 1, 8, v_exp(x))
 FUNCTION(expm1, 1, 10, v_expm1(x))

@@ -6,12 +6,17 @@ INLINE vec v_logistic_loss(vec x, vec y) {
     return v_keep(share_wrong != 0, share_wrong * v_abs(x)) + v_log1p_decay(x);
 }
 
-INLINE void apply_to_block(vec (*value)(vec, vec, vec), int inputs, int64_t rows, int64_t cols,
+INLINE void store_result(int gives_bools, char *row, int64_t j, vec result, int64_t count) {
+    if (gives_bools) v_store_bools((uint8_t *)row + j, (bits)result, count);
+    else v_store_upto((real *)row + j, result, count);
+}
+
+INLINE void apply_to_block(vec (*value)(vec, vec, vec), int inputs, int gives_bools, int64_t rows, int64_t cols,
                            const pg_block *blocks) {
     pg_block out = blocks[0], in[3];
     UNROLL for (int k = 0; k < inputs; k++) in[k] = blocks[k + 1];
     for (int64_t i = 0; i < rows; i++) {
-        real *to = (real *)out.data + i * out.row;
+        char *to = (char *)out.data + i * out.row * (gives_bools ? 1 : REAL_BYTES);
         const real *from[3];
         vec repeated[3], x[3] = {{0}};
         UNROLL for (int k = 0; k < inputs; k++) {
@@ -21,29 +26,40 @@ INLINE void apply_to_block(vec (*value)(vec, vec, vec), int inputs, int64_t rows
             from[k] = (const real *)&repeated[k];
         }
         int64_t j = 0;
+        for (; j + 4 * LANES <= cols; j += 4 * LANES) { /* four chains hide each other's latency */
+            vec results[4];
+            UNROLL for (int v = 0; v < 4; v++) {
+                UNROLL for (int k = 0; k < inputs; k++) x[k] = v_load(from[k]), from[k] += in[k].step * LANES;
+                results[v] = value(x[0], x[1], x[2]);
+            }
+            UNROLL for (int v = 0; v < 4; v++) store_result(gives_bools, to, j + v * LANES, results[v], LANES);
+        }
         for (; j + LANES <= cols; j += LANES) {
             UNROLL for (int k = 0; k < inputs; k++) x[k] = v_load(from[k]), from[k] += in[k].step * LANES;
-            v_store(to + j, value(x[0], x[1], x[2]));
+            store_result(gives_bools, to, j, value(x[0], x[1], x[2]), LANES);
         }
         if (j == cols) continue;
         UNROLL for (int k = 0; k < inputs; k++) x[k] = v_load_part(from[k], cols - j);
-        v_store_part(to + j, value(x[0], x[1], x[2]), cols - j);
+        store_result(gives_bools, to, j, value(x[0], x[1], x[2]), cols - j);
     }
 }
 
-#define FUNCTION(name, inputs, cost, expression)                                     \
+#define FUNCTION(name, inputs, cost, expression) ROW(name, inputs, 0, cost, expression)
+#define TEST(name, inputs, comparison) ROW(name, inputs, 1, 2, (vec)(comparison))
+
+#define ROW(name, inputs, gives_bools, cost, expression) \
     INLINE vec value_of_##name(vec x, vec y, vec z) { return (void)y, (void)z, expression; } \
     static void apply_##name(int64_t rows, int64_t cols, const pg_block *blocks) {   \
-        apply_to_block(value_of_##name, inputs, rows, cols, blocks);                 \
+        apply_to_block(value_of_##name, inputs, gives_bools, rows, cols, blocks);                 \
     }
 #include "function_table.h"
-#undef FUNCTION
+#undef ROW
 
-#define FUNCTION(name, inputs, cost, expression) {#name, apply_##name, inputs, cost},
+#define ROW(name, inputs, gives_bools, cost, expression) {#name, apply_##name, inputs, gives_bools, cost},
 static const pg_function functions[] = {
 #include "function_table.h"
-    {NULL, NULL, 0, 0}};
-#undef FUNCTION
+    {NULL, NULL, 0, 0, 0}};
+#undef ROW
 
 /* x = function(x, other) for two blocks whose rows are `row` apart. */
 INLINE void apply_in_place(const pg_function *function, int64_t rows, int64_t cols, real *x,

@@ -55,6 +55,13 @@ static void unstage(const real *restrict staged, operand x, int64_t rows, int64_
     }
 }
 
+/* Whether the function can use operand k where it lies. */
+INLINE int is_usable(const pg_map_plan *plan, int k) {
+    int64_t step = plan->strides[k][plan->ndim - 1];
+    if (k == 0) return step == 1 && plan->types[0] == (plan->function->gives_bools ? PG_BOOL : REAL_TYPE);
+    return (step == 0 || step == 1) && plan->types[k] == REAL_TYPE;
+}
+
 static void map_tile(const map_job *job, int64_t outer, int64_t i, int64_t j) {
     const pg_map_plan *plan = job->plan;
     int down = plan->ndim - 2, across = plan->ndim - 1;
@@ -67,7 +74,7 @@ static void map_tile(const map_job *job, int64_t outer, int64_t i, int64_t j) {
         const int64_t *strides = plan->strides[k];
         int64_t start = offset_of(outer, down, plan->shape, strides) + i * strides[down] + j * strides[across];
         operand x = {job->data[k] + start * type_bytes[plan->types[k]], plan->types[k], strides[down], strides[across]};
-        if (x.type == REAL_TYPE && (x.col == 1 || x.col == 0)) {
+        if (is_usable(plan, k)) {
             blocks[k] = (pg_block){x.data, x.row, x.col};
             continue;
         }
@@ -95,23 +102,27 @@ static void map_tiles(const void *context, int64_t begin, int64_t end) {
 
 static int kernel_map(const void *arguments, char *const *data) {
     const pg_map_plan *plan = arguments;
-    int down = plan->ndim - 2, across = plan->ndim - 1;
+    int down = plan->ndim - 2, across = plan->ndim - 1, cost = plan->function->cost, staged = 0, turned = 0;
     int64_t rows = plan->shape[down], cols = plan->shape[across], outer = 1;
-    map_job job = {plan, data, rows, cols, 1, 1};
-    if (down == 0 && rows * cols <= MAP_TILE) return map_tile(&job, 0, 0, 0), PG_OK;
-
-    int cost = plan->function->cost;
-    job.tile_cols = least(cols, MAP_TILE);
+    pg_block blocks[PG_MAP_OPERANDS] = {{0}};
     for (int k = 0; k < plan->operands; k++) {
-        int gaps = plan->strides[k][across] != 0 && plan->strides[k][across] != 1;
-        if (gaps || plan->types[k] != REAL_TYPE) cost += 4;
-        if (gaps && plan->strides[k][down] == 1) job.tile_cols = least(cols, MAP_TURNED_COLS);
+        const int64_t *strides = plan->strides[k];
+        blocks[k] = (pg_block){data[k], strides[down], strides[across]};
+        staged += !is_usable(plan, k);
+        turned |= (uint64_t)strides[across] > 1 && strides[down] == 1;
     }
-    job.tile_rows = MAP_TILE / job.tile_cols;
+    for (int d = 0; d < down; d++) outer *= plan->shape[d];
+    double cycles = (double)(outer * rows * ceil_div(cols, LANES)) * (cost + 4 * staged);
+    if (!staged && down == 0 && pg_threads_for(cycles) == 1) {
+        plan->function->apply(rows, cols, blocks);
+        return PG_OK;
+    }
+
+    int64_t tile = staged ? MAP_TILE : 2 * MAP_TILE;
+    map_job job = {.plan = plan, .data = data, .tile_cols = least(cols, turned ? MAP_TURNED_COLS : tile)};
+    job.tile_rows = tile / job.tile_cols;
     job.tiles_down = ceil_div(rows, job.tile_rows);
     job.tiles_across = ceil_div(cols, job.tile_cols);
-    for (int d = 0; d < down; d++) outer *= plan->shape[d];
-    double vectors = (double)(outer * rows * ceil_div(cols, LANES));
-    pg_parallel(map_tiles, &job, outer * job.tiles_down * job.tiles_across, vectors * cost);
+    pg_parallel(map_tiles, &job, outer * job.tiles_down * job.tiles_across, cycles);
     return PG_OK;
 }

@@ -18,7 +18,7 @@ typedef struct {
 typedef struct {
     update_rule rule;
     int64_t count;
-    char *const *data;
+    real *arrays[5]; /* the parameter, its state and its gradient */
 } update_job;
 
 /* A step function updates the state and returns the direction to move against. */
@@ -61,8 +61,8 @@ INLINE void update_vector(step_function step, const update_rule *r, real *const 
 
 INLINE void update_chunks(step_function step, const update_job *job, int64_t begin, int64_t end) {
     update_rule rule = job->rule;
-    char *const *data = job->data;
-    real *arrays[] = {(real *)data[0], (real *)data[2], (real *)data[3], (real *)data[4], (real *)data[5]};
+    real *arrays[5];
+    memcpy(arrays, job->arrays, sizeof arrays);
     int64_t i = begin * UPDATE_CHUNK, stop = least(end * UPDATE_CHUNK, job->count);
     float_mode mode = flush_subnormals();
     for (; i + LANES <= stop; i += LANES) update_vector(step, &rule, arrays, i, LANES);
@@ -78,28 +78,20 @@ INLINE update_rule common_rule(const settings *s) {
     return (update_rule){.sign = s->maximize != 0 ? -1 : 1, .weight_decay = (real)s->weight_decay, .shrink = 1, .lr = (real)s->lr};
 }
 
-static int run_update(pg_task task, update_rule rule, const pg_update_plan *plan, char *const *data, int cost) {
-    update_job job = {rule, plan->count, data};
-    pg_parallel(task, &job, ceil_div(plan->count, UPDATE_CHUNK), (double)plan->count * cost / LANES);
-    return PG_OK;
-}
-
 /* Own settings: momentum, dampening, nesterov. The step count is that of steps with momentum. */
-static int kernel_sgd(const void *plan, char *const *data) {
-    const settings *s = (const settings *)data[6];
+static update_rule sgd_rule(const settings *s, int64_t *steps) {
     update_rule r = common_rule(s);
     r.used[0] = s->own[0] != 0;
-    int first = r.used[0] && ++*(int64_t *)data[1] == 1; /* the velocity starts as the gradient */
+    int first = r.used[0] && ++*steps == 1; /* the velocity starts as the gradient */
     r.decay = r.momentum = (real)s->own[0];
     r.gain = first ? 1 : (real)(1 - s->own[1]);
     r.option = s->own[2] != 0;
-    return run_update(sgd_chunks, r, plan, data, 4);
+    return r;
 }
 
 /* Own settings: beta1, beta2, eps, amsgrad, decoupled weight decay. */
-static int kernel_adam(const void *plan, char *const *data) {
-    const settings *s = (const settings *)data[6];
-    double step = (double)++*(int64_t *)data[1], beta1 = s->own[0], beta2 = s->own[1];
+static update_rule adam_rule(const settings *s, int64_t *steps) {
+    double step = (double)++*steps, beta1 = s->own[0], beta2 = s->own[1];
     update_rule r = common_rule(s);
     r.lr = (real)(s->lr / (1 - pow(beta1, step)));
     r.decay = (real)beta1, r.gain = (real)(1 - beta1);
@@ -109,18 +101,33 @@ static int kernel_adam(const void *plan, char *const *data) {
     r.used[0] = r.used[1] = 1;
     r.used[2] = r.option = s->own[3] != 0;
     if (s->own[4] != 0) r.shrink = (real)(1 - s->lr * s->weight_decay), r.weight_decay = 0;
-    return run_update(adam_chunks, r, plan, data, 12);
+    return r;
 }
 
 /* Own settings: alpha, eps, momentum, centered. */
-static int kernel_rmsprop(const void *plan, char *const *data) {
-    const settings *s = (const settings *)data[6];
-    ++*(int64_t *)data[1];
+static update_rule rmsprop_rule(const settings *s, int64_t *steps) {
+    ++*steps;
     update_rule r = common_rule(s);
     r.square_decay = (real)s->own[0], r.square_gain = (real)(1 - s->own[0]);
     r.eps = (real)s->own[1];
     r.momentum = (real)s->own[2];
     r.used[0] = s->own[2] != 0, r.used[1] = 1;
     r.used[2] = r.option = s->own[3] != 0;
-    return run_update(rmsprop_chunks, r, plan, data, 12);
+    return r;
 }
+
+static int run_updates(pg_task task, update_rule (*next_rule)(const settings *, int64_t *), int cost,
+                       const pg_update_plan *plan, char *const *data) {
+    char *const *gradients = data + 5 * plan->parameters;
+    const settings *s = (const settings *)gradients[plan->parameters];
+    for (int64_t i = 0; i < plan->parameters; i++, data += 5) {
+        update_job job = {next_rule(s, (int64_t *)data[1]), plan->sizes[i],
+                          {(real *)data[0], (real *)data[2], (real *)data[3], (real *)data[4], (real *)gradients[i]}};
+        pg_parallel(task, &job, ceil_div(job.count, UPDATE_CHUNK), (double)job.count * cost / LANES);
+    }
+    return PG_OK;
+}
+
+static int kernel_sgd(const void *plan, char *const *data) { return run_updates(sgd_chunks, sgd_rule, 4, plan, data); }
+static int kernel_adam(const void *plan, char *const *data) { return run_updates(adam_chunks, adam_rule, 12, plan, data); }
+static int kernel_rmsprop(const void *plan, char *const *data) { return run_updates(rmsprop_chunks, rmsprop_rule, 12, plan, data); }

@@ -24,6 +24,19 @@ INLINE int v_any(bits m) { return _mm512_test_epi32_mask((__m512i)m, (__m512i)m)
 #define HAS_SCALE
 INLINE vec v_scale(vec x, vec n) { return AVX512(scalef)(x, n); }
 
+#define HAS_SPLIT
+INLINE vec v_split(vec x, vec *n) {
+    vec m = AVX512(getmant)(x, _MM_MANT_NORM_p75_1p5, _MM_MANT_SIGN_zero);
+    *n = (vec)AVX512(getexp)(x) - (vec)AVX512(getexp)(m);
+    return m;
+}
+
 #define HAS_PARTS
 INLINE vec v_load_part(const real *p, int64_t n) { return AVX512(maskz_loadu)((1u << n) - 1, p); }
 INLINE void v_store_part(real *p, vec x, int64_t n) { AVX512(mask_storeu)(p, (1u << n) - 1, x); }
+
+#define HAS_BOOLS
+INLINE void v_store_bools(uint8_t *p, bits m, int64_t n) {
+    __mmask16 set = BY_WIDTH(_mm512_movepi32_mask, _mm512_movepi64_mask)((__m512i)m);
+    _mm_mask_storeu_epi8(p, (__mmask16)((1u << n) - 1), _mm_maskz_set1_epi8(set, 1));
+}

@@ -29,7 +29,7 @@ INLINE exp_parts v_exp_parts(vec x, vec tail) {
                                   1. / 720,     1. / 5040,     1. / 40320,     1. / 362880,
                                   1. / 3628800, 1. / 39916800, 1. / 479001600, 1. / 6227020800};
     vec n = v_nearest_whole(x + tail, (real)M_LOG2E);
-    vec r = v_fma(n, v_all(-LN2_HIGH), x) + v_fma(n, v_all(-LN2_LOW), tail);
+    vec r = v_fma(n, v_all(-LN2_LOW), v_fma(n, v_all(-LN2_HIGH), x) + tail);
     return (exp_parts){v_fma(r * r, v_polynomial(r, series, BY_WIDTH(6, 12)), r), n};
 }
 
@@ -57,15 +57,12 @@ INLINE vec v_expm1(vec x) {
 /* log(x) + tail. With x = (1 + f) 2^n and s = f / (2 + f), log(1 + f) = 2 atanh(s). */
 INLINE vec v_log_plus(vec x, vec tail) {
     static const real series[] = {2. / 3,  2. / 5,  2. / 7,  2. / 9,  2. / 11,
-                                  2. / 13, 2. / 15, 2. / 17, 2. / 19, 2. / 21};
-    bits subnormal = x < BY_WIDTH(0x1p-126f, 0x1p-1022);
-    bits normal = (bits)v_abs(v_select(subnormal, x * (real)0x1p60, x));
-    bits offset = normal - (bits)v_all((real)M_SQRT1_2), fraction = offset & (((real_bits)1 << MANTISSA_BITS) - 1);
-    vec n = v_bits_to_whole(offset >> MANTISSA_BITS) - v_keep(subnormal, v_all(60));
-    vec f = (vec)(fraction + (bits)v_all((real)M_SQRT1_2)) - 1;
+                                  2. / 13, 2. / 15, 2. / 17, 2. / 19, 2. / 21, 2. / 23};
+    vec n, f = v_split(x, &n) - 1;
     vec s = f / (f + 2), square = s * s;
-    vec rest = v_fma(square, v_polynomial(square, series, BY_WIDTH(4, 10)), -f);
+    vec rest = v_fma(square, v_polynomial(square, series, BY_WIDTH(4, 11)), -f);
     vec log = v_fma(n, v_all(LN2_HIGH), f + v_fma(s, rest, v_fma(n, v_all(LN2_LOW), tail)));
+    if (__builtin_expect(!v_any(~((x > 0) & (x < (real)INFINITY))), 1)) return log;
     log = v_select(x < (real)INFINITY, log, x);
     return v_select(x <= 0, v_select(x == 0, v_all(-INFINITY), v_all(NAN)), log);
 }

@@ -1,7 +1,7 @@
 /* Vector operations written once over an ISA's header.
  *
  * That header gives v_fma, v_sqrt, v_any, and v_larger and v_smaller, which return their second
- * argument if either is NaN. It may also give faster forms of the two blocks under #ifndef. */
+ * argument if either is NaN. It may also give faster forms of the blocks under #ifndef. */
 
 #define UNROLL _Pragma("GCC unroll 32")
 
@@ -24,7 +24,13 @@ INLINE void v_store_part(real *p, vec x, int64_t n) {
 }
 #endif
 
-/* The same for any n >= 0. */
+#ifndef HAS_BOOLS
+INLINE void v_store_bools(uint8_t *p, bits m, int64_t n) {
+    UNROLL for (int i = 0; i < LANES; i++) if (i < n) p[i] = m[i] & 1;
+}
+#endif
+
+/* Loads and stores for any n >= 0. */
 INLINE vec v_load_upto(const real *p, int64_t n) { return n >= LANES ? v_load(p) : v_load_part(p, n); }
 
 INLINE void v_store_upto(real *p, vec x, int64_t n) {
@@ -53,6 +59,16 @@ INLINE vec v_scale(vec x, vec n) {
     bits whole = v_whole_to_bits(v_keep(n == n, n)), half = whole >> 1;
     return x * (vec)((half + EXPONENT_BIAS) << MANTISSA_BITS) *
            (vec)((whole - half + EXPONENT_BIAS) << MANTISSA_BITS);
+}
+#endif
+
+#ifndef HAS_SPLIT
+/* Returns m from 0.75 to 1.5, and sets n, so that a positive, finite x is m 2^n. */
+INLINE vec v_split(vec x, vec *n) {
+    bits subnormal = x < BY_WIDTH(0x1p-126f, 0x1p-1022), least_m = (bits)v_all(0.75);
+    bits offset = (bits)v_abs(v_select(subnormal, x * (real)0x1p60, x)) - least_m;
+    *n = v_bits_to_whole(offset >> MANTISSA_BITS) - v_keep(subnormal, v_all(60));
+    return (vec)((offset & (((real_bits)1 << MANTISSA_BITS) - 1)) + least_m);
 }
 #endif
 

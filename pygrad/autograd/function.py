@@ -6,7 +6,7 @@ from typing import Any
 
 from ..graph import Needs, Node, Op, Piece, mode
 from ..kernels import dtypes
-from ..kernels.elementwise import copy, full
+from ..kernels.elementwise import copy, zeros
 from ..kernels.layout import Layout, dense
 from ..kernels.memory import tick
 from ..tensor import Tensor, as_tensor
@@ -138,7 +138,7 @@ def _by_output(pieces: list[Piece]) -> _Gradients:
 
 
 def _zeros(layout: Layout | None) -> Tensor | None:
-    return None if layout is None else Tensor._wrap(full(layout.shape, 0, layout.dtype))
+    return None if layout is None else Tensor._wrap(zeros(dense(layout.shape, layout.dtype)))
 
 
 def _checked(name: str, gradients: Any, parents: Any) -> list[Tensor | None]:

@@ -1,8 +1,10 @@
 """The arrays that kernels read and write: a layout at an address."""
 
+from typing import Any
+
 import numpy as np
 
-from . import dtypes, memory
+from . import dtypes
 from .dtypes import NDArray
 from .layout import Layout, strided
 from .memory import Lease, Storage
@@ -13,7 +15,7 @@ class Array:
 
     __slots__ = ("__weakref__", "address", "keeps", "layout", "storage")
     layout: Layout
-    address: int
+    address: Any  # see native.pointer
     storage: Storage
     keeps: "Lease | Array | None"  # what stops the storage from being reused
 
@@ -29,26 +31,9 @@ class Array:
     def overlaps(self, other: "Array") -> bool:
         """Tell whether the two may have memory in common."""
         mine, theirs = self.storage, other.storage
-        return (
-            mine.address < theirs.address + theirs.bytes.size
-            and theirs.address < mine.address + mine.bytes.size
-        )
-
-
-def empty(layout: Layout) -> Array:
-    """Return an array with a contiguous layout and whatever values its memory held."""
-    spares = layout.spares
-    try:
-        storage = spares.pop().storage
-    except IndexError:
-        storage = memory.allocate(layout.block_size)
-    array = Array()
-    array.layout = layout
-    array.storage = storage
-    array.address = storage.address
-    array.keeps = lease = Lease(array, spares.append)
-    lease.storage = storage
-    return array
+        if mine is theirs or mine.is_ours or theirs.is_ours:
+            return mine is theirs
+        return np.may_share_memory(mine.bytes, theirs.bytes)
 
 
 def can_share(values: NDArray) -> bool:
@@ -70,7 +55,7 @@ def sharing(values: NDArray) -> Array:
         run = np.lib.stride_tricks.as_strided(ascending, (length,), (values.itemsize,))
     array = Array()
     array.layout = layout
-    array.storage = Storage(run.view(np.uint8))
+    array.storage = Storage(run.view(np.uint8), run.ctypes.data, is_ours=False)
     array.address = array.storage.address - low
     array.keeps = None
     return array

@@ -11,10 +11,10 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from . import dtypes, native
-from .array import Array, empty, sharing
+from .array import Array, sharing
 from .dtypes import DType, NDArray
 from .layout import Layout, Shape, dense
-from .memory import tick
+from .memory import Lease, allocate, tick
 
 PLANS_PER_KERNEL = 512
 
@@ -29,17 +29,16 @@ class Plan:
     `writes` operands are written; `out` is the layout of the first. `struct` is the plan for C.
     """
 
-    __slots__ = ("address", "name", "out", "struct", "twin", "writes")
+    __slots__ = ("name", "out", "struct", "twin", "writes")
 
     def __init__(
-        self, name: str, out: Layout, twin: Callable[..., Any], struct: Any = None, writes: int = 1
+        self, name: str, out: Layout, twin: Any, struct: Any = None, writes: int = 1
     ) -> None:
         self.name = name
         self.out = out
         self.twin = twin
-        self.struct = struct
+        self.struct = struct if out.size else None
         self.writes = writes
-        self.address = int(native.ffi.cast("uintptr_t", struct)) if struct and out.size else 0
 
 
 _Planner = TypeVar("_Planner", bound=Callable[..., Any])
@@ -60,20 +59,42 @@ def forget_plans() -> None:
 
 #: Stands for an operand that a call does not have. The twin gets None.
 ABSENT = Array()
-ABSENT.address = 0
+ABSENT.address = native.pointer(0)
 
-_run_in_c = native.lib.pg_run if native.lib else None
+_run_in_c: Any = native.lib and native.lib.pg_run
 
 
-def run(plan: Plan, a: Array, b: Array = ABSENT, c: Array = ABSENT) -> Array:
+def run(plan: Plan, a: Array = ABSENT, b: Array = ABSENT, c: Array = ABSENT) -> Array:
     """Run a kernel of up to three operands, and return its result as a new array."""
-    out = empty(plan.out)
-    if use_c and plan.address:
-        if status := _run_in_c(plan.address, out.address, a.address, b.address, c.address):  # type: ignore[misc]
+    layout = plan.out
+    try:
+        storage = layout.spares.pop().storage
+    except IndexError:
+        storage = allocate(layout.block_size)
+    out = Array()
+    out.layout = layout
+    out.storage = storage
+    out.address = address = storage.address
+    out.keeps = lease = Lease(out, layout.give_back)
+    lease.storage = storage
+
+    struct = plan.struct
+    if use_c and struct is not None:
+        if status := _run_in_c(struct, address, a.address, b.address, c.address):
             _explain(status, plan, [x for x in (out, a, b, c) if x is not ABSENT])
-    else:
+    elif plan.twin is not None:
         _run_twin(plan, [x for x in (out, a, b, c) if x is not ABSENT])
     return out
+
+
+def empty(layout: Layout) -> Array:
+    """Return an array with a contiguous layout and whatever values its memory held."""
+    return run(_plan_nothing(layout))
+
+
+@planner
+def _plan_nothing(layout: Layout) -> Plan:
+    return Plan("empty", layout, None)
 
 
 def run_into(plan: Plan, *arrays: Array) -> None:
@@ -81,14 +102,23 @@ def run_into(plan: Plan, *arrays: Array) -> None:
     now = tick()
     for array in arrays[: plan.writes]:
         if array is not ABSENT:
-            if not array.storage.writable:
-                raise ValueError("this tensor shares a read-only array; write to a .clone() of it")
-            array.storage.version = now
-    if use_c and plan.address:
-        if status := native.lib.pg_run_list(plan.address, [array.address for array in arrays]):
+            storage = array.storage
+            if not storage.writable:
+                check_writable(array)
+            storage.version = now
+    if use_c and plan.struct is not None:
+        if status := native.lib.pg_run_list(plan.struct, [array.address for array in arrays]):
             _explain(status, plan, arrays)
     else:
         _run_twin(plan, arrays)
+
+
+def check_writable(array: Array) -> None:
+    """Raise unless each element can be written on its own."""
+    if not array.storage.writable:
+        raise ValueError("this tensor shares a read-only array; write to a .clone() of it")
+    if array.layout.repeats:
+        raise ValueError("cannot write to a broadcast view, whose elements share memory")
 
 
 def run_numpy(function: Callable[..., Any], shape: Shape, dtype: DType, *arrays: Array) -> Array:
@@ -119,14 +149,14 @@ def download(array: Array) -> NDArray:
     return _open(array).copy()
 
 
-def constant(value: float, beside: DType) -> Array:
-    """Return a shared 0-d array for a Python number that is to meet an array of some dtype."""
-    # 1, 1.0 and True are equal as keys, and so are 0.0 and -0.0.
-    return _constant(value, beside, type(value) if value else repr(value))
-
-
 @planner
-def _constant(value: float, beside: DType, _spelling: object) -> Array:
+def bit(value: bool, dtype: DType) -> Array:
+    """Return a shared 0 or 1."""
+    return constant(value, dtype)
+
+
+def constant(value: float, beside: DType) -> Array:
+    """Return a read-only 0-d array for a Python number that is to meet an array of some dtype."""
     dtype = dtypes.of_scalar(value, beside)
     with np.errstate(all="ignore"):
         values = np.array(value, dtype)

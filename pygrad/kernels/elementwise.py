@@ -6,10 +6,10 @@ from typing import Any, Literal
 import numpy as np
 
 from . import dtypes, native
-from .array import Array, empty
-from .dispatch import Plan, constant, planner, run, run_into
+from .array import Array
+from .dispatch import Plan, bit, planner, run, run_into
 from .dtypes import BOOL, FLOAT32, FLOAT64, DType, NDArray
-from .layout import Layout, Shape, broadcast, broadcast_shapes, dense, merge_axes
+from .layout import Layout, Shape, broadcast, broadcast_shapes, dense, merge_axes, transposed
 
 #: The result's dtype: the operands' common one, that made a float, or bool.
 Result = Literal["same", "float", "bool"]
@@ -100,13 +100,27 @@ def copy_plan(x: Layout, dtype: DType | None) -> Plan:
     return COPY._plan_for(dense(x.shape, x.dtype if dtype is None else dtype), x)
 
 
+def reordering_plan(x: Layout, axes: Shape, dtype: DType) -> Plan:
+    """Plan a contiguous copy with its axes in a new order."""
+    plan = copy_plan(transposed(x, axes), dtype)
+    return Plan(plan.name, plan.out, lambda out, x: plan.twin(out, x.transpose(axes)), plan.struct)
+
+
 def contiguous(x: Array, dtype: DType) -> Array:
     """Return the array, or a copy if it has gaps or another dtype."""
     return x if x.layout.contiguous and x.layout.dtype is dtype else copy(x, dtype)
 
 
-def full(shape: Shape, value: float, dtype: DType) -> Array:
-    """Return an array filled with one value."""
-    out = empty(dense(shape, dtype))
-    COPY.into(out, constant(value, dtype))
-    return out
+def zeros(layout: Layout) -> Array:
+    """Return zeros with a contiguous layout."""
+    return run(_fill_plan(layout), bit(False, layout.dtype))
+
+
+def ones(layout: Layout) -> Array:
+    """Return ones with a contiguous layout."""
+    return run(_fill_plan(layout), bit(True, layout.dtype))
+
+
+@planner
+def _fill_plan(out: Layout) -> Plan:
+    return COPY._plan_for(out, dense((), out.dtype))

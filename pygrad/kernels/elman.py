@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from . import native
-from .array import Array, empty
-from .dispatch import ABSENT, Plan, planner, run_into, run_numpy
+from .array import Array
+from .dispatch import ABSENT, Plan, empty, planner, run_into, run_numpy
 from .dtypes import INT64, DType, NDArray
 from .elementwise import Function, contiguous
 from .layout import Layout, Shape, dense

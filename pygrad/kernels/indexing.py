@@ -9,7 +9,7 @@ from . import native
 from .array import Array
 from .dispatch import Plan, planner, run, run_into, run_numpy
 from .dtypes import FLOAT32, INT64, DType, NDArray
-from .elementwise import contiguous, copy, full
+from .elementwise import contiguous, copy, zeros
 from .layout import Layout, Shape, dense
 
 #: A NumPy index in which `ARRAY` marks the place of each index array.
@@ -40,7 +40,7 @@ def scatter_add(values: Array, shape: Shape, template: Template, indices: list[A
     def add_elements(out: NDArray, added: NDArray, *arrays: NDArray) -> None:
         np.add.at(out, _key(template, arrays), added)
 
-    out = full(shape, 0, dtype)
+    out = zeros(dense(shape, dtype))
     run_into(Plan("add_elements", out.layout, add_elements), out, values, *indices)
     return out
 

@@ -22,8 +22,6 @@ class Layout:
     Equal layouts are nearly always the same object, which makes them quick keys for caches.
     """
 
-    __slots__ = ("block_size", "contiguous", "dtype", "shape", "size", "spares", "strides")
-
     def __init__(self, shape: Shape, strides: Shape, dtype: DType) -> None:
         if len(shape) > MAX_DIMS:
             raise ValueError(f"a Tensor has at most {MAX_DIMS} dimensions, not {len(shape)}")
@@ -36,6 +34,7 @@ class Layout:
         self.contiguous = strides == _plain(shape, _dense_strides(shape))
         self.block_size = memory.block_size(self.size * dtype.itemsize)
         self.spares = memory.spares_of(self.block_size)
+        self.give_back = self.spares.append
 
     @property
     def repeats(self) -> bool:
@@ -164,24 +163,33 @@ def reshaped(layout: Layout, shape: Shape) -> Layout | None:
     return strided(full, tuple(reversed(strides)), layout.dtype)
 
 
-def sliced(layout: Layout, key: Sequence[int | slice | None]) -> Window:
-    """Index with integers, slices and None."""
-    shape, strides, offset, axis = [], [], 0, 0
+def sliced(layout: Layout, key: Sequence[Any]) -> Window:
+    """Index with integers, slices, None and at most one ellipsis."""
+    old_shape, old_strides = layout.shape, layout.strides
+    ellipses = key.count(...)
+    spare = len(old_shape) - len(key) + key.count(None) + ellipses
+    if spare < 0 or ellipses > 1:
+        raise IndexError(f"the index {tuple(key)} has too many parts for shape {old_shape}")
+    shape: Shape = ()
+    strides: Shape = ()
+    offset = axis = 0
     for item in key:
         if item is None:
-            shape.append(1)
-            strides.append(0)
-            continue
-        length, stride = layout.shape[axis], layout.strides[axis]
-        if isinstance(item, slice):
-            start, stop, step = item.indices(length)
-            shape.append(len(range(start, stop, step)))
-            strides.append(stride * step if shape[-1] > 1 else 0)
-            offset += start * stride
-        elif -length <= item < length:
-            offset += item % length * stride
+            shape, strides = (*shape, 1), (*strides, 0)
+        elif item is ...:
+            shape += old_shape[axis : axis + spare]
+            strides += old_strides[axis : axis + spare]
+            axis += spare
+        elif type(item) is slice:
+            start, stop, step = item.indices(old_shape[axis])
+            shape += (len(range(start, stop, step)),)
+            strides += (old_strides[axis] * step,)
+            offset += start * old_strides[axis]
+            axis += 1
+        elif -old_shape[axis] <= item < old_shape[axis]:
+            offset += item % old_shape[axis] * old_strides[axis]
+            axis += 1
         else:
-            raise IndexError(f"index {item} is out of range for axis {axis} of {layout.shape}")
-        axis += 1
-    view = strided((*shape, *layout.shape[axis:]), (*strides, *layout.strides[axis:]), layout.dtype)
+            raise IndexError(f"index {item} is out of range for axis {axis} of {old_shape}")
+    view = strided(shape + old_shape[axis:], strides + old_strides[axis:], layout.dtype)
     return view, offset if view.size else 0

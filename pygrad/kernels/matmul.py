@@ -28,6 +28,12 @@ def matmul(
     return run(_plan(a.layout, b.layout, turn_a, turn_b, bias.layout, activation), a, b, bias)
 
 
+@planner
+def product_plan(a: Layout, b: Layout) -> Plan:
+    """Plan a b for operands of one dtype: `run(product_plan(a.layout, b.layout), a, b)`."""
+    return _plan(a, b, False, False, None, None)
+
+
 def matmul_into(
     out: Array,
     a: Array,

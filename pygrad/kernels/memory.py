@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from . import native
 from .dtypes import NDArray
 
 ALIGNMENT = 64
@@ -26,11 +27,12 @@ tick = itertools.count(1).__next__
 class Storage:
     """A run of bytes. `version` is the tick of the last write in place."""
 
-    __slots__ = ("address", "bytes", "version", "writable")
+    __slots__ = ("address", "bytes", "is_ours", "version", "writable")
 
-    def __init__(self, memory: NDArray) -> None:
+    def __init__(self, memory: NDArray, address: int, is_ours: bool = True) -> None:
+        self.is_ours = is_ours  # else it belongs to a NumPy array, which others may share too
         self.bytes = memory
-        self.address: int = memory.ctypes.data
+        self.address = native.pointer(address)
         self.writable: bool = memory.flags.writeable
         self.version = 0
 
@@ -71,5 +73,6 @@ def allocate(size: int) -> Storage:
             if kept > SPARE_BYTES:
                 spares.clear()
     raw = np.empty(size + ALIGNMENT, np.uint8)
-    start = -raw.ctypes.data % ALIGNMENT
-    return Storage(raw[start : start + size])
+    address = raw.ctypes.data
+    start = -address % ALIGNMENT
+    return Storage(raw[start : start + size], address + start)

@@ -24,6 +24,11 @@ def _constant(name: str) -> Any:
     return getattr(lib, f"PG_{name.upper()}", None)
 
 
+def pointer(address: int) -> Any:
+    """Return an address in the form that is quickest to pass to C. It still adds and subtracts."""
+    return ffi.cast("char *", address) if lib else address
+
+
 def type_code(dtype: DType) -> int | None:
     """Return the core's number for a dtype, or None if it cannot read that one."""
     return _TYPE_CODES.get(dtype.char)

@@ -12,21 +12,27 @@ from .dtypes import NDArray
 from .elementwise import COPY, contiguous
 from .layout import Layout
 
+#: A weight, its int64 step count, and three state arrays.
+ARRAYS_PER_WEIGHT = 5
 
-def update(
-    rule: str, weight: Array, gradient: Array, state: Sequence[Array], settings: Array
-) -> None:
-    """Move a weight by one step of "sgd", "adam" or "rmsprop".
 
-    `state` is an int64 step count and three contiguous arrays like the weight, each ABSENT if the
-    settings have no use for it. `settings` is float64: lr, weight decay, maximize, and then the
-    rule's own, in the order of its function below.
+def update(rule: str, written: list[Array], gradients: list[Array], settings: Array) -> None:
+    """Move weights by one step of "sgd", "adam" or "rmsprop".
+
+    `written` has five arrays for each weight. Its state arrays and gradient are contiguous, with
+    its shape and dtype; state that the settings do not use is ABSENT. `settings` is float64: lr,
+    weight decay, maximize, and then the rule's own, in the order of its function below.
     """
-    dtype = weight.layout.dtype
-    target = contiguous(weight, dtype)
-    run_into(_plan(rule, target.layout), target, *state, contiguous(gradient, dtype), settings)
-    if target is not weight:
-        COPY.into(weight, target)
+    plan = _plan(rule, *[weight.layout for weight in written[::ARRAYS_PER_WEIGHT]])
+    if plan is not None:
+        run_into(plan, *written, *gradients, settings)
+        return
+    for i, gradient in enumerate(gradients):  # some have gaps, or their dtypes differ
+        weight, *state = written[i * ARRAYS_PER_WEIGHT : (i + 1) * ARRAYS_PER_WEIGHT]
+        plain = contiguous(weight, weight.layout.dtype)
+        update(rule, [plain, *state], [gradient], settings)
+        if plain is not weight:
+            COPY.into(weight, plain)
 
 
 # Each rule updates its state, and returns the direction to move against.
@@ -35,7 +41,7 @@ def update(
 def _sgd(
     g: NDArray,
     step: NDArray,
-    state: list[NDArray],
+    state: Sequence[NDArray],
     momentum: float,
     dampening: float,
     nesterov: float,
@@ -50,7 +56,7 @@ def _sgd(
 
 
 def _adam(
-    g: NDArray, step: NDArray, state: list[NDArray], beta1: float, beta2: float, eps: float,
+    g: NDArray, step: NDArray, state: Sequence[NDArray], beta1: float, beta2: float, eps: float,
     amsgrad: float, _decoupled: float,
 ) -> Any:  # fmt: skip
     mean, square, greatest = state
@@ -64,7 +70,7 @@ def _adam(
 
 
 def _rmsprop(
-    g: NDArray, step: NDArray, state: list[NDArray], alpha: float, eps: float, momentum: float,
+    g: NDArray, step: NDArray, state: Sequence[NDArray], alpha: float, eps: float, momentum: float,
     centered: float,
 ) -> Any:  # fmt: skip
     velocity, variance, mean = state
@@ -89,20 +95,32 @@ def _blend(average: NDArray, latest: NDArray, decay: float) -> None:
 _RULES: dict[str, Callable[..., Any]] = {"sgd": _sgd, "adam": _adam, "rmsprop": _rmsprop}
 
 
-@planner
-def _plan(rule: str, layout: Layout) -> Plan:
-    def twin(weight: NDArray, step: NDArray, *rest: NDArray) -> None:
-        *state, g, settings = rest
-        lr, weight_decay, maximize, *own = settings.tolist()
-        g = -g if maximize else g
-        if rule == "adam" and own[-1]:
-            weight *= 1 - lr * weight_decay
-        elif weight_decay:
-            g = g + weight_decay * weight
-        weight -= lr * _RULES[rule](g, step, state, *own)
-        for array in state:  # as C does: decaying state would end in slow subnormals
-            if array is not None:
-                array *= np.abs(array) >= np.finfo(array.dtype).tiny
+def _update_one(
+    rule: str, settings: list[float], g: NDArray, weight: NDArray, step: NDArray, *state: NDArray
+) -> None:
+    lr, weight_decay, maximize, *own = settings
+    g = -g if maximize else g
+    if rule == "adam" and own[-1]:
+        weight *= 1 - lr * weight_decay
+    elif weight_decay:
+        g = g + weight_decay * weight
+    weight -= lr * _RULES[rule](g, step, state, *own)
+    for array in state:  # as C does: decaying state would end in slow subnormals
+        if array is not None:
+            array *= np.abs(array) >= np.finfo(array.dtype).tiny
 
-    struct = native.plan("update", rule, layout.dtype, count=layout.size)
-    return Plan(rule, layout, twin, struct, writes=5)
+
+@planner
+def _plan(rule: str, *weights: Layout) -> Plan | None:
+    if not all(x.contiguous and x.dtype is weights[0].dtype for x in weights):
+        return None
+    writes = len(weights) * ARRAYS_PER_WEIGHT
+
+    def twin(*arrays: NDArray) -> None:
+        for i, g in enumerate(arrays[writes:-1]):
+            own = arrays[i * ARRAYS_PER_WEIGHT : (i + 1) * ARRAYS_PER_WEIGHT]
+            _update_one(rule, arrays[-1].tolist(), g, *own)
+
+    sizes = [x.size for x in weights]
+    struct = native.plan("update", rule, weights[0].dtype, parameters=len(sizes), sizes=sizes)
+    return Plan(rule, weights[0], twin, struct, writes)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from . import native
-from .array import Array, empty
-from .dispatch import Plan, planner, run, upload
+from .array import Array
+from .dispatch import Plan, empty, planner, run, upload
 from .dtypes import INT64, DType, NDArray
 from .elementwise import COPY
 from .layout import Shape, dense

@@ -3,17 +3,18 @@
 import numpy as np
 
 from . import dtypes, native
-from .array import Array, empty
-from .dispatch import Plan, planner, run, run_into, run_numpy
+from .array import Array
+from .dispatch import Plan, empty, planner, run, run_into, run_numpy
 from .dtypes import FLOAT64, INT64, NDArray
-from .elementwise import contiguous
-from .layout import Layout, dense
+from .elementwise import contiguous, reordering_plan
+from .layout import Layout, dense, one_axis, transposed
 
 
-def softmax(x: Array, log: bool) -> Array:
-    """Return the softmax of each row, or its logarithm."""
-    x = contiguous(x, dtypes.floating(x.layout.dtype))
-    return run(_softmax_plan(x.layout, log), x)
+def softmax(x: Array, axis: int, log: bool) -> Array:
+    """Return the softmax along an axis, or its logarithm."""
+    for plan in _softmax_plans(x.layout, axis, log):
+        x = run(plan, x)
+    return x
 
 
 def cross_entropy(logits: Array, labels: Array, ignored: int, mean: bool) -> tuple[Array, Array]:
@@ -72,7 +73,22 @@ def _log_softmax(x: NDArray) -> NDArray:
 
 
 @planner
-def _softmax_plan(x: Layout, log: bool) -> Plan:
+def _softmax_plans(x: Layout, axis: int, log: bool) -> list[Plan]:
+    """Plan the kernel, between copies that bring the axis to the end and back if need be."""
+    order = list(range(len(x.shape)))
+    axis = one_axis(axis, len(order))
+    order[axis], order[-1] = order[-1], axis
+    moved, dtype = transposed(x, tuple(order)), dtypes.floating(x.dtype)
+    rows, is_last = dense(moved.shape, dtype), axis == len(order) - 1
+    plans = [_rows_plan(rows, log)]
+    if not (is_last and x.contiguous and x.dtype is dtype):
+        plans.insert(0, reordering_plan(x, tuple(order), dtype))
+    if not is_last:
+        plans.append(reordering_plan(rows, tuple(order), dtype))
+    return plans
+
+
+def _rows_plan(x: Layout, log: bool) -> Plan:
     def twin(out: NDArray, values: NDArray) -> None:
         if log:
             out[...] = _log_softmax(values)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from ..kernels import dtypes
+from ..kernels.dispatch import check_writable
 from ..kernels.dtypes import NDArray
 from ..kernels.memory import tick
 from ..tensor import Handle, Tensor, as_tensor
@@ -202,8 +203,7 @@ class Module:
             loaded[name] = Parameter(state[name], False, own[name].dtype)
             if loaded[name].shape != own[name].shape:
                 raise ValueError(f"{name} has shape {own[name].shape}, not {loaded[name].shape}")
-            if own[name]._array.layout.repeats or not own[name]._array.storage.writable:
-                raise ValueError(f"{name} is a broadcast view or shares a read-only array")
+            check_writable(own[name]._array)
         for name, values in loaded.items():
             own[name].data = values
         return keys

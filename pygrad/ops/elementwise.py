@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..kernels import special
-from ..kernels.elementwise import full
+from ..kernels.elementwise import zeros
+from ..kernels.layout import dense
 from .rows import binary, chain, ternary, unary
 
 if TYPE_CHECKING:
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 def flat(g: Tensor) -> Tensor:
     """Return the gradient of a function that is constant between its jumps."""
-    return g._wrap(full(g.shape, 0, g.dtype))
+    return g._wrap(zeros(dense(g.shape, g.dtype)))
 
 
 def only(chosen: Tensor, g: Tensor) -> Tensor:

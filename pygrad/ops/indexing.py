@@ -9,11 +9,11 @@ import numpy as np
 
 from ..graph import Needs, gradient_of
 from ..kernels import indexing as kernels
-from ..kernels.dispatch import upload
+from ..kernels.dispatch import check_writable, upload
 from ..kernels.dtypes import INT64
-from ..kernels.elementwise import copy, full
+from ..kernels.elementwise import copy, zeros
 from ..kernels.indexing import ARRAY, Template
-from ..kernels.layout import Shape, one_axis, sliced
+from ..kernels.layout import Shape, dense, one_axis, sliced
 from . import origin
 from .elementwise import only
 from .inplace import assign, current, fitted, is_recorded
@@ -21,6 +21,8 @@ from .windows import WINDOW, view, whole_of
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
+
+_BASIC = {int, slice, type(None), type(...)}
 
 
 def get(x: Tensor, key: Any) -> Tensor:
@@ -35,8 +37,7 @@ def put(x: Tensor, key: Any, value: Any) -> None:
     if not indices:
         assign(_slice(x, template), value)
         return
-    if x._array.layout.repeats:
-        raise ValueError("cannot write to a broadcast view, whose elements share memory")
+    check_writable(x._array)
     arrays = [index._array for index in indices]
     value = fitted(x._operand(value), kernels.taken_shape(x.shape, template, arrays))
     if is_recorded(x, value):
@@ -53,7 +54,12 @@ def _slice(x: Tensor, key: Template) -> Tensor:
 
 def _parse(x: Tensor, key: Any) -> tuple[Template, list[Tensor]]:
     """Return a key of integers, slices, None and ARRAY, and the integer tensor for each ARRAY."""
-    items = [_item(x, item) for item in (key if isinstance(key, tuple) else (key,))]
+    key = key if isinstance(key, tuple) else (key,)
+    if _BASIC.issuperset(map(type, key)):
+        return key, []
+    items = [_item(x, item) for item in key]
+    if len(items) == 1 and type(items[0]) is not int and items[0].dtype.kind != "b" and x.shape:
+        return (ARRAY,), items
     spans = [_axes_used(item) for item in items]
     spare = x.ndim - sum(spans)
     if spare < 0:
@@ -74,18 +80,15 @@ def _parse(x: Tensor, key: Any) -> tuple[Template, list[Tensor]]:
             indices += _positions(item, x.shape, axis) if item.dtype.kind == "b" else [item]
             template += [ARRAY] * span
         axis += span
-    if not indices and ... in template:  # NumPy needs it kept: even an empty one parts two arrays
-        at = template.index(...)
-        template[at : at + 1] = [slice(None)] * spare
     return tuple(template), indices
 
 
 def _item(x: Tensor, item: Any) -> Any:
-    if item is None or item is ... or type(item) in (int, slice):
+    if type(item) in _BASIC:
         return item
     if isinstance(item, np.integer):
         return operator.index(item)
-    index = x._operands(np.zeros(0, int) if isinstance(item, list) and not item else item)[0]
+    index = x._tensor(np.zeros(0, int) if isinstance(item, list) and not item else item)
     if index.dtype.kind == "f" or (index.dtype.kind == "b" and not index.ndim):
         raise IndexError(
             "an index is an integer, a slice, None, ..., or an array of integers or bools; "
@@ -111,7 +114,7 @@ def _positions(mask: Tensor, shape: Shape, axis: int) -> list[Tensor]:
 def take(x: Tensor, template: Template, indices: list[Tensor], from_end: bool = True) -> Tensor:
     """Return x[key] for a parsed key."""
     array = kernels.take(x._array, template, [index._array for index in indices], from_end)
-    out = x._apply(_take, array, (x,), indices, template, x.shape)
+    out = x._apply(_take, array, (x,), indices, (template, x.shape))
     if origin.kind_of(x):
         kept = [index.clone() for index in indices]
         origin.carry(out, lambda logits: take(logits, template, kept), x)
@@ -122,7 +125,7 @@ def take(x: Tensor, template: Template, indices: list[Tensor], from_end: bool = 
 def _take(g: Tensor, needs: Needs, *saved: Any) -> list[Tensor]:
     *indices, template, shape = saved
     array = kernels.scatter_add(g._array, shape, template, [index._array for index in indices])
-    return [g._apply(_scatter_add, array, (g,), indices, template)]
+    return [g._apply(_scatter_add, array, (g,), indices, (template,))]
 
 
 @gradient_of("scatter_add")
@@ -134,7 +137,7 @@ def _scatter_add(g: Tensor, needs: Needs, *saved: Any) -> list[Tensor]:
 def _replaced(x: Tensor, value: Tensor, template: Template, indices: list[Tensor]) -> Tensor:
     array = copy(x._array)
     kernels.put_into(array, value._array, template, [index._array for index in indices])
-    return x._apply(_put, array, (x, value), indices, template)
+    return x._apply(_put, array, (x, value), indices, (template,))
 
 
 @gradient_of("put")
@@ -146,13 +149,13 @@ def _put(g: Tensor, needs: Needs, *saved: Any) -> list[Any]:
     # Of values that went to one place, only the one that stayed has a gradient.
     inside = take(g, template, indices)
     numbers = g._wrap(upload(np.arange(inside.size).reshape(inside.shape), INT64))
-    stayed = _replaced(g._wrap(full(g.shape, 0, INT64)), numbers, template, indices)
+    stayed = _replaced(g._wrap(zeros(dense(g.shape, INT64))), numbers, template, indices)
     return [outside, only(take(stayed, template, indices) == numbers, inside)]
 
 
 def take_along_axis(x: Tensor, indices: Any, axis: int | None = -1) -> Tensor:
     """Return out[i, j] = x[i, indices[i, j]] for axis 1, and likewise for any axis."""
-    indices = x._operands(indices)[0]
+    indices = x._tensor(indices)
     x, axis = (x.flatten(), 0) if axis is None else (x, one_axis(axis, x.ndim))
     if indices.ndim != x.ndim or indices.dtype.kind not in "iu":
         raise ValueError(

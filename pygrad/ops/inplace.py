@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..graph import LEAF, Needs, Node, gradient_of, mode
 from ..kernels import elementwise as kernels
-from ..kernels.dispatch import constant
+from ..kernels.dispatch import bit
 from ..kernels.layout import Window, broadcast
 from .rows import KERNELS, Binary
 from .shapes import COPY
@@ -117,6 +117,6 @@ def _overwrite(g: Tensor, needs: Needs, window: Window) -> list[Any]:
     outside = None
     if needs[0]:
         cleared = kernels.copy(g._array)
-        kernels.COPY.into(cleared.view(*window), constant(0, g.dtype))
-        outside = g._apply(_overwrite, cleared, (g,), (), window)
+        kernels.COPY.into(cleared.view(*window), bit(False, g.dtype))
+        outside = g._apply(_overwrite, cleared, (g,), (), (window,))
     return [outside, look(g, window) if len(needs) > 1 and needs[1] else None]

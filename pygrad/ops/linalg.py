@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from ..graph import Needs, gradient_of
 from ..kernels import matmul as kernels
-from ..kernels.dispatch import ABSENT
+from ..kernels.dispatch import ABSENT, run
 from ..kernels.layout import Layout, Window, dense, strided
+from ..kernels.matmul import product_plan
 from .activations import FUSED_GRADIENTS
 from .rows import KERNELS
 from .windows import assemble, look, whole_of
@@ -23,13 +24,15 @@ def matmul(a: Tensor, b: Any) -> Tensor:
 
     A 1-d operand is a row on the left or a column on the right, and its axis is dropped.
     """
-    if type(b) is not type(a):
+    if b.__class__ is not a.__class__:
         b = a._operand(b)
-    out = kernels.matmul(a._array, b._array)
+    x, y = a._array, b._array
+    same = x.layout.dtype is y.layout.dtype
+    out = run(product_plan(x.layout, y.layout), x, y) if same else kernels.matmul(x, y)
     if a._node is b._node is None:
         return a._wrap(out)
     saved = (b._node and a, a._node and b)
-    return a._apply(_matmul, out, (a, b), saved, a._array.layout, b._array.layout)
+    return a._apply(_matmul, out, (a, b), saved, (x.layout, y.layout))
 
 
 @gradient_of("matmul")
@@ -52,7 +55,7 @@ def _matmul(
 def _product(a: Tensor, b: Tensor, turn_a: bool, turn_b: bool) -> Tensor:
     """Multiply stacks of matrices, some transposed, without the cost of making the views."""
     out = kernels.matmul(a._array, b._array, turn_a, turn_b)
-    return a._apply(_turned_matmul, out, (a, b), (b._node and a, a._node and b), turn_a, turn_b)
+    return a._apply(_turned_matmul, out, (a, b), (b._node and a, a._node and b), (turn_a, turn_b))
 
 
 @gradient_of("turned_matmul")
@@ -85,7 +88,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | Non
     out = kernels.matmul(x._array, weight._array, False, True, added, epilogue or None)
     inputs = (x, weight) if bias is None else (x, weight, bias)
     saved = (weight._node and x, x._node and weight, out if activation else None)
-    return x._apply(_linear, out, inputs, saved, activation)
+    return x._apply(_linear, out, inputs, saved, (activation,))
 
 
 @gradient_of("linear")

@@ -6,10 +6,12 @@ survives views, and ops that only copy or rearrange; a write ends it.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+import copy
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 from ..graph import Node
+from ..kernels.array import Array
 from ..kernels.memory import tick
 from .windows import same_view
 
@@ -21,63 +23,69 @@ MAX_DEPTH = 8
 
 
 class Origin:
-    """Which function made a tensor, and when. `axis` is set on softmax's own result."""
+    """Which function made a tensor, and when. `axis` is set on softmax's own result.
 
-    __slots__ = ("axis", "born", "depth", "kind", "logits")
+    It holds the logits' array and node, not their tensor, which would hold its own origin, and so
+    a whole chain of earlier values.
+    """
 
-    def __init__(
-        self,
-        kind: str,
-        logits: Callable[[], Tensor | None],
-        axis: int | None = None,
-        depth: int = 0,
-    ) -> None:
-        self.depth = depth
-        self.kind = kind
-        self.logits = logits
-        self.axis = axis
-        self.born = tick()
+    __slots__ = ("array", "axis", "born", "kind", "node")
+    kind: str
+    born: int
+    axis: int | None
+    array: Array
+    node: Node | None
+    depth = 0
 
-    def detached(self, x: Tensor) -> Origin | None:
-        """Return the origin for a detached x, which must not keep x's graph alive."""
-        if not _of(x):
-            return None
-        logits = self.logits()
-        return (
-            Origin(self.kind, lambda: None)
-            if logits is None
-            else _direct(self.kind, logits, None, self.axis)
-        )
+    def logits(self, like: Tensor) -> Tensor | None:
+        """Return what the function was given, or None if that has been overwritten."""
+        stale = self.array.storage.version > self.born
+        return None if stale else like._wrap(self.array, self.node)
+
+
+class _Rearranged(Origin):
+    def __init__(self, kind: str, rearrange: Any, sources: Sequence[Tensor], depth: int) -> None:
+        self.kind, self.born, self.axis, self.depth = kind, tick(), None, depth
+        self.rearrange = rearrange
+        self.sources = sources if depth <= MAX_DEPTH else ()
+
+    def logits(self, like: Tensor) -> Tensor | None:
+        found = [logits_of(x) for x in self.sources]
+        return self.rearrange(*found) if found and all(x is not None for x in found) else None
 
 
 def remember(out: Tensor, kind: str, logits: Tensor, axis: int | None = None) -> Tensor:
     """Note that `out` came from these logits."""
-    out._origin = _direct(kind, logits, out._node and logits._node, axis)
+    out._origin = origin = Origin()
+    origin.kind = kind
+    origin.born = tick()
+    origin.axis = axis
+    origin.array = logits._array
+    origin.node = out._node and logits._node
     return out
-
-
-def _direct(kind: str, logits: Tensor, node: Node | None, axis: int | None) -> Origin:
-    # Holding the tensor would hold its own origin, and so a whole chain of earlier values.
-    wrap, array, born = logits._wrap, logits._array, tick()
-    return Origin(kind, lambda: wrap(array, node) if array.storage.version < born else None, axis)
 
 
 def carry(out: Tensor, rearrange: Callable[..., Tensor], *sources: Tensor) -> Tensor:
     """Pass the sources' origin on to `out`, which is rearrange(*sources)."""
-    kind = kind_of(sources[0])
-    if kind is None or out.dtype.kind != "f" or any(kind_of(x) != kind for x in sources[1:]):
+    first = _of(sources[0])
+    if first is None or out.dtype.kind != "f" or any(kind_of(x) != first.kind for x in sources):
         return out
-    depth = 1 + max(_of(x).depth for x in sources)  # type: ignore[union-attr]
-    if depth > MAX_DEPTH:
-        out._origin = Origin(kind, lambda: None, depth=depth)
-        return out
-
-    def logits() -> Tensor | None:
-        found = [logits_of(x) for x in sources]
-        return None if any(x is None for x in found) else rearrange(*found)
-
-    out._origin = Origin(kind, logits, depth=depth)
+    depth = 1 + max(origin.depth for origin in map(_of, sources) if origin)
+    if out._node is None:
+        sources = tuple(x.detach() for x in sources)
+    out._origin = _Rearranged(first.kind, rearrange, sources, depth)
     return out
+
+
+def carry_detached(out: Tensor, x: Tensor) -> None:
+    """Pass x's origin on to its detached twin, which must not keep x's graph alive."""
+    origin = _of(x)
+    if isinstance(origin, _Rearranged):
+        sources = [source.detach() for source in origin.sources]
+        out._origin = _Rearranged(origin.kind, origin.rearrange, sources, origin.depth)
+    elif origin is not None:
+        out._origin = twin = copy.copy(origin)
+        twin.node = None
 
 
 def _of(x: Tensor) -> Origin | None:
@@ -97,7 +105,7 @@ def logits_of(x: Tensor) -> Tensor | None:
     For a softmax they are normalised: each is the logarithm of its probability.
     """
     origin = _of(x)
-    if origin is None or (logits := origin.logits()) is None:
+    if origin is None or (logits := origin.logits(x)) is None:
         return None
     if origin.axis is not None:
         logits = logits.log_softmax(origin.axis)
@@ -110,7 +118,7 @@ def raw_logits(x: Tensor, axis: int) -> Tensor | None:
     """Return what softmax was given, if x is its very result along this axis."""
     origin = _of(x)
     direct = origin and x._base is None and origin.axis in (axis, axis - x.ndim)
-    return origin.logits() if origin and direct else None
+    return origin.logits(x) if origin and direct else None
 
 
 def is_watched(x: Tensor) -> bool:

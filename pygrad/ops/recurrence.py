@@ -34,7 +34,7 @@ def elman(
         drive._array, first._array, weight._array, limits, KERNELS[activation], reverse
     )
     inputs = (drive, first, weight)
-    return drive._apply(_elman, states, inputs, (states, weight, lengths), activation, reverse)
+    return drive._apply(_elman, states, inputs, (states, weight, lengths), (activation, reverse))
 
 
 @gradient_of("elman")

@@ -13,8 +13,8 @@ from ..graph import Needs, gradient_of
 from ..kernels import dtypes
 from ..kernels.dispatch import run_numpy
 from ..kernels.dtypes import BOOL, INT64, DType, NDArray
-from ..kernels.elementwise import full
-from ..kernels.layout import Axes, Layout, Shape, broadcast, one_axis, some_axes
+from ..kernels.elementwise import ones
+from ..kernels.layout import Axes, Layout, Shape, broadcast, dense, integers, one_axis, some_axes
 from ..kernels.reductions import reduce, reduced_shape, sum_dtype
 from .elementwise import only, where
 from .shapes import COPY, permute
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 def _hashable(axis: Any) -> Axes:
-    return axis if axis is None or type(axis) is int else tuple(np.atleast_1d(axis).tolist())
+    return axis if axis is None or type(axis) is int else integers([axis])
 
 
 def _count(shape: Shape, axis: Axes) -> int:
@@ -41,7 +41,9 @@ def _spread(g: Tensor, shape: Shape, axis: Axes) -> Tensor:
 def sum(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """Return Σ x over the axes, or over all of them."""
     axis = _hashable(axis)
-    return x._apply(_sum, reduce("sum", x._array, axis, keepdims), (x,), (), x._array.layout, axis)
+    return x._apply(
+        _sum, reduce("sum", x._array, axis, keepdims), (x,), (), (x._array.layout, axis)
+    )
 
 
 @gradient_of("sum")
@@ -53,7 +55,7 @@ def mean(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """Return Σ x / n over the axes, or over all of them."""
     axis = _hashable(axis)
     out = reduce("mean", x._array, axis, keepdims)
-    return x._apply(_mean, out, (x,), (), x._array.layout, axis)
+    return x._apply(_mean, out, (x,), (), (x._array.layout, axis))
 
 
 @gradient_of("mean")
@@ -66,7 +68,7 @@ def fitted_to(g: Tensor, layout: Layout) -> Tensor:
     have = g._array.layout
     if have.shape != layout.shape:
         axes, keepdims = _broadcast_axes(have.shape, layout.shape)
-        g = g._apply(_sum, reduce("sum", g._array, axes, keepdims), (g,), (), have, axes)
+        g = g._apply(_sum, reduce("sum", g._array, axes, keepdims), (g,), (), (have, axes))
         if keepdims and len(have.shape) != len(layout.shape):
             g = g.reshape(layout.shape)
     return g if have.dtype is layout.dtype else g.astype(layout.dtype)
@@ -89,7 +91,7 @@ def _extreme(name: str, word: str) -> Callable[..., Tensor]:
     def extreme(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         axis = _hashable(axis)
         out = reduce(name, x._array, axis, keepdims)
-        return x._apply(rule, out, (x,), (x, out), axis)
+        return x._apply(rule, out, (x,), (x, out), (axis,))
 
     extreme.__name__ = extreme.__qualname__ = name
     extreme.__doc__ = f"Return the {word} value over the axes. NaN wins; ties share the gradient."
@@ -105,7 +107,7 @@ def prod(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     gone, shape = some_axes(axis, x.ndim), reduced_shape(x.shape, axis, keepdims)
     order = (*gone, *(i for i in range(x.ndim) if i not in gone))
     factors = permute(x.astype(sum_dtype(x.dtype)), order).reshape(_count(x.shape, axis), *shape)
-    product = x._wrap(full(shape, 1, factors.dtype))
+    product = x._wrap(ones(dense(shape, factors.dtype)))
     if not len(factors):
         return product + sum(factors, 0)  # adds 0, and keeps x in the graph
     while len(factors):
@@ -168,7 +170,7 @@ def cumsum(x: Tensor, axis: int | None = None) -> Tensor:
         return np.cumsum(values, axis, float if values.dtype.kind == "f" else None)
 
     out = run_numpy(running_sum, x.shape, sum_dtype(x.dtype), x._array)
-    return x._apply(_cumsum, out, (x,), (), axis)
+    return x._apply(_cumsum, out, (x,), (), (axis,))
 
 
 @gradient_of("cumsum")
@@ -179,7 +181,7 @@ def _cumsum(g: Tensor, needs: Needs, axis: int) -> list[Tensor]:
 def _without_gradient(numpy: Callable[..., Any], dtype: DType, doc: str) -> Callable[..., Tensor]:
     def function(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         def reduce_in_numpy(values: NDArray) -> Any:
-            return numpy(values, _hashable(axis), keepdims=keepdims)
+            return numpy(values, axis, keepdims=keepdims)
 
         shape = reduced_shape(x.shape, axis, keepdims)
         return x._wrap(run_numpy(reduce_in_numpy, shape, dtype, x._array))

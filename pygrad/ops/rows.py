@@ -102,7 +102,7 @@ def binary(
     plan, op, savers = _declare(name, numpy, derivatives, result, ("x", "y"))
 
     def function(x: Tensor, y: Any) -> Tensor:
-        if type(y) is not type(x):
+        if y.__class__ is not x.__class__:
             y = x._operand(y)
         a, b = x._array, y._array
         out = run(plan(a.layout, b.layout), a, b)

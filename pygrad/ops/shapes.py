@@ -44,7 +44,7 @@ def detach(x: Tensor) -> Tensor:
     if x._base is not None:
         out._base = detach(x._base)
     elif x._origin is not None:
-        out._origin = x._origin.detached(x)
+        origin.carry_detached(out, x)
     return out
 
 

@@ -8,9 +8,6 @@ import numpy as np
 
 from ..graph import Needs, gradient_of, mode
 from ..kernels import softmax as kernels
-from ..kernels.array import Array
-from ..kernels.elementwise import copy
-from ..kernels.layout import one_axis, transposed
 from . import origin
 from .rows import chain
 
@@ -18,20 +15,10 @@ if TYPE_CHECKING:
     from ..tensor import Tensor
 
 
-def _along(x: Array, axis: int, log: bool) -> Array:
-    ndim = len(x.layout.shape)
-    if (axis == -1 and ndim) or one_axis(axis, ndim) == ndim - 1:
-        return kernels.softmax(x, log)
-    order = list(range(ndim))
-    order[axis], order[-1] = order[-1], order[axis]
-    out = kernels.softmax(x.view(transposed(x.layout, tuple(order))), log)
-    return copy(out.view(transposed(out.layout, tuple(order))))
-
-
 def softmax(x: Tensor, axis: int = -1) -> Tensor:
     """Return eˣ / Σ eˣ along an axis."""
-    out = _along(x._array, axis, False)
-    return origin.remember(x._apply(_softmax, out, (x,), (out,), axis), "softmax", x, axis)
+    out = kernels.softmax(x._array, axis, False)
+    return origin.remember(x._apply(_softmax, out, (x,), (out,), (axis,)), "softmax", x, axis)
 
 
 @gradient_of("softmax")
@@ -42,8 +29,8 @@ def _softmax(g: Tensor, needs: Needs, out: Tensor, axis: int) -> list[Tensor]:
 
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
     """Return x - ln Σ eˣ along an axis."""
-    out = _along(x._array, axis, True)
-    return x._apply(_log_softmax, out, (x,), (out,), axis)
+    out = kernels.softmax(x._array, axis, True)
+    return x._apply(_log_softmax, out, (x,), (out,), (axis,))
 
 
 @gradient_of("log_softmax")
@@ -55,7 +42,7 @@ def cross_entropy(logits: Tensor, labels: Tensor, ignored: int, mean: bool) -> T
     """Return the sum or mean of -log_softmax(logits)[i, labels[i]] over the rows not ignored."""
     loss, slope = kernels.cross_entropy(logits._array, labels._array, ignored, mean)
     saved = (logits._wrap(slope), logits, labels)
-    return logits._apply(_cross_entropy, loss, (logits,), saved, ignored, mean)
+    return logits._apply(_cross_entropy, loss, (logits,), saved, (ignored, mean))
 
 
 @gradient_of("cross_entropy")

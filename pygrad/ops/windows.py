@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..graph import Needs, Op, Piece, gradient_of, mode
-from ..kernels.array import empty
-from ..kernels.elementwise import COPY, full
+from ..kernels.dispatch import empty
+from ..kernels.elementwise import COPY, zeros
 from ..kernels.layout import Layout, Window, dense, strided
 from .rows import KERNELS
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 def view(x: Tensor, op: Op, layout: Layout, offset: int, *options: Any) -> Tensor:
     """Return a view of x whose gradient follows the op's rule."""
-    out = x._apply(op, x._array.view(layout, offset), (x,), (), *options)
+    out = x._apply(op, x._array.view(layout, offset), (x,), (), options)
     out._base = x if x._base is None else x._base
     if mode.recording:
         follow_base(out)
@@ -60,14 +60,14 @@ def assemble(
     whole: Layout, windows: Sequence[Window], parts: Sequence[Tensor], tiled: bool = False
 ) -> Tensor:
     """Return zeros with each part added in its window. If `tiled`, the windows cover it once."""
-    out = empty(whole) if tiled else full(whole.shape, 0, whole.dtype)
+    out = empty(whole) if tiled else zeros(whole)
     for index, (window, part) in enumerate(zip(windows, parts)):
         target = out.view(*window)
         if tiled or index == 0:
             COPY.into(target, part._array)
         else:
             KERNELS["add"].into(target, target, part._array)
-    return parts[0]._apply(_assemble, out, parts, (), windows)
+    return parts[0]._apply(_assemble, out, parts, (), (windows,))
 
 
 @gradient_of("assemble")

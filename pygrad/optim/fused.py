@@ -9,10 +9,10 @@ from ..autograd import enable_grad
 from ..creation import zeros, zeros_like
 from ..kernels import optimizers as kernels
 from ..kernels.array import Array
-from ..kernels.dispatch import ABSENT, upload
+from ..kernels.dispatch import ABSENT, check_writable, upload
 from ..kernels.dtypes import FLOAT64, INT64
 from ..kernels.elementwise import COPY
-from ..kernels.layout import Layout, dense
+from ..kernels.layout import dense
 from ..tensor import Tensor
 from .optimizer import Group, Optimizer
 
@@ -55,32 +55,38 @@ class FusedOptimizer(Optimizer):
         loss = None if closure is None else enable_grad()(closure)()
         updates = []
         for index, group in enumerate(self.param_groups):
-            settings, names = self._settings_array(index, group), self._state_names(group)
-            for p in group["params"]:
-                if p._grad is not None:
-                    updates.append(
-                        (p._array, p._grad._array, self._state_arrays(p, names), settings)
-                    )
+            settings = self._settings_array(index, group)
+            written, gradients = self._operands(group)
+            if gradients:
+                updates.append((written, gradients, settings))
         for update in updates:  # all was checked above, so a step is never half taken
             kernels.update(self._rule, *update)
         return loss
 
-    def _state_arrays(self, p: Tensor, names: StateNames) -> list[Array]:
-        state, layout = self.state[p], p._array.layout
-        arrays = [self._fitting(state, p, "step", _STEP)._array]
-        for name in names:
-            if name is None:
-                arrays.append(ABSENT)
-            else:
-                arrays.append(self._fitting(state, p, name, layout)._array)
-        return arrays
-
-    def _fitting(self, state: dict[str, Any], p: Tensor, name: str, layout: Layout) -> Tensor:
-        """Return a state tensor, made or cast if it is new or its parameter has been cast."""
-        value: Tensor | None = state.get(name)
-        if type(value) is not Tensor or value._array.layout is not layout or not layout.contiguous:
-            value = state[name] = self._restored(p, name, value)
-        return value
+    def _operands(self, group: Group) -> tuple[list[Array], list[Array]]:
+        """List what the kernel writes, and the gradients. State is made or cast as needed."""
+        names, written, gradients = ("step", *self._state_names(group)), [], []
+        for p in group["params"]:
+            if p._grad is None:
+                continue
+            weight, gradient, state = p._array, p._grad._array, self.state[p]
+            if gradient.layout is not weight.layout or not weight.storage.writable:
+                _check_fit(p, p._grad)
+            gradients.append(gradient)
+            written.append(weight)
+            for name in names:
+                if name is None:
+                    written.append(ABSENT)
+                    continue
+                value, layout = state.get(name), _STEP if name == "step" else gradient.layout
+                if (
+                    value is None
+                    or value.__class__ is not Tensor
+                    or value._array.layout is not layout
+                ):
+                    value = state[name] = self._restored(p, name, value)
+                written.append(value._array)
+        return written, gradients
 
     def _restored(self, p: Tensor, name: str, value: Any) -> Tensor:
         like = zeros((), dtype=INT64) if name == "step" else zeros_like(p)
@@ -91,3 +97,12 @@ class FusedOptimizer(Optimizer):
                 )
             like.data = value
         return like
+
+
+def _check_fit(p: Tensor, grad: Tensor) -> None:
+    if (p.shape, p.dtype) != (grad.shape, grad.dtype):
+        raise ValueError(
+            f"a parameter is {p.dtype} of shape {p.shape}, but its gradient is {grad.dtype} of "
+            f"shape {grad.shape}"
+        )
+    check_writable(p._array)
