@@ -40,7 +40,8 @@ static struct {
     } taken[PG_MAX_THREADS];
 } pool = {.wanted = 1, .lock = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER};
 
-/* Returns whether it gave the core away, as it does now and then in case another thread needs it. */
+/* Returns whether it gave the core away, as it does now and then in case another thread needs it.
+ */
 static int spin(unsigned round) {
     if (round % SPINS_PER_YIELD == 0) return sched_yield(), 1;
 #if defined(__x86_64__)
@@ -127,11 +128,13 @@ void pg_set_threads(int count) { pool.wanted = (int)most(1, least(count, PG_MAX_
 
 int pg_threads_for(double cycles) {
     int wanted = pool.wanted;
-    double useful = cycles / CYCLES_PER_THREAD;
-    return useful >= wanted ? wanted : useful < 1 ? 1 : (int)useful;
+    if (cycles < 2 * CYCLES_PER_THREAD) return 1;
+    return cycles >= (double)wanted * CYCLES_PER_THREAD ? wanted
+                                                        : (int)(cycles / CYCLES_PER_THREAD);
 }
 
-static void run_job(pg_task task, const void *context, int64_t count, double cycles, int max_chunks_each) {
+static void run_job(pg_task task, const void *context, int64_t count, double cycles,
+                    int max_chunks_each) {
     int threads = (int)least(pg_threads_for(cycles), count);
     if (threads < 2 || atomic_exchange(&pool.busy, 1)) {
         if (count > 0) task(context, 0, count);

@@ -141,11 +141,12 @@ def walk(
                 found[node] = g
 
             needs = node.parents
-            if useful is not None:
+            if useful is not None and not useful.issuperset(needs):
                 needs = [parent if parent in useful else None for parent in needs]
             if not any(needs):
                 continue
-            gradients = node.op.rule(g, needs, *_unpack(node, g), *node.options)
+            saved = () if node.saved == () else _unpack(node, g)
+            gradients = node.op.rule(g, needs, *saved, *node.options)
             if node.saved and not retain_graph:
                 node.saved = None
             for parent, gradient in zip(needs, gradients):
@@ -158,6 +159,9 @@ def walk(
     return found
 
 
+_born = attrgetter("born")
+
+
 def _ancestors(roots: list[Node]) -> list[Node]:
     """Return the roots and all that they came from, newest first."""
     seen: set[Node | None] = {None, *roots}
@@ -167,7 +171,7 @@ def _ancestors(roots: list[Node]) -> list[Node]:
             if parent not in seen:
                 seen.add(parent)
                 nodes.append(parent)  # type: ignore[arg-type]
-    nodes.sort(key=attrgetter("born"), reverse=True)
+    nodes.sort(key=_born, reverse=True)
     return nodes
 
 
@@ -186,8 +190,9 @@ def _unpack(node: Node, g: Tensor) -> list[Tensor | None]:
             f"pass retain_graph=True to the first call, or detach what is reused{_where(node)}"
         )
     values = []
+    value: Any
     for value in node.saved:
-        if isinstance(value, Array):
+        if type(value) is Array:
             value = g._wrap(value, node)
         if value is not None and value._array.storage.version > node.born:
             raise RuntimeError(

@@ -16,7 +16,7 @@ from hypothesis.extra import numpy as hnp
 import pygrad as pg
 from pygrad import Tensor
 from pygrad.nn import functional as F
-from pygrad.ops import activations, elementwise, linalg, recurrence, rows
+from pygrad.ops import activations, elementwise, linalg, losses, recurrence, rows
 from pygrad.testing import tensors
 
 
@@ -188,7 +188,18 @@ for name, reference in {
     "squared_error": lambda x, y: (x - y) ** 2,
     "logistic_loss": lambda x, y: np.logaddexp(0, x) - x * y,
 }.items():
-    record(name, reference, several(ANY, ANY), getattr(activations, name))
+    record(
+        name,
+        reference,
+        several(ANY, ANY),
+        getattr(activations, name, None) or getattr(losses, name),
+    )
+record(
+    "squared_error_gradient",
+    lambda g, x, y: 2 * g * (x - y),
+    several(ANY, ANY, ANY),
+    losses.squared_error_gradient,
+)
 
 # Reductions.
 
@@ -376,11 +387,16 @@ def layer(draw, shapes):
         draw(tensors(shape)),
         draw(tensors([width, shape[-1]])),
         bias,
-        draw(st.sampled_from([None, "relu", "tanh"])),
+        draw(st.sampled_from(list(ACTIVATIONS))),
     )
 
 
-ACTIVATIONS = {None: np.copy, "relu": lambda x: np.maximum(x, 0), "tanh": np.tanh}
+ACTIVATIONS = {
+    None: np.copy,
+    "relu": lambda x: np.maximum(x, 0),
+    "tanh": np.tanh,
+    "sigmoid": sigmoid,
+}
 
 
 def linear(x, weight, bias, activation):
@@ -508,11 +524,9 @@ def likelihood(logs, target, weight, how, smoothing):
     chances = target if soft else target[..., None] == np.arange(3)
     counted = soft or target != -100
     smoothed = chances * (1 - smoothing) + smoothing / 3
-    losses = np.sum(-weight * logs * smoothed, -1) * counted
+    each = np.sum(-weight * logs * smoothed, -1) * counted
     return (
-        np.sum(losses) / np.sum(chances * weight)
-        if how == "mean" and not soft
-        else REDUCE[how](losses)
+        np.sum(each) / np.sum(chances * weight) if how == "mean" and not soft else REDUCE[how](each)
     )
 
 

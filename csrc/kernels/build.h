@@ -25,11 +25,15 @@
 #endif
 
 #define KERNEL(name) {#name, kernel_##name}
-static const pg_named_kernel kernels[] = {
-    KERNEL(map),       KERNEL(matmul),      KERNEL(sum),           KERNEL(max),     KERNEL(min),
-    KERNEL(softmax),   KERNEL(log_softmax), KERNEL(cross_entropy), KERNEL(uniform), KERNEL(keep_mask),
-    KERNEL(take_rows), KERNEL(add_rows),    KERNEL(elman),         KERNEL(elman_backward),
-    KERNEL(sgd),       KERNEL(adam),        KERNEL(rmsprop),       KERNEL(check_probabilities),
-    {NULL, NULL}};
+static const pg_named_kernel kernels[] = {KERNEL(map),         KERNEL(matmul),
+                                          KERNEL(sum),         KERNEL(max),
+                                          KERNEL(min),         KERNEL(softmax),
+                                          KERNEL(log_softmax), KERNEL(cross_entropy),
+                                          KERNEL(uniform),     KERNEL(keep_mask),
+                                          KERNEL(take_rows),   KERNEL(add_rows),
+                                          KERNEL(elman),       KERNEL(elman_backward),
+                                          KERNEL(sgd),         KERNEL(adam),
+                                          KERNEL(rmsprop),     KERNEL(check_probabilities),
+                                          {NULL, NULL}};
 
 const pg_build BUILD_NAME = {kernels, functions};

@@ -23,7 +23,8 @@ INLINE elman_step nth_step(const pg_elman_plan *plan, int64_t n, int64_t row) {
 }
 
 /* out = x weight + addend */
-static void times_weight(const elman_job *job, real *out, const real *x, const real *addend, int64_t rows) {
+static void times_weight(const elman_job *job, real *out, const real *x, const real *addend,
+                         int64_t rows) {
     int64_t width = job->plan->width;
     product p = {width, {x, width, 1}, {job->panels, 0, 0}, {addend, width, 1}, out, width};
     for (int64_t j = 0; j < width; j += PANEL) {
@@ -40,7 +41,8 @@ static void elman_forward_rows(const void *context, int64_t begin, int64_t end) 
     int64_t rows = end - begin, width = plan->width;
     float_mode mode = flush_subnormals();
 
-    memcpy(states + nth_step(plan, 0, begin).before, first + begin * width, (size_t)(rows * width * REAL_BYTES));
+    memcpy(states + nth_step(plan, 0, begin).before, first + begin * width,
+           (size_t)(rows * width * REAL_BYTES));
     for (int64_t n = 0; n < plan->steps; n++) {
         elman_step step = nth_step(plan, n, begin);
         real *before = states + step.before, *after = states + step.after;
@@ -59,14 +61,17 @@ static void elman_backward_rows(const void *context, int64_t begin, int64_t end)
     int64_t rows = end - begin, width = plan->width, count = rows * width;
     /* The gradient of the state in hand; after the last round, of the first state. */
     real *d_state = (real *)job->data[1] + begin * width;
-    real *d_drive = (real *)job->data[0], *d_states = (real *)job->data[2], *states = (real *)job->data[3];
+    real *d_drive = (real *)job->data[0], *d_states = (real *)job->data[2],
+         *states = (real *)job->data[3];
     float_mode mode = flush_subnormals();
 
-    memcpy(d_state, d_states + nth_step(plan, plan->steps - 1, begin).after, (size_t)(count * REAL_BYTES));
+    memcpy(d_state, d_states + nth_step(plan, plan->steps - 1, begin).after,
+           (size_t)(count * REAL_BYTES));
     for (int64_t n = plan->steps - 1; n >= 0; n--) {
         elman_step step = nth_step(plan, n, begin);
         real *d_step = d_drive + step.drive, *addend = d_states + step.before;
-        plan->function->apply(1, count, (pg_block[]){{d_step, 0, 1}, {d_state, 0, 1}, {states + step.after, 0, 1}});
+        plan->function->apply(
+            1, count, (pg_block[]){{d_step, 0, 1}, {d_state, 0, 1}, {states + step.after, 0, 1}});
         if (job->lengths) { /* a finished row passes its gradient straight on */
             for (int64_t i = 0; i < rows; i++) {
                 real *unused = step.time >= job->lengths[begin + i] ? d_step : d_state;
@@ -80,24 +85,28 @@ static void elman_backward_rows(const void *context, int64_t begin, int64_t end)
     restore_float_mode(mode);
 }
 
-static int run_elman(pg_task task, const pg_elman_plan *plan, char *const *data, matrix weight, char *const *lengths) {
+static int run_elman(pg_task task, const pg_elman_plan *plan, char *const *data, matrix weight,
+                     char *const *lengths) {
     int64_t width = plan->width, padded = round_up(width, LANES);
     real *panels = pg_allocate(width * padded * REAL_BYTES);
     if (!panels) return PG_NO_MEMORY;
     pack_panels(panels, weight, width, width);
     elman_job job = {plan, data, panels, plan->has_lengths ? (const int64_t *)*lengths : NULL};
     double vectors = (double)(plan->steps * plan->batch * padded / LANES);
-    pg_parallel_evenly(task, &job, plan->batch, vectors * ((double)width / 2 + plan->function->cost));
+    pg_parallel_evenly(task, &job, plan->batch,
+                       vectors * ((double)width / 2 + plan->function->cost));
     free(panels);
     return PG_OK;
 }
 
 static int kernel_elman(const void *arguments, char *const *data) {
     const pg_elman_plan *plan = arguments;
-    return run_elman(elman_forward_rows, plan, data, (matrix){(real *)data[3], 1, plan->width}, data + 4);
+    return run_elman(elman_forward_rows, plan, data, (matrix){(real *)data[3], 1, plan->width},
+                     data + 4);
 }
 
 static int kernel_elman_backward(const void *arguments, char *const *data) {
     const pg_elman_plan *plan = arguments;
-    return run_elman(elman_backward_rows, plan, data, (matrix){(real *)data[4], plan->width, 1}, data + 5);
+    return run_elman(elman_backward_rows, plan, data, (matrix){(real *)data[4], plan->width, 1},
+                     data + 5);
 }

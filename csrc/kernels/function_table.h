@@ -53,6 +53,7 @@ FUNCTION(relu_gradient, 2, 3, v_keep(~(y <= 0), x))
 FUNCTION(tanh_gradient, 2, 3, v_keep(x != 0, x * v_fma(-y, y, v_all(1))))
 FUNCTION(sigmoid_gradient, 2, 3, v_keep(x != 0, x * (y * (1 - y))))
 
-/* Losses of a prediction x and a target y. */
+/* Losses of a prediction x and a target y. A gradient takes the incoming one first. */
 FUNCTION(squared_error, 2, 3, (x - y) * (x - y))
+FUNCTION(squared_error_gradient, 3, 4, v_keep(x != 0, x * ((y - z) + (y - z))))
 FUNCTION(logistic_loss, 2, 26, v_logistic_loss(x, y))

@@ -11,8 +11,8 @@ INLINE void store_result(int gives_bools, char *row, int64_t j, vec result, int6
     else v_store_upto((real *)row + j, result, count);
 }
 
-INLINE void apply_to_block(vec (*value)(vec, vec, vec), int inputs, int gives_bools, int64_t rows, int64_t cols,
-                           const pg_block *blocks) {
+INLINE void apply_to_block(vec (*value)(vec, vec, vec), int inputs, int gives_bools, int64_t rows,
+                           int64_t cols, const pg_block *blocks) {
     pg_block out = blocks[0], in[3];
     UNROLL for (int k = 0; k < inputs; k++) in[k] = blocks[k + 1];
     for (int64_t i = 0; i < rows; i++) {

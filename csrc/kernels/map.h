@@ -3,7 +3,7 @@
  * The last two dimensions are cut into tiles. An operand that the function cannot use where it
  * lies (another dtype, or gaps between its columns) is staged through scratch memory. */
 
-#define MAP_TILE 2048     /* elements: four staged operands fit in L1 */
+#define MAP_TILE 2048      /* elements: four staged operands fit in L1 */
 #define MAP_TURNED_COLS 64 /* a tile's width when some operand runs down the columns */
 
 static const int64_t type_bytes[] = {[PG_FLOAT32] = 4, [PG_FLOAT64] = 8, [PG_BOOL] = 1,
@@ -22,14 +22,14 @@ typedef struct {
 } map_job;
 
 /* The same loop twice: the compiler vectorises the one whose stride it knows. */
-#define EACH_ELEMENT(type, statement)                                        \
-    for (int64_t i = 0; i < rows; i++, staged += cols) {                     \
-        type *restrict line = (type *)x.data + i * x.row;                    \
-        if (x.col == 1)                                                      \
-            for (int64_t j = 0, at = 0; j < cols; j++, at++) statement;      \
-        else                                                                 \
-            for (int64_t j = 0, at = 0; j < cols; j++, at += x.col) statement; \
-    }                                                                        \
+#define EACH_ELEMENT(type, statement)                                                              \
+    for (int64_t i = 0; i < rows; i++, staged += cols) {                                           \
+        type *restrict line = (type *)x.data + i * x.row;                                          \
+        if (x.col == 1)                                                                            \
+            for (int64_t j = 0, at = 0; j < cols; j++, at++) statement;                            \
+        else                                                                                       \
+            for (int64_t j = 0, at = 0; j < cols; j++, at += x.col) statement;                     \
+    }                                                                                              \
     break
 
 static void stage(real *restrict staged, operand x, int64_t rows, int64_t cols) {
@@ -58,7 +58,8 @@ static void unstage(const real *restrict staged, operand x, int64_t rows, int64_
 /* Whether the function can use operand k where it lies. */
 INLINE int is_usable(const pg_map_plan *plan, int k) {
     int64_t step = plan->strides[k][plan->ndim - 1];
-    if (k == 0) return step == 1 && plan->types[0] == (plan->function->gives_bools ? PG_BOOL : REAL_TYPE);
+    if (k == 0)
+        return step == 1 && plan->types[0] == (plan->function->gives_bools ? PG_BOOL : REAL_TYPE);
     return (step == 0 || step == 1) && plan->types[k] == REAL_TYPE;
 }
 
@@ -72,8 +73,10 @@ static void map_tile(const map_job *job, int64_t outer, int64_t i, int64_t j) {
 
     for (int k = 0; k < plan->operands; k++) {
         const int64_t *strides = plan->strides[k];
-        int64_t start = offset_of(outer, down, plan->shape, strides) + i * strides[down] + j * strides[across];
-        operand x = {job->data[k] + start * type_bytes[plan->types[k]], plan->types[k], strides[down], strides[across]};
+        int64_t start =
+            offset_of(outer, down, plan->shape, strides) + i * strides[down] + j * strides[across];
+        operand x = {job->data[k] + start * type_bytes[plan->types[k]], plan->types[k],
+                     strides[down], strides[across]};
         if (is_usable(plan, k)) {
             blocks[k] = (pg_block){x.data, x.row, x.col};
             continue;
@@ -102,7 +105,8 @@ static void map_tiles(const void *context, int64_t begin, int64_t end) {
 
 static int kernel_map(const void *arguments, char *const *data) {
     const pg_map_plan *plan = arguments;
-    int down = plan->ndim - 2, across = plan->ndim - 1, cost = plan->function->cost, staged = 0, turned = 0;
+    int down = plan->ndim - 2, across = plan->ndim - 1, cost = plan->function->cost, staged = 0,
+        turned = 0;
     int64_t rows = plan->shape[down], cols = plan->shape[across], outer = 1;
     pg_block blocks[PG_MAP_OPERANDS] = {{0}};
     for (int k = 0; k < plan->operands; k++) {
@@ -119,7 +123,8 @@ static int kernel_map(const void *arguments, char *const *data) {
     }
 
     int64_t tile = staged ? MAP_TILE : 2 * MAP_TILE;
-    map_job job = {.plan = plan, .data = data, .tile_cols = least(cols, turned ? MAP_TURNED_COLS : tile)};
+    map_job job = {
+        .plan = plan, .data = data, .tile_cols = least(cols, turned ? MAP_TURNED_COLS : tile)};
     job.tile_rows = tile / job.tile_cols;
     job.tiles_down = ceil_div(rows, job.tile_rows);
     job.tiles_across = ceil_div(cols, job.tile_cols);

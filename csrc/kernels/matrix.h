@@ -29,14 +29,15 @@ INLINE void copy_square(real *to, int64_t to_row, const real *from, int64_t from
 }
 
 /* Writes rows of `width` values, which is `cols`, or `cols` padded with zeros to whole vectors. */
-static void copy_matrix(real *to, int64_t to_row, matrix from, int64_t rows, int64_t cols, int64_t width) {
+static void copy_strided(real *to, int64_t to_row, const real *data, int64_t row, int64_t col, int64_t rows, int64_t cols, int64_t width) {
+    matrix from = {data, row, col};
     if (from.col == 1) {
         for (int64_t i = 0; i < rows; i++, to += to_row, from.data += from.row) {
             int64_t j = 0;
             for (; j + LANES <= cols; j += LANES) v_store(to + j, v_load(from.data + j));
             if (j < cols) v_store_upto(to + j, v_load_part(from.data + j, cols - j), width - j);
         }
-    } else if (from.row == 1 && rows > 1) {
+    } else if (from.row == 1 && rows * cols > 2 * LANES) {
         for (int64_t j = 0; j < cols; j += LANES)
             for (int64_t i = 0; i < rows; i += LANES) {
                 real *corner = to + i * to_row + j;
@@ -52,4 +53,9 @@ static void copy_matrix(real *to, int64_t to_row, matrix from, int64_t rows, int
             for (int64_t j = 0; j < cols; j++) to[j] = from.data[j * from.col];
         }
     }
+}
+
+/* Passing the struct itself would go through memory, and stall. */
+INLINE void copy_matrix(real *to, int64_t to_row, matrix from, int64_t rows, int64_t cols, int64_t width) {
+    copy_strided(to, to_row, from.data, from.row, from.col, rows, cols, width);
 }

@@ -50,8 +50,10 @@ INLINE vec rmsprop_step(const update_rule *r, vec g, vec *state) {
     return r->used[0] ? (state[0] = v_fma(state[0], v_all(r->momentum), direction)) : direction;
 }
 
-INLINE void update_vector(step_function step, const update_rule *r, real *const *arrays, int64_t i, int64_t n) {
-    vec weight = v_load_upto(arrays[0] + i, n), g = v_load_upto(arrays[4] + i, n) * r->sign, state[3] = {{0}};
+INLINE void update_vector(step_function step, const update_rule *r, real *const *arrays, int64_t i,
+                          int64_t n) {
+    vec weight = v_load_upto(arrays[0] + i, n), g = v_load_upto(arrays[4] + i, n) * r->sign,
+        state[3] = {{0}};
     if (r->weight_decay != 0) g = v_fma(weight, v_all(r->weight_decay), g);
     UNROLL for (int s = 0; s < 3; s++) if (r->used[s]) state[s] = v_load_upto(arrays[s + 1] + i, n);
     vec direction = step(r, g, state);

@@ -25,7 +25,8 @@ static void random_chunks(const void *context, int64_t begin, int64_t end) {
     int64_t i = begin * RANDOM_CHUNK, stop = least(end * RANDOM_CHUNK, job.count);
     uint64_t z = job.key + (job.first + (uint64_t)i) * GOLDEN_GAMMA;
     if (job.as_mask)
-        for (; i < stop; i++, z += GOLDEN_GAMMA) job.out[i] = uniform_from(z) >= job.p ? job.kept : 0;
+        for (; i < stop; i++, z += GOLDEN_GAMMA)
+            job.out[i] = uniform_from(z) >= job.p ? job.kept : 0;
     else
         for (; i < stop; i++, z += GOLDEN_GAMMA) job.out[i] = uniform_from(z);
 }

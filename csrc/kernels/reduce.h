@@ -21,7 +21,7 @@ INLINE vec reduce_run(combiner combine, real neutral, const real *x, int64_t len
     int64_t i = 0;
     if (length >= 8 * LANES) {
         vec parts[8];
-        UNROLL for (int v = 0; v < 8; v++) parts[v] = v_load(x + v * LANES);
+    UNROLL for (int v = 0; v < 8; v++) parts[v] = v_load(x + v * LANES);
         for (i = 8 * LANES; i + 8 * LANES <= length; i += 8 * LANES)
             UNROLL for (int v = 0; v < 8; v++) parts[v] = combine(parts[v], v_load(x + i + v * LANES));
         UNROLL for (int half = 4; half > 0; half /= 2)

@@ -12,7 +12,8 @@ INLINE int64_t row_at(const rows_job *job, int64_t i) {
 }
 
 INLINE void take_sized_rows(const rows_job *job, int64_t begin, int64_t end, int64_t bytes) {
-    for (int64_t i = begin; i < end; i++) memcpy(job->out + i * bytes, job->x + row_at(job, i) * bytes, (size_t)bytes);
+    for (int64_t i = begin; i < end; i++)
+        memcpy(job->out + i * bytes, job->x + row_at(job, i) * bytes, (size_t)bytes);
 }
 
 static void take_rows(const void *context, int64_t begin, int64_t end) {
@@ -41,9 +42,11 @@ static void add_rows(const void *context, int64_t begin, int64_t end) {
 static int run_rows(pg_task task, const pg_rows_plan *plan, char *const *data, int64_t out_rows) {
     rows_job job = {plan, data[0], data[1], (const int64_t *)data[2]};
     int64_t outside = 0;
-    for (int64_t i = 0; i < plan->count; i++) outside |= (job.index[i] < plan->lowest_index) | (job.index[i] >= plan->rows);
+    for (int64_t i = 0; i < plan->count; i++)
+        outside |= (job.index[i] < plan->lowest_index) | (job.index[i] >= plan->rows);
     if (outside) return PG_OUT_OF_RANGE;
-    pg_parallel_evenly(task, &job, out_rows, (double)most(out_rows, plan->count) * (2 + (double)plan->row_bytes / 24));
+    pg_parallel_evenly(task, &job, out_rows,
+                       (double)most(out_rows, plan->count) * (2 + (double)plan->row_bytes / 24));
     return PG_OK;
 }
 

@@ -39,7 +39,8 @@ INLINE row_scale exponentiate_row(real *out, const real *x, int64_t cols) {
 }
 
 INLINE void scale_row(real *row, int64_t cols, vec factor) {
-    for (int64_t j = 0; j < cols; j += LANES) v_store_upto(row + j, v_load_upto(row + j, cols - j) * factor, cols - j);
+    for (int64_t j = 0; j < cols; j += LANES)
+        v_store_upto(row + j, v_load_upto(row + j, cols - j) * factor, cols - j);
 }
 
 static void softmax_rows(const void *context, int64_t begin, int64_t end) {
@@ -87,12 +88,18 @@ static int run_softmax(pg_task task, const softmax_job *job, int64_t rows) {
 
 static int kernel_softmax(const void *arguments, char *const *data) {
     const pg_softmax_plan *plan = arguments;
-    return run_softmax(softmax_rows, &(softmax_job){.out = (real *)data[0], .x = (real *)data[1], .cols = plan->cols}, plan->rows);
+    return run_softmax(
+        softmax_rows,
+        &(softmax_job){.out = (real *)data[0], .x = (real *)data[1], .cols = plan->cols},
+        plan->rows);
 }
 
 static int kernel_log_softmax(const void *arguments, char *const *data) {
     const pg_softmax_plan *plan = arguments;
-    return run_softmax(log_softmax_rows, &(softmax_job){.out = (real *)data[0], .x = (real *)data[1], .cols = plan->cols}, plan->rows);
+    return run_softmax(
+        log_softmax_rows,
+        &(softmax_job){.out = (real *)data[0], .x = (real *)data[1], .cols = plan->cols},
+        plan->rows);
 }
 
 static int kernel_cross_entropy(const void *arguments, char *const *data) {
@@ -107,7 +114,8 @@ static int kernel_cross_entropy(const void *arguments, char *const *data) {
     real *loss = (real *)data[0], *losses = pg_allocate(plan->rows * REAL_BYTES);
     if (!losses) return PG_NO_MEMORY;
     real divisor = plan->mean ? (real)counted : 1;
-    softmax_job job = {(real *)data[1], (real *)data[2], plan->cols, losses, labels, plan->ignored_label, 1 / divisor};
+    softmax_job job = {(real *)data[1], (real *)data[2],     plan->cols, losses,
+                       labels,          plan->ignored_label, 1 / divisor};
     run_softmax(cross_entropy_rows, &job, plan->rows);
     int status = reduce(sum_pieces, loss, losses, 1, plan->rows, 1);
     *loss /= divisor;

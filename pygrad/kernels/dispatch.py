@@ -17,6 +17,7 @@ from .layout import Layout, Shape, dense
 from .memory import Lease, allocate, tick
 
 PLANS_PER_KERNEL = 512
+LAYOUTS_PER_TABLE = 128
 
 #: Whether plans run in C where they can.
 use_c = False
@@ -49,6 +50,27 @@ def planner(function: _Planner) -> _Planner:
     """Cache a function of layouts and options."""
     _planners.append(lru_cache(maxsize=PLANS_PER_KERNEL)(function))
     return cast(_Planner, _planners[-1])
+
+
+class PlanTable(dict[Layout, Any]):
+    """A planner's results as `table[a][b]`, which is quicker than calling even a cached planner."""
+
+    def __init__(self, plan: Callable[..., Any], arity: int, *known: Layout) -> None:
+        self._plan, self._arity, self._known = plan, arity, known
+        if not known:
+            _planners.append(self)
+
+    def __missing__(self, layout: Layout) -> Any:
+        if len(self) >= LAYOUTS_PER_TABLE:
+            self.clear()
+        key = (*self._known, layout)
+        complete = len(key) == self._arity
+        self[layout] = entry = (
+            self._plan(*key) if complete else PlanTable(self._plan, self._arity, *key)
+        )
+        return entry
+
+    cache_clear = dict.clear
 
 
 def forget_plans() -> None:

@@ -1,6 +1,7 @@
 """Elementwise functions with broadcasting, and copies."""
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any, Literal
 
 import numpy as np
@@ -13,13 +14,11 @@ from .layout import Layout, Shape, broadcast, broadcast_shapes, dense, merge_axe
 
 #: The result's dtype: the operands' common one, that made a float, or bool.
 Result = Literal["same", "float", "bool"]
+_layout_of = attrgetter("layout")
 
 
 class Function:
-    """An elementwise function. It runs in C if `csrc/kernels/function_table.h` has its name.
-
-    `run(function.plan(x.layout, y.layout), x, y)` is the quickest way to call it.
-    """
+    """An elementwise function. It runs in C if `csrc/kernels/function_table.h` has its name."""
 
     def __init__(self, name: str, numpy: Callable[..., Any], result: Result = "same") -> None:
         self.name = name
@@ -29,7 +28,7 @@ class Function:
         self._plan_into = planner(self._plan_for)
 
     def __call__(self, *inputs: Array) -> Array:
-        return run(self.plan(*[x.layout for x in inputs]), *inputs)
+        return run(self.plan(*map(_layout_of, inputs)), *inputs)
 
     def into(self, out: Array, *inputs: Array) -> None:
         """Write the result to an existing array, which may be one of the inputs."""

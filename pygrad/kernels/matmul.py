@@ -4,7 +4,7 @@ import numpy as np
 
 from . import dtypes, native
 from .array import Array
-from .dispatch import ABSENT, Plan, planner, run, run_into
+from .dispatch import ABSENT, Plan, PlanTable, planner, run, run_into
 from .dtypes import NDArray
 from .elementwise import Function, contiguous, copy
 from .layout import Layout, broadcast, broadcast_shapes, dense, merge_axes, sliced, transposed
@@ -28,10 +28,14 @@ def matmul(
     return run(_plan(a.layout, b.layout, turn_a, turn_b, bias.layout, activation), a, b, bias)
 
 
-@planner
-def product_plan(a: Layout, b: Layout) -> Plan:
-    """Plan a b for operands of one dtype: `run(product_plan(a.layout, b.layout), a, b)`."""
-    return _plan(a, b, False, False, None, None)
+def _products(turn_a: bool, turn_b: bool) -> PlanTable:
+    return PlanTable(
+        lambda a, b: _plan(a, b, turn_a, turn_b, None, None) if a.dtype is b.dtype else None, 2
+    )
+
+
+#: PRODUCTS[turn_a][turn_b][a.layout][b.layout] plans a b alone, or is None if the dtypes differ.
+PRODUCTS = [[_products(turn_a, turn_b) for turn_b in (False, True)] for turn_a in (False, True)]
 
 
 def matmul_into(

@@ -11,7 +11,7 @@ from ..kernels.layout import one_axis
 from ..random import randn
 from ..tensor import Tensor, as_tensor
 from . import init
-from .activations import ReLU, Tanh
+from .activations import ReLU, Sigmoid, Tanh
 from .functional import layers as F
 from .module import Module, Parameter, check_size
 
@@ -98,7 +98,7 @@ class Embedding(Module):
         return F.embedding(x, self.weight, self.padding_idx)
 
 
-_FUSED = {ReLU: "relu", Tanh: "tanh"}
+_FUSED = {ReLU: "relu", Tanh: "tanh", Sigmoid: "sigmoid"}
 
 
 class Sequential(Module):
@@ -142,19 +142,22 @@ class Sequential(Module):
         setattr(self, self._named()[index][0], layer)
 
     def forward(self, x: Any) -> Any:
-        waiting = None  # a Linear, held back in case its kernel can apply the next layer too
-        for layer in vars(self).values():
-            if not isinstance(layer, Module):
-                continue
-            plain = not layer._forward_hooks and "forward" not in vars(layer)
-            if waiting is not None:
-                activation = _FUSED.get(type(layer)) if plain else None
-                x = F.activated_linear(x, waiting.weight, waiting.bias, activation)
-                waiting = None
-                if activation:
-                    continue
-            if plain and type(layer) is Linear:
-                waiting = layer
+        layers = [layer for layer in vars(self).values() if isinstance(layer, Module)]
+        # The type of each layer whose call nobody can see or has changed.
+        kinds: list[Any] = [
+            None if m._forward_hooks or "forward" in vars(m) else type(m) for m in layers
+        ]
+        kinds += [None, None]
+        i = 0
+        while i < len(layers):
+            layer: Any = layers[i]
+            if kinds[i] is Linear:  # its kernel can apply the next layer too
+                activation = _FUSED.get(kinds[i + 1])
+                if activation == "sigmoid" and kinds[i + 2] is not Linear:
+                    activation = None  # a loss may want the logits
+                x = F.activated_linear(x, layer.weight, layer.bias, activation)
+                i += 2 if activation else 1
             else:
                 x = layer(x)
-        return x if waiting is None else waiting.forward(x)
+                i += 1
+        return x

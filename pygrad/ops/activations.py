@@ -1,4 +1,4 @@
-"""Activations, and the elementwise losses."""
+"""Activations."""
 
 from __future__ import annotations
 
@@ -43,14 +43,10 @@ elu = binary("elu", "x if x > 0, else y (eˣ - 1)", lambda x, y: np.where(x > 0,
              lambda x, y: where(x > 0, 1, x.minimum(0).exp() * y),
              lambda x: x.minimum(0).expm1(), result="float")
 
-squared_error = binary("squared_error", "(x - y)²", lambda x, y: np.square(x - y),
-                       lambda x, y: (x - y) * 2, lambda x, y: (y - x) * 2, result="float")
-logistic_loss = binary("logistic_loss", "-y ln σ(x) - (1 - y) ln σ(-x)", special.logistic_loss,
-                       lambda x, y: _sigmoid(x) - y, lambda x: -x, result="float")
 # fmt: on
 
 #: The activations that a matmul or a recurrence can apply itself, and their gradients.
-FUSED_GRADIENTS = {"relu": relu_gradient, "tanh": tanh_gradient}
+FUSED_GRADIENTS = {"relu": relu_gradient, "tanh": tanh_gradient, "sigmoid": sigmoid_gradient}
 
 
 def _normal_density(x: Tensor) -> Tensor:

@@ -6,11 +6,11 @@ import math
 import operator
 from typing import TYPE_CHECKING, Any
 
-from ..graph import Needs, gradient_of
+from ..graph import Needs, gradient_of, mode
 from ..kernels import matmul as kernels
 from ..kernels.dispatch import ABSENT, run
 from ..kernels.layout import Layout, Window, dense, strided
-from ..kernels.matmul import product_plan
+from ..kernels.matmul import PRODUCTS
 from .activations import FUSED_GRADIENTS
 from .rows import KERNELS
 from .windows import assemble, look, whole_of
@@ -27,8 +27,8 @@ def matmul(a: Tensor, b: Any) -> Tensor:
     if b.__class__ is not a.__class__:
         b = a._operand(b)
     x, y = a._array, b._array
-    same = x.layout.dtype is y.layout.dtype
-    out = run(product_plan(x.layout, y.layout), x, y) if same else kernels.matmul(x, y)
+    plan = PRODUCTS[0][0][x.layout][y.layout]
+    out = kernels.matmul(x, y) if plan is None else run(plan, x, y)
     if a._node is b._node is None:
         return a._wrap(out)
     saved = (b._node and a, a._node and b)
@@ -54,7 +54,11 @@ def _matmul(
 
 def _product(a: Tensor, b: Tensor, turn_a: bool, turn_b: bool) -> Tensor:
     """Multiply stacks of matrices, some transposed, without the cost of making the views."""
-    out = kernels.matmul(a._array, b._array, turn_a, turn_b)
+    x, y = a._array, b._array
+    plan = PRODUCTS[turn_a][turn_b][x.layout][y.layout]
+    out = kernels.matmul(x, y, turn_a, turn_b) if plan is None else run(plan, x, y)
+    if not mode.recording:
+        return a._wrap(out)
     return a._apply(_turned_matmul, out, (a, b), (b._node and a, a._node and b), (turn_a, turn_b))
 
 
@@ -97,8 +101,10 @@ def _linear(
 ) -> list[Any]:
     if activation:
         g = FUSED_GRADIENTS[activation](g, out)
-    d_x = needs[0] and _product(g if g.ndim > 1 else g[None], weight, False, False)
-    return [d_x, needs[1] and weight_gradient(g, x), g]
+    ndim = len(g._array.layout.shape)
+    d_x = needs[0] and _product(g if ndim > 1 else g[None], weight, False, False)
+    d_weight = needs[1] and (_product(g, x, True, False) if ndim == 2 else weight_gradient(g, x))
+    return [d_x, d_weight, g]
 
 
 def outer(a: Tensor, b: Any) -> Tensor:

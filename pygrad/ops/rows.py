@@ -13,7 +13,7 @@ from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from ..graph import Needs, Op, gradient_of
-from ..kernels.dispatch import run
+from ..kernels.dispatch import PlanTable, run
 from ..kernels.elementwise import Function, Result
 from ..kernels.special import doubly_masked_product, masked_product
 
@@ -33,11 +33,12 @@ def _declare(
     derivatives: tuple[Derivative, ...],
     result: Result,
     inputs: tuple[str, ...],
-) -> tuple[Callable[..., Any], Op | None, dict[tuple[bool, ...], Any]]:
-    """Return the planner, the op, and what to save for each pattern of tracked inputs."""
+) -> tuple[PlanTable, Op | None, dict[tuple[bool, ...], Any]]:
+    """Return the plans, the op, and what to save for each pattern of tracked inputs."""
     KERNELS[name] = Function(name, numpy, result)
+    plans = PlanTable(KERNELS[name].plan, len(inputs))
     if not derivatives:
-        return KERNELS[name].plan, None, {}
+        return plans, None, {}
     names = (*inputs, "out")
     reads = [d.__code__.co_varnames[: d.__code__.co_argcount] for d in derivatives]
     gradients = [_gradient(d, read, ("g", *names)) for d, read in zip(derivatives, reads)]
@@ -54,7 +55,7 @@ def _declare(
         wanted = {name for on, read in zip(tracked, reads) if on for name in read} - {"g"}
         places = [i if name in wanted else -1 for i, name in enumerate(names)]
         savers[tracked] = itemgetter(*places) if wanted else itemgetter(slice(0))
-    return KERNELS[name].plan, op, savers
+    return plans, op, savers
 
 
 def _gradient(d: Derivative, read: tuple[str, ...], names: tuple[str, ...]) -> Derivative:
@@ -78,11 +79,11 @@ def unary(
     result: Result = "float",
 ) -> Callable[[Tensor], Tensor]:
     """Declare a function of x."""
-    plan, op, savers = _declare(name, numpy, derivative, result, ("x",))
+    plans, op, savers = _declare(name, numpy, derivative, result, ("x",))
 
     def function(x: Tensor) -> Tensor:
         a = x._array
-        out = run(plan(a.layout), a)
+        out = run(plans[a.layout], a)
         if op is None or x._node is None:
             return x._wrap(out)
         return x._apply(op, out, (x,), savers[(True,)]((x, out, None)))
@@ -99,13 +100,13 @@ def binary(
     result: Result = "same",
 ) -> Binary:
     """Declare a function of x and y, which broadcast."""
-    plan, op, savers = _declare(name, numpy, derivatives, result, ("x", "y"))
+    plans, op, savers = _declare(name, numpy, derivatives, result, ("x", "y"))
 
     def function(x: Tensor, y: Any) -> Tensor:
         if y.__class__ is not x.__class__:
             y = x._operand(y)
         a, b = x._array, y._array
-        out = run(plan(a.layout, b.layout), a, b)
+        out = run(plans[a.layout][b.layout], a, b)
         if op is None or x._node is y._node is None:
             return x._wrap(out)
         save = savers[x._node is not None, y._node is not None]
@@ -119,12 +120,12 @@ def ternary(
     name: str, doc: str, numpy: Callable[..., Any], *derivatives: Derivative
 ) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
     """Declare a function of three tensors x, y and z, which broadcast."""
-    plan, op, savers = _declare(name, numpy, derivatives, "same", ("x", "y", "z"))
+    plans, op, savers = _declare(name, numpy, derivatives, "same", ("x", "y", "z"))
     assert op is not None
 
     def function(x: Tensor, y: Tensor, z: Tensor) -> Tensor:
         a, b, c = x._array, y._array, z._array
-        out = run(plan(a.layout, b.layout, c.layout), a, b, c)
+        out = run(plans[a.layout][b.layout][c.layout], a, b, c)
         save = savers[x._node is not None, y._node is not None, z._node is not None]
         return x._apply(op, out, (x, y, z), save((x, y, z, out, None)))
 

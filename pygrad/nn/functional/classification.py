@@ -4,9 +4,9 @@ from typing import Any
 
 from ...kernels.layout import one_axis
 from ...kernels.softmax import check_probabilities, checked_labels
+from ...ops import losses as fused
 from ...ops import origin
-from ...ops import softmax as fused
-from ...ops.activations import logistic_loss, softplus
+from ...ops.activations import softplus
 from ...ops.rows import chain
 from ...ops.shapes import permute
 from ...tensor import Tensor, as_tensor
@@ -156,7 +156,7 @@ def binary_cross_entropy(
     p, y = _binary_pair(input, target)
     shortcut = origin.kind_of(p) == "sigmoid" and not origin.is_watched(p)
     if shortcut and (logits := origin.logits_of(p)) is not None:
-        losses = logistic_loss(logits, y)
+        losses = fused.logistic_loss(logits, y)
     else:
         check_probabilities(
             p._array, "probabilities (binary_cross_entropy_with_logits takes logits)"
@@ -176,7 +176,7 @@ def binary_cross_entropy_with_logits(
             "binary_cross_entropy"
         )
     if pos_weight is None:
-        losses = logistic_loss(x, y)
+        losses = fused.logistic_loss(x, y)
     else:
         positive = weighted(chain(y, softplus(-x)), pos_weight, "pos_weight")
         losses = positive + chain(1 - y, softplus(x))

@@ -65,7 +65,7 @@ def linear(input: Any, weight: Any, bias: Any = None) -> Tensor:
 def activated_linear(
     input: Any, weight: Tensor, bias: Tensor | None, activation: str | None
 ) -> Tensor:
-    """Return `linear`, followed in the same kernel by "relu", "tanh" or nothing."""
+    """Return `linear`, followed in the same kernel by "relu", "tanh", "sigmoid" or nothing."""
     layout = weight._array.layout
     x = as_tensor(input, layout.dtype if layout.dtype.kind == "f" else dtypes.default_float)
     if len(layout.shape) != 2 or x._array.layout.shape[-1:] != layout.shape[1:]:

@@ -3,14 +3,17 @@
 from typing import Any
 
 from ...creation import ones_like
-from ...ops.activations import squared_error
+from ...ops.losses import mean_squared_error, squared_error
 from ...tensor import Tensor
 from .pairing import paired, per_row, reduced, weighted
 
 
 def mse_loss(input: Any, target: Any, reduction: str = "mean", weight: Any = None) -> Tensor:
     """Return (x - y)², reduced over all elements."""
-    return _weighted_mean(squared_error(*paired(input, target)), weight, reduction)
+    x, y = paired(input, target)
+    if weight is None and reduction == "mean":
+        return mean_squared_error(x, y)
+    return _weighted_mean(squared_error(x, y), weight, reduction)
 
 
 def l1_loss(input: Any, target: Any, reduction: str = "mean", weight: Any = None) -> Tensor:

@@ -1,0 +1,65 @@
+"""The losses that have kernels of their own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..graph import Needs, gradient_of, mode
+from ..kernels import softmax as kernels
+from ..kernels import special
+from ..kernels.reductions import reduce
+from .rows import KERNELS, binary, chain, gradient_product, ternary
+
+if TYPE_CHECKING:
+    from ..tensor import Tensor
+
+# fmt: off
+squared_error_gradient: Callable[..., Tensor] = ternary(
+    "squared_error_gradient", "chain(x, 2 (y - z))",
+    lambda x, y, z: special.masked_product(x, 2 * (y - z)),
+    lambda g, y, z: squared_error_gradient(g, y, z),
+    lambda g, x: gradient_product(g, x * 2), lambda g, x: gradient_product(g, x * -2))
+squared_error = binary(
+    "squared_error", "(x - y)²", lambda x, y: np.square(x - y),
+    lambda g, x, y: squared_error_gradient(g, x, y),
+    lambda g, x, y: squared_error_gradient(g, y, x), result="float")
+logistic_loss = binary(
+    "logistic_loss", "-y ln σ(x) - (1 - y) ln σ(-x)", special.logistic_loss,
+    lambda x, y: x.sigmoid() - y, lambda x: -x, result="float")
+# fmt: on
+
+
+def mean_squared_error(x: Tensor, y: Tensor) -> Tensor:
+    """Return the mean of (x - y)² for tensors of one shape."""
+    out = reduce("mean", KERNELS["squared_error"](x._array, y._array), None, False)
+    return x._apply(_mean_squared_error, out, (x, y), (x, y))
+
+
+@gradient_of("mean_squared_error")
+def _mean_squared_error(g: Tensor, needs: Needs, x: Tensor, y: Tensor) -> list[Any]:
+    share = g / (x._array.layout.size or 1)
+    return [
+        needs[0] and squared_error_gradient(share, x, y),
+        needs[1] and squared_error_gradient(share, y, x),
+    ]
+
+
+def cross_entropy(logits: Tensor, labels: Tensor, ignored: int, mean: bool) -> Tensor:
+    """Return the sum or mean of -log_softmax(logits)[i, labels[i]] over the rows not ignored."""
+    loss, slope = kernels.cross_entropy(logits._array, labels._array, ignored, mean)
+    saved = (logits._wrap(slope), logits, labels)
+    return logits._apply(_cross_entropy, loss, (logits,), saved, (ignored, mean))
+
+
+@gradient_of("cross_entropy")
+def _cross_entropy(
+    g: Tensor, needs: Needs, slope: Tensor, logits: Tensor, labels: Tensor, ignored: int, mean: bool
+) -> list[Tensor]:
+    if mode.recording:  # the kernel's slope is a constant; this is the same one, with a graph
+        counted = (labels != ignored)[:, None]
+        errors = logits.softmax() - (labels[:, None] == np.arange(logits.shape[1]))
+        slope = chain(counted, errors / counted.sum().clip(1) if mean else errors)
+    return [chain(g, slope)]
