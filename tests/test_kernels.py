@@ -67,7 +67,7 @@ def test_matmul_at_every_tile_edge(dtype):
 @pytest.mark.parametrize(
     ("rows", "depth", "cols"),
     [(1, 9000, 1), (1, 700, 4500), (4500, 700, 1), (5, 1100, 301), (900, 530, 19), (19, 530, 900),
-     (401, 513, 290), (3, 5000, 4), (700, 1, 700), (97, 2100, 64)],
+     (401, 513, 290), (3, 5000, 4), (5, 70_001, 9), (2, 600, 1001), (700, 1, 700), (97, 2100, 64)],
 )  # fmt: skip
 def test_matmul_across_blocks(rows, depth, cols, dtype):
     a, b, bias = (
@@ -92,7 +92,7 @@ def test_matmul_of_views_and_batches(dtype):
     )
 
 
-@pytest.mark.parametrize("shape", [(7, 5, 3), (100, 600, 70), (70, 40, 2), (2, 300, 200)])
+@pytest.mark.parametrize("shape", [(7, 5, 3), (100, 600, 70), (70, 40, 2), (2, 300, 200), (2, 700, 500)])
 @pytest.mark.parametrize("turn", [False, True])
 def test_matmul_accumulates_and_applies_a_gradient(shape, turn, dtype):
     rows, depth, cols = shape

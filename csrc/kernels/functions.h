@@ -14,12 +14,12 @@ INLINE void store_result(int gives_bools, char *row, int64_t j, vec result, int6
 INLINE void apply_to_block(vec (*value)(vec, vec, vec), int inputs, int gives_bools, int64_t rows,
                            int64_t cols, const pg_block *blocks) {
     pg_block out = blocks[0], in[3];
-    UNROLL for (int k = 0; k < inputs; k++) in[k] = blocks[k + 1];
+    unrolled_for (int k = 0; k < inputs; k++) in[k] = blocks[k + 1];
     for (int64_t i = 0; i < rows; i++) {
         char *to = (char *)out.data + i * out.row * (gives_bools ? 1 : REAL_BYTES);
         const real *from[3];
         vec repeated[3], x[3] = {{0}};
-        UNROLL for (int k = 0; k < inputs; k++) {
+        unrolled_for (int k = 0; k < inputs; k++) {
             from[k] = (const real *)in[k].data + i * in[k].row;
             if (in[k].step) continue;
             repeated[k] = v_all(*from[k]);
@@ -28,18 +28,21 @@ INLINE void apply_to_block(vec (*value)(vec, vec, vec), int inputs, int gives_bo
         int64_t j = 0;
         for (; j + 4 * LANES <= cols; j += 4 * LANES) { /* four chains hide each other's latency */
             vec results[4];
-            UNROLL for (int v = 0; v < 4; v++) {
-                UNROLL for (int k = 0; k < inputs; k++) x[k] = v_load(from[k]), from[k] += in[k].step * LANES;
+            unrolled_for (int v = 0; v < 4; v++) {
+                unrolled_for (int k = 0; k < inputs; k++)
+                    x[k] = v_load(from[k]), from[k] += in[k].step * LANES;
                 results[v] = value(x[0], x[1], x[2]);
             }
-            UNROLL for (int v = 0; v < 4; v++) store_result(gives_bools, to, j + v * LANES, results[v], LANES);
+            unrolled_for (int v = 0; v < 4; v++)
+                store_result(gives_bools, to, j + v * LANES, results[v], LANES);
         }
         for (; j + LANES <= cols; j += LANES) {
-            UNROLL for (int k = 0; k < inputs; k++) x[k] = v_load(from[k]), from[k] += in[k].step * LANES;
+            unrolled_for (int k = 0; k < inputs; k++)
+                x[k] = v_load(from[k]), from[k] += in[k].step * LANES;
             store_result(gives_bools, to, j, value(x[0], x[1], x[2]), LANES);
         }
         if (j == cols) continue;
-        UNROLL for (int k = 0; k < inputs; k++) x[k] = v_load_part(from[k], cols - j);
+        unrolled_for (int k = 0; k < inputs; k++) x[k] = v_load_part(from[k], cols - j);
         store_result(gives_bools, to, j, value(x[0], x[1], x[2]), cols - j);
     }
 }
@@ -47,15 +50,16 @@ INLINE void apply_to_block(vec (*value)(vec, vec, vec), int inputs, int gives_bo
 #define FUNCTION(name, inputs, cost, expression) ROW(name, inputs, 0, cost, expression)
 #define TEST(name, inputs, comparison) ROW(name, inputs, 1, 2, (vec)(comparison))
 
-#define ROW(name, inputs, gives_bools, cost, expression) \
-    INLINE vec value_of_##name(vec x, vec y, vec z) { return (void)y, (void)z, expression; } \
-    static void apply_##name(int64_t rows, int64_t cols, const pg_block *blocks) {   \
-        apply_to_block(value_of_##name, inputs, gives_bools, rows, cols, blocks);                 \
+#define ROW(name, inputs, gives_bools, cost, expression)                                           \
+    INLINE vec value_of_##name(vec x, vec y, vec z) { return (void)y, (void)z, expression; }       \
+    static void apply_##name(int64_t rows, int64_t cols, const pg_block *blocks) {                 \
+        apply_to_block(value_of_##name, inputs, gives_bools, rows, cols, blocks);                  \
     }
 #include "function_table.h"
 #undef ROW
 
-#define ROW(name, inputs, gives_bools, cost, expression) {#name, apply_##name, inputs, gives_bools, cost},
+#define ROW(name, inputs, gives_bools, cost, expression)                                           \
+    {#name, apply_##name, inputs, gives_bools, cost},
 static const pg_function functions[] = {
 #include "function_table.h"
     {NULL, NULL, 0, 0, 0}};

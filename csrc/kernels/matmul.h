@@ -11,6 +11,7 @@
 #define DOT_DEPTH 4096
 #define DOT_BLOCK_ROWS 16
 #define SMALL_SIDE 32
+#define DEPTH_PARTS 8
 #define FEW_ROWS 16
 #define L1_BYTES 65536 /* an operand within these, roughly, is read where it lies */
 #define L2_BYTES 524288
@@ -264,9 +265,7 @@ static void multiply_small(const pg_matmul_plan *plan, char *const *data) {
     restore_float_mode(mode);
 }
 
-static int kernel_matmul(const void *arguments, char *const *data) {
-    const pg_matmul_plan *plan = arguments;
-    if (is_small(plan)) return multiply_small(plan, data), PG_OK;
+static void multiply(const pg_matmul_plan *plan, char *const *data) {
     matmul_job job;
     job.plan = plan, job.data = data, job.pack_a = job.pack_b = job.streamed = 0;
     choose_method(&job.method, plan, data);
@@ -279,5 +278,47 @@ static int kernel_matmul(const void *arguments, char *const *data) {
     cycles *= (double)batches;
     share_blocks(&job, batches, pg_threads_for(cycles));
     pg_parallel(multiply_blocks, &job, batches * job.blocks_down * job.blocks_across, cycles);
+}
+
+/* A small result from long operands shares out badly, so cut the depth instead. Each thread then
+ * reads memory of its own from start to end. */
+INLINE int is_deep(const pg_matmul_plan *plan) {
+    int64_t narrow = least(plan->rows, plan->cols), wide = most(plan->rows, plan->cols);
+    int along_rows = wide == plan->cols ? plan->b_col == 1 : plan->a_row == 1;
+    return !plan->batch_ndim && plan->depth >= 64 * DEPTH_PARTS &&
+           plan->depth * wide * REAL_BYTES > 2 * L2_BYTES &&
+           (wide <= SMALL_SIDE || (narrow <= 2 && along_rows));
+}
+
+/* Equal parts of the depth as a batch; then the rest of it, with their sum as its addend. */
+static int multiply_deep(const pg_matmul_plan *plan, char *const *data) {
+    int64_t part = (plan->depth - 1) / DEPTH_PARTS, size = plan->rows * plan->cols;
+    real *sums = pg_allocate(DEPTH_PARTS * size * REAL_BYTES);
+    if (!sums) return PG_NO_MEMORY;
+    pg_matmul_plan parts = *plan, rest = *plan;
+    parts.epilogue = NULL, parts.has_addend = 0, parts.depth = part;
+    parts.batch_ndim = 1, parts.batch_shape[0] = DEPTH_PARTS;
+    parts.a_batch[0] = part * plan->a_col, parts.b_batch[0] = part * plan->b_row;
+    multiply(&parts, (char *[]){(char *)sums, data[1], data[2], NULL});
+    for (int i = 1; i < DEPTH_PARTS; i++)
+        apply_add(1, size, (pg_block[]){{sums, 0, 1}, {sums, 0, 1}, {sums + i * size, 0, 1}});
+    pg_block total = {sums, plan->cols, 1};
+    if (plan->has_addend)
+        apply_add(plan->rows, plan->cols,
+                  (pg_block[]){total, total, {data[3], plan->addend_row, 1}});
+
+    rest.depth -= DEPTH_PARTS * part, rest.has_addend = 1, rest.addend_row = plan->cols;
+    char *other = plan->epilogue && plan->epilogue->inputs > 1 ? data[4] : NULL;
+    multiply(&rest, (char *[]){data[0], data[1] + DEPTH_PARTS * parts.a_batch[0] * REAL_BYTES,
+                               data[2] + DEPTH_PARTS * parts.b_batch[0] * REAL_BYTES, (char *)sums,
+                               other});
+    free(sums);
+    return PG_OK;
+}
+
+static int kernel_matmul(const void *plan, char *const *data) {
+    if (is_small(plan)) multiply_small(plan, data);
+    else if (is_deep(plan)) return multiply_deep(plan, data);
+    else multiply(plan, data);
     return PG_OK;
 }

@@ -32,20 +32,21 @@ INLINE void outer_tile(int rows, int vectors, const product *p, int64_t cols) {
     int64_t a_row = p->a.row, a_col = p->a.col, b_row = p->b.row, c_row = p->c_row;
     real *c = p->c;
 
-    UNROLL for (int i = 0; i < rows; i++)
-        UNROLL for (int v = 0; v < vectors; v++) __builtin_prefetch(c + i * c_row + v * LANES, 1);
+    unrolled_for (int i = 0; i < rows; i++)
+        unrolled_for (int v = 0; v < vectors; v++) __builtin_prefetch(c + i * c_row + v * LANES, 1);
     for (int64_t k = p->depth; k > 0; k--, a += a_col, b += b_row) {
         vec line[TILE_VECTORS];
-        UNROLL for (int v = 0; v < vectors; v++) line[v] = v_load(b + v * LANES);
-        UNROLL for (int i = 0; i < rows; i++) {
+        unrolled_for (int v = 0; v < vectors; v++) line[v] = v_load(b + v * LANES);
+        unrolled_for (int i = 0; i < rows; i++) {
             vec factor = v_all(a[i * a_row]);
-            UNROLL for (int v = 0; v < vectors; v++) sums[i][v] = v_fma(factor, line[v], sums[i][v]);
+            unrolled_for (int v = 0; v < vectors; v++)
+                sums[i][v] = v_fma(factor, line[v], sums[i][v]);
         }
     }
 
     matrix addend = p->addend;
-    UNROLL for (int i = 0; i < rows; i++)
-        UNROLL for (int v = 0; v < vectors; v++) {
+    unrolled_for (int i = 0; i < rows; i++)
+        unrolled_for (int v = 0; v < vectors; v++) {
             int64_t j = v * LANES, width = v + 1 < vectors ? LANES : cols - j;
             if (addend.data) sums[i][v] += v_load_upto(addend.data + i * addend.row + j, width);
             v_store_upto(c + i * c_row + j, sums[i][v], width);
@@ -54,11 +55,14 @@ INLINE void outer_tile(int rows, int vectors, const product *p, int64_t cols) {
 
 #define EACH_HEIGHT(F, v) F(1, v) F(2, v) F(3, v) F(4, v) F(5, v) F(6, v) F(7, v) F(8, v)
 #define EACH_TILE(F) EACH_HEIGHT(F, 1) EACH_HEIGHT(F, 2) EACH_HEIGHT(F, 3) EACH_HEIGHT(F, 4)
-#define DEFINE_TILE(rows, v) \
-    static void outer_tile_##rows##x##v(const product *p, int64_t cols) { outer_tile(rows, v, p, cols); }
+#define DEFINE_TILE(rows, v)                                                                       \
+    static void outer_tile_##rows##x##v(const product *p, int64_t cols) {                          \
+        outer_tile(rows, v, p, cols);                                                              \
+    }
 #define LIST_TILE(rows, v) [v - 1][rows - 1] = outer_tile_##rows##x##v,
 EACH_TILE(DEFINE_TILE)
-static void (*const outer_tiles[4][MAX_TILE_ROWS])(const product *, int64_t) = {EACH_TILE(LIST_TILE)};
+static void (*const outer_tiles[4][MAX_TILE_ROWS])(const product *,
+                                                   int64_t) = {EACH_TILE(LIST_TILE)};
 
 /* The height of the next tile, with `left` rows to go and panels up to `cols` wide. The last two
  * tiles share their rows evenly, as a very short one would wait on its own sums. */
@@ -77,7 +81,8 @@ static void pack_panels(real *to, matrix b, int64_t depth, int64_t cols) {
     for (int64_t k = 0; k < depth; k += band)
         for (int64_t j = 0; j < cols; j += PANEL) {
             int64_t used = least(PANEL, cols - j), width = round_up(used, LANES);
-            copy_matrix(to + j * depth + k * width, width, matrix_from(b, k, j), least(band, depth - k), used, width);
+            copy_matrix(to + j * depth + k * width, width, matrix_from(b, k, j),
+                        least(band, depth - k), used, width);
         }
 }
 
@@ -90,12 +95,13 @@ INLINE matrix packed_panel(const real *panels, int64_t depth, int64_t cols, int6
 #define DOT_COLS 4
 #define DOT_SUMS (DOT_ROWS * DOT_COLS)
 
-INLINE void dot_step(int rows, vec *sums, const real *const *a, const real *const *b, int64_t k, int64_t n) {
+INLINE void dot_step(int rows, vec *sums, const real *const *a, const real *const *b, int64_t k,
+                     int64_t n) {
     vec columns[DOT_COLS];
-    UNROLL for (int j = 0; j < DOT_COLS; j++) columns[j] = v_load_upto(b[j] + k, n);
-    UNROLL for (int i = 0; i < rows; i++) {
+    unrolled_for (int j = 0; j < DOT_COLS; j++) columns[j] = v_load_upto(b[j] + k, n);
+    unrolled_for (int i = 0; i < rows; i++) {
         vec row = v_load_upto(a[i] + k, n);
-        UNROLL for (int j = 0; j < DOT_COLS; j++)
+        unrolled_for (int j = 0; j < DOT_COLS; j++)
             sums[i * DOT_COLS + j] = v_fma(row, columns[j], sums[i * DOT_COLS + j]);
     }
 }
@@ -105,14 +111,15 @@ INLINE void dot_step(int rows, vec *sums, const real *const *a, const real *cons
 INLINE void dot_tile(int rows, const product *p, int64_t cols) {
     vec sums[DOT_SUMS] = {{0}};
     const real *a[DOT_ROWS], *b[DOT_COLS];
-    UNROLL for (int i = 0; i < rows; i++) a[i] = p->a.data + i * p->a.row;
-    UNROLL for (int j = 0; j < DOT_COLS; j++) b[j] = p->b.data + least(j, cols - 1) * p->b.col;
+    unrolled_for (int i = 0; i < rows; i++) a[i] = p->a.data + i * p->a.row;
+    unrolled_for (int j = 0; j < DOT_COLS; j++) b[j] = p->b.data + least(j, cols - 1) * p->b.col;
     int64_t k = 0;
     for (; k + LANES <= p->depth; k += LANES) dot_step(rows, sums, a, b, k, LANES);
     if (k < p->depth) dot_step(rows, sums, a, b, k, p->depth - k);
 
     real totals[DOT_SUMS];
-    UNROLL for (int s = 0; s < rows * DOT_COLS; s += LANES) v_store(totals + s, v_sum_each(sums + s));
+    unrolled_for (int s = 0; s < rows * DOT_COLS; s += LANES)
+        v_store(totals + s, v_sum_each(sums + s));
     for (int i = 0; i < rows; i++)
         for (int j = 0; j < cols; j++) {
             real addend = p->addend.data ? *matrix_from(p->addend, i, j).data : 0;

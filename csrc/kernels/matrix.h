@@ -22,14 +22,16 @@ INLINE int64_t offset_of(int64_t index, int ndim, const int64_t *shape, const in
 INLINE void copy_square(real *to, int64_t to_row, const real *from, int64_t from_col, int64_t rows,
                         int64_t cols, int64_t width) {
     vec square[LANES];
-    UNROLL for (int j = 0; j < LANES; j++)
+    unrolled_for (int j = 0; j < LANES; j++)
         square[j] = j < cols ? v_load_upto(from + j * from_col, rows) : v_all(0);
     v_transpose(square);
-    UNROLL for (int i = 0; i < LANES; i++) if (i < rows) v_store_upto(to + i * to_row, square[i], width);
+    unrolled_for (int i = 0; i < LANES; i++)
+        if (i < rows) v_store_upto(to + i * to_row, square[i], width);
 }
 
 /* Writes rows of `width` values, which is `cols`, or `cols` padded with zeros to whole vectors. */
-static void copy_strided(real *to, int64_t to_row, const real *data, int64_t row, int64_t col, int64_t rows, int64_t cols, int64_t width) {
+static void copy_strided(real *to, int64_t to_row, const real *data, int64_t row, int64_t col,
+                         int64_t rows, int64_t cols, int64_t width) {
     matrix from = {data, row, col};
     if (from.col == 1) {
         for (int64_t i = 0; i < rows; i++, to += to_row, from.data += from.row) {
@@ -44,8 +46,7 @@ static void copy_strided(real *to, int64_t to_row, const real *data, int64_t row
                 const real *source = from.data + i + j * from.col;
                 if (i + LANES <= rows && j + LANES <= cols)
                     copy_square(corner, to_row, source, from.col, LANES, LANES, LANES);
-                else
-                    copy_square(corner, to_row, source, from.col, rows - i, cols - j, width - j);
+                else copy_square(corner, to_row, source, from.col, rows - i, cols - j, width - j);
             }
     } else {
         for (int64_t i = 0; i < rows; i++, to += to_row, from.data += from.row) {
@@ -56,6 +57,7 @@ static void copy_strided(real *to, int64_t to_row, const real *data, int64_t row
 }
 
 /* Passing the struct itself would go through memory, and stall. */
-INLINE void copy_matrix(real *to, int64_t to_row, matrix from, int64_t rows, int64_t cols, int64_t width) {
+INLINE void copy_matrix(real *to, int64_t to_row, matrix from, int64_t rows, int64_t cols,
+                        int64_t width) {
     copy_strided(to, to_row, from.data, from.row, from.col, rows, cols, width);
 }

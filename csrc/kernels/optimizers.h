@@ -55,9 +55,11 @@ INLINE void update_vector(step_function step, const update_rule *r, real *const 
     vec weight = v_load_upto(arrays[0] + i, n), g = v_load_upto(arrays[4] + i, n) * r->sign,
         state[3] = {{0}};
     if (r->weight_decay != 0) g = v_fma(weight, v_all(r->weight_decay), g);
-    UNROLL for (int s = 0; s < 3; s++) if (r->used[s]) state[s] = v_load_upto(arrays[s + 1] + i, n);
+    unrolled_for (int s = 0; s < 3; s++)
+        if (r->used[s]) state[s] = v_load_upto(arrays[s + 1] + i, n);
     vec direction = step(r, g, state);
-    UNROLL for (int s = 0; s < 3; s++) if (r->used[s]) v_store_upto(arrays[s + 1] + i, state[s], n);
+    unrolled_for (int s = 0; s < 3; s++)
+        if (r->used[s]) v_store_upto(arrays[s + 1] + i, state[s], n);
     v_store_upto(arrays[0] + i, v_fma(direction, v_all(-r->lr), weight * r->shrink), n);
 }
 
@@ -72,12 +74,21 @@ INLINE void update_chunks(step_function step, const update_job *job, int64_t beg
     restore_float_mode(mode);
 }
 
-static void sgd_chunks(const void *job, int64_t begin, int64_t end) { update_chunks(sgd_step, job, begin, end); }
-static void adam_chunks(const void *job, int64_t begin, int64_t end) { update_chunks(adam_step, job, begin, end); }
-static void rmsprop_chunks(const void *job, int64_t begin, int64_t end) { update_chunks(rmsprop_step, job, begin, end); }
+static void sgd_chunks(const void *job, int64_t begin, int64_t end) {
+    update_chunks(sgd_step, job, begin, end);
+}
+static void adam_chunks(const void *job, int64_t begin, int64_t end) {
+    update_chunks(adam_step, job, begin, end);
+}
+static void rmsprop_chunks(const void *job, int64_t begin, int64_t end) {
+    update_chunks(rmsprop_step, job, begin, end);
+}
 
 INLINE update_rule common_rule(const settings *s) {
-    return (update_rule){.sign = s->maximize != 0 ? -1 : 1, .weight_decay = (real)s->weight_decay, .shrink = 1, .lr = (real)s->lr};
+    return (update_rule){.sign = s->maximize != 0 ? -1 : 1,
+                         .weight_decay = (real)s->weight_decay,
+                         .shrink = 1,
+                         .lr = (real)s->lr};
 }
 
 /* Own settings: momentum, dampening, nesterov. The step count is that of steps with momentum. */
@@ -118,18 +129,27 @@ static update_rule rmsprop_rule(const settings *s, int64_t *steps) {
     return r;
 }
 
-static int run_updates(pg_task task, update_rule (*next_rule)(const settings *, int64_t *), int cost,
-                       const pg_update_plan *plan, char *const *data) {
+static int run_updates(pg_task task, update_rule (*next_rule)(const settings *, int64_t *),
+                       int cost, const pg_update_plan *plan, char *const *data) {
     char *const *gradients = data + 5 * plan->parameters;
     const settings *s = (const settings *)gradients[plan->parameters];
     for (int64_t i = 0; i < plan->parameters; i++, data += 5) {
-        update_job job = {next_rule(s, (int64_t *)data[1]), plan->sizes[i],
-                          {(real *)data[0], (real *)data[2], (real *)data[3], (real *)data[4], (real *)gradients[i]}};
-        pg_parallel(task, &job, ceil_div(job.count, UPDATE_CHUNK), (double)job.count * cost / LANES);
+        update_job job = {next_rule(s, (int64_t *)data[1]),
+                          plan->sizes[i],
+                          {(real *)data[0], (real *)data[2], (real *)data[3], (real *)data[4],
+                           (real *)gradients[i]}};
+        pg_parallel(task, &job, ceil_div(job.count, UPDATE_CHUNK),
+                    (double)job.count * cost / LANES);
     }
     return PG_OK;
 }
 
-static int kernel_sgd(const void *plan, char *const *data) { return run_updates(sgd_chunks, sgd_rule, 4, plan, data); }
-static int kernel_adam(const void *plan, char *const *data) { return run_updates(adam_chunks, adam_rule, 12, plan, data); }
-static int kernel_rmsprop(const void *plan, char *const *data) { return run_updates(rmsprop_chunks, rmsprop_rule, 12, plan, data); }
+static int kernel_sgd(const void *plan, char *const *data) {
+    return run_updates(sgd_chunks, sgd_rule, 4, plan, data);
+}
+static int kernel_adam(const void *plan, char *const *data) {
+    return run_updates(adam_chunks, adam_rule, 12, plan, data);
+}
+static int kernel_rmsprop(const void *plan, char *const *data) {
+    return run_updates(rmsprop_chunks, rmsprop_rule, 12, plan, data);
+}

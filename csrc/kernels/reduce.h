@@ -21,39 +21,45 @@ INLINE vec reduce_run(combiner combine, real neutral, const real *x, int64_t len
     int64_t i = 0;
     if (length >= 8 * LANES) {
         vec parts[8];
-    UNROLL for (int v = 0; v < 8; v++) parts[v] = v_load(x + v * LANES);
+        unrolled_for (int v = 0; v < 8; v++) parts[v] = v_load(x + v * LANES);
         for (i = 8 * LANES; i + 8 * LANES <= length; i += 8 * LANES)
-            UNROLL for (int v = 0; v < 8; v++) parts[v] = combine(parts[v], v_load(x + i + v * LANES));
-        UNROLL for (int half = 4; half > 0; half /= 2)
-            UNROLL for (int v = 0; v < half; v++) parts[v] = combine(parts[v], parts[v + half]);
+            unrolled_for (int v = 0; v < 8; v++)
+                parts[v] = combine(parts[v], v_load(x + i + v * LANES));
+        unrolled_for (int half = 4; half > 0; half /= 2)
+            unrolled_for (int v = 0; v < half; v++) parts[v] = combine(parts[v], parts[v + half]);
         total = parts[0];
     }
-    for (; i < length; i += LANES) total = combine(total, v_load_padded(x + i, length - i, neutral));
+    for (; i < length; i += LANES)
+        total = combine(total, v_load_padded(x + i, length - i, neutral));
     return v_across(combine, total);
 }
 
 /* `vectors` side by side down the rows, of which the last holds `last` values. */
-INLINE void reduce_down(combiner combine, int vectors, real *out, int fresh, const real *x, int64_t rows,
-                        int64_t row, int64_t last) {
+INLINE void reduce_down(combiner combine, int vectors, real *out, int fresh, const real *x,
+                        int64_t rows, int64_t row, int64_t last) {
     vec totals[4];
     const real *start = fresh ? x : out;
-    UNROLL for (int v = 0; v < vectors; v++) totals[v] = v_load_upto(start + v * LANES, last);
+    unrolled_for (int v = 0; v < vectors; v++) totals[v] = v_load_upto(start + v * LANES, last);
     for (int64_t i = fresh; i < rows; i++)
-        UNROLL for (int v = 0; v < vectors; v++)
+        unrolled_for (int v = 0; v < vectors; v++)
             totals[v] = combine(totals[v], v_load_upto(x + i * row + v * LANES, last));
-    UNROLL for (int v = 0; v < vectors; v++) v_store_upto(out + v * LANES, totals[v], last);
+    unrolled_for (int v = 0; v < vectors; v++) v_store_upto(out + v * LANES, totals[v], last);
 }
 
-INLINE void reduce_columns(combiner combine, real *out, const real *x, int64_t rows, int64_t row, int64_t cols) {
+INLINE void reduce_columns(combiner combine, real *out, const real *x, int64_t rows, int64_t row,
+                           int64_t cols) {
     int64_t band = cols > 4 * LANES ? 8 : rows; /* few enough rows for the prefetcher to follow */
     for (int64_t i = 0; i < rows; i += band, x += band * row) {
         int64_t height = least(band, rows - i), j = 0;
-        for (; j + 4 * LANES <= cols; j += 4 * LANES) reduce_down(combine, 4, out + j, !i, x + j, height, row, LANES);
-        for (; j < cols; j += LANES) reduce_down(combine, 1, out + j, !i, x + j, height, row, cols - j);
+        for (; j + 4 * LANES <= cols; j += 4 * LANES)
+            reduce_down(combine, 4, out + j, !i, x + j, height, row, LANES);
+        for (; j < cols; j += LANES)
+            reduce_down(combine, 1, out + j, !i, x + j, height, row, cols - j);
     }
 }
 
-INLINE void reduce_pieces(combiner combine, real neutral, const reduce_job *job, int64_t begin, int64_t end) {
+INLINE void reduce_pieces(combiner combine, real neutral, const reduce_job *job, int64_t begin,
+                          int64_t end) {
     int64_t length = job->length, inner = job->inner, size = inner == 1 ? REDUCE_RUN : REDUCE_ROWS;
     int64_t strip = begin % job->strips, result = begin / job->strips;
     int64_t piece = result % job->pieces, outer = result / job->pieces;
@@ -61,18 +67,27 @@ INLINE void reduce_pieces(combiner combine, real neutral, const reduce_job *job,
         int64_t count = least(size, length - piece * size), j = strip * REDUCE_COLS;
         const real *x = job->x + (outer * length + piece * size) * inner + j;
         if (inner == 1) job->out[result] = reduce_run(combine, neutral, x, count)[0];
-        else reduce_columns(combine, job->out + result * inner + j, x, count, inner, least(REDUCE_COLS, inner - j));
+        else
+            reduce_columns(combine, job->out + result * inner + j, x, count, inner,
+                           least(REDUCE_COLS, inner - j));
         if (++strip < job->strips) continue;
         strip = 0, result++;
         if (++piece == job->pieces) piece = 0, outer++;
     }
 }
 
-static void sum_pieces(const void *job, int64_t begin, int64_t end) { reduce_pieces(v_add, 0, job, begin, end); }
-static void max_pieces(const void *job, int64_t begin, int64_t end) { reduce_pieces(v_max, -INFINITY, job, begin, end); }
-static void min_pieces(const void *job, int64_t begin, int64_t end) { reduce_pieces(v_min, INFINITY, job, begin, end); }
+static void sum_pieces(const void *job, int64_t begin, int64_t end) {
+    reduce_pieces(v_add, 0, job, begin, end);
+}
+static void max_pieces(const void *job, int64_t begin, int64_t end) {
+    reduce_pieces(v_max, -INFINITY, job, begin, end);
+}
+static void min_pieces(const void *job, int64_t begin, int64_t end) {
+    reduce_pieces(v_min, INFINITY, job, begin, end);
+}
 
-static int reduce(pg_task task, real *out, const real *x, int64_t outer, int64_t length, int64_t inner) {
+static int reduce(pg_task task, real *out, const real *x, int64_t outer, int64_t length,
+                  int64_t inner) {
     int64_t pieces = inner == 1 ? ceil_div(length, REDUCE_RUN) : ceil_div(length, REDUCE_ROWS);
     real *partial = pieces > 1 ? pg_allocate(outer * pieces * inner * REAL_BYTES) : out;
     if (!partial) return PG_NO_MEMORY;
@@ -86,13 +101,21 @@ static int reduce(pg_task task, real *out, const real *x, int64_t outer, int64_t
 }
 
 static int run_reduction(pg_task task, const pg_reduce_plan *plan, char *const *data) {
-    int status = reduce(task, (real *)data[0], (real *)data[1], plan->outer, plan->length, plan->inner);
+    int status =
+        reduce(task, (real *)data[0], (real *)data[1], plan->outer, plan->length, plan->inner);
     real divisor = (real)plan->divisor;
     if (divisor != 1)
-        apply_divide(1, plan->outer * plan->inner, (pg_block[]){{data[0], 0, 1}, {data[0], 0, 1}, {&divisor, 0, 0}});
+        apply_divide(1, plan->outer * plan->inner,
+                     (pg_block[]){{data[0], 0, 1}, {data[0], 0, 1}, {&divisor, 0, 0}});
     return status;
 }
 
-static int kernel_sum(const void *plan, char *const *data) { return run_reduction(sum_pieces, plan, data); }
-static int kernel_max(const void *plan, char *const *data) { return run_reduction(max_pieces, plan, data); }
-static int kernel_min(const void *plan, char *const *data) { return run_reduction(min_pieces, plan, data); }
+static int kernel_sum(const void *plan, char *const *data) {
+    return run_reduction(sum_pieces, plan, data);
+}
+static int kernel_max(const void *plan, char *const *data) {
+    return run_reduction(max_pieces, plan, data);
+}
+static int kernel_min(const void *plan, char *const *data) {
+    return run_reduction(min_pieces, plan, data);
+}

@@ -5,7 +5,7 @@
 /* c[0] + c[1] x + ... + c[terms - 1] x^(terms - 1) */
 INLINE vec v_polynomial(vec x, const real *c, int terms) {
     vec sum = v_all(c[terms - 1]);
-    UNROLL for (int i = terms - 2; i >= 0; i--) sum = v_fma(sum, x, v_all(c[i]));
+    unrolled_for (int i = terms - 2; i >= 0; i--) sum = v_fma(sum, x, v_all(c[i]));
     return sum;
 }
 
@@ -18,7 +18,8 @@ INLINE vec v_nearest_whole(vec x, real factor) {
 #define LN2_LOW BY_WIDTH(0x1.0bfbe8p-15f, 0x1.a39ef35793c76p-33)
 #define EXP_LIMIT BY_WIDTH(120, 800) /* past it, any result has overflowed or vanished */
 
-/* e^x as (1 + excess) 2^exponent: a factor can be folded in before the result under- or overflows. */
+/* e^x as (1 + excess) 2^exponent: a factor can be folded in before the result under- or overflows.
+ */
 typedef struct {
     vec excess, exponent;
 } exp_parts;
@@ -35,9 +36,13 @@ INLINE exp_parts v_exp_parts(vec x, vec tail) {
 
 #define NO_TAIL v_all(-0.0) /* the one addend that the compiler may drop */
 
-INLINE vec v_clamp(vec x, real low, real high) { return v_smaller(v_all(high), v_larger(v_all(low), x)); }
+INLINE vec v_clamp(vec x, real low, real high) {
+    return v_smaller(v_all(high), v_larger(v_all(low), x));
+}
 INLINE vec v_times_exp(vec x, exp_parts e) { return v_scale(v_fma(x, e.excess, x), e.exponent); }
-INLINE exp_parts v_decay(vec x) { return v_exp_parts(v_larger(v_all(-EXP_LIMIT), -v_abs(x)), NO_TAIL); }
+INLINE exp_parts v_decay(vec x) {
+    return v_exp_parts(v_larger(v_all(-EXP_LIMIT), -v_abs(x)), NO_TAIL);
+}
 
 INLINE vec v_exp(vec x) {
     return v_times_exp(v_all(1), v_exp_parts(v_clamp(x, -EXP_LIMIT, EXP_LIMIT), NO_TAIL));
@@ -56,8 +61,8 @@ INLINE vec v_expm1(vec x) {
 
 /* log(x) + tail. With x = (1 + f) 2^n and s = f / (2 + f), log(1 + f) = 2 atanh(s). */
 INLINE vec v_log_plus(vec x, vec tail) {
-    static const real series[] = {2. / 3,  2. / 5,  2. / 7,  2. / 9,  2. / 11,
-                                  2. / 13, 2. / 15, 2. / 17, 2. / 19, 2. / 21, 2. / 23};
+    static const real series[] = {2. / 3,  2. / 5,  2. / 7,  2. / 9,  2. / 11, 2. / 13,
+                                  2. / 15, 2. / 17, 2. / 19, 2. / 21, 2. / 23};
     vec n, f = v_split(x, &n) - 1;
     vec s = f / (f + 2), square = s * s;
     vec rest = v_fma(square, v_polynomial(square, series, BY_WIDTH(4, 11)), -f);
@@ -118,11 +123,11 @@ INLINE vec v_gelu(vec x) {
 
 INLINE vec v_erf(vec x) {
 #define TERM(n, factorial) ((n) % 2 ? -M_2_SQRTPI : M_2_SQRTPI) / (factorial * (2. * (n) + 1))
-    static const real series[] = {
-        TERM(0, 1),         TERM(1, 1),          TERM(2, 2),           TERM(3, 6),
-        TERM(4, 24),        TERM(5, 120),        TERM(6, 720),         TERM(7, 5040),
-        TERM(8, 40320),     TERM(9, 362880),     TERM(10, 3628800),    TERM(11, 39916800),
-        TERM(12, 479001600), TERM(13, 6227020800), TERM(14, 87178291200)};
+    static const real series[] = {TERM(0, 1),          TERM(1, 1),           TERM(2, 2),
+                                  TERM(3, 6),          TERM(4, 24),          TERM(5, 120),
+                                  TERM(6, 720),        TERM(7, 5040),        TERM(8, 40320),
+                                  TERM(9, 362880),     TERM(10, 3628800),    TERM(11, 39916800),
+                                  TERM(12, 479001600), TERM(13, 6227020800), TERM(14, 87178291200)};
 #undef TERM
     vec near = x * v_polynomial(x * x, series, BY_WIDTH(9, 15));
     vec far = 1 - v_times_normal_tail(v_all(2), v_tail_distance(x * (real)M_SQRT2));
@@ -135,12 +140,15 @@ INLINE vec v_turned_sin(vec x, int quarters) {
 #if REAL_BITS == 32
     static const real half_pi[] = {0x1.922p+0f, -0x1.2aep-18f, -0x1.deap-31f, 0x1.184698p-44f};
 #else
-    static const real half_pi[] = {0x1.921fb544p+0, 0x1.0b4611a6p-34, 0x1.3198a2ep-69, 0x1.b839a252049c1p-104};
+    static const real half_pi[] = {0x1.921fb544p+0, 0x1.0b4611a6p-34, 0x1.3198a2ep-69,
+                                   0x1.b839a252049c1p-104};
 #endif
-    static const real sin_series[] = {-1. / 6,        1. / 120,        -1. / 5040,          1. / 362880,
-                                      -1. / 39916800, 1. / 6227020800, -1. / 1307674368000, 1. / 355687428096000};
-    static const real cos_series[] = {-1. / 2,       1. / 24,        -1. / 720,         1. / 40320,
-                                      -1. / 3628800, 1. / 479001600, -1. / 87178291200, 1. / 20922789888000};
+    static const real sin_series[] = {
+        -1. / 6,        1. / 120,        -1. / 5040,          1. / 362880,
+        -1. / 39916800, 1. / 6227020800, -1. / 1307674368000, 1. / 355687428096000};
+    static const real cos_series[] = {
+        -1. / 2,       1. / 24,        -1. / 720,         1. / 40320,
+        -1. / 3628800, 1. / 479001600, -1. / 87178291200, 1. / 20922789888000};
     vec n = v_nearest_whole(x, (real)M_2_PI);
     vec r = v_fma(n, v_all(-half_pi[1]), v_fma(n, v_all(-half_pi[0]), x));
     r = v_fma(n, v_all(-half_pi[3]), v_fma(n, v_all(-half_pi[2]), r));
@@ -152,7 +160,8 @@ INLINE vec v_turned_sin(vec x, int quarters) {
     y = v_select((quadrant & 2) != 0, -y, y);
 
     /* A huge x, or one very near a multiple of pi / 2, needs more digits of pi: libm has them. */
-    bits hard = (v_abs(n) > BY_WIDTH(0x1p12f, 0x1p19)) | (v_abs(r) < v_abs(n) * BY_WIDTH(0x1p-30f, 0x1p-60));
+    bits hard = (v_abs(n) > BY_WIDTH(0x1p12f, 0x1p19)) |
+                (v_abs(r) < v_abs(n) * BY_WIDTH(0x1p-30f, 0x1p-60));
     if (v_any(hard))
         for (int i = 0; i < LANES; i++)
             if (hard[i]) y[i] = (real)(quarters ? cos(x[i]) : sin(x[i]));

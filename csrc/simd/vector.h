@@ -3,7 +3,8 @@
  * That header gives v_fma, v_sqrt, v_any, and v_larger and v_smaller, which return their second
  * argument if either is NaN. It may also give faster forms of the blocks under #ifndef. */
 
-#define UNROLL _Pragma("GCC unroll 32")
+/* For a loop of constant length, whose arrays must stay in registers. */
+#define unrolled_for _Pragma("GCC unroll 32") for
 
 typedef real unaligned_vec __attribute__((vector_size(VECTOR_BYTES), aligned(1), may_alias));
 
@@ -15,23 +16,28 @@ INLINE vec v_all(real x) { return x - (vec){0}; } /* adding zero would lose the 
 /* The first n lanes. The others load as zero, and their memory is never touched. */
 INLINE vec v_load_part(const real *p, int64_t n) {
     vec x = {0};
-    UNROLL for (int i = 0; i < LANES; i++) if (i < n) x[i] = p[i];
+    unrolled_for (int i = 0; i < LANES; i++)
+        if (i < n) x[i] = p[i];
     return x;
 }
 
 INLINE void v_store_part(real *p, vec x, int64_t n) {
-    UNROLL for (int i = 0; i < LANES; i++) if (i < n) p[i] = x[i];
+    unrolled_for (int i = 0; i < LANES; i++)
+        if (i < n) p[i] = x[i];
 }
 #endif
 
 #ifndef HAS_BOOLS
 INLINE void v_store_bools(uint8_t *p, bits m, int64_t n) {
-    UNROLL for (int i = 0; i < LANES; i++) if (i < n) p[i] = m[i] & 1;
+    unrolled_for (int i = 0; i < LANES; i++)
+        if (i < n) p[i] = m[i] & 1;
 }
 #endif
 
 /* Loads and stores for any n >= 0. */
-INLINE vec v_load_upto(const real *p, int64_t n) { return n >= LANES ? v_load(p) : v_load_part(p, n); }
+INLINE vec v_load_upto(const real *p, int64_t n) {
+    return n >= LANES ? v_load(p) : v_load_part(p, n);
+}
 
 INLINE void v_store_upto(real *p, vec x, int64_t n) {
     if (n >= LANES) v_store(p, x);
@@ -96,7 +102,9 @@ INLINE vec v_split(vec x, vec *n) {
 #define ZIP_LOW(i) ((i) / 2 + (i) % 2 * LANES)
 #define ZIP_HIGH(i) (ZIP_LOW(i) + LANES / 2)
 
-INLINE bits v_first_lanes(int64_t n) { return (bits){EACH_LANE(LANE_NUMBER)} < (real_bits)least(n, LANES); }
+INLINE bits v_first_lanes(int64_t n) {
+    return (bits){EACH_LANE(LANE_NUMBER)} < (real_bits)least(n, LANES);
+}
 INLINE vec v_zip_low(vec a, vec b) { return SHUFFLE(a, b, ZIP_LOW); } /* a0 b0 a1 b1 ... */
 INLINE vec v_zip_high(vec a, vec b) { return SHUFFLE(a, b, ZIP_HIGH); }
 
@@ -106,25 +114,25 @@ INLINE vec v_load_padded(const real *p, int64_t n, real padding) {
 
 /* All lanes combined, in every lane. */
 INLINE vec v_across(vec (*combine)(vec, vec), vec x) {
-    UNROLL for (int n = LANES; n > 1; n /= 2) x = combine(v_zip_low(x, x), v_zip_high(x, x));
+    unrolled_for (int n = LANES; n > 1; n /= 2) x = combine(v_zip_low(x, x), v_zip_high(x, x));
     return x;
 }
 
 /* Lane i of the result is the sum of x[i]'s lanes. Overwrites x. */
 INLINE vec v_sum_each(vec x[LANES]) {
-    UNROLL for (int half = LANES / 2; half > 0; half /= 2)
-        UNROLL for (int i = 0; i < half; i++)
+    unrolled_for (int half = LANES / 2; half > 0; half /= 2)
+        unrolled_for (int i = 0; i < half; i++)
             x[i] = v_zip_low(x[i], x[i + half]) + v_zip_high(x[i], x[i + half]);
     return x[0];
 }
 
 INLINE void v_transpose(vec x[LANES]) {
-    UNROLL for (int n = LANES; n > 1; n /= 2) {
+    unrolled_for (int n = LANES; n > 1; n /= 2) {
         vec zipped[LANES];
-        UNROLL for (int i = 0; i < LANES / 2; i++) {
+        unrolled_for (int i = 0; i < LANES / 2; i++) {
             zipped[2 * i] = v_zip_low(x[i], x[i + LANES / 2]);
             zipped[2 * i + 1] = v_zip_high(x[i], x[i + LANES / 2]);
         }
-        UNROLL for (int i = 0; i < LANES; i++) x[i] = zipped[i];
+        unrolled_for (int i = 0; i < LANES; i++) x[i] = zipped[i];
     }
 }
