@@ -92,7 +92,9 @@ def test_matmul_of_views_and_batches(dtype):
     )
 
 
-@pytest.mark.parametrize("shape", [(7, 5, 3), (100, 600, 70), (70, 40, 2), (2, 300, 200), (2, 700, 500)])
+@pytest.mark.parametrize(
+    "shape", [(7, 5, 3), (100, 600, 70), (70, 40, 2), (2, 300, 200), (2, 700, 500)]
+)
 @pytest.mark.parametrize("turn", [False, True])
 def test_matmul_accumulates_and_applies_a_gradient(shape, turn, dtype):
     rows, depth, cols = shape

@@ -1,0 +1,25 @@
+#!/usr/bin/env bash
+# Installs the committed code outside the checkout in three ways, and runs the demo from each.
+set -euo pipefail
+repo=$(cd "$(dirname "$0")/.." && pwd)
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+unset PYTHONPATH PYGRAD_BACKEND
+
+"${PYTHON:-python3}" -m venv env
+env/bin/pip install -q build
+git clone -q "$repo" source
+env/bin/python -m build --outdir dist source >build.log 2>&1 || { cat build.log; exit 1; }
+ls -l dist/*-cp310-abi3-*.whl # built from the sdist
+
+check() {
+    env/bin/pip install -q --no-cache-dir "$1"
+    env/bin/python -m pygrad demo | tee demo.log
+    grep -q "backend: $2" demo.log
+    env/bin/pip uninstall -q -y pygrad-engine
+}
+
+check dist/*.whl native
+check "git+file://$repo" native
+CC=false check "git+file://$repo" "numpy, because the C core did not compile"
