@@ -1,6 +1,7 @@
 """Builds the C core. If that fails, pygrad installs without it and keeps the reason."""
 
 import os
+import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,6 +15,7 @@ SOURCES = sorted(str(path) for path in Path("csrc").rglob("*.c"))
 HEADERS = sorted(str(path) for path in Path("csrc").rglob("*.h"))
 # With contraction off, a product and a sum fuse only where the source says so.
 FLAGS = ["-O3", "-g0", "-std=gnu11", "-ffp-contract=off", "-fno-math-errno", "-fvisibility=hidden"]
+FLAG_LIST = r", '.*'"  # in the message of a failed command
 STRICT = os.environ.get("PYGRAD_STRICT_BUILD") == "1"
 
 
@@ -28,7 +30,7 @@ class BuildCore(build_ext):
         except (CCompilerError, ExecError, PlatformError, OSError) as error:
             if STRICT:
                 raise
-            self.failure = f"the C core did not compile: {error}"
+            self.failure = f"the C core did not compile: {re.sub(FLAG_LIST, ' ...', str(error))}"
             self.warn(f"{self.failure}\npygrad will run on NumPy")
         note = Path(self.get_ext_fullpath(MODULE)).with_name("build_error.txt")
         note.unlink(missing_ok=True)

@@ -8,8 +8,8 @@ from . import harness
 from .workloads import Workload, epoch, initial_weights
 
 
-def trainer(contestant: str, w: Workload) -> Callable[[], list[Any]]:
-    """Return a function that trains for one epoch, and returns each step's loss."""
+def step_and_batches(contestant: str, way: str, w: Workload) -> tuple[Any, list[Any]]:
+    """Return the step, which is "eager" or "jit", and an epoch of its arguments."""
     if contestant == "torch":
         import torch as library
     else:
@@ -46,16 +46,20 @@ def trainer(contestant: str, w: Workload) -> Callable[[], list[Any]]:
         return curvature + u
 
     forward = residual if w.loss == "pinn" else network
-    data = [(make(x), make(y)) for x, y in zip(*epoch(w))]
 
-    def train() -> list[Any]:
-        losses = []
-        for x, y in data:
-            optimizer.zero_grad()
-            loss = criterion(forward(x), y)
-            loss.backward()
-            optimizer.step()
-            losses.append(loss.detach())
-        return losses
+    def step(x: Any, y: Any) -> Any:
+        optimizer.zero_grad()
+        loss = criterion(forward(x), y)
+        loss.backward()
+        optimizer.step()
+        return loss.detach()
 
-    return train
+    if way == "jit":
+        step = library.compile(step) if contestant == "torch" else library.jit(step)
+    return step, [(make(x), make(y)) for x, y in zip(*epoch(w))]
+
+
+def trainer(contestant: str, way: str, w: Workload) -> Callable[[], list[Any]]:
+    """Return a function that trains for one epoch, and returns each step's loss."""
+    step, batches = step_and_batches(contestant, way, w)
+    return lambda: [step(x, y) for x, y in batches]

@@ -1,5 +1,6 @@
 """The time and memory of `import pygrad` against `import numpy`."""
 
+import os
 import subprocess
 import sys
 
@@ -18,12 +19,19 @@ def main(arguments: list[str]) -> bool:
     """Print both, and return whether pygrad is within the limit."""
     options = harness.parser(__doc__).parse_args(arguments)
     runs: dict[str, list[list[float]]] = {"numpy": [], "pygrad": []}
+    # An installed package has its bytecode, so the first run must be free to write it.
+    environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
     for _ in range(5 * options.rounds):
         for name, found in runs.items():
             # The shell forks, so the peak memory is not inherited from this process.
             command = ["sh", "-c", '"$0" -c "$1"; true', sys.executable, PROBE.format(name)]
             found.append(
-                list(map(float, subprocess.check_output(command, cwd=harness.ROOT).split()))
+                list(
+                    map(
+                        float,
+                        subprocess.check_output(command, cwd=harness.ROOT, env=environment).split(),
+                    )
+                )
             )
     theirs, ours = ([min(column) for column in zip(*found)] for found in runs.values())
     time, memory = (a / b for a, b in zip(ours, theirs))

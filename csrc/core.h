@@ -7,6 +7,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include "pygrad.h"
 
@@ -16,6 +17,12 @@ INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 INLINE int64_t most(int64_t a, int64_t b) { return a > b ? a : b; }
 INLINE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 INLINE int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
+
+INLINE int64_t pg_nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
 
 /* One build of the kernels: an ISA and a dtype. Both lists end with a NULL name. */
 typedef struct {
@@ -59,30 +66,39 @@ INLINE void *pg_allocate(int64_t bytes) {
 }
 
 /* Arithmetic on subnormals can be a hundred times slower, and decaying moments reach them. */
+typedef uint64_t float_mode;
 #if defined(__x86_64__)
 #include <xmmintrin.h>
-typedef unsigned int float_mode;
-INLINE void restore_float_mode(float_mode mode) { _mm_setcsr(mode); }
-INLINE float_mode flush_subnormals(void) {
-    float_mode mode = _mm_getcsr();
-    _mm_setcsr(mode | 0x8040); /* flush to zero, denormals are zero */
+#define FLUSHING 0x8040 /* flush to zero, denormals are zero */
+INLINE float_mode current_float_mode(void) { return _mm_getcsr(); }
+INLINE void restore_float_mode(float_mode mode) { _mm_setcsr((unsigned)mode); }
+#elif defined(__aarch64__)
+#define FLUSHING (1 << 24)
+INLINE float_mode current_float_mode(void) {
+    float_mode mode;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
     return mode;
 }
-#elif defined(__aarch64__)
-typedef uint64_t float_mode;
 INLINE void restore_float_mode(float_mode mode) {
     __asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory");
 }
+#else
+#define FLUSHING 0
+INLINE float_mode current_float_mode(void) { return 0; }
+INLINE void restore_float_mode(float_mode mode) { (void)mode; }
+#endif
+
+/* Both return the mode to restore. */
 INLINE float_mode flush_subnormals(void) {
-    float_mode mode;
-    __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
-    restore_float_mode(mode | 1 << 24);
+    float_mode mode = current_float_mode();
+    restore_float_mode(mode | FLUSHING);
     return mode;
 }
-#else
-typedef int float_mode;
-INLINE void restore_float_mode(float_mode mode) { (void)mode; }
-INLINE float_mode flush_subnormals(void) { return 0; }
-#endif
+
+INLINE float_mode keep_subnormals(void) {
+    float_mode mode = current_float_mode();
+    restore_float_mode(mode & ~(float_mode)FLUSHING);
+    return mode;
+}
 
 #endif

@@ -7,7 +7,6 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
-#include <time.h>
 
 #include "core.h"
 
@@ -52,12 +51,6 @@ static int spin(unsigned round) {
     return 0;
 }
 
-static int64_t nanoseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
-}
-
 static void run_chunks(int self) {
     int threads = pool.threads, each = pool.chunks_each;
     int64_t count = pool.count, chunks = (int64_t)threads * each;
@@ -72,10 +65,10 @@ static void run_chunks(int self) {
 }
 
 static uint64_t wait_for_job_after(uint64_t serial, int self) {
-    int64_t deadline = nanoseconds() + (self < pool.wanted ? SPIN_NANOSECONDS : 0);
+    int64_t deadline = pg_nanoseconds() + (self < pool.wanted ? SPIN_NANOSECONDS : 0);
     uint64_t state;
     for (unsigned round = 1; (state = pool.state) >> SERIAL_SHIFT == serial; round++) {
-        if (!spin(round) || nanoseconds() < deadline) continue;
+        if (!spin(round) || pg_nanoseconds() < deadline) continue;
         pthread_mutex_lock(&pool.lock);
         pool.sleepers++;
         while (pool.state >> SERIAL_SHIFT == serial) pthread_cond_wait(&pool.wake, &pool.lock);

@@ -24,6 +24,17 @@ const pg_function *pg_find_function(enum pg_isa isa, enum pg_type type, const ch
 int pg_run(void *plan, char *out, char *a, char *b, char *c);
 int pg_run_list(void *plan, char **data);
 
+/* A program is a run of calls that ends with 0. A call is its plan's address, the count of its
+ * operands, and for each a slot and an offset: the operand is at bases[slot] + offset.
+ * Returns 0, or 4 * (the index of the call that refused) + its status.
+ * If `nanoseconds` is not NULL, each call's time is added there. */
+int64_t pg_run_program(const int64_t *program, char **bases, int64_t *nanoseconds);
+
+/* Runs a program up to *steps times, adding advance[slot] bytes to each base after each, until
+ * one refuses or `seconds` have passed. Leaves the count of finished steps in *steps. */
+int64_t pg_run_steps(const int64_t *program, char **bases, int slots, const int64_t *advance,
+                     int64_t *steps, double seconds);
+
 void pg_set_threads(int count);
 
 /* "map": out = function(x, y, z), over at least two dimensions. */

@@ -28,7 +28,7 @@ def _set_backend(name: str) -> None:
         raise ValueError(f"the backend is 'native' or 'numpy', not {name!r}")
     if name == "native" and native.failure:
         raise RuntimeError(f"the native backend is not available: {native.failure}")
-    dispatch.use_c = name == "native"
+    dispatch.switch(c=name == "native")
 
 
 @contextlib.contextmanager

@@ -36,6 +36,8 @@ class _Mode(threading.local):
 mode = _Mode()
 #: One entry for each `detect_anomaly` block that is open.
 anomaly_checks: list[object] = []
+#: A node's `hooks` once a loss has sent its gradient round it. See `ops.origin`.
+BYPASSED: dict[Any, Any] = {}
 
 
 class Op:
@@ -109,7 +111,7 @@ def walk(
     create_graph: bool,
 ) -> dict[Node, Tensor]:
     """Carry gradients back from the seeds to the targets, or else to every node with an owner."""
-    nodes = _ancestors([node for node, _ in seeds])
+    nodes = ancestors([node for node, _ in seeds])
     useful = None if targets is None else _leading_to(targets, nodes)
     pending: dict[Node, Tensor] = {}
     pieces: dict[Node, list[Piece]] = {}
@@ -162,7 +164,7 @@ def walk(
 _born = attrgetter("born")
 
 
-def _ancestors(roots: list[Node]) -> list[Node]:
+def ancestors(roots: list[Node]) -> list[Node]:
     """Return the roots and all that they came from, newest first."""
     seen: set[Node | None] = {None, *roots}
     nodes = list(set(roots))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .graph import LEAF, Node, Op, mode, walk
+from .graph import BYPASSED, LEAF, Node, Op, mode, walk
 from .kernels import dtypes
 from .kernels.array import Array
 from .kernels.convert import to_array
@@ -17,11 +17,10 @@ from .kernels.dtypes import DType, NDArray
 from .kernels.elementwise import copy
 from .kernels.layout import Shape
 from .kernels.memory import Storage, tick
-from .ops import activations, arrange, indexing, linalg, numpy_protocol, reductions, shapes
+from .ops import activations, arrange, indexing, linalg, numpy_protocol, origin, reductions, shapes
 from .ops import elementwise as each
 from .ops import softmax as softmaxes
 from .ops.inplace import assign, in_place
-from .ops.origin import Origin
 from .ops.rows import KERNELS, Binary
 
 _new = object.__new__
@@ -54,12 +53,15 @@ class Tensor:
     _array: Array
     _node: Node | None  # None unless the tensor needs a gradient
     _grad: Tensor | None = None
+    _seen = False  # of a `.grad`: the user has had it, so replay may not reuse its memory
     _frozen: Node | None = None  # a leaf's node, with its hooks, while requires_grad is off
     _base: Tensor | None = None  # for a view, the tensor whose memory it shares
     _views: dict[weakref.ref[Tensor], None] | None = None  # a base's live views, in order
-    _origin: Origin | None = None
+    _origin: origin.Origin | None = None
 
     def __init__(self, data: Any, requires_grad: bool = False, dtype: Any = None) -> None:
+        if requires_grad is not False and requires_grad not in (True, False):
+            raise TypeError(f"requires_grad is True or False, not {requires_grad!r}; name dtype=")
         self._array = to_array(data, dtype, ints=dtypes.default_float if requires_grad else None)
         self._node = None
         if requires_grad:
@@ -108,6 +110,13 @@ class Tensor:
             return self._operand(value.item())
         return self._wrap(to_array(value, floats=dtypes.floating(self.dtype)))
 
+    def _comparand(self, value: Any) -> Tensor:
+        """Return `_operand`, except that a float meets integers with all its digits."""
+        operand = self._operand(value)
+        if operand.dtype.kind == "f" != self.dtype.kind:
+            return _number(1.0, dtypes.FLOAT64, float)._operand(value)
+        return operand
+
     @staticmethod
     def _tensor(value: Any) -> Tensor:
         return value if isinstance(value, Tensor) else Tensor(value)
@@ -144,7 +153,10 @@ class Tensor:
                 raise TypeError(f"only floats have gradients, not {self.dtype}; use .astype first")
             self._node = self._frozen or Node(LEAF, self._array.layout)
             self._node.owner = weakref.ref(self)
-            self._base = None
+            if self._base is not None:
+                kind, self._base = origin.kind_of(self), None
+                if kind:
+                    origin.remember(self, kind, None)
         elif not requires_grad and self._node is not None:
             if not self.is_leaf:
                 raise RuntimeError("only a leaf can stop needing a gradient; use .detach()")
@@ -155,6 +167,8 @@ class Tensor:
     @property
     def grad(self) -> Tensor | None:
         """The sum of the gradients from each `backward` since this was last None."""
+        if self._grad is not None:
+            self._grad._seen = True
         return self._grad
 
     @grad.setter
@@ -164,13 +178,16 @@ class Tensor:
             layout = value._array.layout
             if not (layout.contiguous and value._array.storage.writable):
                 value = value.clone()
+            value._seen = True
         self._grad = value
 
     def _clear_grad(self, set_to_none: bool) -> None:
         if set_to_none or self._grad is None:
             self._grad = None
         else:
-            self._grad = assign(self._grad.detach(), 0)
+            if self._grad._node is not None:
+                self.grad = self._grad.detach()
+            assign(self._grad, 0)
 
     def _like_self(self, value: Any, role: str) -> Tensor:
         tensor = self._operand(value)
@@ -239,6 +256,7 @@ class Tensor:
             result = hook(g.clone())  # the hook may keep or change what it sees
             return g if result is None else g._like_self(result, "a hook's result").clone()
 
+        on_a_copy.__wrapped__ = hook  # type: ignore[attr-defined]
         node = self._tracked_node("register_hook")
         node.hooks = node.hooks or {}
         return Handle(node.hooks, on_a_copy)
@@ -246,6 +264,11 @@ class Tensor:
     def _tracked_node(self, action: str) -> Node:
         if self._node is None:
             raise RuntimeError(f"{action} needs a tensor with requires_grad=True")
+        if self._node.hooks is BYPASSED:
+            raise RuntimeError(
+                f"{action} is too late: a loss has computed from this tensor's logits, and its "
+                "gradient goes straight to them; call .retain_grad() here before the loss"
+            )
         return self._node
 
     # Values.

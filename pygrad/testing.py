@@ -5,6 +5,7 @@ The strategies need hypothesis, which the `testing` extra installs.
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,7 @@ from .config import use_backend
 from .creation import from_numpy
 from .kernels import native
 from .kernels.dtypes import FLOAT32, FLOAT64, NDArray
+from .replay import JitError, jit
 from .tensor import Tensor
 
 if TYPE_CHECKING:
@@ -93,7 +95,7 @@ def check_op(
 
     Its value must match reference(*NumPy inputs). Its first and second derivatives must match
     finite differences. It must leave its inputs alone, and give the same values and gradients on
-    strided inputs and on both backends.
+    strided inputs, on both backends, and under `jit` unless that refuses it with a JitError.
     """
     before = [_values(x) if isinstance(x, Tensor) else x for x in inputs]
     outputs, gradients = _evaluate(fn, inputs)
@@ -109,6 +111,17 @@ def check_op(
     for name in ["numpy"] if native.failure else ["numpy", "native"]:
         with use_backend(name):
             _compare(_flat(_evaluate(fn, inputs)), outputs + gradients, f"on the {name} backend")
+
+    def on_tensors(*given: Tensor) -> list[Tensor]:
+        remaining = iter(given)
+        arguments = [next(remaining) if isinstance(x, Tensor) else x for x in inputs]
+        return [y.detach() for y in _flat(_evaluate(fn, arguments))]
+
+    replayed = jit(on_tensors)
+    with contextlib.suppress(JitError):
+        for _ in range(4):  # the last is replayed, on memory that no recording has seen
+            fresh = [Tensor(x.numpy(), x.requires_grad) for x in inputs if isinstance(x, Tensor)]
+            _compare(replayed(*fresh), outputs + gradients, "under jit")
 
     tracked = any(isinstance(x, Tensor) and x.requires_grad and x.size for x in inputs)
     if tracked and any(y.size and y.dtype.kind == "f" for y in outputs):

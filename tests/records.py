@@ -224,7 +224,11 @@ reduction("argmax", axis=axis_or_none)
 reduction("argmin", axis=axis_or_none)
 reduction("logsumexp", lambda x, axis, keepdims: np.log(np.sum(np.exp(x), axis, keepdims=keepdims)))
 record(
-    "norm", np.linalg.norm, with_options(pick(None, 0, 1, 2, 3, math.inf, -math.inf), axis, rank=1)
+    "norm",
+    lambda x, p, axis: (
+        np.abs(x).max(axis, initial=0) if p == math.inf else np.linalg.norm(x, p, axis)
+    ),
+    with_options(pick(None, 0, 1, 2, 3, math.inf, -math.inf), axis, rank=1),
 )
 record("norm of all", lambda x: np.sqrt(np.sum(x * x)), function=pg.norm)
 record("cumsum", arguments=with_options(axis_or_none))

@@ -63,6 +63,8 @@ CASES = [
     ("x[0].broadcast_to((2, 3))[...] = 0", ValueError, "broadcast"),
     ("pg.arange(2)[:] *= 0.5", TypeError, "float32.*int64"),
     ("read_only()[0] = 2", ValueError, "read-only"),
+    ("Tensor([1], 'float64')", TypeError, "dtype="),
+    ("pg.no_grad()(lambda: x[:, 0].requires_grad_()[1:])().__iadd__(1)", RuntimeError, "leaf"),
     ("w += 1", RuntimeError, "no_grad"),
     ("w[0] = 5", RuntimeError, "leaf"),
     ("w.data = x", ValueError, r"\(2, 3\).*\(3,\)"),

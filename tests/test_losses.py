@@ -1,9 +1,12 @@
 """How losses pair their arguments, and how they find the logits behind a probability."""
 
+import weakref
+
 import numpy as np
 import pytest
 
 import pygrad as pg
+from pygrad.graph import ancestors
 from pygrad.nn import functional as F
 from pygrad.testing import assert_close
 
@@ -91,3 +94,40 @@ def test_classes_on_another_axis():
     assert_close(F.cross_entropy(x, labels, axis=1), expected)
     assert_close(F.cross_entropy(x.softmax(1), labels, axis=1), expected)
     assert_close(F.cross_entropy(x, F.one_hot(labels, 3).swapaxes(1, 2), axis=1), expected)
+
+
+@pytest.mark.parametrize("rearrange", REARRANGEMENTS)
+def test_hooks_on_probabilities_run_behind_any_copy(rearrange):
+    x = T([[1, 2, 3]] * 2)
+    p = x.softmax()
+    p.register_hook(lambda g: g * 0)
+    rows = rearrange(p)
+    assert not np.any(grads(F.cross_entropy(rows, [0] * len(rows)), x))
+
+
+def test_watching_keeps_the_exact_loss_and_cannot_start_late():
+    p, q = T([20]).sigmoid(), T([[200, 0]]).softmax()
+    p.retain_grad()
+    q.retain_grad()
+    assert (F.binary_cross_entropy(p, [0]).item(), F.cross_entropy(q, [1]).item()) == (20, 200)
+    late = T([1]).sigmoid()
+    loss = F.binary_cross_entropy(late, [0]) + late.sum()
+    with pytest.raises(RuntimeError, match="retain_grad"):
+        pg.autograd.grad(loss, late)
+
+
+def test_empty_parts_and_new_leaves_are_still_probabilities():
+    p = T([[20, 0, 0]]).softmax()
+    for same in (pg.concatenate([pg.zeros(0, 3), p]), p[:1].detach().requires_grad_()):
+        assert F.cross_entropy(same, [0]).item() < 1e-6
+
+
+def test_logits_are_shared_by_slices_and_not_held_by_small_copies():
+    p = pg.randn(50, 40, requires_grad=True).softmax()
+    loss = sum(F.cross_entropy(row, 0) for row in p)
+    assert sum(node.op.name == "log_softmax" for node in ancestors([loss._node])) == 1
+    whole, row = weakref.ref(p._array), p.detach()[0].clone()
+    expected = F.cross_entropy(p[0], 3).item()
+    del p, loss
+    assert whole() is None
+    assert F.cross_entropy(row, 3).item() == expected

@@ -148,3 +148,13 @@ def test_decaying_state_never_becomes_subnormal():
         mean = optimizer.state[p]["exp_avg"].item()
         assert mean == 0 or mean >= np.finfo("float32").tiny
     assert np.float32(1e-38) / np.float32(8) > 0
+
+
+def test_a_velocity_without_a_step_count_is_not_restarted():
+    p = T([0.0])
+    optimizer = optim.SGD([p], lr=1, momentum=0.5, dampening=0.25)
+    saved = optimizer.state_dict() | {"state": {0: {"momentum_buffer": np.array([2.0])}}}
+    optimizer.load_state_dict(saved)
+    p.grad = [4]
+    optimizer.step()
+    assert p.item() == -4

@@ -231,3 +231,33 @@ def test_a_seed_fixes_the_draws():
 
     assert draws(1) == draws(1)
     assert len(set(draws(1) + draws(2))) == 12
+
+
+def test_one_integer_in_a_tensor_indexes_like_an_int():
+    x = pg.zeros(2, 2)
+    x[Tensor([0, 5]).argmax()][0] = 7
+    assert x.tolist() == [[0, 0], [7, 0]]
+
+
+def test_integers_compare_exactly_with_floats():
+    x = Tensor([1_700_000_001, 1_700_000_050])
+    for limit in (1_700_000_020.0, np.float64(1_700_000_020), [1_700_000_020.0]):
+        assert (x > limit).tolist() == [False, True]
+
+
+def test_a_write_leaves_the_views_that_it_misses_alone():
+    y = T([1, 2]) * 1
+    v = y[:1]
+    v.retain_grad()
+    loss = v * 3
+    y[1] = 0
+    assert grads(loss, v) == [3]
+
+
+def test_a_view_outlives_the_cast_of_its_base():
+    module, w = pg.nn.Module(), T([1, 1])
+    module.register_buffer("state", pg.zeros(4))
+    view = module.state[:2]
+    module.astype("float64")
+    view += w
+    assert (grads(view, w), module.state.requires_grad) == ([1, 1], False)

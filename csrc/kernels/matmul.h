@@ -103,7 +103,9 @@ INLINE void apply_epilogue(const pg_matmul_plan *plan, char *const *data, real *
                            int64_t cols) {
     if (!plan->epilogue) return;
     const real *other = plan->epilogue->inputs > 1 ? (real *)data[4] + (c - (real *)data[0]) : NULL;
+    float_mode mode = keep_subnormals(); /* to give just what the function gives on its own */
     apply_in_place(plan->epilogue, rows, cols, c, other, plan->cols);
+    restore_float_mode(mode);
 }
 
 /* One slice of the depth. If `finish`, each band gets its epilogue while it is still in cache. */

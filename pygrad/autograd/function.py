@@ -6,6 +6,7 @@ from typing import Any
 
 from ..graph import Needs, Node, Op, Piece, mode
 from ..kernels import dtypes
+from ..kernels.dispatch import this_thread
 from ..kernels.elementwise import copy, zeros
 from ..kernels.layout import Layout, dense
 from ..kernels.memory import tick
@@ -20,6 +21,7 @@ class Context:
         self.needs_input_grad = needs_input_grad
         self.saved_tensors: tuple[Tensor | None, ...] = ()
         self._constant_outputs: tuple[Tensor, ...] = ()
+        self._token = object()  # names this call in a recording
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
         """Keep tensors for `backward`, as `saved_tensors`. Overwriting one is then an error."""
@@ -65,7 +67,8 @@ class Function:
         parents = [x._node if isinstance(x, Tensor) and mode.recording else None for x in inputs]
         ctx, started = Context(tuple(node is not None for node in parents)), tick()
         with no_grad():
-            result = cls.forward(ctx, *inputs)
+            recorder = this_thread.recorder
+            result = recorder.forward(cls, ctx, inputs) if recorder else cls.forward(ctx, *inputs)
         if not any(parents):
             return result
         outputs = list(result) if isinstance(result, tuple) else [result]
@@ -107,7 +110,10 @@ def _record(
             for x, index in zip(values, own)
         )
         try:
-            result = function.backward(ctx, *gradients)
+            if this_thread.recorder and not mode.recording:
+                result = this_thread.recorder.backward(function, ctx, gradients)
+            else:
+                result = function.backward(ctx, *gradients)
         finally:
             ctx.saved_tensors = ()
         return _checked(name, result if isinstance(result, tuple | list) else (result,), needs)

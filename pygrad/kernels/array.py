@@ -28,6 +28,11 @@ class Array:
         view.keeps = self.keeps if type(self.keeps) is Array else self
         return view
 
+    def extent(self) -> tuple[int, int]:
+        """Return where in the storage its lowest element starts and its highest ends."""
+        (low, high), start = self.layout.span, self.address - self.storage.address
+        return start + low, start + high
+
     def overlaps(self, other: "Array") -> bool:
         """Tell whether the two may have memory in common."""
         mine, theirs = self.storage, other.storage
@@ -49,7 +54,7 @@ def sharing(values: NDArray) -> Array:
     if layout.contiguous:
         low, run = 0, values.reshape(-1)
     else:
-        low, high = layout.span()
+        low, high = layout.span
         ascending = values[tuple(slice(None, None, -1 if s < 0 else 1) for s in strides)]
         length = (high - low) // values.itemsize
         run = np.lib.stride_tricks.as_strided(ascending, (length,), (values.itemsize,))

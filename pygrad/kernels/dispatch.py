@@ -4,6 +4,7 @@ A kernel is a planner and a call. The planner checks the operands' layouts and w
 follows from them; its result is cached, so a repeated call only allocates and runs.
 """
 
+import threading
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, TypeVar, cast
@@ -21,6 +22,29 @@ LAYOUTS_PER_TABLE = 128
 
 #: Whether plans run in C where they can.
 use_c = False
+#: Whether they go straight there, which they do unless some thread is recording.
+direct = False
+#: Goes up whenever the plans are forgotten.
+generation = 0
+
+
+class _ThisThread(threading.local):
+    #: Is told of every kernel call and transfer. See `replay.recorder`.
+    recorder: Any = None
+
+
+this_thread = _ThisThread()
+_recorders = 0
+_switching = threading.Lock()
+
+
+def switch(c: bool | None = None, recorders: int = 0) -> None:
+    """Change the backend, or the count of threads that are recording."""
+    global use_c, direct, _recorders
+    with _switching:
+        use_c = use_c if c is None else c
+        _recorders += recorders
+        direct = use_c and not _recorders
 
 
 class Plan:
@@ -28,18 +52,28 @@ class Plan:
 
     `twin` is the NumPy version, and takes the operands as NumPy arrays, results first. The first
     `writes` operands are written; `out` is the layout of the first. `struct` is the plan for C.
+    A `pure` plan cannot fail and changes nothing else. `detail` is for replay's passes.
     """
 
-    __slots__ = ("name", "out", "struct", "twin", "writes")
+    __slots__ = ("detail", "name", "out", "pure", "struct", "twin", "writes")
 
     def __init__(
-        self, name: str, out: Layout, twin: Any, struct: Any = None, writes: int = 1
+        self,
+        name: str,
+        out: Layout,
+        twin: Any,
+        struct: Any = None,
+        writes: int = 1,
+        pure: bool = True,
+        detail: Any = None,
     ) -> None:
         self.name = name
         self.out = out
         self.twin = twin
         self.struct = struct if out.size else None
         self.writes = writes
+        self.pure = pure
+        self.detail = detail
 
 
 _Planner = TypeVar("_Planner", bound=Callable[..., Any])
@@ -75,6 +109,8 @@ class PlanTable(dict[Layout, Any]):
 
 def forget_plans() -> None:
     """Empty the caches, because a setting that planners read has changed."""
+    global generation
+    generation += 1
     for cached in _planners:
         cached.cache_clear()
 
@@ -101,11 +137,15 @@ def run(plan: Plan, a: Array = ABSENT, b: Array = ABSENT, c: Array = ABSENT) -> 
     lease.storage = storage
 
     struct = plan.struct
-    if use_c and struct is not None:
+    if direct and struct is not None:
         if status := _run_in_c(struct, address, a.address, b.address, c.address):
-            _explain(status, plan, [x for x in (out, a, b, c) if x is not ABSENT])
-    elif plan.twin is not None:
-        _run_twin(plan, [x for x in (out, a, b, c) if x is not ABSENT])
+            explain(status, plan, [x for x in (out, a, b, c) if x is not ABSENT])
+    elif not direct or plan.twin is not None:
+        arrays = [x for x in (out, a, b, c) if x is not ABSENT]
+        if this_thread.recorder is not None:
+            this_thread.recorder.note_new(out)
+        if plan.twin is not None:
+            _launch(plan, arrays)
     return out
 
 
@@ -128,9 +168,15 @@ def run_into(plan: Plan, *arrays: Array) -> None:
             if not storage.writable:
                 check_writable(array)
             storage.version = now
+    _launch(plan, arrays)
+
+
+def _launch(plan: Plan, arrays: Sequence[Array]) -> None:
+    if not direct and this_thread.recorder is not None:
+        this_thread.recorder.note_call(plan, arrays)
     if use_c and plan.struct is not None:
         if status := native.lib.pg_run_list(plan.struct, [array.address for array in arrays]):
-            _explain(status, plan, arrays)
+            explain(status, plan, arrays)
     else:
         _run_twin(plan, arrays)
 
@@ -149,7 +195,7 @@ def run_numpy(function: Callable[..., Any], shape: Shape, dtype: DType, *arrays:
     def twin(out: NDArray, *inputs: NDArray) -> None:
         out[...] = function(*inputs)
 
-    plan = Plan(function.__name__, dense(shape, dtype), twin)
+    plan = Plan(function.__name__, dense(shape, dtype), twin, pure=False)
     out = empty(plan.out)
     run_into(plan, out, *arrays)
     return out
@@ -157,6 +203,8 @@ def run_numpy(function: Callable[..., Any], shape: Shape, dtype: DType, *arrays:
 
 def upload(values: NDArray, dtype: DType) -> Array:
     """Copy a NumPy array in."""
+    if not direct and this_thread.recorder is not None:
+        return cast(Array, this_thread.recorder.upload(values, dtype))
     out = empty(dense(values.shape, dtype))
     if values.dtype is dtype:
         _open(out)[...] = values
@@ -168,6 +216,8 @@ def upload(values: NDArray, dtype: DType) -> Array:
 
 def download(array: Array) -> NDArray:
     """Copy an array out to NumPy."""
+    if not direct and this_thread.recorder is not None:
+        this_thread.recorder.check_download(array)
     return _open(array).copy()
 
 
@@ -183,7 +233,9 @@ def constant(value: float, beside: DType) -> Array:
     with np.errstate(all="ignore"):
         values = np.array(value, dtype)
     values.flags.writeable = False
-    return sharing(values)
+    array = sharing(values)
+    array.storage.constant = True
+    return array
 
 
 def _open(array: Array) -> NDArray:
@@ -200,7 +252,7 @@ def _run_twin(plan: Plan, arrays: Sequence[Array]) -> None:
         plan.twin(*[None if array is ABSENT else _open(array) for array in arrays])
 
 
-def _explain(status: int, plan: Plan, arrays: Sequence[Array]) -> None:
+def explain(status: int, plan: Plan, arrays: Sequence[Array]) -> None:
     """Raise for a kernel that refused to run. The twin finds a value out of range, and names it."""
     if status == native.lib.PG_OUT_OF_RANGE:
         _run_twin(plan, arrays)

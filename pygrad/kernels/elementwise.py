@@ -60,7 +60,7 @@ class Function:
                 result[...] = self.numpy(*values)
 
         operands = [out, *(broadcast(x, out.shape) for x in inputs)]
-        return Plan(self.name, out, twin, self._struct(working, operands))
+        return Plan(self.name, out, twin, self._struct(working, operands), detail=self)
 
     def _struct(self, working: DType, operands: list[Layout]) -> Any:
         types = [x.dtype for x in operands]

@@ -52,7 +52,7 @@ def put_into(out: Array, values: Array, template: Template, indices: list[Array]
         target[_key(template, arrays)] = source
 
     inputs = [copy(x) if x.overlaps(out) else x for x in (values, *indices)]
-    run_into(Plan("put_elements", out.layout, put_elements), out, *inputs)
+    run_into(Plan("put_elements", out.layout, put_elements, pure=False), out, *inputs)
 
 
 def taken_shape(shape: Shape, template: Template, indices: list[Array]) -> Shape:
@@ -91,7 +91,7 @@ def _take_rows_plan(x: Layout, index_shape: Shape, from_end: bool) -> Plan:
         out[...] = values[_check_rows(index, len(values), lowest)]
 
     struct = _rows_struct("take_rows", x.shape, x.dtype, math.prod(index_shape), lowest)
-    return Plan("take_rows", dense(index_shape + x.shape[1:], x.dtype), twin, struct)
+    return Plan("take_rows", dense(index_shape + x.shape[1:], x.dtype), twin, struct, pure=False)
 
 
 @planner

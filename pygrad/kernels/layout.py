@@ -32,6 +32,9 @@ class Layout:
         if self.size >= 1 << 60:
             raise MemoryError(f"shape {shape} has too many elements")
         self.contiguous = strides == _plain(shape, _dense_strides(shape))
+        # The offsets in bytes of the lowest element, and of the end of the highest.
+        reach = [(n - 1) * stride * dtype.itemsize for n, stride in zip(shape, strides)]
+        self.span = sum(r for r in reach if r < 0), sum(r for r in reach if r > 0) + dtype.itemsize
         self.block_size = memory.block_size(self.size * dtype.itemsize)
         self.spares = memory.spares_of(self.block_size)
         self.give_back = self.spares.append
@@ -40,11 +43,6 @@ class Layout:
     def repeats(self) -> bool:
         """Whether several elements share one place in memory, as after broadcasting."""
         return self.size > 0 and any(n > 1 and not s for n, s in zip(self.shape, self.strides))
-
-    def span(self) -> tuple[int, int]:
-        """Return the offsets in bytes of the lowest element and of the end of the highest."""
-        reach = [(n - 1) * s * self.dtype.itemsize for n, s in zip(self.shape, self.strides)]
-        return sum(r for r in reach if r < 0), sum(r for r in reach if r > 0) + self.dtype.itemsize
 
 
 #: Part of an array: its layout, and the offset of its first element.

@@ -1,5 +1,7 @@
 """Matrix products, with an optional addend and elementwise epilogue."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from . import dtypes, native
@@ -54,6 +56,21 @@ def matmul_into(
     run_into(plan, out, a, b, out if accumulate else ABSENT, other)
 
 
+class Product(NamedTuple):
+    """What a matmul plan was made from."""
+
+    a: Layout
+    b: Layout
+    turn_a: bool
+    turn_b: bool
+    addend: Layout | None
+    epilogue: Function | None
+
+    def plan(self) -> Plan:
+        """Return its plan, whose operands are out, a, b, the addend and the epilogue's other."""
+        return _plan(*self)
+
+
 def _turned(layout: Layout, turn: bool) -> Layout:
     ndim = len(layout.shape)
     return transposed(layout, (*range(ndim - 2), ndim - 1, ndim - 2)) if turn else layout
@@ -68,6 +85,7 @@ def _plan(
     addend: Layout | None,
     epilogue: Function | None,
 ) -> Plan:
+    product = Product(a, b, turn_a, turn_b, addend, epilogue)
     a, b = _turned(a, turn_a), _turned(b, turn_b)
     if not a.shape or not b.shape:
         raise ValueError(f"cannot multiply {a.shape} by {b.shape} as matrices; use * for a scalar")
@@ -131,4 +149,4 @@ def _plan(
         has_addend=addend is not None, addend_row=cols if by_row else 0, batch_ndim=len(axes),
         **dict(zip(("batch_shape", "a_batch", "b_batch"), zip(*axes))),
     )  # fmt: skip
-    return Plan("matmul", out, twin, struct)
+    return Plan("matmul", out, twin, struct, detail=product)

@@ -29,6 +29,11 @@ def pointer(address: int) -> Any:
     return ffi.cast("char *", address) if lib else address
 
 
+def address_of(target: Any) -> int:
+    """Return a C pointer as a number."""
+    return int(ffi.cast("intptr_t", target))
+
+
 def type_code(dtype: DType) -> int | None:
     """Return the core's number for a dtype, or None if it cannot read that one."""
     return _TYPE_CODES.get(dtype.char)

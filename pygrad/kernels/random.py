@@ -55,7 +55,9 @@ def _plan(shape: Shape, dtype: DType, p: float | None) -> Plan:
         result[...] = draws if p is None else (draws >= p) * (1 / (1 - p) if p < 1 else 0)
 
     name = "uniform" if p is None else "keep_mask"
-    return Plan(name, out, twin, native.plan("random", name, dtype, count=out.size, p=p or 0))
+    return Plan(
+        name, out, twin, native.plan("random", name, dtype, count=out.size, p=p or 0), pure=False
+    )
 
 
 seed(int.from_bytes(os.urandom(8), "little"))

@@ -50,7 +50,7 @@ def _check_plan(x: Layout, role: str) -> Plan:
             raise ValueError(f"{role} must be from 0 to 1, but one is {values[bad][0]}")
 
     struct = native.plan("check", "check_probabilities", x.dtype, count=x.size)
-    return Plan("check_probabilities", x, twin, struct, writes=0)
+    return Plan("check_probabilities", x, twin, struct, writes=0, pure=False)
 
 
 def _check(labels: NDArray, classes: int, ignored: int | None) -> NDArray:
@@ -120,4 +120,6 @@ def _cross_entropy_plan(x: Layout, ignored: int, mean: bool) -> Plan:
         "cross_entropy", "cross_entropy", x.dtype,
         rows=rows, cols=cols, ignored_label=ignored, mean=mean,
     )  # fmt: skip
-    return Plan("cross_entropy", dense((), x.dtype), twin, struct if x.size else None, writes=2)
+    return Plan(
+        "cross_entropy", dense((), x.dtype), twin, struct if x.size else None, writes=2, pure=False
+    )

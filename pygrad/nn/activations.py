@@ -1,4 +1,7 @@
-"""The activations as modules. Each keeps the shape of its input."""
+"""The activations as modules. Each keeps the shape of its input.
+
+PyTorch's `inplace` only saves memory there. It is accepted, and the input is left alone.
+"""
 
 import math
 from typing import Any
@@ -18,6 +21,9 @@ class Step(Module):
 class ReLU(Module):
     """Returns max(x, 0)."""
 
+    def __init__(self, inplace: bool = False) -> None:
+        pass
+
     def forward(self, x: Any) -> Tensor:
         return F.relu(x)
 
@@ -25,7 +31,7 @@ class ReLU(Module):
 class LeakyReLU(Module):
     """Returns x where x > 0, and negative_slope · x elsewhere."""
 
-    def __init__(self, negative_slope: float = 0.01) -> None:
+    def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
         self.negative_slope = negative_slope
 
     def forward(self, x: Any) -> Tensor:
@@ -35,7 +41,7 @@ class LeakyReLU(Module):
 class ELU(Module):
     """Returns x where x > 0, and alpha (eˣ - 1) elsewhere."""
 
-    def __init__(self, alpha: float = 1.0) -> None:
+    def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
         self.alpha = alpha
 
     def forward(self, x: Any) -> Tensor:
@@ -54,6 +60,9 @@ class GELU(Module):
 
 class SiLU(Module):
     """Returns x σ(x)."""
+
+    def __init__(self, inplace: bool = False) -> None:
+        pass
 
     def forward(self, x: Any) -> Tensor:
         return F.silu(x)
@@ -85,23 +94,23 @@ class Tanh(Module):
 
 
 class Softmax(Module):
-    """Returns eˣ / Σ eˣ along an axis."""
+    """Returns eˣ / Σ eˣ along the axis `dim`."""
 
-    def __init__(self, axis: int = -1) -> None:
-        self.axis = axis
+    def __init__(self, dim: int = -1) -> None:
+        self.dim = dim
 
     def forward(self, x: Any) -> Tensor:
-        return F.softmax(x, self.axis)
+        return F.softmax(x, self.dim)
 
 
 class LogSoftmax(Module):
-    """Returns x - ln Σ eˣ along an axis."""
+    """Returns x - ln Σ eˣ along the axis `dim`."""
 
-    def __init__(self, axis: int = -1) -> None:
-        self.axis = axis
+    def __init__(self, dim: int = -1) -> None:
+        self.dim = dim
 
     def forward(self, x: Any) -> Tensor:
-        return F.log_softmax(x, self.axis)
+        return F.log_softmax(x, self.dim)
 
 
 BY_NAME: dict[str, type[Module]] = {

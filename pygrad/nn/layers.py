@@ -65,7 +65,7 @@ class Flatten(Module):
 class Dropout(Module):
     """Zeroes each element with probability p and scales the rest by 1 / (1 - p), while training."""
 
-    def __init__(self, p: float = 0.5) -> None:
+    def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
         self.p = F.check_dropout(p)
 
     def forward(self, x: Any) -> Tensor:

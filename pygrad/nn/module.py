@@ -176,7 +176,7 @@ class Module:
             raise TypeError(f"a module's dtype is float32 or float64, not {dtype}")
         for x in (*self.parameters(), *self.buffers()):
             if x.dtype.kind == "f" and x.dtype is not dtype:
-                x._array, x._base = x.detach().astype(dtype)._array, None
+                x._array, x._base, x._origin = x.detach().astype(dtype)._array, None, None
                 x._array.storage.version = tick()  # a graph that saved the old values is stale
                 for node in filter(None, (x._node, x._frozen)):
                     node.layout = x._array.layout

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..graph import Needs, gradient_of
 from ..kernels import indexing as kernels
-from ..kernels.dispatch import check_writable, upload
+from ..kernels.dispatch import check_writable, this_thread, upload
 from ..kernels.dtypes import INT64
 from ..kernels.elementwise import copy, zeros
 from ..kernels.indexing import ARRAY, Template
@@ -28,7 +28,12 @@ _BASIC = {int, slice, type(None), type(...)}
 def get(x: Tensor, key: Any) -> Tensor:
     """Return x[key]."""
     template, indices = _parse(x, key)
-    return take(x, template, indices) if indices else _slice(x, template)
+    if not indices:
+        return _slice(x, template)
+    out = take(x, template, indices)
+    if this_thread.recorder is not None and not any(index.ndim for index in indices):
+        this_thread.recorder.note_stand_in(out._array, x._array)
+    return out
 
 
 def put(x: Tensor, key: Any, value: Any) -> None:
@@ -94,7 +99,8 @@ def _item(x: Tensor, item: Any) -> Any:
             "an index is an integer, a slice, None, ..., or an array of integers or bools; "
             f"got {index.dtype} of shape {index.shape}"
         )
-    return index
+    # One integer gives a view. While jit records, its value must stay in a tensor.
+    return int(index) if not index.ndim and this_thread.recorder is None else index
 
 
 def _axes_used(item: Any) -> int:

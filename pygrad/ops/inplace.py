@@ -50,9 +50,20 @@ def _check_result(name: str, x: Tensor, result: Any) -> None:
 
 
 def is_recorded(x: Tensor, value: Tensor) -> bool:
-    """Tell whether writing this value to x must enter the graph."""
-    tracked = x._node or value._node or (x._base is not None and x._base._node)
-    return bool(tracked) and mode.recording and x.dtype.kind == "f"
+    """Tell whether writing this value to x must enter the graph; raise if it must but cannot."""
+    if x._base is not None and x._base._array.storage is not x._array.storage:
+        x._base = None  # the base has been cast, and has moved
+    base = x if x._base is None else x._base
+    if not ((x._node or value._node or base._node) and mode.recording and x.dtype.kind == "f"):
+        return False
+    if base._node is not None and base._node.op is LEAF:
+        raise RuntimeError(
+            f"cannot write to a leaf tensor of shape {base.shape} that needs a gradient, or to a "
+            "view of one; do it under pg.no_grad(), or write to a .clone()"
+        )
+    if not base._array.layout.contiguous:
+        raise RuntimeError("cannot record a write to this strided tensor; write to a .clone()")
+    return True
 
 
 def current(x: Tensor) -> Tensor:
@@ -70,15 +81,6 @@ def assign(x: Tensor, value: Any) -> Tensor:
         return x
 
     base = x if x._base is None else x._base
-    if base._node is not None and base._node.op is LEAF:
-        raise RuntimeError(
-            f"cannot write to a leaf tensor of shape {base.shape} that needs a gradient, or to a "
-            "view of one; do it under pg.no_grad(), or write to a .clone()"
-        )
-    if not base._array.layout.contiguous:
-        raise RuntimeError(
-            "cannot record a write to memory shared with a strided NumPy array; write to a .clone()"
-        )
     kernels.COPY.into(x._array, value._array)
     whole = whole_of(base)
     if x is base and value._node is not None:
@@ -90,9 +92,12 @@ def assign(x: Tensor, value: Any) -> Tensor:
     if x is not base and not any(other is x for other in views):
         follow_base(x)
         views.append(x)
+    low, high = x._array.extent()
     for other in views:
-        if other is not None and other._base is base:
-            _renew(other, same_view(base, other)._node)
+        if other is not None and other._base is base and other._array.storage is x._array.storage:
+            start, stop = other._array.extent()
+            if start < high and low < stop:
+                _renew(other, same_view(base, other)._node)
     return x
 
 

@@ -7,10 +7,10 @@ survives views, and ops that only copy or rearrange; a write ends it.
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ..graph import Node
+from ..graph import BYPASSED, Node, mode
 from ..kernels.array import Array
 from ..kernels.memory import tick
 from .windows import same_view
@@ -29,18 +29,31 @@ class Origin:
     a whole chain of earlier values.
     """
 
-    __slots__ = ("array", "axis", "born", "kind", "node")
+    __slots__ = ("array", "axis", "born", "kind", "logs", "node")
     kind: str
     born: int
     axis: int | None
     array: Array
     node: Node | None
+    logs: Tensor | None
     depth = 0
 
     def logits(self, like: Tensor) -> Tensor | None:
         """Return what the function was given, or None if that has been overwritten."""
         stale = self.array.storage.version > self.born
         return None if stale else like._wrap(self.array, self.node)
+
+    def normalised(self, logits: Tensor) -> Tensor:
+        """Return their log-softmax. Losses on many slices share one, until backward frees it."""
+        logs, tracked = self.logs, logits._node is not None and mode.recording
+        if (
+            logs is None
+            or logs.requires_grad != tracked
+            or (logs._node and logs._node.saved is None)
+        ):
+            assert self.axis is not None
+            logs = self.logs = logits.log_softmax(self.axis)
+        return logs
 
 
 class _Rearranged(Origin):
@@ -50,16 +63,20 @@ class _Rearranged(Origin):
         self.sources = sources if depth <= MAX_DEPTH else ()
 
     def logits(self, like: Tensor) -> Tensor | None:
-        found = [logits_of(x) for x in self.sources]
+        found = [logits_of(x) if x.size else x for x in self.sources]
         return self.rearrange(*found) if found and all(x is not None for x in found) else None
 
 
-def remember(out: Tensor, kind: str, logits: Tensor, axis: int | None = None) -> Tensor:
-    """Note that `out` came from these logits."""
+def remember(out: Tensor, kind: str, logits: Tensor | None, axis: int | None = None) -> Tensor:
+    """Note that `out` came from these logits, or from some that are lost."""
+    if logits is None:
+        out._origin = _Rearranged(kind, None, (), 0)
+        return out
     out._origin = origin = Origin()
     origin.kind = kind
     origin.born = tick()
     origin.axis = axis
+    origin.logs = None
     origin.array = logits._array
     origin.node = out._node and logits._node
     return out
@@ -67,13 +84,21 @@ def remember(out: Tensor, kind: str, logits: Tensor, axis: int | None = None) ->
 
 def carry(out: Tensor, rearrange: Callable[..., Tensor], *sources: Tensor) -> Tensor:
     """Pass the sources' origin on to `out`, which is rearrange(*sources)."""
-    first = _of(sources[0])
-    if first is None or out.dtype.kind != "f" or any(kind_of(x) != first.kind for x in sources):
+    first = _of(sources[0] if sources[0]._array.layout.size else sources[-1])
+    if first is None or out.dtype.kind != "f":
+        return out
+    if any(x.size and kind_of(x) != first.kind for x in sources):
         return out
     depth = 1 + max(origin.depth for origin in map(_of, sources) if origin)
     if out._node is None:
         sources = tuple(x.detach() for x in sources)
     out._origin = _Rearranged(first.kind, rearrange, sources, depth)
+    held = {x._array.storage for x in sources}
+    if (
+        out._node is None
+        and sum(storage.bytes.size for storage in held) > 4 * out._array.storage.bytes.size
+    ):
+        remember(out, first.kind, logits_of(out))  # a small copy must not keep a large whole alive
     return out
 
 
@@ -85,7 +110,7 @@ def carry_detached(out: Tensor, x: Tensor) -> None:
         out._origin = _Rearranged(origin.kind, origin.rearrange, sources, origin.depth)
     elif origin is not None:
         out._origin = twin = copy.copy(origin)
-        twin.node = None
+        twin.node = twin.logs = None
 
 
 def _of(x: Tensor) -> Origin | None:
@@ -108,7 +133,7 @@ def logits_of(x: Tensor) -> Tensor | None:
     if origin is None or (logits := origin.logits(x)) is None:
         return None
     if origin.axis is not None:
-        logits = logits.log_softmax(origin.axis)
+        logits = origin.normalised(logits)
     if x._base is not None:
         logits = same_view(logits.astype(x.dtype), x)
     return logits if x._node else logits.detach()
@@ -121,7 +146,21 @@ def raw_logits(x: Tensor, axis: int) -> Tensor | None:
     return origin.logits(x) if origin and direct else None
 
 
-def is_watched(x: Tensor) -> bool:
-    """Tell whether a hook or `.grad` awaits x's own gradient, which a shortcut would skip."""
-    nodes = (x._node, None if x._base is None else x._base._node)
-    return any(node and (node.hooks or node.owner) for node in nodes)
+def _nodes_after_logits(x: Tensor) -> Iterator[Node]:
+    yield from filter(None, (x._node, None if x._base is None else x._base._node))
+    if isinstance(origin := _of(x), _Rearranged):
+        for source in origin.sources:
+            yield from _nodes_after_logits(source)
+
+
+def bypass(x: Tensor) -> bool:
+    """Return whether a loss may send its gradient straight to x's logits.
+
+    Not if a hook or a `.grad` awaits the gradient of x itself. If so, none may ask for it later.
+    """
+    nodes = list(_nodes_after_logits(x)) if mode.recording else []
+    if any(node.hooks or node.owner for node in nodes):
+        return False
+    for node in nodes:
+        node.hooks = BYPASSED
+    return True

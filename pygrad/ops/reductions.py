@@ -148,7 +148,7 @@ def norm(x: Tensor, ord: Any = None, axis: Axes = None, *, keepdims: bool = Fals
     if ord in (None, "fro", 2):
         return _root(sum(x.square(), axis, keepdims=keepdims), 2)
     if ord in (math.inf, -math.inf):
-        return (max if ord > 0 else min)(abs(x), axis, keepdims=keepdims)
+        return (min if ord < 0 else max if x.size else sum)(abs(x), axis, keepdims=keepdims)
     total = sum(abs(x.sign()) if ord == 0 else abs(x) ** ord, axis, keepdims=keepdims)
     return total if ord in (0, 1) else _root(total, ord)
 

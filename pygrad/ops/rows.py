@@ -104,7 +104,7 @@ def binary(
 
     def function(x: Tensor, y: Any) -> Tensor:
         if y.__class__ is not x.__class__:
-            y = x._operand(y)
+            y = x._comparand(y) if result == "bool" else x._operand(y)
         a, b = x._array, y._array
         out = run(plans[a.layout][b.layout], a, b)
         if op is None or x._node is y._node is None:

@@ -9,9 +9,8 @@ from ..autograd import enable_grad
 from ..creation import zeros, zeros_like
 from ..kernels import optimizers as kernels
 from ..kernels.array import Array
-from ..kernels.dispatch import ABSENT, check_writable, upload
+from ..kernels.dispatch import ABSENT, check_writable, this_thread
 from ..kernels.dtypes import FLOAT64, INT64
-from ..kernels.elementwise import COPY
 from ..kernels.layout import dense
 from ..tensor import Tensor
 from .optimizer import Group, Optimizer
@@ -33,39 +32,55 @@ class FusedOptimizer(Optimizer):
         raise NotImplementedError
 
     def __init__(self, params: Any, **defaults: Any) -> None:
-        # For each group: the settings as last seen, and the array that holds them.
-        self._settings: dict[int, tuple[tuple[float, ...], Tensor]] = {}
+        self._settings: list[Tensor] = []  # for each group, as the kernel reads them
+        self._names: tuple[StateNames, ...] = ()
+        self._seen: list[Group] | None = None  # the groups that those two were made from
         super().__init__(params, defaults)
 
-    def _settings_array(self, index: int, group: Group) -> Array:
-        common = (group["lr"], group["weight_decay"], group["maximize"])
-        values = tuple(map(float, common + self._own_settings(group)))
-        seen, array = self._settings.get(index, (None, None))
-        if values != seen or array is None:
+    def _refresh(self) -> None:
+        """Copy any changed settings into their arrays."""
+        try:
+            if self.param_groups == self._seen:
+                return
+        except ValueError:  # it compared two different parameters
+            pass
+        for group in self.param_groups:
             self._check(group)
-            fresh = upload(np.array(values), FLOAT64)
-            if array is None:
-                array = Tensor._wrap(fresh)
+        for index, group in enumerate(self.param_groups):
+            values = (
+                group["lr"],
+                group["weight_decay"],
+                group["maximize"],
+                *self._own_settings(group),
+            )
+            fresh = Tensor([float(value) for value in values], dtype=FLOAT64)
+            if index < len(self._settings):
+                self._settings[index].copy_(fresh)
             else:
-                COPY.into(array._array, fresh)
-            self._settings[index] = values, array
-        return array._array
+                self._settings.append(fresh)
+        names = tuple(map(self._state_names, self.param_groups))
+        self._names = self._names if names == self._names else names
+        # A copy would not show a change made inside a list or an array.
+        fixed = all(
+            isinstance(g[k], int | float | tuple) for g in self.param_groups for k in self.defaults
+        )
+        self._seen = [dict(group) for group in self.param_groups] if fixed else None
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = None if closure is None else enable_grad()(closure)()
-        updates = []
-        for index, group in enumerate(self.param_groups):
-            settings = self._settings_array(index, group)
-            written, gradients = self._operands(group)
+        if this_thread.recorder is not None:
+            this_thread.recorder.optimizers.append(self)
+        self._refresh()
+        updates = [self._operands(*each) for each in zip(self.param_groups, self._names)]
+        # All was checked above, so a step is never half taken.
+        for (written, gradients), settings in zip(updates, self._settings):
             if gradients:
-                updates.append((written, gradients, settings))
-        for update in updates:  # all was checked above, so a step is never half taken
-            kernels.update(self._rule, *update)
+                kernels.update(self._rule, written, gradients, settings._array)
         return loss
 
-    def _operands(self, group: Group) -> tuple[list[Array], list[Array]]:
+    def _operands(self, group: Group, state_names: StateNames) -> tuple[list[Array], list[Array]]:
         """List what the kernel writes, and the gradients. State is made or cast as needed."""
-        names, written, gradients = ("step", *self._state_names(group)), [], []
+        names, written, gradients = ("step", *state_names), [], []
         for p in group["params"]:
             if p._grad is None:
                 continue

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+from ..tensor import Tensor
 from .fused import FusedOptimizer, StateNames
 from .optimizer import Group
 
@@ -40,6 +41,11 @@ class SGD(FusedOptimizer):
         _check_range(group, "lr", "momentum", "dampening", "weight_decay")
         if group["nesterov"] and (not group["momentum"] or group["dampening"]):
             raise ValueError("nesterov needs a momentum above 0, and no dampening")
+
+    def _restored(self, p: Tensor, name: str, value: Any) -> Tensor:
+        if name == "step" and value is None:  # PyTorch's state has a velocity but no count
+            value = int("momentum_buffer" in self.state[p])
+        return super()._restored(p, name, value)
 
     def _own_settings(self, group: Group) -> tuple[float, ...]:
         return group["momentum"], group["dampening"], group["nesterov"]

@@ -8,7 +8,7 @@ from ...ops import losses as fused
 from ...ops import origin
 from ...ops.activations import softplus
 from ...ops.rows import chain
-from ...ops.shapes import permute
+from ...ops.shapes import COPY, permute
 from ...tensor import Tensor, as_tensor
 from .pairing import as_floats, check_reduction, paired, per_row, reduced, weighted, with_shape
 
@@ -93,12 +93,17 @@ def _scores(x: Tensor, axis: int) -> tuple[Tensor, bool]:
             f"cross_entropy needs logits or a softmax, but got the result of {kind}; remove it, or "
             f"use {'binary_cross_entropy' if kind == 'sigmoid' else 'perceptron_loss'}"
         )
-    if not origin.is_watched(x):
-        if (raw := origin.raw_logits(x, axis)) is not None:
-            return raw, False
-        if (logs := origin.logits_of(x)) is not None:
-            return logs, True
-    return x.log(), True
+    direct = origin.bypass(x)
+    if direct and (raw := origin.raw_logits(x, axis)) is not None:
+        return raw, False
+    if (logs := origin.logits_of(x)) is None:
+        return x.log(), True
+    return logs if direct else _with_gradient_of(x.log(), logs), True
+
+
+def _with_gradient_of(rounded: Tensor, exact: Tensor) -> Tensor:
+    """Return the value from the logits, with the gradient that passes through the probabilities."""
+    return rounded._apply(COPY, exact.detach().clone()._array, (rounded,))
 
 
 def _classes_last(x: Tensor, axis: int) -> Tensor:
@@ -154,14 +159,13 @@ def binary_cross_entropy(
 ) -> Tensor:
     """Return -y ln p - (1 - y) ln(1 - p) for probabilities p, reduced over all elements."""
     p, y = _binary_pair(input, target)
-    shortcut = origin.kind_of(p) == "sigmoid" and not origin.is_watched(p)
-    if shortcut and (logits := origin.logits_of(p)) is not None:
-        losses = fused.logistic_loss(logits, y)
-    else:
-        check_probabilities(
-            p._array, "probabilities (binary_cross_entropy_with_logits takes logits)"
-        )
-        losses = (y - 1) * (-p).log1p().clip(LOG_FLOOR) - y * p.log().clip(LOG_FLOOR)
+    logits = origin.logits_of(p) if origin.kind_of(p) == "sigmoid" else None
+    if logits is not None and origin.bypass(p):
+        return reduced(weighted(fused.logistic_loss(logits, y), weight), reduction)
+    check_probabilities(p._array, "probabilities (binary_cross_entropy_with_logits takes logits)")
+    losses = (y - 1) * (-p).log1p().clip(LOG_FLOOR) - y * p.log().clip(LOG_FLOOR)
+    if logits is not None:
+        losses = _with_gradient_of(losses, fused.logistic_loss(logits, y))
     return reduced(weighted(losses, weight), reduction)
 
 

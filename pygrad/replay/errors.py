@@ -1,0 +1,30 @@
+"""The error of `jit`, and finding the user's line to blame."""
+
+import linecache
+import os
+import sys
+from types import FrameType
+from typing import TypeAlias
+
+Line: TypeAlias = tuple[str, int]
+
+PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_NOT_THE_USERS = (PACKAGE, os.path.dirname(sys.modules["numpy"].__file__ or "") + os.sep)
+
+
+class JitError(RuntimeError):
+    """Replay could not do what the function does in eager mode."""
+
+
+def refusal(problem: str, mend: str, line: Line) -> JitError:
+    """Return the error that names a problem, its line and its mend."""
+    source = linecache.getline(*line).strip()
+    return JitError(f'{problem}\n  File "{line[0]}", line {line[1]}\n    {source}\n{mend}')
+
+
+def users_line() -> Line:
+    """Return the innermost line being run that is not pygrad's or NumPy's."""
+    frame: FrameType = sys._getframe(1)
+    while frame.f_code.co_filename.startswith(_NOT_THE_USERS) and frame.f_back:
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno

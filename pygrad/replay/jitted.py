@@ -1,0 +1,191 @@
+"""The jitted function: which recording fits a call, and when to make another."""
+
+import functools
+import inspect
+import threading
+from collections.abc import Callable
+from types import MethodType
+from typing import Any
+
+from ..graph import anomaly_checks
+from ..kernels import dispatch, native
+from ..tensor import Tensor
+from . import report, trees
+from .arguments import Arguments, plain_key
+from .errors import JitError, Line, refusal, users_line
+from .recording import Recording
+from .replayer import UNFIT, Replayer
+from .watch import PLAIN, Watch
+
+MAX_SIGNATURES = 32
+MAX_RECORDINGS_PER_SIGNATURE = 8
+CALLS_BEFORE_A_PROFILE = 5
+
+
+class _Variant:
+    """A recording under one state of the watched objects, and its replayer once confirmed."""
+
+    def __init__(self, recording: Recording) -> None:
+        self.watch = recording.watch
+        self.first: Recording | None = recording
+        self.replayer: Replayer | None = None
+
+
+class Jitted:
+    """What `jit` returns. Call it as the function; `print` it to see the latest program."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.__wrapped__ = function
+        self._cache: dict[Any, tuple[list[_Variant], list[Any]]] = {}
+        self._roots: list[Any] = [function]
+        self._changed: dict[tuple[int, str], Any] = {}  # by the last call that ran the body
+        self._ignored: dict[int, Any] = {}
+        self._latest: Replayer | None = None
+        self._lock = threading.RLock()
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return jit, (self.__wrapped__,)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if dispatch.direct and not kwargs and not anomaly_checks:
+            result = self._replay(plain_key(args), [*args])
+            if result is not UNFIT:
+                return result
+        # Inside another jitted function, that one's recording takes in this one's calls.
+        if not dispatch.use_c or anomaly_checks or dispatch.this_thread.recorder is not None:
+            args, kwargs = trees.rebuild((args, kwargs), _tensor_for_array)
+            return self.__wrapped__(*args, **kwargs)
+        arguments = Arguments(args, kwargs)
+        result = self._replay(arguments.key, arguments.tensors)
+        if result is UNFIT:
+            with self._lock:
+                return self._run_body(arguments)
+        return result
+
+    def _replay(self, key: Any, tensors: list[Tensor]) -> Any:
+        entry = self._cache.get(key)
+        for variant in entry[0] if entry else ():
+            if variant.replayer and variant.watch.holds():
+                result = variant.replayer.replay(tensors)
+                if result is not UNFIT:
+                    self._latest = variant.replayer
+                    return result
+        return UNFIT
+
+    def _run_body(self, arguments: Arguments) -> Any:
+        """Warm up on the first call with a key, and record on the later ones."""
+        call = functools.partial(self.__wrapped__, *arguments.args, **arguments.kwargs)
+        watch = Watch([*self._roots, *arguments.objects], self._ignored)
+        entry = self._cache.pop(arguments.key, None)
+        variants = entry[0] if entry else []
+        self._cache[arguments.key] = variants, arguments.objects  # held, so that their ids last
+        if len(self._cache) > MAX_SIGNATURES:
+            del self._cache[next(iter(self._cache))]
+
+        recording = Recording(watch, arguments.tensors, self._line())
+        if entry is None or not recording.is_possible:
+            result = call()
+            self._changed = watch.changes()
+            return result
+        earlier = next(
+            (v for v in variants if v.first and v.watch.holds() and recording.pins_match(v.first)),
+            None,
+        )
+        try:
+            result = recording.run(call)
+            if not self._is_steady(recording):
+                return result
+            recording.check(earlier.first if earlier else None, arguments.copied)
+        except JitError:
+            recording.undo()
+            raise
+        recording.release()
+        if earlier is None:
+            variants[:] = [_Variant(recording), *variants][:MAX_RECORDINGS_PER_SIGNATURE]
+        else:
+            self._latest = Replayer(recording, len(arguments.tensors))
+            earlier.first, earlier.watch, earlier.replayer = None, recording.watch, self._latest
+        return result
+
+    def _is_steady(self, recording: Recording) -> bool:
+        """Tell whether the call left Python's state alone. Setting up once is no fault."""
+        watch, before = recording.watch, self._changed
+        self._changed = changed = watch.changes()
+        for place in changed.keys() & before.keys():
+            if name := place[1]:
+                raise refusal(
+                    f"the function changes {name if ' ' in name else repr(name)} on every call, "
+                    "and replay runs no Python",
+                    "Return the new value, or keep it in a tensor updated in place, as in "
+                    "state.copy_(new) or p.data -= step.",
+                    watch.line_naming(name, "STORE_ATTR", "STORE_DEREF", "STORE_GLOBAL")
+                    or self._line(),
+                )
+            self._ignored[place[0]] = changed[place]  # a log or a counter in a list
+        watch.ignore(self._ignored)
+        hidden = [
+            x for x in recording.recorder.optimizers if not any(x is y for y in watch.optimizers)
+        ]
+        self._roots += hidden
+        return not hidden and all(not name and owner in self._ignored for owner, name in changed)
+
+    def _line(self) -> Line:
+        code = getattr(inspect.unwrap(self.__wrapped__), "__code__", None)
+        return (code.co_filename, code.co_firstlineno) if code else users_line()
+
+    def program(self) -> str:
+        """Return the latest program, one kernel call to a line."""
+        if self._latest is None:
+            return (
+                "not recorded yet: call it three times with like arguments, on the native backend"
+            )
+        return report.listing(self._latest.runner.calls)
+
+    def profile(self, *args: Any, repeats: int = 20, **kwargs: Any) -> str:
+        """Return each kernel call's time and GFLOP/s. It really calls the function, many times."""
+        for _ in range(CALLS_BEFORE_A_PROFILE):
+            self(*args, **kwargs)
+        if self._latest is None:
+            return self.program()
+        calls = self._latest.runner.calls
+        nanoseconds = native.ffi.new("int64_t[]", len(calls))
+        for _ in range(repeats):
+            arguments = Arguments(args, kwargs)
+            if not self._times(arguments, calls, nanoseconds):
+                return "not replayed with these arguments: something changes from call to call"
+        return report.listing(calls, [total / repeats for total in nanoseconds])
+
+    def _times(self, arguments: Arguments, calls: list[Any], nanoseconds: Any) -> bool:
+        entry = self._cache.get(arguments.key)
+        for variant in entry[0] if entry and dispatch.use_c else ():
+            if (
+                variant.replayer
+                and variant.replayer.runner.calls is calls
+                and variant.watch.holds()
+            ):
+                return variant.replayer.replay(arguments.tensors, nanoseconds) is not UNFIT
+        return False
+
+    def __str__(self) -> str:
+        return self.program()
+
+
+def _tensor_for_array(x: Any) -> Any:
+    is_array = hasattr(type(x), "__array__") and not isinstance(x, (Tensor, *PLAIN))
+    return Tensor(x) if is_array else x
+
+
+def jit(function: Callable[..., Any]) -> Jitted:
+    """Make a function of tensors replay its kernel calls in C, with no Python between them.
+
+    With like arguments, call 1 runs eagerly, calls 2 and 3 record, and later calls replay. So the
+    body's Python runs only while recording. Where replay cannot match eager mode, it raises
+    `JitError`. Arrays among the arguments arrive as tensors.
+    """
+    if not callable(function):
+        raise TypeError(f"jit takes a function, not a {type(function).__name__}")
+    return Jitted(function)

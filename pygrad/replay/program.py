@@ -1,0 +1,98 @@
+"""A program: a flat list of kernel calls on buffers."""
+
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from ..kernels.array import Array
+from ..kernels.dispatch import Plan
+from ..kernels.layout import Layout
+from ..kernels.matmul import Product
+from .errors import Line
+
+#: An input is given to each run. An external, such as a weight, and a constant stay where they
+#: are. A result is new memory for the caller, and a temporary lives in the arena.
+Kind: TypeAlias = Literal["input", "external", "constant", "result", "temporary"]
+
+
+class Buffer:
+    """One storage. Offsets into it count from the address of `array`, or of the array given."""
+
+    __slots__ = ("array", "kind", "layout", "number")
+
+    def __init__(self, kind: Kind, number: int, layout: Layout, array: Array | None = None) -> None:
+        self.kind = kind
+        self.number = number
+        self.layout = layout
+        self.array = array
+
+
+class Operand(NamedTuple):
+    """Elements of a buffer, from an offset in bytes."""
+
+    buffer: Buffer
+    offset: int
+    layout: Layout
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is all of a buffer that the program made, in order."""
+        made = self.buffer.kind in ("temporary", "result")
+        return made and self.layout.contiguous and self.layout.size == self.buffer.layout.size
+
+    def __str__(self) -> str:
+        buffer = self.buffer
+        offset = f"+{self.offset // self.layout.dtype.itemsize}" if self.offset else ""
+        strided = "" if self.layout.contiguous else "*"
+        shape = ",".join(map(str, self.layout.shape))
+        return f"{buffer.kind[0]}{buffer.number}{offset}[{shape}]{strided}"
+
+
+class Call(NamedTuple):
+    """A kernel call, whose absent operands are None. `python` replaces the plan in a user's op."""
+
+    plan: Plan
+    operands: Sequence[Operand | None]
+    line: Line
+    python: Callable[[list[Array], dict[Any, Any]], None] | None = None
+
+    def written(self) -> Iterator[Operand]:
+        """Yield the operands that it writes. It may read them too."""
+        return filter(None, self.operands[: self.plan.writes])
+
+    def read(self) -> Iterator[Operand]:
+        """Yield the operands that it only reads."""
+        return filter(None, self.operands[self.plan.writes :])
+
+    @property
+    def flops(self) -> int:
+        """Its multiplications and additions, if it is a product or a recurrence, and else 0."""
+        plan = self.plan
+        if isinstance(plan.detail, Product):
+            return 2 * plan.out.size * plan.detail.a.shape[-2 if plan.detail.turn_a else -1]
+        if plan.name.startswith("elman") and plan.struct is not None:
+            shape = (plan.struct.steps, plan.struct.batch, plan.struct.width, plan.struct.width)
+            return 2 * math.prod(shape)
+        return 0
+
+    def __str__(self) -> str:
+        name, detail = self.plan.name, self.plan.detail
+        if isinstance(detail, Product):
+            name += f"_{'NT'[detail.turn_a]}{'NT'[detail.turn_b]}"
+            name += f"+{detail.epilogue.name}" if detail.epilogue else ""
+        host = "" if self.plan.struct is not None else " in Python"
+        where = f"{os.path.basename(self.line[0])}:{self.line[1]}"
+        return f"{_some(self.written()) or '_'} = {name}({_some(self.read())}){host}  # {where}"
+
+
+def _some(operands: Iterator[Operand]) -> str:
+    names = list(map(str, operands))
+    return ", ".join(names if len(names) <= 5 else [*names[:2], f"... {len(names) - 2} more"])
+
+
+def view_of(operand: Operand, start: Array, offset: int = 0) -> Array:
+    """Return the operand as an array, given where its buffer starts."""
+    view = start.view(operand.layout)
+    view.address += offset + operand.offset
+    return view

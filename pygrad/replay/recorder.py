@@ -1,0 +1,139 @@
+"""Listens at the dispatch point while a function runs eagerly, and writes down its program."""
+
+import contextlib
+import gc
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ..kernels import dispatch
+from ..kernels.array import Array
+from ..kernels.dispatch import ABSENT, Plan, this_thread
+from ..kernels.dtypes import DType, NDArray
+from ..kernels.elementwise import COPY, copy
+from ..kernels.memory import Storage
+from . import functions
+from .errors import Line, refusal, users_line
+from .program import Buffer, Call, Operand
+
+
+@contextlib.contextmanager
+def listening(recorder: "Recorder | None") -> Iterator[None]:
+    """Make this the thread's recorder inside a block. None pauses recording."""
+    previous, this_thread.recorder = this_thread.recorder, recorder
+    dispatch.switch(recorders=1)
+    try:
+        yield
+    finally:
+        this_thread.recorder = previous
+        dispatch.switch(recorders=-1)
+
+
+class Recorder:
+    """Sorts each storage that a kernel touches: an input, made by the function, or from outside."""
+
+    def __init__(self, inputs: Sequence[Array | None]) -> None:
+        self.calls: list[Call] = []
+        self.optimizers: list[Any] = []
+        self._inputs = inputs  # held, so that their storage is not reused
+        self._buffers: dict[Storage, tuple[Buffer, Any]] = {}  # with the address of offset 0
+        self._made: list[tuple[weakref.ref[Array], Buffer, int]] = []
+        self._before: dict[tuple[Any, ...], tuple[Array, Array]] = {}
+        self._stand_ins: list[tuple[Buffer, Buffer, int]] = []
+        self._outside = 0
+        for number, array in enumerate(inputs):
+            if array is not None and array.storage not in self._buffers:
+                self._buffers[array.storage] = Buffer("input", number, array.layout), array.address
+
+    def operand(self, array: Array) -> Operand:
+        """Return where an array lies in the program's buffers."""
+        known = self._buffers.get(array.storage)
+        if known is None:
+            kind: Any = "constant" if array.storage.constant else "external"
+            known = Buffer(kind, self._outside, array.layout, array), array.address
+            self._buffers[array.storage] = known
+            self._outside += 1
+        return Operand(known[0], array.address - known[1], array.layout)
+
+    # What dispatch and Function call.
+
+    def note_new(self, array: Array) -> None:
+        """A storage has been allocated; if it was seen before, that was another life."""
+        buffer = Buffer("temporary", len(self._made), array.layout)
+        self._buffers[array.storage] = buffer, array.address
+        self._made.append((weakref.ref(array), buffer, len(self.calls)))
+
+    def note_call(self, plan: Plan, arrays: Sequence[Array], python: Any = None) -> None:
+        """A kernel is about to run."""
+        operands = [None if array is ABSENT else self.operand(array) for array in arrays]
+        self.calls.append(Call(plan, operands, users_line(), python))
+        for operand, array in zip(operands[: plan.writes], arrays):
+            if operand and operand.buffer.kind != "temporary" and operand not in self._before:
+                with listening(None):
+                    self._before[operand] = array, copy(array)
+
+    def note_stand_in(self, copied: Array, source: Array) -> None:
+        """A copy has been made where eager mode makes a view."""
+        self._stand_ins.append(
+            (self.operand(copied).buffer, self.operand(source).buffer, len(self.calls))
+        )
+
+    def upload(self, values: NDArray, dtype: DType) -> Array:
+        """Data from Python is a constant. The function gets a copy, which it may write to."""
+        with listening(None):
+            frozen = dispatch.upload(values, dtype)
+        self._buffers[frozen.storage] = (
+            Buffer("constant", self._outside, frozen.layout, frozen),
+            frozen.address,
+        )
+        self._outside += 1
+        return copy(frozen)
+
+    def check_download(self, array: Array) -> None:
+        """Refuse: the value would be frozen into whatever Python does with it."""
+        raise refusal(
+            "a tensor's value leaves for Python inside jit (by item, float, bool, numpy, tolist, "
+            "printing or a mask), and replay would not repeat what Python does with it",
+            "Return the tensor and read it outside; for a branch or a mask, use pg.where.",
+            users_line(),
+        )
+
+    forward = functions.forward
+    backward = functions.backward
+
+    def paused(self) -> contextlib.AbstractContextManager[None]:
+        """Stop recording inside a block."""
+        return listening(None)
+
+    # Afterwards.
+
+    def undo(self) -> None:
+        """Put back what the function wrote to memory that it did not make."""
+        for array, before in reversed(self._before.values()):
+            COPY.into(array, before)
+
+    def broken_view(self) -> Line | None:
+        """Return the line of a write that a stand-in for a view should have passed on or seen."""
+        if not self._stand_ins:
+            return None
+        last_use = {x.buffer: at for at, call in enumerate(self.calls) for x in call.operands if x}
+        writes: dict[Buffer, list[int]] = {}
+        for at, call in enumerate(self.calls):
+            for out in call.written():
+                writes.setdefault(out.buffer, []).append(at)
+        for copied, source, since in self._stand_ins:
+            for buffer, until in ((copied, len(self.calls)), (source, last_use[copied])):
+                for at in writes.get(buffer, ()):
+                    if since <= at < until:
+                        return self.calls[at].line
+        return None
+
+    def escaped(self, expected: set[Buffer]) -> Line | None:
+        """Return the line that made a tensor which outlives the function unexpectedly."""
+        for collect in (False, True):
+            if collect:
+                gc.collect()
+            alive = [at for array, buffer, at in self._made if buffer not in expected and array()]
+            if not alive or not self.calls:
+                return None
+        return self.calls[min(alive[0], len(self.calls) - 1)].line

@@ -1,0 +1,238 @@
+"""One recording of a function: its program, and what it does to tensors and returns."""
+
+from collections.abc import Callable, Sequence
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..autograd import no_grad
+from ..graph import ancestors
+from ..kernels import dispatch, native
+from ..kernels.array import Array
+from ..tensor import Tensor
+from . import trees
+from .errors import Line, refusal
+from .program import Buffer, Call, Operand
+from .recorder import Recorder, listening
+from .watch import PLAIN, Watch, generator_state
+
+
+class Output(NamedTuple):
+    """A returned tensor: one of the holders, or elements, maybe with the logits behind them."""
+
+    holder: int | None
+    operand: Operand
+    memory: trees.Memory | None
+    logits: Operand | None
+
+
+class Recording:
+    """Runs the function eagerly, once.
+
+    The holders are the tensors whose `.grad` it can change: the arguments, then those that it
+    reaches. Input i is argument i, and after them come the holders' gradients.
+    """
+
+    def __init__(self, watch: Watch, arguments: list[Tensor], line: Line) -> None:
+        self.watch, self.line = watch, line
+        self._holders = [*arguments, *watch.tensors]
+        self._before = [(x._grad, x.requires_grad) for x in self._holders]
+        outside = {x._array.storage for x in (*watch.tensors, *watch.held)}
+        #: Arguments on memory that the function also reaches by name. They count as external.
+        self.pinned = {i: x for i, x in enumerate(arguments) if x._array.storage in outside}
+        inputs = [None if i in self.pinned else x._array for i, x in enumerate(arguments)]
+        self._places = {id(x): i for i, x in enumerate(self._holders)}  # each holder once
+        listed = set(self._places.values())
+        gradients = [
+            g._array if g is not None and i in listed else None
+            for i, (g, _) in enumerate(self._before)
+        ]
+        storages = [g.storage for g in gradients if g] + list(
+            {x._array.storage for x in arguments} | outside
+        )
+        #: Not if a gradient shares its storage with another tensor.
+        self.is_possible = len(set(storages)) == len(storages)
+        self.recorder = Recorder(inputs + gradients)
+        self.calls: list[Call] = self.recorder.calls
+        self.outputs: list[Output] = []
+        self.template: Any = None
+        self.gradients: dict[int, Operand | None] = {}  # by holder, where they were replaced
+        self.tracking: dict[int, bool] = {}  # likewise requires_grad
+
+    def run(self, call: Callable[[], Any]) -> Any:
+        """Return the function's result, outside any graph."""
+        generators = [*self.watch.generators, *_global_generators()]
+        states = list(map(generator_state, generators))
+        with listening(self.recorder):
+            results: list[Tensor] = []
+            self.template = trees.rebuild(call(), lambda x: self._note_output(x, results))
+        if list(map(generator_state, generators)) != states:
+            raise refusal(
+                "the function draws from NumPy's or Python's random generator, and replay would "
+                "repeat one draw for ever",
+                "Use pg.rand, pg.randn or pg.randint, or draw outside and pass the values in.",
+                self.watch.line_naming("random", "LOAD") or self.line,
+            )
+        for i in self._places.values():
+            x, (gradient, tracked) = self._holders[i], self._before[i]
+            if x._grad is not gradient:
+                if x._grad is not None:
+                    self._refuse_graph(x._grad, "a .grad")
+                self.gradients[i] = (
+                    None if x._grad is None else self.recorder.operand(x._grad._array)
+                )
+            if x.requires_grad != tracked:
+                self.tracking[i] = x.requires_grad
+        return trees.rebuild(
+            self.template, lambda x: results[x.index] if type(x) is trees.Place else x
+        )
+
+    def _note_output(self, x: Any, results: list[Tensor]) -> Any:
+        if isinstance(x, PLAIN):
+            return x
+        if not isinstance(x, Tensor):
+            problem = f"the function returns a {type(x).__name__}, which replay cannot make"
+            raise refusal(
+                problem, "Return tensors and numbers, in tuples, lists and dicts.", self.line
+            )
+        holder = self._places.get(id(x))
+        if holder is None:
+            self._refuse_graph(x, "a result")
+        with no_grad():
+            memory, logits = (None, None) if holder is not None else trees.memory_of(x)
+        operand = self.recorder.operand
+        self.outputs.append(
+            Output(holder, operand(x._array), memory, None if logits is None else operand(logits))
+        )
+        results.append(x if holder is not None else trees.revived(x._array, memory, logits))
+        return trees.Place(len(results) - 1)
+
+    def _refuse_graph(self, x: Tensor, role: str) -> None:
+        if x._node and not x.is_leaf and all(n.saved is not None for n in ancestors([x._node])):
+            raise refusal(
+                f"{role} of shape {x.shape} still has a graph to walk, and replay builds no graph",
+                "Call backward inside the function, run it under pg.no_grad(), or .detach() this.",
+                self.line,
+            )
+
+    def results(self) -> list[Buffer]:
+        """Return the buffers that the function made and that outlive it."""
+        operands = [x for output in self.outputs for x in (output.operand, output.logits)]
+        buffers = (x.buffer for x in (*operands, *self.gradients.values()) if x)
+        return list(dict.fromkeys(b for b in buffers if b.kind in ("temporary", "result")))
+
+    def pins_match(self, other: "Recording") -> bool:
+        """Tell whether the same arguments lie on the same reachable memory."""
+        ours, theirs = (
+            {i: (x._array.address, x._node) for i, x in r.pinned.items()} for r in (self, other)
+        )
+        return ours == theirs
+
+    def check(self, earlier: "Recording | None", copied: list[int]) -> None:
+        """Raise if replaying this could differ from running the function."""
+        for call in self.calls if copied else ():
+            if any(x.buffer.kind == "input" and x.buffer.number in copied for x in call.written()):
+                problem = "the function writes to an array argument, of which it got only a copy"
+                raise refusal(problem, "Pass a Tensor, or write to a .clone().", call.line)
+        if line := self.recorder.broken_view():
+            raise refusal(
+                "inside jit, x[i] with a tensor i is a copy and not a view, so this write differs",
+                "Assign in one step, as in x[i, j] = value, or take x[i].clone().",
+                line,
+            )
+        if line := self.recorder.escaped(set(self.results())):
+            raise refusal(
+                "a tensor made in the function is kept outside it, where replay would not renew it",
+                "Return it, or write it into a tensor that exists, as in state.copy_(new).",
+                line,
+            )
+        if earlier and (line := self._first_difference(earlier)):
+            raise refusal(
+                "the function ran differently on two calls with like arguments, so it depends on "
+                "Python state that changes, such as a counter, a clock or an iterator",
+                "Pass what changes as a tensor argument, or keep it in a tensor updated in place.",
+                line,
+            )
+
+    def release(self) -> None:
+        """Let go of this call's own data."""
+        del self.recorder, self._holders, self._before
+
+    def undo(self) -> None:
+        """Put weights and gradients back as they were before the call."""
+        self.recorder.undo()
+        for x, (gradient, _) in zip(self._holders, self._before):
+            x._grad = gradient
+
+    def _first_difference(self, other: "Recording") -> Line | None:
+        pairs: dict[Buffer, Buffer] = {}
+        for ours, theirs in zip_longest(self.calls, other.calls):
+            if ours is None or theirs is None or not _same_call(ours, theirs, pairs):
+                return (ours or theirs).line
+        return None if self._same_ending(other, pairs) else self.line
+
+    def _same_ending(self, other: "Recording", pairs: dict[Buffer, Buffer]) -> bool:
+        def parts(r: Recording) -> tuple[Any, list[Operand | None]]:
+            shape = trees.signature(r.template, lambda place: place.index)
+            facts = shape, [(x.holder, x.memory) for x in r.outputs], list(r.gradients), r.tracking
+            return facts, [
+                *(x for o in r.outputs for x in (o.operand, o.logits)),
+                *r.gradients.values(),
+            ]
+
+        (facts, operands), (other_facts, other_operands) = parts(self), parts(other)
+        return bool(facts == other_facts) and _same_operands(operands, other_operands, pairs)
+
+
+def _global_generators() -> list[Any]:
+    import random  # here, so that `import pygrad` does not pay for these two
+
+    return [np.random.random.__self__, random.random.__self__]  # type: ignore[attr-defined]
+
+
+def _same_call(a: Call, b: Call, pairs: dict[Buffer, Buffer]) -> bool:
+    if a.plan is not b.plan:  # it was not cached, or has been planned again
+        if a.plan.name != b.plan.name or (a.python and a.plan.detail != b.plan.detail):
+            return False
+        if _struct_bytes(a.plan.struct) != _struct_bytes(b.plan.struct):
+            return False
+    return _same_operands(a.operands, b.operands, pairs)
+
+
+def _struct_bytes(struct: Any) -> bytes:
+    return b"" if struct is None else bytes(native.ffi.buffer(struct))
+
+
+def _same_operands(ours: Sequence[Any], theirs: Sequence[Any], pairs: dict[Buffer, Buffer]) -> bool:
+    if len(ours) != len(theirs):
+        return False
+    for a, b in zip(ours, theirs):
+        if a is None or b is None:
+            if a is not b:
+                return False
+        elif a.offset != b.offset or (
+            a.layout is not b.layout and _form(a.layout) != _form(b.layout)
+        ):
+            return False
+        elif pairs.get(a.buffer) is not b.buffer:
+            if not _same_buffer(a.buffer, b.buffer):
+                return False
+            pairs[a.buffer] = b.buffer
+    return True
+
+
+def _form(layout: Any) -> tuple[Any, ...]:
+    return layout.shape, layout.strides, layout.dtype
+
+
+def _same_buffer(a: Buffer, b: Buffer) -> bool:
+    if a.array is None or b.array is None:
+        return a.array is b.array and (a.kind == "input", a.number) == (b.kind == "input", b.number)
+    if a.array.address == b.array.address:
+        return True
+    return a.kind == b.kind == "constant" and _values(a.array) == _values(b.array)
+
+
+def _values(array: Array) -> bytes:
+    return dispatch.download(array).tobytes()

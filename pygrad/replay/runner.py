@@ -1,0 +1,132 @@
+"""A program in the form that C runs, with any steps in Python between the runs of C."""
+
+import time
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
+
+from ..kernels import native
+from ..kernels.array import Array
+from ..kernels.dispatch import ABSENT, Plan, explain, run, run_into
+from ..kernels.dtypes import BOOL
+from ..kernels.layout import dense
+from ..kernels.memory import tick
+from .arena import place
+from .program import Buffer, Call, Operand, view_of
+
+_FIXED, _ARENA, _FIRST_GIVEN = range(3)  # the slots
+
+
+class Runner:
+    """Runs calls on the arrays given for some buffers. Several threads may use one at once."""
+
+    def __init__(self, calls: list[Call], given: Sequence[Buffer | None]) -> None:
+        self.calls = calls
+        self._slots = {buffer: slot for slot, buffer in enumerate(given, _FIRST_GIVEN)}
+        self._offsets, size = place(calls)
+        self._arena = Plan("arena", dense((size,), BOOL), None)
+        # Each stage is the index of its first call, and its code, or None for a call in Python.
+        self._stages: list[tuple[int, Any]] = []
+        for in_c, group in groupby(range(len(calls)), lambda i: calls[i].plan.struct is not None):
+            indices = list(group)
+            if in_c:
+                self._stages.append((indices[0], self._encode([calls[i] for i in indices])))
+            else:
+                self._stages += [(i, None) for i in indices]
+
+        written = dict.fromkeys(x.buffer for call in calls for x in call.written())
+        self.written_inputs = [self._slots[b] - _FIRST_GIVEN for b in written if b.kind == "input"]
+        self.written_externals = [b.array.storage for b in written if b.array]
+
+    def _encode(self, calls: list[Call]) -> Any:
+        places: dict[Buffer, tuple[int, int]] = {
+            b: (slot, 0) for b, slot in self._slots.items() if b
+        }
+        code: list[int] = []
+        for call in calls:
+            code += (native.address_of(call.plan.struct), len(call.operands))
+            for operand in call.operands:
+                if operand is None:
+                    code += (_FIXED, 0)
+                    continue
+                buffer = operand.buffer
+                if buffer.kind == "temporary":
+                    slot, start = _ARENA, self._offsets[buffer]
+                elif buffer.array is None:
+                    slot, start = places[buffer]
+                else:
+                    slot, start = _FIXED, native.address_of(buffer.array.address)
+                code += (slot, start + operand.offset)
+        return native.ffi.new("int64_t[]", [*code, 0])
+
+    def _start(self, given: list[Array]) -> tuple[Array, list[Any]]:
+        """Date the writes to come, and return an arena and the slots' addresses."""
+        now = tick()
+        for storage in self.written_externals:
+            storage.version = now
+        for index in self.written_inputs:
+            given[index].storage.version = now
+        arena = run(self._arena)
+        bases = [ABSENT.address, arena.address]
+        for array in given:
+            bases.append(array.address)
+        return arena, bases
+
+    def run(self, given: list[Array], nanoseconds: Any = None) -> None:
+        """Run once. If given a C array, add each call's time to it."""
+        arena, bases = self._start(given)
+        contexts: dict[Any, Any] = {}
+        for first, code in self._stages:
+            if code is not None:
+                times = _NO_TIMES if nanoseconds is None else nanoseconds + first
+                if refused := _run_program(code, bases, times):
+                    self._explain(first, refused, arena, given)
+                continue
+            call, start = self.calls[first], time.perf_counter_ns()
+            if call.python:
+                call.python(self._arrays(call, arena, given), contexts)
+            else:
+                run_into(call.plan, *self._arrays(call, arena, given))
+            if nanoseconds is not None:
+                nanoseconds[first] += time.perf_counter_ns() - start
+
+    def run_steps(
+        self, given: list[Array], advance: Sequence[int], steps: int, seconds: float
+    ) -> int:
+        """Run up to `steps` times, and return how many were done when `seconds` had passed.
+
+        After each step, given[i] moves on by advance[i] bytes, so the caller must own that much
+        memory behind it. A program with a step in Python is run once.
+        """
+        if len(self._stages) != 1 or self._stages[0][1] is None:
+            self.run(given)
+            return 1
+        arena, bases = self._start(given)
+        done, strides = native.ffi.new("int64_t *", steps), [0, 0, *advance]
+        refused = native.lib.pg_run_steps(
+            self._stages[0][1], bases, len(bases), strides, done, seconds
+        )
+        if refused:
+            moved = [array.view(array.layout) for array in given]
+            for array, stride in zip(moved, advance):
+                array.address += stride * done[0]
+            self._explain(0, refused, arena, moved)
+        return int(done[0])
+
+    def _explain(self, first: int, refused: int, arena: Array, given: list[Array]) -> None:
+        index, status = divmod(refused, 4)
+        call = self.calls[first + index]
+        explain(status, call.plan, self._arrays(call, arena, given))
+
+    def _arrays(self, call: Call, arena: Array, given: list[Array]) -> list[Array]:
+        def array(operand: Operand) -> Array:
+            buffer = operand.buffer
+            if buffer.kind == "temporary":
+                return view_of(operand, arena, self._offsets[buffer])
+            return view_of(operand, buffer.array or given[self._slots[buffer] - _FIRST_GIVEN])
+
+        return [array(operand) if operand else ABSENT for operand in call.operands]
+
+
+_run_program: Any = native.lib and native.lib.pg_run_program
+_NO_TIMES = native.lib and native.ffi.cast("int64_t *", 0)

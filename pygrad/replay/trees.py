@@ -1,0 +1,65 @@
+"""Taking apart the tuples, lists and dicts that go into and come out of a jitted function."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ..kernels.array import Array
+from ..ops import origin
+from ..tensor import Tensor
+from .watch import PLAIN
+
+
+def rebuild(value: Any, leaf: Callable[[Any], Any]) -> Any:
+    """Return the same structure with leaf(item) for each item that is not a container."""
+    kind = type(value)
+    if kind is tuple or kind is list:
+        return kind([rebuild(item, leaf) for item in value])
+    if kind is dict:
+        return {key: rebuild(item, leaf) for key, item in value.items()}
+    if isinstance(value, tuple) and hasattr(value, "_make"):
+        return value._make([rebuild(item, leaf) for item in value])
+    return leaf(value)
+
+
+def signature(value: Any, leaf: Callable[[Any], Any]) -> Any:
+    """Return a key that is equal for equal structures, plain values and leaf(other item)."""
+    kind = type(value)
+    if kind is tuple or kind is list or (isinstance(value, tuple) and hasattr(value, "_make")):
+        return kind, *[signature(item, leaf) for item in value]
+    if kind is dict:
+        return kind, *[(key, signature(item, leaf)) for key, item in value.items()]
+    if isinstance(value, PLAIN) or kind is slice:
+        return kind, value if kind in (int, str, bool) else repr(value)
+    return leaf(value)
+
+
+class Place:
+    """Stands for a tensor in the template of a result."""
+
+    def __init__(self, index: int) -> None:
+        self.index = index
+
+
+#: What made a probability, and the axis if its logits are a softmax's own input.
+Memory = tuple[str, int | None]
+
+
+def memory_of(x: Tensor) -> tuple[Memory | None, Array | None]:
+    """Return what a tensor remembers of its logits, so that it can cross into or out of jit."""
+    if (kind := origin.kind_of(x)) is None:
+        return None, None
+    axis = x._origin.axis if x._base is None and x._origin else None
+    logits = origin.logits_of(x) if axis is None else origin.raw_logits(x, axis % x.ndim)
+    return (kind, axis), None if logits is None else logits._array
+
+
+def revived(array: Array, memory: Memory | None, logits: Array | None) -> Tensor:
+    """Return a tensor outside the graph, with what `memory_of` returned."""
+    x = Tensor._wrap(array)
+    if memory is None:
+        return x
+    if not array.layout.contiguous:  # views find their logits by their place in a plain base
+        x = x.clone()
+    return origin.remember(
+        x, memory[0], None if logits is None else Tensor._wrap(logits), memory[1]
+    )
