@@ -119,11 +119,15 @@ __attribute__((constructor)) static void watch_for_fork(void) {
 
 void pg_set_threads(int count) { pool.wanted = (int)most(1, least(count, PG_MAX_THREADS)); }
 
+static _Thread_local int reluctance;
+
+void pg_set_reluctance(int level) { reluctance = level; }
+
 int pg_threads_for(double cycles) {
-    int wanted = pool.wanted;
     if (cycles < 2 * CYCLES_PER_THREAD) return 1;
-    return cycles >= (double)wanted * CYCLES_PER_THREAD ? wanted
-                                                        : (int)(cycles / CYCLES_PER_THREAD);
+    int wanted = pool.wanted;
+    double useful = cycles / (CYCLES_PER_THREAD << 2 * reluctance);
+    return useful >= wanted ? wanted : useful < 1 ? 1 : (int)useful;
 }
 
 static void run_job(pg_task task, const void *context, int64_t count, double cycles,

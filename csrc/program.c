@@ -2,6 +2,9 @@
 #include "core.h"
 
 #define STACK_OPERANDS 256
+#define LEVELS 5
+#define RUNS_PER_LEVEL 4 /* the first moves the data to where that level keeps it */
+#define RUNS_BETWEEN_TRIALS 1000
 
 static int run_call(const int64_t *call, char *const *bases) {
     char *few[STACK_OPERANDS];
@@ -17,18 +20,48 @@ static int run_call(const int64_t *call, char *const *bases) {
     return status;
 }
 
-int64_t pg_run_program(const int64_t *program, char **bases, int64_t *nanoseconds) {
-    if (!pg_scratch()) return PG_NO_MEMORY;
-    for (int64_t index = 0; *program; index++, program += 2 + 2 * program[1]) {
+static int64_t run_calls(const int64_t *call, char **bases, int64_t *nanoseconds, int level) {
+    int64_t refusal = 0;
+    pg_set_reluctance(level);
+    for (int64_t index = 0; *call && !refusal; index++, call += 2 + 2 * call[1]) {
         if (nanoseconds) nanoseconds[index] -= pg_nanoseconds();
-        int status = run_call(program, bases);
+        int status = run_call(call, bases);
         if (nanoseconds) nanoseconds[index] += pg_nanoseconds();
-        if (status) return 4 * index + status;
+        if (status) refusal = 4 * index + status;
     }
-    return 0;
+    pg_set_reluctance(0);
+    return refusal;
 }
 
-int64_t pg_run_steps(const int64_t *program, char **bases, int slots, const int64_t *advance,
+/* Whether a small kernel gains from threads depends on what its data costs to move between cores,
+ * which differs among machines and even over time. Results do not depend on it, so now and then a
+ * program times a few runs at each level of reluctance, and keeps the best. */
+static int64_t run_trial(pg_program *program, char **bases) {
+    int level = program->trial / RUNS_PER_LEVEL, settled = program->trial % RUNS_PER_LEVEL > 0;
+    int64_t start = pg_nanoseconds(), refusal = run_calls(program->calls, bases, NULL, level);
+    int64_t time = pg_nanoseconds() - start;
+    if (program->trial == 0) program->best_time = INT64_MAX;
+    if (settled && !refusal && time < program->best_time) {
+        program->best_time = time;
+        __atomic_store_n(&program->best_level, level, __ATOMIC_RELAXED);
+    }
+    if (++program->trial == LEVELS * RUNS_PER_LEVEL) program->trial = 0;
+    return refusal;
+}
+
+int64_t pg_run_program(pg_program *program, char **bases, int64_t *nanoseconds) {
+    if (!pg_scratch()) return PG_NO_MEMORY;
+    if (!nanoseconds && !__atomic_exchange_n(&program->tuning, 1, __ATOMIC_ACQUIRE)) {
+        int due = program->trial || program->runs++ % RUNS_BETWEEN_TRIALS == 0;
+        int64_t refusal = due ? run_trial(program, bases) : 0;
+        __atomic_store_n(&program->tuning, 0, __ATOMIC_RELEASE);
+        if (due) return refusal;
+    }
+    int level = __atomic_load_n(&program->best_level, __ATOMIC_RELAXED);
+    return run_calls(program->calls, bases, nanoseconds, level);
+}
+
+int64_t pg_run_steps(pg_program *program, char **bases, int slots, const int64_t *advance,
                      int64_t *steps, double seconds) {
     int64_t deadline = pg_nanoseconds() + (int64_t)(seconds * 1e9), wanted = *steps;
     for (*steps = 0; *steps < wanted;) {

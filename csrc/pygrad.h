@@ -24,15 +24,21 @@ const pg_function *pg_find_function(enum pg_isa isa, enum pg_type type, const ch
 int pg_run(void *plan, char *out, char *a, char *b, char *c);
 int pg_run_list(void *plan, char **data);
 
-/* A program is a run of calls that ends with 0. A call is its plan's address, the count of its
- * operands, and for each a slot and an offset: the operand is at bases[slot] + offset.
- * Returns 0, or 4 * (the index of the call that refused) + its status.
+/* `calls` ends with 0. A call is its plan's address, the count of its operands, and for each a
+ * slot and an offset: the operand is at bases[slot] + offset. The other fields start at zero. */
+typedef struct {
+    int64_t runs, best_time;
+    int tuning, trial, best_level;
+    int64_t calls[];
+} pg_program;
+
+/* Returns 0, or 4 * (the index of the call that refused) + its status.
  * If `nanoseconds` is not NULL, each call's time is added there. */
-int64_t pg_run_program(const int64_t *program, char **bases, int64_t *nanoseconds);
+int64_t pg_run_program(pg_program *program, char **bases, int64_t *nanoseconds);
 
 /* Runs a program up to *steps times, adding advance[slot] bytes to each base after each, until
  * one refuses or `seconds` have passed. Leaves the count of finished steps in *steps. */
-int64_t pg_run_steps(const int64_t *program, char **bases, int slots, const int64_t *advance,
+int64_t pg_run_steps(pg_program *program, char **bases, int slots, const int64_t *advance,
                      int64_t *steps, double seconds);
 
 void pg_set_threads(int count);
@@ -101,7 +107,7 @@ typedef struct {
     double p;
 } pg_random_plan;
 
-/* "elman". Data: states (steps + 1, batch, width), drive, first state, weight, lengths.
+/* "elman". Data: states (batch, steps + 1, width), drive, first state, weight, lengths.
  * "elman_backward". Data: d drive, d first state, d states, states, weight, lengths. */
 typedef struct {
     pg_kernel kernel;

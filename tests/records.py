@@ -411,16 +411,16 @@ def linear(x, weight, bias, activation):
 def sequence(draw, shapes):
     steps, (batch, width) = draw(st.integers(1, 3)), (*draw(shapes), 2, 2)[:2]
     lengths = st.none() | hnp.arrays(int, batch, elements=st.integers(0, steps)).map(Tensor)
-    floats = [tensors(s, -1, 1) for s in ((steps, batch, width), (batch, width), (width, width))]
+    floats = [tensors(s, -1, 1) for s in ((batch, steps, width), (batch, width), (width, width))]
     return draw(st.tuples(*floats, lengths, st.sampled_from(["relu", "tanh"]), st.booleans()))
 
 
 def elman(drive, first, weight, lengths, activation, reverse):
     states, order = [first], -1 if reverse else 1
-    for t in range(len(drive))[::order]:
-        new = linear(states[-1], weight, drive[t], activation)
+    for t in range(drive.shape[1])[::order]:
+        new = linear(states[-1], weight, drive[:, t], activation)
         states.append(new if lengths is None else np.where(t < lengths[:, None], new, states[-1]))
-    return np.stack(states[::order])
+    return np.stack(states[::order], 1)
 
 
 def matrix(shapes):

@@ -11,7 +11,6 @@
 #define DOT_DEPTH 4096
 #define DOT_BLOCK_ROWS 16
 #define SMALL_SIDE 32
-#define DEPTH_PARTS 8
 #define FEW_ROWS 16
 #define L1_BYTES 65536 /* an operand within these, roughly, is read where it lies */
 #define L2_BYTES 524288
@@ -37,6 +36,7 @@ typedef struct {
     char *const *data;
     method method;
     int pack_a, pack_b, streamed;
+    int columns_first; /* whether neighbouring blocks, which go to one thread, share columns */
     int64_t block_depth, blocks_down, blocks_across;
 } matmul_job;
 
@@ -85,6 +85,13 @@ INLINE void choose_method(method *m, const pg_matmul_plan *plan, char *const *da
             1,    turned_dots, turned};
 }
 
+/* The share of the next tile's rows of a that belongs with the panel at column j. */
+INLINE void prefetch_next_rows(product p, int64_t first, int64_t rows, int64_t j, int64_t cols) {
+    int64_t stop = p.depth * least(j + PANEL, cols) / cols;
+    for (int64_t k = p.depth * j / cols; k < stop; k += 64 / REAL_BYTES)
+        for (int64_t i = first; i < first + rows; i++) __builtin_prefetch(p.a.data + i * p.a.row + k, 0, 2);
+}
+
 /* Rows of tiles, left to right. Columns from `first_packed` on come from packed panels. */
 INLINE void multiply_band(product p, int64_t rows, int64_t cols, const real *panels,
                           int64_t first_packed) {
@@ -94,6 +101,7 @@ INLINE void multiply_band(product p, int64_t rows, int64_t cols, const real *pan
             product tile = product_from(p, i, j);
             if (j >= first_packed)
                 tile.b = packed_panel(panels, p.depth, cols - first_packed, j - first_packed);
+            if (p.a.col == 1 && p.depth >= 256 && cols > PANEL) prefetch_next_rows(p, i + height, height, j, cols);
             multiply_tile(&tile, height, least(PANEL, cols - j));
         }
     }
@@ -184,13 +192,15 @@ static void multiply_blocks(const void *context, int64_t begin, int64_t end) {
     const pg_matmul_plan *plan = job->plan;
     const method *m = &job->method;
     float_mode mode = flush_subnormals();
-    int64_t down = 0, across = 0, batch = 0;
-    if (begin) {
-        down = begin % job->blocks_down;
-        across = begin / job->blocks_down % job->blocks_across;
-        batch = begin / job->blocks_down / job->blocks_across;
-    }
+    int64_t per_batch = job->blocks_down * job->blocks_across;
     for (int64_t block = begin; block < end; block++) {
+        int64_t batch = block, down = 0, across = 0;
+        if (per_batch > 1) {
+            int64_t at = block % per_batch;
+            batch = block / per_batch;
+            down = job->columns_first ? at % job->blocks_down : at / job->blocks_across;
+            across = job->columns_first ? at / job->blocks_down : at % job->blocks_across;
+        }
         product p = m->product;
         p.a.data += offset_of(batch, plan->batch_ndim, plan->batch_shape,
                               m->turned ? plan->b_batch : plan->a_batch);
@@ -201,25 +211,30 @@ static void multiply_blocks(const void *context, int64_t begin, int64_t end) {
         int64_t j = share_start(m->cols, PANEL, across, job->blocks_across);
         multiply_block(job, p, i, j, share_start(m->rows, 1, down + 1, job->blocks_down) - i,
                        share_start(m->cols, PANEL, across + 1, job->blocks_across) - j);
-        if (++down < job->blocks_down) continue;
-        down = 0;
-        if (++across == job->blocks_across) across = 0, batch++;
     }
     restore_float_mode(mode);
 }
 
-/* Cuts until the blocks go evenly among the threads. Cutting the columns repeats no packing of b,
- * so that comes first while it leaves equal blocks. */
+/* Cuts until the blocks go evenly among the threads.
+ *
+ * A cut across the rows gives each thread the same run of memory as the kernels before and after
+ * give it, and moving data between cores is slow. But each thread must then read and pack all of
+ * b, so the columns are cut where b is the largest operand, or too large for the cache. */
 static void share_blocks(matmul_job *job, int64_t batches, int threads) {
-    int64_t panels = ceil_div(job->method.cols, PANEL),
-            blocks = batches * job->blocks_down * job->blocks_across;
-    if (threads == 1 || blocks >= 8 * threads) return;
+    const method *m = &job->method;
+    if (threads == 1 || batches >= 8 * threads || batches % threads == 0) return;
+    int64_t depth = m->product.depth, panels = ceil_div(m->cols, PANEL);
     int64_t across = round_up(job->blocks_across, threads);
-    int even = job->method.cols % (across * PANEL) == 0 || panels >= 8 * threads;
-    if (blocks % threads == 0 && (even || job->blocks_across == 1)) return;
-    if (across <= panels && (even || job->method.rows < 4 * MAX_TILE_ROWS))
+    /* A weight's gradient, whose a is transposed, goes on to an update that is cut by rows. */
+    int for_update = !m->turned && m->product.a.row == 1 && m->rows >= BAND_ROWS * threads;
+    int b_rules = (m->rows < most(least(m->cols, depth), depth / 2) && !for_update) || depth * m->cols * REAL_BYTES > 2 * L2_BYTES;
+    int even = m->cols % (across * PANEL) == 0 || panels >= 6 * threads;
+    if (across <= panels && ((b_rules && even) || m->rows < 2 * MAX_TILE_ROWS)) {
         job->blocks_across = across;
-    else job->blocks_down = least(round_up(job->blocks_down, threads), job->method.rows);
+        job->columns_first = 1;
+    } else {
+        job->blocks_down = least(round_up(job->blocks_down, threads), m->rows);
+    }
 }
 
 /* Decides what to pack, and the largest block. None of it depends on the thread count. */
@@ -235,7 +250,9 @@ static void choose_blocks(matmul_job *job) {
         block_cols = STREAM_COLS;
         job->streamed = 1;
     } else {
-        int scattered = llabs(b.row) > PANEL && b_span > (m->rows > FEW_ROWS ? L1_BYTES : L2_BYTES);
+        /* Rows a large power of two apart fall in the same few sets of the cache. */
+        int64_t roomy = m->rows > FEW_ROWS && b.row * REAL_BYTES % 512 == 0 ? L1_BYTES : 2 * L2_BYTES;
+        int scattered = llabs(b.row) > PANEL && b_span > roomy;
         int unaligned = ((uintptr_t)b.data | (uintptr_t)(b.row * REAL_BYTES)) % VECTOR_BYTES != 0;
         job->pack_b = b.col != 1 || scattered || (unaligned && m->rows > BAND_ROWS);
         job->pack_a = a.row == 1 && llabs(a.col) > BAND_ROWS &&
@@ -269,7 +286,7 @@ static void multiply_small(const pg_matmul_plan *plan, char *const *data) {
 
 static void multiply(const pg_matmul_plan *plan, char *const *data) {
     matmul_job job;
-    job.plan = plan, job.data = data, job.pack_a = job.pack_b = job.streamed = 0;
+    job.plan = plan, job.data = data, job.pack_a = job.pack_b = job.streamed = job.columns_first = 0;
     choose_method(&job.method, plan, data);
     choose_blocks(&job);
 
@@ -286,33 +303,34 @@ static void multiply(const pg_matmul_plan *plan, char *const *data) {
  * reads memory of its own from start to end. */
 INLINE int is_deep(const pg_matmul_plan *plan) {
     int64_t narrow = least(plan->rows, plan->cols), wide = most(plan->rows, plan->cols);
+    int64_t bytes = plan->depth * wide * REAL_BYTES;
     int along_rows = wide == plan->cols ? plan->b_col == 1 : plan->a_row == 1;
-    return !plan->batch_ndim && plan->depth >= 64 * DEPTH_PARTS &&
-           plan->depth * wide * REAL_BYTES > 2 * L2_BYTES &&
-           (wide <= SMALL_SIDE || (narrow <= 2 && along_rows));
+    if (plan->batch_ndim || plan->depth < BLOCK_DEPTH) return 0;
+    if (narrow <= 2 && along_rows && bytes > 2 * L2_BYTES) return 1;
+    return wide <= BLOCK_COLS && plan->depth >= 8 * wide && bytes > 2 * L1_BYTES;
 }
 
 /* Equal parts of the depth as a batch; then the rest of it, with their sum as its addend. */
 static int multiply_deep(const pg_matmul_plan *plan, char *const *data) {
-    int64_t part = (plan->depth - 1) / DEPTH_PARTS, size = plan->rows * plan->cols;
-    real *sums = pg_allocate(DEPTH_PARTS * size * REAL_BYTES);
+    int64_t size = plan->rows * plan->cols, count = size > 4096 ? 4 : 8, part = (plan->depth - 1) / count;
+    real *sums = pg_allocate(count * size * REAL_BYTES);
     if (!sums) return PG_NO_MEMORY;
     pg_matmul_plan parts = *plan, rest = *plan;
     parts.epilogue = NULL, parts.has_addend = 0, parts.depth = part;
-    parts.batch_ndim = 1, parts.batch_shape[0] = DEPTH_PARTS;
+    parts.batch_ndim = 1, parts.batch_shape[0] = count;
     parts.a_batch[0] = part * plan->a_col, parts.b_batch[0] = part * plan->b_row;
     multiply(&parts, (char *[]){(char *)sums, data[1], data[2], NULL});
-    for (int i = 1; i < DEPTH_PARTS; i++)
+    for (int i = 1; i < count; i++)
         apply_add(1, size, (pg_block[]){{sums, 0, 1}, {sums, 0, 1}, {sums + i * size, 0, 1}});
     pg_block total = {sums, plan->cols, 1};
     if (plan->has_addend)
         apply_add(plan->rows, plan->cols,
                   (pg_block[]){total, total, {data[3], plan->addend_row, 1}});
 
-    rest.depth -= DEPTH_PARTS * part, rest.has_addend = 1, rest.addend_row = plan->cols;
+    rest.depth -= count * part, rest.has_addend = 1, rest.addend_row = plan->cols;
     char *other = plan->epilogue && plan->epilogue->inputs > 1 ? data[4] : NULL;
-    multiply(&rest, (char *[]){data[0], data[1] + DEPTH_PARTS * parts.a_batch[0] * REAL_BYTES,
-                               data[2] + DEPTH_PARTS * parts.b_batch[0] * REAL_BYTES, (char *)sums,
+    multiply(&rest, (char *[]){data[0], data[1] + count * parts.a_batch[0] * REAL_BYTES,
+                               data[2] + count * parts.b_batch[0] * REAL_BYTES, (char *)sums,
                                other});
     free(sums);
     return PG_OK;

@@ -133,11 +133,21 @@ static int run_updates(pg_task task, update_rule (*next_rule)(const settings *, 
                        int cost, const pg_update_plan *plan, char *const *data) {
     char *const *gradients = data + 5 * plan->parameters;
     const settings *s = (const settings *)gradients[plan->parameters];
+    update_job job;
+    int64_t steps_before = 0, steps_after = 0;
     for (int64_t i = 0; i < plan->parameters; i++, data += 5) {
-        update_job job = {next_rule(s, (int64_t *)data[1]),
-                          plan->sizes[i],
-                          {(real *)data[0], (real *)data[2], (real *)data[3], (real *)data[4],
-                           (real *)gradients[i]}};
+        /* Parameters have nearly always taken equally many steps, and a rule costs two powers. */
+        int64_t *steps = (int64_t *)data[1];
+        if (i > 0 && *steps == steps_before) {
+            *steps = steps_after;
+        } else {
+            steps_before = *steps;
+            job.rule = next_rule(s, steps);
+            steps_after = *steps;
+        }
+        job.count = plan->sizes[i];
+        for (int k = 0; k < 4; k++) job.arrays[k] = (real *)data[k ? k + 1 : 0];
+        job.arrays[4] = (real *)gradients[i];
         pg_parallel(task, &job, ceil_div(job.count, UPDATE_CHUNK),
                     (double)job.count * cost / LANES);
     }

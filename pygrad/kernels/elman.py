@@ -1,7 +1,8 @@
 """The time loop of an Elman network, forward and backward.
 
-`drive` is (steps, batch, width). `states` has one more step: the first state comes before the
-others, or after them if `reverse`. A row past its length keeps its state.
+`drive` is (batch, steps, width). `states` has one more step: the first state comes before the
+others, or after them if `reverse`. A row past its length keeps its state. The batch
+comes first so that each thread's rows are one run of memory, here and in the products around.
 """
 
 from collections.abc import Iterator
@@ -43,7 +44,7 @@ def forward(
     reverse: bool,
 ) -> Array:
     """Return the states, each activation(drive[t] + previous weight')."""
-    dtype, (_, batch, width) = weight.layout.dtype, drive.layout.shape
+    dtype, (batch, _, width) = weight.layout.dtype, drive.layout.shape
     if (first.layout.shape, weight.layout.shape) != ((batch, width), (width, width)):
         raise ValueError(
             f"a recurrence over {drive.layout.shape} cannot use a state of shape "
@@ -66,7 +67,7 @@ def backward(
     """Return the gradients of the drive and of the first state."""
     dtype = weight.layout.dtype
     plan = _backward_plan(states.layout, gradient, reverse, lengths is not None)
-    d_drive, d_first = empty(plan.out), empty(dense(plan.out.shape[1:], dtype))
+    d_drive, d_first = empty(plan.out), empty(dense(plan.out.shape[::2], dtype))
     inputs = [contiguous(x, dtype) for x in (d_states, states, weight)]
     run_into(plan, d_drive, d_first, *inputs, _plain(lengths))
     return d_drive, d_first
@@ -79,7 +80,7 @@ def _plain(lengths: Array | None) -> Array:
 def _struct(
     kernel: str, shape: Shape, dtype: DType, function: Function, reverse: bool, has_lengths: bool
 ) -> Any:
-    steps, batch, width = shape
+    batch, steps, width = shape
     return native.plan(
         "elman", kernel, dtype, function=native.function(function.name, dtype),
         steps=steps, batch=batch, width=width, reverse=reverse, has_lengths=has_lengths,
@@ -93,6 +94,7 @@ def _forward_plan(
     def twin(
         states: NDArray, drive: NDArray, first: NDArray, weight: NDArray, lengths: NDArray
     ) -> None:
+        states, drive = states.swapaxes(0, 1), drive.swapaxes(0, 1)
         states[-1 if reverse else 0] = first
         for t, before, after in steps_in_order(len(drive), reverse):
             states[after] = activation.numpy(drive[t] + states[before] @ weight.T)
@@ -100,7 +102,7 @@ def _forward_plan(
                 np.copyto(states[after], states[before], where=lengths[:, None] <= t)
 
     struct = _struct("elman", shape, dtype, activation, reverse, has_lengths)
-    return Plan("elman", dense((shape[0] + 1, *shape[1:]), dtype), twin, struct)
+    return Plan("elman", dense((shape[0], shape[1] + 1, shape[2]), dtype), twin, struct)
 
 
 @planner
@@ -113,6 +115,7 @@ def _backward_plan(x: Layout, gradient: Function, reverse: bool, has_lengths: bo
         weight: NDArray,
         lengths: NDArray,
     ) -> None:
+        d_drive, d_states, states = (x.swapaxes(0, 1) for x in (d_drive, d_states, states))
         d_state = d_states[0 if reverse else -1]
         for t, before, after in reversed(list(steps_in_order(len(d_drive), reverse))):
             d_drive[t], direct = gradient.numpy(d_state, states[after]), d_states[before]
@@ -123,6 +126,6 @@ def _backward_plan(x: Layout, gradient: Function, reverse: bool, has_lengths: bo
             d_state = direct + d_drive[t] @ weight
         d_first[...] = d_state
 
-    shape = (x.shape[0] - 1, *x.shape[1:])
+    shape = (x.shape[0], x.shape[1] - 1, x.shape[2])
     struct = _struct("elman_backward", shape, x.dtype, gradient, reverse, has_lengths)
     return Plan("elman_backward", dense(shape, x.dtype), twin, struct, writes=2)

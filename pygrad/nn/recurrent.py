@@ -126,15 +126,15 @@ class RNN(_Elman):
         if x.ndim == 2:
             first = _state(hx, (slots, self.hidden_size), x)[:, None]
             lengths = None if lengths is None else as_tensor(lengths).flatten()
-            outputs, last = self._run(x[:, None], first, lengths)
-            return outputs[:, 0], last[:, 0]
-        x = x.swapaxes(0, 1) if time_axis else x
-        outputs, last = self._run(x, _state(hx, (slots, x.shape[1], self.hidden_size), x), lengths)
-        return outputs.swapaxes(0, 1) if time_axis else outputs, last
+            outputs, last = self._run(x[None], first, lengths)
+            return outputs[0], last[:, 0]
+        x = x if self.batch_first else x.swapaxes(0, 1)
+        outputs, last = self._run(x, _state(hx, (slots, x.shape[0], self.hidden_size), x), lengths)
+        return outputs if self.batch_first else outputs.swapaxes(0, 1), last
 
     def _run(self, x: Tensor, first: Tensor, lengths: Any) -> tuple[Tensor, Tensor]:
-        """Run on (steps, batch, features)."""
-        steps, batch, _ = x.shape
+        """Run on (batch, steps, features)."""
+        batch, steps, _ = x.shape
         if lengths is not None:
             lengths = as_tensor(lengths)
             if lengths.shape != (batch,):
@@ -142,7 +142,7 @@ class RNN(_Elman):
                     f"{batch} sequences need {batch} lengths, not shape {lengths.shape}"
                 )
             lengths = Tensor._wrap(checked_lengths(lengths._array, steps))
-            real = (arange(steps)[:, None] < lengths)[..., None]
+            real = (arange(steps) < lengths[:, None])[..., None]
             x = where(real, x, 0)  # even NaN in the padding must not reach a gradient
 
         last: list[Tensor] = []
@@ -152,7 +152,7 @@ class RNN(_Elman):
                 weight = getattr(self, f"weight_hh{suffix}")
                 drive, start = self._drive(x, suffix), first[len(last)]
                 states = elman(drive, start, weight, lengths, self.nonlinearity, reverse)
-                outputs.append(states[:-1] if reverse else states[1:])
-                last.append(states[0] if reverse else states[-1])
+                outputs.append(states[:, :-1] if reverse else states[:, 1:])
+                last.append(states[:, 0] if reverse else states[:, -1])
             x = concatenate(outputs, -1) if self.bidirectional else outputs[0]
         return x if lengths is None else where(real, x, 0), stack(last)

@@ -87,6 +87,8 @@ def weight_gradient(g: Tensor, x: Tensor) -> Tensor:
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None = None) -> Tensor:
     """Return activation(x weightᵀ + bias) from one kernel; x is (..., in) and weight (out, in)."""
+    if not x._array.layout.contiguous and x.ndim > 2:
+        x = x.clone()  # so that this, and the weight's gradient, are each one tall product
     added = ABSENT if bias is None else bias._array
     epilogue = activation and KERNELS[activation]
     out = kernels.matmul(x._array, weight._array, False, True, added, epilogue or None)

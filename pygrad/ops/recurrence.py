@@ -24,9 +24,9 @@ def elman(
     activation: str,
     reverse: bool,
 ) -> Tensor:
-    """Return every state of h ← activation(drive[t] + h weightᵀ), starting from h = first.
+    """Return every state of h ← activation(drive[:, t] + h weightᵀ), starting from h = first.
 
-    `drive` is (steps, batch, width), and the result (steps + 1, batch, width) begins with `first`,
+    `drive` is (batch, steps, width), and the result (batch, steps + 1, width) begins with `first`,
     or ends with it if time runs in `reverse`. Row i keeps its state at times from lengths[i] on.
     """
     limits = None if lengths is None else lengths._array
@@ -55,7 +55,7 @@ def _elman(
         kernel = KERNELS[gradient.__name__]
         arrays = kernels.backward(g._array, states._array, weight._array, limits, kernel, reverse)
         d_drive, d_first = map(g._wrap, arrays)
-    d_weight = needs[2] and weight_gradient(d_drive, states[1:] if reverse else states[:-1])
+    d_weight = needs[2] and weight_gradient(d_drive, states[:, 1:] if reverse else states[:, :-1])
     return [d_drive, d_first, d_weight]
 
 
@@ -63,11 +63,11 @@ def _through_time(
     g: Tensor, states: Tensor, weight: Tensor, lengths: Tensor | None, gradient: Any, reverse: bool
 ) -> tuple[Tensor, Tensor]:
     """Backpropagate through time in tensor ops, so that the result has a graph of its own."""
-    d_state, d_drive = g[0 if reverse else -1], {}
-    for t, before, after in reversed(list(kernels.steps_in_order(len(g) - 1, reverse))):
-        d_drive[t], direct = gradient(d_state, states[after]), g[before]
+    d_state, d_drive = g[:, 0 if reverse else -1], {}
+    for t, before, after in reversed(list(kernels.steps_in_order(g.shape[1] - 1, reverse))):
+        d_drive[t], direct = gradient(d_state, states[:, after]), g[:, before]
         if lengths is not None:
             finished = lengths[:, None] <= t
             d_drive[t], direct = where(finished, 0, d_drive[t]), direct + only(finished, d_state)
         d_state = direct + d_drive[t] @ weight
-    return stack([d_drive[t] for t in sorted(d_drive)]), d_state
+    return stack([d_drive[t] for t in sorted(d_drive)], 1), d_state

@@ -9,7 +9,7 @@ from ..kernels import dispatch
 from ..tensor import Tensor
 from . import trees
 from .errors import refusal, users_line
-from .watch import PLAIN
+from .trees import PLAIN
 
 _ARRAYS = (Tensor, np.ndarray)
 

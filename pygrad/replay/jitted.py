@@ -15,7 +15,9 @@ from .arguments import Arguments, plain_key
 from .errors import JitError, Line, refusal, users_line
 from .recording import Recording
 from .replayer import UNFIT, Replayer
-from .watch import PLAIN, Watch
+from .search import Reach
+from .trees import PLAIN
+from .watch import Changes, Watch
 
 MAX_SIGNATURES = 32
 MAX_RECORDINGS_PER_SIGNATURE = 8
@@ -39,7 +41,7 @@ class Jitted:
         self.__wrapped__ = function
         self._cache: dict[Any, tuple[list[_Variant], list[Any]]] = {}
         self._roots: list[Any] = [function]
-        self._changed: dict[tuple[int, str], Any] = {}  # by the last call that ran the body
+        self._changed: Changes = {}  # by the last call that ran the body
         self._ignored: dict[int, Any] = {}
         self._latest: Replayer | None = None
         self._lock = threading.RLock()
@@ -79,7 +81,8 @@ class Jitted:
     def _run_body(self, arguments: Arguments) -> Any:
         """Warm up on the first call with a key, and record on the later ones."""
         call = functools.partial(self.__wrapped__, *arguments.args, **arguments.kwargs)
-        watch = Watch([*self._roots, *arguments.objects], self._ignored)
+        watch = Watch(Reach([*self._roots, *arguments.objects]))
+        watch.ignore(self._ignored)
         entry = self._cache.pop(arguments.key, None)
         variants = entry[0] if entry else []
         self._cache[arguments.key] = variants, arguments.objects  # held, so that their ids last
@@ -104,6 +107,7 @@ class Jitted:
             recording.undo()
             raise
         recording.release()
+        watch.ignore(self._ignored)
         if earlier is None:
             variants[:] = [_Variant(recording), *variants][:MAX_RECORDINGS_PER_SIGNATURE]
         else:
@@ -122,13 +126,14 @@ class Jitted:
                     "and replay runs no Python",
                     "Return the new value, or keep it in a tensor updated in place, as in "
                     "state.copy_(new) or p.data -= step.",
-                    watch.line_naming(name, "STORE_ATTR", "STORE_DEREF", "STORE_GLOBAL")
+                    watch.reach.line_naming(name, "STORE_ATTR", "STORE_DEREF", "STORE_GLOBAL")
                     or self._line(),
                 )
             self._ignored[place[0]] = changed[place]  # a log or a counter in a list
-        watch.ignore(self._ignored)
         hidden = [
-            x for x in recording.recorder.optimizers if not any(x is y for y in watch.optimizers)
+            x
+            for x in recording.recorder.optimizers
+            if not any(x is y for y in watch.reach.optimizers)
         ]
         self._roots += hidden
         return not hidden and all(not name and owner in self._ignored for owner, name in changed)

@@ -15,7 +15,9 @@ from . import trees
 from .errors import Line, refusal
 from .program import Buffer, Call, Operand
 from .recorder import Recorder, listening
-from .watch import PLAIN, Watch, generator_state
+from .search import generator_state
+from .trees import PLAIN
+from .watch import Watch
 
 
 class Output(NamedTuple):
@@ -36,9 +38,9 @@ class Recording:
 
     def __init__(self, watch: Watch, arguments: list[Tensor], line: Line) -> None:
         self.watch, self.line = watch, line
-        self._holders = [*arguments, *watch.tensors]
+        self._holders = [*arguments, *watch.reach.tensors]
         self._before = [(x._grad, x.requires_grad) for x in self._holders]
-        outside = {x._array.storage for x in (*watch.tensors, *watch.held)}
+        outside = {x._array.storage for x in (*watch.reach.tensors, *watch.reach.optimizer_state)}
         #: Arguments on memory that the function also reaches by name. They count as external.
         self.pinned = {i: x for i, x in enumerate(arguments) if x._array.storage in outside}
         inputs = [None if i in self.pinned else x._array for i, x in enumerate(arguments)]
@@ -62,7 +64,7 @@ class Recording:
 
     def run(self, call: Callable[[], Any]) -> Any:
         """Return the function's result, outside any graph."""
-        generators = [*self.watch.generators, *_global_generators()]
+        generators = [*self.watch.reach.generators, *_global_generators()]
         states = list(map(generator_state, generators))
         with listening(self.recorder):
             results: list[Tensor] = []
@@ -72,7 +74,7 @@ class Recording:
                 "the function draws from NumPy's or Python's random generator, and replay would "
                 "repeat one draw for ever",
                 "Use pg.rand, pg.randn or pg.randint, or draw outside and pass the values in.",
-                self.watch.line_naming("random", "LOAD") or self.line,
+                self.watch.reach.line_naming("random", "LOAD") or self.line,
             )
         for i in self._places.values():
             x, (gradient, tracked) = self._holders[i], self._before[i]

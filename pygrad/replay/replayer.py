@@ -36,7 +36,7 @@ class Replayer:
         self._places = {buffer: place for place, buffer in enumerate(given)}
         self.runner = Runner(calls, given)
 
-        self._reached = recording.watch.tensors
+        self._reached = recording.watch.reach.tensors
         self._externals = {b.array.storage for b in used if b.kind == "external" and b.array}
         self._foreign = [
             b.array

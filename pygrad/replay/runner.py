@@ -57,7 +57,7 @@ class Runner:
                 else:
                     slot, start = _FIXED, native.address_of(buffer.array.address)
                 code += (slot, start + operand.offset)
-        return native.ffi.new("int64_t[]", [*code, 0])
+        return native.ffi.new("pg_program *", {"calls": [*code, 0]})
 
     def _start(self, given: list[Array]) -> tuple[Array, list[Any]]:
         """Date the writes to come, and return an arena and the slots' addresses."""

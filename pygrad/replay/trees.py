@@ -3,10 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from ..kernels.array import Array
 from ..ops import origin
 from ..tensor import Tensor
-from .watch import PLAIN
+
+#: Values that cannot change, and count by what they equal.
+PLAIN = (type(None), bool, int, float, complex, str, bytes, range, np.generic, np.dtype)
 
 
 def rebuild(value: Any, leaf: Callable[[Any], Any]) -> Any:
