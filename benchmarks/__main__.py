@@ -2,8 +2,8 @@
 
 import sys
 
-from . import elementwise, matmul, startup, steps
+from . import elementwise, jit_costs, matmul, startup, steps
 
 if __name__ == "__main__":
-    held = [benchmark.main([]) for benchmark in (steps, matmul, elementwise, startup)]
+    held = [benchmark.main([]) for benchmark in (steps, jit_costs, matmul, elementwise, startup)]
     sys.exit(not all(held))

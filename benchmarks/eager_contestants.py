@@ -54,8 +54,11 @@ def step_and_batches(contestant: str, way: str, w: Workload) -> tuple[Any, list[
         optimizer.step()
         return loss.detach()
 
-    if way == "jit":
-        step = library.compile(step) if contestant == "torch" else library.jit(step)
+    if way == "jit" and contestant == "pygrad":
+        step = library.jit(step)
+    elif way == "jit" and w.loss != "pinn":  # torch.compile has no second derivatives
+        library.compiler.reset()
+        step = library.compile(step)
     return step, [(make(x), make(y)) for x, y in zip(*epoch(w))]
 
 

@@ -24,6 +24,7 @@ PACKAGES = {
     "pygrad-numpy": "pygrad",
     "numpy": "numpy",
     "torch": "torch",
+    "torch.compile": "torch",
     "jax": "jax",
 }
 
@@ -56,16 +57,17 @@ def compete(
     results: Results = {contestant: {name: {} for name in cases} for contestant in present}
     for turn in range(options.rounds):
         for contestant in present:
-            if contestant == "pygrad-numpy" and turn:
-                continue  # slow, and in no ratio
+            if contestant in ("pygrad-numpy", "torch.compile") and turn:
+                continue  # these take minutes, and are far from the best
             for threads in [None] if contestant.startswith("pygrad") else [1, None]:
-                for name, measures in _run(module, contestant, cases, threads).items():
+                for name, measures in run_alone(module, contestant, cases, threads).items():
                     best = results[contestant][name]
                     best.update({key: min(x, best.get(key, x)) for key, x in measures.items()})
     return results
 
 
-def _run(module: str, contestant: str, cases: dict[str, Any], threads: int | None) -> Any:
+def run_alone(module: str, contestant: str, cases: dict[str, Any], threads: int | None) -> Any:
+    """Measure the cases in a new process, on one thread or, with None, on all."""
     environment = {k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS_")}
     environment["PYGRAD_BACKEND"] = "numpy" if contestant == "pygrad-numpy" else "native"
     if threads:

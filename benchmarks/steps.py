@@ -15,7 +15,9 @@ LOSS_TOLERANCE = 0.005
 #: Each column's contestant, and its way of running.
 COLUMNS = {
     "pygrad": ("pygrad", "eager"),
+    "pg.jit": ("pygrad", "jit"),
     "PyTorch": ("torch", "eager"),
+    "torch.compile": ("torch.compile", "jit"),
     "jax.jit": ("jax", "jit"),
     "lax.scan": ("jax", "scan"),
     "NumPy backend": ("pygrad-numpy", "eager"),
@@ -40,13 +42,15 @@ def _time(way: str, train: Callable[[], Any]) -> dict[str, float]:
 def measure(contestant: str, case: list[Any]) -> dict[str, float]:
     """Return the first epoch's loss and extra time, and a step's time in the best later epoch."""
     w = Workload(*case)
-    if contestant != "jax":
-        return _time("eager", eager_contestants.trainer(contestant, w))
-    from . import jax_contestant
+    if contestant == "jax":
+        from . import jax_contestant
 
-    return _time("jit", jax_contestant.trainer(False, w)) | _time(
-        "scan", jax_contestant.trainer(True, w)
-    )
+        trainers = {way: jax_contestant.trainer(way == "scan", w) for way in ("jit", "scan")}
+    else:
+        ways = [way for who, way in COLUMNS.values() if who == contestant]
+        library = contestant.removesuffix(".compile")
+        trainers = {way: eager_contestants.trainer(library, way, w) for way in ways}
+    return {key: x for way, train in trainers.items() for key, x in _time(way, train).items()}
 
 
 def main(arguments: list[str]) -> bool:
@@ -54,14 +58,17 @@ def main(arguments: list[str]) -> bool:
     options = harness.parser(__doc__).parse_args(arguments)
     cases = WORKLOADS if options.seed is None else random_workloads(options.seed)
     results = harness.compete(
-        "benchmarks.steps", ["pygrad", "torch", "jax", "pygrad-numpy"], cases, options
+        "benchmarks.steps",
+        ["pygrad", "torch", "torch.compile", "jax", "pygrad-numpy"],
+        cases,
+        options,
     )
     columns = {title: column for title, column in COLUMNS.items() if column[0] in results}
 
     def row(name: str, what: str) -> dict[str, float]:
         return {title: results[who][name][f"{way} {what}"] for title, (who, way) in columns.items()}
 
-    ratios, times, warm_ups, void = {}, [], [], False
+    eager, jitted, times, warm_ups, void = {}, {}, [], [], False
     for name in results["pygrad"]:
         step, losses = row(name, "step"), row(name, "loss")
         if not all(
@@ -69,17 +76,22 @@ def main(arguments: list[str]) -> bool:
         ):
             print(f"{name} is void, as the first epoch's losses differ: {losses}")
             void = True
-        elif "PyTorch" in step:
-            ratios[name] = step["PyTorch"] / step["pygrad"]
-        times.append([name, *(x * 1e6 for x in step.values()), ratios.get(name, math.nan)])
+        else:
+            if "PyTorch" in step:
+                eager[name] = step["PyTorch"] / step["pygrad"]
+            if compiled := [step[peer] for peer in ("jax.jit", "torch.compile") if peer in step]:
+                jitted[name] = min(compiled) / step["pg.jit"]
+        ratios = eager.get(name, math.nan), jitted.get(name, math.nan)
+        times.append([name, *(x * 1e6 for x in step.values()), *ratios])
         warm_ups.append([name, *(x * 1e3 for x in row(name, "warm-up").values())])
     harness.print_table(["warm-up, ms", *columns], warm_ups)
-    harness.print_table(["step, µs", *columns, "PyTorch / pygrad"], times)
+    harness.print_table(["step, µs", *columns, "eager ratio", "jit ratio"], times)
 
-    feed_forward = {name: ratio for name, ratio in ratios.items() if not cases[name].steps}
+    feed_forward = {name: ratio for name, ratio in eager.items() if not cases[name].steps}
     held = [
-        harness.judge("eager step", ratios, 2.5, 1.1),
+        harness.judge("eager step", eager, 2.5, 1.1),
         harness.judge("eager step without the RNNs", feed_forward, 2, 1.1),
+        harness.judge("jit step", jitted, 2.5, 1.2),
     ]
     return all(held) and not void
 

@@ -53,10 +53,10 @@ INLINE double cheaper_microkernel(int64_t rows, int64_t cols, int64_t depth, mat
     /* Two FMAs start each cycle, and each takes four. */
     double outer = k * (m * vectors < 8 ? 4 : m * vectors * (vectors < 2 ? 0.75 : 0.5)) +
                    m * vectors + packing_cycles(k * vectors * LANES, b.col, b.row) +
-                   (cols % LANES ? k : 0);
-    double dots = m * (double)round_up(cols, DOT_COLS) * (steps * (rows < 2 ? 0.7 : 0.6) + 3) +
+                   (cols % LANES && !PARTS_ARE_FREE ? k : 0);
+    double dots = m * (double)round_up(cols, DOT_COLS) * (steps * (rows < 2 ? 0.7 : 0.6) + 2) +
                   packing_cycles(m * k, a.col, a.row);
-    *by_dots = b.row == 1 && rows <= DOT_BLOCK_ROWS && dots < outer;
+    *by_dots = b.row == 1 && (rows <= DOT_BLOCK_ROWS || (a.col == 1 && cols <= DOT_COLS)) && dots < outer;
     return *by_dots ? dots : outer;
 }
 
@@ -125,12 +125,12 @@ INLINE void multiply_slice(const matmul_job *job, product p, int64_t rows, int64
             copy_matrix(scratch->a, p.depth, p.a, rows, p.depth, p.depth);
             p.a = (matrix){scratch->a, p.depth, 1};
         }
-        multiply_by_dots(p, rows, cols);
+        multiply_by_dots(&p, rows, cols);
         if (finish) apply_epilogue(job->plan, job->data, p.c, rows, cols);
         return;
     }
-    /* A last panel with a partial vector is always packed: tiles load whole vectors. */
-    int64_t first_packed = job->pack_b ? 0 : cols % LANES ? cols / PANEL * PANEL : cols;
+    /* A last panel with a partial vector is packed if tiles load only whole ones. */
+    int64_t first_packed = job->pack_b ? 0 : cols % LANES && !PARTS_ARE_FREE ? cols / PANEL * PANEL : cols;
     if (first_packed < cols)
         pack_panels(scratch->b, matrix_from(p.b, 0, first_packed), p.depth, cols - first_packed);
     for (int64_t i = 0; i < rows; i += BAND_ROWS) {
@@ -161,8 +161,8 @@ INLINE void multiply_in_slices(const matmul_job *job, product p, int64_t rows, i
  * rows are rewritten so often that two threads would fight over the lines where they meet. */
 INLINE void multiply_block(const matmul_job *job, product p, int64_t i, int64_t j, int64_t rows,
                            int64_t cols) {
-    int turned = job->method.turned, in_scratch = turned || job->streamed;
     int64_t out_row = job->plan->cols;
+    int turned = job->method.turned, in_scratch = turned || job->streamed;
     real *out = p.c + (turned ? j * out_row + i : i * out_row + j);
     p = product_from(p, i, j);
     if (in_scratch) {
@@ -181,6 +181,8 @@ INLINE void multiply_block(const matmul_job *job, product p, int64_t i, int64_t 
     else copy_matrix(out, out_row, turned ? transposed(made) : made, height, width, width);
     apply_epilogue(job->plan, job->data, out, height, width);
 }
+
+INLINE int64_t column_unit(const method *m) { return m->by_dots ? DOT_COLS : PANEL; }
 
 /* Where the part-th of `parts` near-equal shares of `length` starts, on a multiple of `unit`. */
 INLINE int64_t share_start(int64_t length, int64_t unit, int64_t part, int64_t parts) {
@@ -208,9 +210,9 @@ static void multiply_blocks(const void *context, int64_t begin, int64_t end) {
                               m->turned ? plan->a_batch : plan->b_batch);
         p.c += batch * plan->rows * plan->cols;
         int64_t i = share_start(m->rows, 1, down, job->blocks_down);
-        int64_t j = share_start(m->cols, PANEL, across, job->blocks_across);
+        int64_t j = share_start(m->cols, column_unit(m), across, job->blocks_across);
         multiply_block(job, p, i, j, share_start(m->rows, 1, down + 1, job->blocks_down) - i,
-                       share_start(m->cols, PANEL, across + 1, job->blocks_across) - j);
+                       share_start(m->cols, column_unit(m), across + 1, job->blocks_across) - j);
     }
     restore_float_mode(mode);
 }
@@ -223,12 +225,12 @@ static void multiply_blocks(const void *context, int64_t begin, int64_t end) {
 static void share_blocks(matmul_job *job, int64_t batches, int threads) {
     const method *m = &job->method;
     if (threads == 1 || batches >= 8 * threads || batches % threads == 0) return;
-    int64_t depth = m->product.depth, panels = ceil_div(m->cols, PANEL);
+    int64_t depth = m->product.depth, panels = ceil_div(m->cols, column_unit(m));
     int64_t across = round_up(job->blocks_across, threads);
     /* A weight's gradient, whose a is transposed, goes on to an update that is cut by rows. */
     int for_update = !m->turned && m->product.a.row == 1 && m->rows >= BAND_ROWS * threads;
     int b_rules = (m->rows < most(least(m->cols, depth), depth / 2) && !for_update) || depth * m->cols * REAL_BYTES > 2 * L2_BYTES;
-    int even = m->cols % (across * PANEL) == 0 || panels >= 6 * threads;
+    int even = m->cols % (across * column_unit(m)) == 0 || panels >= 6 * threads;
     if (across <= panels && ((b_rules && even) || m->rows < 2 * MAX_TILE_ROWS)) {
         job->blocks_across = across;
         job->columns_first = 1;
@@ -264,10 +266,12 @@ static void choose_blocks(matmul_job *job) {
     job->blocks_down = m->turned ? ceil_div(m->rows, BLOCK_ROWS) : 1;
 }
 
-/* One panel that fits in L1: choosing a method and blocks would take as long as the product. */
+/* Choosing a method and blocks would take as long as the product. */
 INLINE int is_small(const pg_matmul_plan *plan) {
-    return !plan->batch_ndim && plan->cols <= PANEL && plan->rows <= SMALL_SIDE &&
-           plan->depth <= SMALL_SIDE;
+    if (plan->batch_ndim || plan->depth > SMALL_SIDE) return 0;
+    if (plan->cols <= PANEL && plan->rows <= SMALL_SIDE) return 1;
+    int in_place = plan->b_col == 1 && (PARTS_ARE_FREE || plan->cols % LANES == 0);
+    return in_place && plan->cols > LANES / 2 && plan->rows * plan->cols * (plan->depth + 2) <= 4096 * LANES;
 }
 
 static void multiply_small(const pg_matmul_plan *plan, char *const *data) {
@@ -275,7 +279,7 @@ static void multiply_small(const pg_matmul_plan *plan, char *const *data) {
     int64_t rows = plan->rows, cols = plan->cols, width = round_up(cols, LANES);
     product p = plain_product(plan, data);
     float_mode mode = flush_subnormals();
-    if (p.b.col != 1 || width != cols) {
+    if (p.b.col != 1 || (width != cols && !PARTS_ARE_FREE)) {
         copy_matrix(panel, width, p.b, p.depth, cols, width);
         p.b = (matrix){panel, width, 1};
     }

@@ -24,7 +24,7 @@ INLINE product product_from(product p, int64_t i, int64_t j) {
 }
 
 /* Each a[i, k] times whole vectors of b's row k. a has any strides; b's rows are contiguous and
- * readable up to a whole vector. */
+ * readable up to a whole vector, unless PARTS_ARE_FREE. */
 INLINE void outer_tile(int rows, int vectors, const product *p, int64_t cols) {
     if (rows * vectors > TILE_SUMS || vectors > TILE_VECTORS) return; /* never called */
     vec sums[MAX_TILE_ROWS][TILE_VECTORS] = {{{0}}};
@@ -32,11 +32,13 @@ INLINE void outer_tile(int rows, int vectors, const product *p, int64_t cols) {
     int64_t a_row = p->a.row, a_col = p->a.col, b_row = p->b.row, c_row = p->c_row;
     real *c = p->c;
 
-    unrolled_for (int i = 0; i < rows; i++)
-        unrolled_for (int v = 0; v < vectors; v++) __builtin_prefetch(c + i * c_row + v * LANES, 1);
+    if (p->depth > 32) /* long enough for c to arrive */
+        unrolled_for (int i = 0; i < rows; i++)
+            unrolled_for (int v = 0; v < vectors; v++) __builtin_prefetch(c + i * c_row + v * LANES, 1);
     for (int64_t k = p->depth; k > 0; k--, a += a_col, b += b_row) {
         vec line[TILE_VECTORS];
-        unrolled_for (int v = 0; v < vectors; v++) line[v] = v_load(b + v * LANES);
+        unrolled_for (int v = 0; v < vectors; v++)
+            line[v] = PARTS_ARE_FREE && v + 1 == vectors ? v_load_part(b + v * LANES, cols - v * LANES) : v_load(b + v * LANES);
         unrolled_for (int i = 0; i < rows; i++) {
             vec factor = v_all(a[i * a_row]);
             unrolled_for (int v = 0; v < vectors; v++)
@@ -95,45 +97,48 @@ INLINE matrix packed_panel(const real *panels, int64_t depth, int64_t cols, int6
 #define DOT_COLS 4
 #define DOT_SUMS (DOT_ROWS * DOT_COLS)
 
-INLINE void dot_step(int rows, vec *sums, const real *const *a, const real *const *b, int64_t k,
-                     int64_t n) {
-    vec columns[DOT_COLS];
-    unrolled_for (int j = 0; j < DOT_COLS; j++) columns[j] = v_load_upto(b[j] + k, n);
-    unrolled_for (int i = 0; i < rows; i++) {
-        vec row = v_load_upto(a[i] + k, n);
-        unrolled_for (int j = 0; j < DOT_COLS; j++)
-            sums[i * DOT_COLS + j] = v_fma(row, columns[j], sums[i * DOT_COLS + j]);
+#define MOST_DOT_COLS (LANES > DOT_COLS ? LANES : DOT_COLS)
+
+INLINE void dot_step(int rows, int columns, vec *sums, const real *const *a, const real *const *b, int64_t k, int64_t n) {
+    vec line[DOT_ROWS];
+    unrolled_for (int i = 0; i < rows; i++) line[i] = v_load_upto(a[i] + k, n);
+    unrolled_for (int j = 0; j < columns; j++) {
+        vec column = v_load_upto(b[j] + k, n);
+        unrolled_for (int i = 0; i < rows; i++) sums[i * columns + j] = v_fma(line[i], column, sums[i * columns + j]);
     }
 }
 
 /* Dot products of a's rows and b's columns, both contiguous: nothing to pack, no idle lanes in a
- * skinny product, but a sum across lanes for each element. */
-INLINE void dot_tile(int rows, const product *p, int64_t cols) {
+ * skinny product, but a sum across lanes for each element. Of its columns, `cols` are real. */
+INLINE void dot_tile(int rows, int columns, product p, int64_t cols) {
     vec sums[DOT_SUMS] = {{0}};
-    const real *a[DOT_ROWS], *b[DOT_COLS];
-    unrolled_for (int i = 0; i < rows; i++) a[i] = p->a.data + i * p->a.row;
-    unrolled_for (int j = 0; j < DOT_COLS; j++) b[j] = p->b.data + least(j, cols - 1) * p->b.col;
+    const real *a[DOT_ROWS], *b[MOST_DOT_COLS];
+    unrolled_for (int i = 0; i < rows; i++) a[i] = p.a.data + i * p.a.row;
+    unrolled_for (int j = 0; j < columns; j++) b[j] = p.b.data + least(j, cols - 1) * p.b.col;
     int64_t k = 0;
-    for (; k + LANES <= p->depth; k += LANES) dot_step(rows, sums, a, b, k, LANES);
-    if (k < p->depth) dot_step(rows, sums, a, b, k, p->depth - k);
+    for (; k + LANES <= p.depth; k += LANES) dot_step(rows, columns, sums, a, b, k, LANES);
+    if (k < p.depth) dot_step(rows, columns, sums, a, b, k, p.depth - k);
 
     real totals[DOT_SUMS];
-    unrolled_for (int s = 0; s < rows * DOT_COLS; s += LANES)
-        v_store(totals + s, v_sum_each(sums + s));
-    for (int i = 0; i < rows; i++)
-        for (int j = 0; j < cols; j++) {
-            real addend = p->addend.data ? *matrix_from(p->addend, i, j).data : 0;
-            p->c[i * p->c_row + j] = totals[i * DOT_COLS + j] + addend;
-        }
+    unrolled_for (int s = 0; s < rows * columns; s += LANES) v_store(totals + s, v_sum_each(sums + s));
+    unrolled_for (int i = 0; i < rows; i++) {
+        real *c = p.c + i * p.c_row, *total = totals + i * columns;
+        if (p.addend.data)
+            for (int j = 0; j < cols; j++) c[j] = total[j] + p.addend.data[i * p.addend.row + j];
+        else if (cols == columns) memcpy(c, total, (size_t)columns * sizeof(real));
+        else unrolled_for (int j = 0; j < columns - 1; j++) if (j < cols) c[j] = total[j];
+    }
 }
 
-static void multiply_by_dots(product p, int64_t rows, int64_t cols) {
-    for (int64_t j = 0; j < cols; j += DOT_COLS)
-        for (int64_t i = 0; i < rows;) {
-            product tile = product_from(p, i, j);
-            int64_t width = least(DOT_COLS, cols - j);
-            if (rows - i >= DOT_ROWS) dot_tile(DOT_ROWS, &tile, width), i += DOT_ROWS;
-            else if (rows - i >= 2) dot_tile(2, &tile, width), i += 2;
-            else dot_tile(1, &tile, width), i += 1;
+static void multiply_by_dots(const product *p, int64_t rows, int64_t cols) {
+    int64_t j = 0;
+    if (rows == 1 && p->depth <= 16 * LANES) /* short columns: sum a whole vector of them at once */
+        for (; j + MOST_DOT_COLS <= cols; j += MOST_DOT_COLS) dot_tile(1, MOST_DOT_COLS, product_from(*p, 0, j), MOST_DOT_COLS);
+    for (; j < cols; j += DOT_COLS)
+        for (int64_t i = 0, width = least(DOT_COLS, cols - j); i < rows;) {
+            product tile = product_from(*p, i, j);
+            if (rows - i >= DOT_ROWS) dot_tile(DOT_ROWS, DOT_COLS, tile, width), i += DOT_ROWS;
+            else if (rows - i >= 2) dot_tile(2, DOT_COLS, tile, width), i += 2;
+            else dot_tile(1, DOT_COLS, tile, width), i += 1;
         }
 }

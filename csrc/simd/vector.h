@@ -12,6 +12,10 @@ INLINE vec v_load(const real *p) { return *(const unaligned_vec *)p; }
 INLINE void v_store(real *p, vec x) { *(unaligned_vec *)p = x; }
 INLINE vec v_all(real x) { return x - (vec){0}; } /* adding zero would lose the sign of -0 */
 
+#ifndef PARTS_ARE_FREE
+#define PARTS_ARE_FREE 0
+#endif
+
 #ifndef HAS_PARTS
 /* The first n lanes. The others load as zero, and their memory is never touched. */
 INLINE vec v_load_part(const real *p, int64_t n) {

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from ..autograd import enable_grad
 from ..creation import zeros, zeros_like
 from ..kernels import optimizers as kernels
@@ -106,7 +104,7 @@ class FusedOptimizer(Optimizer):
     def _restored(self, p: Tensor, name: str, value: Any) -> Tensor:
         like = zeros((), dtype=INT64) if name == "step" else zeros_like(p)
         if value is not None:
-            if (shape := np.shape(value)) != like.shape:
+            if (shape := like._operand(value).shape) != like.shape:
                 raise ValueError(
                     f"the state {name!r} has shape {shape}, but must have {like.shape}"
                 )

@@ -101,13 +101,16 @@ class Recording:
         holder = self._places.get(id(x))
         if holder is None:
             self._refuse_graph(x, "a result")
-        with no_grad():
-            memory, logits = (None, None) if holder is not None else trees.memory_of(x)
+        memory = logits = None
+        if holder is None:
+            with no_grad():
+                memory, logits = trees.memory_of(x)
+            x = trees.revived(x._array, memory, logits)
         operand = self.recorder.operand
         self.outputs.append(
-            Output(holder, operand(x._array), memory, None if logits is None else operand(logits))
+            Output(holder, operand(x._array), memory, operand(logits) if logits else None)
         )
-        results.append(x if holder is not None else trees.revived(x._array, memory, logits))
+        results.append(x)
         return trees.Place(len(results) - 1)
 
     def _refuse_graph(self, x: Tensor, role: str) -> None:

@@ -26,7 +26,7 @@ from ..tensor import Tensor
 from .errors import PACKAGE, Line
 from .trees import PLAIN
 
-_ALWAYS_NAMED = {"forward", "backward", "step", "zero_grad", "__wrapped__"}
+_CALLED_BY_PYGRAD = {"forward", "backward", "step", "zero_grad"}
 _NEVER_NAMED = {"__init__", "__new__", "__dict__", "__weakref__", "__annotations__"}
 
 
@@ -34,7 +34,7 @@ class Reach:
     """What the roots lead to. Each slot is (owner, key, the name to blame if it is rebound)."""
 
     def __init__(self, roots: Sequence[Any]) -> None:
-        self._names = set(_ALWAYS_NAMED)
+        self._names = {"__wrapped__"}
         count = 0
         while count < len(self._names):  # newly found code names more attributes
             count = len(self._names)
@@ -145,6 +145,7 @@ class Reach:
         if isinstance(owner, type):  # operators call methods without naming them
             special = (k for k in vars(owner) if k.startswith("__") and k not in _NEVER_NAMED)
             found += [vars(owner)[k] for k in special if callable(vars(owner)[k])]
+            found += self._items(vars(owner), _CALLED_BY_PYGRAD - self._names)
             found += owner.__bases__
         return found
 
