@@ -12,7 +12,7 @@ from .graph import BYPASSED, LEAF, Node, Op, mode, walk
 from .kernels import dtypes
 from .kernels.array import Array
 from .kernels.convert import to_array
-from .kernels.dispatch import bit, constant, download, planner
+from .kernels.dispatch import bit, constant, download, planner, this_thread
 from .kernels.dtypes import DType, NDArray
 from .kernels.elementwise import copy
 from .kernels.layout import Shape
@@ -62,7 +62,12 @@ class Tensor:
     def __init__(self, data: Any, requires_grad: bool = False, dtype: Any = None) -> None:
         if requires_grad is not False and requires_grad not in (True, False):
             raise TypeError(f"requires_grad is True or False, not {requires_grad!r}; name dtype=")
-        self._array = to_array(data, dtype, ints=dtypes.default_float if requires_grad else None)
+        if isinstance(data, Tensor) and not (data._node and mode.recording):
+            self._array = copy(data._array, None if dtype is None else dtypes.supported(dtype))
+        else:
+            self._array = to_array(
+                data, dtype, ints=dtypes.default_float if requires_grad else None
+            )
         self._node = None
         if requires_grad:
             self.requires_grad_()
@@ -221,6 +226,8 @@ class Tensor:
         gradients can be differentiated in turn.
         """
         keep = create_graph if retain_graph is None else retain_graph
+        if this_thread.recorder is not None:
+            this_thread.recorder.walked.add(self._node)
         used: set[Storage] = set()
         for node, g in walk([self._seed(gradient)], None, keep, create_graph).items():
             leaf = node.owner() if node.owner else None

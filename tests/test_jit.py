@@ -427,6 +427,85 @@ def test_the_program_and_its_profile_can_be_read():
     assert speed == pytest.approx(2 * 4 * 3 * 5 / time / 1000, rel=0.3, abs=0.06)
 
 
+@pytest.mark.parametrize("lr", [float, np.float32, Tensor])
+def test_a_schedule_replays_whatever_types_the_settings_have(lr):
+    def scenario(wrap):
+        trainer = Trainer(wrap, betas=[0.9, 0.99])
+
+        def step(x, y):
+            nn.utils.clip_grad_norm_(trainer.optimizer.param_groups[0]["params"], 1)
+            return trainer._step(x, y)
+
+        function = wrap(step)
+        for i in range(9):
+            trainer.optimizer.param_groups[0]["lr"] = lr(0.1 / (i + 1))
+            yield function(*batch(i)), trainer.net.state_dict()
+
+    assert agree(scenario) == 6
+
+
+def test_setting_the_mode_inside_the_function():
+    def scenario(wrap):
+        trainer = Trainer(wrap)
+        function = wrap(lambda x, y: (trainer.net.train(), trainer._step(x, y))[1])
+        for _ in range(4):
+            yield [function(*batch(seed)) for seed in range(5)]
+            trainer.net.eval()
+
+    assert agree(scenario) >= 12
+
+
+def test_attributes_that_appear_or_have_computed_names():
+    class Settings:
+        rate = 1.0
+
+    def scenario(wrap):
+        first, second, w = Settings(), Settings(), pg.ones(())
+        second.w1 = w.scale = 2.0
+        plain = wrap(lambda x: x * first.rate * w.scale)
+        computed = wrap(lambda x, i: x * getattr(second, f"w{i}"))
+        for owner, name in ((first, "rate"), (w, "scale"), (second, "w1"), (first, "other")):
+            yield [(plain(w * 1), computed(w * 1, 1)) for _ in range(5)]
+            setattr(owner, name, 5.0)
+
+    agree(scenario)
+
+
+def test_functional_updates_and_an_optimizer_made_inside():
+    def step(w, x):
+        fast = Tensor(w.detach(), requires_grad=True)
+        loss = (fast - Tensor(x)).sum()
+        loss.backward()
+        optim.Adam([fast], lr=0.1).step()
+        return fast.detach().requires_grad_(), loss
+
+    def scenario(wrap):
+        function, w = wrap(step), T([1, 2])
+        for seed in range(6):
+            w, loss = function(w, normal(2, seed=seed))
+            yield w, w.requires_grad, loss
+
+    assert agree(scenario) == 3
+
+
+def test_a_jitted_method_does_not_keep_its_instances():
+    class Holder:
+        @pg.jit
+        def double(self, x):
+            return x * 2
+
+    holder = Holder()
+    assert [holder.double(pg.ones(())).item() for _ in range(5)] == [2] * 5
+    del holder
+    assert not Holder.double._cache
+
+
+def test_never_replaying_is_reported():
+    function = pg.jit(lambda x, n: x * n)
+    with pytest.warns(RuntimeWarning, match="not replayed"):
+        [function(pg.ones(1), n) for n in range(200)]
+
+
 # What jit refuses.
 
 
@@ -529,3 +608,31 @@ def test_writes_that_replay_would_lose_are_refused():
 
 def test_other_results_are_refused():
     assert "SimpleNamespace" in refusal_of(lambda x: types.SimpleNamespace(x=x), pg.ones(1))
+
+
+def test_state_in_containers_is_refused():
+    state, slots, optimizer = {"n": 0}, [0], optim.SGD([T(1.0)])
+
+    def counts(x):
+        state["n"] += 1
+
+    def decays(x):
+        optimizer.param_groups[0]["lr"] *= 0.5
+        optimizer.step()
+
+    assert 'state["n"] += 1' in refusal_of(counts, pg.ones(1))
+    assert "item 0" in refusal_of(lambda x: slots.__setitem__(0, slots[0] + 1), pg.ones(1))
+    assert "on every call" in refusal_of(decays, pg.ones(1))
+    assert "it was passed" in refusal_of(lambda s: s.update(h=s["h"] + 1), {"h": pg.ones(1)})
+
+
+def test_what_a_function_could_hide_is_refused():
+    def custom(forward):
+        methods = {"forward": staticmethod(forward), "backward": staticmethod(lambda ctx, g: g)}
+        return type("Custom", (Function,), methods).apply
+
+    in_a_list, writes = custom(lambda ctx, xs: xs[0] * 2), custom(lambda ctx, x: x.copy_(0) * 1)
+    assert "argument of its own" in refusal_of(lambda x: in_a_list([x]), pg.ones(1))
+    assert "writes to one of its inputs" in refusal_of(writes, pg.ones(1))
+    second = lambda x: grad(ThroughNumpy.apply(x, 2), x, create_graph=True)[0].detach()  # noqa: E731
+    assert "save_for_backward" in refusal_of(second, T([1.0]))

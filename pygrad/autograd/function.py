@@ -21,7 +21,7 @@ class Context:
         self.needs_input_grad = needs_input_grad
         self.saved_tensors: tuple[Tensor | None, ...] = ()
         self._constant_outputs: tuple[Tensor, ...] = ()
-        self._token = object()  # names this call in a recording
+        self._recorded: Any = None  # what jit keeps about this call
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
         """Keep tensors for `backward`, as `saved_tensors`. Overwriting one is then an error."""
@@ -110,7 +110,7 @@ def _record(
             for x, index in zip(values, own)
         )
         try:
-            if this_thread.recorder and not mode.recording:
+            if this_thread.recorder:
                 result = this_thread.recorder.backward(function, ctx, gradients)
             else:
                 result = function.backward(ctx, *gradients)

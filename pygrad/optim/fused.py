@@ -1,5 +1,7 @@
 """Optimizers whose update is one kernel, with all that changes between steps held in arrays."""
 
+import contextlib
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -31,8 +33,9 @@ class FusedOptimizer(Optimizer):
 
     def __init__(self, params: Any, **defaults: Any) -> None:
         self._settings: list[Tensor] = []  # for each group, as the kernel reads them
+        self._rows: list[list[float]] = []  # what those hold
         self._names: tuple[StateNames, ...] = ()
-        self._seen: list[Group] | None = None  # the groups that those two were made from
+        self._seen: list[Group] | None = None  # the groups that all these were made from
         super().__init__(params, defaults)
 
     def _refresh(self) -> None:
@@ -42,20 +45,22 @@ class FusedOptimizer(Optimizer):
                 return
         except ValueError:  # it compared two different parameters
             pass
-        for group in self.param_groups:
-            self._check(group)
-        for index, group in enumerate(self.param_groups):
-            values = (
-                group["lr"],
-                group["weight_decay"],
-                group["maximize"],
-                *self._own_settings(group),
-            )
-            fresh = Tensor([float(value) for value in values], dtype=FLOAT64)
-            if index < len(self._settings):
-                self._settings[index].copy_(fresh)
-            else:
-                self._settings.append(fresh)
+        recorder = this_thread.recorder
+        with recorder.paused() if recorder else contextlib.nullcontext():  # lr may be a tensor
+            for group in self.param_groups:
+                self._check(group)
+            rows = [
+                [*map(float, (g["lr"], g["weight_decay"], g["maximize"], *self._own_settings(g)))]
+                for g in self.param_groups
+            ]
+        for index, row in enumerate(rows):
+            if index == len(self._settings):
+                self._settings.append(Tensor(row, dtype=FLOAT64))
+            elif row != self._rows[index]:
+                self._settings[index].copy_(row)
+                if recorder:
+                    recorder.retuned.append(self)
+        self._rows[: len(rows)] = rows
         names = tuple(map(self._state_names, self.param_groups))
         self._names = self._names if names == self._names else names
         # A copy would not show a change made inside a list or an array.
@@ -67,7 +72,7 @@ class FusedOptimizer(Optimizer):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = None if closure is None else enable_grad()(closure)()
         if this_thread.recorder is not None:
-            this_thread.recorder.optimizers.append(self)
+            this_thread.recorder.optimizers.append(weakref.ref(self))
         self._refresh()
         updates = [self._operands(*each) for each in zip(self.param_groups, self._names)]
         # All was checked above, so a step is never half taken.

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..autograd import no_grad
 from ..autograd.function import Context
+from ..graph import mode
 from ..kernels.array import Array
-from ..kernels.dispatch import Plan, empty
-from ..kernels.dtypes import BOOL
+from ..kernels.dispatch import ABSENT, Plan, empty, upload
+from ..kernels.dtypes import BOOL, DType, NDArray
 from ..kernels.elementwise import COPY, copy
 from ..kernels.layout import dense
+from ..kernels.memory import Storage
 from ..tensor import Tensor, as_tensor
 from .errors import refusal, users_line
 
@@ -22,9 +24,71 @@ if TYPE_CHECKING:
 Step = Callable[[list[Any], dict[Any, Any]], list[Tensor | None]]
 
 
+class _Onlooker:
+    """Listens in the recorder's place while a Function runs, for what replay could not repeat."""
+
+    def __init__(self, recorder: Recorder, name: str) -> None:
+        self._recorder, self._name = recorder, name
+        self._given: set[Storage] = set()
+        self.downloaded = False
+
+    def give(self, values: Sequence[Any]) -> None:
+        self._given |= {x._array.storage for x in values if isinstance(x, Tensor)}
+
+    def note_new(self, array: Array) -> None:
+        self._recorder.forget(array.storage)
+        self._given.discard(array.storage)
+
+    def note_call(self, plan: Plan, arrays: Sequence[Array], python: Any = None) -> None:
+        for index, array in enumerate(arrays):
+            if array is not ABSENT:
+                self.check_read(array)
+                if index < plan.writes and array.storage in self._given:
+                    problem = f"{self._name} writes to one of its inputs inside jit"
+                    raise refusal(
+                        problem, "Return the new value, and write it outside.", users_line()
+                    )
+
+    def check_download(self, array: Array) -> None:
+        self.downloaded = True
+        self.check_read(array)
+
+    def check_read(self, array: Array) -> None:
+        if self._recorder.varies(array.storage) and array.storage not in self._given:
+            problem = f"{self._name} reads a tensor that it got in a container or a closure"
+            raise refusal(
+                problem, "Pass each tensor to apply as an argument of its own.", users_line()
+            )
+
+    def upload(self, values: NDArray, dtype: DType) -> Array:
+        with self.paused():
+            array = upload(values, dtype)
+        self.note_new(array)
+        return array
+
+    def note_stand_in(self, copied: Array, source: Array) -> None:
+        pass
+
+    def paused(self) -> Any:
+        return self._recorder.paused()
+
+    @property
+    def walked(self) -> NoReturn:
+        problem = f"{self._name} calls backward or takes an optimizer's step inside jit"
+        raise refusal(problem, "Use autograd.grad, and return the gradients.", users_line())
+
+    optimizers = walked
+
+    def forward(self, function: Any, ctx: Context, inputs: Sequence[Any]) -> Any:
+        return function.forward(ctx, *inputs)
+
+    def backward(self, function: Any, ctx: Context, gradients: Sequence[Any]) -> Any:
+        return function.backward(ctx, *gradients)
+
+
 def forward(recorder: Recorder, function: Any, ctx: Context, inputs: Sequence[Any]) -> Any:
     """Run and record function.forward. What it saves counts among its results."""
-    token, needs, line = ctx._token, ctx.needs_input_grad, users_line()
+    token, needs, line = object(), ctx.needs_input_grad, users_line()
 
     def results(context: Context, returned: Any) -> list[Tensor | None]:
         outputs = returned if isinstance(returned, tuple) else (returned,)
@@ -37,13 +101,20 @@ def forward(recorder: Recorder, function: Any, ctx: Context, inputs: Sequence[An
         context = contexts[token] = Context(needs)
         return results(context, function.forward(context, *arguments))
 
-    with recorder.paused():
+    onlooker = _Onlooker(recorder, function.__name__)
+    ctx._recorded = token, onlooker
+    onlooker.give(inputs)
+    with recorder.paused(onlooker):
         returned = function.forward(ctx, *inputs)
     made = results(ctx, returned)
+    for x in made:
+        if x is not None:
+            onlooker.check_read(x._array)
     twins = dict(
         zip(map(id, made), _record(recorder, f"{function.__name__}.forward", step, inputs, made))
     )
     twins |= {id(x): x for x in inputs}
+    onlooker.give(list(twins.values()))
     ctx.saved_tensors = tuple(twins[id(x)] for x in ctx.saved_tensors)
     ctx._constant_outputs = tuple(twins.get(id(x), x) for x in ctx._constant_outputs)
     return (
@@ -55,7 +126,19 @@ def forward(recorder: Recorder, function: Any, ctx: Context, inputs: Sequence[An
 
 def backward(recorder: Recorder, function: Any, ctx: Context, gradients: Sequence[Any]) -> Any:
     """Run and record function.backward."""
-    token = ctx._token
+    if ctx._recorded is None:
+        problem = f"the gradient goes back through a {function.__name__} from outside the function"
+        raise refusal(problem, "Apply it inside, or .detach() its result.", users_line())
+    token, onlooker = ctx._recorded
+    if mode.recording:  # its ops must join the graph, so they are recorded like any others
+        if onlooker.downloaded or any(isinstance(x, Tensor) for x in vars(ctx).values()):
+            raise refusal(
+                f"{function.__name__}.backward builds a graph inside jit, so what forward left on "
+                "ctx would stay fixed",
+                "Compute with tensors, and keep them with ctx.save_for_backward.",
+                users_line(),
+            )
+        return function.backward(ctx, *gradients)
 
     def results(returned: Any) -> list[Tensor | None]:
         listed = returned if isinstance(returned, tuple | list) else [returned]
@@ -64,7 +147,8 @@ def backward(recorder: Recorder, function: Any, ctx: Context, gradients: Sequenc
     def step(arguments: list[Any], contexts: dict[Any, Any]) -> list[Tensor | None]:
         return results(function.backward(contexts[token], *arguments))
 
-    with recorder.paused():
+    onlooker.give(gradients)
+    with recorder.paused(onlooker):
         made = results(function.backward(ctx, *gradients))
     return _record(recorder, f"{function.__name__}.backward", step, gradients, made)
 

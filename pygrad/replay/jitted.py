@@ -3,6 +3,8 @@
 import functools
 import inspect
 import threading
+import warnings
+import weakref
 from collections.abc import Callable
 from types import MethodType
 from typing import Any
@@ -17,11 +19,12 @@ from .recording import Recording
 from .replayer import UNFIT, Replayer
 from .search import Reach
 from .trees import PLAIN
-from .watch import Changes, Watch
+from .watch import Change, Changes, Watch, same
 
 MAX_SIGNATURES = 32
 MAX_RECORDINGS_PER_SIGNATURE = 8
 CALLS_BEFORE_A_PROFILE = 5
+MISSES_BEFORE_A_WARNING = 200
 
 
 class _Variant:
@@ -40,7 +43,8 @@ class Jitted:
         functools.update_wrapper(self, function, updated=())
         self.__wrapped__ = function
         self._cache: dict[Any, tuple[list[_Variant], list[Any]]] = {}
-        self._roots: list[Any] = [function]
+        self._hidden: weakref.WeakSet[Any] = weakref.WeakSet()  # optimizers that the search missed
+        self._misses = 0  # calls since the last replay
         self._changed: Changes = {}  # by the last call that ran the body
         self._ignored: dict[int, Any] = {}
         self._latest: Replayer | None = None
@@ -75,19 +79,32 @@ class Jitted:
                 result = variant.replayer.replay(tensors)
                 if result is not UNFIT:
                     self._latest = variant.replayer
+                    if self._misses:
+                        self._misses, self._changed = 0, {}
                     return result
         return UNFIT
 
     def _run_body(self, arguments: Arguments) -> Any:
         """Warm up on the first call with a key, and record on the later ones."""
-        call = functools.partial(self.__wrapped__, *arguments.args, **arguments.kwargs)
-        watch = Watch(Reach([*self._roots, *arguments.objects]))
+        self._misses += 1
+        if self._misses == MISSES_BEFORE_A_WARNING:
+            warnings.warn(
+                f"jit has not replayed any of the last {self._misses} calls, as an argument's "
+                "shape or some Python value differs each time; pass such values as tensors",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+        call = functools.partial(self._call_body, arguments)
+        watch = Watch(Reach([self.__wrapped__, *self._hidden, *arguments.objects]))
         watch.ignore(self._ignored)
         entry = self._cache.pop(arguments.key, None)
         variants = entry[0] if entry else []
-        self._cache[arguments.key] = variants, arguments.objects  # held, so that their ids last
+        self._cache[arguments.key] = (
+            variants,
+            [self._hold(x, arguments.key) for x in arguments.objects],
+        )
         if len(self._cache) > MAX_SIGNATURES:
-            del self._cache[next(iter(self._cache))]
+            self._cache.pop(next(iter(self._cache.copy())), None)
 
         recording = Recording(watch, arguments.tensors, self._line())
         if entry is None or not recording.is_possible:
@@ -106,6 +123,8 @@ class Jitted:
         except JitError:
             recording.undo()
             raise
+        if recording.recorder.uploaded:
+            watch.include_large_arrays()
         recording.release()
         watch.ignore(self._ignored)
         if earlier is None:
@@ -115,28 +134,50 @@ class Jitted:
             earlier.first, earlier.watch, earlier.replayer = None, recording.watch, self._latest
         return result
 
+    def _call_body(self, arguments: Arguments) -> Any:
+        given = arguments.args, arguments.kwargs
+        before = trees.signature(given, id)
+        result = self.__wrapped__(*arguments.args, **arguments.kwargs)
+        if trees.signature(given, id) != before:
+            problem = "the function changes a list or dict that it was passed, and replay would not"
+            raise refusal(problem, "Return the new value.", self._line())
+        return result
+
+    def _hold(self, argument: Any, key: Any) -> Any:
+        """Keep an object's id from being reused in a key, if possible without keeping it alive."""
+        cache = self._cache
+        try:
+            return weakref.ref(argument, lambda _: cache.pop(key, None))
+        except TypeError:
+            return argument
+
     def _is_steady(self, recording: Recording) -> bool:
-        """Tell whether the call left Python's state alone. Setting up once is no fault."""
-        watch, before = recording.watch, self._changed
-        self._changed = changed = watch.changes()
-        for place in changed.keys() & before.keys():
-            if name := place[1]:
-                raise refusal(
-                    f"the function changes {name if ' ' in name else repr(name)} on every call, "
-                    "and replay runs no Python",
-                    "Return the new value, or keep it in a tensor updated in place, as in "
-                    "state.copy_(new) or p.data -= step.",
-                    watch.reach.line_naming(name, "STORE_ATTR", "STORE_DEREF", "STORE_GLOBAL")
-                    or self._line(),
-                )
-            self._ignored[place[0]] = changed[place]  # a log or a counter in a list
-        hidden = [
-            x
-            for x in recording.recorder.optimizers
-            if not any(x is y for y in watch.reach.optimizers)
-        ]
-        self._roots += hidden
-        return not hidden and all(not name and owner in self._ignored for owner, name in changed)
+        """Tell whether the call left Python's state alone.
+
+        A call that sets something up is no fault, and counts as a warm-up. A call that changes it
+        again from where the last one left it carries state, which replay would not.
+        """
+        recorder, reach, earlier = recording.recorder, recording.watch.reach, self._changed
+        self._changed = changed = recording.watch.changes()
+        changed |= {(id(x), "an optimizer's settings"): Change(x) for x in recorder.retuned}
+        for (owner, name), change in changed.items():
+            if (last := earlier.get((owner, name))) is None or not same(last.after, change.before):
+                continue
+            if change.only_grew:  # a log, which like a print stops with the recording
+                self._ignored[owner] = change.owner
+                continue
+            raise refusal(
+                f"the function changes {name} on every call, and replay runs no Python",
+                "Return the new value, or keep it in a tensor updated in place, as in "
+                "state.copy_(new) or p.data -= step.",
+                reach.line_naming(name.strip("'"), "STORE_ATTR", "STORE_DEREF", "STORE_GLOBAL")
+                or reach.line_naming(name.strip("'"), "LOAD_CONST")
+                or self._line(),
+            )
+        stepped = filter(None, (reference() for reference in recorder.optimizers))
+        hidden = [x for x in stepped if x not in reach.optimizers]
+        self._hidden.update(hidden)
+        return not hidden and all(owner in self._ignored for owner, _ in changed)
 
     def _line(self) -> Line:
         code = getattr(inspect.unwrap(self.__wrapped__), "__code__", None)

@@ -18,7 +18,7 @@ from .program import Buffer, Call, Operand
 
 
 @contextlib.contextmanager
-def listening(recorder: "Recorder | None") -> Iterator[None]:
+def listening(recorder: Any) -> Iterator[None]:
     """Make this the thread's recorder inside a block. None pauses recording."""
     previous, this_thread.recorder = this_thread.recorder, recorder
     dispatch.switch(recorders=1)
@@ -34,7 +34,10 @@ class Recorder:
 
     def __init__(self, inputs: Sequence[Array | None]) -> None:
         self.calls: list[Call] = []
-        self.optimizers: list[Any] = []
+        self.optimizers: list[weakref.ref[Any]] = []  # that took a step
+        self.retuned: list[Any] = []  # whose settings the function changed
+        self.walked: set[Any] = set()  # the nodes that backward started from
+        self.uploaded = False
         self._inputs = inputs  # held, so that their storage is not reused
         self._buffers: dict[Storage, tuple[Buffer, Any]] = {}  # with the address of offset 0
         self._made: list[tuple[weakref.ref[Array], Buffer, int]] = []
@@ -80,6 +83,7 @@ class Recorder:
 
     def upload(self, values: NDArray, dtype: DType) -> Array:
         """Data from Python is a constant. The function gets a copy, which it may write to."""
+        self.uploaded = True
         with listening(None):
             frozen = dispatch.upload(values, dtype)
         self._buffers[frozen.storage] = (
@@ -101,9 +105,17 @@ class Recorder:
     forward = functions.forward
     backward = functions.backward
 
-    def paused(self) -> contextlib.AbstractContextManager[None]:
-        """Stop recording inside a block."""
-        return listening(None)
+    def paused(self, listener: Any = None) -> contextlib.AbstractContextManager[None]:
+        """Stop recording inside a block, and tell this listener instead, if there is one."""
+        return listening(listener)
+
+    def forget(self, storage: Storage) -> None:
+        """A storage has been allocated during a pause, so it is no longer what it was."""
+        self._buffers.pop(storage, None)
+
+    def varies(self, storage: Storage) -> bool:
+        """Tell whether a storage stands for other memory in each replay."""
+        return storage in self._buffers and self._buffers[storage][0].array is None
 
     # Afterwards.
 

@@ -27,6 +27,7 @@ class Output(NamedTuple):
     operand: Operand
     memory: trees.Memory | None
     logits: Operand | None
+    tracked: bool  # a new leaf that needs a gradient
 
 
 class Recording:
@@ -64,7 +65,10 @@ class Recording:
 
     def run(self, call: Callable[[], Any]) -> Any:
         """Return the function's result, outside any graph."""
-        generators = [*self.watch.reach.generators, *_global_generators()]
+        generators = [
+            *self.watch.reach.generators,
+            *(_global_generators() if self.watch.reach.names("random") else ()),
+        ]
         states = list(map(generator_state, generators))
         with listening(self.recorder):
             results: list[Tensor] = []
@@ -102,19 +106,29 @@ class Recording:
         if holder is None:
             self._refuse_graph(x, "a result")
         memory = logits = None
+        tracked = holder is None and x.requires_grad and x.is_leaf
         if holder is None:
+            if x._grad is not None:
+                problem = "a tensor that the function makes and returns has a .grad"
+                raise refusal(problem, "Return the gradient as a result of its own.", self.line)
             with no_grad():
                 memory, logits = trees.memory_of(x)
-            x = trees.revived(x._array, memory, logits)
+            x = trees.revived(x._array, memory, logits).requires_grad_(tracked)
         operand = self.recorder.operand
         self.outputs.append(
-            Output(holder, operand(x._array), memory, operand(logits) if logits else None)
+            Output(holder, operand(x._array), memory, operand(logits) if logits else None, tracked)
         )
         results.append(x)
         return trees.Place(len(results) - 1)
 
     def _refuse_graph(self, x: Tensor, role: str) -> None:
-        if x._node and not x.is_leaf and all(n.saved is not None for n in ancestors([x._node])):
+        if (
+            x._node
+            and not x.is_leaf
+            and all(
+                n.saved is not None and n not in self.recorder.walked for n in ancestors([x._node])
+            )
+        ):
             raise refusal(
                 f"{role} of shape {x.shape} still has a graph to walk, and replay builds no graph",
                 "Call backward inside the function, run it under pg.no_grad(), or .detach() this.",
@@ -180,7 +194,12 @@ class Recording:
     def _same_ending(self, other: "Recording", pairs: dict[Buffer, Buffer]) -> bool:
         def parts(r: Recording) -> tuple[Any, list[Operand | None]]:
             shape = trees.signature(r.template, lambda place: place.index)
-            facts = shape, [(x.holder, x.memory) for x in r.outputs], list(r.gradients), r.tracking
+            facts = (
+                shape,
+                [(x.holder, x.memory, x.tracked) for x in r.outputs],
+                list(r.gradients),
+                r.tracking,
+            )
             return facts, [
                 *(x for o in r.outputs for x in (o.operand, o.logits)),
                 *r.gradients.values(),

@@ -122,13 +122,15 @@ class Replayer:
         )
 
     def _output(self, output: Output, given: list[Array], holders: list[Tensor]) -> Tensor:
-        holder, operand, memory, logits = output
+        holder, operand, memory, logits, tracked = output
         if holder is not None:
             return holders[holder]
         array = self._array(operand, given)
-        if memory is None:
+        if memory is None and not tracked:
             return Tensor._wrap(array)
-        return trees.revived(array, memory, None if logits is None else self._array(logits, given))
+        return trees.revived(
+            array, memory, None if logits is None else self._array(logits, given)
+        ).requires_grad_(tracked)
 
     def _fits(self, arguments: list[Tensor], given: list[Array]) -> bool:
         """Tell whether memory is shared among inputs and externals just as it was recorded."""

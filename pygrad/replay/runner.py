@@ -1,6 +1,7 @@
 """A program in the form that C runs, with any steps in Python between the runs of C."""
 
 import time
+from collections import deque
 from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
@@ -15,6 +16,8 @@ from .arena import place
 from .program import Buffer, Call, Operand, view_of
 
 _FIXED, _ARENA, _FIRST_GIVEN = range(3)  # the slots
+MAX_KEPT_ARENA_BYTES = 1 << 16
+_NULL = ABSENT.address
 
 
 class Runner:
@@ -25,6 +28,8 @@ class Runner:
         self._slots = {buffer: slot for slot, buffer in enumerate(given, _FIRST_GIVEN)}
         self._offsets, size = place(calls)
         self._arena = Plan("arena", dense((size,), BOOL), None)
+        # A large arena goes back to the common spares, where other programs can use it.
+        self._idle_arenas: deque[Array] = deque(maxlen=int(size <= MAX_KEPT_ARENA_BYTES))
         # Each stage is the index of its first call, and its code, or None for a call in Python.
         self._stages: list[tuple[int, Any]] = []
         for in_c, group in groupby(range(len(calls)), lambda i: calls[i].plan.struct is not None):
@@ -66,8 +71,11 @@ class Runner:
             storage.version = now
         for index in self.written_inputs:
             given[index].storage.version = now
-        arena = run(self._arena)
-        bases = [ABSENT.address, arena.address]
+        try:
+            arena = self._idle_arenas.pop()
+        except IndexError:
+            arena = run(self._arena)
+        bases = [_NULL, arena.address]
         for array in given:
             bases.append(array.address)
         return arena, bases
@@ -89,6 +97,7 @@ class Runner:
                 run_into(call.plan, *self._arrays(call, arena, given))
             if nanoseconds is not None:
                 nanoseconds[first] += time.perf_counter_ns() - start
+        self._idle_arenas.append(arena)
 
     def run_steps(
         self, given: list[Array], advance: Sequence[int], steps: int, seconds: float

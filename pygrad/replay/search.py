@@ -13,7 +13,7 @@ import sys
 import sysconfig
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,10 @@ class Reach:
             count = len(self._names)
             self._search(roots)
 
+    def names(self, name: str) -> bool:
+        """Tell whether the user's code has this name, or this string."""
+        return name in self._names
+
     def line_naming(self, name: str, *verbs: str) -> Line | None:
         """Return the first line of the user's code with such an instruction, such as STORE."""
         for code in self._codes:
@@ -56,7 +60,7 @@ class Reach:
         self.generators: list[Any] = []
         self.arrays: list[Any] = []
         self.containers: list[Any] = []
-        self.attribute_dicts: set[int] = set()  # the ids of the containers that are a Module's
+        self.instance_dicts: list[Any] = []  # a new attribute may hide a class's, or a default
         self.items: list[tuple[Any, Any, str]] = []
         self.attributes: list[tuple[Any, str, str]] = []
         self._codes: list[CodeType] = []
@@ -108,7 +112,6 @@ class Reach:
         if isinstance(value, Optimizer):
             return self._optimizer(value)
         if isinstance(value, Module):
-            self.attribute_dicts.add(id(vars(value)))
             return [*self._container(vars(value)), type(value)]
         if hasattr(type(value), "__array__"):
             self.arrays.append(value)
@@ -122,7 +125,8 @@ class Reach:
         self.tensors.append(x)
         nodes = ancestors([x._node]) if x._node else []
         hooks = [hook.__wrapped__ for node in nodes for hook in (node.hooks or {}).values()]  # type: ignore[attr-defined]
-        return [*hooks, *(node.owner() for node in nodes if node.owner)]
+        named = self._items(vars(x), (name for name in self._names if not name.startswith("_")))
+        return [*named, *hooks, *(node.owner() for node in nodes if node.owner)]
 
     def _function(self, function: FunctionType) -> list[Any]:
         if _is_library(function.__code__.co_filename):
@@ -132,6 +136,7 @@ class Reach:
         self._codes += codes
         self._names |= names | {c for code in codes for c in code.co_consts if isinstance(c, str)}
         found = self._items(function.__globals__, names)
+        found += [sys.modules.get(name) for name in names]  # for an import in the body
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
             found.append(self._attribute(cell, "cell_contents", name))
         return [*found, function.__defaults__, tuple((function.__kwdefaults__ or {}).values())]
@@ -150,7 +155,13 @@ class Reach:
         return found
 
     def _instance(self, value: Any) -> list[Any]:
-        found = self._items(getattr(value, "__dict__", {}), self._names)
+        own = getattr(value, "__dict__", {})
+        users = not type(value).__module__.startswith("pygrad.")
+        computed = users and self._names & {"getattr", "vars", "__dict__"}
+        found = self._items(own, own if computed else self._names)
+        self.instance_dicts += [own] if users and hasattr(value, "__dict__") else []
+        if isinstance(value, BuiltinMethodType) or type(value).__name__.startswith("cython"):
+            found.append(getattr(value, "__self__", None))  # such as a generator's method
         slots = (name for kind in type(value).__mro__ for name in vars(kind).get("__slots__", ()))
         found += [
             self._attribute(value, name, name) for name in sorted(self._names.intersection(slots))
@@ -158,7 +169,7 @@ class Reach:
         return [*found, type(value)]
 
     def _optimizer(self, optimizer: Optimizer) -> list[Any]:
-        found = self._instance(optimizer)
+        found = [x for x in self._instance(optimizer) if x is not optimizer.param_groups]
         self._container(self._attribute(optimizer, "state"))
         for state in optimizer.state.values():
             self._container(state)
@@ -167,10 +178,13 @@ class Reach:
             self.optimizers.append(optimizer)
             self._attribute(optimizer, "_names")
         groups = self._attribute(optimizer, "param_groups")
-        if "param_groups" in self._names:  # the user's code reads the settings as Python numbers
-            return [*found, groups]
         self._container(groups)
-        return found + [self._items(group, ["params"])[0] for group in groups]
+        # A setting that the user's code reads is a Python number, fixed in the recording.
+        reads = self.names("param_groups")
+        if reads and self._names & {"items", "values"}:
+            return [*found, *groups]
+        keys = self._names | {"params"} if reads else {"params"}
+        return found + [value for group in groups for value in self._items(group, keys)]
 
 
 def generator_state(value: Any) -> Any:

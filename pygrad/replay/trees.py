@@ -1,5 +1,6 @@
 """Taking apart the tuples, lists and dicts that go into and come out of a jitted function."""
 
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
@@ -18,8 +19,8 @@ def rebuild(value: Any, leaf: Callable[[Any], Any]) -> Any:
     kind = type(value)
     if kind is tuple or kind is list:
         return kind([rebuild(item, leaf) for item in value])
-    if kind is dict:
-        return {key: rebuild(item, leaf) for key, item in value.items()}
+    if kind is dict or kind is OrderedDict:
+        return kind([(key, rebuild(item, leaf)) for key, item in value.items()])
     if isinstance(value, tuple) and hasattr(value, "_make"):
         return value._make([rebuild(item, leaf) for item in value])
     return leaf(value)
@@ -30,7 +31,7 @@ def signature(value: Any, leaf: Callable[[Any], Any]) -> Any:
     kind = type(value)
     if kind is tuple or kind is list or (isinstance(value, tuple) and hasattr(value, "_make")):
         return kind, *[signature(item, leaf) for item in value]
-    if kind is dict:
+    if kind is dict or kind is OrderedDict:
         return kind, *[(key, signature(item, leaf)) for key, item in value.items()]
     if isinstance(value, PLAIN) or kind is slice:
         return kind, value if kind in (int, str, bool) else repr(value)

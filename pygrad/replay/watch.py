@@ -1,8 +1,10 @@
 """A snapshot of the Python state that a function can reach, and noticing when it has changed."""
 
+import math
+import zlib
 from collections.abc import Container
 from operator import getitem, is_
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,8 +13,20 @@ from .trees import PLAIN
 
 _MISSING = object()
 
-#: For each changed place, its owner. A place is the owner's id and a name, or "" for its items.
-Changes = dict[tuple[int, str], Any]
+SMALL_ARRAY_BYTES = 1 << 16
+
+
+class Change(NamedTuple):
+    """What happened to one place."""
+
+    owner: Any
+    before: Any = None
+    after: Any = None
+    only_grew: bool = False
+
+
+#: A place is its owner's id and its name.
+Changes = dict[tuple[int, str], Change]
 
 
 class Watch:
@@ -25,7 +39,9 @@ class Watch:
             optimizer._refresh()
         self._containers = reach.containers
         self._copies = [container.copy() for container in reach.containers]
-        self._contents = list(map(_content, reach.arrays))
+        self._large = False
+        self._contents = self._array_contents()
+        self._lengths = list(map(len, reach.instance_dicts))
         self._states = [
             (x, x._array, x._node, x._grad is None, dict((x._node and x._node.hooks) or {}) or None)
             for x in reach.tensors
@@ -40,6 +56,14 @@ class Watch:
 
     def _slot_values(self) -> list[Any]:
         return [*map(getitem, self._mappings, self._keys), *map(getattr, self._owners, self._names)]
+
+    def _array_contents(self) -> list[Any]:
+        return [_content(array, self._large) for array in self.reach.arrays]
+
+    def include_large_arrays(self) -> None:
+        """Watch their contents too. That is slow, so it is for a function that reads arrays."""
+        self._large = True
+        self._contents = self._array_contents()
 
     def ignore(self, ids: Container[int]) -> None:
         """Stop watching the containers with these ids. All else must still be as it was."""
@@ -57,38 +81,47 @@ class Watch:
                 return False
             if node is not None and node.hooks is not hooks and (node.hooks or None) != hooks:
                 return False
-        if self._contents and list(map(_content, self.reach.arrays)) != self._contents:
+        if self._contents and self._array_contents() != self._contents:
+            return False
+        if self._lengths and list(map(len, self.reach.instance_dicts)) != self._lengths:
             return False
         try:
             values = self._slot_values()
-            same = all(map(is_, values, self._values)) or all(map(_same, values, self._values))
-            return same and self._containers == self._copies
+            equal = all(map(is_, values, self._values)) or all(map(same, values, self._values))
+            return equal and self._containers == self._copies
         except (LookupError, AttributeError, ValueError, TypeError):
             return False  # a slot has gone, or == met two different tensors or arrays
 
     def changes(self) -> Changes:
         """Return what differs now, apart from gradients."""
         found: Changes = {}
-        slots = [(getitem, *slot) for slot in self._items] + [
-            (getattr, *slot) for slot in self._attributes
-        ]
+        slots = [(getitem, *x) for x in self._items] + [(getattr, *x) for x in self._attributes]
         for (fetch, owner, key, name), value in zip(slots, self._values):
-            if name and not _same(_fetched(fetch, owner, key), value):
-                found[id(owner), name] = owner
+            if name and not same(now := _fetched(fetch, owner, key), value):
+                found[id(owner), repr(name)] = Change(owner, value, now)
         for container, before in zip(self._containers, self._copies):
-            if isinstance(container, dict):
-                named = id(container) in self.reach.attribute_dicts
-                for key in {*container, *before}:
-                    if not _same(container.get(key, _MISSING), before.get(key, _MISSING)):
-                        found[id(container), key if named else ""] = container
-            elif len(container) != len(before) or not all(map(is_, container, before)):
-                found[id(container), ""] = container
+            if isinstance(container, set):
+                if container != before:
+                    found[id(container), "a set"] = Change(container, only_grew=container > before)
+                continue
+            keyed = isinstance(container, dict)
+            old, new = (x if keyed else dict(enumerate(x)) for x in (before, container))
+            for key in old.keys() | new.keys() if keyed else old:
+                if not same(was := old.get(key, _MISSING), now := new.get(key, _MISSING)):
+                    name = (
+                        repr(key)
+                        if isinstance(key, str)
+                        else f"item {key if isinstance(key, int) else id(key)}"
+                    )
+                    found[id(container), name] = Change(container, was, now)
+            if not keyed and len(new) != len(old):
+                found[id(container), "a list"] = Change(container, only_grew=len(new) > len(old))
         for array, content in zip(self.reach.arrays, self._contents):
-            if _content(array) != content:
-                found[id(array), "a NumPy array"] = array
+            if _content(array, self._large) != content:
+                found[id(array), "a NumPy array"] = Change(array)
         for x, array, node, _, _ in self._states:
             if x._array is not array or (x._node is not node and not x.is_leaf):
-                found[id(x), "the graph of a tensor from outside"] = x
+                found[id(x), "the graph of a tensor from outside"] = Change(x)
         return found
 
 
@@ -99,10 +132,14 @@ def _fetched(fetch: Any, owner: Any, key: Any) -> Any:
         return _MISSING
 
 
-def _same(a: Any, b: Any) -> bool:
+def same(a: Any, b: Any) -> bool:
+    """Tell whether two values are one object, or equal and plain."""
     return a is b or (type(a) is type(b) and isinstance(a, PLAIN) and repr(a) == repr(b))
 
 
-def _content(array: Any) -> tuple[Any, ...]:
+def _content(array: Any, large_too: bool) -> tuple[Any, ...]:
+    if not large_too and math.prod(np.shape(array)) * 8 > SMALL_ARRAY_BYTES:
+        return tuple(np.shape(array))
     values = np.asarray(array)
-    return values.shape, values.dtype, values.tobytes()
+    data = values.tobytes()
+    return values.shape, values.dtype, data if len(data) <= SMALL_ARRAY_BYTES else zlib.crc32(data)
