@@ -386,7 +386,7 @@ class Tensor:
             )
         state = {name: value for name, value in vars(self).items() if not name.startswith("_")}
         grad = None if self._grad is None else self._grad.detach()
-        return type(self), (self.numpy(), self.requires_grad), {**state, "_grad": grad}
+        return type(self), (self.numpy(), self.requires_grad), (state, {"_grad": grad})
 
     def __eq__(self, other: object) -> Tensor:  # type: ignore[override]
         return (

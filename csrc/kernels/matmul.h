@@ -52,9 +52,9 @@ INLINE double cheaper_microkernel(int64_t rows, int64_t cols, int64_t depth, mat
     double vectors = (double)ceil_div(cols, LANES), steps = (double)ceil_div(depth, LANES);
     /* Two FMAs start each cycle, and each takes four. */
     double outer = k * (m * vectors < 8 ? 4 : m * vectors * (vectors < 2 ? 0.75 : 0.5)) +
-                   m * vectors + packing_cycles(k * vectors * LANES, b.col, b.row) +
+                   m * vectors + packing_cycles((b.row == 1 ? steps * LANES : k) * vectors * LANES, b.col, b.row) +
                    (cols % LANES && !PARTS_ARE_FREE ? k : 0);
-    double dots = m * (double)round_up(cols, DOT_COLS) * (steps * (rows < 2 ? 0.7 : 0.6) + 2) +
+    double dots = m * (double)round_up(cols, DOT_COLS) * (steps * (rows < 2 ? 0.7 : 0.6) + (rows < 2 ? 1.5 : 2)) +
                   packing_cycles(m * k, a.col, a.row);
     *by_dots = b.row == 1 && (rows <= DOT_BLOCK_ROWS || (a.col == 1 && cols <= DOT_COLS)) && dots < outer;
     return *by_dots ? dots : outer;

@@ -140,12 +140,13 @@ def run(plan: Plan, a: Array = ABSENT, b: Array = ABSENT, c: Array = ABSENT) -> 
     if direct and struct is not None:
         if status := _run_in_c(struct, address, a.address, b.address, c.address):
             explain(status, plan, [x for x in (out, a, b, c) if x is not ABSENT])
-    elif not direct or plan.twin is not None:
-        arrays = [x for x in (out, a, b, c) if x is not ABSENT]
-        if this_thread.recorder is not None:
+    else:
+        if not direct and this_thread.recorder is not None:
             this_thread.recorder.note_new(out)
         if plan.twin is not None:
-            _launch(plan, arrays)
+            _launch(
+                plan, (out, a) if b is ABSENT else (out, a, b) if c is ABSENT else (out, a, b, c)
+            )
     return out
 
 

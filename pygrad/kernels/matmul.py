@@ -66,9 +66,9 @@ class Product(NamedTuple):
     addend: Layout | None
     epilogue: Function | None
 
-    def plan(self) -> Plan:
-        """Return its plan, whose operands are out, a, b, the addend and the epilogue's other."""
-        return _plan(*self)
+    def plan_with(self, epilogue: Function) -> Plan:
+        """Plan it with an epilogue. The operands are out, a, b, the addend and `other`."""
+        return _plan(self.a, self.b, self.turn_a, self.turn_b, self.addend, epilogue)
 
 
 def _turned(layout: Layout, turn: bool) -> Layout:

@@ -26,9 +26,10 @@ _switching = _Switching()
 class Parameter(Tensor):
     """A tensor that a Module trains. It needs a gradient by default, and copies `data`."""
 
-    __slots__ = ()
+    __slots__ = ("_grad",)  # quicker to reach than Tensor's, and read several times a step
 
     def __init__(self, data: Any, requires_grad: bool = True, dtype: Any = None) -> None:
+        self._grad = None
         super().__init__(data.detach() if isinstance(data, Tensor) else data, requires_grad, dtype)
 
 

@@ -3,8 +3,7 @@
 import linecache
 import os
 import sys
-from types import FrameType
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 Line: TypeAlias = tuple[str, int]
 
@@ -24,7 +23,16 @@ def refusal(problem: str, mend: str, line: Line) -> JitError:
 
 def users_line() -> Line:
     """Return the innermost line being run that is not pygrad's or NumPy's."""
-    frame: FrameType = sys._getframe(1)
-    while frame.f_code.co_filename.startswith(_NOT_THE_USERS) and frame.f_back:
+    frame: Any = sys._getframe(1)
+    while _is_ours[frame.f_code.co_filename] and frame.f_back:
         frame = frame.f_back
     return frame.f_code.co_filename, frame.f_lineno
+
+
+class _IsOurs(dict[str, bool]):
+    def __missing__(self, path: str) -> bool:
+        self[path] = ours = path.startswith(_NOT_THE_USERS)
+        return ours
+
+
+_is_ours = _IsOurs()  # this is asked about ten frames for every recorded call

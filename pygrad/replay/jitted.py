@@ -1,11 +1,13 @@
 """The jitted function: which recording fits a call, and when to make another."""
 
+import contextlib
 import functools
+import gc
 import inspect
 import threading
 import warnings
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import MethodType
 from typing import Any
 
@@ -15,6 +17,7 @@ from ..tensor import Tensor
 from . import report, trees
 from .arguments import Arguments, plain_key
 from .errors import JitError, Line, refusal, users_line
+from .fingerprint import Fingerprint
 from .recording import Recording
 from .replayer import UNFIT, Replayer
 from .search import Reach
@@ -30,9 +33,10 @@ MISSES_BEFORE_A_WARNING = 200
 class _Variant:
     """A recording under one state of the watched objects, and its replayer once confirmed."""
 
-    def __init__(self, recording: Recording) -> None:
+    def __init__(self, recording: Recording, fingerprint: Fingerprint) -> None:
         self.watch = recording.watch
-        self.first: Recording | None = recording
+        self.pins = recording.pins
+        self.first: Fingerprint | None = fingerprint
         self.replayer: Replayer | None = None
 
 
@@ -68,7 +72,7 @@ class Jitted:
         arguments = Arguments(args, kwargs)
         result = self._replay(arguments.key, arguments.tensors)
         if result is UNFIT:
-            with self._lock:
+            with self._lock, _collector_paused():
                 return self._run_body(arguments)
         return result
 
@@ -112,23 +116,25 @@ class Jitted:
             self._changed = watch.changes()
             return result
         earlier = next(
-            (v for v in variants if v.first and v.watch.holds() and recording.pins_match(v.first)),
+            (v for v in variants if v.first and v.watch.holds() and v.pins == recording.pins),
             None,
         )
+        first = recording.recorder.expected = earlier.first if earlier else None
         try:
             result = recording.run(call)
             if not self._is_steady(recording):
                 return result
-            recording.check(earlier.first if earlier else None, arguments.copied)
+            fingerprint = recording.check(first, arguments.copied)
         except JitError:
             recording.undo()
             raise
         if recording.recorder.uploaded:
             watch.include_large_arrays()
-        recording.release()
         watch.ignore(self._ignored)
         if earlier is None:
-            variants[:] = [_Variant(recording), *variants][:MAX_RECORDINGS_PER_SIGNATURE]
+            variants[:] = [_Variant(recording, fingerprint), *variants][
+                :MAX_RECORDINGS_PER_SIGNATURE
+            ]
         else:
             self._latest = Replayer(recording, len(arguments.tensors))
             earlier.first, earlier.watch, earlier.replayer = None, recording.watch, self._latest
@@ -218,6 +224,18 @@ class Jitted:
 
     def __str__(self) -> str:
         return self.program()
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A long recording is many small objects, which the cycle collector would keep rereading."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _tensor_for_array(x: Any) -> Any:

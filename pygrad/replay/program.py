@@ -2,8 +2,8 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias
+from collections.abc import Callable
+from typing import Any, Literal, TypeAlias
 
 from ..kernels.array import Array
 from ..kernels.dispatch import Plan
@@ -17,23 +17,30 @@ Kind: TypeAlias = Literal["input", "external", "constant", "result", "temporary"
 
 
 class Buffer:
-    """One storage. Offsets into it count from the address of `array`, or of the array given."""
+    """One storage. Offsets into it count from the address of `array`, or of the array given.
 
-    __slots__ = ("array", "kind", "layout", "number")
+    `writes` counts the calls that write to it.
+    """
+
+    __slots__ = ("array", "kind", "layout", "number", "writes")
 
     def __init__(self, kind: Kind, number: int, layout: Layout, array: Array | None = None) -> None:
         self.kind = kind
         self.number = number
         self.layout = layout
         self.array = array
+        self.writes = 0
 
 
-class Operand(NamedTuple):
+class Operand:
     """Elements of a buffer, from an offset in bytes."""
 
-    buffer: Buffer
-    offset: int
-    layout: Layout
+    __slots__ = ("buffer", "layout", "offset")
+
+    def __init__(self, buffer: Buffer, offset: int, layout: Layout) -> None:
+        self.buffer = buffer
+        self.offset = offset
+        self.layout = layout
 
     @property
     def is_whole(self) -> bool:
@@ -49,21 +56,26 @@ class Operand(NamedTuple):
         return f"{buffer.kind[0]}{buffer.number}{offset}[{shape}]{strided}"
 
 
-class Call(NamedTuple):
-    """A kernel call, whose absent operands are None. `python` replaces the plan in a user's op."""
+#: Runs a user's op on its operands, with a dict that lasts for one run of the program.
+PythonStep: TypeAlias = Callable[[list[Array], dict[Any, Any]], None]
 
-    plan: Plan
-    operands: Sequence[Operand | None]
-    line: Line
-    python: Callable[[list[Array], dict[Any, Any]], None] | None = None
 
-    def written(self) -> Iterator[Operand]:
-        """Yield the operands that it writes. It may read them too."""
-        return filter(None, self.operands[: self.plan.writes])
+class Call:
+    """A kernel call, whose absent operands are None. It may also read those that it writes."""
 
-    def read(self) -> Iterator[Operand]:
-        """Yield the operands that it only reads."""
-        return filter(None, self.operands[self.plan.writes :])
+    __slots__ = ("line", "operands", "plan", "python", "read", "written")
+
+    def __init__(
+        self, plan: Plan, operands: list[Any], line: Line, python: PythonStep | None = None
+    ) -> None:
+        self.plan = plan
+        self.operands: list[Operand | None] = operands
+        self.line = line
+        self.python = python
+        self.written: list[Operand] = operands[: plan.writes]
+        self.read: list[Operand] = operands[plan.writes :]
+        if None in operands:
+            self.written, self.read = [*filter(None, self.written)], [*filter(None, self.read)]
 
     @property
     def flops(self) -> int:
@@ -83,10 +95,10 @@ class Call(NamedTuple):
             name += f"+{detail.epilogue.name}" if detail.epilogue else ""
         host = "" if self.plan.struct is not None else " in Python"
         where = f"{os.path.basename(self.line[0])}:{self.line[1]}"
-        return f"{_some(self.written()) or '_'} = {name}({_some(self.read())}){host}  # {where}"
+        return f"{_some(self.written) or '_'} = {name}({_some(self.read)}){host}  # {where}"
 
 
-def _some(operands: Iterator[Operand]) -> str:
+def _some(operands: list[Operand]) -> str:
     names = list(map(str, operands))
     return ", ".join(names if len(names) <= 5 else [*names[:2], f"... {len(names) - 2} more"])
 

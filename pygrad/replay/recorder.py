@@ -14,7 +14,7 @@ from ..kernels.elementwise import COPY, copy
 from ..kernels.memory import Storage
 from . import functions
 from .errors import Line, refusal, users_line
-from .program import Buffer, Call, Operand
+from .program import Buffer, Call, Kind, Operand
 
 
 @contextlib.contextmanager
@@ -34,46 +34,71 @@ class Recorder:
 
     def __init__(self, inputs: Sequence[Array | None]) -> None:
         self.calls: list[Call] = []
+        #: An earlier recording. Where this one repeats its calls, it takes their lines.
+        self.expected: Any = None
         self.optimizers: list[weakref.ref[Any]] = []  # that took a step
         self.retuned: list[Any] = []  # whose settings the function changed
         self.walked: set[Any] = set()  # the nodes that backward started from
         self.uploaded = False
         self._inputs = inputs  # held, so that their storage is not reused
-        self._buffers: dict[Storage, tuple[Buffer, Any]] = {}  # with the address of offset 0
+        self._buffers: dict[Storage, tuple[Operand, Any]] = {}  # as first seen, and at what address
         self._made: list[tuple[weakref.ref[Array], Buffer, int]] = []
         self._before: dict[tuple[Any, ...], tuple[Array, Array]] = {}
         self._stand_ins: list[tuple[Buffer, Buffer, int]] = []
         self._outside = 0
         for number, array in enumerate(inputs):
             if array is not None and array.storage not in self._buffers:
-                self._buffers[array.storage] = Buffer("input", number, array.layout), array.address
+                self._enter(array, Buffer("input", number, array.layout))
+
+    def _enter(self, array: Array, buffer: Buffer) -> tuple[Operand, Any]:
+        known = self._buffers[array.storage] = Operand(buffer, 0, array.layout), array.address
+        return known
+
+    def _enter_outside(self, array: Array, constant: bool) -> tuple[Operand, Any]:
+        self._outside += 1
+        kind: Kind = "constant" if constant else "external"
+        return self._enter(array, Buffer(kind, self._outside - 1, array.layout, array))
 
     def operand(self, array: Array) -> Operand:
         """Return where an array lies in the program's buffers."""
-        known = self._buffers.get(array.storage)
-        if known is None:
-            kind: Any = "constant" if array.storage.constant else "external"
-            known = Buffer(kind, self._outside, array.layout, array), array.address
-            self._buffers[array.storage] = known
-            self._outside += 1
-        return Operand(known[0], array.address - known[1], array.layout)
+        first, address = self._buffers.get(array.storage) or self._enter_outside(
+            array, array.storage.constant
+        )
+        if array.address is address and array.layout is first.layout:
+            return first
+        return Operand(first.buffer, array.address - address, array.layout)
 
     # What dispatch and Function call.
 
     def note_new(self, array: Array) -> None:
         """A storage has been allocated; if it was seen before, that was another life."""
         buffer = Buffer("temporary", len(self._made), array.layout)
-        self._buffers[array.storage] = buffer, array.address
+        self._buffers[array.storage] = Operand(buffer, 0, array.layout), array.address
         self._made.append((weakref.ref(array), buffer, len(self.calls)))
 
     def note_call(self, plan: Plan, arrays: Sequence[Array], python: Any = None) -> None:
         """A kernel is about to run."""
-        operands = [None if array is ABSENT else self.operand(array) for array in arrays]
-        self.calls.append(Call(plan, operands, users_line(), python))
-        for operand, array in zip(operands[: plan.writes], arrays):
-            if operand and operand.buffer.kind != "temporary" and operand not in self._before:
-                with listening(None):
-                    self._before[operand] = array, copy(array)
+        operands: list[Operand | None] = []
+        known = self._buffers
+        for array in arrays:  # `operand`, with its usual case spelled out
+            entry = None if array is ABSENT else known.get(array.storage)
+            if entry and array.address is entry[1] and array.layout is entry[0].layout:
+                operands.append(entry[0])
+            else:
+                operands.append(None if array is ABSENT else self.operand(array))
+        at, expected = len(self.calls), self.expected
+        repeated = expected and at < len(expected.plans) and expected.plans[at] is plan
+        call = Call(plan, operands, expected.lines[at] if repeated else users_line(), python)
+        self.calls.append(call)
+        for out in call.written:
+            out.buffer.writes += 1
+            if out.buffer.kind != "temporary":
+                self._keep_copy(arrays[operands.index(out)])
+
+    def _keep_copy(self, array: Array) -> None:
+        if (key := (array.address, array.layout)) not in self._before:
+            with listening(None):
+                self._before[key] = array, copy(array)
 
     def note_stand_in(self, copied: Array, source: Array) -> None:
         """A copy has been made where eager mode makes a view."""
@@ -86,11 +111,7 @@ class Recorder:
         self.uploaded = True
         with listening(None):
             frozen = dispatch.upload(values, dtype)
-        self._buffers[frozen.storage] = (
-            Buffer("constant", self._outside, frozen.layout, frozen),
-            frozen.address,
-        )
-        self._outside += 1
+        self._enter_outside(frozen, True)
         return copy(frozen)
 
     def check_download(self, array: Array) -> None:
@@ -115,7 +136,7 @@ class Recorder:
 
     def varies(self, storage: Storage) -> bool:
         """Tell whether a storage stands for other memory in each replay."""
-        return storage in self._buffers and self._buffers[storage][0].array is None
+        return storage in self._buffers and self._buffers[storage][0].buffer.array is None
 
     # Afterwards.
 
@@ -131,7 +152,7 @@ class Recorder:
         last_use = {x.buffer: at for at, call in enumerate(self.calls) for x in call.operands if x}
         writes: dict[Buffer, list[int]] = {}
         for at, call in enumerate(self.calls):
-            for out in call.written():
+            for out in call.written:
                 writes.setdefault(out.buffer, []).append(at)
         for copied, source, since in self._stand_ins:
             for buffer, until in ((copied, len(self.calls)), (source, last_use[copied])):
@@ -145,7 +166,7 @@ class Recorder:
         for collect in (False, True):
             if collect:
                 gc.collect()
-            alive = [at for array, buffer, at in self._made if buffer not in expected and array()]
+            alive = [at for array, buffer, at in self._made if array() and buffer not in expected]
             if not alive or not self.calls:
                 return None
         return self.calls[min(alive[0], len(self.calls) - 1)].line

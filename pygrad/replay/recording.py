@@ -1,18 +1,16 @@
 """One recording of a function: its program, and what it does to tensors and returns."""
 
-from collections.abc import Callable, Sequence
-from itertools import zip_longest
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..autograd import no_grad
 from ..graph import ancestors
-from ..kernels import dispatch, native
-from ..kernels.array import Array
 from ..tensor import Tensor
 from . import trees
 from .errors import Line, refusal
+from .fingerprint import Fingerprint
 from .program import Buffer, Call, Operand
 from .recorder import Recorder, listening
 from .search import generator_state
@@ -135,23 +133,25 @@ class Recording:
                 self.line,
             )
 
+    def ends(self) -> list[Operand | None]:
+        """Return all that outlives the function: what it returns, and the gradients it sets."""
+        returned = (x for output in self.outputs for x in (output.operand, output.logits))
+        return [*returned, *self.gradients.values()]
+
     def results(self) -> list[Buffer]:
-        """Return the buffers that the function made and that outlive it."""
-        operands = [x for output in self.outputs for x in (output.operand, output.logits)]
-        buffers = (x.buffer for x in (*operands, *self.gradients.values()) if x)
+        """Return the buffers among those that the function made."""
+        buffers = (x.buffer for x in self.ends() if x)
         return list(dict.fromkeys(b for b in buffers if b.kind in ("temporary", "result")))
 
-    def pins_match(self, other: "Recording") -> bool:
-        """Tell whether the same arguments lie on the same reachable memory."""
-        ours, theirs = (
-            {i: (x._array.address, x._node) for i, x in r.pinned.items()} for r in (self, other)
-        )
-        return ours == theirs
+    @property
+    def pins(self) -> dict[int, Any]:
+        """What must be equal for the same arguments to lie on the same reachable memory."""
+        return {i: (x._array.address, x._node) for i, x in self.pinned.items()}
 
-    def check(self, earlier: "Recording | None", copied: list[int]) -> None:
-        """Raise if replaying this could differ from running the function."""
+    def check(self, earlier: Fingerprint | None, copied: list[int]) -> Fingerprint:
+        """Return the fingerprint, or raise if replay could differ from running the function."""
         for call in self.calls if copied else ():
-            if any(x.buffer.kind == "input" and x.buffer.number in copied for x in call.written()):
+            if any(x.buffer.kind == "input" and x.buffer.number in copied for x in call.written):
                 problem = "the function writes to an array argument, of which it got only a copy"
                 raise refusal(problem, "Pass a Tensor, or write to a .clone().", call.line)
         if line := self.recorder.broken_view():
@@ -166,17 +166,15 @@ class Recording:
                 "Return it, or write it into a tensor that exists, as in state.copy_(new).",
                 line,
             )
-        if earlier and (line := self._first_difference(earlier)):
+        fingerprint = self._fingerprint()
+        if earlier and (line := fingerprint.first_difference(earlier)):
             raise refusal(
                 "the function ran differently on two calls with like arguments, so it depends on "
                 "Python state that changes, such as a counter, a clock or an iterator",
                 "Pass what changes as a tensor argument, or keep it in a tensor updated in place.",
                 line,
             )
-
-    def release(self) -> None:
-        """Let go of this call's own data."""
-        del self.recorder, self._holders, self._before
+        return fingerprint
 
     def undo(self) -> None:
         """Put weights and gradients back as they were before the call."""
@@ -184,79 +182,14 @@ class Recording:
         for x, (gradient, _) in zip(self._holders, self._before):
             x._grad = gradient
 
-    def _first_difference(self, other: "Recording") -> Line | None:
-        pairs: dict[Buffer, Buffer] = {}
-        for ours, theirs in zip_longest(self.calls, other.calls):
-            if ours is None or theirs is None or not _same_call(ours, theirs, pairs):
-                return (ours or theirs).line
-        return None if self._same_ending(other, pairs) else self.line
-
-    def _same_ending(self, other: "Recording", pairs: dict[Buffer, Buffer]) -> bool:
-        def parts(r: Recording) -> tuple[Any, list[Operand | None]]:
-            shape = trees.signature(r.template, lambda place: place.index)
-            facts = (
-                shape,
-                [(x.holder, x.memory, x.tracked) for x in r.outputs],
-                list(r.gradients),
-                r.tracking,
-            )
-            return facts, [
-                *(x for o in r.outputs for x in (o.operand, o.logits)),
-                *r.gradients.values(),
-            ]
-
-        (facts, operands), (other_facts, other_operands) = parts(self), parts(other)
-        return bool(facts == other_facts) and _same_operands(operands, other_operands, pairs)
+    def _fingerprint(self) -> Fingerprint:
+        shape = trees.signature(self.template, lambda place: place.index)
+        outputs = [(x.holder, x.memory, x.tracked) for x in self.outputs]
+        facts = shape, outputs, list(self.gradients), self.tracking
+        return Fingerprint(self.calls, facts, self.ends(), self.line)
 
 
 def _global_generators() -> list[Any]:
     import random  # here, so that `import pygrad` does not pay for these two
 
     return [np.random.random.__self__, random.random.__self__]  # type: ignore[attr-defined]
-
-
-def _same_call(a: Call, b: Call, pairs: dict[Buffer, Buffer]) -> bool:
-    if a.plan is not b.plan:  # it was not cached, or has been planned again
-        if a.plan.name != b.plan.name or (a.python and a.plan.detail != b.plan.detail):
-            return False
-        if _struct_bytes(a.plan.struct) != _struct_bytes(b.plan.struct):
-            return False
-    return _same_operands(a.operands, b.operands, pairs)
-
-
-def _struct_bytes(struct: Any) -> bytes:
-    return b"" if struct is None else bytes(native.ffi.buffer(struct))
-
-
-def _same_operands(ours: Sequence[Any], theirs: Sequence[Any], pairs: dict[Buffer, Buffer]) -> bool:
-    if len(ours) != len(theirs):
-        return False
-    for a, b in zip(ours, theirs):
-        if a is None or b is None:
-            if a is not b:
-                return False
-        elif a.offset != b.offset or (
-            a.layout is not b.layout and _form(a.layout) != _form(b.layout)
-        ):
-            return False
-        elif pairs.get(a.buffer) is not b.buffer:
-            if not _same_buffer(a.buffer, b.buffer):
-                return False
-            pairs[a.buffer] = b.buffer
-    return True
-
-
-def _form(layout: Any) -> tuple[Any, ...]:
-    return layout.shape, layout.strides, layout.dtype
-
-
-def _same_buffer(a: Buffer, b: Buffer) -> bool:
-    if a.array is None or b.array is None:
-        return a.array is b.array and (a.kind == "input", a.number) == (b.kind == "input", b.number)
-    if a.array.address == b.array.address:
-        return True
-    return a.kind == b.kind == "constant" and _values(a.array) == _values(b.array)
-
-
-def _values(array: Array) -> bytes:
-    return dispatch.download(array).tobytes()

@@ -24,10 +24,9 @@ class Replayer:
         for buffer in results:
             buffer.kind = "result"
         calls = optimise(recording.calls)
-        ends = [x for o in recording.outputs for x in (o.operand, o.logits)]
-        ends += recording.gradients.values()
-        operands = (*ends, *(x for call in calls for x in call.operands))
-        used = dict.fromkeys(x.buffer for x in operands if x)
+        ends = recording.ends()
+        used = {x.buffer: None for call in calls for x in call.operands if x}
+        used |= {x.buffer: None for x in ends if x}
         inputs = {buffer.number: buffer for buffer in used if buffer.kind == "input"}
         # Input `arguments + i` is the gradient of holder i.
         self._read_gradients = [number - arguments for number in inputs if number >= arguments]
@@ -63,6 +62,16 @@ class Replayer:
         self._gradients = [
             (h, x) for h, x in recording.gradients.items() if not (x and x.buffer in own)
         ]
+        self._sole_result = None  # the place of what is returned, if that is one plain new tensor
+        if type(self._template) is trees.Place:
+            holder, operand, memory, _, tracked = self._outputs[0]
+            if (
+                holder is None
+                and operand.buffer.kind == "result"
+                and operand.layout is operand.buffer.layout
+                and not (memory or tracked)
+            ):
+                self._sole_result = self._places[operand.buffer]
         # Old gradients that the caller will get to see.
         self._lent = [
             x.buffer.number - arguments
@@ -108,8 +117,8 @@ class Replayer:
                 None if operand is None else Tensor._wrap(self._array(operand, given))
             )
         template = self._template
-        if type(template) is trees.Place:
-            return self._output(self._outputs[0], given, holders)
+        if self._sole_result is not None:
+            return Tensor._wrap(given[self._sole_result])
         made = [self._output(output, given, holders) for output in self._outputs]
         return trees.rebuild(template, lambda x: made[x.index] if type(x) is trees.Place else x)
 

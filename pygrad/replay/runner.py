@@ -32,36 +32,32 @@ class Runner:
         self._idle_arenas: deque[Array] = deque(maxlen=int(size <= MAX_KEPT_ARENA_BYTES))
         # Each stage is the index of its first call, and its code, or None for a call in Python.
         self._stages: list[tuple[int, Any]] = []
+        places = {buffer: (_ARENA, offset) for buffer, offset in self._offsets.items()}
+        places |= {buffer: (slot, 0) for buffer, slot in self._slots.items() if buffer}
         for in_c, group in groupby(range(len(calls)), lambda i: calls[i].plan.struct is not None):
             indices = list(group)
             if in_c:
-                self._stages.append((indices[0], self._encode([calls[i] for i in indices])))
+                self._stages.append((indices[0], self._encode([calls[i] for i in indices], places)))
             else:
                 self._stages += [(i, None) for i in indices]
 
-        written = dict.fromkeys(x.buffer for call in calls for x in call.written())
+        written = {x.buffer: None for call in calls for x in call.written}
         self.written_inputs = [self._slots[b] - _FIRST_GIVEN for b in written if b.kind == "input"]
         self.written_externals = [b.array.storage for b in written if b.array]
 
-    def _encode(self, calls: list[Call]) -> Any:
-        places: dict[Buffer, tuple[int, int]] = {
-            b: (slot, 0) for b, slot in self._slots.items() if b
-        }
+    def _encode(self, calls: list[Call], places: dict[Buffer, tuple[int, int]]) -> Any:
+        addresses = {plan: native.address_of(plan.struct) for plan in {call.plan for call in calls}}
         code: list[int] = []
         for call in calls:
-            code += (native.address_of(call.plan.struct), len(call.operands))
+            code += (addresses[call.plan], len(call.operands))
             for operand in call.operands:
                 if operand is None:
                     code += (_FIXED, 0)
                     continue
-                buffer = operand.buffer
-                if buffer.kind == "temporary":
-                    slot, start = _ARENA, self._offsets[buffer]
-                elif buffer.array is None:
-                    slot, start = places[buffer]
-                else:
-                    slot, start = _FIXED, native.address_of(buffer.array.address)
-                code += (slot, start + operand.offset)
+                if (where := places.get(buffer := operand.buffer)) is None:
+                    assert buffer.array is not None
+                    where = places[buffer] = _FIXED, native.address_of(buffer.array.address)
+                code += (where[0], where[1] + operand.offset)
         return native.ffi.new("pg_program *", {"calls": [*code, 0]})
 
     def _start(self, given: list[Array]) -> tuple[Array, list[Any]]:

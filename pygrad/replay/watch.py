@@ -3,7 +3,7 @@
 import math
 import zlib
 from collections.abc import Container
-from operator import getitem, is_
+from operator import getitem
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,7 +30,7 @@ Changes = dict[tuple[int, str], Change]
 
 
 class Watch:
-    """`holds` runs before every replay, so it leaves as much of its looping to C as it can."""
+    """`holds` runs before every replay, so it compares whole containers in one C call."""
 
     def __init__(self, reach: Reach) -> None:
         self.reach = reach
@@ -46,16 +46,9 @@ class Watch:
             (x, x._array, x._node, x._grad is None, dict((x._node and x._node.hooks) or {}) or None)
             for x in reach.tensors
         ]
-        self._items, self._attributes = reach.items, reach.attributes
-        self._read_slots()
-
-    def _read_slots(self) -> None:
-        self._mappings, self._keys = ([slot[i] for slot in self._items] for i in (0, 1))
-        self._owners, self._names = ([slot[i] for slot in self._attributes] for i in (0, 1))
-        self._values = self._slot_values()
-
-    def _slot_values(self) -> list[Any]:
-        return [*map(getitem, self._mappings, self._keys), *map(getattr, self._owners, self._names)]
+        # Each slot is its owner, its key, its value now, and its name.
+        self._items = [(owner, key, owner[key], name) for owner, key, name in reach.items]
+        self._attributes = [(o, key, getattr(o, key), name) for o, key, name in reach.attributes]
 
     def _array_contents(self) -> list[Any]:
         return [_content(array, self._large) for array in self.reach.arrays]
@@ -66,11 +59,10 @@ class Watch:
         self._contents = self._array_contents()
 
     def ignore(self, ids: Container[int]) -> None:
-        """Stop watching the containers with these ids. All else must still be as it was."""
+        """Stop watching the containers with these ids."""
         kept = [pair for pair in zip(self._containers, self._copies) if id(pair[0]) not in ids]
         self._containers, self._copies = [c for c, _ in kept], [c for _, c in kept]
-        self._items = [slot for slot in self._items if slot[2] or id(slot[0]) not in ids]
-        self._read_slots()
+        self._items = [slot for slot in self._items if slot[3] or id(slot[0]) not in ids]
 
     def holds(self) -> bool:
         """Tell whether all is as it was. Optimizers' settings may differ: they are copied in."""
@@ -86,9 +78,13 @@ class Watch:
         if self._lengths and list(map(len, self.reach.instance_dicts)) != self._lengths:
             return False
         try:
-            values = self._slot_values()
-            equal = all(map(is_, values, self._values)) or all(map(same, values, self._values))
-            return equal and self._containers == self._copies
+            for owner, key, value, _ in self._items:
+                if owner[key] is not value and not same(owner[key], value):
+                    return False
+            for owner, key, value, _ in self._attributes:
+                if getattr(owner, key) is not value and not same(getattr(owner, key), value):
+                    return False
+            return self._containers == self._copies
         except (LookupError, AttributeError, ValueError, TypeError):
             return False  # a slot has gone, or == met two different tensors or arrays
 
@@ -96,7 +92,7 @@ class Watch:
         """Return what differs now, apart from gradients."""
         found: Changes = {}
         slots = [(getitem, *x) for x in self._items] + [(getattr, *x) for x in self._attributes]
-        for (fetch, owner, key, name), value in zip(slots, self._values):
+        for fetch, owner, key, value, name in slots:
             if name and not same(now := _fetched(fetch, owner, key), value):
                 found[id(owner), repr(name)] = Change(owner, value, now)
         for container, before in zip(self._containers, self._copies):
