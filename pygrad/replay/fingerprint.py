@@ -11,15 +11,15 @@ from .program import Buffer, Call, Operand
 
 
 class _Tokens(dict[Any, Any]):
-    """Values that are equal for equal plans, layouts or outside buffers, whatever their identity."""
+    """Values that are equal for equal plans, layouts or outside buffers, even if not the same."""
 
     def __missing__(self, key: Plan | Layout | Buffer) -> Any:
         token: Any
         if isinstance(key, Layout):
-            token = key.shape, key.strides, key.dtype.char
+            token = f"{key.shape}{key.strides}{key.dtype}"
         elif isinstance(key, Plan):
             fields = key.struct and bytes(native.ffi.buffer(key.struct))
-            token = key.name, fields, repr(key.detail) if isinstance(key.detail, list) else None
+            token = repr((key.name, fields, key.detail if isinstance(key.detail, list) else None))
         elif key.array is None:
             token = key.kind, key.number
         elif key.kind == "constant":

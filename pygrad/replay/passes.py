@@ -108,8 +108,14 @@ def fold_epilogues(calls: list[Call]) -> list[Call]:
             for operand in call.read:
                 if (since := products.get(operand.buffer)) is None:
                     continue
-                changed = max([last_write.get(x.buffer, -1) for x in calls[since].read]) > since
-                if not changed and (fused := _with_epilogue(calls[since], call)):
+                product = calls[since]
+                for factor in product.read:
+                    if last_write.get(factor.buffer, -1) > since:
+                        break
+                else:
+                    fused = _with_epilogue(product, call)
+                    if fused is None:
+                        continue
                     kept[since], kept[at] = None, fused
                     break
         for out in call.written:

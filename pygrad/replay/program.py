@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
 
 from ..kernels.array import Array
@@ -69,13 +69,14 @@ class Call:
         self, plan: Plan, operands: list[Any], line: Line, python: PythonStep | None = None
     ) -> None:
         self.plan = plan
-        self.operands: list[Operand | None] = operands
         self.line = line
         self.python = python
-        self.written: list[Operand] = operands[: plan.writes]
-        self.read: list[Operand] = operands[plan.writes :]
-        if None in operands:
-            self.written, self.read = [*filter(None, self.written)], [*filter(None, self.read)]
+        self.operands: tuple[Operand | None, ...] = (every := tuple(operands))
+        written, read = every[: plan.writes], every[plan.writes :]
+        if None in every:
+            written, read = tuple(filter(None, written)), tuple(filter(None, read))
+        self.written: tuple[Operand, ...] = written
+        self.read: tuple[Operand, ...] = read
 
     @property
     def flops(self) -> int:
@@ -98,7 +99,7 @@ class Call:
         return f"{_some(self.written) or '_'} = {name}({_some(self.read)}){host}  # {where}"
 
 
-def _some(operands: list[Operand]) -> str:
+def _some(operands: Sequence[Operand]) -> str:
     names = list(map(str, operands))
     return ", ".join(names if len(names) <= 5 else [*names[:2], f"... {len(names) - 2} more"])
 

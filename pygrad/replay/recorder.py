@@ -42,7 +42,9 @@ class Recorder:
         self.uploaded = False
         self._inputs = inputs  # held, so that their storage is not reused
         self._buffers: dict[Storage, tuple[Operand, Any]] = {}  # as first seen, and at what address
-        self._made: list[tuple[weakref.ref[Array], Buffer, int]] = []
+        # By each temporary's number: its array, while that lives, and the next call's index.
+        self._made: list[weakref.ref[Array]] = []
+        self._made_at: list[int] = []
         self._before: dict[tuple[Any, ...], tuple[Array, Array]] = {}
         self._stand_ins: list[tuple[Buffer, Buffer, int]] = []
         self._outside = 0
@@ -74,7 +76,8 @@ class Recorder:
         """A storage has been allocated; if it was seen before, that was another life."""
         buffer = Buffer("temporary", len(self._made), array.layout)
         self._buffers[array.storage] = Operand(buffer, 0, array.layout), array.address
-        self._made.append((weakref.ref(array), buffer, len(self.calls)))
+        self._made.append(weakref.ref(array))
+        self._made_at.append(len(self.calls))
 
     def note_call(self, plan: Plan, arrays: Sequence[Array], python: Any = None) -> None:
         """A kernel is about to run."""
@@ -163,10 +166,11 @@ class Recorder:
 
     def escaped(self, expected: set[Buffer]) -> Line | None:
         """Return the line that made a tensor which outlives the function unexpectedly."""
+        numbers = {buffer.number for buffer in expected}
         for collect in (False, True):
             if collect:
                 gc.collect()
-            alive = [at for array, buffer, at in self._made if array() and buffer not in expected]
+            alive = [i for i, array in enumerate(self._made) if array() and i not in numbers]
             if not alive or not self.calls:
                 return None
-        return self.calls[min(alive[0], len(self.calls) - 1)].line
+        return self.calls[min(self._made_at[alive[0]], len(self.calls) - 1)].line
