@@ -45,14 +45,18 @@ def _unrolled(iterations: int) -> tuple[Any, list[Any]]:
 
 def _warm_up(make: Callable[[], tuple[Any, list[Any]]], rounds: int) -> tuple[float, float]:
     """Return the seconds of an eager step, and of a jitted function's first three calls."""
+
+    def seconds(function: Any, arguments: Any, calls: int) -> float:
+        start = time.perf_counter()
+        for _ in range(calls):
+            function(*arguments)
+        return time.perf_counter() - start
+
     eager, recorded = [], []
     for _ in range(rounds):
         step, [arguments, *_] = make()
-        eager.append(harness.best_seconds("step(*a)", {"step": step, "a": arguments}))
-        jitted, start = pg.jit(step), time.perf_counter()
-        for _ in range(3):
-            jitted(*arguments)
-        recorded.append(time.perf_counter() - start)
+        eager += [seconds(step, arguments, 3) / 3 for _ in range(2)]
+        recorded.append(seconds(jitted := pg.jit(step), arguments, 3))
         assert jitted._latest is not None
     return min(eager), min(recorded)
 

@@ -4,6 +4,7 @@
 #define STACK_OPERANDS 256
 #define LEVELS 5
 #define RUNS_PER_LEVEL 4 /* the first moves the data to where that level keeps it */
+#define WAKING_NANOSECONDS 2000000
 #define RUNS_BETWEEN_TRIALS 1000
 
 static int run_call(const int64_t *call, char *const *bases) {
@@ -39,12 +40,14 @@ static int64_t run_calls(const int64_t *call, char **bases, int64_t *nanoseconds
 static int64_t run_trial(pg_program *program, char **bases) {
     int level = program->trial / RUNS_PER_LEVEL, settled = program->trial % RUNS_PER_LEVEL > 0;
     int64_t start = pg_nanoseconds(), refusal = run_calls(program->calls, bases, NULL, level);
-    int64_t time = pg_nanoseconds() - start;
-    if (program->trial == 0) program->best_time = INT64_MAX;
-    if (settled && !refusal && time < program->best_time) {
+    int64_t end = pg_nanoseconds(), time = end - start;
+    if (program->trial == 0) program->best_time = INT64_MAX, program->trial_start = start;
+    if (settled && !refusal && time + time / 32 < program->best_time) { /* by more than noise */
         program->best_time = time;
         __atomic_store_n(&program->best_level, level, __ATOMIC_RELAXED);
     }
+    /* Level 0 comes first, and lasts until workers that were asleep have found their cores. */
+    if (program->trial == 1 && end - program->trial_start < WAKING_NANOSECONDS) return refusal;
     if (++program->trial == LEVELS * RUNS_PER_LEVEL) program->trial = 0;
     return refusal;
 }

@@ -27,7 +27,7 @@ int pg_run_list(void *plan, char **data);
 /* `calls` ends with 0. A call is its plan's address, the count of its operands, and for each a
  * slot and an offset: the operand is at bases[slot] + offset. The other fields start at zero. */
 typedef struct {
-    int64_t runs, best_time;
+    int64_t runs, best_time, trial_start;
     int tuning, trial, best_level;
     int64_t calls[];
 } pg_program;

@@ -51,12 +51,15 @@ INLINE double cheaper_microkernel(int64_t rows, int64_t cols, int64_t depth, mat
     double m = (double)rows, k = (double)depth;
     double vectors = (double)ceil_div(cols, LANES), steps = (double)ceil_div(depth, LANES);
     /* Two FMAs start each cycle, and each takes four. */
-    double outer = k * (m * vectors < 8 ? 4 : m * vectors * (vectors < 2 ? 0.75 : 0.5)) +
-                   m * vectors + packing_cycles((b.row == 1 ? steps * LANES : k) * vectors * LANES, b.col, b.row) +
-                   (cols % LANES && !PARTS_ARE_FREE ? k : 0);
-    double dots = m * (double)round_up(cols, DOT_COLS) * (steps * (rows < 2 ? 0.7 : 0.6) + (rows < 2 ? 1.5 : 2)) +
+    double outer =
+        k * (m * vectors < 8 ? 4 : m * vectors * (vectors < 2 ? 0.75 : 0.5)) + m * vectors +
+        packing_cycles((b.row == 1 ? steps * LANES : k) * vectors * LANES, b.col, b.row) +
+        (cols % LANES && !PARTS_ARE_FREE ? k : 0);
+    double dots = m * (double)round_up(cols, DOT_COLS) *
+                      (steps * (rows < 2 ? 0.7 : 0.6) + (rows < 2 ? 1.5 : 2)) +
                   packing_cycles(m * k, a.col, a.row);
-    *by_dots = b.row == 1 && (rows <= DOT_BLOCK_ROWS || (a.col == 1 && cols <= DOT_COLS)) && dots < outer;
+    *by_dots =
+        b.row == 1 && (rows <= DOT_BLOCK_ROWS || (a.col == 1 && cols <= DOT_COLS)) && dots < outer;
     return *by_dots ? dots : outer;
 }
 
@@ -78,6 +81,8 @@ INLINE void choose_method(method *m, const pg_matmul_plan *plan, char *const *da
     double turned =
         cheaper_microkernel(cols, rows, depth, transposed(b), transposed(a), &turned_dots) +
         (rows > 1 && cols > 1 ? 100 + (double)(cols * ceil_div(rows, LANES)) * 5 : 30);
+    if (cols > BLOCK_ROWS && rows > PANEL)
+        turned *= 1.03; /* it would pack a again for each block */
     if (plain <= turned) *m = (method){rows, cols, p, 0, plain_dots, plain};
     else
         *m = (method){
@@ -89,7 +94,8 @@ INLINE void choose_method(method *m, const pg_matmul_plan *plan, char *const *da
 INLINE void prefetch_next_rows(product p, int64_t first, int64_t rows, int64_t j, int64_t cols) {
     int64_t stop = p.depth * least(j + PANEL, cols) / cols;
     for (int64_t k = p.depth * j / cols; k < stop; k += 64 / REAL_BYTES)
-        for (int64_t i = first; i < first + rows; i++) __builtin_prefetch(p.a.data + i * p.a.row + k, 0, 2);
+        for (int64_t i = first; i < first + rows; i++)
+            __builtin_prefetch(p.a.data + i * p.a.row + k, 0, 2);
 }
 
 /* Rows of tiles, left to right. Columns from `first_packed` on come from packed panels. */
@@ -101,7 +107,8 @@ INLINE void multiply_band(product p, int64_t rows, int64_t cols, const real *pan
             product tile = product_from(p, i, j);
             if (j >= first_packed)
                 tile.b = packed_panel(panels, p.depth, cols - first_packed, j - first_packed);
-            if (p.a.col == 1 && p.depth >= 256 && cols > PANEL) prefetch_next_rows(p, i + height, height, j, cols);
+            if (p.a.col == 1 && p.depth >= 256 && cols > PANEL)
+                prefetch_next_rows(p, i + height, height, j, cols);
             multiply_tile(&tile, height, least(PANEL, cols - j));
         }
     }
@@ -130,7 +137,9 @@ INLINE void multiply_slice(const matmul_job *job, product p, int64_t rows, int64
         return;
     }
     /* A last panel with a partial vector is packed if tiles load only whole ones. */
-    int64_t first_packed = job->pack_b ? 0 : cols % LANES && !PARTS_ARE_FREE ? cols / PANEL * PANEL : cols;
+    int64_t first_packed = job->pack_b                       ? 0
+                           : cols % LANES && !PARTS_ARE_FREE ? cols / PANEL * PANEL
+                                                             : cols;
     if (first_packed < cols)
         pack_panels(scratch->b, matrix_from(p.b, 0, first_packed), p.depth, cols - first_packed);
     for (int64_t i = 0; i < rows; i += BAND_ROWS) {
@@ -229,7 +238,8 @@ static void share_blocks(matmul_job *job, int64_t batches, int threads) {
     int64_t across = round_up(job->blocks_across, threads);
     /* A weight's gradient, whose a is transposed, goes on to an update that is cut by rows. */
     int for_update = !m->turned && m->product.a.row == 1 && m->rows >= BAND_ROWS * threads;
-    int b_rules = (m->rows < most(least(m->cols, depth), depth / 2) && !for_update) || depth * m->cols * REAL_BYTES > 2 * L2_BYTES;
+    int b_rules = (m->rows < most(least(m->cols, depth), depth / 2) && !for_update) ||
+                  depth * m->cols * REAL_BYTES > 2 * L2_BYTES;
     int even = m->cols % (across * column_unit(m)) == 0 || panels >= 6 * threads;
     if (across <= panels && ((b_rules && even) || m->rows < 2 * MAX_TILE_ROWS)) {
         job->blocks_across = across;
@@ -253,7 +263,8 @@ static void choose_blocks(matmul_job *job) {
         job->streamed = 1;
     } else {
         /* Rows a large power of two apart fall in the same few sets of the cache. */
-        int64_t roomy = m->rows > FEW_ROWS && b.row * REAL_BYTES % 512 == 0 ? L1_BYTES : 2 * L2_BYTES;
+        int64_t roomy =
+            m->rows > FEW_ROWS && b.row * REAL_BYTES % 512 == 0 ? L1_BYTES : 2 * L2_BYTES;
         int scattered = llabs(b.row) > PANEL && b_span > roomy;
         int unaligned = ((uintptr_t)b.data | (uintptr_t)(b.row * REAL_BYTES)) % VECTOR_BYTES != 0;
         job->pack_b = b.col != 1 || scattered || (unaligned && m->rows > BAND_ROWS);
@@ -271,7 +282,8 @@ INLINE int is_small(const pg_matmul_plan *plan) {
     if (plan->batch_ndim || plan->depth > SMALL_SIDE) return 0;
     if (plan->cols <= PANEL && plan->rows <= SMALL_SIDE) return 1;
     int in_place = plan->b_col == 1 && (PARTS_ARE_FREE || plan->cols % LANES == 0);
-    return in_place && plan->cols > LANES / 2 && plan->rows * plan->cols * (plan->depth + 2) <= 4096 * LANES;
+    return in_place && plan->cols > LANES / 2 &&
+           plan->rows * plan->cols * (plan->depth + 2) <= 4096 * LANES;
 }
 
 static void multiply_small(const pg_matmul_plan *plan, char *const *data) {
@@ -290,7 +302,8 @@ static void multiply_small(const pg_matmul_plan *plan, char *const *data) {
 
 static void multiply(const pg_matmul_plan *plan, char *const *data) {
     matmul_job job;
-    job.plan = plan, job.data = data, job.pack_a = job.pack_b = job.streamed = job.columns_first = 0;
+    job.plan = plan, job.data = data,
+    job.pack_a = job.pack_b = job.streamed = job.columns_first = 0;
     choose_method(&job.method, plan, data);
     choose_blocks(&job);
 
@@ -316,7 +329,8 @@ INLINE int is_deep(const pg_matmul_plan *plan) {
 
 /* Equal parts of the depth as a batch; then the rest of it, with their sum as its addend. */
 static int multiply_deep(const pg_matmul_plan *plan, char *const *data) {
-    int64_t size = plan->rows * plan->cols, count = size > 4096 ? 4 : 8, part = (plan->depth - 1) / count;
+    int64_t size = plan->rows * plan->cols, count = size > 4096 ? 4 : 8,
+            part = (plan->depth - 1) / count;
     real *sums = pg_allocate(count * size * REAL_BYTES);
     if (!sums) return PG_NO_MEMORY;
     pg_matmul_plan parts = *plan, rest = *plan;
@@ -333,9 +347,9 @@ static int multiply_deep(const pg_matmul_plan *plan, char *const *data) {
 
     rest.depth -= count * part, rest.has_addend = 1, rest.addend_row = plan->cols;
     char *other = plan->epilogue && plan->epilogue->inputs > 1 ? data[4] : NULL;
-    multiply(&rest, (char *[]){data[0], data[1] + count * parts.a_batch[0] * REAL_BYTES,
-                               data[2] + count * parts.b_batch[0] * REAL_BYTES, (char *)sums,
-                               other});
+    multiply(&rest,
+             (char *[]){data[0], data[1] + count * parts.a_batch[0] * REAL_BYTES,
+                        data[2] + count * parts.b_batch[0] * REAL_BYTES, (char *)sums, other});
     free(sums);
     return PG_OK;
 }

@@ -34,11 +34,14 @@ INLINE void outer_tile(int rows, int vectors, const product *p, int64_t cols) {
 
     if (p->depth > 32) /* long enough for c to arrive */
         unrolled_for (int i = 0; i < rows; i++)
-            unrolled_for (int v = 0; v < vectors; v++) __builtin_prefetch(c + i * c_row + v * LANES, 1);
+            unrolled_for (int v = 0; v < vectors; v++)
+                __builtin_prefetch(c + i * c_row + v * LANES, 1);
     for (int64_t k = p->depth; k > 0; k--, a += a_col, b += b_row) {
         vec line[TILE_VECTORS];
         unrolled_for (int v = 0; v < vectors; v++)
-            line[v] = PARTS_ARE_FREE && v + 1 == vectors ? v_load_part(b + v * LANES, cols - v * LANES) : v_load(b + v * LANES);
+            line[v] = PARTS_ARE_FREE && v + 1 == vectors
+                          ? v_load_part(b + v * LANES, cols - v * LANES)
+                          : v_load(b + v * LANES);
         unrolled_for (int i = 0; i < rows; i++) {
             vec factor = v_all(a[i * a_row]);
             unrolled_for (int v = 0; v < vectors; v++)
@@ -99,12 +102,14 @@ INLINE matrix packed_panel(const real *panels, int64_t depth, int64_t cols, int6
 
 #define MOST_DOT_COLS (LANES > DOT_COLS ? LANES : DOT_COLS)
 
-INLINE void dot_step(int rows, int columns, vec *sums, const real *const *a, const real *const *b, int64_t k, int64_t n) {
+INLINE void dot_step(int rows, int columns, vec *sums, const real *const *a, const real *const *b,
+                     int64_t k, int64_t n) {
     vec line[DOT_ROWS];
     unrolled_for (int i = 0; i < rows; i++) line[i] = v_load_upto(a[i] + k, n);
     unrolled_for (int j = 0; j < columns; j++) {
         vec column = v_load_upto(b[j] + k, n);
-        unrolled_for (int i = 0; i < rows; i++) sums[i * columns + j] = v_fma(line[i], column, sums[i * columns + j]);
+        unrolled_for (int i = 0; i < rows; i++)
+            sums[i * columns + j] = v_fma(line[i], column, sums[i * columns + j]);
     }
 }
 
@@ -120,20 +125,24 @@ INLINE void dot_tile(int rows, int columns, product p, int64_t cols) {
     if (k < p.depth) dot_step(rows, columns, sums, a, b, k, p.depth - k);
 
     real totals[DOT_SUMS];
-    unrolled_for (int s = 0; s < rows * columns; s += LANES) v_store(totals + s, v_sum_each(sums + s));
+    unrolled_for (int s = 0; s < rows * columns; s += LANES)
+        v_store(totals + s, v_sum_each(sums + s));
     unrolled_for (int i = 0; i < rows; i++) {
         real *c = p.c + i * p.c_row, *total = totals + i * columns;
         if (p.addend.data)
             for (int j = 0; j < cols; j++) c[j] = total[j] + p.addend.data[i * p.addend.row + j];
         else if (cols == columns) memcpy(c, total, (size_t)columns * sizeof(real));
-        else unrolled_for (int j = 0; j < columns - 1; j++) if (j < cols) c[j] = total[j];
+        else
+            unrolled_for (int j = 0; j < columns - 1; j++)
+                if (j < cols) c[j] = total[j];
     }
 }
 
 static void multiply_by_dots(const product *p, int64_t rows, int64_t cols) {
     int64_t j = 0;
     if (rows == 1 && p->depth <= 16 * LANES) /* short columns: sum a whole vector of them at once */
-        for (; j + MOST_DOT_COLS <= cols; j += MOST_DOT_COLS) dot_tile(1, MOST_DOT_COLS, product_from(*p, 0, j), MOST_DOT_COLS);
+        for (; j + MOST_DOT_COLS <= cols; j += MOST_DOT_COLS)
+            dot_tile(1, MOST_DOT_COLS, product_from(*p, 0, j), MOST_DOT_COLS);
     for (; j < cols; j += DOT_COLS)
         for (int64_t i = 0, width = least(DOT_COLS, cols - j); i < rows;) {
             product tile = product_from(*p, i, j);

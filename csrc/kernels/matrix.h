@@ -45,7 +45,8 @@ static void copy_strided(real *to, int64_t to_row, const real *data, int64_t row
                 real *corner = to + i * to_row + j;
                 const real *source = from.data + i + j * from.col;
                 if (j + 2 * LANES <= cols) /* the hardware cannot follow so many short runs */
-                    unrolled_for (int k = 0; k < LANES; k++) __builtin_prefetch(source + (LANES + k) * from.col, 0, 2);
+                    unrolled_for (int k = 0; k < LANES; k++)
+                        __builtin_prefetch(source + (LANES + k) * from.col, 0, 2);
                 if (i + LANES <= rows && j + LANES <= cols)
                     copy_square(corner, to_row, source, from.col, LANES, LANES, LANES);
                 else copy_square(corner, to_row, source, from.col, rows - i, cols - j, width - j);
