@@ -54,7 +54,7 @@ INLINE double cheaper_microkernel(int64_t rows, int64_t cols, int64_t depth, mat
     double outer =
         k * (m * vectors < 8 ? 4 : m * vectors * (vectors < 2 ? 0.75 : 0.5)) + m * vectors +
         packing_cycles((b.row == 1 ? steps * LANES : k) * vectors * LANES, b.col, b.row) +
-        (cols % LANES && !PARTS_ARE_FREE ? k : 0);
+        (cols % LANES && !CHEAP_PARTS ? k : 0);
     double dots = m * (double)round_up(cols, DOT_COLS) *
                       (steps * (rows < 2 ? 0.7 : 0.6) + (rows < 2 ? 1.5 : 2)) +
                   packing_cycles(m * k, a.col, a.row);
@@ -137,9 +137,9 @@ INLINE void multiply_slice(const matmul_job *job, product p, int64_t rows, int64
         return;
     }
     /* A last panel with a partial vector is packed if tiles load only whole ones. */
-    int64_t first_packed = job->pack_b                       ? 0
-                           : cols % LANES && !PARTS_ARE_FREE ? cols / PANEL * PANEL
-                                                             : cols;
+    int64_t first_packed = job->pack_b                    ? 0
+                           : cols % LANES && !CHEAP_PARTS ? cols / PANEL * PANEL
+                                                          : cols;
     if (first_packed < cols)
         pack_panels(scratch->b, matrix_from(p.b, 0, first_packed), p.depth, cols - first_packed);
     for (int64_t i = 0; i < rows; i += BAND_ROWS) {
@@ -281,7 +281,7 @@ static void choose_blocks(matmul_job *job) {
 INLINE int is_small(const pg_matmul_plan *plan) {
     if (plan->batch_ndim || plan->depth > SMALL_SIDE) return 0;
     if (plan->cols <= PANEL && plan->rows <= SMALL_SIDE) return 1;
-    int in_place = plan->b_col == 1 && (PARTS_ARE_FREE || plan->cols % LANES == 0);
+    int in_place = plan->b_col == 1 && (CHEAP_PARTS || plan->cols % LANES == 0);
     return in_place && plan->cols > LANES / 2 &&
            plan->rows * plan->cols * (plan->depth + 2) <= 4096 * LANES;
 }
@@ -291,7 +291,7 @@ static void multiply_small(const pg_matmul_plan *plan, char *const *data) {
     int64_t rows = plan->rows, cols = plan->cols, width = round_up(cols, LANES);
     product p = plain_product(plan, data);
     float_mode mode = flush_subnormals();
-    if (p.b.col != 1 || (width != cols && !PARTS_ARE_FREE)) {
+    if (p.b.col != 1 || (width != cols && !CHEAP_PARTS)) {
         copy_matrix(panel, width, p.b, p.depth, cols, width);
         p.b = (matrix){panel, width, 1};
     }

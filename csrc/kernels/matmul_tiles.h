@@ -24,8 +24,8 @@ INLINE product product_from(product p, int64_t i, int64_t j) {
 }
 
 /* Each a[i, k] times whole vectors of b's row k. a has any strides; b's rows are contiguous and
- * readable up to a whole vector, unless PARTS_ARE_FREE. */
-INLINE void outer_tile(int rows, int vectors, const product *p, int64_t cols) {
+ * readable up to a whole vector, unless CHEAP_PARTS. */
+INLINE void outer_tile(int rows, int vectors, int ragged, const product *p, int64_t cols) {
     if (rows * vectors > TILE_SUMS || vectors > TILE_VECTORS) return; /* never called */
     vec sums[MAX_TILE_ROWS][TILE_VECTORS] = {{{0}}};
     const real *a = p->a.data, *b = p->b.data;
@@ -39,9 +39,8 @@ INLINE void outer_tile(int rows, int vectors, const product *p, int64_t cols) {
     for (int64_t k = p->depth; k > 0; k--, a += a_col, b += b_row) {
         vec line[TILE_VECTORS];
         unrolled_for (int v = 0; v < vectors; v++)
-            line[v] = PARTS_ARE_FREE && v + 1 == vectors
-                          ? v_load_part(b + v * LANES, cols - v * LANES)
-                          : v_load(b + v * LANES);
+            line[v] = ragged && v + 1 == vectors ? v_load_part(b + v * LANES, cols - v * LANES)
+                                                 : v_load(b + v * LANES);
         unrolled_for (int i = 0; i < rows; i++) {
             vec factor = v_all(a[i * a_row]);
             unrolled_for (int v = 0; v < vectors; v++)
@@ -62,7 +61,8 @@ INLINE void outer_tile(int rows, int vectors, const product *p, int64_t cols) {
 #define EACH_TILE(F) EACH_HEIGHT(F, 1) EACH_HEIGHT(F, 2) EACH_HEIGHT(F, 3) EACH_HEIGHT(F, 4)
 #define DEFINE_TILE(rows, v)                                                                       \
     static void outer_tile_##rows##x##v(const product *p, int64_t cols) {                          \
-        outer_tile(rows, v, p, cols);                                                              \
+        if (CHEAP_PARTS && cols % LANES) outer_tile(rows, v, 1, p, cols);                          \
+        else outer_tile(rows, v, 0, p, cols);                                                      \
     }
 #define LIST_TILE(rows, v) [v - 1][rows - 1] = outer_tile_##rows##x##v,
 EACH_TILE(DEFINE_TILE)

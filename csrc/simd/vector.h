@@ -12,8 +12,8 @@ INLINE vec v_load(const real *p) { return *(const unaligned_vec *)p; }
 INLINE void v_store(real *p, vec x) { *(unaligned_vec *)p = x; }
 INLINE vec v_all(real x) { return x - (vec){0}; } /* adding zero would lose the sign of -0 */
 
-#ifndef PARTS_ARE_FREE
-#define PARTS_ARE_FREE 0
+#ifndef CHEAP_PARTS
+#define CHEAP_PARTS 0
 #endif
 
 #ifndef HAS_PARTS
