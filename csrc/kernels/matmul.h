@@ -123,6 +123,23 @@ INLINE void apply_epilogue(const pg_matmul_plan *plan, char *const *data, real *
     restore_float_mode(mode);
 }
 
+/* One row of a times STREAM_DEPTH rows of b, as one loop: the calls of many short tiles would
+ * leave the core too few loads in flight. Returns how many columns it did. */
+static int64_t stream_one_row(const product *p, int64_t cols) {
+    vec factors[STREAM_DEPTH];
+    const real *b = p->b.data, *addend = p->addend.data;
+    real *c = p->c;
+    int64_t j = 0, b_row = p->b.row;
+    unrolled_for (int k = 0; k < STREAM_DEPTH; k++) factors[k] = v_all(p->a.data[k * p->a.col]);
+    for (; j + LANES <= cols; j += LANES) {
+        vec sum = {0};
+        unrolled_for (int k = 0; k < STREAM_DEPTH; k++)
+            sum = v_fma(factors[k], v_load(b + k * b_row + j), sum);
+        v_store(c + j, sum + v_load(addend + j));
+    }
+    return j;
+}
+
 /* One slice of the depth. If `finish`, each band gets its epilogue while it is still in cache. */
 INLINE void multiply_slice(const matmul_job *job, product p, int64_t rows, int64_t cols,
                            int finish) {
@@ -135,6 +152,12 @@ INLINE void multiply_slice(const matmul_job *job, product p, int64_t rows, int64
         multiply_by_dots(&p, rows, cols);
         if (finish) apply_epilogue(job->plan, job->data, p.c, rows, cols);
         return;
+    }
+    if (job->streamed && rows == 1 && p.depth == STREAM_DEPTH && p.addend.data) {
+        int64_t done = stream_one_row(&p, cols); /* in scratch, so there is no epilogue here */
+        p = product_from(p, 0, done);
+        cols -= done;
+        if (!cols) return;
     }
     /* A last panel with a partial vector is packed if tiles load only whole ones. */
     int64_t first_packed = job->pack_b                    ? 0
@@ -271,8 +294,9 @@ static void choose_blocks(matmul_job *job) {
         job->pack_a = a.row == 1 && llabs(a.col) > BAND_ROWS &&
                       a_span > (m->cols > PANEL ? L1_BYTES : L2_BYTES);
     }
-    job->block_depth =
-        depth <= block_depth ? depth : round_up(ceil_div(depth, ceil_div(depth, block_depth)), 8);
+    job->block_depth = depth <= block_depth
+                           ? depth
+                           : round_up(ceil_div(depth, ceil_div(depth, block_depth)), STREAM_DEPTH);
     job->blocks_across = m->cols <= block_cols ? 1 : ceil_div(m->cols, block_cols);
     job->blocks_down = m->turned ? ceil_div(m->rows, BLOCK_ROWS) : 1;
 }
