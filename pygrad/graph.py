@@ -30,7 +30,7 @@ Rule: TypeAlias = Callable[..., Sequence[Any]]
 
 
 class _Mode(threading.local):
-    recording = True
+    grad_enabled = True
 
 
 mode = _Mode()
@@ -125,7 +125,7 @@ def walk(
             g = g._fitted_to(node.layout)  # type: ignore[union-attr]
         pending[node] = pending[node] + g if node in pending else g  # type: ignore[assignment]
 
-    was_recording, mode.recording = mode.recording, create_graph
+    was_enabled, mode.grad_enabled = mode.grad_enabled, create_graph
     try:
         for node, seed in seeds:
             send(node, seed)
@@ -157,7 +157,7 @@ def walk(
                         _refuse_nan(node, gradient)
                     send(parent, gradient)
     finally:
-        mode.recording = was_recording
+        mode.grad_enabled = was_enabled
     return found
 
 

@@ -62,7 +62,7 @@ class Tensor:
     def __init__(self, data: Any, requires_grad: bool = False, dtype: Any = None) -> None:
         if requires_grad is not False and requires_grad not in (True, False):
             raise TypeError(f"requires_grad is True or False, not {requires_grad!r}; name dtype=")
-        if isinstance(data, Tensor) and not (data._node and mode.recording):
+        if isinstance(data, Tensor) and not (data._node and mode.grad_enabled):
             self._array = copy(data._array, None if dtype is None else dtypes.supported(dtype))
         else:
             self._array = to_array(
@@ -95,7 +95,7 @@ class Tensor:
         result._node = None
         for x in inputs:
             if x._node is not None:
-                if mode.recording:
+                if mode.grad_enabled:
                     parents = []
                     for each_input in inputs:  # a comprehension would cost a call
                         parents.append(each_input._node)
@@ -236,7 +236,7 @@ class Tensor:
             if leaf._grad is None:
                 leaf._grad = g._exclusive(used)
             elif create_graph or leaf._grad._node is not None:
-                leaf._grad = leaf._grad + g if create_graph else leaf._grad.detach() + g
+                leaf.grad = leaf._grad + g if create_graph else leaf._grad.detach() + g
             else:
                 KERNELS["add"].into(leaf._grad._array, leaf._grad._array, g._array)
 
@@ -250,6 +250,7 @@ class Tensor:
         copied = self._wrap(copy(array))
         if self._node is not None:
             copied._node = Node(shapes.COPY, copied._array.layout, [self._node])
+            copied._seen = True  # replay could not renew its graph
         return copied
 
     def retain_grad(self) -> None:
@@ -334,7 +335,7 @@ class Tensor:
         return self.numpy().item()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
-        if self._node is not None and mode.recording:
+        if self._node is not None and mode.grad_enabled:
             raise TypeError(
                 "converting this tensor would drop its gradient; join tensors with pg.stack, or "
                 "call .numpy() if you want the values alone"

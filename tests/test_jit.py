@@ -16,6 +16,7 @@ import pygrad as pg
 from pygrad import Tensor, nn, optim
 from pygrad.autograd import Function, grad
 from pygrad.nn import functional as F
+from pygrad.replay.search import Reach
 
 from .helpers import T, normal
 from .jit_helpers import Trainer, agree, batch
@@ -603,6 +604,10 @@ def test_writes_that_replay_would_lose_are_refused():
         x[i][0] = 1
 
     assert "Pass a Tensor" in refusal_of(lambda x: x.copy_(0), np.ones(2))
+    clear = pg.jit(lambda x: x.copy_(0))
+    [clear(pg.ones(2, dtype="float64")) for _ in range(4)]
+    with pytest.raises(pg.JitError, match="Pass a Tensor"):
+        [clear(np.ones(2)) for _ in range(2)]
     assert "x[i][0] = 1" in refusal_of(through_a_row, pg.zeros(2, 2), Tensor(1))
 
 
@@ -636,3 +641,8 @@ def test_what_a_function_could_hide_is_refused():
     assert "writes to one of its inputs" in refusal_of(writes, pg.ones(1))
     second = lambda x: grad(ThroughNumpy.apply(x, 2), x, create_graph=True)[0].detach()  # noqa: E731
     assert "save_for_backward" in refusal_of(second, T([1.0]))
+
+
+def test_the_search_stays_out_of_installed_packages():
+    reach = Reach([lambda x: (pytest.approx, pytest.main, x)])
+    assert len(reach.items) == 1

@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 
@@ -14,6 +14,7 @@ from pygrad.nn import functional
 from pygrad.ops.rows import KERNELS
 from pygrad.testing import assert_close, check_op
 
+from .jit_helpers import agree
 from .records import RECORDS
 
 SHAPES = array_shapes(min_dims=0, max_dims=3, max_side=3)
@@ -99,3 +100,32 @@ def test_the_records_run_every_gradient_rule(monkeypatch):
 
         differentiate_twice()
     assert set(graph.OPS) - reached == set()
+
+
+@each_record
+@settings(max_examples=4)
+@given(data=st.data())
+def test_replay_on_new_values_gives_the_same_bits(record, data):
+    arguments = data.draw(record.arguments(SHAPES))
+    # The shape of x[mask] depends on values, so jit refuses it.
+    assume(not any(isinstance(x, np.ndarray) and x.dtype == bool for x in arguments))
+
+    op = record.function
+
+    def value_and_gradients(*tensors):
+        given = iter(tensors)
+        results = listed(op(*[next(given) if isinstance(x, Tensor) else x for x in arguments]))
+        ends = [y.sin().sum() for y in results if y.requires_grad]
+        leaves = [x for x in tensors if x.requires_grad]
+        return [y.detach() for y in results], pg.autograd.grad(ends, leaves, allow_unused=True)
+
+    def scenario(wrap):
+        function = wrap(value_and_gradients)
+        for scale in (1, 0.99, 0.98, 0.9, 0.8):
+            tensors = [x for x in arguments if isinstance(x, Tensor)]
+            yield function(
+                *[Tensor(x.numpy() * scale, True) if x.requires_grad else x for x in tensors]
+            )
+
+    with pg.use_backend("native"):
+        assert agree(scenario) == 2

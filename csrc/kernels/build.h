@@ -12,6 +12,7 @@
 #include "functions.h"
 #include "map.h"
 #include "matmul_tiles.h"
+#include "matmul_blocks.h"
 #include "matmul.h"
 #include "elman.h"
 #include "optimizers.h"

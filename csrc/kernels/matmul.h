@@ -1,44 +1,9 @@
-/* Matrix products: choosing a method from the shape, blocking for the caches, sharing out.
- *
- * The product is cut into blocks, each computed whole by one thread in its own scratch memory. */
+/* Matrix products: choosing a method and blocks from the shape, and sharing them out. */
 
-#define BLOCK_DEPTH 512
-#define BLOCK_COLS (PANEL * 16 / TILE_VECTORS) /* a packed block of b takes half an L2 cache */
-#define BLOCK_ROWS 384                         /* the most rows that scratch holds of a or c */
-#define BAND_ROWS 48                           /* rows of a packed at a time */
-#define STREAM_DEPTH 8                         /* rows of a large b read side by side */
-#define STREAM_COLS (16384 / REAL_BYTES)
-#define DOT_DEPTH 4096
-#define DOT_BLOCK_ROWS 16
 #define SMALL_SIDE 32
 #define FEW_ROWS 16
 #define L1_BYTES 65536 /* an operand within these, roughly, is read where it lies */
 #define L2_BYTES 524288
-
-typedef struct {
-    real b[BLOCK_DEPTH * BLOCK_COLS];
-    real a[DOT_DEPTH * DOT_BLOCK_ROWS];
-    real c[BLOCK_ROWS * BLOCK_COLS];
-} matmul_scratch;
-_Static_assert(sizeof(matmul_scratch) <= PG_SCRATCH_BYTES, "blocks must fit in scratch");
-_Static_assert(BLOCK_DEPTH *BAND_ROWS <= DOT_DEPTH * DOT_BLOCK_ROWS, "a band must fit in scratch");
-
-typedef struct {
-    int64_t rows, cols;
-    product product;
-    int turned;  /* computing the transpose, b' a' */
-    int by_dots; /* else by outer products */
-    double cycles;
-} method;
-
-typedef struct {
-    const pg_matmul_plan *plan;
-    char *const *data;
-    method method;
-    int pack_a, pack_b, streamed;
-    int columns_first; /* whether neighbouring blocks, which go to one thread, share columns */
-    int64_t block_depth, blocks_down, blocks_across;
-} matmul_job;
 
 /* Cycles to copy `count` values into contiguous vectors: as they are, turned, or one by one. */
 INLINE double packing_cycles(double count, int64_t stride, int64_t other_stride) {
@@ -50,13 +15,17 @@ INLINE double cheaper_microkernel(int64_t rows, int64_t cols, int64_t depth, mat
                                   int *by_dots) {
     double m = (double)rows, k = (double)depth;
     double vectors = (double)ceil_div(cols, LANES), steps = (double)ceil_div(depth, LANES);
+    double turned_depth =
+        depth < LANES / 4 ? k * LANES / 4 : steps * LANES; /* as copy_matrix works */
     /* Two FMAs start each cycle, and each takes four. */
-    double outer =
-        k * (m * vectors < 8 ? 4 : m * vectors * (vectors < 2 ? 0.75 : 0.5)) + m * vectors +
-        packing_cycles((b.row == 1 ? steps * LANES : k) * vectors * LANES, b.col, b.row) +
-        (cols % LANES && !CHEAP_PARTS ? k : 0);
+    double outer = k * (m * vectors < 8 ? 4 : m * vectors * (vectors < 2 ? 0.75 : 0.5)) +
+                   m * vectors +
+                   packing_cycles((b.row == 1 ? turned_depth : k) * vectors * LANES, b.col, b.row) +
+                   (cols % LANES && !CHEAP_PARTS ? k : 0);
     double dots = m * (double)round_up(cols, DOT_COLS) *
-                      (steps * (rows < 2 ? 0.7 : 0.6) + (rows < 2 ? 1.5 : 2)) +
+                      (steps * (rows < 2 ? 0.7 : 0.6) + (rows < 2 && depth >= LANES / 4 ? 1.5
+                                                         : rows < 2                     ? 5
+                                                                                        : 2)) +
                   packing_cycles(m * k, a.col, a.row);
     *by_dots =
         b.row == 1 && (rows <= DOT_BLOCK_ROWS || (a.col == 1 && cols <= DOT_COLS)) && dots < outer;
@@ -88,165 +57,6 @@ INLINE void choose_method(method *m, const pg_matmul_plan *plan, char *const *da
         *m = (method){
             cols, rows,        {depth, transposed(b), transposed(a), transposed(p.addend), p.c, 1},
             1,    turned_dots, turned};
-}
-
-/* The share of the next tile's rows of a that belongs with the panel at column j. */
-INLINE void prefetch_next_rows(product p, int64_t first, int64_t rows, int64_t j, int64_t cols) {
-    int64_t stop = p.depth * least(j + PANEL, cols) / cols;
-    for (int64_t k = p.depth * j / cols; k < stop; k += 64 / REAL_BYTES)
-        for (int64_t i = first; i < first + rows; i++)
-            __builtin_prefetch(p.a.data + i * p.a.row + k, 0, 2);
-}
-
-/* Rows of tiles, left to right. Columns from `first_packed` on come from packed panels. */
-INLINE void multiply_band(product p, int64_t rows, int64_t cols, const real *panels,
-                          int64_t first_packed) {
-    for (int64_t i = 0, height; i < rows; i += height) {
-        height = tile_height(rows - i, cols);
-        for (int64_t j = 0; j < cols; j += PANEL) {
-            product tile = product_from(p, i, j);
-            if (j >= first_packed)
-                tile.b = packed_panel(panels, p.depth, cols - first_packed, j - first_packed);
-            if (p.a.col == 1 && p.depth >= 256 && cols > PANEL)
-                prefetch_next_rows(p, i + height, height, j, cols);
-            multiply_tile(&tile, height, least(PANEL, cols - j));
-        }
-    }
-}
-
-INLINE void apply_epilogue(const pg_matmul_plan *plan, char *const *data, real *c, int64_t rows,
-                           int64_t cols) {
-    if (!plan->epilogue) return;
-    const real *other = plan->epilogue->inputs > 1 ? (real *)data[4] + (c - (real *)data[0]) : NULL;
-    float_mode mode = keep_subnormals(); /* to give just what the function gives on its own */
-    apply_in_place(plan->epilogue, rows, cols, c, other, plan->cols);
-    restore_float_mode(mode);
-}
-
-/* One row of a times STREAM_DEPTH rows of b, as one loop: the calls of many short tiles would
- * leave the core too few loads in flight. Returns how many columns it did. */
-static int64_t stream_one_row(const product *p, int64_t cols) {
-    vec factors[STREAM_DEPTH];
-    const real *b = p->b.data, *addend = p->addend.data;
-    real *c = p->c;
-    int64_t j = 0, b_row = p->b.row;
-    unrolled_for (int k = 0; k < STREAM_DEPTH; k++) factors[k] = v_all(p->a.data[k * p->a.col]);
-    for (; j + LANES <= cols; j += LANES) {
-        vec sum = {0};
-        unrolled_for (int k = 0; k < STREAM_DEPTH; k++)
-            sum = v_fma(factors[k], v_load(b + k * b_row + j), sum);
-        v_store(c + j, sum + v_load(addend + j));
-    }
-    return j;
-}
-
-/* One slice of the depth. If `finish`, each band gets its epilogue while it is still in cache. */
-INLINE void multiply_slice(const matmul_job *job, product p, int64_t rows, int64_t cols,
-                           int finish) {
-    matmul_scratch *scratch = (matmul_scratch *)pg_scratch();
-    if (job->method.by_dots) {
-        if (p.a.col != 1) {
-            copy_matrix(scratch->a, p.depth, p.a, rows, p.depth, p.depth);
-            p.a = (matrix){scratch->a, p.depth, 1};
-        }
-        multiply_by_dots(&p, rows, cols);
-        if (finish) apply_epilogue(job->plan, job->data, p.c, rows, cols);
-        return;
-    }
-    if (job->streamed && rows == 1 && p.depth == STREAM_DEPTH && p.addend.data) {
-        int64_t done = stream_one_row(&p, cols); /* in scratch, so there is no epilogue here */
-        p = product_from(p, 0, done);
-        cols -= done;
-        if (!cols) return;
-    }
-    /* A last panel with a partial vector is packed if tiles load only whole ones. */
-    int64_t first_packed = job->pack_b                    ? 0
-                           : cols % LANES && !CHEAP_PARTS ? cols / PANEL * PANEL
-                                                          : cols;
-    if (first_packed < cols)
-        pack_panels(scratch->b, matrix_from(p.b, 0, first_packed), p.depth, cols - first_packed);
-    for (int64_t i = 0; i < rows; i += BAND_ROWS) {
-        int64_t height = least(BAND_ROWS, rows - i);
-        product band = product_from(p, i, 0);
-        if (job->pack_a) {
-            copy_matrix(scratch->a, BAND_ROWS, transposed(band.a), p.depth, height, height);
-            band.a = (matrix){scratch->a, 1, BAND_ROWS};
-        }
-        multiply_band(band, height, cols, scratch->b, first_packed);
-        if (finish) apply_epilogue(job->plan, job->data, band.c, height, cols);
-    }
-}
-
-INLINE void multiply_in_slices(const matmul_job *job, product p, int64_t rows, int64_t cols,
-                               int finish) {
-    for (int64_t k = 0; k < p.depth; k += job->block_depth) {
-        product slice = p;
-        slice.depth = least(job->block_depth, p.depth - k);
-        slice.a = matrix_from(p.a, 0, k);
-        slice.b = matrix_from(p.b, k, 0);
-        if (k) slice.addend = (matrix){p.c, p.c_row, 1};
-        multiply_slice(job, slice, rows, cols, finish && k + slice.depth == p.depth);
-    }
-}
-
-/* A turned product is made in scratch and then copied to its place. So is a streamed one, whose
- * rows are rewritten so often that two threads would fight over the lines where they meet. */
-INLINE void multiply_block(const matmul_job *job, product p, int64_t i, int64_t j, int64_t rows,
-                           int64_t cols) {
-    int64_t out_row = job->plan->cols;
-    int turned = job->method.turned, in_scratch = turned || job->streamed;
-    real *out = p.c + (turned ? j * out_row + i : i * out_row + j);
-    p = product_from(p, i, j);
-    if (in_scratch) {
-        p.c = ((matmul_scratch *)pg_scratch())->c;
-        p.c_row = round_up(cols, LANES);
-        if (p.addend.data) {
-            copy_matrix(p.c, p.c_row, p.addend, rows, cols, p.c_row);
-            p.addend = (matrix){p.c, p.c_row, 1};
-        }
-    }
-    multiply_in_slices(job, p, rows, cols, !in_scratch);
-    if (!in_scratch) return;
-    int64_t height = turned ? cols : rows, width = turned ? rows : cols;
-    matrix made = {p.c, p.c_row, 1};
-    if (out_row == 1 && turned) memcpy(out, p.c, (size_t)(cols * REAL_BYTES));
-    else copy_matrix(out, out_row, turned ? transposed(made) : made, height, width, width);
-    apply_epilogue(job->plan, job->data, out, height, width);
-}
-
-INLINE int64_t column_unit(const method *m) { return m->by_dots ? DOT_COLS : PANEL; }
-
-/* Where the part-th of `parts` near-equal shares of `length` starts, on a multiple of `unit`. */
-INLINE int64_t share_start(int64_t length, int64_t unit, int64_t part, int64_t parts) {
-    return part == 0 ? 0 : part == parts ? length : ceil_div(length, unit) * part / parts * unit;
-}
-
-static void multiply_blocks(const void *context, int64_t begin, int64_t end) {
-    const matmul_job *job = context;
-    const pg_matmul_plan *plan = job->plan;
-    const method *m = &job->method;
-    float_mode mode = flush_subnormals();
-    int64_t per_batch = job->blocks_down * job->blocks_across;
-    for (int64_t block = begin; block < end; block++) {
-        int64_t batch = block, down = 0, across = 0;
-        if (per_batch > 1) {
-            int64_t at = block % per_batch;
-            batch = block / per_batch;
-            down = job->columns_first ? at % job->blocks_down : at / job->blocks_across;
-            across = job->columns_first ? at / job->blocks_down : at % job->blocks_across;
-        }
-        product p = m->product;
-        p.a.data += offset_of(batch, plan->batch_ndim, plan->batch_shape,
-                              m->turned ? plan->b_batch : plan->a_batch);
-        p.b.data += offset_of(batch, plan->batch_ndim, plan->batch_shape,
-                              m->turned ? plan->a_batch : plan->b_batch);
-        p.c += batch * plan->rows * plan->cols;
-        int64_t i = share_start(m->rows, 1, down, job->blocks_down);
-        int64_t j = share_start(m->cols, column_unit(m), across, job->blocks_across);
-        multiply_block(job, p, i, j, share_start(m->rows, 1, down + 1, job->blocks_down) - i,
-                       share_start(m->cols, column_unit(m), across + 1, job->blocks_across) - j);
-    }
-    restore_float_mode(mode);
 }
 
 /* Cuts until the blocks go evenly among the threads.
@@ -348,7 +158,8 @@ INLINE int is_deep(const pg_matmul_plan *plan) {
     int along_rows = wide == plan->cols ? plan->b_col == 1 : plan->a_row == 1;
     if (plan->batch_ndim || plan->depth < BLOCK_DEPTH) return 0;
     if (narrow <= 2 && along_rows && bytes > 2 * L2_BYTES) return 1;
-    return wide <= BLOCK_COLS && plan->depth >= 8 * wide && bytes > 2 * L1_BYTES;
+    return wide <= BLOCK_COLS && plan->depth >= 8 * wide &&
+           bytes > 2 * (narrow < FEW_ROWS ? L2_BYTES : L1_BYTES);
 }
 
 /* Equal parts of the depth as a batch; then the rest of it, with their sum as its addend. */

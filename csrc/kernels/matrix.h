@@ -39,7 +39,7 @@ static void copy_strided(real *to, int64_t to_row, const real *data, int64_t row
             for (; j + LANES <= cols; j += LANES) v_store(to + j, v_load(from.data + j));
             if (j < cols) v_store_upto(to + j, v_load_part(from.data + j, cols - j), width - j);
         }
-    } else if (from.row == 1 && rows * cols > 2 * LANES) {
+    } else if (from.row == 1 && rows >= LANES / 4 && rows * cols > 2 * LANES) {
         for (int64_t j = 0; j < cols; j += LANES)
             for (int64_t i = 0; i < rows; i += LANES) {
                 real *corner = to + i * to_row + j;

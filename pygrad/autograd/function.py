@@ -64,7 +64,7 @@ class Function:
     @classmethod
     def apply(cls, *inputs: Any) -> Any:
         """Run `forward`, and record it in the graph."""
-        parents = [x._node if isinstance(x, Tensor) and mode.recording else None for x in inputs]
+        parents = [x._node if isinstance(x, Tensor) and mode.grad_enabled else None for x in inputs]
         ctx, started = Context(tuple(node is not None for node in parents)), tick()
         with no_grad():
             recorder = this_thread.recorder
@@ -162,5 +162,5 @@ def _checked(name: str, gradients: Any, parents: Any) -> list[Tensor | None]:
             raise RuntimeError(
                 f"{name}.backward returned shape {g.shape} for input {index}, of shape {shape}"
             )
-        checked.append(g.clone() if mode.recording else Tensor._wrap(copy(g._array)))
+        checked.append(g.clone() if mode.grad_enabled else Tensor._wrap(copy(g._array)))
     return checked

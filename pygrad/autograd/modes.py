@@ -13,21 +13,21 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 def is_grad_enabled() -> bool:
     """Tell whether this thread records a graph."""
-    return mode.recording
+    return mode.grad_enabled
 
 
 class _GradMode:
-    recording: bool
+    grad_enabled: bool
 
     def __init__(self) -> None:
         self._previous: list[bool] = []
 
     def __enter__(self) -> None:
-        self._previous.append(mode.recording)
-        mode.recording = self.recording
+        self._previous.append(mode.grad_enabled)
+        mode.grad_enabled = self.grad_enabled
 
     def __exit__(self, *_: object) -> None:
-        mode.recording = self._previous.pop()
+        mode.grad_enabled = self._previous.pop()
 
     def __call__(self, function: _Function) -> _Function:
         switch = type(self)
@@ -55,13 +55,13 @@ class _GradMode:
 class no_grad(_GradMode):
     """Record no graph in this thread: `with pg.no_grad():`, or `@pg.no_grad()` on a function."""
 
-    recording = False
+    grad_enabled = False
 
 
 class enable_grad(_GradMode):
     """Record the graph again inside `no_grad`."""
 
-    recording = True
+    grad_enabled = True
 
 
 @contextlib.contextmanager

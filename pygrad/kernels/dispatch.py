@@ -144,9 +144,7 @@ def run(plan: Plan, a: Array = ABSENT, b: Array = ABSENT, c: Array = ABSENT) -> 
         if not direct and this_thread.recorder is not None:
             this_thread.recorder.note_new(out)
         if plan.twin is not None:
-            _launch(
-                plan, (out, a) if b is ABSENT else (out, a, b) if c is ABSENT else (out, a, b, c)
-            )
+            _launch(plan, (out, a, b, c)[: 2 if b is ABSENT else 3 if c is ABSENT else 4])
     return out
 
 

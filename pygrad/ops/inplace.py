@@ -54,7 +54,7 @@ def is_recorded(x: Tensor, value: Tensor) -> bool:
     if x._base is not None and x._base._array.storage is not x._array.storage:
         x._base = None  # the base has been cast, and has moved
     base = x if x._base is None else x._base
-    if not ((x._node or value._node or base._node) and mode.recording and x.dtype.kind == "f"):
+    if not ((x._node or value._node or base._node) and mode.grad_enabled and x.dtype.kind == "f"):
         return False
     if base._node is not None and base._node.op is LEAF:
         raise RuntimeError(

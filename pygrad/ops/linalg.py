@@ -57,7 +57,7 @@ def _product(a: Tensor, b: Tensor, turn_a: bool, turn_b: bool) -> Tensor:
     x, y = a._array, b._array
     plan = PRODUCTS[turn_a][turn_b][x.layout][y.layout]
     out = kernels.matmul(x, y, turn_a, turn_b) if plan is None else run(plan, x, y)
-    if not mode.recording:
+    if not mode.grad_enabled:
         return a._wrap(out)
     return a._apply(_turned_matmul, out, (a, b), (b._node and a, a._node and b), (turn_a, turn_b))
 

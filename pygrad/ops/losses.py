@@ -58,7 +58,7 @@ def cross_entropy(logits: Tensor, labels: Tensor, ignored: int, mean: bool) -> T
 def _cross_entropy(
     g: Tensor, needs: Needs, slope: Tensor, logits: Tensor, labels: Tensor, ignored: int, mean: bool
 ) -> list[Tensor]:
-    if mode.recording:  # the kernel's slope is a constant; this is the same one, with a graph
+    if mode.grad_enabled:  # the kernel's slope is a constant; this is the same one, with a graph
         counted = (labels != ignored)[:, None]
         errors = logits.softmax() - (labels[:, None] == np.arange(logits.shape[1]))
         slope = chain(counted, errors / counted.sum().clip(1) if mean else errors)

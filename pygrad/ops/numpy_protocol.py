@@ -81,7 +81,7 @@ def _on_values(x: Tensor, function: Any, name: str, args: Any, kwargs: dict[str,
             return type(item)(map(values, item))
         if not hasattr(item, "_node"):
             return item
-        if item._node is not None and mode.recording and name not in _NO_GRADIENT:
+        if item._node is not None and mode.grad_enabled and name not in _NO_GRADIENT:
             raise TypeError(
                 f"np.{name}, called this way, would drop the tensor's gradient; use pygrad's "
                 "functions, or pass .numpy() if you want the values alone"

@@ -45,7 +45,7 @@ class Origin:
 
     def normalised(self, logits: Tensor) -> Tensor:
         """Return their log-softmax. Losses on many slices share one, until backward frees it."""
-        logs, tracked = self.logs, logits._node is not None and mode.recording
+        logs, tracked = self.logs, logits._node is not None and mode.grad_enabled
         if (
             logs is None
             or logs.requires_grad != tracked
@@ -158,7 +158,7 @@ def bypass(x: Tensor) -> bool:
 
     Not if a hook or a `.grad` awaits the gradient of x itself. If so, none may ask for it later.
     """
-    nodes = list(_nodes_after_logits(x)) if mode.recording else []
+    nodes = list(_nodes_after_logits(x)) if mode.grad_enabled else []
     if any(node.hooks or node.owner for node in nodes):
         return False
     for node in nodes:

@@ -48,7 +48,7 @@ def _elman(
     reverse: bool,
 ) -> list[Any]:
     gradient = FUSED_GRADIENTS[activation]
-    if mode.recording:
+    if mode.grad_enabled:
         d_drive, d_first = _through_time(g, states, weight, lengths, gradient, reverse)
     else:
         limits = None if lengths is None else lengths._array

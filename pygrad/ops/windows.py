@@ -24,7 +24,7 @@ def view(x: Tensor, op: Op, layout: Layout, offset: int, *options: Any) -> Tenso
     """Return a view of x whose gradient follows the op's rule."""
     out = x._apply(op, x._array.view(layout, offset), (x,), (), options)
     out._base = x if x._base is None else x._base
-    if mode.recording:
+    if mode.grad_enabled:
         follow_base(out)
     return out
 

@@ -16,7 +16,7 @@ _ARRAYS = (Tensor, np.ndarray)
 
 def plain_key(args: Any) -> Any:
     """Return the key if all are untracked tensors on memory of their own, as is usual."""
-    key: Any = (mode.recording, dispatch.generation)
+    key: Any = (mode.grad_enabled, dispatch.generation)
     storages = []
     for x in args:
         if x.__class__ is not Tensor or x._node is not None or x._grad is not None:
@@ -41,7 +41,7 @@ class Arguments:
             self._take(x) if type(x) in _ARRAYS else trees.rebuild(x, self._take) for x in args
         ]
         self.kwargs = kwargs and trees.rebuild(kwargs, self._take)
-        self.key = (not kwargs and plain_key(self.args)) or self._full_key()
+        self.key = ((not kwargs and plain_key(self.args)) or self._full_key()) + tuple(self.copied)
 
     def _take(self, x: Any) -> Any:
         if not isinstance(x, Tensor):
@@ -54,7 +54,7 @@ class Arguments:
             self.tensors.append(Tensor(x))
             return self.tensors[-1]
         if not x.is_leaf:
-            if mode.recording:
+            if mode.grad_enabled:
                 raise refusal(
                     f"an argument of shape {x.shape} was computed from tensors that need a "
                     "gradient, and replay builds no graph back to them",
@@ -84,4 +84,4 @@ class Arguments:
         structure = trees.signature(
             (self.args, self.kwargs), lambda x: isinstance(x, Tensor) or id(x)
         )
-        return mode.recording, dispatch.generation, structure, *notes, *self._memories
+        return mode.grad_enabled, dispatch.generation, structure, *notes, *self._memories

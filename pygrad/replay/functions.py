@@ -130,7 +130,7 @@ def backward(recorder: Recorder, function: Any, ctx: Context, gradients: Sequenc
         problem = f"the gradient goes back through a {function.__name__} from outside the function"
         raise refusal(problem, "Apply it inside, or .detach() its result.", users_line())
     token, onlooker = ctx._recorded
-    if mode.recording:  # its ops must join the graph, so they are recorded like any others
+    if mode.grad_enabled:  # its ops must join the graph, so they are recorded like any others
         if onlooker.downloaded or any(isinstance(x, Tensor) for x in vars(ctx).values()):
             raise refusal(
                 f"{function.__name__}.backward builds a graph inside jit, so what forward left on "

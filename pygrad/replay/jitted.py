@@ -132,9 +132,8 @@ class Jitted:
             watch.include_large_arrays()
         watch.ignore(self._ignored)
         if earlier is None:
-            variants[:] = [_Variant(recording, fingerprint), *variants][
-                :MAX_RECORDINGS_PER_SIGNATURE
-            ]
+            variants.insert(0, _Variant(recording, fingerprint))
+            del variants[MAX_RECORDINGS_PER_SIGNATURE:]
         else:
             self._latest = Replayer(recording, len(arguments.tensors))
             earlier.first, earlier.watch, earlier.replayer = None, recording.watch, self._latest
@@ -203,24 +202,20 @@ class Jitted:
             self(*args, **kwargs)
         if self._latest is None:
             return self.program()
-        calls = self._latest.runner.calls
+        replayer, calls = self._latest, self._latest.runner.calls
         nanoseconds = native.ffi.new("int64_t[]", len(calls))
         for _ in range(repeats):
             arguments = Arguments(args, kwargs)
-            if not self._times(arguments, calls, nanoseconds):
+            if (
+                not self._holds(arguments.key, replayer)
+                or replayer.replay(arguments.tensors, nanoseconds) is UNFIT
+            ):
                 return "not replayed with these arguments: something changes from call to call"
         return report.listing(calls, [total / repeats for total in nanoseconds])
 
-    def _times(self, arguments: Arguments, calls: list[Any], nanoseconds: Any) -> bool:
-        entry = self._cache.get(arguments.key)
-        for variant in entry[0] if entry and dispatch.use_c else ():
-            if (
-                variant.replayer
-                and variant.replayer.runner.calls is calls
-                and variant.watch.holds()
-            ):
-                return variant.replayer.replay(arguments.tensors, nanoseconds) is not UNFIT
-        return False
+    def _holds(self, key: Any, replayer: Replayer) -> bool:
+        variants = self._cache[key][0] if dispatch.use_c and key in self._cache else []
+        return any(v.replayer is replayer and v.watch.holds() for v in variants)
 
     def __str__(self) -> str:
         return self.program()

@@ -5,10 +5,11 @@ from typing import Any
 
 from ..kernels.array import Array
 from ..kernels.dispatch import Plan, run
+from ..kernels.layout import Layout
 from ..tensor import Tensor
 from . import trees
 from .passes import optimise
-from .program import Operand, view_of
+from .program import Buffer, Operand, view_of
 from .recording import Output, Recording
 from .runner import Runner
 
@@ -36,48 +37,47 @@ class Replayer:
         self.runner = Runner(calls, given)
 
         self._reached = recording.watch.reach.tensors
-        self._externals = {b.array.storage for b in used if b.kind == "external" and b.array}
-        self._foreign = [
-            b.array
-            for b in used
-            if b.kind == "external" and b.array and not b.array.storage.is_ours
-        ]
+        outside = [buffer for buffer in used if buffer.kind == "external"]
+        self._externals = {b.array.storage for b in outside if b.array}
+        self._foreign = [b.array for b in outside if b.array and not b.array.storage.is_ours]
         self._writes_outside = bool(self.runner.written_inputs or self.runner.written_externals)
         self._pinned = recording.pinned
         self._outputs, self._template = recording.outputs, recording.template
         self._tracking = list(recording.tracking.items())
-        # A result that is one gradient and nothing more may reuse the old gradient's memory.
-        uses = Counter(x.buffer for x in ends if x)
-        own = {
-            x.buffer: holder
-            for holder, x in recording.gradients.items()
-            if x and x.is_whole and uses[x.buffer] == 1 and holder not in self._read_gradients
-        }
-        layouts = {
-            x.buffer: x.layout for x in recording.gradients.values() if x and x.buffer in own
-        }
-        self._results = [
-            (Plan("result", layouts.get(b, b.layout), None), own.get(b)) for b in results
-        ]
-        self._gradients = [
-            (h, x) for h, x in recording.gradients.items() if not (x and x.buffer in own)
-        ]
-        self._sole_result = None  # the place of what is returned, if that is one plain new tensor
-        if type(self._template) is trees.Place:
-            holder, operand, memory, _, tracked = self._outputs[0]
-            if (
-                holder is None
-                and operand.buffer.kind == "result"
-                and operand.layout is operand.buffer.layout
-                and not (memory or tracked)
-            ):
-                self._sole_result = self._places[operand.buffer]
+        self._sole_result = self._place_of_sole_result()
+        self._plan_results(results, recording.gradients, ends)
         # Old gradients that the caller will get to see.
-        self._lent = [
-            x.buffer.number - arguments
-            for x in ends
-            if x and x.buffer.kind == "input" and x.buffer.number >= arguments
-        ]
+        seen = (x.buffer.number for x in ends if x and x.buffer.kind == "input")
+        self._lent = [number - arguments for number in seen if number >= arguments]
+
+    def _place_of_sole_result(self) -> int | None:
+        """Return the place of what is returned, if that is one plain new tensor, as is usual."""
+        if type(self._template) is not trees.Place:
+            return None
+        holder, operand, memory, _, tracked = self._outputs[0]
+        is_new = operand.buffer.kind == "result" and operand.layout is operand.buffer.layout
+        plain = is_new and holder is None and not (memory or tracked)
+        return self._places[operand.buffer] if plain else None
+
+    def _plan_results(
+        self,
+        results: list[Buffer],
+        gradients: dict[int, Operand | None],
+        ends: list[Operand | None],
+    ) -> None:
+        """A result that is one gradient and nothing more may reuse the old gradient's memory."""
+        uses = Counter(x.buffer for x in ends if x)
+        owners: dict[Buffer, tuple[int, Layout]] = {}
+        self._gradients = []  # the others
+        for holder, x in gradients.items():
+            if x and x.is_whole and uses[x.buffer] == 1 and holder not in self._read_gradients:
+                owners[x.buffer] = holder, x.layout
+            else:
+                self._gradients.append((holder, x))
+        self._results = []
+        for buffer in results:
+            owner, layout = owners.get(buffer, (None, buffer.layout))
+            self._results.append((Plan("result", layout, None), owner))
 
     def replay(self, arguments: list[Tensor], nanoseconds: Any = None) -> Any:
         """Return what the function would, or UNFIT."""
@@ -137,9 +137,8 @@ class Replayer:
         array = self._array(operand, given)
         if memory is None and not tracked:
             return Tensor._wrap(array)
-        return trees.revived(
-            array, memory, None if logits is None else self._array(logits, given)
-        ).requires_grad_(tracked)
+        behind = None if logits is None else self._array(logits, given)
+        return trees.revived(array, memory, behind).requires_grad_(tracked)
 
     def _fits(self, arguments: list[Tensor], given: list[Array]) -> bool:
         """Tell whether memory is shared among inputs and externals just as it was recorded."""

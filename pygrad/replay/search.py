@@ -2,11 +2,12 @@
 
 From the function, the search follows its closure and the globals that it names, containers, every
 attribute of a Module, and those attributes of other objects that the user's code names. It does
-not enter the code of Python, NumPy or pygrad.
+not enter installed packages, except those that the function and its Modules come from.
 """
 
 import dis
 import functools
+import inspect
 import os
 import pickle
 import sys
@@ -35,9 +36,10 @@ class Reach:
 
     def __init__(self, roots: Sequence[Any]) -> None:
         self._names = {"__wrapped__"}
+        self._own = {_package_of(root) for root in map(inspect.unwrap, roots[:1])}
         count = 0
-        while count < len(self._names):  # newly found code names more attributes
-            count = len(self._names)
+        while count < len(self._names) + len(self._own):  # newly found code names more
+            count = len(self._names) + len(self._own)
             self._search(roots)
 
     def names(self, name: str) -> bool:
@@ -69,6 +71,9 @@ class Reach:
             if not isinstance(value, PLAIN) and id(value) not in seen:
                 seen.add(id(value))
                 queue += self._enter(value)
+
+    def _is_library(self, path: str, owner: Any) -> bool:
+        return _is_core(path) or ("-packages" in path and _package_of(owner) not in self._own)
 
     def _items(self, mapping: Any, names: Iterable[str]) -> list[Any]:
         present = sorted(name for name in names if name in mapping)
@@ -109,6 +114,8 @@ class Reach:
             return [value.fget if isinstance(value, property) else value.__func__]
         if isinstance(value, ModuleType | type):
             return self._namespace(value)
+        if isinstance(value, Module | Optimizer):
+            self._own.add(_package_of(type(value)))
         if isinstance(value, Optimizer):
             return self._optimizer(value)
         if isinstance(value, Module):
@@ -129,7 +136,7 @@ class Reach:
         return [*named, *hooks, *(node.owner() for node in nodes if node.owner)]
 
     def _function(self, function: FunctionType) -> list[Any]:
-        if _is_library(function.__code__.co_filename):
+        if self._is_library(function.__code__.co_filename, function):
             return [getattr(function, "__wrapped__", None)]
         codes = list(_nested(function.__code__))
         names = {name for code in codes for name in code.co_names}
@@ -144,7 +151,7 @@ class Reach:
     def _namespace(self, owner: Any) -> list[Any]:
         module = owner if isinstance(owner, ModuleType) else sys.modules.get(owner.__module__)
         name, path = getattr(module, "__name__", ""), getattr(module, "__file__", None)
-        if _is_library(path) if path else name in sys.builtin_module_names:
+        if self._is_library(path, owner) if path else name in sys.builtin_module_names:
             return []
         found = self._items(vars(owner), self._names)
         if isinstance(owner, type):  # operators call methods without naming them
@@ -197,6 +204,11 @@ def generator_state(value: Any) -> Any:
     return None if state is None else pickle.dumps(state())
 
 
+def _package_of(owner: Any) -> str:
+    name = owner.__name__ if isinstance(owner, ModuleType) else getattr(owner, "__module__", "")
+    return str(name).partition(".")[0]
+
+
 def _nested(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
@@ -205,8 +217,8 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _is_library(path: str) -> bool:
-    """Tell whether code is Python's, NumPy's or pygrad's. Any other package may be the user's."""
+def _is_core(path: str) -> bool:
+    """Tell whether code is Python's, NumPy's or pygrad's."""
     if path.startswith((PACKAGE, os.path.dirname(np.__file__), "<frozen")):
         return True
     return path.startswith(sysconfig.get_path("stdlib")) and "-packages" not in path
