@@ -2,16 +2,12 @@
 
 from typing import Any
 
-import numpy as np
-
 from ..graph import mode
 from ..kernels import dispatch
 from ..tensor import Tensor
 from . import trees
 from .errors import refusal, users_line
 from .trees import PLAIN
-
-_ARRAYS = (Tensor, np.ndarray)
 
 
 def plain_key(args: Any) -> Any:
@@ -37,22 +33,19 @@ class Arguments:
         self.objects: list[Any] = []
         self.copied: list[int] = []  # the tensors that stand for arrays
         self._memories: list[Any] = []
-        self.args = [
-            self._take(x) if type(x) in _ARRAYS else trees.rebuild(x, self._take) for x in args
-        ]
+        self.args = [trees.rebuild(x, self._take) for x in args]
         self.kwargs = kwargs and trees.rebuild(kwargs, self._take)
         self.key = ((not kwargs and plain_key(self.args)) or self._full_key()) + tuple(self.copied)
 
     def _take(self, x: Any) -> Any:
         if not isinstance(x, Tensor):
-            if isinstance(x, PLAIN) or type(x) is slice:
-                return x
-            if not hasattr(type(x), "__array__"):
+            if trees.is_array(x):
+                self.copied.append(len(self.tensors))
+                self.tensors.append(Tensor(x))
+                return self.tensors[-1]
+            if not isinstance(x, PLAIN) and type(x) is not slice:
                 self.objects.append(x)
-                return x
-            self.copied.append(len(self.tensors))
-            self.tensors.append(Tensor(x))
-            return self.tensors[-1]
+            return x
         if not x.is_leaf:
             if mode.grad_enabled:
                 raise refusal(

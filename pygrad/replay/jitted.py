@@ -21,7 +21,6 @@ from .fingerprint import Fingerprint
 from .recording import Recording
 from .replayer import UNFIT, Replayer
 from .search import Reach
-from .trees import PLAIN
 from .watch import Change, Changes, Watch, same
 
 MAX_SIGNATURES = 32
@@ -234,8 +233,7 @@ def _collector_paused() -> Iterator[None]:
 
 
 def _tensor_for_array(x: Any) -> Any:
-    is_array = hasattr(type(x), "__array__") and not isinstance(x, (Tensor, *PLAIN))
-    return Tensor(x) if is_array else x
+    return Tensor(x) if trees.is_array(x) else x
 
 
 def jit(function: Callable[..., Any]) -> Jitted:

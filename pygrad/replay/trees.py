@@ -14,6 +14,11 @@ from ..tensor import Tensor
 PLAIN = (type(None), bool, int, float, complex, str, bytes, range, np.generic, np.dtype)
 
 
+def is_array(value: Any) -> bool:
+    """Tell whether an argument is data that the function gets as a tensor."""
+    return hasattr(type(value), "__array__") and not isinstance(value, (Tensor, *PLAIN))
+
+
 def rebuild(value: Any, leaf: Callable[[Any], Any]) -> Any:
     """Return the same structure with leaf(item) for each item that is not a container."""
     kind = type(value)
