@@ -1,0 +1,196 @@
+"""Scores of predictions. Each takes (y_true, y_pred), as arrays, lists, series or tensors.
+
+For the class metrics, `y_pred` is labels or what `predict` returns: a row of scores for each
+label, or one probability of class 1. `y_true` is labels or one-hot rows. Where both have a column
+for each label, and some row of `y_true` has several ones or none, each column is a task of its own.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from .datasets.tables import as_array, as_numbers
+from .kernels.dtypes import NDArray
+
+__all__ = ["accuracy", "confusion_matrix", "f1", "precision", "r2", "recall"]
+
+MAX_CLASSES = 10_000  # in a confusion matrix
+
+
+def accuracy(y_true: Any, y_pred: Any) -> float:
+    """Return the share of labels that are right."""
+    truth, guess, _ = _labels(y_true, y_pred)
+    return float(np.mean(truth == guess))
+
+
+def confusion_matrix(y_true: Any, y_pred: Any, labels: Any = None) -> NDArray:
+    """Return (classes, classes) counts: [i, j] is how often class i was predicted to be class j.
+
+    The classes are `labels`, or else `classes_of(y_true, y_pred)`.
+    """
+    truth, guess, multilabel = _labels(y_true, y_pred)
+    if multilabel:
+        raise ValueError("a confusion matrix needs one label a row; pass one column at a time")
+    names = classes_of(y_true, y_pred) if labels is None else as_array(labels, "labels")
+    if (count := len(names)) > MAX_CLASSES:
+        raise ValueError(f"{count} classes are over a confusion matrix's limit of {MAX_CLASSES}")
+    cells = class_numbers(truth, names) * count + class_numbers(guess, names)
+    return np.bincount(cells.ravel(), minlength=count * count).reshape(count, count)
+
+
+def precision(y_true: Any, y_pred: Any, average: str | None = "auto") -> Any:
+    """Return TP / (TP + FP), or 0 where that is 0 / 0.
+
+    `average` is "macro" (the mean over classes), "weighted" (by their sizes), "micro" (of the summed
+    counts), "binary" (of the later of two classes) or None (an array). "auto" is "binary" for two
+    classes, and otherwise "macro".
+    """
+    return _score("precision", y_true, y_pred, average)
+
+
+def recall(y_true: Any, y_pred: Any, average: str | None = "auto") -> Any:
+    """Return TP / (TP + FN), averaged as `precision` is."""
+    return _score("recall", y_true, y_pred, average)
+
+
+def f1(y_true: Any, y_pred: Any, average: str | None = "auto") -> Any:
+    """Return 2 TP / (2 TP + FP + FN), averaged as `precision` is."""
+    return _score("f1", y_true, y_pred, average)
+
+
+def r2(y_true: Any, y_pred: Any) -> float:
+    """Return 1 - Σ (y - ŷ)² / Σ (y - mean y)², as a mean over the outputs on the last axis."""
+    truth, guess = _paired(_finite(y_true, "y_true"), _finite(y_pred, "y_pred"))
+    columns = truth.shape[-1] if truth.ndim > 1 else 1
+    truth, guess = (x.reshape(-1, columns).astype(float) for x in (truth, guess))
+    return r2_from_squares(np.square(truth - guess).mean(0), (truth - truth[0]).var(0))
+
+
+def classes_of(y_true: Any, y_pred: Any) -> NDArray:
+    """Return the labels that occur, in order, or with a column of scores for each, 0, 1, ..."""
+    truth, guess, _ = _labels(y_true, y_pred)
+    scored = max(as_array(y, "y").size // truth.size for y in (y_true, y_pred))
+    return np.union1d(np.arange(scored) if scored > 1 else truth, np.union1d(truth, guess))
+
+
+# What `Model` shares with these, to score an epoch a part at a time.
+
+
+def class_numbers(labels: NDArray, classes: NDArray) -> NDArray:
+    """Return each label's place among the classes."""
+    order = np.argsort(classes)
+    if (labels.dtype.kind == "U") == (classes.dtype.kind == "U"):
+        places: NDArray = order[np.searchsorted(classes, labels, sorter=order) % len(classes)]
+        labels = labels[classes[places] != labels]
+        if not labels.size:
+            return places
+    raise ValueError(
+        f"the label {labels.flat[0].item()!r} is not one of the classes "
+        f"{np.array2string(classes, threshold=20, separator=', ')}"
+    )
+
+
+def class_counts(truth: NDArray, guess: NDArray, classes: int | None) -> NDArray:
+    """Return (3, classes): how often each class is right, true and predicted.
+
+    Both are class numbers, or with `classes` None, (rows, labels) bools.
+    """
+    if classes is None:
+        return np.stack([x.sum(0) for x in (truth & guess, truth, guess)])
+    found = truth[truth == guess], truth, guess
+    return np.stack([np.bincount(x.ravel(), minlength=classes) for x in found])
+
+
+def score_from_counts(name: str, counts: NDArray, average: str | None) -> Any:
+    """Return "precision", "recall" or "f1" from `class_counts`."""
+    if average not in ("binary", "macro", "micro", "weighted", None):
+        raise ValueError(
+            f"average is 'auto', 'binary', 'macro', 'micro', 'weighted' or None, not {average!r}"
+        )
+    if average == "binary" and counts.shape[1] > 2:
+        raise ValueError(f"average='binary' needs two classes, not {counts.shape[1]}")
+    right, true, predicted = counts.sum(1, keepdims=True) if average == "micro" else counts
+    whole = {"precision": predicted, "recall": true, "f1": (true + predicted) / 2}[name]
+    scores = right / np.where(whole, whole, 1)
+    if average is None:
+        return scores
+    if average == "binary":
+        return float(scores[-1])
+    weights = true if average == "weighted" else true + predicted > 0
+    return float(scores @ weights / max(weights.sum(), 1))
+
+
+def r2_from_squares(residual: NDArray, spread: NDArray) -> float:
+    """Return R² from each output's squared error and variance. A constant one scores 1 or 0."""
+    ratios = np.where(spread > 0, residual / np.where(spread > 0, spread, 1), residual > 0)
+    return float(1 - ratios.mean())
+
+
+def _score(name: str, y_true: Any, y_pred: Any, average: str | None) -> Any:
+    truth, guess, multilabel = _labels(y_true, y_pred)
+    if multilabel:
+        counts = class_counts(*(x.reshape(-1, x.shape[-1]) > 0 for x in (truth, guess)), None)
+    else:
+        classes = classes_of(y_true, y_pred)
+        if classes.tolist() in ([0], [1]):  # 1 is the positive class even if it never occurs
+            classes = np.arange(2)
+        numbers = class_numbers(truth, classes), class_numbers(guess, classes)
+        counts = class_counts(*numbers, len(classes))
+    if average == "auto":
+        average = "macro" if multilabel or counts.shape[1] > 2 else "binary"
+    return score_from_counts(name, counts, average)
+
+
+def _labels(y_true: Any, y_pred: Any) -> tuple[NDArray, NDArray, bool]:
+    """Return labels of one shape, and whether the last axis has a 0 or 1 for each of several."""
+    truth, guess = (
+        y if y.dtype.kind == "U" else _finite(y, name)
+        for name, given in (("y_true", y_true), ("y_pred", y_pred))
+        for y in [as_array(given, name)]
+    )
+    if (truth.dtype.kind == "U") != (guess.dtype.kind == "U"):
+        raise ValueError(
+            "one of y_true and y_pred is text and the other numbers; `predict_classes` returns "
+            "labels like those that the model was trained on"
+        )
+    if truth.ndim > 1 and truth.shape[-1] == 1 < guess.shape[-1]:
+        truth = truth[..., 0]
+    if guess.ndim > 1 and guess.shape[:-1] == truth.shape and guess.shape[-1] > 1:
+        guess = guess.argmax(-1)
+    elif truth.ndim > 1 and truth.shape[:-1] == guess.shape and truth.shape[-1] > 1:
+        truth = truth.argmax(-1)
+    truth, guess = _paired(truth, guess)
+    if truth.dtype.kind == "U":
+        return truth, guess, False
+
+    has_columns = truth.ndim > 1 and truth.shape[-1] > 1
+    if has_columns and truth.min() >= 0 and np.allclose(truth.sum(-1), 1):
+        return truth.argmax(-1), guess.argmax(-1), False
+    if (truth % 1).any():
+        raise ValueError(f"y_true holds {truth[truth % 1 != 0][0]}, which is not a class label")
+    is_binary = truth.min() >= 0 and truth.max() <= 1
+    if (guess % 1).any():
+        if not (is_binary and guess.min() >= 0 and guess.max() <= 1):
+            raise ValueError(
+                "y_pred is neither labels nor probabilities of 0 and 1; use `predict_classes`"
+            )
+        guess = guess > 0.5
+    multilabel = has_columns and is_binary and guess.min() >= 0 and guess.max() <= 1
+    return truth.astype(np.int64), guess.astype(np.int64), bool(multilabel)
+
+
+def _finite(y: Any, name: str) -> NDArray:
+    values = as_numbers(y, name)
+    if not np.isfinite(values).all():
+        raise ValueError(f"{name} has NaN or inf in row {np.argwhere(~np.isfinite(values))[0, 0]}")
+    return values
+
+
+def _paired(truth: NDArray, guess: NDArray) -> tuple[NDArray, NDArray]:
+    if truth.shape not in (guess.shape, (*guess.shape, 1)) and guess.shape != (*truth.shape, 1):
+        raise ValueError(
+            f"y_true has shape {truth.shape} and y_pred {guess.shape}: they must match"
+        )
+    if not truth.size:
+        raise ValueError("there are no rows to score")
+    return truth, guess.reshape(truth.shape)
