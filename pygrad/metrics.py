@@ -34,6 +34,8 @@ def confusion_matrix(y_true: Any, y_pred: Any, labels: Any = None) -> NDArray:
     names = classes_of(y_true, y_pred) if labels is None else as_array(labels, "labels")
     if (count := len(names)) > MAX_CLASSES:
         raise ValueError(f"{count} classes are over a confusion matrix's limit of {MAX_CLASSES}")
+    if not 0 < len(np.unique(names)) == count == names.size:
+        raise ValueError("labels must be a flat list that has each class once")
     cells = class_numbers(truth, names) * count + class_numbers(guess, names)
     return np.bincount(cells.ravel(), minlength=count * count).reshape(count, count)
 
@@ -41,9 +43,9 @@ def confusion_matrix(y_true: Any, y_pred: Any, labels: Any = None) -> NDArray:
 def precision(y_true: Any, y_pred: Any, average: str | None = "auto") -> Any:
     """Return TP / (TP + FP), or 0 where that is 0 / 0.
 
-    `average` is "macro" (the mean over classes), "weighted" (by their sizes), "micro" (of the summed
-    counts), "binary" (of the later of two classes) or None (an array). "auto" is "binary" for two
-    classes, and otherwise "macro".
+    `average` is "macro" (the mean over classes), "weighted" (by their sizes), "micro" (of the
+    summed counts), "binary" (of the later of two classes) or None (an array). "auto" is "binary"
+    for two classes, and otherwise "macro".
     """
     return _score("precision", y_true, y_pred, average)
 
@@ -129,7 +131,8 @@ def r2_from_squares(residual: NDArray, spread: NDArray) -> float:
 def _score(name: str, y_true: Any, y_pred: Any, average: str | None) -> Any:
     truth, guess, multilabel = _labels(y_true, y_pred)
     if multilabel:
-        counts = class_counts(*(x.reshape(-1, x.shape[-1]) > 0 for x in (truth, guess)), None)
+        truth, guess = (x.reshape(-1, x.shape[-1]) > 0 for x in (truth, guess))
+        counts = class_counts(truth, guess, None)
     else:
         classes = classes_of(y_true, y_pred)
         if classes.tolist() in ([0], [1]):  # 1 is the positive class even if it never occurs
@@ -155,13 +158,13 @@ def _labels(y_true: Any, y_pred: Any) -> tuple[NDArray, NDArray, bool]:
         )
     if truth.ndim > 1 and truth.shape[-1] == 1 < guess.shape[-1]:
         truth = truth[..., 0]
+    if truth.dtype.kind == "U":
+        return *_paired(truth, guess), False
     if guess.ndim > 1 and guess.shape[:-1] == truth.shape and guess.shape[-1] > 1:
         guess = guess.argmax(-1)
     elif truth.ndim > 1 and truth.shape[:-1] == guess.shape and truth.shape[-1] > 1:
         truth = truth.argmax(-1)
     truth, guess = _paired(truth, guess)
-    if truth.dtype.kind == "U":
-        return truth, guess, False
 
     has_columns = truth.ndim > 1 and truth.shape[-1] > 1
     if has_columns and truth.min() >= 0 and np.allclose(truth.sum(-1), 1):
