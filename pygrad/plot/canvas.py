@@ -1,0 +1,74 @@
+"""What the pictures share: axes, colours, and labels that show exactly the text given."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from ..extras import require
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Okabe and Ito's palette, which stays distinct with colour blindness.
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#000000")
+ALERT = "#D55E00"
+LETTER_WIDTH = 0.64  # of a digit or a wide letter, as a share of the font size
+
+
+def axes(ax: Axes | None, size: tuple[float, float] | None = None) -> Axes:
+    """Return the axes given, or those of a new figure of this size in inches."""
+    if ax is None:
+        pyplot = require("matplotlib.pyplot", "plot")
+        fresh: Axes = pyplot.subplots(figsize=size, layout="constrained")[1]
+        return fresh
+    kind: type[Axes] = require("matplotlib.axes", "plot").Axes
+    if not isinstance(ax, kind):
+        raise TypeError(f"ax must be one matplotlib Axes, not {type(ax).__name__}")
+    return ax
+
+
+def size_in_points(ax: Axes) -> tuple[float, float]:
+    """Return the width and height of the axes, in the unit of font sizes."""
+    scale = 72 / ax.figure.dpi
+    return ax.bbox.width * scale, ax.bbox.height * scale
+
+
+def shortened(value: object, limit: int) -> str:
+    """Return a value as text of at most `limit` letters."""
+    text = str(value)
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def literal(value: object) -> str:
+    """Return text that matplotlib will not read as a formula."""
+    return str(value).replace("$", r"\$")
+
+
+def legend(ax: Axes, entries: Sequence[tuple[Any, object]], **options: Any) -> None:
+    """Add a legend of (artist, label) pairs."""
+    # Labels are set afterwards, because `legend` may skip those with a leading underscore.
+    box = ax.legend([artist for artist, _ in entries], ["-"] * len(entries), **options)
+    for text, (artist, label) in zip(box.get_texts(), entries):
+        artist.set_label(literal(label))
+        text.set_text(literal(label))
+
+
+def name_ticks(axis: Any, names: Sequence[object], length: float) -> None:
+    """Name places 0, 1, ... on an axis `length` points long, leaving out what would overlap."""
+    most = max(1, int(length / 12))
+    step = next(k * 10**n for n in range(9) for k in (1, 2, 5) if k * 10**n * most >= len(names))
+    texts = [shortened(name, 30) for name in names[::step]]
+    room = length / len(texts)
+    style: dict[str, Any] = {}
+    if axis.axis_name == "x" and max(map(len, texts)) * 10 * LETTER_WIDTH > room - 2:
+        slanted = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+        style = slanted if room > 18 else {"rotation": 90}
+    axis.set_ticks(range(0, len(names), step), list(map(literal, texts)), **style)
+
+
+def add_grid(ax: Axes) -> None:
+    """Give a chart of curves faint grid lines and an open frame."""
+    ax.grid(color="0.9")
+    ax.set_axisbelow(True)
+    ax.spines[["top", "right"]].set_visible(False)

@@ -1,0 +1,130 @@
+"""The autograd graph, laid out by Graphviz."""
+
+from __future__ import annotations
+
+import io
+from collections import Counter
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from ..extras import require
+from ..graph import LEAF, OPS, Node
+from ..nn import Module
+from ..tensor import Tensor
+from .canvas import axes, shortened
+
+if TYPE_CHECKING:
+    from graphviz import Digraph
+    from matplotlib.axes import Axes
+
+MAX_NODES = 300  # more cannot be read, and may take minutes to lay out
+MAX_CURVED_EDGES = 80
+DPI = 150
+MAX_INCHES = 24
+
+
+def graph(tensor: Tensor, names: Any = None, ax: Axes | None = None) -> Axes:
+    """Draw `graph_source(tensor, names)`. This needs Graphviz's `dot` program."""
+    source = graph_source(tensor, names)
+    source.attr(dpi=str(DPI), size=str(MAX_INCHES))
+    try:
+        png = source.pipe(format="png", quiet=True)
+    except require("graphviz", "plot").ExecutableNotFound:
+        raise RuntimeError(
+            "drawing a graph needs Graphviz's `dot` program on the PATH, and pip does not install "
+            "it; run, for example, apt install graphviz or brew install graphviz"
+        ) from None
+    image = require("matplotlib.image", "plot").imread(io.BytesIO(png))
+    ax = axes(ax, (image.shape[1] / DPI + 0.2, image.shape[0] / DPI + 0.2))
+    ax.imshow(image)
+    ax.set_axis_off()
+    return ax
+
+
+def graph_source(tensor: Tensor, names: Any = None) -> Digraph:
+    """Return a `graphviz.Digraph` of the ops and leaves that `tensor.backward()` would visit.
+
+    A leaf is labelled by its `name` attribute, or else by `names`: a dict from name to tensor,
+    which may name results too, or a Module. Over `MAX_NODES` nodes are refused.
+    """
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"a graph is drawn from a Tensor, not {type(tensor).__name__}")
+    if tensor._node is None:
+        raise ValueError(
+            "this tensor has no graph: nothing it came from has requires_grad=True, or it was "
+            "computed under no_grad"
+        )
+    numbers = {node: str(number) for number, node in enumerate(_nodes(tensor._node))}
+    titles = _titles(names)
+    graphviz = require("graphviz", "plot")
+    source = graphviz.Digraph(
+        graph_attr={"ranksep": "0.3", "nodesep": "0.3"},
+        node_attr={"shape": "box", "fontname": "Helvetica", "fontsize": "11", "color": "#555555"},
+        edge_attr={"color": "#555555", "arrowsize": "0.7", "fontname": "Helvetica"},
+    )
+    if sum(len(set(node.parents) - {None}) for node in numbers) > MAX_CURVED_EDGES:
+        # Curving the long edges from a weight that every step uses would take minutes.
+        source.attr(splines="line", nslimit="0.2", mclimit="0.1")
+    for node, number in numbers.items():
+        leaf, last = node.op is LEAF, node is tensor._node
+        owner = tensor if last else node.owner and node.owner()
+        title = getattr(owner, "name", None) or titles.get(node)
+        heading = _literal(_heading(node, title))
+        # A dtype is news only where it starts, changes or ends.
+        dtype = node.layout.dtype
+        news = leaf or last or any(p and p.layout.dtype != dtype for p in node.parents)
+        source.node(
+            number,
+            graphviz.nohtml(rf"{heading}\n{node.layout.shape}" + f" {dtype}" * news),
+            style="filled" if leaf else "filled,rounded",
+            fillcolor="#CCE6F6" if leaf else "#F8DFA8" if last else "#F2F2F2",
+        )
+        for parent, uses in Counter(filter(None, node.parents)).items():
+            source.edge(numbers[parent], number, f" ×{uses}" if uses > 1 else None)
+    return source
+
+
+def _nodes(root: Node) -> list[Node]:
+    """Return `ancestors`, oldest first, but stop at the limit however large the graph is."""
+    nodes, seen = [root], {root}
+    for node in nodes:  # the list grows as we go
+        for parent in filter(None, node.parents):
+            if parent not in seen:
+                seen.add(parent)
+                nodes.append(parent)
+            if len(nodes) > MAX_NODES:
+                raise ValueError(
+                    f"the graph is over the limit of {MAX_NODES} nodes; draw fewer layers or "
+                    "steps, or .detach() its earlier part"
+                )
+    return sorted(nodes, key=lambda node: node.born)
+
+
+def _titles(names: Any) -> dict[Node | None, object]:
+    if isinstance(names, Module):
+        names = dict(names.named_parameters())
+    if names is None:
+        return {}
+    if not isinstance(names, Mapping):
+        raise TypeError(f"names is a dict of tensors or a Module, not {type(names).__name__}")
+    for name, value in names.items():
+        if not isinstance(value, Tensor):
+            raise TypeError(f"names[{name!r}] must be a Tensor, not {type(value).__name__}")
+    return {value._node: name for name, value in names.items()}
+
+
+def _heading(node: Node, title: object) -> str:
+    op = node.op.name
+    if node.op is OPS["linear"] and node.options[0]:  # it ran its activation too
+        op = f"{node.options[0]}(linear)"
+    if title is None:
+        return op
+    return str(title) if node.op is LEAF else f"{title} = {op}"
+
+
+def _literal(value: object) -> str:
+    """Return text in which Graphviz finds no escape or entity. The package handles quotes."""
+    text = "".join(
+        c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in shortened(value, 200)
+    )
+    return text.replace("\\", "\\\\").replace("&", "&amp;").replace("\n", r"\n")
