@@ -6,6 +6,7 @@
 #define RUNS_PER_LEVEL 4 /* the first moves the data to where that level keeps it */
 #define WAKING_NANOSECONDS 2000000
 #define RUNS_BETWEEN_TRIALS 1000
+#define NANOSECONDS_BETWEEN_LOOKS 20000
 
 static int run_call(const int64_t *call, char *const *bases) {
     char *few[STACK_OPERANDS];
@@ -66,14 +67,16 @@ int64_t pg_run_program(pg_program *program, char **bases, int64_t *nanoseconds) 
 
 int64_t pg_run_steps(pg_program *program, char **bases, int slots, const int64_t *advance,
                      int64_t *steps, double seconds) {
-    int64_t deadline = pg_nanoseconds() + (int64_t)(seconds * 1e9), wanted = *steps;
+    int64_t wanted = *steps, start = wanted > 1 ? pg_nanoseconds() : 0, next_look = 1;
     for (*steps = 0; *steps < wanted;) {
         int64_t refusal = pg_run_program(program, bases, NULL);
         if (refusal) return refusal;
         for (int slot = 0; slot < slots; slot++)
             if (advance[slot]) bases[slot] += advance[slot];
-        ++*steps;
-        if (pg_nanoseconds() >= deadline) break;
+        if (++*steps < next_look || *steps == wanted) continue;
+        int64_t elapsed = pg_nanoseconds() - start; /* which costs a twentieth of a tiny step */
+        if ((double)elapsed >= seconds * 1e9) break;
+        next_look += most(1, *steps * NANOSECONDS_BETWEEN_LOOKS / (elapsed + 1));
     }
     return 0;
 }

@@ -73,7 +73,7 @@ typedef struct {
     double divisor;
 } pg_reduce_plan;
 
-/* "softmax", "log_softmax": along each row. */
+/* "softmax", "log_softmax", and "argmax", which gives an int64: along each row. */
 typedef struct {
     pg_kernel kernel;
     int64_t rows, cols;
@@ -83,14 +83,25 @@ typedef struct {
 typedef struct {
     pg_kernel kernel;
     int64_t rows, cols, ignored_label;
-    int mean;
+    int mean, each_row; /* else the sum */
 } pg_cross_entropy_plan;
 
-/* "check_probabilities": refuses any value outside [0, 1], and writes nothing. */
+/* "check_range": refuses any value outside [low, high], and writes nothing. */
 typedef struct {
     pg_kernel kernel;
     int64_t count;
+    double low, high;
+    int allow_nan, integers, has_exception; /* integers are int64, and may have one exception */
+    int64_t exception;
 } pg_check_plan;
+
+/* "sums_of_squares": a float64 for each array. "pack": all their values. Data: out, the arrays. */
+typedef struct {
+    pg_kernel kernel;
+    int only_finite; /* whether "pack" refuses NaN and inf */
+    int64_t arrays;
+    int64_t sizes[];
+} pg_list_plan;
 
 /* "take_rows": out[i] = x[index[i]], for any dtype. "add_rows": its adjoint. */
 typedef struct {
@@ -100,7 +111,8 @@ typedef struct {
 } pg_rows_plan;
 
 /* "uniform": draws from [0, 1). "keep_mask": 1 / (1 - p) where that draw >= p, else 0.
- * Data: out, the generator's state (uint64 key and counter). */
+ * "permutation": int64 0 to count - 1, shuffled. Data: out, the generator's state (uint64 key and
+ * counter). */
 typedef struct {
     pg_kernel kernel;
     int64_t count;

@@ -61,7 +61,7 @@ def randint(low: int, high: int | None = None, size: int | Sequence[int] = ()) -
 
 def randperm(n: int) -> Tensor:
     """Return 0, ..., n - 1 in a random order."""
-    return rand(operator.index(n), dtype=FLOAT64).argsort()
+    return Tensor._wrap(kernels.permutation(operator.index(n)))
 
 
 def multinomial(weights: Any, num_samples: int, replacement: bool = False) -> Tensor:

@@ -175,6 +175,7 @@ record(
     operator.pow,
 )
 record("reflected", lambda x: 2 - 3 / x + 2**x, one(*POSITIVE), lambda x: 2 - 3 / x + 2**x)
+record("add_product", lambda x, y, z: x + y * z, several(ANY, ANY, ANY), elementwise.add_product)
 record("where", arguments=several(ANY, ANY, ANY, bools=1))
 record("clip", arguments=several(ANY, ANY, ANY))
 record("clip one side", np.clip, with_options(pick(None, -0.5), pick(0.5)), pg.clip)

@@ -20,21 +20,24 @@
 #include "reduce.h"
 #include "rows.h"
 #include "softmax.h"
+#include "checks.h"
+#include "lists.h"
 
 #ifdef CLANG_TARGET_PUSHED
 #pragma clang attribute pop
 #endif
 
 #define KERNEL(name) {#name, kernel_##name}
-static const pg_named_kernel kernels[] = {KERNEL(map),         KERNEL(matmul),
-                                          KERNEL(sum),         KERNEL(max),
-                                          KERNEL(min),         KERNEL(softmax),
-                                          KERNEL(log_softmax), KERNEL(cross_entropy),
-                                          KERNEL(uniform),     KERNEL(keep_mask),
-                                          KERNEL(take_rows),   KERNEL(add_rows),
-                                          KERNEL(elman),       KERNEL(elman_backward),
-                                          KERNEL(sgd),         KERNEL(adam),
-                                          KERNEL(rmsprop),     KERNEL(check_probabilities),
-                                          {NULL, NULL}};
+// clang-format off
+static const pg_named_kernel kernels[] = {
+    KERNEL(map), KERNEL(matmul), KERNEL(elman), KERNEL(elman_backward),
+    KERNEL(sgd), KERNEL(adam), KERNEL(rmsprop),
+    KERNEL(uniform), KERNEL(keep_mask), KERNEL(permutation),
+    KERNEL(sum), KERNEL(max), KERNEL(min), KERNEL(argmax),
+    KERNEL(take_rows), KERNEL(add_rows),
+    KERNEL(softmax), KERNEL(log_softmax), KERNEL(cross_entropy),
+    KERNEL(check_range), KERNEL(sums_of_squares), KERNEL(pack),
+    {NULL, NULL}};
+// clang-format on
 
 const pg_build BUILD_NAME = {kernels, functions};

@@ -119,3 +119,32 @@ static int kernel_max(const void *plan, char *const *data) {
 static int kernel_min(const void *plan, char *const *data) {
     return run_reduction(min_pieces, plan, data);
 }
+
+typedef struct {
+    int64_t *out;
+    const real *x;
+    int64_t cols;
+} argmax_job;
+
+/* The first NaN, or else the first of the greatest values. */
+static void argmax_rows(const void *context, int64_t begin, int64_t end) {
+    const argmax_job job = *(const argmax_job *)context;
+    for (int64_t i = begin; i < end; i++) {
+        const real *x = job.x + i * job.cols;
+        real top = reduce_run(v_max, -INFINITY, x, job.cols)[0];
+        int64_t j = 0;
+        for (; j + LANES < job.cols; j += LANES) {
+            vec value = v_load(x + j);
+            if (v_any((value == top) | (value != value))) break;
+        }
+        while (x[j] < top || (top != top && x[j] == x[j])) j++;
+        job.out[i] = j;
+    }
+}
+
+static int kernel_argmax(const void *arguments, char *const *data) {
+    const pg_softmax_plan *plan = arguments;
+    pg_parallel(argmax_rows, &(argmax_job){(int64_t *)data[0], (real *)data[1], plan->cols},
+                plan->rows, (double)plan->rows * (double)(30 + 3 * ceil_div(plan->cols, LANES)));
+    return PG_OK;
+}

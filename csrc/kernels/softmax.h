@@ -1,5 +1,7 @@
 /* Softmax, log-softmax and cross-entropy along rows. */
 
+#define FEW_LOSSES 1024 /* fit on the stack */
+
 typedef struct {
     real *out;
     const real *x;
@@ -111,25 +113,18 @@ static int kernel_cross_entropy(const void *arguments, char *const *data) {
         if (labels[i] < 0 || labels[i] >= plan->cols) return PG_OUT_OF_RANGE;
         counted++;
     }
-    real *loss = (real *)data[0], *losses = pg_allocate(plan->rows * REAL_BYTES);
+    real few[FEW_LOSSES], *loss = (real *)data[0];
+    real *losses = plan->each_row             ? loss
+                   : plan->rows <= FEW_LOSSES ? few
+                                              : pg_allocate(plan->rows * REAL_BYTES);
     if (!losses) return PG_NO_MEMORY;
     real divisor = plan->mean ? (real)counted : 1;
     softmax_job job = {(real *)data[1], (real *)data[2],     plan->cols, losses,
                        labels,          plan->ignored_label, 1 / divisor};
     run_softmax(cross_entropy_rows, &job, plan->rows);
+    if (plan->each_row) return PG_OK;
     int status = reduce(sum_pieces, loss, losses, 1, plan->rows, 1);
     *loss /= divisor;
-    free(losses);
+    if (losses != few) free(losses);
     return status;
-}
-
-static int kernel_check_probabilities(const void *plan, char *const *data) {
-    const real *x = (const real *)data[0];
-    int64_t count = ((const pg_check_plan *)plan)->count;
-    bits outside = {0};
-    for (int64_t i = 0; i < count; i += LANES) {
-        vec p = v_load_upto(x + i, count - i);
-        outside |= (p < 0) | (p > 1);
-    }
-    return v_any(outside) ? PG_OUT_OF_RANGE : PG_OK;
 }

@@ -8,7 +8,6 @@ import numpy as np
 
 from ..kernels import random
 from ..kernels.dispatch import download
-from ..kernels.dtypes import FLOAT64
 
 
 def batches(
@@ -27,7 +26,7 @@ def batches(
     if operator.index(batch_size) < 1:
         raise ValueError(f"batch_size must be at least 1, not {batch_size}")
     rows = lengths[0]
-    order = download(random.uniform((rows,), FLOAT64)).argsort() if shuffle else np.arange(rows)
+    order = download(random.permutation(rows)) if shuffle else np.arange(rows)
     starts = range(0, rows - batch_size + 1 if drop_last else rows, batch_size)
     picks = (order[start : start + batch_size] for start in starts)
     return (tuple(x[pick] for x in data) if len(data) > 1 else data[0][pick] for pick in picks)

@@ -7,7 +7,7 @@ follows from them; its result is cached, so a repeated call only allocates and r
 import threading
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -28,7 +28,15 @@ direct = False
 generation = 0
 
 
+class Scope(NamedTuple):
+    """What a Model puts in force while it runs its network, in its own thread alone."""
+
+    generator: Array | None = None  # in place of the shared random state
+    modes: dict[int, bool] | None = None  # in place of each module's `training`, by its id
+
+
 class _ThisThread(threading.local):
+    scope = Scope()
     #: Is told of every kernel call and transfer. See `replay.recorder`.
     recorder: Any = None
 

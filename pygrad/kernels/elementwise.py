@@ -64,9 +64,10 @@ class Function:
 
     def _struct(self, working: DType, operands: list[Layout]) -> Any:
         types = [x.dtype for x in operands]
-        if self is COPY and types[0] is types[1] and working.itemsize >= 4:
-            working = FLOAT32 if working.itemsize == 4 else FLOAT64  # bits move unchanged
-            types = [working, working]
+        moved = {"copy": (0, 1), "where": (0, 2, 3)}.get(self.name, ())  # their bits are unchanged
+        if moved and all(types[i] is working for i in moved) and working.itemsize >= 4:
+            working = FLOAT32 if working.itemsize == 4 else FLOAT64
+            types = [working if i in moved else dtype for i, dtype in enumerate(types)]
         function = native.function(self.name, working)
         codes = [native.type_code(dtype) for dtype in types]
         if function is None or None in codes or types[0].kind in "iu":

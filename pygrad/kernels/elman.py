@@ -12,7 +12,7 @@ import numpy as np
 
 from . import native
 from .array import Array
-from .dispatch import ABSENT, Plan, empty, planner, run_into, run_numpy
+from .dispatch import ABSENT, Plan, empty, planner, run_into
 from .dtypes import INT64, DType, NDArray
 from .elementwise import Function, contiguous
 from .layout import Layout, Shape, dense
@@ -22,17 +22,6 @@ def steps_in_order(steps: int, reverse: bool) -> Iterator[tuple[int, int, int]]:
     """Yield each time, with the places in `states` of the state before it and after it."""
     for t in reversed(range(steps)) if reverse else range(steps):
         yield (t, t + 1, t) if reverse else (t, t, t + 1)
-
-
-def checked_lengths(lengths: Array, steps: int) -> Array:
-    """Return the lengths as int64, or raise if one is not a number of steps that there are."""
-
-    def check_lengths(values: NDArray) -> NDArray:
-        if (bad := ~((values >= 0) & (values <= steps) & (values % 1 == 0))).any():
-            raise ValueError(f"length {values[bad][0]} is not a whole number from 0 to {steps}")
-        return values
-
-    return run_numpy(check_lengths, lengths.layout.shape, INT64, lengths)
 
 
 def forward(

@@ -10,8 +10,8 @@ import numpy as np
 from . import dtypes, native
 from .array import Array
 from .dispatch import Plan, planner, run
-from .dtypes import FLOAT64, DType, NDArray
-from .elementwise import copy_plan
+from .dtypes import FLOAT64, INT64, DType, NDArray
+from .elementwise import contiguous, copy_plan
 from .layout import Axes, Layout, Shape, dense, some_axes, transposed
 
 
@@ -20,6 +20,22 @@ def reduce(name: str, x: Array, axes: Axes, keepdims: bool) -> Array:
     for plan in _plans(name, x.layout, axes, keepdims):
         x = run(plan, x)
     return x
+
+
+def argmax(x: Array, keepdims: bool) -> Array:
+    """Return the place of the first greatest value along the last axis, which is not empty."""
+    x = contiguous(x, x.layout.dtype)
+    return run(_argmax_plan(x.layout, keepdims), x)
+
+
+@planner
+def _argmax_plan(x: Layout, keepdims: bool) -> Plan:
+    def twin(out: NDArray, values: NDArray) -> None:
+        out[...] = values.argmax(-1, keepdims=keepdims)
+
+    out = dense(reduced_shape(x.shape, -1, keepdims), INT64)
+    struct = native.plan("softmax", "argmax", x.dtype, rows=out.size, cols=x.shape[-1])
+    return Plan("argmax", out, twin, struct)
 
 
 def reduced_shape(shape: Shape, axes: Axes, keepdims: bool) -> Shape:

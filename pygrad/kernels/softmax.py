@@ -4,8 +4,9 @@ import numpy as np
 
 from . import dtypes, native
 from .array import Array
-from .dispatch import Plan, empty, planner, run, run_into, run_numpy
-from .dtypes import FLOAT64, INT64, NDArray
+from .checks import checked_labels, valid_labels
+from .dispatch import Plan, empty, planner, run, run_into
+from .dtypes import INT64, NDArray
 from .elementwise import contiguous, reordering_plan
 from .layout import Layout, dense, one_axis, transposed
 
@@ -17,53 +18,17 @@ def softmax(x: Array, axis: int, log: bool) -> Array:
     return x
 
 
-def cross_entropy(logits: Array, labels: Array, ignored: int, mean: bool) -> tuple[Array, Array]:
-    """Return the summed or mean loss of (rows, classes) logits, and its gradient."""
+def cross_entropy(
+    logits: Array, labels: Array, ignored: int, reduction: str
+) -> tuple[Array, Array]:
+    """Return the reduced loss of (rows, classes) logits, and the gradient of its sum."""
     logits = contiguous(logits, logits.layout.dtype)
     if labels.layout.dtype.kind == "f":
         labels = checked_labels(labels, logits.layout.shape[1], ignored)
-    plan = _cross_entropy_plan(logits.layout, ignored, mean)
+    plan = _cross_entropy_plan(logits.layout, ignored, reduction)
     loss, slope = empty(plan.out), empty(logits.layout)
     run_into(plan, loss, slope, logits, contiguous(labels, INT64))
     return loss, slope
-
-
-def checked_labels(labels: Array, classes: int, ignored: int | None) -> Array:
-    """Return the labels as int64, or raise if one names no class."""
-
-    def check_labels(values: NDArray) -> NDArray:
-        return _check(values, classes, ignored)
-
-    return run_numpy(check_labels, labels.layout.shape, INT64, labels)
-
-
-def check_probabilities(x: Array, role: str) -> None:
-    """Raise if a value lies outside [0, 1]. NaN passes, and shows in the loss."""
-    x = contiguous(x, x.layout.dtype)
-    run_into(_check_plan(x.layout, role), x)
-
-
-@planner
-def _check_plan(x: Layout, role: str) -> Plan:
-    def twin(values: NDArray) -> None:
-        if (bad := (values < 0) | (values > 1)).any():
-            raise ValueError(f"{role} must be from 0 to 1, but one is {values[bad][0]}")
-
-    struct = native.plan("check", "check_probabilities", x.dtype, count=x.size)
-    return Plan("check_probabilities", x, twin, struct, writes=0, pure=False)
-
-
-def _check(labels: NDArray, classes: int, ignored: int | None) -> NDArray:
-    bad = ~((labels >= 0) & (labels < classes) & (labels % 1 == 0))
-    if ignored is not None:
-        bad &= labels != ignored
-    if bad.any():
-        place = ", ".join(map(str, np.argwhere(np.atleast_1d(bad))[0]))
-        raise ValueError(
-            f"label {labels[bad][0]} at position {place} is not one of the {classes} classes: "
-            f"labels are whole numbers from 0 to {classes - 1}"
-        )
-    return labels
 
 
 def _log_softmax(x: NDArray) -> NDArray:
@@ -102,15 +67,18 @@ def _rows_plan(x: Layout, log: bool) -> Plan:
 
 
 @planner
-def _cross_entropy_plan(x: Layout, ignored: int, mean: bool) -> Plan:
+def _cross_entropy_plan(x: Layout, ignored: int, reduction: str) -> Plan:
     rows, cols = x.shape
+    mean, each_row = reduction == "mean", reduction == "none"
 
     def twin(loss: NDArray, slope: NDArray, logits: NDArray, labels: NDArray) -> None:
-        counted = _check(labels, cols, ignored) != ignored
+        counted = valid_labels(labels, cols, ignored) != ignored
         picked = np.flatnonzero(counted), labels[counted]
         divisor = counted.sum() if mean else 1
         logs = _log_softmax(logits)
-        loss[...] = (0 - logs[picked].sum(dtype=FLOAT64)) / divisor
+        losses = np.zeros(rows)
+        losses[counted] -= logs[picked]
+        loss[...] = losses if each_row else losses.sum() / divisor
         np.exp(logs, out=slope)
         slope[picked] -= 1
         slope /= slope.dtype.type(divisor)
@@ -118,8 +86,7 @@ def _cross_entropy_plan(x: Layout, ignored: int, mean: bool) -> Plan:
 
     struct = native.plan(
         "cross_entropy", "cross_entropy", x.dtype,
-        rows=rows, cols=cols, ignored_label=ignored, mean=mean,
+        rows=rows, cols=cols, ignored_label=ignored, mean=mean, each_row=each_row,
     )  # fmt: skip
-    return Plan(
-        "cross_entropy", dense((), x.dtype), twin, struct if x.size else None, writes=2, pure=False
-    )
+    out = dense((rows,) * each_row, x.dtype)
+    return Plan("cross_entropy", out, twin, struct if x.size else None, writes=2, pure=False)

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from ..creation import arange, zeros
+from ..creation import zeros
 from ..functions import concatenate, stack, where
-from ..kernels.elman import checked_lengths
 from ..ops.recurrence import elman
 from ..tensor import Tensor, as_tensor
 from .functional import layers as F
+from .functional.padding import real_steps
 from .layers import uniform_parameter
 from .module import Module, check_size
 
@@ -134,15 +134,8 @@ class RNN(_Elman):
 
     def _run(self, x: Tensor, first: Tensor, lengths: Any) -> tuple[Tensor, Tensor]:
         """Run on (batch, steps, features)."""
-        batch, steps, _ = x.shape
         if lengths is not None:
-            lengths = as_tensor(lengths)
-            if lengths.shape != (batch,):
-                raise ValueError(
-                    f"{batch} sequences need {batch} lengths, not shape {lengths.shape}"
-                )
-            lengths = Tensor._wrap(checked_lengths(lengths._array, steps))
-            real = (arange(steps) < lengths[:, None])[..., None]
+            lengths, real = real_steps(lengths, x)
             x = where(real, x, 0)  # even NaN in the padding must not reach a gradient
 
         last: list[Tensor] = []

@@ -8,6 +8,7 @@ from ..autograd import no_grad
 from ..autograd.gradients import as_tuple
 from ..functions import concatenate, stack, where
 from ..kernels.dtypes import FLOAT64
+from ..kernels.lists import sums_of_squares
 from ..tensor import Tensor, as_tensor
 
 
@@ -26,9 +27,11 @@ def clip_grad_norm_(
     ]
     if not gradients:
         return Tensor(0.0)
-    # The square of an exploding float32 gradient overflows long before the gradient does.
-    order = float(norm_type)
-    total = stack([g.flatten().astype(FLOAT64).norm(order) for g in gradients]).norm(order)
+    if norm_type == 2:
+        total = Tensor._wrap(sums_of_squares([g._array for g in gradients])).sum().sqrt()
+    else:  # a power of an exploding float32 gradient overflows long before the gradient does
+        order = float(norm_type)
+        total = stack([g.flatten().astype(FLOAT64).norm(order) for g in gradients]).norm(order)
     if error_if_nonfinite and not math.isfinite(total.item()):
         raise RuntimeError(f"the gradients' norm is {total.item()}, so they cannot be clipped")
     scale = where(total <= max_norm - 1e-6, 1, max_norm / (total + 1e-6))

@@ -43,10 +43,12 @@ maximum = binary("maximum", "the greater of x and y", np.maximum,
                  lambda g, x, y: _share(g, x < y, x == y), lambda g, x, y: _share(g, y < x, x == y))
 minimum = binary("minimum", "the lesser of x and y", np.minimum,
                  lambda g, x, y: _share(g, x > y, x == y), lambda g, x, y: _share(g, y > x, x == y))
+add_product = ternary("add_product", "x + y z", lambda x, y, z: x + y * z,
+                      lambda g: g, lambda z: z, lambda y: y)
 _where = ternary("where", "y where x, and z elsewhere", np.where,
                  flat, lambda g, x: only(x, g), lambda g, x: where(x, 0, g))
 _clip = ternary("clip", "x, but at least y and at most z", np.clip,
-                lambda g, x, y, z: where((x < y) | (x > z), 0, g),
+                lambda g, x, y, z: where(x < y, 0, where(x > z, 0, g)),
                 lambda g, x, y, z: only((x < y) & (y <= z), g),
                 lambda g, x, y, z: only((x > z) | (y > z), g))
 

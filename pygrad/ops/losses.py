@@ -47,19 +47,25 @@ def _mean_squared_error(g: Tensor, needs: Needs, x: Tensor, y: Tensor) -> list[A
     ]
 
 
-def cross_entropy(logits: Tensor, labels: Tensor, ignored: int, mean: bool) -> Tensor:
-    """Return the sum or mean of -log_softmax(logits)[i, labels[i]] over the rows not ignored."""
-    loss, slope = kernels.cross_entropy(logits._array, labels._array, ignored, mean)
+def cross_entropy(logits: Tensor, labels: Tensor, ignored: int, reduction: str) -> Tensor:
+    """Return -log_softmax(logits)[i, labels[i]], reduced over the rows that are not ignored."""
+    loss, slope = kernels.cross_entropy(logits._array, labels._array, ignored, reduction)
     saved = (logits._wrap(slope), logits, labels)
-    return logits._apply(_cross_entropy, loss, (logits,), saved, (ignored, mean))
+    return logits._apply(_cross_entropy, loss, (logits,), saved, (ignored, reduction))
 
 
 @gradient_of("cross_entropy")
 def _cross_entropy(
-    g: Tensor, needs: Needs, slope: Tensor, logits: Tensor, labels: Tensor, ignored: int, mean: bool
+    g: Tensor,
+    needs: Needs,
+    slope: Tensor,
+    logits: Tensor,
+    labels: Tensor,
+    ignored: int,
+    reduction: str,
 ) -> list[Tensor]:
     if mode.grad_enabled:  # the kernel's slope is a constant; this is the same one, with a graph
         counted = (labels != ignored)[:, None]
         errors = logits.softmax() - (labels[:, None] == np.arange(logits.shape[1]))
-        slope = chain(counted, errors / counted.sum().clip(1) if mean else errors)
-    return [chain(g, slope)]
+        slope = chain(counted, errors / counted.sum().clip(1) if reduction == "mean" else errors)
+    return [chain(g[:, None] if reduction == "none" else g, slope)]

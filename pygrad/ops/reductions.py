@@ -11,6 +11,7 @@ import numpy as np
 
 from ..graph import Needs, gradient_of
 from ..kernels import dtypes
+from ..kernels import reductions as kernels
 from ..kernels.dispatch import run_numpy
 from ..kernels.dtypes import BOOL, INT64, DType, NDArray
 from ..kernels.elementwise import ones
@@ -191,7 +192,14 @@ def _without_gradient(numpy: Callable[..., Any], dtype: DType, doc: str) -> Call
     return function
 
 
-argmax = _without_gradient(np.argmax, INT64, "Return the place of the first greatest value.")
+def argmax(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """Return the place of the first greatest value."""
+    if x.size and x.ndim and axis in (-1, x.ndim - 1):
+        return x._wrap(kernels.argmax(x._array, keepdims))
+    return _argmax(x, axis, keepdims=keepdims)
+
+
+_argmax = _without_gradient(np.argmax, INT64, "")
 argmin = _without_gradient(np.argmin, INT64, "Return the place of the first least value.")
 any = _without_gradient(np.any, BOOL, "Return whether some value over the axes is not 0.")
 all = _without_gradient(np.all, BOOL, "Return whether no value over the axes is 0.")

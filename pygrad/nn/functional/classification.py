@@ -2,8 +2,11 @@
 
 from typing import Any
 
+from ...creation import arange
+from ...functions import where
+from ...kernels.checks import check_probabilities, checked_labels
+from ...kernels.dtypes import FLOAT64
 from ...kernels.layout import one_axis
-from ...kernels.softmax import check_probabilities, checked_labels
 from ...ops import losses as fused
 from ...ops import origin
 from ...ops.activations import softplus
@@ -50,12 +53,12 @@ def cross_entropy(
         return reduced(-chain(_by_class(y, weight), logs).sum(-1), reduction)
 
     x, labels = _rows_and_labels(x, y, axis)
-    if weight is None and not (
-        normalised or label_smoothing or check_reduction(reduction) == "none"
-    ):
-        if x.ndim != 2:
-            x, labels = x.reshape(labels.size, x.shape[-1]), labels.flatten()
-        return fused.cross_entropy(x, labels, ignore_index, reduction == "mean")
+    if weight is None and not (normalised or label_smoothing):
+        if x.ndim == 2:
+            return fused.cross_entropy(x, labels, ignore_index, check_reduction(reduction))
+        rows = x.reshape(labels.size, x.shape[-1])
+        loss = fused.cross_entropy(rows, labels.flatten(), ignore_index, check_reduction(reduction))
+        return loss.reshape(labels.shape) if reduction == "none" else loss
     logs = x if normalised else x.log_softmax()
     return _label_loss(logs, labels, weight, ignore_index, reduction, label_smoothing)
 
@@ -137,11 +140,13 @@ def _label_loss(
 ) -> Tensor:
     classes = logs.shape[-1]
     labels = Tensor._wrap(checked_labels(labels._array, classes, ignored))
-    counted = labels != ignored
-    labels, shares = labels * counted, counted.astype(logs.dtype)
+    numbers = labels.astype(FLOAT64)  # floats compare in C
+    counted = numbers != ignored
+    shares = counted.astype(logs.dtype)
     if weight is not None:
-        shares = shares * _class_weights(logs, weight)[labels]
-    losses = -chain(shares, logs.take_along_axis(labels[..., None])[..., 0])
+        shares = shares * _class_weights(logs, weight)[where(counted, labels, 0)]
+    picked = chain(numbers[..., None] == arange(classes, dtype=FLOAT64), logs).sum(-1)
+    losses = -chain(shares, picked)
     if smoothing:
         spread = chain(counted, _by_class(logs, weight).sum(-1))
         losses = losses * (1 - smoothing) - spread * (smoothing / classes)

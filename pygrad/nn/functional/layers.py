@@ -6,10 +6,10 @@ from typing import Any
 from ... import functions
 from ...creation import arange
 from ...kernels import dtypes
+from ...kernels.checks import checked_labels
 from ...kernels.dtypes import INT64
 from ...kernels.indexing import ARRAY
 from ...kernels.random import keep_mask
-from ...kernels.softmax import checked_labels
 from ...ops import activations, indexing, linalg
 from ...tensor import Tensor, as_tensor
 

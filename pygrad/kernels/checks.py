@@ -1,0 +1,108 @@
+"""Checks of values. A planner cannot make them, as values are data."""
+
+from typing import Any
+
+import numpy as np
+
+from . import native
+from .array import Array
+from .dispatch import Plan, planner, run_into, run_numpy
+from .dtypes import FLOAT64, INT64, DType, NDArray
+from .elementwise import contiguous
+from .layout import Layout
+
+
+class NotFinite(ValueError):
+    """A value is NaN or infinite."""
+
+
+def check_probabilities(x: Array, role: str) -> None:
+    """Raise if a value lies outside [0, 1]. NaN passes, and shows in the loss."""
+    x = contiguous(x, x.layout.dtype)
+    run_into(_probabilities_plan(x.layout, role), x)
+
+
+def check_finite(x: Array, dtype: DType) -> None:
+    """Raise NotFinite if a float is NaN, or would be infinite as this dtype."""
+    x = contiguous(x, x.layout.dtype)
+    run_into(_finite_plan(x.layout, dtype), x)
+
+
+def checked_labels(labels: Array, classes: int, ignored: int | None) -> Array:
+    """Return the labels as int64, or raise if one names no class."""
+    return _checked_integers(labels, valid_labels, classes, ignored)
+
+
+def checked_lengths(lengths: Array, steps: int) -> Array:
+    """Return the lengths as int64, or raise if one is not a number of steps that there are."""
+    return _checked_integers(lengths, _valid_lengths, steps + 1, None)
+
+
+def valid_labels(labels: NDArray, classes: int, ignored: int | None) -> NDArray:
+    """Return NumPy labels, or raise if one names no class."""
+    if (bad := _outside(labels, classes, ignored)).any():
+        place = ", ".join(map(str, np.argwhere(np.atleast_1d(bad))[0]))
+        raise ValueError(
+            f"label {labels[bad][0]} at position {place} is not one of the {classes} classes: "
+            f"labels are whole numbers from 0 to {classes - 1}"
+        )
+    return labels
+
+
+def _valid_lengths(lengths: NDArray, limit: int, _: None) -> NDArray:
+    if (bad := _outside(lengths, limit, None)).any():
+        raise ValueError(f"length {lengths[bad][0]} is not a whole number from 0 to {limit - 1}")
+    return lengths
+
+
+def _outside(values: NDArray, limit: int, exception: int | None) -> Any:
+    bad = ~((values >= 0) & (values < limit))
+    if values.dtype.kind == "f":
+        bad |= values != np.floor(values)
+    return bad if exception is None else bad & (values != exception)
+
+
+def _checked_integers(x: Array, valid: Any, limit: int, exception: int | None) -> Array:
+    if x.layout.dtype is INT64:
+        x = contiguous(x, INT64)
+        run_into(_integers_plan(x.layout, valid, limit, exception), x)
+        return x
+
+    def check_integers(values: NDArray) -> Any:
+        return valid(values, limit, exception)
+
+    return run_numpy(check_integers, x.layout.shape, INT64, x)
+
+
+def _plan(name: str, x: Layout, twin: Any, dtype: DType, **limits: Any) -> Plan:
+    struct = native.plan("check", "check_range", dtype, count=x.size, **limits)
+    return Plan(name, x, twin, struct, writes=0, pure=False)
+
+
+@planner
+def _integers_plan(x: Layout, valid: Any, limit: int, exception: int | None) -> Plan:
+    return _plan(
+        "check_integers", x, lambda values: valid(values, limit, exception), FLOAT64,
+        integers=True, high=limit - 1,
+        has_exception=exception is not None, exception=exception or 0,
+    )  # fmt: skip
+
+
+@planner
+def _probabilities_plan(x: Layout, role: str) -> Plan:
+    def twin(values: NDArray) -> None:
+        if (bad := (values < 0) | (values > 1)).any():
+            raise ValueError(f"{role} must be from 0 to 1, but one is {values[bad][0]}")
+
+    return _plan("check_probabilities", x, twin, x.dtype, high=1, allow_nan=True)
+
+
+@planner
+def _finite_plan(x: Layout, dtype: DType) -> Plan:
+    most = min(float(np.finfo(kind).max) for kind in (dtype, x.dtype))
+
+    def twin(values: NDArray) -> None:
+        if not (values.min(initial=0) >= -most and values.max(initial=0) <= most):
+            raise NotFinite(f"a value is NaN, or infinite as {dtype}")
+
+    return _plan("check_finite", x, twin, x.dtype, low=-most, high=most)

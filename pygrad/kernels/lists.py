@@ -1,0 +1,67 @@
+"""Kernels over a list of arrays, such as all of a network's gradients."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from . import native
+from .array import Array
+from .checks import NotFinite
+from .dispatch import Plan, empty, planner, run_into
+from .dtypes import FLOAT64, DType, NDArray, promote
+from .elementwise import COPY, contiguous
+from .layout import Layout, dense
+
+
+def sums_of_squares(arrays: Sequence[Array]) -> Array:
+    """Return Σ x² of each float array, as float64. A float32 sum neither overflows nor vanishes."""
+    dtype = promote(*(x.layout.dtype for x in arrays))
+    plan = _squares_plan(dtype, *[x.layout.size for x in arrays])
+    out = empty(plan.out)
+    run_into(plan, out, *[contiguous(x, dtype) for x in arrays])
+    return out
+
+
+def pack(arrays: Sequence[Array], only_finite: bool = False) -> Array:
+    """Return the values of arrays of one dtype, in a vector. If `only_finite`, raise NotFinite."""
+    plan, are_contiguous = _pack_plan(only_finite, *[x.layout for x in arrays])
+    out = empty(plan.out)
+    run_into(
+        plan, out, *(arrays if are_contiguous else [contiguous(x, plan.out.dtype) for x in arrays])
+    )
+    return out
+
+
+def unpack(vector: Array, arrays: Sequence[Array]) -> None:
+    """Copy what `pack` returned back into its arrays."""
+    start = 0
+    for x in arrays:
+        COPY.into(x, vector.view(dense(x.layout.shape, vector.layout.dtype), start))
+        start += x.layout.size
+
+
+def _struct(kernel: str, dtype: DType, sizes: Sequence[int], **fields: Any) -> Any:
+    return native.plan("list", kernel, dtype, arrays=len(sizes), sizes=sizes, **fields)
+
+
+@planner
+def _squares_plan(dtype: DType, *sizes: int) -> Plan:
+    def twin(out: NDArray, *arrays: NDArray) -> None:
+        out[...] = [np.square(x, dtype=FLOAT64).sum() for x in arrays]
+
+    struct = _struct("sums_of_squares", dtype, sizes)
+    return Plan("sums_of_squares", dense((len(sizes),), FLOAT64), twin, struct)
+
+
+@planner
+def _pack_plan(only_finite: bool, *layouts: Layout) -> tuple[Plan, bool]:
+    def twin(out: NDArray, *arrays: NDArray) -> None:
+        np.concatenate(arrays, axis=None, out=out)
+        if only_finite and not np.isfinite(out).all():
+            raise NotFinite("a value is NaN or infinite")
+
+    dtype, sizes = layouts[0].dtype, [x.size for x in layouts]
+    struct = _struct("pack", dtype, sizes, only_finite=only_finite)
+    plan = Plan("pack", dense((sum(sizes),), dtype), twin, struct, pure=not only_finite)
+    return plan, all(x.contiguous for x in layouts)
