@@ -1,5 +1,8 @@
 """pygrad: reverse-mode autograd in readable Python, on C kernels."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from numpy import float32, float64, int32, int64
 
 from . import autograd, datasets, nn, optim
@@ -111,8 +114,33 @@ from .random import (
 from .replay import JitError, jit
 from .tensor import Tensor, as_tensor
 
+if TYPE_CHECKING:
+    from . import callbacks, metrics, plot
+    from .formats import load, save
+    from .train import History, Model, load_model
+
+# These load on first use, which keeps `import pygrad` quick.
+_LATER = dict.fromkeys(["History", "Model", "load_model"], "train")
+_LATER |= dict.fromkeys(["load", "save"], "formats")
+_LATER |= {name: name for name in ("callbacks", "metrics", "plot")}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LATER:
+        raise AttributeError(f"module 'pygrad' has no attribute {name!r}")
+    module = importlib.import_module(f".{_LATER[name]}", __name__)
+    globals()[name] = found = module if _LATER[name] == name else getattr(module, name)
+    return found
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
 __all__ = [
+    "History",
     "JitError",
+    "Model",
     "Tensor",
     "__version__",
     "abs",
@@ -127,6 +155,7 @@ __all__ = [
     "autograd",
     "backend",
     "broadcast_to",
+    "callbacks",
     "clip",
     "concatenate",
     "cos",
@@ -160,6 +189,8 @@ __all__ = [
     "isnan",
     "jit",
     "linspace",
+    "load",
+    "load_model",
     "log",
     "log1p",
     "log_softmax",
@@ -169,6 +200,7 @@ __all__ = [
     "max",
     "maximum",
     "mean",
+    "metrics",
     "min",
     "minimum",
     "multinomial",
@@ -180,6 +212,7 @@ __all__ = [
     "optim",
     "outer",
     "pad",
+    "plot",
     "prod",
     "rand",
     "rand_like",
@@ -190,6 +223,7 @@ __all__ = [
     "relu",
     "reshape",
     "roll",
+    "save",
     "set_default_dtype",
     "set_num_threads",
     "show_config",

@@ -1,70 +1,54 @@
-"""Train a perceptron, an MLP and an Elman network on the bundled digits."""
+"""Train a perceptron, an MLP and an Elman network on the bundled digits, then save and draw."""
 
+import os
 import time
-from collections.abc import Callable
-from typing import Any
 
-from . import nn, optim
-from .autograd import no_grad
+from . import nn, plot
 from .config import show_config
-from .datasets import batches, load_digits
-from .nn import functional as F
+from .datasets import load_digits
 from .random import manual_seed
-from .tensor import Tensor
+from .train import Model, load_model
 
 
-class RowByRow(nn.Module):
-    """Reads an image as a sequence of 8 rows, and names the digit from its last state."""
-
-    def __init__(self) -> None:
-        self.rnn = nn.RNN(8, 64, batch_first=True)
-        self.head = nn.Linear(64, 10)
-
-    def forward(self, images: Tensor) -> Any:
-        _, state = self.rnn(images.reshape(-1, 8, 8))
-        return self.head(state[-1])
-
-
-def train(
-    network: nn.Module,
-    loss: Callable[[Tensor, Tensor], Tensor],
-    optimizer: optim.Optimizer,
-    x: Tensor,
-    y: Tensor,
-    epochs: int,
-) -> float:
-    """Run the usual loop, and return the seconds that it took."""
-    start = time.perf_counter()
-    for _ in range(epochs):
-        for inputs, targets in batches(x, y, batch_size=32):
-            optimizer.zero_grad()
-            loss(network(inputs), targets).backward()
-            optimizer.step()
-    return time.perf_counter() - start
-
-
-def main() -> None:
-    """Print each network's accuracy on the test images, and its training time."""
+def main(folder: str = "demo") -> None:
+    """Print each network's accuracy on the test images, and write the MLP and its pictures."""
     show_config()
     manual_seed(0)
-    (images, digits), (test_images, test_digits) = load_digits()
-    x, y, x_test = Tensor(images / 16), Tensor(digits), Tensor(test_images / 16)
+    (images, y), (test_images, y_test) = load_digits()
+    x, x_test = (pixels.reshape(-1, 8, 8) / 16 for pixels in (images, test_images))
     print(f"{len(x)} training and {len(x_test)} test images of handwritten digits\n")
 
-    def report(name: str, seconds: float, score: Callable[[Tensor], Tensor]) -> None:
-        with no_grad():
-            accuracy = (score(x_test).argmax(1) == test_digits).mean()
+    perceptrons = Model(nn.Sequential(nn.Flatten(), nn.Perceptron(64, 10)))  # one for each digit
+    perceptrons.compile("sgd", "perceptron", ["accuracy"], lr=1)
+    mlp = Model(nn.Sequential(nn.Flatten(), nn.MLP([64, 128, 128, 10], output="softmax")))
+    rnn = Model(nn.ManyToOne(8, 64, 10))  # reads an image as a sequence of 8 rows
+    for model in (mlp, rnn):
+        model.compile("adam", "cross_entropy", ["accuracy"], lr=2e-3)
+
+    histories = {}
+    for name, model in (
+        ("Perceptron 64-10", perceptrons),
+        ("MLP 64-128-128-10", mlp),
+        ("Elman RNN 8-64-10, by row", rnn),
+    ):
+        start = time.perf_counter()
+        histories[model] = model.fit(x, y, epochs=50, validation_split=0.1, verbose=0)
+        seconds, accuracy = time.perf_counter() - start, model.evaluate(x_test, y_test)["accuracy"]
         print(f"{name:<26} test accuracy {accuracy:6.1%}   trained in {seconds:.2f} s")
 
-    # Ten perceptrons, one for each digit; the one whose sum is greatest names the image.
-    perceptron = nn.Perceptron(64, 10)
-    sgd = optim.SGD(perceptron.parameters(), lr=1)
-    seconds = train(perceptron, F.perceptron_loss, sgd, x, F.one_hot(y), epochs=30)
-    report("Perceptron 64-10", seconds, lambda x: F.linear(x, perceptron.weight, perceptron.bias))
-
-    for name, network in (
-        ("MLP 64-128-128-10", nn.MLP([64, 128, 128, 10])),
-        ("Elman RNN 8-64-10, by row", RowByRow()),
-    ):
-        adam = optim.Adam(network.parameters(), lr=2e-3)
-        report(name, train(network, F.cross_entropy, adam, x, y, epochs=50), network)
+    os.makedirs(folder, exist_ok=True)
+    mlp.save(path := os.path.join(folder, "digits.safetensors"))
+    predicted = load_model(path).predict_classes(x_test)
+    print(f"\nSaved the MLP as {path}. Reloaded, it gets {sum(predicted == y_test)} images right.")
+    try:
+        pictures = {
+            "history": histories[mlp].plot(),
+            "confusion_matrix": plot.confusion_matrix(y_test, predicted),
+            "samples": plot.samples(x_test, y_test, predicted),
+        }
+    except ImportError as error:
+        print(f"No pictures: {error}")
+        return
+    for name, ax in pictures.items():
+        ax.figure.savefig(path := os.path.join(folder, f"{name}.png"))
+        print(f"Drew {path}")

@@ -317,6 +317,14 @@ class Tensor:
             value = value.detach() if isinstance(value, Tensor) else value
             assign(self.detach(), self._like_self(value, "the new data"))
 
+    def _set_array(self, array: Array) -> None:
+        """Move a leaf to other memory, which may have another dtype."""
+        self._array, self._base, self._origin = array, None, None
+        array.storage.version = tick()  # a graph that saved the old values is stale
+        for node in filter(None, (self._node, self._frozen)):
+            node.layout = array.layout
+        self.grad = None if self._grad is None else self._grad.detach()
+
     def numpy(self) -> NDArray:
         """Return a NumPy copy."""
         return download(self._array)

@@ -50,3 +50,20 @@ def threads():
     previous = pg.get_num_threads()
     yield pg.set_num_threads
     pg.set_num_threads(previous)
+
+
+@pytest.fixture(params=["replayed", "eager", "numpy"])
+def compiled(request):
+    """Makes compiled Models that run in each of the three ways. A function is seeded and called."""
+
+    def make(network, optimizer="adam", loss="mse", **options):
+        if not isinstance(network, pg.nn.Module):
+            pg.manual_seed(0)
+            network = network()
+        model = pg.Model(network)
+        optimizer = optimizer(network.parameters()) if callable(optimizer) else optimizer
+        model.compile(optimizer, loss, **{"jit": request.param == "replayed" and "auto"} | options)
+        return model
+
+    with pg.use_backend("numpy" if request.param == "numpy" else "native"):
+        yield make

@@ -50,13 +50,18 @@ def test_without_the_core_numpy_runs_and_says_why(tmp_path):
     assert re.search("RuntimeError.*no compiler", forced.stderr)
 
 
-def test_the_demo_learns():
-    code = "import sys; sys.argv[1:] = ['demo']; from pygrad.__main__ import main; main()"
+def test_the_demo_learns_saves_and_draws(tmp_path):
+    code = (
+        "import os, sys; from pygrad.__main__ import main; "
+        f"os.chdir({str(tmp_path)!r}); sys.argv[1:] = ['demo']; main()"
+    )
     output = run_python(code, PYGRAD_BACKEND="native").stdout
     perceptron, mlp, rnn = map(float, re.findall(r"accuracy +([\d.]+)%", output))
     assert "backend: native, ISA:" in output
     assert perceptron >= 90
     assert min(mlp, rnn) >= 96
+    assert f"gets {round(mlp * 3.59)} images right" in output
+    assert len(list((tmp_path / "demo").glob("*.png"))) == 3
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,9 @@ from .losses import (
 )
 from .module import Module, Parameter
 from .networks import MLP, Perceptron
+from .normalization import Normalization
 from .recurrent import RNN, RNNCell
+from .sequences import Carry, EncoderDecoder, ManyToMany, ManyToOne, OneToMany
 
 __all__ = [
     "ELU",
@@ -37,9 +39,11 @@ __all__ = [
     "RNN",
     "BCELoss",
     "BCEWithLogitsLoss",
+    "Carry",
     "CrossEntropyLoss",
     "Dropout",
     "Embedding",
+    "EncoderDecoder",
     "Flatten",
     "HalfSSELoss",
     "HuberLoss",
@@ -49,8 +53,12 @@ __all__ = [
     "Linear",
     "LogSoftmax",
     "MSELoss",
+    "ManyToMany",
+    "ManyToOne",
     "Module",
     "NLLLoss",
+    "Normalization",
+    "OneToMany",
     "Parameter",
     "Perceptron",
     "PerceptronLoss",
@@ -66,4 +74,4 @@ __all__ = [
     "functional",
     "init",
     "utils",
-]  # fmt: skip
+]

@@ -126,3 +126,10 @@ BY_NAME: dict[str, type[Module]] = {
     "softmax": Softmax,
     "log_softmax": LogSoftmax,
 }
+
+
+def check_activation(name: str | None) -> str | None:
+    """Return the name if it is None or that of an activation."""
+    if name is not None and name not in BY_NAME:
+        raise ValueError(f"an activation is None or one of {list(BY_NAME)}, not {name!r}")
+    return name

@@ -13,7 +13,7 @@ from ..tensor import Tensor, as_tensor
 from . import init
 from .activations import ReLU, Sigmoid, Tanh
 from .functional import layers as F
-from .module import Module, Parameter, check_size
+from .module import Module, Parameter, check_size, takes
 
 
 def uniform_parameter(shape: tuple[int, ...], fan: int, dtype: Any) -> Parameter:
@@ -102,7 +102,10 @@ _FUSED = {ReLU: "relu", Tanh: "tanh", Sigmoid: "sigmoid"}
 
 
 class Sequential(Module):
-    """Calls its layers in turn. They are named "0", "1", ..., or by the keys of one dict."""
+    """Calls its layers in turn. They are named "0", "1", ..., or by the keys of one dict.
+
+    A keyword argument, such as `lengths`, goes to each layer whose forward method names it.
+    """
 
     def __init__(self, *layers: Module | Mapping[str, Module]) -> None:
         named = layers[0] if len(layers) == 1 and isinstance(layers[0], Mapping) else None
@@ -141,8 +144,11 @@ class Sequential(Module):
             raise TypeError(f"layer {index} must be a Module, not {layer!r}")
         setattr(self, self._named()[index][0], layer)
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: Any, **options: Any) -> Any:
         layers = [layer for layer in vars(self).values() if isinstance(layer, Module)]
+        for name in options:
+            if not any(takes(layer, name) for layer in layers):
+                raise TypeError(f"no layer of this {type(self).__name__} takes {name}=")
         # The type of each layer whose call nobody can see or has changed.
         kinds: list[Any] = [
             None if m._forward_hooks or "forward" in vars(m) else type(m) for m in layers
@@ -158,6 +164,8 @@ class Sequential(Module):
                 x = F.activated_linear(x, layer.weight, layer.bias, activation)
                 i += 2 if activation else 1
             else:
-                x = layer(x)
+                x = layer(x, **{k: v for k, v in options.items() if takes(layer, k)})
                 i += 1
         return x
+
+    forward.passes_options_on = True  # type: ignore[attr-defined]

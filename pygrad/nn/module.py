@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from ..kernels import dtypes
-from ..kernels.dispatch import check_writable
+from ..kernels.dispatch import check_writable, this_thread
 from ..kernels.dtypes import NDArray
-from ..kernels.memory import tick
 from ..tensor import Handle, Tensor, as_tensor
 
 _Self = TypeVar("_Self", bound="Module")
@@ -46,9 +47,22 @@ class Module:
     Parameters and other modules are found in attributes, and inside lists, tuples and dicts.
     """
 
-    training = True
     _buffers: Mapping[str, bool] = {}  # name: whether it is part of the state dict
     _forward_hooks: dict[Any, Callable[..., Any]] | None = None
+
+    @property
+    def training(self) -> bool:
+        """Whether dropout and its kin are on. While a Model runs, its thread has its own answer."""
+        own: bool = self.__dict__.get("training", True)
+        modes = this_thread.scope.modes
+        return own if modes is None else modes.get(id(self), own)
+
+    @training.setter
+    def training(self, mode: bool) -> None:
+        if (modes := this_thread.scope.modes) is None:
+            self.__dict__["training"] = mode
+        else:
+            modes[id(self)] = mode
 
     def _no_forward(self, *inputs: Any, **options: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} needs a forward method")
@@ -177,11 +191,7 @@ class Module:
             raise TypeError(f"a module's dtype is float32 or float64, not {dtype}")
         for x in (*self.parameters(), *self.buffers()):
             if x.dtype.kind == "f" and x.dtype is not dtype:
-                x._array, x._base, x._origin = x.detach().astype(dtype)._array, None, None
-                x._array.storage.version = tick()  # a graph that saved the old values is stale
-                for node in filter(None, (x._node, x._frozen)):
-                    node.layout = x._array.layout
-                x.grad = None if x.grad is None else x.grad.detach()
+                x._set_array(x.detach().astype(dtype)._array)
         return self
 
     def state_dict(self) -> dict[str, NDArray]:
@@ -193,7 +203,14 @@ class Module:
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> UnmatchedKeys:
         """Copy arrays or tensors in by name. If any does not fit, nothing changes."""
+        # A layer that learns its buffers' shapes from data gets them from the state.
+        unsized = {
+            prefix + name: (module, name)
+            for prefix, module in self._tree()
+            for name in module._unsized()
+        }
         own = dict(self._tensors(True, bool))
+        own |= {k: Tensor(state[k], dtype=own[k].dtype) for k in unsized if k in state}
         keys = UnmatchedKeys([k for k in own if k not in state], [k for k in state if k not in own])
         if strict and any(keys):
             raise ValueError(
@@ -207,7 +224,12 @@ class Module:
             check_writable(own[name]._array)
         for name, values in loaded.items():
             own[name].data = values
+            if name in unsized:
+                setattr(*unsized[name], own[name])
         return keys
+
+    def _unsized(self) -> tuple[str, ...]:
+        return ()
 
     def extra_repr(self) -> str:
         """Return the settings that printing the module shows."""
@@ -240,6 +262,19 @@ def _each_once(items: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
         if id(item) not in seen:
             seen.add(id(item))
             yield name, item
+
+
+def takes(module: Module, option: str) -> bool:
+    """Tell whether a module can be called with this keyword, as its forward method names it."""
+    forward = getattr(module.forward, "__func__", module.forward)
+    if getattr(forward, "passes_options_on", False):
+        return any(takes(layer, option) for layer in module.children())
+    return option in _parameter_names(forward)
+
+
+@functools.lru_cache(maxsize=256)
+def _parameter_names(function: Callable[..., Any]) -> frozenset[str]:
+    return frozenset(inspect.signature(function).parameters)
 
 
 def check_size(name: str, value: Any) -> int:

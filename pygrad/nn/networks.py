@@ -8,7 +8,7 @@ from ..creation import zeros
 from ..tensor import Tensor
 from . import functional as F
 from . import init
-from .activations import BY_NAME
+from .activations import BY_NAME, check_activation
 from .functional.layers import check_dropout
 from .layers import Dropout, Linear, Sequential
 from .module import Module, Parameter, check_size
@@ -38,11 +38,14 @@ class MLP(Sequential):
     Each hidden layer is dropout(activation(x Wᵀ + b)), and the last is output(x Wᵀ + b). Both
     functions are named as in `functional`, or None. Weights follow He's rule for ReLU and its
     kin, and Glorot's otherwise; biases start at zero.
+
+    A hidden size of "auto" is √(inputs · outputs), of the sizes on either side. Several in a row
+    shrink or grow by equal ratios.
     """
 
     def __init__(
         self,
-        sizes: Sequence[int],
+        sizes: Sequence[int | str],
         activation: str | None = "relu",
         output: str | None = None,
         dropout: float = 0.0,
@@ -51,11 +54,10 @@ class MLP(Sequential):
         if len(sizes) < 2:
             raise ValueError(f"sizes needs at least the input's and the output's, not {sizes}")
         for name in (activation, output):
-            if name is not None and name not in BY_NAME:
-                raise ValueError(f"an activation is None or one of {list(BY_NAME)}, not {name!r}")
+            check_activation(name)
         check_dropout(dropout)
         layers: list[Module] = []
-        for depth, (width_in, width_out) in enumerate(pairwise(sizes), 2):
+        for depth, (width_in, width_out) in enumerate(pairwise(_filled_in(sizes)), 2):
             linear, hidden = Linear(width_in, width_out, bias), depth < len(sizes)
             (init.kaiming_normal_ if activation in _RELU_LIKE else init.xavier_uniform_)(
                 linear.weight
@@ -68,3 +70,13 @@ class MLP(Sequential):
             if hidden and dropout:
                 layers.append(Dropout(dropout))
         super().__init__(*layers)
+
+
+def _filled_in(sizes: Sequence[int | str]) -> list[int]:
+    ends = (0, len(sizes) - 1)
+    given = {i: check_size("a size", n) for i, n in enumerate(sizes) if n != "auto" or i in ends}
+    filled = [given[0]]
+    for (start, first), (stop, last) in pairwise(given.items()):
+        gap = stop - start
+        filled += [round(first * (last / first) ** (i / gap)) for i in range(1, gap)] + [last]
+    return filled

@@ -1,6 +1,7 @@
 """Optimizers, with PyTorch's arguments and defaults."""
 
+from . import lr_scheduler
 from .optimizer import Optimizer
 from .rules import SGD, Adam, AdamW, RMSprop
 
-__all__ = ["SGD", "Adam", "AdamW", "Optimizer", "RMSprop"]
+__all__ = ["SGD", "Adam", "AdamW", "Optimizer", "RMSprop", "lr_scheduler"]

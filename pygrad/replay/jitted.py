@@ -7,7 +7,7 @@ import inspect
 import threading
 import warnings
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import MethodType
 from typing import Any
 
@@ -42,6 +42,9 @@ class _Variant:
 class Jitted:
     """What `jit` returns. Call it as the function; `print` it to see the latest program."""
 
+    _replayer_type: Callable[[Recording, int], Any] = Replayer
+    _roots: Sequence[Any] = ()  # what the function reaches where the search does not look
+
     def __init__(self, function: Callable[..., Any]) -> None:
         functools.update_wrapper(self, function, updated=())
         self.__wrapped__ = function
@@ -70,10 +73,18 @@ class Jitted:
             return self.__wrapped__(*args, **kwargs)
         arguments = Arguments(args, kwargs)
         result = self._replay(arguments.key, arguments.tensors)
-        if result is UNFIT:
-            with self._lock, _collector_paused():
-                return self._run_body(arguments)
-        return result
+        if result is not UNFIT:
+            return result
+        self._misses += 1
+        if self._misses == MISSES_BEFORE_A_WARNING:
+            warnings.warn(
+                f"jit has not replayed any of the last {self._misses} calls, as an argument's "
+                "shape or some Python value differs each time; pass such values as tensors",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        with self._lock, collector_paused():
+            return self._run_body(arguments)
 
     def _replay(self, key: Any, tensors: list[Tensor]) -> Any:
         entry = self._cache.get(key)
@@ -89,16 +100,8 @@ class Jitted:
 
     def _run_body(self, arguments: Arguments) -> Any:
         """Warm up on the first call with a key, and record on the later ones."""
-        self._misses += 1
-        if self._misses == MISSES_BEFORE_A_WARNING:
-            warnings.warn(
-                f"jit has not replayed any of the last {self._misses} calls, as an argument's "
-                "shape or some Python value differs each time; pass such values as tensors",
-                RuntimeWarning,
-                stacklevel=3,
-            )
         call = functools.partial(self._call_body, arguments)
-        watch = Watch(Reach([self.__wrapped__, *self._hidden, *arguments.objects]))
+        watch = Watch(Reach([self.__wrapped__, *self._roots, *self._hidden, *arguments.objects]))
         watch.ignore(self._ignored)
         entry = self._cache.pop(arguments.key, None)
         variants = entry[0] if entry else []
@@ -134,7 +137,7 @@ class Jitted:
             variants.insert(0, _Variant(recording, fingerprint))
             del variants[MAX_RECORDINGS_PER_SIGNATURE:]
         else:
-            self._latest = Replayer(recording, len(arguments.tensors))
+            self._latest = self._replayer_type(recording, len(arguments.tensors))
             earlier.first, earlier.watch, earlier.replayer = None, recording.watch, self._latest
         return result
 
@@ -221,7 +224,7 @@ class Jitted:
 
 
 @contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
+def collector_paused() -> Iterator[None]:
     """A long recording is many small objects, which the cycle collector would keep rereading."""
     was_on = gc.isenabled()
     gc.disable()

@@ -44,6 +44,9 @@ class Runner:
         written = {x.buffer: None for call in calls for x in call.written}
         self.written_inputs = [self._slots[b] - _FIRST_GIVEN for b in written if b.kind == "input"]
         self.written_externals = [b.array.storage for b in written if b.array]
+        self._is_all_in_c = len(self._stages) == 1 and self._stages[0][1] is not None
+        only_reads = not (self.written_inputs or self.written_externals)
+        self._only_code = self._stages[0][1] if self._is_all_in_c and only_reads else None
 
     def _encode(self, calls: list[Call], places: dict[Buffer, tuple[int, int]]) -> Any:
         addresses = {plan: native.address_of(plan.struct) for plan in {call.plan for call in calls}}
@@ -103,7 +106,7 @@ class Runner:
         After each step, given[i] moves on by advance[i] bytes, so the caller must own that much
         memory behind it. A program with a step in Python is run once.
         """
-        if len(self._stages) != 1 or self._stages[0][1] is None:
+        if not self._is_all_in_c:
             self.run(given)
             return 1
         arena, bases = self._start(given)
@@ -116,7 +119,21 @@ class Runner:
             for array, stride in zip(moved, advance):
                 array.address += stride * done[0]
             self._explain(0, refused, arena, moved)
+        self._idle_arenas.append(arena)
         return int(done[0])
+
+    def run_on_buffers(self, x: Any, out: Any) -> bool:
+        """Run on NumPy's memory if it only reads x and writes out, and tell whether it did."""
+        if self._only_code is None:
+            return False
+        try:
+            arena = self._idle_arenas.pop()
+        except IndexError:
+            arena = run(self._arena)
+        bases = [_NULL, arena.address, _from_buffer(x), _from_buffer(out)]
+        refused = _run_program(self._only_code, bases, _NO_TIMES)
+        self._idle_arenas.append(arena)
+        return not refused
 
     def _explain(self, first: int, refused: int, arena: Array, given: list[Array]) -> None:
         index, status = divmod(refused, 4)
@@ -134,4 +151,5 @@ class Runner:
 
 
 _run_program: Any = native.lib and native.lib.pg_run_program
+_from_buffer: Any = native.lib and native.ffi.from_buffer
 _NO_TIMES = native.lib and native.ffi.cast("int64_t *", 0)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..kernels.dispatch import this_thread
 from .search import Reach
 from .trees import PLAIN
 
@@ -34,6 +35,7 @@ class Watch:
 
     def __init__(self, reach: Reach) -> None:
         self.reach = reach
+        self._scope = this_thread.scope
         self._optimizers = reach.optimizers
         for optimizer in self._optimizers:
             optimizer._refresh()
@@ -66,6 +68,8 @@ class Watch:
 
     def holds(self) -> bool:
         """Tell whether all is as it was. Optimizers' settings may differ: they are copied in."""
+        if this_thread.scope is not self._scope and this_thread.scope != self._scope:
+            return False
         for optimizer in self._optimizers:
             optimizer._refresh()
         for x, array, node, no_grad, hooks in self._states:

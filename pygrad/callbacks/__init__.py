@@ -1,0 +1,25 @@
+"""What `Model.fit` calls as it trains: stopping rules, checkpoints and a gradient monitor."""
+
+from .base import Callback
+from .checkpoint import Checkpoint
+from .gradients import GradientMonitor
+from .stopping import (
+    EarlyStopping,
+    GradientNormBelow,
+    TargetAccuracy,
+    TargetLoss,
+    TimeLimit,
+    WeightChangeBelow,
+)
+
+__all__ = [
+    "Callback",
+    "Checkpoint",
+    "EarlyStopping",
+    "GradientMonitor",
+    "GradientNormBelow",
+    "TargetAccuracy",
+    "TargetLoss",
+    "TimeLimit",
+    "WeightChangeBelow",
+]

@@ -1,0 +1,73 @@
+"""Finding vanishing and exploding gradients."""
+
+import math
+
+from .base import Callback, Logs
+
+_CURES = {
+    "vanishing": (
+        "Try ReLU with He initialisation (nn.MLP's default) in place of sigmoid or tanh, fewer "
+        "layers, inputs scaled to about 1, or shorter sequences."
+    ),
+    "exploding": (
+        "Try compile(clip_norm=1.0), a lower learning rate, smaller initial weights, or inputs and "
+        "targets scaled to about 1."
+    ),
+}
+
+
+class GradientMonitor(Callback):
+    """Keeps each layer's gradient norm for each epoch in `norms`, and reports on them at the end.
+
+    A layer's gradient vanishes if, in every epoch, its norm is at most `ratio` times the greatest
+    of the layers'. It explodes if its norm is ever above `limit`.
+    """
+
+    def __init__(self, ratio: float = 1e-3, limit: float = 1e3, verbose: bool = True) -> None:
+        self.ratio, self.limit, self.verbose = ratio, limit, verbose
+        self.norms: dict[str, list[float]] = {}
+
+    def on_train_begin(self, logs: Logs) -> None:
+        self.norms = {}
+
+    def on_gradients(self, epoch: int, norms: dict[str, float]) -> None:
+        for name, norm in norms.items():
+            self.norms.setdefault(name, []).append(norm)
+
+    def close(self) -> None:
+        if self.verbose and (self.vanishing or self.exploding):
+            print(self.report())
+
+    @property
+    def vanishing(self) -> list[str]:
+        """The names of the layers whose gradients vanish."""
+        bars = [self.ratio * max(epoch) for epoch in zip(*self.norms.values())]
+        return [
+            name
+            for name, norms in self.norms.items()
+            if all(norm <= bar < math.inf for norm, bar in zip(norms, bars))
+        ]
+
+    @property
+    def exploding(self) -> list[str]:
+        """The names of the layers whose gradients explode."""
+        return [
+            name for name, norms in self.norms.items() if not all(x <= self.limit for x in norms)
+        ]
+
+    def report(self) -> str:
+        """Return each layer's first and last norm, what is wrong, and what to try."""
+        if not self.norms:
+            return "No gradients yet: pass this monitor in the callbacks of fit."
+        faults = {"exploding": self.exploding, "vanishing": self.vanishing}
+        width = max(len("Layer"), *map(len, self.norms))
+        lines = [f"{'Layer':<{width}}  First norm   Last norm"]
+        for name, norms in self.norms.items():
+            fault = next((fault for fault, layers in faults.items() if name in layers), "")
+            lines.append(f"{name:<{width}}  {norms[0]:10.3g}  {norms[-1]:10.3g}  {fault}".rstrip())
+        lines += [
+            f"Gradients are {fault} in {', '.join(map(repr, layers))}. {_CURES[fault]}"
+            for fault, layers in faults.items()
+            if layers
+        ]
+        return "\n".join(lines if any(faults.values()) else [*lines, "The gradients look healthy."])

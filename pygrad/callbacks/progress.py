@@ -1,0 +1,68 @@
+"""What `fit` prints: a line for each epoch, and in a terminal or notebook, a bar."""
+
+import sys
+import time
+import warnings
+from typing import Any
+
+from .base import Callback, Logs
+
+
+def report(logs: Logs) -> str:
+    """Return the logs on one line."""
+    return "  ".join(
+        f"{name} {value:.4g}" if isinstance(value, float) else f"{name} {value}"
+        for name, value in logs.items()
+    )
+
+
+class Progress(Callback):
+    """With `verbose` 2 there is no bar."""
+
+    def __init__(self, verbose: int | str) -> None:
+        if verbose not in (0, 1, 2, "auto"):
+            raise ValueError(f"verbose is 0, 1 or 2, not {verbose!r}")
+        self._has_bar = verbose != 2
+        self._bar: Any = None
+
+    def on_train_begin(self, logs: Logs) -> None:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # that a notebook has no widgets
+            from tqdm.auto import tqdm
+
+        rows, epochs = self.params["rows"], self.params["epochs"] - self.params["initial_epoch"]
+        self._bar = tqdm(
+            total=rows and rows * epochs,
+            file=sys.stdout,
+            disable=None if self._has_bar else True,  # None: where it is not a terminal
+            leave=False,
+            unit=" rows",
+            unit_scale=True,
+            dynamic_ncols=True,
+        )
+
+    def on_epoch_begin(self, epoch: int, logs: Logs) -> None:
+        total = str(self.params["epochs"])
+        self._title, self._start = f"Epoch {epoch + 1:>{len(total)}}/{total}", time.perf_counter()
+
+    def on_progress(self, rows: int, tally: Any) -> None:
+        if not self._bar.disable:
+            self._bar.set_description_str(self._title, refresh=False)
+            if not tally.is_empty:
+                self._bar.set_postfix_str(report(tally.logs()), refresh=False)
+            self._bar.update(rows - self._bar.n)
+
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+        self._write(f"{self._title}  {time.perf_counter() - self._start:.2f} s  {report(logs)}")
+
+    def on_train_end(self, logs: Logs) -> None:
+        if (reason := self.model.history.stop_reason) != "epochs":
+            self._write(f"Stopped: {reason}")
+
+    def _write(self, line: str) -> None:
+        self._bar.write(line, sys.stdout)
+        sys.stdout.flush()  # for whoever follows the log file
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()

@@ -1,0 +1,157 @@
+"""A safetensors file with a format version, a checksum, and nested data. See docs/files.md."""
+
+import hashlib
+import json
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from ..kernels.dtypes import NDArray
+from .files import Path, reading, write_whole
+
+VERSION = 1
+EXTRA = "pygrad/"  # starts the name of each array that is not a weight
+MAX_DEPTH = 100
+_DTYPES = {
+    "BOOL": "?", "U8": "u1", "I8": "i1", "U16": "<u2", "I16": "<i2", "U32": "<u4", "I32": "<i4",
+    "U64": "<u8", "I64": "<i8", "F16": "<f2", "BF16": "<u2", "F32": "<f4", "F64": "<f8",
+}  # fmt: skip
+
+
+def save(state: Mapping[Any, Any], path: Path) -> None:
+    """Write a state dict as safetensors, which PyTorch can read too. The write is atomic.
+
+    It may also nest dicts, lists, numbers and text, as an optimizer's state does.
+    """
+    if not isinstance(state, Mapping):
+        raise TypeError(
+            f"pg.save takes a state dict, not a {type(state).__name__}; a Model has .save"
+        )
+    if all(type(k) is str and not k.startswith(EXTRA) and _is_array(x) for k, x in state.items()):
+        write(path, state, {"order": list(state)})
+    else:
+        write(path, {}, {"state": dict(state)})
+
+
+def load(path: Path) -> Any:
+    """Return the state dict in a safetensors file, with NumPy arrays. Half floats become float32.
+
+    Of a saved Model, it returns the network's.
+    """
+    with reading(path) as full:
+        weights, content = read(full)
+        if content is None:
+            return weights
+        return content["state"] if "state" in content else {k: weights[k] for k in content["order"]}
+
+
+def write(path: Path, weights: Mapping[str, Any], content: dict[str, Any]) -> None:
+    """Write arrays under their own names, and any nested content."""
+    arrays = {name: _plain(x) for name, x in weights.items()}
+    if clash := [name for name in arrays if name.startswith(EXTRA) or name == "__metadata__"]:
+        raise ValueError(f"a weight cannot be saved under the name {clash[0]!r}")
+    text = json.dumps(_encoded(content, arrays, 0), separators=(",", ":"), allow_nan=False)
+    metadata = {"format": "pt", "pygrad.version": str(VERSION), "pygrad.content": text}
+    metadata["pygrad.sha256"] = _checksum(text, arrays)
+    write_whole(path, safetensors.numpy.save(arrays, metadata))
+
+
+def read(path: str) -> tuple[dict[str, NDArray], Any]:
+    """Return the weights and the content, which is None if pygrad did not write the file."""
+    with open(path, "rb") as file:
+        data = file.read()
+    arrays = {name: _array(name, **entry) for name, entry in sorted(safetensors.deserialize(data))}  # type: ignore[no-untyped-call]
+    metadata = (
+        json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")]).get("__metadata__") or {}
+    )
+    if not any(key.startswith("pygrad.") for key in metadata):
+        return arrays, None
+    version = metadata["pygrad.version"]
+    if version != str(VERSION):
+        raise ValueError(
+            f"it has format version {version}, and this pygrad reads up to {VERSION}; a newer "
+            "release is needed"
+        )
+    if metadata["pygrad.sha256"] != _checksum(metadata["pygrad.content"], arrays):
+        raise ValueError("its checksum does not match, so it was damaged or changed after saving")
+    try:
+        content = _decoded(json.loads(metadata["pygrad.content"]), arrays, 0)
+    except RecursionError:
+        raise ValueError(f"its content nests deeper than {MAX_DEPTH} levels") from None
+    return {name: x for name, x in arrays.items() if not name.startswith(EXTRA)}, content
+
+
+def _array(name: str, dtype: str, shape: list[int], data: Any) -> NDArray:
+    if dtype not in _DTYPES:
+        raise ValueError(f"{name} has the dtype {dtype}, which pygrad does not read")
+    values = np.frombuffer(data, _DTYPES[dtype])
+    if dtype == "BF16":  # the upper half of a float32
+        values = (values.astype(np.uint32) << 16).view(np.float32)
+    return (values.astype(np.float32) if dtype == "F16" else values).reshape(shape)
+
+
+def _is_array(x: Any) -> bool:
+    return hasattr(x, "__array__") and not isinstance(x, np.generic)
+
+
+def _plain(x: Any) -> NDArray:
+    values = x.detach().numpy() if hasattr(x, "requires_grad") else np.asarray(x)
+    if values.dtype.kind not in "biuf" or values.dtype.itemsize > 8:
+        raise TypeError(f"cannot save an array of {values.dtype}, only one of real numbers")
+    dtype = "<f4" if values.dtype.char == "e" else values.dtype.newbyteorder("<")
+    return np.asarray(values, dtype, order="C")
+
+
+def _checksum(text: str, arrays: Mapping[str, NDArray]) -> str:
+    digest = hashlib.sha256(text.encode())
+    for name, values in sorted(arrays.items()):
+        digest.update(json.dumps([name, values.dtype.name, values.shape]).encode())
+        digest.update(values.reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()
+
+
+def _deeper(depth: int) -> int:
+    if depth >= MAX_DEPTH:
+        raise ValueError(f"its content nests deeper than {MAX_DEPTH} levels")
+    return depth + 1
+
+
+def _encoded(value: Any, arrays: dict[str, NDArray], depth: int) -> Any:
+    """Return JSON's own values. One that JSON lacks is an object with one key, starting with $."""
+    depth = _deeper(depth)
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"$float": str(value)}
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, list | tuple):
+        items = [_encoded(item, arrays, depth) for item in value]
+        return items if isinstance(value, list) else {"$tuple": items}
+    if isinstance(value, Mapping):
+        if all(type(key) is str and not key.startswith("$") for key in value):
+            return {key: _encoded(item, arrays, depth) for key, item in value.items()}
+        return {"$dict": [_encoded(list(pair), arrays, depth) for pair in value.items()]}
+    if not _is_array(value):
+        raise TypeError(f"cannot save a {type(value).__name__}, only arrays, numbers and text")
+    arrays[name := f"{EXTRA}{len(arrays)}"] = _plain(value)
+    return {"$array": name}
+
+
+def _decoded(value: Any, arrays: Mapping[str, NDArray], depth: int) -> Any:
+    depth = _deeper(depth)
+    if isinstance(value, list):
+        return [_decoded(item, arrays, depth) for item in value]
+    if not isinstance(value, dict):
+        return value
+    items = {key: _decoded(item, arrays, depth) for key, item in value.items()}
+    kinds: dict[str, Any] = {
+        "$float": float,
+        "$tuple": tuple,
+        "$dict": dict,
+        "$array": arrays.__getitem__,
+    }
+    return next((kinds[key](items[key]) for key in kinds if key in items), items)

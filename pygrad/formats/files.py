@@ -1,0 +1,68 @@
+"""Writing a file all at once or not at all, and naming the file in any error from reading one."""
+
+import contextlib
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+
+Path = str | os.PathLike[str]
+SUFFIXES = (".safetensors",)
+
+
+def suffix_of(path: Path, allowed: tuple[str, ...] = SUFFIXES) -> str:
+    """Return the suffix that says which format a file has."""
+    suffix = os.path.splitext(os.fspath(path))[1].lower()
+    if suffix not in allowed:
+        raise ValueError(f"the name of a model's file must end in {' or '.join(allowed)}: {path}")
+    return suffix
+
+
+def check_destination(path: Path) -> None:
+    """Raise if a model could not be saved there."""
+    suffix_of(path)
+    _check_folder(path)
+
+
+def _check_folder(path: Path) -> str:
+    real = os.path.realpath(os.path.expanduser(path))  # a link stays a link
+    if not os.path.isdir(folder := os.path.dirname(real)):
+        raise FileNotFoundError(f"cannot save {path}: there is no folder {folder}")
+    if os.path.exists(real) and not os.path.isfile(real):
+        raise OSError(f"cannot save {path}: something other than a file has that name")
+    return real
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Write beside the file and then take its name, so that no reader sees a part."""
+    real = _check_folder(path)
+    partial = os.path.join(os.path.dirname(real), f".pygrad-{secrets.token_hex(8)}.partial")
+    try:
+        with open(partial, "xb") as file:
+            if os.path.exists(real):
+                shutil.copymode(real, partial)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, real)
+    except OSError as error:
+        raise OSError(error.errno, f"cannot save {path}: {error.strerror or error}") from error
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.remove(partial)
+
+
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[str]:
+    """Give the path to open. Whatever its content makes go wrong becomes a ValueError."""
+    full = os.path.expanduser(path)
+    if not os.path.isfile(full):
+        raise FileNotFoundError(f"cannot read {path}: there is no such file")
+    try:
+        yield full
+    except (PermissionError, ImportError):
+        raise
+    except Exception as error:
+        is_ours = type(error) is ValueError
+        cause = str(error) if is_ours else f"it is damaged ({type(error).__name__}: {error})"
+        raise ValueError(f"cannot read {path}: {cause[:2000]}") from error

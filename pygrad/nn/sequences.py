@@ -1,0 +1,293 @@
+"""Recurrent networks by the shape of their task. All are batch first.
+
+With `vocab_size`, inputs are integer tokens with no feature axis, and `input_size` is the width
+of their embedding. `output` names an activation for the result, such as "softmax".
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from ..autograd import no_grad
+from ..creation import zeros
+from ..functions import concatenate, where
+from ..random import rand_like
+from ..tensor import Tensor, as_tensor
+from .activations import BY_NAME, check_activation
+from .functional import embedding
+from .functional.padding import real_steps
+from .layers import Embedding, Linear, uniform_parameter
+from .module import Module, check_size
+from .recurrent import RNN
+
+CELLS: dict[str, Callable[..., Module]] = {"rnn": RNN}
+
+
+class Carry:
+    """Holds networks' states from one chunk of their sequences to the next: `net(x, carry=carry)`.
+
+    No gradient flows back through it, which is truncated backpropagation through time. Each batch
+    size has a state of its own.
+    """
+
+    def __init__(self) -> None:
+        self._states: dict[tuple[Module, int], list[Tensor]] = {}
+
+    def reset(self, when: Any = True) -> None:
+        """Start new sequences from the zero state. `when` may be a tensor, for use under jit."""
+        for parts in self._states.values():
+            for part in parts:
+                part.copy_(where(when, 0, part))
+
+    def run(self, layer: Module, x: Tensor, lengths: Any = None) -> Any:
+        """Call a batch-first recurrent layer from the state in which its last call ended."""
+        kept = self._states.get((layer, len(x)))
+        outputs, state = layer(x, kept and _whole([part.clone() for part in kept]), lengths)
+        if kept is None:
+            self._states[layer, len(x)] = [part.detach().clone() for part in _parts(state)]
+        for old, new in zip(kept or (), _parts(state)):
+            old.copy_(new.detach())
+        return outputs, state
+
+
+def _parts(state: Any) -> tuple[Tensor, ...]:
+    return state if isinstance(state, tuple) else (state,)
+
+
+def _whole(parts: list[Tensor]) -> Any:
+    return tuple(parts) if len(parts) > 1 else parts[0]
+
+
+class SequenceNetwork(Module):
+    """What the four share: an optional embedding, recurrent layers, and a linear head."""
+
+    reads_steps = True  # whether the input has a time axis
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        output_size: int,
+        cell: str = "rnn",
+        vocab_size: int | None = None,
+        output: str | None = None,
+        num_layers: int = 1,
+    ) -> None:
+        if cell not in CELLS:
+            raise ValueError(f"cell is one of {list(CELLS)}, not {cell!r}")
+        self.input_size = check_size("input_size", input_size)
+        self.hidden_size = check_size("hidden_size", hidden_size)
+        self.output_size = check_size("output_size", output_size)
+        self.cell = cell
+        self.vocab_size = None if vocab_size is None else check_size("vocab_size", vocab_size)
+        self.output = check_activation(output)
+        self.num_layers = check_size("num_layers", num_layers)
+        self.embedding = None if vocab_size is None else Embedding(vocab_size, input_size)
+        self._add_recurrent_layers()
+        self.head = Linear(hidden_size, output_size)
+
+    def _add_recurrent_layers(self) -> None:
+        self.rnn = self._recurrent(self.input_size)
+
+    def _recurrent(self, inputs: int) -> Module:
+        return CELLS[self.cell](inputs, self.hidden_size, self.num_layers, batch_first=True)
+
+    def _features(self, x: Any, lengths: Any = None) -> Tensor:
+        axes = ["batch", *["steps"] * self.reads_steps, *["features"] * (self.embedding is None)]
+        tensor = as_tensor(x)
+        if tensor.ndim != len(axes):
+            raise ValueError(
+                f"this {type(self).__name__} needs {'tokens' if self.embedding else 'input'} of "
+                f"shape ({', '.join(axes)}), not {tensor.shape}"
+            )
+        if self.embedding is None:
+            return as_tensor(x, self.head.weight.dtype)
+        if lengths is not None:  # padding need not be a token
+            tensor = where(real_steps(lengths, tensor)[1], tensor, 0)
+        features: Tensor = self.embedding(tensor)
+        return features
+
+    def _read(self, x: Any, lengths: Any, carry: Carry | None) -> Any:
+        features = self._features(x, lengths)
+        if carry is None:
+            return self.rnn(features, None, lengths)
+        return carry.run(self.rnn, features, lengths)
+
+    def _activated(self, scores: Tensor) -> Any:
+        return scores if self.output is None else BY_NAME[self.output]()(scores)
+
+
+class ManyToOne(SequenceNetwork):
+    """Returns output(h W + b) for the state h after each sequence's last real step.
+
+    From (batch, steps, input_size) to (batch, output_size), as for a sentence's sentiment.
+    """
+
+    def forward(self, x: Any, lengths: Any = None, carry: Carry | None = None) -> Any:
+        _, state = self._read(x, lengths, carry)
+        return self._activated(self.head(_parts(state)[0][-1]))
+
+
+class ManyToMany(SequenceNetwork):
+    """Returns output(hₜ W + b) at every step t, as for tagging or the next character.
+
+    From (batch, steps, input_size) to (batch, steps, output_size).
+    """
+
+    def forward(self, x: Any, lengths: Any = None, carry: Carry | None = None) -> Any:
+        states, _ = self._read(x, lengths, carry)
+        return self._activated(self.head(states))
+
+
+class Decoding(SequenceNetwork):
+    """Writes `steps` outputs. At each step it reads a context, and its own previous output.
+
+    Given the right outputs as `teacher`, it reads those instead. `feedback` says how an output is
+    read: "class" (the greatest), "binary" (0 or 1 each), "value" (as it is) or "none". Unless you
+    set it, `Model.compile` sets it from the loss.
+    """
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        output_size: int,
+        steps: int,
+        cell: str = "rnn",
+        vocab_size: int | None = None,
+        output: str | None = None,
+        num_layers: int = 1,
+        feedback: str | None = None,
+    ) -> None:
+        if feedback not in (None, "class", "binary", "value", "none"):
+            raise ValueError(f"feedback is 'class', 'binary', 'value' or 'none', not {feedback!r}")
+        super().__init__(input_size, hidden_size, output_size, cell, vocab_size, output, num_layers)
+        self.steps = check_size("steps", steps)
+        self.feedback = feedback
+        self.feedback_weight = uniform_parameter((output_size, hidden_size), 1, None)
+
+    def feedback_for(self, task: str) -> str:
+        """Return the feedback that suits a task of "class", "binary" or "value" targets."""
+        return task
+
+    def _feedback(self) -> str:
+        has_classes = self.vocab_size or self.output in ("softmax", "log_softmax")
+        return self.feedback or self.feedback_for("class" if has_classes else "value")
+
+    def _begin(self, x: Any, lengths: Any) -> tuple[Tensor, Any]:
+        """Return the context, and the decoder's first state."""
+        raise NotImplementedError
+
+    def _decode(self, context: Tensor, previous: Tensor, state: Any) -> tuple[Tensor, Any]:
+        repeated = context[:, None].broadcast_to((*previous.shape[:2], context.shape[1]))
+        states, state = self.decoder(concatenate([repeated, previous], -1), state)
+        return self.head(states), state
+
+    decoder: Module
+
+    def _embedded(self, outputs: Tensor) -> Tensor:
+        """From (batch, steps) classes or (batch, steps, output_size) to the decoder's input."""
+        weight = self.feedback_weight
+        if self._feedback() == "none":
+            return zeros(*outputs.shape[:2], self.hidden_size, dtype=weight.dtype)
+        if outputs.ndim == 3:
+            return outputs.astype(weight.dtype) @ weight
+        if self._feedback() != "class":
+            raise ValueError("to read class labels, this network needs feedback='class'")
+        return embedding(outputs, weight)
+
+    def _taught(self, context: Tensor, state: Any, teacher: Any) -> Tensor:
+        right = as_tensor(teacher)
+        if right.ndim == 2 and self.output_size == 1:
+            right = right[..., None]
+        if (
+            right.ndim < 2
+            or len(right) != len(context)
+            or right.shape[2:] not in ((), (self.output_size,))
+        ):
+            raise ValueError(
+                f"the teacher has shape {right.shape}, but must be ({len(context)}, steps) labels "
+                f"or ({len(context)}, steps, {self.output_size}) values"
+            )
+        previous = self._embedded(right[:, :-1]).pad([(0, 0), (1, 0), (0, 0)])
+        return self._decode(context, previous, state)[0]
+
+    def _free(
+        self, context: Tensor, state: Any, steps: int, choose: Callable[[Tensor], Tensor]
+    ) -> tuple[Tensor, list[Tensor]]:
+        previous = zeros(len(context), 1, self.hidden_size, dtype=context.dtype)
+        scores, chosen = [], []
+        for _ in range(steps):
+            score, state = self._decode(context, previous, state)
+            scores.append(score)
+            chosen.append(choose(score))
+            previous = self._embedded(chosen[-1])
+        return concatenate(scores, 1), chosen
+
+    def _likeliest(self, scores: Tensor) -> Any:
+        if self._feedback() == "class":
+            return scores.argmax(-1)
+        return scores > 0 if self._feedback() == "binary" else self._activated(scores)
+
+    def _run(self, x: Any, lengths: Any, teacher: Any) -> Any:
+        context, state = self._begin(x, lengths)
+        if teacher is None and self._feedback() == "none":
+            teacher = zeros(len(context), self.steps)
+        if teacher is None:
+            return self._activated(self._free(context, state, self.steps, self._likeliest)[0])
+        return self._activated(self._taught(context, state, teacher))
+
+    @no_grad()
+    def sample(
+        self, x: Any, steps: int | None = None, temperature: float = 1.0, lengths: Any = None
+    ) -> Tensor:
+        """Return (batch, steps) classes, each drawn from softmax(scores / temperature)."""
+        if self._feedback() != "class":
+            raise ValueError(f"sampling needs feedback='class', not {self._feedback()!r}")
+        if not temperature >= 0:
+            raise ValueError(f"the temperature cannot be {temperature}")
+
+        def draw(scores: Tensor) -> Tensor:  # the greatest after Gumbel noise is such a draw
+            return (scores - temperature * (-rand_like(scores).clip(1e-30).log()).log()).argmax(-1)
+
+        count = self.steps if steps is None else check_size("steps", steps)
+        return concatenate(self._free(*self._begin(x, lengths), count, draw)[1], 1)
+
+
+class OneToMany(Decoding):
+    """From (batch, input_size) to (batch, steps, output_size), as for text from its first letter.
+
+    The input is the context. Only classes are fed back unless `feedback` says so, as the errors in
+    values would add up from step to step.
+    """
+
+    reads_steps = False
+
+    def _add_recurrent_layers(self) -> None:
+        self.decoder = self._recurrent(self.input_size + self.hidden_size)
+
+    def feedback_for(self, task: str) -> str:
+        return "class" if task == "class" else "none"
+
+    def _begin(self, x: Any, lengths: Any) -> tuple[Tensor, Any]:
+        return self._features(x), None
+
+    def forward(self, x: Any, teacher: Any = None) -> Any:
+        return self._run(x, None, teacher)
+
+
+class EncoderDecoder(Decoding):
+    """From (batch, any steps, input_size) to (batch, steps, output_size), as for translation.
+
+    The encoder's last state is both the context and the decoder's first state.
+    """
+
+    def _add_recurrent_layers(self) -> None:
+        self.encoder = self._recurrent(self.input_size)
+        self.decoder = self._recurrent(2 * self.hidden_size)
+
+    def _begin(self, x: Any, lengths: Any) -> tuple[Tensor, Any]:
+        _, state = self.encoder(self._features(x, lengths), None, lengths)
+        return _parts(state)[0][-1], state
+
+    def forward(self, x: Any, lengths: Any = None, teacher: Any = None) -> Any:
+        return self._run(x, lengths, teacher)

@@ -1,0 +1,152 @@
+"""Learning-rate schedules. Call `step()` after each epoch, or give one to `Model.compile`."""
+
+import copy
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from .optimizer import Optimizer
+
+__all__ = ["CosineAnnealingLR", "ExponentialLR", "LRScheduler", "ReduceLROnPlateau", "StepLR"]
+
+
+def _check(name: str, value: float, low: float, high: float = math.inf) -> Any:
+    if not low <= value < high:
+        raise ValueError(f"{name} must be at least {low} and below {high}, not {value}")
+    return value
+
+
+class LRScheduler:
+    """The base class. A subclass defines `get_lr`, from `last_epoch`, the count of steps."""
+
+    def __init__(self, optimizer: Optimizer) -> None:
+        if not isinstance(optimizer, Optimizer):
+            raise TypeError(f"a schedule needs an optimizer, not a {type(optimizer).__name__}")
+        self.optimizer = optimizer
+        self.base_lrs = self.get_last_lr()
+        self.last_epoch = 0
+
+    def get_lr(self) -> list[float]:
+        """Return the next learning rate of each parameter group."""
+        raise NotImplementedError(f"{type(self).__name__} needs a get_lr method")
+
+    def get_last_lr(self) -> list[float]:
+        """Return the learning rates in force."""
+        return [float(group["lr"]) for group in self.optimizer.param_groups]
+
+    def step(self) -> None:
+        """Move on by one epoch."""
+        self.last_epoch += 1
+        for group, lr in zip(self.optimizer.param_groups, self.get_lr()):
+            group["lr"] = lr
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the settings and the progress. The rates themselves are the optimizer's."""
+        return copy.deepcopy({k: v for k, v in vars(self).items() if k != "optimizer"})
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Restore what `state_dict` returned."""
+        if set(state) != (own := set(self.state_dict())):
+            raise ValueError(f"a {type(self).__name__} has {sorted(own)}, not {sorted(state)}")
+        vars(self).update(copy.deepcopy(state))
+
+
+class StepLR(LRScheduler):
+    """lr ← gamma · lr after every `step_size` epochs."""
+
+    def __init__(self, optimizer: Optimizer, step_size: int, gamma: float = 0.1) -> None:
+        super().__init__(optimizer)
+        self.step_size = _check("step_size", step_size, 1)
+        self.gamma = _check("gamma", gamma, 0)
+
+    def get_lr(self) -> list[float]:
+        factor = 1 if self.last_epoch % self.step_size else self.gamma
+        return [lr * factor for lr in self.get_last_lr()]
+
+
+class ExponentialLR(StepLR):
+    """lr ← gamma · lr after every epoch."""
+
+    def __init__(self, optimizer: Optimizer, gamma: float) -> None:
+        super().__init__(optimizer, 1, gamma)
+
+
+class CosineAnnealingLR(LRScheduler):
+    """lr = eta_min + (first lr - eta_min) (1 + cos(π epoch / T_max)) / 2."""
+
+    def __init__(self, optimizer: Optimizer, T_max: int, eta_min: float = 0.0) -> None:
+        super().__init__(optimizer)
+        self.T_max = _check("T_max", T_max, 1)
+        self.eta_min = _check("eta_min", eta_min, 0)
+
+    def get_lr(self) -> list[float]:
+        share = (1 + math.cos(math.pi * self.last_epoch / self.T_max)) / 2
+        return [self.eta_min + (first - self.eta_min) * share for first in self.base_lrs]
+
+
+class ReduceLROnPlateau(LRScheduler):
+    """lr ← max(factor · lr, min_lr) once a metric has not improved for over `patience` epochs.
+
+    To improve is to pass the best by `threshold`: a share of it ("rel"), or an amount ("abs").
+    `Model.fit` gives it the log entry `monitor`: by default "val_loss", or else "loss".
+    """
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        mode: str = "min",
+        factor: float = 0.1,
+        patience: int = 10,
+        threshold: float = 1e-4,
+        threshold_mode: str = "rel",
+        cooldown: int = 0,
+        min_lr: float | list[float] = 0,
+        eps: float = 1e-8,
+        *,
+        monitor: str | None = None,
+    ) -> None:
+        super().__init__(optimizer)
+        if mode not in ("min", "max") or threshold_mode not in ("rel", "abs"):
+            raise ValueError(
+                f"mode is 'min' or 'max' and threshold_mode 'rel' or 'abs', not {mode!r} and "
+                f"{threshold_mode!r}"
+            )
+        if mode == "max" and monitor is None:
+            monitor = "val_accuracy"
+        groups = len(optimizer.param_groups)
+        if isinstance(min_lr, list | tuple) and len(min_lr) != groups:
+            raise ValueError(f"{groups} parameter groups need {groups} min_lr, not {len(min_lr)}")
+        self.mode, self.threshold_mode, self.monitor = mode, threshold_mode, monitor
+        self.factor = _check("factor", factor, 0, 1)
+        self.patience = _check("patience", patience, 0)
+        self.threshold, self.cooldown, self.min_lr, self.eps = threshold, cooldown, min_lr, eps
+        self.best = math.inf if mode == "min" else -math.inf
+        self.num_bad_epochs = self.cooldown_counter = 0
+
+    def _improves(self, value: float) -> bool:
+        sign = -1 if self.mode == "min" else 1
+        margin = sign * self.threshold
+        bar = self.best * (1 + margin) if self.threshold_mode == "rel" else self.best + margin
+        return sign * value > sign * bar
+
+    def get_lr(self) -> list[float]:
+        rates = self.get_last_lr()
+        if self.num_bad_epochs <= self.patience:
+            return rates
+        floors = (
+            self.min_lr if isinstance(self.min_lr, list | tuple) else [self.min_lr] * len(rates)
+        )
+        lowered = [max(lr * self.factor, floor) for lr, floor in zip(rates, floors)]
+        return [new if old - new > self.eps else old for old, new in zip(rates, lowered)]
+
+    def step(self, metrics: Any) -> None:  # type: ignore[override]
+        """Take one epoch's value of the metric."""
+        if self._improves(value := float(metrics)):
+            self.best, self.num_bad_epochs = value, 0
+        else:
+            self.num_bad_epochs += 1
+        if self.cooldown_counter:
+            self.cooldown_counter, self.num_bad_epochs = self.cooldown_counter - 1, 0
+        super().step()
+        if self.num_bad_epochs > self.patience:
+            self.cooldown_counter, self.num_bad_epochs = self.cooldown, 0

@@ -1,0 +1,189 @@
+"""Runs a function on each of many batches, with many of them to one C call."""
+
+import itertools
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..autograd import enable_grad
+from ..graph import anomaly_checks
+from ..kernels import dispatch
+from ..kernels.array import Array
+from ..kernels.dispatch import empty, planner
+from ..kernels.dtypes import NDArray
+from ..kernels.elementwise import COPY, copy, copy_plan
+from ..kernels.layout import Layout, dense
+from ..tensor import Tensor
+from .arguments import Arguments
+from .jitted import Jitted, collector_paused
+from .passes import optimise
+from .program import Buffer, Call, Operand
+from .recording import Recording
+from .runner import Runner
+
+SECONDS_PER_STRETCH = 0.04
+MAX_SHAPES = 64
+
+
+class Loop:
+    """A recorded step whose inputs and outputs are consecutive entries of longer arrays."""
+
+    def __init__(self, recording: Recording, arguments: int) -> None:
+        calls = list(recording.calls)
+        outputs: list[Buffer] = []
+        for output in recording.outputs:
+            x = output.operand
+            buffer = x.buffer
+            if not (x.is_whole and buffer.kind == "temporary"):  # it needs a place of its own
+                plan = copy_plan(x.layout, None)
+                buffer = Buffer("result", -len(outputs), plan.out)
+                calls.append(Call(plan, [Operand(buffer, 0, plan.out), x], recording.line))
+            buffer.kind = "result"
+            outputs.append(buffer)
+        calls = optimise(calls)
+        used = (x.buffer for call in calls for x in call.operands if x)
+        inputs = {buffer.number: buffer for buffer in used if buffer.kind == "input"}
+        self.runner = Runner(calls, [*map(inputs.get, range(arguments)), *outputs])
+        self.layouts = [
+            dense(x.operand.layout.shape, x.operand.layout.dtype) for x in recording.outputs
+        ]
+
+    def run(self, arrays: list[Array], first: int, steps: int) -> int:
+        """Run on entries from `first` on, for one stretch, and return how many were done."""
+        given = [_entry(x, first) for x in arrays]
+        if self.runner.written_inputs:  # the caller's data stays as it is
+            for index in self.runner.written_inputs:
+                given[index] = copy(given[index])
+            steps = 1
+        advance = [x.layout.size * x.layout.dtype.itemsize for x in given]
+        return self.runner.run_steps(given, advance, steps, SECONDS_PER_STRETCH)
+
+
+class _Step(Jitted):
+    """Records under jit's contract and guards, for one shape of the inputs."""
+
+    _replayer_type = Loop
+
+    def __init__(self, function: Callable[..., Any], roots: Sequence[Any]) -> None:
+        super().__init__(function)
+        self._roots = roots
+        self._variants: list[Any] = []
+
+    def loop(self) -> Loop | None:
+        """Return a recording that still holds."""
+        for variant in self._variants:
+            if variant.replayer and variant.watch.holds():
+                self._changed = {}
+                loop: Loop = variant.replayer
+                return loop
+        return None
+
+    def run_body(self, tensors: tuple[Tensor | None, ...]) -> Any:
+        """Run the function, to warm up or to record."""
+        with self._lock, collector_paused(), enable_grad():
+            arguments = Arguments(tensors, {})
+            result = self._run_body(arguments)
+            self._variants = self._cache[arguments.key][0]
+        return result
+
+
+class Scan:
+    """Stacks the results of function(*entries) over the first axis of its inputs.
+
+    The function returns a tuple of tensors, sets its own grad mode, and leaves no `.grad`. `roots`
+    is the Python state that it reads. It is recorded if `may_replay()`, and only after its inputs
+    have had one shape for `patience` steps, as a recording costs about a millisecond.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., tuple[Tensor, ...]],
+        roots: Sequence[Any],
+        may_replay: Callable[[], bool],
+        patience: int = 0,
+    ) -> None:
+        self._function, self._roots = function, roots
+        self._may_replay, self._patience = may_replay, patience
+        self._steps: dict[Any, _Step] = {}
+        self._wanted: dict[Any, int] = {}
+
+    def __call__(
+        self, inputs: Sequence[Array | None], pause: Callable[[int], Any] | None = None
+    ) -> tuple[list[Array], int]:
+        """Return the outputs for contiguous inputs of at least one step, and the steps done.
+
+        After each stretch it calls pause(steps done so far), and stops early if that returns true.
+        """
+        given = [x for x in inputs if x is not None]
+        steps = given[0].layout.shape[0]
+        key = (dispatch.generation, *[x and (x.layout.shape[1:], x.layout.dtype) for x in inputs])
+        outputs: list[Array] = []
+        done, due = 0, time.perf_counter() + SECONDS_PER_STRETCH
+        step, loop = self._find(key, steps)
+        while done < steps:
+            if loop is not None:
+                outputs = outputs or [_stack_of(layout, steps) for layout in loop.layouts]
+                done += loop.run(given + outputs, done, steps - done)
+            else:
+                tensors = tuple(Tensor._wrap(copy(_entry(x, done))) if x else None for x in inputs)
+                results = self._function(*tensors) if step is None else step.run_body(tensors)
+                outputs = outputs or [_stack_of(x._array.layout, steps) for x in results]
+                for output, result in zip(outputs, results):
+                    COPY.into(_entry(output, done), result._array)
+                done, loop = done + 1, step.loop() if step else None
+            if pause is not None and done < steps and time.perf_counter() > due:
+                if pause(done):
+                    break
+                due = time.perf_counter() + SECONDS_PER_STRETCH / 2
+        return outputs, done
+
+    def replay_once(self, x: NDArray) -> NDArray | None:
+        """Return the one result of function(x, None), if a recording can make it in a single call.
+
+        This is `__call__` for a caller to whom each microsecond counts.
+        """
+        step = self._steps.get((dispatch.generation, (x.shape, x.dtype), None))
+        if step is None or not dispatch.direct or anomaly_checks or not x.flags.aligned:
+            return None
+        if (loop := step.loop()) is None:
+            return None
+        layout = loop.layouts[0]
+        out = np.empty(layout.shape, layout.dtype)
+        return out if loop.runner.run_on_buffers(np.ascontiguousarray(x), out) else None
+
+    def _find(self, key: Any, steps: int) -> tuple[_Step | None, Loop | None]:
+        if not dispatch.use_c or anomaly_checks or dispatch.this_thread.recorder is not None:
+            return None, None
+        step = self._steps.get(key)
+        if step is not None and (loop := step.loop()) is not None:
+            return step, loop
+        if step is None:
+            if len(self._wanted) > 16 * MAX_SHAPES:
+                self._wanted.clear()
+            self._wanted[key] = wanted = self._wanted.get(key, 0) + steps
+            if wanted <= self._patience:
+                return None, None
+        if not self._may_replay():
+            return None, None
+        if step is None:
+            for old in itertools.islice(self._steps.copy(), len(self._steps) >= MAX_SHAPES):
+                self._steps.pop(old, None)
+                self._wanted.pop(old, None)
+            step = self._steps.setdefault(key, _Step(self._function, self._roots))
+        return step, None
+
+
+@planner
+def _entry_layout(stacked: Layout) -> Layout:
+    return dense(stacked.shape[1:], stacked.dtype)
+
+
+def _entry(stacked: Array, index: int) -> Array:
+    layout = _entry_layout(stacked.layout)
+    return stacked.view(layout, index * layout.size)
+
+
+def _stack_of(entry: Layout, steps: int) -> Array:
+    return empty(dense((steps, *entry.shape), entry.dtype))

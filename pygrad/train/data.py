@@ -1,0 +1,140 @@
+"""Checked data, cut into chunks: as many batches as one scan of a step runs through."""
+
+import copy
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..kernels.array import Array
+from ..kernels.dispatch import download, upload
+from ..kernels.dtypes import BOOL, INT64, DType, NDArray
+from ..kernels.random import permutation
+from .rows import Picks, Rows
+from .weights import Weighed, Weighting
+
+CHUNK_BYTES = 8 << 20
+CHUNK_MULTIPLICATIONS = 4e10  # so that running metrics move every second or so
+
+
+class Batch(NamedTuple):
+    """What a step is called with. In a chunk, each is an Array with one entry for each step."""
+
+    x: Any
+    lengths: Any = None
+    y: Any = None
+    real: Any = None  # False for a target that is padding
+    shares: Any = None  # of each target in the batch's loss
+    starts: Any = None  # under truncation, whether this step begins its sequences
+
+
+class Chunk(NamedTuple):
+    """Some batches of one shape. `sizes` says how much each counts in the mean loss."""
+
+    batches: Batch
+    sizes: NDArray | int
+    rows: int
+
+
+class Batching(NamedTuple):
+    """How to go through the data. It is shuffled if there is a generator."""
+
+    size: int | None
+    generator: Array | None = None
+    one_at_a_time: bool = False
+    truncate: int | None = None
+
+
+class Data:
+    """Arrays with equally many rows, of which `rows` are in use."""
+
+    def __init__(
+        self,
+        x: Rows,
+        lengths: NDArray | None,
+        floats: DType,
+        weighting: Weighting | None = None,
+        row_cost: float = 1,
+    ) -> None:
+        self.x, self.lengths, self.floats = x, lengths, floats
+        self.weighting = weighting
+        self.row_cost = row_cost  # multiplications, roughly
+        self.rows: range | NDArray = range(len(x.values))
+        self.scale = 1.0  # of the weights
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def part(self, rows: range | NDArray) -> "Data":
+        """Return some of the rows, without copying them."""
+        part = copy.copy(self)
+        part.rows = rows
+        return part
+
+    def picks(self, batching: Batching) -> Iterator[Picks]:
+        """Yield runs of whole batches, and then any rows that are left."""
+        rows, size = self.rows, min(batching.size or default_batch(self.x), len(self))
+        if batching.generator is not None and size < len(self):
+            order = download(permutation(len(rows), batching.generator))
+            rows = order + rows.start if isinstance(rows, range) else rows[order]
+        row_bytes = self.x.row_bytes + (self.weighting.row_bytes if self.weighting else 0)
+        most = min(CHUNK_BYTES / max(row_bytes, 1), CHUNK_MULTIPLICATIONS / self.row_cost) // size
+        most = 1 if batching.one_at_a_time else max(1, int(most))
+        start = 0
+        while left := len(rows) - start:
+            steps, batch = (min(most, left // size), size) if left >= size else (1, left)
+            run = rows[start : start + steps * batch]
+            yield Picks(slice(run.start, run.stop) if isinstance(run, range) else run, steps, batch)
+            start += steps * batch
+
+    def weight_sums(self) -> tuple[float, float]:
+        """Return Σ count and Σ weight · count, whose ratio scales the weights to mean 1."""
+        assert self.weighting is not None
+        parts = map(self.weighting.of, self.picks(Batching(1)))
+        counts, weights = np.sum([(x.counts.sum(), (x.weights * x.counts).sum()) for x in parts], 0)
+        return counts, weights
+
+    def chunks(self, batching: Batching) -> Iterator[Chunk]:
+        """Yield one epoch."""
+        weighting = self.weighting
+        is_even = weighting is None or weighting.is_even
+        for picks in self.picks(batching):
+            lengths = None if self.lengths is None else upload(picks.of(self.lengths), INT64)
+            batches = Batch(self.x.take(picks), lengths, weighting and weighting.y.take(picks))
+            rows = picks.steps * picks.batch
+            if weighting is None or is_even:
+                yield Chunk(batches, picks.batch, rows)
+                continue
+            weighed = weighting.of(picks)
+            if batching.truncate:
+                batches, weighed = _truncated(batches, weighed, batching.truncate)
+            sizes = weighed.counts.sum(tuple(range(1, weighed.counts.ndim)), keepdims=True)
+            divisors = 1 if weighting.objective.sums_rows else np.where(sizes > 0, sizes, 1)
+            real = upload(weighed.real, BOOL) if weighting.is_padded else None
+            shares = upload(weighed.weights * (self.scale / divisors), self.floats)
+            if len(sizes):
+                yield Chunk(batches._replace(real=real, shares=shares), sizes.ravel(), rows)
+
+
+def default_batch(x: Rows) -> int:
+    """Return a batch size that is quick where it does not change the result."""
+    return 512 if x.values.ndim <= 2 and x.dtype is not INT64 else 128
+
+
+def _truncated(batches: Batch, weighed: Weighed, span: int) -> tuple[Batch, Weighed]:
+    """Cut each batch along time into batches of `span` steps, and drop those of padding alone."""
+    lengths = download(batches.lengths)
+    (steps, batch), time = lengths.shape, batches.x.layout.shape[2]
+    span = min(span, time)
+    offsets = np.arange(0, time, span)
+    left = np.clip(lengths[:, None] - offsets[:, None], 0, span)  # (steps, pieces, batch)
+    kept = left.any(-1)
+
+    def cut(values: NDArray) -> Any:
+        padding = [(0, 0)] * 2 + [(0, -time % span)] + [(0, 0)] * (values.ndim - 3)
+        pieces = np.pad(values, padding).reshape(steps, batch, -1, span, *values.shape[3:])
+        return pieces.swapaxes(1, 2)[kept]
+
+    x, y = (upload(cut(download(a)), a.layout.dtype) for a in (batches.x, batches.y))
+    starts = upload(np.broadcast_to(offsets == 0, kept.shape)[kept], BOOL)
+    return Batch(x, upload(left[kept], INT64), y, starts=starts), Weighed(*map(cut, weighed))

@@ -1,0 +1,108 @@
+"""A Model's steps as scans, kept from call to call so that each is recorded once."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from .. import nn
+from ..kernels.array import Array
+from ..kernels.dispatch import download
+from ..kernels.dtypes import NDArray
+from ..replay.scan import Scan
+from .data import Batching, Data
+from .objective import decide
+from .preparation import Source
+from .schema import Schema
+from .setup import Setup, why_eager
+from .steps import EvaluationStep, Reading, Results, TrainingStep, predicting
+from .tally import Metrics, Tally
+
+STEPS_BEFORE_RECORDING = 8  # of inference, whose shapes may never come again
+
+
+class Engine:
+    """Runs one network under one `compile`."""
+
+    def __init__(self, network: nn.Module, setup: Setup | None, jit: bool | str) -> None:
+        self.network, self.setup, self.jit = network, setup, jit
+        self._scans: dict[Any, Any] = {}
+        self.outputs = self._scan(predicting(network, None), [network])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Engine, (self.network, self.setup, self.jit)
+
+    def _scan(self, step: Any, parts: list[Any], is_training: bool = False) -> Scan:
+        patience = 0 if is_training or self.jit is True else STEPS_BEFORE_RECORDING
+        return Scan(step, parts, lambda: why_eager(self.jit, *parts) is None, patience)
+
+    def decisions(self, schema: Schema) -> Scan:
+        """Return the scan that gives class numbers, or a yes or no for each output."""
+        key = "decide", _reading(schema)
+        if key not in self._scans:
+            loss = self.setup and self.setup.objective.loss
+            one_class, classes = key[1]
+            finish = functools.partial(decide, loss=loss, one_class=one_class, classes=classes)
+            self._scans[key] = self._scan(predicting(self.network, finish), [self.network])
+        scan: Scan = self._scans[key]
+        return scan
+
+    def predict(
+        self, data: Data, batch_size: int | None = None, scan: Scan | None = None
+    ) -> NDArray:
+        """Return the outputs for all the rows, or what another scan gives."""
+        whole, start = None, 0
+        for chunk in data.chunks(Batching(batch_size)):
+            (stacked,), _ = (scan or self.outputs)(chunk.batches[:2])
+            part = download(stacked).reshape(chunk.rows, *stacked.layout.shape[2:])
+            if chunk.rows == len(data):
+                return part
+            whole = np.empty((len(data), *part.shape[1:]), part.dtype) if whole is None else whole
+            whole[start : start + chunk.rows] = part
+            start += chunk.rows
+        assert whole is not None
+        return whole
+
+    def tally(self, metrics: Metrics, schema: Schema) -> Tally:
+        """Return an empty tally."""
+        assert self.setup is not None
+        classes = 0 if schema.classes is None else len(schema.classes)
+        return Tally(metrics, bool(self.setup.penalties), self.setup.objective.sums_rows, classes)
+
+    def training(
+        self, tally: Tally, schema: Schema, gradients: bool, generator: Array
+    ) -> tuple[TrainingStep, Scan]:
+        """Return the step that gives what the tally takes, and its scan."""
+        assert self.setup is not None
+        options = _reading(schema), Results(tally.wants_outputs, tally.wants_decisions, gradients)
+        key = "train", *options, generator
+        if key not in self._scans:
+            step = TrainingStep(self.setup, *options, generator)
+            self._scans[key] = step, self._scan(step, list(self.parts()), True)
+        pair: tuple[TrainingStep, Scan] = self._scans[key]
+        return pair
+
+    def evaluate(
+        self, source: Source, batch_size: int | None, metrics: Metrics, schema: Schema
+    ) -> Tally:
+        """Go through the data once, without training."""
+        assert self.setup is not None
+        tally = self.tally(metrics, schema)
+        options = _reading(schema), Results(tally.wants_outputs, tally.wants_decisions, False)
+        if (key := ("evaluate", *options)) not in self._scans:
+            parts = [self.network, self.setup.objective.loss]
+            self._scans[key] = self._scan(EvaluationStep(self.setup, *options), parts)
+        for chunk in source.chunks(Batching(batch_size)):
+            tally.add(chunk, *self._scans[key](chunk.batches))
+        return tally
+
+    def parts(self) -> Iterator[Any]:
+        """Yield all that a training step calls."""
+        yield self.network
+        if self.setup is not None:
+            yield from (self.setup.objective.loss, self.setup.optimizer)
+
+
+def _reading(schema: Schema) -> Reading:
+    return Reading(schema.one_class, None if schema.names is None else len(schema.names))

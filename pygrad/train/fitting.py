@@ -1,0 +1,211 @@
+"""The epochs of `Model.fit`: steps, validation, the schedule and the callbacks, in their order."""
+
+import contextlib
+import itertools
+import math
+import time
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..callbacks import Callback
+from ..callbacks.base import CallbackList, looked_up
+from ..kernels.checks import NotFinite
+from ..optim.lr_scheduler import ReduceLROnPlateau
+from .data import Batching, Chunk, Data
+from .history import History
+from .preparation import Source
+from .safety import Interrupts, Snapshot
+from .tally import OF_CLASSES, OF_VALUES, Tally
+
+if TYPE_CHECKING:
+    from .model import Model
+
+SECONDS_BETWEEN_SNAPSHOTS = 1.0
+
+
+class Fitting:
+    """One call of `fit`. Making it checks the callbacks, and changes nothing."""
+
+    def __init__(
+        self,
+        model: "Model",
+        training: Source,
+        validation: Source | None,
+        batching: Batching,
+        callbacks: Sequence[Callback],
+    ) -> None:
+        self.model, self.training, self.validation = model, training, validation
+        self.engine, self.setup = model._engine, model._compiled()
+        self.callbacks = CallbackList(callbacks)
+        self.batching = batching._replace(one_at_a_time=self.callbacks.watch_batches)
+        # A user's loss may depend on the size of its batch.
+        self.validation_size = None if self.setup.objective.task else batching.size
+        self.metrics = dict(self.setup.metrics)
+        self._add_monitored_metrics()
+        self._rows_done = 0
+
+    def _add_monitored_metrics(self) -> None:
+        watchers = [*self.callbacks.each, self.setup.schedule]
+        wanted = [name for x in watchers if isinstance(name := getattr(x, "monitor", None), str)]
+        for name in (name.removeprefix("val_") for name in wanted):
+            if name in OF_CLASSES + OF_VALUES:
+                self.metrics.setdefault(name, name)
+        prefixes = ["", "val_"] if self.validation is not None else [""]
+        names = [prefix + name for prefix in prefixes for name in ("loss", *self.metrics)]
+        for name in wanted if self.callbacks.are_built_in else ():  # a user's may add to the logs
+            looked_up(
+                dict.fromkeys(names + ["gradient_norm"] * self.callbacks.watch_gradients), name
+            )
+
+    def run(self, epochs: range, history: History) -> None:
+        """Train, and fill in the history."""
+        model, callbacks = self.model, self.callbacks
+        self.step, self.scan = self.engine.training(
+            self._tally(), model._schema, callbacks.watch_gradients, model._generator._array
+        )
+        self._refresh()
+        if not self.step.trained:
+            raise ValueError("there is nothing to train: all the optimizer's parameters are frozen")
+        rows = len(self.training) if isinstance(self.training, Data) else None
+        steps = rows and math.ceil(rows / (self.batching.size or rows))
+        model.stop_training = False
+        logs: dict[str, Any] = {}
+        callbacks.join(
+            model,
+            {"epochs": epochs.stop, "initial_epoch": epochs.start, "steps": steps, "rows": rows},
+        )
+        with Interrupts() as interrupts, contextlib.closing(callbacks):
+            self.step.uninterrupted = interrupts.wait_for
+            self._snapshot = self._first_snapshot()
+            callbacks.call("on_train_begin", logs)
+            for epoch in epochs:
+                if model.stop_training:
+                    break
+                logs = self._epoch(epoch)
+                history.add(epoch, logs)
+            history.stop_reason = callbacks.stop_reason if model.stop_training else "epochs"
+            callbacks.call("on_train_end", logs)
+
+    def _tally(self) -> Tally:
+        return self.engine.tally(self.metrics, self.model._schema)
+
+    def _refresh(self) -> None:
+        self.step.refresh()
+        self._tensors = [*self.step.trained, *self.engine.network.buffers()]
+
+    def _epoch(self, epoch: int) -> dict[str, Any]:
+        callbacks, tally = self.callbacks, self._tally()
+        callbacks.call("on_epoch_begin", epoch, {})
+        if not callbacks.are_built_in:
+            self._refresh()
+            self._snapshot = self._first_snapshot()
+        self._when = self._snapshot_place = epoch, 0
+        self._train(tally)
+        logs = tally.logs()
+        if callbacks.watch_gradients:
+            logs["gradient_norm"] = float(np.sqrt(tally.gradients.sum(1)).mean())
+            callbacks.call("on_gradients", epoch, self._norms_by_layer(tally))
+        if self.validation is not None:
+            callbacks.call("on_test_begin", {})
+            scores = self.engine.evaluate(
+                self.validation, self.validation_size, self.metrics, self.model._schema
+            )
+            callbacks.call("on_test_end", scores.logs())
+            logs |= scores.logs("val_")
+        self._step_schedule(logs)  # before a checkpoint, which must resume where this leaves off
+        self.model.epochs_trained += 1
+        callbacks.call("on_epoch_end", epoch, logs)
+        return logs
+
+    def _train(self, tally: Tally) -> None:
+        callbacks, chunks = self.callbacks, self.training.chunks(self.batching)
+        due = time.perf_counter() + SECONDS_BETWEEN_SNAPSHOTS
+        for index in itertools.count():
+            with self._undone_on_error():
+                if (chunk := next(chunks, None)) is None:
+                    break
+            if callbacks.watch_batches:
+                callbacks.call("on_train_batch_begin", index, {})
+                self._refresh()
+            with self._undone_on_error():
+                self._run_chunk(chunk, tally)
+                if callbacks.watch_batches or time.perf_counter() > due:
+                    self._keep_snapshot()
+                    due = time.perf_counter() + SECONDS_BETWEEN_SNAPSHOTS
+            if callbacks.watch_batches:
+                callbacks.call("on_train_batch_end", index, tally.logs())
+            if callbacks.progress(self._rows_done, tally):
+                break
+        with self._undone_on_error():
+            self._keep_snapshot()
+
+    def _run_chunk(self, chunk: Chunk, tally: Tally) -> None:
+        (epoch, first), steps = self._when, chunk.batches.x.layout.shape[0]
+
+        def pause(done: int) -> bool:
+            return self.callbacks.progress(self._rows_done + chunk.rows * done // steps, tally)
+
+        results, done = self.scan(chunk.batches, pause)
+        losses = tally.add(chunk, results, done)
+        self._rows_done += chunk.rows * done // steps
+        self._when = epoch, first + done
+        if not (is_finite := np.isfinite(losses)).all():
+            bad = int(is_finite.argmin())
+            raise self._diverged(f"the loss became {losses[bad]} at", first + bad + 1)
+
+    def _first_snapshot(self) -> Snapshot:
+        try:
+            return Snapshot(self._tensors, self.setup.optimizer, self.step.generator)
+        except NotFinite:
+            raise FloatingPointError(
+                "some weights are NaN or inf before the first step; load or initialise them again"
+            ) from None
+
+    def _keep_snapshot(self) -> None:
+        try:
+            self._snapshot = Snapshot(self._tensors, self.setup.optimizer, self.step.generator)
+        except NotFinite:
+            raise self._diverged(
+                "a gradient or weight became NaN or inf by", self._when[1]
+            ) from None
+        self._snapshot_place = self._when
+
+    @contextlib.contextmanager
+    def _undone_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception:
+            self._snapshot.restore()
+            raise
+
+    def _diverged(self, problem: str, batch: int) -> FloatingPointError:
+        epoch, kept = self._snapshot_place
+        return FloatingPointError(
+            f"{problem} epoch {epoch + 1}, batch {batch}. The model is back at its finite weights "
+            f"from before batch {kept + 1} of that epoch. Try a lower learning rate, "
+            "compile(clip_norm=1.0), or inputs and targets scaled to about 1 (nn.Normalization)."
+        )
+
+    def _norms_by_layer(self, tally: Tally) -> dict[str, float]:
+        layer_of = {
+            p: name.rpartition(".")[0] or name for name, p in self.engine.network.named_parameters()
+        }
+        squares: dict[str, Any] = {}
+        for p, column in zip(self.step.trained, tally.gradients.T):
+            name = layer_of.get(p, "(outside the network)")
+            squares[name] = squares.get(name, 0) + column
+        order = dict.fromkeys([*layer_of.values(), *squares])
+        return {name: float(np.sqrt(squares[name]).mean()) for name in order if name in squares}
+
+    def _step_schedule(self, logs: dict[str, Any]) -> None:
+        schedule = self.setup.schedule
+        if schedule is None:
+            return
+        logs["learning_rate"] = float(self.setup.optimizer.param_groups[0]["lr"])
+        if isinstance(schedule, ReduceLROnPlateau):
+            default = "val_loss" if "val_loss" in logs else "loss"
+            schedule.step(looked_up(logs, schedule.monitor or default))
+        else:
+            schedule.step()

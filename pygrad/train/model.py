@@ -1,0 +1,281 @@
+"""Model: compile, fit, evaluate, predict and save a network, with no loop of your own."""
+
+import operator
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import nn
+from ..callbacks import Callback
+from ..callbacks.progress import Progress, report
+from ..kernels.checks import NotFinite
+from ..kernels.dtypes import NDArray
+from ..kernels.random import new_state
+from ..nn.module import check_size
+from ..nn.sequences import Decoding
+from ..optim import Optimizer
+from ..optim.lr_scheduler import LRScheduler
+from ..random import MAX_RANDINT_RANGE, randint
+from ..replay.scan import Scan
+from ..tensor import Tensor
+from . import preparation, saving
+from .baseline import constant_loss
+from .data import Batching
+from .engine import Engine
+from .fitting import Fitting
+from .history import History
+from .inputs import is_whole_batch
+from .reader import Given, Reader
+from .rows import Place
+from .schema import Schema
+from .setup import Setup, why_eager
+from .streams import Stream, is_stream
+from .summary import describe
+
+DEFAULT_BATCH = 32
+
+
+class Model:
+    """Trains and runs a network that maps rows to rows. `network` stays an ordinary Module.
+
+    Data is an array, memmap, list, frame or tensor, or an iterable of (x, y) batches.
+    """
+
+    def __init__(self, network: nn.Module) -> None:
+        if not isinstance(network, nn.Module):
+            raise TypeError(
+                f"a Model needs an nn.Module, such as nn.MLP([4, 8, 3]), not {network!r}"
+            )
+        self.history: History | None = None  # of the latest fit, even if that was interrupted
+        self.epochs_trained = 0
+        self.stop_training = False
+        self._engine = Engine(network, None, "auto")
+        self._schema = Schema()
+        self._seed: int | None = None  # of the validation split; the first fit draws it
+        self._generator = Tensor([0, 0])  # the random state of shuffling and dropout
+        self._unsaved: saving.Unsaved | None = None
+
+    @property
+    def network(self) -> Any:
+        """The Module that this trains."""
+        return self._engine.network
+
+    @property
+    def optimizer(self) -> Optimizer | None:
+        """The optimizer from `compile`."""
+        return self._engine.setup.optimizer if self._engine.setup else None
+
+    @property
+    def schedule(self) -> LRScheduler | None:
+        """The learning-rate schedule from `compile`."""
+        return self._engine.setup.schedule if self._engine.setup else None
+
+    @property
+    def classes_(self) -> NDArray | None:
+        """The label of each output, once `fit` has seen classes. A lone output is the second."""
+        return self._schema.classes
+
+    @property
+    def columns_(self) -> list[str] | None:
+        """The names of the columns, if `fit` was given a frame."""
+        return self._schema.columns
+
+    def compile(
+        self,
+        optimizer: Any = "adam",
+        loss: Any = None,
+        metrics: Any = (),
+        l2: float | Mapping[str, float] = 0.0,
+        clip_norm: float | None = None,
+        jit: bool | str = "auto",
+        *,
+        schedule: LRScheduler | None = None,
+        lr: float | None = None,
+    ) -> None:
+        """Choose how to train. The optimizer, the loss and the metrics are names or objects.
+
+        The loss gains l2 · Σ w² over the weight matrices; `l2` may be a dict by layer name.
+        Gradients are scaled down to a joint norm of `clip_norm`. The schedule steps after each
+        epoch. With jit="auto", only pygrad's own layers and losses are replayed in C; True replays
+        yours too, under the contract of `pg.jit`.
+        """
+        if jit not in (True, False, "auto"):
+            raise ValueError(f"jit is True, False or 'auto', not {jit!r}")
+        setup = Setup(self.network, optimizer, loss, metrics, l2, clip_norm, schedule, lr)
+        self._engine, self._unsaved = Engine(self.network, setup, jit), None
+        for module in self.network.modules() if setup.objective.task else ():
+            if isinstance(module, Decoding) and module.feedback is None:
+                module.feedback = module.feedback_for(setup.objective.task or "")
+
+    def _compiled(self) -> Setup:
+        if self._engine.setup is None:
+            raise RuntimeError(
+                "call compile(optimizer, loss) first"
+                if self._unsaved is None
+                else str(self._unsaved)
+            )
+        return self._engine.setup
+
+    def _reader(self) -> Reader:
+        objective = self._engine.setup.objective if self._engine.setup else None
+        return Reader(self.network, self._schema, objective, self._engine.predict)
+
+    def fit(
+        self,
+        x: Any,
+        y: Any = None,
+        epochs: int = 1,
+        batch_size: int | None = None,
+        validation_split: float | None = 0.0,
+        validation_data: Any = None,
+        shuffle: bool = True,
+        sample_weight: Any = None,
+        class_weight: Any = None,
+        lengths: Any = None,
+        callbacks: Sequence[Callback] | None = None,
+        verbose: int | str = 1,
+        *,
+        target_lengths: Any = None,
+        truncate: int | None = None,
+        initial_epoch: int = 0,
+    ) -> History:
+        """Train from `initial_epoch` up to `epochs`, and return the History.
+
+        Batches have 32 rows by default, and an iterable's stay as they come. `lengths` are those of
+        padded sequences in x, and in y too if it has a target at each step; otherwise y's are
+        `target_lengths`. With `truncate`, the weights move after every so many steps of a
+        sequence, and its state carries on. `verbose` is 0, 1 (a bar and lines) or 2 (lines).
+        """
+        self._compiled()
+        if not 0 <= operator.index(initial_epoch) <= operator.index(epochs):
+            raise ValueError(f"cannot train from epoch {initial_epoch} up to epochs={epochs}")
+        for name, size in (("batch_size", batch_size), ("truncate", truncate)):
+            if size is not None:
+                check_size(name, size)
+        if self._seed is None:
+            self._seed, seed = randint(MAX_RANDINT_RANGE, size=2).tolist()
+            self._generator.copy_(Tensor._wrap(new_state(seed)))
+        reader = self._reader()
+        reader.is_truncating = truncate is not None
+        training, validation = preparation.for_training(
+            reader,
+            Given(x, y, sample_weight, lengths, target_lengths),
+            validation_data,
+            preparation.Split(validation_split, self._seed if shuffle else None),
+            class_weight,
+            epochs - initial_epoch,
+        )
+        batch_size = batch_size or (None if isinstance(training, Stream) else DEFAULT_BATCH)
+        batching = Batching(
+            batch_size, self._generator._array if shuffle else None, False, truncate
+        )
+        given = [callbacks] if isinstance(callbacks, Callback) else list(callbacks or ())
+        fitting = Fitting(
+            self, training, validation, batching, given + [Progress(verbose)] * bool(verbose)
+        )
+        self._schema, self.history = reader.schema, History()
+        self.history.baseline = constant_loss(training)
+        fitting.run(range(initial_epoch, epochs), self.history)
+        return self.history
+
+    def evaluate(
+        self,
+        x: Any,
+        y: Any = None,
+        batch_size: int | None = None,
+        sample_weight: Any = None,
+        lengths: Any = None,
+        verbose: int | str = 0,
+        *,
+        target_lengths: Any = None,
+    ) -> dict[str, float]:
+        """Return the loss and the metrics, by name, with dropout off."""
+        setup, reader = self._compiled(), self._reader()
+        if batch_size is not None:
+            check_size("batch_size", batch_size)
+        source = preparation.opened(reader, Given(x, y, sample_weight, lengths, target_lengths))
+        data = preparation.for_evaluation(reader, source)
+        if not (setup.objective.task or isinstance(data, Stream)):
+            batch_size = batch_size or DEFAULT_BATCH  # a user's loss may depend on it
+        if isinstance(data, Stream):
+            reader.read(data.first, Place(""))  # to learn the classes
+        logs = self._engine.evaluate(data, batch_size, setup.metrics, reader.schema).logs()
+        if verbose:
+            print(report(logs))
+        return logs
+
+    def predict(
+        self, x: Any, batch_size: int | None = None, lengths: Any = None, verbose: int | str = 0
+    ) -> NDArray:
+        """Return the network's output for each row, with dropout off. Threads may share a Model.
+
+        `verbose` is accepted, as Keras has it, and prints nothing.
+        """
+        if type(x) is np.ndarray and lengths is batch_size is None:
+            output = self._engine.outputs.replay_once(x)
+            if output is not None:
+                return output
+        return self._run(self._engine.outputs, x, batch_size, lengths)
+
+    def predict_classes(
+        self, x: Any, batch_size: int | None = None, lengths: Any = None
+    ) -> NDArray:
+        """Return each row's label, as `fit` was given them, or with several, 0 or 1 for each."""
+        decisions = self._run(self._engine.decisions(self._schema), x, batch_size, lengths)
+        if decisions.dtype == bool:
+            if decisions.ndim > 1 and decisions.shape[-1] > 1:
+                return decisions.astype(np.int64)
+            decisions = decisions.reshape(decisions.shape[: max(1, decisions.ndim - 1)]).astype(
+                np.int64
+            )
+        names = self._schema.names
+        return decisions if names is None else names.take(decisions, mode="clip")
+
+    def _run(self, scan: Scan, x: Any, batch_size: int | None, lengths: Any) -> NDArray:
+        reader = self._reader()
+        if batch_size is not None:
+            check_size("batch_size", batch_size)
+        if isinstance(x, list | tuple) and x and is_whole_batch(x[0], reader.intake, self._schema):
+            x = x[0] if len(x) == 1 else iter(x)
+        if is_stream(x):
+            if lengths is not None:
+                raise TypeError("with an iterable of batches, lengths belongs in each batch")
+            groups = Stream(x, reader, "", has_targets=False).groups(batch_size)
+            return np.concatenate([self._engine.predict(*group, scan) for group in groups])
+        given = reader.arrays(Given(x, lengths=lengths))
+        if is_empty := not len(given.x):
+            given = Given(
+                np.zeros((1, *(given.x.shape[1:] or self._schema.input_shape or ())), given.x.dtype)
+            )
+        try:
+            data = reader.inputs(given, Place(""), check=lengths is not None)
+            outputs = self._engine.predict(data, batch_size, scan)
+        except NotFinite:
+            reader.inputs(given, Place(""))  # which names the value
+            raise
+        return outputs[:0] if is_empty else outputs
+
+    def summary(self, input_shape: Iterable[int] | None = None) -> None:
+        """Print the layers, their shapes and parameters, and whether steps are replayed.
+
+        `input_shape` is that of one row; it is needed only if the first layer does not tell it.
+        """
+        shape = self._schema.input_shape if input_shape is None else tuple(input_shape)
+        print(describe(self.network, shape, why_eager(self._engine.jit, *self._engine.parts())))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the whole model to a .safetensors file. An older file stays whole if that fails."""
+        saving.save(self, path)
+
+
+def load_model(
+    path: str | os.PathLike[str], network: nn.Module | None = None, **own_parts: Any
+) -> Model:
+    """Open what `Model.save` wrote. Loading runs no code from the file.
+
+    So what you wrote yourself must be passed in: a `network`, which gets the saved weights, and to
+    train on, any `loss=`, `metrics=`, `optimizer=` or `schedule=` of your own.
+    """
+    return saving.load(Model, path, network, own_parts)

@@ -1,0 +1,133 @@
+"""The loss that a Model was compiled with: what targets it takes, and its weighted mean."""
+
+import copy
+import inspect
+from typing import Any
+
+from .. import nn
+from ..nn import functional as F
+from ..nn.losses import _Loss
+from ..ops import origin
+from ..ops.rows import chain
+from ..tensor import Tensor
+
+
+class BinaryCrossEntropy(_Loss):
+    """Takes the output as logits, unless a sigmoid or softmax made it."""
+
+    def forward(self, output: Tensor, target: Tensor) -> Tensor:
+        kind = origin.kind_of(output)
+        if kind == "step":
+            raise ValueError("a step has no gradient to pass on; train it with loss='perceptron'")
+        loss = F.binary_cross_entropy if kind else F.binary_cross_entropy_with_logits
+        return loss(output, target, reduction=self.reduction)
+
+
+BY_NAME: dict[str, type[nn.Module]] = {
+    "mse": nn.MSELoss,
+    "half_sse": nn.HalfSSELoss,
+    "mae": nn.L1Loss,
+    "huber": nn.HuberLoss,
+    "cross_entropy": nn.CrossEntropyLoss,
+    "binary_cross_entropy": BinaryCrossEntropy,
+    "perceptron": nn.PerceptronLoss,
+    "mean_squared_error": nn.MSELoss,
+    "mean_absolute_error": nn.L1Loss,
+    "categorical_crossentropy": nn.CrossEntropyLoss,
+    "sparse_categorical_crossentropy": nn.CrossEntropyLoss,
+    "binary_crossentropy": BinaryCrossEntropy,
+}
+_BY_FUNCTION: dict[Any, type[nn.Module]] = {
+    F.mse_loss: nn.MSELoss,
+    F.half_sse_loss: nn.HalfSSELoss,
+    F.l1_loss: nn.L1Loss,
+    F.huber_loss: nn.HuberLoss,
+    F.cross_entropy: nn.CrossEntropyLoss,
+    F.nll_loss: nn.NLLLoss,
+    F.binary_cross_entropy: nn.BCELoss,
+    F.binary_cross_entropy_with_logits: nn.BCEWithLogitsLoss,
+    F.perceptron_loss: nn.PerceptronLoss,
+}
+_BINARY = (BinaryCrossEntropy, nn.BCELoss, nn.BCEWithLogitsLoss, nn.PerceptronLoss)
+
+
+class Objective:
+    """`task` is "class", "binary" or "value", or None for a user's function of (output, y)."""
+
+    def __init__(self, loss: Any) -> None:
+        if isinstance(loss, str):
+            if loss not in BY_NAME:
+                raise ValueError(f"there is no loss {loss!r}; the names are {list(BY_NAME)}")
+            loss = BY_NAME[loss]()
+        elif isinstance(loss, type) or not callable(loss):
+            raise TypeError(
+                f"a loss is a name, an object such as nn.MSELoss(), or a function, not {loss!r}"
+            )
+        elif inspect.isfunction(loss) and loss in _BY_FUNCTION:
+            loss = _BY_FUNCTION[loss]()
+        self.loss: Any = loss
+        self.task: str | None = None
+        if isinstance(loss, _Loss):
+            is_class, is_binary = isinstance(loss, nn.NLLLoss), isinstance(loss, _BINARY)
+            self.task = "class" if is_class else "binary" if is_binary else "value"
+
+    @property
+    def sums_rows(self) -> bool:
+        """Whether a batch's loss is a sum over its rows. It is still reported for one row."""
+        return getattr(self.loss, "reduction", None) == "sum"
+
+    @property
+    def sums_steps(self) -> bool:
+        """Whether a row's loss is a sum over its steps, and not their mean."""
+        return self.sums_rows or isinstance(self.loss, nn.HalfSSELoss | nn.PerceptronLoss)
+
+    def __call__(self, output: Tensor, y: Tensor, shares: Tensor | None) -> Tensor:
+        """Return the loss, or with shares of shape (rows,) or (rows, steps), Σ share · loss."""
+        if shares is None:
+            loss = self._called(output, y, None)
+            return loss if not loss.ndim else loss.mean()
+        if shares.ndim > 1 and self.sums_steps and self.task != "class":
+            output, y, shares = (
+                x.reshape(shares.size, *x.shape[shares.ndim :]) for x in (output, y, shares)
+            )
+        losses = self._called(output, y, "none")
+        if losses.shape[: shares.ndim] != shares.shape:
+            raise ValueError(
+                f"weights and lengths need a loss for each row or step, {shares.shape} in this "
+                f"batch, but the loss returns shape {losses.shape}; leave out its mean or sum"
+            )
+        if rest := tuple(range(shares.ndim, losses.ndim)):
+            losses = losses.sum(rest) if self.sums_rows else losses.mean(rest)
+        total = chain(shares, losses).sum()
+        return total
+
+    def _called(self, output: Tensor, y: Tensor, reduction: str | None) -> Tensor:
+        loss, options = self.loss, {}
+        if self.task == "class" and output.ndim > 2:
+            if loss.axis not in (None, -1, output.ndim - 1):
+                raise ValueError(f"fit needs the classes on the last axis, not on axis {loss.axis}")
+            loss = copy.copy(loss)
+            loss.axis = -1
+        if reduction and hasattr(loss, "reduction"):
+            loss = copy.copy(loss)
+            loss.reduction = reduction
+        elif reduction and "reduction" in inspect.signature(loss).parameters:
+            options["reduction"] = reduction
+        result = loss(output, y, **options)
+        if not isinstance(result, Tensor):
+            raise TypeError(f"the loss must return a Tensor, not a {type(result).__name__}")
+        return result
+
+
+def decide(output: Tensor, loss: Any, one_class: bool | None, classes: int | None) -> Tensor:
+    """Return the number of the class that an output names, or for each output a yes or no."""
+    kind = origin.kind_of(output)
+    if one_class is None:
+        one_class = isinstance(loss, nn.NLLLoss) or not (
+            kind in ("sigmoid", "step") or isinstance(loss, _BINARY)
+        )
+    if one_class and output.ndim > 1 and output.shape[-1] > 1:
+        scores = origin.logits_of(output) if kind in ("sigmoid", "step") else None  # no ties
+        return (output if scores is None else scores)[..., :classes].argmax(-1)
+    takes_logits = loss is None or isinstance(loss, BinaryCrossEntropy | nn.BCEWithLogitsLoss)
+    return output > (0 if takes_logits and kind is None else 0.5)

@@ -1,0 +1,171 @@
+"""Gets the data of fit or evaluate ready. All that can be wrong with it raises here."""
+
+import functools
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .. import nn
+from ..kernels.dispatch import download
+from ..kernels.dtypes import NDArray
+from ..kernels.random import new_state, permutation
+from .data import Batching, Data
+from .inputs import layers_in_order
+from .reader import Given, Reader, unpack
+from .rows import Place
+from .streams import Stream, is_stream
+from .targets import real_labels
+from .weights import read_class_weights
+
+Source: TypeAlias = Data | Stream
+VALIDATION = "validation "
+
+
+def opened(reader: Reader, given: Given, prefix: str = "") -> Given | Stream:
+    """Return arrays that have rows, or a stream."""
+    if given.y is None and is_stream(given.x):
+        if extra := [name for name, part in zip(Given._fields[2:], given[2:]) if part is not None]:
+            raise TypeError(f"with an iterable of batches, {extra[0]} belongs in each batch")
+        return Stream(given.x, reader, prefix)
+    arrays = reader.arrays(given, prefix)
+    if not len(arrays.x):
+        raise ValueError(f"{prefix}x has no rows")
+    return arrays
+
+
+def for_evaluation(reader: Reader, source: Given | Stream, prefix: str = "") -> Source:
+    """Return checked data with its weights scaled."""
+    return _scaled(source if isinstance(source, Stream) else reader.read(source, Place(prefix)))
+
+
+def for_training(
+    reader: Reader,
+    given: Given,
+    validation_data: Any,
+    split: "Split",
+    class_weight: Any,
+    epochs: int,
+) -> tuple[Source, Source | None]:
+    """Return the training data, and any validation data."""
+    normalization = _unadapted(reader)
+    source = opened(reader, given)
+    held_out = _validation(reader, given, validation_data, split)
+    for stream in (x for x in (source, held_out) if isinstance(x, Stream) and epochs > 1):
+        stream.needs_another_pass(f"epochs={epochs}")
+    first = source.first if isinstance(source, Stream) else source
+    if first.y is not None and first.y.dtype.kind == "U" and reader.schema.names is None:
+        names = functools.reduce(np.union1d, (_labels(x) for x in (source, held_out) if x))
+        reader.schema = reader.schema._replace(classes=names)
+
+    data = reader.inputs(first, Place(""))
+    if isinstance(source, Stream) and (split.share or normalization):
+        raise ValueError(
+            "validation_split needs arrays; with an iterable of batches, pass validation_data"
+            if split.share
+            else "call adapt on the Normalization layer, with a sample of the batches' x"
+        )
+    kept, validation_rows = split.rows(len(data))
+    if normalization is not None:
+        normalization.adapt(data.x.values, data.lengths, kept)
+        normalization.columns = reader.schema.columns
+    data.rows = validation_rows if split.share else kept  # the network is tried on the first two
+    data = reader.with_targets(data, first, Place(""))
+    reader.schema = reader.schema._replace(input_shape=data.x.values.shape[1:])
+    if epochs > 1 and not isinstance(source, Stream):
+        data.x = data.x.compacted(data.floats)
+    data.row_cost = max(1, sum(p.size for p in reader.network.parameters()))
+
+    validation: Source | None = None
+    if split.share:
+        validation = _scaled(data.part(validation_rows))
+    elif held_out is not None:
+        validation = for_evaluation(reader, held_out, VALIDATION)
+    training = source if isinstance(source, Stream) else data.part(kept)
+    if class_weight is not None:
+        by_class = read_class_weights(
+            class_weight, reader.schema, lambda: _class_sizes(training, reader)
+        )
+        if isinstance(training, Stream):
+            training.by_class = by_class
+        elif training.weighting:
+            training.weighting = training.weighting._replace(by_class=by_class)
+    return _scaled(training), validation
+
+
+class Split:
+    """Holds out a share of the rows: at random by a seed, or with None, the last of them."""
+
+    def __init__(self, share: float | None, seed: int | None) -> None:
+        if share and not 0 < share < 1:
+            raise ValueError(f"validation_split is a share from 0 up to 1, not {share}")
+        self.share, self.seed = share or 0, seed
+
+    def rows(self, count: int) -> tuple[range | NDArray, range | NDArray]:
+        """Return the rows for training, and those for validation."""
+        kept = int(count * (1 - self.share) + 1e-9)
+        if self.share and not 0 < kept < count:
+            raise ValueError(f"validation_split={self.share} of {count} rows leaves one side empty")
+        if self.seed is None or not self.share:
+            return range(kept), range(kept, count)
+        is_kept = download(permutation(count, new_state(self.seed))) < kept
+        return np.flatnonzero(is_kept), np.flatnonzero(~is_kept)
+
+
+def _unadapted(reader: Reader) -> nn.Normalization | None:
+    """Return a first layer that is yet to be adapted. An adapted one fixes the columns' order."""
+    first = next(layers_in_order(reader.network), None)
+    if not isinstance(first, nn.Normalization):
+        return None
+    if reader.schema.columns is None:
+        reader.schema = reader.schema._replace(columns=first.columns)
+    return None if first.is_adapted else first
+
+
+def _validation(reader: Reader, training: Given, data: Any, split: Split) -> Given | Stream | None:
+    if data is None:
+        return None
+    if split.share:
+        raise ValueError("pass validation_split or validation_data, not both")
+    given = Given(data) if is_stream(data) else unpack(data, "validation_data")
+    is_triple = isinstance(data, tuple | list) and len(data) == 3 and given.y is not None
+    if is_triple and training.lengths is not None and training.sample_weight is None:
+        raise ValueError(
+            "the third part of validation_data is its sample weights; to give its lengths, pass "
+            "{'x': x, 'y': y, 'lengths': lengths}"
+        )
+    return opened(reader, given, VALIDATION)
+
+
+def _labels(source: Given | Stream) -> NDArray:
+    if isinstance(source, Stream):
+        source.needs_another_pass("finding the classes")
+        return functools.reduce(np.union1d, map(_labels, source.batches()))
+    if source.y is None or source.y.dtype.kind != "U":
+        return np.array([], str)
+    lengths = source.lengths if source.target_lengths is None else source.target_lengths
+    is_per_step = lengths is not None and source.y.ndim > 1 and source.y.shape[1] > 1
+    return real_labels(source.y, np.ravel(lengths) if is_per_step else None)
+
+
+def _class_sizes(source: Source, reader: Reader) -> Any:
+    if isinstance(source, Stream):
+        source.needs_another_pass("balancing the classes")
+        return sum(_class_sizes(data, reader) for data, _ in source.groups(None))
+    assert source.weighting is not None
+    assert reader.schema.classes is not None
+    count = max(2, len(reader.schema.classes))
+    found = map(source.weighting.labels, source.picks(Batching(1)))
+    return sum(np.bincount(labels[real], minlength=count)[:count] for real, labels in found)
+
+
+def _scaled(source: Source) -> Source:
+    if isinstance(source, Stream):
+        is_scaled = source.by_class is not None or source.first.sample_weight is not None
+    else:
+        is_scaled = source.weighting is not None and source.weighting.is_scaled
+    if is_scaled:
+        counts, weights = source.weight_sums()
+        if not weights > 0:
+            raise ValueError("all the weights of the training or validation rows are 0")
+        source.scale = counts / weights
+    return source

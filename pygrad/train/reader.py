@@ -1,0 +1,181 @@
+"""Turns the arguments of fit, evaluate or predict into checked Data, or says what is wrong."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import nn
+from ..datasets.tables import as_array, column_names
+from ..kernels.dtypes import INT64, NDArray
+from ..kernels.layout import Shape
+from ..nn.module import takes
+from .data import Data
+from .inputs import intake_of, read_inputs, read_lengths
+from .objective import Objective
+from .rows import Place, Rows, blocks, refuse_missing, refuse_where
+from .schema import Schema
+from .targets import read_targets
+from .weights import Weighting, read_sample_weights
+
+
+class Given(NamedTuple):
+    """The parts of a data set, as the user gave them."""
+
+    x: Any
+    y: Any = None
+    sample_weight: Any = None
+    lengths: Any = None
+    target_lengths: Any = None
+
+
+def unpack(item: Any, role: str) -> Given:
+    """Read (x, y), a longer tuple in the order of `Given`, or a dict with its names."""
+    if isinstance(item, Mapping) and "x" in item and set(item) <= set(Given._fields):
+        return Given(**item)
+    if isinstance(item, tuple | list) and 1 <= len(item) <= len(Given._fields):
+        return Given(*item)
+    raise TypeError(
+        f"{role} must be (x, y), (x, y, sample_weight), or a dict with keys among "
+        f"{Given._fields}, not a {type(item).__name__}; did you forget y?"
+    )
+
+
+class Reader:
+    """Its `schema` takes in what it reads; the Model adopts that only if all of it is good."""
+
+    def __init__(
+        self,
+        network: nn.Module,
+        schema: Schema,
+        objective: Objective | None,
+        run: Callable[[Data], NDArray],
+    ) -> None:
+        self.network, self.schema, self.objective = network, schema, objective
+        self.intake = intake_of(network)
+        self.is_truncating = False
+        self._run = run
+        self._outputs: dict[Shape, Shape] = {}
+
+    def arrays(self, given: Given, prefix: str = "") -> Given:
+        """Return each part as an array, checked for its count of rows."""
+        if self.schema.input_shape is None and self.schema.columns is None:
+            self.schema = self.schema._replace(columns=column_names(given.x))
+        x = read_inputs(given.x, prefix + "x", self.intake, self.schema)
+        parts: list[Any] = [x]
+        for name, part in zip(Given._fields[1:], given[1:]):
+            parts.append(part if part is None else as_array(part, prefix + name))
+            if part is not None and len(parts[-1]) != len(x):
+                raise ValueError(
+                    f"{prefix}x has {len(x)} rows, but {prefix}{name} has {len(parts[-1])}"
+                )
+        return Given(*parts)
+
+    def inputs(self, given: Given, place: Place, check: bool = True) -> Data:
+        """Return x and its lengths, from what `arrays` returned."""
+        x, lengths, prefix = given.x, given.lengths, place.role
+        if self._lengths_are_the_targets(given):
+            lengths = None
+        elif lengths is not None:
+            lengths = read_lengths(lengths, prefix + "lengths", x)
+        elif self.is_truncating and x.ndim > 1:
+            lengths = np.full(len(x), x.shape[1])
+        place = Place(prefix + "x", place.first_row, self.schema.columns)
+        if check:
+            refuse_missing(x, self.intake.floats, lengths, place)
+        if self.intake.integers == "tokens":
+            self._check_tokens(x, lengths, place)
+        return Data(Rows(x, self.intake.dtype_for(x.dtype)), lengths, self.intake.floats)
+
+    def _lengths_are_the_targets(self, given: Given) -> bool:
+        if given.lengths is None:
+            return False
+        return takes(self.network, "teacher") and not takes(self.network, "lengths")
+
+    def _check_tokens(self, x: NDArray, lengths: NDArray | None, place: Place) -> None:
+        count = len(next(m for m in self.network.modules() if type(m) is nn.Embedding).weight)
+        problem = f", which is not one of the {count} tokens: a whole number from 0 to {count - 1}"
+        refuse_where(
+            lambda x: (x < 0) | (x >= count) | (x != np.floor(x)), x, lengths, place, problem
+        )
+
+    def with_targets(self, data: Data, given: Given, place: Place) -> Data:
+        """Add y and its weights to what `inputs` returned."""
+        assert self.objective is not None
+        y, prefix = given.y, place.role
+        if y is None:
+            raise TypeError(f"{prefix}y is missing; pass (x, y), or an iterable of such batches")
+        output, is_taught = self._output_shape(data), takes(self.network, "teacher")
+        if is_taught and y.ndim > 1:
+            output = (y.shape[1], *output[1:])
+        lengths = given.lengths if self._lengths_are_the_targets(given) else None
+        if given.target_lengths is not None or lengths is not None:
+            given_lengths = lengths if given.target_lengths is None else given.target_lengths
+            lengths = read_lengths(given_lengths, prefix + "target_lengths", y)
+        elif data.lengths is not None and not is_taught and self._is_per_step(data, output):
+            lengths = data.lengths
+        if self.is_truncating and (
+            is_taught or lengths is None or not takes(self.network, "carry")
+        ):
+            raise ValueError(
+                "truncate needs a network with an output at every step whose forward takes "
+                "carry=, such as nn.ManyToMany"
+            )
+        if data.lengths is not None and lengths is None and not takes(self.network, "lengths"):
+            raise TypeError(
+                f"the forward method of {type(self.network).__name__} takes no lengths="
+            )
+        if lengths is not None and y.shape[1:2] != output[:1]:
+            raise ValueError(
+                f"{prefix}y has shape {y.shape}, but needs the same steps on its second axis as "
+                f"the output, {(len(y), *output)}"
+            )
+
+        floats = self.intake.floats
+        targets, self.schema = read_targets(
+            y,
+            output,
+            self.objective,
+            self.schema,
+            floats,
+            lengths,
+            place._replace(role=prefix + "y"),
+        )
+        weights = given.sample_weight
+        if weights is not None:
+            per_step = len(output) > 1 or lengths is not None
+            role = place._replace(role=prefix + "sample_weight")
+            weights = read_sample_weights(weights, targets.values, per_step, lengths, role)
+        ignores = (
+            self.objective.task == "class"
+            and targets.dtype is INT64
+            and any(
+                (targets.values[rows] == self.objective.loss.ignore_index).any()
+                for rows in blocks(targets.values)
+            )
+        )
+        data.weighting = Weighting(targets, self.objective, output, lengths, weights, None, ignores)
+        return data
+
+    def read(self, given: Given, place: Place) -> Data:
+        """Return x and y, from what `arrays` returned."""
+        return self.with_targets(self.inputs(given, place), given, place)
+
+    def _output_shape(self, data: Data) -> Shape:
+        """Return the shape of a row's output, found by running two rows."""
+        row = data.x.values.shape[1:]
+        if row not in self._outputs:
+            self._outputs[row] = self._run(data.part(data.rows[:2])).shape[1:]
+        return self._outputs[row]
+
+    def _is_per_step(self, data: Data, output: Shape) -> bool:
+        x = data.x.values
+        if output[:1] != x.shape[1:2]:
+            return False
+        if len(output) > 1 or output == (1,):
+            return len(output) > 1
+        # One output for each step, or by chance as many outputs as steps?
+        shorter = Data(
+            Rows(np.zeros_like(x[:2, :1]), data.x.dtype), np.ones(len(x[:2]), INT64), data.floats
+        )
+        return self._output_shape(shorter) == (1,)

@@ -1,0 +1,130 @@
+"""A user's array, checked and read a few batches at a time. A memmap is never copied whole."""
+
+import mmap
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..kernels import dtypes
+from ..kernels.array import Array, can_share, sharing
+from ..kernels.checks import NotFinite, check_finite
+from ..kernels.dispatch import upload
+from ..kernels.dtypes import INT64, DType, NDArray
+from ..kernels.indexing import ARRAY, take
+from ..kernels.layout import dense
+
+BLOCK_VALUES = 1 << 20
+
+
+class Picks(NamedTuple):
+    """Which rows make up `steps` batches of one size."""
+
+    rows: slice | NDArray
+    steps: int
+    batch: int
+
+    def of(self, values: NDArray) -> NDArray:
+        """Return (steps, batch, ...)."""
+        return values[self.rows].reshape(self.steps, self.batch, *values.shape[1:])
+
+
+class Rows:
+    """Gives rows of `values` as `dtype`."""
+
+    def __init__(self, values: NDArray, dtype: DType) -> None:
+        self.values, self.dtype = values, dtype
+        usable = values.dtype == dtype and values.flags.c_contiguous and can_share(values)
+        self._shared = sharing(np.asarray(values)) if usable else None
+
+    def compacted(self, floats: DType) -> "Rows":
+        """Return rows that are quick to read many times, in a copy no larger than `floats`."""
+        dtype = floats if self.dtype.kind == "f" else self.dtype
+        is_quick = self._shared is not None and dtype.itemsize >= self.dtype.itemsize
+        if is_quick or is_on_disk(self.values) or dtype.itemsize > floats.itemsize:
+            return self
+        with np.errstate(all="ignore"):  # padding may hold anything
+            return Rows(np.array(self.values, dtype, order="C"), dtype)
+
+    @property
+    def row_bytes(self) -> int:
+        """The size of one row in a batch."""
+        return self.values[:1].size * self.dtype.itemsize
+
+    def take(self, picks: Picks) -> Array:
+        """Return (steps, batch, ...)."""
+        if self._shared is None:
+            return upload(picks.of(self.values), self.dtype)
+        layout = dense((picks.steps, picks.batch, *self.values.shape[1:]), self.dtype)
+        if isinstance(picks.rows, slice):
+            return self._shared.view(
+                layout, picks.rows.start * (self.values.size // len(self.values))
+            )
+        return take(self._shared, (ARRAY,), [upload(picks.rows, INT64)]).view(layout)
+
+
+def is_on_disk(values: Any) -> bool:
+    """Tell whether an array is a view of a mapped file."""
+    while isinstance(values, np.ndarray):
+        values = values.base
+    return isinstance(getattr(values, "obj", values), mmap.mmap)
+
+
+def blocks(values: NDArray) -> Iterator[slice]:
+    """Cut the rows into runs that are cheap to copy."""
+    step = max(1, BLOCK_VALUES // max(1, values[:1].size))
+    return (slice(start, start + step) for start in range(0, len(values), step))
+
+
+class Place(NamedTuple):
+    """Names a value in an error."""
+
+    role: str
+    first_row: int = 0
+    columns: Sequence[str] | None = None
+
+    def __call__(self, index: Sequence[int]) -> str:
+        row, *rest = map(int, index)
+        column: Any = rest[0] if len(rest) == 1 else tuple(rest)
+        if self.columns and len(rest) == 1:
+            column = self.columns[column]
+        return f"row {self.first_row + row}" + f", column {column!r}" * bool(rest)
+
+
+def refuse_where(
+    is_bad: Callable[[NDArray], Any],
+    values: NDArray,
+    lengths: NDArray | None,
+    place: Place,
+    problem: str,
+) -> None:
+    """Raise for the first bad value that is not padding. is_bad may return None for none."""
+    for rows in blocks(values):
+        block = values[rows]
+        if (bad := is_bad(block)) is None:
+            continue
+        if lengths is not None:
+            real = np.arange(block.shape[1]) < lengths[rows, None]
+            bad = bad & real.reshape(real.shape + (1,) * (block.ndim - 2))
+        if bad.any():
+            index = np.unravel_index(bad.argmax(), bad.shape)
+            where = place._replace(first_row=place.first_row + rows.start)(index)
+            raise ValueError(f"{place.role} has {block[index]} in {where}{problem}")
+
+
+def refuse_missing(values: NDArray, floats: DType, lengths: NDArray | None, place: Place) -> None:
+    """Raise for a NaN, or a value that is infinite as `floats`."""
+
+    def not_finite(block: NDArray) -> Any:
+        try:
+            usable = block.dtype.char in "fd" and can_share(block)
+            check_finite(
+                sharing(np.asarray(block)) if usable else upload(block, dtypes.FLOAT64), floats
+            )
+        except NotFinite:
+            return ~(np.abs(block, dtype=float) <= np.finfo(floats).max)
+        return None
+
+    if values.dtype.kind == "f":
+        problem = f": NaN is a missing value, and all must be finite as {floats}; fill or drop it"
+        refuse_where(not_finite, values, lengths, place, problem)

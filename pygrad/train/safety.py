@@ -1,0 +1,74 @@
+"""What keeps a model whole when training goes wrong or is interrupted."""
+
+import signal
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..kernels.array import Array
+from ..kernels.lists import pack, unpack
+from ..optim import Optimizer
+from ..tensor import Tensor
+
+
+class Snapshot:
+    """A copy of all that a step changes. Making one raises NotFinite if a float is not finite.
+
+    NaN and inf spread and stay, so checking now and then finds all that checking every step would.
+    """
+
+    def __init__(self, tensors: Sequence[Tensor], optimizer: Optimizer, generator: Array) -> None:
+        self._optimizer = optimizer
+        self._states = {p: state.copy() for p, state in optimizer.state.items()}
+        held = [x for state in self._states.values() for x in state.values() if type(x) is Tensor]
+        groups: dict[Any, list[Array]] = {generator.layout.dtype: [generator]}
+        for x in (*tensors, *held):
+            if x._array.storage.writable:
+                groups.setdefault(x._array.layout.dtype, []).append(x._array)
+        self._copies = [
+            (pack(arrays, dtype.kind == "f"), arrays) for dtype, arrays in groups.items()
+        ]
+
+    def restore(self) -> None:
+        """Put it all back."""
+        for vector, arrays in self._copies:
+            unpack(vector, arrays)
+        self._optimizer.state.clear()
+        self._optimizer.state.update({p: state.copy() for p, state in self._states.items()})
+
+
+class Interrupts:
+    """Inside this block, a Ctrl-C waits for any update in progress, which is never half made."""
+
+    def __init__(self) -> None:
+        self._previous: Any = None
+        self._is_updating = False
+        self._waiting: tuple[Any, ...] = ()
+
+    def __enter__(self) -> "Interrupts":
+        previous = signal.getsignal(signal.SIGINT)
+        if callable(previous) and threading.current_thread() is threading.main_thread():
+            self._previous = previous
+            signal.signal(signal.SIGINT, self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._previous and id(signal.getsignal(signal.SIGINT)) == id(self):
+            signal.signal(signal.SIGINT, self._previous)
+
+    def __call__(self, *arguments: Any) -> None:
+        if self._is_updating and not self._waiting:  # a second one does not wait
+            self._waiting = arguments
+        else:
+            self._previous(*arguments)
+
+    def wait_for(self, update: Callable[[], Any]) -> None:
+        """Call a function to its end."""
+        self._is_updating = True
+        try:
+            update()
+        finally:
+            self._is_updating = False
+        waiting, self._waiting = self._waiting, ()
+        if waiting:
+            self._previous(*waiting)

@@ -1,0 +1,207 @@
+"""A whole Model to and from a file. docs/files.md describes the content."""
+
+import inspect
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from .. import nn, optim
+from ..formats import architecture, archive
+from ..formats.files import Path, reading, suffix_of
+from ..optim import lr_scheduler
+from .engine import Engine
+from .inputs import is_built_in
+from .objective import BinaryCrossEntropy
+from .schema import Schema
+from .setup import Setup
+
+if TYPE_CHECKING:
+    from .model import Model
+
+OWN_PARTS = ("loss", "metrics", "optimizer", "schedule")
+
+
+class Unsaved(NamedTuple):
+    """How a loaded model was trained, where that needs code which the user did not pass in."""
+
+    missing: list[str]
+    training: dict[str, Any]  # kept, so that saving again loses nothing
+
+    def __str__(self) -> str:
+        keywords = ", ".join(f"{name}=..." for name in self.missing)
+        return (
+            f"this model was saved with your own {' and '.join(self.missing)}, and a file holds no "
+            f"code; use load_model(path, {keywords}), or compile it afresh"
+        )
+
+
+def save(model: "Model", path: Path) -> None:
+    """Write the model."""
+    suffix_of(path)
+    network, schema, setup = model.network, model._schema, model._engine.setup
+    weights = network.state_dict()
+    content = {
+        "order": list(weights),
+        "network": _described(network, weights),
+        "network_type": type(network).__name__,
+        "frozen": [name for name, p in network.named_parameters() if not p.requires_grad],
+        "eval_mode": [name for name, module in network.named_modules() if not module.training],
+        "input_shape": schema.input_shape,
+        "columns": schema.columns,
+        "classes": None if schema.classes is None else schema.classes.tolist(),
+        "one_class": schema.one_class,
+        "epochs_trained": model.epochs_trained,
+        "seed": model._seed,
+        "generator": model._generator,
+        "jit": model._engine.jit,
+        "training": model._unsaved and model._unsaved.training
+        if setup is None
+        else _training(setup),
+    }
+    archive.write(path, weights, content)
+
+
+def _described(module: Any, weights: Mapping[str, Any]) -> Any:
+    """Return the architecture, or None unless it builds again with these weights."""
+    try:
+        description = architecture.describe(module)
+        architecture.build(description, weights)
+    except (ValueError, TypeError, KeyError):
+        return None
+    return description
+
+
+def _training(setup: Setup) -> dict[str, Any]:
+    loss, optimizer, schedule = setup.objective.loss, setup.optimizer, setup.schedule
+    names = {p: name for name, p in setup.network.named_parameters()}
+    groups = [[names.get(p) for p in group["params"]] for group in optimizer.param_groups]
+    can_rebuild = is_built_in(optimizer) and not any(None in group for group in groups)
+    loss_weights = loss.state_dict() if isinstance(loss, nn.Module) else {}
+    return {
+        "loss": "binary_cross_entropy" if type(loss) is BinaryCrossEntropy else (
+            _described(loss, loss_weights) if isinstance(loss, nn.Module) else None
+        ),
+        "loss_weights": loss_weights,
+        "metrics": {name: x if isinstance(x, str) else None for name, x in setup.metrics.items()},
+        "l2": setup.l2,
+        "clip_norm": setup.clip_norm,
+        "optimizer": {
+            "type": type(optimizer).__name__ if can_rebuild else None,
+            "parameters": groups,
+            "state": optimizer.state_dict(),
+        },
+        "schedule": schedule and {
+            "type": type(schedule).__name__ if is_built_in(schedule) else None,
+            "state": schedule.state_dict(),
+        },
+    }  # fmt: skip
+
+
+def load(
+    kind: type["Model"], path: Path, network: nn.Module | None, own_parts: dict[str, Any]
+) -> "Model":
+    """Read a model. If that fails, the network given stays as it was."""
+    if unknown := set(own_parts) - set(OWN_PARTS):
+        raise TypeError(f"load_model takes network= and {OWN_PARTS}, not {sorted(unknown)}")
+    suffix_of(path)
+    with reading(path) as full:
+        weights, content = archive.read(full)
+        is_whole = content is not None and "network" in content
+        if network is None:
+            if not is_whole or content["network"] is None:
+                what = (
+                    f"a {content['network_type']} with your own code"
+                    if is_whole
+                    else "weights alone"
+                )
+                raise ValueError(f"it holds {what}; build the network, and pass it as network=")
+            network = architecture.build(content["network"], weights)
+            return _restored(kind(network), content, own_parts)
+        model = kind(network)
+        with _Undoable(network):
+            floats = {x.dtype for x in weights.values() if x.dtype.kind == "f"}
+            if is_whole and len(floats) == 1:
+                network.astype(*floats)
+            network.load_state_dict(weights)
+            return _restored(model, content, own_parts) if is_whole else model
+
+
+class _Undoable:
+    def __init__(self, network: nn.Module) -> None:
+        tensors = [*network.parameters(), *network.buffers()]
+        self._tensors = [(x, x._array, x.detach().clone(), x.requires_grad) for x in tensors]
+        self._attributes = [(vars(m), dict(vars(m))) for m in network.modules()]
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, error: Any, *_: object) -> None:
+        for x, array, values, requires_grad in self._tensors if error else ():
+            x._set_array(array)
+            x.requires_grad_(requires_grad).data = values
+        for attributes, before in self._attributes if error else ():
+            attributes.clear()
+            attributes.update(before)
+
+
+def _restored(model: "Model", content: dict[str, Any], own_parts: dict[str, Any]) -> "Model":
+    network, training = model.network, content["training"]
+    frozen, in_eval_mode = set(content["frozen"]), set(content["eval_mode"])
+    for name, p in network.named_parameters():
+        p.requires_grad_(name not in frozen)
+    for name, module in network.named_modules():
+        module.training = name not in in_eval_mode
+    shape, columns, classes = content["input_shape"], content["columns"], content["classes"]
+    model._schema = Schema(
+        None if shape is None else tuple(map(int, shape)),
+        None if columns is None else list(map(str, columns)),
+        None if classes is None else np.array(classes),
+        content["one_class"],
+    )
+    model.epochs_trained, model._seed = int(content["epochs_trained"]), content["seed"]
+    model._generator.data = content["generator"]
+    model._engine = Engine(network, None, content["jit"])
+    if training is None:
+        return model
+
+    saved = {name: training[name] and training[name]["type"] for name in ("optimizer", "schedule")}
+    saved |= {"loss": training["loss"], "schedule": saved["schedule"] or not training["schedule"]}
+    if missing := [name for name, known in saved.items() if not known and name not in own_parts]:
+        model._unsaved = Unsaved(missing, training)
+        return model
+    loss = own_parts.get("loss", training["loss"])
+    if isinstance(loss, dict):
+        loss = architecture.build(loss, training["loss_weights"])
+    optimizer = own_parts.get("optimizer") or _optimizer(training["optimizer"], network)
+    schedule = own_parts.get("schedule") or _schedule(training["schedule"], optimizer)
+    metrics = own_parts.get("metrics", {k: x for k, x in training["metrics"].items() if x})
+    model.compile(
+        optimizer, loss, metrics, training["l2"], training["clip_norm"], content["jit"],
+        schedule=schedule,
+    )  # fmt: skip
+    optimizer.load_state_dict(training["optimizer"]["state"])
+    if training["schedule"]:
+        schedule.load_state_dict(training["schedule"]["state"])
+    return model
+
+
+def _known(package: Any, name: str, base: type) -> Any:
+    kind = getattr(package, name) if name in package.__all__ else None
+    if not (isinstance(kind, type) and issubclass(kind, base)) or kind is base:
+        raise ValueError(f"it has the unknown {base.__name__} {name!r}")
+    return kind
+
+
+def _optimizer(saved: dict[str, Any], network: nn.Module) -> Any:
+    parameters = dict(network.named_parameters())
+    groups = [{"params": [parameters[name] for name in group]} for group in saved["parameters"]]
+    return _known(optim, saved["type"], optim.Optimizer)(groups)
+
+
+def _schedule(saved: dict[str, Any] | None, optimizer: optim.Optimizer) -> Any:
+    if saved is None:
+        return None
+    kind = _known(lr_scheduler, saved["type"], lr_scheduler.LRScheduler)
+    settings = inspect.signature(kind).parameters
+    return kind(optimizer, **{k: x for k, x in saved["state"].items() if k in settings})

@@ -1,0 +1,115 @@
+"""The arguments of `Model.compile`, checked, and whether they allow replay."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from .. import nn, optim
+from ..config import backend
+from ..optim.fused import FusedOptimizer
+from ..optim.lr_scheduler import LRScheduler
+from ..tensor import Tensor
+from .inputs import is_built_in
+from .objective import Objective
+from .tally import named_metrics
+
+OPTIMIZERS: dict[str, Any] = {
+    "sgd": optim.SGD,
+    "adam": optim.Adam,
+    "adamw": optim.AdamW,
+    "rmsprop": optim.RMSprop,
+}
+
+
+class Setup:
+    """How a network is trained."""
+
+    def __init__(
+        self,
+        network: nn.Module,
+        optimizer: Any,
+        loss: Any,
+        metrics: Any = (),
+        l2: float | Mapping[str, float] = 0.0,
+        clip_norm: float | None = None,
+        schedule: LRScheduler | None = None,
+        lr: float | None = None,
+    ) -> None:
+        if clip_norm is not None and not 0 < clip_norm < math.inf:
+            raise ValueError(f"clip_norm must be above 0, or None, not {clip_norm}")
+        self.network = network
+        self.objective = Objective(loss)
+        self.metrics = named_metrics(metrics)
+        self.l2: Any = dict(l2) if isinstance(l2, Mapping) else float(l2)
+        self.clip_norm = None if clip_norm is None else float(clip_norm)
+        self.optimizer = _optimizer(optimizer, network, lr)
+        self.schedule = schedule
+        self.penalties = _penalties(network, self.l2)
+        if schedule is not None and getattr(schedule, "optimizer", None) is not self.optimizer:
+            raise ValueError(
+                "a schedule must be made from the optimizer object that is compiled with it, as in "
+                "compile(adam, loss, schedule=optim.lr_scheduler.StepLR(adam, 10))"
+            )
+
+
+def _optimizer(given: Any, network: nn.Module, lr: float | None) -> optim.Optimizer:
+    if isinstance(given, optim.Optimizer):
+        if lr is not None:
+            raise TypeError("lr= goes with an optimizer's name; an optimizer object has its own")
+        own = set(network.parameters())
+        if not any(p in own for group in given.param_groups for p in group["params"]):
+            raise ValueError("the optimizer has none of this network's parameters")
+        return given
+    if not isinstance(given, str) or given.lower() not in OPTIMIZERS:
+        raise ValueError(
+            f"the optimizer is one of {list(OPTIMIZERS)}, or an object such as "
+            f"optim.Adam(network.parameters()), not {given!r}"
+        )
+    options = {} if lr is None else {"lr": lr}
+    optimizer: optim.Optimizer = OPTIMIZERS[given.lower()](network.parameters(), **options)
+    return optimizer
+
+
+def _penalties(network: nn.Module, l2: float | dict[str, float]) -> list[tuple[Tensor, float]]:
+    """Return each weight matrix that has a penalty, with its factor. An inner layer's name wins."""
+    by_name = l2 if isinstance(l2, dict) else {"": l2}
+    layers, factors = dict(network.named_modules()), {}
+    for name in sorted(by_name, key=lambda name: len(str(name))):
+        if not 0 <= by_name[name] < math.inf:
+            raise ValueError(f"l2 must be 0 or more, not {by_name[name]}")
+        weights = [p for p in layers[name].parameters() if p.ndim > 1] if name in layers else []
+        if name and not weights:
+            names = [k for k, m in layers.items() if k and any(p.ndim > 1 for p in m.parameters())]
+            raise ValueError(f"l2 names {name!r}, but the layers with weights are {names}")
+        factors.update(dict.fromkeys(weights, float(by_name[name])))
+    return [(weight, factor) for weight, factor in factors.items() if factor]
+
+
+def why_eager(jit: bool | str, *parts: Any) -> str | None:
+    """Return why these modules, functions and optimizers are not replayed, or None if they are.
+
+    No guard sees all of Python's state, so only pygrad's own types replay without being asked to.
+    """
+    if backend() != "native":
+        return "the backend is NumPy"
+    if jit != "auto":
+        return None if jit else "compile had jit=False"
+    for part in parts:
+        if isinstance(part, optim.Optimizer):
+            if not (is_built_in(part) and isinstance(part, FusedOptimizer)) or "step" in vars(part):
+                return f"the optimizer {type(part).__name__} runs Python"
+        elif not isinstance(part, nn.Module):
+            return f"the loss {getattr(part, '__name__', type(part).__name__)} is your own code"
+        elif reason := next(filter(None, map(_why_module, part.modules())), None):
+            return reason
+    return None
+
+
+def _why_module(module: nn.Module) -> str | None:
+    name, own = type(module).__name__, vars(module)
+    if not is_built_in(module) or "forward" in own:
+        return f"{name} is your own code"
+    tensors = (x for x in own.values() if isinstance(x, Tensor))
+    if module._forward_hooks or any(x._node and x._node.hooks for x in tensors):
+        return f"{name} has a hook"
+    return None

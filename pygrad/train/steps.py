@@ -1,0 +1,187 @@
+"""What a Model does with one batch. Each step is a function of tensors that a Scan can replay."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from .. import nn
+from ..autograd import enable_grad, grad, no_grad
+from ..functions import where
+from ..kernels.array import Array
+from ..kernels.checks import check_finite
+from ..kernels.dispatch import Scope, this_thread
+from ..kernels.dtypes import INT64
+from ..kernels.lists import sums_of_squares
+from ..nn.functional.padding import real_steps
+from ..nn.module import takes
+from ..ops.elementwise import add_product
+from ..tensor import Tensor
+from .data import Batch
+from .inputs import float_dtype
+from .objective import decide
+from .setup import Setup
+
+
+class Running:
+    """Runs a network in one mode, in this thread alone, so that no other caller is disturbed."""
+
+    def __init__(self, network: nn.Module, training: bool, generator: Array | None = None) -> None:
+        self.network, self.floats = network, float_dtype(network)
+        self._scope = Scope(generator or this_thread.scope.generator, {})
+        self._outer: list[Scope] = []
+        with self:
+            network.train(training)
+
+    def __enter__(self) -> "Running":
+        self._outer.append(this_thread.scope)
+        this_thread.scope = self._scope
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        this_thread.scope = self._outer.pop()
+
+    def output(self, x: Tensor, lengths: Tensor | None, **options: Any) -> Tensor:
+        """Return the network's output, which padding does not reach."""
+        if x.dtype is not INT64:
+            x = x.astype(self.floats)
+        if lengths is not None:
+            x = where(real_steps(lengths, x)[1], x, 0)
+            if takes(self.network, "lengths"):
+                options["lengths"] = lengths
+        output = self.network(x, **options)
+        if not isinstance(output, Tensor):
+            raise TypeError(
+                f"a Model's network must return one Tensor, but {type(self.network).__name__} "
+                f"returns a {type(output).__name__}; nn.ManyToOne and its kin wrap an RNN for this"
+            )
+        if output.shape[:1] != x.shape[:1]:
+            raise ValueError(
+                f"the network must return a row for each row, but from {x.shape} it makes "
+                f"{output.shape}"
+            )
+        return output
+
+
+class Reading(NamedTuple):
+    """How to read classes from an output. See `objective.decide`."""
+
+    one_class: bool | None
+    classes: int | None
+
+
+def predicting(
+    network: nn.Module, finish: Callable[[Tensor], Tensor] | None
+) -> Callable[..., tuple[Tensor]]:
+    """Return the step that gives the output for x and its lengths, or finish(output)."""
+
+    def predict(x: Tensor, lengths: Tensor | None) -> tuple[Tensor]:
+        with Running(network, False) as running, no_grad():
+            if x.dtype.kind == "f" and lengths is None:
+                check_finite(x._array, running.floats)
+            output = running.output(x, lengths)
+            return (Tensor._wrap((finish(output) if finish else output)._array),)
+
+    return predict
+
+
+class Results(NamedTuple):
+    """Which results a step gives after its loss and its penalty."""
+
+    outputs: bool
+    decisions: bool
+    gradients: bool  # Σ g² for each of `TrainingStep.trained`
+
+
+class EvaluationStep:
+    """Gives a batch's loss, any l2 penalty, and then the results that are wanted."""
+
+    def __init__(self, setup: Setup, reading: Reading, results: Results) -> None:
+        self.setup, self.reading, self.results = setup, reading, results
+
+    def __call__(self, *tensors: Tensor | None) -> tuple[Tensor, ...]:
+        with Running(self.setup.network, False) as running, no_grad():
+            return self._reported(*self._forward(running, Batch(*tensors)))
+
+    def _forward(self, running: Running, batch: Batch, **options: Any) -> tuple[Tensor, Tensor]:
+        y = batch.y if batch.y.dtype is INT64 else batch.y.astype(running.floats)
+        if batch.real is not None:
+            y = where(
+                batch.real.reshape(batch.real.shape + (1,) * (y.ndim - batch.real.ndim)), y, 0
+            )
+        if takes(running.network, "teacher"):
+            options["teacher"] = y
+        output = running.output(batch.x, batch.lengths, **options)
+        return self.setup.objective(output, y, batch.shares), output
+
+    @no_grad()
+    def _reported(self, loss: Tensor, output: Tensor) -> tuple[Tensor, ...]:
+        results = [loss]
+        if penalties := self.setup.penalties:
+            squares = _squares(weight for weight, _ in penalties)
+            results.append((squares * [l2 for _, l2 in penalties]).sum())
+        if self.results.outputs:
+            results.append(output)
+        if self.results.decisions:
+            results.append(decide(output, self.setup.objective.loss, *self.reading))
+        return tuple(Tensor._wrap(x._array) for x in results)
+
+
+class TrainingStep(EvaluationStep):
+    """Also moves the weights. Call `refresh` when the network or the optimizer may have changed."""
+
+    def __init__(self, setup: Setup, reading: Reading, results: Results, generator: Array) -> None:
+        super().__init__(setup, reading, results)
+        self.generator = generator
+        self.uninterrupted: Callable[[Callable[[], Any]], Any] = lambda update: update()
+        self._carries: dict[int, nn.Carry] = {}
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Look again at what is trained."""
+        groups = self.setup.optimizer.param_groups
+        self.trained = [p for group in groups for p in group["params"] if p.requires_grad]
+        self._running: Running | None = None
+
+    def __call__(self, *tensors: Tensor | None) -> tuple[Tensor, ...]:
+        batch, options = Batch(*tensors), {}
+        if batch.starts is not None:
+            options["carry"] = carry = self._carries.setdefault(len(batch.x), nn.Carry())
+            carry.reset(batch.starts)
+        self._running = self._running or Running(self.setup.network, True, self.generator)
+        with self._running as running:
+            try:
+                results = self._find_gradients(running, batch, options)
+                self.uninterrupted(self.setup.optimizer.step)
+            finally:
+                for p in self.trained:
+                    p._grad = None
+        return results
+
+    def _find_gradients(
+        self, running: Running, batch: Batch, options: dict[str, Any]
+    ) -> tuple[Tensor, ...]:
+        with enable_grad():
+            loss, output = self._forward(running, batch, **options)
+            results = self._reported(loss, output)
+            if not loss.requires_grad:
+                raise RuntimeError(
+                    "the loss has no gradient: it does not depend on a parameter that needs one"
+                )
+            gradients = dict(zip(self.trained, grad(loss, self.trained, allow_unused=True)))
+        with no_grad():
+            for weight, l2 in self.setup.penalties:
+                if weight in gradients:
+                    g = gradients[weight]
+                    g = weight._operand(0) if g is None else g
+                    gradients[weight] = add_product(g, weight._operand(2 * l2), weight)
+            for p, g in gradients.items():
+                p._grad = g
+            if self.results.gradients:
+                nothing = loss._operand(0)
+                results += (_squares(nothing if g is None else g for g in gradients.values()),)
+            if self.setup.clip_norm is not None:
+                nn.utils.clip_grad_norm_(self.trained, self.setup.clip_norm)
+        return results
+
+
+def _squares(tensors: Iterable[Tensor]) -> Tensor:
+    return Tensor._wrap(sums_of_squares([x._array for x in tensors]))

@@ -1,0 +1,137 @@
+"""Data that comes a batch at a time, from any iterable."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..kernels.dtypes import NDArray
+from .data import CHUNK_BYTES, Batching, Chunk, Data
+from .reader import Given, Reader, unpack
+from .rows import Place
+
+GROUP_BYTES = CHUNK_BYTES // 8
+
+
+def is_stream(x: Any) -> bool:
+    """Tell whether x is an iterable of batches, and not itself rows."""
+    if isinstance(x, list | tuple):
+        first = x[0] if x else None
+        is_batch = isinstance(first, tuple | list) and first and np.shape(first[:1][0]) != ()
+        return isinstance(first, Mapping) or bool(is_batch and hasattr(first[0], "shape"))  # type: ignore[index]
+    is_rows = hasattr(x, "shape") or isinstance(x, str | bytes | range | Mapping)
+    return isinstance(x, Iterable) and not is_rows
+
+
+class Stream:
+    """Joins small batches into groups, as checking and running a group costs little more than one.
+
+    Without a batch size, the batches stay as they come. With one, they are cut anew.
+    """
+
+    def __init__(
+        self, source: Iterable[Any], reader: Reader, prefix: str, has_targets: bool = True
+    ) -> None:
+        self.source, self.reader, self.prefix = source, reader, prefix
+        self.has_targets = has_targets
+        self.by_class: NDArray | None = None
+        self.scale = 1.0
+        items = iter(source)
+        self.is_one_shot = items is source
+        try:
+            first = next(items)
+        except StopIteration:
+            raise ValueError(
+                f"the {prefix}data has no rows: its iterable is empty or used up"
+            ) from None
+        self.first = self._arrays(first)
+        self._begun: Iterator[Any] | None = itertools.chain([first], items)
+
+    def needs_another_pass(self, reason: str) -> None:
+        """Raise if the source can be read only once."""
+        if self.is_one_shot:
+            raise ValueError(
+                f"the {self.prefix}data is a one-shot generator, but {reason} reads it more than "
+                "once; pass a list, or an object whose __iter__ starts again"
+            )
+
+    def _arrays(self, item: Any) -> Given:
+        is_bare = not self.has_targets and not isinstance(item, tuple | Mapping)
+        given = Given(item) if is_bare else unpack(item, f"each batch of the {self.prefix}data")
+        return self.reader.arrays(given, self.prefix)
+
+    def batches(self) -> Iterator[Given]:
+        """Go through the source once."""
+        items, self._begun = self._begun or iter(self.source), None
+        count = 0
+        for given in map(self._arrays, items):
+            count += len(given.x)
+            if len(given.x):
+                yield given
+        if not count:
+            raise ValueError(
+                f"the {self.prefix}data has no rows this time through; its __iter__ must start "
+                "again from the beginning"
+            )
+
+    def groups(self, size: int | None, one_at_a_time: bool = False) -> Iterator[tuple[Data, int]]:
+        """Yield checked rows, with their batch size."""
+        first_row = 0
+        for given, batch in _grouped(self.batches(), size, 0 if one_at_a_time else GROUP_BYTES):
+            place = Place(self.prefix, first_row)
+            if not self.has_targets:
+                data = self.reader.inputs(given, place)
+            elif (data := self.reader.read(given, place)).weighting:
+                data.weighting = data.weighting._replace(by_class=self.by_class)
+            data.scale = self.scale
+            first_row += len(data)
+            yield data, batch
+
+    def weight_sums(self) -> tuple[float, float]:
+        """Return `Data.weight_sums` of all the data."""
+        self.needs_another_pass("scaling the weights to mean 1")
+        counts, weights = np.sum([data.weight_sums() for data, _ in self.groups(None)], 0)
+        return counts, weights
+
+    def chunks(self, batching: Batching) -> Iterator[Chunk]:
+        """Yield one epoch. Rows that are cut anew are shuffled within each group."""
+        generator = batching.generator if batching.size else None
+        for data, size in self.groups(batching.size, batching.one_at_a_time and not batching.size):
+            yield from data.chunks(batching._replace(size=size, generator=generator))
+
+
+def _grouped(
+    batches: Iterator[Given], size: int | None, enough: int
+) -> Iterator[tuple[Given, int]]:
+    waiting: list[Given] = []
+    form, batch, held = None, 0, 0
+    for given in batches:
+        new_form = [x is None or (x.shape[1:], x.dtype.kind) for x in given]
+        if waiting and (new_form != form or (size or len(given.x)) != batch):
+            yield _joined(waiting), batch
+            waiting, held = [], 0
+        form, batch = new_form, size or len(given.x)
+        held += sum(x.nbytes for x in given if x is not None)
+        if held < enough:
+            waiting.append(
+                _sliced(given, slice(None), copy=True)
+            )  # the source may reuse its arrays
+            continue
+        group = _joined([*waiting, given])
+        whole = len(group.x) // batch * batch
+        if whole:
+            yield _sliced(group, slice(whole)), batch
+        waiting, held = [_sliced(group, slice(whole, None), copy=True)] * (whole < len(group.x)), 0
+    if waiting:
+        yield _joined(waiting), batch
+
+
+def _sliced(given: Given, rows: slice, copy: bool = False) -> Given:
+    return Given(*[x if x is None else x[rows].copy() if copy else x[rows] for x in given])
+
+
+def _joined(batches: list[Given]) -> Given:
+    if len(batches) == 1:
+        return batches[0]
+    return Given(*[None if parts[0] is None else np.concatenate(parts) for parts in zip(*batches)])

@@ -1,0 +1,72 @@
+"""A table of a network's layers."""
+
+import contextlib
+from typing import Any
+
+import numpy as np
+
+from .. import nn
+from ..autograd import no_grad
+from ..kernels.layout import Shape
+from ..tensor import Tensor
+from .inputs import intake_of
+from .steps import Running
+
+_ROWS, _STEPS = 2, 7  # of the input that is tried
+
+
+def describe(network: nn.Module, input_shape: Shape | None, why_eager: str | None) -> str:
+    """List each layer with its output's shape and its parameters, then the totals."""
+    shapes = _output_shapes(network, input_shape)
+    seen: set[Tensor] = set()
+    rows = [("Layer", "Type", "Output shape", "Parameters")]
+    for name, module in network.named_modules():
+        inner = {p for child in module.children() for p in child.parameters()}
+        own = set(module.parameters()) - inner
+        if own or not any(True for _ in module.children()):
+            count = sum(p.size for p in own - seen)
+            rows.append((name, type(module).__name__, shapes.get(id(module), "?"), f"{count:,}"))
+            seen |= own
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    lines = [
+        "   ".join([*map(str.ljust, row[:3], widths), row[3].rjust(widths[3])]) for row in rows
+    ]
+    total = sum(p.size for p in network.parameters())
+    frozen = sum(p.size for p in network.parameters() if not p.requires_grad)
+    size = sum(p.size * p.dtype.itemsize for p in network.parameters())
+    rule = "-" * len(lines[0])
+    return "\n".join([
+        lines[0], rule, *lines[1:], rule,
+        f"Total: {total:,} parameters ({size / 1000:,.1f} kB), {total - frozen:,} trained",
+        "Steps are replayed in C." if why_eager is None else f"Steps run eagerly, as {why_eager}.",
+    ])  # fmt: skip
+
+
+def _output_shapes(network: nn.Module, input_shape: Shape | None) -> dict[int, str]:
+    intake = intake_of(network)
+    row = intake.row if input_shape is None else input_shape
+    if row is None:
+        return {}
+    shapes = {}
+
+    def note(module: nn.Module, inputs: Any, output: Any) -> None:
+        first = output[0] if isinstance(output, tuple) else output
+        if isinstance(first, Tensor):
+            axes: list[Any] = (
+                [None, *first.shape[1:]] if first.shape[:1] == (_ROWS,) else [*first.shape]
+            )
+            if row[:1] == (None,) and axes[1:2] == [_STEPS] and first.ndim > 2:
+                axes[1] = None
+            shapes[id(module)] = str(tuple(axes))
+
+    shape = (_ROWS, *(_STEPS if n is None else n for n in row))
+    x = Tensor(np.zeros(shape, int if intake.integers == "tokens" else intake.floats))
+    with contextlib.ExitStack() as stack:
+        for module in network.modules():
+            stack.callback(module.register_forward_hook(note).remove)
+            if isinstance(module, nn.Normalization) and not module.is_adapted:
+                vars(module)["forward"] = lambda x: x
+                stack.callback(vars(module).pop, "forward")
+        with Running(network, False) as running, no_grad():
+            running.output(x, None)
+    return shapes

@@ -1,0 +1,179 @@
+"""The loss and the metrics of an epoch, added up a chunk at a time from the steps' results."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from .. import metrics as public
+from ..autograd import no_grad
+from ..kernels.array import Array
+from ..kernels.dispatch import download
+from ..kernels.dtypes import NDArray
+from ..tensor import Tensor
+from .data import Chunk
+
+OF_CLASSES = ("accuracy", "precision", "recall", "f1")
+OF_VALUES = ("mae", "mse", "rmse", "r2")
+_OTHER_NAMES = {
+    "acc": "accuracy",
+    "binary_accuracy": "accuracy",
+    "categorical_accuracy": "accuracy",
+    "sparse_categorical_accuracy": "accuracy",
+    "mean_absolute_error": "mae",
+    "mean_squared_error": "mse",
+}
+
+#: By its name in the logs: one of the names above, or a user's function of (y_true, y_pred).
+Metrics = dict[str, str | Callable[..., Any]]
+
+
+def named_metrics(given: Any) -> Metrics:
+    """Read names and functions, in a list or in a dict by the name to log."""
+    if isinstance(given, str) or callable(given):
+        given = [given]
+    pairs = given.items() if isinstance(given, Mapping) else [(_name_of(x), x) for x in given or ()]
+    named: Metrics = {}
+    for name, metric in pairs:
+        if getattr(metric, "__module__", None) == public.__name__:
+            metric = metric.__name__
+        if isinstance(metric, str):
+            metric = _OTHER_NAMES.get(metric, metric)
+        if not callable(metric) and metric not in OF_CLASSES + OF_VALUES:
+            raise ValueError(
+                f"a metric is one of {OF_CLASSES + OF_VALUES} or a function of (y_true, y_pred), "
+                f"not {metric!r}"
+            )
+        if name in ("loss", *named):
+            raise ValueError(f"two metrics are named {name!r}; pass a dict to give others")
+        named[name] = metric
+    return named
+
+
+def _name_of(metric: Any) -> str:
+    return metric if isinstance(metric, str) else getattr(metric, "__name__", type(metric).__name__)
+
+
+class Tally:
+    """Every row counts alike, whatever its batch. Sample weights apply to the loss alone."""
+
+    def __init__(self, metrics: Metrics, has_penalty: bool, sums_rows: bool, classes: int) -> None:
+        self._metrics, self._has_penalty, self._sums_rows = metrics, has_penalty, sums_rows
+        self._classes = classes
+        self.wants_decisions = any(metric in OF_CLASSES for metric in metrics.values())
+        self.wants_outputs = any(metric not in OF_CLASSES for metric in metrics.values())
+        self._sums: dict[str, Any] = {}
+        self._centre: Any = None  # near the targets' mean, so that their variance keeps its digits
+        self._is_multilabel = False
+
+    def _add(self, name: str, value: Any) -> None:
+        self._sums[name] = self._sums.get(name, 0) + value
+
+    def add(self, chunk: Chunk, results: list[Array], steps: int) -> NDArray:
+        """Take in the first steps of a chunk, and return their losses."""
+        values = (download(x)[:steps] for x in results)
+        losses, sizes = next(values).astype(float), chunk.sizes
+        sizes = np.full(steps, float(sizes)) if isinstance(sizes, int) else sizes[:steps]
+        with np.errstate(all="ignore"):
+            self._add("size", sizes.sum())
+            self._add("loss", losses.sum() if self._sums_rows else (losses * sizes).sum())
+            if self._has_penalty:
+                self._add("loss", (next(values) * sizes).sum())
+            if self._metrics and math.isfinite(self._sums["loss"]):
+                y = download(chunk.batches.y)[:steps]
+                real = None if chunk.batches.real is None else download(chunk.batches.real)[:steps]
+                if self.wants_outputs:
+                    self._add_outputs(y, next(values), real, sizes)
+                if self.wants_decisions:
+                    self._add_decisions(*_real(real, y, next(values)))
+        for squares in values if math.isfinite(self._sums["loss"]) else ():
+            self._sums.setdefault("gradients", []).append(squares)
+        return losses
+
+    def _add_outputs(
+        self, y: NDArray, output: NDArray, real: NDArray | None, sizes: NDArray
+    ) -> None:
+        functions = {name: metric for name, metric in self._metrics.items() if callable(metric)}
+        for step in np.flatnonzero(sizes) if functions else ():
+            pair = [x[step] if real is None else x[step][real[step]] for x in (y, output)]
+            for name, function in functions.items():
+                with no_grad():
+                    value = np.asarray(function(*map(Tensor, pair))).mean(dtype=float)
+                self._add(f"own {name}", sizes[step] * value)
+        if not any(metric in OF_VALUES for metric in self._metrics.values()):
+            return
+        if y.shape != output.shape:
+            raise ValueError(
+                f"{', '.join(OF_VALUES)} need targets like the outputs, {output.shape[1:]}, "
+                f"not {y.shape[1:]}; for labels, use 'accuracy'"
+            )
+        width = y.shape[-1] if y.ndim > (2 if real is None else real.ndim) else 1
+        y, output = (x.reshape(-1, width).astype(float) for x in _real(real, y, output))
+        self._centre = y[:1].sum(0) if self._centre is None else self._centre
+        error, offset = np.abs(y - output), y - self._centre
+        self._add("values", len(y))
+        self._add("errors", np.stack([x.sum(0) for x in (error, error**2, offset, offset**2)]))
+
+    def _add_decisions(self, y: NDArray, decisions: NDArray) -> None:
+        classes = self._classes if decisions.dtype != bool else None
+        if classes is None and (
+            y.shape != decisions.shape or y.min(initial=0) < 0 or y.max(initial=0) > 1
+        ):
+            raise ValueError(
+                f"{', '.join(OF_CLASSES)} need classes, or targets from 0 to 1 like the outputs; "
+                f"for other values, use {', '.join(OF_VALUES)}"
+            )
+        if classes is None:
+            width = y.shape[-1] if y.ndim > 1 else 1
+            y, decisions = (y > 0.5).reshape(-1, width), decisions.reshape(-1, width)
+            self._is_multilabel = width > 1
+        else:
+            y = y.argmax(-1) if y.ndim > decisions.ndim else y.astype(np.int64, copy=False)
+        self._add("labels", y.size)
+        self._add("right", np.count_nonzero(y == decisions))
+        if any(metric in OF_CLASSES[1:] for metric in self._metrics.values()):
+            self._add("counts", public.class_counts(y, decisions, classes))
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether nothing has counted yet."""
+        return not self._sums.get("size")
+
+    @property
+    def gradients(self) -> NDArray:
+        """Σ g² for each step and each trained parameter."""
+        return np.concatenate(self._sums["gradients"])
+
+    def logs(self, prefix: str = "") -> dict[str, float]:
+        """Return the values so far."""
+        if self.is_empty:
+            raise ValueError("nothing counts in the loss: every target is padding, or is ignored")
+        logs = {prefix + "loss": float(self._sums["loss"] / self._sums["size"])}
+        is_finite = math.isfinite(logs[prefix + "loss"])
+        for name, metric in self._metrics.items():
+            logs[prefix + name] = float(self._value(name, metric)) if is_finite else math.nan
+        return logs
+
+    def _value(self, name: str, metric: Any) -> Any:
+        sums = self._sums
+        if callable(metric):
+            return sums[f"own {name}"] / sums["size"]
+        if metric == "accuracy":
+            return sums["right"] / sums["labels"]
+        if metric in OF_CLASSES:
+            is_macro = self._is_multilabel or sums["counts"].shape[1] > 2
+            return public.score_from_counts(
+                metric, sums["counts"], "macro" if is_macro else "binary"
+            )
+        absolute, squared, offset, offset_squared = sums["errors"] / sums["values"]
+        if metric == "r2":
+            return public.r2_from_squares(squared, offset_squared - offset**2)
+        return {"mae": absolute.mean(), "mse": squared.mean(), "rmse": squared.mean() ** 0.5}[
+            metric
+        ]
+
+
+def _real(real: NDArray | None, *arrays: NDArray) -> list[NDArray]:
+    """Merge the steps and the rows, and drop the padding."""
+    return [x.reshape(-1, *x.shape[2:]) if real is None else x[real] for x in arrays]

@@ -1,0 +1,133 @@
+"""Reading y: labels, text or values, matched to the network's output and the loss."""
+
+from typing import Any
+
+import numpy as np
+
+from .. import nn
+from ..kernels.dtypes import INT64, DType, NDArray
+from ..kernels.layout import Shape
+from ..metrics import class_numbers
+from .objective import Objective
+from .rows import Place, Rows, refuse_missing, refuse_where
+from .schema import Schema
+
+ROWS_THAT_TELL_THE_FORM = 1000
+
+
+def real_labels(y: NDArray, lengths: NDArray | None) -> NDArray:
+    """Return the distinct labels outside the padding."""
+    return np.unique(y if lengths is None else y[np.arange(y.shape[1]) < lengths[:, None]])
+
+
+def read_targets(
+    y: NDArray,
+    output: Shape,
+    objective: Objective,
+    schema: Schema,
+    floats: DType,
+    lengths: NDArray | None,
+    place: Place,
+) -> tuple[Rows, Schema]:
+    """Return y as int64 labels, or as values in the shape of one row's `output`.
+
+    A user's own loss gets any other shape as it is. Also return the schema, with the classes.
+    """
+    task, width = objective.task, output[-1] if output else 1
+    is_text = y.dtype.kind == "U"
+    if is_text:
+        y, schema = _numbered(y, max(width, 2), schema, lengths)
+    refuse_missing(y, floats, lengths, place)
+    if task == "class" and width < 2:
+        raise ValueError(
+            f"cross-entropy needs an output for each class, but a row's output has shape {output}; "
+            "for two classes and one output, use loss='binary_cross_entropy'"
+        )
+
+    values = _in_shape(y, output)
+    labels = _in_shape(y, output[:-1]) if values is None and width > 1 else None
+    is_perceptron = isinstance(objective.loss, nn.PerceptronLoss)
+    if labels is not None and (task == "class" or (task and is_text) or is_perceptron):
+        _check_labels(labels, width, getattr(objective.loss, "ignore_index", 0), lengths, place)
+        schema = _with_classes(schema, width, True)
+        if task == "class":
+            return Rows(labels, INT64), schema
+        return _values(labels[..., None] == np.arange(width), floats), schema
+    if values is None and task:
+        also = f", or {(len(y), *output[:-1])} as labels" * (task == "class")
+        hint = "; for labels, use loss='cross_entropy'" * (labels is not None)
+        raise ValueError(
+            f"{place.role} has shape {y.shape}, but to match the network's output it needs "
+            f"{(len(y), *output)}{also}{hint}"
+        )
+    if values is None:
+        if y.dtype.kind == "f" or labels is None:
+            return Rows(y, floats if y.dtype.kind == "f" else INT64), schema
+        return Rows(labels, INT64), _with_classes(schema, width, True)
+
+    if task in ("class", "binary"):
+        problem = f", but {'probabilities' if width > 1 else 'binary labels'} are from 0 to 1"
+        refuse_where(lambda y: (y < 0) | (y > 1), values, lengths, place, problem)
+    if task == "class":
+        problem = ", but a one-hot row needs a 1; for several labels, use 'binary_cross_entropy'"
+        refuse_where(
+            lambda y: np.abs(y.sum(-1, keepdims=True) - 1) > 0.01,
+            values,
+            lengths,
+            place._replace(role=f"{place.role}, whose rows must each sum to 1,"),
+            problem,
+        )
+        schema = _with_classes(schema, width, True)
+    elif width == 1:
+        schema = _with_classes(schema, 2, False) if task == "binary" or is_text else schema
+    elif task == "binary" and not is_perceptron:
+        schema = schema._replace(one_class=False)
+    elif schema.one_class is None:
+        first = values[:ROWS_THAT_TELL_THE_FORM]
+        first = first if lengths is None else first[lengths[: len(first)] > 0, :1]
+        is_binary = bool(((first == 0) | (first == 1)).all())
+        schema = schema._replace(one_class=not is_binary or bool((first.sum(-1) == 1).all()))
+    return _values(values, floats), schema
+
+
+def _values(y: NDArray, floats: DType) -> Rows:
+    return Rows(y, np.dtype(y.dtype.char) if y.dtype.char in "fd?" else floats)
+
+
+def _in_shape(y: NDArray, row: Shape) -> NDArray | None:
+    if y.shape[1:] == row:
+        return y
+    if y.shape[1:] == (*row, 1):
+        return y[..., 0]
+    return y[..., None] if (*y.shape[1:], 1) == row else None
+
+
+def _with_classes(schema: Schema, count: int, one_class: bool) -> Schema:
+    classes = np.arange(count) if schema.names is None else schema.names
+    return schema._replace(classes=classes, one_class=one_class)
+
+
+def _numbered(
+    y: NDArray, most: int, schema: Schema, lengths: NDArray | None
+) -> tuple[NDArray, Schema]:
+    names = real_labels(y, lengths) if schema.names is None else schema.names
+    if len(names) > most:
+        raise ValueError(
+            f"the labels have {len(names)} classes, {np.array2string(names, threshold=10)}, but "
+            f"the network's output can tell only {most} apart"
+        )
+    if lengths is not None:
+        real = np.arange(y.shape[1]) < lengths[:, None]
+        y = np.where(real.reshape(real.shape + (1,) * (y.ndim - 2)), y, names[0])
+    return class_numbers(y, names), schema._replace(classes=names)
+
+
+def _check_labels(
+    labels: NDArray, count: int, ignored: int, lengths: NDArray | None, place: Place
+) -> None:
+    def is_bad(block: NDArray) -> Any:
+        bad = ((block < 0) | (block >= count)) & (block != ignored)
+        return bad | (block != np.floor(block)) if block.dtype.kind == "f" else bad
+
+    problem = f", which is not a label of the {count} classes: a whole number from 0 to {count - 1}"
+    refuse_where(is_bad, labels, lengths, place, problem)
