@@ -10,7 +10,7 @@ import numpy as np
 from ..kernels import special
 from ..kernels.special import masked_product
 from . import origin
-from .elementwise import exp, flat, minimum, square, where
+from .elementwise import exp, flat, like, minimum, square, where
 from .rows import Binary, binary, chain, gradient_product, unary
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ leaky_relu = binary("leaky_relu", "x if x > 0, else y x", lambda x, y: np.where(
                     lambda x, y: where(x > 0, 1, y), lambda x: minimum(x, 0), result="float")
 elu = binary("elu", "x if x > 0, else y (eˣ - 1)", lambda x, y: np.where(x > 0, x, y * np.expm1(x)),
              lambda x, y: where(x > 0, 1, x.minimum(0).exp() * y),
-             lambda x: x.minimum(0).expm1(), result="float")
+             lambda g, x: chain(g, like(g, x).minimum(0).expm1()), result="float")
 
 # fmt: on
 

@@ -26,18 +26,23 @@ def only(chosen: Tensor, g: Tensor) -> Tensor:
     return chain(chosen, g)
 
 
+def like(wide: Tensor, x: Tensor) -> Tensor:
+    """Cast an operand to the result's dtype: a derivative of it alone would round to its own."""
+    return x if x._array.layout.dtype is wide._array.layout.dtype else x.astype(wide.dtype)
+
+
 # fmt: off
 add = binary("add", "x + y", np.add, lambda g: g, lambda g: g)
 subtract = binary("subtract", "x - y", np.subtract, lambda g: g, lambda g: -g)
 multiply = binary("multiply", "x * y", np.multiply, lambda y: y, lambda x: x)
 divide = binary("divide", "x / y", np.divide,
-                lambda y: 1 / y, lambda x, y: -(x / y) / y, result="float")
+                lambda g, y: chain(g, 1 / like(g, y)), lambda x, y: -(x / y) / y, result="float")
 floor_divide = binary("floor_divide", "x // y", np.floor_divide, flat, flat)
 remainder = binary("remainder", "x % y", np.remainder, lambda g: g, lambda x, y: -(x // y))
 # The masks give 0**0 the slope 0 in x, and 0**y the slope 0 in y.
 _power = binary("power", "x ** y", np.power,
-                lambda x, y: y * x ** (y - 1 + ((x == 0) & (y == 0))),
-                lambda x, out: out * (x + (x == 0)).log())
+                lambda g, x, y: chain(g, y * x ** (like(g, y) - 1 + ((x == 0) & (y == 0)))),
+                lambda x, out: out * (like(out, x) + (x == 0)).log())
 # A tie shares the gradient equally.
 maximum = binary("maximum", "the greater of x and y", np.maximum,
                  lambda g, x, y: _share(g, x < y, x == y), lambda g, x, y: _share(g, y < x, x == y))
