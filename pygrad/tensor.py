@@ -56,6 +56,7 @@ class Tensor:
     _seen = False  # of a `.grad`: the user has had it, so replay may not reuse its memory
     _frozen: Node | None = None  # a leaf's node, with its hooks, while requires_grad is off
     _base: Tensor | None = None  # for a view, the tensor whose memory it shares
+    _through: Tensor | None = None  # the view outside the graph that this view was taken from
     _views: dict[weakref.ref[Tensor], None] | None = None  # a base's live views, in order
     _origin: origin.Origin | None = None
 

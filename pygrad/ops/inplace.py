@@ -89,9 +89,10 @@ def assign(x: Tensor, value: Any) -> Tensor:
         window = (whole, 0) if x is base else window_of(x)
         _renew(base, Node(_overwrite, whole, [base._node, value._node], (), [window]))
     views = [reference() for reference in list(base._views or ())]
-    if x is not base and not any(other is x for other in views):
-        follow_base(x)
-        views.append(x)
+    for written in (x, x._through):  # a view made under `no_grad` is listed only now
+        if written is not None and written._base is base and not any(v is written for v in views):
+            follow_base(written)
+            views.append(written)
     low, high = x._array.extent()
     for other in views:
         if other is not None and other._base is base and other._array.storage is x._array.storage:

@@ -11,7 +11,7 @@ from ..kernels import layout as layouts
 from ..kernels.elementwise import copy
 from ..kernels.layout import Axes, Shape, integers, one_axis, some_axes
 from . import origin
-from .windows import view
+from .windows import follow_base, view
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -43,6 +43,7 @@ def detach(x: Tensor) -> Tensor:
     out = x._wrap(x._array)
     if x._base is not None:
         out._base = detach(x._base)
+        follow_base(out)
     elif x._origin is not None:
         origin.carry_detached(out, x)
     return out

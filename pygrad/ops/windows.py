@@ -26,6 +26,8 @@ def view(x: Tensor, op: Op, layout: Layout, offset: int, *options: Any) -> Tenso
     out._base = x if x._base is None else x._base
     if mode.grad_enabled:
         follow_base(out)
+        if x._node is None and x._base is not None:  # x may not be listed with its base
+            out._through = x if x._through is None else x._through
     return out
 
 
