@@ -1,0 +1,1 @@
+"""Comparisons with PyTorch. Run them with `pytest crosscheck`."""

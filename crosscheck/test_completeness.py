@@ -1,0 +1,71 @@
+"""Everything public has a row, and each of its options has a row that changes it."""
+
+import inspect
+from collections import defaultdict
+
+import pytest
+
+import pygrad as pg
+from pygrad import nn, optim
+
+from . import test_functional, test_modules, test_ops, test_optimizers, test_random
+from .compare import takes
+
+#: These compute no values of their own, or PyTorch has nothing like them.
+NO_COUNTERPART = {
+    pg.backend, pg.use_backend, pg.show_config, pg.jit, pg.JitError, pg.manual_seed,
+    pg.get_num_threads, pg.set_num_threads, pg.get_default_dtype, pg.set_default_dtype,
+    pg.no_grad, pg.enable_grad, pg.is_grad_enabled, pg.detect_anomaly, pg.gradcheck,
+    pg.gradgradcheck, pg.Tensor, nn.Module, nn.Parameter, optim.Optimizer,
+}  # fmt: skip
+#: `test_differences` has these.
+DIFFERENT_OPTIONS = {"inplace"}
+
+PUBLIC = {
+    f"{home.__name__}.{name}": thing
+    for home in (pg, nn, nn.functional, optim)
+    for name in home.__all__
+    if callable(thing := getattr(home, name))
+    and thing.__module__.startswith("pygrad")
+    and thing not in NO_COUNTERPART
+}
+
+
+def defaults(function):
+    parameters = inspect.signature(function).parameters.values()
+    return {p.name: p.default for p in parameters if p.default is not p.empty}
+
+
+def changed(function, args, options):
+    given = inspect.signature(function).bind_partial(*args, **options).arguments
+    return {
+        name
+        for name, default in defaults(function).items()
+        if given.get(name, default) is not default and given[name] != default
+    }
+
+
+def compared_options():
+    found = defaultdict(set)
+    tables = (test_ops, test_functional, test_modules, test_optimizers, test_random)
+    for row in [*test_ops.CONSTRUCTORS, *(row for table in tables for row in table.ROWS)]:
+        # A row's helper names what it stands for in `__wrapped__`.
+        thing = row.ours if row.ours in PUBLIC.values() else getattr(row.ours, "__wrapped__", None)
+        if thing is not None:
+            found[thing] |= changed(thing, row.args, row.options)
+            if takes(thing, "dtype") and row not in test_ops.ROWS + test_functional.ROWS:
+                found[thing].add("dtype")  # these tests pass it themselves
+            if row.inputs:
+                found[thing] |= changed(thing.forward, (None, *row.inputs[0]), row.inputs[1])
+    return dict(found)
+
+
+COMPARED = compared_options()
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_it_is_compared_with_every_option(name):
+    thing = PUBLIC[name]
+    assert thing in COMPARED, f"{name} needs a row"
+    options = {*defaults(thing), *(defaults(thing.forward) if hasattr(thing, "forward") else ())}
+    assert options - COMPARED[thing] - DIFFERENT_OPTIONS == set()

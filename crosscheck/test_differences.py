@@ -1,0 +1,161 @@
+"""Where pygrad differs on purpose: the same code, and what each library makes of it."""
+
+import re
+from math import inf, log, nan
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import pygrad as pg
+
+DIFFERENCES = {}
+
+
+def case(title, code, ours, theirs):
+    """Register code under the title of its row in the manual. An exception is a result too."""
+    DIFFERENCES[title] = code, ours, theirs
+
+
+def differs(title, ours, theirs):
+    return lambda code: case(title, code, ours, theirs)
+
+
+class Library:
+    def __init__(self, module):
+        self.module, self.nn, self.F = module, module.nn, module.nn.functional
+        self.tensor = pg.Tensor if module is pg else torch.tensor
+
+    def T(self, values):
+        return self.tensor(np.array(values, float), requires_grad=True)
+
+    def grad(self, function, values):
+        function(x := self.T(values)).sum().backward()
+        return x.grad
+
+
+# fmt: off
+case("`var` and `std`", lambda L: L.T([0, 2]).var(), 1, 2)
+case("`max`, `min` and `sort` along an axis",
+     lambda L: isinstance(L.T([[1, 2]]).max(1), tuple), False, True)
+case("`split(x, 2)`", lambda L: len(L.T(range(6)).split(2)), 2, 3)
+case("`transpose(0, 1)` of a matrix",
+     lambda L: L.T([[1, 2]]).transpose(0, 1), ValueError("write .T"), [[1], [2]])
+case("`sign` of NaN", lambda L: L.T(nan).sign(), nan, 0)
+case("`@` of float32 and float64",
+     lambda L: L.T([2]) @ L.tensor([3.0]), 6, RuntimeError("same dtype"))
+case("`numpy()` of a tensor in the graph", lambda L: L.T(2).numpy(), 2, RuntimeError("detach"))
+
+case("An infinite slope that `where` did not choose",
+     lambda L: L.grad(lambda x: L.module.where(x > 1, x.log(), 3 * x), [0, 4]),
+     [3, 0.25], [nan, 0.25])
+case("The gradient of `//`",
+     lambda L: L.grad(lambda x: x // 2, 3), 0, RuntimeError("not implemented"))
+case("The gradient of `clip` at NaN", lambda L: L.grad(lambda x: x.clip(0, 1), nan), 1, 0)
+case("`silu` and `gelu` at -∞",
+     lambda L: [f(L.T(-inf)).item() for f in (L.F.silu, L.F.gelu)], [0, 0], [nan, nan])
+
+case("A loss of `(N, 1)` against `(N,)`",
+     lambda L: L.F.mse_loss(L.T([[1], [3]]), L.T([1, 3])), 0, UserWarning("broadcasting"))
+case("`cross_entropy` of a softmax",
+     lambda L: L.F.cross_entropy(L.T([[40, 0]]).softmax(1), L.tensor([0])), 0, log(1 + 1 / np.e))
+case("`cross_entropy` of a sigmoid",
+     lambda L: L.F.cross_entropy(L.T([[0, 0]]).sigmoid(), L.tensor([0])),
+     ValueError("result of sigmoid"), log(2))
+case("`cross_entropy` of one column",
+     lambda L: L.F.cross_entropy(L.T([[3]]), L.tensor([0])), ValueError("two classes"), 0)
+case("`cross_entropy` above two dimensions",
+     lambda L: L.F.cross_entropy(L.T([[[0], [0]]]), L.tensor([[0]])), ValueError("axis=1"), log(2))
+case("A logit of -∞ whose target is 0",
+     lambda L: L.F.cross_entropy(L.T([[0, -inf]]), L.T([[1, 0]])), 0, nan)
+case("`binary_cross_entropy` of a saturated sigmoid",
+     lambda L: L.grad(lambda x: L.F.binary_cross_entropy(x.sigmoid(), L.T([0])), [60]), [1], [0])
+case("`binary_cross_entropy_with_logits` of a sigmoid",
+     lambda L: L.F.binary_cross_entropy_with_logits(L.T([-inf]).sigmoid(), L.T([1])),
+     ValueError("sigmoid itself"), log(2))
+case("`binary_cross_entropy` of a plain 0 whose target is 1",
+     lambda L: L.grad(lambda p: L.F.binary_cross_entropy(p, L.T([1])), [0]),
+     [0], [-1 / float(np.float32(1e-12))])
+
+case("`RNN` without `batch_first`",
+     lambda L: L.nn.RNN(2, 3).batch_first, TypeError("batch_first"), False)
+case("`Softmax()` without `dim`",
+     lambda L: L.nn.Softmax()(L.T([[[0, 0]]])), [[[0.5, 0.5]]], UserWarning("Implicit dimension"))
+case("`softplus` above 20", lambda L: L.F.softplus(L.T(21)), 21 + np.exp(-21), 21)
+case("Float64 input to a float32 layer",
+     lambda L: L.nn.Linear(1, 3)(L.T([1])).shape, (3,), RuntimeError("same dtype"))
+# fmt: on
+
+
+@differs("A write through `.data` before `backward`", RuntimeError("overwritten"), [16])
+def _(L):
+    x = L.T([3])
+    y = x * x
+    x.data[0] = 8
+    y.backward()
+    return x.grad
+
+
+@differs("Assigning twice to one index", [0, 1], [1, 1])
+def _(L):
+    def assigned(values):
+        y = L.T([0]) * 1
+        y[[0, 0]] = values
+        return y
+
+    return L.grad(assigned, [3, 4])
+
+
+@differs("Writing through a view made under `no_grad`", [3, 1], RuntimeError("no_grad"))
+def _(L):
+    def tripled(x):
+        y = x * 1
+        with L.module.no_grad():
+            view = y[:1]
+        view *= 3
+        return y
+
+    return L.grad(tripled, [1, 2])
+
+
+@differs("A view that a write to its base misses", [0, 1], [1, 1])
+def _(L):
+    y = L.T([1, 2]) * 1
+    view = y[:1]
+    y[1] = 0
+    return L.module.autograd.grad((view + y[1]).sum(), y)[0]
+
+
+@differs("`inplace=True`", [-1] * 5, [0, -0.01, np.expm1(-1), -1 / (1 + np.e), 0])
+def _(L):
+    layers = [getattr(L.nn, name)(inplace=True) for name in ("ReLU", "LeakyReLU", "ELU", "SiLU")]
+    inputs = [L.T(-1) * 1 for _ in range(5)]
+    for layer, x in zip([*layers, L.nn.Dropout(1.0, inplace=True)], inputs):
+        layer(x)
+    return [x.item() for x in inputs]
+
+
+@differs("Layers in a plain list", 2, 0)
+def _(L):
+    net = L.nn.Module()
+    net.layers = [L.nn.Linear(2, 3)]
+    return len(list(net.parameters()))
+
+
+@pytest.mark.parametrize("title", DIFFERENCES)
+def test_difference(title, backend):
+    code, *outcomes = DIFFERENCES[title]
+    for module, expected in zip((pg, torch), outcomes):
+        if isinstance(expected, Exception):
+            with pytest.raises(type(expected), match=str(expected)):
+                code(Library(module))
+        else:
+            result = code(Library(module))
+            result = result.tolist() if hasattr(result, "tolist") else result
+            np.testing.assert_allclose(result, expected, rtol=1e-14, atol=1e-15)
+
+
+def test_the_manual_lists_exactly_these():
+    page = (Path(__file__).parents[1] / "docs" / "differences.md").read_text(encoding="utf-8")
+    assert set(re.findall(r"^\| (.+?) \|", page, re.M)) - {"Case"} == set(DIFFERENCES)

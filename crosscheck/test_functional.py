@@ -1,0 +1,116 @@
+"""The activations, layers and losses of `nn.functional`."""
+
+import numpy as np
+from torch.nn import functional as T
+
+from pygrad.nn import functional as F
+
+from .compare import Floats, Ints, compare_functions, each, row
+
+X, WIDE = Floats(5, 37), Floats(5, 37, low=-12, high=12)
+CHANCES, BITS = Floats(5, 37, low=0.05, high=0.95), Floats(5, 37, fixed=True, then=lambda x: x > 0)
+LABELS, WEIGHTS = Ints(5, below=37), Floats(37, low=0.5, fixed=True)
+ROW_WEIGHTS = Floats(5, 37, low=0.5, fixed=True)
+SOFT = Floats(5, 37, low=0, then=lambda x: x / x.sum(1, keepdims=True))
+FEW, FEW_LABELS, FEW_WEIGHTS = Floats(19, 3), Ints(19, below=3), Floats(3, low=0.5, fixed=True)
+BCE_SLACK = 1e-10  # PyTorch adds 1e-12 to a denominator there
+REDUCTIONS = ("mean", "sum", "none")
+
+
+def step(x):
+    return (x > 0).to(x.dtype)
+
+
+def reduced(losses, reduction):
+    return losses if reduction == "none" else getattr(losses, reduction)()
+
+
+def half_sse(x, y, reduction="mean"):
+    return reduced(T.mse_loss(x, y, reduction="none").sum(1) / 2, reduction)
+
+
+def perceptron(z, y, reduction="mean"):
+    return reduced(T.relu((1 - 2 * y) * z).sum(1), reduction)
+
+
+def classes_on(function):
+    """Return a PyTorch loss that takes `axis`."""
+    return lambda x, y, axis, **options: function(x.movedim(axis, 1), y, **options)
+
+
+def after(activation, loss):
+    """Return a loss of an activation, which makes pygrad compute from the logits."""
+
+    def composed(x, *args, **options):
+        return loss(activation(x), *args, **options)
+
+    composed.__name__, composed.__wrapped__ = f"{loss.__name__} of {activation.__name__}", loss
+    return composed
+
+
+LAYERS = [
+    *(row(f, x) for f in (F.leaky_relu, F.elu, F.silu, F.gelu, F.softplus) for x in (X, WIDE)),
+    *(row(f, Floats(5, 37, then=np.round)) for f in (F.leaky_relu, F.silu, F.gelu, F.softplus)),
+    row(F.step, X, theirs=step),
+    row(F.leaky_relu, X, negative_slope=0.3),
+    row(F.elu, X, alpha=0.7),
+    row(F.gelu, X, approximate="tanh"),
+    row(F.softplus, X, beta=2.5, threshold=1.0),
+    *(row(F.linear, Floats(*rows, 37), Floats(19, 37), Floats(19)) for rows in [(), (5,), (3, 5)]),
+    row(F.linear, X, Floats(1, 37)),
+    row(F.dropout, X, p=0.0),
+    row(F.dropout, X, p=1.0),
+    row(F.dropout, X, training=False),
+    *(row(F.embedding, Ints(3, 9, below=5), X, padding_idx=i) for i in (None, 0, -2)),
+    row(F.one_hot, Ints(3, 9, below=5)),
+    row(F.one_hot, LABELS, num_classes=41),
+]
+
+LOSSES = [
+    row(ours, *args, reduction=reduction, **options)
+    for reduction in REDUCTIONS
+    for ours, args, options in [
+        *((f, (X, X), {}) for f in (F.mse_loss, F.l1_loss, F.huber_loss)),
+        *((f, (X, X), {"weight": ROW_WEIGHTS}) for f in (F.mse_loss, F.l1_loss, F.huber_loss)),
+        (F.huber_loss, (X, X), {"delta": 0.3}),
+        (F.half_sse_loss, (X, X), {"theirs": half_sse}),
+        (after(F.step, F.perceptron_loss), (X, BITS), {"theirs": perceptron}),
+        (F.binary_cross_entropy, (CHANCES, BITS), {"slack": BCE_SLACK}),
+        (F.binary_cross_entropy, (CHANCES, BITS), {"weight": WEIGHTS, "slack": BCE_SLACK}),
+        (F.binary_cross_entropy_with_logits, (WIDE, CHANCES), {}),
+        (F.binary_cross_entropy_with_logits, (X, BITS), {"weight": WEIGHTS, "pos_weight": WEIGHTS}),
+        (
+            after(F.sigmoid, F.binary_cross_entropy),
+            (WIDE, CHANCES),
+            {"theirs": T.binary_cross_entropy_with_logits},
+        ),
+        (after(F.softmax, F.cross_entropy), (WIDE, LABELS), {"theirs": T.cross_entropy}),
+        (F.cross_entropy, (X, SOFT), {}),
+        (F.cross_entropy, (X, SOFT), {"weight": WEIGHTS, "label_smoothing": 0.2}),
+        (F.cross_entropy, (X, LABELS), {"label_smoothing": 0.2}),
+        (
+            F.cross_entropy,
+            (FEW, FEW_LABELS),
+            {"weight": FEW_WEIGHTS, "ignore_index": 1, "label_smoothing": 0.2},
+        ),
+        *(
+            case
+            for f, t in [(F.cross_entropy, T.cross_entropy), (F.nll_loss, T.nll_loss)]
+            for case in [
+                (f, (WIDE, LABELS), {}),
+                (f, (Floats(37), Ints(below=37)), {}),
+                (f, (FEW, FEW_LABELS), {"ignore_index": 1}),
+                (f, (FEW, FEW_LABELS), {"weight": FEW_WEIGHTS}),
+                (f, (Floats(3, 5, 7), Ints(3, 7, below=5)), {"axis": 1, "theirs": classes_on(t)}),
+                (f, (Floats(3, 5, 7), Ints(3, 5, below=7)), {"axis": -1, "theirs": classes_on(t)}),
+            ]
+        ),
+    ]
+]
+
+ROWS = LAYERS + LOSSES
+
+
+@each(ROWS)
+def test_function(row, dtype):
+    compare_functions(row, dtype)

@@ -1,0 +1,86 @@
+"""A hundred steps of each optimizer, and the utilities that go with them."""
+
+import functools
+
+import numpy as np
+import pytest
+import torch
+
+import pygrad as pg
+from pygrad import optim
+
+from .compare import Floats, Side, assert_same, each, row
+
+STEPS = 100
+SHAPES = [(7, 37), (19,), ()]
+
+ROWS = [
+    *(
+        row(kind, **options)
+        for kind in (optim.SGD, optim.Adam, optim.AdamW, optim.RMSprop)
+        for options in [{}, {"lr": 0.02, "weight_decay": 0.1}, {"maximize": True}]
+    ),
+    row(optim.SGD, lr=0.02, momentum=0.9),
+    row(optim.SGD, lr=0.02, momentum=0.8, dampening=0.3, weight_decay=0.1, maximize=True),
+    row(optim.SGD, lr=0.02, momentum=0.8, nesterov=True, weight_decay=0.1),
+    *(
+        row(kind, lr=0.02, betas=(0.7, 0.9), eps=1e-3, weight_decay=0.1, **options)
+        for kind in (optim.Adam, optim.AdamW)
+        for options in [{}, {"amsgrad": True}, {"amsgrad": True, "maximize": True}]
+    ),
+    row(optim.RMSprop, alpha=0.9, eps=1e-3),
+    row(optim.RMSprop, lr=0.002, momentum=0.8),
+    row(optim.RMSprop, centered=True),
+    row(optim.RMSprop, lr=0.002, momentum=0.8, centered=True, weight_decay=0.1, maximize=True),
+]
+
+
+def trajectory(library, kind, options, dtype, grouped):
+    """Return the parameters after each step towards a moving target, and the last state."""
+    side, path = Side(library, dtype), []
+    params = [side.fill(Floats(*shape)) for shape in SHAPES]
+    groups = [{"params": params[:1], "lr": 0.005, "weight_decay": 0.3}, {"params": params[1:2]}]
+    optimizer = kind(groups if grouped else params, **dict(options))
+    for step in range(STEPS):
+        if grouped and step == 30:
+            optimizer.add_param_group({"params": params[2:], "lr": 0.003})
+        if grouped and step == 60:
+            optimizer.param_groups[0]["lr"] /= 2
+        optimizer.zero_grad(set_to_none=step % 3 > 0)
+        # A parameter that sits a step out must keep its own count of steps.
+        for p in params[::2] if step % 7 == 1 else params:
+            p.backward((p.detach() - side.fill(Floats(*p.shape, fixed=True))).tanh())
+        optimizer.step()
+        path.append(library.nn.utils.parameters_to_vector(params).detach())
+    return library.stack(path), [optimizer.state[p] for p in params]
+
+
+trajectory_once = functools.cache(trajectory)  # PyTorch's serves both backends
+
+
+@each(ROWS)
+@pytest.mark.parametrize("grouped", [False, True], ids=["one group", "groups"])
+def test_trajectory(row, dtype, grouped):
+    setup = tuple(row.options.items()), dtype, grouped
+    path, states = trajectory(pg, row.ours, *setup)
+    twin_path, twin_states = trajectory_once(torch, row.theirs, *setup)
+    assert_same(path, twin_path)
+    for name in twin_states[0]:
+        if name == "step":
+            assert [int(s[name]) for s in states] == [int(s[name]) for s in twin_states]
+        else:
+            ours = pg.concatenate([s[name].flatten() for s in states])
+            assert_same(ours, torch.cat([s[name].flatten() for s in twin_states]), name)
+
+
+@pytest.mark.parametrize("max_norm", [0.5, 1000])
+@pytest.mark.parametrize("norm_type", [1, 2, 3.5, np.inf])
+def test_clipping(backend, dtype, max_norm, norm_type):
+    results = []
+    for library in (pg, torch):
+        params = Side(library, dtype).fill([Floats(*shape) for shape in SHAPES])
+        sum((p * p).sum() for p in params).backward()
+        total = library.nn.utils.clip_grad_norm_(params, max_norm, norm_type)
+        results.append([total, *(p.grad for p in params)])
+    for ours, theirs in zip(*results):
+        assert_same(ours, theirs)
