@@ -26,7 +26,7 @@ def only(chosen: Tensor, g: Tensor) -> Tensor:
     return chain(chosen, g)
 
 
-def like(wide: Tensor, x: Tensor) -> Tensor:
+def like(wide: Tensor, x: Tensor) -> Any:
     """Cast an operand to the result's dtype: a derivative of it alone would round to its own."""
     return x if x._array.layout.dtype is wide._array.layout.dtype else x.astype(wide.dtype)
 
