@@ -63,6 +63,7 @@ WRITES = {
 }
 
 slots = st.integers(0, 7)
+keys = st.none() | st.sampled_from(KEYS)  # None stands for `x += y`, without an index
 views, symbols = st.sampled_from(list(VIEWS)), st.sampled_from(list(WRITES))
 shapes = st.sampled_from([(2, 3), (3,), (2, 1), (), (2, 2)])
 rarely = st.sampled_from([False, False, False, True])
@@ -244,21 +245,32 @@ class Programs(RuleBasedStateMachine):
 
     # Writing.
 
-    @rule(slot=slots, symbol=symbols, source=slots)
-    def update(self, slot, symbol, source):
+    @rule(slot=slots, symbol=symbols, source=slots, retain_grad=st.booleans())
+    def update(self, slot, symbol, source, retain_grad):
+        if retain_grad:
+            self.retain_grad(slot)
         self.write(slot, None, symbol, source)
 
     @rule(slot=slots, key=st.sampled_from(KEYS), symbol=symbols, source=slots)
     def setitem(self, slot, key, symbol, source):
         self.write(slot, key, symbol, source)
 
-    @rule(slot=slots, first=views, second=views, symbol=symbols, source=slots, no_grad=rarely)
-    def update_one_of_two_views(self, slot, first, second, symbol, source, no_grad):
-        self.view(first, slot, False)
-        self.view(second, slot + 1, no_grad)
-        self.write(0, None, symbol, source)
+    @rule(first=views, second=views, key=keys, symbol=symbols, source=slots, no_grad=st.booleans())
+    def write_to_one_of_two_views(self, first, second, key, symbol, source, no_grad):
+        self.new((2, 3), False)
+        self.compute("add", 0, source + 1, False)
+        self.view(first, 0, False)
+        self.view(second, 1, no_grad)
+        self.write(0, key, symbol, source)
+        for loss in self.variables[-3:]:
+            self.check_gradients(loss)
 
-    @rule(slot=slots, key=st.none() | st.sampled_from(KEYS), symbol=symbols, data=st.booleans())
+    @rule(slot=slots, name=views, key=keys, symbol=symbols, source=slots)
+    def write_through_a_view(self, slot, name, key, symbol, source):
+        self.view(name, slot, False)
+        self.write(0, key, symbol, source)
+
+    @rule(slot=slots, key=keys, symbol=symbols, data=st.booleans())
     def write_outside_the_graph(self, slot, key, symbol, data):
         self.write(slot, key, symbol, 0, "data" if data else "no_grad")
 
@@ -399,7 +411,9 @@ class Programs(RuleBasedStateMachine):
     @invariant()
     def any_tensor_has_the_models_gradient(self):
         """Hypothesis turns rules off at random, and a program without `backward` must count too."""
-        loss = self.pick(int(self.random.integers(4)))
+        self.check_gradients(self.pick(int(self.random.integers(4))))
+
+    def check_gradients(self, loss):
         weights = np.asarray(self.random.normal(size=loss.places.shape))
         inputs, found = [x.tensor for x in self.watched], []
 
