@@ -26,7 +26,9 @@ PACKAGES = {
     "torch": "torch",
     "torch.compile": "torch",
     "jax": "jax",
+    "sklearn": "sklearn",
 }
+DISTRIBUTIONS = {"sklearn": "scikit-learn"}
 
 Results = dict[str, dict[str, dict[str, float]]]  # contestant, case, measure
 
@@ -104,7 +106,10 @@ def describe(contestants: Sequence[str]) -> str:
     found = [re.search(rf"^{key}\s*: (.*)", text, re.M) for key in ("model name", "cpu family")]
     cpu = f"{found[0][1]} (family {found[1][1]})" if found[0] and found[1] else platform.machine()
     peers = {"numpy", *(PACKAGES[name] for name in contestants)} - {"pygrad"}
-    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in sorted(peers))
+    versions = ", ".join(
+        f"{name} {importlib.metadata.version(DISTRIBUTIONS.get(name, name))}"
+        for name in sorted(peers)
+    )
     return (
         f"{cpu}, {pygrad.get_num_threads()} threads, {native.isa}; "
         f"Python {platform.python_version()}, pygrad {pygrad.__version__}, {versions}\n"
@@ -117,6 +122,8 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
     def cell(value: Any) -> str:
         if not isinstance(value, float):
             return str(value)
+        if math.isnan(value):
+            return ""
         return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"
 
     lines = [list(header), *([cell(value) for value in row] for row in rows)]

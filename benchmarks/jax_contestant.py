@@ -32,7 +32,7 @@ def _loss(w: Workload, weights: list[Any], x: Any, y: Any) -> Any:
     return ((out - y) ** 2).mean()
 
 
-def trainer(scan: bool, w: Workload) -> Callable[[], Any]:
+def trainer(scan: bool, w: Workload, count: int | None = None) -> Callable[[], Any]:
     """Return a function that trains for one epoch, and returns each step's loss."""
 
     def step(state: Any, batch: Any) -> Any:
@@ -49,8 +49,8 @@ def trainer(scan: bool, w: Workload) -> Callable[[], Any]:
     weights = [jnp.array(values) for values in initial_weights(w)]
     moments = ([jnp.zeros_like(p) for p in weights if w.optimizer == "adam"] for _ in range(2))
     state = (weights, *moments, jnp.zeros(()))
-    whole = tuple(map(jnp.array, epoch(w)))
-    batches = list(zip(*whole))
+    whole = tuple(map(jnp.array, epoch(w, count)))
+    batches = [whole] if scan else list(zip(*whole))
     compiled = jax.jit(
         (lambda s, data: jax.lax.scan(step, s, data)) if scan else step, donate_argnums=0
     )
@@ -58,7 +58,7 @@ def trainer(scan: bool, w: Workload) -> Callable[[], Any]:
     def train() -> Any:
         nonlocal state
         losses = []
-        for data in [whole] if scan else batches:
+        for data in batches:
             state, loss = compiled(state, data)
             losses.append(loss)
         jax.block_until_ready(state)

@@ -42,7 +42,7 @@ WORKLOADS = {
 }
 
 
-def random_workloads(seed: int) -> dict[str, Workload]:
+def random_workloads(seed: int, pinn: bool = True) -> dict[str, Workload]:
     """Return eight of odd shapes: batch 1, deep and narrow, and long sequences among them."""
     random = np.random.default_rng(seed)
 
@@ -68,7 +68,9 @@ def random_workloads(seed: int) -> dict[str, Workload]:
             "cross_entropy",
             steps=size(10, 80),
         ),
-        Workload([1, *[size(10, 80)] * size(2, 5), 1], "tanh", size(30, 500), "pinn"),
+        Workload([1, *[size(10, 80)] * size(2, 5), 1], "tanh", size(30, 500), "pinn")
+        if pinn
+        else mlp(2, 3, 50, size(2, 200), "tanh", "cross_entropy"),
     ]
     return {_name(workload): workload for workload in drawn}
 
@@ -88,9 +90,19 @@ def initial_weights(w: Workload) -> list[Any]:
     return [(random.uniform(-1, 1, s) / np.sqrt(s[-1])).astype("float32") for s in shapes]
 
 
-def epoch(w: Workload) -> tuple[Any, Any]:
+def pygrad_network(w: Workload) -> Any:
+    """Return one of pygrad's ready-made networks, with the initial weights."""
+    from pygrad import nn
+
+    output = w.activation if w.squash_output else None
+    network = nn.ManyToOne(*w.sizes) if w.steps else nn.MLP(w.sizes, w.activation, output)
+    network.load_state_dict(dict(zip(network.state_dict(), initial_weights(w), strict=True)))
+    return network
+
+
+def epoch(w: Workload, count: int | None = None) -> tuple[Any, Any]:
     """Return inputs and targets, each with one leading entry for each batch."""
-    count = int(np.clip(3e9 / w.multiplications, 8, 100))
+    count = count or int(np.clip(3e9 / w.multiplications, 8, 100))
     random = np.random.default_rng(1)
     x = random.standard_normal((count, w.batch, *[w.steps] * bool(w.steps), w.sizes[0]), "float32")
     if w.loss == "cross_entropy":

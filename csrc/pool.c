@@ -117,7 +117,8 @@ __attribute__((constructor)) static void watch_for_fork(void) {
     pthread_atfork(NULL, NULL, forget_workers);
 }
 
-void pg_set_threads(int count) { pool.wanted = (int)most(1, least(count, PG_MAX_THREADS)); }
+/* Exported, as threadpoolctl tells libraries apart by their symbols. */
+__attribute__((visibility("default"))) void pg_set_threads(int count) { pool.wanted = (int)most(1, least(count, PG_MAX_THREADS)); }
 
 static _Thread_local int reluctance;
 

@@ -113,6 +113,7 @@ from .random import (
 )
 from .replay import JitError, jit
 from .tensor import Tensor, as_tensor
+from .transforms import grad, hessian, jacobian, value_and_grad
 
 if TYPE_CHECKING:
     from . import callbacks, metrics, plot
@@ -122,7 +123,7 @@ if TYPE_CHECKING:
 # These load on first use, which keeps `import pygrad` quick.
 _LATER = dict.fromkeys(["History", "Model", "load_model"], "train")
 _LATER |= dict.fromkeys(["load", "save"], "formats")
-_LATER |= {name: name for name in ("callbacks", "metrics", "plot")}
+_LATER |= {name: name for name in ("callbacks", "metrics", "plot", "sklearn", "testing")}
 
 
 def __getattr__(name: str) -> Any:
@@ -180,13 +181,16 @@ __all__ = [
     "full_like",
     "get_default_dtype",
     "get_num_threads",
+    "grad",
     "gradcheck",
     "gradgradcheck",
+    "hessian",
     "int32",
     "int64",
     "is_grad_enabled",
     "isfinite",
     "isnan",
+    "jacobian",
     "jit",
     "linspace",
     "load",
@@ -249,6 +253,7 @@ __all__ = [
     "tril",
     "triu",
     "use_backend",
+    "value_and_grad",
     "var",
     "where",
     "zeros",

@@ -268,3 +268,22 @@ def test_clipping_survives_a_gradient_whose_square_overflows(compiled):
     model = compiled(line(), "sgd", "mae", clip_norm=1, lr=0.5)
     model.fit(normal(1, 1) * 0 + 1e30, [0], verbose=0)
     assert weights(model) == pytest.approx([0.5])
+
+
+def test_the_best_weights_come_back_after_divergence(compiled):
+    sgd = optim.SGD((net := nn.Linear(4, 1)).parameters(), lr=0.05)
+    model, early = (
+        compiled(net, sgd, schedule=lr_scheduler.ExponentialLR(sgd, 2)),
+        cb.EarlyStopping(patience=99),
+    )
+    with pytest.raises(FloatingPointError):
+        model.fit(X, X[:, 0], 99, validation_data=(X, X[:, 0]), callbacks=[early], verbose=0)
+    assert model.evaluate(X, X[:, 0])["loss"] == early.best < 0.1
+
+
+def test_a_plateau_in_a_score_is_when_it_stops_rising(compiled):
+    adam = optim.Adam((net := nn.Linear(4, 1)).parameters(), lr=0.01)
+    model = compiled(
+        net, adam, schedule=lr_scheduler.ReduceLROnPlateau(adam, patience=0, monitor="r2")
+    )
+    assert set(model.fit(X, X[:, 0], 5, verbose=0).history["learning_rate"]) == {0.01}

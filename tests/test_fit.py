@@ -459,3 +459,49 @@ def test_the_rule_of_thumb_for_hidden_sizes():
     assert widths(1000, "auto", "auto", 1) == [100, 10, 1]
     with pytest.raises(ValueError, match="'auto'"):
         widths("auto", 3)
+
+
+# State that must not leak from one call to the next
+
+
+def test_a_frozen_layers_old_gradient_does_not_move_it(compiled):
+    model = compiled(net := nn.MLP([4, 8, 1]), "sgd")
+    net(X).sum().backward()
+    before = net[0].requires_grad_(False).weight.tolist()
+    model.fit(X, Y, 3, verbose=0)
+    assert net[0].weight.tolist() == before
+
+
+def test_a_refused_fit_leaves_nothing_from_its_data(compiled):
+    model = compiled(nn.Sequential(nn.Normalization(), nn.Linear(4, 3)), loss="cross_entropy")
+    for y, path in ((LABELS + 1, "a.safetensors"), (NAMES, "a.txt")):
+        with pytest.raises(ValueError, match=r"label|must end in"):
+            model.fit(X, y, callbacks=[pg.callbacks.Checkpoint(path)], verbose=0)
+        assert (model.network[0].is_adapted, model.classes_) == (False, None)
+
+
+def test_changes_that_training_would_miss_are_refused(compiled):
+    model = compiled(nn.MLP([4, 8, 1]))
+    with pytest.raises(RuntimeError, match="cannot compile a model while"):
+        model.fit(X, Y, callbacks=[Each(lambda model, *_: model.compile("sgd", "mse"))], verbose=0)
+    model.optimizer.learning_rate, before = 0, weights(model)
+    model.fit(X, Y, verbose=0)
+    assert np.array_equal(weights(model), before)
+    model.network[2] = nn.Linear(8, 1)
+    with pytest.raises(RuntimeError, match=r"2\.weight.*compile again"):
+        model.fit(X, Y, verbose=0)
+
+
+@pytest.mark.parametrize(
+    ("loss", "threshold"),
+    [
+        (lambda out, y: (out - y) ** 2, 0.5),
+        (lambda *pair: F.binary_cross_entropy_with_logits(*pair), 0),
+    ],
+)
+def test_the_threshold_under_an_own_loss_is_found_and_saved(compiled, loss, threshold, tmp_path):
+    model = compiled(nn.Linear(4, 1), loss=loss, lr=0.05)
+    model.fit(X, X[:, 0] > 0, 9, verbose=0)
+    model.save(tmp_path / "m.safetensors")
+    for each in (model, pg.load_model(tmp_path / "m.safetensors")):
+        assert np.array_equal(each.predict_classes(X), model.predict(X)[:, 0] > threshold)

@@ -339,3 +339,23 @@ def test_fit_makes_at_most_one_copy_and_none_of_a_memmap(form, copies, tmp_path,
     finally:
         tracemalloc.stop()
     assert peak < (copies + 0.4) * x.size * 4
+
+
+def test_columns_of_a_later_fit_and_of_the_targets_are_matched_too(compiled):
+    model, targets = compiled(nn.MLP([4, 2])), FRAME[["a", "b"]]
+    model.fit(X, X[:, :2], verbose=0)
+    model.fit(FRAME, targets, verbose=0)
+    assert model.evaluate(FRAME[list("dcba")], targets[["b", "a"]]) == model.evaluate(X, X[:, :2])
+
+
+def test_text_is_not_numbered_by_guessing(compiled):
+    with pytest.raises(ValueError, match="not fitted on text"):
+        trained(compiled, X, LABELS).evaluate(X, NAMES)
+
+
+def test_batches_as_lists_and_rows_as_lists(compiled):
+    model = trained(compiled, X, LABELS, validation_data=(list(X[:3]), LABELS[:3]))
+    for batches in ([[X[:9]], [X[9:]]], [[X[:9], LABELS[:9]], [X[9:], LABELS[9:]]]):
+        assert model.predict(iter(batches)).shape == (70, 3)
+    with pytest.raises(ValueError, match="same parts"):
+        model.evaluate([(X, LABELS), (X, LABELS, np.ones(70))])

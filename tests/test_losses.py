@@ -131,3 +131,10 @@ def test_logits_are_shared_by_slices_and_not_held_by_small_copies():
     del p, loss
     assert whole() is None
     assert F.cross_entropy(row, 3).item() == expected
+
+
+def test_a_sure_and_wrong_probability_has_a_gradient():
+    p = T([0.0, 1.0])
+    assert grads(F.binary_cross_entropy(p, [1, 0], reduction="sum"), p) == pytest.approx(
+        [-1e12, 1e12]
+    )

@@ -190,3 +190,30 @@ def test_checkpoints_by_epoch_and_by_merit(tmp_path):
     )
     with pytest.raises(ValueError, match=r"\.safetensors"):
         model.save(tmp_path / "model.pkl")
+
+
+def test_an_own_loss_and_schedule_get_their_state_back(path):
+    class Learned(nn.Module):
+        def __init__(self):
+            self.log_scale = nn.Parameter(0.0)
+
+        def forward(self, output, y):
+            return ((output - y) ** 2).mean() / self.log_scale.exp() + self.log_scale
+
+    class Halving(lr_scheduler.LRScheduler):
+        def get_lr(self):
+            return [self.rule(self.last_epoch)]
+
+    def parts():
+        net, loss = nn.Linear(4, 1), Learned()
+        schedule = Halving(adam := optim.Adam([*net.parameters(), *loss.parameters()], 0.1))
+        schedule.rule = lambda epoch: 0.1 / 2**epoch
+        return net, {"loss": loss, "optimizer": adam, "schedule": schedule}
+
+    net, own = parts()
+    (model := pg.Model(net)).compile(**own)
+    model.fit(X, Y, 2, verbose=0)
+    model.save(path)
+    net, own = parts()
+    resumed = pg.load_model(path, net, **own)
+    assert resumed.fit(X, Y, 2, verbose=0).history == model.fit(X, Y, 2, verbose=0).history

@@ -209,3 +209,10 @@ def test_windows_and_pad():
     tokens, lengths = pg.datasets.pad([[1, 2, 3], [], [4]], -1, steps=2)
     assert (tokens.tolist(), lengths.tolist()) == ([[1, 2], [-1, -1], [4, -1]], [2, 0, 1])
     assert tokens.dtype == np.int64
+
+
+def test_feedback_follows_the_latest_compile():
+    model = pg.Model(net := nn.EncoderDecoder(3, 8, 3, 4))
+    model.compile("adam", "cross_entropy")
+    model.compile("adam", "mse")
+    assert_close(net(VALUES, teacher=model.predict(VALUES)), model.predict(VALUES), atol=1e-6)

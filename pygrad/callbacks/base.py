@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..optim.lr_scheduler import best_mode
+
 Logs = dict[str, Any]
 _BATCH_HOOKS = ("on_train_batch_begin", "on_train_batch_end", "on_batch_begin", "on_batch_end")
 
@@ -128,9 +130,7 @@ class Best:
     def __init__(self, monitor: str, mode: str = "auto", min_delta: float = 0) -> None:
         if mode not in ("auto", "min", "max"):
             raise ValueError(f"mode is 'auto', 'min' or 'max', not {mode!r}")
-        if mode == "auto":
-            rising = ("acc", "precision", "recall", "f1", "r2", "auc", "score")
-            mode = "max" if any(word in monitor for word in rising) else "min"
+        mode = best_mode(monitor) if mode == "auto" else mode
         self.monitor, self.min_delta = monitor, abs(min_delta)
         self._sign = 1 if mode == "max" else -1
         self.value = -self._sign * math.inf

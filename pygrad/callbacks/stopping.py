@@ -59,8 +59,12 @@ class EarlyStopping(Callback):
             self.model.stop_training = True
 
     def on_train_end(self, logs: Logs) -> None:
-        if self._weights is not None:
-            self.model.network.load_state_dict(self._weights)
+        self.close()
+
+    def close(self) -> None:
+        weights, self._weights = self._weights, None
+        if weights is not None:
+            self.model.network.load_state_dict(weights)
 
 
 class TimeLimit(Callback):

@@ -1,11 +1,31 @@
 """Users' data as NumPy arrays: lists, tensors, and pandas or polars frames and series."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from ..kernels.dtypes import FLOAT64, DType, NDArray
+
+
+class SparseRows:
+    """A SciPy sparse matrix that reads like an array. Only the rows asked for become dense."""
+
+    ndim = 2
+
+    def __init__(self, matrix: Any) -> None:
+        self._matrix = matrix.tocsr()
+        self.shape, self.dtype = matrix.shape, matrix.dtype
+        self.size = matrix.shape[0] * matrix.shape[1]
+
+    def __len__(self) -> int:
+        return int(self.shape[0])
+
+    def __getitem__(self, rows: Any) -> Any:
+        return self._matrix[rows].toarray()
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray:
+        return np.asarray(self[:], dtype)
 
 
 def is_frame(data: Any) -> bool:
@@ -33,6 +53,8 @@ def as_array(data: Any, role: str, floats: DType = FLOAT64) -> NDArray:
         values = data
     elif is_frame(data):
         return _table(data, role, list(data.columns), floats)
+    elif isinstance(data, SparseRows) or hasattr(data, "tocsr"):
+        return cast(NDArray, data if isinstance(data, SparseRows) else SparseRows(data))
     elif hasattr(data, "requires_grad"):
         values = data.detach().numpy()
     elif isinstance(data, np.ma.MaskedArray):

@@ -85,7 +85,8 @@ class Normalization(Module):
                 after = np.where(real, block - mean, 0)
                 squares = squares + (before * after).sum(axes, keepdims=True)
         variance = squares / np.maximum(count, 1)
-        variance = np.where(variance < (mean * 1e-7) ** 2, 0, variance)  # a constant's rounding
+        rounding = max(float(np.finfo(self.mean.dtype).eps), 1e-13)  # which a constant has too
+        variance = np.where(variance < (mean * rounding) ** 2, 0, variance)
         self._set(np.squeeze(mean, axes), np.squeeze(variance, axes))
         self.columns = column_names(x)
         return self

@@ -143,7 +143,7 @@ class Decoding(SequenceNetwork):
 
     Given the right outputs as `teacher`, it reads those instead. `feedback` says how an output is
     read: "class" (the greatest), "binary" (0 or 1 each), "value" (as it is) or "none". Unless you
-    set it, `Model.compile` sets it from the loss.
+    set it, it follows the loss that `Model.compile` was given.
     """
 
     def __init__(
@@ -165,13 +165,16 @@ class Decoding(SequenceNetwork):
         self.feedback = feedback
         self.feedback_weight = uniform_parameter((output_size, hidden_size), 1, None)
 
-    def feedback_for(self, task: str) -> str:
-        """Return the feedback that suits a task of "class", "binary" or "value" targets."""
+    task: str | None = None  # see `tell_task`
+
+    def _feedback_for(self, task: str) -> str:
         return task
 
     def _feedback(self) -> str:
         has_classes = self.vocab_size or self.output in ("softmax", "log_softmax")
-        return self.feedback or self.feedback_for("class" if has_classes else "value")
+        return self.feedback or self._feedback_for(
+            self.task or ("class" if has_classes else "value")
+        )
 
     def _begin(self, x: Any, lengths: Any) -> tuple[Tensor, Any]:
         """Return the context, and the decoder's first state."""
@@ -265,7 +268,7 @@ class OneToMany(Decoding):
     def _add_recurrent_layers(self) -> None:
         self.decoder = self._recurrent(self.input_size + self.hidden_size)
 
-    def feedback_for(self, task: str) -> str:
+    def _feedback_for(self, task: str) -> str:
         return "class" if task == "class" else "none"
 
     def _begin(self, x: Any, lengths: Any) -> tuple[Tensor, Any]:
@@ -291,3 +294,10 @@ class EncoderDecoder(Decoding):
 
     def forward(self, x: Any, lengths: Any = None, teacher: Any = None) -> Any:
         return self._run(x, lengths, teacher)
+
+
+def tell_task(network: Module, task: str | None) -> None:
+    """Tell a network's decoders whether their targets are of "class", "binary" or "value"."""
+    for module in network.modules():
+        if isinstance(module, Decoding):
+            module.task = task

@@ -38,6 +38,18 @@ class FusedOptimizer(Optimizer):
         self._seen: list[Group] | None = None  # the groups that all these were made from
         super().__init__(params, defaults)
 
+    @property
+    def lr(self) -> Any:
+        """The first group's learning rate. Setting it sets every group's."""
+        return self.param_groups[0]["lr"]
+
+    @lr.setter
+    def lr(self, value: float) -> None:
+        for group in self.param_groups:
+            group["lr"] = value
+
+    learning_rate = lr  # Keras's name
+
     def _refresh(self) -> None:
         """Copy any changed settings into their arrays."""
         try:

@@ -16,6 +16,12 @@ def _check(name: str, value: float, low: float, high: float = math.inf) -> Any:
     return value
 
 
+def best_mode(metric: str) -> str:
+    """Return "max" for the name of a score, and "min" for that of a loss or an error."""
+    rising = ("acc", "precision", "recall", "f1", "r2", "auc", "score")
+    return "max" if any(word in metric for word in rising) else "min"
+
+
 class LRScheduler:
     """The base class. A subclass defines `get_lr`, from `last_epoch`, the count of steps."""
 
@@ -42,7 +48,9 @@ class LRScheduler:
 
     def state_dict(self) -> dict[str, Any]:
         """Return the settings and the progress. The rates themselves are the optimizer's."""
-        return copy.deepcopy({k: v for k, v in vars(self).items() if k != "optimizer"})
+        return copy.deepcopy(
+            {k: v for k, v in vars(self).items() if k != "optimizer" and not callable(v)}
+        )
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Restore what `state_dict` returned."""
@@ -88,13 +96,14 @@ class ReduceLROnPlateau(LRScheduler):
     """lr ← max(factor · lr, min_lr) once a metric has not improved for over `patience` epochs.
 
     To improve is to pass the best by `threshold`: a share of it ("rel"), or an amount ("abs").
-    `Model.fit` gives it the log entry `monitor`: by default "val_loss", or else "loss".
+    `Model.fit` gives it the log entry `monitor`: by default "val_loss", or else "loss". The
+    `mode` is "min", unless that entry is a score such as accuracy.
     """
 
     def __init__(
         self,
         optimizer: Optimizer,
-        mode: str = "min",
+        mode: str | None = None,
         factor: float = 0.1,
         patience: int = 10,
         threshold: float = 1e-4,
@@ -106,6 +115,7 @@ class ReduceLROnPlateau(LRScheduler):
         monitor: str | None = None,
     ) -> None:
         super().__init__(optimizer)
+        mode = mode or best_mode(monitor or "loss")
         if mode not in ("min", "max") or threshold_mode not in ("rel", "abs"):
             raise ValueError(
                 f"mode is 'min' or 'max' and threshold_mode 'rel' or 'abs', not {mode!r} and "

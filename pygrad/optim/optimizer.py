@@ -18,6 +18,9 @@ class Optimizer:
     Settings may be changed in `param_groups` between steps. `state[parameter]` is a dict.
     """
 
+    #: Whether `step` must be given a closure, as it evaluates the loss several times.
+    needs_closure = False
+
     def __init__(self, params: Iterable[Any], defaults: Group) -> None:
         if isinstance(params, Tensor) or not isinstance(params, Iterable) or callable(params):
             raise TypeError(

@@ -43,9 +43,9 @@ class Jitted:
     """What `jit` returns. Call it as the function; `print` it to see the latest program."""
 
     _replayer_type: Callable[[Recording, int], Any] = Replayer
-    _roots: Sequence[Any] = ()  # what the function reaches where the search does not look
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], roots: Sequence[Any] = ()) -> None:
+        self._roots = roots  # what the function reaches, if it is pygrad's and so is not searched
         functools.update_wrapper(self, function, updated=())
         self.__wrapped__ = function
         self._cache: dict[Any, tuple[list[_Variant], list[Any]]] = {}

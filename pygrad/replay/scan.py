@@ -67,8 +67,7 @@ class _Step(Jitted):
     _replayer_type = Loop
 
     def __init__(self, function: Callable[..., Any], roots: Sequence[Any]) -> None:
-        super().__init__(function)
-        self._roots = roots
+        super().__init__(function, roots)
         self._variants: list[Any] = []
 
     def loop(self) -> Loop | None:

@@ -187,10 +187,11 @@ class Reach:
         groups = self._attribute(optimizer, "param_groups")
         self._container(groups)
         # A setting that the user's code reads is a Python number, fixed in the recording.
-        reads = self.names("param_groups")
+        reads = bool(self._names & {"param_groups", "lr", "learning_rate"})
         if reads and self._names & {"items", "values"}:
             return [*found, *groups]
         keys = self._names | {"params"} if reads else {"params"}
+        keys |= {"lr"} if self.names("learning_rate") else set()
         return found + [value for group in groups for value in self._items(group, keys)]
 
 

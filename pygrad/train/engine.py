@@ -12,11 +12,11 @@ from ..kernels.dispatch import download
 from ..kernels.dtypes import NDArray
 from ..replay.scan import Scan
 from .data import Batching, Data
-from .objective import decide
+from .objective import Reading, decide
 from .preparation import Source
 from .schema import Schema
 from .setup import Setup, why_eager
-from .steps import EvaluationStep, Reading, Results, TrainingStep, predicting
+from .steps import EvaluationStep, Results, TrainingStep, predicting
 from .tally import Metrics, Tally
 
 STEPS_BEFORE_RECORDING = 8  # of inference, whose shapes may never come again
@@ -42,8 +42,7 @@ class Engine:
         key = "decide", _reading(schema)
         if key not in self._scans:
             loss = self.setup and self.setup.objective.loss
-            one_class, classes = key[1]
-            finish = functools.partial(decide, loss=loss, one_class=one_class, classes=classes)
+            finish = functools.partial(decide, loss=loss, reading=key[1])
             self._scans[key] = self._scan(predicting(self.network, finish), [self.network])
         scan: Scan = self._scans[key]
         return scan
@@ -79,6 +78,7 @@ class Engine:
         key = "train", *options, generator
         if key not in self._scans:
             step = TrainingStep(self.setup, *options, generator)
+            step.may_replay = lambda: why_eager(self.jit, *list(self.parts())[:2]) is None
             self._scans[key] = step, self._scan(step, list(self.parts()), True)
         pair: tuple[TrainingStep, Scan] = self._scans[key]
         return pair
@@ -105,4 +105,5 @@ class Engine:
 
 
 def _reading(schema: Schema) -> Reading:
-    return Reading(schema.one_class, None if schema.names is None else len(schema.names))
+    classes = None if schema.names is None else len(schema.names)
+    return Reading(schema.one_class, classes, schema.threshold)

@@ -45,6 +45,7 @@ class Fitting:
         self.metrics = dict(self.setup.metrics)
         self._add_monitored_metrics()
         self._rows_done = 0
+        self.has_trained = False  # beyond what an error would undo
 
     def _add_monitored_metrics(self) -> None:
         watchers = [*self.callbacks.each, self.setup.schedule]
@@ -170,7 +171,7 @@ class Fitting:
             raise self._diverged(
                 "a gradient or weight became NaN or inf by", self._when[1]
             ) from None
-        self._snapshot_place = self._when
+        self._snapshot_place, self.has_trained = self._when, True
 
     @contextlib.contextmanager
     def _undone_on_error(self) -> Iterator[None]:
@@ -183,8 +184,8 @@ class Fitting:
     def _diverged(self, problem: str, batch: int) -> FloatingPointError:
         epoch, kept = self._snapshot_place
         return FloatingPointError(
-            f"{problem} epoch {epoch + 1}, batch {batch}. The model is back at its finite weights "
-            f"from before batch {kept + 1} of that epoch. Try a lower learning rate, "
+            f"{problem} epoch {epoch + 1}, batch {batch}. Training is undone back to the finite "
+            f"weights from before batch {kept + 1} of that epoch. Try a lower learning rate, "
             "compile(clip_norm=1.0), or inputs and targets scaled to about 1 (nn.Normalization)."
         )
 

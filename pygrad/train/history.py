@@ -27,11 +27,11 @@ class History:
     `baseline` is the loss of the best constant output, if that is known.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, baseline: float | None = None) -> None:
         self.history: dict[str, list[Any]] = {}
         self.epoch: list[int] = []
         self.stop_reason: str | None = None
-        self.baseline: float | None = None
+        self.baseline = baseline
 
     def add(self, epoch: int, logs: Mapping[str, Any]) -> None:
         """Record one epoch."""

@@ -75,7 +75,7 @@ def is_built_in(thing: Any) -> bool:
     return type(thing).__module__.startswith("pygrad.")
 
 
-def is_whole_batch(x: Any, intake: Intake, schema: Schema) -> bool:
+def is_whole_batch(x: Any, intake: Intake, schema: Schema, is_in_batch: bool = False) -> bool:
     """Tell whether an item of a list is many rows, as in Keras's `predict([x])`, and not one."""
     if not hasattr(x, "shape") or not x.shape:
         return False
@@ -83,7 +83,11 @@ def is_whole_batch(x: Any, intake: Intake, schema: Schema) -> bool:
         return len(x.shape) == 1 + len(schema.input_shape)
     if intake.flattens and intake.row:
         return len(x.shape) > 1 and math.prod(x.shape[1:]) == intake.row[0]
-    return intake.row is not None and len(x.shape) == 1 + len(intake.row)
+    return (
+        len(x.shape) == 1 + len(intake.row)
+        if intake.row is not None
+        else is_in_batch and len(x.shape) > 1
+    )
 
 
 def read_inputs(x: Any, role: str, intake: Intake, schema: Schema) -> NDArray:

@@ -1,8 +1,9 @@
 """Model: compile, fit, evaluate, predict and save a network, with no loop of your own."""
 
+import contextlib
 import operator
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from ..kernels.checks import NotFinite
 from ..kernels.dtypes import NDArray
 from ..kernels.random import new_state
 from ..nn.module import check_size
-from ..nn.sequences import Decoding
+from ..nn.sequences import tell_task
 from ..optim import Optimizer
 from ..optim.lr_scheduler import LRScheduler
 from ..random import MAX_RANDINT_RANGE, randint
@@ -26,7 +27,7 @@ from .data import Batching
 from .engine import Engine
 from .fitting import Fitting
 from .history import History
-from .inputs import is_whole_batch
+from .inputs import is_whole_batch, layers_in_order
 from .reader import Given, Reader
 from .rows import Place
 from .schema import Schema
@@ -55,6 +56,7 @@ class Model:
         self._schema = Schema()
         self._seed: int | None = None  # of the validation split; the first fit draws it
         self._generator = Tensor([0, 0])  # the random state of shuffling and dropout
+        self._fitting: Fitting | None = None
         self._unsaved: saving.Unsaved | None = None
 
     @property
@@ -103,11 +105,21 @@ class Model:
         """
         if jit not in (True, False, "auto"):
             raise ValueError(f"jit is True, False or 'auto', not {jit!r}")
+        self._refuse_inside_fit("compile")
         setup = Setup(self.network, optimizer, loss, metrics, l2, clip_norm, schedule, lr)
+        before = self._engine.setup
+        if before and type(before.objective.loss) is not type(setup.objective.loss):
+            self._schema = self._schema._replace(one_class=None, threshold=None)
         self._engine, self._unsaved = Engine(self.network, setup, jit), None
-        for module in self.network.modules() if setup.objective.task else ():
-            if isinstance(module, Decoding) and module.feedback is None:
-                module.feedback = module.feedback_for(setup.objective.task or "")
+        tell_task(self.network, setup.objective.task)
+
+    def manual_seed(self, seed: int) -> None:
+        """Fix this model's own shuffling, dropout and validation split.
+
+        Otherwise its first `fit` draws a seed from the generator that `pg.manual_seed` seeds.
+        """
+        self._seed = operator.index(seed)
+        self._generator.copy_(Tensor._wrap(new_state(self._seed + 1)))
 
     def _compiled(self) -> Setup:
         if self._engine.setup is None:
@@ -148,37 +160,57 @@ class Model:
         `target_lengths`. With `truncate`, the weights move after every so many steps of a
         sequence, and its state carries on. `verbose` is 0, 1 (a bar and lines) or 2 (lines).
         """
-        self._compiled()
+        self._refuse_inside_fit("fit")
+        self._compiled().check_parameters()
         if not 0 <= operator.index(initial_epoch) <= operator.index(epochs):
             raise ValueError(f"cannot train from epoch {initial_epoch} up to epochs={epochs}")
         for name, size in (("batch_size", batch_size), ("truncate", truncate)):
             if size is not None:
                 check_size(name, size)
         if self._seed is None:
-            self._seed, seed = randint(MAX_RANDINT_RANGE, size=2).tolist()
-            self._generator.copy_(Tensor._wrap(new_state(seed)))
-        reader = self._reader()
-        reader.is_truncating = truncate is not None
-        training, validation = preparation.for_training(
-            reader,
-            Given(x, y, sample_weight, lengths, target_lengths),
-            validation_data,
-            preparation.Split(validation_split, self._seed if shuffle else None),
-            class_weight,
-            epochs - initial_epoch,
-        )
-        batch_size = batch_size or (None if isinstance(training, Stream) else DEFAULT_BATCH)
-        batching = Batching(
-            batch_size, self._generator._array if shuffle else None, False, truncate
-        )
-        given = [callbacks] if isinstance(callbacks, Callback) else list(callbacks or ())
-        fitting = Fitting(
-            self, training, validation, batching, given + [Progress(verbose)] * bool(verbose)
-        )
-        self._schema, self.history = reader.schema, History()
-        self.history.baseline = constant_loss(training)
-        fitting.run(range(initial_epoch, epochs), self.history)
-        return self.history
+            self.manual_seed(randint(MAX_RANDINT_RANGE).item())
+        with self._attempt():
+            reader = self._reader()
+            reader.is_truncating = truncate is not None
+            training, validation = preparation.for_training(
+                reader,
+                Given(x, y, sample_weight, lengths, target_lengths),
+                validation_data,
+                preparation.Split(validation_split, self._seed if shuffle else None),
+                class_weight,
+                epochs - initial_epoch,
+            )
+            batch_size = batch_size or (None if isinstance(training, Stream) else DEFAULT_BATCH)
+            generator = self._generator._array if shuffle else None
+            given = [callbacks] if isinstance(callbacks, Callback) else list(callbacks or ())
+            given += [Progress(verbose)] if verbose else []
+            batching = Batching(batch_size, generator, truncate=truncate)
+            self._fitting = Fitting(self, training, validation, batching, given)
+            self._schema, self.history = reader.schema, History(constant_loss(training))
+            self._fitting.run(range(initial_epoch, epochs), self.history)
+            return self.history
+
+    @contextlib.contextmanager
+    def _attempt(self) -> Iterator[None]:
+        """A fit that fails before it has trained leaves nothing behind from its data."""
+        first = vars(next(layers_in_order(self.network), self.network))
+        schema, attributes = self._schema, first.copy()
+        try:
+            yield
+        except Exception:
+            if self._fitting is None or not self._fitting.has_trained:
+                self._schema = schema
+                first.update(attributes)  # of a Normalization that it adapted
+            raise
+        finally:
+            self._fitting = None
+
+    def _refuse_inside_fit(self, action: str) -> None:
+        if self._fitting is not None:
+            raise RuntimeError(f"cannot {action} a model while it is being fitted")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_fitting": None}  # a callback may copy it
 
     def evaluate(
         self,

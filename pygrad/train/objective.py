@@ -2,9 +2,13 @@
 
 import copy
 import inspect
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import nn
+from ..autograd import no_grad
+from ..creation import zeros
+from ..kernels.dtypes import DType
+from ..kernels.layout import Shape
 from ..nn import functional as F
 from ..nn.losses import _Loss
 from ..ops import origin
@@ -101,6 +105,18 @@ class Objective:
         total = chain(shares, losses).sum()
         return total
 
+    @no_grad()
+    def threshold(self, output: Shape, floats: DType) -> float:
+        """Return where a user's loss parts 0 from 1: at 0 if it takes logits, and else at 0.5.
+
+        For a target of 0, only a loss of logits goes on falling as the output falls below 0.
+        """
+        y = zeros(2, *output, dtype=floats)
+        try:
+            return 0.0 if self(y - 1, y, None) < self(y, y, None) else 0.5
+        except ValueError:  # it takes only probabilities
+            return 0.5
+
     def _called(self, output: Tensor, y: Tensor, reduction: str | None) -> Tensor:
         loss, options = self.loss, {}
         if self.task == "class" and output.ndim > 2:
@@ -119,9 +135,17 @@ class Objective:
         return result
 
 
-def decide(output: Tensor, loss: Any, one_class: bool | None, classes: int | None) -> Tensor:
+class Reading(NamedTuple):
+    """How to read classes from an output, as far as the data has told."""
+
+    one_class: bool | None
+    classes: int | None
+    threshold: float | None
+
+
+def decide(output: Tensor, loss: Any, reading: Reading) -> Tensor:
     """Return the number of the class that an output names, or for each output a yes or no."""
-    kind = origin.kind_of(output)
+    (one_class, classes, threshold), kind = reading, origin.kind_of(output)
     if one_class is None:
         one_class = isinstance(loss, nn.NLLLoss) or not (
             kind in ("sigmoid", "step") or isinstance(loss, _BINARY)
@@ -129,5 +153,7 @@ def decide(output: Tensor, loss: Any, one_class: bool | None, classes: int | Non
     if one_class and output.ndim > 1 and output.shape[-1] > 1:
         scores = origin.logits_of(output) if kind in ("sigmoid", "step") else None  # no ties
         return (output if scores is None else scores)[..., :classes].argmax(-1)
-    takes_logits = loss is None or isinstance(loss, BinaryCrossEntropy | nn.BCEWithLogitsLoss)
-    return output > (0 if takes_logits and kind is None else 0.5)
+    if threshold is None:
+        takes_logits = loss is None or isinstance(loss, BinaryCrossEntropy | nn.BCEWithLogitsLoss)
+        threshold = 0 if takes_logits else 0.5
+    return output > (0.5 if kind else threshold)

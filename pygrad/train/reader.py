@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import nn
-from ..datasets.tables import as_array, column_names
+from ..datasets.tables import as_array, as_numbers, column_names, is_frame
 from ..kernels.dtypes import INT64, NDArray
 from ..kernels.layout import Shape
 from ..nn.module import takes
@@ -59,12 +59,17 @@ class Reader:
 
     def arrays(self, given: Given, prefix: str = "") -> Given:
         """Return each part as an array, checked for its count of rows."""
-        if self.schema.input_shape is None and self.schema.columns is None:
+        if self.schema.columns is None and is_frame(given.x):
             self.schema = self.schema._replace(columns=column_names(given.x))
+        if len(names := column_names(given.y) or []) > 1:
+            self.schema = self.schema._replace(target_columns=self.schema.target_columns or names)
+            given = given._replace(
+                y=as_numbers(given.y, prefix + "y", columns=self.schema.target_columns)
+            )
         x = read_inputs(given.x, prefix + "x", self.intake, self.schema)
         parts: list[Any] = [x]
         for name, part in zip(Given._fields[1:], given[1:]):
-            parts.append(part if part is None else as_array(part, prefix + name))
+            parts.append(part if part is None else np.asanyarray(as_array(part, prefix + name)))
             if part is not None and len(parts[-1]) != len(x):
                 raise ValueError(
                     f"{prefix}x has {len(x)} rows, but {prefix}{name} has {len(parts[-1])}"

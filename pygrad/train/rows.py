@@ -34,14 +34,20 @@ class Rows:
 
     def __init__(self, values: NDArray, dtype: DType) -> None:
         self.values, self.dtype = values, dtype
-        usable = values.dtype == dtype and values.flags.c_contiguous and can_share(values)
+        usable = (
+            values.dtype == dtype
+            and _is_dense(values)
+            and values.flags.c_contiguous
+            and can_share(values)
+        )
         self._shared = sharing(np.asarray(values)) if usable else None
 
     def compacted(self, floats: DType) -> "Rows":
         """Return rows that are quick to read many times, in a copy no larger than `floats`."""
         dtype = floats if self.dtype.kind == "f" else self.dtype
         is_quick = self._shared is not None and dtype.itemsize >= self.dtype.itemsize
-        if is_quick or is_on_disk(self.values) or dtype.itemsize > floats.itemsize:
+        is_large = is_on_disk(self.values) or not _is_dense(self.values)
+        if is_quick or is_large or dtype.itemsize > floats.itemsize:
             return self
         with np.errstate(all="ignore"):  # padding may hold anything
             return Rows(np.array(self.values, dtype, order="C"), dtype)
@@ -49,7 +55,7 @@ class Rows:
     @property
     def row_bytes(self) -> int:
         """The size of one row in a batch."""
-        return self.values[:1].size * self.dtype.itemsize
+        return self.values.size // len(self.values) * self.dtype.itemsize
 
     def take(self, picks: Picks) -> Array:
         """Return (steps, batch, ...)."""
@@ -61,6 +67,10 @@ class Rows:
                 layout, picks.rows.start * (self.values.size // len(self.values))
             )
         return take(self._shared, (ARRAY,), [upload(picks.rows, INT64)]).view(layout)
+
+
+def _is_dense(values: Any) -> bool:
+    return isinstance(values, np.ndarray)
 
 
 def is_on_disk(values: Any) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 from .. import nn, optim
 from ..formats import architecture, archive
 from ..formats.files import Path, reading, suffix_of
+from ..nn.sequences import Decoding, tell_task
 from ..optim import lr_scheduler
 from .engine import Engine
 from .inputs import is_built_in
@@ -50,7 +51,10 @@ def save(model: "Model", path: Path) -> None:
         "input_shape": schema.input_shape,
         "columns": schema.columns,
         "classes": None if schema.classes is None else schema.classes.tolist(),
+        "target_columns": schema.target_columns,
         "one_class": schema.one_class,
+        "threshold": schema.threshold,
+        "task": next((m.task for m in network.modules() if isinstance(m, Decoding)), None),
         "epochs_trained": model.epochs_trained,
         "seed": model._seed,
         "generator": model._generator,
@@ -104,6 +108,14 @@ def load(
     """Read a model. If that fails, the network given stays as it was."""
     if unknown := set(own_parts) - set(OWN_PARTS):
         raise TypeError(f"load_model takes network= and {OWN_PARTS}, not {sorted(unknown)}")
+    kinds = {
+        "network": nn.Module,
+        "optimizer": optim.Optimizer,
+        "schedule": lr_scheduler.LRScheduler,
+    }
+    for name, part in {**own_parts, "network": network}.items():
+        if part is not None and not isinstance(part, kinds.get(name, object)):
+            raise TypeError(f"{name}= takes a {kinds[name].__name__}, not {part!r}")
     suffix_of(path)
     with reading(path) as full:
         weights, content = archive.read(full)
@@ -152,13 +164,16 @@ def _restored(model: "Model", content: dict[str, Any], own_parts: dict[str, Any]
         p.requires_grad_(name not in frozen)
     for name, module in network.named_modules():
         module.training = name not in in_eval_mode
-    shape, columns, classes = content["input_shape"], content["columns"], content["classes"]
+    shape, classes, threshold = content["input_shape"], content["classes"], content["threshold"]
     model._schema = Schema(
-        None if shape is None else tuple(map(int, shape)),
-        None if columns is None else list(map(str, columns)),
-        None if classes is None else np.array(classes),
+        shape and tuple(map(int, shape)),
+        content["columns"] and list(map(str, content["columns"])),
+        content["target_columns"] and list(map(str, content["target_columns"])),
+        classes and np.array(classes),
         content["one_class"],
+        threshold and float(threshold),
     )
+    tell_task(network, content["task"])
     model.epochs_trained, model._seed = int(content["epochs_trained"]), content["seed"]
     model._generator.data = content["generator"]
     model._engine = Engine(network, None, content["jit"])
@@ -173,6 +188,8 @@ def _restored(model: "Model", content: dict[str, Any], own_parts: dict[str, Any]
     loss = own_parts.get("loss", training["loss"])
     if isinstance(loss, dict):
         loss = architecture.build(loss, training["loss_weights"])
+    elif isinstance(loss, nn.Module) and training["loss"] is None:
+        loss.load_state_dict(training["loss_weights"])
     optimizer = own_parts.get("optimizer") or _optimizer(training["optimizer"], network)
     schedule = own_parts.get("schedule") or _schedule(training["schedule"], optimizer)
     metrics = own_parts.get("metrics", {k: x for k, x in training["metrics"].items() if x})

@@ -10,8 +10,10 @@ class Schema(NamedTuple):
 
     input_shape: tuple[int, ...] | None = None  # of one row
     columns: list[str] | None = None
+    target_columns: list[str] | None = None
     classes: NDArray | None = None
     one_class: bool | None = None  # whether the outputs compete, or each is a yes or no of its own
+    threshold: float | None = None  # above which an output means yes, under a user's own loss
 
     @property
     def names(self) -> NDArray | None:

@@ -1,5 +1,6 @@
 """The arguments of `Model.compile`, checked, and whether they allow replay."""
 
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -18,6 +19,7 @@ OPTIMIZERS: dict[str, Any] = {
     "adam": optim.Adam,
     "adamw": optim.AdamW,
     "rmsprop": optim.RMSprop,
+    "lbfgs": functools.partial(optim.LBFGS, line_search_fn="strong_wolfe"),
 }
 
 
@@ -44,12 +46,22 @@ class Setup:
         self.clip_norm = None if clip_norm is None else float(clip_norm)
         self.optimizer = _optimizer(optimizer, network, lr)
         self.schedule = schedule
+        self._parameters = set(network.parameters())
         self.penalties = _penalties(network, self.l2)
         if schedule is not None and getattr(schedule, "optimizer", None) is not self.optimizer:
             raise ValueError(
                 "a schedule must be made from the optimizer object that is compiled with it, as in "
                 "compile(adam, loss, schedule=optim.lr_scheduler.StepLR(adam, 10))"
             )
+
+    def check_parameters(self) -> None:
+        """Raise if the network has gained a parameter that would silently go untrained."""
+        known = self._parameters.union(*(group["params"] for group in self.optimizer.param_groups))
+        for name, p in self.network.named_parameters():
+            if p not in known and p.requires_grad:
+                raise RuntimeError(
+                    f"the parameter {name} is newer than the optimizer; compile again"
+                )
 
 
 def _optimizer(given: Any, network: nn.Module, lr: float | None) -> optim.Optimizer:
@@ -92,6 +104,8 @@ def why_eager(jit: bool | str, *parts: Any) -> str | None:
     """
     if backend() != "native":
         return "the backend is NumPy"
+    if any(getattr(part, "needs_closure", False) for part in parts):
+        return "the optimizer searches in Python"
     if jit != "auto":
         return None if jit else "compile had jit=False"
     for part in parts:

@@ -14,10 +14,11 @@ from ..kernels.lists import sums_of_squares
 from ..nn.functional.padding import real_steps
 from ..nn.module import takes
 from ..ops.elementwise import add_product
+from ..replay.jitted import Jitted
 from ..tensor import Tensor
 from .data import Batch
 from .inputs import float_dtype
-from .objective import decide
+from .objective import Reading, decide
 from .setup import Setup
 
 
@@ -59,13 +60,6 @@ class Running:
                 f"{output.shape}"
             )
         return output
-
-
-class Reading(NamedTuple):
-    """How to read classes from an output. See `objective.decide`."""
-
-    one_class: bool | None
-    classes: int | None
 
 
 def predicting(
@@ -121,7 +115,7 @@ class EvaluationStep:
         if self.results.outputs:
             results.append(output)
         if self.results.decisions:
-            results.append(decide(output, self.setup.objective.loss, *self.reading))
+            results.append(decide(output, self.setup.objective.loss, self.reading))
         return tuple(Tensor._wrap(x._array) for x in results)
 
 
@@ -132,12 +126,14 @@ class TrainingStep(EvaluationStep):
         super().__init__(setup, reading, results)
         self.generator = generator
         self.uninterrupted: Callable[[Callable[[], Any]], Any] = lambda update: update()
+        self.may_replay: Callable[[], bool] = lambda: False
         self._carries: dict[int, nn.Carry] = {}
         self.refresh()
 
     def refresh(self) -> None:
         """Look again at what is trained."""
         groups = self.setup.optimizer.param_groups
+        self.setup.optimizer.zero_grad()  # a frozen parameter's old gradient would still move it
         self.trained = [p for group in groups for p in group["params"] if p.requires_grad]
         self._running: Running | None = None
 
@@ -149,12 +145,29 @@ class TrainingStep(EvaluationStep):
         self._running = self._running or Running(self.setup.network, True, self.generator)
         with self._running as running:
             try:
-                results = self._find_gradients(running, batch, options)
-                self.uninterrupted(self.setup.optimizer.step)
+                results = self._update(lambda: self._find_gradients(running, batch, options))
             finally:
                 for p in self.trained:
                     p._grad = None
         return results
+
+    def _update(self, find_gradients: Callable[[], tuple[Tensor, ...]]) -> tuple[Tensor, ...]:
+        optimizer = self.setup.optimizer
+        if not optimizer.needs_closure:
+            results = find_gradients()
+            self.uninterrupted(optimizer.step)
+            return results
+        if self.may_replay():  # the optimizer cannot be, but what it keeps asking for can
+            find_gradients = Jitted(find_gradients, [self.setup.network, self.setup.objective.loss])
+        first: list[tuple[Tensor, ...]] = []
+
+        def closure() -> Any:
+            results = find_gradients()
+            first.extend([results] * (not first))
+            return results[0] + results[1] if self.setup.penalties else results[0]
+
+        optimizer.step(closure)
+        return first[0]
 
     def _find_gradients(
         self, running: Running, batch: Batch, options: dict[str, Any]

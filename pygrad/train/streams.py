@@ -8,6 +8,7 @@ import numpy as np
 
 from ..kernels.dtypes import NDArray
 from .data import CHUNK_BYTES, Batching, Chunk, Data
+from .inputs import is_whole_batch
 from .reader import Given, Reader, unpack
 from .rows import Place
 
@@ -18,8 +19,9 @@ def is_stream(x: Any) -> bool:
     """Tell whether x is an iterable of batches, and not itself rows."""
     if isinstance(x, list | tuple):
         first = x[0] if x else None
-        is_batch = isinstance(first, tuple | list) and first and np.shape(first[:1][0]) != ()
-        return isinstance(first, Mapping) or bool(is_batch and hasattr(first[0], "shape"))  # type: ignore[index]
+        is_batch = isinstance(first, tuple | list) and 0 < len(first) <= len(Given._fields)
+        has_arrays = is_batch and bool(getattr(x[0][0], "shape", ())) and type(x[-1]) is type(first)
+        return isinstance(first, Mapping) or has_arrays
     is_rows = hasattr(x, "shape") or isinstance(x, str | bytes | range | Mapping)
     return isinstance(x, Iterable) and not is_rows
 
@@ -57,15 +59,23 @@ class Stream:
             )
 
     def _arrays(self, item: Any) -> Given:
+        reader = self.reader
         is_bare = not self.has_targets and not isinstance(item, tuple | Mapping)
+        if is_bare and isinstance(item, list) and item:  # rows, or [x, y] as from a DataLoader?
+            is_bare = not is_whole_batch(item[0], reader.intake, reader.schema, True)
         given = Given(item) if is_bare else unpack(item, f"each batch of the {self.prefix}data")
-        return self.reader.arrays(given, self.prefix)
+        given = given if self.has_targets else Given(given.x, lengths=given.lengths)
+        return Given(
+            *[x if x is None else np.asarray(x) for x in self.reader.arrays(given, self.prefix)]
+        )
 
     def batches(self) -> Iterator[Given]:
         """Go through the source once."""
         items, self._begun = self._begun or iter(self.source), None
         count = 0
         for given in map(self._arrays, items):
+            if [part is None for part in given] != [part is None for part in self.first]:
+                raise ValueError(f"every batch of the {self.prefix}data needs the same parts")
             count += len(given.x)
             if len(given.x):
                 yield given

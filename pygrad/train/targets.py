@@ -36,7 +36,7 @@ def read_targets(
     task, width = objective.task, output[-1] if output else 1
     is_text = y.dtype.kind == "U"
     if is_text:
-        y, schema = _numbered(y, max(width, 2), schema, lengths)
+        y = _numbered(y, max(width, 2), schema, lengths)
     refuse_missing(y, floats, lengths, place)
     if task == "class" and width < 2:
         raise ValueError(
@@ -65,6 +65,9 @@ def read_targets(
             return Rows(y, floats if y.dtype.kind == "f" else INT64), schema
         return Rows(labels, INT64), _with_classes(schema, width, True)
 
+    first = values[:ROWS_THAT_TELL_THE_FORM]
+    if task is None and schema.threshold is None and lengths is None and _is_binary(first):
+        schema = schema._replace(threshold=objective.threshold(output, floats))
     if task in ("class", "binary"):
         problem = f", but {'probabilities' if width > 1 else 'binary labels'} are from 0 to 1"
         refuse_where(lambda y: (y < 0) | (y > 1), values, lengths, place, problem)
@@ -83,11 +86,15 @@ def read_targets(
     elif task == "binary" and not is_perceptron:
         schema = schema._replace(one_class=False)
     elif schema.one_class is None:
-        first = values[:ROWS_THAT_TELL_THE_FORM]
         first = first if lengths is None else first[lengths[: len(first)] > 0, :1]
-        is_binary = bool(((first == 0) | (first == 1)).all())
-        schema = schema._replace(one_class=not is_binary or bool((first.sum(-1) == 1).all()))
+        schema = schema._replace(
+            one_class=not _is_binary(first) or bool((first.sum(-1) == 1).all())
+        )
     return _values(values, floats), schema
+
+
+def _is_binary(y: NDArray) -> bool:
+    return bool(((y == 0) | (y == 1)).all())
 
 
 def _values(y: NDArray, floats: DType) -> Rows:
@@ -107,10 +114,12 @@ def _with_classes(schema: Schema, count: int, one_class: bool) -> Schema:
     return schema._replace(classes=classes, one_class=one_class)
 
 
-def _numbered(
-    y: NDArray, most: int, schema: Schema, lengths: NDArray | None
-) -> tuple[NDArray, Schema]:
-    names = real_labels(y, lengths) if schema.names is None else schema.names
+def _numbered(y: NDArray, most: int, schema: Schema, lengths: NDArray | None) -> NDArray:
+    if (names := schema.names) is None:
+        raise ValueError(
+            f"the labels are text, such as {str(y.flat[0])!r}, but this model was not fitted on "
+            "text labels, so it cannot tell which output each one is; pass their numbers"
+        )
     if len(names) > most:
         raise ValueError(
             f"the labels have {len(names)} classes, {np.array2string(names, threshold=10)}, but "
@@ -119,7 +128,7 @@ def _numbered(
     if lengths is not None:
         real = np.arange(y.shape[1]) < lengths[:, None]
         y = np.where(real.reshape(real.shape + (1,) * (y.ndim - 2)), y, names[0])
-    return class_numbers(y, names), schema._replace(classes=names)
+    return class_numbers(y, names)
 
 
 def _check_labels(

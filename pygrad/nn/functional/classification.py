@@ -16,6 +16,7 @@ from ...tensor import Tensor, as_tensor
 from .pairing import as_floats, check_reduction, paired, per_row, reduced, weighted, with_shape
 
 LOG_FLOOR = -100  # PyTorch's, for a probability of exactly 0
+STEEPEST = 1e12  # and its slope there
 
 
 def cross_entropy(
@@ -169,6 +170,9 @@ def binary_cross_entropy(
         return reduced(weighted(fused.logistic_loss(logits, y), weight), reduction)
     check_probabilities(p._array, "probabilities (binary_cross_entropy_with_logits takes logits)")
     losses = (y - 1) * (-p).log1p().clip(LOG_FLOOR) - y * p.log().clip(LOG_FLOOR)
+    if p.requires_grad:  # the floor is flat, but a sure and wrong probability must still learn
+        slope = where(p == 0, -y, where(p == 1, 1 - y, 0)).detach() * STEEPEST
+        losses = losses + chain(slope, p - p.detach())
     if logits is not None:
         losses = _with_gradient_of(losses, fused.logistic_loss(logits, y))
     return reduced(weighted(losses, weight), reduction)

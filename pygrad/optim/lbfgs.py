@@ -1,0 +1,172 @@
+"""L-BFGS, a quasi-Newton method for smooth losses over the whole of the data."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from ..autograd import enable_grad, no_grad
+from ..creation import zeros_like
+from ..kernels.dtypes import FLOAT64
+from ..kernels.elementwise import contiguous
+from ..kernels.lists import pack, unpack
+from ..ops.elementwise import add_product
+from ..tensor import Tensor, as_tensor
+from .line_search import Trial, strong_wolfe
+from .optimizer import Group, Optimizer
+
+LEAST_CURVATURE = 1e-10  # s·y of a pair worth keeping, against ‖s‖ ‖y‖
+
+
+class LBFGS(Optimizer):
+    """w ← w - t H g, where H estimates the inverse Hessian from the last `history_size` steps.
+
+    `step(closure)` takes up to `max_iter` of them. The closure clears the gradients, calls backward
+    and returns the loss. t is `lr`, or with line_search_fn="strong_wolfe", where a search starts.
+    """
+
+    needs_closure = True
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1,
+        max_iter: int = 20,
+        max_eval: int | None = None,
+        tolerance_grad: float = 1e-7,
+        tolerance_change: float = 1e-9,
+        history_size: int = 100,
+        line_search_fn: str | None = None,
+    ) -> None:
+        defaults = {
+            "lr": lr,
+            "max_iter": max_iter,
+            "max_eval": max_iter * 5 // 4 if max_eval is None else max_eval,
+            "tolerance_grad": tolerance_grad,
+            "tolerance_change": tolerance_change,
+            "history_size": history_size,
+            "line_search_fn": line_search_fn,
+        }
+        super().__init__(params, defaults)
+
+    def add_param_group(self, group: Any) -> None:
+        if self.param_groups:
+            raise ValueError("LBFGS takes one group of parameters, which it treats as one vector")
+        super().add_param_group(group)
+
+    def _check(self, group: Group) -> None:
+        if group["line_search_fn"] not in (None, "strong_wolfe"):
+            raise ValueError(
+                f"line_search_fn is None or 'strong_wolfe', not {group['line_search_fn']!r}"
+            )
+        for name in ("lr", "max_iter", "max_eval", "history_size"):
+            if not group[name] >= (least := int(name != "lr")):
+                raise ValueError(f"{name} must be at least {least}, not {group[name]}")
+
+    def _restored(self, p: Tensor, name: str, value: Any) -> Any:
+        if name == "pairs":
+            return [tuple(map(Tensor, pair)) for pair in value]
+        return super()._restored(p, name, value)
+
+    @no_grad()
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Iterate until the gradient or the change is small, and return the first loss."""
+        if closure is None:
+            raise TypeError("LBFGS.step needs a closure that calls backward and returns the loss")
+        (group,) = self.param_groups
+        self._check(group)
+        state = self.state[group["params"][0]]
+        problem = _Problem(group["params"], closure)
+        x, (first_loss, g) = problem.position(), problem.evaluate()
+        loss, least = float(first_loss), group["tolerance_change"]
+        try:
+            for iteration in range(1, group["max_iter"] + 1):
+                if _greatest(g) <= group["tolerance_grad"]:
+                    break
+                direction = _direction(state, g, group["history_size"])
+                state["n_iter"] = state.get("n_iter", 0) + 1
+                start = Trial(0, loss, float(g @ direction), g)
+                if not start.slope < -least:
+                    break
+                step = float(group["lr"])
+                if state["n_iter"] == 1:  # there is no scale to go by yet
+                    step *= min(1, 1 / float(abs(g).sum()))
+                attempt, reach = problem.along(x, direction), _greatest(direction)
+                if group["line_search_fn"]:
+                    found = strong_wolfe(attempt, start, step, least / reach)
+                elif iteration < group["max_iter"]:
+                    found = attempt(step)
+                else:  # the next call evaluates it
+                    found = start._replace(step=step)
+                state["move"], state["gradient"] = direction * found.step, g
+                x, g, change, loss = (
+                    x + state["move"],
+                    found.gradient,
+                    found.loss - loss,
+                    found.loss,
+                )
+                if (
+                    problem.evaluations >= group["max_eval"]
+                    or min(reach * found.step, abs(change)) <= least
+                ):
+                    break
+        finally:
+            problem.move_to(x)  # never left at a mere trial
+            state["func_evals"] = state.get("func_evals", 0) + problem.evaluations
+        return first_loss
+
+
+class _Problem:
+    """The parameters as one float64 vector, and the loss as a function of it."""
+
+    def __init__(self, parameters: list[Tensor], closure: Callable[[], Any]) -> None:
+        self._parameters = [p for p in parameters if p.requires_grad] or parameters
+        self._closure = enable_grad()(closure)
+        self.evaluations = 0
+
+    def position(self) -> Tensor:
+        return _flat(self._parameters)
+
+    def move_to(self, x: Tensor) -> None:
+        unpack(x._array, [p._array for p in self._parameters])
+
+    def evaluate(self) -> tuple[Any, Tensor]:
+        self.evaluations += 1
+        if (loss := self._closure()) is None:
+            raise TypeError("the closure of LBFGS.step must return the loss")
+        return loss, _flat(
+            [zeros_like(p) if p._grad is None else p._grad for p in self._parameters]
+        )
+
+    def along(self, x: Tensor, direction: Tensor) -> Callable[[float], Trial]:
+        def attempt(step: float) -> Trial:
+            self.move_to(x + direction * step)
+            loss, g = self.evaluate()
+            return Trial(step, float(loss), float(g @ direction), g)
+
+        return attempt
+
+
+def _flat(tensors: list[Tensor]) -> Tensor:
+    return Tensor._wrap(pack([contiguous(x._array, FLOAT64) for x in tensors]))
+
+
+def _greatest(x: Tensor) -> float:
+    return float(abs(x).max())
+
+
+def _direction(state: dict[str, Any], g: Tensor, size: int) -> Tensor:
+    """Take in the last move, and return -H g by the two-loop recursion."""
+    pairs = state.get("pairs", [])
+    if "move" in state:
+        s, y = state.pop("move"), g - state.pop("gradient")
+        curvature, y_squared = float(s @ y), float(y @ y)
+        if curvature > LEAST_CURVATURE * (float(s @ s) * y_squared) ** 0.5:
+            pairs = state["pairs"] = [*pairs, (s, y, as_tensor(-1 / curvature, FLOAT64))][-size:]
+            state["scale"] = curvature / y_squared
+    direction, shares = -g, []
+    for s, y, weight in reversed(pairs):
+        shares.append((s @ direction) * weight)
+        direction = add_product(direction, shares[-1], y)
+    direction = direction * state.get("scale", 1.0)
+    for (s, y, weight), share in zip(pairs, reversed(shares)):
+        direction = add_product(direction, (y @ direction) * weight - share, s)
+    return direction

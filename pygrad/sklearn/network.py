@@ -1,0 +1,69 @@
+"""An estimator's `coefs_` and `intercepts_`, as the very memory of a Model's network."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from .. import nn
+from ..kernels.array import sharing
+from ..kernels.dtypes import NDArray
+from ..kernels.memory import allocate, block_size
+from ..train import Model
+
+_ACTIVATIONS = {"identity": None, "exp": None, "logistic": "sigmoid"}
+
+
+class SharedModel:
+    """Users read, write and replace those arrays, and each change must reach the predictions."""
+
+    def __init__(self, estimator: Any) -> None:
+        self.form = form_of(estimator)
+        shapes, dtype, *names = self.form
+        sizes = [shapes[0][0], *(shape[1] for shape in shapes)]
+        activation, output = (_ACTIVATIONS.get(name, name) for name in names)
+        self.model = Model(nn.MLP(sizes, activation, output).astype(dtype))
+        self.compiled_for: Any = None
+        self._arrays: list[NDArray] = []
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_arrays": []}  # a copy shares nothing
+
+    def holds(self, estimator: Any) -> bool:
+        """Tell whether the network still computes with the estimator's own arrays."""
+        arrays = estimator.coefs_ + estimator.intercepts_
+        return (
+            len(arrays) == len(self._arrays)
+            and all(map(operator.is_, arrays, self._arrays))
+            and (estimator.activation, estimator.out_activation_) == self.form[2:]
+        )
+
+    def share(self, estimator: Any) -> None:
+        """Move the estimator's values to memory that both see."""
+        layers = [layer for layer in self.model.network if isinstance(layer, nn.Linear)]
+        coefs = [_shared(m.weight, np.transpose(x)).T for m, x in zip(layers, estimator.coefs_)]
+        intercepts = [
+            _shared(m.bias, x) for m, x in zip(layers, estimator.intercepts_, strict=True)
+        ]
+        estimator.coefs_, estimator.intercepts_ = coefs, intercepts
+        self._arrays = coefs + intercepts
+
+
+def form_of(estimator: Any) -> tuple[Any, ...]:
+    """Return all that the network's structure follows from."""
+    shapes = [np.shape(coef) for coef in estimator.coefs_]
+    dtype = np.result_type(np.asarray(estimator.coefs_[0]), np.float32)
+    return shapes, dtype, estimator.activation, estimator.out_activation_
+
+
+def _shared(parameter: Any, values: Any) -> NDArray:
+    if np.shape(values) != parameter.shape:
+        raise ValueError(
+            f"coefs_ and intercepts_ do not fit together: a layer needs {parameter.shape[::-1]}, "
+            f"but has {np.shape(values)[::-1]}"
+        )
+    memory = allocate(block_size(parameter.size * parameter.dtype.itemsize)).bytes  # aligned
+    array: NDArray = np.ndarray(parameter.shape, parameter.dtype, memory)
+    array[...] = values
+    parameter._set_array(sharing(array))
+    return array

@@ -1,0 +1,91 @@
+"""What the estimators share: checking their arguments, holding rows out, and stopping."""
+
+import inspect
+import math
+import warnings
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import train_test_split
+from sklearn.utils import check_array
+from sklearn.utils.multiclass import unique_labels
+
+from ..kernels.dtypes import NDArray
+
+AS_FLOATS = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}
+
+
+def check_parameters(estimator: Any, known: Collection[str]) -> None:
+    """Raise for a bad parameter, or for one that a later scikit-learn has added and that is set."""
+    estimator._validate_params()
+    for name, parameter in inspect.signature(type(estimator).__init__).parameters.items():
+        is_inherited = type(estimator).__init__.__module__.startswith("sklearn.")
+        if (
+            is_inherited
+            and name not in (*known, "self")
+            and getattr(estimator, name) != parameter.default
+        ):
+            raise ValueError(f"pygrad's {type(estimator).__name__} does not support {name}")
+
+
+def checked_weights(sample_weight: Any, rows: int) -> NDArray | None:
+    """Return a weight for each row, or None."""
+    if sample_weight is None:
+        return None
+    if isinstance(sample_weight, int | float):
+        sample_weight = np.full(rows, sample_weight)
+    weights: NDArray = check_array(
+        sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight"
+    )
+    if weights.shape != (rows,):
+        raise ValueError(f"sample_weight has shape {weights.shape}, but must have {(rows,)}")
+    if not weights.any():
+        raise ValueError("sample_weight needs at least one non-zero weight")
+    return weights
+
+
+def held_out(rows: int, share: float, strata: Any, random: Any) -> list[NDArray]:
+    """Return the numbers of the rows for training, and of those for validation."""
+    parts: list[NDArray] = train_test_split(
+        np.arange(rows), test_size=share, stratify=strata, random_state=random
+    )
+    if len(parts[1]) < 2:
+        raise ValueError("the validation set is too small: raise validation_fraction, or add rows")
+    return parts
+
+
+def new_seed(random: Any) -> int:
+    """Draw a Model's seed from an estimator's generator."""
+    return int(random.randint(2**31 - 1))
+
+
+def warn_of_no_convergence(max_iter: int) -> None:
+    """Give scikit-learn's warning."""
+    message = f"Maximum iterations ({max_iter}) reached before convergence; try a higher max_iter"
+    warnings.warn(message, ConvergenceWarning, stacklevel=4)
+
+
+class Plateau:
+    """Counts the epochs in a row whose loss fell by less than `tol` below the best."""
+
+    def __init__(self) -> None:
+        self.best, self.count = math.inf, 0
+
+    def add(self, loss: float, tol: float) -> bool:
+        """Take one epoch, and tell whether it is the best."""
+        self.count = self.count + 1 if loss > self.best - tol else 0
+        is_best, self.best = loss < self.best, min(loss, self.best)
+        return is_best
+
+
+def check_classes(estimator: Any, classes: Any) -> None:
+    """Raise unless partial_fit has its classes, and the same ones each time."""
+    if not hasattr(estimator, "classes_"):
+        if classes is None:
+            raise ValueError("classes must be passed on the first call to partial_fit")
+    elif classes is not None and not np.array_equal(unique_labels(classes), estimator.classes_):
+        raise ValueError(
+            f"classes {classes} differ from those of the last call, {estimator.classes_}"
+        )

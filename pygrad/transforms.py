@@ -1,0 +1,113 @@
+"""Functions that turn a function into its derivative, on float64 NumPy arrays, as SciPy wants.
+
+The function gets tensors for the arguments that `argnums` names, and may use NumPy's functions on
+them. A tuple of `argnums` gives a tuple of derivatives. These nest, as in grad(grad(f)).
+"""
+
+import functools
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .autograd import functional, is_grad_enabled
+from .functions import stack
+from .kernels.dtypes import FLOAT64
+from .tensor import Tensor
+
+Function = Callable[..., Any]
+Argnums = int | tuple[int, ...]
+
+
+class _Nesting(threading.local):
+    depth = 0
+
+
+_nesting = _Nesting()
+
+
+def _tensor_of(result: Any) -> Tensor:
+    if isinstance(result, list | tuple) and any(
+        isinstance(x, Tensor | list | tuple) for x in result
+    ):
+        return stack([_tensor_of(x) if isinstance(x, list | tuple) else x for x in result])
+    if not isinstance(result, Tensor):
+        raise TypeError(
+            f"the function returned a {type(result).__name__}, which has no derivative; compute "
+            "with pygrad's or NumPy's functions and not math's, and write a constant c as 0 * x + c"
+        )
+    return result
+
+
+def _as_numpy(result: Any) -> Any:
+    return tuple(map(_as_numpy, result)) if isinstance(result, tuple) else result.numpy()[()]
+
+
+def _transform(derive: Function, function: Function, argnums: Argnums) -> Function:
+    places = argnums if isinstance(argnums, tuple) else (argnums,)
+
+    @functools.wraps(function)
+    def derivative(*args: Any, **kwargs: Any) -> Any:
+        if not all(-len(args) <= i < len(args) for i in places):
+            raise TypeError(f"argnums is {argnums}, but the call has {len(args)} arguments")
+        if len({i % len(args) for i in places}) < len(places):
+            raise ValueError(f"argnums {argnums} names one argument twice")
+
+        def of_chosen(*chosen: Tensor) -> Tensor:
+            given = list(args)
+            for i, x in zip(places, chosen):
+                given[i] = x
+            _nesting.depth += 1
+            try:
+                return _tensor_of(function(*given, **kwargs))
+            finally:
+                _nesting.depth -= 1
+
+        # Inside another of these, the function may close over that one's tensors.
+        gives_tensors = _nesting.depth > 0 or any(isinstance(x, Tensor) for x in args)
+        inputs = tuple(_float_tensor(args[i]) for i in places)
+        nested = inputs if isinstance(argnums, tuple) else inputs[0]
+        result = derive(of_chosen, nested, create_graph=gives_tensors and is_grad_enabled())
+        return result if gives_tensors else _as_numpy(result)
+
+    return derivative
+
+
+def _float_tensor(x: Any) -> Tensor:
+    if isinstance(x, Tensor):
+        return x if x.dtype.kind == "f" else x.astype(FLOAT64)
+    return Tensor(np.asarray(x), dtype=FLOAT64)
+
+
+def _value_and_gradient(function: Function, inputs: Any, create_graph: bool) -> Any:
+    def one_number(*chosen: Tensor) -> Any:
+        value = function(*chosen)
+        if value.size != 1:
+            raise ValueError(
+                f"grad needs a function that returns one number, not shape {value.shape}; sum it, "
+                "or use pg.jacobian"
+            )
+        return value.reshape(())
+
+    return functional.vjp(one_number, inputs, None, create_graph)
+
+
+def value_and_grad(function: Function, argnums: Argnums = 0) -> Function:
+    """Return x ↦ (f(x), ∇f(x)), for `scipy.optimize.minimize(..., jac=True)`."""
+    return _transform(_value_and_gradient, function, argnums)
+
+
+def grad(function: Function, argnums: Argnums = 0) -> Function:
+    """Return x ↦ ∇f(x), in the shape of x, for an f that returns one number."""
+    return _transform(lambda *a, **k: _value_and_gradient(*a, **k)[1], function, argnums)
+
+
+def jacobian(function: Function, argnums: Argnums = 0) -> Function:
+    """Return x ↦ df / dx, with the axes of f(x) and then those of x."""
+    return _transform(functional.jacobian, function, argnums)
+
+
+def hessian(function: Function, argnums: Argnums = 0) -> Function:
+    """Return x ↦ d²f / dx², with the axes of x twice, for an f that returns one number."""
+    return _transform(functional.hessian, function, argnums)
