@@ -2,6 +2,11 @@
 #ifndef PG_CORE_H
 #define PG_CORE_H
 
+/* Python passes NumPy's `long` as int64. Where this fails, setup.py falls back to NumPy. */
+#if !defined(__GNUC__) || !defined(__LP64__)
+#error "the C core needs a 64-bit POSIX system, and gcc or clang"
+#endif
+
 #include <math.h>
 #include <stddef.h>
 #include <stdint.h>
