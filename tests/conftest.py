@@ -7,6 +7,8 @@ import pygrad as pg
 from pygrad import config
 from pygrad.kernels import native
 
+from .guarded import allocate_with, guarded
+
 settings.register_profile(
     "seeded",
     max_examples=20,
@@ -18,6 +20,32 @@ settings.register_profile(
     "long", settings.get_profile("seeded"), max_examples=500, derandomize=False
 )
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--guard",
+        choices=["start", "end"],
+        help="put a forbidden page at this side of every array, and not only in kernel tests",
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line(
+        "markers", "kernel: runs under each ISA, and in every build of the core"
+    )
+
+
+def pytest_itemcollected(item):
+    if "isa" in item.fixturenames:
+        item.add_marker("kernel")
+
+
+@pytest.fixture(autouse=True)
+def _guard_pages(request, monkeypatch):
+    side = request.config.getoption("guard")
+    if side or "isa" in request.fixturenames:
+        allocate_with(monkeypatch, lambda size: guarded(size, side or "end"))
 
 
 @pytest.fixture(autouse=True)

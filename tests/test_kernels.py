@@ -1,4 +1,7 @@
-"""The C kernels against NumPy, under each ISA, at sizes around their tile and block edges."""
+"""The C kernels against NumPy, under each ISA, at sizes around their tile and block edges.
+
+Any test that uses the `isa` fixture gets arrays that start as NaN and end at a guard page.
+"""
 
 import itertools
 
@@ -6,9 +9,8 @@ import numpy as np
 import pytest
 
 import pygrad as pg
-from pygrad import Tensor, nn, optim
-from pygrad.kernels import dispatch, matmul
-from pygrad.kernels.memory import Lease
+from pygrad import Tensor, config, nn, optim
+from pygrad.kernels import matmul, native
 from pygrad.nn import functional as F
 from pygrad.ops import linalg
 from pygrad.ops.rows import KERNELS
@@ -19,6 +21,8 @@ from .helpers import T, normal
 pytestmark = pytest.mark.usefixtures("isa")
 
 EDGES = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 33, 48, 49, 63, 64, 65, 130]
+# Each tail of the widest vector, and each side of the unrolled loops and of the chunks.
+LENGTHS = [*range(1, 35), *(n + d for n in (48, 64, 80, 128, 256, 1024, 4096) for d in (-1, 0, 1))]
 SPECIAL = [0.0, -0.0, 1, -1, np.inf, -np.inf, np.nan, 1e-30, -1e30, 0.5, 20]
 NUMPY_ONLY = {
     "floor_divide", "remainder", "power", "floor", "tan", "sinh", "cosh", "arctan",
@@ -26,42 +30,49 @@ NUMPY_ONLY = {
 }  # fmt: skip
 
 
-@pytest.fixture(autouse=True)
-def _results_start_as_nan(monkeypatch):
-    def poison(array, give_back):
-        array.storage.bytes[:] = 255
-        return Lease(array, give_back)
-
-    monkeypatch.setattr(dispatch, "Lease", poison)
-
-
 def same_on_both_backends(compute, **tolerances):
-    ours = compute()
+    """Compare this ISA with NumPy, and with the portable build."""
+    ours, isa = compute(), native.isa
     with pg.use_backend("numpy"):
-        theirs = compute()
-    assert len(ours) == len(theirs) > 0
-    for actual, expected in zip(ours, theirs):
-        assert_close(actual, expected, **tolerances)
+        references = [compute()]
+    if isa != "portable":
+        config.set_isa("portable")
+        references.append(compute())
+        config.set_isa(isa)
+    for theirs in references:
+        assert len(ours) == len(theirs) > 0
+        for actual, expected in zip(ours, theirs):
+            assert_close(actual, expected, **tolerances)
 
 
 def operand(values, turned):
     return Tensor(values.mT.copy()).swapaxes(-1, -2) if turned else Tensor(values)
 
 
-def assert_product(actual, a, b, addend=0.0):
+def product_check(a, b, addend=0.0):
+    """Work the product out once, as that is slow under emulation, and return an assertion."""
     a, b = a.astype(np.longdouble if a.size * b.size < 1e6 else float), b.astype(float)
-    bound = 16 * np.finfo(actual.dtype).eps * (np.abs(a) @ np.abs(b) + np.abs(addend))
-    assert actual.shape == bound.shape
-    assert (np.abs(actual.numpy() - (a @ b + addend)) <= bound).all()
+    expected, scale = a @ b + addend, np.abs(a.astype(float)) @ np.abs(b) + np.abs(addend)
+
+    def check(actual):
+        assert actual.shape == expected.shape
+        assert (np.abs(actual.numpy() - expected) <= 16 * np.finfo(actual.dtype).eps * scale).all()
+
+    return check
+
+
+def assert_product(actual, a, b, addend=0.0):
+    product_check(a, b, addend)(actual)
 
 
 def test_matmul_at_every_tile_edge(dtype):
-    random = np.random.default_rng(0)
-    for rows, cols in itertools.product(EDGES, EDGES):
+    random, sides = np.random.default_rng(0), sorted({*range(1, 18), 32, 47, *EDGES})
+    for rows, cols in itertools.product(sides, sides):
         depth = random.choice(EDGES)
         a, b = normal(rows, depth, dtype=dtype), normal(depth, cols, dtype=dtype, seed=1)
+        check = product_check(a, b)
         for turn_a, turn_b in itertools.product((False, True), repeat=2):
-            assert_product(operand(a, turn_a) @ operand(b, turn_b), a, b)
+            check(operand(a, turn_a) @ operand(b, turn_b))
 
 
 @pytest.mark.parametrize(
@@ -73,10 +84,11 @@ def test_matmul_across_blocks(rows, depth, cols, dtype):
     a, b, bias = (
         normal(*s, dtype=dtype, seed=len(s)) for s in ((rows, depth), (depth, cols), (cols,))
     )
+    check = product_check(a, b, bias)
     for turn_a, turn_b in itertools.product((False, True), repeat=2):
         x, weight = operand(a, turn_a), operand(b, turn_b).T
         plain = F.linear(x, weight, bias)
-        assert_product(plain, a, b, bias)
+        check(plain)
         assert_close(linalg.linear(x, weight, Tensor(bias), "relu"), plain.relu(), 0, 0)
 
 
@@ -117,13 +129,13 @@ def test_elementwise_functions(name, dtype):
     count = {"where": 3, "clip": 3}.get(name) or getattr(kernel.numpy, "nin", 0)
     count = count or kernel.numpy.__code__.co_argcount
     special = np.array(list(itertools.product(SPECIAL, repeat=count)), dtype).T
-    cases = [special, *(normal(count, n, dtype=dtype) for n in [*range(1, 35), 2049, 40_000])]
+    cases = [special, *(normal(count, n, dtype=dtype) for n in [*LENGTHS, 2049, 40_000])]
     if name in ("logistic_loss", "tanh_gradient"):  # whose second input lies within [-1, 1]
         cases = [np.stack([x, np.tanh(y)]) for x, y in cases]
-    for case in cases:
-        inputs = [Tensor(row)._array for row in case]
+    calls = [[Tensor(row)._array for row in case] for case in cases]
+    for inputs in calls:
         assert kernel.plan(*(x.layout for x in inputs)).struct, "it has no C version"
-        same_on_both_backends(lambda inputs=inputs: [Tensor._wrap(kernel(*inputs))])
+    same_on_both_backends(lambda: [Tensor._wrap(kernel(*inputs)) for inputs in calls])
 
 
 @pytest.mark.parametrize(
@@ -147,6 +159,12 @@ def test_broadcasting_strides_and_casts(other, dtype):
         assert_close(target.T[:, ::-2], np.broadcast_to(values, a.shape).astype(dtype))
 
 
+def test_transposing_at_every_edge(dtype):
+    for rows, cols in itertools.product([*range(1, 18), 31, 32, 33, 63, 64, 65], repeat=2):
+        values = normal(rows, cols, dtype=dtype)
+        assert_close(Tensor(values).T.clone(), values.T, 0, 0)
+
+
 def test_integer_copies_keep_every_bit():
     for kind in ("int32", "int64"):
         bits = np.random.default_rng(0).integers(0, 256, (40, 320), np.uint8).view(kind)
@@ -165,8 +183,32 @@ def test_reductions(name, dtype):
             assert_close(getattr(pg, name)(values, axis), expected, tolerance, tolerance)
 
 
+@pytest.mark.parametrize("name", ["sum", "max", "min"])
+def test_reductions_at_every_edge(name, dtype):
+    for n in LENGTHS:
+        values = (normal(3, n, dtype=dtype) * 100).round()  # whose sums are exact
+        for x, axis in itertools.product((values, values.T.copy()), (0, 1)):
+            assert_close(getattr(pg, name)(x, axis), getattr(np, name)(x, axis), 0, 0)
+
+
+def test_a_wrong_probability_is_found_at_either_end(dtype):
+    for n in LENGTHS:
+        half = np.full(n, 0.5, dtype)
+        assert_close(F.binary_cross_entropy(Tensor(half), half), -np.log(half[0]))
+        for place in (0, n - 1):
+            wrong = half + (np.arange(n) == place)
+            with pytest.raises(ValueError, match=r"1\.5"):
+                F.binary_cross_entropy(Tensor(wrong), half)
+
+
 def test_softmax_and_cross_entropy(dtype):
-    for rows, cols in [*((5, n) for n in EDGES[1:]), (3, 1025), (2, 70_000), (5000, 10), (37, 3)]:
+    for rows, cols in [
+        *((5, n) for n in {*EDGES[1:], *LENGTHS[1:]}),
+        (3, 1025),
+        (2, 70_000),
+        (5000, 10),
+        (37, 3),
+    ]:
         values, labels = normal(rows, cols, dtype=dtype) * 10, np.arange(rows) * 7 % cols
         labels[1] = -100
 
@@ -180,7 +222,7 @@ def test_softmax_and_cross_entropy(dtype):
 
 
 def test_rows(dtype):
-    for rows, cols in [(5, 1), (9, 2), (50, 33), (3000, 70)]:
+    for rows, cols in [*((5, n) for n in LENGTHS), (9, 2), (50, 33), (3000, 70)]:
         index = np.random.default_rng(0).integers(-rows, rows, 2 * rows)
 
         def compute(shape=(rows, cols), index=index):
@@ -194,7 +236,7 @@ def test_rows(dtype):
 def test_both_backends_draw_the_same_bits(dtype):
     def compute():
         pg.manual_seed(5)
-        sizes = (1, 17, 1025, 50_000)
+        sizes = (*LENGTHS, 50_000)
         return [
             f(n)
             for n in sizes
@@ -207,7 +249,10 @@ def test_both_backends_draw_the_same_bits(dtype):
     same_on_both_backends(compute, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize(("batch", "width"), [(1, 1), (1, 130), (7, 17), (33, 64), (20, 65)])
+@pytest.mark.parametrize(
+    ("batch", "width"),
+    [(1, 1), (1, 130), (7, 17), (33, 64), (20, 65), *((n % 7 + 1, n) for n in EDGES[1:-3])],
+)
 @pytest.mark.parametrize("nonlinearity", ["tanh", "relu"])
 def test_elman(batch, width, nonlinearity, dtype):
     rnn = nn.RNN(3, width, 1, nonlinearity, batch_first=True, bidirectional=True, dtype=dtype)
@@ -236,7 +281,7 @@ def test_elman(batch, width, nonlinearity, dtype):
 )
 def test_updates(kind, options, dtype):
     def compute():
-        weights = [T(normal(n, dtype=dtype)) for n in (1, 15, 257, 30_001)]
+        weights = [T(normal(n, dtype=dtype)) for n in (*LENGTHS, 30_001)]
         optimizer = kind(weights, lr=0.01, **options)
         for step in range(3):
             for w in weights:
