@@ -16,6 +16,8 @@ HEADERS = sorted(str(path) for path in Path("csrc").rglob("*.h"))
 # With contraction off, a product and a sum fuse only where the source says so.
 FLAGS = ["-O3", "-g0", "-std=gnu11", "-ffp-contract=off", "-fno-math-errno", "-fvisibility=hidden"]
 FLAG_LIST = r", '.*'"  # in the message of a failed command
+# Unlike CFLAGS, these come last, so they can undo the flags above and Python's own.
+EXTRA_FLAGS = os.environ.get("PYGRAD_CFLAGS", "").split()
 STRICT = os.environ.get("PYGRAD_STRICT_BUILD") == "1"
 
 
@@ -46,7 +48,7 @@ class BuildCore(build_ext):
         ext.sources = [os.path.join(self.build_temp, "bindings.c")]
         ffi.emit_c_code(ext.sources[0])
 
-        flags = FLAGS + (["-Wall", "-Wextra", "-Werror"] if STRICT else [])
+        flags = FLAGS + (["-Wall", "-Wextra", "-Werror"] if STRICT else []) + EXTRA_FLAGS
 
         def compile_one(source: str) -> str:
             return self.compiler.compile([source], self.build_temp, extra_postargs=flags)[0]
@@ -64,6 +66,8 @@ core = Extension(
     depends=SOURCES + HEADERS,
     include_dirs=["csrc"],
     libraries=["m", "pthread"],
+    extra_compile_args=EXTRA_FLAGS,
+    extra_link_args=EXTRA_FLAGS,
     define_macros=[("Py_LIMITED_API", "0x030A0000")],
     py_limited_api=True,
 )
