@@ -2,8 +2,11 @@
 
 import sys
 
-from . import elementwise, jit_costs, matmul, startup, steps
+from . import elementwise, jit_costs, matmul, process, startup, steps
 
 if __name__ == "__main__":
-    held = [benchmark.main([]) for benchmark in (steps, jit_costs, matmul, elementwise, startup)]
+    held = [
+        benchmark.main([])
+        for benchmark in (steps, jit_costs, matmul, elementwise, startup, process)
+    ]
     sys.exit(not all(held))
