@@ -46,8 +46,10 @@ REPLAY_TESTS := $(wildcard tests/test_jit*.py tests/test_replay*.py)
 # leaves memory to the system at exit, which would count as leaks.
 ASAN = LD_PRELOAD=$$(gcc -print-file-name=libasan.so) PYGRAD_NUM_THREADS=3 PYTHONMALLOC=malloc \
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 $(HOST_PYTHON)
-# ThreadSanitizer cannot map its shadow under the address randomisation of recent kernels.
-TSAN = PYGRAD_NUM_THREADS=3 TSAN_OPTIONS=halt_on_error=1 setarch -R \
+# ThreadSanitizer cannot map its shadow under the address randomisation of some kernels.
+# A container may forbid turning that off.
+TSAN = PYGRAD_NUM_THREADS=3 TSAN_OPTIONS=halt_on_error=1 \
+	$$(setarch -R true 2>/dev/null && echo setarch -R) \
 	env LD_PRELOAD=$$(gcc -print-file-name=libtsan.so) $(HOST_PYTHON)
 ARM64 := $(abspath build/arm64)
 # NumPy's BLAS is quicker to emulate without AVX.
@@ -86,12 +88,13 @@ emulated-arm64: $(call core,aarch64)
 # leaves out, so a guard page at the end would stop correct code.
 emulated-x86: $(call core,gcc)
 	$(call in_copy,gcc) $(call x86,Nehalem) $(call has_isas,portable)
-	$(call in_copy,gcc) $(call x86,Nehalem) -m pygrad demo
+	$(call in_copy,gcc) $(call x86,Nehalem) $(PYTEST) -n 0 --assert=plain \
+		$(KERNEL_TESTS) -k 'float32 and (test_elementwise_functions or views_and_batches)'
 	$(call in_copy,gcc) $(call x86,$(WITHOUT_AVX512)) $(call has_isas,avx2 portable)
 	$(call in_copy,gcc) $(call x86,$(WITHOUT_AVX512)) $(PYTEST) -n 0 --assert=plain --guard=start \
 		$(KERNEL_TESTS) -k avx2
 
-# Every float32 input, which takes about a quarter of an hour. FUNCTIONS='exp log' picks some.
+# Every float32 input, which takes about twenty minutes. FUNCTIONS='exp log' picks some.
 ulp: $(call core,gcc)
 	gcc -O3 -march=native -fno-trapping-math -fno-math-errno -Wall -Wextra -Werror tools/ulp.c \
 		$$(find build/gcc/objects/csrc -name '*.o') -lm -lpthread -o build/ulp
