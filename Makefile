@@ -52,8 +52,8 @@ TSAN = PYGRAD_NUM_THREADS=3 TSAN_OPTIONS=halt_on_error=1 \
 	$$(setarch -R true 2>/dev/null && echo setarch -R) \
 	env LD_PRELOAD=$$(gcc -print-file-name=libtsan.so) $(HOST_PYTHON)
 ARM64 := $(abspath build/arm64)
-# NumPy's BLAS is quicker to emulate without AVX.
-x86 = OPENBLAS_CORETYPE=Nehalem qemu-x86_64 -cpu $1 $(HOST_PYTHON)
+# NumPy must do without AVX2: under qemu 7 its tanh crashes, and its BLAS is slow.
+x86 = NPY_DISABLE_CPU_FEATURES=X86_V3 OPENBLAS_CORETYPE=Nehalem qemu-x86_64 -cpu $1 $(HOST_PYTHON)
 WITHOUT_AVX512 := max,-avx512f
 has_isas = -c 'from pygrad.kernels import native; \
 	assert native.available_isas() == "$1".split(), native.available_isas()'
@@ -73,10 +73,12 @@ sanitize: $(call core,asan) $(call core,tsan)
 	$(call in_copy,tsan) $(TSAN) $(PYTEST) $(KERNEL_TESTS) -k 'float32 and not portable'
 	$(call in_copy,tsan) $(TSAN) $(PYTEST) tests/test_pool.py $(REPLAY_TESTS)
 
+# The test left out counts Python's allocations, which the guard pages would add to.
 clang: $(call core,clang)
 	$(call in_copy,clang) $(HOST_PYTHON) $(PYTEST) $(KERNEL_TESTS)
 	$(call in_copy,clang) $(HOST_PYTHON) $(PYTEST) $(KERNEL_TESTS) --guard=start
-	$(call in_copy,clang) $(HOST_PYTHON) $(PYTEST) --guard=end tests/test_pool.py $(REPLAY_TESTS)
+	$(call in_copy,clang) $(HOST_PYTHON) $(PYTEST) --guard=end tests/test_pool.py $(REPLAY_TESTS) \
+		-k 'not memory_are_bounded'
 
 emulated: emulated-arm64 emulated-x86
 
