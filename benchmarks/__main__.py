@@ -2,11 +2,10 @@
 
 import sys
 
-from . import elementwise, fit, jit_costs, matmul, predict, startup, steps
+from . import elementwise, fit, jit_costs, matmul, predict, process, startup, steps
+
+BENCHMARKS = (fit, predict, steps, jit_costs, matmul, elementwise, startup, process)
 
 if __name__ == "__main__":
-    held = [
-        benchmark.main([])
-        for benchmark in (fit, predict, steps, jit_costs, matmul, elementwise, startup)
-    ]
+    held = [benchmark.main([]) for benchmark in BENCHMARKS]
     sys.exit(not all(held))
