@@ -8,7 +8,15 @@ import pytest
 import pygrad as pg
 from pygrad import nn, optim
 
-from . import test_functional, test_modules, test_ops, test_optimizers, test_random
+from . import (
+    test_functional,
+    test_modules,
+    test_ops,
+    test_optimizers,
+    test_random,
+    test_searches,
+    test_sequence_networks,
+)
 from .compare import takes
 
 #: These compute no values of their own, or PyTorch has nothing like them.
@@ -17,7 +25,9 @@ NO_COUNTERPART = {
     pg.get_num_threads, pg.set_num_threads, pg.get_default_dtype, pg.set_default_dtype,
     pg.no_grad, pg.enable_grad, pg.is_grad_enabled, pg.detect_anomaly, pg.gradcheck,
     pg.gradgradcheck, pg.Tensor, nn.Module, nn.Parameter, optim.Optimizer,
+    pg.Model, pg.History, pg.load_model, pg.save, pg.load, nn.Carry,
 }  # fmt: skip
+OUTSIDE_THE_TABLES = test_searches.COMPARED | test_sequence_networks.COMPARED
 #: `test_differences` has these.
 DIFFERENT_OPTIONS = {"inplace"}
 
@@ -27,7 +37,7 @@ PUBLIC = {
     for name in home.__all__
     if callable(thing := getattr(home, name))
     and thing.__module__.startswith("pygrad")
-    and thing not in NO_COUNTERPART
+    and thing not in NO_COUNTERPART | OUTSIDE_THE_TABLES
 }
 
 

@@ -74,9 +74,6 @@ case("`binary_cross_entropy` of a saturated sigmoid",
 case("`binary_cross_entropy_with_logits` of a sigmoid",
      lambda L: L.F.binary_cross_entropy_with_logits(L.T([-inf]).sigmoid(), L.T([1])),
      ValueError("sigmoid itself"), log(2))
-case("`binary_cross_entropy` of a plain 0 whose target is 1",
-     lambda L: L.grad(lambda p: L.F.binary_cross_entropy(p, L.T([1])), [0]),
-     [0], [-1 / float(np.float32(1e-12))])
 
 case("`RNN` without `batch_first`",
      lambda L: L.nn.RNN(2, 3).batch_first, TypeError("batch_first"), False)

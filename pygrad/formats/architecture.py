@@ -44,9 +44,7 @@ def describe(module: nn.Module, seen: dict[int, int] | None = None) -> dict[str,
     for name, value in own.items():
         if isinstance(value, nn.Module):
             entry["members"][name] = describe(value, seen)
-        elif isinstance(value, nn.Parameter) or (
-            isinstance(value, Tensor) and module._buffers.get(name)
-        ):
+        elif _is_member(module, name, value):
             if id(value) in seen:
                 entry["members"][name] = {"same_as": seen[id(value)]}
             else:
@@ -55,6 +53,11 @@ def describe(module: nn.Module, seen: dict[int, int] | None = None) -> dict[str,
     if isinstance(module, nn.Normalization):
         entry["columns"] = module.columns
     return entry
+
+
+def _is_member(module: nn.Module, name: str, value: Any) -> bool:
+    is_saved_buffer = isinstance(value, Tensor) and module._buffers.get(name, False)
+    return is_saved_buffer or isinstance(value, nn.Module | nn.Parameter)
 
 
 def _settings_of(kind: type) -> list[str]:
@@ -109,6 +112,12 @@ class _Builder:
                 setattr(module, name, self.module(member, f"{prefix}{name}."))
             else:
                 raise ValueError(f"a {entry['type']} has no layer {name!r}")
+        if missing := [
+            k
+            for k, x in vars(module).items()
+            if _is_member(module, k, x) and k not in entry["members"]
+        ]:
+            raise ValueError(f"a {entry['type']} lacks its {missing[0]}")
         self._open.remove(id(module))
         record[1] = self._layers - first
         if isinstance(module, nn.Normalization):
