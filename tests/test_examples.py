@@ -1,0 +1,150 @@
+"""Every example learns, from its own data and from a file, and the tutorial draws its pictures."""
+
+import importlib
+import os
+import re
+import runpy
+import struct
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import pygrad as pg
+
+from .helpers import ROOT
+
+EXAMPLES = ROOT / "examples"
+NAMES = sorted(file.stem for file in EXAMPLES.glob("*.py") if file.stem != "common")
+
+
+@pytest.fixture(autouse=True)
+def _importable(monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES)
+
+
+def invented(name):
+    return importlib.import_module(name).invented()
+
+
+# Each file differs from the example's own data, in a way that shows whether it was read.
+
+
+def write_images(path):
+    path.mkdir()
+    for part, (x, y) in zip(("train", "t10k"), pg.datasets.load_digits()):
+        count = 300 if part == "t10k" else len(y)
+        for kind, values in (("images", x.reshape(-1, 8, 8) * 15), ("labels", y)):
+            values = values[:count].astype(np.uint8)
+            header = struct.pack(f">4B{values.ndim}I", 0, 0, 8, values.ndim, *values.shape)
+            (path / f"{part}-{kind}-idx{values.ndim}-ubyte").write_bytes(header + values.tobytes())
+
+
+def write_gates(path):
+    invented("logic_gates")[:120].to_csv(path, index=False)
+
+
+def write_targets(path):
+    table = pd.DataFrame(invented("nine_weights")[::2], columns=["a", "b", "target"])
+    table.to_csv(path, index=False)
+
+
+def write_birds(path):
+    invented("penguins")[:200].to_csv(path, index=False)
+
+
+def write_series(path):
+    pd.Series(invented("sunspots") * 100).to_csv(path)
+
+
+def write_reviews(path):
+    path.mkdir()
+    lines = [f'"{text}\x85!\t{label}\n' for text, label in invented("sentiment")[100:]]
+    for name, part in (("a", lines[::2]), ("b", lines[1::2])):
+        (path / f"{name}_labelled.txt").write_text("".join(part), "utf-8")
+
+
+def write_text(path):
+    path.write_text(invented("characters").replace("the", "ça") + "?" * 40, "utf-8")
+
+
+def write_pairs(path):
+    lines = [f"{english}.\t{french} déjà !\n" for english, french in invented("translation")]
+    path.write_text("".join(lines), "utf-8")
+
+
+def only_xor_needs_a_hidden_layer(scores):
+    failed = [name for name, score in scores.items() if score.value < 0.95]
+    return len(scores) == 6 and failed == ["XOR, perceptron"]
+
+
+def only_sigmoids_starve(results):
+    (sigmoid, starved), (relu, none) = results["sigmoid"], results["relu"]
+    return starved and not none and sigmoid.value < 0.3 and relu.value > 0.7
+
+
+def every_cure_helps(results):
+    (plain, verdict), *cured = results.values()
+    return verdict == "overfitting" and all(x.value > plain.value + 0.02 for x, _ in cured)
+
+
+#: Each example's options, what writes its file, and what it must have learned.
+CASES = {
+    "logic_gates": ([], write_gates, only_xor_needs_a_hidden_layer),
+    "nine_weights": ([], write_targets, lambda r: r[0] < 1e-12 and r[1].value < r[1].baseline / 3),
+    "vanishing_gradients": ([], write_images, only_sigmoids_starve),
+    "overfitting": ([], write_images, every_cure_helps),
+    "mnist": (["--epochs=10"], write_images, lambda s: s.value > 0.9 > 0.2 > s.baseline),
+    "penguins": ([], write_birds, lambda s: s.value > 0.85 > 0.5 > s.baseline),
+    "sunspots": (["--epochs=10"], write_series, lambda s: s.value < 0.9 * s.baseline),
+    "sentiment": ([], write_reviews, lambda s: s.value > 0.95 > 0.6 > s.baseline),
+    "characters": (["--epochs=2", "--cell=rnn"], write_text, lambda s: s.value < s.baseline / 2),
+    "translation": (["--epochs=8"], write_pairs, lambda s: s.value > 0.9 > 0.6 > s.baseline),
+}
+
+
+def test_every_example_has_a_case_and_is_in_the_manual():
+    assert sorted(CASES) == NAMES
+    page = (ROOT / "docs" / "examples.md").read_text("utf-8")
+    assert [name for name in NAMES if f"examples/{name}.py" not in page] == []
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_an_example_learns(name, tmp_path, capsys):
+    (options, write, has_learned), main = CASES[name], importlib.import_module(name).main
+    own = main([*options, "--pictures", str(tmp_path / "new")])
+    assert has_learned(own), own
+    assert "held-out" in capsys.readouterr().out
+    assert [file.name for file in (tmp_path / "new").iterdir()] == [f"{name}.png"]
+
+    write(tmp_path / "data")
+    given = main([str(tmp_path / "data"), *options])
+    assert has_learned(given), given
+    assert given != own
+
+
+def test_a_script_runs_from_any_directory_and_leaves_nothing(tmp_path):
+    command = [sys.executable, EXAMPLES / "vanishing_gradients.py", "--epochs=1"]
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    printed = subprocess.check_output(command, cwd=tmp_path, env=environment, timeout=120)
+    assert b"Gradients are vanishing" in printed
+    assert not list(tmp_path.iterdir())
+
+
+def test_no_english_sentence_or_new_word_crosses_the_split(tmp_path):
+    lines = [f"Say w{i}{mark}\tdis m{i} {mark}x{ord(mark)}\n" for i in range(50) for mark in ".!"]
+    (tmp_path / "pairs").write_text("".join(lines))
+    data = importlib.import_module("translation").prepare(tmp_path / "pairs")
+    assert [len(right) for right in data.references.values()] == [2] * 5
+    assert (data.training["x"][:, 1] != data.english.UNKNOWN).all()
+    for rows in (data.validation, data.test):
+        assert (rows["x"][:, 1] == data.english.UNKNOWN).all()
+
+
+def test_the_tutorial_draws_the_pictures_that_it_shows(tmp_path):
+    runpy.run_path(str(ROOT / "tools" / "draw_tutorial.py"))["main"]([str(tmp_path)])
+    shown = set(re.findall(r"\(images/(.*?)\)", (ROOT / "docs" / "tutorial.md").read_text("utf-8")))
+    assert {file.name for file in tmp_path.iterdir()} == shown
+    assert shown <= {file.name for file in (ROOT / "docs" / "images").iterdir()}
