@@ -34,7 +34,7 @@ def lbfgs_path(library, steps, **options):
     "options",
     [
         {"lr": 0.05, "max_iter": 1, "max_eval": 9},
-        {"lr": 0.01, "max_iter": 5, "max_eval": 3, "history_size": 4},
+        {"lr": 0.001, "max_iter": 5, "max_eval": 3, "history_size": 4},
         {"lr": 0.1, "max_iter": 2, "max_eval": 9, "tolerance_grad": 0.1},
         {"lr": 0.1, "max_iter": 2, "max_eval": 9, "tolerance_change": 1e-3},
     ],

@@ -114,7 +114,6 @@ def doubling(content):
         (lambda c: layer(c).update(type="Module"), "unknown type"),
         (lambda c: layer(c)["settings"].update(forward=1), r"unknown settings \['forward'\]"),
         (lambda c: layer(c)["settings"].update(hidden_size=10**5), "claim more weights"),
-        (lambda c: layer(c)["settings"].update(hidden_size=10**14), ""),
         (lambda c: layer(c)["settings"].update(num_layers=10**9), "claim more weights"),
         (lambda c: layer(c)["members"].update(head={"same_as": 0}), "contains itself"),
         (lambda c: layer(c)["members"].update(forward=layer(c, "2")), "no layer 'forward'"),

@@ -323,3 +323,10 @@ def test_bad_input_is_named_and_opens_no_figure(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
     assert not plt.get_fignums()
+
+
+def test_gradient_flow_keeps_a_shared_axis_wide_enough():
+    _, (left, right) = plt.subplots(1, 2, sharey=True)
+    plot.gradient_flow({"a": [1e-7], "b": [1.0]}, ax=left)
+    plot.gradient_flow({"a": [1.0], "b": [2.0]}, ax=right)
+    assert left.get_ylim()[0] < 1e-7

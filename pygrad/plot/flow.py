@@ -39,7 +39,11 @@ def gradient_flow(source: Any, ax: Axes | None = None) -> Axes:
     ax = axes(ax)
     drawable = np.isfinite(norms) & (norms > 0)
     heights = np.where(drawable, norms, np.nan).clip(10.0**-LOG_LIMIT, 10.0**LOG_LIMIT)
-    powers = np.log10(heights[drawable]) if drawable.any() else np.zeros(1)
+    shown = [heights[drawable]]
+    for other in ax.get_shared_y_axes().get_siblings(ax):  # their lines must stay in view
+        shown += [np.asarray(x.get_ydata(), float) for x in other.lines if x.get_marker() == "o"]
+    known = np.concatenate(shown)
+    powers = np.log10(known[known > 0]) if (known > 0).any() else np.zeros(1)
     margin = max(0.08 * np.ptp(powers), 0.6 - np.ptp(powers) / 2)  # at least a power of ten shows
     ax.set_ylim(10 ** (powers.min() - margin), 10 ** (powers.max() + margin))
     ax.set_yscale("log")

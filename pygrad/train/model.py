@@ -223,7 +223,11 @@ class Model:
         *,
         target_lengths: Any = None,
     ) -> dict[str, float]:
-        """Return the loss and the metrics, by name, with dropout off."""
+        """Return the loss and the metrics, by name, with dropout off.
+
+        A decoder is scored as it is trained, having read the right earlier outputs. To score its
+        own decoding, which is harder, give `predict_classes` to `pg.metrics`.
+        """
         setup, reader = self._compiled(), self._reader()
         if batch_size is not None:
             check_size("batch_size", batch_size)
