@@ -2,9 +2,9 @@
 
 import sys
 
-from . import elementwise, fit, jit_costs, matmul, predict, process, startup, steps
+from . import elementwise, estimators, fit, jit_costs, matmul, predict, process, startup, steps
 
-BENCHMARKS = (fit, predict, steps, jit_costs, matmul, elementwise, startup, process)
+BENCHMARKS = (fit, predict, estimators, steps, jit_costs, matmul, elementwise, startup, process)
 
 if __name__ == "__main__":
     held = [benchmark.main([]) for benchmark in BENCHMARKS]

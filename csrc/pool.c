@@ -125,9 +125,9 @@ static _Thread_local int reluctance;
 void pg_set_reluctance(int level) { reluctance = level; }
 
 int pg_threads_for(double cycles) {
-    if (cycles < 2 * CYCLES_PER_THREAD) return 1;
+    if (cycles < CYCLES_PER_THREAD / 2) return 1;
     int wanted = pool.wanted;
-    double useful = cycles / (CYCLES_PER_THREAD << 2 * reluctance);
+    double useful = cycles / (CYCLES_PER_THREAD / 4 << 2 * (reluctance + 1));
     return useful >= wanted ? wanted : useful < 1 ? 1 : (int)useful;
 }
 

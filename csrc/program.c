@@ -2,7 +2,7 @@
 #include "core.h"
 
 #define STACK_OPERANDS 256
-#define LEVELS 5
+#define LEVELS 6 /* of reluctance, from -1 */
 #define RUNS_PER_LEVEL 4 /* the first moves the data to where that level keeps it */
 #define WAKING_NANOSECONDS 2000000
 #define RUNS_BETWEEN_TRIALS 1000
@@ -24,7 +24,7 @@ static int run_call(const int64_t *call, char *const *bases) {
 
 static int64_t run_calls(const int64_t *call, char **bases, int64_t *nanoseconds, int level) {
     int64_t refusal = 0;
-    pg_set_reluctance(level);
+    pg_set_reluctance(level - 1);
     for (int64_t index = 0; *call && !refusal; index++, call += 2 + 2 * call[1]) {
         if (nanoseconds) nanoseconds[index] -= pg_nanoseconds();
         int status = run_call(call, bases);

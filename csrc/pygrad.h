@@ -136,3 +136,12 @@ typedef struct {
     int64_t parameters;
     int64_t sizes[];
 } pg_update_plan;
+
+/* "perceptron". Data: weights, biases, float64 losses; x's values, away, int64 order, rates; and if
+ * x is sparse, its int64 row starts and columns. kernels/perceptron.py says what these are. */
+typedef struct {
+    pg_kernel kernel;
+    int64_t rows, features, outputs;
+    int sparse, has_bias;
+    double decay, pull;
+} pg_perceptron_plan;

@@ -1,5 +1,7 @@
 """The kernels that a training loop adds around a step, against their NumPy twins."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,8 @@ import pygrad as pg
 from pygrad import Tensor
 from pygrad.kernels import checks, lists
 from pygrad.kernels.dtypes import FLOAT32
+from pygrad.kernels.perceptron import Perceptrons
+from pygrad.kernels.random import new_state
 from pygrad.nn import functional as F
 
 from .helpers import normal
@@ -81,3 +85,24 @@ def test_permutations_are_uniform_and_the_same_on_both_backends():
         [pg.randperm(3).tolist() for _ in range(1800)], axis=0, return_counts=True
     )
     assert (len(orders), abs(counts - 300).max() < 60) == (6, True)
+
+
+@pytest.mark.parametrize(("decay", "pull"), [(1, 0), (0.5, 0.25)])
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_an_epoch_of_perceptrons(dtype, is_sparse, decay, pull, threads):
+    threads(3)
+    for features in [*EDGES, 300]:
+        rows = 6 if pull else 200  # few enough for halves and quarters to stay exact
+        x, away = normal(rows, features, dtype=dtype).round(), np.sign(normal(rows, 5))
+        if is_sparse:
+            starts = np.append(0, np.cumsum((x != 0).sum(1)))
+            x = SimpleNamespace(
+                shape=x.shape, data=x[x != 0], indices=x.nonzero()[1], indptr=starts
+            )
+
+        def compute(x=x, away=away, features=features):
+            units = Perceptrons(x, away, np.ones((5, features), dtype), np.zeros(5), decay, pull)
+            losses = units.epoch(np.array([1, 0, 2, 1, 1]), new_state(1))
+            return [losses, Tensor._wrap(units.weights), Tensor._wrap(units.bias)]
+
+        same_on_both_backends(compute, rtol=0, atol=0)

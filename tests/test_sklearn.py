@@ -182,6 +182,11 @@ def test_the_perceptron_is_scikit_learns(y, options, backend):
     assert ours.decision_function(X) == pytest.approx(theirs.decision_function(X), abs=1e-6)
 
 
+def test_each_perceptron_stops_when_scikit_learns_does(backend):
+    ours, theirs = (x.Perceptron(shuffle=False).fit(X, NAMES) for x in (pg.sklearn, linear_model))
+    assert (ours.n_iter_, ours.coef_) == (theirs.n_iter_, pytest.approx(theirs.coef_))
+
+
 def test_the_perceptron_stops_and_l1_makes_zeros():
     noisy = np.hstack([X, np.random.default_rng(0).normal(size=(70, 20)) / 10])
     plain, sparse = (

@@ -22,6 +22,7 @@
 #include "softmax.h"
 #include "checks.h"
 #include "lists.h"
+#include "perceptron.h"
 
 #ifdef CLANG_TARGET_PUSHED
 #pragma clang attribute pop
@@ -31,7 +32,7 @@
 // clang-format off
 static const pg_named_kernel kernels[] = {
     KERNEL(map), KERNEL(matmul), KERNEL(elman), KERNEL(elman_backward),
-    KERNEL(sgd), KERNEL(adam), KERNEL(rmsprop),
+    KERNEL(sgd), KERNEL(adam), KERNEL(rmsprop), KERNEL(perceptron),
     KERNEL(uniform), KERNEL(keep_mask), KERNEL(permutation),
     KERNEL(sum), KERNEL(max), KERNEL(min), KERNEL(argmax),
     KERNEL(take_rows), KERNEL(add_rows),

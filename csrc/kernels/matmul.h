@@ -159,7 +159,7 @@ INLINE int is_deep(const pg_matmul_plan *plan) {
     if (plan->batch_ndim || plan->depth < BLOCK_DEPTH) return 0;
     if (narrow <= 2 && along_rows && bytes > 2 * L2_BYTES) return 1;
     return wide <= BLOCK_COLS && plan->depth >= 8 * wide &&
-           bytes > 2 * (narrow < FEW_ROWS ? L2_BYTES : L1_BYTES);
+           bytes > 2 * (narrow < FEW_ROWS && !along_rows ? L2_BYTES : L1_BYTES);
 }
 
 /* Equal parts of the depth as a batch; then the rest of it, with their sum as its addend. */

@@ -1,5 +1,7 @@
 /* Gathering rows by index, and adding them back. */
 
+#define PREFETCHED_BYTES 1024
+
 typedef struct {
     const pg_rows_plan *plan;
     char *out;
@@ -12,8 +14,13 @@ INLINE int64_t row_at(const rows_job *job, int64_t i) {
 }
 
 INLINE void take_sized_rows(const rows_job *job, int64_t begin, int64_t end, int64_t bytes) {
-    for (int64_t i = begin; i < end; i++)
+    /* The hardware cannot guess where the next row starts, and takes a while to notice. */
+    int64_t ahead = 1 + PREFETCHED_BYTES / most(bytes, 64), head = least(bytes, PREFETCHED_BYTES);
+    for (int64_t i = begin; i < end; i++) {
+        for (int64_t j = 0; bytes > 8 && i + ahead < end && j < head; j += 64)
+            __builtin_prefetch(job->x + row_at(job, i + ahead) * bytes + j, 0, 2);
         memcpy(job->out + i * bytes, job->x + row_at(job, i) * bytes, (size_t)bytes);
+    }
 }
 
 static void take_rows(const void *context, int64_t begin, int64_t end) {

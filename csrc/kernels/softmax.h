@@ -1,5 +1,6 @@
 /* Softmax, log-softmax and cross-entropy along rows. */
 
+#define SHORT_ROW (2 * LANES)
 #define FEW_LOSSES 1024 /* fit on the stack */
 
 typedef struct {
@@ -45,8 +46,42 @@ INLINE void scale_row(real *row, int64_t cols, vec factor) {
         v_store_upto(row + j, v_load_upto(row + j, cols - j) * factor, cols - j);
 }
 
+/* Short rows would leave most lanes idle, so LANES of them are turned to lie one to a lane. */
+enum softmax_kind { PLAIN, LOGARITHM, CROSS_ENTROPY };
+
+INLINE void short_rows(enum softmax_kind kind, const softmax_job *job, int64_t begin, int64_t end) {
+    vec turned[SHORT_ROW];
+    int64_t cols = job->cols;
+    for (int64_t i = begin; i < end; i += LANES) {
+        int64_t rows = least(LANES, end - i);
+        const real *x = job->x + i * cols;
+        real *out = job->out + i * cols;
+        copy_matrix((real *)turned, LANES, (matrix){x, 1, cols}, cols, rows, LANES);
+        vec top = turned[0], total = {0};
+        for (int64_t j = 1; j < cols; j++) top = v_larger(top, turned[j]);
+        for (int64_t j = 0; j < cols; j++) {
+            vec shifted = turned[j] - top, power = v_exp(shifted);
+            turned[j] = kind == LOGARITHM ? shifted : power;
+            total += power;
+        }
+        vec log_total = kind == PLAIN ? total : v_log(total);
+        vec factor = (kind == CROSS_ENTROPY ? job->share : 1) / total;
+        for (int64_t j = 0; j < cols; j++)
+            turned[j] = kind == LOGARITHM ? turned[j] - log_total : turned[j] * factor;
+        for (int64_t k = 0; kind == CROSS_ENTROPY && k < rows; k++) {
+            int64_t label = job->labels[i + k];
+            int counts = label != job->ignored_label;
+            job->losses[i + k] = counts ? log_total[k] + (top[k] - x[k * cols + label]) : 0;
+            if (counts) turned[label][k] -= job->share;
+            for (int64_t j = 0; !counts && j < cols; j++) turned[j][k] = 0;
+        }
+        copy_matrix(out, cols, (matrix){(real *)turned, 1, LANES}, rows, cols, cols);
+    }
+}
+
 static void softmax_rows(const void *context, int64_t begin, int64_t end) {
     const softmax_job job = *(const softmax_job *)context;
+    if (job.cols <= SHORT_ROW) return short_rows(PLAIN, &job, begin, end);
     for (int64_t i = begin; i < end; i++) {
         real *out = job.out + i * job.cols;
         scale_row(out, job.cols, 1 / exponentiate_row(out, job.x + i * job.cols, job.cols).total);
@@ -55,6 +90,7 @@ static void softmax_rows(const void *context, int64_t begin, int64_t end) {
 
 static void log_softmax_rows(const void *context, int64_t begin, int64_t end) {
     const softmax_job job = *(const softmax_job *)context;
+    if (job.cols <= SHORT_ROW) return short_rows(LOGARITHM, &job, begin, end);
     for (int64_t i = begin, cols = job.cols; i < end; i++) {
         real *out = job.out + i * cols;
         const real *x = job.x + i * cols;
@@ -67,6 +103,7 @@ static void log_softmax_rows(const void *context, int64_t begin, int64_t end) {
 
 static void cross_entropy_rows(const void *context, int64_t begin, int64_t end) {
     const softmax_job job = *(const softmax_job *)context;
+    if (job.cols <= SHORT_ROW) return short_rows(CROSS_ENTROPY, &job, begin, end);
     for (int64_t i = begin, cols = job.cols; i < end; i++) {
         real *slope = job.out + i * cols;
         const real *x = job.x + i * cols;
@@ -84,7 +121,9 @@ static void cross_entropy_rows(const void *context, int64_t begin, int64_t end) 
 }
 
 static int run_softmax(pg_task task, const softmax_job *job, int64_t rows) {
-    pg_parallel(task, job, rows, (double)rows * (double)(40 + 14 * ceil_div(job->cols, LANES)));
+    int64_t cols = job->cols,
+            cycles = cols <= SHORT_ROW ? 8 + 16 * cols / LANES : 40 + 14 * ceil_div(cols, LANES);
+    pg_parallel(task, job, rows, (double)(rows * cycles));
     return PG_OK;
 }
 

@@ -48,7 +48,7 @@ class Progress(Callback):
     def on_progress(self, rows: int, tally: Any) -> None:
         if not self._bar.disable:
             self._bar.set_description_str(self._title, refresh=False)
-            if not tally.is_empty:
+            if tally.size:
                 self._bar.set_postfix_str(report(tally.logs()), refresh=False)
             self._bar.update(rows - self._bar.n)
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 
 from . import dtypes, native
-from .array import Array, sharing
+from .array import Array, can_share, sharing
 from .dtypes import DType, NDArray
 from .layout import Layout, Shape, dense
 from .memory import Lease, allocate, tick
@@ -219,6 +219,12 @@ def upload(values: NDArray, dtype: DType) -> Array:
         with np.errstate(all="ignore"):
             _open(out)[...] = values
     return out
+
+
+def borrowed(values: NDArray, dtype: DType) -> Array:
+    """Return a contiguous array to read from, on NumPy's own memory if that will do."""
+    is_usable = values.dtype == dtype and values.flags.c_contiguous and can_share(values)
+    return sharing(np.asarray(values)) if is_usable else upload(values, dtypes.supported(dtype))
 
 
 def download(array: Array) -> NDArray:

@@ -62,6 +62,7 @@ def _pack_plan(only_finite: bool, *layouts: Layout) -> tuple[Plan, bool]:
             raise NotFinite("a value is NaN or infinite")
 
     dtype, sizes = layouts[0].dtype, [x.size for x in layouts]
-    struct = _struct("pack", dtype, sizes, only_finite=only_finite)
+    moved_as = FLOAT64 if dtype.itemsize == 8 else dtype  # its bits are unchanged
+    struct = _struct("pack", moved_as, sizes, only_finite=only_finite)
     plan = Plan("pack", dense((sum(sizes),), dtype), twin, struct, pure=not only_finite)
     return plan, all(x.contiguous for x in layouts)

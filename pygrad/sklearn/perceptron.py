@@ -6,16 +6,13 @@ import numpy as np
 from sklearn import linear_model
 from sklearn.utils import check_random_state
 from sklearn.utils.class_weight import compute_class_weight
-from sklearn.utils.multiclass import check_classification_targets, unique_labels
+from sklearn.utils.multiclass import unique_labels
 from sklearn.utils.validation import validate_data
 
-from .. import nn, optim
-from ..autograd import no_grad
-from ..callbacks import Callback
+from ..kernels.dispatch import download
 from ..kernels.dtypes import NDArray
-from ..ops.rows import chain
-from ..tensor import Tensor
-from ..train import Model
+from ..kernels.perceptron import Perceptrons
+from ..kernels.random import new_state
 from . import shared
 
 _PARAMETERS = [
@@ -38,43 +35,8 @@ _PARAMETERS = [
 ]
 
 
-def _loss(score: Tensor, away: Tensor) -> Tensor:
-    """`away` is the weight, with the sign that the score should not have. A score of 0 is wrong."""
-    error = away * score
-    return chain(error >= 0, error).sum()
-
-
-class _Shrinking(optim.SGD):
-    """After each step, moves the first parameter towards 0 by `amount`, and stops there."""
-
-    amount = 0.0
-
-    @no_grad()
-    def step(self, closure: Any = None) -> None:
-        super().step()
-        if self.amount:
-            weight = self.param_groups[0]["params"][0]
-            weight -= weight.clip(-self.amount, self.amount)
-
-
-class _Rule(Callback):
-    def __init__(self, estimator: Any, validation: tuple[Any, NDArray] | None) -> None:
-        self.estimator, self.validation, self.plateau = estimator, validation, shared.Plateau()
-
-    def on_epoch_end(self, epoch: int, logs: dict[str, Any]) -> None:
-        estimator, loss = self.estimator, logs["loss"] / self.model.network.out_features
-        if estimator.verbose:
-            print(f"Epoch {epoch + 1}, loss = {loss:.6f}")
-        if self.validation is not None:  # the weighted share of wrong signs
-            X, away = self.validation
-            loss = np.average(self.model.predict(X) * away >= 0, weights=np.abs(away) + 1e-30)
-        if estimator.tol is not None:
-            self.plateau.add(loss, estimator.tol)
-            self.model.stop_training = self.plateau.count >= estimator.n_iter_no_change
-
-
 class Perceptron(linear_model.Perceptron):  # type: ignore[misc]
-    """scikit-learn's Perceptron: one for each class against the rest, trained side by side."""
+    """scikit-learn's Perceptron: one for each class against the rest."""
 
     def fit(
         self,
@@ -90,7 +52,7 @@ class Perceptron(linear_model.Perceptron):  # type: ignore[misc]
             coef_init = self.coef_ if coef_init is None else coef_init
             intercept_init = self.intercept_ if intercept_init is None else intercept_init
         self._begin(X, unique_labels(y), coef_init, intercept_init)
-        if self._learn(X, y, sample_weight, self.max_iter) == "epochs" and self.tol is not None:
+        if not self._learn(X, y, sample_weight, self.max_iter) and self.tol is not None:
             shared.warn_of_no_convergence(self.max_iter)
         return self
 
@@ -112,7 +74,10 @@ class Perceptron(linear_model.Perceptron):  # type: ignore[misc]
     def _validated(self, X: Any, y: Any, is_new: bool) -> Any:
         shared.check_parameters(self, _PARAMETERS)
         X, y = validate_data(self, X, y, reset=is_new, **shared.AS_FLOATS)
-        check_classification_targets(y)
+        if not isinstance(X, np.ndarray):
+            X = X.copy()
+            X.check_format()  # the kernel trusts its indices
+            X.sum_duplicates()
         return X, y
 
     def _begin(self, X: Any, classes: NDArray, coef: Any, intercept: Any) -> None:
@@ -143,37 +108,39 @@ class Perceptron(linear_model.Perceptron):  # type: ignore[misc]
         away: NDArray = table[labels] if weights is None else table[labels] * weights[:, None]
         return away.astype(self.coef_.dtype)
 
-    def _learn(self, X: Any, y: NDArray, sample_weight: Any, epochs: int) -> str | None:
+    def _learn(self, X: Any, y: NDArray, sample_weight: Any, epochs: int) -> bool:
+        """Train each perceptron until its loss levels off, and tell whether all got there."""
         away, random = self._wrong_signs(y, sample_weight), check_random_state(self.random_state)
-        validation = None
         if self.early_stopping:
             kept, apart = shared.held_out(len(y), self.validation_fraction, y, random)
-            validation, X, away = (X[apart], away[apart]), X[kept], away[kept]
-
-        outputs, features = self.coef_.shape
-        layer = nn.Linear(features, outputs, self.fit_intercept, self.coef_.dtype)
-        layer.load_state_dict({"weight": self.coef_, "bias": self.intercept_}, strict=False)
+            X_apart, away_apart, X, away = X[apart], away[apart], X[kept], away[kept]
+        strength = self.eta0 * self.alpha if self.penalty else 0
         share_of_l1 = {"l1": 1, "elasticnet": self.l1_ratio}.get(self.penalty, 0)
-        alpha = self.alpha if self.penalty else 0
-        sgd = _Shrinking(layer.parameters(), self.eta0)
-        sgd.amount = self.eta0 * alpha * share_of_l1
-        model = Model(layer)
-        model.manual_seed(shared.new_seed(random))
-        model.compile(sgd, _loss, l2=alpha * (1 - share_of_l1) / 2, jit=True)
-        try:
-            history = model.fit(
-                X,
-                away,
-                epochs,
-                1,
-                shuffle=self.shuffle,
-                callbacks=[_Rule(self, validation)],
-                verbose=0,
-            )
-        except FloatingPointError as error:
-            raise ValueError(f"the weights overflowed; scale the data. {error}") from error
-        self.coef_ = layer.weight.numpy()
-        self.intercept_ = self.intercept_ if layer.bias is None else layer.bias.numpy()
-        self.n_iter_ = len(history.epoch)
-        self.t_ += self.n_iter_ * len(y)
-        return history.stop_reason
+        decay, pull = max(0, 1 - strength * (1 - share_of_l1)), strength * share_of_l1
+        bias = self.intercept_ if self.fit_intercept else None
+        units = Perceptrons(X, away, self.coef_, bias, decay, pull)
+        generator = new_state(shared.new_seed(random)) if self.shuffle else None
+
+        rates, plateaus = (
+            np.full(len(self.coef_), self.eta0, float),
+            [shared.Plateau() for _ in self.coef_],
+        )
+        for epoch in range(1, epochs + 1):
+            losses = units.epoch(rates, generator) / len(away)
+            if self.verbose:
+                print(f"Epoch {epoch}, loss = {losses.sum():.6f}")
+            if self.early_stopping:  # the weighted share of wrong signs
+                scores = X_apart @ download(units.weights).T + download(units.bias)
+                losses = np.average(scores * away_apart >= 0, 0, np.abs(away_apart) + 1e-30)
+            for k, loss in enumerate(losses.tolist()) if self.tol is not None else ():
+                plateaus[k].add(loss, self.tol)
+                if plateaus[k].count >= self.n_iter_no_change:
+                    rates[k] = 0
+            if not rates.any():
+                break
+        coef, intercept = download(units.weights), download(units.bias)
+        if not (np.isfinite(coef).all() and np.isfinite(intercept).all()):
+            raise ValueError("the weights overflowed; scale the data, as with StandardScaler")
+        self.coef_, self.intercept_, self.n_iter_ = coef, intercept, epoch
+        self.t_ += epoch * len(y)
+        return not rates.any()

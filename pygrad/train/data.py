@@ -84,7 +84,10 @@ class Data:
         while left := len(rows) - start:
             steps, batch = (min(most, left // size), size) if left >= size else (1, left)
             run = rows[start : start + steps * batch]
-            yield Picks(slice(run.start, run.stop) if isinstance(run, range) else run, steps, batch)
+            if isinstance(run, range):
+                yield Picks(slice(run.start, run.stop), steps, batch)
+            else:
+                yield Picks(run, steps, batch, upload(run, INT64))
             start += steps * batch
 
     def weight_sums(self) -> tuple[float, float]:

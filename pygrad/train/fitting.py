@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,11 +12,12 @@ import numpy as np
 from ..callbacks import Callback
 from ..callbacks.base import CallbackList, looked_up
 from ..kernels.checks import NotFinite
+from ..kernels.dispatch import download
 from ..optim.lr_scheduler import ReduceLROnPlateau
 from .data import Batching, Chunk, Data
 from .history import History
 from .preparation import Source
-from .safety import Interrupts, Snapshot
+from .safety import Interrupts, Snapshot, Undo
 from .tally import OF_CLASSES, OF_VALUES, Tally
 
 if TYPE_CHECKING:
@@ -45,6 +46,7 @@ class Fitting:
         self.metrics = dict(self.setup.metrics)
         self._add_monitored_metrics()
         self._rows_done = 0
+        self._undo = Undo()
         self.has_trained = False  # beyond what an error would undo
 
     def _add_monitored_metrics(self) -> None:
@@ -79,13 +81,12 @@ class Fitting:
         )
         with Interrupts() as interrupts, contextlib.closing(callbacks):
             self.step.uninterrupted = interrupts.wait_for
-            self._snapshot = self._first_snapshot()
+            self._undo.snapshot = self._first_snapshot()
             callbacks.call("on_train_begin", logs)
             for epoch in epochs:
                 if model.stop_training:
                     break
-                logs = self._epoch(epoch)
-                history.add(epoch, logs)
+                logs = self._epoch(epoch, history)
             history.stop_reason = callbacks.stop_reason if model.stop_training else "epochs"
             callbacks.call("on_train_end", logs)
 
@@ -96,15 +97,15 @@ class Fitting:
         self.step.refresh()
         self._tensors = [*self.step.trained, *self.engine.network.buffers()]
 
-    def _epoch(self, epoch: int) -> dict[str, Any]:
+    def _epoch(self, epoch: int, history: History) -> dict[str, Any]:
         callbacks, tally = self.callbacks, self._tally()
         callbacks.call("on_epoch_begin", epoch, {})
-        if not callbacks.are_built_in:
+        if not callbacks.are_built_in:  # a user's may have changed anything
             self._refresh()
-            self._snapshot = self._first_snapshot()
+            self._undo.snapshot = self._first_snapshot()
         self._when = self._snapshot_place = epoch, 0
         self._train(tally)
-        logs = tally.logs()
+        logs, penalties = tally.logs(), {"loss": tally.penalty}
         if callbacks.watch_gradients:
             logs["gradient_norm"] = float(np.sqrt(tally.gradients.sum(1)).mean())
             callbacks.call("on_gradients", epoch, self._norms_by_layer(tally))
@@ -115,22 +116,24 @@ class Fitting:
             )
             callbacks.call("on_test_end", scores.logs())
             logs |= scores.logs("val_")
+            penalties["val_loss"] = scores.penalty
         self._step_schedule(logs)  # before a checkpoint, which must resume where this leaves off
         self.model.epochs_trained += 1
         callbacks.call("on_epoch_end", epoch, logs)
+        history.add(epoch, logs, penalties)
         return logs
 
     def _train(self, tally: Tally) -> None:
         callbacks, chunks = self.callbacks, self.training.chunks(self.batching)
         due = time.perf_counter() + SECONDS_BETWEEN_SNAPSHOTS
         for index in itertools.count():
-            with self._undone_on_error():
+            with self._undo:
                 if (chunk := next(chunks, None)) is None:
                     break
             if callbacks.watch_batches:
                 callbacks.call("on_train_batch_begin", index, {})
                 self._refresh()
-            with self._undone_on_error():
+            with self._undo:
                 self._run_chunk(chunk, tally)
                 if callbacks.watch_batches or time.perf_counter() > due:
                     self._keep_snapshot()
@@ -139,7 +142,7 @@ class Fitting:
                 callbacks.call("on_train_batch_end", index, tally.logs())
             if callbacks.progress(self._rows_done, tally):
                 break
-        with self._undone_on_error():
+        with self._undo:
             self._keep_snapshot()
 
     def _run_chunk(self, chunk: Chunk, tally: Tally) -> None:
@@ -149,11 +152,11 @@ class Fitting:
             return self.callbacks.progress(self._rows_done + chunk.rows * done // steps, tally)
 
         results, done = self.scan(chunk.batches, pause)
-        losses = tally.add(chunk, results, done)
         self._rows_done += chunk.rows * done // steps
         self._when = epoch, first + done
-        if not (is_finite := np.isfinite(losses)).all():
-            bad = int(is_finite.argmin())
+        if not tally.add(chunk, results, done):
+            losses = download(results[0])[:done]
+            bad = int(np.isfinite(losses).argmin())
             raise self._diverged(f"the loss became {losses[bad]} at", first + bad + 1)
 
     def _first_snapshot(self) -> Snapshot:
@@ -166,20 +169,12 @@ class Fitting:
 
     def _keep_snapshot(self) -> None:
         try:
-            self._snapshot = Snapshot(self._tensors, self.setup.optimizer, self.step.generator)
+            self._undo.snapshot = Snapshot(self._tensors, self.setup.optimizer, self.step.generator)
         except NotFinite:
             raise self._diverged(
                 "a gradient or weight became NaN or inf by", self._when[1]
             ) from None
         self._snapshot_place, self.has_trained = self._when, True
-
-    @contextlib.contextmanager
-    def _undone_on_error(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception:
-            self._snapshot.restore()
-            raise
 
     def _diverged(self, problem: str, batch: int) -> FloatingPointError:
         epoch, kept = self._snapshot_place

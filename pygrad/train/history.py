@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import plot
+from ..kernels.dtypes import NDArray
 
 NOTABLE = 0.05  # a smaller share of a loss is taken for noise
 
@@ -32,25 +33,28 @@ class History:
         self.epoch: list[int] = []
         self.stop_reason: str | None = None
         self.baseline = baseline
+        self._penalties: list[Mapping[str, float]] = []
 
-    def add(self, epoch: int, logs: Mapping[str, Any]) -> None:
-        """Record one epoch."""
+    def add(self, epoch: int, logs: Mapping[str, Any], penalties: Mapping[str, float]) -> None:
+        """Record one epoch, and how much of each loss is the l2 penalty."""
         self.epoch.append(epoch)
+        self._penalties.append(penalties)
         for name, value in logs.items():
             self.history.setdefault(name, []).append(value)
+
+    def _misfit(self, name: str) -> NDArray:
+        pairs = zip(self.history.get(name, []), self._penalties)
+        return np.array([loss - penalties.get(name, 0) for loss, penalties in pairs])
 
     def plot(self, metric: Any = "loss", ax: Any = None) -> Any:
         """Draw the training and validation curves, and return the axes."""
         return plot.history(self, metric, ax=ax)
 
     def diagnose(self) -> Diagnosis:
-        """Tell overfitting from underfitting, by the last tenth of the epochs."""
+        """Tell overfitting from underfitting, by the last tenth of the epochs, without any l2."""
         if not self.history.get("loss"):
             raise ValueError("there is nothing to diagnose before the first epoch has ended")
-        losses, held_out = (
-            np.array(self.history["loss"]),
-            np.array(self.history.get("val_loss", [])),
-        )
+        losses, held_out = self._misfit("loss"), self._misfit("val_loss")
         tail = max(1, len(losses) // 10)
         last, start = losses[-tail:].mean(), losses[0] if self.baseline is None else self.baseline
         if len(held_out):

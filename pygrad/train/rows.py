@@ -1,16 +1,16 @@
 """A user's array, checked and read a few batches at a time. A memmap is never copied whole."""
 
+import math
 import mmap
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..kernels import dtypes
 from ..kernels.array import Array, can_share, sharing
 from ..kernels.checks import NotFinite, check_finite
-from ..kernels.dispatch import upload
-from ..kernels.dtypes import INT64, DType, NDArray
+from ..kernels.dispatch import borrowed, upload
+from ..kernels.dtypes import FLOAT32, FLOAT64, INT64, DType, NDArray
 from ..kernels.indexing import ARRAY, take
 from ..kernels.layout import dense
 
@@ -23,6 +23,7 @@ class Picks(NamedTuple):
     rows: slice | NDArray
     steps: int
     batch: int
+    numbers: Array | None = None  # the same rows, for the kernels
 
     def of(self, values: NDArray) -> NDArray:
         """Return (steps, batch, ...)."""
@@ -34,6 +35,9 @@ class Rows:
 
     def __init__(self, values: NDArray, dtype: DType) -> None:
         self.values, self.dtype = values, dtype
+        self._row_shape = values.shape[1:]
+        self._row_size = math.prod(self._row_shape)
+        self.row_bytes = self._row_size * dtype.itemsize
         usable = (
             values.dtype == dtype
             and _is_dense(values)
@@ -52,21 +56,16 @@ class Rows:
         with np.errstate(all="ignore"):  # padding may hold anything
             return Rows(np.array(self.values, dtype, order="C"), dtype)
 
-    @property
-    def row_bytes(self) -> int:
-        """The size of one row in a batch."""
-        return self.values.size // len(self.values) * self.dtype.itemsize
-
     def take(self, picks: Picks) -> Array:
         """Return (steps, batch, ...)."""
         if self._shared is None:
             return upload(picks.of(self.values), self.dtype)
-        layout = dense((picks.steps, picks.batch, *self.values.shape[1:]), self.dtype)
+        layout = dense((picks.steps, picks.batch, *self._row_shape), self.dtype)
         if isinstance(picks.rows, slice):
-            return self._shared.view(
-                layout, picks.rows.start * (self.values.size // len(self.values))
-            )
-        return take(self._shared, (ARRAY,), [upload(picks.rows, INT64)]).view(layout)
+            return self._shared.view(layout, picks.rows.start * self._row_size)
+        return take(self._shared, (ARRAY,), [picks.numbers or upload(picks.rows, INT64)]).view(
+            layout
+        )
 
 
 def _is_dense(values: Any) -> bool:
@@ -127,10 +126,7 @@ def refuse_missing(values: NDArray, floats: DType, lengths: NDArray | None, plac
 
     def not_finite(block: NDArray) -> Any:
         try:
-            usable = block.dtype.char in "fd" and can_share(block)
-            check_finite(
-                sharing(np.asarray(block)) if usable else upload(block, dtypes.FLOAT64), floats
-            )
+            check_finite(borrowed(block, FLOAT32 if block.itemsize <= 4 else FLOAT64), floats)
         except NotFinite:
             return ~(np.abs(block, dtype=float) <= np.finfo(floats).max)
         return None

@@ -37,6 +37,19 @@ class Snapshot:
         self._optimizer.state.update({p: state.copy() for p, state in self._states.items()})
 
 
+class Undo:
+    """An error inside this block restores the snapshot. Ctrl-C does not."""
+
+    snapshot: Snapshot
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        if isinstance(error, Exception):
+            self.snapshot.restore()
+
+
 class Interrupts:
     """Inside this block, a Ctrl-C waits for any update in progress, which is never half made."""
 

@@ -63,6 +63,8 @@ class Tally:
         self._classes = classes
         self.wants_decisions = any(metric in OF_CLASSES for metric in metrics.values())
         self.wants_outputs = any(metric not in OF_CLASSES for metric in metrics.values())
+        self.size = self._loss = self._penalty = 0.0
+        self._gradients: list[NDArray] = []
         self._sums: dict[str, Any] = {}
         self._centre: Any = None  # near the targets' mean, so that their variance keeps its digits
         self._is_multilabel = False
@@ -70,26 +72,26 @@ class Tally:
     def _add(self, name: str, value: Any) -> None:
         self._sums[name] = self._sums.get(name, 0) + value
 
-    def add(self, chunk: Chunk, results: list[Array], steps: int) -> NDArray:
-        """Take in the first steps of a chunk, and return their losses."""
-        values = (download(x)[:steps] for x in results)
-        losses, sizes = next(values).astype(float), chunk.sizes
-        sizes = np.full(steps, float(sizes)) if isinstance(sizes, int) else sizes[:steps]
-        with np.errstate(all="ignore"):
-            self._add("size", sizes.sum())
-            self._add("loss", losses.sum() if self._sums_rows else (losses * sizes).sum())
-            if self._has_penalty:
-                self._add("loss", (next(values) * sizes).sum())
-            if self._metrics and math.isfinite(self._sums["loss"]):
-                y = download(chunk.batches.y)[:steps]
-                real = None if chunk.batches.real is None else download(chunk.batches.real)[:steps]
-                if self.wants_outputs:
-                    self._add_outputs(y, next(values), real, sizes)
-                if self.wants_decisions:
-                    self._add_decisions(*_real(real, y, next(values)))
-        for squares in values if math.isfinite(self._sums["loss"]) else ():
-            self._sums.setdefault("gradients", []).append(squares)
-        return losses
+    def add(self, chunk: Chunk, results: list[Array], steps: int) -> bool:
+        """Take in the first steps of a chunk, and tell whether the loss is still finite."""
+        losses, *others = [download(x)[:steps] for x in results]
+        sizes = chunk.sizes if isinstance(chunk.sizes, int) else chunk.sizes[:steps]
+        self.size += sizes * steps if isinstance(sizes, int) else float(sizes.sum())
+        self._loss += _weighted_sum(losses, 1 if self._sums_rows else sizes)
+        if self._has_penalty:
+            self._penalty += _weighted_sum(others.pop(0), sizes)
+        if not math.isfinite(self._loss):
+            return False
+        if self._metrics:
+            y = download(chunk.batches.y)[:steps]
+            real = None if chunk.batches.real is None else download(chunk.batches.real)[:steps]
+            if self.wants_outputs:
+                with np.errstate(all="ignore"):
+                    self._add_outputs(y, others.pop(0), real, np.broadcast_to(sizes, steps))
+            if self.wants_decisions:
+                self._add_decisions(*_real(real, y, others.pop(0)))
+        self._gradients += others
+        return True
 
     def _add_outputs(
         self, y: NDArray, output: NDArray, real: NDArray | None, sizes: NDArray
@@ -136,21 +138,21 @@ class Tally:
             self._add("counts", public.class_counts(y, decisions, classes))
 
     @property
-    def is_empty(self) -> bool:
-        """Whether nothing has counted yet."""
-        return not self._sums.get("size")
+    def penalty(self) -> float:
+        """The part of the loss that is the l2 penalty."""
+        return self._penalty / self.size
 
     @property
     def gradients(self) -> NDArray:
         """Σ g² for each step and each trained parameter."""
-        return np.concatenate(self._sums["gradients"])
+        return np.concatenate(self._gradients)
 
     def logs(self, prefix: str = "") -> dict[str, float]:
         """Return the values so far."""
-        if self.is_empty:
+        if not self.size:
             raise ValueError("nothing counts in the loss: every target is padding, or is ignored")
-        logs = {prefix + "loss": float(self._sums["loss"] / self._sums["size"])}
-        is_finite = math.isfinite(logs[prefix + "loss"])
+        logs = {prefix + "loss": (self._loss + self._penalty) / self.size}
+        is_finite = math.isfinite(self._loss)
         for name, metric in self._metrics.items():
             logs[prefix + name] = float(self._value(name, metric)) if is_finite else math.nan
         return logs
@@ -158,7 +160,7 @@ class Tally:
     def _value(self, name: str, metric: Any) -> Any:
         sums = self._sums
         if callable(metric):
-            return sums[f"own {name}"] / sums["size"]
+            return sums[f"own {name}"] / self.size
         if metric == "accuracy":
             return sums["right"] / sums["labels"]
         if metric in OF_CLASSES:
@@ -172,6 +174,13 @@ class Tally:
         return {"mae": absolute.mean(), "mse": squared.mean(), "rmse": squared.mean() ** 0.5}[
             metric
         ]
+
+
+def _weighted_sum(values: NDArray, sizes: NDArray | int) -> float:
+    if isinstance(sizes, int) and len(values) < 50:  # Python's sum starts sooner than NumPy's
+        return float(sizes * sum(values.tolist()))
+    with np.errstate(all="ignore"):
+        return float((values.astype(float) * sizes).sum())
 
 
 def _real(real: NDArray | None, *arrays: NDArray) -> list[NDArray]:

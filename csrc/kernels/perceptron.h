@@ -1,0 +1,86 @@
+/* One epoch of Rosenblatt's rule, for several perceptrons side by side.
+ *
+ * SGD on the perceptron loss is the same rule, but pays for a whole update on every row. Here a row
+ * that is already right costs one dot product, and a sparse row only its non-zero values. */
+
+typedef struct {
+    const pg_perceptron_plan *plan;
+    char *const *data;
+} perceptron_job;
+
+/* `columns` is NULL for a dense row. */
+typedef struct {
+    const real *values;
+    const int64_t *columns;
+    int64_t count;
+} sample;
+
+INLINE sample nth_sample(const perceptron_job *job, int64_t row) {
+    const real *values = (const real *)job->data[3];
+    int64_t features = job->plan->features;
+    if (!job->plan->sparse) return (sample){values + row * features, NULL, features};
+    const int64_t *starts = (const int64_t *)job->data[7], *columns = (const int64_t *)job->data[8];
+    return (sample){values + starts[row], columns + starts[row], starts[row + 1] - starts[row]};
+}
+
+INLINE real sample_dot(const real *w, sample x) {
+    real total = 0;
+    vec sums[2] = {{0}};
+    int64_t j = 0;
+    if (x.columns || x.count <= 8) {
+        for (; j < x.count; j++) total += w[x.columns ? x.columns[j] : j] * x.values[j];
+        return total;
+    }
+    for (; j + 2 * LANES <= x.count; j += 2 * LANES)
+        unrolled_for (int v = 0; v < 2; v++)
+            sums[v] = v_fma(v_load(w + j + v * LANES), v_load(x.values + j + v * LANES), sums[v]);
+    for (; j < x.count; j += LANES)
+        sums[0] =
+            v_fma(v_load_upto(w + j, x.count - j), v_load_upto(x.values + j, x.count - j), sums[0]);
+    return v_across(v_add, sums[0] + sums[1])[0];
+}
+
+static void train_perceptrons(const void *context, int64_t begin, int64_t end) {
+    const perceptron_job *job = context;
+    const pg_perceptron_plan plan = *job->plan;
+    real *weights = (real *)job->data[0], *bias = (real *)job->data[1];
+    double *losses = (double *)job->data[2];
+    const real *away = (const real *)job->data[4], *rates = (const real *)job->data[6];
+    const int64_t *order = (const int64_t *)job->data[5];
+    real decay = (real)plan.decay, pull = (real)plan.pull;
+    float_mode mode = flush_subnormals();
+    for (int64_t k = begin; k < end; k++) losses[k] = 0;
+    for (int64_t i = 0; i < plan.rows; i++) {
+        sample x = nth_sample(job, order[i]),
+               next = nth_sample(job, order[least(i + 1, plan.rows - 1)]);
+        for (int64_t j = 0; j < next.count; j += 64 / REAL_BYTES)
+            __builtin_prefetch(next.values + j);
+        for (int64_t k = begin; k < end; k++) {
+            if (rates[k] == 0) continue;
+            real *restrict w = weights + k * plan.features;
+            real wrong = away[order[i] * plan.outputs + k],
+                 error = wrong * (sample_dot(w, x) + bias[k]);
+            for (int64_t j = 0; decay != 1 && j < plan.features; j++) w[j] *= decay;
+            if (error >= 0) {
+                real change = -rates[k] * wrong;
+                if (x.columns)
+                    for (int64_t j = 0; j < x.count; j++) w[x.columns[j]] += change * x.values[j];
+                else
+                    for (int64_t j = 0; j < x.count; j++) w[j] += change * x.values[j];
+                if (plan.has_bias) bias[k] += change;
+                losses[k] += error;
+            }
+            for (int64_t j = 0; pull != 0 && j < plan.features; j++)
+                w[j] -= w[j] > pull ? pull : w[j] < -pull ? -pull : w[j];
+        }
+    }
+    restore_float_mode(mode);
+}
+
+static int kernel_perceptron(const void *arguments, char *const *data) {
+    const pg_perceptron_plan *plan = arguments;
+    /* Short weights of two threads would share cache lines. */
+    double cycles = plan->features < 256 ? 0 : (double)(plan->rows * plan->outputs) * 50;
+    pg_parallel_evenly(train_perceptrons, &(perceptron_job){plan, data}, plan->outputs, cycles);
+    return PG_OK;
+}

@@ -1,0 +1,76 @@
+"""Rosenblatt's rule, a whole epoch to a call."""
+
+from typing import Any
+
+import numpy as np
+
+from . import native
+from .array import Array
+from .dispatch import ABSENT, Plan, borrowed, download, empty, run_into, upload
+from .dtypes import FLOAT64, INT64, NDArray
+from .layout import dense
+from .random import permutation
+
+
+class Perceptrons:
+    """One for each row of `weights`, with the data that they learn from.
+
+    x is (rows, features), an array or a canonical CSR matrix. away[i, k] is the weight of row i for
+    perceptron k, with the sign that its score should not have; a score of 0 is wrong too. At each
+    row, the weights shrink by the factor `decay`, are updated, and then move `pull` towards 0.
+    """
+
+    def __init__(
+        self,
+        x: Any,
+        away: NDArray,
+        weights: NDArray,
+        bias: NDArray | None,
+        decay: float,
+        pull: float,
+    ) -> None:
+        dtype, (rows, features), outputs = weights.dtype, x.shape, len(weights)
+        if (away.shape, weights.shape[1]) != ((rows, outputs), features):
+            raise ValueError(f"weights of shape {weights.shape} do not fit data of {x.shape}")
+        self.weights = upload(weights, dtype)
+        self.bias = upload(np.zeros(outputs) if bias is None else bias.reshape(outputs), dtype)
+        self._losses = empty(dense((outputs,), FLOAT64))
+        is_sparse = not isinstance(x, np.ndarray)
+        self._data = [borrowed(x.data if is_sparse else x, dtype), borrowed(away, dtype)]
+        self._pattern = (
+            [borrowed(x.indptr, INT64), borrowed(x.indices, INT64)] if is_sparse else [ABSENT] * 2
+        )
+        self._in_order = upload(np.arange(rows), INT64)
+
+        def twin(w: NDArray, b: NDArray, losses: NDArray, *read: NDArray) -> None:
+            values, away, order, rates, starts, columns = read
+            losses[:], is_active = 0, rates[:, None] != 0
+            for i in order:
+                row = slice(*starts[i : i + 2]) if is_sparse else i
+                used = columns[row] if is_sparse else slice(None)
+                errors = away[i] * (w[:, used] @ values[row] + b)
+                change = -rates * away[i] * (errors >= 0)
+                if decay != 1:
+                    np.multiply(w, decay, out=w, where=is_active)
+                w[:, used] += np.outer(change, values[row])
+                b += change * (bias is not None)
+                losses += np.maximum(errors, 0) * is_active[:, 0]
+                if pull:
+                    w -= w.clip(-pull, pull) * is_active
+
+        struct = native.plan(
+            "perceptron", "perceptron", dtype, rows=rows, features=features, outputs=outputs,
+            sparse=is_sparse, has_bias=bias is not None, decay=decay, pull=pull,
+        )  # fmt: skip
+        self._plan = Plan("perceptron", self.weights.layout, twin, struct, writes=3)
+
+    def epoch(self, rates: NDArray, generator: Array | None) -> NDArray:
+        """Go through the rows, shuffled if there is a generator, and return each one's summed loss.
+
+        A perceptron whose rate is 0 sits this one out.
+        """
+        order = permutation(self._in_order.layout.size, generator) if generator else self._in_order
+        written = self.weights, self.bias, self._losses
+        own_rates = upload(rates.reshape(self.bias.layout.shape), self.weights.layout.dtype)
+        run_into(self._plan, *written, *self._data, order, own_rates, *self._pattern)
+        return download(self._losses)
