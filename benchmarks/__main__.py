@@ -2,9 +2,31 @@
 
 import sys
 
-from . import elementwise, estimators, fit, jit_costs, matmul, predict, process, startup, steps
+from . import (
+    elementwise,
+    estimators,
+    fit,
+    jit_costs,
+    matmul,
+    predict,
+    process,
+    scaling,
+    startup,
+    steps,
+)
 
-BENCHMARKS = (fit, predict, estimators, steps, jit_costs, matmul, elementwise, startup, process)
+BENCHMARKS = (
+    fit,
+    predict,
+    estimators,
+    steps,
+    jit_costs,
+    matmul,
+    elementwise,
+    startup,
+    process,
+    scaling,
+)
 
 if __name__ == "__main__":
     held = [benchmark.main([]) for benchmark in BENCHMARKS]

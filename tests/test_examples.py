@@ -11,6 +11,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import special
 
 import pygrad as pg
 
@@ -103,10 +104,21 @@ CASES = {
     "characters": (["--epochs=2", "--cell=rnn"], write_text, lambda s: s.value < s.baseline / 2),
     "translation": (["--epochs=8"], write_pairs, lambda s: s.value > 0.9 > 0.6 > s.baseline),
 }
+#: These need no data. Each has what its result must satisfy.
+CALCULUS = {
+    "curve_fit": lambda r: (abs(r[0] - [2, 0.3, 1.5]) < 3 * r[1]).all() and r[1].max() < 0.05,
+    "oscillator": lambda error: error < 0.01,
+    "custom_op": lambda peak: peak == pytest.approx(special.jnp_zeros(1, 1)[0]),
+}
+
+
+@pytest.mark.parametrize("name", CALCULUS)
+def test_an_example_of_calculus_is_right(name):
+    assert CALCULUS[name](importlib.import_module(name).main())
 
 
 def test_every_example_has_a_case_and_is_in_the_manual():
-    assert sorted(CASES) == NAMES
+    assert sorted(CASES | CALCULUS) == NAMES
     page = (ROOT / "docs" / "examples.md").read_text("utf-8")
     assert [name for name in NAMES if f"examples/{name}.py" not in page] == []
 

@@ -1,9 +1,11 @@
 """Data as users bring it, and data that is wrong."""
 
 import tracemalloc
+from datetime import date
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 
 import pygrad as pg
@@ -359,3 +361,48 @@ def test_batches_as_lists_and_rows_as_lists(compiled):
         assert model.predict(iter(batches)).shape == (70, 3)
     with pytest.raises(ValueError, match="same parts"):
         model.evaluate([(X, LABELS), (X, LABELS, np.ones(70))])
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        pl.DataFrame({"a": [1, 2, 0], "b": [0.5, 1.5, 2], "c": [True, False, True]}),
+        pl.DataFrame({"a": [1, 2, 0], "b": [0.5, 1.5, 2], "c": [1, 0, 1]}).cast(
+            {"b": pl.Decimal(5, 1)}
+        ),
+        pd.DataFrame(
+            {"a": [1, 2, 0], "b": [0.5, 1.5, 2], "c": [True, False, True]}
+        ).convert_dtypes(),
+        pd.DataFrame({"a": [1, 2, 0], "b": [0.5, 1.5, 2], "c": [1, 0, 1]}).astype("category"),
+    ],
+    ids=["polars", "decimal", "nullable", "categorical"],
+)
+@pytest.mark.parametrize(
+    "labels",
+    [
+        pl.Series(list("xyx"), dtype=pl.Categorical),
+        pl.Series(list("xyx")),
+        pd.Series(list("xyx"), dtype="string"),
+    ],
+)
+def test_pandas_and_polars_dtypes(compiled, frame, labels):
+    clean = np.array([[1, 0.5, 1], [2, 1.5, 0], [0, 2, 1]])
+    model, expected = (
+        trained(compiled, *pair, lambda: nn.MLP([3, 2]))
+        for pair in ((frame, labels), (clean, [0, 1, 0]))
+    )
+    assert same(model, expected)
+    assert np.array_equal(model.predict(frame[["c", "a", "b"]]), expected.predict(clean))
+
+
+@pytest.mark.parametrize("library", [pl.DataFrame, lambda x: pd.DataFrame(x).convert_dtypes()])
+@pytest.mark.parametrize(
+    "column",
+    [[1, None], [0.5, None], [True, None], ["u", None], ["u", "v"], [date(2020, 1, 1)] * 2],
+)
+def test_a_missing_value_or_text_names_its_column(library, column):
+    model, frame = pg.Model(nn.Linear(2, 1)), library({"fine": [1, 2], "odd one": column})
+    model.compile("sgd", "mse")
+    for call in (lambda: model.fit(frame, [0, 1]), lambda: model.predict(frame)):
+        with pytest.raises((ValueError, TypeError), match="column 'odd one'"):
+            call()

@@ -17,7 +17,7 @@ from .dtypes import NDArray
 ALIGNMENT = 64
 SPARE_BYTES = 256 << 20  # kept in all, when new memory is needed
 SPARE_BYTES_PER_SIZE = 64 << 20
-SPARE_BLOCKS_PER_SIZE = 8192
+BOOKKEEPING_BYTES = 448  # the Python objects around one block
 LARGE = 64 << 10
 
 #: Returns a number greater than every one before. It dates both writes and graph nodes.
@@ -60,7 +60,7 @@ def block_size(nbytes: int) -> int:
 def spares_of(size: int) -> deque[Lease]:
     """Return the spare blocks of one block size."""
     if size not in _spares:
-        most = min(SPARE_BLOCKS_PER_SIZE, max(SPARE_BYTES_PER_SIZE // size, size <= SPARE_BYTES))
+        most = max(SPARE_BYTES_PER_SIZE // (size + BOOKKEEPING_BYTES), size <= SPARE_BYTES)
         _spares.setdefault(size, deque(maxlen=most))
     return _spares[size]
 
@@ -70,7 +70,7 @@ def allocate(size: int) -> Storage:
     if size >= LARGE:
         kept = 0
         for spare_size, spares in sorted(_spares.copy().items()):
-            kept += spare_size * len(spares)
+            kept += (spare_size + BOOKKEEPING_BYTES) * len(spares)
             if kept > SPARE_BYTES:
                 spares.clear()
     raw = np.empty(size + ALIGNMENT, np.uint8)

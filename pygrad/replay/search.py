@@ -177,8 +177,11 @@ class Reach:
 
     def _optimizer(self, optimizer: Optimizer) -> list[Any]:
         found = [x for x in self._instance(optimizer) if x is not optimizer.param_groups]
-        self._container(self._attribute(optimizer, "state"))
-        for state in optimizer.state.values():
+        # The state changes between the calls of a closure, which has nothing to do with it.
+        is_used = not optimizer.needs_closure or self._names & {"state", "step"}
+        if is_used:
+            self._container(self._attribute(optimizer, "state"))
+        for state in optimizer.state.values() if is_used else ():
             self._container(state)
             self.optimizer_state += [x for x in state.values() if isinstance(x, Tensor)]
         if isinstance(optimizer, FusedOptimizer):

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from sklearn import linear_model
-from sklearn.utils import check_random_state
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import unique_labels
 from sklearn.utils.validation import validate_data
@@ -110,7 +109,7 @@ class Perceptron(linear_model.Perceptron):  # type: ignore[misc]
 
     def _learn(self, X: Any, y: NDArray, sample_weight: Any, epochs: int) -> bool:
         """Train each perceptron until its loss levels off, and tell whether all got there."""
-        away, random = self._wrong_signs(y, sample_weight), check_random_state(self.random_state)
+        away, random = self._wrong_signs(y, sample_weight), self.random_state
         if self.early_stopping:
             kept, apart = shared.held_out(len(y), self.validation_fraction, y, random)
             X_apart, away_apart, X, away = X[apart], away[apart], X[kept], away[kept]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import train_test_split
-from sklearn.utils import check_array
+from sklearn.utils import check_array, check_random_state
 from sklearn.utils.multiclass import unique_labels
 
 from ..kernels.dtypes import NDArray
@@ -57,8 +57,8 @@ def held_out(rows: int, share: float, strata: Any, random: Any) -> list[NDArray]
 
 
 def new_seed(random: Any) -> int:
-    """Draw a Model's seed from an estimator's generator."""
-    return int(random.randint(2**31 - 1))
+    """Return a seed for pygrad from a `random_state`. An integer needs no generator."""
+    return random if type(random) is int else int(check_random_state(random).randint(2**31 - 1))
 
 
 def warn_of_no_convergence(max_iter: int) -> None:
