@@ -25,7 +25,7 @@ bench: $(VENV)/built
 	$(BIN)/python -m benchmarks
 
 crosscheck: $(VENV)/built-strictly
-	$(BIN)/python -m pip install -q torch==2.13.0
+	$(BIN)/python -m pip install -q torch==2.13.0 keras
 	PYGRAD_BACKEND=native $(BIN)/python -m pytest -q crosscheck
 
 huge: $(VENV)/built-strictly

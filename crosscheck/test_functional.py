@@ -2,6 +2,7 @@
 
 import numpy as np
 from torch.nn import functional as T
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from pygrad.nn import functional as F
 
@@ -108,7 +109,37 @@ LOSSES = [
     ]
 ]
 
-ROWS = LAYERS + LOSSES
+
+def plain_attention(*args, **options):
+    with sdpa_kernel(SDPBackend.MATH):
+        return T.scaled_dot_product_attention(*args, **options)
+
+
+PLANES, QKV = Floats(3, 4, 9, 19), (Floats(2, 3, 5, 19), Floats(2, 3, 7, 19), Floats(2, 3, 7, 4))
+SOME = Floats(5, 7, fixed=True, then=lambda x: x * (np.arange(5) != 2)[:, None] > 0, dtype=bool)
+STATISTICS = Floats(4, fixed=True), Floats(4, low=0.5, fixed=True), Floats(4), Floats(4)
+WINDOWS_AND_ATTENTION = [
+    row(F.conv1d, Floats(3, 4, 37), Floats(6, 2, 3), Floats(6), 2, 3, 2, 2, theirs=T.conv1d),
+    row(F.conv2d, PLANES, Floats(6, 2, 3, 2), Floats(6), (1, 2), (3, 0), 2, 2, theirs=T.conv2d),
+    row(F.max_pool2d, PLANES, 3, 2, 1, 2, True, True),
+    row(F.avg_pool2d, PLANES, 3, 2, 1, True, False),
+    row(F.avg_pool2d, PLANES, 2, divisor_override=5),
+    row(F.layer_norm, PLANES, (19,), Floats(19), Floats(19), 0.1),
+    row(F.layer_norm, PLANES, (9, 19), Floats(9, 19)),
+    row(F.batch_norm, PLANES, *STATISTICS),
+    row(F.batch_norm, PLANES, *STATISTICS, True, 0.3, 0.1),
+    *(
+        row(F.scaled_dot_product_attention, *QKV, theirs=plain_attention, **options)
+        for options in [
+            {},
+            {"is_causal": True, "scale": 0.1},
+            {"attn_mask": SOME},
+            {"attn_mask": Floats(3, 1, 7)},
+            {"dropout_p": 1.0},
+        ]
+    ),
+]
+ROWS = LAYERS + LOSSES + WINDOWS_AND_ATTENTION
 
 
 @each(ROWS)

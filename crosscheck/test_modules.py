@@ -1,7 +1,9 @@
 """The layers, networks and loss classes. Each starts from the state dict of PyTorch's."""
 
+import math
 from itertools import pairwise, product
 
+import numpy as np
 import torch
 from torch.nn.utils import rnn
 
@@ -24,7 +26,7 @@ from .test_functional import (
     step,
 )
 
-BLOCK = Floats(3, 5, 7)
+BLOCK, IMAGES = Floats(3, 5, 7), Floats(3, 6, 11, 19)
 ACTIVATIONS = {
     "relu": torch.nn.ReLU,
     "tanh": torch.nn.Tanh,
@@ -88,6 +90,25 @@ def packing(kind):
     return Packed
 
 
+def later(*shape, shift=1):
+    """Return bools that are true above a diagonal."""
+    above = np.triu(np.ones((2, *shape)), shift)[0] > 0
+    return Floats(*shape, fixed=True, then=lambda _: above, dtype=bool)
+
+
+def attending_to_itself(library):
+    """Return an attention class that passes one tensor as all three, and drops the weights."""
+
+    class Itself(library.MultiheadAttention):
+        __wrapped__ = library.MultiheadAttention
+
+        def forward(self, x, key, value, need_weights):
+            # Without its weights, PyTorch takes a path that has no second derivative.
+            return super().forward(x, x, x, need_weights=need_weights or library is torch.nn)[0]
+
+    return Itself
+
+
 # Dropout's draws differ, so these rows drop nothing or everything. `test_random` has the rest.
 ROWS = [
     *(row(kind).on(X) for kind in (nn.Identity, nn.Sigmoid, nn.Tanh, nn.GELU, nn.Softplus)),
@@ -126,6 +147,88 @@ ROWS = [
         .on(BLOCK, Floats(4, len(lengths), 19), lengths=lengths)
         for first, lengths in [(True, [2, 5, 1]), (False, [1, 3, 2, 3, 1])]
     ),
+    *(
+        made
+        for kind, cell, state in [
+            (nn.LSTM, nn.LSTMCell, lambda *shape: (Floats(*shape), Floats(*shape))),
+            (nn.GRU, nn.GRUCell, Floats),
+        ]
+        for made in [
+            row(cell, 37, 19).on(X),
+            row(cell, 37, 19).on(Floats(37), state(19)),
+            row(cell, 37, 19, bias=False).on(X, hx=state(5, 19)),
+            *(
+                row(kind, 7, 19, layers, batch_first=first, bidirectional=two).on(BLOCK)
+                for layers, first, two in product((1, 3), *[(True, False)] * 2)
+            ),
+            row(kind, 7, 19, bias=False, batch_first=True).on(BLOCK, state(1, 3, 19)),
+            row(kind, 7, 19, 2, batch_first=True, dropout=1.0).on(BLOCK),
+            row(kind, 37, 19, 2, batch_first=True, bidirectional=True).on(X, state(4, 19)),
+            row(kind, 7, 19, 2, batch_first=True, bidirectional=True,
+                theirs=packing(getattr(torch.nn, kind.__name__)))
+            .on(BLOCK, state(4, 3, 19), lengths=[2, 5, 1]),
+        ]
+    ),
+    # Convolution and pooling.
+    *(
+        row(kind, 6, 9, *args, **options).on(x)
+        for kind, inputs in [(nn.Conv1d, [Floats(3, 6, 37), Floats(6, 11)]),
+                             (nn.Conv2d, [IMAGES, Floats(6, 9, 8)])]
+        for x in inputs
+        for args, options in [
+            ((1,), {"bias": False}),
+            ((3, 2, 1), {}),
+            ((2, 3, 4, 2), {"groups": 3}),
+            ((3,), {"padding": "same", "dilation": 2}),
+            ((5,), {"padding": "valid"}),
+            *(((4,), {"padding": padding, "padding_mode": mode})
+              for padding in (2, "same") for mode in ("reflect", "replicate", "circular")),
+        ]
+    ),
+    row(nn.Conv2d, 6, 12, (2, 5), (3, 1), (0, 2), (2, 1), 6).on(IMAGES),
+    *(
+        row(kind, *window, ceil_mode=ceil, **options).on(x)
+        for x, ceil in product([IMAGES, Floats(3, 8, 9)], [False, True])
+        for window in [(2,), (3, 2, 1), ((2, 5), (3, 1), (1, 2)), (2, 5)]
+        for kind, options in [
+            (nn.MaxPool2d, {"return_indices": True}), (nn.MaxPool2d, {"dilation": 2}),
+            (nn.AvgPool2d, {}), (nn.AvgPool2d, {"count_include_pad": False}),
+            (nn.AvgPool2d, {"divisor_override": 3}),
+        ]
+    ),
+    # Norms.
+    row(nn.LayerNorm, 37).on(X),
+    row(nn.LayerNorm, (5, 7), 1e-2, bias=False).on(BLOCK),
+    row(nn.LayerNorm, 7, elementwise_affine=False).on(BLOCK),
+    *(
+        row(kind, size, **options).on(x)
+        for kind, size, x in [(nn.BatchNorm1d, 37, X), (nn.BatchNorm1d, 5, BLOCK),
+                              (nn.BatchNorm2d, 6, IMAGES)]
+        for options in [{}, {"eps": 0.01, "momentum": 0.7, "affine": False}, {"momentum": None},
+                        {"track_running_stats": False}]
+    ),
+    # Attention.
+    *(
+        row(nn.MultiheadAttention, 15, 3, **options).on(*inputs, **call)
+        for options, inputs, mask_rows in [
+            ({}, [Floats(5, 2, 15), Floats(7, 2, 15), Floats(7, 2, 15)], (2,)),
+            ({"batch_first": True, "kdim": 4, "vdim": 9, "bias": False},
+             [Floats(2, 5, 15), Floats(2, 7, 4), Floats(2, 7, 9)], (2,)),
+            ({"add_bias_kv": True, "add_zero_attn": True},
+             [Floats(5, 15), Floats(7, 15), Floats(7, 15)], ()),
+        ]
+        for call in [
+            {"average_attn_weights": False},
+            {"attn_mask": later(5, 7), "is_causal": True},
+            {"attn_mask": Floats(3 * math.prod(mask_rows), 5, 7),
+             "key_padding_mask": Floats(*mask_rows, 7)},
+            {"attn_mask": later(5, 7), "key_padding_mask": later(*mask_rows, 7, shift=3)},
+        ]
+    ),
+    row(attending_to_itself(nn), 7, 1, theirs=attending_to_itself(torch.nn))
+    .on(BLOCK, None, None, need_weights=False),
+    row(attending_to_itself(nn), 7, 7, 1.0, theirs=attending_to_itself(torch.nn))
+    .on(BLOCK, None, None, need_weights=False),
     # Losses.
     *(
         row(kind, **options, **how).on(*inputs)

@@ -197,7 +197,20 @@ CONSTRUCTORS = [
     row(pg.from_numpy, np.arange(3.0)),
 ]  # fmt: skip
 
-ROWS = ELEMENTWISE + OPERATORS + REDUCTIONS + MATRICES + SHAPES
+SUMMATIONS = [
+    row(pg.einsum, subscripts, *(Floats(*shape) for shape in shapes))
+    for subscripts, *shapes in [
+        ("ij,jk", (5, 19), (19, 7)),
+        ("bhqd,bhkd->bhqk", (2, 3, 5, 9), (2, 3, 7, 9)),
+        ("...ij,...jK->...Ki", (2, 1, 5, 3), (4, 3, 7)),
+        ("iji->ji", (5, 3, 5)),
+        ("ii", (5, 5)),
+        ("ij,ij->j", (5, 1), (5, 7)),
+        ("i, j, -> j i", (5,), (7,), ()),
+        ("ab,cd,bc,de->ae", (3, 5), (7, 2), (5, 7), (2, 9)),
+    ]
+]
+ROWS = ELEMENTWISE + OPERATORS + REDUCTIONS + MATRICES + SHAPES + SUMMATIONS
 
 
 @each(ROWS)

@@ -51,7 +51,10 @@ static int spin(unsigned round) {
     return 0;
 }
 
+static _Thread_local int reluctance, is_in_task;
+
 static void run_chunks(int self) {
+    is_in_task = 1;
     int threads = pool.threads, each = pool.chunks_each;
     int64_t count = pool.count, chunks = (int64_t)threads * each;
     for (int i = 0; i < threads; i++) {
@@ -62,6 +65,7 @@ static void run_chunks(int self) {
             pool.task(pool.context, count * chunk / chunks, count * (chunk + 1) / chunks);
         }
     }
+    is_in_task = 0;
 }
 
 static uint64_t wait_for_job_after(uint64_t serial, int self) {
@@ -120,12 +124,10 @@ __attribute__((constructor)) static void watch_for_fork(void) {
 /* Exported, as threadpoolctl tells libraries apart by their symbols. */
 __attribute__((visibility("default"))) void pg_set_threads(int count) { pool.wanted = (int)most(1, least(count, PG_MAX_THREADS)); }
 
-static _Thread_local int reluctance;
-
 void pg_set_reluctance(int level) { reluctance = level; }
 
 int pg_threads_for(double cycles) {
-    if (cycles < CYCLES_PER_THREAD / 2) return 1;
+    if (cycles < CYCLES_PER_THREAD / 2 || is_in_task) return 1;
     int wanted = pool.wanted;
     double useful = cycles / (CYCLES_PER_THREAD / 4 << 2 * (reluctance + 1));
     return useful >= wanted ? wanted : useful < 1 ? 1 : (int)useful;

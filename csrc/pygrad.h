@@ -119,14 +119,26 @@ typedef struct {
     double p;
 } pg_random_plan;
 
-/* "elman". Data: states (batch, steps + 1, width), drive, first state, weight, lengths.
- * "elman_backward". Data: d drive, d first state, d states, states, weight, lengths. */
+/* "recurrence". Data: states, gates; drive, first state, weight, bias, lengths.
+ * "recurrence_backward". Data: d drive, d first state, d sums; d states, states, gates, weight,
+ * lengths. What a cell or a call does not have is NULL. kernels/recurrence.py gives the shapes. */
+enum pg_cell { PG_ELMAN, PG_LSTM, PG_GRU };
 typedef struct {
     pg_kernel kernel;
-    const pg_function *function; /* the activation, or its gradient from (g, out) */
-    int64_t steps, batch, width;
-    int reverse, has_lengths;
-} pg_elman_plan;
+    enum pg_cell cell;
+    const pg_function *function; /* Elman's activation, or its gradient from (g, out) */
+    int64_t steps, batch, width, state_width, sums_width;
+    int reverse, keeps_gates;
+} pg_recurrence_plan;
+
+/* A window over x (batch, channels, in[0], in[1]) gives y (batch, out_channels, out[0], out[1]).
+ * "convolve": y, x, w, bias. "convolve_to_input": x, y, w. "convolve_to_weight": w, x, y.
+ * "max_pool": y, which, x. "pool": y, x, which. "unpool": x, y, which. */
+typedef struct {
+    pg_kernel kernel;
+    int64_t batch, channels, out_channels, groups;
+    int64_t in[2], out[2], window[2], stride[2], padding[2], dilation[2];
+} pg_sliding_plan;
 
 /* "sgd", "adam", "rmsprop", on several parameters. Data: for each, itself, its int64 step count
  * and three state arrays; then each one's gradient; then the float64 settings.

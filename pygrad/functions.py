@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from .ops import activations, arrange, indexing, linalg, reductions, shapes
+from .ops import einsum as summation
 from .ops import elementwise as each
 from .ops import softmax as softmaxes
 from .tensor import Tensor, as_tensor
@@ -101,3 +102,13 @@ matmul = _of_two(linalg.matmul)
 outer = _of_two(linalg.outer)
 concatenate = _of_many(arrange.concatenate)
 stack = _of_many(arrange.stack)
+
+
+def einsum(subscripts: str, *operands: Any) -> Tensor:
+    """Return the sum of products that NumPy's notation names, as "ij,jk->ik" does a @ b.
+
+    Three operands or more are multiplied in pairs, the smallest product first.
+    """
+    if not operands:
+        raise ValueError("einsum needs at least one operand")
+    return summation.einsum(subscripts, Tensor._operands(*operands))

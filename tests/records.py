@@ -15,6 +15,7 @@ from hypothesis.extra import numpy as hnp
 
 import pygrad as pg
 from pygrad import Tensor
+from pygrad.kernels.cells import CELLS
 from pygrad.nn import functional as F
 from pygrad.ops import activations, elementwise, linalg, losses, recurrence, rows
 from pygrad.testing import tensors
@@ -176,6 +177,12 @@ record(
 )
 record("reflected", lambda x: 2 - 3 / x + 2**x, one(*POSITIVE), lambda x: 2 - 3 / x + 2**x)
 record("add_product", lambda x, y, z: x + y * z, several(ANY, ANY, ANY), elementwise.add_product)
+record(
+    "scaled_difference",
+    lambda x, y, z: (x - y) * z,
+    several(ANY, ANY, ANY),
+    elementwise.scaled_difference,
+)
 record("where", arguments=several(ANY, ANY, ANY, bools=1))
 record("clip", arguments=several(ANY, ANY, ANY))
 record("clip one side", np.clip, with_options(pick(None, -0.5), pick(0.5)), pg.clip)
@@ -408,20 +415,50 @@ def linear(x, weight, bias, activation):
     return ACTIVATIONS[activation](x @ weight.T + (0 if bias is None else bias))
 
 
-@st.composite
-def sequence(draw, shapes):
-    steps, (batch, width) = draw(st.integers(1, 3)), (*draw(shapes), 2, 2)[:2]
-    lengths = st.none() | hnp.arrays(int, batch, elements=st.integers(0, steps)).map(Tensor)
-    floats = [tensors(s, -1, 1) for s in ((batch, steps, width), (batch, width), (width, width))]
-    return draw(st.tuples(*floats, lengths, st.sampled_from(["relu", "tanh"]), st.booleans()))
+def next_state(cell, drive, state, weight, bias):
+    h = state[:, : weight.shape[1]]
+    sums = h @ weight.T + bias
+    if cell == "lstm":
+        i, f, g, o = np.hsplit(drive + sums, 4)
+        c = sigmoid(f) * np.hsplit(state, 2)[1] + sigmoid(i) * np.tanh(g)
+        return np.hstack([sigmoid(o) * np.tanh(c), c])
+    if cell == "gru":
+        r, z, _ = np.hsplit(sigmoid(drive + sums), 3)
+        return (1 - z) * np.tanh(np.hsplit(drive, 3)[2] + r * np.hsplit(sums, 3)[2]) + z * h
+    return np.tanh(drive + sums) if cell == "tanh" else np.maximum(drive + sums, 0)
 
 
-def elman(drive, first, weight, lengths, activation, reverse):
+def recurred(drive, first, weight, bias, lengths, cell, reverse):
     states, order = [first], -1 if reverse else 1
     for t in range(drive.shape[1])[::order]:
-        new = linear(states[-1], weight, drive[:, t], activation)
+        new = next_state(cell, drive[:, t], states[-1], weight, 0 if bias is None else bias)
         states.append(new if lengths is None else np.where(t < lengths[:, None], new, states[-1]))
     return np.stack(states[::order], 1)
+
+
+def sequence(*cells):
+    @st.composite
+    def arguments(draw, shapes):
+        batch, steps, width = (
+            (*draw(shapes), 2, 2, 2)[0],
+            *draw(st.tuples(*[st.integers(1, 2)] * 2)),
+        )
+        cell = CELLS[draw(st.sampled_from(cells))]
+        sums, steps = cell.sums * width, steps + 1
+        lengths = draw(
+            st.none() | hnp.arrays(int, batch, elements=st.integers(0, steps)).map(Tensor)
+        )
+        floats = [(batch, steps, sums), (batch, cell.states * width), (sums, width)]
+        bias = draw(st.none() | tensors((sums,))) if cell.name == "gru" else None
+        return (
+            *(draw(tensors(x, -1, 1)) for x in floats),
+            bias,
+            lengths,
+            cell.name,
+            draw(st.booleans()),
+        )
+
+    return arguments
 
 
 def matrix(shapes):
@@ -448,7 +485,8 @@ record("outer", arguments=lambda shapes: st.tuples(tensors(shapes), tensors((2,)
 record("diag", arguments=lambda shapes: matrix(shapes) | st.tuples(tensors((2,)), small(())))
 record("trace", arguments=matrix)
 record("linear", linear, layer, linalg.linear)
-record("elman", elman, sequence, recurrence.elman)
+for cells in (("tanh", "relu"), ("lstm",), ("gru",)):
+    record(f"recurrence {cells[0]}", recurred, sequence(*cells), recurrence.recur)
 record("embedding", lambda index, weight: weight[index], lookup)
 record(
     "one_hot", lambda index, _: np.eye(4, dtype=int)[index], lookup, lambda i, _: F.one_hot(i, 4)
@@ -555,3 +593,104 @@ record(
     lambda shapes: classified(shapes, True),
     lambda x, y, w, how, _: F.nll_loss(x, y, w, reduction=how, axis=-1),
 )
+
+# Convolution, pooling, norms and attention.
+
+
+def windows(x, window, stride, padding, dilation, fill=0):
+    """From (batch, channels, *size) to (batch, channels, *out, *window)."""
+    axes = range(2, x.ndim)
+    x = np.pad(x, [(0, 0)] * 2 + [(padding, padding)] * len(axes), constant_values=fill)
+    spans = [(n - 1) * dilation + 1 for n in window]
+    views = np.lib.stride_tricks.sliding_window_view(x, spans, tuple(axes))
+    return views[
+        (..., *[slice(None, None, stride)] * len(axes), *[slice(None, None, dilation)] * len(axes))
+    ]
+
+
+def convolved(x, w, bias, stride, padding, dilation, groups):
+    met, axes = windows(x, w.shape[2:], stride, padding, dilation), w.ndim - 2
+    summed = [1, *range(-axes, 0)]
+    parts = [
+        np.tensordot(*pair, (summed, summed))
+        for pair in zip(np.split(met, groups, 1), np.split(w, groups))
+    ]
+    return np.moveaxis(np.concatenate(parts, -1) + (0 if bias is None else bias), -1, 1)
+
+
+ONE_OR_TWO = st.integers(1, 2)
+
+
+def images(shapes, channels, axes):
+    return tensors(shapes.map(lambda s: (min((*s, 1)[0], 2), channels, *(4, 3)[:axes])))
+
+
+def convolution(axes):
+    @st.composite
+    def arguments(draw, shapes):
+        groups, window = draw(ONE_OR_TWO), draw(st.tuples(*[ONE_OR_TWO] * axes))
+        x, w = draw(images(shapes, 2, axes)), draw(tensors((2, 2 // groups, *window)))
+        options = st.tuples(st.none() | tensors((2,)), ONE_OR_TWO, st.integers(0, 1), ONE_OR_TWO)
+        return x, w, *draw(options), groups
+
+    return arguments
+
+
+def pooling(shapes):
+    return st.tuples(images(shapes, 1, 2), st.integers(2, 3), ONE_OR_TWO, st.integers(0, 1))
+
+
+def standardized(x, axes, weight, bias):
+    return (x - x.mean(axes, keepdims=True)) / np.sqrt(
+        x.var(axes, keepdims=True) + 0.1
+    ) * weight + bias
+
+
+def rows_of_three(shapes):
+    return tensors(shapes.map(lambda s: (*s[:2], 3)))
+
+
+def attention(query, key, value, mask, dropout_p, is_causal):
+    scores = query @ key.mT / math.sqrt(3) + (0 if mask is None else mask)
+    powers = np.exp(scores) * (np.tri(2, 3) if is_causal else 1)
+    return powers / powers.sum(-1, keepdims=True) @ value
+
+
+@st.composite
+def summation(draw, shapes):
+    subscripts = draw(
+        st.sampled_from(
+            ["ij,jk", "ij,ij->i", "ii->i", "...j,kj->k...", "i,j", "ijk->kj", "iij,j,k->ki"]
+        )
+    )
+    sizes = dict(zip("ijk.", (*draw(shapes), 2, 3, 2, 1)))
+    terms = subscripts.replace("...", ".").partition("->")[0].split(",")
+    return subscripts, *(draw(tensors(tuple(sizes[k] for k in term))) for term in terms)
+
+
+record("conv1d", convolved, convolution(1))
+record("conv2d", convolved, convolution(2))
+record("max_pool2d", lambda x, k, s, p: windows(x, (k, k), s, p, 1, -np.inf).max((-2, -1)), pooling)
+record("avg_pool2d", lambda x, k, s, p: windows(x, (k, k), s, p, 1).mean((-2, -1)), pooling)
+record(
+    "layer_norm",
+    lambda x, w, b: standardized(x, -1, w, b),
+    lambda shapes: st.tuples(rows_of_three(shapes), tensors((3,)), tensors((3,))),
+    lambda x, w, b: F.layer_norm(x, 3, w, b, 0.1),
+)
+record(
+    "batch_norm",
+    lambda x, w, b: standardized(x, (0, 2), w[:, None], b[:, None]),
+    lambda _: st.tuples(tensors((2, 3, 2)), tensors((3,)), tensors((3,))),
+    lambda x, w, b: F.batch_norm(x, None, None, w, b, True, eps=0.1),
+)
+record(
+    "scaled_dot_product_attention",
+    attention,
+    lambda shapes: st.tuples(
+        tensors(shapes.map(lambda s: (*s[:1], 2, 3))),
+        *(tensors((3, 3)), tensors((3, 2)), st.none() | tensors((2, 3))),
+        *(st.just(0.0), st.booleans()),
+    ),
+)
+record("einsum", arguments=summation)

@@ -3,6 +3,7 @@
 Any test that uses the `isa` fixture gets arrays that start as NaN and end at a guard page.
 """
 
+import functools
 import itertools
 
 import numpy as np
@@ -253,15 +254,20 @@ def test_both_backends_draw_the_same_bits(dtype):
     ("batch", "width"),
     [(1, 1), (1, 130), (7, 17), (33, 64), (20, 65), *((n % 7 + 1, n) for n in EDGES[1:-3])],
 )
-@pytest.mark.parametrize("nonlinearity", ["tanh", "relu"])
-def test_elman(batch, width, nonlinearity, dtype):
-    rnn = nn.RNN(3, width, 1, nonlinearity, batch_first=True, bidirectional=True, dtype=dtype)
+@pytest.mark.parametrize("nonlinearity", ["tanh", "relu", "lstm", "gru"])
+def test_recurrence(batch, width, nonlinearity, dtype):
+    kind = {"lstm": nn.LSTM, "gru": nn.GRU}.get(nonlinearity)
+    kind = kind or functools.partial(nn.RNN, nonlinearity=nonlinearity)
+    rnn = kind(3, width, batch_first=True, bidirectional=True, dtype=dtype)
 
     def compute():
         results = []
         for lengths in (None, np.arange(batch) * 5 % 13):
             x, first = T(normal(batch, 12, 3), dtype), T(normal(2, batch, width), dtype)
-            outputs, last = rnn(x, first, lengths)
+            outputs, last = rnn(x, (first, -first) if kind is nn.LSTM else first, lengths)
+            last = pg.stack(last) if kind is nn.LSTM else last
+            with pg.no_grad():  # which keeps no gates
+                results.append(rnn(x, None, lengths)[0])
             total = outputs.sin().sum() + last.sin().sum()
             results += [outputs, last, *pg.autograd.grad(total, [x, first, *rnn.parameters()])]
         return results

@@ -19,6 +19,7 @@ pytestmark = pytest.mark.usefixtures("backend")
 
 ROWS, SEQUENCES = [tensors((2, 3))], [tensors((2, 3, 2))]
 PAIRS, CHANCES = ROWS * 2, [tensors((2, 3), 0.1, 0.9)] * 2
+IMAGES = [tensors((1, 2, 3, 2))]
 LABELLED = [*ROWS, st.just([2, 0])]
 MODULES = {
     **{getattr(nn, name): ((), {}, ROWS) for name in [
@@ -41,6 +42,16 @@ MODULES = {
     nn.ManyToMany: ((2, 2, 2), {"vocab_size": 3}, [st.just([[2, 0, 9]]), st.just([2])]),
     nn.OneToMany: ((3, 2, 2, 2), {"feedback": "value"}, ROWS),
     nn.EncoderDecoder: ((2, 2, 2, 3), {}, [*SEQUENCES, st.just([1, 3]), *SEQUENCES]),
+    nn.Conv1d: ((3, 2, 2), {"padding": "same", "padding_mode": "reflect"}, SEQUENCES),
+    nn.Conv2d: ((2, 2, 2, 2, 1), {"groups": 2}, IMAGES),
+    nn.MaxPool2d: ((2,), {"ceil_mode": True}, IMAGES),
+    nn.AvgPool2d: ((2, 1, 1), {"count_include_pad": False}, IMAGES),
+    nn.LayerNorm: (((3, 2), 0.1), {}, SEQUENCES),
+    nn.BatchNorm1d: ((3, 0.1), {"momentum": None}, ROWS),
+    nn.BatchNorm2d: ((2, 0.1), {}, IMAGES),
+    nn.MultiheadAttention: ((2, 2, 0.2), {"add_bias_kv": True}, SEQUENCES * 3),
+    **dict.fromkeys([nn.LSTMCell, nn.GRUCell], ((3, 1), {}, ROWS)),
+    **dict.fromkeys([nn.LSTM, nn.GRU], ((2, 1, 2), {"batch_first": True}, SEQUENCES)),
     nn.RNNCell: ((3, 2), {}, [*ROWS, tensors((2, 2))]),
     nn.RNN: ((2, 2, 2), {"batch_first": True, "bidirectional": True, "dropout": 0.2},
              [*SEQUENCES, tensors((4, 2, 2)), st.sampled_from([None, [1, 3]])]),
@@ -68,7 +79,8 @@ def test_gradients_by_inputs_and_parameters(kind, data):
             setattr(owners[path], attribute, weight)
         pg.manual_seed(0)  # the same dropout mask each time
         first = F.step(values[0] - 0.5) if kind is nn.PerceptronLoss else values[0]
-        return module(first, *values[1 : len(inputs)])
+        output = module(first, *values[1 : len(inputs)])
+        return (output[0], *output[1]) if kind is nn.LSTM else output
 
     assert pg.gradcheck(call, inputs + weights)
     assert pg.gradgradcheck(call, inputs + weights)

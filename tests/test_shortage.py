@@ -66,7 +66,10 @@ def test_no_room_for_a_result():
         ("matmul", "pg.ones(600, 40_000)", "x[:, 0] @ x"),
         ("cross_entropy", "pg.ones(300_000, 2); y = pg.randint(2, size=300_000)",
          "F.cross_entropy(x, y)"),
-        ("elman", "pg.ones(2, 1, 1); rnn = pg.nn.RNN(1, 600, batch_first=True)", "rnn(x)[0]"),
+        ("convolve", "pg.ones(1, 600, 16, 16); w = pg.ones(1, 600, 9, 9)", "F.conv2d(x, w)"),
+        ("max_pool", "pg.ones(1, 1, 900, 900)", "F.max_pool2d(x, 30)"),
+        ("recurrence_tanh", "pg.ones(2, 1, 1); rnn = pg.nn.RNN(1, 600, batch_first=True)",
+         "rnn(x)[0]"),
     ],
 )  # fmt: skip
 def test_no_room_for_a_kernels_working_memory(kernel, inputs, call, wrap):

@@ -14,7 +14,11 @@
 #include "matmul_tiles.h"
 #include "matmul_blocks.h"
 #include "matmul.h"
-#include "elman.h"
+#include "cells.h"
+#include "recurrence.h"
+#include "frames.h"
+#include "convolution.h"
+#include "pooling.h"
 #include "optimizers.h"
 #include "random.h"
 #include "reduce.h"
@@ -31,7 +35,9 @@
 #define KERNEL(name) {#name, kernel_##name}
 // clang-format off
 static const pg_named_kernel kernels[] = {
-    KERNEL(map), KERNEL(matmul), KERNEL(elman), KERNEL(elman_backward),
+    KERNEL(map), KERNEL(matmul), KERNEL(recurrence), KERNEL(recurrence_backward),
+    KERNEL(convolve), KERNEL(convolve_to_input), KERNEL(convolve_to_weight),
+    KERNEL(max_pool), KERNEL(pool), KERNEL(unpool),
     KERNEL(sgd), KERNEL(adam), KERNEL(rmsprop), KERNEL(perceptron),
     KERNEL(uniform), KERNEL(keep_mask), KERNEL(permutation),
     KERNEL(sum), KERNEL(max), KERNEL(min), KERNEL(argmax),

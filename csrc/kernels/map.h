@@ -51,6 +51,8 @@ static void unstage(const real *restrict staged, operand x, int64_t rows, int64_
     switch (x.type) {
     case PG_FLOAT32: EACH_ELEMENT(float, line[at] = (float)staged[j]);
     case PG_FLOAT64: EACH_ELEMENT(double, line[at] = (double)staged[j]);
+    case PG_INT64: /* C leaves NaN and overflow undefined; this is what NumPy gives on x86 */
+        EACH_ELEMENT(int64_t, line[at] = fabs(staged[j]) < 0x1p63 ? (int64_t)staged[j] : INT64_MIN);
     default: EACH_ELEMENT(uint8_t, line[at] = staged[j] != 0);
     }
 }

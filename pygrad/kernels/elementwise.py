@@ -9,7 +9,7 @@ import numpy as np
 from . import dtypes, native
 from .array import Array
 from .dispatch import Plan, bit, planner, run, run_into
-from .dtypes import BOOL, FLOAT32, FLOAT64, DType, NDArray
+from .dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType, NDArray
 from .layout import Layout, Shape, broadcast, broadcast_shapes, dense, merge_axes, transposed
 
 #: The result's dtype: the operands' common one, that made a float, or bool.
@@ -70,7 +70,8 @@ class Function:
             types = [working if i in moved else dtype for i, dtype in enumerate(types)]
         function = native.function(self.name, working)
         codes = [native.type_code(dtype) for dtype in types]
-        if function is None or None in codes or types[0].kind in "iu":
+        is_writable = types[0].kind in "fb" or (self is COPY and types[0] is INT64)
+        if function is None or None in codes or not is_writable:
             return None
 
         shape, strides = operands[0].shape, [x.strides for x in operands]

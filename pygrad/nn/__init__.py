@@ -14,6 +14,8 @@ from .activations import (
     Step,
     Tanh,
 )
+from .attention import MultiheadAttention
+from .convolution import AvgPool2d, Conv1d, Conv2d, MaxPool2d
 from .layers import Dropout, Embedding, Flatten, Identity, Linear, Sequential
 from .losses import (
     BCELoss,
@@ -29,33 +31,46 @@ from .losses import (
 from .module import Module, Parameter
 from .networks import MLP, Perceptron
 from .normalization import Normalization
-from .recurrent import RNN, RNNCell
+from .norms import BatchNorm1d, BatchNorm2d, LayerNorm
+from .recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
 from .sequences import Carry, EncoderDecoder, ManyToMany, ManyToOne, OneToMany
 
 __all__ = [
     "ELU",
     "GELU",
+    "GRU",
+    "LSTM",
     "MLP",
     "RNN",
+    "AvgPool2d",
     "BCELoss",
     "BCEWithLogitsLoss",
+    "BatchNorm1d",
+    "BatchNorm2d",
     "Carry",
+    "Conv1d",
+    "Conv2d",
     "CrossEntropyLoss",
     "Dropout",
     "Embedding",
     "EncoderDecoder",
     "Flatten",
+    "GRUCell",
     "HalfSSELoss",
     "HuberLoss",
     "Identity",
     "L1Loss",
+    "LSTMCell",
+    "LayerNorm",
     "LeakyReLU",
     "Linear",
     "LogSoftmax",
     "MSELoss",
     "ManyToMany",
     "ManyToOne",
+    "MaxPool2d",
     "Module",
+    "MultiheadAttention",
     "NLLLoss",
     "Normalization",
     "OneToMany",

@@ -234,8 +234,12 @@ class Module:
     def extra_repr(self) -> str:
         """Return the settings that printing the module shows."""
         plain = (bool, int, float, str)
-        items = ((k, v) for k, v in vars(self).items() if k != "training" and k[0] != "_")
-        return ", ".join(f"{name}={value!r}" for name, value in items if isinstance(value, plain))
+        shown = (x for x in vars(self).items() if x[0] != "training" and x[0][0] != "_")
+        return ", ".join(
+            f"{name}={value!r}"
+            for name, value in shown
+            if isinstance(value, plain) or (type(value) is tuple and set(map(type, value)) == {int})
+        )
 
     def __repr__(self) -> str:
         lines = [

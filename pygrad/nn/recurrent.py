@@ -1,10 +1,11 @@
-"""Elman's recurrent network: h' = f(x W_ihᵀ + b_ih + h W_hhᵀ + b_hh), with f tanh or ReLU."""
+"""Recurrent layers: Elman's, the LSTM and the GRU, over whole sequences or a step at a time."""
 
 from typing import Any
 
 from ..creation import zeros
 from ..functions import concatenate, stack, where
-from ..ops.recurrence import elman
+from ..kernels.cells import CELLS
+from ..ops.recurrence import recur, step
 from ..tensor import Tensor, as_tensor
 from .functional import layers as F
 from .functional.padding import real_steps
@@ -12,73 +13,62 @@ from .layers import uniform_parameter
 from .module import Module, check_size
 
 
-class _Elman(Module):
-    def __init__(self, input_size: int, hidden_size: int, bias: bool, nonlinearity: str) -> None:
-        if nonlinearity not in ("tanh", "relu"):
-            raise ValueError(f"nonlinearity is 'tanh' or 'relu', not {nonlinearity!r}")
+class _Recurrent(Module):
+    """Holds weights under PyTorch's names. Inside, an LSTM's h and c lie side by side."""
+
+    _cell: str
+
+    def __init__(self, input_size: int, hidden_size: int, bias: bool) -> None:
         self.input_size = check_size("input_size", input_size)
         self.hidden_size = check_size("hidden_size", hidden_size)
         self.bias = bool(bias)
-        self.nonlinearity = nonlinearity
 
     def _add_weights(self, suffix: str, inputs: int, dtype: Any) -> None:
-        width = self.hidden_size
-        shapes = {"weight_ih": (width, inputs), "weight_hh": (width, width)}
-        for name, shape in (shapes | {"bias_ih": (width,), "bias_hh": (width,)}).items():
+        width, sums = self.hidden_size, CELLS[self._cell].sums * self.hidden_size
+        shapes = {"weight_ih": (sums, inputs), "weight_hh": (sums, width)}
+        for name, shape in (shapes | {"bias_ih": (sums,), "bias_hh": (sums,)}).items():
             wanted = self.bias or name in shapes
             setattr(self, name + suffix, uniform_parameter(shape, width, dtype) if wanted else None)
 
-    def _drive(self, x: Any, suffix: str) -> Tensor:
-        """Return the part of the sum that does not depend on the state."""
-        bias = (
-            getattr(self, f"bias_ih{suffix}") + getattr(self, f"bias_hh{suffix}")
-            if self.bias
-            else None
-        )
-        return F.activated_linear(x, getattr(self, f"weight_ih{suffix}"), bias, None)
+    def _operands(self, x: Any, suffix: str) -> tuple[Tensor, Tensor, Tensor | None]:
+        """Return what does not depend on the state, the state's weight, and a GRU's own bias."""
+        outer, inner = getattr(self, f"bias_ih{suffix}"), getattr(self, f"bias_hh{suffix}")
+        if self.bias and self._cell != "gru":
+            outer, inner = outer + inner, None
+        drive = F.activated_linear(x, getattr(self, f"weight_ih{suffix}"), outer, None)
+        return drive, getattr(self, f"weight_hh{suffix}"), inner
+
+    def _joined(self, hx: Any, leading: tuple[int, ...], like: Tensor) -> Tensor:
+        count, shape = CELLS[self._cell].states, (*leading, self.hidden_size)
+        if hx is None:
+            return zeros(*leading, count * self.hidden_size, dtype=like.dtype)
+        if count > 1 and not (isinstance(hx, tuple | list) and len(hx) == count):
+            raise TypeError(f"an LSTM's state is a pair (h, c), each of shape {shape}")
+        parts = [as_tensor(part, like.dtype) for part in (hx if count > 1 else [hx])]
+        for part in parts:
+            if part.shape != shape:
+                raise ValueError(f"the state has shape {part.shape}, but this input needs {shape}")
+        return concatenate(parts, -1) if count > 1 else parts[0]
+
+    def _parted(self, state: Tensor) -> Any:
+        return tuple(part.clone() for part in state.split(2, -1)) if self._cell == "lstm" else state
 
 
-def _state(hx: Any, shape: tuple[int, ...], like: Tensor) -> Tensor:
-    state = zeros(shape, dtype=like.dtype) if hx is None else as_tensor(hx, like.dtype)
-    if state.shape != shape:
-        raise ValueError(f"the state has shape {state.shape}, but this input needs {shape}")
-    return state
-
-
-class RNNCell(_Elman):
-    """One step: x (batch, input_size) and h (batch, hidden_size), zero by default, give h'."""
-
-    weight_hh: Tensor
-
+class _Cell(_Recurrent):
     def __init__(
-        self,
-        input_size: int,
-        hidden_size: int,
-        bias: bool = True,
-        nonlinearity: str = "tanh",
-        dtype: Any = None,
+        self, input_size: int, hidden_size: int, bias: bool = True, dtype: Any = None
     ) -> None:
-        super().__init__(input_size, hidden_size, bias, nonlinearity)
+        super().__init__(input_size, hidden_size, bias)
         self._add_weights("", input_size, dtype)
 
-    def forward(self, x: Any, hx: Any = None) -> Tensor:
-        drive = self._drive(x, "")
-        total = drive + F.linear(_state(hx, drive.shape, drive), self.weight_hh)
-        return total.tanh() if self.nonlinearity == "tanh" else total.relu()
+    def forward(self, x: Any, hx: Any = None) -> Any:
+        drive, weight, bias = self._operands(x, "")
+        return self._parted(
+            step(self._cell, drive, self._joined(hx, drive.shape[:-1], drive), weight, bias)
+        )
 
 
-class RNN(_Elman):
-    """A whole sequence through stacked Elman layers. Calling it returns (outputs, last state).
-
-    With D = 2 if bidirectional, else 1, and (batch, steps) swapped unless `batch_first`:
-
-        x        (batch, steps, input_size), or (steps, input_size) for one sequence
-        hx       (num_layers · D, batch, hidden_size), zero by default
-        lengths  (batch,), for sequences padded at the end; padding has no effect
-        outputs  (batch, steps, D · hidden_size), zero at padded steps
-        state    like hx: each layer's state after its last real step
-    """
-
+class _Layers(_Recurrent):
     weight_ih_l0: Tensor
 
     def __init__(
@@ -86,7 +76,6 @@ class RNN(_Elman):
         input_size: int,
         hidden_size: int,
         num_layers: int = 1,
-        nonlinearity: str = "tanh",
         bias: bool = True,
         batch_first: bool | None = None,
         dropout: float = 0.0,
@@ -95,10 +84,10 @@ class RNN(_Elman):
     ) -> None:
         if batch_first is None:
             raise TypeError(
-                "RNN needs batch_first=True for (batch, steps, features) input, as in Keras, or "
-                "batch_first=False for (steps, batch, features), as in PyTorch"
+                f"{type(self).__name__} needs batch_first=True for (batch, steps, features) input, "
+                "as in Keras, or batch_first=False for (steps, batch, features), as in PyTorch"
             )
-        super().__init__(input_size, hidden_size, bias, nonlinearity)
+        super().__init__(input_size, hidden_size, bias)
         self.num_layers = check_size("num_layers", num_layers)
         self.batch_first = bool(batch_first)
         self.dropout = F.check_dropout(dropout)
@@ -113,24 +102,23 @@ class RNN(_Elman):
     def _suffixes(self, layer: int) -> list[str]:
         return [f"_l{layer}", f"_l{layer}_reverse"] if self.bidirectional else [f"_l{layer}"]
 
-    def forward(self, x: Any, hx: Any = None, lengths: Any = None) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Any, hx: Any = None, lengths: Any = None) -> tuple[Tensor, Any]:
         x = as_tensor(x, self.weight_ih_l0.dtype)
         time_axis = int(self.batch_first and x.ndim == 3)
         if x.ndim not in (2, 3) or x.shape[-1] != self.input_size or not x.shape[time_axis]:
             order = "batch, steps" if self.batch_first else "steps, batch"
             raise ValueError(
-                f"this RNN needs input of shape ({order}, {self.input_size}) with at least one "
-                f"step, not {x.shape}"
+                f"this {type(self).__name__} needs input of shape ({order}, {self.input_size}) "
+                f"with at least one step, not {x.shape}"
             )
         slots = self.num_layers * (1 + self.bidirectional)
         if x.ndim == 2:
-            first = _state(hx, (slots, self.hidden_size), x)[:, None]
             lengths = None if lengths is None else as_tensor(lengths).flatten()
-            outputs, last = self._run(x[None], first, lengths)
-            return outputs[0], last[:, 0]
+            outputs, last = self._run(x[None], self._joined(hx, (slots,), x)[:, None], lengths)
+            return outputs[0], self._parted(last[:, 0])
         x = x if self.batch_first else x.swapaxes(0, 1)
-        outputs, last = self._run(x, _state(hx, (slots, x.shape[0], self.hidden_size), x), lengths)
-        return outputs if self.batch_first else outputs.swapaxes(0, 1), last
+        outputs, last = self._run(x, self._joined(hx, (slots, x.shape[0]), x), lengths)
+        return outputs if self.batch_first else outputs.swapaxes(0, 1), self._parted(last)
 
     def _run(self, x: Tensor, first: Tensor, lengths: Any) -> tuple[Tensor, Tensor]:
         """Run on (batch, steps, features)."""
@@ -142,10 +130,97 @@ class RNN(_Elman):
         for layer in range(self.num_layers):
             x, outputs = F.dropout(x, self.dropout, self.training) if layer else x, []
             for reverse, suffix in zip((False, True), self._suffixes(layer)):
-                weight = getattr(self, f"weight_hh{suffix}")
-                drive, start = self._drive(x, suffix), first[len(last)]
-                states = elman(drive, start, weight, lengths, self.nonlinearity, reverse)
-                outputs.append(states[:, :-1] if reverse else states[:, 1:])
+                drive, weight, bias = self._operands(x, suffix)
+                states = recur(drive, first[len(last)], weight, bias, lengths, self._cell, reverse)
+                outputs.append(
+                    states[:, slice(-1) if reverse else slice(1, None), : self.hidden_size]
+                )
                 last.append(states[:, 0] if reverse else states[:, -1])
             x = concatenate(outputs, -1) if self.bidirectional else outputs[0]
         return x if lengths is None else where(real, x, 0), stack(last)
+
+
+class _Elman(_Recurrent):
+    nonlinearity: str
+
+    @property
+    def _cell(self) -> str:  # type: ignore[override]
+        if self.nonlinearity not in ("tanh", "relu"):
+            raise ValueError(f"nonlinearity is 'tanh' or 'relu', not {self.nonlinearity!r}")
+        return self.nonlinearity
+
+
+class RNN(_Elman, _Layers):
+    """Elman's layers: h' = f(x W_ihᵀ + b_ih + h W_hhᵀ + b_hh). It returns (outputs, last state).
+
+    With D = 2 if bidirectional, else 1, and (batch, steps) swapped unless `batch_first`:
+
+        x        (batch, steps, input_size), or (steps, input_size) for one sequence
+        hx       (num_layers · D, batch, hidden_size), zero by default
+        lengths  (batch,), for sequences padded at the end; padding has no effect
+        outputs  (batch, steps, D · hidden_size), zero at padded steps
+        state    like hx: each layer's state after its last real step
+    """
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        nonlinearity: str = "tanh",
+        bias: bool = True,
+        batch_first: bool | None = None,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        dtype: Any = None,
+    ) -> None:
+        self.nonlinearity = nonlinearity
+        super().__init__(
+            input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional, dtype
+        )
+
+
+class LSTM(_Layers):
+    """c' = σ(f) c + σ(i) tanh g, and h' = σ(o) tanh c'. Shapes are as in `RNN`, for a state (h, c).
+
+    i, f, g and o are the four quarters of x W_ihᵀ + b_ih + h W_hhᵀ + b_hh.
+    """
+
+    _cell = "lstm"
+
+
+class GRU(_Layers):
+    """h' = (1 - σ(z)) n + σ(z) h, with n = tanh(xₙ + σ(r) hₙ). Shapes are as in `RNN`.
+
+    r and z are the first two thirds of (x W_ihᵀ + b_ih) + (h W_hhᵀ + b_hh), and xₙ and hₙ the last
+    third of each.
+    """
+
+    _cell = "gru"
+
+
+class RNNCell(_Elman, _Cell):
+    """One step of `RNN`: x (batch, input_size) and h (batch, hidden_size), or zeros, give h'."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        nonlinearity: str = "tanh",
+        dtype: Any = None,
+    ) -> None:
+        self.nonlinearity = nonlinearity
+        super().__init__(input_size, hidden_size, bias, dtype)
+
+
+class LSTMCell(_Cell):
+    """One step of `LSTM`: x (batch, input_size) and (h, c), or zeros, give (h', c')."""
+
+    _cell = "lstm"
+
+
+class GRUCell(_Cell):
+    """One step of `GRU`: x (batch, input_size) and h (batch, hidden_size), or zeros, give h'."""
+
+    _cell = "gru"

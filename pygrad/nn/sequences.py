@@ -17,9 +17,9 @@ from .functional import embedding
 from .functional.padding import real_steps
 from .layers import Embedding, Linear, uniform_parameter
 from .module import Module, check_size
-from .recurrent import RNN
+from .recurrent import GRU, LSTM, RNN
 
-CELLS: dict[str, Callable[..., Module]] = {"rnn": RNN}
+CELLS: dict[str, Callable[..., Module]] = {"rnn": RNN, "lstm": LSTM, "gru": GRU}
 
 
 class Carry:

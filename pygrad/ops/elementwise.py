@@ -50,6 +50,8 @@ minimum = binary("minimum", "the lesser of x and y", np.minimum,
                  lambda g, x, y: _share(g, x > y, x == y), lambda g, x, y: _share(g, y > x, x == y))
 add_product = ternary("add_product", "x + y z", lambda x, y, z: x + y * z,
                       lambda g: g, lambda z: z, lambda y: y)
+scaled_difference = ternary("scaled_difference", "(x - y) z", lambda x, y, z: (x - y) * z,
+                            lambda z: z, lambda z: -z, lambda x, y: x - y)
 _where = ternary("where", "y where x, and z elsewhere", np.where,
                  flat, lambda g, x: only(x, g), lambda g, x: where(x, 0, g))
 _clip = ternary("clip", "x, but at least y and at most z", np.clip,

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..graph import mode
 from . import activations, arrange, elementwise, indexing, linalg, reductions, shapes
+from .einsum import einsum
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -68,6 +69,8 @@ def array_ufunc(x: Tensor, ufunc: Any, method: str, *args: Any, **kwargs: Any) -
 
 def array_function(x: Tensor, function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Handle `np.sum(x)` and `np.concatenate([x, y])`."""
+    if function is np.einsum and isinstance(args[0], str) and set(kwargs) <= {"optimize"}:
+        return einsum(args[0], x._operands(*args[1:]))
     if function not in _OURS or not args or (function is np.where and len(args) == 1):
         return _on_values(x, function, function.__name__, args, kwargs)
     joins = function in (np.concatenate, np.stack)

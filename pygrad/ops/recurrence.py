@@ -1,73 +1,95 @@
-"""The Elman recurrence over a whole sequence, as one op."""
+"""A recurrent layer over a whole sequence, as one op."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ..graph import Needs, gradient_of, mode
-from ..kernels import elman as kernels
-from .activations import FUSED_GRADIENTS
-from .arrange import stack
-from .elementwise import only, where
-from .linalg import weight_gradient
-from .rows import KERNELS
+from ..graph import Needs, gradient_of, mode, walk
+from ..kernels import recurrence as kernels
+from ..kernels.cells import CELLS
+from .arrange import concatenate, stack
+from .elementwise import where
+from .linalg import linear, weight_gradient
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
 
 
-def elman(
+def recur(
     drive: Tensor,
     first: Tensor,
     weight: Tensor,
+    bias: Tensor | None,
     lengths: Tensor | None,
-    activation: str,
+    cell: str,
     reverse: bool,
 ) -> Tensor:
-    """Return every state of h ← activation(drive[:, t] + h weightᵀ), starting from h = first.
+    """Return every state of `step`, from `first` on. The cell is "tanh", "relu", "lstm" or "gru".
 
-    `drive` is (batch, steps, width), and the result (batch, steps + 1, width) begins with `first`,
+    `drive` is (batch, steps, sums), and the result (batch, steps + 1, state) begins with `first`,
     or ends with it if time runs in `reverse`. Row i keeps its state at times from lengths[i] on.
     """
-    limits = None if lengths is None else lengths._array
-    states = kernels.forward(
-        drive._array, first._array, weight._array, limits, KERNELS[activation], reverse
+    inputs = (drive, first, weight) if bias is None else (drive, first, weight, bias)
+    is_tracked = mode.grad_enabled and any(x._node for x in inputs)
+    arrays = [None if x is None else x._array for x in (bias, lengths)]
+    states, gates = kernels.forward(
+        CELLS[cell],
+        drive._array,
+        first._array,
+        weight._array,
+        arrays[0],
+        arrays[1],
+        reverse,
+        is_tracked,
     )
-    inputs = (drive, first, weight)
-    return drive._apply(_elman, states, inputs, (states, weight, lengths), (activation, reverse))
+    saved = (states, gates and drive._wrap(gates), drive, weight, bias, lengths)
+    return drive._apply(_recur, states, inputs, saved, (cell, reverse))
 
 
-@gradient_of("elman")
-def _elman(
-    g: Tensor,
-    needs: Needs,
-    states: Tensor,
-    weight: Tensor,
-    lengths: Tensor | None,
-    activation: str,
-    reverse: bool,
-) -> list[Any]:
-    gradient = FUSED_GRADIENTS[activation]
+def step(cell: str, drive: Tensor, state: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """Return the next state, from plain ops: these are the cells' equations."""
+    h = state[..., : weight.shape[1]] if cell == "lstm" else state
+    sums = linear(h, weight, bias)
+    if cell == "lstm":
+        i, f, g, o = (drive + sums).split(4, -1)
+        c = f.sigmoid() * state[..., weight.shape[1] :] + i.sigmoid() * g.tanh()
+        return concatenate([o.sigmoid() * c.tanh(), c], -1)
+    if cell == "gru":
+        (x_r, x_z, x_n), (h_r, h_z, h_n) = drive.split(3, -1), sums.split(3, -1)
+        candidate = (x_n + (x_r + h_r).sigmoid() * h_n).tanh()
+        after: Tensor = candidate + (x_z + h_z).sigmoid() * (h - candidate)
+        return after
+    return (drive + sums).tanh() if cell == "tanh" else (drive + sums).relu()
+
+
+@gradient_of("recurrence")
+def _recur(g: Tensor, needs: Needs, states: Tensor, gates: Tensor | None, *rest: Any) -> list[Any]:
+    drive, weight, bias, lengths, cell, reverse = rest
     if mode.grad_enabled:
-        d_drive, d_first = _through_time(g, states, weight, lengths, gradient, reverse)
-    else:
-        limits = None if lengths is None else lengths._array
-        kernel = KERNELS[gradient.__name__]
-        arrays = kernels.backward(g._array, states._array, weight._array, limits, kernel, reverse)
-        d_drive, d_first = map(g._wrap, arrays)
-    d_weight = needs[2] and weight_gradient(d_drive, states[:, 1:] if reverse else states[:, :-1])
-    return [d_drive, d_first, d_weight]
+        inputs = [drive, states[:, -1 if reverse else 0], weight, bias]
+        return _through_plain_ops(g, inputs, lengths, cell, reverse)
+    kept, limits = (None if x is None else x._array for x in (gates, lengths))
+    arrays = kernels.backward(
+        CELLS[cell], g._array, states._array, kept, weight._array, limits, reverse
+    )
+    d_drive, d_first, d_sums = map(g._wrap, arrays)
+    before = states[:, slice(1, None) if reverse else slice(-1), : weight.shape[1]]
+    return [d_drive, d_first, needs[2] and weight_gradient(d_sums, before), d_sums]
 
 
-def _through_time(
-    g: Tensor, states: Tensor, weight: Tensor, lengths: Tensor | None, gradient: Any, reverse: bool
-) -> tuple[Tensor, Tensor]:
-    """Backpropagate through time in tensor ops, so that the result has a graph of its own."""
-    d_state, d_drive = g[:, 0 if reverse else -1], {}
-    for t, before, after in reversed(list(kernels.steps_in_order(g.shape[1] - 1, reverse))):
-        d_drive[t], direct = gradient(d_state, states[:, after]), g[:, before]
-        if lengths is not None:
-            finished = lengths[:, None] <= t
-            d_drive[t], direct = where(finished, 0, d_drive[t]), direct + only(finished, d_state)
-        d_state = direct + d_drive[t] @ weight
-    return stack([d_drive[t] for t in sorted(d_drive)], 1), d_state
+def _through_plain_ops(
+    g: Tensor, inputs: list[Any], lengths: Tensor | None, cell: str, reverse: bool
+) -> list[Any]:
+    """Do it again in plain ops, and go back through those, so that the gradients have a graph."""
+    # Copies have nodes of their own, where the walk ends even if one input was made from another.
+    own: list[Any] = [None if x is None else x.clone() for x in inputs]
+    drive, state, weight, bias = own
+    states = [state]
+    for t, _, _ in kernels.steps_in_order(drive.shape[1], reverse):
+        after = step(cell, drive[:, t], states[-1], weight, bias)
+        states.append(after if lengths is None else where(lengths[:, None] <= t, states[-1], after))
+    result = stack(states[::-1] if reverse else states, 1)
+    nodes = [None if x is None else x._node for x in own]
+    assert result._node is not None
+    found = walk([(result._node, g)], set(filter(None, nodes)), True, True)
+    return [node and found.get(node) for node in nodes]

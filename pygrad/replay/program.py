@@ -80,13 +80,16 @@ class Call:
 
     @property
     def flops(self) -> int:
-        """Its multiplications and additions, if it is a product or a recurrence, and else 0."""
+        """Its multiplications and additions, if it is made of matrix products, and else 0."""
         plan = self.plan
         if isinstance(plan.detail, Product):
             return 2 * plan.out.size * plan.detail.a.shape[-2 if plan.detail.turn_a else -1]
-        if plan.name.startswith("elman") and plan.struct is not None:
-            shape = (plan.struct.steps, plan.struct.batch, plan.struct.width, plan.struct.width)
-            return 2 * math.prod(shape)
+        sizes = plan.struct
+        if plan.name.startswith("recurrence") and sizes is not None:
+            return 2 * math.prod((sizes.steps, sizes.batch, sizes.width, sizes.sums_width))
+        if plan.name.startswith("convolve") and sizes is not None:
+            pairs = sizes.channels * sizes.out_channels // sizes.groups
+            return 2 * math.prod((sizes.batch, pairs, *sizes.out, *sizes.window))
         return 0
 
     def __str__(self) -> str:

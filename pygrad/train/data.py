@@ -43,6 +43,7 @@ class Batching(NamedTuple):
     generator: Array | None = None
     one_at_a_time: bool = False
     truncate: int | None = None
+    joins_lone_row: bool = False  # to the last whole batch, for a batch norm
 
 
 class Data:
@@ -81,8 +82,10 @@ class Data:
         most = min(CHUNK_BYTES / max(row_bytes, 1), CHUNK_MULTIPLICATIONS / self.row_cost) // size
         most = 1 if batching.one_at_a_time else max(1, int(most))
         start = 0
+        last = len(rows) % size
+        last += size if last == 1 and batching.joins_lone_row else 0
         while left := len(rows) - start:
-            steps, batch = (min(most, left // size), size) if left >= size else (1, left)
+            steps, batch = (min(most, (left - last) // size), size) if left > last else (1, left)
             run = rows[start : start + steps * batch]
             if isinstance(run, range):
                 yield Picks(slice(run.start, run.stop), steps, batch)

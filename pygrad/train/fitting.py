@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .. import nn
 from ..callbacks import Callback
 from ..callbacks.base import CallbackList, looked_up
 from ..kernels.checks import NotFinite
@@ -40,7 +41,12 @@ class Fitting:
         self.model, self.training, self.validation = model, training, validation
         self.engine, self.setup = model._engine, model._compiled()
         self.callbacks = CallbackList(callbacks)
-        self.batching = batching._replace(one_at_a_time=self.callbacks.watch_batches)
+        has_batch_norm = any(
+            isinstance(m, nn.BatchNorm1d | nn.BatchNorm2d) for m in model.network.modules()
+        )
+        self.batching = batching._replace(
+            one_at_a_time=self.callbacks.watch_batches, joins_lone_row=has_batch_norm
+        )
         # A user's loss may depend on the size of its batch.
         self.validation_size = None if self.setup.objective.task else batching.size
         self.metrics = dict(self.setup.metrics)

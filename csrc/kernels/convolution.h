@@ -1,0 +1,186 @@
+/* Convolution and its two gradients, as matrix products.
+ *
+ * A tile is a run of results. Its `columns` have a row for each channel and tap, holding what that
+ * tap meets at each result. Then y = w columns, d columns = w' dy, and dw' = columns dy'. A thread
+ * takes a few whole images at a time, so its memory does not depend on the batch. */
+
+#define COLUMNS_BYTES (320 << 10) /* with the weight, about half an L2 cache */
+#define MAX_WEIGHT_PARTS 16       /* of dw, summed in a fixed order whatever the threads */
+#define WEIGHT_PARTS_BYTES (32 << 20)
+
+enum convolution_kind { OUTPUT, INPUT_GRADIENT, WEIGHT_GRADIENT };
+
+typedef struct {
+    const pg_sliding_plan *plan;
+    enum convolution_kind kind;
+    real *x, *y, *w, *bias;
+    int64_t inputs, outputs, depth; /* of one group: channels, channels, and rows of `columns` */
+    int64_t tile, images, parts;    /* results in a tile; images in a frame; tasks */
+    int *failed;
+} convolution_job;
+
+/* Results `first` to `first + count` of a frame's images, in rows `stride` long. */
+typedef struct {
+    int64_t first, count, stride, group;
+    real *columns, *results;
+} tile;
+
+/* A vector at a time, gathers a tile's columns from the frame, or adds them back into it. */
+INLINE void move_columns(const convolution_job *job, const frame *f, tile t, int back) {
+    const pg_sliding_plan *p = job->plan;
+    int64_t taps = p->window[0] * p->window[1], j = t.first % p->out[1];
+    int64_t i = t.first / p->out[1] % p->out[0], image = t.first / p->out[1] / p->out[0];
+    int64_t plane = f->plane, inputs = job->inputs, step = taps * t.stride;
+    for (int64_t done = 0, n; done < t.count; done += n) {
+        n = least(LANES, least(p->out[1] - j, t.count - done));
+        real *at = f->dealt + (image * p->channels + t.group * inputs) * plane + i * f->row + j;
+        bits mask = v_first_lanes(n);
+        int64_t room = t.stride - done; /* what spills past n lanes, the next vector overwrites */
+        for (int64_t tap = 0; tap < taps; tap++) {
+            real *column = t.columns + tap * t.stride + done, *source = at + f->taps[tap];
+            for (int64_t c = 0; c < inputs; c++, column += step, source += plane)
+                if (back) add_into(source, mask, v_load(column));
+                else v_store_upto(column, v_load(source), room);
+        }
+        if ((j += n) < p->out[1]) continue;
+        j = 0;
+        if (++i == p->out[0]) i = 0, image++;
+    }
+}
+
+/* Copies a tile's results out to y with their bias, or in from it. */
+INLINE void move_results(const convolution_job *job, real *y, tile t, int outwards) {
+    const pg_sliding_plan *p = job->plan;
+    int64_t size = p->out[0] * p->out[1], channel = t.group * job->outputs;
+    for (int64_t done = 0, n; done < t.count; done += n) {
+        int64_t image = (t.first + done) / size, place = (t.first + done) % size;
+        n = least(size - place, t.count - done);
+        pg_block there = {y + (image * p->out_channels + channel) * size + place, size, 1};
+        pg_block here = {t.results + done, t.stride, 1};
+        if (!outwards) apply_copy(job->outputs, n, (pg_block[]){here, there});
+        else if (!job->bias) apply_copy(job->outputs, n, (pg_block[]){there, here});
+        else apply_add(job->outputs, n, (pg_block[]){there, here, {job->bias + channel, 1, 0}});
+    }
+}
+
+INLINE void multiply_into(real *c, int accumulate, int64_t rows, int64_t cols, int64_t depth,
+                          matrix a, matrix b) {
+    pg_matmul_plan plan = {.rows = rows,
+                           .cols = cols,
+                           .depth = depth,
+                           .a_row = a.row,
+                           .a_col = a.col,
+                           .b_row = b.row,
+                           .b_col = b.col,
+                           .has_addend = accumulate,
+                           .addend_row = cols};
+    multiply(&plan, (char *[]){(char *)c, (char *)a.data, (char *)b.data, (char *)c, NULL});
+}
+
+/* `w` is the group's weight, or its part of the transposed gradient. */
+static void convolve_tile(const convolution_job *job, const frame *f, tile t, real *y, real *w) {
+    matrix columns = {t.columns, t.stride, 1}, results = {t.results, t.stride, 1};
+    matrix weight = {w, job->depth, 1};
+    if (job->kind != INPUT_GRADIENT) move_columns(job, f, t, 0);
+    if (job->kind != OUTPUT) move_results(job, y, t, 0);
+    if (job->kind == OUTPUT) {
+        multiply_into(t.results, 0, job->outputs, t.stride, job->depth, weight, columns);
+        move_results(job, y, t, 1);
+    } else if (job->kind == INPUT_GRADIENT) {
+        multiply_into(t.columns, 0, job->depth, t.stride, job->outputs, transposed(weight),
+                      results);
+        move_columns(job, f, t, 1);
+    } else {
+        multiply_into(w, 1, job->depth, job->outputs, t.count, columns, transposed(results));
+    }
+}
+
+static void convolve_images(const convolution_job *job, const frame *f, real *memory, int64_t first,
+                            real *w) {
+    const pg_sliding_plan *p = job->plan;
+    int64_t images = least(job->images, p->batch - first), size = p->out[0] * p->out[1];
+    real *x = job->x + first * p->channels * p->in[0] * p->in[1];
+    if (job->kind == INPUT_GRADIENT) fill_frame(f, f->dealt, 0);
+    else load_frame(f, x, images * p->channels);
+    for (int64_t group = 0; group < p->groups; group++)
+        for (int64_t done = 0; done < images * size; done += job->tile) {
+            int64_t count = least(job->tile, images * size - done);
+            tile t = {
+                done,  count, round_up(count, LANES), group, memory + job->outputs * job->tile,
+                memory};
+            convolve_tile(job, f, t, job->y + first * p->out_channels * size,
+                          w + group * job->outputs * job->depth);
+        }
+    if (job->kind == INPUT_GRADIENT) store_frame(f, x, images * p->channels);
+}
+
+static void convolve_parts(const void *context, int64_t begin, int64_t end) {
+    const convolution_job *job = context;
+    const pg_sliding_plan *p = job->plan;
+    int64_t frames = ceil_div(p->batch, job->images), weights = p->out_channels * job->depth;
+    int64_t bytes = ((job->outputs + job->depth) * job->tile + LANES) * REAL_BYTES;
+    frame f = new_frame(p, job->images * p->channels);
+    real *memory = pg_allocate(bytes);
+    if (f.padded && memory) {
+        fill_frame(&f, f.padded, 0);
+        for (int64_t part = begin; part < end; part++) {
+            real *w = job->kind == WEIGHT_GRADIENT ? job->w + part * weights : job->w;
+            if (job->kind == WEIGHT_GRADIENT) memset(w, 0, (size_t)(weights * REAL_BYTES));
+            for (int64_t k = frames * part / job->parts; k < frames * (part + 1) / job->parts; k++)
+                convolve_images(job, &f, memory, k * job->images, w);
+        }
+    } else {
+        __atomic_store_n(job->failed, 1, __ATOMIC_RELAXED);
+    }
+    free(f.padded), free(memory);
+}
+
+static convolution_job plan_convolution(const pg_sliding_plan *p, enum convolution_kind kind,
+                                        char *x, char *y, char *w) {
+    int64_t inputs = p->channels / p->groups, outputs = p->out_channels / p->groups;
+    int64_t depth = inputs * p->window[0] * p->window[1], size = p->out[0] * p->out[1];
+    /* An odd number of panels, as rows a power of two apart share the same few sets of a cache. */
+    int64_t panels = COLUMNS_BYTES / ((depth + outputs) * PANEL * REAL_BYTES);
+    int64_t results = PANEL * (most(128 / PANEL, least(panels, 1024 / PANEL)) | 1);
+    int64_t images = most(1, least(results / size, p->batch / 4));
+    return (convolution_job){p,         kind,    (real *)x, (real *)y,
+                             (real *)w, NULL,    inputs,    outputs,
+                             depth,     results, images,    ceil_div(p->batch, images),
+                             NULL};
+}
+
+static int run_convolution(convolution_job job) {
+    const pg_sliding_plan *p = job.plan;
+    int failed = 0;
+    job.failed = &failed;
+    double vectors = (double)(p->batch * p->out[0] * p->out[1] * p->groups * job.depth) / LANES;
+    pg_parallel(convolve_parts, &job, job.parts, vectors * (3 + (double)job.outputs / 2));
+    return failed ? PG_NO_MEMORY : PG_OK;
+}
+
+static int kernel_convolve(const void *plan, char *const *data) {
+    convolution_job job = plan_convolution(plan, OUTPUT, data[1], data[0], data[2]);
+    job.bias = (real *)data[3];
+    return run_convolution(job);
+}
+
+static int kernel_convolve_to_input(const void *plan, char *const *data) {
+    return run_convolution(plan_convolution(plan, INPUT_GRADIENT, data[0], data[1], data[2]));
+}
+
+static int kernel_convolve_to_weight(const void *plan, char *const *data) {
+    convolution_job job = plan_convolution(plan, WEIGHT_GRADIENT, data[1], data[2], NULL);
+    int64_t each = job.outputs * job.depth, weights = job.plan->groups * each;
+    job.parts = least(job.parts,
+                      most(2, least(MAX_WEIGHT_PARTS, WEIGHT_PARTS_BYTES / REAL_BYTES / weights)));
+    if (!(job.w = pg_allocate(job.parts * weights * REAL_BYTES))) return PG_NO_MEMORY;
+    int status = run_convolution(job);
+    for (int64_t part = 1; status == PG_OK && part < job.parts; part++)
+        apply_add(1, weights,
+                  (pg_block[]){{job.w, 0, 1}, {job.w, 0, 1}, {job.w + part * weights, 0, 1}});
+    for (int64_t start = 0; status == PG_OK && start < weights; start += each)
+        copy_matrix((real *)data[0] + start, job.depth, (matrix){job.w + start, 1, job.outputs},
+                    job.outputs, job.depth, job.depth);
+    free(job.w);
+    return status;
+}

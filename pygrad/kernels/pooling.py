@@ -1,0 +1,64 @@
+"""Pooling over the last two axes. `which` numbers the tap that each result takes; None sums all."""
+
+import math
+
+import numpy as np
+
+from .array import Array
+from .dispatch import ABSENT, Plan, empty, planner, run_into
+from .dtypes import DType, NDArray
+from .elementwise import contiguous
+from .layout import Shape, dense
+from .sliding import Sliding
+
+
+def max_pool(sliding: Sliding, x: Array) -> tuple[Array, Array]:
+    """Return each window's greatest value, or NaN, and which tap that is, as a float."""
+    plan = _plans(sliding, x.layout.shape[:-2], x.layout.dtype)[0]
+    y, which = empty(plan.out), empty(plan.out)
+    run_into(plan, y, which, contiguous(x, x.layout.dtype))
+    return y, which
+
+
+def pool(sliding: Sliding, x: Array, which: Array | None, backwards: bool) -> Array:
+    """Return the chosen taps of x, or `backwards`, zeros with each value added at its taps."""
+    dtype = x.layout.dtype
+    plan = _plans(sliding, x.layout.shape[:-2], dtype)[1 + backwards]
+    out = empty(plan.out)
+    run_into(plan, out, contiguous(x, dtype), contiguous(which, dtype) if which else ABSENT)
+    return out
+
+
+@planner
+def _plans(sliding: Sliding, planes: Shape, dtype: DType) -> list[Plan]:
+    def greatest(y: NDArray, which: NDArray, x: NDArray) -> None:
+        y[...], which[...] = -np.inf, 0
+        for tap, met in enumerate(sliding.taps(sliding.padded(x, -np.inf))):
+            wins = (met > y) | np.isnan(met)
+            y[...], which[...] = np.where(wins, met, y), np.where(wins, tap, which)
+
+    def gathered(y: NDArray, x: NDArray, which: NDArray | None) -> None:
+        y[...] = 0
+        for tap, met in enumerate(sliding.taps(sliding.padded(x))):
+            y += met if which is None else np.where(which == tap, met, 0)
+
+    def scattered(x: NDArray, y: NDArray, which: NDArray | None) -> None:
+        frame, inside = sliding.frame(planes, dtype)
+        for tap, met in enumerate(sliding.taps(frame)):
+            met += y if which is None else np.where(which == tap, y, 0)
+        x[...] = inside
+
+    return [
+        Plan(
+            name,
+            dense(planes + size, dtype),
+            twin,
+            sliding.struct(name, dtype, 1, math.prod(planes)),
+            writes,
+        )
+        for name, size, twin, writes in (
+            ("max_pool", sliding.out, greatest, 2),
+            ("pool", sliding.out, gathered, 1),
+            ("unpool", sliding.size, scattered, 1),
+        )
+    ]

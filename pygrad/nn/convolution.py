@@ -1,0 +1,145 @@
+"""Convolution and pooling layers. Channels come first, as in PyTorch."""
+
+import math
+from typing import Any
+
+from ..functions import concatenate
+from ..tensor import Tensor, as_tensor
+from .functional import sliding as F
+from .layers import uniform_parameter
+from .module import Module, check_size
+
+_PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
+
+
+class _Convolution(Module):
+    _axes: int
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+        bias: bool = True,
+        padding_mode: str = "zeros",
+        dtype: Any = None,
+    ) -> None:
+        self.in_channels = check_size("in_channels", in_channels)
+        self.out_channels = check_size("out_channels", out_channels)
+        self.groups = check_size("groups", groups)
+        if in_channels % groups or out_channels % groups:
+            raise ValueError(
+                f"{in_channels} and {out_channels} channels do not divide into {groups} groups"
+            )
+        if padding_mode not in _PADDING_MODES:
+            raise ValueError(f"padding_mode is one of {_PADDING_MODES}, not {padding_mode!r}")
+        self.kernel_size = F.per_axis("kernel_size", kernel_size, self._axes)
+        self.stride = F.per_axis("stride", stride, self._axes)
+        self.dilation = F.per_axis("dilation", dilation, self._axes)
+        self.padding = (
+            padding if isinstance(padding, str) else F.per_axis("padding", padding, self._axes, 0)
+        )
+        self.padding_mode = padding_mode
+        self.padding_pairs()
+        shape = (self.out_channels, self.in_channels // self.groups, *self.kernel_size)
+        self.weight = uniform_parameter(shape, math.prod(shape[1:]), dtype)
+        self.bias = uniform_parameter(shape[:1], math.prod(shape[1:]), dtype) if bias else None
+
+    def padding_pairs(self) -> tuple[tuple[int, ...], ...]:
+        """Return how much padding goes (before, after) each axis."""
+        return F.padding_pairs(self.padding, self.kernel_size, self.stride, self.dilation)
+
+    def forward(self, x: Any) -> Tensor:
+        padding = self.padding
+        if self.padding_mode != "zeros":
+            x, padding = as_tensor(x, self.weight.dtype), "valid"
+            for axis, (before, after) in enumerate(self.padding_pairs(), -self._axes):
+                x = _extended(x, axis, before, after, self.padding_mode)
+        convolve = F.conv1d if self._axes == 1 else F.conv2d
+        return convolve(x, self.weight, self.bias, self.stride, padding, self.dilation, self.groups)
+
+
+def _extended(x: Tensor, axis: int, before: int, after: int, mode: str) -> Tensor:
+    """Pad from slices, which unlike `pad`'s index arrays need no Python when replayed."""
+    line = x.swapaxes(axis, 0)
+    if max(before, after) > {"reflect": len(line) - 1, "circular": len(line)}.get(mode, math.inf):
+        raise ValueError(
+            f"{mode} padding of {(before, after)} is too wide for axis {axis} of {x.shape}"
+        )
+    if mode == "reflect":
+        ends = line[1 : before + 1].flip(0), line[len(line) - 1 - after : -1].flip(0)
+    elif mode == "circular":
+        ends = line[len(line) - before :], line[:after]
+    else:
+        ends = (
+            line[:1].broadcast_to((before, *line.shape[1:])),
+            line[-1:].broadcast_to((after, *line.shape[1:])),
+        )
+    return concatenate([ends[0].swapaxes(axis, 0), x, ends[1].swapaxes(axis, 0)], axis)
+
+
+class Conv1d(_Convolution):
+    """y[o] = bias[o] + Σ_c weight[o, c] ⋆ x[c], from (batch, in, L) to (batch, out, L').
+
+    L' = ⌊(L + 2 padding - dilation (kernel_size - 1) - 1) / stride⌋ + 1, or with padding="same", L.
+    """
+
+    _axes = 1
+
+
+class Conv2d(_Convolution):
+    """`Conv1d` over (batch, in_channels, height, width). Each option is one number or a pair."""
+
+    _axes = 2
+
+
+class MaxPool2d(Module):
+    """The greatest value in each window of (batch, channels, height, width), as `max_pool2d`."""
+
+    def __init__(
+        self,
+        kernel_size: Any,
+        stride: Any = None,
+        padding: Any = 0,
+        dilation: Any = 1,
+        return_indices: bool = False,
+        ceil_mode: bool = False,
+    ) -> None:
+        self.kernel_size = F.per_axis("kernel_size", kernel_size, 2)
+        self.stride = self.kernel_size if stride is None else F.per_axis("stride", stride, 2)
+        self.padding = F.per_axis("padding", padding, 2, 0)
+        self.dilation = F.per_axis("dilation", dilation, 2)
+        self.return_indices, self.ceil_mode = return_indices, ceil_mode
+
+    def forward(self, x: Any) -> Any:
+        window = self.kernel_size, self.stride, self.padding, self.dilation
+        return F.max_pool2d(x, *window, self.ceil_mode, self.return_indices)
+
+
+class AvgPool2d(Module):
+    """The mean of each window of (batch, channels, height, width), as `avg_pool2d`."""
+
+    def __init__(
+        self,
+        kernel_size: Any,
+        stride: Any = None,
+        padding: Any = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+    ) -> None:
+        self.kernel_size = F.per_axis("kernel_size", kernel_size, 2)
+        self.stride = self.kernel_size if stride is None else F.per_axis("stride", stride, 2)
+        self.padding = F.per_axis("padding", padding, 2, 0)
+        self.ceil_mode, self.count_include_pad = ceil_mode, count_include_pad
+        self.divisor_override = divisor_override
+
+    def forward(self, x: Any) -> Tensor:
+        window = self.kernel_size, self.stride, self.padding
+        return F.avg_pool2d(
+            x, *window, self.ceil_mode, self.count_include_pad, self.divisor_override
+        )

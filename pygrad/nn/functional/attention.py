@@ -1,0 +1,73 @@
+"""Attention, from two products and a softmax."""
+
+import math
+from typing import Any
+
+from ...creation import arange
+from ...functions import where
+from ...kernels.dtypes import FLOAT64, DType
+from ...kernels.layout import broadcast_shapes
+from ...tensor import Tensor, as_tensor
+from .layers import dropout
+from .pairing import as_floats
+
+
+def additive(mask: Any, dtype: DType, true_attends: bool) -> Tensor:
+    """Return a mask as numbers to add to the scores, with -inf for a key that is left out."""
+    mask = as_tensor(mask)
+    if mask.dtype.kind == "f":
+        return as_tensor(mask, dtype)
+    if mask.dtype.kind != "b":
+        raise TypeError(
+            f"an attention mask holds bools, or floats to add to the scores, not {mask.dtype}"
+        )
+    choices = [as_tensor(value, dtype) for value in (0.0, -math.inf)]
+    return where(mask, *(choices if true_attends else choices[::-1]))
+
+
+def causal(queries: int, keys: int) -> Tensor:
+    """Return (queries, keys), true where the key comes no later than the query."""
+    return arange(keys, dtype=FLOAT64) <= arange(queries, dtype=FLOAT64)[:, None]
+
+
+def attention_weights(
+    query: Tensor, key: Tensor, mask: Tensor | None, scale: float | None
+) -> Tensor:
+    """Return softmax(scale · query keyᵀ + mask). A query with no key to attend to gets zeros."""
+    scores = (query * (query.shape[-1] ** -0.5 if scale is None else scale)) @ key.swapaxes(-1, -2)
+    if mask is None:
+        return scores.softmax()
+    if broadcast_shapes(scores.shape, mask.shape) != scores.shape:
+        raise ValueError(
+            f"a mask of shape {mask.shape} does not fit scores of shape {scores.shape}"
+        )
+    has_key = mask.detach().max(-1, keepdims=True) != -math.inf
+    weights: Tensor = (scores + where(has_key, mask, 0)).softmax() * has_key
+    return weights
+
+
+def scaled_dot_product_attention(
+    query: Any,
+    key: Any,
+    value: Any,
+    attn_mask: Any = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+) -> Tensor:
+    """Return dropout(softmax(scale · query keyᵀ + mask)) value, with a scale of 1 / √E by default.
+
+    Query (..., L, E), key (..., S, E) and value (..., S, V) give (..., L, V). The mask broadcasts
+    to (..., L, S); a bool one is true where a query may attend.
+    """
+    q, k, v = map(as_floats, (query, key, value))
+    if min(q.ndim, k.ndim, v.ndim) < 2 or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
+        raise ValueError(
+            f"attention needs shapes (..., L, E), (..., S, E) and (..., S, V), not {q.shape}, "
+            f"{k.shape} and {v.shape}"
+        )
+    mask = None if attn_mask is None else additive(attn_mask, q.dtype, True)
+    if is_causal:
+        earlier = additive(causal(q.shape[-2], k.shape[-2]), q.dtype, True)
+        mask = earlier if mask is None else mask + earlier
+    return dropout(attention_weights(q, k, mask, scale), dropout_p) @ v

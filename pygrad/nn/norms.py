@@ -1,0 +1,96 @@
+"""Layer and batch normalisation: (x - mean) / √(variance + eps) · weight + bias."""
+
+from typing import Any
+
+from ..creation import ones, zeros
+from ..kernels.dtypes import FLOAT64, INT64
+from ..kernels.layout import integers
+from ..tensor import Tensor, as_tensor
+from .functional import norms as F
+from .module import Module, Parameter, check_size
+
+
+class LayerNorm(Module):
+    """Takes the mean and variance of each sample's last axes, which have `normalized_shape`."""
+
+    def __init__(
+        self,
+        normalized_shape: Any,
+        eps: float = 1e-5,
+        elementwise_affine: bool = True,
+        bias: bool = True,
+        dtype: Any = None,
+    ) -> None:
+        shape = tuple(check_size("normalized_shape", n) for n in integers([normalized_shape]))
+        self.normalized_shape, self.eps, self.elementwise_affine = shape, eps, elementwise_affine
+        self.weight = Parameter(ones(shape, dtype=dtype)) if elementwise_affine else None
+        self.bias = Parameter(zeros(shape, dtype=dtype)) if elementwise_affine and bias else None
+
+    def forward(self, x: Any) -> Tensor:
+        return F.layer_norm(x, self.normalized_shape, self.weight, self.bias, self.eps)
+
+
+class _BatchNorm(Module):
+    _shapes: dict[int, str]
+    running_mean: Tensor | None
+    running_var: Tensor | None
+    num_batches_tracked: Tensor | None
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        dtype: Any = None,
+    ) -> None:
+        if momentum is not None and not 0 <= momentum <= 1:
+            raise ValueError(f"momentum is from 0 to 1, or None for a plain mean, not {momentum}")
+        self.num_features = size = check_size("num_features", num_features)
+        self.eps, self.momentum = eps, momentum
+        self.affine, self.track_running_stats = affine, track_running_stats
+        self.weight = Parameter(ones(size, dtype=dtype)) if affine else None
+        self.bias = Parameter(zeros(size, dtype=dtype)) if affine else None
+        self.register_buffer(
+            "running_mean", zeros(size, dtype=dtype) if track_running_stats else None
+        )
+        self.register_buffer(
+            "running_var", ones(size, dtype=dtype) if track_running_stats else None
+        )
+        self.register_buffer(
+            "num_batches_tracked", zeros((), dtype=INT64) if track_running_stats else None
+        )
+
+    def forward(self, x: Any) -> Tensor:
+        x = as_tensor(x)
+        if x.ndim not in self._shapes or x.shape[1] != self.num_features:
+            shapes = " or ".join(
+                f"(batch, {self.num_features}{rest})" for rest in self._shapes.values()
+            )
+            raise ValueError(
+                f"this {type(self).__name__} needs input of shape {shapes}, not {x.shape}"
+            )
+        seen = self.num_batches_tracked
+        count = seen.astype(FLOAT64) + 1 if self.training and seen is not None else None
+        share = 1 / count if self.momentum is None and count is not None else self.momentum
+        statistics, own = (self.running_mean, self.running_var), self.training or seen is None
+        y = F.batch_norm(x, *statistics, self.weight, self.bias, own, share, self.eps)
+        if seen is not None and count is not None:
+            seen.copy_(count)
+        return y
+
+
+class BatchNorm1d(_BatchNorm):
+    """Takes each channel's mean and variance over (batch, channels) or (batch, channels, length).
+
+    In eval mode it uses running ones, which each batch has moved by the share `momentum`.
+    """
+
+    _shapes = {2: "", 3: ", length"}  # noqa: RUF012
+
+
+class BatchNorm2d(_BatchNorm):
+    """`BatchNorm1d` over (batch, channels, height, width)."""
+
+    _shapes = {4: ", height, width"}  # noqa: RUF012

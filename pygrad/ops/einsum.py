@@ -1,0 +1,113 @@
+"""Einstein's summation, from diagonals, sums and matrix products."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, TypeAlias
+
+from ..kernels.layout import strided
+from .shapes import permute
+from .windows import look, whole_of
+
+if TYPE_CHECKING:
+    from ..tensor import Tensor
+
+#: A tensor, with a letter for each axis. Those under an ellipsis get characters of their own.
+Term: TypeAlias = "tuple[Tensor, str]"
+_TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
+
+
+def einsum(subscripts: str, operands: Sequence[Tensor]) -> Tensor:
+    """Return the sum of products that NumPy's notation names, as "ij,jk->ik" does a @ b."""
+    inputs, output = _parse(subscripts, [x.ndim for x in operands])
+    sizes: dict[str, int] = {}
+    for x, letters in zip(operands, inputs):
+        for letter, size in zip(letters, x.shape):
+            on_diagonal = {n for k, n in zip(letters, x.shape) if k == letter}
+            if len({sizes.get(letter, 1), size} - {1}) > 1 or len(on_diagonal) > 1:
+                shapes = ", ".join(str(x.shape) for x in operands)
+                raise ValueError(
+                    f"{subscripts!r} does not fit the shapes {shapes}: an axis has two lengths"
+                )
+            sizes[letter] = sizes.get(letter, 1) if size == 1 else size
+    terms = [_distinct(x, letters, sizes) for x, letters in zip(operands, inputs)]
+    while len(terms) > 1:
+        first, second, kept = _cheapest_pair(terms, output, sizes)
+        product = _contracted(terms[first], terms[second], kept, sizes)
+        terms = [*(term for i, term in enumerate(terms) if i not in (first, second)), product]
+    return _arranged(terms[0], output)
+
+
+def _parse(subscripts: str, ranks: list[int]) -> tuple[list[str], str]:
+    if not isinstance(subscripts, str):
+        raise TypeError(
+            f"einsum starts with subscripts such as 'ij,jk->ik', not a {type(subscripts).__name__}"
+        )
+    left, arrow, right = subscripts.replace(" ", "").partition("->")
+    terms = left.split(",")
+    if len(terms) != len(ranks) or not all(map(_TERM.fullmatch, [*terms, right])):
+        raise ValueError(f"{subscripts!r} is not letters and ... for each of {len(ranks)} operands")
+    spans = [rank - len(term.replace("...", "")) for term, rank in zip(terms, ranks)]
+    for term, span, rank in zip(terms, spans, ranks):
+        if span < 0 or (span and "..." not in term):
+            raise ValueError(f"{term!r} does not name the {rank} axes of its operand")
+    dots = "".join(map(chr, range(0x100, 0x100 + max(spans))))
+    inputs = [term.replace("...", dots[len(dots) - span :]) for term, span in zip(terms, spans)]
+    counts = Counter("".join(inputs))
+    once = "".join(sorted(k for k, count in counts.items() if count == 1 and k not in dots))
+    output = right.replace("...", dots) if arrow else dots + once
+    if len(set(output)) < len(output) or not set(output) <= set(counts):
+        raise ValueError(
+            f"the output of {subscripts!r} repeats a letter, or has one that no input has"
+        )
+    return inputs, output
+
+
+def _distinct(x: Tensor, letters: str, sizes: dict[str, int]) -> Term:
+    """Take the diagonal of axes with one letter, and drop an axis that only broadcasts."""
+    kept = "".join(dict.fromkeys(k for k, n in zip(letters, x.shape) if n == sizes[k]))
+    shape = tuple(sizes[k] for k in kept)
+    if len(set(letters)) == len(letters):
+        return x if kept == letters else x.reshape(shape), kept
+    steps = whole_of(x).strides
+    strides = tuple(sum(step for k, step in zip(letters, steps) if k == letter) for letter in kept)
+    return look(x, (strided(shape, strides, x.dtype), 0)), kept
+
+
+def _cheapest_pair(terms: list[Term], output: str, sizes: dict[str, int]) -> tuple[int, int, str]:
+    """Return two terms whose product is smallest, by how much it shrinks them, and its letters."""
+    uses = Counter("".join([output, *(letters for _, letters in terms)]))
+
+    def outcome(i: int, j: int) -> tuple[int, int, int, str]:
+        own = Counter(terms[i][1] + terms[j][1])
+        kept = "".join(k for k in own if uses[k] > own[k])
+        return math.prod(sizes[k] for k in kept) - terms[i][0].size - terms[j][0].size, i, j, kept
+
+    return min(outcome(i, j) for j in range(len(terms)) for i in range(j))[1:]
+
+
+def _arranged(term: Term, wanted: str) -> Tensor:
+    """Sum over the letters that are not wanted, and put the others in order."""
+    x, letters = term
+    if gone := tuple(axis for axis, k in enumerate(letters) if k not in wanted):
+        x, letters = x.sum(gone), "".join(k for k in letters if k in wanted)
+    return x if letters == wanted else permute(x, tuple(map(letters.index, wanted)))
+
+
+def _contracted(a: Term, b: Term, kept: str, sizes: dict[str, int]) -> Term:
+    batch = "".join(k for k in kept if k in a[1] and k in b[1])
+    inner = "".join(k for k in a[1] if k in b[1] and k not in kept)
+    rows, cols = (
+        "".join(k for k in letters if k in kept and k not in batch) for _, letters in (a, b)
+    )
+
+    def matrices(term: Term, *merged: str) -> Tensor:
+        lengths = [math.prod(sizes[k] for k in letters) for letters in (*batch, *merged)]
+        return _arranged(term, batch + "".join(merged)).reshape(lengths)
+
+    left, right = matrices(a, rows, inner), matrices(b, inner, cols)
+    letters = batch + rows + cols
+    return (left @ right if inner else left * right).reshape([sizes[k] for k in letters]), letters
