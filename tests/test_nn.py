@@ -41,6 +41,7 @@ MODULES = {
     nn.ManyToMany: ((2, 2, 2), {"vocab_size": 3}, [st.just([[2, 0, 9]]), st.just([2])]),
     nn.OneToMany: ((3, 2, 2, 2), {"feedback": "value"}, ROWS),
     nn.EncoderDecoder: ((2, 2, 2, 3), {}, [*SEQUENCES, st.just([1, 3]), *SEQUENCES]),
+    nn.Recurrent: ((2, 2), {}, [*SEQUENCES, st.sampled_from([None, [1, 3]])]),
     nn.RNNCell: ((3, 2), {}, [*ROWS, tensors((2, 2))]),
     nn.RNN: ((2, 2, 2), {"batch_first": True, "bidirectional": True, "dropout": 0.2},
              [*SEQUENCES, tensors((4, 2, 2)), st.sampled_from([None, [1, 3]])]),

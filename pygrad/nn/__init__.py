@@ -30,6 +30,7 @@ from .module import Module, Parameter
 from .networks import MLP, Perceptron
 from .normalization import Normalization
 from .recurrent import RNN, RNNCell
+from .recurrent_layer import Recurrent
 from .sequences import Carry, EncoderDecoder, ManyToMany, ManyToOne, OneToMany
 
 __all__ = [
@@ -64,6 +65,7 @@ __all__ = [
     "PerceptronLoss",
     "RNNCell",
     "ReLU",
+    "Recurrent",
     "Sequential",
     "SiLU",
     "Sigmoid",

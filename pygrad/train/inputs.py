@@ -60,6 +60,8 @@ def intake_of(network: nn.Module) -> Intake:
             return Intake(floats, "cast", layer.weight.shape[1:], flattens)
         elif kind is nn.Embedding:
             return Intake(floats, "tokens")
+        elif kind is nn.Recurrent:
+            return Intake(floats, "cast", (None, layer.input_size))
         elif isinstance(layer, SequenceNetwork) and is_built_in(layer):
             steps = (None,) * layer.reads_steps
             if layer.embedding is not None:

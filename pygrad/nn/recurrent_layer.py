@@ -1,0 +1,45 @@
+"""A recurrent layer with one tensor in and one out, so that it can sit in a Sequential."""
+
+from typing import Any
+
+from ..tensor import Tensor, as_tensor
+from .module import Module, check_size
+from .sequences import CELLS, Carry, _parts
+
+
+class Recurrent(Module):
+    """From (batch, steps, input_size) to (batch, hidden_size): the state after the last real step.
+
+    With `return_sequences`, to (batch, steps, hidden_size): every state, and zero at padded steps.
+    """
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        cell: str = "rnn",
+        return_sequences: bool = False,
+        nonlinearity: str = "tanh",
+        bias: bool = True,
+    ) -> None:
+        if cell not in CELLS:
+            raise ValueError(f"cell is one of {list(CELLS)}, not {cell!r}")
+        self.input_size = check_size("input_size", input_size)
+        self.hidden_size = check_size("hidden_size", hidden_size)
+        self.cell = cell
+        self.return_sequences = bool(return_sequences)
+        self.nonlinearity = nonlinearity
+        self.bias = bool(bias)
+        options = {} if nonlinearity == "tanh" else {"nonlinearity": nonlinearity}  # gates fix it
+        self.rnn = CELLS[cell](input_size, hidden_size, bias=bias, batch_first=True, **options)
+
+    def forward(self, x: Any, lengths: Any = None, carry: Carry | None = None) -> Tensor:
+        x = as_tensor(x, next(self.parameters()).dtype)
+        if x.ndim != 3:
+            raise ValueError(
+                f"this Recurrent needs input of shape (batch, steps, {self.input_size}), not "
+                f"{x.shape}"
+            )
+        states, last = carry.run(self.rnn, x, lengths) if carry else self.rnn(x, None, lengths)
+        output: Tensor = states if self.return_sequences else _parts(last)[0][-1]
+        return output
