@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterator
 
 Path = str | os.PathLike[str]
-SUFFIXES = (".safetensors",)
+SUFFIXES = (".safetensors", ".h5")  # those that load again, as a checkpoint must
 
 
 def suffix_of(path: Path, allowed: tuple[str, ...] = SUFFIXES) -> str:

@@ -20,7 +20,7 @@ from ..optim.lr_scheduler import LRScheduler
 from ..random import MAX_RANDINT_RANGE, randint
 from ..replay.scan import Scan
 from ..tensor import Tensor
-from . import preparation, saving
+from . import exchange, preparation, saving
 from .baseline import constant_loss
 from .data import Batching
 from .engine import Engine
@@ -265,17 +265,25 @@ class Model:
         shape = self._schema.input_shape if input_shape is None else tuple(input_shape)
         print(describe(self.network, shape, why_eager(self._engine.jit, *self._engine.parts())))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the whole model to a .safetensors file. An older file stays whole if that fails."""
-        saving.save(self, path)
+    def save(self, path: str | os.PathLike[str], *, lengths: bool = False) -> None:
+        """Write a .safetensors, Keras .h5 or .onnx file. An older file stays whole if that fails.
+
+        With `lengths`, an .onnx file has a second input, for padded batches.
+        """
+        exchange.save(self, path, lengths)
 
 
 def load_model(
-    path: str | os.PathLike[str], network: nn.Module | None = None, **own_parts: Any
+    path: str | os.PathLike[str],
+    network: nn.Module | None = None,
+    *,
+    for_prediction: bool = False,
+    **own_parts: Any,
 ) -> Model:
     """Open what `Model.save` wrote. Loading runs no code from the file.
 
     So what you wrote yourself must be passed in: a `network`, which gets the saved weights, and to
-    train on, any `loss=`, `metrics=`, `optimizer=` or `schedule=` of your own.
+    train on, any `loss=`, `metrics=`, `optimizer=` or `schedule=` of your own. Keras's .h5 files
+    open too; `for_prediction` passes over their training options that pygrad lacks.
     """
-    return saving.load(Model, path, network, own_parts)
+    return exchange.load(Model, path, network, for_prediction, own_parts)

@@ -1,0 +1,183 @@
+"""A network as an ONNX file. Each function here adds one type of layer to the graph."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import nn
+from ..nn.activations import BY_NAME
+from ..nn.module import takes
+from .onnx_graph import Graph
+from .primitives import Primitive, Shape, flatten, reads_tokens, single_layers
+
+
+def to_bytes(
+    network: nn.Module, row: Shape | None, lengths: bool, metadata: Mapping[str, str]
+) -> bytes:
+    """Return the file. With `lengths`, it has a second input for padded batches."""
+    g, parts = Graph(), flatten(network, row, LAYERS, "ONNX")
+    x = g.add_input("input", "int64" if reads_tokens(parts[0].layer) else "float32", parts[0].takes)
+    if lengths:
+        if not takes(network, "lengths"):
+            raise ValueError(f"no layer of this {type(network).__name__} takes lengths")
+        g.lengths = g.add_input("lengths", "int64", ())
+    for part in parts:
+        x = LAYERS[type(part.layer)](g, part, x)
+    return g.serialized(x, parts[-1].gives, metadata)
+
+
+def _inner(g: Graph, layer: nn.Module, x: str, axes: int = 1) -> str:
+    """Add a layer inside another, for rows that have so many axes."""
+    return LAYERS[type(layer)](g, Primitive("", layer, (None,) * axes, ()), x)
+
+
+def _linear(g: Graph, part: Primitive, x: str) -> str:
+    weight, bias = part.layer.weight.numpy(), part.layer.bias
+    if len(part.takes) == 1:
+        return g("Gemm", x, weight, *([] if bias is None else [bias]), transB=1)
+    product = g("MatMul", x, weight.T)
+    return product if bias is None else g("Add", product, bias)
+
+
+def _positive(g: Graph, x: str) -> str:
+    return g("Cast", g("Greater", x, 0.0), to=g.code("float32"))
+
+
+def _gelu(g: Graph, part: Primitive, x: str) -> str:  # ONNX has its own only from opset 20
+    if part.layer.approximate == "tanh":
+        cubic = g("Add", x, g("Mul", g("Mul", g("Mul", x, x), x), 0.044715))
+        curve = g("Tanh", g("Mul", cubic, math.sqrt(2 / math.pi)))
+    else:
+        curve = g("Erf", g("Div", x, math.sqrt(2)))
+    return g("Mul", g("Mul", x, g("Add", curve, 1.0)), 0.5)
+
+
+def _softplus(g: Graph, part: Primitive, x: str) -> str:
+    beta, threshold = float(part.layer.beta), float(part.layer.threshold)
+    scaled = x if beta == 1 else g("Mul", x, beta)
+    y = g("Softplus", x) if beta == 1 else g("Div", g("Softplus", scaled), beta)
+    return y if threshold == math.inf else g("Where", g("Greater", scaled, threshold), x, y)
+
+
+def _normalization(g: Graph, part: Primitive, x: str) -> str:
+    mean, variance = part.layer.mean.numpy(), part.layer.variance.numpy()
+    kept = part.layer._kept_axes(1 + len(part.takes)) if mean.size > 1 else ()
+    shape = [n if axis in kept else 1 for axis, n in enumerate(part.takes, 1)]
+    scale = 1 / np.sqrt(np.where(variance == 0, 1, variance))
+    return g("Mul", g("Sub", x, mean.reshape(shape)), scale.reshape(shape))
+
+
+def _real_steps(g: Graph, x: str) -> str:
+    """Return a (batch, steps) mask for batch-first x."""
+    steps = g("Range", 0, g("Gather", g("Shape", x), 1), 1)
+    return g("Less", steps, g("Unsqueeze", g.lengths, [1]))
+
+
+def _embedding(g: Graph, part: Primitive, x: str) -> str:
+    if g.lengths and part.takes:  # padding need not be a token
+        x = g("Where", _real_steps(g, x), x, 0)
+    return g("Gather", part.layer.weight, x)
+
+
+def _rnn(g: Graph, layer: Any, x: str, lengths: str, state: Sequence[str]) -> list[str]:
+    rnn = layer.rnn
+    weights = [rnn.weight_ih_l0.numpy()[None], rnn.weight_hh_l0.numpy()[None]]
+    bias = np.hstack([rnn.bias_ih_l0.numpy(), rnn.bias_hh_l0.numpy()])[None] if rnn.bias else ""
+    options = {"hidden_size": rnn.hidden_size, "activations": [rnn.nonlinearity.title()]}
+    return g.several(2, "RNN", x, *weights, bias, lengths, *state, **options)
+
+
+#: By cell: from time-first input, to the outputs and then each part of the last state.
+CELLS = {"rnn": _rnn}
+
+
+def _read(g: Graph, layer: nn.Recurrent, x: str) -> tuple[str, list[str]]:
+    """Return the time-first outputs, and the last state, for time-first x."""
+    # Runtimes differ on empty sequences, so those run for a step and are zeroed after.
+    lengths = g("Cast", g("Max", g.lengths, 1), to=g.code("int32")) if g.lengths else ""
+    outputs, *state = CELLS[layer.cell](g, layer, x, lengths, ())
+    if g.lengths:
+        has_steps = g("Unsqueeze", g("Greater", g.lengths, 0), [1])
+        state = [g("Where", has_steps, part, 0.0) for part in state]
+    return g("Squeeze", outputs, [1]), state
+
+
+def _swapped(g: Graph, x: str) -> str:  # onnxruntime's recurrent ops are time first only
+    return g("Transpose", x, perm=[1, 0, 2])
+
+
+def _recurrent(g: Graph, part: Primitive, x: str) -> str:
+    outputs, state = _read(g, part.layer, _swapped(g, x))
+    if not part.layer.return_sequences:
+        return g("Squeeze", state[0], [0])
+    outputs = _swapped(g, outputs)
+    return (
+        g("Where", g("Unsqueeze", _real_steps(g, x), [2]), outputs, 0.0) if g.lengths else outputs
+    )
+
+
+def _one_to_many(g: Graph, part: Primitive, x: str) -> str:
+    network = part.layer
+    context = x if network.embedding is None else g("Gather", network.embedding.weight, x)
+    return _decoded(g, network, context, [[] for _ in range(network.num_layers)])
+
+
+def _encoder_decoder(g: Graph, part: Primitive, x: str) -> str:
+    network, states = part.layer, []
+    x = _swapped(g, x if network.embedding is None else _inner(g, network.embedding, x))
+    for layer in single_layers(network.encoder):
+        x, state = _read(g, layer, x)
+        states.append(state)
+    return _decoded(g, network, g("Squeeze", states[-1][0], [0]), states)
+
+
+def _decoded(g: Graph, network: Any, context: str, states: list[list[str]]) -> str:
+    shape = g("Concat", g("Shape", context, end=1), [network.hidden_size], axis=0)
+    previous, layers, scores = g("ConstantOfShape", shape), single_layers(network.decoder), []
+    for step in range(network.steps):
+        x = g("Unsqueeze", g("Concat", context, previous, axis=1), [0])
+        for depth, layer in enumerate(layers):
+            _, *states[depth] = CELLS[layer.cell](g, layer, x, "", states[depth])
+            x = states[depth][0]
+        score = _inner(g, network.head, g("Squeeze", x, [0]))
+        scores.append(g("Unsqueeze", score, [1]))
+        if network._feedback() != "none" and step < network.steps - 1:
+            previous = _fed_back(g, network, score)
+    return _activated(g, network, g("Concat", *scores, axis=1))
+
+
+def _activated(g: Graph, network: Any, scores: str) -> str:
+    return scores if network.output is None else _inner(g, BY_NAME[network.output](), scores)
+
+
+def _fed_back(g: Graph, network: Any, score: str) -> str:
+    if network._feedback() == "class":
+        return g("Gather", network.feedback_weight, g("ArgMax", score, axis=1, keepdims=0))
+    is_binary = network._feedback() == "binary"
+    value = _positive(g, score) if is_binary else _activated(g, network, score)
+    return g("MatMul", value, network.feedback_weight)
+
+
+LAYERS: dict[type, Callable[[Graph, Primitive, str], str]] = {
+    nn.Linear: _linear,
+    nn.Flatten: lambda g, part, x: g("Flatten", x),
+    nn.Dropout: lambda g, part, x: x,
+    nn.Embedding: _embedding,
+    nn.Normalization: _normalization,
+    nn.Recurrent: _recurrent,
+    nn.OneToMany: _one_to_many,
+    nn.EncoderDecoder: _encoder_decoder,
+    nn.Step: lambda g, part, x: _positive(g, x),
+    nn.ReLU: lambda g, part, x: g("Relu", x),
+    nn.LeakyReLU: lambda g, part, x: g("LeakyRelu", x, alpha=float(part.layer.negative_slope)),
+    nn.ELU: lambda g, part, x: g("Elu", x, alpha=float(part.layer.alpha)),
+    nn.GELU: _gelu,
+    nn.SiLU: lambda g, part, x: g("Mul", x, g("Sigmoid", x)),
+    nn.Softplus: _softplus,
+    nn.Sigmoid: lambda g, part, x: g("Sigmoid", x),
+    nn.Tanh: lambda g, part, x: g("Tanh", x),
+    nn.Softmax: lambda g, part, x: g("Softmax", x, axis=part.layer.dim),
+    nn.LogSoftmax: lambda g, part, x: g("LogSoftmax", x, axis=part.layer.dim),
+}

@@ -1,0 +1,108 @@
+"""A Model to and from the files of other tools: Keras's .h5, and ONNX. See docs/exchange.md."""
+
+import contextlib
+import json
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+
+from .. import nn
+from ..formats import hdf5, keras_export, keras_import, onnx_export
+from ..formats.files import SUFFIXES, Path, reading, suffix_of, write_whole
+from ..formats.primitives import Shape, flatten
+from . import keras_training, saving
+from .inputs import float_dtype, intake_of
+from .schema import Schema
+
+if TYPE_CHECKING:
+    from .model import Model
+
+
+class Uncompiled(saving.Unsaved):
+    """Why a Keras model predicts, but cannot train yet."""
+
+    def __str__(self) -> str:
+        return f"call compile(optimizer, loss) first: {'; '.join(self.missing)}"
+
+
+def save(model: "Model", path: Path, lengths: bool) -> None:
+    """Write the format that the suffix names."""
+    suffix = suffix_of(path, (*SUFFIXES, ".onnx"))
+    if lengths and suffix != ".onnx":
+        raise TypeError("lengths=True adds an input to an .onnx file, and suits no other")
+    if suffix == ".onnx":
+        facts = {key: x for key, x in _facts(model._schema).items() if x is not None}
+        metadata = {key: json.dumps(facts[key]) for key in ("classes", "columns") if key in facts}
+        write_whole(path, onnx_export.to_bytes(model.network, _row(model), lengths, metadata))
+    elif suffix == ".h5":
+        write_whole(path, _keras_bytes(model))
+    else:
+        saving.save(model, path)
+
+
+def _row(model: "Model") -> Shape | None:
+    known = model._schema.input_shape
+    return intake_of(model.network).row if known is None else known
+
+
+def _facts(schema: Schema) -> dict[str, Any]:
+    return schema._asdict() | {
+        "classes": None if schema.classes is None else schema.classes.tolist()
+    }
+
+
+def _keras_bytes(model: "Model") -> bytes:
+    network, setup = model.network, model._engine.setup
+    parts = flatten(network, _row(model), keras_export.LAYERS, "Keras")
+    l2 = dict(setup.penalties) if setup else {}
+    content = keras_export.content_of(parts, float_dtype(network).name, l2)
+    attributes = {**content.attributes, "pygrad": json.dumps(_facts(model._schema))}
+    if setup is not None:
+        with contextlib.suppress(ValueError):  # Keras then loads it uncompiled, and says so
+            attributes["training_config"] = json.dumps(keras_training.write(setup), default=float)
+    return hdf5.to_bytes(content._replace(attributes=attributes))
+
+
+def load(
+    kind: type["Model"],
+    path: Path,
+    network: nn.Module | None,
+    for_prediction: bool,
+    own_parts: dict[str, Any],
+) -> "Model":
+    """Read the format that the suffix names."""
+    if suffix_of(path) != ".h5":
+        return saving.load(kind, path, network, own_parts)
+    if given := [*["network"] * (network is not None), *own_parts]:
+        raise TypeError(f"an .h5 file holds only Keras's own parts, so it takes no {given[0]}=")
+    with reading(path) as full:
+        content = hdf5.read(full)
+        imported = keras_import.build(content, for_prediction)
+        model = kind(imported.network)
+        model._schema = _schema(json.loads(content.attributes.get("pygrad", "{}")), imported.row)
+        config = keras_import.decoded(content.attributes.get("training_config", "null"))
+        try:
+            _compile(model, config, imported)
+        except ValueError as error:
+            hint = [f"its regularizers are l2={imported.l2}"] * bool(imported.l2)
+            model._unsaved = Uncompiled([str(error), *hint], cast(Any, None))
+        return model
+
+
+def _schema(facts: dict[str, Any], row: Shape) -> Schema:
+    shape = facts.get("input_shape") if None in row else row
+    columns, classes, one_class = map(facts.get, ("columns", "classes", "one_class"))
+    return Schema(
+        None if shape is None else tuple(map(int, cast(Any, shape))),
+        None if columns is None else list(map(str, columns)),
+        None if classes is None else np.array(classes),
+        None if one_class is None else bool(one_class),
+    )
+
+
+def _compile(model: "Model", config: Any, imported: keras_import.Imported) -> None:
+    if imported.passed_over:
+        raise ValueError(f"this model was loaded without {', '.join(imported.passed_over)}")
+    if config is None:
+        raise ValueError("the file does not say how to train")
+    model.compile(**keras_training.read(config, model.network), l2=imported.l2 or 0.0)

@@ -1,0 +1,181 @@
+"""Keras's training_config to and from `Model.compile`. What has no match raises ValueError."""
+
+from typing import Any
+
+from .. import nn, optim
+from ..formats.keras_options import Options
+from .inputs import layers_in_order
+from .objective import BinaryCrossEntropy
+from .setup import Setup
+
+_LOSSES = {
+    "mse": "MeanSquaredError",
+    "mean_squared_error": "MeanSquaredError",
+    "mae": "MeanAbsoluteError",
+    "mean_absolute_error": "MeanAbsoluteError",
+    "huber": "Huber",
+    "huber_loss": "Huber",
+    "categorical_crossentropy": "CategoricalCrossentropy",
+    "sparse_categorical_crossentropy": "SparseCategoricalCrossentropy",
+    "binary_crossentropy": "BinaryCrossentropy",
+}
+_ERRORS = {"MeanAbsoluteError": "mae", "MeanSquaredError": "mse", "RootMeanSquaredError": "rmse"}
+_ACCURACIES = ("BinaryAccuracy", "CategoricalAccuracy", "SparseCategoricalAccuracy")
+#: For each optimizer, Keras's name for a setting: ours, and Keras's default.
+_ADAM = {"epsilon": ("eps", 1e-7), "amsgrad": ("amsgrad", False)}
+_OPTIMIZERS: dict[str, dict[str, tuple[str, Any]]] = {
+    "SGD": {"momentum": ("momentum", 0.0), "nesterov": ("nesterov", False)},
+    "Adam": _ADAM,
+    "AdamW": _ADAM | {"weight_decay": ("weight_decay", 0.0)},
+    "RMSprop": {
+        "rho": ("alpha", 0.9),
+        "epsilon": ("eps", 1e-7),
+        "momentum": ("momentum", 0.0),
+        "centered": ("centered", False),
+    },
+}
+
+
+def read(config: dict[str, Any], network: nn.Module) -> dict[str, Any]:
+    """Return the arguments for `compile`."""
+    options = Options({"class_name": "compile", "config": config})
+    options.only(loss_weights=None, weighted_metrics=[], sample_weight_mode=None)
+    options.ignore("run_eagerly", "steps_per_execution", "jit_compile")
+    arguments = {
+        "loss": _loss(options.take("loss"), _last(network)),
+        "metrics": dict(_metrics(options.take("metrics") or [])),
+        **_optimizer(Options(options.take("optimizer_config")), network),
+    }
+    options.finish()
+    return arguments
+
+
+def _last(network: nn.Module) -> str | None:
+    """Return the name of the function that makes the output a probability, if there is one."""
+    layer = [network, *layers_in_order(network)][-1]
+    names: dict[type, str] = {nn.Softmax: "softmax", nn.Sigmoid: "sigmoid"}
+    return names.get(type(layer), getattr(layer, "output", None))
+
+
+def _loss(entry: Any, last: str | None) -> nn.Module:
+    if isinstance(entry, list) and len(entry) == 1:
+        return _loss(entry[0], last)
+    if isinstance(entry, str):
+        entry = {"class_name": _LOSSES.get(entry, entry), "config": {}}
+    if not isinstance(entry, dict) or entry.get("class_name") not in _LOSSES.values():
+        raise ValueError(f"pygrad lacks the loss {entry!r}")
+    options = Options(entry)
+    if options.left.get("reduction") in ("auto", "sum_over_batch_size", "mean"):
+        options.ignore("reduction")
+    options.only(reduction=None, axis=-1, ignore_class=None)
+    options.ignore("dtype", "fn")
+    loss: nn.Module
+    if options.kind.endswith("Crossentropy"):
+        is_binary = options.kind == "BinaryCrossentropy"
+        wanted = None if options.take("from_logits") else "sigmoid" if is_binary else "softmax"
+        if last != wanted:
+            raise options.refusal(f"expects {wanted or 'logits'} as the network's output")
+        smoothing = 0.0 if is_binary else options.take("label_smoothing", 0.0)
+        loss = BinaryCrossEntropy() if is_binary else nn.CrossEntropyLoss(label_smoothing=smoothing)
+    elif options.kind == "Huber":
+        loss = nn.HuberLoss(delta=options.take("delta", 1.0))
+    else:
+        loss = nn.MSELoss() if options.kind == "MeanSquaredError" else nn.L1Loss()
+    options.only(label_smoothing=0)
+    options.finish()
+    return loss
+
+
+def _metrics(entry: Any) -> list[tuple[str, str]]:
+    if isinstance(entry, list):
+        return [pair for item in entry for pair in _metrics(item)]
+    if isinstance(entry, str):
+        return [(entry, entry)]  # compile knows Keras's names
+    options = Options(entry)
+    metric = "accuracy" if options.kind in _ACCURACIES else _ERRORS.get(options.kind)
+    metric = options.take("fn") if options.kind == "MeanMetricWrapper" else metric
+    if not isinstance(metric, str):
+        raise options.refusal("is a metric that pygrad lacks")
+    options.only(threshold=0.5)
+    return [(options.name, metric)]
+
+
+def _optimizer(options: Options, network: nn.Module) -> dict[str, Any]:
+    kind = options.kind.removeprefix("Custom>")  # as Keras 2.11 and 2.12 name their own
+    if kind == "Adam" and options.left.get("weight_decay"):
+        kind = "AdamW"  # Keras always keeps decay out of the gradient
+    if kind not in _OPTIMIZERS:
+        raise options.refusal("is an optimizer that pygrad lacks")
+    settings = {ours: options.take(x, usual) for x, (ours, usual) in _OPTIMIZERS[kind].items()}
+    settings["lr"] = options.take("learning_rate", options.take("lr"))
+    if not isinstance(settings["lr"], int | float):
+        raise options.refusal("has a schedule for its learning rate")
+    if kind.startswith("Adam"):
+        settings["betas"] = options.take("beta_1", 0.9), options.take("beta_2", 0.999)
+    clip_norm = options.take("global_clipnorm")
+    options.only(decay=0, weight_decay=0, clipnorm=None, clipvalue=None, use_ema=False)
+    options.only(loss_scale_factor=None, gradient_accumulation_steps=None)
+    options.ignore("ema_momentum", "ema_overwrite_frequency", "jit_compile", "is_legacy_optimizer")
+    options.finish()
+    optimizer = getattr(optim, kind)(network.parameters(), **settings)
+    return {"optimizer": optimizer, "clip_norm": clip_norm}
+
+
+def write(setup: Setup) -> dict[str, Any]:
+    """Return the training_config."""
+    return {
+        "loss": _written_loss(setup.objective.loss, _last(setup.network)),
+        "metrics": [_written_metric(*item) for item in setup.metrics.items()] or None,
+        "loss_weights": None,
+        "optimizer_config": _written_optimizer(setup),
+    }
+
+
+def _entry(kind: str, **config: Any) -> dict[str, Any]:
+    return {"class_name": kind, "config": config}
+
+
+def _written_loss(loss: Any, last: str | None) -> dict[str, Any]:
+    kind = type(loss)
+    if getattr(loss, "reduction", None) != "mean" or loss.state_dict():
+        raise ValueError("Keras has only unweighted means")
+    if kind in (nn.MSELoss, nn.L1Loss):
+        return _entry("MeanSquaredError" if kind is nn.MSELoss else "MeanAbsoluteError")
+    if kind is nn.HuberLoss:
+        return _entry("Huber", delta=loss.delta)
+    if (kind, last) in (
+        (BinaryCrossEntropy, None), (BinaryCrossEntropy, "sigmoid"),
+        (nn.BCEWithLogitsLoss, None), (nn.BCELoss, "sigmoid"),
+    ):  # fmt: skip
+        return _entry("BinaryCrossentropy", from_logits=not last)
+    if kind is nn.CrossEntropyLoss and last in (None, "softmax") and loss.ignore_index == -100:
+        if smoothing := loss.label_smoothing:  # Keras smooths only one-hot targets
+            return _entry(
+                "CategoricalCrossentropy", from_logits=not last, label_smoothing=smoothing
+            )
+        return _entry("SparseCategoricalCrossentropy", from_logits=not last)
+    raise ValueError(f"Keras lacks {kind.__name__}")
+
+
+def _written_metric(name: str, metric: Any) -> Any:
+    if metric == "accuracy":
+        return metric  # Keras picks the kind from the shapes
+    for kind, ours in _ERRORS.items():
+        if metric == ours:
+            return _entry(kind, name=name)
+    raise ValueError(f"Keras lacks the metric {name}")
+
+
+def _written_optimizer(setup: Setup) -> dict[str, Any]:
+    kind, (group, *others) = type(setup.optimizer).__name__, setup.optimizer.param_groups
+    if kind not in _OPTIMIZERS or type(setup.optimizer) is not getattr(optim, kind):
+        raise ValueError(f"Keras lacks {kind}")
+    left_out = {p for p in setup.network.parameters() if p.requires_grad} - set(group["params"])
+    unmatched = ["maximize", "dampening", *["weight_decay"] * (kind != "AdamW")]
+    if others or left_out or setup.schedule or any(group.get(name) for name in unmatched):
+        raise ValueError("Keras lacks these settings")
+    config = {theirs: group[ours] for theirs, (ours, _) in _OPTIMIZERS[kind].items()}
+    config |= dict(zip(("beta_1", "beta_2"), group.get("betas", ())))
+    if "momentum" in config:
+        config["momentum"] = float(config["momentum"])  # Keras's SGD refuses an int
+    return _entry(kind, learning_rate=float(group["lr"]), global_clipnorm=setup.clip_norm, **config)
