@@ -32,7 +32,9 @@ def save(model: "Model", path: Path, lengths: bool) -> None:
         raise TypeError("lengths=True adds an input to an .onnx file, and suits no other")
     if suffix == ".onnx":
         facts = {key: x for key, x in _facts(model._schema).items() if x is not None}
-        metadata = {key: json.dumps(facts[key]) for key in ("classes", "columns") if key in facts}
+        metadata = {
+            str(key): json.dumps(facts[key]) for key in ("classes", "columns") if key in facts
+        }
         write_whole(path, onnx_export.to_bytes(model.network, _row(model), lengths, metadata))
     elif suffix == ".h5":
         write_whole(path, _keras_bytes(model))

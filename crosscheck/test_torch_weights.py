@@ -1,0 +1,58 @@
+"""State dicts to and from PyTorch, as safetensors."""
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+
+import pygrad as pg
+from pygrad import nn
+
+X = np.random.default_rng(0).normal(size=(5, 4, 3)).astype(np.float32)
+NETWORKS = {
+    "mlp": (lambda m: m.Sequential(m.Flatten(), m.Linear(12, 4), m.ReLU(), m.Linear(4, 2)), X),
+    "words": (lambda m: m.Sequential(m.Embedding(7, 3), m.Linear(3, 2)), np.arange(7)[None]),
+    "rnn": (lambda m: m.RNN(3, 4, 2, batch_first=True, bidirectional=True), X),
+}
+
+
+@pytest.fixture
+def path(tmp_path):
+    torch.manual_seed(0)
+    return tmp_path / "weights.safetensors"
+
+
+def agree(ours, theirs, x):
+    outputs = ours(x), theirs(torch.from_numpy(x))
+    a, b = (y[0] if isinstance(y, tuple) else y for y in outputs)
+    np.testing.assert_allclose(a.numpy(), b.detach().numpy(), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+@pytest.mark.parametrize("precision", [torch.float32, torch.float16, torch.bfloat16])
+def test_theirs_load_here_and_widen(name, precision, path):
+    make, x = NETWORKS[name]
+    theirs = make(torch.nn).to(precision)
+    safetensors.torch.save_file(theirs.state_dict(), path)
+    assert {values.dtype.name for values in pg.load(path).values()} == {"float32"}
+    agree(pg.load_model(path, make(nn)).network, theirs.float(), x)
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+@pytest.mark.parametrize("whole", [False, True])
+def test_ours_load_there(name, whole, path):
+    make, x = NETWORKS[name]
+    ours, theirs = make(nn), make(torch.nn)
+    if whole:
+        pg.Model(ours).save(path)
+    else:
+        pg.save(ours.state_dict(), path)
+    state = safetensors.torch.load_file(path)
+    theirs.load_state_dict({k: v for k, v in state.items() if not k.startswith("pygrad/")})
+    agree(ours, theirs, x)
+
+
+def test_another_architecture_is_refused(path):
+    safetensors.torch.save_file(torch.nn.Linear(3, 2).state_dict(), path)
+    with pytest.raises(ValueError, match="weight has shape"):
+        pg.load_model(path, nn.Linear(2, 3))

@@ -1,0 +1,293 @@
+"""Keras's .h5 files, written here with h5py as Keras 2 and 3 lay them out."""
+
+import json
+import subprocess
+import sys
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import pygrad as pg
+from pygrad import nn, optim
+
+RNG = np.random.default_rng(0)
+X, W, U, B, V, C = (
+    RNG.normal(size=shape).astype(np.float32) / 2
+    for shape in ((5, 4, 3), (3, 2), (2, 2), (2,), (8, 3), (3,))
+)
+KERNEL = "model_weights/dense/dense/z"
+ADAM = {"class_name": "Adam", "config": {"learning_rate": 0.02, "beta_1": 0.8}}
+L2 = {"class_name": "L2", "config": {"l2": 0.25}}
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.h5"
+
+
+def layer(kind, name, *weights, **options):
+    return {"class_name": kind, "config": {"name": name, **options}}, weights
+
+
+def dense(**options):
+    return layer("Dense", "dense", W, B, **{"units": 2} | options)
+
+
+def rnn(**options):
+    return layer("SimpleRNN", "rnn", W, U, B, units=2, **options)
+
+
+def write(path, layers, version=3, row=(4, 3), training=None, sources=None):
+    """With `sources`, the names that each layer reads, it is a Functional model."""
+    entries = json.loads(json.dumps([entry for entry, _ in layers]))
+    policy = {"class_name": "DTypePolicy", "config": {"name": "float32"}}
+    for entry in entries:
+        entry["config"].setdefault("dtype", policy if version == 3 else "float32")
+    shape = {"batch_shape" if version == 3 else "batch_input_shape": [None, *row]}
+    if version == 2.0:
+        entries[0]["config"] |= shape
+    else:
+        entries.insert(0, layer("InputLayer", "in", **shape)[0])
+    config = entries if version == 2.0 else {"name": "model", "layers": entries}
+    for entry, names in zip(entries, [[], *sources] if sources else []):
+        links = [[name, 0, 0] for name in names]
+        args = [{"class_name": "__keras_tensor__", "config": {"keras_history": x}} for x in links]
+        node = {"args": args, "kwargs": {}} if version == 3 else [[*x, {}] for x in links]
+        entry["inbound_nodes"] = [node] if names else []
+        config["input_layers"] = [["in", 0, 0]]
+        config["output_layers"] = [[entry["config"]["name"], 0, 0]]
+    text = (lambda x: x) if version == 3 else np.bytes_
+    with h5py.File(path, "w") as file:
+        kind = "Functional" if sources else "Sequential"
+        file.attrs["model_config"] = text(json.dumps({"class_name": kind, "config": config}))
+        if training:
+            file.attrs["training_config"] = text(json.dumps({"optimizer_config": ADAM} | training))
+        top = file.create_group("model_weights")
+        top.attrs["layer_names"] = [text(entry["config"]["name"]) for entry, _ in layers]
+        for entry, weights in layers:
+            group = top.create_group(name := entry["config"]["name"])
+            names = [f"{name}/{x}" for x in "zyxwvut"[: len(weights)]]  # not in HDF5's order
+            group.attrs["weight_names"] = list(map(text, names))
+            group.update(zip(names, weights))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("version", "functional"), [(2.0, False), (2.5, False), (3, False), (2.5, True), (3, True)]
+)
+def test_a_stack_predicts_as_its_weights_say(version, functional, path):
+    layers = [
+        rnn(return_sequences=True),
+        layer("Dropout", "train", rate=0.5, seed=None, noise_shape=None),
+        layer("Flatten", "a.b"),
+        layer("Dense", "dense", V, C, units=3, activation="relu"),
+        layer("Activation", "last", activation="softmax"),
+    ]
+    sources = functional and [["in"], ["rnn"], ["train"], ["a.b"], ["dense"]]
+    model = pg.load_model(write(path, layers, version, sources=sources))
+    states = [np.zeros((5, 2))]
+    for step in range(4):
+        states.append(np.tanh(X[:, step] @ W + states[-1] @ U + B))
+    scores = np.exp(np.maximum(np.hstack(states[1:]) @ V + C, 0))
+    np.testing.assert_allclose(model.predict(X), scores / scores.sum(1)[:, None], atol=1e-6)
+    assert model._schema.input_shape == (4, 3)
+    with pytest.raises(RuntimeError, match="call compile"):
+        model.evaluate(X, [0] * 5)
+    model.save(other := path.with_suffix(".safetensors"))
+    np.testing.assert_array_equal(pg.load_model(other).predict(X), model.predict(X))
+
+
+def test_a_nested_model_lists_its_trained_weights_first(path):
+    inner = [
+        layer("Normalization", "scale", axis=[-1])[0],
+        dense(trainable=False, use_bias=False)[0],
+        layer("Dense", "second", units=2, activation="leaky_relu")[0],
+    ]
+    nested = layer("Sequential", "inner", U, B, C, C**2, np.int64(9), W, layers=inner)
+    model = pg.load_model(write(path, [nested]))
+    z = (X - C) / abs(C) @ W @ U + B
+    np.testing.assert_allclose(model.predict(X), np.maximum(z, 0.2 * z), atol=1e-5)
+    assert [p.requires_grad for p in model.network.parameters()] == [False, True, True]
+
+
+def test_it_is_compiled_as_in_keras(path):
+    training = {"loss": "mean_squared_error", "metrics": ["mae"]}
+    model = pg.load_model(write(path, [dense(kernel_regularizer=L2)], training=training))
+    group, errors = model.optimizer.param_groups[0], X @ W + B - 1
+    assert (group["lr"], group["betas"], group["eps"]) == (0.02, (0.8, 0.999), 1e-7)
+    assert model.evaluate(X, np.ones((5, 4, 2))) == pytest.approx(
+        {"loss": (errors**2).mean() + 0.25 * (W**2).sum(), "mae": abs(errors).mean()}, 1e-5
+    )
+
+
+@pytest.mark.parametrize(
+    ("training", "why"),
+    [
+        ({"loss": "hinge"}, "hinge"),
+        ({"loss": "categorical_crossentropy"}, "expects softmax"),
+        ({"loss": "mse", "metrics": [{"class_name": "AUC", "config": {}}]}, "AUC"),
+        ({"loss": "mse", "optimizer_config": {"class_name": "Lion", "config": {}}}, "Lion"),
+        ({"loss": "mse", "optimizer_config": ADAM | {"config": {"lr": 1, "decay": 1}}}, "decay"),
+    ],
+)
+def test_other_training_leaves_it_uncompiled(training, why, path):
+    model = pg.load_model(write(path, [dense()], training=training))
+    with pytest.raises(RuntimeError, match=f"call compile.*{why}"):
+        model.fit(X, model.predict(X))
+
+
+@pytest.mark.parametrize(
+    "options", [{"recurrent_dropout": 0.1}, {"bias_constraint": L2}, {"kernel_regularizer": L2}]
+)
+def test_training_options_are_passed_over_only_on_request(options, path):
+    write(path, [rnn(**options)])
+    with pytest.raises(ValueError, match=f"{next(iter(options))} of 'rnn'.*for_prediction=True"):
+        pg.load_model(path)
+    assert pg.load_model(path, for_prediction=True).predict(X).shape == (5, 2)
+
+
+REFUSED = {
+    "Lambda": [layer("Lambda", "code", function="")],
+    "Hologram": [layer("Hologram", "new")],
+    "sparkle": [dense(sparkle=None)],
+    "selu": [dense(activation="selu")],
+    "mixed_float16": [dense(dtype="mixed_float16")],
+    "but needs": [dense(units=10**9)],
+    "2 weights": [dense(use_bias=False)],
+    "go_backwards": [rnn(go_backwards=True)],
+    "stateful": [rnn(stateful=True)],
+    "sigmoid": [rnn(activation="sigmoid")],
+    "channels_first": [layer("Flatten", "flat", data_format="channels_first")],
+    "max_value": [layer("ReLU", "six", max_value=6)],
+    "mask_zero": [layer("Embedding", "words", W, input_dim=3, output_dim=2, mask_zero=True)],
+    "more than once": [layer("Sequential", "inner", layers=[dense()[0]] * 2)],
+}
+
+
+@pytest.mark.parametrize("why", REFUSED)
+def test_anything_else_is_refused_by_name(why, path):
+    with pytest.raises(ValueError, match=rf"model\.h5: .*{why}"):
+        pg.load_model(write(path, REFUSED[why]), for_prediction=True)
+
+
+@pytest.mark.parametrize("version", [2.5, 3])
+def test_a_branch_is_refused(version, path):
+    write(path, [dense(), rnn()], version, sources=[["in"], ["in"]])
+    with pytest.raises(ValueError, match="branching graph: 'rnn'"):
+        pg.load_model(path)
+
+
+def virtual(file, other):
+    layout = h5py.VirtualLayout(W.shape, W.dtype)
+    layout[:] = h5py.VirtualSource(other, KERNEL, W.shape)
+    file.create_virtual_dataset(KERNEL, layout)
+
+
+STORAGE = {
+    "ExternalLink": lambda f, other: f.update({KERNEL: h5py.ExternalLink(other, KERNEL)}),
+    "SoftLink": lambda f, _: f.update({KERNEL: h5py.SoftLink("/model_weights/dense/dense/y")}),
+    "external storage": lambda f, x: f.create_dataset(KERNEL, (3, 2), "f", external=[(x, 0, 24)]),
+    "virtual storage": virtual,
+    "far larger": lambda f, _: f.create_dataset(KERNEL, (10**6, 10**6), "f", compression="gzip"),
+    "larger than": lambda f, _: f.create_dataset(KERNEL, data=np.zeros(10**6), compression="gzip"),
+    "never written": lambda f, _: f.create_dataset(KERNEL, (3, 2), "f"),
+    "real numbers": lambda f, _: f.update({KERNEL: "text"}),
+    "lacks": lambda f, _: None,
+    "no model_config": lambda f, _: f.attrs.pop("model_config"),
+}
+
+
+@pytest.mark.parametrize("why", STORAGE)
+def test_only_values_in_the_file_are_read(why, path):
+    other = write(path.with_name("other.h5"), [dense()])
+    with h5py.File(write(path, [dense()]), "r+") as file:
+        del file[KERNEL]
+        STORAGE[why](file, str(other))
+    with pytest.raises(ValueError, match=rf"model\.h5: .*{why}"):
+        pg.load_model(path)
+
+
+def test_compressed_weights_load(path):
+    with h5py.File(write(path, [dense()]), "r+") as file:
+        del file[KERNEL]
+        file.create_dataset(KERNEL, data=W, compression="gzip", chunks=(2, 2))
+    np.testing.assert_allclose(pg.load_model(path).predict(X), X @ W + B, atol=1e-6)
+
+
+def test_a_heap_that_makes_hdf5_loop_is_an_error(path):
+    data = bytearray(write(path, [dense()]).read_bytes())
+    first = data.index(b"GCOL") + 16
+    data[first : first + 16] = bytes(16)  # free space of size 0, which is never stepped over
+    path.write_bytes(data)
+    with pytest.raises(ValueError, match=r"model\.h5: it is damaged"):
+        pg.load_model(path)
+
+
+@given(data=st.data())
+def test_a_damaged_file_loads_or_is_named(tmp_path_factory, data):
+    path = write(tmp_path_factory.mktemp("fuzz") / "model.h5", [dense()])
+    content = bytearray(path.read_bytes())
+    places = st.sampled_from([i for i, byte in enumerate(content) if byte])
+    for place, byte in data.draw(st.lists(st.tuples(places, st.integers(0, 255)), max_size=4)):
+        content[place] = byte
+    path.write_bytes(content[: data.draw(st.none() | places)])
+    try:
+        outcome = pg.load_model(path).network[0].weight.shape
+    except ValueError as error:
+        outcome = str(error).partition(": ")[0]
+    assert outcome in ((2, 3), f"cannot read {path}")
+
+
+@pytest.mark.parametrize("kind", [optim.SGD, optim.Adam, optim.AdamW, optim.RMSprop])
+def test_a_round_trip_keeps_names_and_training(kind, path, dtype):
+    frame, labels = pd.DataFrame(X[:, 0], columns=["a", "é", "c"]), list("xyxzy")
+    model = pg.Model(nn.Sequential(nn.Normalization(), nn.MLP([3, 4, 3])).astype(dtype))
+    model.compile(kind(model.network.parameters(), 0.03), "cross_entropy", ["accuracy"], 0.1, 2)
+    model.fit(frame, labels, verbose=0, callbacks=[pg.callbacks.Checkpoint(path)])
+    loaded = pg.load_model(path)
+    assert (loaded.columns_, list(loaded.classes_)) == (["a", "é", "c"], ["x", "y", "z"])
+    assert loaded.evaluate(frame[["c", "a", "é"]], labels) == pytest.approx(
+        model.evaluate(frame, labels)
+    )
+    assert (type(loaded.optimizer), loaded.predict(frame).dtype) == (kind, dtype)
+    ours, theirs = ({**m.optimizer.param_groups[0], "params": 0} for m in (model, loaded))
+    assert ours == theirs
+
+
+def test_a_sequence_network_comes_back_for_any_length(path):
+    model = pg.Model(nn.ManyToOne(3, 4, 2, vocab_size=7, output="softmax", num_layers=2))
+    model.save(path)
+    x, lengths = np.arange(12).reshape(2, 6) % 7, [6, 2]
+    np.testing.assert_allclose(
+        pg.load_model(path).predict(x, lengths=lengths), model.predict(x, lengths=lengths), 1e-5
+    )
+
+
+@pytest.mark.parametrize(
+    ("network", "why"),
+    [
+        (nn.Perceptron(2), "Step"),
+        (nn.OneToMany(2, 2, 2, 2), "OneToMany"),
+        (nn.Sequential(nn.Linear(2, 2), nn.GELU("tanh")), "approximate"),
+    ],
+)
+def test_what_keras_lacks_is_not_written(network, why, path):
+    with pytest.raises(ValueError, match=why):
+        pg.Model(network).save(path)
+    assert not path.exists()
+
+
+def test_the_extras_load_on_first_use(path, monkeypatch):
+    code = "import sys; from pygrad import Model; print({'h5py', 'onnx'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+    write(path, [dense()])
+    with pytest.raises(TypeError, match="network="):
+        pg.load_model(path, nn.Linear(3, 2))
+    monkeypatch.setitem(sys.modules, "h5py", None)
+    for use in (pg.load_model, pg.Model(nn.Linear(2, 2)).save):
+        with pytest.raises(ImportError, match=r"pip install h5py.*\[keras\]"):
+            use(path)

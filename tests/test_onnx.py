@@ -1,0 +1,170 @@
+"""onnxruntime predicts from our files as we do."""
+
+import json
+import sys
+
+import numpy as np
+import onnx
+import onnxruntime
+import pandas as pd
+import pytest
+
+import pygrad as pg
+from pygrad import nn
+from pygrad.nn.activations import BY_NAME
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.onnx"
+
+
+def floats(*shape):
+    return np.random.default_rng(0).normal(size=shape).astype(np.float32)
+
+
+def tokens(*shape):
+    return np.random.default_rng(0).integers(0, 7, shape)
+
+
+def check(model, path, *inputs, lengths=None):
+    model = model if isinstance(model, pg.Model) else pg.Model(model)
+    model.save(path, lengths=lengths is not None)
+    onnx.checker.check_model(path, full_check=True)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    runtime = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    for x in inputs:
+        feed = {"input": x} | ({} if lengths is None else {"lengths": np.array(lengths)})
+        ours, (theirs,) = model.predict(x, lengths=lengths), runtime.run(None, feed)
+        assert (theirs.shape, theirs.dtype) == (ours.shape, np.float32)
+        np.testing.assert_allclose(theirs, ours, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", BY_NAME)
+def test_an_mlp_with_each_activation(name, path):
+    check(nn.MLP([4, 5, 3], name, name, dropout=0.5), path, floats(1, 4), floats(9, 4))
+    saved = onnx.load(path)
+    assert [node.op_type for node in saved.graph.node].count("Gemm") == 2
+    assert (saved.ir_version, saved.opset_import[0].version) == (8, 17)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        nn.GELU("tanh"), nn.Softplus(2, 1), nn.ELU(0.5), nn.LeakyReLU(0.3), nn.Identity(),
+        nn.Normalization(-1, [1.0, 2, 3], [4.0, 0, 1]), nn.Normalization(None, 1.0, 4.0),
+    ],
+    ids=repr,
+)  # fmt: skip
+def test_settings(layer, path):
+    check(nn.Sequential(nn.Linear(4, 3, bias=False), layer), path, 3 * floats(9, 4))
+
+
+def test_a_perceptron_and_float64(path):
+    network = nn.Perceptron(4, 2).astype("float64")
+    nn.init.normal_(network.weight)
+    check(network, path, floats(9, 4), 0 * floats(1, 4))
+
+
+def test_a_fitted_model_knows_its_shape(path):
+    model = pg.Model(nn.Sequential(nn.Normalization(1), nn.Flatten(), nn.Linear(6, 1)))
+    with pytest.raises(ValueError, match="fit the model first"):
+        model.save(path)
+    model.compile("sgd", "mse")
+    model.fit(floats(9, 2, 3), floats(9), verbose=0)
+    check(model, path, floats(4, 2, 3))
+
+
+def test_classes_and_columns_are_metadata(path):
+    model = pg.Model(nn.MLP([2, 2]))
+    model.compile("sgd", "cross_entropy")
+    model.fit(pd.DataFrame(floats(2, 2), columns=["a", "é"]), ["no", "yes"], verbose=0)
+    model.save(path)
+    found = {x.key: json.loads(x.value) for x in onnx.load(path).metadata_props}
+    assert found == {"classes": ["no", "yes"], "columns": ["a", "é"]}
+
+
+def stack(vocab_size):
+    first = nn.Embedding(vocab_size, 3) if vocab_size else nn.Linear(3, 3)
+    inner = nn.Recurrent(3, 4, return_sequences=True, nonlinearity="relu", bias=False)
+    return nn.Sequential(first, nn.Sequential(inner, nn.Recurrent(4, 5)), nn.MLP([5, 2]))
+
+
+READERS = {
+    "stack": stack,
+    "one": lambda v: nn.ManyToOne(3, 4, 2, vocab_size=v, output="softmax", num_layers=2),
+    "many": lambda v: nn.ManyToMany(3, 4, 2, vocab_size=v, num_layers=2),
+    "translator": lambda v: nn.EncoderDecoder(3, 4, 5, 3, vocab_size=v, num_layers=2),
+}
+
+
+@pytest.mark.parametrize("name", READERS)
+@pytest.mark.parametrize("vocab_size", [None, 7])
+def test_any_batch_any_length_and_padding(name, vocab_size, path):
+    inputs = [tokens(*n) if vocab_size else floats(*n, 3) for n in ((1, 1), (2, 9), (4, 5))]
+    check(READERS[name](vocab_size), path, *inputs)
+    if name != "stack":
+        inputs[-1][1, 2:] = 99 if vocab_size else np.nan
+    check(READERS[name](vocab_size), path, inputs[-1], lengths=[5, 2, 0, 1])
+
+
+@pytest.mark.parametrize("feedback", [None, "class", "binary", "value", "none"])
+@pytest.mark.parametrize("output", [None, "softmax"])
+def test_each_feedback(feedback, output, path):
+    options = {"feedback": feedback, "output": output, "num_layers": 2}
+    check(nn.EncoderDecoder(3, 4, 5, 4, **options), path, floats(6, 2, 3))
+    check(nn.OneToMany(3, 4, 5, 4, **options), path, floats(6, 3))
+    check(nn.OneToMany(3, 4, 5, 1, vocab_size=7, **options), path, tokens(6))
+
+
+def test_fitting_leaves_the_length_free(path):
+    model = pg.Model(nn.ManyToOne(3, 4, 1))
+    model.compile("sgd", "mse")
+    model.fit(floats(4, 5, 3), floats(4), verbose=0)
+    check(model, path, floats(2, 8, 3))
+
+
+class Own(nn.Linear):
+    pass
+
+
+@pytest.mark.parametrize("suffix", [".onnx", ".h5"])
+def test_refusals_name_the_layer_and_write_nothing(suffix, tmp_path):
+    hooked = nn.ReLU()
+    hooked.register_forward_hook(lambda *_: None)
+    for layer, why in [
+        (Own(2, 2), "Own.*own code"),
+        (hooked, "ReLU.*hook"),
+        (nn.RNNCell(2, 2), "RNNCell.*no form"),
+        (nn.Flatten(0), "Flatten.*start_dim"),
+    ]:
+        with pytest.raises(ValueError, match=f"'1'.*{why}"):
+            pg.Model(nn.Sequential(nn.Linear(2, 2), layer)).save(tmp_path / f"model{suffix}")
+    assert not list(tmp_path.iterdir())
+
+
+def test_saving_changes_neither_modes_nor_draws(path):
+    model = pg.Model(nn.Sequential(nn.Dropout(), nn.Recurrent(2, 2)))
+    pg.manual_seed(1)
+    model.save(path)
+    after = pg.rand(1).item()
+    pg.manual_seed(1)
+    assert after == pg.rand(1).item()
+    assert all(module.training for module in model.network.modules())
+
+
+def test_misuse(path, monkeypatch):
+    model = pg.Model(nn.MLP([2, 1]))
+    model.compile("sgd", "mse")
+    with pytest.raises(ValueError, match="takes lengths"):
+        model.save(path, lengths=True)
+    with pytest.raises(TypeError, match="lengths=True"):
+        model.save(path.with_suffix(".h5"), lengths=True)
+    with pytest.raises(ValueError, match="must end in"):
+        pg.load_model(path)
+    with pytest.raises(ValueError, match="must end in"):
+        model.fit(floats(2, 2), floats(2), callbacks=[pg.callbacks.Checkpoint(path)], verbose=0)
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    with pytest.raises(ImportError, match="pip install onnx"):
+        model.save(path)
