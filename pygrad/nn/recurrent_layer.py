@@ -34,7 +34,7 @@ class Recurrent(Module):
         self.rnn = CELLS[cell](input_size, hidden_size, bias=bias, batch_first=True, **options)
 
     def forward(self, x: Any, lengths: Any = None, carry: Carry | None = None) -> Tensor:
-        x = as_tensor(x, next(self.parameters()).dtype)
+        x = as_tensor(x, vars(self.rnn)["weight_ih_l0"].dtype)
         if x.ndim != 3:
             raise ValueError(
                 f"this Recurrent needs input of shape (batch, steps, {self.input_size}), not "
