@@ -27,6 +27,7 @@ PACKAGES = {
     "torch.compile": "torch",
     "jax": "jax",
     "sklearn": "sklearn",
+    "onnxruntime": "onnxruntime",
 }
 DISTRIBUTIONS = {"sklearn": "scikit-learn"}
 

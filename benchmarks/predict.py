@@ -1,7 +1,9 @@
-"""Model.predict on one row and on 10,000, from NumPy to NumPy, beside scikit-learn's MLP."""
+"""Model.predict on one row and on 10,000, from NumPy to NumPy, beside its fastest peers."""
 
 import math
+import os
 import sys
+import tempfile
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +13,7 @@ from . import harness
 from .workloads import WORKLOADS, Workload, initial_weights, pygrad_network, random_workloads
 
 #: Each peer's targets: the geometric mean, and the worst case.
-TARGETS = {"sklearn": (3, 0.9)}
+TARGETS = {"sklearn": (3, 0.9), "onnxruntime": (1.3, 0.9)}
 
 
 def _sklearn(w: Workload, x: Any) -> Callable[[Any], Any]:
@@ -28,6 +30,19 @@ def _sklearn(w: Workload, x: Any) -> Callable[[Any], Any]:
     return mlp.predict
 
 
+def _onnxruntime(model: Any) -> Callable[[Any], Any]:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = len(os.sched_getaffinity(0))
+    options.add_session_config_entry("session.set_denormal_as_zero", "1")
+    with tempfile.TemporaryDirectory() as folder:
+        model.save(path := os.path.join(folder, "model.onnx"))
+        session = onnxruntime.InferenceSession(path, options)
+    inputs, outputs = session.get_inputs()[0].name, [session.get_outputs()[0].name]
+    return lambda x: session.run(outputs, {inputs: x})[0]
+
+
 def measure(contestant: str, case: list[Any]) -> dict[str, float]:
     """Return the time of one call, and a figure by which to compare the outputs."""
     import pygrad as pg
@@ -37,7 +52,9 @@ def measure(contestant: str, case: list[Any]) -> dict[str, float]:
         return {"seconds": math.nan}
     shape = (rows, *[w.steps] * bool(w.steps), w.sizes[0])
     x = np.random.default_rng(1).standard_normal(shape, "float32")
-    predict = _sklearn(w, x) if contestant == "sklearn" else pg.Model(pygrad_network(w)).predict
+    model = pg.Model(pygrad_network(w))
+    peers = {"sklearn": lambda: _sklearn(w, x), "onnxruntime": lambda: _onnxruntime(model)}
+    predict = peers[contestant]() if contestant in peers else model.predict
     for _ in range(1 if rows > 1 else 20):
         size = float(np.abs(predict(x)).mean())
     return {"seconds": harness.best_seconds("f(x)", {"f": predict, "x": x}, 0.1), "size": size}

@@ -24,7 +24,8 @@ COLUMNS = {
 }
 
 
-def _time(way: str, train: Callable[[], Any]) -> dict[str, float]:
+def time_epochs(way: str, train: Callable[[], Any]) -> dict[str, float]:
+    """Return a step's time in the best later epoch, and the first one's loss and extra time."""
     start = time.perf_counter()
     losses = train()
     first, epochs = time.perf_counter() - start, []
@@ -50,7 +51,7 @@ def measure(contestant: str, case: list[Any]) -> dict[str, float]:
         ways = [way for who, way in COLUMNS.values() if who == contestant]
         library = contestant.removesuffix(".compile")
         trainers = {way: eager_contestants.trainer(library, way, w) for way in ways}
-    return {key: x for way, train in trainers.items() for key, x in _time(way, train).items()}
+    return {key: x for way, train in trainers.items() for key, x in time_epochs(way, train).items()}
 
 
 def main(arguments: list[str]) -> bool:

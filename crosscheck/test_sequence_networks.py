@@ -13,7 +13,7 @@ from .compare import Floats, Ints, Side, assert_same
 
 pytestmark = pytest.mark.usefixtures("backend")
 NETWORKS = [nn.ManyToOne, nn.ManyToMany, nn.OneToMany, nn.EncoderDecoder]
-COMPARED = {*NETWORKS, nn.Normalization}
+COMPARED = {*NETWORKS, nn.Normalization, nn.Recurrent}
 LENGTHS = [5, 2, 4]
 
 
@@ -87,3 +87,12 @@ def test_normalization_is_a_batch_norm_that_has_seen_all_the_data(dtype):
     x = np.random.default_rng(0).normal(2, 3, (50, 7, 3)).astype(dtype)
     expected = torch.nn.functional.batch_norm(torch.tensor(x), None, None, training=True, eps=1e-30)
     assert_same(nn.Normalization(1).astype(dtype).adapt(x)(x), expected)
+
+
+@pytest.mark.parametrize("return_sequences", [False, True])
+@pytest.mark.parametrize("cell", CELLS)
+def test_a_recurrent_layer(cell, return_sequences, dtype):
+    layer = nn.Recurrent(7, 11, cell, return_sequences).astype(dtype)
+    x = np.random.default_rng(0).normal(size=(3, 5, 7)).astype(dtype)
+    states, _ = twin_of(layer, dtype).rnn(torch.tensor(x))
+    assert_same(layer(x), states if return_sequences else states[:, -1])

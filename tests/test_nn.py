@@ -52,6 +52,7 @@ MODULES = {
     nn.MultiheadAttention: ((2, 2, 0.2), {"add_bias_kv": True}, SEQUENCES * 3),
     **dict.fromkeys([nn.LSTMCell, nn.GRUCell], ((3, 1), {}, ROWS)),
     **dict.fromkeys([nn.LSTM, nn.GRU], ((2, 1, 2), {"batch_first": True}, SEQUENCES)),
+    nn.Recurrent: ((2, 2), {}, [*SEQUENCES, st.sampled_from([None, [1, 3]])]),
     nn.RNNCell: ((3, 2), {}, [*ROWS, tensors((2, 2))]),
     nn.RNN: ((2, 2, 2), {"batch_first": True, "bidirectional": True, "dropout": 0.2},
              [*SEQUENCES, tensors((4, 2, 2)), st.sampled_from([None, [1, 3]])]),

@@ -33,6 +33,7 @@ from .networks import MLP, Perceptron
 from .normalization import Normalization
 from .norms import BatchNorm1d, BatchNorm2d, LayerNorm
 from .recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
+from .recurrent_layer import Recurrent
 from .sequences import Carry, EncoderDecoder, ManyToMany, ManyToOne, OneToMany
 
 __all__ = [
@@ -79,6 +80,7 @@ __all__ = [
     "PerceptronLoss",
     "RNNCell",
     "ReLU",
+    "Recurrent",
     "Sequential",
     "SiLU",
     "Sigmoid",

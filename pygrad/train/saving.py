@@ -48,12 +48,7 @@ def save(model: "Model", path: Path) -> None:
         "network_type": type(network).__name__,
         "frozen": [name for name, p in network.named_parameters() if not p.requires_grad],
         "eval_mode": [name for name, module in network.named_modules() if not module.training],
-        "input_shape": schema.input_shape,
-        "columns": schema.columns,
-        "classes": None if schema.classes is None else schema.classes.tolist(),
-        "target_columns": schema.target_columns,
-        "one_class": schema.one_class,
-        "threshold": schema.threshold,
+        **facts_of(schema),
         "task": next((m.task for m in network.modules() if isinstance(m, Decoding)), None),
         "epochs_trained": model.epochs_trained,
         "seed": model._seed,
@@ -64,6 +59,25 @@ def save(model: "Model", path: Path) -> None:
         else _training(setup),
     }
     archive.write(path, weights, content)
+
+
+def facts_of(schema: Schema) -> dict[str, Any]:
+    """Return a schema as plain data."""
+    classes = None if schema.classes is None else schema.classes.tolist()
+    return schema._asdict() | {"classes": classes}
+
+
+def schema_from(facts: Mapping[str, Any]) -> Schema:
+    """Return the schema that `facts_of` describes."""
+    readers: dict[str, Any] = {
+        "input_shape": lambda shape: tuple(map(int, shape)),
+        "columns": lambda names: list(map(str, names)),
+        "target_columns": lambda names: list(map(str, names)),
+        "classes": np.array,
+        "one_class": bool,
+        "threshold": float,
+    }
+    return Schema(**{k: read(facts[k]) for k, read in readers.items() if facts[k] is not None})
 
 
 def _described(module: Any, weights: Mapping[str, Any]) -> Any:
@@ -164,15 +178,7 @@ def _restored(model: "Model", content: dict[str, Any], own_parts: dict[str, Any]
         p.requires_grad_(name not in frozen)
     for name, module in network.named_modules():
         module.training = name not in in_eval_mode
-    shape, classes, threshold = content["input_shape"], content["classes"], content["threshold"]
-    model._schema = Schema(
-        shape and tuple(map(int, shape)),
-        content["columns"] and list(map(str, content["columns"])),
-        content["target_columns"] and list(map(str, content["target_columns"])),
-        classes and np.array(classes),
-        content["one_class"],
-        threshold and float(threshold),
-    )
+    model._schema = schema_from(content)
     tell_task(network, content["task"])
     model.epochs_trained, model._seed = int(content["epochs_trained"]), content["seed"]
     model._generator.data = content["generator"]
