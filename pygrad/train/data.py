@@ -55,11 +55,11 @@ class Data:
         lengths: NDArray | None,
         floats: DType,
         weighting: Weighting | None = None,
-        row_cost: float = 1,
     ) -> None:
         self.x, self.lengths, self.floats = x, lengths, floats
         self.weighting = weighting
-        self.row_cost = row_cost  # multiplications, roughly
+        self.row_cost = 1.0  # multiplications, roughly
+        self.quick_batch = 128  # for where the size does not change the result
         self.rows: range | NDArray = range(len(x.values))
         self.scale = 1.0  # of the weights
 
@@ -74,7 +74,7 @@ class Data:
 
     def picks(self, batching: Batching) -> Iterator[Picks]:
         """Yield runs of whole batches, and then any rows that are left."""
-        rows, size = self.rows, min(batching.size or default_batch(self.x), len(self))
+        rows, size = self.rows, min(batching.size or self.quick_batch, len(self))
         if batching.generator is not None and size < len(self):
             order = download(permutation(len(rows), batching.generator))
             rows = order + rows.start if isinstance(rows, range) else rows[order]
@@ -120,11 +120,6 @@ class Data:
             shares = upload(weighed.weights * (self.scale / divisors), self.floats)
             if len(sizes):
                 yield Chunk(batches._replace(real=real, shares=shares), sizes.ravel(), rows)
-
-
-def default_batch(x: Rows) -> int:
-    """Return a batch size that is quick where it does not change the result."""
-    return 512 if x.values.ndim <= 2 and x.dtype is not INT64 else 128
 
 
 def _truncated(batches: Batch, weighed: Weighed, span: int) -> tuple[Batch, Weighed]:

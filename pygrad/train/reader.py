@@ -18,6 +18,9 @@ from .schema import Schema
 from .targets import read_targets
 from .weights import Weighting, read_sample_weights
 
+VALUES_PER_LAYER = 1 << 21  # in a batch of a dense network that is only being run
+MOST_ROWS = 1 << 14
+
 
 class Given(NamedTuple):
     """The parts of a data set, as the user gave them."""
@@ -90,7 +93,16 @@ class Reader:
             refuse_missing(x, self.intake.floats, lengths, place)
         if self.intake.integers == "tokens":
             self._check_tokens(x, lengths, place)
-        return Data(Rows(x, self.intake.dtype_for(x.dtype)), lengths, self.intake.floats)
+        data = Data(Rows(x, self.intake.dtype_for(x.dtype)), lengths, self.intake.floats)
+        if (
+            len(x) > data.quick_batch
+            and self.intake.row
+            and (x.ndim == 2 or self.intake.flattens)
+            and self.intake.integers == "cast"
+        ):
+            widest = max(max(p.shape, default=1) for p in self.network.parameters())
+            data.quick_batch = max(data.quick_batch, min(VALUES_PER_LAYER // widest, MOST_ROWS))
+        return data
 
     def _lengths_are_the_targets(self, given: Given) -> bool:
         if given.lengths is None:
