@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 JOBS ?= auto
 C_FILES := $(shell find csrc -name '*.[ch]')
 
-.PHONY: demo test lint bench clean sanitize clang huge ulp crosscheck
+.PHONY: demo test lint bench clean sanitize clang huge ulp crosscheck spark
 .PHONY: emulated emulated-arm64 emulated-x86
 
 demo: $(VENV)/built
@@ -27,6 +27,10 @@ bench: $(VENV)/built
 crosscheck: $(VENV)/built-strictly
 	$(BIN)/python -m pip install -q torch==2.13.0 keras
 	PYGRAD_BACKEND=native $(BIN)/python -m pytest -q crosscheck
+
+spark: $(VENV)/built-strictly
+	$(BIN)/python -m pip install -q pyspark
+	PYGRAD_BACKEND=native $(BIN)/python -m pytest -q tests/spark.py
 
 huge: $(VENV)/built-strictly
 	PYGRAD_BACKEND=native $(BIN)/python -m pytest -q tests/huge.py

@@ -3,12 +3,14 @@
 import sys
 
 from . import (
+    distributed,
     elementwise,
     estimators,
     fit,
     jit_costs,
     layers,
     matmul,
+    memmap,
     predict,
     process,
     scaling,
@@ -28,6 +30,8 @@ BENCHMARKS = (
     startup,
     process,
     scaling,
+    memmap,
+    distributed,
 )
 
 if __name__ == "__main__":

@@ -124,7 +124,9 @@ if TYPE_CHECKING:
 # These load on first use, which keeps `import pygrad` quick.
 _LATER = dict.fromkeys(["History", "Model", "load_model"], "train")
 _LATER |= dict.fromkeys(["load", "save"], "formats")
-_LATER |= {name: name for name in ("callbacks", "metrics", "plot", "sklearn", "testing")}
+_LATER |= {
+    name: name for name in ("callbacks", "distributed", "metrics", "plot", "sklearn", "testing")
+}
 
 
 def __getattr__(name: str) -> Any:

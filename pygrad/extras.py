@@ -10,7 +10,7 @@ def require(module: str, extra: str) -> Any:
         return import_module(module)
     except ImportError as error:
         top = module.partition(".")[0]
-        package = {"sklearn": "scikit-learn"}.get(top, top)
+        package = {"sklearn": "scikit-learn", "mpi4py": "mpi4py mpich"}.get(top, top)
         raise ImportError(
             f"this needs {package}, which could not be imported ({error}); run "
             f'pip install {package}, or pip install ".[{extra}]" in a clone of pygrad',

@@ -118,7 +118,7 @@ def test_an_example_of_calculus_is_right(name):
 
 
 def test_every_example_has_a_case_and_is_in_the_manual():
-    assert sorted(CASES | CALCULUS) == NAMES
+    assert sorted([*CASES, *CALCULUS, "spark_scoring"]) == NAMES  # see tests/spark.py
     page = (ROOT / "docs" / "examples.md").read_text("utf-8")
     assert [name for name in NAMES if f"examples/{name}.py" not in page] == []
 

@@ -19,7 +19,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        job: [test, install, clang, emulated, huge, crosscheck]
+        job: [test, install, clang, emulated, huge, crosscheck, spark]
     steps:
       - name: Install git, so that the checkout is a repository
         run: |

@@ -35,7 +35,7 @@ class GradientMonitor(Callback):
             self.norms.setdefault(name, []).append(norm)
 
     def close(self) -> None:
-        if self.verbose and (self.vanishing or self.exploding):
+        if self.verbose and not self.model.rank and (self.vanishing or self.exploding):
             print(self.report())
 
     @property

@@ -1,4 +1,4 @@
-"""Users' data as NumPy arrays: lists, tensors, and pandas or polars frames and series."""
+"""Users' data as NumPy arrays: lists, tensors, and pandas, polars or Arrow tables."""
 
 from collections.abc import Sequence
 from typing import Any, cast
@@ -30,14 +30,18 @@ class SparseRows:
 
 def is_frame(data: Any) -> bool:
     """Tell whether the data is a table with named columns."""
-    return hasattr(type(data), "columns") and hasattr(data, "to_numpy")
+    return hasattr(type(data), "columns") and hasattr(data, "shape")
+
+
+def _keys(frame: Any) -> list[Any]:
+    return list(frame.column_names if hasattr(type(frame), "column_names") else frame.columns)
 
 
 def column_names(data: Any) -> list[str] | None:
     """Return a frame's column names as text, and None for other data."""
     if not is_frame(data):
         return None
-    names = list(map(str, data.columns))
+    names = list(map(str, _keys(data)))
     if len(set(names)) < len(names):
         twice = next(name for name in names if names.count(name) > 1)
         raise ValueError(f"two columns are named {twice!r}; rename or drop one")
@@ -52,7 +56,7 @@ def as_array(data: Any, role: str, floats: DType = FLOAT64) -> NDArray:
     if type(data) is np.ndarray:
         values = data
     elif is_frame(data):
-        return _table(data, role, list(data.columns), floats)
+        return _table(data, role, _keys(data), floats)
     elif isinstance(data, SparseRows) or hasattr(data, "tocsr"):
         return cast(NDArray, data if isinstance(data, SparseRows) else SparseRows(data))
     elif hasattr(data, "requires_grad"):
@@ -71,7 +75,7 @@ def as_numbers(
 ) -> NDArray:
     """Return `as_array`, refusing text. Of a frame, return just `columns`, in their order."""
     if columns is not None and (names := column_names(data)) is not None:
-        keys = dict(zip(names, data.columns))
+        keys = dict(zip(names, _keys(data)))
         if missing := [name for name in columns if name not in keys]:
             raise ValueError(f"{role} lacks the columns {missing}; the model knows {list(columns)}")
         values = _table(data, role, [keys[name] for name in columns], floats)

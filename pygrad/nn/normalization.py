@@ -66,14 +66,14 @@ class Normalization(Module):
         Steps past `lengths` are left out. `rows` are the numbers of the rows to use.
         """
         values = as_numbers(x, "x")
-        rows = np.arange(len(values)) if rows is None else np.asarray(rows)
-        if not (values.size and rows.size):
+        rows = range(len(values)) if rows is None else rows
+        if not (values.size and len(rows)):
             raise ValueError(f"cannot adapt to data of shape {values.shape}: it has no values")
         kept = self._kept_axes(values.ndim)
         axes = tuple(axis for axis in range(values.ndim) if axis not in kept)
         count = mean = squares = np.zeros(())
         for start in range(0, len(rows), step := max(1, _BLOCK * len(values) // values.size)):
-            picks = rows[start : start + step]
+            picks = np.asarray(rows[start : start + step])
             block, real = values[picks].astype(float), np.array(True)
             if lengths is not None:
                 real = np.arange(block.shape[1]) < np.asarray(lengths)[picks, None]

@@ -9,8 +9,8 @@ import numpy as np
 from ..kernels.array import Array
 from ..kernels.dispatch import download, upload
 from ..kernels.dtypes import BOOL, INT64, DType, NDArray
-from ..kernels.random import permutation
-from .rows import Picks, Rows
+from .order import Selection, shuffled
+from .rows import Picks, Rows, is_on_disk
 from .weights import Weighed, Weighting
 
 CHUNK_BYTES = 8 << 20
@@ -26,6 +26,7 @@ class Batch(NamedTuple):
     real: Any = None  # False for a target that is padding
     shares: Any = None  # of each target in the batch's loss
     starts: Any = None  # under truncation, whether this step begins its sequences
+    portion: Any = None  # of the whole batch, where other processes have the rest
 
 
 class Chunk(NamedTuple):
@@ -44,6 +45,7 @@ class Batching(NamedTuple):
     one_at_a_time: bool = False
     truncate: int | None = None
     joins_lone_row: bool = False  # to the last whole batch, for a batch norm
+    part: tuple[int, int] | None = None  # which of how many equal parts of each batch to take
 
 
 class Data:
@@ -60,13 +62,13 @@ class Data:
         self.weighting = weighting
         self.row_cost = 1.0  # multiplications, roughly
         self.quick_batch = 128  # for where the size does not change the result
-        self.rows: range | NDArray = range(len(x.values))
+        self.rows: Selection = range(len(x.values))
         self.scale = 1.0  # of the weights
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def part(self, rows: range | NDArray) -> "Data":
+    def part(self, rows: Selection) -> "Data":
         """Return some of the rows, without copying them."""
         part = copy.copy(self)
         part.rows = rows
@@ -74,24 +76,25 @@ class Data:
 
     def picks(self, batching: Batching) -> Iterator[Picks]:
         """Yield runs of whole batches, and then any rows that are left."""
-        rows, size = self.rows, min(batching.size or self.quick_batch, len(self))
-        if batching.generator is not None and size < len(self):
-            order = download(permutation(len(rows), batching.generator))
-            rows = order + rows.start if isinstance(rows, range) else rows[order]
+        left, size = len(self), min(batching.size or self.quick_batch, len(self))
+        runs: Iterator[Any] = iter([self.rows])
+        if batching.generator is not None and size < left:
+            values = self.x.values
+            runs = shuffled(
+                self.rows, batching.generator, is_on_disk(values) * values.size // len(values)
+            )
         row_bytes = self.x.row_bytes + (self.weighting.row_bytes if self.weighting else 0)
         most = min(CHUNK_BYTES / max(row_bytes, 1), CHUNK_MULTIPLICATIONS / self.row_cost) // size
         most = 1 if batching.one_at_a_time else max(1, int(most))
-        start = 0
-        last = len(rows) % size
+        last = left % size
         last += size if last == 1 and batching.joins_lone_row else 0
-        while left := len(rows) - start:
+        run, start = next(runs), 0
+        while left:
             steps, batch = (min(most, (left - last) // size), size) if left > last else (1, left)
-            run = rows[start : start + steps * batch]
-            if isinstance(run, range):
-                yield Picks(slice(run.start, run.stop), steps, batch)
-            else:
-                yield Picks(run, steps, batch, upload(run, INT64))
-            start += steps * batch
+            while len(run) - start < steps * batch:
+                run, start = np.concatenate([run[start:], next(runs)]), 0
+            yield Picks.of_rows(run[start : start + steps * batch], steps, batch)
+            start, left = start + steps * batch, left - steps * batch
 
     def weight_sums(self) -> tuple[float, float]:
         """Return Σ count and Σ weight · count, whose ratio scales the weights to mean 1."""
@@ -105,11 +108,13 @@ class Data:
         weighting = self.weighting
         is_even = weighting is None or weighting.is_even
         for picks in self.picks(batching):
+            rows, counts = picks.steps * picks.batch, True
+            if batching.part is not None:
+                picks, counts = picks.part(*batching.part)
             lengths = None if self.lengths is None else upload(picks.of(self.lengths), INT64)
             batches = Batch(self.x.take(picks), lengths, weighting and weighting.y.take(picks))
-            rows = picks.steps * picks.batch
             if weighting is None or is_even:
-                yield Chunk(batches, picks.batch, rows)
+                yield Chunk(batches, picks.batch * counts, rows)
                 continue
             weighed = weighting.of(picks)
             if batching.truncate:
@@ -119,7 +124,9 @@ class Data:
             real = upload(weighed.real, BOOL) if weighting.is_padded else None
             shares = upload(weighed.weights * (self.scale / divisors), self.floats)
             if len(sizes):
-                yield Chunk(batches._replace(real=real, shares=shares), sizes.ravel(), rows)
+                yield Chunk(
+                    batches._replace(real=real, shares=shares), sizes.ravel() * counts, rows
+                )
 
 
 def _truncated(batches: Batch, weighed: Weighed, span: int) -> tuple[Batch, Weighed]:

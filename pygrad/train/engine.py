@@ -18,6 +18,7 @@ from .schema import Schema
 from .setup import Setup, why_eager
 from .steps import EvaluationStep, Results, TrainingStep, predicting
 from .tally import Metrics, Tally
+from .team import Team
 
 STEPS_BEFORE_RECORDING = 8  # of inference, whose shapes may never come again
 
@@ -70,21 +71,21 @@ class Engine:
         return Tally(metrics, bool(self.setup.penalties), self.setup.objective.sums_rows, classes)
 
     def training(
-        self, tally: Tally, schema: Schema, gradients: bool, generator: Array
+        self, tally: Tally, schema: Schema, gradients: bool, generator: Array, team: Team
     ) -> tuple[TrainingStep, Scan]:
         """Return the step that gives what the tally takes, and its scan."""
         assert self.setup is not None
         options = _reading(schema), Results(tally.wants_outputs, tally.wants_decisions, gradients)
         key = "train", *options, generator
         if key not in self._scans:
-            step = TrainingStep(self.setup, *options, generator)
+            step = TrainingStep(self.setup, *options, generator, team)
             step.may_replay = lambda: why_eager(self.jit, *list(self.parts())[:2]) is None
             self._scans[key] = step, self._scan(step, list(self.parts()), True)
         pair: tuple[TrainingStep, Scan] = self._scans[key]
         return pair
 
     def evaluate(
-        self, source: Source, batch_size: int | None, metrics: Metrics, schema: Schema
+        self, source: Source, batch_size: int | None, metrics: Metrics, schema: Schema, team: Team
     ) -> Tally:
         """Go through the data once, without training."""
         assert self.setup is not None
@@ -93,9 +94,9 @@ class Engine:
         if (key := ("evaluate", *options)) not in self._scans:
             parts = [self.network, self.setup.objective.loss]
             self._scans[key] = self._scan(EvaluationStep(self.setup, *options), parts)
-        for chunk in source.chunks(Batching(batch_size)):
+        for chunk in source.chunks(team.own_part(Batching(batch_size))):
             tally.add(chunk, *self._scans[key](chunk.batches))
-        return tally
+        return tally.pooled(team)
 
     def parts(self) -> Iterator[Any]:
         """Yield all that a training step calls."""

@@ -40,7 +40,7 @@ class Fitting:
     ) -> None:
         self.model, self.training, self.validation = model, training, validation
         self.engine, self.setup = model._engine, model._compiled()
-        self.callbacks = CallbackList(callbacks)
+        self.callbacks, self.team = CallbackList(callbacks), model._team
         has_batch_norm = any(
             isinstance(m, nn.BatchNorm1d | nn.BatchNorm2d) for m in model.network.modules()
         )
@@ -72,8 +72,13 @@ class Fitting:
         """Train, and fill in the history."""
         model, callbacks = self.model, self.callbacks
         self.step, self.scan = self.engine.training(
-            self._tally(), model._schema, callbacks.watch_gradients, model._generator._array
+            self._tally(),
+            model._schema,
+            callbacks.watch_gradients,
+            model._generator._array,
+            self.team,
         )
+        self.team.agree_on(model, "fit")
         self._refresh()
         if not self.step.trained:
             raise ValueError("there is nothing to train: all the optimizer's parameters are frozen")
@@ -90,18 +95,31 @@ class Fitting:
             self._undo.snapshot = self._first_snapshot()
             callbacks.call("on_train_begin", logs)
             for epoch in epochs:
-                if model.stop_training:
+                if self._is_stopping():
                     break
                 logs = self._epoch(epoch, history)
-            history.stop_reason = callbacks.stop_reason if model.stop_training else "epochs"
+            history.stop_reason = callbacks.stop_reason if self._is_stopping() else "epochs"
             callbacks.call("on_train_end", logs)
+
+    def _is_stopping(self) -> bool:
+        """Tell whether a callback has asked to stop, in any member of the team."""
+        own = self.callbacks.stop_reason if self.model.stop_training else None
+        for reason in filter(None, self.team.gathered(own)):
+            self.model.stop_training, self.callbacks.stop_reason = True, reason
+            break
+        return self.model.stop_training
 
     def _tally(self) -> Tally:
         return self.engine.tally(self.metrics, self.model._schema)
 
     def _refresh(self) -> None:
         self.step.refresh()
-        self._tensors = [*self.step.trained, *self.engine.network.buffers()]
+        self._tensors = [
+            *self.step.trained,
+            *self.engine.network.buffers(),
+            self.model._generator,
+            self.model._shuffler,
+        ]
 
     def _epoch(self, epoch: int, history: History) -> dict[str, Any]:
         callbacks, tally = self.callbacks, self._tally()
@@ -110,7 +128,10 @@ class Fitting:
             self._refresh()
             self._undo.snapshot = self._first_snapshot()
         self._when = self._snapshot_place = epoch, 0
+        self.team.agree_on(self.model, "epoch")
         self._train(tally)
+        self.team.agree_on(self.model, "validation")
+        tally = tally.pooled(self.team)
         logs, penalties = tally.logs(), {"loss": tally.penalty}
         if callbacks.watch_gradients:
             logs["gradient_norm"] = float(np.sqrt(tally.gradients.sum(1)).mean())
@@ -118,7 +139,7 @@ class Fitting:
         if self.validation is not None:
             callbacks.call("on_test_begin", {})
             scores = self.engine.evaluate(
-                self.validation, self.validation_size, self.metrics, self.model._schema
+                self.validation, self.validation_size, self.metrics, self.model._schema, self.team
             )
             callbacks.call("on_test_end", scores.logs())
             logs |= scores.logs("val_")
@@ -130,7 +151,7 @@ class Fitting:
         return logs
 
     def _train(self, tally: Tally) -> None:
-        callbacks, chunks = self.callbacks, self.training.chunks(self.batching)
+        callbacks, chunks = self.callbacks, self.team.chunks(self.training, self.batching)
         due = time.perf_counter() + SECONDS_BETWEEN_SNAPSHOTS
         for index in itertools.count():
             with self._undo:
@@ -145,8 +166,9 @@ class Fitting:
                     self._keep_snapshot()
                     due = time.perf_counter() + SECONDS_BETWEEN_SNAPSHOTS
             if callbacks.watch_batches:
-                callbacks.call("on_train_batch_end", index, tally.logs())
-            if callbacks.progress(self._rows_done, tally):
+                callbacks.call("on_train_batch_end", index, tally.pooled(self.team).logs())
+            callbacks.progress(self._rows_done, tally)
+            if self._is_stopping():
                 break
         with self._undo:
             self._keep_snapshot()
@@ -155,7 +177,8 @@ class Fitting:
         (epoch, first), steps = self._when, chunk.batches.x.layout.shape[0]
 
         def pause(done: int) -> bool:
-            return self.callbacks.progress(self._rows_done + chunk.rows * done // steps, tally)
+            stop = self.callbacks.progress(self._rows_done + chunk.rows * done // steps, tally)
+            return stop and self.team.size == 1  # the others would wait for its gradients
 
         results, done = self.scan(chunk.batches, pause)
         self._rows_done += chunk.rows * done // steps
@@ -167,7 +190,7 @@ class Fitting:
 
     def _first_snapshot(self) -> Snapshot:
         try:
-            return Snapshot(self._tensors, self.setup.optimizer, self.step.generator)
+            return Snapshot(self._tensors, self.setup.optimizer)
         except NotFinite:
             raise FloatingPointError(
                 "some weights are NaN or inf before the first step; load or initialise them again"
@@ -175,7 +198,7 @@ class Fitting:
 
     def _keep_snapshot(self) -> None:
         try:
-            self._undo.snapshot = Snapshot(self._tensors, self.setup.optimizer, self.step.generator)
+            self._undo.snapshot = Snapshot(self._tensors, self.setup.optimizer)
         except NotFinite:
             raise self._diverged(
                 "a gradient or weight became NaN or inf by", self._when[1]

@@ -28,12 +28,14 @@ from .engine import Engine
 from .fitting import Fitting
 from .history import History
 from .inputs import is_whole_batch, layers_in_order
+from .order import Split
 from .reader import Given, Reader
 from .rows import Place
 from .schema import Schema
 from .setup import Setup, why_eager
 from .streams import Stream, is_stream
 from .summary import describe
+from .team import ALONE, Team
 
 DEFAULT_BATCH = 32
 
@@ -43,6 +45,8 @@ class Model:
 
     Data is an array, memmap, list, frame or tensor, or an iterable of (x, y) batches.
     """
+
+    _team: Team = ALONE
 
     def __init__(self, network: nn.Module) -> None:
         if not isinstance(network, nn.Module):
@@ -55,7 +59,7 @@ class Model:
         self._engine = Engine(network, None, "auto")
         self._schema = Schema()
         self._seed: int | None = None  # of the validation split; the first fit draws it
-        self._generator = Tensor([0, 0])  # the random state of shuffling and dropout
+        self._generator, self._shuffler = Tensor([0, 0]), Tensor([0, 0])  # of dropout, and of order
         self._fitting: Fitting | None = None
         self._unsaved: saving.Unsaved | None = None
 
@@ -63,6 +67,14 @@ class Model:
     def network(self) -> Any:
         """The Module that this trains."""
         return self._engine.network
+
+    @property
+    def rank(self) -> int:
+        """This process's number among those that train it: 0 unless it is a `DataParallel`."""
+        return self._team.rank
+
+    def _evaluators(self) -> Team:
+        return self._team
 
     @property
     def optimizer(self) -> Optimizer | None:
@@ -120,6 +132,7 @@ class Model:
         """
         self._seed = operator.index(seed)
         self._generator.copy_(Tensor._wrap(new_state(self._seed + 1)))
+        self._shuffler.copy_(Tensor._wrap(new_state(self._seed + 2)))
 
     def _compiled(self) -> Setup:
         if self._engine.setup is None:
@@ -176,14 +189,15 @@ class Model:
                 reader,
                 Given(x, y, sample_weight, lengths, target_lengths),
                 validation_data,
-                preparation.Split(validation_split, self._seed if shuffle else None),
+                Split(validation_split, self._team.gathered(self._seed)[0] if shuffle else None),
                 class_weight,
                 epochs - initial_epoch,
+                self._team,
             )
             batch_size = batch_size or (None if isinstance(training, Stream) else DEFAULT_BATCH)
-            generator = self._generator._array if shuffle else None
+            generator = self._shuffler._array if shuffle else None
             given = [callbacks] if isinstance(callbacks, Callback) else list(callbacks or ())
-            given += [Progress(verbose)] if verbose else []
+            given += [Progress(verbose)] if verbose and not self.rank else []
             batching = Batching(batch_size, generator, truncate=truncate)
             self._fitting = Fitting(self, training, validation, batching, given)
             self._schema, self.history = reader.schema, History(constant_loss(training))
@@ -232,13 +246,13 @@ class Model:
         if batch_size is not None:
             check_size("batch_size", batch_size)
         source = preparation.opened(reader, Given(x, y, sample_weight, lengths, target_lengths))
-        data = preparation.for_evaluation(reader, source)
+        data = preparation.for_evaluation(reader, source, team := self._evaluators())
         if not (setup.objective.task or isinstance(data, Stream)):
             batch_size = batch_size or DEFAULT_BATCH  # a user's loss may depend on it
         if isinstance(data, Stream):
             reader.read(data.first, Place(""))  # to learn the classes
-        logs = self._engine.evaluate(data, batch_size, setup.metrics, reader.schema).logs()
-        if verbose:
+        logs = self._engine.evaluate(data, batch_size, setup.metrics, reader.schema, team).logs()
+        if verbose and not self.rank:
             print(report(logs))
         return logs
 

@@ -6,15 +6,15 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .. import nn
-from ..kernels.dispatch import download
 from ..kernels.dtypes import NDArray
-from ..kernels.random import new_state, permutation
 from .data import Batching, Data
 from .inputs import layers_in_order
+from .order import Split
 from .reader import Given, Reader, unpack
 from .rows import Place
 from .streams import Stream, is_stream
 from .targets import real_labels
+from .team import Team
 from .weights import read_class_weights
 
 Source: TypeAlias = Data | Stream
@@ -33,18 +33,21 @@ def opened(reader: Reader, given: Given, prefix: str = "") -> Given | Stream:
     return arrays
 
 
-def for_evaluation(reader: Reader, source: Given | Stream, prefix: str = "") -> Source:
+def for_evaluation(reader: Reader, source: Given | Stream, team: Team, prefix: str = "") -> Source:
     """Return checked data with its weights scaled."""
-    return _scaled(source if isinstance(source, Stream) else reader.read(source, Place(prefix)))
+    return _scaled(
+        source if isinstance(source, Stream) else reader.read(source, Place(prefix)), team
+    )
 
 
 def for_training(
     reader: Reader,
     given: Given,
     validation_data: Any,
-    split: "Split",
+    split: Split,
     class_weight: Any,
     epochs: int,
+    team: Team,
 ) -> tuple[Source, Source | None]:
     """Return the training data, and any validation data."""
     normalization = _unadapted(reader)
@@ -55,6 +58,7 @@ def for_training(
     first = source.first if isinstance(source, Stream) else source
     if first.y is not None and first.y.dtype.kind == "U" and reader.schema.names is None:
         names = functools.reduce(np.union1d, (_labels(x) for x in (source, held_out) if x))
+        names = functools.reduce(np.union1d, team.of_each_shard(names))
         reader.schema = reader.schema._replace(classes=names)
 
     data = reader.inputs(first, Place(""))
@@ -77,38 +81,21 @@ def for_training(
 
     validation: Source | None = None
     if split.share:
-        validation = _scaled(data.part(validation_rows))
+        validation = _scaled(data.part(validation_rows), team)
     elif held_out is not None:
-        validation = for_evaluation(reader, held_out, VALIDATION)
+        validation = for_evaluation(reader, held_out, team, VALIDATION)
     training = source if isinstance(source, Stream) else data.part(kept)
     if class_weight is not None:
         by_class = read_class_weights(
-            class_weight, reader.schema, lambda: _class_sizes(training, reader)
+            class_weight,
+            reader.schema,
+            lambda: sum(team.of_each_shard(_class_sizes(training, reader))),
         )
         if isinstance(training, Stream):
             training.by_class = by_class
         elif training.weighting:
             training.weighting = training.weighting._replace(by_class=by_class)
-    return _scaled(training), validation
-
-
-class Split:
-    """Holds out a share of the rows: at random by a seed, or with None, the last of them."""
-
-    def __init__(self, share: float | None, seed: int | None) -> None:
-        if share and not 0 < share < 1:
-            raise ValueError(f"validation_split is a share from 0 up to 1, not {share}")
-        self.share, self.seed = share or 0, seed
-
-    def rows(self, count: int) -> tuple[range | NDArray, range | NDArray]:
-        """Return the rows for training, and those for validation."""
-        kept = int(count * (1 - self.share) + 1e-9)
-        if self.share and not 0 < kept < count:
-            raise ValueError(f"validation_split={self.share} of {count} rows leaves one side empty")
-        if self.seed is None or not self.share:
-            return range(kept), range(kept, count)
-        is_kept = download(permutation(count, new_state(self.seed))) < kept
-        return np.flatnonzero(is_kept), np.flatnonzero(~is_kept)
+    return _scaled(training, team), validation
 
 
 def _unadapted(reader: Reader) -> nn.Normalization | None:
@@ -158,13 +145,13 @@ def _class_sizes(source: Source, reader: Reader) -> Any:
     return sum(np.bincount(labels[real], minlength=count)[:count] for real, labels in found)
 
 
-def _scaled(source: Source) -> Source:
+def _scaled(source: Source, team: Team) -> Source:
     if isinstance(source, Stream):
         is_scaled = source.by_class is not None or source.first.sample_weight is not None
     else:
         is_scaled = source.weighting is not None and source.weighting.is_scaled
     if is_scaled:
-        counts, weights = source.weight_sums()
+        counts, weights = np.sum(team.of_each_shard(source.weight_sums()), 0)
         if not weights > 0:
             raise ValueError("all the weights of the training or validation rows are 0")
         source.scale = counts / weights

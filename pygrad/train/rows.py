@@ -25,6 +25,24 @@ class Picks(NamedTuple):
     batch: int
     numbers: Array | None = None  # the same rows, for the kernels
 
+    @staticmethod
+    def of_rows(rows: range | NDArray, steps: int, batch: int) -> "Picks":
+        """Return the picks of these rows."""
+        if isinstance(rows, range):
+            return Picks(slice(rows.start, rows.stop), steps, batch)
+        return Picks(rows, steps, batch, upload(rows, INT64))
+
+    def part(self, index: int, parts: int) -> tuple["Picks", bool]:
+        """Return one part of each batch, and whether it has rows. If not, one row stands in."""
+        start, stop = (self.batch * i // parts for i in (index, index + 1))
+        rows = (
+            np.arange(self.rows.start, self.rows.stop)
+            if isinstance(self.rows, slice)
+            else self.rows
+        )
+        own = rows.reshape(self.steps, -1)[:, start : max(stop, start + 1)]
+        return Picks.of_rows(own.ravel(), *own.shape), stop > start
+
     def of(self, values: NDArray) -> NDArray:
         """Return (steps, batch, ...)."""
         return values[self.rows].reshape(self.steps, self.batch, *values.shape[1:])

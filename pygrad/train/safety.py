@@ -17,11 +17,11 @@ class Snapshot:
     NaN and inf spread and stay, so checking now and then finds all that checking every step would.
     """
 
-    def __init__(self, tensors: Sequence[Tensor], optimizer: Optimizer, generator: Array) -> None:
+    def __init__(self, tensors: Sequence[Tensor], optimizer: Optimizer) -> None:
         self._optimizer = optimizer
         self._states = {p: state.copy() for p, state in optimizer.state.items()}
         held = [x for state in self._states.values() for x in state.values() if type(x) is Tensor]
-        groups: dict[Any, list[Array]] = {generator.layout.dtype: [generator]}
+        groups: dict[Any, list[Array]] = {}
         for x in (*tensors, *held):
             if x._array.storage.writable:
                 groups.setdefault(x._array.layout.dtype, []).append(x._array)

@@ -53,6 +53,7 @@ def save(model: "Model", path: Path) -> None:
         "epochs_trained": model.epochs_trained,
         "seed": model._seed,
         "generator": model._generator,
+        "shuffler": model._shuffler,
         "jit": model._engine.jit,
         "training": model._unsaved and model._unsaved.training
         if setup is None
@@ -181,7 +182,7 @@ def _restored(model: "Model", content: dict[str, Any], own_parts: dict[str, Any]
     model._schema = schema_from(content)
     tell_task(network, content["task"])
     model.epochs_trained, model._seed = int(content["epochs_trained"]), content["seed"]
-    model._generator.data = content["generator"]
+    model._generator.data, model._shuffler.data = content["generator"], content["shuffler"]
     model._engine = Engine(network, None, content["jit"])
     if training is None:
         return model

@@ -20,6 +20,7 @@ from .data import Batch
 from .inputs import float_dtype
 from .objective import Reading, decide
 from .setup import Setup
+from .team import Team
 
 
 class Running:
@@ -122,9 +123,11 @@ class EvaluationStep:
 class TrainingStep(EvaluationStep):
     """Also moves the weights. Call `refresh` when the network or the optimizer may have changed."""
 
-    def __init__(self, setup: Setup, reading: Reading, results: Results, generator: Array) -> None:
+    def __init__(
+        self, setup: Setup, reading: Reading, results: Results, generator: Array, team: Team
+    ) -> None:
         super().__init__(setup, reading, results)
-        self.generator = generator
+        self.generator, self._team = generator, team
         self.uninterrupted: Callable[[Callable[[], Any]], Any] = lambda update: update()
         self.may_replay: Callable[[], bool] = lambda: False
         self._carries: dict[int, nn.Carry] = {}
@@ -179,8 +182,12 @@ class TrainingStep(EvaluationStep):
                 raise RuntimeError(
                     "the loss has no gradient: it does not depend on a parameter that needs one"
                 )
-            gradients = dict(zip(self.trained, grad(loss, self.trained, allow_unused=True)))
+            seed = batch.portion
+            if seed is not None and self.setup.objective.sums_rows:
+                seed = seed > 0
+            gradients = dict(zip(self.trained, grad(loss, self.trained, seed, allow_unused=True)))
         with no_grad():
+            gradients = self._team.summed(gradients)
             for weight, l2 in self.setup.penalties:
                 if weight in gradients:
                     g = gradients[weight]

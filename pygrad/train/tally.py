@@ -1,5 +1,6 @@
 """The loss and the metrics of an epoch, added up a chunk at a time from the steps' results."""
 
+import copy
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -13,6 +14,7 @@ from ..kernels.dispatch import download
 from ..kernels.dtypes import NDArray
 from ..tensor import Tensor
 from .data import Chunk
+from .team import Team
 
 OF_CLASSES = ("accuracy", "precision", "recall", "f1")
 OF_VALUES = ("mae", "mse", "rmse", "r2")
@@ -77,12 +79,13 @@ class Tally:
         losses, *others = [download(x)[:steps] for x in results]
         sizes = chunk.sizes if isinstance(chunk.sizes, int) else chunk.sizes[:steps]
         self.size += sizes * steps if isinstance(sizes, int) else float(sizes.sum())
-        self._loss += _weighted_sum(losses, 1 if self._sums_rows else sizes)
+        self._loss += _weighted_sum(losses, 1 * (sizes > 0) if self._sums_rows else sizes)
         if self._has_penalty:
             self._penalty += _weighted_sum(others.pop(0), sizes)
         if not math.isfinite(self._loss):
             return False
-        if self._metrics:
+        gradients = others[self.wants_outputs + self.wants_decisions :]
+        if self._metrics and np.any(sizes):
             y = download(chunk.batches.y)[:steps]
             real = None if chunk.batches.real is None else download(chunk.batches.real)[:steps]
             if self.wants_outputs:
@@ -90,7 +93,7 @@ class Tally:
                     self._add_outputs(y, others.pop(0), real, np.broadcast_to(sizes, steps))
             if self.wants_decisions:
                 self._add_decisions(*_real(real, y, others.pop(0)))
-        self._gradients += others
+        self._gradients += gradients
         return True
 
     def _add_outputs(
@@ -136,6 +139,27 @@ class Tally:
         self._add("right", np.count_nonzero(y == decisions))
         if any(metric in OF_CLASSES[1:] for metric in self._metrics.values()):
             self._add("counts", public.class_counts(y, decisions, classes))
+
+    def pooled(self, team: Team) -> "Tally":
+        """Return the tally of all the team's members, which is the same on each of them."""
+        if team.size == 1:
+            return self
+        whole = copy.copy(self)
+        parts = team.gathered(
+            (self.size, self._loss, self._penalty, self._centre, self._is_multilabel, self._sums)
+        )
+        *totals, centres, are_multilabel, each_sums = zip(*parts)
+        whole.size, whole._loss, whole._penalty = map(sum, totals)
+        whole._sums, whole._is_multilabel = {}, any(are_multilabel)
+        common = next((centre for centre in centres if centre is not None), None)
+        for centre, sums in zip(centres, each_sums):
+            if centre is not None:  # measure its targets from the common centre
+                shift, errors = centre - common, sums["errors"]
+                errors[3] += shift * (2 * errors[2] + sums["values"] * shift)
+                errors[2] += sums["values"] * shift
+            for name, value in sums.items():
+                whole._add(name, value)
+        return whole
 
     @property
     def penalty(self) -> float:

@@ -1,0 +1,74 @@
+"""Ending the job, with the cause, when one rank fails. MPI alone would leave the rest waiting."""
+
+import atexit
+import contextlib
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any
+
+SECONDS_FOR_ALL_TO_FAIL = 3.0
+_LEFT, _SAVED = 1, 2  # the tags of messages
+
+
+class Lookout:
+    """Watches on a communicator of its own, where nothing can be mistaken for training's."""
+
+    def __init__(self, communicator: Any) -> None:
+        self._side, self._failures = communicator.Dup(), communicator.Dup()
+        self._others = [rank for rank in range(communicator.size) if rank != communicator.rank]
+        self._sent: list[Any] = []
+        previous = sys.excepthook
+
+        def end_the_job(*error: Any) -> None:
+            previous(*error)
+            self._abort()
+
+        sys.excepthook = end_the_job
+        atexit.register(self._tell_all, None, _LEFT)
+
+    def _abort(self) -> None:
+        print(f"pygrad: rank {self._side.rank} failed, which ends the job", file=sys.stderr)
+        sys.stdout.flush()
+        sys.stderr.flush()
+        time.sleep(0.2)  # for mpiexec to pass that on
+        self._side.Abort(1)
+
+    def _tell_all(self, message: Any, tag: int) -> None:
+        self._sent = [request for request in self._sent if not request.Test()]
+        self._sent += [self._side.isend(message, rank, tag) for rank in self._others]
+
+    def _wait(self, is_done: Callable[[], Any], ranks: list[int], purpose: str) -> None:
+        while not is_done():
+            for rank in ranks:
+                if self._side.Iprobe(rank, _LEFT) and not is_done():
+                    raise RuntimeError(f"rank {rank} has exited, but every rank must {purpose}")
+            time.sleep(0.0005)
+
+    @contextlib.contextmanager
+    def together(self, action: str) -> Iterator[None]:
+        """Enter with all the ranks. An error is raised if all have one, and else ends the job."""
+        self._wait(self._side.Ibarrier().Test, self._others, f"call {action}")
+        try:
+            yield
+        except BaseException:
+            all_failed = self._failures.Ibarrier()
+            deadline = time.monotonic() + SECONDS_FOR_ALL_TO_FAIL
+            while not all_failed.Test():
+                if time.monotonic() > deadline:
+                    traceback.print_exc()
+                    self._abort()
+                time.sleep(0.005)
+            raise
+
+    def on_first_rank(self, action: Callable[[], Any], name: Any) -> None:
+        """Have rank 0 do something. Any other rank that asks for the same `name` waits for it."""
+        if self._side.rank == 0:
+            action()
+            self._tell_all(name, _SAVED)
+        else:
+            side = self._side
+            self._wait(
+                lambda: side.Iprobe(0, _SAVED) and side.recv(None, 0, _SAVED) == name, [0], "save"
+            )

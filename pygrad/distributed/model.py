@@ -1,0 +1,88 @@
+"""A Model whose `fit` runs on every rank of an MPI job."""
+
+import contextlib
+import functools
+import os
+from typing import Any
+
+from .. import nn
+from ..extras import require
+from ..train import History, Model
+from ..train.engine import Engine
+from ..train.team import ALONE
+from .failure import Lookout
+from .team import Ranks
+
+
+class DataParallel(Model):
+    """Start the script with `mpiexec -n 4 python train.py`; every rank then makes the same calls.
+
+    All ranks pass the same data and each reads its part of every batch, or if `sharded`, each
+    passes rows of its own. Either way `batch_size` counts the rows of all ranks. To resume, give it
+    a Model from `pg.load_model` in place of a network.
+    """
+
+    def __init__(
+        self, network: nn.Module | Model, sharded: bool = False, communicator: Any = None
+    ) -> None:
+        if isinstance(network, Model):
+            vars(self).update(vars(network))
+        else:
+            super().__init__(network)
+        mpi = require("mpi4py.MPI", "distributed")
+        communicator = (mpi.COMM_WORLD if communicator is None else communicator).Dup()
+        self._team, self._lookout = ALONE, None
+        if communicator.size > 1:
+            self._team = ranks = Ranks(communicator, sharded)
+            self._lookout = Lookout(communicator)
+            ranks.share_cores()
+        self._is_sharded = sharded
+        self._engine = Engine(self.network, self._engine.setup, self._engine.jit)
+
+    @property
+    def size(self) -> int:
+        """The number of ranks."""
+        return self._team.size
+
+    def _together(self, action: str) -> contextlib.AbstractContextManager[None]:
+        if self._lookout is None or self._fitting is not None:
+            return contextlib.nullcontext()
+        return self._lookout.together(action)
+
+    @functools.wraps(Model.fit)
+    def fit(self, *args: Any, **options: Any) -> History:
+        with self._together("fit"):
+            if self.size > 1 and (
+                options.get("truncate") or self._compiled().optimizer.needs_closure
+            ):
+                raise ValueError("several ranks can train neither with truncate nor with LBFGS")
+            return super().fit(*args, **options)
+
+    @functools.wraps(Model.evaluate)
+    def evaluate(self, *args: Any, **options: Any) -> dict[str, float]:
+        with self._together("evaluate") if self._is_sharded else contextlib.nullcontext():
+            return super().evaluate(*args, **options)
+
+    def _evaluators(self) -> Any:
+        return self._team if self._is_sharded else ALONE  # so that one rank may ask on its own
+
+    def summary(self, input_shape: Any = None) -> None:
+        """Print the summary, on rank 0."""
+        if self.rank == 0:
+            super().summary(input_shape)
+
+    def save(self, path: str | os.PathLike[str], **options: Any) -> None:
+        """Have rank 0 write the file. On the other ranks, this returns when it has."""
+        write = functools.partial(super().save, path, **options)
+        if self._lookout is None:
+            write()
+        else:
+            self._lookout.on_first_rank(write, (os.path.splitext(path)[1], self.epochs_trained))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = {
+            k: x
+            for k, x in self.__getstate__().items()
+            if k not in ("_team", "_lookout", "_is_sharded")
+        }
+        return Model.__new__, (Model,), state  # a copy belongs to no job

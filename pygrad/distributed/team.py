@@ -1,0 +1,129 @@
+"""MPI ranks as a team: each takes a part of every batch, and they sum their gradients."""
+
+import math
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from .. import config
+from ..creation import zeros_like
+from ..extras import require
+from ..kernels.cores import usable_cores
+from ..kernels.dispatch import Plan, run_into, upload
+from ..kernels.dtypes import FLOAT64, NDArray, promote
+from ..kernels.elementwise import contiguous
+from ..kernels.layout import Layout, dense
+from ..kernels.lists import pack
+from ..tensor import Tensor
+from ..train import Model
+from ..train.data import Batching, Chunk, Data
+from ..train.preparation import Source
+from ..train.team import Team
+
+DRAWS_PER_RANK = 1 << 44  # in one epoch, so that no two ranks drop out alike
+
+
+class Ranks(Team):
+    """The ranks of a communicator. If `sharded`, each holds rows of its own."""
+
+    def __init__(self, communicator: Any, sharded: bool) -> None:
+        self._mpi = require("mpi4py.MPI", "distributed")
+        self.communicator, self.sharded = communicator, sharded
+        self.rank, self.size = communicator.rank, communicator.size
+        self._plans: dict[Layout, Plan] = {}
+
+    def share_cores(self) -> None:
+        """Divide this process's threads among the ranks on its host that may use the same cores."""
+        host = self.communicator.Split_type(self._mpi.COMM_TYPE_SHARED)
+        mine = getattr(os, "sched_getaffinity", lambda _: {0})(0)
+        rivals = sum(not mine.isdisjoint(cores) for cores in host.allgather(mine))
+        host.Free()
+        if not os.environ.get("PYGRAD_NUM_THREADS"):
+            config.set_num_threads(min(config.get_num_threads(), max(1, usable_cores() // rivals)))
+
+    def gathered(self, value: Any) -> list[Any]:
+        values: list[Any] = self.communicator.allgather(value)
+        return values
+
+    def of_each_shard(self, value: Any) -> list[Any]:
+        return self.gathered(value) if self.sharded else [value]
+
+    def _from_first(self, value: Any) -> Any:
+        return self.communicator.bcast(value)
+
+    def agree_on(self, model: Model, moment: str) -> None:
+        if moment == "fit":
+            parts = [x for x in (model.network, model.optimizer, model.schedule) if x is not None]
+            for part in parts:
+                state = self._from_first(None if self.rank else part.state_dict())
+                if self.rank:
+                    part.load_state_dict(state)
+            model._seed, model.epochs_trained = self._from_first(
+                (model._seed, model.epochs_trained)
+            )
+        elif moment == "epoch":
+            dropout, order = self._from_first(
+                [x.numpy() for x in (model._generator, model._shuffler)]
+            )
+            model._generator.data = np.add(dropout, [0, self.rank * DRAWS_PER_RANK])
+            model._shuffler.data = order
+        else:  # each rank has kept running statistics of its own
+            buffers = list(model.network.buffers())
+            for buffer, values in zip(buffers, self._from_first([x.numpy() for x in buffers])):
+                buffer.data = values
+
+    def own_part(self, batching: Batching) -> Batching:
+        return batching if self.sharded else batching._replace(part=(self.rank, self.size))
+
+    def chunks(self, source: Source, batching: Batching) -> Iterator[Chunk]:
+        if self.sharded:
+            own = self._shard_chunks(source, batching)
+        else:
+            rows = self.gathered(len(source)) if isinstance(source, Data) else []
+            if len(set(rows)) > 1:
+                raise ValueError(
+                    f"the ranks have {rows} rows; pass all the same data, or use sharded=True"
+                )
+            own = source.chunks(self.own_part(batching))
+        for chunk in own:
+            sizes = np.zeros(chunk.batches.x.layout.shape[0]) + chunk.sizes
+            total = self._sum_in_place(sizes.copy())
+            portions = sizes / np.where(total > 0, total, 1)
+            yield chunk._replace(batches=chunk.batches._replace(portion=upload(portions, FLOAT64)))
+
+    def _shard_chunks(self, source: Source, batching: Batching) -> Iterator[Chunk]:
+        """Divide each batch by the shards' sizes. A rank that runs out adds nothing."""
+        size = batching.size
+        if size and isinstance(source, Data):
+            steps = math.ceil(sum(self.gathered(len(source))) / size)
+            size = math.ceil(len(source) / steps)
+        elif size:
+            size = math.ceil(size / self.size)
+        own = source.chunks(batching._replace(size=size, one_at_a_time=True))
+        chunk: Chunk | None = next(own)
+        assert chunk is not None
+        idle = chunk._replace(sizes=0, rows=0)
+        while any(self.gathered(chunk is not None)):
+            yield chunk or idle
+            chunk = next(own, None)
+
+    def _sum_in_place(self, values: NDArray) -> NDArray:
+        self.communicator.Allreduce(self._mpi.IN_PLACE, values)
+        return values
+
+    def summed(self, gradients: dict[Tensor, Any]) -> dict[Tensor, Any]:
+        dtype = promote(*(p.dtype for p in gradients))
+        arrays = [(zeros_like(p) if g is None else g)._array for p, g in gradients.items()]
+        flat = pack([contiguous(x, dtype) for x in arrays])
+        if flat.layout not in self._plans:
+            self._plans[flat.layout] = Plan(
+                "all_reduce", flat.layout, self._sum_in_place, pure=False
+            )
+        run_into(self._plans[flat.layout], flat)
+        starts = np.cumsum([0, *(p.size for p in gradients)]).tolist()
+        return {
+            p: Tensor._wrap(flat.view(dense(p.shape, dtype), start)).astype(p.dtype)
+            for p, start in zip(gradients, starts)
+        }

@@ -1,0 +1,44 @@
+"""Those who train one model together. Here it is one process; `pygrad.distributed` has several."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from ..tensor import Tensor
+from .data import Batching, Chunk
+
+if TYPE_CHECKING:
+    from .model import Model
+    from .preparation import Source
+
+
+class Team:
+    """All that `fit` asks of other processes. Every member must make the same calls in turn."""
+
+    rank = 0
+    size = 1
+
+    def gathered(self, value: Any) -> list[Any]:
+        """Return each member's value."""
+        return [value]
+
+    def of_each_shard(self, value: Any) -> list[Any]:
+        """Return each member's value if they hold different data, and else just this one's."""
+        return [value]
+
+    def agree_on(self, model: "Model", moment: str) -> None:
+        """Make the members' models alike at a moment: "fit", "epoch" or "validation"."""
+
+    def own_part(self, batching: Batching) -> Batching:
+        """Return how this member goes through data that all of them score."""
+        return batching
+
+    def chunks(self, source: "Source", batching: Batching) -> Iterator[Chunk]:
+        """Yield this member's part of one epoch, with as many steps as each other's."""
+        return source.chunks(batching)
+
+    def summed(self, gradients: dict[Tensor, Any]) -> dict[Tensor, Any]:
+        """Return each parameter's gradient, summed over the members."""
+        return gradients
+
+
+ALONE = Team()

@@ -1,0 +1,232 @@
+"""DataParallel under a real mpiexec. Each job is a function of this file, run on every rank."""
+
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import pygrad as pg
+from pygrad import nn, optim
+from pygrad.distributed import DataParallel
+
+from .fit_helpers import LABELS, NAMES, Each, X, Y, same, weights
+from .helpers import ROOT
+
+TIME_LIMIT = 60
+
+
+def launch(ranks, job, *arguments):
+    code = f"from tests.test_distributed import *; {job.__name__}(*sys.argv[1:])"
+    command = [Path(sys.executable).with_name("mpiexec"), "-n", ranks, sys.executable, "-c", code]
+    environment = {k: x for k, x in os.environ.items() if k != "PYGRAD_NUM_THREADS"}
+    return subprocess.run(
+        list(map(str, [*command, *arguments])),
+        cwd=ROOT, env=environment, capture_output=True, text=True, timeout=TIME_LIMIT,
+    )  # fmt: skip
+
+
+def succeeds(ranks, job, *arguments):
+    result = launch(ranks, job, *arguments)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def rank():
+    from mpi4py import MPI
+
+    return MPI.COMM_WORLD.rank
+
+
+def assert_alike_on_all_ranks(*values):
+    from mpi4py import MPI
+
+    assert len(set(MPI.COMM_WORLD.allgather(repr([np.asarray(x).tolist() for x in values])))) == 1
+
+
+def made(kind, network, loss, seed=0, **options):
+    pg.manual_seed(seed)
+    model = kind(network())
+    adam = optim.Adam(model.network.parameters(), 0.01)
+    model.compile(adam, loss, schedule=optim.lr_scheduler.StepLR(adam, 2, 0.5), **options)
+    return model
+
+
+SEQUENCES, LENGTHS = X.reshape(70, 4, 1), np.arange(70) % 4 + 1
+CASES = [
+    (
+        lambda: nn.MLP([4, 7, 3]),
+        "cross_entropy",
+        {"metrics": ["accuracy", "f1"], "l2": 0.01, "clip_norm": 0.3},
+        {"x": X, "y": NAMES, "validation_split": 0.29, "class_weight": "balanced"},
+    ),
+    (
+        lambda: nn.Sequential(nn.Normalization(), nn.MLP([4, 7, 1])),
+        "mse",
+        {"metrics": ["r2", "mae"]},
+        {"x": X[:65], "y": Y[:65] + 5, "validation_data": (X[65:66], Y[65:66])},
+    ),
+    (
+        lambda: nn.MLP([4, 1]),
+        nn.L1Loss("sum"),
+        {"jit": False},
+        {"x": X[:65], "y": Y[:65], "shuffle": False},
+    ),
+    (
+        lambda: nn.ManyToMany(1, 5, 1, "gru"),
+        "mse",
+        {},
+        {"x": SEQUENCES, "y": SEQUENCES, "lengths": LENGTHS, "sample_weight": np.arange(70) % 3},
+    ),
+    (
+        lambda: nn.MLP([4, 3]),
+        "cross_entropy",
+        {},
+        {"x": [(X[:41], LABELS[:41]), (X[41:], LABELS[41:])]},
+    ),
+]
+
+
+def match_one_process():
+    for network, loss, options, data in CASES:
+        alone = made(pg.Model, network, loss, **options)
+        together = made(DataParallel, network, loss, seed=rank(), **options)
+        alone.manual_seed(7), together.manual_seed(7 + rank())
+        histories = [
+            model.fit(
+                **data,
+                epochs=4,
+                batch_size=16,
+                callbacks=[pg.callbacks.GradientNormBelow(0)],
+                verbose=0,
+            ).history
+            for model in (alone, together)
+        ]
+        assert weights(together) == pytest.approx(weights(alone), abs=1e-4)
+        for name, values in histories[0].items():
+            assert histories[1][name] == pytest.approx(values, rel=1e-4, abs=1e-6), name
+        assert_alike_on_all_ranks(weights(together), list(histories[1].values()))
+    assert pg.get_num_threads() == max(1, pg.config.usable_cores() // together.size)
+    print("matched\n" * (rank() == 0), end="")
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 3])
+def test_ranks_end_where_one_process_does(ranks):
+    assert succeeds(ranks, match_one_process) == "matched\n"
+
+
+def train_on_shards():
+    order = np.argsort(NAMES)  # so that each rank sees few classes
+    own = np.split(order, [2, 50])[rank()]
+    by_sample = np.arange(70) % 5 + 1.0
+
+    def pair():
+        return [
+            made(kind, lambda: nn.MLP([4, 7, 3]), "cross_entropy", metrics=["accuracy"])
+            for kind in (pg.Model, lambda network: DataParallel(network, sharded=True))
+        ]
+
+    alone, together = pair()  # one batch of everything is the same wherever the rows are
+    expected = alone.fit(X, NAMES, 5, 70, sample_weight=by_sample, verbose=0).history
+    found = together.fit(X[own], NAMES[own], 5, 70, sample_weight=by_sample[own], verbose=0).history
+    assert weights(together) == pytest.approx(weights(alone), abs=1e-4)
+    assert found["loss"] == pytest.approx(expected["loss"], rel=1e-4)
+    assert together.evaluate(X[own], NAMES[own]) == pytest.approx(
+        alone.evaluate(X, NAMES), rel=1e-4
+    )
+
+    for data in (
+        (X[own], NAMES[own]),
+        ([(X[rows], NAMES[rows]) for rows in np.array_split(own, len(own) // 2)],),
+    ):
+        together = pair()[1]
+        together.optimizer.lr = 0  # then the loss shows whether each row counted once
+        logs = together.fit(*data, epochs=1, batch_size=9, verbose=0).history
+        assert logs["loss"] == pytest.approx([together.evaluate(X[own], NAMES[own])["loss"]])
+        together.optimizer.lr = 0.1
+        assert together.fit(*data, epochs=6, batch_size=9, verbose=0).history["accuracy"][-1] > 0.7
+        assert_alike_on_all_ranks(weights(together))
+
+    with pytest.raises(ValueError, match=r"\[2, 48, 20\] rows.*sharded=True"):
+        made(DataParallel, lambda: nn.MLP([4, 3]), "cross_entropy").fit(X[own], LABELS[own])
+
+
+def test_unequal_shards():
+    succeeds(3, train_on_shards)
+
+
+def stop_print_and_save(folder):
+    model = made(
+        DataParallel,
+        lambda: nn.Sequential(nn.BatchNorm1d(4), nn.MLP([4, 9, 1], dropout=0.5)),
+        "mse",
+    )
+    stop = Each(lambda model, epoch, _: setattr(model, "stop_training", epoch == 2 and rank() == 1))
+    stop.stop_reason = "rank 1 has had enough"
+    history = model.fit(X, Y, 9, callbacks=[stop])
+    assert (history.epoch, history.stop_reason) == ([0, 1, 2], stop.stop_reason)
+    assert_alike_on_all_ranks(weights(model))
+    limit = pg.callbacks.TimeLimit(0 if rank() else 99)
+    assert model.fit(X, Y, 9, callbacks=[limit], verbose=0).stop_reason == "time_limit"
+    model.summary()
+    if rank() == 0:  # which needs no other rank
+        model.evaluate(X, Y)
+        model.save(Path(folder, "first.h5.safetensors"))
+    model.fit(X, Y, verbose=0)
+    model.save(Path(folder, f"{rank()}.safetensors"))
+    assert same(pg.load_model(Path(folder, "0.safetensors")), model)
+    with pytest.raises(ValueError, match="x has nan"):  # on every rank, so it can be caught
+        model.fit(X * np.nan, Y)
+
+
+def test_decisions_are_global_and_only_rank_0_prints_and_saves(tmp_path):
+    output = succeeds(2, stop_print_and_save, tmp_path)
+    assert (output.count("Epoch"), output.count("Total")) == (3, 1)
+    assert sorted(os.listdir(tmp_path)) == ["0.safetensors", "first.h5.safetensors"]
+
+
+def train_until(fault, path):
+    def fail(model, epoch, logs):
+        if epoch == 2 and rank() == 1 and fault == "exception":
+            raise OSError("the disk is on fire")
+        if epoch == 2 and rank() == 1 and fault == "kill":
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    if os.path.exists(path):
+        model = DataParallel(pg.load_model(path))
+    else:
+        model = made(DataParallel, lambda: nn.MLP([4, 9, 1], dropout=0.3), "mse")
+    if rank() == 1 and fault == "before fit":
+        raise OSError("the disk is on fire")
+    if rank() == 1 and fault == "exit":
+        sys.exit(0)
+    callbacks = [Each(fail), pg.callbacks.Checkpoint(path)]
+    model.fit(X, Y, 6, 9, callbacks=callbacks, initial_epoch=model.epochs_trained, verbose=0)
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    succeeds(2, train_until, "nothing", path := tmp_path_factory.mktemp("job") / "m.safetensors")
+    return pg.load_model(path)
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("exception", "disk is on fire"),
+        ("before fit", "disk is on fire"),
+        ("exit", "rank 1 has exited"),
+        ("kill", "signal 9"),
+    ],
+)
+def test_a_fault_on_one_rank_ends_the_job_and_it_resumes(fault, cause, tmp_path, unbroken):
+    result = launch(2, train_until, fault, path := tmp_path / "m.safetensors")
+    assert result.returncode
+    assert cause in result.stdout + result.stderr
+    if fault in ("exception", "kill"):
+        assert pg.load_model(path).epochs_trained in (2, 3)
+        succeeds(2, train_until, "nothing", path)
+        assert same(pg.load_model(path), unbroken)
