@@ -10,6 +10,7 @@ from pygrad import nn, optim
 from pygrad.optim import lr_scheduler
 
 from .fit_helpers import LABELS, NAMES, X, Y, same, weights
+from .helpers import ROOT
 from .test_nn import MODULES
 
 FRAME = pd.DataFrame(X, columns=["a", 'b "é"', "$c", "d"])
@@ -217,3 +218,19 @@ def test_an_own_loss_and_schedule_get_their_state_back(path):
     net, own = parts()
     resumed = pg.load_model(path, net, **own)
     assert resumed.fit(X, Y, 2, verbose=0).history == model.fit(X, Y, 2, verbose=0).history
+
+
+def test_a_version_1_file_opens_whole(backend):
+    """The file is never made again: every release must open it, and go on as its writer did."""
+    x = np.sin(np.arange(48.0).reshape(16, 3) ** 2) * [1, 10, 100]
+    x = pd.DataFrame(x, columns=["a", "b", "é"])[["é", "a", "b"]]
+    y = np.array(["ant", "bee", "cat"])[np.arange(16) % 3]
+    model = pg.load_model(ROOT / "tests" / "saved" / "version1.safetensors")
+    expected = [[0.441079, 0.119555, 0.439366], [0.372805, 0.481561, 0.145634]]
+    assert model.predict(x[:2]) == pytest.approx(np.array(expected), abs=1e-5)
+    assert model.predict_classes(x[:2]).tolist() == ["ant", "bee"]
+    assert model.epochs_trained == 3
+    history = model.fit(x, y, 2, 4, 0.25, verbose=0).history
+    assert history["loss"] == pytest.approx([1.005289, 0.837574], abs=1e-5)
+    assert history["val_loss"] == pytest.approx([0.939984, 0.913039], abs=1e-5)
+    assert (history["learning_rate"], history["val_accuracy"]) == ([0.05, 0.025], [0.75, 0.75])
