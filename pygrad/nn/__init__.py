@@ -15,8 +15,8 @@ from .activations import (
     Tanh,
 )
 from .attention import MultiheadAttention
-from .convolution import AvgPool2d, Conv1d, Conv2d, MaxPool2d
-from .layers import Dropout, Embedding, Flatten, Identity, Linear, Sequential
+from .convolution import AvgPool2d, Conv1d, Conv2d, MaxPool2d, ZeroPad1d, ZeroPad2d
+from .layers import Dropout, Embedding, Flatten, Identity, Linear, Permute, Sequential
 from .losses import (
     BCELoss,
     BCEWithLogitsLoss,
@@ -78,6 +78,7 @@ __all__ = [
     "Parameter",
     "Perceptron",
     "PerceptronLoss",
+    "Permute",
     "RNNCell",
     "ReLU",
     "Recurrent",
@@ -88,6 +89,8 @@ __all__ = [
     "Softplus",
     "Step",
     "Tanh",
+    "ZeroPad1d",
+    "ZeroPad2d",
     "functional",
     "init",
     "utils",

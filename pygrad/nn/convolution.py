@@ -97,6 +97,36 @@ class Conv2d(_Convolution):
     _axes = 2
 
 
+class _ZeroPad(Module):
+    _axes: int
+
+    def __init__(self, padding: Any) -> None:
+        self.padding = F.per_axis("padding", padding, 2 * self._axes, -F.MAX_PLANE)
+
+    def padding_pairs(self) -> tuple[tuple[int, ...], ...]:
+        """Return how much padding goes (before, after) each axis."""
+        return tuple(zip(self.padding[::2], self.padding[1::2]))[::-1]
+
+    def forward(self, x: Any) -> Tensor:
+        x, pairs = as_tensor(x), self.padding_pairs()
+        kept = x[(..., *(slice(max(-a, 0), min(b, 0) or None) for a, b in pairs))]
+        added = [(max(a, 0), max(b, 0)) for a, b in pairs]
+        padded: Tensor = kept.pad([(0, 0)] * (x.ndim - self._axes) + added)
+        return padded
+
+
+class ZeroPad1d(_ZeroPad):
+    """Adds (left, right) zeros to the last axis. A negative number crops."""
+
+    _axes = 1
+
+
+class ZeroPad2d(_ZeroPad):
+    """Adds (left, right, top, bottom) zeros to the last two axes. A negative number crops."""
+
+    _axes = 2
+
+
 class MaxPool2d(Module):
     """The greatest value in each window of (batch, channels, height, width), as `max_pool2d`."""
 

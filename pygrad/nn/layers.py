@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ..creation import zeros
-from ..kernels.layout import one_axis
+from ..kernels.layout import one_axis, some_axes
 from ..random import randn
 from ..tensor import Tensor, as_tensor
 from . import init
@@ -60,6 +60,16 @@ class Flatten(Module):
                 f"start_dim {self.start_dim} is after end_dim {self.end_dim} in {shape}"
             )
         return tensor.reshape(*shape[:start], math.prod(shape[start:stop]), *shape[stop:])
+
+
+class Permute(Module):
+    """Reorders all the axes: dims=(0, 3, 1, 2) takes images from channels last to first."""
+
+    def __init__(self, dims: Sequence[int]) -> None:
+        self.dims = some_axes(tuple(dims), len(dims))
+
+    def forward(self, x: Any) -> Tensor:
+        return as_tensor(x).transpose(self.dims)
 
 
 class Dropout(Module):
