@@ -3,6 +3,7 @@
 import importlib
 import os
 
+import h5py
 import numpy as np
 import pytest
 
@@ -100,6 +101,148 @@ def test_we_open_theirs(name, functional, path):
         weight.assign(RNG.normal(size=weight.shape) / 2)
     model.save(path)
     agree(pg.load_model(path), model, x)
+
+
+IMAGES = RNG.normal(size=(3, 8, 11, 4)).astype(np.float32)
+LINES = IMAGES[:, :, 0]
+
+
+def drawn(name, shape):
+    return RNG.uniform(*((0.5, 2) if "var" in name else (-0.5, 0.5)), shape)
+
+
+def check_stable(model, path, x):
+    """Keras predicts from our file as we do, and loading and saving it changes no layer."""
+    configs, expected = [], model.predict(x)
+    for _ in range(2):
+        model.save(path)
+        agree(model, keras.saving.load_model(path), x)
+        with h5py.File(path) as file:
+            configs.append(file.attrs["model_config"])
+        model = pg.load_model(path)
+        np.testing.assert_allclose(model.predict(x), expected, atol=1e-5)
+    assert configs[0] == configs[1]
+
+
+def cnn():
+    return [
+        L.Conv2D(4, (3, 2), padding="same", activation="relu", groups=2),
+        L.BatchNormalization(momentum=0.8),
+        L.MaxPooling2D(),
+        L.Dropout(0.5),
+        L.Conv2D(3, 3, 2, "same", use_bias=False),
+        L.Flatten(),
+        L.Dense(2),
+    ]
+
+
+SAME = [(2, 2), (3, 2), (2, 1), (3, 1), ((4, 2), (1, 3)), ((5, 1), (3, 2))]
+FIRST = {"data_format": "channels_first"}
+THEIR_LAYERS = {
+    "cnn": (cnn, IMAGES),
+    "nested": (lambda: [keras.Sequential(cnn()), L.BatchNormalization()], IMAGES),
+    "dilated": (lambda: [L.Conv2D(3, 2, 1, "same", None, (3, 2), activation="softmax")], IMAGES),
+    "first": (lambda: [L.Conv2D(3, 2, 2, "same", **FIRST), L.MaxPooling2D(**FIRST)], IMAGES),
+    "margins": (lambda: [L.ZeroPadding2D(((1, 0), (2, 3))), L.Cropping2D((1, 2))], IMAGES),
+    "valid": (lambda: [L.AveragePooling2D((3, 2), 2), L.Permute((2, 3, 1)), L.Dense(2)], IMAGES),
+    **{f"conv {x}": (lambda x=x: [L.Conv2D(2, *x, "same")], IMAGES) for x in SAME},
+    **{f"max {x}": (lambda x=x: [L.MaxPooling2D(*x, "same")], IMAGES) for x in SAME},
+    **{f"mean {x}": (lambda x=x: [L.AveragePooling2D(*x, "same")], IMAGES) for x in SAME},
+    "causal": (lambda: [L.Conv1D(3, 3, 1, "causal", dilation_rate=2), L.GRU(2)], LINES),
+    "lines": (lambda: [L.ZeroPadding1D((2, 0)), L.Conv1D(3, 3, 2, "same"), L.LSTM(2)], LINES),
+    "gated": (
+        lambda: [x(3, return_sequences=True, use_bias=False) for x in (L.LSTM, L.GRU)],
+        LINES,
+    ),
+    "batch": (
+        lambda: [
+            L.BatchNormalization(2, scale=False),
+            L.BatchNormalization(1, center=False),
+            L.BatchNormalization(center=False, scale=False),
+        ],
+        IMAGES,
+    ),
+    "layer": (
+        lambda: [
+            L.LayerNormalization(),
+            L.LayerNormalization(3, 0.1, scale=False),
+            L.LayerNormalization(center=False),
+        ],
+        IMAGES,
+    ),
+}
+
+
+def brought(layers, x, path):
+    theirs = keras.Sequential([keras.Input(x.shape[1:]), *layers])
+    for weight in theirs.weights:
+        weight.assign(drawn(weight.name, weight.shape))
+    theirs.save(path)
+    agree(ours := pg.load_model(path), theirs, x)
+    return ours
+
+
+@pytest.mark.parametrize("name", THEIR_LAYERS)
+def test_their_layers_come_here_and_go_back(name, path):
+    make, x = THEIR_LAYERS[name]
+    check_stable(brought(make(), x, path), path, x)
+
+
+def test_a_norm_over_two_axes_only_comes_here(path):
+    ours = brought([L.LayerNormalization((2, 3))], IMAGES, path)
+    with pytest.raises(ValueError, match="normalized_shape"):
+        ours.save(path)
+
+
+WINDOWS = [(2, None, 0), (3, 2, 1), (3, 1, 1), ((5, 3), (3, 2), (1, 0))]
+OUR_LAYERS = {
+    "cnn": lambda: [
+        nn.Conv2d(8, 4, (3, 2), 2, (2, 1), groups=2),
+        nn.BatchNorm2d(4),
+        nn.ReLU(),
+        nn.Conv2d(4, 3, 2, padding="same", dilation=(1, 2), bias=False),
+        nn.LayerNorm(3, 0.1),
+        nn.Flatten(),
+        nn.Linear(63, 2),
+        nn.BatchNorm1d(2, affine=False),
+    ],
+    "ceil": lambda: [
+        nn.MaxPool2d(2, ceil_mode=True),
+        nn.AvgPool2d(3, 3, (0, 0), True),
+        nn.Softmax(1),
+    ],
+    "margins": lambda: [nn.ZeroPad2d((1, -1, -2, 3))],
+    **{f"max {x}": lambda x=x: [nn.MaxPool2d(*x)] for x in WINDOWS},
+    **{f"mean {x}": lambda x=x: [nn.AvgPool2d(*x)] for x in WINDOWS},
+    **{f"inner {x}": lambda x=x: [nn.AvgPool2d(*x, count_include_pad=False)] for x in WINDOWS},
+}
+
+
+@pytest.mark.parametrize("name", OUR_LAYERS)
+def test_our_layers_go_there_and_come_back(name, path):
+    model = pg.Model(nn.Sequential(*OUR_LAYERS[name]()))
+    model._schema = model._schema._replace(input_shape=IMAGES.shape[1:])
+    state = model.network.state_dict()
+    model.network.load_state_dict(
+        {key: drawn(key, x.shape) if x.shape else x for key, x in state.items()}
+    )
+    check_stable(model, path, IMAGES)
+
+
+@pytest.mark.parametrize("cell", ["lstm", "gru"])
+def test_gated_networks_go_there_and_come_back(cell, path):
+    check_stable(pg.Model(nn.ManyToMany(3, 4, 2, cell, num_layers=2)), path, STEPS)
+    layers = nn.Conv1d(4, 5, 2, padding=1), nn.Permute((0, 2, 1)), nn.Recurrent(5, 2, cell)
+    check_stable(pg.Model(nn.Sequential(*layers)), path, STEPS)
+
+
+def test_batch_norm_moves_its_mean_as_far(path):
+    theirs = keras.Sequential([keras.Input(IMAGES.shape[1:]), L.BatchNormalization(momentum=0.7)])
+    theirs.save(path)
+    ours = pg.load_model(path).network.train()
+    ours(IMAGES + 1)
+    theirs(IMAGES + 1, training=True)
+    np.testing.assert_allclose(ours[1].running_mean.numpy(), theirs.get_weights()[2], atol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -164,6 +164,13 @@ REFUSED = {
     "channels_first": [layer("Flatten", "flat", data_format="channels_first")],
     "max_value": [layer("ReLU", "six", max_value=6)],
     "mask_zero": [layer("Embedding", "words", W, input_dim=3, output_dim=2, mask_zero=True)],
+    "hard_sigmoid": [layer("LSTM", "old", W, U, B, recurrent_activation="hard_sigmoid")],
+    "reset_after": [layer("GRU", "old", W, U, B, units=2)],
+    "renorm": [layer("BatchNormalization", "norm", C, C, C, C, renorm=True)],
+    "rms_scaling": [layer("LayerNormalization", "norm", C, C, rms_scaling=True)],
+    "last axes": [layer("LayerNormalization", "norm", C, C, axis=1)],
+    "cannot take": [layer("MaxPooling2D", "pool", pool_size=2)],
+    "leaves nothing": [layer("Cropping1D", "crop", cropping=[2, 2])],
     "more than once": [layer("Sequential", "inner", layers=[dense()[0]] * 2)],
 }
 
@@ -258,6 +265,47 @@ def test_a_round_trip_keeps_names_and_training(kind, path, dtype):
     assert ours == theirs
 
 
+def test_keras_2_convolution_and_batch_norm(path):
+    kernel = np.stack([W, -2 * W, W**2])
+    options = {"filters": 2, "kernel_size": [3], "strides": [2], "padding": "same"}
+    layers = [
+        layer("Conv1D", "conv", kernel, B, kernel_regularizer=L2, **options),
+        layer("BatchNormalization", "norm", B, -B, B**2, axis=[2], momentum=0.9, scale=False),
+    ]
+    model = pg.load_model(write(path, layers, 2.0, training={"loss": "mse"}))
+    padded = np.pad(X, [(0, 0), (0, 1), (0, 0)])
+    z = np.stack([np.tensordot(padded[:, i : i + 3], kernel) + B for i in (0, 2)], 1)
+    y = (z + B) / np.sqrt(B**2 + 1e-3) + B
+    np.testing.assert_allclose(model.predict(X), y, 1e-5, 1e-5)
+    assert model.evaluate(X, y)["loss"] == pytest.approx(0.25 * (kernel**2).sum(), 1e-4)
+    assert (model.network.norm.momentum, model.network.norm.weight.requires_grad) == (0.1, False)
+    assert model.fit(X, y, epochs=3, verbose=0).history["loss"][-1] > 0
+    model.save(other := path.with_suffix(".safetensors"))
+    np.testing.assert_array_equal(pg.load_model(other).predict(X), model.predict(X))
+
+
+def test_frozen_statistics_are_only_for_prediction(path):
+    write(path, [layer("BatchNormalization", "norm", C, C, C, C**2, trainable=False)])
+    with pytest.raises(ValueError, match="frozen statistics of 'norm'"):
+        pg.load_model(path)
+    assert pg.load_model(path, for_prediction=True).predict(X).shape == X.shape
+
+
+def test_a_strided_same_needs_the_size(path):
+    pool = layer("MaxPooling2D", "pool", pool_size=3, strides=2, padding="same")
+    with pytest.raises(ValueError, match="fixed size"):
+        pg.load_model(write(path, [pool], row=(None, None, 3)))
+
+
+def test_permutes_do_not_pile_up(path):
+    layers = nn.Conv2d(2, 3, 3, padding=1), nn.BatchNorm2d(3), nn.ReLU(), nn.MaxPool2d(2)
+    model, x = pg.Model(nn.Sequential(*layers)), RNG.normal(size=(2, 2, 6, 9))
+    model.save(path)
+    loaded = pg.load_model(path)
+    assert list(map(type, loaded.network)) == list(map(type, layers))
+    np.testing.assert_allclose(loaded.predict(x), model.predict(x), atol=1e-6)
+
+
 def test_a_sequence_network_comes_back_for_any_length(path):
     model = pg.Model(nn.ManyToOne(3, 4, 2, vocab_size=7, output="softmax", num_layers=2))
     model.save(path)
@@ -273,6 +321,14 @@ def test_a_sequence_network_comes_back_for_any_length(path):
         (nn.Perceptron(2), "Step"),
         (nn.OneToMany(2, 2, 2, 2), "OneToMany"),
         (nn.Sequential(nn.Linear(2, 2), nn.GELU("tanh")), "approximate"),
+        (nn.Conv1d(2, 2, 3, padding=1, padding_mode="reflect"), "padding_mode"),
+        (nn.Conv1d(2, 2, 3, stride=2, dilation=2), "stride and a dilation"),
+        (nn.BatchNorm2d(2, momentum=None), "momentum"),
+        (nn.BatchNorm2d(2, track_running_stats=False), "track_running_stats"),
+        (nn.Sequential(nn.BatchNorm2d(2), nn.MaxPool2d(2, dilation=2)), "dilation"),
+        (nn.Sequential(nn.BatchNorm2d(2), nn.MaxPool2d(2, padding=1)), "padding"),
+        (nn.Sequential(nn.BatchNorm2d(2), nn.AvgPool2d(2, divisor_override=1)), "divisor"),
+        (nn.Sequential(nn.BatchNorm2d(2), nn.AvgPool2d(3, 2, 1, True)), "ceil_mode"),
     ],
 )
 def test_what_keras_lacks_is_not_written(network, why, path):

@@ -125,6 +125,99 @@ def test_fitting_leaves_the_length_free(path):
     check(model, path, floats(2, 8, 3))
 
 
+def varied(*layers):
+    """Norms start as the identity, which would hide mistakes."""
+    network, rng = nn.Sequential(*layers), np.random.default_rng(0)
+    state = network.state_dict()
+    for name in (name for name in state if state[name].shape):
+        state[name] = rng.uniform(*((0.5, 2) if "var" in name else (-0.5, 0.5)), state[name].shape)
+    network.load_state_dict(state)
+    return network
+
+
+IMAGES = floats(2, 2, 8, 11), floats(1, 2, 9, 7), floats(3, 2, 10, 12)
+
+
+@pytest.mark.parametrize("mode", ["zeros", "reflect", "replicate", "circular"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"padding": "same", "dilation": 3},
+        {"padding": "valid", "groups": 2, "bias": False},
+        {"padding": 2, "stride": 3, "dilation": 2},
+    ],
+    ids=str,
+)
+def test_convolutions_take_any_size(mode, options, path):
+    check(nn.Conv2d(2, 4, (2, 3), padding_mode=mode, **options), path, *IMAGES)
+    check(nn.Conv1d(2, 4, 2, padding_mode=mode, **options), path, *(x[:, :, 0] for x in IMAGES))
+    check(nn.Conv2d(2, 4, 3, (1, 2), (2, 0), (2, 1), padding_mode=mode), path, *IMAGES)
+
+
+@pytest.mark.parametrize("ceil_mode", [False, True])
+@pytest.mark.parametrize(
+    "window",
+    [(2, None, 0), (3, 2, 1), (2, 2, 1), ((2, 3), (3, 1), (1, 0)), (1, 3, 0), (4, 3, (1, 2))],
+    ids=str,
+)
+def test_pools_take_any_size(window, ceil_mode, path):
+    for pool in [
+        nn.MaxPool2d(*window, ceil_mode=ceil_mode),
+        nn.MaxPool2d(*window, dilation=(2, 1), ceil_mode=ceil_mode),
+        nn.AvgPool2d(*window, ceil_mode),
+        nn.AvgPool2d(*window, ceil_mode, count_include_pad=False),
+        nn.AvgPool2d(*window, ceil_mode, divisor_override=5),
+    ]:
+        check(varied(nn.Conv2d(2, 3, 1), pool), path, *IMAGES)
+
+
+@pytest.mark.parametrize("padding", [1, (0, 1, 2, 0), (-1, 2, 0, -2)], ids=str)
+@pytest.mark.parametrize(
+    "after",
+    [nn.Conv2d(2, 2, 3), nn.MaxPool2d(3), nn.AvgPool2d(3, 2, 1, count_include_pad=False)],
+    ids=lambda layer: type(layer).__name__,
+)
+def test_added_zeros_count_as_values(padding, after, path):
+    check(varied(nn.Conv2d(2, 2, 1), nn.ZeroPad2d(padding), after), path, *IMAGES)
+
+
+@pytest.mark.parametrize("options", [{}, {"affine": False}, {"track_running_stats": False}])
+def test_batch_norm(options, path):
+    check(varied(nn.BatchNorm2d(2, 0.1, **options)), path, *IMAGES)
+    check(varied(nn.Conv1d(2, 3, 2), nn.BatchNorm1d(3, **options)), path, floats(4, 2, 5))
+    check(varied(nn.Linear(2, 3), nn.BatchNorm1d(3, 0.1, **options)), path, floats(4, 2))
+
+
+@pytest.mark.parametrize("options", [{}, {"elementwise_affine": False}, {"bias": False}])
+@pytest.mark.parametrize("shape", [4, (3, 4)])
+def test_layer_norm(shape, options, path):
+    model = pg.Model(varied(nn.Permute((0, 2, 1)), nn.LayerNorm(shape, 0.1, **options)))
+    model._schema = model._schema._replace(input_shape=(4, 3))
+    check(model, path, floats(5, 4, 3))
+
+
+@pytest.mark.parametrize("cell", ["lstm", "gru"])
+@pytest.mark.parametrize("lengths", [None, [5, 2, 0, 1]])
+def test_gated_cells(cell, lengths, path):
+    options = {"cell": cell, "num_layers": 2}
+    for network in [
+        nn.Sequential(nn.Recurrent(3, 4, cell, True, bias=False), nn.Recurrent(4, 2, cell)),
+        nn.ManyToOne(3, 4, 2, **options),
+        nn.ManyToMany(3, 4, 2, **options),
+        nn.EncoderDecoder(3, 4, 5, 3, **options),
+    ]:
+        check(network, path, floats(4, 5, 3), lengths=lengths)
+    check(nn.OneToMany(3, 4, 5, 3, vocab_size=7, **options), path, tokens(6))
+
+
+def test_a_convolution_sees_zeros_as_padding(path):
+    swaps = nn.Permute((0, 2, 1)), nn.Permute((0, 2, 1))
+    convolution = swaps[0], nn.ZeroPad1d((0, 2)), nn.Conv1d(3, 3, 3), swaps[1]
+    network = nn.Sequential(nn.Embedding(7, 3), *convolution, nn.Recurrent(3, 2, "gru"))
+    check(network, path, tokens(3, 5), lengths=[5, 2, 1])
+    check(network[1:], path, floats(3, 5, 3), lengths=[5, 2, 1])
+
+
 class Own(nn.Linear):
     pass
 
@@ -137,6 +230,8 @@ def test_refusals_name_the_layer_and_write_nothing(suffix, tmp_path):
         (Own(2, 2), "Own.*own code"),
         (hooked, "ReLU.*hook"),
         (nn.RNNCell(2, 2), "RNNCell.*no form"),
+        (nn.Permute((1, 0)), "Permute.*batch"),
+        (nn.MaxPool2d(1, return_indices=True), "return_indices"),
         (nn.Flatten(0), "Flatten.*start_dim"),
     ]:
         with pytest.raises(ValueError, match=f"'1'.*{why}"):

@@ -2,26 +2,20 @@
 
 import json
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from .. import nn
 from ..kernels.dtypes import NDArray
 from ..tensor import Tensor
+from . import keras_write_sliding as sliding
+from .axis_order import CHANNELS_FIRST, ELEMENTWISE, Axes, AxisOrder, moved
 from .hdf5 import Content
 from .keras_layers import LEAST_VARIANCE
-from .primitives import Primitive, reads_tokens
-
-
-class Written(NamedTuple):
-    """A Keras layer. Keras matches weights by their order, and not by name."""
-
-    kind: str
-    options: dict[str, Any]
-    weights: Sequence[NDArray] = ()
-    matrices: Mapping[str, Tensor] = {}  # by the option that would regularize each
+from .keras_options import GRU_GATES, Written, complement
+from .primitives import Primitive, reads_tokens, reordered
 
 
 def content_of(parts: list[Primitive], dtype: str, l2: Mapping[Tensor, float]) -> Content:
@@ -33,8 +27,7 @@ def content_of(parts: list[Primitive], dtype: str, l2: Mapping[Tensor, float]) -
     }
     entries: list[Any] = [{"class_name": "InputLayer", "config": first}]
     weights: dict[str, list[NDArray]] = {}
-    for part in parts:
-        kind, options, arrays, matrices = LAYERS[type(part.layer)](part)
+    for (kind, options, arrays, matrices), is_trained in _layers(parts):
         before = entries[-1]["config"]
         if kind == "Activation" and before.get("activation") == "linear":
             before.update(options)
@@ -43,12 +36,33 @@ def content_of(parts: list[Primitive], dtype: str, l2: Mapping[Tensor, float]) -
             if matrix in l2:
                 options[option] = {"class_name": "L2", "config": {"l2": l2[matrix]}}
         name = f"{kind.lower()}_{len(entries)}"
-        is_trained = not arrays or any(p.requires_grad for p in part.layer.parameters())
         options |= {"name": name, "trainable": is_trained, "dtype": dtype}
         entries.append({"class_name": kind, "config": options})
         weights[name] = list(arrays)
     config = {"class_name": "Sequential", "config": {"name": "sequential", "layers": entries}}
     return Content({"model_config": json.dumps(config, default=lambda x: x.item())}, weights)
+
+
+def _layers(parts: list[Primitive]) -> Iterator[tuple[Written, bool]]:
+    """Yield Keras's layers with the permutes that they need, and whether each is trained."""
+    order = AxisOrder()
+
+    def arranged(wanted: Axes = ()) -> list[tuple[Written, bool]]:
+        return [(Written("Permute", {"dims": dims[1:]}), True) for dims in order.arrange(wanted)]
+
+    for part in sliding.with_crops_merged(parts):
+        kind, rank = type(part.layer), 1 + len(part.takes)
+        if kind is nn.Permute:
+            order.note(part.layer.dims)
+        elif kind in CHANNELS_FIRST:
+            yield from arranged(moved(rank, 1, rank - 1) if rank > 2 else ())
+        elif kind not in ELEMENTWISE:
+            yield from arranged()
+        trained = [p.requires_grad for p in part.layer.parameters()]
+        written = LAYERS[kind](part)
+        for layer in [written] if isinstance(written, Written) else written:
+            yield layer, not (layer.weights and trained) or any(trained)
+    yield from arranged()
 
 
 def _dense(part: Primitive) -> Written:
@@ -78,17 +92,49 @@ def _normalization(part: Primitive) -> Written:
     return Written("Normalization", options)
 
 
-def _simple_rnn(part: Primitive) -> Written:
-    rnn = part.layer.rnn
+def _affine(layer: Any) -> tuple[dict[str, Any], list[NDArray]]:
+    """Return a norm's options and arrays. Keras cannot freeze just one, but can leave it out."""
+    options, arrays = {"epsilon": float(layer.eps)}, []
+    for option, values, neutral in (("scale", layer.weight, 1), ("center", layer.bias, 0)):
+        options[option] = values is not None and bool(
+            values.requires_grad or (values.numpy() != neutral).any()
+        )
+        if options[option]:
+            arrays.append(values.numpy())
+    return options, arrays
+
+
+def _batch_norm(part: Primitive) -> Written:
+    layer = part.layer
+    if not layer.track_running_stats or layer.momentum is None:
+        lacking = "momentum=None" if layer.track_running_stats else "track_running_stats=False"
+        raise part.refusal(f"Keras's has no {lacking}")
+    options, arrays = _affine(layer)
+    options |= {"axis": -1, "momentum": complement(layer.momentum)}
+    statistics = [layer.running_mean.numpy(), layer.running_var.numpy()]
+    return Written("BatchNormalization", options, arrays + statistics)
+
+
+def _layer_norm(part: Primitive) -> Written:
+    if len(shape := part.layer.normalized_shape) > 1:
+        raise part.refusal(f"Keras reads only one axis of normalized_shape={shape} from .h5 files")
+    options, arrays = _affine(part.layer)
+    return Written("LayerNormalization", options | {"axis": -1}, arrays)
+
+
+def _recurrent(part: Primitive) -> Written:
+    rnn, (kind, gates, fixed) = part.layer.rnn, CELLS[part.layer.cell]
     options = {
         "units": rnn.hidden_size,
-        "activation": rnn.nonlinearity,
+        "activation": part.layer.nonlinearity,
         "use_bias": rnn.bias,
         "return_sequences": part.layer.return_sequences,
     }
     matrices = {"kernel_regularizer": rnn.weight_ih_l0, "recurrent_regularizer": rnn.weight_hh_l0}
-    bias = [rnn.bias_ih_l0.numpy() + rnn.bias_hh_l0.numpy()] if rnn.bias else []
-    return Written("SimpleRNN", options, [x.numpy().T for x in matrices.values()] + bias, matrices)
+    kernel, recurrent, *biases = (reordered(p.numpy(), gates) for p in rnn.parameters())
+    if biases:  # only a GRU uses the two apart
+        biases = [np.stack(biases) if kind == "GRU" else biases[0] + biases[1]]
+    return Written(kind, options | fixed, [kernel.T, recurrent.T, *biases], matrices)
 
 
 def _function(name: str, **only: Any) -> Callable[[Primitive], Written]:
@@ -109,14 +155,30 @@ def _softmax(part: Primitive) -> Written:
     return Written("Softmax", {"axis": part.layer.dim})
 
 
-CELLS = {"rnn": _simple_rnn}
-LAYERS: dict[type, Callable[[Primitive], Written]] = {
+_GATED: dict[str, Any] = {"recurrent_activation": "sigmoid"}
+#: By cell: Keras's layer, the order of its gates, and its other options.
+CELLS: dict[str, tuple[str, Sequence[int], dict[str, Any]]] = {
+    "rnn": ("SimpleRNN", [0], {}),
+    "lstm": ("LSTM", range(4), _GATED),
+    "gru": ("GRU", GRU_GATES, _GATED | {"reset_after": True}),
+}
+LAYERS: dict[type, Callable[[Primitive], Written | list[Written]]] = {
     nn.Linear: _dense,
     nn.Flatten: lambda _: Written("Flatten", {"data_format": "channels_last"}),
     nn.Dropout: lambda part: Written("Dropout", {"rate": part.layer.p}),
     nn.Embedding: _embedding,
     nn.Normalization: _normalization,
-    nn.Recurrent: lambda part: CELLS[part.layer.cell](part),
+    nn.Permute: lambda _: [],  # written once a layer needs it
+    nn.Conv1d: sliding.convolution,
+    nn.Conv2d: sliding.convolution,
+    nn.ZeroPad1d: sliding.zero_pad,
+    nn.ZeroPad2d: sliding.zero_pad,
+    nn.MaxPool2d: sliding.pooling,
+    nn.AvgPool2d: sliding.pooling,
+    nn.BatchNorm1d: _batch_norm,
+    nn.BatchNorm2d: _batch_norm,
+    nn.LayerNorm: _layer_norm,
+    nn.Recurrent: _recurrent,
     nn.ReLU: _function("relu"),
     nn.LeakyReLU: lambda part: Written("LeakyReLU", {"negative_slope": part.layer.negative_slope}),
     nn.ELU: lambda part: Written("ELU", {"alpha": part.layer.alpha}),

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 from .. import nn
 from ..kernels.dtypes import NDArray
 from .architecture import MAX_LAYERS
+from .axis_order import CHANNELS_FIRST, ELEMENTWISE, AxisOrder, moved
 from .hdf5 import Content
-from .keras_layers import READERS, Layer
+from .keras_layer import Layer
+from .keras_layers import READERS
 from .keras_options import Options
 from .primitives import Shape, aside
 
@@ -52,6 +54,7 @@ def build(content: Content, for_prediction: bool) -> Imported:
 
     row = shape = _input_shape(layers, config["config"])
     result, dtypes = Imported(nn.Sequential(), row, {}, []), set()
+    order = AxisOrder()
     for layer in (layer for layer in layers if layer.kind != "InputLayer"):
         layer.shape = shape
         dtypes.add(_dtype(layer))
@@ -59,14 +62,15 @@ def build(content: Content, for_prediction: bool) -> Imported:
             modules = READERS[layer.kind].read(layer)
         result.passed_over.extend(_training_options(layer))
         layer.finish()
-        for index, module in enumerate(modules):
-            name = _free_name(result.network, layer.name + "_activation" * index)
-            result.network._add(name, module)
-            if not (is_trained and layer.is_trained):
+        if not (is_trained and layer.is_trained):
+            for module in modules:
                 module.requires_grad_(False)
-            if layer.l2 and not index:
-                result.l2[name] = layer.l2
+            if layer.kind == "BatchNormalization":  # Keras then trains with its running statistics
+                result.passed_over.append(f"the frozen statistics of {layer.name!r}")
+        _extend(result, layer, modules, order)
         shape = layer.shape
+    for dims in order.arrange():
+        result.network._add(_free_name(result.network, "output_permute"), nn.Permute(dims))
     if result.passed_over and not for_prediction:
         raise ValueError(
             f"pygrad cannot train with {', '.join(result.passed_over[:10])}; predictions do not "
@@ -74,6 +78,24 @@ def build(content: Content, for_prediction: bool) -> Imported:
         )
     result.network.astype("float64" if "float64" in dtypes else "float32")
     return result
+
+
+def _extend(result: Imported, layer: Layer, modules: list[nn.Module], order: AxisOrder) -> None:
+    """Add what a layer was read as, with the permutes that it needs."""
+    network = result.network
+    main = next((m for m in modules if m.state_dict()), modules[0] if modules else None)
+    for module in modules:
+        if isinstance(module, nn.Permute):
+            order.note(module.dims)
+            continue
+        rank, is_first = 1 + len(layer.shape), type(module) in CHANNELS_FIRST
+        wanted = moved(rank, layer.channel_axis, 1) if is_first and rank > 2 else ()
+        for dims in [] if type(module) in ELEMENTWISE else order.arrange(wanted):
+            network._add(_free_name(network, f"{layer.name}_permute"), nn.Permute(dims))
+        suffix = "" if module is main else "_padding" if is_first else "_activation"
+        network._add(name := _free_name(network, layer.name + suffix), module)
+        if layer.l2 and module is main:
+            result.l2[name] = layer.l2
 
 
 def _entries(model: Mapping[str, Any]) -> tuple[list[Any], bool]:

@@ -1,84 +1,19 @@
 """Keras's layers as pygrad's. Each function here reads one type."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import nn
-from ..kernels.dtypes import NDArray
 from ..kernels.layout import some_axes
-from ..nn.activations import BY_NAME
-from ..nn.module import check_size
-from .keras_options import Options
-from .primitives import Shape
+from . import keras_read_sliding as sliding
+from .keras_layer import Layer, activation, filled
+from .keras_options import GRU_GATES, complement
+from .primitives import reordered
 
-#: Keras's names for functions that need no setting.
-ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
-    **{name: kind for name, kind in BY_NAME.items() if name != "step"},
-    "swish": nn.SiLU,
-    "leaky_relu": lambda: nn.LeakyReLU(0.2),
-}
 LEAST_VARIANCE = 1e-14  # Keras divides by a deviation of at least 1e-7
-
-
-class Layer(Options):
-    """One layer of a file. A reader moves `shape` on from its input's to its output's."""
-
-    def __init__(self, entry: Mapping[str, Any]) -> None:
-        super().__init__(entry)
-        self.is_trained = bool(self.take("trainable", True))
-        self.arrays: list[NDArray] = []
-        self.shape: Shape = ()
-        self.l2 = 0.0
-
-    def size(self, name: str) -> int:
-        """Take an option that counts something."""
-        return check_size(f"{name} of {self.name!r}", self.take(name))
-
-    def width(self, axes: int | None = None) -> int:
-        """Return the input's last size. Its rows must have this many axes."""
-        if not self.shape or self.shape[-1] is None or axes not in (None, len(self.shape)):
-            raise self.refusal(f"cannot take rows of shape {self.shape}")
-        return self.shape[-1]
-
-    def weights(self, *shapes: Shape) -> list[NDArray]:
-        """Return the arrays, which must have these shapes. Call it before building anything."""
-        found = [x.shape for x in self.arrays]
-        if found != list(shapes[: len(found)]):
-            raise self.refusal(f"has weights of shapes {found}, but needs {shapes[: len(found)]}")
-        return self.arrays
-
-    def take_l2(self, *names: str) -> None:
-        """Take these regularizers if they are one L2, as `l2=` covers all a layer's matrices."""
-        factors = {_l2_of(self.left.get(name)) for name in names}
-        if len(factors) == 1 and (factor := factors.pop()) is not None:
-            self.l2 = factor
-            self.ignore(*names)
-
-
-def _l2_of(regularizer: Any) -> float | None:
-    if regularizer is None:
-        return 0.0
-    if regularizer["class_name"] not in ("L2", "L1L2") or regularizer["config"].get("l1"):
-        return None
-    return float(regularizer["config"]["l2"])
-
-
-def _filled(module: nn.Module, *arrays: NDArray) -> nn.Module:
-    module.astype("float64" if arrays[0].dtype.itemsize == 8 else "float32")
-    module.load_state_dict(dict(zip(dict(module.named_parameters()), arrays, strict=True)))
-    return module
-
-
-def _activation(layer: Layer) -> list[nn.Module]:
-    name = layer.take("activation")
-    if name in (None, "linear"):
-        return []
-    if not isinstance(name, str) or name not in ACTIVATIONS:
-        raise layer.refusal(f"has activation={name!r}, which pygrad lacks")
-    return [ACTIVATIONS[name]()]
 
 
 def _dense(layer: Layer) -> list[nn.Module]:
@@ -87,7 +22,7 @@ def _dense(layer: Layer) -> list[nn.Module]:
     layer.take_l2("kernel_regularizer")
     kernel, *rest = layer.weights((inputs, units), (units,))
     layer.shape = (*layer.shape[:-1], units)
-    return [_filled(nn.Linear(inputs, units, bias), kernel.T, *rest), *_activation(layer)]
+    return [filled(nn.Linear(inputs, units, bias), kernel.T, *rest), *activation(layer)]
 
 
 def _flatten(layer: Layer) -> list[nn.Module]:
@@ -100,21 +35,94 @@ def _dropout(layer: Layer) -> list[nn.Module]:
     return [nn.Dropout(layer.take("rate"))]
 
 
-def _simple_rnn(layer: Layer) -> list[nn.Module]:
+def _recurrent(layer: Layer, cell: str, gates: Sequence[int], function: str = "tanh") -> nn.Module:
     inputs, units, bias = layer.width(2), layer.size("units"), layer.take("use_bias", True)
-    activation, sequences = layer.take("activation", "tanh"), layer.take("return_sequences", False)
-    if activation not in ("tanh", "relu"):
-        raise layer.refusal(f"has activation={activation!r}, which pygrad lacks")
+    sequences, sums = layer.take("return_sequences", False), len(gates) * units
     layer.only(return_state=False, go_backwards=False, stateful=False, time_major=False)
     layer.ignore("unroll", "implementation", "zero_output_for_mask")  # no layer here makes a mask
     layer.take_l2("kernel_regularizer", "recurrent_regularizer")
-    kernel, recurrent, *rest = layer.weights((inputs, units), (units, units), (units,))
-    module = nn.Recurrent(inputs, units, "rnn", sequences, activation, bias)
-    _filled(module, kernel.T, recurrent.T, *rest, *map(np.zeros_like, rest))
-    if bias:  # Keras has one bias; training two would move their sum twice as fast
+    shapes = (inputs, sums), (units, sums), (2, sums) if cell == "gru" else (sums,)
+    kernel, recurrent, *rest = layer.weights(*shapes)
+    module = nn.Recurrent(inputs, units, cell, sequences, function, bias)
+    if bias and cell != "gru":  # Keras has one bias; training two would move the sum twice as fast
+        rest = [np.stack([rest[0], np.zeros_like(rest[0])])]
         vars(module.rnn)["bias_hh_l0"].requires_grad_(False)
     layer.shape = (layer.shape[0], units) if sequences else (units,)
-    return [module]
+    arrays = kernel.T, recurrent.T, *(rest[0] if bias else ())
+    return filled(module, *(reordered(x, gates) for x in arrays))
+
+
+def _simple_rnn(layer: Layer) -> list[nn.Module]:
+    if (function := layer.take("activation", "tanh")) not in ("tanh", "relu"):
+        raise layer.refusal(f"has activation={function!r}, which pygrad lacks")
+    return [_recurrent(layer, "rnn", [0], function)]
+
+
+def _check_gates(layer: Layer) -> None:
+    for name, wanted in (("activation", "tanh"), ("recurrent_activation", "sigmoid")):
+        if (given := layer.take(name, wanted)) != wanted:  # None would mean no function at all
+            raise layer.refusal(f"has {name}={given!r}, which pygrad lacks")
+
+
+def _lstm(layer: Layer) -> list[nn.Module]:
+    _check_gates(layer)
+    layer.ignore("unit_forget_bias")  # it only initializes
+    return [_recurrent(layer, "lstm", range(4))]
+
+
+def _gru(layer: Layer) -> list[nn.Module]:
+    _check_gates(layer)
+    if not layer.take("reset_after"):  # files from before the option do not reset after
+        raise layer.refusal("has reset_after=False, which pygrad lacks")
+    return [_recurrent(layer, "gru", GRU_GATES)]
+
+
+def _permute(layer: Layer) -> list[nn.Module]:
+    dims = layer.take("dims")
+    if sorted(dims) != list(range(1, 1 + len(layer.shape))):
+        raise layer.refusal(f"has dims={dims} for rows of shape {layer.shape}")
+    layer.shape = tuple(layer.shape[axis - 1] for axis in dims)
+    return [nn.Permute((0, *dims))]
+
+
+def _norm_axes(layer: Layer) -> list[int]:
+    axis = layer.take("axis", -1)
+    return sorted(some_axes(tuple(axis) if isinstance(axis, list) else axis, 1 + len(layer.shape)))
+
+
+def _filled_norm(layer: Layer, module: Any, scale: bool, center: bool) -> list[nn.Module]:
+    """Where Keras has just one of the weight and the bias, ours has the other too, but frozen."""
+    arrays = list(layer.arrays)
+    for index, (has, values) in enumerate([(scale, module.weight), (center, module.bias)]):
+        if values is not None and not has:
+            arrays.insert(index, values.requires_grad_(False).numpy().astype(arrays[0].dtype))
+    return [filled(module, *arrays) if arrays else module]
+
+
+def _batch_norm(layer: Layer) -> list[nn.Module]:
+    axes, scale, center = _norm_axes(layer), layer.take("scale", True), layer.take("center", True)
+    if len(axes) != 1 or len(layer.shape) > 3:
+        raise layer.refusal(f"has axis={axes} for rows of shape {layer.shape}, which pygrad lacks")
+    layer.channel_axis, size = axes[0], layer.length(axes[0])
+    layer.only(renorm=False, virtual_batch_size=None, adjustment=None)
+    layer.ignore("synchronized", "fused", "renorm_clipping", "renorm_momentum")
+    layer.weights(*[(size,)] * 4)
+    kind = nn.BatchNorm2d if len(layer.shape) == 3 else nn.BatchNorm1d
+    eps, momentum = float(layer.take("epsilon", 1e-3)), complement(layer.take("momentum", 0.99))
+    return _filled_norm(layer, kind(size, eps, momentum, bool(scale or center)), scale, center)
+
+
+def _layer_norm(layer: Layer) -> list[nn.Module]:
+    axes, scale, center = _norm_axes(layer), layer.take("scale", True), layer.take("center", True)
+    if not axes or axes[0] + len(axes) <= len(layer.shape):
+        raise layer.refusal(f"has axis={axes}, but pygrad's takes only the last axes")
+    layer.only(rms_scaling=False)
+    if len(shape := tuple(map(layer.length, axes))) > 1:  # so `l2=` sees matrices
+        layer.take_l2(*["gamma_regularizer"] * bool(scale), *["beta_regularizer"] * bool(center))
+    layer.weights(shape, shape)
+    eps = float(layer.take("epsilon", 1e-3))
+    module = nn.LayerNorm(shape, eps, bool(scale or center), bool(center))
+    return _filled_norm(layer, module, scale, center)
 
 
 def _embedding(layer: Layer) -> list[nn.Module]:
@@ -124,7 +132,7 @@ def _embedding(layer: Layer) -> list[nn.Module]:
     layer.take_l2("embeddings_regularizer")
     (table,) = layer.weights((tokens, width))
     layer.shape = (*layer.shape, width)
-    return [_filled(nn.Embedding(tokens, width), table)]
+    return [filled(nn.Embedding(tokens, width), table)]
 
 
 def _normalization(layer: Layer) -> list[nn.Module]:
@@ -166,14 +174,35 @@ class Reader(NamedTuple):
     counts: Callable[[Mapping[str, Any]], tuple[int, int]] = lambda _: (0, 0)
 
 
+def _with_bias(matrices: int) -> Callable[[Mapping[str, Any]], tuple[int, int]]:
+    return lambda options: (matrices + bool(options.get("use_bias", True)), 0)
+
+
+def _with_affine(fixed: int) -> Callable[[Mapping[str, Any]], tuple[int, int]]:
+    return lambda options: (sum(bool(options.get(x, True)) for x in ("scale", "center")), fixed)
+
+
 READERS = {
-    "Dense": Reader(_dense, lambda x: (1 + bool(x.get("use_bias", True)), 0)),
-    "SimpleRNN": Reader(_simple_rnn, lambda x: (2 + bool(x.get("use_bias", True)), 0)),
+    "Dense": Reader(_dense, _with_bias(1)),
+    "SimpleRNN": Reader(_simple_rnn, _with_bias(2)),
+    "LSTM": Reader(_lstm, _with_bias(2)),
+    "GRU": Reader(_gru, _with_bias(2)),
+    "Conv1D": Reader(sliding.convolution, _with_bias(1)),
+    "Conv2D": Reader(sliding.convolution, _with_bias(1)),
+    "MaxPooling2D": Reader(sliding.pooling),
+    "AveragePooling2D": Reader(sliding.pooling),
+    "ZeroPadding1D": Reader(sliding.margins),
+    "ZeroPadding2D": Reader(sliding.margins),
+    "Cropping1D": Reader(sliding.margins),
+    "Cropping2D": Reader(sliding.margins),
+    "BatchNormalization": Reader(_batch_norm, _with_affine(2)),
+    "LayerNormalization": Reader(_layer_norm, _with_affine(0)),
+    "Permute": Reader(_permute),
     "Embedding": Reader(_embedding, lambda _: (1, 0)),
     "Normalization": Reader(_normalization, lambda x: (0, 3 * (x.get("mean") is None))),
     "Flatten": Reader(_flatten),
     "Dropout": Reader(_dropout),
-    "Activation": Reader(_activation),
+    "Activation": Reader(activation),
     "ReLU": Reader(_relu),
     "LeakyReLU": Reader(_leaky_relu),
     "ELU": Reader(lambda layer: [nn.ELU(float(layer.take("alpha", 1)))]),

@@ -1,7 +1,35 @@
-"""The options of a Keras layer, loss or optimizer, each of which must be accounted for."""
+"""The options of Keras's layers, losses and optimizers: what reading and writing share."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ..kernels.dtypes import NDArray
+from ..tensor import Tensor
+
+GRU_GATES = 1, 0, 2  # from our r, z, n to Keras's z, r, h, and back
+
+
+class Written(NamedTuple):
+    """A Keras layer. Keras matches weights by their order, and not by name."""
+
+    kind: str
+    options: dict[str, Any]
+    weights: Sequence[NDArray] = ()
+    matrices: Mapping[str, Tensor] = {}  # by the option that would regularize each
+
+
+def complement(momentum: float) -> float:
+    """Turn Keras's momentum for batch norm into ours, or back, with no drift in the last digit."""
+    return round(1 - float(momentum), 12)
+
+
+def same_padding(size: int | None, span: int, stride: int) -> tuple[int, int] | None:
+    """Return what "same" puts (before, after) an axis, or None if that needs the unknown size."""
+    least, most = max(span - stride, 0), span - 1
+    if size is None and least // 2 != most // 2:
+        return None
+    total = most if size is None else max(most - (size - 1) % stride, 0)
+    return total // 2, total - total // 2
 
 
 class Options:

@@ -9,8 +9,9 @@ import numpy as np
 from .. import nn
 from ..nn.activations import BY_NAME
 from ..nn.module import takes
+from . import onnx_sliding as sliding
 from .onnx_graph import Graph
-from .primitives import Primitive, Shape, flatten, reads_tokens, single_layers
+from .primitives import Primitive, Shape, flatten, reads_tokens, reordered, single_layers
 
 
 def to_bytes(
@@ -23,6 +24,10 @@ def to_bytes(
         if not takes(network, "lengths"):
             raise ValueError(f"no layer of this {type(network).__name__} takes lengths")
         g.lengths = g.add_input("lengths", "int64", ())
+        real = _real_steps(g, x)  # as in `predict`, no layer sees what the padding holds
+        if features := list(range(2, 1 + len(parts[0].takes))):
+            real = g("Unsqueeze", real, features)
+        x = g("Where", real, x, 0 if reads_tokens(parts[0].layer) else 0.0)
     for part in parts:
         x = LAYERS[type(part.layer)](g, part, x)
     return g.serialized(x, parts[-1].gives, metadata)
@@ -69,28 +74,59 @@ def _normalization(g: Graph, part: Primitive, x: str) -> str:
     return g("Mul", g("Sub", x, mean.reshape(shape)), scale.reshape(shape))
 
 
+def _standardized(g: Graph, layer: Any, x: str, axes: list[int], shape: Sequence[int]) -> str:
+    x = g("Sub", x, g("ReduceMean", x, axes=axes))
+    variance = g("ReduceMean", g("Mul", x, x), axes=axes)
+    x = g("Div", x, g("Sqrt", g("Add", variance, float(layer.eps))))
+    for op, values in (("Mul", layer.weight), ("Add", layer.bias)):
+        x = x if values is None else g(op, x, values.numpy().reshape(shape))
+    return x
+
+
+def _affine(layer: Any, shape: Any) -> list[Any]:
+    weight = np.ones(shape) if layer.weight is None else layer.weight
+    return [weight, np.zeros(shape) if layer.bias is None else layer.bias]
+
+
+def _batch_norm(g: Graph, part: Primitive, x: str) -> str:
+    layer, others = part.layer, range(2, 1 + len(part.takes))
+    if layer.running_mean is None:  # it uses each batch's own statistics
+        return _standardized(g, layer, x, [0, *others], [-1, *[1] * len(others)])
+    arrays = *_affine(layer, layer.num_features), layer.running_mean, layer.running_var
+    return g("BatchNormalization", x, *arrays, epsilon=float(layer.eps))
+
+
+def _layer_norm(g: Graph, part: Primitive, x: str) -> str:
+    shape, eps = part.layer.normalized_shape, float(part.layer.eps)
+    return g("LayerNormalization", x, *_affine(part.layer, shape), axis=-len(shape), epsilon=eps)
+
+
 def _real_steps(g: Graph, x: str) -> str:
     """Return a (batch, steps) mask for batch-first x."""
     steps = g("Range", 0, g("Gather", g("Shape", x), 1), 1)
     return g("Less", steps, g("Unsqueeze", g.lengths, [1]))
 
 
-def _embedding(g: Graph, part: Primitive, x: str) -> str:
-    if g.lengths and part.takes:  # padding need not be a token
-        x = g("Where", _real_steps(g, x), x, 0)
-    return g("Gather", part.layer.weight, x)
+def _cell(op: str, gates: list[int], states: int = 1, **fixed: Any) -> Callable[..., list[str]]:
+    """Add a recurrent op, whose gates are ours in this order."""
 
+    def add(g: Graph, layer: Any, x: str, lengths: str, state: Sequence[str]) -> list[str]:
+        rnn, options = layer.rnn, {"hidden_size": layer.hidden_size, **fixed}
+        if op == "RNN":
+            options["activations"] = [rnn.nonlinearity.title()]
+        w, r, *biases = (reordered(p.numpy(), gates)[None] for p in rnn.parameters())
+        bias = np.hstack(biases) if biases else ""
+        return g.several(1 + states, op, x, w, r, bias, lengths, *state, **options)
 
-def _rnn(g: Graph, layer: Any, x: str, lengths: str, state: Sequence[str]) -> list[str]:
-    rnn = layer.rnn
-    weights = [rnn.weight_ih_l0.numpy()[None], rnn.weight_hh_l0.numpy()[None]]
-    bias = np.hstack([rnn.bias_ih_l0.numpy(), rnn.bias_hh_l0.numpy()])[None] if rnn.bias else ""
-    options = {"hidden_size": rnn.hidden_size, "activations": [rnn.nonlinearity.title()]}
-    return g.several(2, "RNN", x, *weights, bias, lengths, *state, **options)
+    return add
 
 
 #: By cell: from time-first input, to the outputs and then each part of the last state.
-CELLS = {"rnn": _rnn}
+CELLS = {
+    "rnn": _cell("RNN", [0]),
+    "lstm": _cell("LSTM", [0, 3, 1, 2], states=2),  # i, o, f, c
+    "gru": _cell("GRU", [1, 0, 2], linear_before_reset=1),  # z, r, h
+}
 
 
 def _read(g: Graph, layer: nn.Recurrent, x: str) -> tuple[str, list[str]]:
@@ -164,8 +200,18 @@ LAYERS: dict[type, Callable[[Graph, Primitive, str], str]] = {
     nn.Linear: _linear,
     nn.Flatten: lambda g, part, x: g("Flatten", x),
     nn.Dropout: lambda g, part, x: x,
-    nn.Embedding: _embedding,
+    nn.Embedding: lambda g, part, x: g("Gather", part.layer.weight, x),
     nn.Normalization: _normalization,
+    nn.Permute: lambda g, part, x: g("Transpose", x, perm=part.layer.dims),
+    nn.Conv1d: sliding.convolution,
+    nn.Conv2d: sliding.convolution,
+    nn.ZeroPad1d: sliding.zero_pad,
+    nn.ZeroPad2d: sliding.zero_pad,
+    nn.MaxPool2d: sliding.max_pool,
+    nn.AvgPool2d: sliding.average_pool,
+    nn.BatchNorm1d: _batch_norm,
+    nn.BatchNorm2d: _batch_norm,
+    nn.LayerNorm: _layer_norm,
     nn.Recurrent: _recurrent,
     nn.OneToMany: _one_to_many,
     nn.EncoderDecoder: _encoder_decoder,

@@ -1,6 +1,6 @@
 """An ONNX graph, built a node at a time."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,11 +25,12 @@ class Graph:
 
     def add_input(self, name: str, dtype: str, row: Shape) -> str:
         """Declare an input, with a free number of rows."""
-        self._inputs.append(self._declared(name, dtype, row, "steps"))
+        free = [f"axis_{i}" if row.count(None) > 1 else "steps" for i in range(1, 1 + len(row))]
+        self._inputs.append(self._declared(name, dtype, [n or x for n, x in zip(row, free)]))
         return name
 
-    def _declared(self, name: str, dtype: str, row: Shape, free: str | None) -> Any:
-        shape = ["batch", *(n or free for n in row)]
+    def _declared(self, name: str, dtype: str, row: Sequence[int | str | None]) -> Any:
+        shape = ["batch", *row]
         return self.onnx.helper.make_tensor_value_info(name, self.code(dtype), shape)
 
     def code(self, dtype: str) -> int:
@@ -67,7 +68,7 @@ class Graph:
             [*self._nodes, helper.make_node("Identity", [result], ["output"])],
             "pygrad",
             self._inputs,
-            [self._declared("output", "float32", row, "steps" if len(row) > 1 else None)],
+            [self._declared("output", "float32", row)],  # unnamed, as a stride changes a length
             list(self._constants.values()),
         )
         model = helper.make_model(

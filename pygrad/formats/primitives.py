@@ -1,7 +1,7 @@
 """A network of pygrad's own types as a flat list of simple layers, which the exporters share."""
 
 import contextlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ from .. import nn
 from ..autograd import no_grad
 from ..creation import zeros
 from ..kernels.dispatch import Scope, this_thread
-from ..kernels.dtypes import INT64
+from ..kernels.dtypes import INT64, NDArray
 from ..kernels.random import new_state
 from ..nn.activations import BY_NAME
 from ..nn.sequences import CELLS
@@ -135,10 +135,39 @@ def reads_tokens(layer: Any) -> bool:
     return type(layer) is nn.Embedding or getattr(layer, "embedding", None) is not None
 
 
+def reordered(array: NDArray, gates: Sequence[int]) -> NDArray:
+    """Return a cell's weights with the gates, which lie along the first axis, in another order."""
+    return array.reshape(len(gates), -1)[list(gates)].reshape(array.shape)
+
+
+def pool_padding(pool: Any) -> list[tuple[int, int]]:
+    """Return padding (before, after) each axis that gives a pool's windows without ceil_mode."""
+    axes = zip(pool.padding, pool.kernel_size, pool.stride, getattr(pool, "dilation", (1, 1)))
+    return [  # the last window must start before the input ends
+        (n, min(n + step - 1, (taps - 1) * gap) if pool.ceil_mode else n)
+        for n, taps, step, gap in axes
+    ]
+
+
+def _told_by(layers: list[Any]) -> Shape | None:
+    """Return the rows that a network takes, if it begins with a layer that knows its channels."""
+    first = layers[0] if layers else None
+    if type(first) in (nn.Conv1d, nn.Conv2d):
+        return (layers[0].in_channels, *[None] * len(layers[0].stride))
+    if type(first) is nn.BatchNorm2d:
+        return (first.num_features, None, None)
+    if type(first) in (nn.ZeroPad1d, nn.ZeroPad2d, nn.MaxPool2d, nn.AvgPool2d, nn.Dropout):
+        return _told_by(layers[1:])
+    if type(first) is nn.Permute and (row := _told_by(layers[1:])):
+        return tuple(n for _, n in sorted(zip(first.dims[1:], row)))
+    return None
+
+
 def _input_shape(layers: list[nn.Module], row: Shape | None) -> Shape:
     if not layers:
         raise ValueError("cannot export a network with no layers")
     tokens = reads_tokens(layers[0])
+    row = _told_by(layers) if row is None else row
     if row is None and not tokens:
         raise ValueError("cannot export before the input's shape is known; fit the model first")
     row = (None,) if row is None else row
@@ -159,6 +188,10 @@ def _shapes(layers: list[tuple[str, nn.Module]], row: Shape) -> Iterator[Shape]:
     for name, layer in layers:
         if type(layer) is nn.Flatten and (layer.start_dim, layer.end_dim) != (1, -1):
             raise _refusal(name, layer, "only start_dim=1 with end_dim=-1 is supported")
+        if type(layer) is nn.Permute and layer.dims[0]:
+            raise _refusal(name, layer, "the batch must stay the first axis")
+        if getattr(layer, "return_indices", False):
+            raise _refusal(name, layer, "return_indices=True gives a second output")
         try:
             trials = [layer.eval()(x) for x in trials]
         except (ValueError, RuntimeError) as error:
