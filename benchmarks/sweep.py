@@ -91,10 +91,12 @@ def measure(contestant: str, case: list[Any]) -> dict[str, float]:
 def draw_cases(seed: int) -> dict[str, list[Any]]:
     """Return each name at each size and in each way, with a shape, dtype and layout at random."""
     random, cases = np.random.default_rng(seed), {}
-    for name, (low, high) in itertools.product([*OPS, *LAYERS, *OPTIMIZERS, *FILES], SIZES.values()):
+    for name, (low, high) in itertools.product(
+        [*OPS, *LAYERS, *OPTIMIZERS, *FILES], SIZES.values()
+    ):
         ways = ["forward"] if name in NO_GRADIENT else ["forward", "backward", "jit backward"]
         ways = ["step", "jit step"] if name in OPTIMIZERS else ["call"] if name in FILES else ways
-        for way in ways:
+        for way in ways[: 2 if name == "x[mask]" else 3]:  # jit refuses a shape that values decide
             size, split = low * (high / low) ** random.random(), random.uniform(0.25, 0.75)
             size = size / 8 if name in LAYERS and size > 3_000 else size  # they multiply it
             shape = [round(size**split), round(size ** (1 - split))]

@@ -34,7 +34,7 @@ OPS = {
     },
     **{
         name: _op(f"lib.{name}(x)")
-        for name in ("sum", "max", "tril", "triu", "trace", "isnan", "isfinite", "argsort")
+        for name in ("sum", "max", "tril", "triu", "trace", "isnan", "isfinite")
     },
     **{name: _op(f"lib.{name}(x, y)") for name in ("maximum", "minimum")},
     **{name: _op(f"mask.{name}(1)") for name in ("any", "all")},
@@ -55,6 +55,7 @@ OPS = {
     "flip": _op("lib.flip(x, 1) + 1", "x.flip(1) + 1"),
     "roll": _op("lib.roll(x, 1, 1)"),
     "sort": _op("lib.sort(x, 1)", "x.sort(1)[0]"),
+    "argsort": _op("lib.argsort(x)", "x.argsort(stable=True)", "x.argsort(stable=True)"),
     "take_along_axis": _op("lib.take_along_axis(x, at, 1)", "x.gather(1, at)"),
     "diag": _op("lib.diag(x) + 1"),
     "outer": _op("lib.outer(x[:, 0], row)"),

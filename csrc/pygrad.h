@@ -66,7 +66,7 @@ typedef struct {
     int64_t batch_shape[PG_MAX_DIMS], a_batch[PG_MAX_DIMS], b_batch[PG_MAX_DIMS];
 } pg_matmul_plan;
 
-/* "sum", "max", "min": (outer, length, inner) -> (outer, inner), then divided by `divisor`. */
+/* "sum", "prod", "max", "min": (outer, length, inner) -> (outer, inner), divided by `divisor`. */
 typedef struct {
     pg_kernel kernel;
     int64_t outer, length, inner;
@@ -109,6 +109,27 @@ typedef struct {
     int64_t count, rows, row_bytes;
     int64_t lowest_index; /* -rows, or 0 where counting from the end is an error */
 } pg_rows_plan;
+
+/* "take_elements": dense = x[key], for any dtype. Data: dense, x, the contiguous int64 indices.
+ * "add_elements": x[key] += dense. Data: x, dense, the indices. An element of `dense` lies in x at
+ * `start`, plus `strides` for its own place, plus each index's value times that index's `stride`. */
+typedef struct {
+    int64_t count, length, stride; /* its values; the axis of x that it picks from */
+    int64_t steps[PG_MAX_DIMS];    /* through it, along each axis of `dense` */
+} pg_index;
+typedef struct {
+    pg_kernel kernel;
+    int ndim, indices, item_bytes;
+    int64_t rows, start, shape[PG_MAX_DIMS], strides[PG_MAX_DIMS];
+    pg_index index[PG_MAX_DIMS];
+} pg_elements_plan;
+
+/* "cumsum": along the middle axis of (outer, length, inner), or from its end. */
+typedef struct {
+    pg_kernel kernel;
+    int64_t outer, length, inner;
+    int reverse;
+} pg_running_plan;
 
 /* "uniform": draws from [0, 1). "keep_mask": 1 / (1 - p) where that draw >= p, else 0.
  * "permutation": int64 0 to count - 1, shuffled. Data: out, the generator's state (uint64 key and

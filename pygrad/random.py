@@ -1,6 +1,5 @@
 """Random tensors. One seed gives the same draws on every backend, ISA and thread count."""
 
-import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -11,10 +10,13 @@ from .creation import chosen_dtype
 from .kernels import random as kernels
 from .kernels.dispatch import run_numpy
 from .kernels.dtypes import FLOAT64, INT64, NDArray
+from .kernels.elementwise import Function
 from .kernels.layout import integers
+from .kernels.special import box_muller
 from .tensor import Tensor, as_tensor
 
 MAX_RANDINT_RANGE = 2**53
+_BOX_MULLER = Function("box_muller", box_muller)
 
 
 def manual_seed(seed: int) -> None:
@@ -32,9 +34,9 @@ def rand(*shape: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor:
 
 def randn(*shape: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor:
     """Return draws from N(0, 1), as √(-2 ln u) cos(2π v) for uniform u and v."""
-    radius = ((1 - rand(*shape, dtype=dtype)).log() * -2).sqrt()
-    draws = radius * (rand(*shape, dtype=dtype) * math.tau).cos()
-    return draws.requires_grad_(requires_grad)
+    u = rand(*shape, dtype=dtype)._array
+    draws = _BOX_MULLER(u, kernels.uniform(u.layout.shape, u.layout.dtype))
+    return Tensor._wrap(draws).requires_grad_(requires_grad)
 
 
 def rand_like(x: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor:

@@ -130,6 +130,7 @@ for name in [
 for name in ["log", "log1p", "sqrt"]:
     record(name, arguments=one(*POSITIVE))
 record("tan", arguments=one(-1, 1))
+record("root", np.sqrt, one(*POSITIVE), elementwise.root)
 record("erf", erf)
 record("negative", function=operator.neg)
 record("reciprocal", arguments=one(*POSITIVE), function=lambda x: x**-1)
@@ -207,6 +208,12 @@ record(
     lambda g, x, y: 2 * g * (x - y),
     several(ANY, ANY, ANY),
     losses.squared_error_gradient,
+)
+record(
+    "huber",
+    lambda x, y, z: np.where(abs(x - y) < z, (x - y) ** 2 / 2, z * (abs(x - y) - z / 2)),
+    several(ANY, ANY, POSITIVE),
+    losses.huber,
 )
 
 # Reductions.

@@ -26,7 +26,7 @@ EDGES = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 33, 48, 49, 63, 64, 65, 130]
 LENGTHS = [*range(1, 35), *(n + d for n in (48, 64, 80, 128, 256, 1024, 4096) for d in (-1, 0, 1))]
 SPECIAL = [0.0, -0.0, 1, -1, np.inf, -np.inf, np.nan, 1e-30, -1e30, 0.5, 20]
 NUMPY_ONLY = {
-    "floor_divide", "remainder", "power", "floor", "tan", "sinh", "cosh", "arctan",
+    "floor_divide", "remainder", "power", "tan", "sinh", "cosh", "arctan",
     "bitwise_and", "bitwise_or", "bitwise_xor", "invert",
 }  # fmt: skip
 
@@ -182,6 +182,52 @@ def test_reductions(name, dtype):
             expected = getattr(np, name)(values.astype(float), axis)
             tolerance = 8 * np.finfo(dtype).eps * np.sqrt(values.size / expected.size)
             assert_close(getattr(pg, name)(values, axis), expected, tolerance, tolerance)
+
+
+def test_products_and_running_sums(dtype):
+    for shape in [(5, 1, 1), (9, 130, 1), (1, 4099, 1), (2, 129, 17), (3, 4, 513), (2, 300, 1030)]:
+        values = 1 + normal(*shape, dtype=dtype) / 100
+        x = Tensor(values, True)
+        assert_close(x.prod(1), values.prod(1, float), 1e-4 if dtype == "float32" else 1e-12)
+        assert_close(x.cumsum(1), values.cumsum(1, float).astype(dtype), 0, 0)
+        expected = values[:, ::-1].cumsum(1, float)[:, ::-1].astype(dtype)
+        assert_close(pg.autograd.grad(x.cumsum(1), x, values)[0], expected, 0, 0)
+
+
+def test_indexing_by_arrays_puts_each_axis_where_numpy_does(dtype):
+    values, random = normal(5, 6, 7, 8, dtype=dtype), np.random.default_rng(0)
+    arrays = [random.integers(-4, 4, shape) for shape in (3, (2, 1), (2, 3), 1)]
+    items = [*arrays, *arrays, 2, -1, slice(None), slice(None, None, -2), slice(1, 2), None, ...]
+    for _ in range(150):
+        key = [items[i] for i in random.integers(len(items), size=random.integers(3))]
+        key.insert(random.integers(len(key) + 1), arrays[random.integers(4)])
+        key = (items[random.integers(len(items) - 1)], *key)
+        if sum(item is ... for item in key) > 1:
+            continue
+        for other in ("bool", "int16", dtype):
+            typed = values.astype(other)
+            assert_close(Tensor(typed).T[::-1][key], typed.T[::-1][key], 0, 0)
+        x, expected = Tensor(values, True), np.zeros_like(values)
+        np.add.at(expected, key, values[key])
+        assert_close(pg.autograd.grad(x[key], x, values[key])[0], expected)
+    for bad in (-7, 6):
+        with pytest.raises(IndexError, match=f"index {bad} is out of bounds"):
+            Tensor(values)[:, [0, bad]]
+        with pytest.raises(IndexError, match=f"index {bad} is out of bounds"):
+            pg.take_along_axis(values, np.full((5, 1, 7, 8), bad), 1)
+
+
+def test_floor_near_whole_numbers_and_where_fractions_end(dtype):
+    edge = 1 / np.finfo(dtype).eps
+    wholes = np.array([0, 1, 2, 3, edge / 2, edge - 1, edge, edge + 1, 2 * edge + 2], dtype)
+    values = np.outer([1, -1], [wholes, *(np.nextafter(wholes, x) for x in (0, np.inf))])
+    assert (
+        pg.floor(values.astype(dtype)).numpy().tobytes() == np.floor(values).astype(dtype).tobytes()
+    )
+
+
+def test_normal_draws(dtype):
+    same_on_both_backends(lambda: [pg.manual_seed(0) or pg.randn(999, dtype=dtype)], atol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["sum", "max", "min"])

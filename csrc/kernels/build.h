@@ -22,7 +22,9 @@
 #include "optimizers.h"
 #include "random.h"
 #include "reduce.h"
+#include "running.h"
 #include "rows.h"
+#include "elements.h"
 #include "softmax.h"
 #include "checks.h"
 #include "lists.h"
@@ -40,8 +42,8 @@ static const pg_named_kernel kernels[] = {
     KERNEL(max_pool), KERNEL(pool), KERNEL(unpool),
     KERNEL(sgd), KERNEL(adam), KERNEL(rmsprop), KERNEL(perceptron),
     KERNEL(uniform), KERNEL(keep_mask), KERNEL(permutation),
-    KERNEL(sum), KERNEL(max), KERNEL(min), KERNEL(argmax),
-    KERNEL(take_rows), KERNEL(add_rows),
+    KERNEL(sum), KERNEL(prod), KERNEL(max), KERNEL(min), KERNEL(argmax), KERNEL(cumsum),
+    KERNEL(take_rows), KERNEL(add_rows), KERNEL(take_elements), KERNEL(add_elements),
     KERNEL(softmax), KERNEL(log_softmax), KERNEL(cross_entropy),
     KERNEL(check_range), KERNEL(sums_of_squares), KERNEL(pack),
     {NULL, NULL}};

@@ -6,6 +6,11 @@ INLINE vec v_logistic_loss(vec x, vec y) {
     return v_keep(share_wrong != 0, share_wrong * v_abs(x)) + v_log1p_decay(x);
 }
 
+INLINE vec v_huber_loss(vec error, vec delta) {
+    vec clipped = v_min(v_abs(error), delta);
+    return clipped * (v_abs(error) - clipped * (real)0.5);
+}
+
 INLINE void store_result(int gives_bools, char *row, int64_t j, vec result, int64_t count) {
     if (gives_bools) v_store_bools((uint8_t *)row + j, (bits)result, count);
     else v_store_upto((real *)row + j, result, count);

@@ -1,4 +1,4 @@
-/* Sum, max and min over the middle axis of (outer, length, inner).
+/* Sum, product, max and min over the middle axis of (outer, length, inner).
  *
  * One pass reduces pieces of fixed length; more passes reduce the results. That keeps a long
  * float32 sum accurate, and makes it the same at any thread count. */
@@ -79,6 +79,9 @@ INLINE void reduce_pieces(combiner combine, real neutral, const reduce_job *job,
 static void sum_pieces(const void *job, int64_t begin, int64_t end) {
     reduce_pieces(v_add, 0, job, begin, end);
 }
+static void prod_pieces(const void *job, int64_t begin, int64_t end) {
+    reduce_pieces(v_multiply, 1, job, begin, end);
+}
 static void max_pieces(const void *job, int64_t begin, int64_t end) {
     reduce_pieces(v_max, -INFINITY, job, begin, end);
 }
@@ -112,6 +115,9 @@ static int run_reduction(pg_task task, const pg_reduce_plan *plan, char *const *
 
 static int kernel_sum(const void *plan, char *const *data) {
     return run_reduction(sum_pieces, plan, data);
+}
+static int kernel_prod(const void *plan, char *const *data) {
+    return run_reduction(prod_pieces, plan, data);
 }
 static int kernel_max(const void *plan, char *const *data) {
     return run_reduction(max_pieces, plan, data);

@@ -13,6 +13,12 @@ INLINE vec v_nearest_whole(vec x, real factor) {
     return v_fma(x, v_all(factor), v_all(ROUNDER)) - ROUNDER;
 }
 
+INLINE vec v_floor(vec x) {
+    real whole = BY_WIDTH(0x1p23f, 0x1p52); /* from here up, every number is whole */
+    vec nearest = v_select(v_abs(x) < whole, v_times_sign((v_abs(x) + whole) - whole, x), x);
+    return nearest - v_flag(nearest > x);
+}
+
 /* ln 2 in two parts. The first is short, so its product with an exponent is exact. */
 #define LN2_HIGH BY_WIDTH(0x1.62ep-1f, 0x1.62e42feep-1)
 #define LN2_LOW BY_WIDTH(0x1.0bfbe8p-15f, 0x1.a39ef35793c76p-33)

@@ -55,6 +55,7 @@ INLINE bits v_sign_bit(vec x) { return (bits)x & (bits)v_all(-0.0); }
 INLINE vec v_abs(vec x) { return (vec)((bits)x & ~(bits)v_all(-0.0)); }
 INLINE vec v_times_sign(vec x, vec of) { return (vec)((bits)x ^ v_sign_bit(of)); }
 INLINE vec v_add(vec a, vec b) { return a + b; }
+INLINE vec v_multiply(vec a, vec b) { return a * b; }
 INLINE vec v_max(vec a, vec b) { return v_select(a != a, a, v_larger(a, b)); } /* NaN wins */
 INLINE vec v_min(vec a, vec b) { return v_select(a != a, a, v_smaller(a, b)); }
 

@@ -203,9 +203,7 @@ def run_numpy(function: Callable[..., Any], shape: Shape, dtype: DType, *arrays:
         out[...] = function(*inputs)
 
     plan = Plan(function.__name__, dense(shape, dtype), twin, pure=False)
-    out = empty(plan.out)
-    run_into(plan, out, *arrays)
-    return out
+    return run(plan, *arrays)
 
 
 def upload(values: NDArray, dtype: DType) -> Array:
@@ -244,7 +242,11 @@ def constant(value: float, beside: DType) -> Array:
     """Return a read-only 0-d array for a Python number that is to meet an array of some dtype."""
     dtype = dtypes.of_scalar(value, beside)
     with np.errstate(all="ignore"):
-        values = np.array(value, dtype)
+        return fixed(np.array(value, dtype))
+
+
+def fixed(values: NDArray) -> Array:
+    """Return a read-only array that takes over the memory of a new NumPy array."""
     values.flags.writeable = False
     array = sharing(values)
     array.storage.constant = True
@@ -252,17 +254,19 @@ def constant(value: float, beside: DType) -> Array:
 
 
 def _open(array: Array) -> NDArray:
-    layout, storage = array.layout, array.storage
+    layout, storage, last = array.layout, array.storage, array.storage.last_opened
+    if last[0] is layout and last[1] is array.address:
+        return last[2]  # type: ignore[no-any-return]
     offset = array.address - storage.address
-    if layout.contiguous:
-        return np.ndarray(layout.shape, layout.dtype, storage.bytes, offset)
-    strides = [stride * layout.dtype.itemsize for stride in layout.strides]
-    return np.ndarray(layout.shape, layout.dtype, storage.bytes, offset, strides)
+    strides = None if layout.contiguous else [s * layout.dtype.itemsize for s in layout.strides]
+    values: NDArray = np.ndarray(layout.shape, layout.dtype, storage.bytes, offset, strides)
+    storage.last_opened = layout, array.address, values
+    return values
 
 
+@np.errstate(all="ignore")  # inf and NaN are values, as they are in C
 def _run_twin(plan: Plan, arrays: Sequence[Array]) -> None:
-    with np.errstate(all="ignore"):  # inf and NaN are values, as they are in C
-        plan.twin(*[None if array is ABSENT else _open(array) for array in arrays])
+    plan.twin(*[None if array is ABSENT else _open(array) for array in arrays])
 
 
 def explain(status: int, plan: Plan, arrays: Sequence[Array]) -> None:

@@ -1,6 +1,7 @@
 """Elementwise functions with broadcasting, and copies."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from operator import attrgetter
 from typing import Any, Literal
 
@@ -8,9 +9,18 @@ import numpy as np
 
 from . import dtypes, native
 from .array import Array
-from .dispatch import Plan, bit, planner, run, run_into
+from .dispatch import Plan, bit, fixed, planner, run, run_into
 from .dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType, NDArray
-from .layout import Layout, Shape, broadcast, broadcast_shapes, dense, merge_axes, transposed
+from .layout import (
+    Layout,
+    Shape,
+    broadcast,
+    broadcast_shapes,
+    dense,
+    merge_axes,
+    strided,
+    transposed,
+)
 
 #: The result's dtype: the operands' common one, that made a float, or bool.
 Result = Literal["same", "float", "bool"]
@@ -25,7 +35,7 @@ class Function:
         self.numpy = numpy
         self.result = result
         self.plan = planner(self._plan)
-        self._plan_into = planner(self._plan_for)
+        self.plan_into = planner(self._plan_for)
 
     def __call__(self, *inputs: Array) -> Array:
         return run(self.plan(*map(_layout_of, inputs)), *inputs)
@@ -33,7 +43,7 @@ class Function:
     def into(self, out: Array, *inputs: Array) -> None:
         """Write the result to an existing array, which may be one of the inputs."""
         safe = [x if x is out or not x.overlaps(out) else copy(x) for x in inputs]
-        run_into(self._plan_into(out.layout, *[x.layout for x in safe]), out, *safe)
+        run_into(self.plan_into(out.layout, *map(_layout_of, safe)), out, *safe)
 
     def _working_dtype(self, inputs: tuple[Layout, ...]) -> DType:
         if self.result == "bool":  # a comparison must not round a large integer
@@ -53,14 +63,14 @@ class Function:
             working = out.dtype
 
         def twin(result: NDArray, *values: NDArray) -> None:
-            values = tuple(x.astype(working, copy=False) for x in values)
-            if isinstance(self.numpy, np.ufunc):
-                self.numpy(*values, out=result, casting="unsafe")
-            else:
-                result[...] = self.numpy(*values)
+            result[...] = self.numpy(*[x.astype(working, copy=False) for x in values])
 
-        operands = [out, *(broadcast(x, out.shape) for x in inputs)]
-        return Plan(self.name, out, twin, self._struct(working, operands), detail=self)
+        def twin_without_casts(result: NDArray, *values: NDArray) -> None:
+            self.numpy(*values, out=result, casting="unsafe")
+
+        is_plain = isinstance(self.numpy, np.ufunc) and all(x.dtype is working for x in inputs)
+        struct = self._struct(working, [out, *(broadcast(x, out.shape) for x in inputs)])
+        return Plan(self.name, out, twin_without_casts if is_plain else twin, struct, detail=self)
 
     def _struct(self, working: DType, operands: list[Layout]) -> Any:
         types = [x.dtype for x in operands]
@@ -120,6 +130,14 @@ def zeros(layout: Layout) -> Array:
 def ones(layout: Layout) -> Array:
     """Return ones with a contiguous layout."""
     return run(_fill_plan(layout), bit(True, layout.dtype))
+
+
+@lru_cache(maxsize=16)
+def band(rows: int, cols: int, low: int, high: int, dtype: DType) -> Array:
+    """Return a constant matrix of 1 where low <= j - i <= high, and else 0. It stores one line."""
+    diagonals = np.arange(-rows, cols + 1)
+    line = fixed(((low <= diagonals) & (diagonals <= high)).astype(dtype))
+    return line.view(strided((rows, cols), (-1, 1), dtype), rows)
 
 
 @planner

@@ -1,47 +1,45 @@
 """Reading and writing elements chosen by integer arrays."""
 
 import math
+import operator
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from . import native
 from .array import Array
-from .dispatch import Plan, planner, run, run_into, run_numpy
+from .dispatch import Plan, empty, planner, run, run_into
 from .dtypes import FLOAT32, INT64, DType, NDArray
 from .elementwise import contiguous, copy, zeros
-from .layout import Layout, Shape, dense
+from .layout import Layout, Shape, broadcast, dense, sliced
+from .rows import add_rows, take_rows
 
-#: A NumPy index in which `ARRAY` marks the place of each index array.
+#: A NumPy index in which `ARRAY` marks the place of each index array. One that has a single ARRAY
+#: may have `ALONG` for all the other axes, which then go along with the index's own axes.
 Template: TypeAlias = tuple[Any, ...]
-ARRAY = "array"
+ARRAY, ALONG = "array", "along"
 
 
 def take(x: Array, template: Template, indices: list[Array], from_end: bool = True) -> Array:
     """Return x[key]. Unless `from_end`, a negative row number is an error."""
     if template == (ARRAY,) and (x.layout.contiguous or not from_end):
-        x, rows = contiguous(x, x.layout.dtype), contiguous(indices[0], INT64)
-        return run(_take_rows_plan(x.layout, rows.layout.shape, from_end), x, rows)
-
-    def take_elements(values: NDArray, *arrays: NDArray) -> Any:
-        return values[_key(template, arrays)]
-
-    shape = taken_shape(x.layout.shape, template, indices)
-    return run_numpy(take_elements, shape, x.layout.dtype, x, *indices)
+        return take_rows(x, indices[0], from_end)
+    indices = [contiguous(index, INT64) for index in indices]
+    plan = _take_plan(x.layout, _hashable(template), *[index.layout for index in indices])
+    if len(indices) <= 2:
+        return run(plan, x, *indices)
+    run_into(plan, out := empty(plan.out), x, *indices)
+    return out
 
 
 def scatter_add(values: Array, shape: Shape, template: Template, indices: list[Array]) -> Array:
     """Return zeros of `shape` with the values added at key: the adjoint of `take`."""
-    dtype = values.layout.dtype
     if template == (ARRAY,):
-        rows = contiguous(indices[0], INT64)
-        return run(_add_rows_plan(shape, dtype, rows.layout.size), contiguous(values, dtype), rows)
-
-    def add_elements(out: NDArray, added: NDArray, *arrays: NDArray) -> None:
-        np.add.at(out, _key(template, arrays), added)
-
-    out = zeros(dense(shape, dtype))
-    run_into(Plan("add_elements", out.layout, add_elements), out, values, *indices)
+        return add_rows(values, shape, indices[0])
+    out = zeros(dense(shape, values.layout.dtype))
+    indices = [contiguous(index, INT64) for index in indices]
+    plan = _add_plan(out.layout, _hashable(template), *[index.layout for index in indices])
+    run_into(plan, out, contiguous(values, values.layout.dtype), *indices)
     return out
 
 
@@ -49,56 +47,99 @@ def put_into(out: Array, values: Array, template: Template, indices: list[Array]
     """Set out[key] = values. Where an index repeats, the last value stays."""
 
     def put_elements(target: NDArray, source: NDArray, *arrays: NDArray) -> None:
-        target[_key(template, arrays)] = source
+        target[_key(target.shape, template, arrays)] = source
 
     inputs = [copy(x) if x.overlaps(out) else x for x in (values, *indices)]
     run_into(Plan("put_elements", out.layout, put_elements, pure=False), out, *inputs)
 
 
-def taken_shape(shape: Shape, template: Template, indices: list[Array]) -> Shape:
+def taken_shape(shape: Shape, template: Template, indices: list[Shape]) -> Shape:
     """Return the shape of x[key], by asking NumPy about arrays that hold nothing."""
-    stand_ins = [np.broadcast_to(0, index.layout.shape) for index in indices]
-    return tuple(np.shape(np.empty(shape, [])[_key(template, stand_ins)]))
+    stand_ins = [np.broadcast_to(0, index) for index in indices]
+    return tuple(np.shape(np.empty(shape, [])[_key(shape, template, stand_ins)]))
 
 
-def _key(template: Template, arrays: Any) -> tuple[Any, ...]:
+def _key(shape: Shape, template: Template, arrays: Any) -> tuple[Any, ...]:
+    if ALONG in template:
+        lengths = [n if item is ALONG else 0 for n, item in zip(shape, template)]
+        places = np.indices(lengths, sparse=True)
+        return tuple(own if item is ALONG else arrays[0] for own, item in zip(places, template))
     remaining = iter(arrays)
     return tuple(next(remaining) if item is ARRAY else item for item in template)
 
 
-def _check_rows(index: NDArray, rows: int, lowest: int) -> NDArray:
-    bad = (index < lowest) | (index >= rows)
-    if bad.any():
-        raise IndexError(
-            f"index {index[bad][0]} is out of range for {rows} rows: it must be from {lowest} "
-            f"to {rows - 1}"
-        )
-    return index
+def _hashable(template: Template) -> Template:
+    """Write each slice as a tuple."""
+    return tuple([_bounds(item) if type(item) is slice else item for item in template])
 
 
-def _rows_struct(kernel: str, shape: Shape, dtype: DType, count: int, lowest: int) -> Any:
+def _bounds(item: slice) -> tuple[int | None, ...]:
+    return tuple(
+        [v if v is None else operator.index(v) for v in (item.start, item.stop, item.step)]
+    )
+
+
+def _with_slices(template: Template) -> Template:
+    return tuple(slice(*item) if type(item) is tuple else item for item in template)
+
+
+@planner
+def _take_plan(x: Layout, template: Template, *indices: Layout) -> Plan:
+    template = _with_slices(template)
+
+    def twin(out: NDArray, values: NDArray, *arrays: NDArray) -> None:
+        out[...] = values[_key(x.shape, template, arrays)]
+
+    shape = taken_shape(x.shape, template, [index.shape for index in indices])
+    struct = _struct("take_elements", FLOAT32, x, template, indices, shape)
+    return Plan("take_elements", dense(shape, x.dtype), twin, struct, pure=False)
+
+
+@planner
+def _add_plan(x: Layout, template: Template, *indices: Layout) -> Plan:
+    template = _with_slices(template)
+
+    def twin(out: NDArray, added: NDArray, *arrays: NDArray) -> None:
+        np.add.at(out, _key(x.shape, template, arrays), added)
+
+    shape = taken_shape(x.shape, template, [index.shape for index in indices])
+    return Plan(
+        "add_elements", x, twin, _struct("add_elements", x.dtype, x, template, indices, shape)
+    )
+
+
+def _struct(
+    kernel: str, dtype: DType, x: Layout, key: Template, indices: tuple[Layout, ...], shape: Shape
+) -> Any:
+    """Say how far a step along each axis of the result moves in x, and in each index."""
+    if not native.lib or 0 in shape or max(len(shape), len(indices)) > native.lib.PG_MAX_DIMS:
+        return None
+    view, start = sliced(x, [slice(None) if item in (ARRAY, ALONG) else item for item in key])
+    kept = [item for item in key if type(item) is not int]  # each is an axis of the view, but ...
+    spare = len(view.shape) - len(kept)
+    axes = [i + spare * (... in kept[:i]) for i, item in enumerate(kept) if item is ARRAY]
+    strides = [stride for i, stride in enumerate(view.strides) if i not in axes]
+
+    # NumPy puts the indices' axes where they stood if they stood together, and else first.
+    picks = [i for i, item in enumerate(key) if item is ARRAY or type(item) is int]
+    first = axes[0] if picks[-1] - picks[0] < len(picks) else 0
+    count = len(shape) - len(strides)
+    strides[first:first] = [0] * count
+    if ALONG in key:
+        first, count = 0, len(shape)
+
+    def steps(index: Layout) -> list[int]:
+        own = broadcast(index, shape[first : first + count]).strides
+        return [*[0] * first, *own, *[0] * (len(shape) - first - count)]
+
+    long = [i for i, n in enumerate(shape) if n > 1]
+    lengths = [shape[i] for i in long] or [1]
+    described = [
+        (index.size, view.shape[axis], view.strides[axis], [steps(index)[i] for i in long])
+        for index, axis in zip(indices, axes)
+    ]
     return native.plan(
-        "rows", kernel, FLOAT32 if kernel == "take_rows" else dtype, count=count, rows=shape[0],
-        row_bytes=math.prod(shape[1:]) * dtype.itemsize, lowest_index=lowest,
+        "elements", kernel, dtype, ndim=len(lengths), shape=lengths, rows=math.prod(lengths[:-1]),
+        strides=[strides[i] for i in long], start=start, item_bytes=x.dtype.itemsize,
+        indices=len(indices), index=described,
     )  # fmt: skip
-
-
-@planner
-def _take_rows_plan(x: Layout, index_shape: Shape, from_end: bool) -> Plan:
-    lowest = -x.shape[0] if from_end else 0
-
-    def twin(out: NDArray, values: NDArray, index: NDArray) -> None:
-        out[...] = values[_check_rows(index, len(values), lowest)]
-
-    struct = _rows_struct("take_rows", x.shape, x.dtype, math.prod(index_shape), lowest)
-    return Plan("take_rows", dense(index_shape + x.shape[1:], x.dtype), twin, struct, pure=False)
-
-
-@planner
-def _add_rows_plan(shape: Shape, dtype: DType, count: int) -> Plan:
-    def twin(out: NDArray, values: NDArray, index: NDArray) -> None:
-        out[...] = 0
-        np.add.at(out, _check_rows(index, len(out), -len(out)), values)
-
-    struct = _rows_struct("add_rows", shape, dtype, count, -shape[0])
-    return Plan("add_rows", dense(shape, dtype), twin, struct)

@@ -91,6 +91,8 @@ def some_axes(axes: Axes | Sequence[int], ndim: int) -> Shape:
     """Return distinct axes counted from the front; None means all."""
     if axes is None:
         return tuple(range(ndim))
+    if type(axes) is int:
+        return (one_axis(axes, ndim),)
     found = tuple(one_axis(axis, ndim) for axis in integers([axes]))
     if len(set(found)) < len(found):
         raise ValueError(f"axes {axes} name one axis twice")

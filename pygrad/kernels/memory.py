@@ -27,7 +27,7 @@ tick = itertools.count(1).__next__
 class Storage:
     """A run of bytes. `version` is the tick of the last write in place."""
 
-    __slots__ = ("address", "bytes", "constant", "is_ours", "version", "writable")
+    __slots__ = ("address", "bytes", "constant", "is_ours", "last_opened", "version", "writable")
 
     def __init__(self, memory: NDArray, address: int, is_ours: bool = True) -> None:
         self.is_ours = is_ours  # else it belongs to a NumPy array, which others may share too
@@ -36,6 +36,7 @@ class Storage:
         self.writable: bool = memory.flags.writeable
         self.version = 0
         self.constant = False  # nothing can ever change it
+        self.last_opened: tuple[Any, ...] = (None,)  # a layout, an address, and their NumPy array
 
 
 class Lease(weakref.ref[Any]):

@@ -1,7 +1,7 @@
-"""Sum, mean, max and min over any axes."""
+"""Sum, mean, product, max and min over any axes; argmax and running sums along one."""
 
 import math
-from collections.abc import Callable
+from functools import lru_cache
 from itertools import groupby
 from typing import Any
 
@@ -14,9 +14,11 @@ from .dtypes import FLOAT64, INT64, DType, NDArray
 from .elementwise import contiguous, copy_plan
 from .layout import Axes, Layout, Shape, dense, some_axes, transposed
 
+_UFUNCS: dict[str, Any] = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
+
 
 def reduce(name: str, x: Array, axes: Axes, keepdims: bool) -> Array:
-    """Reduce by "sum", "mean", "max" or "min"."""
+    """Reduce by "sum", "mean", "prod", "max" or "min"."""
     for plan in _plans(name, x.layout, axes, keepdims):
         x = run(plan, x)
     return x
@@ -38,6 +40,33 @@ def _argmax_plan(x: Layout, keepdims: bool) -> Plan:
     return Plan("argmax", out, twin, struct)
 
 
+def cumsum(x: Array, axis: int, reverse: bool) -> Array:
+    """Return the running sums along an axis, from its start or from its end."""
+    x = contiguous(x, x.layout.dtype)
+    return run(_cumsum_plan(x.layout, axis, reverse), x)
+
+
+@planner
+def _cumsum_plan(x: Layout, axis: int, reverse: bool) -> Plan:
+    def twin(out: NDArray, values: NDArray) -> None:
+        if reverse:
+            out, values = np.flip(out, axis), np.flip(values, axis)
+        out[...] = values.cumsum(axis, FLOAT64 if x.dtype.kind == "f" else None)
+
+    outer, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
+    struct = native.plan(
+        "running",
+        "cumsum",
+        x.dtype,
+        outer=outer,
+        length=x.shape[axis],
+        inner=inner,
+        reverse=reverse,
+    )
+    return Plan("cumsum", dense(x.shape, sum_dtype(x.dtype)), twin, struct)
+
+
+@lru_cache(maxsize=1024, typed=True)
 def reduced_shape(shape: Shape, axes: Axes, keepdims: bool) -> Shape:
     """Return the shape that reducing these axes leaves."""
     gone = some_axes(axes, len(shape))
@@ -56,7 +85,8 @@ def _plans(name: str, x: Layout, axes: Axes, keepdims: bool) -> list[Plan]:
     count = math.prod(x.shape[axis] for axis in gone)
     if not count and name in ("max", "min"):
         raise ValueError(f"cannot take the {name} over an empty axis of shape {x.shape}")
-    dtype = {"sum": sum_dtype(x.dtype), "mean": dtypes.floating(x.dtype)}.get(name, x.dtype)
+    dtype = sum_dtype(x.dtype) if name in ("sum", "prod") else x.dtype
+    dtype = dtypes.floating(x.dtype) if name == "mean" else dtype
 
     plans = []
     order = tuple(sorted(range(len(x.shape)), key=lambda axis: -x.strides[axis]))
@@ -87,9 +117,7 @@ def _one_pass(name: str, out: Layout, sizes: tuple[int, int, int], divisor: int)
     kernel = "sum" if name == "mean" else name
     # NumPy adds rows one by one, which loses a long float32 sum.
     wide = FLOAT64 if kernel == "sum" and out.dtype.kind == "f" else out.dtype
-    combine: Callable[..., Any] = {"sum": np.add, "max": np.maximum, "min": np.minimum}[
-        kernel
-    ].reduce
+    combine = _UFUNCS[kernel].reduce
 
     def twin(result: NDArray, x: NDArray) -> None:
         total = combine(x.ravel("K").reshape(sizes), axis=1, dtype=wide).reshape(out.shape)

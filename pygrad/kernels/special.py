@@ -47,6 +47,18 @@ def logistic_loss(x: NDArray, y: NDArray) -> Any:
     return masked_product(np.where(x > 0, 1 - y, y), np.abs(x)) + np.log1p(np.exp(-np.abs(x)))
 
 
+def huber_loss(x: NDArray, y: NDArray, delta: NDArray) -> Any:
+    """Return e² / 2 for an error e up to delta, and delta (|e| - delta / 2) beyond."""
+    size = np.abs(x - y)
+    clipped = np.minimum(size, delta)
+    return clipped * (size - clipped * 0.5)
+
+
+def box_muller(u: NDArray, v: NDArray) -> Any:
+    """Return √(-2 ln(1 - u)) cos(2π v), which is normal if u and v are uniform."""
+    return np.sqrt(np.log(1 - u) * -2) * np.cos(v * math.tau)
+
+
 def masked_product(x: NDArray, y: NDArray) -> Any:
     """Return x y, but 0 wherever x is 0."""
     return np.where(x == 0, 0, x * y)

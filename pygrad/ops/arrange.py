@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -12,14 +13,27 @@ import numpy as np
 from ..kernels import dtypes
 from ..kernels.dispatch import run_numpy
 from ..kernels.dtypes import INT64, NDArray
-from ..kernels.layout import Axes, dense, integers, one_axis, sliced, some_axes
+from ..kernels.elementwise import band
+from ..kernels.layout import (
+    Axes,
+    Layout,
+    Shape,
+    Window,
+    dense,
+    integers,
+    one_axis,
+    sliced,
+    some_axes,
+)
 from . import origin
-from .elementwise import where
+from .elementwise import choose
 from .indexing import take_along_axis
 from .windows import assemble
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
+
+_layout_of = operator.attrgetter("_array.layout")
 
 
 def _along(axis: int, item: Any) -> tuple[Any, ...]:
@@ -30,39 +44,47 @@ def concatenate(tensors: Sequence[Tensor], axis: int | None = 0) -> Tensor:
     """Join tensors end to end along an axis. Their other lengths must agree."""
     if axis is None:
         return concatenate([x.flatten() for x in tensors])
-    first = tensors[0].shape
-    axis = one_axis(axis, len(first))
-    before, after = first[:axis], first[axis + 1 :]
-    ends = [0]
-    for x in tensors:
-        if x.ndim != len(first) or (x.shape[:axis], x.shape[axis + 1 :]) != (before, after):
-            raise ValueError(f"cannot concatenate shapes {first} and {x.shape} along axis {axis}")
-        ends.append(ends[-1] + x.shape[axis])
-    whole = dense((*before, ends[-1], *after), dtypes.promote(*{x.dtype for x in tensors}))
-    windows = [sliced(whole, _along(axis, slice(*span))) for span in pairwise(ends)]
-    out = assemble(whole, windows, tuple(tensors), tiled=True)
+    out = assemble(
+        *_joined(operator.index(axis), False, *map(_layout_of, tensors)), tuple(tensors), True
+    )
     return origin.carry(out, lambda *logits: concatenate(logits, axis), *tensors)
 
 
 def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
     """Join tensors of one shape along a new axis."""
-    first = tensors[0].shape
-    for x in tensors:
-        if x.shape != first:
-            raise ValueError(f"cannot stack shapes {first} and {x.shape}: they must be equal")
-    axis = one_axis(axis, len(first) + 1)
-    shape = (*first[:axis], len(tensors), *first[axis:])
-    whole = dense(shape, dtypes.promote(*{x.dtype for x in tensors}))
-    windows = [sliced(whole, _along(axis, i)) for i in range(len(tensors))]
-    out = assemble(whole, windows, tuple(tensors), tiled=True)
+    out = assemble(
+        *_joined(operator.index(axis), True, *map(_layout_of, tensors)), tuple(tensors), True
+    )
     return origin.carry(out, lambda *logits: stack(logits, axis), *tensors)
+
+
+@lru_cache(maxsize=64)
+def _joined(axis: int, is_new: bool, *parts: Layout) -> tuple[Layout, list[Window]]:
+    """Return the layout of the parts joined along an old or a new axis, and where each goes."""
+    first = parts[0].shape
+    axis = one_axis(axis, len(first) + is_new)
+    before, after = first[:axis], first[axis + (not is_new) :]
+    ends = [0]
+    for shape in (x.shape for x in parts):
+        if is_new and shape != first:
+            raise ValueError(f"cannot stack shapes {first} and {shape}: they must be equal")
+        if not is_new and (len(shape), shape[:axis], shape[axis + 1 :]) != (
+            len(first),
+            before,
+            after,
+        ):
+            raise ValueError(f"cannot concatenate shapes {first} and {shape} along axis {axis}")
+        ends.append(ends[-1] + (1 if is_new else shape[axis]))
+    whole = dense((*before, ends[-1], *after), dtypes.promote(*{x.dtype for x in parts}))
+    places = [start if is_new else slice(start, end) for start, end in pairwise(ends)]
+    return whole, [sliced(whole, _along(axis, place)) for place in places]
 
 
 def split(x: Tensor, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
     """Return views of n equal sections, or of the parts between the given indices."""
     axis = one_axis(axis, x.ndim)
     length, cuts = x.shape[axis], integers([indices_or_sections])
-    if np.ndim(indices_or_sections) == 0:
+    if not isinstance(indices_or_sections, list) and np.ndim(indices_or_sections) == 0:
         (sections,) = cuts
         if sections < 1 or length % sections:
             raise ValueError(f"cannot split axis {axis} of {x.shape} into {sections} equal parts")
@@ -75,11 +97,7 @@ def pad(x: Tensor, pad_width: Any, mode: str = "constant", *, constant_values: A
 
     The mode is "constant", with one value, or "edge", "reflect", "symmetric" or "wrap".
     """
-    widths = np.asarray(pad_width)
-    fits = widths.shape in ((), (1,), (2,), (1, 1), (1, 2), (x.ndim, 1), (x.ndim, 2))
-    if not fits or (widths.size and (widths.dtype.kind not in "iu" or widths.min() < 0)):
-        raise ValueError(f"pad_width {pad_width} is not (before, after) counts for shape {x.shape}")
-    pairs = np.broadcast_to(widths, (x.ndim, 2)).tolist()
+    pairs = _pairs(x.shape, np.asarray(pad_width))
     if mode in ("edge", "reflect", "symmetric", "wrap"):
         for axis, pair in enumerate(pairs):
             x = x[_along(axis, np.pad(np.arange(x.shape[axis]), pair, mode))]  # type: ignore[call-overload]
@@ -90,8 +108,19 @@ def pad(x: Tensor, pad_width: Any, mode: str = "constant", *, constant_values: A
     if value.ndim:
         raise ValueError(f"constant_values is one number, not an array of shape {value.shape}")
     out = value.broadcast_to([n + sum(pair) for n, pair in zip(x.shape, pairs)]).clone()
-    out[tuple(slice(before, before + n) for n, (before, _) in zip(x.shape, pairs))] = x
+    out[tuple([slice(before, before + n) for n, (before, _) in zip(x.shape, pairs)])] = x
     return out
+
+
+def _pairs(shape: Shape, widths: NDArray) -> list[list[int]]:
+    ndim, counts = len(shape), widths.ravel().tolist()
+    fits = widths.shape in ((), (1,), (2,), (1, 1), (1, 2), (ndim, 1), (ndim, 2))
+    if not fits or (counts and (widths.dtype.kind not in "iu" or min(counts) < 0)):
+        raise ValueError(
+            f"pad_width {widths.tolist()} is not (before, after) counts for shape {shape}"
+        )
+    pairs: list[list[int]] = (widths + np.zeros((ndim, 2), widths.dtype)).tolist()
+    return pairs
 
 
 def flip(x: Tensor, axis: Axes = None) -> Tensor:
@@ -104,27 +133,30 @@ def roll(x: Tensor, shift: int | Sequence[int], axis: Axes = None) -> Tensor:
     """Return out[i] = x[(i - shift) % n] along each axis, or along the flattened tensor."""
     if axis is None:
         return roll(x.flatten(), shift, 0).reshape(x.shape)
-    for steps, each in np.broadcast(integers([shift]), integers([axis])):
-        each = one_axis(each, x.ndim)
-        cut = -int(steps) % (x.shape[each] or 1)
-        x = concatenate(split(x, [cut], each)[::-1], each)
-    return x
+    if type(shift) is not int or type(axis) is not int:
+        for steps, each in np.broadcast(integers([shift]), integers([axis])):
+            x = roll(x, int(steps), int(each))
+        return x
+    axis = one_axis(axis, x.ndim)
+    cut = -shift % (x.shape[axis] or 1)
+    return concatenate([x[_along(axis, slice(cut, None))], x[_along(axis, slice(cut))]], axis)
 
 
 def _below_diagonal(x: Tensor, k: int) -> Tensor:
     if x.ndim < 2:
         raise ValueError(f"a triangle needs a matrix or a stack of them, not shape {x.shape}")
-    return x._operand(np.tri(x.shape[-2], x.shape[-1], operator.index(k), dtype=bool))
+    dtype = x.dtype if x.dtype.kind == "f" else dtypes.BOOL
+    return x._wrap(band(*x.shape[-2:], -x.shape[-2], operator.index(k), dtype))
 
 
 def tril(x: Tensor, k: int = 0) -> Tensor:
     """Return x[..., i, j] where j <= i + k, and 0 elsewhere."""
-    return where(_below_diagonal(x, k), x, False)
+    return choose(_below_diagonal(x, k), x, x._operand(False))
 
 
 def triu(x: Tensor, k: int = 0) -> Tensor:
     """Return x[..., i, j] where j >= i + k, and 0 elsewhere."""
-    return where(_below_diagonal(x, k - 1), False, x)
+    return choose(_below_diagonal(x, k - 1), x._operand(False), x)
 
 
 def argsort(x: Tensor, axis: int | None = -1) -> Tensor:
@@ -132,11 +164,18 @@ def argsort(x: Tensor, axis: int | None = -1) -> Tensor:
     x, axis = (x.flatten(), 0) if axis is None else (x, one_axis(axis, x.ndim))
 
     def stable_argsort(values: NDArray) -> Any:
-        return np.argsort(values, axis, kind="stable")
+        return values.argsort(axis, kind="stable")
 
     return x._wrap(run_numpy(stable_argsort, x.shape, INT64, x._array))
 
 
 def sort(x: Tensor, axis: int | None = -1) -> Tensor:
     """Return a copy sorted along an axis, least first."""
-    return take_along_axis(x, argsort(x, axis), axis)
+    x, axis = (x.flatten(), 0) if axis is None else (x, one_axis(axis, x.ndim))
+    if x._node is not None or origin.kind_of(x):
+        return take_along_axis(x, argsort(x, axis), axis)
+
+    def sort_values(values: NDArray) -> Any:
+        return np.sort(values, axis)
+
+    return x._wrap(run_numpy(sort_values, x.shape, x.dtype, x._array))

@@ -6,9 +6,10 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, TypeAlias
 
-from ..kernels.layout import strided
+from ..kernels.layout import Shape, strided
 from .shapes import permute
 from .windows import look, whole_of
 
@@ -22,17 +23,11 @@ _TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
 
 def einsum(subscripts: str, operands: Sequence[Tensor]) -> Tensor:
     """Return the sum of products that NumPy's notation names, as "ij,jk->ik" does a @ b."""
-    inputs, output = _parse(subscripts, [x.ndim for x in operands])
-    sizes: dict[str, int] = {}
-    for x, letters in zip(operands, inputs):
-        for letter, size in zip(letters, x.shape):
-            on_diagonal = {n for k, n in zip(letters, x.shape) if k == letter}
-            if len({sizes.get(letter, 1), size} - {1}) > 1 or len(on_diagonal) > 1:
-                shapes = ", ".join(str(x.shape) for x in operands)
-                raise ValueError(
-                    f"{subscripts!r} does not fit the shapes {shapes}: an axis has two lengths"
-                )
-            sizes[letter] = sizes.get(letter, 1) if size == 1 else size
+    if not isinstance(subscripts, str):
+        raise TypeError(
+            f"einsum starts with subscripts such as 'ij,jk->ik', not a {type(subscripts).__name__}"
+        )
+    inputs, output, sizes = _read(subscripts, *[x.shape for x in operands])
     terms = [_distinct(x, letters, sizes) for x, letters in zip(operands, inputs)]
     while len(terms) > 1:
         first, second, kept = _cheapest_pair(terms, output, sizes)
@@ -41,11 +36,24 @@ def einsum(subscripts: str, operands: Sequence[Tensor]) -> Tensor:
     return _arranged(terms[0], output)
 
 
+@lru_cache(maxsize=256)
+def _read(subscripts: str, *shapes: Shape) -> tuple[list[str], str, dict[str, int]]:
+    """Return the letters of each input and of the output, and each letter's length."""
+    inputs, output = _parse(subscripts, list(map(len, shapes)))
+    sizes: dict[str, int] = {}
+    for shape, letters in zip(shapes, inputs):
+        for letter, size in zip(letters, shape):
+            on_diagonal = {n for k, n in zip(letters, shape) if k == letter}
+            if len({sizes.get(letter, 1), size} - {1}) > 1 or len(on_diagonal) > 1:
+                listed = ", ".join(map(str, shapes))
+                raise ValueError(
+                    f"{subscripts!r} does not fit the shapes {listed}: an axis has two lengths"
+                )
+            sizes[letter] = sizes.get(letter, 1) if size == 1 else size
+    return inputs, output, sizes
+
+
 def _parse(subscripts: str, ranks: list[int]) -> tuple[list[str], str]:
-    if not isinstance(subscripts, str):
-        raise TypeError(
-            f"einsum starts with subscripts such as 'ij,jk->ik', not a {type(subscripts).__name__}"
-        )
     left, arrow, right = subscripts.replace(" ", "").partition("->")
     terms = left.split(",")
     if len(terms) != len(ranks) or not all(map(_TERM.fullmatch, [*terms, right])):
@@ -79,6 +87,8 @@ def _distinct(x: Tensor, letters: str, sizes: dict[str, int]) -> Term:
 
 def _cheapest_pair(terms: list[Term], output: str, sizes: dict[str, int]) -> tuple[int, int, str]:
     """Return two terms whose product is smallest, by how much it shrinks them, and its letters."""
+    if len(terms) == 2:
+        return 0, 1, output
     uses = Counter("".join([output, *(letters for _, letters in terms)]))
 
     def outcome(i: int, j: int) -> tuple[int, int, int, str]:

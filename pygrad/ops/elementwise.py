@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -52,8 +53,9 @@ add_product = ternary("add_product", "x + y z", lambda x, y, z: x + y * z,
                       lambda g: g, lambda z: z, lambda y: y)
 scaled_difference = ternary("scaled_difference", "(x - y) z", lambda x, y, z: (x - y) * z,
                             lambda z: z, lambda z: -z, lambda x, y: x - y)
-_where = ternary("where", "y where x, and z elsewhere", np.where,
-                 flat, lambda g, x: only(x, g), lambda g, x: where(x, 0, g))
+choose: Callable[..., Tensor] = ternary(
+    "where", "y where x, and z elsewhere", np.where,
+    flat, lambda g, x: only(x, g), lambda g, x: choose(x, g._operand(0), g))
 _clip = ternary("clip", "x, but at least y and at most z", np.clip,
                 lambda g, x, y, z: where(x < y, 0, where(x > z, 0, g)),
                 lambda g, x, y, z: only((x < y) & (y <= z), g),
@@ -66,6 +68,8 @@ sign = unary("sign", "-1, 0 or 1", np.sign, flat, result="same")
 floor = unary("floor", "the whole number at or below x", np.floor, flat, result="same")
 reciprocal = unary("reciprocal", "1 / x", np.reciprocal, lambda out: -out * out)
 sqrt = unary("sqrt", "√x", np.sqrt, lambda out: 0.5 / out)
+root = unary("root", "√x, with the slope 0 at 0", np.sqrt,
+             lambda out: where(out == 0, 0, 0.5 / out))
 exp = unary("exp", "eˣ", np.exp, lambda out: out)
 expm1 = unary("expm1", "eˣ - 1, accurate near 0", np.expm1, lambda x: x.exp())
 log = unary("log", "ln x", np.log, lambda x: 1 / x)
@@ -119,7 +123,7 @@ def where(condition: Tensor, x: Any, y: Any) -> Tensor:
     """Return x where the condition is true and y elsewhere. All three broadcast."""
     if condition.dtype.kind != "b":
         condition = condition != 0
-    return _where(condition, *condition._operands(x, y))
+    return choose(condition, *condition._operands(x, y))
 
 
 def clip(x: Tensor, min: Any = None, max: Any = None) -> Tensor:

@@ -12,7 +12,7 @@ from ..kernels import indexing as kernels
 from ..kernels.dispatch import check_writable, this_thread, upload
 from ..kernels.dtypes import INT64
 from ..kernels.elementwise import copy, zeros
-from ..kernels.indexing import ARRAY, Template
+from ..kernels.indexing import ALONG, ARRAY, Template
 from ..kernels.layout import Shape, dense, one_axis, sliced
 from . import origin
 from .elementwise import only
@@ -27,6 +27,8 @@ _BASIC = {int, slice, type(None), type(...)}
 
 def get(x: Tensor, key: Any) -> Tensor:
     """Return x[key]."""
+    if type(key) is type(x) and key.dtype.kind == "b" and key.ndim > 1 and key.shape == x.shape:
+        x, key = x.flatten(), key.flatten()  # one index is far quicker to find than several
     template, indices = _parse(x, key)
     if not indices:
         return _slice(x, template)
@@ -44,7 +46,9 @@ def put(x: Tensor, key: Any, value: Any) -> None:
         return
     check_writable(x._array)
     arrays = [index._array for index in indices]
-    value = fitted(x._operand(value), kernels.taken_shape(x.shape, template, arrays))
+    value = fitted(
+        x._operand(value), kernels.taken_shape(x.shape, template, [i.shape for i in indices])
+    )
     if is_recorded(x, value):
         assign(x, _replaced(current(x), value, template, indices))
     else:
@@ -62,6 +66,8 @@ def _parse(x: Tensor, key: Any) -> tuple[Template, list[Tensor]]:
     key = key if isinstance(key, tuple) else (key,)
     if _BASIC.issuperset(map(type, key)):
         return key, []
+    if len(key) <= x.ndim and all(type(i) is type(x) and _is_index_array(i) for i in key):
+        return (ARRAY,) * len(key), list(key)
     items = [_item(x, item) for item in key]
     if len(items) == 1 and type(items[0]) is not int and items[0].dtype.kind != "b" and x.shape:
         return (ARRAY,), items
@@ -86,6 +92,11 @@ def _parse(x: Tensor, key: Any) -> tuple[Template, list[Tensor]]:
             template += [ARRAY] * span
         axis += span
     return tuple(template), indices
+
+
+def _is_index_array(item: Tensor) -> bool:
+    layout = item._array.layout
+    return layout.dtype is INT64 and layout.shape != ()
 
 
 def _item(x: Tensor, item: Any) -> Any:
@@ -130,8 +141,13 @@ def take(x: Tensor, template: Template, indices: list[Tensor], from_end: bool = 
 @gradient_of("take")
 def _take(g: Tensor, needs: Needs, *saved: Any) -> list[Tensor]:
     *indices, template, shape = saved
-    array = kernels.scatter_add(g._array, shape, template, [index._array for index in indices])
-    return [g._apply(_scatter_add, array, (g,), indices, (template,))]
+    return [scatter_add(g, shape, template, indices)]
+
+
+def scatter_add(values: Tensor, shape: Shape, template: Template, indices: list[Tensor]) -> Tensor:
+    """Return zeros of `shape`, with the values added at a parsed key."""
+    array = kernels.scatter_add(values._array, shape, template, [index._array for index in indices])
+    return values._apply(_scatter_add, array, (values,), indices, (template,))
 
 
 @gradient_of("scatter_add")
@@ -168,6 +184,9 @@ def take_along_axis(x: Tensor, indices: Any, axis: int | None = -1) -> Tensor:
             f"indices into shape {x.shape} must be integers with {x.ndim} dimensions, not "
             f"{indices.dtype} of shape {indices.shape}"
         )
-    key: list[Any] = list(np.indices((*x.shape[:axis], 0, *x.shape[axis + 1 :]), sparse=True))
-    key[axis] = indices
-    return get(x, tuple(key))
+    return take(x, along(axis, x.ndim), [indices])
+
+
+def along(axis: int, ndim: int) -> Template:
+    """Return the key of `take_along_axis`."""
+    return (ALONG,) * axis + (ARRAY,) + (ALONG,) * (ndim - axis - 1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from ..graph import Needs, gradient_of, mode
@@ -13,7 +14,7 @@ from ..kernels.layout import Layout, Window, dense, strided
 from ..kernels.matmul import PRODUCTS
 from .activations import FUSED_GRADIENTS
 from .rows import KERNELS
-from .windows import assemble, look, whole_of
+from .windows import WINDOW, assemble, view, whole_of
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -114,16 +115,20 @@ def outer(a: Tensor, b: Any) -> Tensor:
     return a.reshape(a.size, 1) * a._operand(b).flatten()
 
 
-def _diagonal(whole: Layout, k: int) -> Window:
-    (rows, cols), k = whole.shape, operator.index(k)
+@lru_cache(maxsize=256)
+def _diagonal(x: Layout, k: int) -> Window:
+    (rows, cols), (down, across) = x.shape, x.strides
+    start = k * across if k > 0 else -k * down
     length = max(0, min(rows + min(k, 0), cols - max(k, 0)))
-    return strided((length,), (cols + 1,), whole.dtype), max(k, -k * cols) if length else 0
+    return strided((length,), (down + across,), x.dtype), start if length else 0
 
 
 def diag(x: Tensor, k: int = 0) -> Tensor:
     """Return a matrix's diagonal x[i, i + k], or the matrix with a vector on that diagonal."""
+    k = operator.index(k)
     if x.ndim == 2:
-        return look(x, _diagonal(whole_of(x), k))
+        whole = whole_of(x)
+        return view(x, WINDOW, *_diagonal(x._array.layout, k), _diagonal(whole, k), whole)
     if x.ndim != 1:
         raise ValueError(f"diag needs a vector or a matrix, not shape {x.shape}")
     whole = dense((x.size + abs(k),) * 2, x.dtype)

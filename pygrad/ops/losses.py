@@ -26,6 +26,10 @@ squared_error = binary(
     "squared_error", "(x - y)²", lambda x, y: np.square(x - y),
     lambda g, x, y: squared_error_gradient(g, x, y),
     lambda g, x, y: squared_error_gradient(g, y, x), result="float")
+huber = ternary(
+    "huber", "c (|x - y| - c / 2), where c = min(|x - y|, z)", special.huber_loss,
+    lambda x, y, z: (x - y).clip(-z, z), lambda x, y, z: (y - x).clip(-z, z),
+    lambda x, y, z: (abs(x - y) - z).relu())
 logistic_loss = binary(
     "logistic_loss", "-y ln σ(x) - (1 - y) ln σ(-x)", special.logistic_loss,
     lambda x, y: x.sigmoid() - y, lambda x: -x, result="float")

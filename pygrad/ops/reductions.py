@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -12,12 +13,14 @@ import numpy as np
 from ..graph import Needs, gradient_of
 from ..kernels import dtypes
 from ..kernels import reductions as kernels
-from ..kernels.dispatch import run_numpy
+from ..kernels.dispatch import Plan, planner, run
 from ..kernels.dtypes import BOOL, INT64, DType, NDArray
-from ..kernels.elementwise import ones
 from ..kernels.layout import Axes, Layout, Shape, broadcast, dense, integers, one_axis, some_axes
-from ..kernels.reductions import reduce, reduced_shape, sum_dtype
-from .elementwise import only, where
+from ..kernels.reductions import reduce, reduced_shape
+from .arrange import concatenate
+from .elementwise import only, root, where
+from .losses import squared_error
+from .rows import chain
 from .shapes import COPY, permute
 
 if TYPE_CHECKING:
@@ -104,35 +107,45 @@ min = _extreme("min", "least")
 
 
 def prod(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """Return Π x over the axes. It multiplies in pairs, so its gradient never divides by 0."""
-    gone, shape = some_axes(axis, x.ndim), reduced_shape(x.shape, axis, keepdims)
+    """Return Π x over the axes. Its gradient never divides, so zeros are safe."""
+    axis = _hashable(axis)
+    return x._apply(_prod, reduce("prod", x._array, axis, keepdims), (x,), (x,), (axis,))
+
+
+@gradient_of("prod")
+def _prod(g: Tensor, needs: Needs, x: Tensor, axis: Axes) -> list[Tensor]:
+    gone = some_axes(axis, x.ndim)
     order = (*gone, *(i for i in range(x.ndim) if i not in gone))
-    factors = permute(x.astype(sum_dtype(x.dtype)), order).reshape(_count(x.shape, axis), *shape)
-    product = x._wrap(ones(dense(shape, factors.dtype)))
-    if not len(factors):
-        return product + sum(factors, 0)  # adds 0, and keeps x in the graph
-    while len(factors):
-        half, odd = divmod(len(factors), 2)
-        if odd:
-            product = product * factors[-1]
-        factors = factors[:half] * factors[half : 2 * half]
-    return product
+    factors = permute(x, order)
+    spread = _times_the_others(g.flatten(), factors.reshape(_count(x.shape, axis), g.size))
+    return [permute(spread.reshape(factors.shape), tuple(map(order.index, range(x.ndim))))]
+
+
+def _times_the_others(g: Tensor, factors: Tensor) -> Tensor:
+    """Return, for each row, g times all the other rows. It multiplies the rows in pairs."""
+    half, odd = divmod(len(factors), 2)
+    if not half:
+        return g.broadcast_to(factors.shape)
+    if odd:
+        rest, last = factors[:-1], factors[-1]
+        ends = [_times_the_others(chain(g, last), rest), chain(g, prod(rest, 0))[None]]
+        return concatenate(ends)
+    pairs = factors.reshape(2, half, g.size)
+    return chain(_times_the_others(g, prod(pairs, 0)), pairs[::-1]).reshape(factors.shape)
 
 
 def var(x: Tensor, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
     """Return Σ (x - mean)² / (n - ddof) over the axes."""
-    squares = sum((x - mean(x, axis, keepdims=True)).square(), axis, keepdims=keepdims)
+    squares = squared_error(x, mean(x, axis, keepdims=True))
+    if not ddof:
+        return mean(squares, axis, keepdims=keepdims)
     freedom = _count(x.shape, axis) - ddof
-    return squares / (freedom if freedom > 0 else 0)
+    return sum(squares, axis, keepdims=keepdims) / (freedom if freedom > 0 else 0)
 
 
 def std(x: Tensor, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
     """Return √var over the axes. Where that is 0, so is the gradient."""
-    return _root(var(x, axis, ddof=ddof, keepdims=keepdims), 2)
-
-
-def _root(x: Tensor, degree: float) -> Tensor:
-    return where(x == 0, 0, x ** (1 / degree))
+    return root(var(x, axis, ddof=ddof, keepdims=keepdims))
 
 
 def norm(x: Tensor, ord: Any = None, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
@@ -147,11 +160,11 @@ def norm(x: Tensor, ord: Any = None, axis: Axes = None, *, keepdims: bool = Fals
             "one axis, or flatten, for a vector norm"
         )
     if ord in (None, "fro", 2):
-        return _root(sum(x.square(), axis, keepdims=keepdims), 2)
+        return root(sum(x.square(), axis, keepdims=keepdims))
     if ord in (math.inf, -math.inf):
         return (min if ord < 0 else max if x.size else sum)(abs(x), axis, keepdims=keepdims)
     total = sum(abs(x.sign()) if ord == 0 else abs(x) ** ord, axis, keepdims=keepdims)
-    return total if ord in (0, 1) else _root(total, ord)
+    return total if ord in (0, 1) else where(total == 0, 0, total ** (1 / ord))
 
 
 def logsumexp(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
@@ -166,28 +179,33 @@ def logsumexp(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor
 def cumsum(x: Tensor, axis: int | None = None) -> Tensor:
     """Return out[i] = x[0] + ... + x[i] along an axis, or along the flattened tensor."""
     x, axis = (x.flatten(), 0) if axis is None else (x, one_axis(axis, x.ndim))
+    return _running_sum(x, axis, False)
 
-    def running_sum(values: NDArray) -> Any:
-        return np.cumsum(values, axis, float if values.dtype.kind == "f" else None)
 
-    out = run_numpy(running_sum, x.shape, sum_dtype(x.dtype), x._array)
-    return x._apply(_cumsum, out, (x,), (), (axis,))
+def _running_sum(x: Tensor, axis: int, reverse: bool) -> Tensor:
+    return x._apply(_cumsum, kernels.cumsum(x._array, axis, reverse), (x,), (), (axis, reverse))
 
 
 @gradient_of("cumsum")
-def _cumsum(g: Tensor, needs: Needs, axis: int) -> list[Tensor]:
-    return [cumsum(g.flip(axis), axis).flip(axis)]
+def _cumsum(g: Tensor, needs: Needs, axis: int, reverse: bool) -> list[Tensor]:
+    return [_running_sum(g, axis, not reverse)]
 
 
-def _without_gradient(numpy: Callable[..., Any], dtype: DType, doc: str) -> Callable[..., Tensor]:
+def _without_gradient(name: str, dtype: DType, doc: str) -> Callable[..., Tensor]:
+    method = getattr(np.ndarray, name)
+
+    @planner
+    def plan(x: Layout, axis: Axes, keepdims: bool) -> Plan:
+        def twin(out: NDArray, values: NDArray) -> None:
+            method(values, axis, out=out, keepdims=keepdims)
+
+        return Plan(name, dense(reduced_shape(x.shape, axis, keepdims), dtype), twin, pure=False)
+
     def function(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-        def reduce_in_numpy(values: NDArray) -> Any:
-            return numpy(values, axis, keepdims=keepdims)
+        axis = _hashable(axis) if dtype is BOOL or axis is None else operator.index(axis)  # type: ignore[arg-type]
+        return x._wrap(run(plan(x._array.layout, axis, keepdims), x._array))
 
-        shape = reduced_shape(x.shape, axis, keepdims)
-        return x._wrap(run_numpy(reduce_in_numpy, shape, dtype, x._array))
-
-    function.__name__ = function.__qualname__ = numpy.__name__
+    function.__name__ = function.__qualname__ = name
     function.__doc__ = doc
     return function
 
@@ -199,7 +217,7 @@ def argmax(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     return _argmax(x, axis, keepdims=keepdims)
 
 
-_argmax = _without_gradient(np.argmax, INT64, "")
-argmin = _without_gradient(np.argmin, INT64, "Return the place of the first least value.")
-any = _without_gradient(np.any, BOOL, "Return whether some value over the axes is not 0.")
-all = _without_gradient(np.all, BOOL, "Return whether no value over the axes is 0.")
+_argmax = _without_gradient("argmax", INT64, "")
+argmin = _without_gradient("argmin", INT64, "Return the place of the first least value.")
+any = _without_gradient("any", BOOL, "Return whether some value over the axes is not 0.")
+all = _without_gradient("all", BOOL, "Return whether no value over the axes is 0.")

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..graph import Needs, Op, Piece, gradient_of, mode
-from ..kernels.dispatch import empty
+from ..kernels.dispatch import empty, run_into
 from ..kernels.elementwise import COPY, zeros
 from ..kernels.layout import Layout, Window, dense, strided
 from .rows import KERNELS
@@ -65,8 +65,8 @@ def assemble(
     out = empty(whole) if tiled else zeros(whole)
     for index, (window, part) in enumerate(zip(windows, parts)):
         target = out.view(*window)
-        if tiled or index == 0:
-            COPY.into(target, part._array)
+        if tiled or index == 0:  # new memory, so nothing overlaps it
+            run_into(COPY.plan_into(window[0], part._array.layout), target, part._array)
         else:
             KERNELS["add"].into(target, target, part._array)
     return parts[0]._apply(_assemble, out, parts, (), (windows,))

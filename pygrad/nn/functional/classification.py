@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from ...creation import arange
 from ...functions import where
 from ...kernels.checks import check_probabilities, checked_labels
 from ...kernels.dtypes import FLOAT64
@@ -141,12 +140,11 @@ def _label_loss(
 ) -> Tensor:
     classes = logs.shape[-1]
     labels = Tensor._wrap(checked_labels(labels._array, classes, ignored))
-    numbers = labels.astype(FLOAT64)  # floats compare in C
-    counted = numbers != ignored
-    shares = counted.astype(logs.dtype)
+    counted = labels.astype(FLOAT64) != ignored  # floats compare in C
+    labels, shares = where(counted, labels, 0), counted.astype(logs.dtype)
     if weight is not None:
-        shares = shares * _class_weights(logs, weight)[where(counted, labels, 0)]
-    picked = chain(numbers[..., None] == arange(classes, dtype=FLOAT64), logs).sum(-1)
+        shares = shares * _class_weights(logs, weight)[labels]
+    picked = logs.take_along_axis(labels.reshape(*labels.shape, 1)).reshape(labels.shape)
     losses = -chain(shares, picked)
     if smoothing:
         spread = chain(counted, _by_class(logs, weight).sum(-1))

@@ -4,10 +4,10 @@ import math
 from typing import Any
 
 from ... import functions
-from ...creation import arange
 from ...kernels import dtypes
 from ...kernels.checks import checked_labels
 from ...kernels.dtypes import INT64
+from ...kernels.elementwise import band
 from ...kernels.indexing import ARRAY
 from ...kernels.random import keep_mask
 from ...ops import activations, indexing, linalg
@@ -122,4 +122,4 @@ def one_hot(labels: Any, num_classes: int = -1) -> Tensor:
     labels = as_tensor(labels)
     classes = int(labels.max()) + 1 if num_classes == -1 else num_classes
     checked = Tensor._wrap(checked_labels(labels._array, classes, None))
-    return (checked[..., None] == arange(classes)).astype(INT64)
+    return indexing.take(Tensor._wrap(band(classes, classes, 0, 0, INT64)), (ARRAY,), [checked])

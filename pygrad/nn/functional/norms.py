@@ -66,13 +66,14 @@ def batch_norm(
         weight=weight,
         bias=bias,
     )
-    mean, variance, *affine = (
-        v if v is None else v.reshape(-1, *[1] * (x.ndim - 2)) for v in given
-    )
+    by_channel = (-1, *[1] * (x.ndim - 2))
+    affine = [v if v is None or x.ndim == 2 else v.reshape(by_channel) for v in given[2:]]
+    mean, variance = given[:2]
     if not training:
         if mean is None or variance is None:
             raise ValueError("batch norm needs running statistics unless it is training")
-        return _affine(scaled_difference(x, mean, 1 / (variance + eps).sqrt()), *affine)
+        scale = (1 / (variance + eps).sqrt()).reshape(by_channel)
+        return _affine(scaled_difference(x, mean.reshape(by_channel), scale), *affine)
     if (count := x.size // x.shape[1]) < 2:
         raise ValueError(
             f"batch norm needs two values or more in each channel to train, not {x.shape}"

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ...creation import ones_like
-from ...ops.losses import mean_squared_error, squared_error
+from ...ops.losses import huber, mean_squared_error, squared_error
 from ...tensor import Tensor
 from .pairing import paired, per_row, reduced, weighted
 
@@ -29,9 +29,7 @@ def huber_loss(
     if not delta > 0:
         raise ValueError(f"delta must be above 0, not {delta}")
     x, y = paired(input, target)
-    error = x - y
-    clipped = error.clip(-delta, delta)
-    return reduced(weighted(clipped * (error - clipped * 0.5), weight), reduction)
+    return reduced(weighted(huber(x, y, x._operand(delta)), weight), reduction)
 
 
 def half_sse_loss(input: Any, target: Any, reduction: str = "mean") -> Tensor:

@@ -1,0 +1,91 @@
+/* Taking single elements by index arrays, and adding them back. pg_elements_plan has the layout. */
+
+typedef struct {
+    const pg_elements_plan *plan;
+    char *dense, *x;
+    char *const *indices;
+} elements_job;
+
+/* `bytes` is an element's size to take it, or 0 to add it. */
+INLINE void move_element(int bytes, char *dense, int64_t j, char *x, int64_t at) {
+    if (bytes) memcpy(dense + j * bytes, x + at * bytes, (size_t)bytes);
+    else ((real *)x)[at] += ((real *)dense)[j];
+}
+
+INLINE int64_t place_of(int64_t index, int64_t length) {
+    return index < 0 ? index + length : index;
+}
+
+INLINE void move_rows(int bytes, const elements_job *job, int64_t begin, int64_t end) {
+    const pg_elements_plan *plan = job->plan;
+    int last = plan->ndim - 1;
+    int64_t cols = plan->shape[last], step = plan->strides[last];
+    char *x = job->x;
+    for (int64_t row = begin; row < end; row++) {
+        char *dense = job->dense + row * cols * (bytes ? bytes : REAL_BYTES);
+        int64_t start = plan->start + offset_of(row, last, plan->shape, plan->strides);
+        struct {
+            const int64_t *index;
+            int64_t length, stride;
+        } varying[PG_MAX_DIMS]; /* the indices that change along the row */
+        int count = 0;
+        for (int k = 0; k < plan->indices; k++) {
+            const pg_index *axis = &plan->index[k];
+            const int64_t *index =
+                (const int64_t *)job->indices[k] + offset_of(row, last, plan->shape, axis->steps);
+            if (axis->steps[last])
+                varying[count++] = (typeof(*varying)){index, axis->length, axis->stride};
+            else start += place_of(*index, axis->length) * axis->stride;
+        }
+        if (count == 0 && step == 1)
+            for (int64_t j = 0; j < cols; j++) move_element(bytes, dense, j, x, start + j);
+        else if (count == 1) {
+            typeof(*varying) one = varying[0];
+            for (int64_t j = 0; j < cols; j++, start += step)
+                move_element(bytes, dense, j, x,
+                             start + place_of(one.index[j], one.length) * one.stride);
+        } else
+            for (int64_t j = 0; j < cols; j++, start += step) {
+                int64_t at = start;
+                for (int k = 0; k < count; k++)
+                    at += place_of(varying[k].index[j], varying[k].length) * varying[k].stride;
+                move_element(bytes, dense, j, x, at);
+            }
+    }
+}
+
+static void take_elements(const void *context, int64_t begin, int64_t end) {
+    const elements_job *job = context;
+    switch (job->plan->item_bytes) { /* a constant size makes memcpy one move */
+    case 1: move_rows(1, job, begin, end); break;
+    case 2: move_rows(2, job, begin, end); break;
+    case 4: move_rows(4, job, begin, end); break;
+    default: move_rows(8, job, begin, end);
+    }
+}
+
+static int any_index_outside(const pg_elements_plan *plan, char *const *indices) {
+    int64_t outside = 0;
+    for (int k = 0; k < plan->indices; k++) {
+        const int64_t *index = (const int64_t *)indices[k], length = plan->index[k].length;
+        for (int64_t i = 0; i < plan->index[k].count; i++)
+            outside |= (index[i] < -length) | (index[i] >= length);
+    }
+    return outside != 0;
+}
+
+static int kernel_take_elements(const void *arguments, char *const *data) {
+    const pg_elements_plan *plan = arguments;
+    if (any_index_outside(plan, data + 2)) return PG_OUT_OF_RANGE;
+    pg_parallel(take_elements, &(elements_job){plan, data[0], data[1], data + 2}, plan->rows,
+                (double)plan->rows * (double)(20 + 2 * plan->shape[plan->ndim - 1]));
+    return PG_OK;
+}
+
+/* On one thread, since any two rows may add to the same element. */
+static int kernel_add_elements(const void *arguments, char *const *data) {
+    const pg_elements_plan *plan = arguments;
+    if (any_index_outside(plan, data + 2)) return PG_OUT_OF_RANGE;
+    move_rows(0, &(elements_job){plan, data[1], data[0], data + 2}, 0, plan->rows);
+    return PG_OK;
+}
