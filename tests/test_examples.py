@@ -14,6 +14,7 @@ import pytest
 from scipy import special
 
 import pygrad as pg
+from pygrad.replay.runner import Runner
 
 from .helpers import ROOT
 
@@ -98,10 +99,12 @@ CASES = {
     "vanishing_gradients": ([], write_images, only_sigmoids_starve),
     "overfitting": ([], write_images, every_cure_helps),
     "mnist": (["--epochs=10"], write_images, lambda s: s.value > 0.9 > 0.2 > s.baseline),
+    "cnn": ([], write_images, lambda s: s.value > 0.95 > 0.2 > s.baseline),
     "penguins": ([], write_birds, lambda s: s.value > 0.85 > 0.5 > s.baseline),
     "sunspots": (["--epochs=10"], write_series, lambda s: s.value < 0.9 * s.baseline),
     "sentiment": ([], write_reviews, lambda s: s.value > 0.95 > 0.6 > s.baseline),
     "characters": (["--epochs=2", "--cell=rnn"], write_text, lambda s: s.value < s.baseline / 2),
+    "transformer": (["--epochs=2"], write_text, lambda s: s.value < s.baseline / 4),
     "translation": (["--epochs=8"], write_pairs, lambda s: s.value > 0.9 > 0.6 > s.baseline),
 }
 #: These need no data. Each has what its result must satisfy.
@@ -135,6 +138,43 @@ def test_an_example_learns(name, tmp_path, capsys):
     given = main([str(tmp_path / "data"), *options])
     assert has_learned(given), given
     assert given != own
+
+
+def test_the_characters_example_learns_with_an_lstm():
+    main = importlib.import_module("characters").main
+    elman, lstm = (main(["--epochs=2", f"--cell={cell}"]) for cell in ("rnn", "lstm"))
+    assert elman.value != lstm.value < lstm.baseline / 2
+
+
+def test_the_transformer_cannot_see_ahead():
+    network = importlib.import_module("transformer").Transformer(9)
+    scores = network(np.array([[1, 2, 3, 4, 5], [1, 2, 3, 8, 5]])).numpy()
+    is_alike = np.isclose(*scores, atol=1e-5).all(-1)
+    assert is_alike.tolist() == [True, True, True, False, False]
+
+
+@pytest.mark.parametrize("backend", ["native"], indirect=True)
+def test_the_transformers_step_replays_with_no_python(backend, monkeypatch):
+    example = importlib.import_module("transformer")
+    runners, run_steps = set(), Runner.run_steps
+    monkeypatch.setattr(Runner, "run_steps", lambda *a: runners.add(a[0]) or run_steps(*a))
+    calls, forward = [], example.Transformer.forward
+    monkeypatch.setattr(example.Transformer, "forward", lambda *a: calls.append(1) or forward(*a))
+
+    data = importlib.import_module("characters").prepare(None)
+    rows = {name: values[:64] for name, values in example.shifted(data.training).items()}
+    model = example.compiled(example.Transformer(len(data.vocabulary)), epochs=4)
+    counts = []
+
+    class Counter(pg.callbacks.Callback):
+        def on_epoch_end(self, epoch, logs):
+            counts.append(len(calls))
+
+    history = model.fit(**rows, epochs=4, batch_size=8, callbacks=[Counter()], verbose=0)
+    assert history.history["loss"][-1] < history.history["loss"][0] / 2
+    assert 0 < counts[0] == counts[-1] < 8  # only the first steps ran the network's Python
+    (runner,) = runners
+    assert all(call.plan.struct for call in runner.calls)  # each has a kernel in C
 
 
 def test_a_script_runs_from_any_directory_and_leaves_nothing(tmp_path):
