@@ -18,16 +18,23 @@ sys.path += [str(Path(__file__).parent.parent / folder) for folder in ("", "exam
 
 from benchmarks.harness import print_table
 
-#: Each task's example, its path in the data folder, and the target for its mean and baseline.
+SHAKESPEARE = "text/tinyshakespeare.txt"
+#: Each task's example and options, its path in the data folder, and the target for its mean and
+#: baseline.
 TASKS: dict[str, tuple[str, str, Any]] = {
     "mnist": ("mnist", "mnist", lambda mean, baseline: mean >= 0.975),
     "fashion": ("mnist", "", lambda mean, baseline: mean >= 0.85),
+    "cnn": ("cnn", "mnist", lambda mean, baseline: mean >= 0.99),
     "penguins": ("penguins", "tabular/penguins.csv", lambda mean, baseline: mean >= 0.95),
     "sunspots": ("sunspots", "timeseries/monthly-sunspots.csv", lambda mean, last: mean < last),
     "sentiment": ("sentiment", "text", lambda mean, baseline: mean > baseline + 0.1),
-    "characters": ("characters", "text/tinyshakespeare.txt", lambda mean, bits: mean < bits - 1),
+    "characters": ("characters", SHAKESPEARE, lambda mean, bits: mean < bits - 1),
+    "lstm": ("characters --cell=lstm", SHAKESPEARE, lambda mean, elman: mean < elman - 0.05),
+    "transformer": ("transformer", SHAKESPEARE, lambda mean, elman: mean < elman - 0.1),
     "translation": ("translation", "text/eng-fra.tsv", lambda mean, baseline: mean > 2 * baseline),
 }
+#: These must beat another network on the same rows, so its mean is their baseline.
+RIVALS = dict.fromkeys(("lstm", "transformer"), "characters --cell=rnn")
 COMPARED = ("sentiment", "characters", "translation")
 STANDARD_ERRORS = 3  # few seeds give a rough spread, so two would often cry wolf
 PADDING = -100  # the label that PyTorch's cross_entropy leaves out
@@ -110,6 +117,16 @@ def in_pytorch(example: Any, path: Path, seed: int) -> float:
         return example.score(data, twin(test).numpy()).value
 
 
+def in_pygrad(command: str, path: Path, seeds: range) -> list[Any]:
+    """Return the Score for each seed of an example, whose name any options follow."""
+    name, *options = command.split()
+    example = importlib.import_module(name)
+    with contextlib.redirect_stdout(io.StringIO()):
+        scores = [example.main([str(path), *options, f"--seed={seed}"]) for seed in seeds]
+    print(f"{command}:", *(f"{score.value:#.4g}" for score in scores), file=sys.stderr)
+    return scores
+
+
 def within_noise(ours: list[float], theirs: list[float]) -> bool:
     """Tell whether the means differ by no more than the seeds explain."""
     error = math.sqrt(sum(statistics.variance(x) / len(x) for x in (ours, theirs)))
@@ -139,11 +156,13 @@ def main() -> int:
 
     rows, seeds = [], range(options.seeds)
     for task, path in paths.items():
-        name, _, target = TASKS[task]
-        example = importlib.import_module(name)
-        with contextlib.redirect_stdout(io.StringIO()):
-            scores = [example.main([str(path), f"--seed={seed}"]) for seed in seeds]
+        command, _, target = TASKS[task]
+        example = importlib.import_module(command.split()[0])
+        scores = in_pygrad(command, path, seeds)
         ours, (measure, _, rule, baseline) = [score.value for score in scores], scores[0]
+        if task in RIVALS:
+            rivals = in_pygrad(RIVALS[task], path, seeds)
+            rule, baseline = "Elman network", statistics.fmean(score.value for score in rivals)
         theirs = [in_pytorch(example, path, seed) for seed in seeds if task in COMPARED]
         held = target(statistics.fmean(ours), baseline) and (
             not theirs or within_noise(ours, theirs)
