@@ -287,3 +287,18 @@ def test_a_plateau_in_a_score_is_when_it_stops_rising(compiled):
         net, adam, schedule=lr_scheduler.ReduceLROnPlateau(adam, patience=0, monitor="r2")
     )
     assert set(model.fit(X, X[:, 0], 5, verbose=0).history["learning_rate"]) == {0.01}
+
+
+def test_early_stopping_watches_from_its_starting_epoch_on(compiled):
+    model = compiled(line(), "sgd", lr=0)
+    stopper = cb.EarlyStopping("loss", patience=2, start_from_epoch=3)
+    history = model.fit([[1.0]], [2.0], epochs=10, callbacks=[stopper], verbose=0)
+    assert (stopper.best_epoch, len(history.history["loss"])) == (3, 6)
+
+
+def test_a_gradient_monitor_forgets_the_fit_before(compiled):
+    model, monitor = compiled(line(), "sgd", lr=0), cb.GradientMonitor(verbose=False)
+    model.fit([[1.0]], [1e4], epochs=2, callbacks=[monitor], verbose=0)
+    assert monitor.exploding
+    model.fit([[1.0]], [2.0], epochs=1, callbacks=[monitor], verbose=0)
+    assert list(monitor.norms.values()) == [[2]]

@@ -275,3 +275,31 @@ def test_parameter_counts():
     assert counts == [100_480, 16_512, 1_290]
     assert sum(p.size for p in net.parameters()) == 118_282
     assert net(np.zeros((5, 28, 28))).shape == (5, 10)
+
+
+def test_clip_between_equal_bounds_sends_the_gradient_to_the_one_that_was_met():
+    x, low, high = T([0.0, 1, 2]), T([1.0] * 3), T([1.0] * 3)
+    assert grads(x.clip(low, high), x, low, high) == [[0, 1, 0], [1, 0, 0], [0, 0, 1]]
+
+
+@pytest.mark.parametrize("extreme", [Tensor.max, Tensor.min])
+def test_a_nan_that_wins_a_reduction_takes_its_gradient(extreme):
+    x = T([[1, nan, 3], [nan, 2, nan]])
+    assert grads(extreme(x, 1), x) == [[0, 1, 0], [0.5, 0, 0.5]]
+
+
+def test_leaky_relu_has_its_lesser_slope_at_zero():
+    x = T([-1.0, 0, 1])
+    assert grads(F.leaky_relu(x, 0.25), x) == [0.25, 0.25, 1]
+
+
+def test_ignored_labels_leave_the_mean_under_create_graph_too():
+    x = T(normal(4, 3))
+    (slope,) = grad(F.cross_entropy(x, [2, -100, 0, -100]), x, create_graph=True)
+    assert_close(slope, grad(F.cross_entropy(x[::2], [2, 0]), x)[0])
+
+
+@pytest.mark.parametrize("kind", ["int64", "bool"])
+def test_softmax_of_whole_numbers(kind):
+    x = np.array([[1, 0, 3], [0, 0, 2]], kind)
+    assert_close(Tensor(x).softmax(), Tensor(x.astype("float32")).softmax())

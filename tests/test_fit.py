@@ -505,3 +505,18 @@ def test_the_threshold_under_an_own_loss_is_found_and_saved(compiled, loss, thre
     model.save(tmp_path / "m.safetensors")
     for each in (model, pg.load_model(tmp_path / "m.safetensors")):
         assert np.array_equal(each.predict_classes(X), model.predict(X)[:, 0] > threshold)
+
+
+def test_a_lone_last_image_joins_the_batch_before_it_under_batch_norm(compiled):
+    x, y = X[:9].reshape(9, 4, 1, 1), Y[:9]
+    model = compiled(nn.Sequential(nn.BatchNorm2d(4), nn.Flatten(), nn.Linear(4, 1)), frozen)
+    history = model.fit(x, y, 1, 8, shuffle=False, verbose=0)
+    assert history.history["loss"] == approx([F.mse_loss(model.network.train()(x), y).item()])
+
+
+def test_two_labels_for_each_row_are_both_averaged(compiled):
+    model = compiled(nn.Linear(2, 2), loss="binary_cross_entropy", metrics=["recall"])
+    model.network.load_state_dict({"weight": np.eye(2), "bias": [-0.5, -0.5]})
+    y = np.array([[1, 1], [0, 1], [1, 1], [1, 1]])
+    x = np.array([[1.0, 0], [0, 0], [1, 0], [1, 1]])
+    assert model.evaluate(x, y, verbose=0)["recall"] == approx((1 + 1 / 4) / 2)

@@ -406,3 +406,12 @@ def test_a_missing_value_or_text_names_its_column(library, column):
     for call in (lambda: model.fit(frame, [0, 1]), lambda: model.predict(frame)):
         with pytest.raises((ValueError, TypeError), match="column 'odd one'"):
             call()
+
+
+def test_a_bad_value_past_the_first_block_is_named_by_its_own_row(monkeypatch):
+    monkeypatch.setattr("pygrad.train.rows.BLOCK_VALUES", 40)
+    x, model = X.copy(), pg.Model(nn.Linear(4, 1))
+    x[53, 2] = np.nan
+    model.compile("sgd", "mse")
+    with pytest.raises(ValueError, match="row 53, column 2"):
+        model.fit(x, Y, verbose=0)

@@ -646,3 +646,53 @@ def test_what_a_function_could_hide_is_refused():
 def test_the_search_stays_out_of_installed_packages():
     reach = Reach([lambda x: (pytest.approx, pytest.main, x)])
     assert len(reach.items) == 1
+
+
+def test_a_temporary_that_is_also_read_transposed_is_not_overwritten():
+    def scenario(wrap):
+        function = wrap(lambda x: ((y := x.exp()) - y.T).tanh())
+        for _ in range(5):
+            yield function(pg.randn(70, 70))
+
+    agree(scenario)
+
+
+def test_a_change_at_the_end_of_a_large_array_is_seen():
+    def scenario(wrap):
+        table = np.zeros(20_000)
+        function = wrap(lambda x: x + Tensor(table))
+        for step in range(10):
+            table[-1] = step // 5
+            yield function(pg.ones(1))
+
+    agree(scenario)
+
+
+def test_a_replayed_write_to_an_argument_is_seen_by_a_graph_that_saved_it():
+    double, w = pg.jit(lambda x: x.__imul__(2).sum()), T([1.0, 2])
+    for _ in range(5):
+        loss = (w * (x := pg.ones(2))).sum()
+        double(x)
+        with pytest.raises(RuntimeError, match="overwritten"):
+            loss.backward()
+
+
+def test_a_product_is_not_moved_past_a_function_that_writes_to_its_factor():
+    def scenario(wrap):
+        kept = pg.ones(3, 3)
+
+        class Keep(Function):
+            @staticmethod
+            def forward(ctx, x):
+                kept.copy_(x)
+                return x * 2
+
+        def step(x):
+            product = x @ kept
+            return Keep.apply(x), product.tanh()
+
+        function = wrap(step)
+        for _ in range(5):
+            yield function(pg.randn(3, 3))
+
+    agree(scenario)

@@ -158,3 +158,15 @@ def test_a_velocity_without_a_step_count_is_not_restarted():
     p.grad = [4]
     optimizer.step()
     assert p.item() == -4
+
+
+def test_a_parameter_that_missed_steps_keeps_its_own_count():
+    early, late, alone = (T([1.0, 2]) for _ in range(3))
+    together, apart = optim.Adam([early, late], lr=0.1), optim.Adam([alone], lr=0.1)
+    for used in ([early], [early], [early, late, alone], [early, late, alone]):
+        for x in used:
+            x.square().sum().backward()
+        for optimizer in (together, apart):
+            optimizer.step()
+            optimizer.zero_grad()
+    assert late.tolist() == alone.tolist() != [1, 2]

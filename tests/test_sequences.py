@@ -216,3 +216,28 @@ def test_feedback_follows_the_latest_compile():
     model.compile("adam", "cross_entropy")
     model.compile("adam", "mse")
     assert_close(net(VALUES, teacher=model.predict(VALUES)), model.predict(VALUES), atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", [nn.RNN, nn.LSTM, nn.GRU])
+def test_padding_is_skipped_under_create_graph_too(backend, kind):
+    layer = kind(3, 4, batch_first=True, bidirectional=True)
+    x = pg.Tensor(VALUES, requires_grad=True)
+    inputs, loss = [x, *layer.parameters()], layer(x, lengths=LENGTHS)[0].square().mean()
+    with_graph = pg.autograd.grad(loss, inputs, create_graph=True)
+    for actual, expected in zip(with_graph, pg.autograd.grad(loss, inputs)):
+        assert_close(actual, expected, atol=1e-6)
+
+
+def test_each_thread_reads_the_lengths_of_its_own_rows(threads):
+    layer, results = nn.GRU(3, 64, batch_first=True), []
+    for count in (1, 3):
+        threads(count)
+        results.append(layer(VALUES, lengths=LENGTHS)[1].numpy())
+    assert np.array_equal(*results)
+
+
+def test_truncation_keeps_the_steps_that_only_some_rows_have(compiled):
+    model = compiled(nn.ManyToMany(3, 5, 3), "sgd", lr=0)
+    whole = model.fit(VALUES, VALUES, 1, 8, lengths=LENGTHS, verbose=0)
+    history = model.fit(VALUES, VALUES, 1, 8, lengths=LENGTHS, truncate=2, verbose=0)
+    assert history.history["loss"] == pytest.approx(whole.history["loss"])

@@ -90,3 +90,16 @@ def test_floats_become_integers_as_in_numpy(dtype):
     x = normal(70, dtype=dtype) * 1e6
     assert pg.Tensor(x).astype("int64").tolist() == x.astype("int64").tolist()
     assert pg.Tensor([np.nan, np.inf, 3.9], dtype=dtype).astype("int64")[2] == 3
+
+
+@pytest.mark.parametrize("batch", [17, 35])
+def test_the_weight_gradient_sums_frames_that_do_not_divide_among_its_parts(dtype, batch):
+    x, w = np.ones((batch, 1, 40, 40), dtype), T(np.ones((1, 1, 1, 1)), dtype)
+    F.conv2d(x, w).sum().backward()
+    assert w.grad.item() == x.size
+
+
+def test_the_first_tap_wins_a_tie(dtype):
+    x = T(np.ones((1, 1, 2, 40)), dtype)
+    F.max_pool2d(x, 2).sum().backward()
+    assert x.grad[0, 0].tolist() == [[1, 0] * 20, [0] * 40]
