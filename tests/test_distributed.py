@@ -230,3 +230,16 @@ def test_a_fault_on_one_rank_ends_the_job_and_it_resumes(fault, cause, tmp_path,
         assert pg.load_model(path).epochs_trained in (2, 3)
         succeeds(2, train_until, "nothing", path)
         assert same(pg.load_model(path), unbroken)
+
+
+def fail_to_load(when):
+    if (rank() if when == "after" else int(os.environ["PMI_RANK"])) == 1:
+        raise OSError("no such shard")
+    DataParallel(nn.MLP([4, 1]))
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_an_error_ends_the_job_before_there_is_a_model_whenever_mpi_starts(when):
+    result = launch(2, fail_to_load, when)
+    assert result.returncode
+    assert "no such shard" in result.stderr

@@ -2,14 +2,40 @@
 
 import atexit
 import contextlib
+import os
 import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from ..extras import require
+
 SECONDS_FOR_ALL_TO_FAIL = 3.0
 _LEFT, _SAVED = 1, 2  # the tags of messages
+_SET_BY_LAUNCHERS = ("PMI_RANK", "PMIX_RANK")
+
+
+def end_the_job_on_errors() -> None:
+    """Have an uncaught exception end all the ranks, even one from before MPI has started."""
+    previous = sys.excepthook
+
+    def end_the_job(*error: Any) -> None:
+        previous(*error)
+        if "mpi4py.MPI" in sys.modules or any(name in os.environ for name in _SET_BY_LAUNCHERS):
+            mpi = require("mpi4py.MPI", "distributed")
+            if mpi.Is_initialized() and not mpi.Is_finalized() and mpi.COMM_WORLD.size > 1:
+                _abort(mpi.COMM_WORLD)
+
+    sys.excepthook = end_the_job
+
+
+def _abort(communicator: Any) -> None:
+    print(f"pygrad: rank {communicator.rank} failed, which ends the job", file=sys.stderr)
+    sys.stdout.flush()
+    sys.stderr.flush()
+    time.sleep(0.2)  # for mpiexec to pass that on
+    communicator.Abort(1)
 
 
 class Lookout:
@@ -19,21 +45,7 @@ class Lookout:
         self._side, self._failures = communicator.Dup(), communicator.Dup()
         self._others = [rank for rank in range(communicator.size) if rank != communicator.rank]
         self._sent: list[Any] = []
-        previous = sys.excepthook
-
-        def end_the_job(*error: Any) -> None:
-            previous(*error)
-            self._abort()
-
-        sys.excepthook = end_the_job
         atexit.register(self._tell_all, None, _LEFT)
-
-    def _abort(self) -> None:
-        print(f"pygrad: rank {self._side.rank} failed, which ends the job", file=sys.stderr)
-        sys.stdout.flush()
-        sys.stderr.flush()
-        time.sleep(0.2)  # for mpiexec to pass that on
-        self._side.Abort(1)
 
     def _tell_all(self, message: Any, tag: int) -> None:
         self._sent = [request for request in self._sent if not request.Test()]
@@ -58,7 +70,7 @@ class Lookout:
             while not all_failed.Test():
                 if time.monotonic() > deadline:
                     traceback.print_exc()
-                    self._abort()
+                    _abort(self._side)
                 time.sleep(0.005)
             raise
 

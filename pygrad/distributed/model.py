@@ -10,8 +10,10 @@ from ..extras import require
 from ..train import History, Model
 from ..train.engine import Engine
 from ..train.team import ALONE
-from .failure import Lookout
+from .failure import Lookout, end_the_job_on_errors
 from .team import Ranks
+
+end_the_job_on_errors()  # now, since a rank may fail to load its data before it makes a model
 
 
 class DataParallel(Model):
