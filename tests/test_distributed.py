@@ -243,3 +243,16 @@ def test_an_error_ends_the_job_before_there_is_a_model_whenever_mpi_starts(when)
     result = launch(2, fail_to_load, when)
     assert result.returncode
     assert "no such shard" in result.stderr
+
+
+def normalize_shards():
+    own = np.split(X[:, 0].argsort(), [9])[rank()]
+    model = DataParallel(nn.Sequential(layer := nn.Normalization(), nn.MLP([4, 1])), sharded=True)
+    model.compile("sgd", "mse", lr=0.01)
+    model.fit(X[own], Y[own], verbose=0)
+    assert layer.mean.numpy() == pytest.approx(X.mean(0), abs=1e-6)
+    assert layer.variance.numpy() == pytest.approx(X.var(0), rel=1e-5)
+
+
+def test_normalization_adapts_to_all_the_shards():
+    succeeds(2, normalize_shards)

@@ -1,6 +1,6 @@
 """Scaling inputs to mean 0 and variance 1."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -65,6 +65,11 @@ class Normalization(Module):
 
         Steps past `lengths` are left out. `rows` are the numbers of the rows to use.
         """
+        return self._adapt(x, lengths, rows, lambda moments: [moments])
+
+    def _adapt(
+        self, x: Any, lengths: Any, rows: Any, of_each_shard: Callable[[Any], list[Any]]
+    ) -> "Normalization":
         values = as_numbers(x, "x")
         rows = range(len(values)) if rows is None else rows
         if not (values.size and len(rows)):
@@ -84,6 +89,11 @@ class Normalization(Module):
                 mean = mean + before.sum(axes, keepdims=True) / np.maximum(count, 1)
                 after = np.where(real, block - mean, 0)
                 squares = squares + (before * after).sum(axes, keepdims=True)
+        if len(shards := of_each_shard((count, mean, squares))) > 1:
+            counts, means, each_squares = map(np.stack, zip(*shards))
+            count = counts.sum(0)
+            mean = (counts * means).sum(0) / np.maximum(count, 1)
+            squares = (each_squares + counts * (means - mean) ** 2).sum(0)
         variance = squares / np.maximum(count, 1)
         rounding = max(float(np.finfo(self.mean.dtype).eps), 1e-13)  # which a constant has too
         variance = np.where(variance < (mean * rounding) ** 2, 0, variance)

@@ -70,7 +70,7 @@ def for_training(
         )
     kept, validation_rows = split.rows(len(data))
     if normalization is not None:
-        normalization.adapt(data.x.values, data.lengths, kept)
+        normalization._adapt(data.x.values, data.lengths, kept, team.of_each_shard)
         normalization.columns = reader.schema.columns
     data.rows = validation_rows if split.share else kept  # the network is tried on the first two
     data = reader.with_targets(data, first, Place(""))
