@@ -256,3 +256,15 @@ def normalize_shards():
 
 def test_normalization_adapts_to_all_the_shards():
     succeeds(2, normalize_shards)
+
+
+def normalize_small_batches():
+    for sharded, rows in ((False, 67), (True, [67, 3][rank()])):
+        model = DataParallel(nn.Sequential(nn.BatchNorm1d(4), nn.MLP([4, 1])), sharded)
+        model.compile("sgd", "mse", lr=0.01)
+        model.fit(X[:rows], Y[:rows], 2, 32, verbose=0)
+        assert_alike_on_all_ranks(weights(model))
+
+
+def test_no_rank_gives_a_batch_norm_a_lone_row():
+    succeeds(2, normalize_small_batches)

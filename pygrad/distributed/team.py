@@ -101,6 +101,7 @@ class Ranks(Team):
             size = math.ceil(len(source) / steps)
         elif size:
             size = math.ceil(size / self.size)
+        size = size and max(size, 1 + batching.joins_lone_row)
         own = source.chunks(batching._replace(size=size, one_at_a_time=True))
         chunk: Chunk | None = next(own)
         assert chunk is not None

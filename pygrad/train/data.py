@@ -110,7 +110,7 @@ class Data:
         for picks in self.picks(batching):
             rows, counts = picks.steps * picks.batch, True
             if batching.part is not None:
-                picks, counts = picks.part(*batching.part)
+                picks, counts = picks.part(*batching.part, 1 + batching.joins_lone_row)
             lengths = None if self.lengths is None else upload(picks.of(self.lengths), INT64)
             batches = Batch(self.x.take(picks), lengths, weighting and weighting.y.take(picks))
             if weighting is None or is_even:

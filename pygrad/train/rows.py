@@ -32,16 +32,21 @@ class Picks(NamedTuple):
             return Picks(slice(rows.start, rows.stop), steps, batch)
         return Picks(rows, steps, batch, upload(rows, INT64))
 
-    def part(self, index: int, parts: int) -> tuple["Picks", bool]:
-        """Return one part of each batch, and whether it has rows. If not, one row stands in."""
-        start, stop = (self.batch * i // parts for i in (index, index + 1))
+    def part(self, index: int, parts: int, least: int) -> tuple["Picks", bool]:
+        """Return one part of each batch, and whether it counts.
+
+        A small batch has fewer parts, of `least` rows or more; the first stands in for the others.
+        """
+        parts = max(1, min(parts, self.batch // least))
+        place = index if index < parts else 0
+        start, stop = (self.batch * i // parts for i in (place, place + 1))
         rows = (
             np.arange(self.rows.start, self.rows.stop)
             if isinstance(self.rows, slice)
             else self.rows
         )
-        own = rows.reshape(self.steps, -1)[:, start : max(stop, start + 1)]
-        return Picks.of_rows(own.ravel(), *own.shape), stop > start
+        own = rows.reshape(self.steps, -1)[:, start:stop]
+        return Picks.of_rows(own.ravel(), *own.shape), index < parts
 
     def of(self, values: NDArray) -> NDArray:
         """Return (steps, batch, ...)."""
