@@ -268,3 +268,15 @@ def normalize_small_batches():
 
 def test_no_rank_gives_a_batch_norm_a_lone_row():
     succeeds(2, normalize_small_batches)
+
+
+def disagree():
+    model = made(DataParallel, lambda: nn.MLP([4, 1]), "mse")
+    with pytest.raises(ValueError, match=r"the same .initial_epoch"):
+        model.fit(X, Y, 3, initial_epoch=rank())
+    with pytest.raises(ValueError, match=r"different batches.*sharded=True"):
+        model.fit([(X[:9], Y[:9])] * (2 + rank()), epochs=2)
+
+
+def test_ranks_that_would_take_different_steps_are_refused():
+    succeeds(2, disagree)

@@ -86,12 +86,24 @@ class Ranks(Team):
                 raise ValueError(
                     f"the ranks have {rows} rows; pass all the same data, or use sharded=True"
                 )
-            own = source.chunks(self.own_part(batching))
+            own = self._in_step(source.chunks(self.own_part(batching)))
         for chunk in own:
             sizes = np.zeros(chunk.batches.x.layout.shape[0]) + chunk.sizes
             total = self._sum_in_place(sizes.copy())
             portions = sizes / np.where(total > 0, total, 1)
             yield chunk._replace(batches=chunk.batches._replace(portion=upload(portions, FLOAT64)))
+
+    def _in_step(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+        """Check that all have the same batches, which an iterable does not tell beforehand."""
+        while True:
+            chunk = next(chunks, None)
+            if len(set(self.gathered(chunk and (chunk.batches.x.layout.shape[0], chunk.rows)))) > 1:
+                raise ValueError(
+                    "the ranks have different batches; pass all the same data, or use sharded=True"
+                )
+            if chunk is None:
+                return
+            yield chunk
 
     def _shard_chunks(self, source: Source, batching: Batching) -> Iterator[Chunk]:
         """Divide each batch by the shards' sizes. A rank that runs out adds nothing."""

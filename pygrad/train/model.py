@@ -180,6 +180,12 @@ class Model:
         for name, size in (("batch_size", batch_size), ("truncate", truncate)):
             if size is not None:
                 check_size(name, size)
+        plans = self._team.gathered((initial_epoch, epochs, batch_size, shuffle))
+        if plans.count(plans[0]) < len(plans):
+            raise ValueError(
+                "all ranks must pass the same (initial_epoch, epochs, batch_size, shuffle), not "
+                f"{plans}; to resume, each must load the checkpoint"
+            )
         if self._seed is None:
             self.manual_seed(randint(MAX_RANDINT_RANGE).item())
         with self._attempt():
