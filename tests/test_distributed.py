@@ -280,3 +280,21 @@ def disagree():
 
 def test_ranks_that_would_take_different_steps_are_refused():
     succeeds(2, disagree)
+
+
+def call_back_on_rank_0():
+    class Batches(pg.callbacks.Callback):
+        def on_batch_end(self, batch, logs):
+            pass
+
+    results = []
+    for kind in (pg.Model, DataParallel):
+        model = made(kind, lambda: nn.MLP([4, 1]), "mse")
+        callbacks = [Batches(), pg.callbacks.EarlyStopping("mae", mode="max")]
+        history = model.fit(X, Y, 5, callbacks=None if model.rank else callbacks, verbose=0)
+        results.append([*history.history["mae"], *weights(model)])
+    assert results[1] == pytest.approx(results[0], abs=1e-4)
+
+
+def test_callbacks_may_be_on_one_rank():
+    succeeds(2, call_back_on_rank_0)

@@ -53,13 +53,16 @@ class Ranks(Team):
     def _from_first(self, value: Any) -> Any:
         return self.communicator.bcast(value)
 
+    def _copy_from_first(self, part: Any) -> None:
+        state = self._from_first(None if self.rank else part.state_dict())
+        if self.rank:
+            part.load_state_dict(state)
+
     def agree_on(self, model: Model, moment: str) -> None:
         if moment == "fit":
             parts = [x for x in (model.network, model.optimizer, model.schedule) if x is not None]
             for part in parts:
-                state = self._from_first(None if self.rank else part.state_dict())
-                if self.rank:
-                    part.load_state_dict(state)
+                self._copy_from_first(part)
             model._seed, model.epochs_trained = self._from_first(
                 (model._seed, model.epochs_trained)
             )
@@ -69,6 +72,8 @@ class Ranks(Team):
             )
             model._generator.data = np.add(dropout, [0, self.rank * DRAWS_PER_RANK])
             model._shuffler.data = order
+        elif moment == "end":  # a callback of rank 0 alone may have restored its best weights
+            self._copy_from_first(model.network)
         else:  # each rank has kept running statistics of its own
             buffers = list(model.network.buffers())
             for buffer, values in zip(buffers, self._from_first([x.numpy() for x in buffers])):

@@ -41,6 +41,7 @@ class Fitting:
         self.model, self.training, self.validation = model, training, validation
         self.engine, self.setup = model._engine, model._compiled()
         self.callbacks, self.team = CallbackList(callbacks), model._team
+        self.callbacks.watch_batches = any(self.team.gathered(self.callbacks.watch_batches))
         has_batch_norm = any(
             isinstance(m, nn.BatchNorm1d | nn.BatchNorm2d) for m in model.network.modules()
         )
@@ -58,7 +59,8 @@ class Fitting:
     def _add_monitored_metrics(self) -> None:
         watchers = [*self.callbacks.each, self.setup.schedule]
         wanted = [name for x in watchers if isinstance(name := getattr(x, "monitor", None), str)]
-        for name in (name.removeprefix("val_") for name in wanted):
+        of_all = itertools.chain(*self.team.gathered(wanted))  # callbacks may differ by rank
+        for name in (name.removeprefix("val_") for name in of_all):
             if name in OF_CLASSES + OF_VALUES:
                 self.metrics.setdefault(name, name)
         prefixes = ["", "val_"] if self.validation is not None else [""]
@@ -100,6 +102,7 @@ class Fitting:
                 logs = self._epoch(epoch, history)
             history.stop_reason = callbacks.stop_reason if self._is_stopping() else "epochs"
             callbacks.call("on_train_end", logs)
+        self.team.agree_on(model, "end")
 
     def _is_stopping(self) -> bool:
         """Tell whether a callback has asked to stop, in any member of the team."""

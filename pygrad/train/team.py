@@ -26,7 +26,7 @@ class Team:
         return [value]
 
     def agree_on(self, model: "Model", moment: str) -> None:
-        """Make the members' models alike at a moment: "fit", "epoch" or "validation"."""
+        """Make the members' models alike at a moment: "fit", "epoch", "validation" or "end"."""
 
     def own_part(self, batching: Batching) -> Batching:
         """Return how this member goes through data that all of them score."""
