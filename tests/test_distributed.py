@@ -298,3 +298,16 @@ def call_back_on_rank_0():
 
 def test_callbacks_may_be_on_one_rank():
     succeeds(2, call_back_on_rank_0)
+
+
+def diverge_on_one_rank():
+    model, x = made(DataParallel, lambda: nn.MLP([4, 1]), "mse"), X.copy()
+    x[3] = 1e25
+    with pytest.raises(FloatingPointError, match="became inf at epoch 1, batch 1"):
+        model.fit(x, Y, 2, 70, verbose=0)
+    assert_alike_on_all_ranks(weights(model))
+    model.fit(X, Y, verbose=0)
+
+
+def test_a_loss_that_diverges_on_one_rank_is_raised_on_all():
+    succeeds(2, diverge_on_one_rank)

@@ -165,7 +165,7 @@ class Fitting:
                 self._refresh()
             with self._undo:
                 self._run_chunk(chunk, tally)
-                if callbacks.watch_batches or time.perf_counter() > due:
+                if callbacks.watch_batches or any(self.team.gathered(time.perf_counter() > due)):
                     self._keep_snapshot()
                     due = time.perf_counter() + SECONDS_BETWEEN_SNAPSHOTS
             if callbacks.watch_batches:
@@ -186,10 +186,13 @@ class Fitting:
         results, done = self.scan(chunk.batches, pause)
         self._rows_done += chunk.rows * done // steps
         self._when = epoch, first + done
+        own = None
         if not tally.add(chunk, results, done):
             losses = download(results[0])[:done]
-            bad = int(np.isfinite(losses).argmin())
-            raise self._diverged(f"the loss became {losses[bad]} at", first + bad + 1)
+            own = (bad := int(np.isfinite(losses).argmin())), str(losses[bad])
+        if faults := [fault for fault in self.team.gathered(own) if fault]:
+            bad, loss = min(faults)
+            raise self._diverged(f"the loss became {loss} at", first + bad + 1)
 
     def _first_snapshot(self) -> Snapshot:
         try:
