@@ -311,3 +311,25 @@ def diverge_on_one_rank():
 
 def test_a_loss_that_diverges_on_one_rank_is_raised_on_all():
     succeeds(2, diverge_on_one_rank)
+
+
+def leave_a_layer_unused():
+    class Spare(nn.Module):
+        def __init__(self):
+            self.used, self.spare = nn.Linear(4, 1), nn.Linear(4, 1)
+
+        def forward(self, x):
+            return self.used(x)
+
+    for jit in (False, True):
+        models = []
+        for kind in (pg.Model, DataParallel):
+            pg.manual_seed(0)
+            models.append(model := kind(Spare().astype("float64")))
+            model.compile("adamw", "mse", lr=0.1, jit=jit)
+            model.fit(X, Y, 3, verbose=0)
+        assert weights(models[1]) == pytest.approx(weights(models[0]), abs=1e-9)
+
+
+def test_an_unused_parameter_does_not_decay():
+    succeeds(2, leave_a_layer_unused)

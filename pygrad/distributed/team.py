@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from .. import config
 from ..creation import zeros_like
 from ..extras import require
 from ..kernels.cores import usable_cores
-from ..kernels.dispatch import Plan, run_into, upload
+from ..kernels.dispatch import Plan, download, run_into, upload
 from ..kernels.dtypes import FLOAT64, NDArray, promote
 from ..kernels.elementwise import contiguous
 from ..kernels.layout import Layout, dense
@@ -131,9 +131,13 @@ class Ranks(Team):
         self.communicator.Allreduce(self._mpi.IN_PLACE, values)
         return values
 
-    def summed(self, gradients: dict[Tensor, Any]) -> dict[Tensor, Any]:
+    def summed(
+        self, gradients: dict[Tensor, Any], is_fixed: Callable[[], bool]
+    ) -> dict[Tensor, Any]:
         dtype = promote(*(p.dtype for p in gradients))
         arrays = [(zeros_like(p) if g is None else g)._array for p, g in gradients.items()]
+        users = np.array([g is not None for g in gradients.values()], dtype)
+        arrays += [] if (fixed := is_fixed()) else [upload(users, dtype)]
         flat = pack([contiguous(x, dtype) for x in arrays])
         if flat.layout not in self._plans:
             self._plans[flat.layout] = Plan(
@@ -141,7 +145,11 @@ class Ranks(Team):
             )
         run_into(self._plans[flat.layout], flat)
         starts = np.cumsum([0, *(p.size for p in gradients)]).tolist()
+        if not fixed:
+            users = download(flat.view(dense(users.shape, dtype), starts[-1]))
         return {
             p: Tensor._wrap(flat.view(dense(p.shape, dtype), start)).astype(p.dtype)
-            for p, start in zip(gradients, starts)
+            if used
+            else None
+            for p, start, used in zip(gradients, starts, users)
         }

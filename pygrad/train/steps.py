@@ -187,7 +187,7 @@ class TrainingStep(EvaluationStep):
                 seed = seed > 0
             gradients = dict(zip(self.trained, grad(loss, self.trained, seed, allow_unused=True)))
         with no_grad():
-            gradients = self._team.summed(gradients)
+            gradients = self._team.summed(gradients, self.may_replay)
             for weight, l2 in self.setup.penalties:
                 if weight in gradients:
                     g = gradients[weight]

@@ -1,6 +1,6 @@
 """Those who train one model together. Here it is one process; `pygrad.distributed` has several."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from ..tensor import Tensor
@@ -36,8 +36,13 @@ class Team:
         """Yield this member's part of one epoch, with as many steps as each other's."""
         return source.chunks(batching)
 
-    def summed(self, gradients: dict[Tensor, Any]) -> dict[Tensor, Any]:
-        """Return each parameter's gradient, summed over the members."""
+    def summed(
+        self, gradients: dict[Tensor, Any], is_fixed: Callable[[], bool]
+    ) -> dict[Tensor, Any]:
+        """Return each parameter's gradient, summed over the members, or None if none has one.
+
+        is_fixed() tells whether every batch uses the same parameters, as a replayed step does.
+        """
         return gradients
 
 
