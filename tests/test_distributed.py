@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -333,3 +334,19 @@ def leave_a_layer_unused():
 
 def test_an_unused_parameter_does_not_decay():
     succeeds(2, leave_a_layer_unused)
+
+
+def save_alone_and_together(folder):
+    model = made(DataParallel, lambda: nn.MLP([4, 1]), "mse")
+    if rank() == 0:
+        model.save(Path(folder, "alone.safetensors"))
+        time.sleep(0.5)
+    model.save(path := Path(folder, "together.safetensors"))
+    pg.load_model(path)
+    with pytest.raises(OSError, match="together"):
+        model.save(path / "not a folder.safetensors")
+    model.fit(X, Y, verbose=0)
+
+
+def test_ranks_wait_for_the_right_save_and_share_its_error(tmp_path):
+    succeeds(2, save_alone_and_together, tmp_path)

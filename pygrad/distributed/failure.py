@@ -54,7 +54,9 @@ class Lookout:
     def _wait(self, is_done: Callable[[], Any], ranks: list[int], purpose: str) -> None:
         while not is_done():
             for rank in ranks:
-                if self._side.Iprobe(rank, _LEFT) and not is_done():
+                if self._side.Iprobe(rank, _LEFT):
+                    if is_done():  # just before it left
+                        return
                     raise RuntimeError(f"rank {rank} has exited, but every rank must {purpose}")
             time.sleep(0.0005)
 
@@ -74,13 +76,31 @@ class Lookout:
                 time.sleep(0.005)
             raise
 
-    def on_first_rank(self, action: Callable[[], Any], name: Any) -> None:
-        """Have rank 0 do something. Any other rank that asks for the same `name` waits for it."""
-        if self._side.rank == 0:
-            action()
-            self._tell_all(name, _SAVED)
-        else:
-            side = self._side
-            self._wait(
-                lambda: side.Iprobe(0, _SAVED) and side.recv(None, 0, _SAVED) == name, [0], "save"
-            )
+    def on_first_rank(self, action: Callable[[], Any], name: Any, moment: Any) -> None:
+        """Have rank 0 do something. Any other rank that asks waits for it, and shares its error.
+
+        Rank 0 may also have done things alone. So a call is the same only if it is at the same
+        `moment`, and has the same `name` or comes from the same lines of the script.
+        """
+        side = self._side
+        lines = [(frame.f_code.co_name, line) for frame, line in traceback.walk_stack(None)]
+        if side.rank == 0:
+            try:
+                action()
+            except Exception as error:
+                kind = type(error) if type(error).__module__ == "builtins" else RuntimeError
+                self._tell_all((name, moment, lines, (kind, f"on rank 0: {error}")), _SAVED)
+                raise
+            self._tell_all((name, moment, lines, None), _SAVED)
+            return
+
+        def is_done() -> bool:
+            while side.Iprobe(0, _SAVED):
+                its_name, its_moment, its_lines, failure = side.recv(None, 0, _SAVED)
+                if its_moment == moment and (its_name == name or its_lines == lines):
+                    if failure:
+                        raise failure[0](failure[1])
+                    return True
+            return False
+
+        self._wait(is_done, [0], "save")

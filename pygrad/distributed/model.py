@@ -79,7 +79,7 @@ class DataParallel(Model):
         if self._lookout is None:
             write()
         else:
-            self._lookout.on_first_rank(write, (os.path.splitext(path)[1], self.epochs_trained))
+            self._lookout.on_first_rank(write, os.fspath(path), self.epochs_trained)
 
     def __reduce__(self) -> tuple[Any, ...]:
         state = {
