@@ -329,6 +329,7 @@ def test_an_iterable_that_does_not_start_again_is_an_error(compiled):
 )
 def test_fit_makes_at_most_one_copy_and_none_of_a_memmap(form, copies, tmp_path, monkeypatch):
     monkeypatch.setattr(data, "CHUNK_BYTES", 1 << 20)
+    monkeypatch.setattr("pygrad.train.reader.VALUES_PER_LAYER", 1 << 16)
     kind = {"memmap": "float32", "memmap64": "float64", "frame": "float64"}.get(form, form)
     x, y = np.ones((20_000, 500), kind), np.ones(20_000)
     x = mapped(x, tmp_path) if "memmap" in form else pd.DataFrame(x) if form == "frame" else x
