@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -230,3 +231,122 @@ def test_a_fault_on_one_rank_ends_the_job_and_it_resumes(fault, cause, tmp_path,
         assert pg.load_model(path).epochs_trained in (2, 3)
         succeeds(2, train_until, "nothing", path)
         assert same(pg.load_model(path), unbroken)
+
+
+def fail_to_load(when):
+    if (rank() if when == "after" else int(os.environ["PMI_RANK"])) == 1:
+        raise OSError("no such shard")
+    DataParallel(nn.MLP([4, 1]))
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_an_error_ends_the_job_before_there_is_a_model_whenever_mpi_starts(when):
+    result = launch(2, fail_to_load, when)
+    assert result.returncode
+    assert "no such shard" in result.stderr
+
+
+def normalize_shards():
+    own = np.split(X[:, 0].argsort(), [9])[rank()]
+    model = DataParallel(nn.Sequential(layer := nn.Normalization(), nn.MLP([4, 1])), sharded=True)
+    model.compile("sgd", "mse", lr=0.01)
+    model.fit(X[own], Y[own], verbose=0)
+    assert layer.mean.numpy() == pytest.approx(X.mean(0), abs=1e-6)
+    assert layer.variance.numpy() == pytest.approx(X.var(0), rel=1e-5)
+
+
+def test_normalization_adapts_to_all_the_shards():
+    succeeds(2, normalize_shards)
+
+
+def normalize_small_batches():
+    for sharded, rows in ((False, 67), (True, [67, 3][rank()])):
+        model = DataParallel(nn.Sequential(nn.BatchNorm1d(4), nn.MLP([4, 1])), sharded)
+        model.compile("sgd", "mse", lr=0.01)
+        model.fit(X[:rows], Y[:rows], 2, 32, verbose=0)
+        assert_alike_on_all_ranks(weights(model))
+
+
+def test_no_rank_gives_a_batch_norm_a_lone_row():
+    succeeds(2, normalize_small_batches)
+
+
+def disagree():
+    model = made(DataParallel, lambda: nn.MLP([4, 1]), "mse")
+    with pytest.raises(ValueError, match=r"the same .initial_epoch"):
+        model.fit(X, Y, 3, initial_epoch=rank())
+    with pytest.raises(ValueError, match=r"different batches.*sharded=True"):
+        model.fit([(X[:9], Y[:9])] * (2 + rank()), epochs=2)
+
+
+def test_ranks_that_would_take_different_steps_are_refused():
+    succeeds(2, disagree)
+
+
+def call_back_on_rank_0():
+    class Batches(pg.callbacks.Callback):
+        def on_batch_end(self, batch, logs):
+            pass
+
+    results = []
+    for kind in (pg.Model, DataParallel):
+        model = made(kind, lambda: nn.MLP([4, 1]), "mse")
+        callbacks = [Batches(), pg.callbacks.EarlyStopping("mae", mode="max")]
+        history = model.fit(X, Y, 5, callbacks=None if model.rank else callbacks, verbose=0)
+        results.append([*history.history["mae"], *weights(model)])
+    assert results[1] == pytest.approx(results[0], abs=1e-4)
+
+
+def test_callbacks_may_be_on_one_rank():
+    succeeds(2, call_back_on_rank_0)
+
+
+def diverge_on_one_rank():
+    model, x = made(DataParallel, lambda: nn.MLP([4, 1]), "mse"), X.copy()
+    x[3] = 1e25
+    with pytest.raises(FloatingPointError, match="became inf at epoch 1, batch 1"):
+        model.fit(x, Y, 2, 70, verbose=0)
+    assert_alike_on_all_ranks(weights(model))
+    model.fit(X, Y, verbose=0)
+
+
+def test_a_loss_that_diverges_on_one_rank_is_raised_on_all():
+    succeeds(2, diverge_on_one_rank)
+
+
+def leave_a_layer_unused():
+    class Spare(nn.Module):
+        def __init__(self):
+            self.used, self.spare = nn.Linear(4, 1), nn.Linear(4, 1)
+
+        def forward(self, x):
+            return self.used(x)
+
+    for jit in (False, True):
+        models = []
+        for kind in (pg.Model, DataParallel):
+            pg.manual_seed(0)
+            models.append(model := kind(Spare().astype("float64")))
+            model.compile("adamw", "mse", lr=0.1, jit=jit)
+            model.fit(X, Y, 3, verbose=0)
+        assert weights(models[1]) == pytest.approx(weights(models[0]), abs=1e-9)
+
+
+def test_an_unused_parameter_does_not_decay():
+    succeeds(2, leave_a_layer_unused)
+
+
+def save_alone_and_together(folder):
+    model = made(DataParallel, lambda: nn.MLP([4, 1]), "mse")
+    if rank() == 0:
+        model.save(Path(folder, "alone.safetensors"))
+        time.sleep(0.5)
+    model.save(path := Path(folder, "together.safetensors"))
+    pg.load_model(path)
+    with pytest.raises(OSError, match="together"):
+        model.save(path / "not a folder.safetensors")
+    model.fit(X, Y, verbose=0)
+
+
+def test_ranks_wait_for_the_right_save_and_share_its_error(tmp_path):
+    succeeds(2, save_alone_and_together, tmp_path)

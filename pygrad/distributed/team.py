@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from .. import config
 from ..creation import zeros_like
 from ..extras import require
 from ..kernels.cores import usable_cores
-from ..kernels.dispatch import Plan, run_into, upload
+from ..kernels.dispatch import Plan, download, run_into, upload
 from ..kernels.dtypes import FLOAT64, NDArray, promote
 from ..kernels.elementwise import contiguous
 from ..kernels.layout import Layout, dense
@@ -53,13 +53,16 @@ class Ranks(Team):
     def _from_first(self, value: Any) -> Any:
         return self.communicator.bcast(value)
 
+    def _copy_from_first(self, part: Any) -> None:
+        state = self._from_first(None if self.rank else part.state_dict())
+        if self.rank:
+            part.load_state_dict(state)
+
     def agree_on(self, model: Model, moment: str) -> None:
         if moment == "fit":
             parts = [x for x in (model.network, model.optimizer, model.schedule) if x is not None]
             for part in parts:
-                state = self._from_first(None if self.rank else part.state_dict())
-                if self.rank:
-                    part.load_state_dict(state)
+                self._copy_from_first(part)
             model._seed, model.epochs_trained = self._from_first(
                 (model._seed, model.epochs_trained)
             )
@@ -69,6 +72,8 @@ class Ranks(Team):
             )
             model._generator.data = np.add(dropout, [0, self.rank * DRAWS_PER_RANK])
             model._shuffler.data = order
+        elif moment == "end":  # a callback of rank 0 alone may have restored its best weights
+            self._copy_from_first(model.network)
         else:  # each rank has kept running statistics of its own
             buffers = list(model.network.buffers())
             for buffer, values in zip(buffers, self._from_first([x.numpy() for x in buffers])):
@@ -86,12 +91,24 @@ class Ranks(Team):
                 raise ValueError(
                     f"the ranks have {rows} rows; pass all the same data, or use sharded=True"
                 )
-            own = source.chunks(self.own_part(batching))
+            own = self._in_step(source.chunks(self.own_part(batching)))
         for chunk in own:
             sizes = np.zeros(chunk.batches.x.layout.shape[0]) + chunk.sizes
             total = self._sum_in_place(sizes.copy())
             portions = sizes / np.where(total > 0, total, 1)
             yield chunk._replace(batches=chunk.batches._replace(portion=upload(portions, FLOAT64)))
+
+    def _in_step(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+        """Check that all have the same batches, which an iterable does not tell beforehand."""
+        while True:
+            chunk = next(chunks, None)
+            if len(set(self.gathered(chunk and (chunk.batches.x.layout.shape[0], chunk.rows)))) > 1:
+                raise ValueError(
+                    "the ranks have different batches; pass all the same data, or use sharded=True"
+                )
+            if chunk is None:
+                return
+            yield chunk
 
     def _shard_chunks(self, source: Source, batching: Batching) -> Iterator[Chunk]:
         """Divide each batch by the shards' sizes. A rank that runs out adds nothing."""
@@ -101,6 +118,7 @@ class Ranks(Team):
             size = math.ceil(len(source) / steps)
         elif size:
             size = math.ceil(size / self.size)
+        size = size and max(size, 1 + batching.joins_lone_row)
         own = source.chunks(batching._replace(size=size, one_at_a_time=True))
         chunk: Chunk | None = next(own)
         assert chunk is not None
@@ -113,9 +131,13 @@ class Ranks(Team):
         self.communicator.Allreduce(self._mpi.IN_PLACE, values)
         return values
 
-    def summed(self, gradients: dict[Tensor, Any]) -> dict[Tensor, Any]:
+    def summed(
+        self, gradients: dict[Tensor, Any], is_fixed: Callable[[], bool]
+    ) -> dict[Tensor, Any]:
         dtype = promote(*(p.dtype for p in gradients))
         arrays = [(zeros_like(p) if g is None else g)._array for p, g in gradients.items()]
+        users = np.array([g is not None for g in gradients.values()], dtype)
+        arrays += [] if (fixed := is_fixed()) else [upload(users, dtype)]
         flat = pack([contiguous(x, dtype) for x in arrays])
         if flat.layout not in self._plans:
             self._plans[flat.layout] = Plan(
@@ -123,7 +145,11 @@ class Ranks(Team):
             )
         run_into(self._plans[flat.layout], flat)
         starts = np.cumsum([0, *(p.size for p in gradients)]).tolist()
+        if not fixed:
+            users = download(flat.view(dense(users.shape, dtype), starts[-1]))
         return {
             p: Tensor._wrap(flat.view(dense(p.shape, dtype), start)).astype(p.dtype)
-            for p, start in zip(gradients, starts)
+            if used
+            else None
+            for p, start, used in zip(gradients, starts, users)
         }

@@ -41,6 +41,7 @@ class Fitting:
         self.model, self.training, self.validation = model, training, validation
         self.engine, self.setup = model._engine, model._compiled()
         self.callbacks, self.team = CallbackList(callbacks), model._team
+        self.callbacks.watch_batches = any(self.team.gathered(self.callbacks.watch_batches))
         has_batch_norm = any(
             isinstance(m, nn.BatchNorm1d | nn.BatchNorm2d) for m in model.network.modules()
         )
@@ -58,7 +59,8 @@ class Fitting:
     def _add_monitored_metrics(self) -> None:
         watchers = [*self.callbacks.each, self.setup.schedule]
         wanted = [name for x in watchers if isinstance(name := getattr(x, "monitor", None), str)]
-        for name in (name.removeprefix("val_") for name in wanted):
+        of_all = itertools.chain(*self.team.gathered(wanted))  # callbacks may differ by rank
+        for name in (name.removeprefix("val_") for name in of_all):
             if name in OF_CLASSES + OF_VALUES:
                 self.metrics.setdefault(name, name)
         prefixes = ["", "val_"] if self.validation is not None else [""]
@@ -100,6 +102,7 @@ class Fitting:
                 logs = self._epoch(epoch, history)
             history.stop_reason = callbacks.stop_reason if self._is_stopping() else "epochs"
             callbacks.call("on_train_end", logs)
+        self.team.agree_on(model, "end")
 
     def _is_stopping(self) -> bool:
         """Tell whether a callback has asked to stop, in any member of the team."""
@@ -162,7 +165,7 @@ class Fitting:
                 self._refresh()
             with self._undo:
                 self._run_chunk(chunk, tally)
-                if callbacks.watch_batches or time.perf_counter() > due:
+                if callbacks.watch_batches or any(self.team.gathered(time.perf_counter() > due)):
                     self._keep_snapshot()
                     due = time.perf_counter() + SECONDS_BETWEEN_SNAPSHOTS
             if callbacks.watch_batches:
@@ -183,10 +186,13 @@ class Fitting:
         results, done = self.scan(chunk.batches, pause)
         self._rows_done += chunk.rows * done // steps
         self._when = epoch, first + done
+        own = None
         if not tally.add(chunk, results, done):
             losses = download(results[0])[:done]
-            bad = int(np.isfinite(losses).argmin())
-            raise self._diverged(f"the loss became {losses[bad]} at", first + bad + 1)
+            own = (bad := int(np.isfinite(losses).argmin())), str(losses[bad])
+        if faults := [fault for fault in self.team.gathered(own) if fault]:
+            bad, loss = min(faults)
+            raise self._diverged(f"the loss became {loss} at", first + bad + 1)
 
     def _first_snapshot(self) -> Snapshot:
         try:
