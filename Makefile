@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 JOBS ?= auto
 C_FILES := $(shell find csrc -name '*.[ch]')
 
-.PHONY: demo test lint bench clean sanitize clang huge ulp crosscheck spark
+.PHONY: demo test lint bench clean sanitize clang huge ulp crosscheck spark reference
 .PHONY: emulated emulated-arm64 emulated-x86
 
 demo: $(VENV)/built
@@ -31,6 +31,9 @@ crosscheck: $(VENV)/built-strictly
 spark: $(VENV)/built-strictly
 	$(BIN)/python -m pip install -q pyspark
 	PYGRAD_BACKEND=native $(BIN)/python -m pytest -q tests/spark.py
+
+reference: $(VENV)/dev
+	$(BIN)/python tools/reference.py > docs/reference.md
 
 huge: $(VENV)/built-strictly
 	PYGRAD_BACKEND=native $(BIN)/python -m pytest -q tests/huge.py

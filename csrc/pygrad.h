@@ -84,6 +84,7 @@ typedef struct {
     pg_kernel kernel;
     int64_t rows, cols, ignored_label;
     int mean, each_row; /* else the sum */
+    int normalised;     /* the logits are log-probabilities, and are used as they are */
 } pg_cross_entropy_plan;
 
 /* "check_range": refuses any value outside [low, high], and writes nothing. */

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from numpy import float32, float64, int32, int64
 
-from . import autograd, datasets, nn, optim
+from . import autograd, datasets, functions, hints, nn, optim, tensor
 from .autograd import (
     detect_anomaly,
     enable_grad,
@@ -37,32 +37,20 @@ from .creation import (
     zeros_like,
 )
 from .functions import (
-    abs,
     all,
     any,
-    arctan,
     argmax,
     argmin,
     argsort,
     broadcast_to,
     clip,
     concatenate,
-    cos,
-    cosh,
     cumsum,
     diag,
     einsum,
-    erf,
-    exp,
     expand_dims,
-    expm1,
     flatten,
     flip,
-    floor,
-    isfinite,
-    isnan,
-    log,
-    log1p,
     log_softmax,
     logsumexp,
     matmul,
@@ -79,21 +67,15 @@ from .functions import (
     reshape,
     roll,
     sigmoid,
-    sign,
-    sin,
-    sinh,
     softmax,
     sort,
     split,
-    sqrt,
-    square,
     squeeze,
     stack,
     std,
     sum,
     swapaxes,
     take_along_axis,
-    tan,
     tanh,
     trace,
     transpose,
@@ -121,6 +103,9 @@ if TYPE_CHECKING:
     from .formats import load, save
     from .train import History, Model, load_model
 
+globals().update(functions.ELEMENTARY)
+tensor.__class__ = hints.TensorModule
+
 # These load on first use, which keeps `import pygrad` quick.
 _LATER = dict.fromkeys(["History", "Model", "load_model"], "train")
 _LATER |= dict.fromkeys(["load", "save"], "formats")
@@ -131,7 +116,7 @@ _LATER |= {
 
 def __getattr__(name: str) -> Any:
     if name not in _LATER:
-        raise AttributeError(f"module 'pygrad' has no attribute {name!r}")
+        hints.missing(__name__, name)
     module = importlib.import_module(f".{_LATER[name]}", __name__)
     globals()[name] = found = module if _LATER[name] == name else getattr(module, name)
     return found
@@ -147,11 +132,9 @@ __all__ = [
     "Model",
     "Tensor",
     "__version__",
-    "abs",
     "all",
     "any",
     "arange",
-    "arctan",
     "argmax",
     "argmin",
     "argsort",
@@ -162,24 +145,18 @@ __all__ = [
     "callbacks",
     "clip",
     "concatenate",
-    "cos",
-    "cosh",
     "cumsum",
     "datasets",
     "detect_anomaly",
     "diag",
     "einsum",
     "enable_grad",
-    "erf",
-    "exp",
     "expand_dims",
-    "expm1",
     "eye",
     "flatten",
     "flip",
     "float32",
     "float64",
-    "floor",
     "from_numpy",
     "full",
     "full_like",
@@ -192,15 +169,11 @@ __all__ = [
     "int32",
     "int64",
     "is_grad_enabled",
-    "isfinite",
-    "isnan",
     "jacobian",
     "jit",
     "linspace",
     "load",
     "load_model",
-    "log",
-    "log1p",
     "log_softmax",
     "logsumexp",
     "manual_seed",
@@ -236,21 +209,15 @@ __all__ = [
     "set_num_threads",
     "show_config",
     "sigmoid",
-    "sign",
-    "sin",
-    "sinh",
     "softmax",
     "sort",
     "split",
-    "sqrt",
-    "square",
     "squeeze",
     "stack",
     "std",
     "sum",
     "swapaxes",
     "take_along_axis",
-    "tan",
     "tanh",
     "trace",
     "transpose",
@@ -263,3 +230,4 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+__all__ += functions.ELEMENTARY

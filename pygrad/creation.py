@@ -14,7 +14,7 @@ from .tensor import Tensor, as_tensor
 
 def chosen_dtype(dtype: Any) -> DType:
     """Return the dtype that was asked for, or the default."""
-    return dtypes.default_float if dtype is None else dtypes.supported(dtype)
+    return dtypes.python_floats() if dtype is None else dtypes.supported(dtype)
 
 
 def from_numpy(array: NDArray) -> Tensor:

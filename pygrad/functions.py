@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from .ops import activations, arrange, indexing, linalg, reductions, shapes
+from .ops import activations, arrange, elementary, indexing, linalg, reductions, shapes
 from .ops import einsum as summation
 from .ops import elementwise as each
 from .ops import softmax as softmaxes
@@ -39,25 +39,8 @@ def _of_many(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return function
 
 
-exp = _of_one(each.exp)
-expm1 = _of_one(each.expm1)
-log = _of_one(each.log)
-log1p = _of_one(each.log1p)
-sqrt = _of_one(each.sqrt)
-square = _of_one(each.square)
-abs = _of_one(each.absolute)
-sign = _of_one(each.sign)
-sin = _of_one(each.sin)
-cos = _of_one(each.cos)
-tan = _of_one(each.tan)
-sinh = _of_one(each.sinh)
-cosh = _of_one(each.cosh)
-arctan = _of_one(each.arctan)
-erf = _of_one(each.erf)
-floor = _of_one(each.floor)
+ELEMENTARY = {name: _of_one(row) for name, row in elementary.ROWS.items()}
 clip = _of_one(each.clip)
-isnan = _of_one(each.isnan)
-isfinite = _of_one(each.isfinite)
 where = _of_one(each.where)
 tanh = _of_one(activations.tanh)
 sigmoid = _of_one(activations.sigmoid)

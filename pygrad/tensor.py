@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .graph import BYPASSED, LEAF, Node, Op, mode, walk
+from .hints import with_hints
 from .kernels import dtypes
 from .kernels.array import Array
 from .kernels.convert import to_array
@@ -20,6 +21,7 @@ from .kernels.memory import Storage, tick
 from .ops import activations, arrange, indexing, linalg, numpy_protocol, origin, reductions, shapes
 from .ops import elementwise as each
 from .ops import softmax as softmaxes
+from .ops.elementary import Elementary
 from .ops.inplace import assign, in_place
 from .ops.rows import KERNELS, Binary
 
@@ -43,7 +45,8 @@ class Handle:
         self._hooks.pop(self._key, None)
 
 
-class Tensor:
+@with_hints
+class Tensor(Elementary):
     """An n-dimensional array. With `requires_grad`, `backward` finds gradients with respect to it.
 
     `data` is copied. NumPy arrays keep their dtype; Python floats take the default, float32.
@@ -106,15 +109,17 @@ class Tensor:
 
     def _operand(self, value: Any) -> Tensor:
         """Return a value as a tensor to combine with this one. Plain numbers take its dtype."""
-        kind = value.__class__
+        kind, dtype = value.__class__, self._array.layout.dtype
         if kind is float or kind is int or kind is bool:
+            if kind is float and dtype.kind != "f":
+                dtype = dtypes.python_floats()
             # 1, 1.0 and True are equal as keys, and so are 0.0 and -0.0.
-            return _number(value, self._array.layout.dtype, kind if value else repr(value))
+            return _number(value, dtype, kind if value else repr(value))
         if isinstance(value, Tensor):
             return value
         if isinstance(value, np.generic) and value.dtype.kind in "biuf":
             return self._operand(value.item())
-        return self._wrap(to_array(value, floats=dtypes.floating(self.dtype)))
+        return self._wrap(to_array(value, floats=dtype if dtype.kind == "f" else None))
 
     def _comparand(self, value: Any) -> Tensor:
         """Return `_operand`, except that a float meets integers with all its digits."""
@@ -357,6 +362,11 @@ class Tensor:
         return bool(self.item())
 
     def __float__(self) -> float:
+        if self._node is not None and mode.grad_enabled and dtypes.transforms.depth:
+            raise TypeError(
+                "a float would drop this derivative: use NumPy's functions and not math's, and "
+                "return a list, or pg.stack, in place of filling a NumPy array"
+            )
         return float(self.item())
 
     def __int__(self) -> int:
@@ -429,15 +439,10 @@ class Tensor:
     __xor__, __rxor__, __ixor__ = _operators(each.bitwise_xor)
     __lt__, __le__ = each.less, each.less_equal
     __gt__, __ge__ = each.greater, each.greater_equal
-    __neg__, __abs__, __invert__ = each.negative, each.absolute, each.invert
+    __neg__, __abs__, __invert__ = each.negative, Elementary.abs, each.invert
     __getitem__, __setitem__, copy_ = indexing.get, indexing.put, assign
 
-    exp, expm1, log, log1p = each.exp, each.expm1, each.log, each.log1p
-    sqrt, square, abs, sign = each.sqrt, each.square, each.absolute, each.sign
-    sin, cos, tan, sinh = each.sin, each.cos, each.tan, each.sinh
-    cosh, arctan, erf, floor = each.cosh, each.arctan, each.erf, each.floor
-    clip, maximum, minimum, isnan = each.clip, each.maximum, each.minimum, each.isnan
-    isfinite = each.isfinite
+    clip, maximum, minimum = each.clip, each.maximum, each.minimum
     tanh, sigmoid, relu = activations.tanh, activations.sigmoid, activations.relu
     softmax, log_softmax = softmaxes.softmax, softmaxes.log_softmax
     sum, mean, prod = reductions.sum, reductions.mean, reductions.prod

@@ -5,7 +5,6 @@ them. A tuple of `argnums` gives a tuple of derivatives. These nest, as in grad(
 """
 
 import functools
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -13,18 +12,11 @@ import numpy as np
 
 from .autograd import functional, is_grad_enabled
 from .functions import stack
-from .kernels.dtypes import FLOAT64
+from .kernels.dtypes import FLOAT64, transforms
 from .tensor import Tensor
 
 Function = Callable[..., Any]
 Argnums = int | tuple[int, ...]
-
-
-class _Nesting(threading.local):
-    depth = 0
-
-
-_nesting = _Nesting()
 
 
 def _tensor_of(result: Any) -> Tensor:
@@ -45,6 +37,7 @@ def _as_numpy(result: Any) -> Any:
 
 
 def _transform(derive: Function, function: Function, argnums: Argnums) -> Function:
+    argnums = tuple(argnums) if isinstance(argnums, list) else argnums
     places = argnums if isinstance(argnums, tuple) else (argnums,)
 
     @functools.wraps(function)
@@ -58,14 +51,14 @@ def _transform(derive: Function, function: Function, argnums: Argnums) -> Functi
             given = list(args)
             for i, x in zip(places, chosen):
                 given[i] = x
-            _nesting.depth += 1
+            transforms.depth += 1
             try:
                 return _tensor_of(function(*given, **kwargs))
             finally:
-                _nesting.depth -= 1
+                transforms.depth -= 1
 
         # Inside another of these, the function may close over that one's tensors.
-        gives_tensors = _nesting.depth > 0 or any(isinstance(x, Tensor) for x in args)
+        gives_tensors = transforms.depth > 0 or any(isinstance(x, Tensor) for x in args)
         inputs = tuple(_float_tensor(args[i]) for i in places)
         nested = inputs if isinstance(argnums, tuple) else inputs[0]
         result = derive(of_chosen, nested, create_graph=gives_tensors and is_grad_enabled())

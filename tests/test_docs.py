@@ -1,6 +1,7 @@
 """The code in the README and the manual runs. The blocks of one page share their names."""
 
 import re
+import runpy
 
 import pytest
 
@@ -22,3 +23,9 @@ def test_the_manual_runs(page, backend):
 def test_the_readme_example_learns(backend, capsys):
     exec(code_of(ROOT / "README.md"), {})
     assert float(re.match(r"[\d.]+", capsys.readouterr().out)[0]) > 95
+
+
+def test_the_reference_is_what_the_docstrings_say(capsys):
+    runpy.run_path(str(ROOT / "tools" / "reference.py"), run_name="__main__")
+    page = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
+    assert capsys.readouterr().out == page, "run `make reference`"

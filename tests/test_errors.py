@@ -113,6 +113,8 @@ CASES = [
     ("nn.RNN(3, 2, batch_first=True)(x[None], x)", ValueError, r"\(2, 3\).*\(1, 1, 2\)"),
     ("nn.RNN(3, 2, batch_first=True)(x[None], lengths=[3])", ValueError, "length 3"),
     ("nn.RNN(3, 2, batch_first=True)(x[None], lengths=[1, 1])", ValueError, r"\(2,\)"),
+    ("nn.Sequential(nn.GRU(3, 2, batch_first=True), nn.Linear(2, 1))(x[None])", TypeError, "GRU"),
+    ("F.batch_norm(x, np.zeros(3), np.ones(3), training=True)", TypeError, "must be Tensors"),
     ("optim.SGD([])", ValueError, "no parameters"),
     ("optim.SGD(nn.Linear(1, 1))", TypeError, r"parameters\(\)"),
     ("optim.SGD([w * 2])", ValueError, "computed"),

@@ -62,7 +62,7 @@ def test_argnums_and_other_arguments():
     ]
     for function, error, message in (
         (pg.grad(np.sin), ValueError, "one number.*jacobian"),
-        (pg.grad(lambda x: math.sin(x[0])), TypeError, "returned a float"),
+        (pg.grad(lambda x: math.sin(x[0].item())), TypeError, "returned a float"),
         (pg.grad(np.sum, 1), TypeError, "1 arguments"),
     ):
         with pytest.raises(error, match=message):
@@ -149,3 +149,33 @@ def test_lbfgs_in_fit_resumes_from_a_file(compiled, tmp_path):
     resumed = pg.load_model(tmp_path / "half.safetensors")
     resumed.fit(X, LABELS, 2, 70, verbose=0)
     assert same(resumed, whole)
+
+
+def test_a_derivative_is_never_dropped_on_the_way_to_a_float():
+    def filled(x):
+        result = np.zeros(2)
+        result[0] = x[0] * x[1]
+        return result - x
+
+    with pytest.raises((TypeError, ValueError)):  # NumPy may give an error of its own
+        pg.jacobian(filled)([2.0, 3.0])
+    with pytest.raises(TypeError, match="not math's"):
+        pg.grad(lambda x: x * math.exp(x))(1.0)
+    assert pg.grad(lambda x: x * float(x.detach()), [0])(3.0) == (3,)
+    assert float(pg.ones((), requires_grad=True)) == 1
+
+
+@pytest.mark.parametrize(
+    "tenth",
+    [
+        lambda x: np.where(x > 0, 0.1, 0.2),
+        lambda x: (x > 0) * 0.1,
+        lambda x: ((x > 0) * [0.1])[0],
+        lambda x: pg.full((), 0.1),
+        lambda x: pg.Tensor(0.1),
+    ],
+)
+def test_constants_inside_a_transform_are_float64(tenth):
+    assert tenth(pg.ones(())).dtype == "float32"
+    assert pg.grad(lambda x: tenth(x) * x)(1.0) == 0.1
+    assert tenth(pg.ones(())).dtype == "float32"

@@ -170,3 +170,26 @@ BLOCK = np.ones((2, 3, 4))
 def test_a_shape_that_cannot_work_is_shown(call, message, backend):
     with pytest.raises((ValueError, TypeError, MemoryError), match=message):
         call()
+
+
+def test_causal_attention_stays_causal_beside_a_mask():
+    layer, x = nn.MultiheadAttention(4, 2), normal(5, 4)
+    weights = layer(x, x, x, attn_mask=np.zeros((5, 5), bool), is_causal=True)[1].numpy()
+    assert np.array_equal(weights > 0, np.tri(5))
+
+
+def test_attention_with_one_flag_for_a_mask_or_with_no_keys():
+    x = normal(3, 4)
+    attend = F.scaled_dot_product_attention
+    assert attend(x, x, x, True).tolist() == attend(x, x, x).tolist()
+    assert attend(x, x[:0], x[:0], is_causal=True).tolist() == [[0] * 4] * 3
+
+
+@pytest.mark.parametrize("jit", [False, True])
+def test_fit_holds_the_statistics_of_a_frozen_batch_norm(jit):
+    model, x = pg.Model(nn.Sequential(norm := nn.BatchNorm1d(4), nn.Linear(4, 3))), normal(33, 4)
+    model.compile("adam", "cross_entropy", jit=jit)
+    for is_trained in (True, False, True):
+        before = norm.requires_grad_(is_trained).running_mean.tolist()
+        model.fit(x, LABELS, 2, 4, verbose=0)
+        assert (norm.running_mean.tolist() != before) == is_trained

@@ -120,6 +120,16 @@ static void cross_entropy_rows(const void *context, int64_t begin, int64_t end) 
     }
 }
 
+static void picked_rows(const void *context, int64_t begin, int64_t end) {
+    const softmax_job job = *(const softmax_job *)context;
+    memset(job.out + begin * job.cols, 0, (size_t)((end - begin) * job.cols * REAL_BYTES));
+    for (int64_t i = begin; i < end; i++) {
+        int counts = job.labels[i] != job.ignored_label;
+        job.losses[i] = counts ? -job.x[i * job.cols + job.labels[i]] : 0;
+        if (counts) job.out[i * job.cols + job.labels[i]] = -job.share;
+    }
+}
+
 static int run_softmax(pg_task task, const softmax_job *job, int64_t rows) {
     int64_t cols = job->cols,
             cycles = cols <= SHORT_ROW ? 8 + 16 * cols / LANES : 40 + 14 * ceil_div(cols, LANES);
@@ -160,7 +170,7 @@ static int kernel_cross_entropy(const void *arguments, char *const *data) {
     real divisor = plan->mean ? (real)counted : 1;
     softmax_job job = {(real *)data[1], (real *)data[2],     plan->cols, losses,
                        labels,          plan->ignored_label, 1 / divisor};
-    run_softmax(cross_entropy_rows, &job, plan->rows);
+    run_softmax(plan->normalised ? picked_rows : cross_entropy_rows, &job, plan->rows);
     if (plan->each_row) return PG_OK;
     int status = reduce(sum_pieces, loss, losses, 1, plan->rows, 1);
     *loss /= divisor;

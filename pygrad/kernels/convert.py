@@ -25,7 +25,9 @@ def to_array(
     if dtype is None or values.dtype.kind not in "biuf":
         dtype = values.dtype
         if _is_plain_python(data):
-            dtype = {"f": floats or dtypes.default_float, "i": ints or dtype}.get(dtype.kind, dtype)
+            dtype = {"f": floats or dtypes.python_floats(), "i": ints or dtype}.get(
+                dtype.kind, dtype
+            )
     return upload(values, dtypes.supported(dtype))
 
 

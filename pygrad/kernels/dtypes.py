@@ -1,5 +1,6 @@
 """The dtypes that a tensor may have, and how they combine."""
 
+import threading
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,6 +19,19 @@ _SUPPORTED = {
 } | {FLOAT32: FLOAT32, FLOAT64: FLOAT64}
 
 default_float = FLOAT32
+
+
+class _Transforms(threading.local):
+    depth = 0
+
+
+#: How many of `pg.grad` and its kin this thread is inside.
+transforms = _Transforms()
+
+
+def python_floats() -> DType:
+    """Return the dtype of floats that have none. The transforms promise float64 throughout."""
+    return FLOAT64 if transforms.depth else default_float
 
 
 def supported(dtype: Any) -> DType:

@@ -19,13 +19,13 @@ def softmax(x: Array, axis: int, log: bool) -> Array:
 
 
 def cross_entropy(
-    logits: Array, labels: Array, ignored: int, reduction: str
+    logits: Array, labels: Array, ignored: int, reduction: str, normalised: bool
 ) -> tuple[Array, Array]:
     """Return the reduced loss of (rows, classes) logits, and the gradient of its sum."""
     logits = contiguous(logits, logits.layout.dtype)
     if labels.layout.dtype.kind == "f":
         labels = checked_labels(labels, logits.layout.shape[1], ignored)
-    plan = _cross_entropy_plan(logits.layout, ignored, reduction)
+    plan = _cross_entropy_plan(logits.layout, ignored, reduction, normalised)
     loss, slope = empty(plan.out), empty(logits.layout)
     run_into(plan, loss, slope, logits, contiguous(labels, INT64))
     return loss, slope
@@ -67,7 +67,7 @@ def _rows_plan(x: Layout, log: bool) -> Plan:
 
 
 @planner
-def _cross_entropy_plan(x: Layout, ignored: int, reduction: str) -> Plan:
+def _cross_entropy_plan(x: Layout, ignored: int, reduction: str, normalised: bool) -> Plan:
     rows, cols = x.shape
     mean, each_row = reduction == "mean", reduction == "none"
 
@@ -75,11 +75,11 @@ def _cross_entropy_plan(x: Layout, ignored: int, reduction: str) -> Plan:
         counted = valid_labels(labels, cols, ignored) != ignored
         picked = np.flatnonzero(counted), labels[counted]
         divisor = counted.sum() if mean else 1
-        logs = _log_softmax(logits)
+        logs = logits if normalised else _log_softmax(logits)
         losses = np.zeros(rows)
         losses[counted] -= logs[picked]
         loss[...] = losses if each_row else losses.sum() / divisor
-        np.exp(logs, out=slope)
+        slope[...] = 0 if normalised else np.exp(logs)
         slope[picked] -= 1
         slope /= slope.dtype.type(divisor)
         slope[~counted] = 0
@@ -87,6 +87,7 @@ def _cross_entropy_plan(x: Layout, ignored: int, reduction: str) -> Plan:
     struct = native.plan(
         "cross_entropy", "cross_entropy", x.dtype,
         rows=rows, cols=cols, ignored_label=ignored, mean=mean, each_row=each_row,
+        normalised=normalised,
     )  # fmt: skip
     out = dense((rows,) * each_row, x.dtype)
     return Plan("cross_entropy", out, twin, struct if x.size else None, writes=2, pure=False)

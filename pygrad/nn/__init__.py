@@ -1,5 +1,8 @@
 """Layers, networks and losses."""
 
+from typing import TYPE_CHECKING, NoReturn
+
+from ..hints import missing
 from . import functional, init, utils
 from .activations import (
     ELU,
@@ -35,6 +38,12 @@ from .norms import BatchNorm1d, BatchNorm2d, LayerNorm
 from .recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
 from .recurrent_layer import Recurrent
 from .sequences import Carry, EncoderDecoder, ManyToMany, ManyToOne, OneToMany
+
+if not TYPE_CHECKING:  # which must still refuse an unknown name
+
+    def __getattr__(name: str) -> NoReturn:
+        missing(__name__, name)
+
 
 __all__ = [
     "ELU",

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..tensor import Tensor
 from . import functional as F
-from .module import Module
+from .module import Module, refuse_data
 
 
 class Step(Module):
@@ -22,7 +22,7 @@ class ReLU(Module):
     """Returns max(x, 0)."""
 
     def __init__(self, inplace: bool = False) -> None:
-        pass
+        refuse_data(self, inplace)
 
     def forward(self, x: Any) -> Tensor:
         return F.relu(x)
@@ -62,7 +62,7 @@ class SiLU(Module):
     """Returns x σ(x)."""
 
     def __init__(self, inplace: bool = False) -> None:
-        pass
+        refuse_data(self, inplace)
 
     def forward(self, x: Any) -> Tensor:
         return F.silu(x)
@@ -97,6 +97,7 @@ class Softmax(Module):
     """Returns eˣ / Σ eˣ along the axis `dim`."""
 
     def __init__(self, dim: int = -1) -> None:
+        refuse_data(self, dim)
         self.dim = dim
 
     def forward(self, x: Any) -> Tensor:
@@ -107,6 +108,7 @@ class LogSoftmax(Module):
     """Returns x - ln Σ eˣ along the axis `dim`."""
 
     def __init__(self, dim: int = -1) -> None:
+        refuse_data(self, dim)
         self.dim = dim
 
     def forward(self, x: Any) -> Tensor:

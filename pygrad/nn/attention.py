@@ -131,7 +131,7 @@ class MultiheadAttention(Module):
             if mask.shape not in allowed:
                 raise ValueError(f"attn_mask has shape {mask.shape}, not one of {allowed}")
             masks[0] = mask if mask.ndim == 2 else mask.reshape(batch, heads, queries, keys)
-        elif is_causal:
+        if is_causal:
             masks.append(additive(causal(queries, keys), q.dtype, True))
         if padding is not None:
             mask = additive(padding, q.dtype, False)

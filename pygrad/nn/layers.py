@@ -167,6 +167,11 @@ class Sequential(Module):
         i = 0
         while i < len(layers):
             layer: Any = layers[i]
+            if type(x) is tuple and i and isinstance(layer, Linear | Flatten | Dropout):
+                raise TypeError(
+                    f"{type(layer).__name__} needs one tensor, but {type(layers[i - 1]).__name__} "
+                    "returns a tuple; nn.Recurrent and nn.ManyToOne wrap a recurrent layer for this"
+                )
             if kinds[i] is Linear:  # its kernel can apply the next layer too
                 activation = _FUSED.get(kinds[i + 1])
                 if activation == "sigmoid" and kinds[i + 2] is not Linear:

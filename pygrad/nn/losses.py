@@ -5,11 +5,12 @@ from typing import Any
 from ..tensor import Tensor
 from . import functional as F
 from .functional.pairing import check_reduction
-from .module import Module
+from .module import Module, refuse_data
 
 
 class _Loss(Module):
     def __init__(self, reduction: str = "mean") -> None:
+        refuse_data(self, reduction)
         self.reduction = check_reduction(reduction)
 
 
@@ -72,6 +73,7 @@ class NLLLoss(_WeightedLoss):
         axis: int | None = None,
     ) -> None:
         super().__init__(weight, reduction)
+        refuse_data(self, ignore_index)
         self.ignore_index = ignore_index
         self.axis = axis
 

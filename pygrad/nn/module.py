@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
+from ..hints import with_hints
 from ..kernels import dtypes
 from ..kernels.dispatch import check_writable, this_thread
 from ..kernels.dtypes import NDArray
@@ -41,6 +42,7 @@ class UnmatchedKeys(NamedTuple):
     unexpected_keys: list[str]
 
 
+@with_hints
 class Module:
     """A function with parameters. Subclass it, set attributes, and define `forward`.
 
@@ -286,3 +288,10 @@ def check_size(name: str, value: Any) -> int:
     if not hasattr(value, "__index__") or value < 1:
         raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}")
     return int(value)
+
+
+def refuse_data(layer: Module, *settings: Any) -> None:
+    """Raise if the class was called with the data that is meant for an instance of it."""
+    if any(isinstance(x, list) or getattr(x, "ndim", 0) for x in settings):
+        name = type(layer).__name__
+        raise TypeError(f"{name}(...) makes a module, to be called on data: write {name}()(...)")

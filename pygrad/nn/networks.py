@@ -1,6 +1,6 @@
 """The perceptron and the multilayer perceptron."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from itertools import pairwise
 from typing import Any
 
@@ -51,6 +51,8 @@ class MLP(Sequential):
         dropout: float = 0.0,
         bias: bool = True,
     ) -> None:
+        if not isinstance(sizes, Sized):
+            raise TypeError(f"sizes is one list, as in MLP([4, 8, 3]), not {sizes!r}")
         if len(sizes) < 2:
             raise ValueError(f"sizes needs at least the input's and the output's, not {sizes}")
         for name in (activation, output):

@@ -10,8 +10,8 @@ import numpy as np
 from ..kernels import special
 from ..kernels.special import masked_product
 from . import origin
-from .elementwise import exp, flat, like, minimum, square, where
-from .rows import Binary, binary, chain, gradient_product, unary
+from .elementwise import like, minimum, where
+from .rows import Binary, binary, chain, flat, gradient_product, unary
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -50,7 +50,7 @@ FUSED_GRADIENTS = {"relu": relu_gradient, "tanh": tanh_gradient, "sigmoid": sigm
 
 
 def _normal_density(x: Tensor) -> Tensor:
-    return exp(square(x) * -0.5) * (1 / math.sqrt(2 * math.pi))
+    return (x.square() * -0.5).exp() * (1 / math.sqrt(2 * math.pi))
 
 
 def _silu_slope(x: Tensor, out: Tensor) -> Tensor:

@@ -118,6 +118,8 @@ def _contracted(a: Term, b: Term, kept: str, sizes: dict[str, int]) -> Term:
         lengths = [math.prod(sizes[k] for k in letters) for letters in (*batch, *merged)]
         return _arranged(term, batch + "".join(merged)).reshape(lengths)
 
+    if batch and not (rows or cols):  # many separate dot products
+        return _arranged((matrices(a, inner) * matrices(b, inner), f"{batch} "), batch), batch
     left, right = matrices(a, rows, inner), matrices(b, inner, cols)
     letters = batch + rows + cols
     return (left @ right if inner else left * right).reshape([sizes[k] for k in letters]), letters

@@ -8,18 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..kernels import special
-from ..kernels.elementwise import zeros
-from ..kernels.layout import dense
-from .rows import binary, chain, ternary, unary
+from .elementary import Elementary
+from .rows import binary, chain, flat, ternary, unary
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
-
-
-def flat(g: Tensor) -> Tensor:
-    """Return the gradient of a function that is constant between its jumps."""
-    return g._wrap(zeros(dense(g.shape, g.dtype)))
 
 
 def only(chosen: Tensor, g: Tensor) -> Tensor:
@@ -62,26 +55,9 @@ _clip = ternary("clip", "x, but at least y and at most z", np.clip,
                 lambda g, x, y, z: only((x > z) | (y > z), g))
 
 negative = unary("negative", "-x", np.negative, lambda g: -g, result="same")
-absolute = unary("abs", "|x|", np.abs, lambda x: x.sign(), result="same")
-square = unary("square", "x²", np.square, lambda x: x + x, result="same")
-sign = unary("sign", "-1, 0 or 1", np.sign, flat, result="same")
-floor = unary("floor", "the whole number at or below x", np.floor, flat, result="same")
 reciprocal = unary("reciprocal", "1 / x", np.reciprocal, lambda out: -out * out)
-sqrt = unary("sqrt", "√x", np.sqrt, lambda out: 0.5 / out)
 root = unary("root", "√x, with the slope 0 at 0", np.sqrt,
              lambda out: where(out == 0, 0, 0.5 / out))
-exp = unary("exp", "eˣ", np.exp, lambda out: out)
-expm1 = unary("expm1", "eˣ - 1, accurate near 0", np.expm1, lambda x: x.exp())
-log = unary("log", "ln x", np.log, lambda x: 1 / x)
-log1p = unary("log1p", "ln(1 + x), accurate near 0", np.log1p, lambda x: 1 / (x + 1))
-sin = unary("sin", "sin x", np.sin, lambda x: x.cos())
-cos = unary("cos", "cos x", np.cos, lambda x: -x.sin())
-tan = unary("tan", "tan x", np.tan, lambda out: out**2 + 1)
-sinh = unary("sinh", "sinh x", np.sinh, lambda x: x.cosh())
-cosh = unary("cosh", "cosh x", np.cosh, lambda x: x.sinh())
-arctan = unary("arctan", "arctan x", np.arctan, lambda x: 1 / (x**2 + 1))
-erf = unary("erf", "(2/√π) ∫₀ˣ exp(-t²) dt", special.erf,
-            lambda x: (-x * x).exp() * (2 / math.sqrt(math.pi)))
 
 equal = binary("equal", "x == y", np.equal, result="bool")
 not_equal = binary("not_equal", "x != y", np.not_equal, result="bool")
@@ -89,8 +65,6 @@ less = binary("less", "x < y", np.less, result="bool")
 less_equal = binary("less_equal", "x <= y", np.less_equal, result="bool")
 greater = binary("greater", "x > y", np.greater, result="bool")
 greater_equal = binary("greater_equal", "x >= y", np.greater_equal, result="bool")
-isnan = unary("isnan", "whether x is NaN", np.isnan, result="bool")
-isfinite = unary("isfinite", "whether x is neither NaN nor infinite", np.isfinite, result="bool")
 bitwise_and = binary("bitwise_and", "x & y", np.bitwise_and)
 bitwise_or = binary("bitwise_or", "x | y", np.bitwise_or)
 bitwise_xor = binary("bitwise_xor", "x ^ y", np.bitwise_xor)
@@ -104,10 +78,10 @@ def _share(g: Tensor, lost: Tensor, tied: Tensor) -> Tensor:
 
 _SIMPLE_POWERS: dict[float, Any] = {
     -1: reciprocal,
-    0.5: sqrt,
-    2: square,
-    3: lambda x: square(x) * x,
-    4: lambda x: square(square(x)),
+    0.5: Elementary.sqrt,
+    2: Elementary.square,
+    3: lambda x: x.square() * x,
+    4: lambda x: x.square().square(),
 }
 
 

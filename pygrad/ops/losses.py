@@ -51,10 +51,17 @@ def _mean_squared_error(g: Tensor, needs: Needs, x: Tensor, y: Tensor) -> list[A
     ]
 
 
-def cross_entropy(logits: Tensor, labels: Tensor, ignored: int, reduction: str) -> Tensor:
-    """Return -log_softmax(logits)[i, labels[i]], reduced over the rows that are not ignored."""
-    loss, slope = kernels.cross_entropy(logits._array, labels._array, ignored, reduction)
-    saved = (logits._wrap(slope), logits, labels)
+def cross_entropy(
+    logits: Tensor, labels: Tensor, ignored: int, reduction: str, normalised: bool
+) -> Tensor:
+    """Return -log_softmax(logits)[i, labels[i]], reduced over the rows that are not ignored.
+
+    If `normalised`, the logits stand for their own log-softmax.
+    """
+    loss, slope = kernels.cross_entropy(
+        logits._array, labels._array, ignored, reduction, normalised
+    )
+    saved = (logits._wrap(slope), None if normalised else logits, labels)
     return logits._apply(_cross_entropy, loss, (logits,), saved, (ignored, reduction))
 
 
@@ -63,12 +70,12 @@ def _cross_entropy(
     g: Tensor,
     needs: Needs,
     slope: Tensor,
-    logits: Tensor,
+    logits: Tensor | None,
     labels: Tensor,
     ignored: int,
     reduction: str,
 ) -> list[Tensor]:
-    if mode.grad_enabled:  # the kernel's slope is a constant; this is the same one, with a graph
+    if mode.grad_enabled and logits is not None:  # the same slope again, but with a graph
         counted = (labels != ignored)[:, None]
         errors = logits.softmax() - (labels[:, None] == np.arange(logits.shape[1]))
         slope = chain(counted, errors / counted.sum().clip(1) if reduction == "mean" else errors)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..graph import mode
-from . import activations, arrange, elementwise, indexing, linalg, reductions, shapes
+from . import activations, arrange, elementary, elementwise, indexing, linalg, reductions, shapes
 from .einsum import einsum
 
 if TYPE_CHECKING:
@@ -30,10 +30,10 @@ _OURS: dict[Any, Callable[..., Any]] = {
     **_same_name(
         elementwise,
         "add subtract multiply divide floor_divide remainder power maximum minimum negative "
-        "absolute square sign floor reciprocal sqrt exp expm1 log log1p sin cos tan sinh cosh "
-        "arctan equal not_equal less less_equal greater greater_equal isnan isfinite bitwise_and "
-        "bitwise_or bitwise_xor invert where",
+        "reciprocal equal not_equal less less_equal greater greater_equal bitwise_and bitwise_or "
+        "bitwise_xor invert where",
     ),
+    **{getattr(np, name): row for name, row in elementary.ROWS.items() if hasattr(np, name)},
     **_same_name(reductions, "sum mean prod max min var std cumsum"),
     **_same_name(shapes, "squeeze expand_dims broadcast_to swapaxes"),
     **_same_name(arrange, "concatenate stack split pad flip roll tril triu sort"),

@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any
 
 from ..graph import Needs, Op, gradient_of
 from ..kernels.dispatch import PlanTable, run
-from ..kernels.elementwise import Function, Result
+from ..kernels.elementwise import Function, Result, zeros
+from ..kernels.layout import dense
 from ..kernels.special import doubly_masked_product, masked_product
 
 if TYPE_CHECKING:
@@ -64,6 +65,11 @@ def _gradient(d: Derivative, read: tuple[str, ...], names: tuple[str, ...]) -> D
     if "g" in read:
         return lambda values: d(*pick(values))
     return lambda values: chain(values[0], d(*pick(values)))
+
+
+def flat(g: Tensor) -> Tensor:
+    """Return the gradient of a function that is constant between its jumps."""
+    return g._wrap(zeros(dense(g.shape, g.dtype)))
 
 
 def _named(function: Any, name: str, doc: str) -> None:

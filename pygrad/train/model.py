@@ -11,6 +11,7 @@ import numpy as np
 from .. import nn
 from ..callbacks import Callback
 from ..callbacks.progress import Progress, report
+from ..hints import with_hints
 from ..kernels.checks import NotFinite
 from ..kernels.dtypes import NDArray
 from ..kernels.random import new_state
@@ -40,6 +41,7 @@ from .team import ALONE, Team
 DEFAULT_BATCH = 32
 
 
+@with_hints
 class Model:
     """Trains and runs a network that maps rows to rows. `network` stays an ordinary Module.
 

@@ -32,6 +32,9 @@ class Running:
         self._outer: list[Scope] = []
         with self:
             network.train(training)
+            for layer in network.modules() if training else ():
+                if _is_frozen_batch_norm(layer):
+                    layer.eval()
 
     def __enter__(self) -> "Running":
         self._outer.append(this_thread.scope)
@@ -61,6 +64,12 @@ class Running:
                 f"{output.shape}"
             )
         return output
+
+
+def _is_frozen_batch_norm(layer: nn.Module) -> bool:
+    """As in Keras, freezing such a layer holds its running statistics too."""
+    is_norm = isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d) and layer.affine
+    return is_norm and not any(p.requires_grad for p in layer.parameters())
 
 
 def predicting(

@@ -35,13 +35,13 @@ def attention_weights(
 ) -> Tensor:
     """Return softmax(scale · query keyᵀ + mask). A query with no key to attend to gets zeros."""
     scores = (query * (query.shape[-1] ** -0.5 if scale is None else scale)) @ key.swapaxes(-1, -2)
-    if mask is None:
+    if mask is None or not mask.size:
         return scores.softmax()
     if broadcast_shapes(scores.shape, mask.shape) != scores.shape:
         raise ValueError(
             f"a mask of shape {mask.shape} does not fit scores of shape {scores.shape}"
         )
-    has_key = mask.detach().max(-1, keepdims=True) != -math.inf
+    has_key = mask.detach().max(-1 if mask.ndim else None, keepdims=True) != -math.inf
     weights: Tensor = (scores + where(has_key, mask, 0)).softmax() * has_key
     return weights
 

@@ -53,14 +53,7 @@ def cross_entropy(
         return reduced(-chain(_by_class(y, weight), logs).sum(-1), reduction)
 
     x, labels = _rows_and_labels(x, y, axis)
-    if weight is None and not (normalised or label_smoothing):
-        if x.ndim == 2:
-            return fused.cross_entropy(x, labels, ignore_index, check_reduction(reduction))
-        rows = x.reshape(labels.size, x.shape[-1])
-        loss = fused.cross_entropy(rows, labels.flatten(), ignore_index, check_reduction(reduction))
-        return loss.reshape(labels.shape) if reduction == "none" else loss
-    logs = x if normalised else x.log_softmax()
-    return _label_loss(logs, labels, weight, ignore_index, reduction, label_smoothing)
+    return _label_loss(x, labels, weight, ignore_index, reduction, label_smoothing, normalised)
 
 
 def nll_loss(
@@ -75,7 +68,7 @@ def nll_loss(
     """Return -weight[label] x[label] for each row of log-probabilities, reduced over the rows."""
     x = as_floats(input)
     logs, labels = _rows_and_labels(x, as_tensor(target), _class_axis(x, axis))
-    return _label_loss(logs, labels, weight, ignore_index, reduction, 0)
+    return _label_loss(logs, labels, weight, ignore_index, reduction, 0, True)
 
 
 def _class_axis(x: Tensor, axis: int | None) -> int:
@@ -136,8 +129,21 @@ def _class_weights(x: Tensor, weight: Any) -> Tensor:
 
 
 def _label_loss(
-    logs: Tensor, labels: Tensor, weight: Any, ignored: int, reduction: str, smoothing: float
+    x: Tensor,
+    labels: Tensor,
+    weight: Any,
+    ignored: int,
+    reduction: str,
+    smoothing: float,
+    normalised: bool,
 ) -> Tensor:
+    if weight is None and not smoothing:
+        options = ignored, check_reduction(reduction), normalised
+        if x.ndim == 2:
+            return fused.cross_entropy(x, labels, *options)
+        loss = fused.cross_entropy(x.reshape(labels.size, x.shape[-1]), labels.flatten(), *options)
+        return loss.reshape(labels.shape) if reduction == "none" else loss
+    logs = x if normalised else x.log_softmax()
     classes = logs.shape[-1]
     labels = Tensor._wrap(checked_labels(labels._array, classes, ignored))
     counted = labels.astype(FLOAT64) != ignored  # floats compare in C

@@ -74,6 +74,8 @@ def batch_norm(
             raise ValueError("batch norm needs running statistics unless it is training")
         scale = (1 / (variance + eps).sqrt()).reshape(by_channel)
         return _affine(scaled_difference(x, mean.reshape(by_channel), scale), *affine)
+    if not all(x is None or isinstance(x, Tensor) for x in (running_mean, running_var)):
+        raise TypeError("training moves the running statistics in place, so they must be Tensors")
     if (count := x.size // x.shape[1]) < 2:
         raise ValueError(
             f"batch norm needs two values or more in each channel to train, not {x.shape}"

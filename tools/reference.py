@@ -1,0 +1,57 @@
+"""Print docs/reference.md from the signatures and docstrings of the public names."""
+
+import importlib
+import inspect
+from collections.abc import Iterator
+from typing import Any
+
+import pygrad
+
+MODULES = (
+    "", ".autograd", ".nn", ".nn.functional", ".nn.init", ".nn.utils", ".optim",
+    ".optim.lr_scheduler", ".callbacks", ".metrics", ".datasets", ".plot", ".sklearn",
+    ".distributed", ".testing",
+)  # fmt: skip
+
+
+def _is_ours(value: Any) -> bool:
+    return callable(value) and getattr(value, "__module__", "").startswith("pygrad")
+
+
+def _public(module: Any) -> list[str]:
+    own = [k for k, x in vars(module).items() if getattr(x, "__module__", "") == module.__name__]
+    names = getattr(module, "__all__", own)
+    return sorted(k for k in names if not k.startswith("_") and _is_ours(getattr(module, k)))
+
+
+def _call(name: str, value: Any) -> str:
+    if isinstance(value, property) or (inspect.isclass(value) and issubclass(value, Exception)):
+        return name
+    given = inspect.signature(value).parameters.values()
+    bare = [p.replace(annotation=p.empty) for p in given if p.name != "self"]
+    return f"{name}{inspect.Signature(bare)}"
+
+
+def _entry(name: str, value: Any, indent: str = "") -> Iterator[str]:
+    summary, _, rest = inspect.cleandoc(value.__doc__).partition("\n")
+    yield f"{indent}- **`{_call(name, value)}`** {summary}"
+    yield from (f"{indent}  {line}".rstrip() for line in rest.splitlines())
+    for member, x in vars(value).items() if inspect.isclass(value) else ():
+        is_method = inspect.isfunction(x) or isinstance(x, property)
+        is_listed = name == "Tensor" and member in pygrad.__all__
+        if is_method and x.__doc__ and not member.startswith("_") and not is_listed:
+            yield from _entry(member, x, "  ")
+
+
+def lines() -> Iterator[str]:
+    """Yield the page."""
+    yield "# Reference\n\n`make reference` writes this page from the docstrings."
+    yield "The ops among the functions of `pygrad` are also methods of `Tensor`."
+    for module in (importlib.import_module(f"pygrad{name}") for name in MODULES):
+        yield f"\n## {module.__name__}\n"
+        for name in _public(module):
+            yield from _entry(name, getattr(module, name))
+
+
+if __name__ == "__main__":
+    print(*lines(), sep="\n")
