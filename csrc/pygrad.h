@@ -112,7 +112,8 @@ typedef struct {
 
 /* "take_elements": dense = x[key], for any dtype. Data: dense, x, the contiguous int64 indices.
  * "add_elements": x[key] += dense. Data: x, dense, the indices. An element of `dense` lies in x at
- * `start`, plus `strides` for its own place, plus each index's value times that index's `stride`. */
+ * `start`, plus `strides` for its own place, plus each index's value times that index's `stride`.
+ */
 typedef struct {
     int64_t count, length, stride; /* its values; the axis of x that it picks from */
     int64_t steps[PG_MAX_DIMS];    /* through it, along each axis of `dense` */
@@ -170,8 +171,9 @@ typedef struct {
     int64_t sizes[];
 } pg_update_plan;
 
-/* "perceptron". Data: weights, biases, float64 losses; x's values, away, int64 order, rates; and if
- * x is sparse, its int64 row starts and columns. kernels/perceptron.py says what these are. */
+/* "perceptron". Data: weights, biases, float64 losses; if there is a pull, float64 offered and
+ * taken; x's values, away, int64 order, rates; and if x is sparse, its int64 row starts and
+ * columns. kernels/perceptron.py says what these are. */
 typedef struct {
     pg_kernel kernel;
     int64_t rows, features, outputs;

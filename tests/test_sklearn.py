@@ -165,6 +165,8 @@ def test_sparse_rows_give_what_dense_ones_give(kind, dtype):
     [
         {},
         {"penalty": "l2", "alpha": 0.01, "eta0": 0.5},
+        {"penalty": "l1", "alpha": 0.05},
+        {"penalty": "elasticnet", "alpha": 0.05, "l1_ratio": 0.6, "eta0": 0.5},
         {"fit_intercept": False},
         {"class_weight": "balanced"},
     ],
@@ -219,3 +221,14 @@ def test_threadpoolctl_limits_the_pool(threads):
         assert pg.get_num_threads() == 1
     pools = [x["num_threads"] for x in threadpoolctl.threadpool_info() if x["user_api"] == "pygrad"]
     assert pools == [3]
+
+
+@pytest.mark.parametrize("penalty", ["l1", "elasticnet"])
+def test_the_perceptron_is_as_sparse_as_scikit_learns(penalty, dtype):
+    (x, y), _ = pg.datasets.load_digits()
+    x = np.reshape(x, (len(y), -1)).astype(dtype)
+    ours, theirs = (
+        (package.Perceptron(penalty=penalty, alpha=0.01).fit(x, y).coef_ == 0).mean()
+        for package in (pg.sklearn, linear_model)
+    )
+    assert ours == pytest.approx(theirs, abs=0.05)

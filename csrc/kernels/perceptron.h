@@ -16,10 +16,11 @@ typedef struct {
 } sample;
 
 INLINE sample nth_sample(const perceptron_job *job, int64_t row) {
-    const real *values = (const real *)job->data[3];
+    const real *values = (const real *)job->data[5];
     int64_t features = job->plan->features;
     if (!job->plan->sparse) return (sample){values + row * features, NULL, features};
-    const int64_t *starts = (const int64_t *)job->data[7], *columns = (const int64_t *)job->data[8];
+    const int64_t *starts = (const int64_t *)job->data[9],
+                  *columns = (const int64_t *)job->data[10];
     return (sample){values + starts[row], columns + starts[row], starts[row + 1] - starts[row]};
 }
 
@@ -40,14 +41,26 @@ INLINE real sample_dot(const real *w, sample x) {
     return v_across(v_add, sums[0] + sums[1])[0];
 }
 
+/* Moves each weight towards 0, as far as keeps the signed sum `taken` within `offered` of 0. */
+INLINE void pull_to_zero(real *restrict w, double *restrict taken, double offered, int64_t count) {
+    for (int64_t j = 0; j < count; j++) {
+        double step = w[j], low = -offered - taken[j], high = offered - taken[j];
+        step = step > high ? high : step;
+        step = step < low ? low : step;
+        w[j] = (real)(w[j] - step);
+        taken[j] += step;
+    }
+}
+
 static void train_perceptrons(const void *context, int64_t begin, int64_t end) {
     const perceptron_job *job = context;
     const pg_perceptron_plan plan = *job->plan;
     real *weights = (real *)job->data[0], *bias = (real *)job->data[1];
     double *losses = (double *)job->data[2];
-    const real *away = (const real *)job->data[4], *rates = (const real *)job->data[6];
-    const int64_t *order = (const int64_t *)job->data[5];
-    real decay = (real)plan.decay, pull = (real)plan.pull;
+    const real *away = (const real *)job->data[6], *rates = (const real *)job->data[8];
+    const int64_t *order = (const int64_t *)job->data[7];
+    real decay = (real)plan.decay;
+    double *offered = (double *)job->data[3], *taken = (double *)job->data[4];
     float_mode mode = flush_subnormals();
     for (int64_t k = begin; k < end; k++) losses[k] = 0;
     for (int64_t i = 0; i < plan.rows; i++) {
@@ -70,8 +83,10 @@ static void train_perceptrons(const void *context, int64_t begin, int64_t end) {
                 if (plan.has_bias) bias[k] += change;
                 losses[k] += error;
             }
-            for (int64_t j = 0; pull != 0 && j < plan.features; j++)
-                w[j] -= w[j] > pull ? pull : w[j] < -pull ? -pull : w[j];
+            if (plan.pull != 0) {
+                offered[k] += plan.pull;
+                pull_to_zero(w, taken + k * plan.features, offered[k], plan.features);
+            }
         }
     }
     restore_float_mode(mode);

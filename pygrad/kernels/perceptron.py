@@ -17,7 +17,10 @@ class Perceptrons:
 
     x is (rows, features), an array or a canonical CSR matrix. away[i, k] is the weight of row i for
     perceptron k, with the sign that its score should not have; a score of 0 is wrong too. At each
-    row, the weights shrink by the factor `decay`, are updated, and then move `pull` towards 0.
+    row, the weights shrink by the factor `decay`, are updated, and then move towards 0.
+
+    That move is the cumulative L1 penalty of Tsuruoka et al. (2009): each row offers `pull` more,
+    and what a weight could not take, being at 0, it takes once it is away from 0 again.
     """
 
     def __init__(
@@ -35,6 +38,8 @@ class Perceptrons:
         self.weights = upload(weights, dtype)
         self.bias = upload(np.zeros(outputs) if bias is None else bias.reshape(outputs), dtype)
         self._losses = empty(dense((outputs,), FLOAT64))
+        shapes = (outputs,), weights.shape  # of the pull offered so far, and of that taken
+        self._pulls = [upload(np.zeros(shape), FLOAT64) if pull else ABSENT for shape in shapes]
         is_sparse = not isinstance(x, np.ndarray)
         self._data = [borrowed(x.data if is_sparse else x, dtype), borrowed(away, dtype)]
         self._pattern = (
@@ -42,8 +47,8 @@ class Perceptrons:
         )
         self._in_order = upload(np.arange(rows), INT64)
 
-        def twin(w: NDArray, b: NDArray, losses: NDArray, *read: NDArray) -> None:
-            values, away, order, rates, starts, columns = read
+        def twin(w: NDArray, b: NDArray, losses: NDArray, *rest: NDArray) -> None:
+            offered, taken, values, away, order, rates, starts, columns = rest
             losses[:], is_active = 0, rates[:, None] != 0
             for i in order:
                 row = slice(*starts[i : i + 2]) if is_sparse else i
@@ -56,13 +61,16 @@ class Perceptrons:
                 b += change * (bias is not None)
                 losses += np.maximum(errors, 0) * is_active[:, 0]
                 if pull:
-                    w -= w.clip(-pull, pull) * is_active
+                    offered += pull * is_active[:, 0]
+                    step = w.clip(-offered[:, None] - taken, offered[:, None] - taken) * is_active
+                    w -= step
+                    taken += step
 
         struct = native.plan(
             "perceptron", "perceptron", dtype, rows=rows, features=features, outputs=outputs,
             sparse=is_sparse, has_bias=bias is not None, decay=decay, pull=pull,
         )  # fmt: skip
-        self._plan = Plan("perceptron", self.weights.layout, twin, struct, writes=3)
+        self._plan = Plan("perceptron", self.weights.layout, twin, struct, writes=5)
 
     def epoch(self, rates: NDArray, generator: Array | None) -> NDArray:
         """Go through the rows, shuffled if there is a generator, and return each one's summed loss.
@@ -70,7 +78,7 @@ class Perceptrons:
         A perceptron whose rate is 0 sits this one out.
         """
         order = permutation(self._in_order.layout.size, generator) if generator else self._in_order
-        written = self.weights, self.bias, self._losses
+        written = self.weights, self.bias, self._losses, *self._pulls
         own_rates = upload(rates.reshape(self.bias.layout.shape), self.weights.layout.dtype)
         run_into(self._plan, *written, *self._data, order, own_rates, *self._pattern)
         return download(self._losses)
