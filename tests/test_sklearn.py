@@ -232,3 +232,13 @@ def test_the_perceptron_is_as_sparse_as_scikit_learns(penalty, dtype):
         for package in (pg.sklearn, linear_model)
     )
     assert ours == pytest.approx(theirs, abs=0.05)
+
+
+def test_an_intercept_that_is_no_longer_fitted_is_kept(backend):
+    ours, theirs = (
+        package.Perceptron(shuffle=False).fit(X + 1, NAMES).set_params(fit_intercept=False)
+        for package in (pg.sklearn, linear_model)
+    )
+    learned = ours.intercept_.tolist()
+    assert ours.partial_fit(X, NAMES).coef_ == pytest.approx(theirs.partial_fit(X, NAMES).coef_)
+    assert ours.intercept_.tolist() == learned != [0, 0, 0]

@@ -28,15 +28,16 @@ class Perceptrons:
         x: Any,
         away: NDArray,
         weights: NDArray,
-        bias: NDArray | None,
+        bias: NDArray,
         decay: float,
         pull: float,
+        learns_bias: bool = True,
     ) -> None:
         dtype, (rows, features), outputs = weights.dtype, x.shape, len(weights)
         if (away.shape, weights.shape[1]) != ((rows, outputs), features):
             raise ValueError(f"weights of shape {weights.shape} do not fit data of {x.shape}")
         self.weights = upload(weights, dtype)
-        self.bias = upload(np.zeros(outputs) if bias is None else bias.reshape(outputs), dtype)
+        self.bias = upload(bias.reshape(outputs), dtype)
         self._losses = empty(dense((outputs,), FLOAT64))
         shapes = (outputs,), weights.shape  # of the pull offered so far, and of that taken
         self._pulls = [upload(np.zeros(shape), FLOAT64) if pull else ABSENT for shape in shapes]
@@ -58,7 +59,7 @@ class Perceptrons:
                 if decay != 1:
                     np.multiply(w, decay, out=w, where=is_active)
                 w[:, used] += np.outer(change, values[row])
-                b += change * (bias is not None)
+                b += change * learns_bias
                 losses += np.maximum(errors, 0) * is_active[:, 0]
                 if pull:
                     offered += pull * is_active[:, 0]
@@ -68,7 +69,7 @@ class Perceptrons:
 
         struct = native.plan(
             "perceptron", "perceptron", dtype, rows=rows, features=features, outputs=outputs,
-            sparse=is_sparse, has_bias=bias is not None, decay=decay, pull=pull,
+            sparse=is_sparse, has_bias=learns_bias, decay=decay, pull=pull,
         )  # fmt: skip
         self._plan = Plan("perceptron", self.weights.layout, twin, struct, writes=5)
 

@@ -116,8 +116,9 @@ class Perceptron(linear_model.Perceptron):  # type: ignore[misc]
         strength = self.eta0 * self.alpha if self.penalty else 0
         share_of_l1 = {"l1": 1, "elasticnet": self.l1_ratio}.get(self.penalty, 0)
         decay, pull = max(0, 1 - strength * (1 - share_of_l1)), strength * share_of_l1
-        bias = self.intercept_ if self.fit_intercept else None
-        units = Perceptrons(X, away, self.coef_, bias, decay, pull)
+        units = Perceptrons(
+            X, away, self.coef_, self.intercept_, decay, pull, bool(self.fit_intercept)
+        )
         generator = new_state(shared.new_seed(random)) if self.shuffle else None
 
         rates, plateaus = (
