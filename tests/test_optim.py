@@ -170,3 +170,27 @@ def test_a_parameter_that_missed_steps_keeps_its_own_count():
             optimizer.step()
             optimizer.zero_grad()
     assert late.tolist() == alone.tolist() != [1, 2]
+
+
+@pytest.mark.parametrize("before", [(True, True), (False, True)], ids=["freeze", "swap"])
+@pytest.mark.parametrize("after", [(True, False), (True, True)], ids=["one", "both"])
+def test_lbfgs_starts_afresh_when_other_parameters_are_frozen(before, after):
+    def step(optimizer, trained):
+        a, b = optimizer.param_groups[0]["params"]
+        a.requires_grad, b.requires_grad = trained
+
+        def closure():
+            optimizer.zero_grad()
+            loss = ((a - 3) ** 4).sum() + ((a * b - 1) ** 2).sum()
+            loss.backward()
+            return loss
+
+        optimizer.step(closure)
+        return [a.tolist(), b.tolist()]
+
+    def lbfgs(values):
+        return optim.LBFGS([pg.Tensor(x, requires_grad=True) for x in values], max_iter=3)
+
+    optimizer = lbfgs([[1.0, 2.0], [0.5, -1.0]])
+    fresh = lbfgs(step(optimizer, before))
+    assert (step(optimizer, after) == step(fresh, after)) == (before != after)

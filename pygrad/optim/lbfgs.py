@@ -21,6 +21,7 @@ class LBFGS(Optimizer):
 
     `step(closure)` takes up to `max_iter` of them. The closure clears the gradients, calls backward
     and returns the loss. t is `lr`, or with line_search_fn="strong_wolfe", where a search starts.
+    Freezing or unfreezing a parameter between steps clears the history.
     """
 
     needs_closure = True
@@ -74,6 +75,7 @@ class LBFGS(Optimizer):
         (group,) = self.param_groups
         self._check(group)
         state = self.state[group["params"][0]]
+        _forget_other_parameters(state, group["params"])
         problem = _Problem(group["params"], closure)
         x, (first_loss, g) = problem.position(), problem.evaluate()
         loss, least = float(first_loss), group["tolerance_change"]
@@ -81,13 +83,14 @@ class LBFGS(Optimizer):
             for iteration in range(1, group["max_iter"] + 1):
                 if _greatest(g) <= group["tolerance_grad"]:
                     break
+                has_history = "move" in state or "pairs" in state
                 direction = _direction(state, g, group["history_size"])
                 state["n_iter"] = state.get("n_iter", 0) + 1
                 start = Trial(0, loss, float(g @ direction), g)
                 if not start.slope < -least:
                     break
                 step = float(group["lr"])
-                if state["n_iter"] == 1:  # there is no scale to go by yet
+                if not has_history:  # there is no scale to go by yet
                     step *= min(1, 1 / float(abs(g).sum()))
                 attempt, reach = problem.along(x, direction), _greatest(direction)
                 if group["line_search_fn"]:
@@ -143,6 +146,15 @@ class _Problem:
             return Trial(step, float(loss), float(g @ direction), g)
 
         return attempt
+
+
+def _forget_other_parameters(state: dict[str, Any], parameters: list[Tensor]) -> None:
+    """Drop a history that was made while other parameters were frozen."""
+    trained = [p.requires_grad for p in parameters]
+    if state.get("trained", trained) != trained:
+        for name in ("pairs", "scale", "move", "gradient"):
+            state.pop(name, None)
+    state["trained"] = trained
 
 
 def _flat(tensors: list[Tensor]) -> Tensor:
