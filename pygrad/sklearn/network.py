@@ -49,6 +49,22 @@ class SharedModel:
         self._arrays = coefs + intercepts
 
 
+def model_of(mlp: Any) -> Model:
+    """Return the Model that computes with the estimator's present arrays."""
+    held: SharedModel | None = getattr(mlp, "_shared", None)
+    if held is None or not held.holds(mlp):
+        if held is None or held.form != form_of(mlp):
+            held = mlp._shared = SharedModel(mlp)
+        held.share(mlp)
+    return held.model
+
+
+def activated(mlp: Any, X: Any) -> NDArray:
+    """Return the values of the output layer for checked rows."""
+    outputs = model_of(mlp).predict(X)
+    return np.exp(outputs) if mlp.out_activation_ == "exp" else outputs
+
+
 def form_of(estimator: Any) -> tuple[Any, ...]:
     """Return all that the network's structure follows from."""
     shapes = [np.shape(coef) for coef in estimator.coefs_]
