@@ -242,3 +242,11 @@ def test_an_intercept_that_is_no_longer_fitted_is_kept(backend):
     learned = ours.intercept_.tolist()
     assert ours.partial_fit(X, NAMES).coef_ == pytest.approx(theirs.partial_fit(X, NAMES).coef_)
     assert ours.intercept_.tolist() == learned != [0, 0, 0]
+
+
+@pytest.mark.parametrize(("first", "second"), [("lbfgs", "adam"), ("adam", "sgd"), ("sgd", "adam")])
+def test_partial_fit_uses_the_solver_that_is_set(first, second):
+    mlp = MLPRegressor(solver=first, max_iter=5, random_state=0).fit(X, X[:, 0])
+    warm = copy.deepcopy(mlp).set_params(solver=second, warm_start=True, max_iter=1).fit(X, X[:, 0])
+    mlp.set_params(solver=second).partial_fit(X, X[:, 0])
+    assert np.array_equal(mlp.predict(X), warm.predict(X))

@@ -23,6 +23,8 @@ class SharedModel:
         sizes = [shapes[0][0], *(shape[1] for shape in shapes)]
         activation, output = (_ACTIVATIONS.get(name, name) for name in names)
         self.model = Model(nn.MLP(sizes, activation, output).astype(dtype))
+        self.optimizer: Any = None
+        self.solver: str | None = None  # that the optimizer is for
         self.compiled_for: Any = None
         self._arrays: list[NDArray] = []
 

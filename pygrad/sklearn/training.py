@@ -93,13 +93,14 @@ def train(
         warnings.warn(f"batch_size is clipped to the {len(y)} rows that there are", stacklevel=3)
     batch = min(batch, len(y))
     l2 = mlp.alpha / (2 * batch * (1 if weights is None else weights.mean()))
-    model = model_of(mlp)
-    if not is_partial or model.optimizer is None:
+    model, held = model_of(mlp), mlp._shared
+    if not is_partial or held.solver != mlp.solver:
         model.manual_seed(shared.new_seed(random))
-        model.compile(_optimizer(mlp, model.network.parameters()), _loss(mlp), l2=l2, jit=True)
-    elif mlp._shared.compiled_for != l2:
-        model.compile(model.optimizer, _loss(mlp), l2=l2, jit=True)
-    mlp._shared.compiled_for = l2
+        held.optimizer = _optimizer(mlp, model.network.parameters())
+        held.solver, held.compiled_for = mlp.solver, None
+    if held.compiled_for != l2:
+        model.compile(held.optimizer, _loss(mlp), l2=l2, jit=True)
+        held.compiled_for = l2
 
     is_stochastic, mlp.n_iter_ = mlp.solver != "lbfgs", 0
     try:
@@ -115,7 +116,7 @@ def train(
         return
     has_run_out = history.stop_reason == "epochs" and not is_partial
     if not is_stochastic:
-        (state,) = model.optimizer.state.values()  # type: ignore[union-attr]
+        (state,) = held.optimizer.state.values()
         mlp.n_iter_ = state.get("n_iter", 0)
         mlp.loss_ = rule.as_reported(model.evaluate(X, y, len(y), weights)["loss"])
         has_run_out = mlp.n_iter_ >= mlp.max_iter or state["func_evals"] >= mlp.max_fun
