@@ -60,6 +60,9 @@ OPTIONS = [
     {"solver": "sgd", "learning_rate_init": 0.05, "activation": "tanh", "alpha": 0.1},
     {"solver": "sgd", "momentum": 0, "learning_rate": "invscaling", "activation": "identity"},
     {"solver": "sgd", "momentum": 0, "learning_rate": "adaptive", "tol": 1, "n_iter_no_change": 2},
+    {"solver": "sgd", "learning_rate": "invscaling", "learning_rate_init": 0.05},
+    {"solver": "sgd", "learning_rate": "invscaling", "nesterovs_momentum": False},
+    {"solver": "sgd", "learning_rate": "adaptive", "tol": 1, "n_iter_no_change": 2},
     {"activation": "logistic", "beta_1": 0.5, "tol": 0.1, "n_iter_no_change": 3},
 ]
 

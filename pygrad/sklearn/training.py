@@ -54,6 +54,14 @@ def _optimizer(mlp: Any, parameters: Any) -> optim.Optimizer:
     )  # fmt: skip
 
 
+def _change_rate(sgd: Any, rate: float) -> None:
+    """Keep the velocity, rate · buffer, as it is: scikit-learn's momentum holds past steps."""
+    for state in sgd.state.values():
+        if "momentum_buffer" in state:
+            state["momentum_buffer"] *= sgd.lr / rate
+    sgd.lr = rate
+
+
 def _loss(mlp: Any) -> Any:
     """Each sums over the outputs, and takes the mean over the rows."""
     if mlp.out_activation_ == "logistic":
@@ -162,13 +170,14 @@ class _Rule(Callback):
                 self._best_weights = self.model.network.state_dict()
             mlp.best_validation_score_ = -plateau.best
 
-        group = self.model.optimizer.param_groups[0]
+        optimizer = self.model.optimizer
         schedule = mlp.learning_rate if mlp.solver == "sgd" else "constant"
         if schedule == "invscaling":
-            group["lr"] = mlp.learning_rate_init / (mlp.t_ + 1) ** mlp.power_t
+            _change_rate(optimizer, mlp.learning_rate_init / (mlp.t_ + 1) ** mlp.power_t)
         if plateau.count > mlp.n_iter_no_change:
-            if schedule == "adaptive" and group["lr"] > LEAST_ADAPTIVE_RATE:
-                group["lr"], plateau.count = group["lr"] / 5, 0
+            if schedule == "adaptive" and optimizer.lr > LEAST_ADAPTIVE_RATE:
+                _change_rate(optimizer, optimizer.lr / 5)
+                plateau.count = 0
             else:
                 self.model.stop_training = True
 
