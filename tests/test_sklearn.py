@@ -253,3 +253,22 @@ def test_partial_fit_uses_the_solver_that_is_set(first, second):
     warm = copy.deepcopy(mlp).set_params(solver=second, warm_start=True, max_iter=1).fit(X, X[:, 0])
     mlp.set_params(solver=second).partial_fit(X, X[:, 0])
     assert np.array_equal(mlp.predict(X), warm.predict(X))
+
+
+@pytest.mark.parametrize("weight", [np.int64(2), np.float32(2)], ids=repr)
+@pytest.mark.parametrize("kind", [MLPClassifier, MLPRegressor, Perceptron])
+def test_a_numpy_scalar_weighs_every_row(kind, weight):
+    a, b = (kind(max_iter=2, random_state=0).fit(X, LABELS, sample_weight=w) for w in (weight, 2))
+    assert np.array_equal(a.predict(X), b.predict(X))
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_sparse_labels_are_predicted_sparse(method):
+    y, options = (X[:, :3] > 0).astype(int), {} if method == "fit" else {"classes": [0, 1, 2]}
+    sparse, dense = (
+        getattr(MLPClassifier(max_iter=5, random_state=0), method)(X, labels, **options).predict(X)
+        for labels in (scipy.sparse.csr_matrix(y), y)
+    )
+    theirs = neural_network.MLPClassifier(max_iter=1).fit(X, scipy.sparse.csr_matrix(y)).predict(X)
+    assert (type(sparse), type(dense)) == (type(theirs), np.ndarray)
+    assert np.array_equal(sparse.toarray(), dense)

@@ -61,7 +61,11 @@ def _outputs(mlp: Any, X: Any) -> NDArray:
     return activated(mlp, X)
 
 
-def _validated(mlp: Any, X: Any, y: Any, is_partial: bool) -> tuple[Any, NDArray, bool]:
+def _dense(y: Any) -> Any:
+    return y.toarray() if hasattr(y, "toarray") else y
+
+
+def _validated(mlp: Any, X: Any, y: Any, is_partial: bool) -> tuple[Any, Any, bool]:
     """Return the data, and whether training starts afresh."""
     shared.check_parameters(mlp, _PARAMETERS)
     is_new = not hasattr(mlp, "coefs_") or not (mlp.warm_start or is_partial)
@@ -74,8 +78,7 @@ def _validated(mlp: Any, X: Any, y: Any, is_partial: bool) -> tuple[Any, NDArray
         y_numeric=not is_classifier(mlp),
         **shared.AS_FLOATS,
     )
-    y = y.toarray() if hasattr(y, "toarray") else y
-    return X, column_or_1d(y, warn=True) if y.shape[1:] == (1,) else y, is_new
+    return X, column_or_1d(_dense(y), warn=True) if y.shape[1:] == (1,) else y, is_new
 
 
 class MLPClassifier(neural_network.MLPClassifier):  # type: ignore[misc]
@@ -113,7 +116,7 @@ class MLPClassifier(neural_network.MLPClassifier):  # type: ignore[misc]
 
     def _targets(self, y: NDArray) -> tuple[NDArray, int]:
         if y.ndim > 1:
-            return y > 0, y.shape[1]
+            return _dense(y) > 0, y.shape[1]
         outputs = len(self.classes_) if self.out_activation_ == "softmax" else 1
         return np.searchsorted(self.classes_, y), outputs
 
@@ -126,8 +129,10 @@ class MLPClassifier(neural_network.MLPClassifier):  # type: ignore[misc]
         return accuracy_score(y, self._decisions(activated(self, X)), sample_weight=weights)
 
     def predict(self, X: Any) -> Any:
-        """Return each row's class, or (rows, labels) zeros and ones."""
+        """Return each row's class, or (rows, labels) zeros and ones, sparse if y was."""
         decisions = self._decisions(_outputs(self, X))
+        if self._label_binarizer.sparse_input_:
+            return self._label_binarizer.inverse_transform(decisions)
         return decisions if decisions.ndim > 1 else self.classes_.take(decisions, mode="clip")
 
     def predict_proba(self, X: Any) -> NDArray:
@@ -150,7 +155,7 @@ class MLPRegressor(neural_network.MLPRegressor):  # type: ignore[misc]
 
     def _learn(self, X: Any, y: Any, sample_weight: Any, is_partial: bool) -> "MLPRegressor":
         X, y, is_new = _validated(self, X, y, is_partial)
-        y = y.reshape(len(y), -1).astype(X.dtype, copy=False)
+        y = _dense(y).reshape(X.shape[0], -1).astype(X.dtype, copy=False)
         if self.loss == "poisson" and y.min() < 0:
             raise ValueError(f"the Poisson loss needs y >= 0, but y has {y.min()}")
         self.out_activation_ = "exp" if self.loss == "poisson" else "identity"

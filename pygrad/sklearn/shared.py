@@ -34,7 +34,7 @@ def checked_weights(sample_weight: Any, rows: int) -> NDArray | None:
     """Return a weight for each row, or None."""
     if sample_weight is None:
         return None
-    if isinstance(sample_weight, int | float):
+    if isinstance(sample_weight, int | float | np.number | np.bool_):
         sample_weight = np.full(rows, sample_weight)
     weights: NDArray = check_array(
         sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight"
