@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse
 import threadpoolctl
 from sklearn import linear_model, neural_network
-from sklearn.exceptions import ConvergenceWarning
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -272,3 +272,46 @@ def test_sparse_labels_are_predicted_sparse(method):
     theirs = neural_network.MLPClassifier(max_iter=1).fit(X, scipy.sparse.csr_matrix(y)).predict(X)
     assert (type(sparse), type(dense)) == (type(theirs), np.ndarray)
     assert np.array_equal(sparse.toarray(), dense)
+
+
+def fitted_values(estimator):
+    return {name: getattr(estimator, name) for name in fitted_attributes(estimator)}
+
+
+REJECTED = {
+    "short weights": (X, LABELS, np.ones(3)),
+    "other data": (X[:, :2], LABELS % 2 + 5, np.zeros(70)),
+    "negative weights": (X, LABELS, -np.ones(70)),
+    "overflow": (np.vstack([X[:60], np.sign(X[60:]) * 1.7e308]), LABELS, np.arange(70) + 1),
+}
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("fault", REJECTED)
+@pytest.mark.parametrize("method", ["fit", "warm_start", "partial_fit"])
+@pytest.mark.parametrize("kind", [MLPClassifier, MLPRegressor, Perceptron])
+def test_a_rejected_fit_changes_nothing(kind, method, fault):
+    x, y, weights = REJECTED[fault]
+    if kind is Perceptron and fault == "negative weights":
+        weights = weights * np.inf  # it takes finite ones, as scikit-learn's does
+    options = {"max_iter": 3, "warm_start": method == "warm_start"}
+    options |= {} if kind is Perceptron else {"batch_size": 4}
+    tried, untouched = (
+        kind(random_state=np.random.RandomState(0), **options).fit(X, LABELS) for _ in range(2)
+    )
+    with pytest.raises(ValueError, match=r"weight|l2|features"):
+        (tried.partial_fit if method == "partial_fit" else tried.fit)(x, y, sample_weight=weights)
+    for _ in range(2):
+        np.testing.assert_equal(fitted_values(tried), fitted_values(untouched))
+        assert np.array_equal(tried.predict(X), untouched.predict(X))
+        for estimator in (tried, untouched):
+            estimator.partial_fit(X, LABELS)
+
+
+@pytest.mark.parametrize("kind", [MLPClassifier, MLPRegressor, Perceptron])
+def test_a_rejected_first_fit_leaves_it_unfitted(kind):
+    estimator = kind(early_stopping=True)
+    with pytest.raises(ValueError, match=r"validation|test_size"):
+        estimator.fit(X[:5], [0, 1, 0, 1, 0])
+    with pytest.raises(NotFittedError):
+        estimator.predict(X)

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from ..kernels.dtypes import NDArray
 from . import shared
 from .network import activated
-from .training import train
+from .training import all_or_nothing, train
 
 _PARAMETERS = [
     "loss",
@@ -86,12 +86,13 @@ class MLPClassifier(neural_network.MLPClassifier):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "MLPClassifier":
         """Train on X (rows, features) and y (rows,) labels, or (rows, labels) zeros and ones."""
-        X, y, is_new = _validated(self, X, y, False)
-        if is_new:
-            self._take_classes(y)
-        elif set(unique_labels(y)) != set(self.classes_):
-            raise ValueError(f"warm_start needs the same classes as before, {self.classes_}")
-        train(self, X, *self._targets(y), sample_weight, is_new, False)
+        with all_or_nothing(self, False):
+            X, y, is_new = _validated(self, X, y, False)
+            if is_new:
+                self._take_classes(y)
+            elif set(unique_labels(y)) != set(self.classes_):
+                raise ValueError(f"warm_start needs the same classes as before, {self.classes_}")
+            train(self, X, *self._targets(y), sample_weight, is_new, False)
         return self
 
     @available_if(_can_fit_partially)  # type: ignore[untyped-decorator]
@@ -100,12 +101,13 @@ class MLPClassifier(neural_network.MLPClassifier):  # type: ignore[misc]
     ) -> "MLPClassifier":
         """Train for one epoch. The first call needs all the `classes` that will ever come."""
         shared.check_classes(self, classes)
-        X, y, is_new = _validated(self, X, y, True)
-        if is_new:
-            self._take_classes(y if type_of_target(y).startswith("multilabel") else classes)
-        if len(unknown := np.setdiff1d(unique_labels(y), self.classes_)):
-            raise ValueError(f"y has the classes {unknown}, which are not in {self.classes_}")
-        train(self, X, *self._targets(y), sample_weight, is_new, True)
+        with all_or_nothing(self, True):
+            X, y, is_new = _validated(self, X, y, True)
+            if is_new:
+                self._take_classes(y if type_of_target(y).startswith("multilabel") else classes)
+            if len(unknown := np.setdiff1d(unique_labels(y), self.classes_)):
+                raise ValueError(f"y has the classes {unknown}, which are not in {self.classes_}")
+            train(self, X, *self._targets(y), sample_weight, is_new, True)
         return self
 
     def _take_classes(self, y: Any) -> None:
@@ -154,12 +156,13 @@ class MLPRegressor(neural_network.MLPRegressor):  # type: ignore[misc]
         return self._learn(X, y, sample_weight, True)
 
     def _learn(self, X: Any, y: Any, sample_weight: Any, is_partial: bool) -> "MLPRegressor":
-        X, y, is_new = _validated(self, X, y, is_partial)
-        y = _dense(y).reshape(X.shape[0], -1).astype(X.dtype, copy=False)
-        if self.loss == "poisson" and y.min() < 0:
-            raise ValueError(f"the Poisson loss needs y >= 0, but y has {y.min()}")
-        self.out_activation_ = "exp" if self.loss == "poisson" else "identity"
-        train(self, X, y, y.shape[1], sample_weight, is_new, is_partial)
+        with all_or_nothing(self, is_partial):
+            X, y, is_new = _validated(self, X, y, is_partial)
+            y = _dense(y).reshape(X.shape[0], -1).astype(X.dtype, copy=False)
+            if self.loss == "poisson" and y.min() < 0:
+                raise ValueError(f"the Poisson loss needs y >= 0, but y has {y.min()}")
+            self.out_activation_ = "exp" if self.loss == "poisson" else "identity"
+            train(self, X, y, y.shape[1], sample_weight, is_new, is_partial)
         return self
 
     def _score_of(self, X: Any, y: NDArray, weights: Any) -> Any:

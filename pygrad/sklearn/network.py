@@ -1,6 +1,7 @@
 """An estimator's `coefs_` and `intercepts_`, as the very memory of a Model's network."""
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,22 @@ class SharedModel:
             and all(map(operator.is_, arrays, self._arrays))
             and (estimator.activation, estimator.out_activation_) == self.form[2:]
         )
+
+    def checkpoint(self) -> Callable[[], None]:
+        """Return a function that takes the weights, the optimizer and the shuffling back to now."""
+        optimizer, solver, shuffler = self.optimizer, self.solver, self.model._shuffler.numpy()
+        state = None if optimizer is None else optimizer.state_dict()
+        arrays = [(array, array.copy()) for array in self._arrays]
+
+        def restore() -> None:
+            for array, values in arrays:
+                array[...] = values
+            if optimizer is not None:
+                optimizer.load_state_dict(state)
+            self.optimizer, self.solver, self.compiled_for = optimizer, solver, None
+            self.model._shuffler.copy_(shuffler)
+
+        return restore
 
     def share(self, estimator: Any) -> None:
         """Move the estimator's values to memory that both see."""

@@ -46,13 +46,14 @@ class Perceptron(linear_model.Perceptron):  # type: ignore[misc]
         sample_weight: Any = None,
     ) -> "Perceptron":
         """Train on X (rows, features) and y (rows,) labels."""
-        X, y = self._validated(X, y, True)
-        if self.warm_start and hasattr(self, "coef_"):
-            coef_init = self.coef_ if coef_init is None else coef_init
-            intercept_init = self.intercept_ if intercept_init is None else intercept_init
-        self._begin(X, unique_labels(y), coef_init, intercept_init)
-        if not self._learn(X, y, sample_weight, self.max_iter) and self.tol is not None:
-            shared.warn_of_no_convergence(self.max_iter)
+        with shared.all_or_nothing(self):
+            X, y = self._validated(X, y, True)
+            if self.warm_start and hasattr(self, "coef_"):
+                coef_init = self.coef_ if coef_init is None else coef_init
+                intercept_init = self.intercept_ if intercept_init is None else intercept_init
+            self._begin(X, unique_labels(y), coef_init, intercept_init)
+            if not self._learn(X, y, sample_weight, self.max_iter) and self.tol is not None:
+                shared.warn_of_no_convergence(self.max_iter)
         return self
 
     def partial_fit(
@@ -64,10 +65,11 @@ class Perceptron(linear_model.Perceptron):  # type: ignore[misc]
             raise ValueError(
                 "partial_fit supports neither early_stopping nor class_weight='balanced'"
             )
-        X, y = self._validated(X, y, is_new := not hasattr(self, "classes_"))
-        if is_new:
-            self._begin(X, unique_labels(classes), None, None)
-        self._learn(X, y, sample_weight, 1)
+        with shared.all_or_nothing(self):
+            X, y = self._validated(X, y, is_new := not hasattr(self, "classes_"))
+            if is_new:
+                self._begin(X, unique_labels(classes), None, None)
+            self._learn(X, y, sample_weight, 1)
         return self
 
     def _validated(self, X: Any, y: Any, is_new: bool) -> Any:

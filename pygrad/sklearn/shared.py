@@ -1,9 +1,10 @@
 """What the estimators share: checking their arguments, holding rows out, and stopping."""
 
+import contextlib
 import inspect
 import math
 import warnings
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,25 @@ from sklearn.utils.multiclass import unique_labels
 from ..kernels.dtypes import NDArray
 
 AS_FLOATS = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}
+
+
+@contextlib.contextmanager
+def all_or_nothing(estimator: Any, undo: Callable[[], None] | None = None) -> Iterator[None]:
+    """Put the attributes back if a fit raises. `undo` is for all that it changes in place."""
+    attributes, random = dict(vars(estimator)), estimator.random_state
+    drawn = random.get_state() if isinstance(random, np.random.RandomState) else None
+    try:
+        yield
+    except ConvergenceWarning:  # a filter made it an error, but the fit is whole
+        raise
+    except BaseException:
+        vars(estimator).clear()
+        vars(estimator).update(attributes)
+        if drawn is not None:
+            random.set_state(drawn)
+        if undo is not None:
+            undo()
+        raise
 
 
 def check_parameters(estimator: Any, known: Collection[str]) -> None:

@@ -1,7 +1,9 @@
 """How an MLP is trained: its first weights, its solver, its records and when it stops."""
 
+import copy
 import math
 import warnings
+from contextlib import AbstractContextManager
 from itertools import pairwise
 from typing import Any
 
@@ -69,6 +71,24 @@ def _loss(mlp: Any) -> Any:
     return {"softmax": "cross_entropy", "identity": "half_sse", "exp": poisson_deviance}[
         mlp.out_activation_
     ]
+
+
+def all_or_nothing(mlp: Any, is_partial: bool) -> AbstractContextManager[None]:
+    """Return a context in which a fit that raises leaves the estimator as it was."""
+    held = getattr(mlp, "_shared", None)
+    if held is None or not (is_partial or mlp.warm_start):  # nothing is changed in place
+        return shared.all_or_nothing(mlp)
+    restore, plateau = held.checkpoint(), copy.copy(getattr(mlp, "_plateau", None))
+    records = [getattr(mlp, name, None) or [] for name in ("loss_curve_", "validation_scores_")]
+    lengths = [len(record) for record in records]
+
+    def undo() -> None:
+        restore()
+        mlp._plateau = plateau
+        for record, length in zip(records, lengths):
+            del record[length:]
+
+    return shared.all_or_nothing(mlp, undo)
 
 
 def train(
