@@ -112,8 +112,7 @@ typedef struct {
 
 /* "take_elements": dense = x[key], for any dtype. Data: dense, x, the contiguous int64 indices.
  * "add_elements": x[key] += dense. Data: x, dense, the indices. An element of `dense` lies in x at
- * `start`, plus `strides` for its own place, plus each index's value times that index's `stride`.
- */
+ * `start`, plus `strides` for its own place, plus each index's value times that index's `stride`. */
 typedef struct {
     int64_t count, length, stride; /* its values; the axis of x that it picks from */
     int64_t steps[PG_MAX_DIMS];    /* through it, along each axis of `dense` */
