@@ -294,12 +294,14 @@ def test_a_rejected_fit_changes_nothing(kind, method, fault):
     x, y, weights = REJECTED[fault]
     if kind is Perceptron and fault == "negative weights":
         weights = weights * np.inf  # it takes finite ones, as scikit-learn's does
+    if kind is Perceptron and fault == "overflow":
+        x, weights = X * 1e300, weights * 1e100
     options = {"max_iter": 3, "warm_start": method == "warm_start"}
     options |= {} if kind is Perceptron else {"batch_size": 4}
     tried, untouched = (
         kind(random_state=np.random.RandomState(0), **options).fit(X, LABELS) for _ in range(2)
     )
-    with pytest.raises(ValueError, match=r"weight|l2|features"):
+    with pytest.raises(ValueError, match=r"weight|l2|features|coef_init"):
         (tried.partial_fit if method == "partial_fit" else tried.fit)(x, y, sample_weight=weights)
     for _ in range(2):
         np.testing.assert_equal(fitted_values(tried), fitted_values(untouched))
