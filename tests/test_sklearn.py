@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse
 import threadpoolctl
 from sklearn import linear_model, neural_network
-from sklearn.exceptions import ConvergenceWarning
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -60,6 +60,9 @@ OPTIONS = [
     {"solver": "sgd", "learning_rate_init": 0.05, "activation": "tanh", "alpha": 0.1},
     {"solver": "sgd", "momentum": 0, "learning_rate": "invscaling", "activation": "identity"},
     {"solver": "sgd", "momentum": 0, "learning_rate": "adaptive", "tol": 1, "n_iter_no_change": 2},
+    {"solver": "sgd", "learning_rate": "invscaling", "learning_rate_init": 0.05},
+    {"solver": "sgd", "learning_rate": "invscaling", "nesterovs_momentum": False},
+    {"solver": "sgd", "learning_rate": "adaptive", "tol": 1, "n_iter_no_change": 2},
     {"activation": "logistic", "beta_1": 0.5, "tol": 0.1, "n_iter_no_change": 3},
 ]
 
@@ -165,6 +168,8 @@ def test_sparse_rows_give_what_dense_ones_give(kind, dtype):
     [
         {},
         {"penalty": "l2", "alpha": 0.01, "eta0": 0.5},
+        {"penalty": "l1", "alpha": 0.05},
+        {"penalty": "elasticnet", "alpha": 0.05, "l1_ratio": 0.6, "eta0": 0.5},
         {"fit_intercept": False},
         {"class_weight": "balanced"},
     ],
@@ -219,3 +224,96 @@ def test_threadpoolctl_limits_the_pool(threads):
         assert pg.get_num_threads() == 1
     pools = [x["num_threads"] for x in threadpoolctl.threadpool_info() if x["user_api"] == "pygrad"]
     assert pools == [3]
+
+
+@pytest.mark.parametrize("penalty", ["l1", "elasticnet"])
+def test_the_perceptron_is_as_sparse_as_scikit_learns(penalty, dtype):
+    (x, y), _ = pg.datasets.load_digits()
+    x = np.reshape(x, (len(y), -1)).astype(dtype)
+    ours, theirs = (
+        (package.Perceptron(penalty=penalty, alpha=0.01).fit(x, y).coef_ == 0).mean()
+        for package in (pg.sklearn, linear_model)
+    )
+    assert ours == pytest.approx(theirs, abs=0.05)
+
+
+def test_an_intercept_that_is_no_longer_fitted_is_kept(backend):
+    ours, theirs = (
+        package.Perceptron(shuffle=False).fit(X + 1, NAMES).set_params(fit_intercept=False)
+        for package in (pg.sklearn, linear_model)
+    )
+    learned = ours.intercept_.tolist()
+    assert ours.partial_fit(X, NAMES).coef_ == pytest.approx(theirs.partial_fit(X, NAMES).coef_)
+    assert ours.intercept_.tolist() == learned != [0, 0, 0]
+
+
+@pytest.mark.parametrize(("first", "second"), [("lbfgs", "adam"), ("adam", "sgd"), ("sgd", "adam")])
+def test_partial_fit_uses_the_solver_that_is_set(first, second):
+    mlp = MLPRegressor(solver=first, max_iter=5, random_state=0).fit(X, X[:, 0])
+    warm = copy.deepcopy(mlp).set_params(solver=second, warm_start=True, max_iter=1).fit(X, X[:, 0])
+    mlp.set_params(solver=second).partial_fit(X, X[:, 0])
+    assert np.array_equal(mlp.predict(X), warm.predict(X))
+
+
+@pytest.mark.parametrize("weight", [np.int64(2), np.float32(2)], ids=repr)
+@pytest.mark.parametrize("kind", [MLPClassifier, MLPRegressor, Perceptron])
+def test_a_numpy_scalar_weighs_every_row(kind, weight):
+    a, b = (kind(max_iter=2, random_state=0).fit(X, LABELS, sample_weight=w) for w in (weight, 2))
+    assert np.array_equal(a.predict(X), b.predict(X))
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_sparse_labels_are_predicted_sparse(method):
+    y, options = (X[:, :3] > 0).astype(int), {} if method == "fit" else {"classes": [0, 1, 2]}
+    sparse, dense = (
+        getattr(MLPClassifier(max_iter=5, random_state=0), method)(X, labels, **options).predict(X)
+        for labels in (scipy.sparse.csr_matrix(y), y)
+    )
+    theirs = neural_network.MLPClassifier(max_iter=1).fit(X, scipy.sparse.csr_matrix(y)).predict(X)
+    assert (type(sparse), type(dense)) == (type(theirs), np.ndarray)
+    assert np.array_equal(sparse.toarray(), dense)
+
+
+def fitted_values(estimator):
+    return {name: getattr(estimator, name) for name in fitted_attributes(estimator)}
+
+
+REJECTED = {
+    "short weights": (X, LABELS, np.ones(3)),
+    "other data": (X[:, :2], LABELS % 2 + 5, np.zeros(70)),
+    "negative weights": (X, LABELS, -np.ones(70)),
+    "overflow": (np.vstack([X[:60], np.sign(X[60:]) * 1.7e308]), LABELS, np.arange(70) + 1),
+}
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("fault", REJECTED)
+@pytest.mark.parametrize("method", ["fit", "warm_start", "partial_fit"])
+@pytest.mark.parametrize("kind", [MLPClassifier, MLPRegressor, Perceptron])
+def test_a_rejected_fit_changes_nothing(kind, method, fault):
+    x, y, weights = REJECTED[fault]
+    if kind is Perceptron and fault == "negative weights":
+        weights = weights * np.inf  # it takes finite ones, as scikit-learn's does
+    if kind is Perceptron and fault == "overflow":
+        x, weights = X * 1e300, weights * 1e100
+    options = {"max_iter": 3, "warm_start": method == "warm_start"}
+    options |= {} if kind is Perceptron else {"batch_size": 4}
+    tried, untouched = (
+        kind(random_state=np.random.RandomState(0), **options).fit(X, LABELS) for _ in range(2)
+    )
+    with pytest.raises(ValueError, match=r"weight|l2|features|coef_init"):
+        (tried.partial_fit if method == "partial_fit" else tried.fit)(x, y, sample_weight=weights)
+    for _ in range(2):
+        np.testing.assert_equal(fitted_values(tried), fitted_values(untouched))
+        assert np.array_equal(tried.predict(X), untouched.predict(X))
+        for estimator in (tried, untouched):
+            estimator.partial_fit(X, LABELS)
+
+
+@pytest.mark.parametrize("kind", [MLPClassifier, MLPRegressor, Perceptron])
+def test_a_rejected_first_fit_leaves_it_unfitted(kind):
+    estimator = kind(early_stopping=True)
+    with pytest.raises(ValueError, match=r"validation|test_size"):
+        estimator.fit(X[:5], [0, 1, 0, 1, 0])
+    with pytest.raises(NotFittedError):
+        estimator.predict(X)

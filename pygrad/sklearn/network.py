@@ -1,6 +1,7 @@
 """An estimator's `coefs_` and `intercepts_`, as the very memory of a Model's network."""
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,8 @@ class SharedModel:
         sizes = [shapes[0][0], *(shape[1] for shape in shapes)]
         activation, output = (_ACTIVATIONS.get(name, name) for name in names)
         self.model = Model(nn.MLP(sizes, activation, output).astype(dtype))
+        self.optimizer: Any = None
+        self.solver: str | None = None  # that the optimizer is for
         self.compiled_for: Any = None
         self._arrays: list[NDArray] = []
 
@@ -38,6 +41,22 @@ class SharedModel:
             and (estimator.activation, estimator.out_activation_) == self.form[2:]
         )
 
+    def checkpoint(self) -> Callable[[], None]:
+        """Return a function that takes the weights, the optimizer and the shuffling back to now."""
+        optimizer, solver, shuffler = self.optimizer, self.solver, self.model._shuffler.numpy()
+        state = None if optimizer is None else optimizer.state_dict()
+        arrays = [(array, array.copy()) for array in self._arrays]
+
+        def restore() -> None:
+            for array, values in arrays:
+                array[...] = values
+            if optimizer is not None:
+                optimizer.load_state_dict(state)
+            self.optimizer, self.solver, self.compiled_for = optimizer, solver, None
+            self.model._shuffler.copy_(shuffler)
+
+        return restore
+
     def share(self, estimator: Any) -> None:
         """Move the estimator's values to memory that both see."""
         layers = [layer for layer in self.model.network if isinstance(layer, nn.Linear)]
@@ -47,6 +66,22 @@ class SharedModel:
         ]
         estimator.coefs_, estimator.intercepts_ = coefs, intercepts
         self._arrays = coefs + intercepts
+
+
+def model_of(mlp: Any) -> Model:
+    """Return the Model that computes with the estimator's present arrays."""
+    held: SharedModel | None = getattr(mlp, "_shared", None)
+    if held is None or not held.holds(mlp):
+        if held is None or held.form != form_of(mlp):
+            held = mlp._shared = SharedModel(mlp)
+        held.share(mlp)
+    return held.model
+
+
+def activated(mlp: Any, X: Any) -> NDArray:
+    """Return the values of the output layer for checked rows."""
+    outputs = model_of(mlp).predict(X)
+    return np.exp(outputs) if mlp.out_activation_ == "exp" else outputs
 
 
 def form_of(estimator: Any) -> tuple[Any, ...]:

@@ -46,13 +46,14 @@ class Perceptron(linear_model.Perceptron):  # type: ignore[misc]
         sample_weight: Any = None,
     ) -> "Perceptron":
         """Train on X (rows, features) and y (rows,) labels."""
-        X, y = self._validated(X, y, True)
-        if self.warm_start and hasattr(self, "coef_"):
-            coef_init = self.coef_ if coef_init is None else coef_init
-            intercept_init = self.intercept_ if intercept_init is None else intercept_init
-        self._begin(X, unique_labels(y), coef_init, intercept_init)
-        if not self._learn(X, y, sample_weight, self.max_iter) and self.tol is not None:
-            shared.warn_of_no_convergence(self.max_iter)
+        with shared.all_or_nothing(self):
+            X, y = self._validated(X, y, True)
+            if self.warm_start and hasattr(self, "coef_"):
+                coef_init = self.coef_ if coef_init is None else coef_init
+                intercept_init = self.intercept_ if intercept_init is None else intercept_init
+            self._begin(X, unique_labels(y), coef_init, intercept_init)
+            if not self._learn(X, y, sample_weight, self.max_iter) and self.tol is not None:
+                shared.warn_of_no_convergence(self.max_iter)
         return self
 
     def partial_fit(
@@ -64,10 +65,11 @@ class Perceptron(linear_model.Perceptron):  # type: ignore[misc]
             raise ValueError(
                 "partial_fit supports neither early_stopping nor class_weight='balanced'"
             )
-        X, y = self._validated(X, y, is_new := not hasattr(self, "classes_"))
-        if is_new:
-            self._begin(X, unique_labels(classes), None, None)
-        self._learn(X, y, sample_weight, 1)
+        with shared.all_or_nothing(self):
+            X, y = self._validated(X, y, is_new := not hasattr(self, "classes_"))
+            if is_new:
+                self._begin(X, unique_labels(classes), None, None)
+            self._learn(X, y, sample_weight, 1)
         return self
 
     def _validated(self, X: Any, y: Any, is_new: bool) -> Any:
@@ -116,8 +118,9 @@ class Perceptron(linear_model.Perceptron):  # type: ignore[misc]
         strength = self.eta0 * self.alpha if self.penalty else 0
         share_of_l1 = {"l1": 1, "elasticnet": self.l1_ratio}.get(self.penalty, 0)
         decay, pull = max(0, 1 - strength * (1 - share_of_l1)), strength * share_of_l1
-        bias = self.intercept_ if self.fit_intercept else None
-        units = Perceptrons(X, away, self.coef_, bias, decay, pull)
+        units = Perceptrons(
+            X, away, self.coef_, self.intercept_, decay, pull, bool(self.fit_intercept)
+        )
         generator = new_state(shared.new_seed(random)) if self.shuffle else None
 
         rates, plateaus = (
