@@ -14,25 +14,26 @@ from pathlib import Path
 from typing import Any
 
 from . import harness
+from .fit import EPOCHS
 from .steps import LOSS_TOLERANCE
 from .workloads import WORKLOADS, epoch, initial_weights, pygrad_network
 
-WORKLOAD, BATCHES, EPOCHS = WORKLOADS["wide"]._replace(batch=2048), 10, 4
+WORKLOAD, BATCHES = WORKLOADS["wide"]._replace(batch=2048), 10
 SPEED_UP = 1.6
 
-Epoch = Callable[[], float]  # trains, and returns the mean loss
+Training = Callable[[int], float]  # runs some epochs, and returns the first one's mean loss
 
 
-def _pygrad(world: Any, folder: str) -> Epoch:
+def _pygrad(world: Any, folder: str) -> Training:
     from pygrad.distributed import DataParallel
 
     x, y = (values.reshape(-1, *values.shape[2:]) for values in epoch(WORKLOAD, BATCHES))
     model = DataParallel(pygrad_network(WORKLOAD))
     model.compile(WORKLOAD.optimizer, WORKLOAD.loss, lr=WORKLOAD.learning_rate)
-    return lambda: model.fit(x, y, 1, WORKLOAD.batch, shuffle=False, verbose=0).history["loss"][0]
+    return lambda n: model.fit(x, y, n, WORKLOAD.batch, shuffle=False, verbose=0).history["loss"][0]
 
 
-def _torch(world: Any, folder: str) -> Epoch:
+def _torch(world: Any, folder: str) -> Training:
     import torch
     from torch import nn
 
@@ -56,11 +57,15 @@ def _torch(world: Any, folder: str) -> Epoch:
         optimizer.step()
         return loss.item()
 
-    return lambda: world.allreduce(statistics.fmean(map(step, xs, ys))) / world.size
+    def train(epochs: int) -> float:
+        losses = [world.allreduce(statistics.fmean(map(step, xs, ys))) for _ in range(epochs)]
+        return losses[0] / world.size
+
+    return train
 
 
 def on_every_rank(contestant: str, folder: str) -> None:
-    """Have rank 0 print the first epoch's loss, and the best times of a step and of its sum."""
+    """Have rank 0 print the first epoch's loss, and the times of a step and of its sum."""
     import numpy as np
     from mpi4py import MPI
 
@@ -74,7 +79,7 @@ def on_every_rank(contestant: str, folder: str) -> None:
     world = MPI.COMM_WORLD
     train = {"pygrad": _pygrad, "torch": _torch}[contestant](world, folder)
     gradient = np.zeros(sum(x.size for x in initial_weights(WORKLOAD)), "float32")
-    result = {"loss": train(), "step": min(seconds(train) for _ in range(EPOCHS)) / BATCHES}
+    result = {"loss": train(1), "step": seconds(lambda: train(EPOCHS)) / EPOCHS / BATCHES}
     result["sum"] = min(seconds(lambda: world.Allreduce(MPI.IN_PLACE, gradient)) for _ in range(9))
     if world.rank == 0:
         print(json.dumps(result | {"bytes": gradient.nbytes}))
