@@ -125,7 +125,7 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
             return str(value)
         if math.isnan(value):
             return ""
-        return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"
+        return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
 
     lines = [list(header), *([cell(value) for value in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines)]
