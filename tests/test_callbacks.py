@@ -225,6 +225,7 @@ def test_a_nan_gradient_in_the_very_last_step_is_found(compiled):
 
 
 def test_an_interrupt_waits_for_the_update(backend, monkeypatch):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts ignoring it
     update = update_kernels.update
     monkeypatch.setattr(
         update_kernels,
