@@ -51,7 +51,8 @@ def tensors(
     shapes = strategies.just(tuple(shape)) if isinstance(shape, Sequence) else shape
     # Two tensors of one example would often draw one seed, and tie everywhere.
     places = strategies.shared(strategies.builds(itertools.count), key="pygrad.testing").map(next)
-    return strategies.builds(build, shapes, strategies.integers(0, 2**32), places)
+    seeds = strategies.integers(0, 2**32 - 1)  # NumPy would read a second word as the place
+    return strategies.builds(build, shapes, seeds, places)
 
 
 def broadcastable_tensors(count: int = 2, **options: Any) -> SearchStrategy[tuple[Tensor, ...]]:

@@ -12,7 +12,7 @@ import pygrad as pg
 from pygrad import Tensor, functions, graph
 from pygrad.nn import functional
 from pygrad.ops.rows import KERNELS
-from pygrad.testing import assert_close, check_op
+from pygrad.testing import assert_close, check_op, tensors
 
 from .jit_helpers import agree
 from .records import RECORDS
@@ -130,3 +130,15 @@ def test_replay_on_new_values_gives_the_same_bits(record, data):
 
     with pg.use_backend("native"):
         assert agree(scenario) == 2
+
+
+@pytest.mark.parametrize("end", [0, 1])
+def test_drawn_tensors_never_tie(end, monkeypatch):
+    ends = iter([end, 1 - end])
+    monkeypatch.setattr(st, "integers", lambda *bounds: st.just(bounds[next(ends)]))
+
+    @given(tensors(()), tensors(()))
+    def differ(x, y):
+        assert x != y
+
+    differ()
