@@ -49,6 +49,16 @@ def refused(path, cause=""):
         pg.load_model(path)
 
 
+def refused_or_whole(path, good):
+    try:
+        with little_memory():
+            model = pg.load_model(path)
+    except ValueError:
+        refused(path)
+    else:
+        assert same(model, pg.load_model(good))
+
+
 def damaged(data, original):
     edit = st.tuples(st.integers(0, len(original) - 1), st.integers(0, 3), st.binary(max_size=3))
     changed = bytearray(original)
@@ -68,13 +78,7 @@ def test_a_file_cut_short_is_refused(good, data):
 def test_changed_bytes_are_refused_or_change_nothing(good, data):
     path = good.with_name("changed.safetensors")
     path.write_bytes(damaged(data, good.read_bytes()))
-    try:
-        with little_memory():
-            model = pg.load_model(path)
-    except ValueError:
-        refused(path)
-    else:
-        assert same(model, pg.load_model(good))
+    refused_or_whole(path, good)
 
 
 def test_the_checksum_covers_every_byte_of_every_array(good):
@@ -148,13 +152,7 @@ def test_any_changed_value_loads_or_is_refused_by_name(good, place, value):
         node[key] = value
 
     path = rewritten(good, change)
-    try:
-        with little_memory():
-            model = pg.load_model(path)
-    except ValueError:
-        refused(path)
-    else:
-        assert same(model, pg.load_model(good))
+    refused_or_whole(path, good)
 
 
 def test_a_newer_version_and_a_huge_header_are_refused(good):

@@ -141,13 +141,8 @@ def take(x: Tensor, template: Template, indices: list[Tensor], from_end: bool = 
 @gradient_of("take")
 def _take(g: Tensor, needs: Needs, *saved: Any) -> list[Tensor]:
     *indices, template, shape = saved
-    return [scatter_add(g, shape, template, indices)]
-
-
-def scatter_add(values: Tensor, shape: Shape, template: Template, indices: list[Tensor]) -> Tensor:
-    """Return zeros of `shape`, with the values added at a parsed key."""
-    array = kernels.scatter_add(values._array, shape, template, [index._array for index in indices])
-    return values._apply(_scatter_add, array, (values,), indices, (template,))
+    array = kernels.scatter_add(g._array, shape, template, [index._array for index in indices])
+    return [g._apply(_scatter_add, array, (g,), indices, (template,))]
 
 
 @gradient_of("scatter_add")
@@ -184,9 +179,4 @@ def take_along_axis(x: Tensor, indices: Any, axis: int | None = -1) -> Tensor:
             f"indices into shape {x.shape} must be integers with {x.ndim} dimensions, not "
             f"{indices.dtype} of shape {indices.shape}"
         )
-    return take(x, along(axis, x.ndim), [indices])
-
-
-def along(axis: int, ndim: int) -> Template:
-    """Return the key of `take_along_axis`."""
-    return (ALONG,) * axis + (ARRAY,) + (ALONG,) * (ndim - axis - 1)
+    return take(x, (ALONG,) * axis + (ARRAY,) + (ALONG,) * (x.ndim - axis - 1), [indices])

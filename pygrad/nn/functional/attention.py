@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
-from ...creation import arange
 from ...functions import where
-from ...kernels.dtypes import FLOAT64, DType
+from ...kernels.dtypes import BOOL, DType
+from ...kernels.elementwise import band
 from ...kernels.layout import broadcast_shapes
 from ...tensor import Tensor, as_tensor
 from .layers import dropout
@@ -27,7 +27,7 @@ def additive(mask: Any, dtype: DType, true_attends: bool) -> Tensor:
 
 def causal(queries: int, keys: int) -> Tensor:
     """Return (queries, keys), true where the key comes no later than the query."""
-    return arange(keys, dtype=FLOAT64) <= arange(queries, dtype=FLOAT64)[:, None]
+    return Tensor._wrap(band(queries, keys, -queries, 0, BOOL))
 
 
 def attention_weights(
