@@ -34,14 +34,15 @@ def lbfgs_path(library, steps, **options):
     "options",
     [
         {"lr": 0.05, "max_iter": 1, "max_eval": 9},
-        {"lr": 0.001, "max_iter": 5, "max_eval": 3, "history_size": 4},
+        # At larger rates a short history is chaotic: PyTorch leaves its own path after one ulp.
+        {"lr": 1e-4, "max_iter": 5, "max_eval": 3, "history_size": 4},
         {"lr": 0.1, "max_iter": 2, "max_eval": 9, "tolerance_grad": 0.1},
         {"lr": 0.1, "max_iter": 2, "max_eval": 9, "tolerance_change": 1e-3},
     ],
     ids=str,
 )
 def test_a_hundred_steps_of_lbfgs(options):
-    assert_same(*(lbfgs_path(library, 100, **options) for library in (pg, torch)), slack=1e-6)
+    assert_same(*(lbfgs_path(library, 100, **options) for library in (pg, torch)), slack=1e-9)
 
 
 def test_both_line_searches_end_at_one_minimum():
