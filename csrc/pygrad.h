@@ -53,6 +53,28 @@ typedef struct {
     enum pg_type types[PG_MAP_OPERANDS];
 } pg_map_plan;
 
+/* "logical": out = x op y, for bools that lie alike and have no gaps. */
+enum pg_logic { PG_AND, PG_OR, PG_XOR };
+typedef struct {
+    pg_kernel kernel;
+    enum pg_logic op;
+    int64_t count;
+} pg_logical_plan;
+
+/* "series": runs kernels of one input, in turn. A step names its result and its input by their
+ * places in the data, or as -1 or -2, which are two blocks of PG_SERIES_BYTES. */
+#define PG_SERIES_BYTES 8192
+typedef struct {
+    const void *plan;
+    int out, in;
+    int64_t out_offset; /* in bytes */
+} pg_step;
+typedef struct {
+    pg_kernel kernel;
+    int64_t count;
+    pg_step steps[];
+} pg_series_plan;
+
 /* "matmul": out = epilogue(a b + addend, other). Data: out, a, b, addend, other.
  * `out` and `other` are contiguous; the addend may be `out` itself. */
 typedef struct {
@@ -79,7 +101,8 @@ typedef struct {
     int64_t rows, cols;
 } pg_softmax_plan;
 
-/* "cross_entropy". Data: loss, slope (d loss / d logits), logits, int64 labels. */
+/* "cross_entropy". Data: loss, slope (d loss / d logits), logits, int64 labels.
+ * Normalised logits may go without the slope. */
 typedef struct {
     pg_kernel kernel;
     int64_t rows, cols, ignored_label;
@@ -113,7 +136,8 @@ typedef struct {
 
 /* "take_elements": dense = x[key], for any dtype. Data: dense, x, the contiguous int64 indices.
  * "add_elements": x[key] += dense. Data: x, dense, the indices. An element of `dense` lies in x at
- * `start`, plus `strides` for its own place, plus each index's value times that index's `stride`. */
+ * `start`, plus `strides` for its own place, plus each index's value times that index's `stride`.
+ */
 typedef struct {
     int64_t count, length, stride; /* its values; the axis of x that it picks from */
     int64_t steps[PG_MAX_DIMS];    /* through it, along each axis of `dense` */
@@ -125,7 +149,8 @@ typedef struct {
     pg_index index[PG_MAX_DIMS];
 } pg_elements_plan;
 
-/* "cumsum": along the middle axis of (outer, length, inner), or from its end. */
+/* Along the middle axis of (outer, length, inner). "cumsum": running sums, from either end.
+ * "other_factors": the product of all the values but each one. */
 typedef struct {
     pg_kernel kernel;
     int64_t outer, length, inner;
@@ -133,12 +158,13 @@ typedef struct {
 } pg_running_plan;
 
 /* "uniform": draws from [0, 1). "keep_mask": 1 / (1 - p) where that draw >= p, else 0.
+ * "normal": from two draws each. "integers": int64 from low to low + range - 1.
  * "permutation": int64 0 to count - 1, shuffled. Data: out, the generator's state (uint64 key and
  * counter). */
 typedef struct {
     pg_kernel kernel;
-    int64_t count;
-    double p;
+    int64_t count, low;
+    double p, range;
 } pg_random_plan;
 
 /* "recurrence". Data: states, gates; drive, first state, weight, bias, lengths.

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from .ops import activations, arrange, elementary, indexing, linalg, reductions, shapes
+from .ops import activations, arrange, diagonals, elementary, indexing, linalg, reductions, shapes
 from .ops import einsum as summation
 from .ops import elementwise as each
 from .ops import softmax as softmaxes
@@ -77,8 +77,8 @@ triu = _of_one(arrange.triu)
 sort = _of_one(arrange.sort)
 argsort = _of_one(arrange.argsort)
 take_along_axis = _of_one(indexing.take_along_axis)
-diag = _of_one(linalg.diag)
-trace = _of_one(linalg.trace)
+diag = _of_one(diagonals.diag)
+trace = _of_one(diagonals.trace)
 maximum = _of_two(each.maximum)
 minimum = _of_two(each.minimum)
 matmul = _of_two(linalg.matmul)

@@ -1,7 +1,7 @@
 """Random tensors. One seed gives the same draws on every backend, ISA and thread count."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,13 +10,10 @@ from .creation import chosen_dtype
 from .kernels import random as kernels
 from .kernels.dispatch import run_numpy
 from .kernels.dtypes import FLOAT64, INT64, NDArray
-from .kernels.elementwise import Function
 from .kernels.layout import integers
-from .kernels.special import box_muller
 from .tensor import Tensor, as_tensor
 
 MAX_RANDINT_RANGE = 2**53
-_BOX_MULLER = Function("box_muller", box_muller)
 
 
 def manual_seed(seed: int) -> None:
@@ -24,19 +21,22 @@ def manual_seed(seed: int) -> None:
     kernels.seed(operator.index(seed))
 
 
+def _floats(
+    draw: Callable[..., Any], shape: Sequence[Any], dtype: Any, requires_grad: bool
+) -> Tensor:
+    if (dtype := chosen_dtype(dtype)).kind != "f":
+        raise TypeError(f"these draws are floats, not {dtype}; randint gives integers")
+    return Tensor._wrap(draw(integers(shape), dtype)).requires_grad_(requires_grad)
+
+
 def rand(*shape: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor:
     """Return draws from the uniform distribution on [0, 1)."""
-    if chosen_dtype(dtype).kind != "f":
-        raise TypeError(f"these draws are floats, not {np.dtype(dtype)}; randint gives integers")
-    draws = kernels.uniform(integers(shape), chosen_dtype(dtype))
-    return Tensor._wrap(draws).requires_grad_(requires_grad)
+    return _floats(kernels.uniform, shape, dtype, requires_grad)
 
 
 def randn(*shape: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor:
     """Return draws from N(0, 1), as √(-2 ln u) cos(2π v) for uniform u and v."""
-    u = rand(*shape, dtype=dtype)._array
-    draws = _BOX_MULLER(u, kernels.uniform(u.layout.shape, u.layout.dtype))
-    return Tensor._wrap(draws).requires_grad_(requires_grad)
+    return _floats(kernels.normal, shape, dtype, requires_grad)
 
 
 def rand_like(x: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor:
@@ -53,12 +53,14 @@ def randn_like(x: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor
 
 def randint(low: int, high: int | None = None, size: int | Sequence[int] = ()) -> Tensor:
     """Return int64 draws from low to high - 1, or from 0 to low - 1. At most 2⁵³ values."""
-    if isinstance(high, tuple | list):
+    if isinstance(high, (tuple, list)):
         raise TypeError(f"randint is called as in NumPy: write randint({low}, size={high})")
-    low, high = map(operator.index, (0, low) if high is None else (low, high))
+    low, high = integers((0, low) if high is None else (low, high))
     if not 0 < high - low <= MAX_RANDINT_RANGE:
         raise ValueError(f"randint needs low < high <= low + 2**53, not {low} and {high}")
-    return (rand(size, dtype=FLOAT64) * (high - low)).astype(INT64) + low
+    if low < -(2**63) or high > 2**63:
+        raise OverflowError(f"randint gives int64, which cannot hold {low} to {high - 1}")
+    return Tensor._wrap(kernels.integers(integers([size]), low, high))
 
 
 def randperm(n: int) -> Tensor:

@@ -18,7 +18,17 @@ from .kernels.dtypes import DType, NDArray
 from .kernels.elementwise import copy
 from .kernels.layout import Shape
 from .kernels.memory import Storage, tick
-from .ops import activations, arrange, indexing, linalg, numpy_protocol, origin, reductions, shapes
+from .ops import (
+    activations,
+    arrange,
+    diagonals,
+    indexing,
+    linalg,
+    numpy_protocol,
+    origin,
+    reductions,
+    shapes,
+)
 from .ops import elementwise as each
 from .ops import softmax as softmaxes
 from .ops.elementary import Elementary
@@ -214,7 +224,7 @@ class Tensor(Elementary):
                 "requires_grad=True, or it was computed under no_grad"
             )
         if gradient is not None:
-            return self._node, self._like_self(gradient, "the starting gradient").clone()
+            return self._node, self._like_self(gradient, "the starting gradient")
         layout = self._array.layout
         if layout.size != 1:
             raise RuntimeError(
@@ -235,7 +245,9 @@ class Tensor(Elementary):
         if this_thread.recorder is not None:
             this_thread.recorder.walked.add(self._node)
         used: set[Storage] = set()
-        for node, g in walk([self._seed(gradient)], None, keep, create_graph).items():
+        root, seed = self._seed(gradient)
+        seed = seed if gradient is None else seed.clone()  # it may be a `.grad`, which will change
+        for node, g in walk([(root, seed)], None, keep, create_graph).items():
             leaf = node.owner() if node.owner else None
             if leaf is None:
                 continue
@@ -457,7 +469,7 @@ class Tensor(Elementary):
     split, pad, flip, roll = arrange.split, arrange.pad, arrange.flip, arrange.roll
     tril, triu, sort, argsort = arrange.tril, arrange.triu, arrange.sort, arrange.argsort
     take_along_axis = indexing.take_along_axis
-    matmul, outer, diag, trace = linalg.matmul, linalg.outer, linalg.diag, linalg.trace
+    matmul, outer, diag, trace = linalg.matmul, linalg.outer, diagonals.diag, diagonals.trace
 
 
 @planner

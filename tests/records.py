@@ -184,6 +184,13 @@ record(
     several(ANY, ANY, ANY),
     elementwise.scaled_difference,
 )
+record("blend", lambda x, y, z: (1 - z) * x + z * y, several(ANY, ANY, ANY), elementwise.blend)
+record(
+    "inverse_root",
+    lambda x, y: (x + y) ** -0.5,
+    several(POSITIVE, POSITIVE),
+    elementwise.inverse_root,
+)
 record("where", arguments=several(ANY, ANY, ANY, bools=1))
 record("clip", arguments=several(ANY, ANY, ANY))
 record("clip one side", np.clip, with_options(pick(None, -0.5), pick(0.5)), pg.clip)
@@ -194,6 +201,8 @@ for name, reference in {
     "relu_gradient": lambda g, y: g * (y > 0),
     "tanh_gradient": lambda g, y: g * (1 - y * y),
     "sigmoid_gradient": lambda g, y: g * y * (1 - y),
+    "leaky_relu_slope": lambda x, y: np.where(x > 0, 1, y),
+    "elu_slope": lambda x, y: np.where(x > 0, 1, np.exp(x) * y),
     "squared_error": lambda x, y: (x - y) ** 2,
     "logistic_loss": lambda x, y: np.logaddexp(0, x) - x * y,
 }.items():
@@ -203,6 +212,17 @@ for name, reference in {
         several(ANY, ANY),
         getattr(activations, name, None) or getattr(losses, name),
     )
+record("silu_slope", lambda x: sigmoid(x) * (1 + x * sigmoid(-x)), function=activations.silu_slope)
+record(
+    "gelu_slope",
+    lambda x: cdf(x) + x * np.exp(-x * x / 2) / math.sqrt(math.tau),
+    function=activations.gelu_slope,
+)
+for name, reference in {
+    "log_loss": lambda p, y: -y * np.log(p) - (1 - y) * np.log(1 - p),
+    "log_loss_slope": lambda p, y: (p - y) / (p * (1 - p)),
+}.items():
+    record(name, reference, several((0.2, 0.8), (0, 1)), getattr(losses, name))
 record(
     "squared_error_gradient",
     lambda g, x, y: 2 * g * (x - y),

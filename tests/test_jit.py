@@ -302,6 +302,27 @@ def test_second_derivatives_by_an_argument():
     agree(scenario)
 
 
+def test_optimizer_state_outlives_the_caches_of_layouts():
+    def scenario(wrap):
+        w = Tensor(np.ones((3, 41)), True)
+        (w * w).sum().backward()  # its plans now hold a layout that the caches then forget
+        for length in range(5000):
+            pg.zeros(0, length)
+        optimizer = optim.Adam([w])
+
+        def step():
+            optimizer.zero_grad()
+            (w * w).sum().backward()
+            optimizer.step()
+
+        function = wrap(step)
+        for _ in range(6):
+            function()
+            yield w
+
+    assert agree(scenario) > 0
+
+
 def test_structures_in_and_out():
     Pair = collections.namedtuple("Pair", "first second")
 

@@ -5,6 +5,7 @@ Any test that uses the `isa` fixture gets arrays that start as NaN and end at a 
 
 import functools
 import itertools
+import operator
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ import pytest
 import pygrad as pg
 from pygrad import Tensor, config, nn, optim
 from pygrad.kernels import matmul, native
+from pygrad.kernels.dispatch import run_into
 from pygrad.nn import functional as F
 from pygrad.ops import linalg
 from pygrad.ops.rows import KERNELS
@@ -26,7 +28,7 @@ EDGES = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 33, 48, 49, 63, 64, 65, 130]
 LENGTHS = [*range(1, 35), *(n + d for n in (48, 64, 80, 128, 256, 1024, 4096) for d in (-1, 0, 1))]
 SPECIAL = [0.0, -0.0, 1, -1, np.inf, -np.inf, np.nan, 1e-30, -1e30, 0.5, 20]
 NUMPY_ONLY = {
-    "floor_divide", "remainder", "power", "tan", "sinh", "cosh", "arctan",
+    "power", "tan", "sinh", "cosh", "arctan",
     "bitwise_and", "bitwise_or", "bitwise_xor", "invert",
 }  # fmt: skip
 
@@ -117,7 +119,10 @@ def test_matmul_accumulates_and_applies_a_gradient(shape, turn, dtype):
     def compute():
         out, other = Tensor(start), Tensor(result)
         arrays = out._array, operand(a, turn)._array, operand(b, turn)._array
-        matmul.matmul_into(*arrays, True, KERNELS["relu_gradient"], other._array)
+        made_from = matmul.Product(
+            *(x.layout for x in arrays[1:]), False, False, arrays[0].layout, None
+        )
+        run_into(made_from.plan_with(KERNELS["relu_gradient"]), *arrays, out._array, other._array)
         return [out]
 
     assert_close(compute()[0], (a @ b + start) * (result > 0), 1e-4, 1e-4)
@@ -133,10 +138,45 @@ def test_elementwise_functions(name, dtype):
     cases = [special, *(normal(count, n, dtype=dtype) for n in [*LENGTHS, 2049, 40_000])]
     if name in ("logistic_loss", "tanh_gradient"):  # whose second input lies within [-1, 1]
         cases = [np.stack([x, np.tanh(y)]) for x, y in cases]
+    if name.startswith("log_loss"):  # of probabilities
+        cases = [np.abs(np.tanh(case)) for case in cases]
     calls = [[Tensor(row)._array for row in case] for case in cases]
     for inputs in calls:
         assert kernel.plan(*(x.layout for x in inputs)).struct, "it has no C version"
     same_on_both_backends(lambda: [Tensor._wrap(kernel(*inputs)) for inputs in calls])
+
+
+def test_floor_division_is_exact(dtype):
+    x, y = normal(2, 3000, dtype=dtype)
+    whole = np.round(normal(3000, dtype=dtype, seed=1) * 99) * y  # on the edge of a jump
+    tiny = np.finfo(dtype).smallest_subnormal
+    for a in (x, x * 1e6, x * 1e18, x * 9 * tiny, whole, np.nextafter(whole, 0), np.round(x * 9)):
+        for b in (y, np.round(y * 3)):
+            with np.errstate(all="ignore"):
+                expected = divmod(a, b)
+            for ours, theirs in zip((Tensor(a) // b, Tensor(a) % b), expected):
+                assert_close(ours, theirs, 0, 0)
+                assert (np.signbit(ours.numpy()) == np.signbit(theirs))[b != 0].all()
+
+
+@pytest.mark.parametrize("combine", [operator.and_, operator.or_, operator.xor])
+def test_logic_takes_any_byte_but_zero_as_true(combine):
+    for length in LENGTHS:
+        x, y = np.random.default_rng(0).choice(np.uint8([0, 0, 1, 2, 255]), (2, length))
+        ours = combine(pg.from_numpy(x.view(bool)), pg.from_numpy(y.view(bool)))
+        assert ours.numpy().tobytes() == combine(x != 0, y != 0).tobytes()
+
+
+def test_joins_and_chains_of_small_kernels(dtype):
+    for rows in (1, 3, 31, 32, 33, 64, 65):  # on both sides of what a series can hold
+        values = normal(rows, 4, 16, dtype=dtype)
+        for x, same in ((Tensor(values), values), (Tensor(values).T, values.T)):
+            assert_close(
+                pg.concatenate([x, x[:, :0], x > 0], 1), np.concatenate([same, same > 0], 1)
+            )
+            assert_close(x.pad((2, 1), constant_values=7), np.pad(same, (2, 1), constant_values=7))
+            assert_close(x[::-1].sum((0, 2)), same.sum((0, 2)), 1e-4, 1e-4)
+            assert_close(x.softmax(0), np.exp(same) / np.exp(same).sum(0))
 
 
 @pytest.mark.parametrize(
@@ -189,6 +229,12 @@ def test_products_and_running_sums(dtype):
         values = 1 + normal(*shape, dtype=dtype) / 100
         x = Tensor(values, True)
         assert_close(x.prod(1), values.prod(1, float), 1e-4 if dtype == "float32" else 1e-12)
+        others = values.prod(1, float, keepdims=True) / values
+        assert_close(
+            pg.autograd.grad(x.prod(1).sum(), x)[0],
+            others,
+            4 * np.finfo(dtype).eps * (shape[1] if dtype == "float64" else 1),
+        )
         assert_close(x.cumsum(1), values.cumsum(1, float).astype(dtype), 0, 0)
         expected = values[:, ::-1].cumsum(1, float)[:, ::-1].astype(dtype)
         assert_close(pg.autograd.grad(x.cumsum(1), x, values)[0], expected, 0, 0)

@@ -11,6 +11,8 @@
 #include "matrix.h"
 #include "functions.h"
 #include "map.h"
+#include "logical.h"
+#include "series.h"
 #include "matmul_tiles.h"
 #include "matmul_blocks.h"
 #include "matmul.h"
@@ -37,12 +39,14 @@
 #define KERNEL(name) {#name, kernel_##name}
 // clang-format off
 static const pg_named_kernel kernels[] = {
-    KERNEL(map), KERNEL(matmul), KERNEL(recurrence), KERNEL(recurrence_backward),
+    KERNEL(map), KERNEL(logical), KERNEL(series),
+    KERNEL(matmul), KERNEL(recurrence), KERNEL(recurrence_backward),
     KERNEL(convolve), KERNEL(convolve_to_input), KERNEL(convolve_to_weight),
     KERNEL(max_pool), KERNEL(pool), KERNEL(unpool),
     KERNEL(sgd), KERNEL(adam), KERNEL(rmsprop), KERNEL(perceptron),
-    KERNEL(uniform), KERNEL(keep_mask), KERNEL(permutation),
-    KERNEL(sum), KERNEL(prod), KERNEL(max), KERNEL(min), KERNEL(argmax), KERNEL(cumsum),
+    KERNEL(uniform), KERNEL(keep_mask), KERNEL(normal), KERNEL(integers), KERNEL(permutation),
+    KERNEL(sum), KERNEL(prod), KERNEL(max), KERNEL(min), KERNEL(argmax),
+    KERNEL(cumsum), KERNEL(other_factors),
     KERNEL(take_rows), KERNEL(add_rows), KERNEL(take_elements), KERNEL(add_elements),
     KERNEL(softmax), KERNEL(log_softmax), KERNEL(cross_entropy),
     KERNEL(check_range), KERNEL(sums_of_squares), KERNEL(pack),

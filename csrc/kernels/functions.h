@@ -11,6 +11,12 @@ INLINE vec v_huber_loss(vec error, vec delta) {
     return clipped * (v_abs(error) - clipped * (real)0.5);
 }
 
+/* A logarithm of a probability, and its slope. kernels/special.py explains the numbers. */
+INLINE vec v_floored(vec log) { return v_larger(v_all(-100), log); }
+INLINE vec v_floored_slope(vec p) {
+    return v_select(p == 0, v_all((real)1e12), v_keep(~(p < (real)3.720075976020836e-44), 1 / p));
+}
+
 INLINE void store_result(int gives_bools, char *row, int64_t j, vec result, int64_t count) {
     if (gives_bools) v_store_bools((uint8_t *)row + j, (bits)result, count);
     else v_store_upto((real *)row + j, result, count);

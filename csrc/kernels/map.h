@@ -83,6 +83,12 @@ static void map_tile(const map_job *job, int64_t outer, int64_t i, int64_t j) {
             blocks[k] = (pg_block){x.data, x.row, x.col};
             continue;
         }
+        if (plan->function->apply == apply_copy && k == 1 && x.type == REAL_TYPE &&
+            !staged_out.data) {
+            copy_matrix(blocks[0].data, blocks[0].row, (matrix){(real *)x.data, x.row, x.col}, rows,
+                        cols, cols);
+            return; /* staging it is all that there is to do */
+        }
         real *staged = (real *)pg_scratch() + k * (MAP_TILE + LANES);
         int64_t width = x.col ? cols : 1;
         blocks[k] = (pg_block){staged, x.row ? width : 0, x.col != 0};

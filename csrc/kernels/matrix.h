@@ -14,8 +14,9 @@ INLINE matrix transposed(matrix m) { return (matrix){m.data, m.col, m.row}; }
 /* The offset of the index-th element, in C order, of an array with these strides. */
 INLINE int64_t offset_of(int64_t index, int ndim, const int64_t *shape, const int64_t *strides) {
     int64_t offset = 0;
-    for (int d = ndim - 1; d >= 0; index /= shape[d--]) offset += index % shape[d] * strides[d];
-    return offset;
+    for (int d = ndim - 1; d > 0; index /= shape[d--]) offset += index % shape[d] * strides[d];
+    return ndim ? offset + index * strides[0]
+                : 0; /* a division is slow, and the last is not needed */
 }
 
 /* At most LANES x LANES, from columns `from_col` apart to rows of `width` values. */

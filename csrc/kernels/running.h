@@ -1,4 +1,4 @@
-/* Running sums along the middle axis of (outer, length, inner), added up in float64. */
+/* Running sums and products along the middle axis of (outer, length, inner), in float64. */
 
 #define RUNNING_COLS 512 /* totals that stay in L1 */
 #define RUNNING_ROWS 4   /* contiguous rows side by side, which hide each other's latency */
@@ -22,28 +22,56 @@ INLINE void run_sums(const running_job *job, int64_t first, int64_t count, int64
             out[at + j * apart] = (real)(totals[j] += x[at + j * apart]);
 }
 
-static void sum_along_rows(const void *context, int64_t begin, int64_t end) {
-    const running_job *job = context;
-    int64_t length = job->plan->length;
-    for (; begin + RUNNING_ROWS <= end; begin += RUNNING_ROWS)
-        run_sums(job, begin * length, RUNNING_ROWS, length);
-    for (; begin < end; begin++) run_sums(job, begin * length, 1, 0);
-}
-
-static void sum_down_strips(const void *context, int64_t begin, int64_t end) {
-    const running_job *job = context;
-    int64_t inner = job->plan->inner, strips = ceil_div(inner, RUNNING_COLS);
-    for (int64_t task = begin; task < end; task++) {
-        int64_t j = task % strips * RUNNING_COLS, first = task / strips * job->plan->length * inner;
-        run_sums(job, first + j, least(RUNNING_COLS, inner - j), 1);
+/* The product of the values before each, times that of those after it: no division by a zero. */
+INLINE void run_other_factors(const running_job *job, int64_t first, int64_t count, int64_t apart) {
+    int64_t length = job->plan->length, step = job->plan->inner, at = first;
+    real *restrict out = job->out;
+    const real *restrict x = job->x;
+    double totals[RUNNING_COLS];
+    for (int backwards = 0; backwards < 2; backwards++, step = -step, at += step) {
+        for (int64_t j = 0; j < count; j++) totals[j] = 1;
+        for (int64_t i = 0; i < length; i++, at += step)
+            for (int64_t j = 0, k = at; j < count; j++, k += apart) {
+                out[k] = (real)(backwards ? totals[j] * out[k] : totals[j]);
+                totals[j] *= x[k];
+            }
     }
 }
 
-static int kernel_cumsum(const void *arguments, char *const *data) {
-    const pg_running_plan *plan = arguments;
-    pg_parallel(plan->inner == 1 ? sum_along_rows : sum_down_strips,
-                &(running_job){plan, (real *)data[0], (real *)data[1]},
+typedef void (*runner)(const running_job *, int64_t first, int64_t count, int64_t apart);
+
+/* A task is a row if `inner` is 1, and else a strip of columns. */
+INLINE void run_tasks(runner run, const running_job *job, int64_t begin, int64_t end) {
+    int64_t length = job->plan->length, inner = job->plan->inner;
+    int64_t strips = ceil_div(inner, RUNNING_COLS);
+    if (inner == 1) {
+        for (; begin + RUNNING_ROWS <= end; begin += RUNNING_ROWS)
+            run(job, begin * length, RUNNING_ROWS, length);
+        for (; begin < end; begin++) run(job, begin * length, 1, 0);
+    }
+    for (; begin < end; begin++) {
+        int64_t j = begin % strips * RUNNING_COLS;
+        run(job, begin / strips * length * inner + j, least(RUNNING_COLS, inner - j), 1);
+    }
+}
+
+static void sum_tasks(const void *job, int64_t begin, int64_t end) {
+    run_tasks(run_sums, job, begin, end);
+}
+static void other_factors_tasks(const void *job, int64_t begin, int64_t end) {
+    run_tasks(run_other_factors, job, begin, end);
+}
+
+static int run_along(pg_task task, const pg_running_plan *plan, char *const *data) {
+    pg_parallel(task, &(running_job){plan, (real *)data[0], (real *)data[1]},
                 plan->outer * ceil_div(plan->inner, RUNNING_COLS),
                 (double)(plan->outer * plan->length * plan->inner));
     return PG_OK;
+}
+
+static int kernel_cumsum(const void *plan, char *const *data) {
+    return run_along(sum_tasks, plan, data);
+}
+static int kernel_other_factors(const void *plan, char *const *data) {
+    return run_along(other_factors_tasks, plan, data);
 }

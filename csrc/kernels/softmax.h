@@ -122,11 +122,12 @@ static void cross_entropy_rows(const void *context, int64_t begin, int64_t end) 
 
 static void picked_rows(const void *context, int64_t begin, int64_t end) {
     const softmax_job job = *(const softmax_job *)context;
-    memset(job.out + begin * job.cols, 0, (size_t)((end - begin) * job.cols * REAL_BYTES));
+    if (job.out)
+        memset(job.out + begin * job.cols, 0, (size_t)((end - begin) * job.cols * REAL_BYTES));
     for (int64_t i = begin; i < end; i++) {
         int counts = job.labels[i] != job.ignored_label;
         job.losses[i] = counts ? -job.x[i * job.cols + job.labels[i]] : 0;
-        if (counts) job.out[i * job.cols + job.labels[i]] = -job.share;
+        if (counts && job.out) job.out[i * job.cols + job.labels[i]] = -job.share;
     }
 }
 

@@ -19,6 +19,34 @@ INLINE vec v_floor(vec x) {
     return nearest - v_flag(nearest > x);
 }
 
+/* Python's x // y and x % y. */
+typedef struct {
+    vec quotient, remainder;
+} division;
+
+static __attribute__((noinline)) division divided_by_libm(vec x, vec y, bits which, division d) {
+    for (int i = 0; i < LANES; i++) {
+        if (!which[i]) continue;
+        real rest = (real)fmod(x[i], y[i]), exact = (x[i] - rest) / y[i];
+        if (rest != 0 && (rest < 0) != (y[i] < 0)) rest += y[i], exact -= 1;
+        real whole = (real)floor(exact), ratio = x[i] / y[i];
+        whole += (real)(exact - whole > 0.5);
+        d.quotient[i] = y[i] == 0 ? ratio : exact == 0 ? (real)copysign(0, ratio) : whole;
+        d.remainder[i] = rest == 0 ? (real)copysign(0, y[i]) : rest;
+    }
+    return d;
+}
+
+INLINE division v_divided(vec x, vec y) {
+    vec q = v_floor(x / y);
+    q -= v_flag(v_times_sign(v_fma(-q, y, x), y) < 0); /* x / y was rounded up to a whole number */
+    vec rest = v_fma(-q, y, x);
+    division d = {q, v_times_sign(v_abs(rest), y)};
+    bits hard =
+        (v_abs(q) > BY_WIDTH(0x1p21f, 0x1p50)) | (v_abs(y) == (real)INFINITY) | -ROUNDS_TWICE;
+    return v_any(hard) ? divided_by_libm(x, y, hard, d) : d;
+}
+
 /* ln 2 in two parts. The first is short, so its product with an exponent is exact. */
 #define LN2_HIGH BY_WIDTH(0x1.62ep-1f, 0x1.62e42feep-1)
 #define LN2_LOW BY_WIDTH(0x1.0bfbe8p-15f, 0x1.a39ef35793c76p-33)
@@ -100,6 +128,12 @@ INLINE vec v_times_sigmoid(vec factor, vec x) {
 
 INLINE vec v_sigmoid(vec x) { return v_times_sigmoid(v_all(1), x); }
 INLINE vec v_silu(vec x) { return v_times_sigmoid(v_larger(v_all(-EXP_LIMIT), x), x); }
+INLINE vec v_silu_slope(vec x) {
+    vec decay = v_times_exp(v_all(1), v_decay(x)), greater = 1 / (decay + 1),
+        lesser = decay * greater;
+    return v_select(x < 0, lesser, greater) + v_keep(lesser != 0, x * lesser * greater);
+}
+
 INLINE vec v_relu(vec x) { return v_larger(v_all(0), x); }
 INLINE vec v_log1p_decay(vec x) { return v_log1p(v_times_exp(v_all(1), v_decay(x))); }
 INLINE vec v_softplus(vec x) { return v_relu(x) + v_log1p_decay(x); }
@@ -125,6 +159,11 @@ INLINE vec v_normal_cdf(vec x) {
 INLINE vec v_gelu(vec x) {
     vec a = v_tail_distance(x);
     return v_relu(x) - v_times_normal_tail(a, a);
+}
+
+INLINE vec v_gelu_slope(vec x) {
+    vec density = v_exp(x * x * (real)-0.5) * (real)(M_2_SQRTPI * M_SQRT1_2 / 2);
+    return v_normal_cdf(x) + v_keep(density != 0, x * density);
 }
 
 INLINE vec v_erf(vec x) {

@@ -4,7 +4,8 @@
 #define TILE_VECTORS 2
 #include "types.h"
 
-/* Rounds twice, so no algorithm may rely on a fused result. */
+/* An algorithm that relies on a fused result must ask this. */
+#define ROUNDS_TWICE 1
 INLINE vec v_fma(vec a, vec b, vec c) { return a * b + c; }
 
 INLINE vec v_sqrt(vec x) {

@@ -16,6 +16,10 @@ INLINE vec v_all(real x) { return x - (vec){0}; } /* adding zero would lose the 
 #define CHEAP_PARTS 0
 #endif
 
+#ifndef ROUNDS_TWICE
+#define ROUNDS_TWICE 0
+#endif
+
 #ifndef HAS_PARTS
 /* The first n lanes. The others load as zero, and their memory is never touched. */
 INLINE vec v_load_part(const real *p, int64_t n) {

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..graph import walk
-from ..kernels.memory import Storage
 from ..tensor import Tensor
 
 
@@ -40,6 +39,8 @@ def grad(
     nodes = [x._tracked_node(f"input {index} of grad") for index, x in enumerate(inputs)]
 
     seeds = [output._seed(g) for output, g in zip(outputs, grad_outputs)]
+    if create_graph:  # the new graph must not see what the caller later does to a seed
+        seeds = [(node, g.clone()) for node, g in seeds]
     keep = create_graph if retain_graph is None else retain_graph
     found = walk(seeds, set(nodes), keep, create_graph)
     for index, node in enumerate(nodes):
@@ -48,5 +49,5 @@ def grad(
                 f"the outputs were not computed from input {index}, of shape {node.layout.shape}; "
                 "pass allow_unused=True to get None for it"
             )
-    used: set[Storage] = set()
+    used = {g._array.storage for _, g in seeds}
     return tuple(found[node]._exclusive(used) if node in found else None for node in nodes)

@@ -33,8 +33,11 @@ class _GradMode:
         switch = type(self)
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            with switch():
+            previous, mode.grad_enabled = mode.grad_enabled, switch.grad_enabled
+            try:
                 return function(*args, **kwargs)
+            finally:
+                mode.grad_enabled = previous
 
         def generate(*args: Any, **kwargs: Any) -> Any:
             # The mode holds while the generator runs, and not while its caller does.

@@ -88,9 +88,9 @@ _Planner = TypeVar("_Planner", bound=Callable[..., Any])
 _planners: list[Any] = []
 
 
-def planner(function: _Planner) -> _Planner:
+def planner(function: _Planner, size: int = PLANS_PER_KERNEL) -> _Planner:
     """Cache a function of layouts and options."""
-    _planners.append(lru_cache(maxsize=PLANS_PER_KERNEL)(function))
+    _planners.append(lru_cache(maxsize=size)(function))
     return cast(_Planner, _planners[-1])
 
 
@@ -152,12 +152,21 @@ def run(plan: Plan, a: Array = ABSENT, b: Array = ABSENT, c: Array = ABSENT) -> 
         if not direct and this_thread.recorder is not None:
             this_thread.recorder.note_new(out)
         if plan.twin is not None:
-            _launch(plan, (out, a, b, c)[: 2 if b is ABSENT else 3 if c is ABSENT else 4])
+            arrays = (out, a) if b is ABSENT else (out, a, b) if c is ABSENT else (out, a, b, c)
+            (_run_twin if direct else _launch)(plan, arrays)
+    return out
+
+
+def run_many(plan: Plan, arrays: Sequence[Array]) -> Array:
+    """Return `run` for any number of operands."""
+    if len(arrays) <= 3:
+        return run(plan, *arrays)
+    run_into(plan, out := empty(plan.out), *arrays)
     return out
 
 
 def empty(layout: Layout) -> Array:
-    """Return an array with a contiguous layout and whatever values its memory held."""
+    """Return an array with a packed layout and whatever values its memory held."""
     return run(_plan_nothing(layout))
 
 
@@ -254,6 +263,8 @@ def fixed(values: NDArray) -> Array:
 
 
 def _open(array: Array) -> NDArray:
+    if array is ABSENT:
+        return None  # type: ignore[return-value]
     layout, storage, last = array.layout, array.storage, array.storage.last_opened
     if last[0] is layout and last[1] is array.address:
         return last[2]  # type: ignore[no-any-return]
@@ -266,7 +277,7 @@ def _open(array: Array) -> NDArray:
 
 @np.errstate(all="ignore")  # inf and NaN are values, as they are in C
 def _run_twin(plan: Plan, arrays: Sequence[Array]) -> None:
-    plan.twin(*[None if array is ABSENT else _open(array) for array in arrays])
+    plan.twin(*map(_open, arrays))
 
 
 def explain(status: int, plan: Plan, arrays: Sequence[Array]) -> None:

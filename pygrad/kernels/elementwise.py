@@ -17,6 +17,7 @@ from .layout import (
     broadcast,
     broadcast_shapes,
     dense,
+    following,
     merge_axes,
     strided,
     transposed,
@@ -25,6 +26,7 @@ from .layout import (
 #: The result's dtype: the operands' common one, that made a float, or bool.
 Result = Literal["same", "float", "bool"]
 _layout_of = attrgetter("layout")
+_LOGIC = ["bitwise_and", "bitwise_or", "bitwise_xor"]  # in the order of pg_logic
 
 
 class Function:
@@ -53,7 +55,8 @@ class Function:
 
     def _plan(self, *inputs: Layout) -> Plan:
         dtype = BOOL if self.result == "bool" else self._working_dtype(inputs)
-        return self._plan_for(dense(broadcast_shapes(*(x.shape for x in inputs)), dtype), *inputs)
+        shape = broadcast_shapes(*(x.shape for x in inputs))
+        return self._plan_for(following(inputs, shape, dtype), *inputs)
 
     def _plan_for(self, out: Layout, *inputs: Layout) -> Plan:
         if out.repeats:
@@ -73,7 +76,11 @@ class Function:
         return Plan(self.name, out, twin_without_casts if is_plain else twin, struct, detail=self)
 
     def _struct(self, working: DType, operands: list[Layout]) -> Any:
-        types = [x.dtype for x in operands]
+        types, out = [x.dtype for x in operands], operands[0]
+        if self.name in _LOGIC and working is BOOL and out.packed and set(operands) == {out}:
+            return native.plan(
+                "logical", "logical", FLOAT32, op=_LOGIC.index(self.name), count=out.size
+            )
         moved = {"copy": (0, 1), "where": (0, 2, 3)}.get(self.name, ())  # their bits are unchanged
         if moved and all(types[i] is working for i in moved) and working.itemsize >= 4:
             working = FLOAT32 if working.itemsize == 4 else FLOAT64
@@ -84,9 +91,8 @@ class Function:
         if function is None or None in codes or not is_writable:
             return None
 
-        shape, strides = operands[0].shape, [x.strides for x in operands]
-        order = sorted(range(len(shape)), key=lambda axis: -abs(strides[0][axis]))
-        axes = merge_axes(*(tuple(row[axis] for axis in order) for row in (shape, *strides)))
+        stored = [transposed(x, out.order) for x in operands]
+        axes = merge_axes(stored[0].shape, *(x.strides for x in stored))
         if len(axes) > native.lib.PG_MAX_DIMS:
             return None
         axes = [(1,) * (len(operands) + 1)] * (2 - len(axes)) + axes

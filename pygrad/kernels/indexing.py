@@ -8,7 +8,7 @@ import numpy as np
 
 from . import native
 from .array import Array
-from .dispatch import Plan, empty, planner, run, run_into
+from .dispatch import Plan, planner, run_into, run_many
 from .dtypes import FLOAT32, INT64, DType, NDArray
 from .elementwise import contiguous, copy, zeros
 from .layout import Layout, Shape, broadcast, dense, sliced
@@ -26,10 +26,7 @@ def take(x: Array, template: Template, indices: list[Array], from_end: bool = Tr
         return take_rows(x, indices[0], from_end)
     indices = [contiguous(index, INT64) for index in indices]
     plan = _take_plan(x.layout, _hashable(template), *[index.layout for index in indices])
-    if len(indices) <= 2:
-        return run(plan, x, *indices)
-    run_into(plan, out := empty(plan.out), x, *indices)
-    return out
+    return run_many(plan, [x, *indices])
 
 
 def scatter_add(values: Array, shape: Shape, template: Template, indices: list[Array]) -> Array:

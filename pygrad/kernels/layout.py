@@ -2,9 +2,12 @@
 
 import math
 import operator
+import weakref
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from . import dtypes, memory
 from .dtypes import DType
@@ -19,7 +22,7 @@ _cached = lru_cache(maxsize=4096)
 class Layout:
     """A shape, strides in elements, and a dtype. An axis of length 1 has stride 0.
 
-    Equal layouts are nearly always the same object, which makes them quick keys for caches.
+    Equal layouts are one object, unless two threads race to make it. So they are quick keys.
     """
 
     def __init__(self, shape: Shape, strides: Shape, dtype: DType) -> None:
@@ -44,11 +47,22 @@ class Layout:
         """Whether several elements share one place in memory, as after broadcasting."""
         return self.size > 0 and any(n > 1 and not s for n, s in zip(self.shape, self.strides))
 
+    @cached_property
+    def order(self) -> Shape:
+        """The axes, from the one with the longest steps to the one with the shortest."""
+        axes = range(len(self.shape))
+        return tuple(axes if self.contiguous else sorted(axes, key=lambda i: -abs(self.strides[i])))
+
+    @cached_property
+    def packed(self) -> bool:
+        """Whether it is a contiguous layout or a transpose of one."""
+        return self.contiguous or transposed(self, self.order).contiguous
+
 
 #: Part of an array: its layout, and the offset of its first element.
 Window: TypeAlias = tuple[Layout, int]
 
-_shared = _cached(Layout)
+_alive: weakref.WeakValueDictionary[Any, Layout] = weakref.WeakValueDictionary()
 
 
 def _dense_strides(shape: Shape) -> Shape:
@@ -62,7 +76,8 @@ def _plain(shape: Shape, strides: Shape) -> Shape:
 @_cached
 def strided(shape: Shape, strides: Shape, dtype: DType) -> Layout:
     """Return the layout with these strides."""
-    return _shared(shape, _plain(shape, strides), dtype)
+    key = shape, _plain(shape, strides), dtype
+    return _alive.get(key) or _alive.setdefault(key, Layout(*key))
 
 
 @_cached
@@ -73,11 +88,33 @@ def dense(shape: Shape, dtype: DType) -> Layout:
     return strided(shape, _dense_strides(shape), dtype)
 
 
+def following(inputs: Sequence[Layout], shape: Shape, dtype: DType) -> Layout:
+    """Return a packed layout with the order of most inputs, so that they need no transposing."""
+    votes = []
+    for x in inputs:
+        if len(x.shape) == len(shape) and all(s or n == 1 for s, n in zip(x.strides, shape)):
+            stored = dense(tuple(shape[axis] for axis in x.order), dtype)
+            votes.append(transposed(stored, inverse(x.order)))
+    return max(dict.fromkeys([dense(shape, dtype), *votes]), key=votes.count)
+
+
+def inverse(order: Shape) -> Shape:
+    """Return the order of axes that undoes this one."""
+    return tuple(map(order.index, range(len(order))))
+
+
 def integers(values: Sequence[Any]) -> Shape:
     """Read a shape or axes given as `f(2, 3)` or as `f((2, 3))`."""
     if len(values) == 1 and hasattr(values[0], "__len__") and getattr(values[0], "ndim", 1) != 0:
         values = values[0]
     return tuple(map(operator.index, values))
+
+
+def as_key(option: Any) -> Any:
+    """Return an option with tuples in place of its lists and arrays, so that it can key a cache."""
+    if isinstance(option, (tuple, list)):
+        return tuple([item if type(item) is int else as_key(item) for item in option])
+    return as_key(np.asarray(option).tolist()) if hasattr(option, "__array__") else option
 
 
 def one_axis(axis: int, ndim: int) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 from . import native
 from .array import Array
 from .checks import NotFinite
-from .dispatch import Plan, empty, planner, run_into
+from .dispatch import Plan, planner, run_many
 from .dtypes import FLOAT64, DType, NDArray, promote
 from .elementwise import COPY, contiguous
 from .layout import Layout, dense
@@ -18,19 +18,15 @@ def sums_of_squares(arrays: Sequence[Array]) -> Array:
     """Return Σ x² of each float array, as float64. A float32 sum neither overflows nor vanishes."""
     dtype = promote(*(x.layout.dtype for x in arrays))
     plan = _squares_plan(dtype, *[x.layout.size for x in arrays])
-    out = empty(plan.out)
-    run_into(plan, out, *[contiguous(x, dtype) for x in arrays])
-    return out
+    return run_many(plan, [contiguous(x, dtype) for x in arrays])
 
 
 def pack(arrays: Sequence[Array], only_finite: bool = False) -> Array:
     """Return the values of arrays of one dtype, in a vector. If `only_finite`, raise NotFinite."""
     plan, are_contiguous = _pack_plan(only_finite, *[x.layout for x in arrays])
-    out = empty(plan.out)
-    run_into(
-        plan, out, *(arrays if are_contiguous else [contiguous(x, plan.out.dtype) for x in arrays])
+    return run_many(
+        plan, arrays if are_contiguous else [contiguous(x, plan.out.dtype) for x in arrays]
     )
-    return out
 
 
 def unpack(vector: Array, arrays: Sequence[Array]) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from . import dtypes, native
 from .array import Array
-from .dispatch import ABSENT, Plan, PlanTable, planner, run, run_into
+from .dispatch import ABSENT, Plan, PlanTable, planner, run
 from .dtypes import NDArray
 from .elementwise import Function, contiguous, copy
 from .layout import Layout, broadcast, broadcast_shapes, dense, merge_axes, sliced, transposed
@@ -38,22 +38,6 @@ def _products(turn_a: bool, turn_b: bool) -> PlanTable:
 
 #: PRODUCTS[turn_a][turn_b][a.layout][b.layout] plans a b alone, or is None if the dtypes differ.
 PRODUCTS = [[_products(turn_a, turn_b) for turn_b in (False, True)] for turn_a in (False, True)]
-
-
-def matmul_into(
-    out: Array,
-    a: Array,
-    b: Array,
-    accumulate: bool = False,
-    epilogue: Function | None = None,
-    other: Array = ABSENT,
-) -> None:
-    """Set out to epilogue(a b, other), or to epilogue(a b + out, other).
-
-    All have one dtype, `out` and `other` are contiguous matrices, and `out` overlaps nothing.
-    """
-    plan = _plan(a.layout, b.layout, False, False, out.layout if accumulate else None, epilogue)
-    run_into(plan, out, a, b, out if accumulate else ABSENT, other)
 
 
 class Product(NamedTuple):

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from .array import Array
-from .dispatch import ABSENT, Plan, empty, planner, run_into
+from .dispatch import ABSENT, Plan, empty, planner, run, run_into
 from .dtypes import DType, NDArray
 from .elementwise import contiguous
 from .layout import Shape, dense
@@ -24,8 +24,9 @@ def pool(sliding: Sliding, x: Array, which: Array | None, backwards: bool) -> Ar
     """Return the chosen taps of x, or `backwards`, zeros with each value added at its taps."""
     dtype = x.layout.dtype
     plan = _plans(sliding, x.layout.shape[:-2], dtype)[1 + backwards]
-    out = empty(plan.out)
-    run_into(plan, out, contiguous(x, dtype), contiguous(which, dtype) if which else ABSENT)
+    if which is not None:
+        return run(plan, contiguous(x, dtype), contiguous(which, dtype))
+    run_into(plan, out := empty(plan.out), contiguous(x, dtype), ABSENT)
     return out
 
 

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,8 @@ from .array import Array
 from .dispatch import Plan, empty, planner, run, this_thread, upload
 from .dtypes import FLOAT64, INT64, DType, NDArray
 from .elementwise import COPY
-from .layout import Shape, dense
+from .layout import Layout, Shape, dense
+from .special import box_muller
 
 GOLDEN_GAMMA = 0x9E3779B97F4A7C15
 
@@ -36,12 +38,22 @@ def _state() -> Array:
 
 def uniform(shape: Shape, dtype: DType) -> Array:
     """Return draws from [0, 1)."""
-    return run(_plan(shape, dtype, None), _state())
+    return run(_uniform_plan(shape, dtype), _state())
+
+
+def normal(shape: Shape, dtype: DType) -> Array:
+    """Return draws from N(0, 1)."""
+    return run(_normal_plan(shape, dtype), _state())
+
+
+def integers(shape: Shape, low: int, high: int) -> Array:
+    """Return int64 draws from low to high - 1."""
+    return run(_integers_plan(shape, low, high), _state())
 
 
 def keep_mask(shape: Shape, dtype: DType, p: float) -> Array:
     """Return 0 with probability p, and otherwise 1 / (1 - p)."""
-    return run(_plan(shape, dtype, p), _state())
+    return run(_keep_mask_plan(shape, dtype, p), _state())
 
 
 def permutation(count: int, state: Array | None = None) -> Array:
@@ -55,36 +67,56 @@ def _hash(z: NDArray) -> Any:
     return z ^ z >> 31
 
 
-@planner
-def _plan(shape: Shape, dtype: DType, p: float | None) -> Plan:
-    out = dense(shape, dtype)
-    digits = np.finfo(dtype).nmant + 1
+def _plan(
+    name: str, out: Layout, shaped: Callable[..., Any], draws: int = 1, **fields: Any
+) -> Plan:
+    """Plan out = shaped(*vectors), for `draws` vectors of as many uniform numbers as it has."""
+    dtype = out.dtype if out.dtype.kind == "f" else FLOAT64
+    digits, count = np.finfo(dtype).nmant + 1, draws * out.size
 
     def twin(result: NDArray, key_and_counter: NDArray) -> None:
         with _counter_lock:
             key, first = key_and_counter.astype(np.uint64)
-            key_and_counter[1] += out.size
-        bits = _hash(key + (first + np.arange(out.size, dtype=np.uint64)) * GOLDEN_GAMMA)
-        draws = (bits >> 64 - digits).astype(dtype).reshape(shape) * 0.5**digits
-        result[...] = draws if p is None else (draws >= p) * (1 / (1 - p) if p < 1 else 0)
+            key_and_counter[1] += count
+        bits = _hash(key + (first + np.arange(count, dtype=np.uint64)) * GOLDEN_GAMMA)
+        vectors = (bits >> 64 - digits).astype(dtype).reshape(draws, out.size) * 0.5**digits
+        result.reshape(-1)[:] = shaped(*vectors)
 
-    name = "uniform" if p is None else "keep_mask"
-    return Plan(
-        name, out, twin, native.plan("random", name, dtype, count=out.size, p=p or 0), pure=False
-    )
+    struct = native.plan("random", name, dtype, count=out.size, **fields)
+    return Plan(name, out, twin, struct, pure=False)
+
+
+@planner
+def _uniform_plan(shape: Shape, dtype: DType) -> Plan:
+    return _plan("uniform", dense(shape, dtype), lambda u: u)
+
+
+@planner
+def _keep_mask_plan(shape: Shape, dtype: DType, p: float) -> Plan:
+    kept = 1 / (1 - p) if p < 1 else 0
+    return _plan("keep_mask", dense(shape, dtype), lambda u: (u >= p) * kept, p=p)
+
+
+@planner
+def _normal_plan(shape: Shape, dtype: DType) -> Plan:
+    return _plan("normal", dense(shape, dtype), box_muller, draws=2)
+
+
+@planner
+def _integers_plan(shape: Shape, low: int, high: int) -> Plan:
+    out, count = dense(shape, INT64), high - low
+    return _plan("integers", out, lambda u: (u * count).astype(INT64) + low, low=low, range=count)
 
 
 @planner
 def _permutation_plan(count: int) -> Plan:
-    def twin(result: NDArray, key_and_counter: NDArray) -> None:
-        draws, order = np.empty(count), list(range(count))
-        _plan((count,), FLOAT64, None).twin(draws, key_and_counter)
-        for i, place in enumerate((draws * np.arange(1, count + 1)).astype(INT64).tolist()):
+    def shuffled(u: NDArray) -> list[int]:
+        order = list(range(count))
+        for i, place in enumerate((u * np.arange(1, count + 1)).astype(INT64).tolist()):
             order[i], order[place] = order[place], i
-        result[...] = order
+        return order
 
-    struct = native.plan("random", "permutation", FLOAT64, count=count)
-    return Plan("permutation", dense((count,), INT64), twin, struct, pure=False)
+    return _plan("permutation", dense((count,), INT64), shuffled)
 
 
 seed(int.from_bytes(os.urandom(8), "little"))

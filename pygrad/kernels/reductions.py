@@ -1,4 +1,4 @@
-"""Sum, mean, product, max and min over any axes; argmax and running sums along one."""
+"""Sum, mean, product, max and min over any axes; argmax and running totals along one."""
 
 import math
 from functools import lru_cache
@@ -12,7 +12,8 @@ from .array import Array
 from .dispatch import Plan, planner, run
 from .dtypes import FLOAT64, INT64, DType, NDArray
 from .elementwise import contiguous, copy_plan
-from .layout import Axes, Layout, Shape, dense, some_axes, transposed
+from .layout import Axes, Layout, Shape, dense, some_axes
+from .series import in_series
 
 _UFUNCS: dict[str, Any] = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 
@@ -53,17 +54,31 @@ def _cumsum_plan(x: Layout, axis: int, reverse: bool) -> Plan:
             out, values = np.flip(out, axis), np.flip(values, axis)
         out[...] = values.cumsum(axis, FLOAT64 if x.dtype.kind == "f" else None)
 
-    outer, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
-    struct = native.plan(
-        "running",
-        "cumsum",
-        x.dtype,
-        outer=outer,
-        length=x.shape[axis],
-        inner=inner,
-        reverse=reverse,
-    )
+    struct = _running_struct("cumsum", x, axis, reverse=reverse)
     return Plan("cumsum", dense(x.shape, sum_dtype(x.dtype)), twin, struct)
+
+
+def other_factors(x: Array, axis: int) -> Array:
+    """Return, for each float, the product of the others along an axis."""
+    x = contiguous(x, x.layout.dtype)
+    return run(_other_factors_plan(x.layout, axis), x)
+
+
+@planner
+def _other_factors_plan(x: Layout, axis: int) -> Plan:
+    def twin(out: NDArray, values: NDArray) -> None:
+        out, values = np.moveaxis(out, axis, 0), np.moveaxis(values, axis, 0)
+        out[:1], out[1:] = 1, values[:-1].cumprod(0, FLOAT64)
+        out[:-1] *= values[:0:-1].cumprod(0, FLOAT64)[::-1]
+
+    return Plan("other_factors", x, twin, _running_struct("other_factors", x, axis))
+
+
+def _running_struct(kernel: str, x: Layout, axis: int, **fields: Any) -> Any:
+    outer, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
+    return native.plan(
+        "running", kernel, x.dtype, outer=outer, length=x.shape[axis], inner=inner, **fields
+    )
 
 
 @lru_cache(maxsize=1024, typed=True)
@@ -89,10 +104,10 @@ def _plans(name: str, x: Layout, axes: Axes, keepdims: bool) -> list[Plan]:
     dtype = dtypes.floating(x.dtype) if name == "mean" else dtype
 
     plans = []
-    order = tuple(sorted(range(len(x.shape)), key=lambda axis: -x.strides[axis]))
+    order = x.order
     kept = [axis for axis in order if axis not in gone and x.shape[axis] != 1]
     needs_float = name == "mean" and dtype is not x.dtype
-    if needs_float or kept != sorted(kept) or not transposed(x, order).contiguous:
+    if needs_float or kept != sorted(kept) or not x.packed:
         plans.append(copy_plan(x, dtype))
         order = tuple(sorted(order))
 
@@ -110,7 +125,7 @@ def _plans(name: str, x: Layout, axes: Axes, keepdims: bool) -> list[Plan]:
         shape = reduced_shape(x.shape, axes, keepdims) if last else tuple(lengths)
         divisor = count if last and name == "mean" else 1
         plans.append(_one_pass(name, dense(shape, dtype), sizes, divisor))
-    return plans
+    return in_series(plans)
 
 
 def _one_pass(name: str, out: Layout, sizes: tuple[int, int, int], divisor: int) -> Plan:

@@ -5,10 +5,11 @@ import numpy as np
 from . import dtypes, native
 from .array import Array
 from .checks import checked_labels, valid_labels
-from .dispatch import Plan, empty, planner, run, run_into
+from .dispatch import ABSENT, Plan, empty, planner, run, run_into
 from .dtypes import INT64, NDArray
 from .elementwise import contiguous, reordering_plan
 from .layout import Layout, dense, one_axis, transposed
+from .series import in_series
 
 
 def softmax(x: Array, axis: int, log: bool) -> Array:
@@ -19,14 +20,15 @@ def softmax(x: Array, axis: int, log: bool) -> Array:
 
 
 def cross_entropy(
-    logits: Array, labels: Array, ignored: int, reduction: str, normalised: bool
+    logits: Array, labels: Array, ignored: int, reduction: str, normalised: bool, tracked: bool
 ) -> tuple[Array, Array]:
-    """Return the reduced loss of (rows, classes) logits, and the gradient of its sum."""
+    """Return the reduced loss of (rows, classes) logits, and if `tracked`, its sum's gradient."""
     logits = contiguous(logits, logits.layout.dtype)
     if labels.layout.dtype.kind == "f":
         labels = checked_labels(labels, logits.layout.shape[1], ignored)
     plan = _cross_entropy_plan(logits.layout, ignored, reduction, normalised)
-    loss, slope = empty(plan.out), empty(logits.layout)
+    # A softmax needs the room in any case.
+    loss, slope = empty(plan.out), empty(logits.layout) if tracked or not normalised else ABSENT
     run_into(plan, loss, slope, logits, contiguous(labels, INT64))
     return loss, slope
 
@@ -50,7 +52,7 @@ def _softmax_plans(x: Layout, axis: int, log: bool) -> list[Plan]:
         plans.insert(0, reordering_plan(x, tuple(order), dtype))
     if not is_last:
         plans.append(reordering_plan(rows, tuple(order), dtype))
-    return plans
+    return in_series(plans)
 
 
 def _rows_plan(x: Layout, log: bool) -> Plan:
@@ -71,7 +73,7 @@ def _cross_entropy_plan(x: Layout, ignored: int, reduction: str, normalised: boo
     rows, cols = x.shape
     mean, each_row = reduction == "mean", reduction == "none"
 
-    def twin(loss: NDArray, slope: NDArray, logits: NDArray, labels: NDArray) -> None:
+    def twin(loss: NDArray, slope: NDArray | None, logits: NDArray, labels: NDArray) -> None:
         counted = valid_labels(labels, cols, ignored) != ignored
         picked = np.flatnonzero(counted), labels[counted]
         divisor = counted.sum() if mean else 1
@@ -79,6 +81,8 @@ def _cross_entropy_plan(x: Layout, ignored: int, reduction: str, normalised: boo
         losses = np.zeros(rows)
         losses[counted] -= logs[picked]
         loss[...] = losses if each_row else losses.sum() / divisor
+        if slope is None:
+            return
         slope[...] = 0 if normalised else np.exp(logs)
         slope[picked] -= 1
         slope /= slope.dtype.type(divisor)

@@ -7,6 +7,9 @@ import numpy as np
 
 from .dtypes import NDArray
 
+LOG_FLOOR = -100  # PyTorch's logarithm of a probability of 0
+STEEPEST = 1e12  # and its slope there: the floor is flat, but a sure and wrong guess must learn
+
 _erf = np.vectorize(math.erf, otypes=[float])
 _erfc = np.vectorize(math.erfc, otypes=[float])
 
@@ -37,6 +40,16 @@ def silu(x: NDArray) -> Any:
     return masked_product(sigmoid(x), x)
 
 
+def silu_slope(x: NDArray) -> Any:
+    """Return the derivative of `silu`."""
+    return sigmoid(x) + masked_product(sigmoid(x) * sigmoid(-x), x)
+
+
+def gelu_slope(x: NDArray) -> Any:
+    """Return the derivative of `gelu`."""
+    return normal_cdf(x) + masked_product(np.exp(x * x * -0.5) / math.sqrt(math.tau), x)
+
+
 def softplus(x: NDArray) -> Any:
     """Return ln(1 + exp(x))."""
     return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
@@ -45,6 +58,19 @@ def softplus(x: NDArray) -> Any:
 def logistic_loss(x: NDArray, y: NDArray) -> Any:
     """Return -y ln sigmoid(x) - (1 - y) ln sigmoid(-x)."""
     return masked_product(np.where(x > 0, 1 - y, y), np.abs(x)) + np.log1p(np.exp(-np.abs(x)))
+
+
+def log_loss(p: NDArray, y: NDArray) -> Any:
+    """Return -y ln p - (1 - y) ln(1 - p), with each logarithm at least LOG_FLOOR."""
+    return (y - 1) * np.maximum(np.log1p(-p), LOG_FLOOR) - y * np.maximum(np.log(p), LOG_FLOOR)
+
+
+def log_loss_slope(p: NDArray, y: NDArray) -> Any:
+    """Return the derivative of `log_loss` in p."""
+    miss, hit = (
+        np.where(q == 0, STEEPEST, np.where(q < math.exp(LOG_FLOOR), 0, 1 / q)) for q in (1 - p, p)
+    )
+    return (1 - y) * miss - y * hit
 
 
 def huber_loss(x: NDArray, y: NDArray, delta: NDArray) -> Any:

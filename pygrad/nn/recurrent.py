@@ -14,7 +14,7 @@ from .module import Module, check_size
 
 
 class _Recurrent(Module):
-    """Holds weights under PyTorch's names. Inside, an LSTM's h and c lie side by side."""
+    """Holds weights under PyTorch's names."""
 
     _cell: str
 
@@ -38,20 +38,18 @@ class _Recurrent(Module):
         drive = F.activated_linear(x, getattr(self, f"weight_ih{suffix}"), outer, None)
         return drive, getattr(self, f"weight_hh{suffix}"), inner
 
-    def _joined(self, hx: Any, leading: tuple[int, ...], like: Tensor) -> Tensor:
+    def _state(self, hx: Any, leading: tuple[int, ...], like: Tensor) -> list[Tensor]:
+        """Return [h], or an LSTM's [h, c]."""
         count, shape = CELLS[self._cell].states, (*leading, self.hidden_size)
         if hx is None:
-            return zeros(*leading, count * self.hidden_size, dtype=like.dtype)
+            return [zeros(shape, dtype=like.dtype)] * count
         if count > 1 and not (isinstance(hx, tuple | list) and len(hx) == count):
             raise TypeError(f"an LSTM's state is a pair (h, c), each of shape {shape}")
         parts = [as_tensor(part, like.dtype) for part in (hx if count > 1 else [hx])]
         for part in parts:
             if part.shape != shape:
                 raise ValueError(f"the state has shape {part.shape}, but this input needs {shape}")
-        return concatenate(parts, -1) if count > 1 else parts[0]
-
-    def _parted(self, state: Tensor) -> Any:
-        return tuple(part.clone() for part in state.split(2, -1)) if self._cell == "lstm" else state
+        return parts
 
 
 class _Cell(_Recurrent):
@@ -63,9 +61,8 @@ class _Cell(_Recurrent):
 
     def forward(self, x: Any, hx: Any = None) -> Any:
         drive, weight, bias = self._operands(x, "")
-        return self._parted(
-            step(self._cell, drive, self._joined(hx, drive.shape[:-1], drive), weight, bias)
-        )
+        after = step(self._cell, drive, self._state(hx, drive.shape[:-1], drive), weight, bias)
+        return tuple(after) if len(after) > 1 else after[0]
 
 
 class _Layers(_Recurrent):
@@ -119,6 +116,14 @@ class _Layers(_Recurrent):
         x = x if self.batch_first else x.swapaxes(0, 1)
         outputs, last = self._run(x, self._joined(hx, (slots, x.shape[0]), x), lengths)
         return outputs if self.batch_first else outputs.swapaxes(0, 1), self._parted(last)
+
+    def _joined(self, hx: Any, leading: tuple[int, ...], like: Tensor) -> Tensor:
+        """Return the state as the kernel keeps it: an LSTM's h and c lie side by side."""
+        parts = self._state(hx, leading, like)
+        return concatenate(parts, -1) if len(parts) > 1 else parts[0]
+
+    def _parted(self, state: Tensor) -> Any:
+        return tuple(part.clone() for part in state.split(2, -1)) if self._cell == "lstm" else state
 
     def _run(self, x: Tensor, first: Tensor, lengths: Any) -> tuple[Tensor, Tensor]:
         """Run on (batch, steps, features)."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -28,21 +29,37 @@ sigmoid_gradient: Binary = binary(
     "sigmoid_gradient", "chain(x, y (1 - y))", lambda x, y: masked_product(x, y * (1 - y)),
     lambda g, y: sigmoid_gradient(g, y), lambda g, x, y: chain(gradient_product(g, x), 1 - y - y))
 
+# Composing these slopes from other rows would take several passes over memory.
+silu_slope: Callable[..., Any] = unary(
+    "silu_slope", "σ(x) + x σ(x) σ(-x)", special.silu_slope,
+    lambda x: chain(_sigmoid(x) * _sigmoid(-x), 2 - x * tanh(x * 0.5)))
+gelu_slope: Callable[..., Any] = unary(
+    "gelu_slope", "Φ(x) + x Φ'(x)", special.gelu_slope,
+    lambda x: chain(_normal_density(x), 2 - x * x))
+leaky_relu_slope: Binary = binary(
+    "leaky_relu_slope", "1 if x > 0, else y", lambda x, y: np.where(x > 0, 1, y),
+    flat, lambda g, x: where(x > 0, 0, g), result="float")
+elu_slope: Binary = binary(
+    "elu_slope", "1 if x > 0, else y eˣ", lambda x, y: np.where(x > 0, 1, y * np.exp(x)),
+    lambda x, out: where(x > 0, 0, out),
+    lambda g, x: chain(g, where(x > 0, 0, like(g, x).minimum(0).exp())), result="float")
+
 relu = unary("relu", "max(x, 0)", lambda x: np.maximum(x, 0),
              lambda g, out: relu_gradient(g, out), result="same")
-tanh = unary("tanh", "tanh x", np.tanh, lambda g, out: tanh_gradient(g, out))
-_sigmoid = unary("sigmoid", "σ(x)", special.sigmoid, lambda g, out: sigmoid_gradient(g, out))
+tanh: Callable[[Tensor], Tensor] = unary(
+    "tanh", "tanh x", np.tanh, lambda g, out: tanh_gradient(g, out))
+_sigmoid: Callable[..., Any] = unary(
+    "sigmoid", "σ(x)", special.sigmoid, lambda g, out: sigmoid_gradient(g, out))
 _step = unary("step", "1 if x > 0, else 0", lambda x: np.heaviside(x, 0), flat)
 softplus = unary("softplus", "ln(1 + eˣ)", special.softplus, lambda x: _sigmoid(x))
-silu = unary("silu", "x σ(x)", special.silu, lambda x, out: _silu_slope(x, out))
+silu = unary("silu", "x σ(x)", special.silu, lambda x: silu_slope(x))
 normal_cdf = unary("normal_cdf", "Φ(x)", special.normal_cdf, lambda x: _normal_density(x))
-gelu = unary("gelu", "x Φ(x)", special.gelu, lambda x: _gelu_slope(x))
+gelu = unary("gelu", "x Φ(x)", special.gelu, lambda x: gelu_slope(x))
 leaky_relu = binary("leaky_relu", "x if x > 0, else y x", lambda x, y: np.where(x > 0, x, x * y),
-                    lambda x, y: where(x > 0, 1, y), lambda x: minimum(x, 0), result="float")
+                    lambda x, y: leaky_relu_slope(x, y), lambda x: minimum(x, 0), result="float")
 elu = binary("elu", "x if x > 0, else y (eˣ - 1)", lambda x, y: np.where(x > 0, x, y * np.expm1(x)),
-             lambda x, y: where(x > 0, 1, x.minimum(0).exp() * y),
+             lambda x, y: elu_slope(x, y),
              lambda g, x: chain(g, like(g, x).minimum(0).expm1()), result="float")
-
 # fmt: on
 
 #: The activations that a matmul or a recurrence can apply itself, and their gradients.
@@ -51,14 +68,6 @@ FUSED_GRADIENTS = {"relu": relu_gradient, "tanh": tanh_gradient, "sigmoid": sigm
 
 def _normal_density(x: Tensor) -> Tensor:
     return (x.square() * -0.5).exp() * (1 / math.sqrt(2 * math.pi))
-
-
-def _silu_slope(x: Tensor, out: Tensor) -> Tensor:
-    return _sigmoid(x) + chain(_sigmoid(-x), out)
-
-
-def _gelu_slope(x: Tensor) -> Tensor:
-    return normal_cdf(x) + chain(_normal_density(x), x)
 
 
 def sigmoid(x: Tensor) -> Tensor:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from ..kernels import dtypes
-from ..kernels.dispatch import run_numpy
+from ..kernels.array import Array
+from ..kernels.dispatch import Plan, bit, planner, run_numpy
 from ..kernels.dtypes import INT64, NDArray
 from ..kernels.elementwise import band
 from ..kernels.layout import (
@@ -19,20 +20,23 @@ from ..kernels.layout import (
     Layout,
     Shape,
     Window,
-    dense,
+    as_key,
+    following,
     integers,
     one_axis,
     sliced,
     some_axes,
 )
+from ..kernels.series import tiling_plan
 from . import origin
 from .elementwise import choose
 from .indexing import take_along_axis
-from .windows import assemble
+from .windows import WINDOW, tile, view, whole_of
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
 
+Tiling: TypeAlias = tuple[Plan, list[Window]]
 _layout_of = operator.attrgetter("_array.layout")
 
 
@@ -44,23 +48,19 @@ def concatenate(tensors: Sequence[Tensor], axis: int | None = 0) -> Tensor:
     """Join tensors end to end along an axis. Their other lengths must agree."""
     if axis is None:
         return concatenate([x.flatten() for x in tensors])
-    out = assemble(
-        *_joined(operator.index(axis), False, *map(_layout_of, tensors)), tuple(tensors), True
-    )
+    out = tile(*_joined(operator.index(axis), False, *map(_layout_of, tensors)), tensors)
     return origin.carry(out, lambda *logits: concatenate(logits, axis), *tensors)
 
 
 def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
     """Join tensors of one shape along a new axis."""
-    out = assemble(
-        *_joined(operator.index(axis), True, *map(_layout_of, tensors)), tuple(tensors), True
-    )
+    out = tile(*_joined(operator.index(axis), True, *map(_layout_of, tensors)), tensors)
     return origin.carry(out, lambda *logits: stack(logits, axis), *tensors)
 
 
-@lru_cache(maxsize=64)
-def _joined(axis: int, is_new: bool, *parts: Layout) -> tuple[Layout, list[Window]]:
-    """Return the layout of the parts joined along an old or a new axis, and where each goes."""
+@partial(planner, size=64)  # each may have thousands of parts
+def _joined(axis: int, is_new: bool, *parts: Layout) -> Tiling:
+    """Plan joining the parts along an old or a new axis, and say where each goes."""
     first = parts[0].shape
     axis = one_axis(axis, len(first) + is_new)
     before, after = first[:axis], first[axis + (not is_new) :]
@@ -68,28 +68,35 @@ def _joined(axis: int, is_new: bool, *parts: Layout) -> tuple[Layout, list[Windo
     for shape in (x.shape for x in parts):
         if is_new and shape != first:
             raise ValueError(f"cannot stack shapes {first} and {shape}: they must be equal")
-        if not is_new and (len(shape), shape[:axis], shape[axis + 1 :]) != (
+        if not is_new and (len(shape), shape[:axis] + shape[axis + 1 :]) != (
             len(first),
-            before,
-            after,
+            before + after,
         ):
             raise ValueError(f"cannot concatenate shapes {first} and {shape} along axis {axis}")
         ends.append(ends[-1] + (1 if is_new else shape[axis]))
-    whole = dense((*before, ends[-1], *after), dtypes.promote(*{x.dtype for x in parts}))
+    whole = following(parts, (*before, ends[-1], *after), dtypes.promote(*{x.dtype for x in parts}))
     places = [start if is_new else slice(start, end) for start, end in pairwise(ends)]
-    return whole, [sliced(whole, _along(axis, place)) for place in places]
+    windows = [sliced(whole, _along(axis, place)) for place in places]
+    return tiling_plan(whole, windows, parts), windows
 
 
 def split(x: Tensor, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
     """Return views of n equal sections, or of the parts between the given indices."""
-    axis = one_axis(axis, x.ndim)
+    cuts, axis, whole = as_key(indices_or_sections), operator.index(axis), whole_of(x)
+    pairs = zip(_sections(x._array.layout, cuts, axis), _sections(whole, cuts, axis))
+    return [view(x, WINDOW, *window, in_gradient, whole) for window, in_gradient in pairs]
+
+
+@lru_cache(maxsize=64, typed=True)
+def _sections(x: Layout, indices_or_sections: Any, axis: int) -> list[Window]:
+    axis = one_axis(axis, len(x.shape))
     length, cuts = x.shape[axis], integers([indices_or_sections])
-    if not isinstance(indices_or_sections, list) and np.ndim(indices_or_sections) == 0:
+    if not hasattr(indices_or_sections, "__len__"):
         (sections,) = cuts
         if sections < 1 or length % sections:
             raise ValueError(f"cannot split axis {axis} of {x.shape} into {sections} equal parts")
         cuts = tuple(i * length // sections for i in range(1, sections))
-    return [x[_along(axis, slice(*span))] for span in pairwise((0, *cuts, length))]
+    return [sliced(x, _along(axis, slice(*span))) for span in pairwise((0, *cuts, length))]
 
 
 def pad(x: Tensor, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Tensor:
@@ -97,19 +104,32 @@ def pad(x: Tensor, pad_width: Any, mode: str = "constant", *, constant_values: A
 
     The mode is "constant", with one value, or "edge", "reflect", "symmetric" or "wrap".
     """
-    pairs = _pairs(x.shape, np.asarray(pad_width))
     if mode in ("edge", "reflect", "symmetric", "wrap"):
-        for axis, pair in enumerate(pairs):
+        for axis, pair in enumerate(_pairs(x.shape, np.asarray(pad_width))):
             x = x[_along(axis, np.pad(np.arange(x.shape[axis]), pair, mode))]  # type: ignore[call-overload]
         return x
     if mode != "constant":
         raise ValueError(f"pad modes are constant, edge, reflect, symmetric and wrap, not {mode!r}")
-    value = x._operand(constant_values).astype(x.dtype)
+    value = x._operand(constant_values)
     if value.ndim:
         raise ValueError(f"constant_values is one number, not an array of shape {value.shape}")
-    out = value.broadcast_to([n + sum(pair) for n, pair in zip(x.shape, pairs)]).clone()
-    out[tuple([slice(before, before + n) for n, (before, _) in zip(x.shape, pairs)])] = x
-    return out
+    plan, windows = _framed(x._array.layout, value._array.layout, as_key(pad_width))
+    return tile(plan, windows, [x, *[value] * (len(windows) - 1)])
+
+
+@planner
+def _framed(x: Layout, value: Layout, pad_width: Any) -> Tiling:
+    """Plan copying x to the middle, and the value to each margin."""
+    pairs = _pairs(x.shape, np.asarray(pad_width))
+    whole = following([x], tuple(n + sum(pair) for n, pair in zip(x.shape, pairs)), x.dtype)
+    middle = [slice(before, before + n) for n, (before, _) in zip(x.shape, pairs)]
+    margins = [
+        sliced(whole, [*middle[:axis], side])
+        for axis, inside in enumerate(middle)
+        for side in (slice(inside.start), slice(inside.stop, None))
+    ]
+    windows = [sliced(whole, middle), *(margin for margin in margins if margin[0].size)]
+    return tiling_plan(whole, windows, [x, *[value] * len(margins)]), windows
 
 
 def _pairs(shape: Shape, widths: NDArray) -> list[list[int]]:
@@ -139,24 +159,28 @@ def roll(x: Tensor, shift: int | Sequence[int], axis: Axes = None) -> Tensor:
         return x
     axis = one_axis(axis, x.ndim)
     cut = -shift % (x.shape[axis] or 1)
-    return concatenate([x[_along(axis, slice(cut, None))], x[_along(axis, slice(cut))]], axis)
+    return concatenate(split(x, (cut,), axis)[::-1], axis)
 
 
-def _below_diagonal(x: Tensor, k: int) -> Tensor:
-    if x.ndim < 2:
+@planner
+def _triangle(x: Layout, k: int) -> tuple[Array, Array]:
+    """Return a mask of where j <= i + k, and a zero."""
+    if len(x.shape) < 2:
         raise ValueError(f"a triangle needs a matrix or a stack of them, not shape {x.shape}")
     dtype = x.dtype if x.dtype.kind == "f" else dtypes.BOOL
-    return x._wrap(band(*x.shape[-2:], -x.shape[-2], operator.index(k), dtype))
+    return band(*x.shape[-2:], -x.shape[-2], k, dtype), bit(False, x.dtype)
 
 
 def tril(x: Tensor, k: int = 0) -> Tensor:
     """Return x[..., i, j] where j <= i + k, and 0 elsewhere."""
-    return choose(_below_diagonal(x, k), x, x._operand(False))
+    below, zero = _triangle(x._array.layout, operator.index(k))
+    return choose(x._wrap(below), x, x._wrap(zero))
 
 
 def triu(x: Tensor, k: int = 0) -> Tensor:
     """Return x[..., i, j] where j >= i + k, and 0 elsewhere."""
-    return choose(_below_diagonal(x, k - 1), x._operand(False), x)
+    below, zero = _triangle(x._array.layout, operator.index(k) - 1)
+    return choose(x._wrap(below), x._wrap(zero), x)
 
 
 def argsort(x: Tensor, axis: int | None = -1) -> Tensor:

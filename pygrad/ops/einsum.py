@@ -10,8 +10,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, TypeAlias
 
 from ..kernels.layout import Shape, strided
-from .shapes import permute
-from .windows import look, whole_of
+from .windows import look, permute, whole_of
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -76,13 +75,15 @@ def _parse(subscripts: str, ranks: list[int]) -> tuple[list[str], str]:
 
 def _distinct(x: Tensor, letters: str, sizes: dict[str, int]) -> Term:
     """Take the diagonal of axes with one letter, and drop an axis that only broadcasts."""
+    if 1 not in x.shape and len(set(letters)) == len(letters):
+        return x, letters
     kept = "".join(dict.fromkeys(k for k, n in zip(letters, x.shape) if n == sizes[k]))
     shape = tuple(sizes[k] for k in kept)
     if len(set(letters)) == len(letters):
         return x if kept == letters else x.reshape(shape), kept
     steps = whole_of(x).strides
     strides = tuple(sum(step for k, step in zip(letters, steps) if k == letter) for letter in kept)
-    return look(x, (strided(shape, strides, x.dtype), 0)), kept
+    return look(x, (strided(shape, strides, x.dtype), 0), whole_of(x)), kept
 
 
 def _cheapest_pair(terms: list[Term], output: str, sizes: dict[str, int]) -> tuple[int, int, str]:
@@ -102,6 +103,8 @@ def _cheapest_pair(terms: list[Term], output: str, sizes: dict[str, int]) -> tup
 def _arranged(term: Term, wanted: str) -> Tensor:
     """Sum over the letters that are not wanted, and put the others in order."""
     x, letters = term
+    if letters == wanted:
+        return x
     if gone := tuple(axis for axis, k in enumerate(letters) if k not in wanted):
         x, letters = x.sum(gone), "".join(k for k in letters if k in wanted)
     return x if letters == wanted else permute(x, tuple(map(letters.index, wanted)))
@@ -115,11 +118,12 @@ def _contracted(a: Term, b: Term, kept: str, sizes: dict[str, int]) -> Term:
     )
 
     def matrices(term: Term, *merged: str) -> Tensor:
-        lengths = [math.prod(sizes[k] for k in letters) for letters in (*batch, *merged)]
-        return _arranged(term, batch + "".join(merged)).reshape(lengths)
+        lengths = [math.prod(map(sizes.__getitem__, letters)) for letters in (*batch, *merged)]
+        x = _arranged(term, batch + "".join(merged))
+        return x if len(lengths) == x.ndim and all(merged) else x.reshape(lengths)
 
     if batch and not (rows or cols):  # many separate dot products
-        return _arranged((matrices(a, inner) * matrices(b, inner), f"{batch} "), batch), batch
+        return (matrices(a, inner) * matrices(b, inner)).sum(-1), batch
     left, right = matrices(a, rows, inner), matrices(b, inner, cols)
     letters = batch + rows + cols
     return (left @ right if inner else left * right).reshape([sizes[k] for k in letters]), letters

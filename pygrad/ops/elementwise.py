@@ -46,6 +46,10 @@ add_product = ternary("add_product", "x + y z", lambda x, y, z: x + y * z,
                       lambda g: g, lambda z: z, lambda y: y)
 scaled_difference = ternary("scaled_difference", "(x - y) z", lambda x, y, z: (x - y) * z,
                             lambda z: z, lambda z: -z, lambda x, y: x - y)
+blend = ternary("blend", "x moved towards y by the share z", lambda x, y, z: x + (y - x) * z,
+                lambda g, z: chain(g, 1 - like(g, z)), lambda z: z, lambda x, y: y - x)
+inverse_root = binary("inverse_root", "1 / √(x + y)", lambda x, y: 1 / np.sqrt(x + y),
+                      lambda out: out**3 * -0.5, lambda out: out**3 * -0.5, result="float")
 choose: Callable[..., Tensor] = ternary(
     "where", "y where x, and z elsewhere", np.where,
     flat, lambda g, x: only(x, g), lambda g, x: choose(x, g._operand(0), g))

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..graph import Needs, gradient_of
 from ..kernels import indexing as kernels
+from ..kernels.array import Array
 from ..kernels.dispatch import check_writable, this_thread, upload
 from ..kernels.dtypes import INT64
 from ..kernels.elementwise import copy, zeros
@@ -27,8 +28,9 @@ _BASIC = {int, slice, type(None), type(...)}
 
 def get(x: Tensor, key: Any) -> Tensor:
     """Return x[key]."""
-    if type(key) is type(x) and key.dtype.kind == "b" and key.ndim > 1 and key.shape == x.shape:
-        x, key = x.flatten(), key.flatten()  # one index is far quicker to find than several
+    if type(key) is type(x) and key.dtype.kind == "b" and key.shape == x.shape != ():
+        positions = upload(key.numpy().ravel().nonzero()[0], INT64)  # far quicker than one an axis
+        return take(x.flatten(), (ARRAY,), [x._wrap(positions)])
     template, indices = _parse(x, key)
     if not indices:
         return _slice(x, template)
@@ -66,8 +68,9 @@ def _parse(x: Tensor, key: Any) -> tuple[Template, list[Tensor]]:
     key = key if isinstance(key, tuple) else (key,)
     if _BASIC.issuperset(map(type, key)):
         return key, []
-    if len(key) <= x.ndim and all(type(i) is type(x) and _is_index_array(i) for i in key):
-        return (ARRAY,) * len(key), list(key)
+    arrays = [item for item in key if type(item) is not slice]
+    if len(key) <= x.ndim and all(map(_is_index_array, arrays)):
+        return tuple([item if type(item) is slice else ARRAY for item in key]), arrays
     items = [_item(x, item) for item in key]
     if len(items) == 1 and type(items[0]) is not int and items[0].dtype.kind != "b" and x.shape:
         return (ARRAY,), items
@@ -94,9 +97,9 @@ def _parse(x: Tensor, key: Any) -> tuple[Template, list[Tensor]]:
     return tuple(template), indices
 
 
-def _is_index_array(item: Tensor) -> bool:
-    layout = item._array.layout
-    return layout.dtype is INT64 and layout.shape != ()
+def _is_index_array(item: Any) -> bool:
+    array = getattr(item, "_array", None)
+    return type(array) is Array and array.layout.dtype is INT64 and array.layout.shape != ()
 
 
 def _item(x: Tensor, item: Any) -> Any:

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 from ..graph import LEAF, Needs, Node, gradient_of, mode
 from ..kernels import elementwise as kernels
-from ..kernels.dispatch import bit
-from ..kernels.layout import Window, broadcast
+from ..kernels.dispatch import bit, empty
+from ..kernels.layout import Layout, Window, broadcast
 from .rows import KERNELS, Binary
 from .shapes import COPY
-from .windows import follow_base, look, same_view, whole_of, window_of
+from .windows import follow_base, look, same_view, window_of
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -61,7 +61,7 @@ def is_recorded(x: Tensor, value: Tensor) -> bool:
             f"cannot write to a leaf tensor of shape {base.shape} that needs a gradient, or to a "
             "view of one; do it under pg.no_grad(), or write to a .clone()"
         )
-    if not base._array.layout.contiguous:
+    if not base._array.layout.packed:
         raise RuntimeError("cannot record a write to this strided tensor; write to a .clone()")
     return True
 
@@ -82,12 +82,12 @@ def assign(x: Tensor, value: Any) -> Tensor:
 
     base = x if x._base is None else x._base
     kernels.COPY.into(x._array, value._array)
-    whole = whole_of(base)
+    whole = base._array.layout
     if x is base and value._node is not None:
         _renew(base, Node(COPY, whole, [value._node]))
     else:
         window = (whole, 0) if x is base else window_of(x)
-        _renew(base, Node(_overwrite, whole, [base._node, value._node], (), [window]))
+        _renew(base, Node(_overwrite, whole, [base._node, value._node], (), [window, whole]))
     views = [reference() for reference in list(base._views or ())]
     for written in (x, x._through):  # a view made under `no_grad` is listed only now
         if written is not None and written._base is base and not any(v is written for v in views):
@@ -118,11 +118,11 @@ def _renew(x: Tensor, node: Node | None) -> None:
 
 
 @gradient_of("overwrite")
-def _overwrite(g: Tensor, needs: Needs, window: Window) -> list[Any]:
+def _overwrite(g: Tensor, needs: Needs, window: Window, whole: Layout) -> list[Any]:
     """The old values count only outside the window, and the new ones are what is in it."""
     outside = None
     if needs[0]:
-        cleared = kernels.copy(g._array)
+        kernels.COPY.into(cleared := empty(whole), g._array)
         kernels.COPY.into(cleared.view(*window), bit(False, g.dtype))
-        outside = g._apply(_overwrite, cleared, (g,), (), (window,))
-    return [outside, look(g, window) if len(needs) > 1 and needs[1] else None]
+        outside = g._apply(_overwrite, cleared, (g,), (), (window, whole))
+    return [outside, look(g, window, whole) if len(needs) > 1 and needs[1] else None]

@@ -1,20 +1,18 @@
-"""Matrix products and diagonals."""
+"""Matrix products."""
 
 from __future__ import annotations
 
 import math
-import operator
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from ..graph import Needs, gradient_of, mode
 from ..kernels import matmul as kernels
 from ..kernels.dispatch import ABSENT, run
-from ..kernels.layout import Layout, Window, dense, strided
+from ..kernels.layout import Layout
 from ..kernels.matmul import PRODUCTS
 from .activations import FUSED_GRADIENTS
+from .elementwise import multiply
 from .rows import KERNELS
-from .windows import WINDOW, assemble, view, whole_of
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -112,31 +110,5 @@ def _linear(
 
 def outer(a: Tensor, b: Any) -> Tensor:
     """Return out[i, j] = a[i] b[j], of the flattened tensors."""
-    return a.reshape(a.size, 1) * a._operand(b).flatten()
-
-
-@lru_cache(maxsize=256)
-def _diagonal(x: Layout, k: int) -> Window:
-    (rows, cols), (down, across) = x.shape, x.strides
-    start = k * across if k > 0 else -k * down
-    length = max(0, min(rows + min(k, 0), cols - max(k, 0)))
-    return strided((length,), (down + across,), x.dtype), start if length else 0
-
-
-def diag(x: Tensor, k: int = 0) -> Tensor:
-    """Return a matrix's diagonal x[i, i + k], or the matrix with a vector on that diagonal."""
-    k = operator.index(k)
-    if x.ndim == 2:
-        whole = whole_of(x)
-        return view(x, WINDOW, *_diagonal(x._array.layout, k), _diagonal(whole, k), whole)
-    if x.ndim != 1:
-        raise ValueError(f"diag needs a vector or a matrix, not shape {x.shape}")
-    whole = dense((x.size + abs(k),) * 2, x.dtype)
-    return assemble(whole, [_diagonal(whole, k)], [x])
-
-
-def trace(x: Tensor, offset: int = 0) -> Tensor:
-    """Return Σᵢ x[i, i + offset] for a matrix."""
-    if x.ndim != 2:
-        raise ValueError(f"trace needs a matrix, not shape {x.shape}")
-    return diag(x, offset).sum()
+    b = a._operand(b)
+    return multiply(a.reshape(-1, 1), b if b.ndim == 1 else b.flatten())

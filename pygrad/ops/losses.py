@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,9 @@ from ..graph import Needs, gradient_of, mode
 from ..kernels import softmax as kernels
 from ..kernels import special
 from ..kernels.reductions import reduce
-from .rows import KERNELS, binary, chain, gradient_product, ternary
+from ..kernels.special import LOG_FLOOR, STEEPEST
+from .elementwise import add, where
+from .rows import KERNELS, Binary, binary, chain, gradient_product, ternary
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -33,7 +36,18 @@ huber = ternary(
 logistic_loss = binary(
     "logistic_loss", "-y ln σ(x) - (1 - y) ln σ(-x)", special.logistic_loss,
     lambda x, y: x.sigmoid() - y, lambda x: -x, result="float")
+log_loss = binary(
+    "log_loss", "-y ln x - (1 - y) ln(1 - x)", special.log_loss, lambda x, y: log_loss_slope(x, y),
+    lambda x: (-x).log1p().clip(LOG_FLOOR) - x.log().clip(LOG_FLOOR), result="float")
+log_loss_slope: Binary = binary(
+    "log_loss_slope", "(1 - y) / (1 - x) - y / x", special.log_loss_slope,
+    lambda x, y: add(chain(1 - y, _log_slope(1 - x, 0) ** 2), chain(y, _log_slope(x, 0) ** 2)),
+    lambda x: -_log_slope(1 - x, STEEPEST) - _log_slope(x, STEEPEST), result="float")
 # fmt: on
+
+
+def _log_slope(p: Tensor, at_zero: float) -> Any:
+    return where(p == 0, at_zero, where(p < math.exp(LOG_FLOOR), 0, 1 / p))
 
 
 def mean_squared_error(x: Tensor, y: Tensor) -> Tensor:
@@ -58,8 +72,9 @@ def cross_entropy(
 
     If `normalised`, the logits stand for their own log-softmax.
     """
+    tracked = logits._node is not None and mode.grad_enabled
     loss, slope = kernels.cross_entropy(
-        logits._array, labels._array, ignored, reduction, normalised
+        logits._array, labels._array, ignored, reduction, normalised, tracked
     )
     saved = (logits._wrap(slope), None if normalised else logits, labels)
     return logits._apply(_cross_entropy, loss, (logits,), saved, (ignored, reduction))

@@ -8,7 +8,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..graph import mode
-from . import activations, arrange, elementary, elementwise, indexing, linalg, reductions, shapes
+from . import (
+    activations,
+    arrange,
+    diagonals,
+    elementary,
+    elementwise,
+    indexing,
+    linalg,
+    reductions,
+    shapes,
+)
 from .einsum import einsum
 
 if TYPE_CHECKING:
@@ -37,7 +47,8 @@ _OURS: dict[Any, Callable[..., Any]] = {
     **_same_name(reductions, "sum mean prod max min var std cumsum"),
     **_same_name(shapes, "squeeze expand_dims broadcast_to swapaxes"),
     **_same_name(arrange, "concatenate stack split pad flip roll tril triu sort"),
-    **_same_name(linalg, "matmul outer diag trace"),
+    **_same_name(linalg, "matmul outer"),
+    **_same_name(diagonals, "diag trace"),
     np.tanh: activations.tanh,
     np.take_along_axis: indexing.take_along_axis,
     np.linalg.norm: reductions.norm,

@@ -8,7 +8,7 @@ from ..graph import Needs, gradient_of, mode, walk
 from ..kernels import recurrence as kernels
 from ..kernels.cells import CELLS
 from .arrange import concatenate, stack
-from .elementwise import where
+from .elementwise import add_product, blend, where
 from .linalg import linear, weight_gradient
 
 if TYPE_CHECKING:
@@ -46,20 +46,20 @@ def recur(
     return drive._apply(_recur, states, inputs, saved, (cell, reverse))
 
 
-def step(cell: str, drive: Tensor, state: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """Return the next state, from plain ops: these are the cells' equations."""
-    h = state[..., : weight.shape[1]] if cell == "lstm" else state
-    sums = linear(h, weight, bias)
+def step(
+    cell: str, drive: Tensor, state: list[Tensor], weight: Tensor, bias: Tensor | None
+) -> list[Tensor]:
+    """Return the next [h], or an LSTM's [h, c], from plain ops: these are the cells' equations."""
+    h, sums = state[0], linear(state[0], weight, bias)
     if cell == "lstm":
         i, f, g, o = (drive + sums).split(4, -1)
-        c = f.sigmoid() * state[..., weight.shape[1] :] + i.sigmoid() * g.tanh()
-        return concatenate([o.sigmoid() * c.tanh(), c], -1)
+        c = add_product(f.sigmoid() * state[1], i.sigmoid(), g.tanh())
+        return [o.sigmoid() * c.tanh(), c]
     if cell == "gru":
         (x_r, x_z, x_n), (h_r, h_z, h_n) = drive.split(3, -1), sums.split(3, -1)
-        candidate = (x_n + (x_r + h_r).sigmoid() * h_n).tanh()
-        after: Tensor = candidate + (x_z + h_z).sigmoid() * (h - candidate)
-        return after
-    return (drive + sums).tanh() if cell == "tanh" else (drive + sums).relu()
+        candidate = add_product(x_n, (x_r + h_r).sigmoid(), h_n).tanh()
+        return [blend(candidate, h, (x_z + h_z).sigmoid())]
+    return [(drive + sums).tanh() if cell == "tanh" else (drive + sums).relu()]
 
 
 @gradient_of("recurrence")
@@ -86,7 +86,8 @@ def _through_plain_ops(
     drive, state, weight, bias = own
     states = [state]
     for t, _, _ in kernels.steps_in_order(drive.shape[1], reverse):
-        after = step(cell, drive[:, t], states[-1], weight, bias)
+        parts = states[-1].split(CELLS[cell].states, -1)
+        after = concatenate(step(cell, drive[:, t], parts, weight, bias), -1)
         states.append(after if lengths is None else where(lengths[:, None] <= t, states[-1], after))
     result = stack(states[::-1] if reverse else states, 1)
     nodes = [None if x is None else x._node for x in own]

@@ -10,18 +10,29 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..graph import Needs, gradient_of
+from ..graph import Needs, gradient_of, mode
 from ..kernels import dtypes
 from ..kernels import reductions as kernels
 from ..kernels.dispatch import Plan, planner, run
 from ..kernels.dtypes import BOOL, INT64, DType, NDArray
-from ..kernels.layout import Axes, Layout, Shape, broadcast, dense, integers, one_axis, some_axes
+from ..kernels.layout import (
+    Axes,
+    Layout,
+    Shape,
+    broadcast,
+    dense,
+    integers,
+    inverse,
+    one_axis,
+    some_axes,
+)
 from ..kernels.reductions import reduce, reduced_shape
 from .arrange import concatenate
 from .elementwise import only, root, where
 from .losses import squared_error
 from .rows import chain
-from .shapes import COPY, permute
+from .shapes import COPY
+from .windows import permute
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -115,10 +126,13 @@ def prod(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
 @gradient_of("prod")
 def _prod(g: Tensor, needs: Needs, x: Tensor, axis: Axes) -> list[Tensor]:
     gone = some_axes(axis, x.ndim)
+    if len(gone) == 1 and not mode.grad_enabled:
+        others = g._wrap(kernels.other_factors(x._array, gone[0]))
+        return [chain(_spread(g, x.shape, axis), others)]
     order = (*gone, *(i for i in range(x.ndim) if i not in gone))
     factors = permute(x, order)
     spread = _times_the_others(g.flatten(), factors.reshape(_count(x.shape, axis), g.size))
-    return [permute(spread.reshape(factors.shape), tuple(map(order.index, range(x.ndim))))]
+    return [permute(spread.reshape(factors.shape), inverse(order))]
 
 
 def _times_the_others(g: Tensor, factors: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from ..kernels import layout as layouts
 from ..kernels.elementwise import copy
 from ..kernels.layout import Axes, Shape, integers, one_axis, some_axes
 from . import origin
-from .windows import follow_base, view
+from .windows import follow_base, permute, view
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -72,7 +72,7 @@ def _reshape(g: Tensor, needs: Needs, shape: Shape) -> list[Tensor]:
 
 def flatten(x: Tensor) -> Tensor:
     """Return the elements as one axis."""
-    return reshape(x, x.size)
+    return reshape(x, -1)
 
 
 def squeeze(x: Tensor, axis: Axes = None) -> Tensor:
@@ -90,16 +90,6 @@ def expand_dims(x: Tensor, axis: int | Sequence[int]) -> Tensor:
     for place in sorted(some_axes(axis, x.ndim + len(integers([axis])))):
         shape.insert(place, 1)
     return reshape(x, shape)
-
-
-def permute(x: Tensor, axes: Shape) -> Tensor:
-    """Return the view whose axis i is x's axis axes[i], for axes counted from the front."""
-    return view(x, _permute, layouts.transposed(x._array.layout, axes), 0, axes)
-
-
-@gradient_of("transpose")
-def _permute(g: Tensor, needs: Needs, axes: Shape) -> list[Tensor]:
-    return [permute(g, tuple(map(axes.index, range(len(axes)))))]
 
 
 def transpose(x: Tensor, *axes: Any) -> Tensor:

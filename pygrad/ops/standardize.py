@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from ..graph import Needs, gradient_of
 from ..kernels.layout import Shape
-from .elementwise import add_product, scaled_difference
+from .elementwise import add_product, inverse_root, scaled_difference
 from .losses import squared_error
 from .rows import KERNELS
 
@@ -18,7 +18,7 @@ def standardize(x: Tensor, axes: Shape, eps: float) -> tuple[Tensor, Tensor, Ten
     """Return (x - mean) / √(variance + eps), the mean and the variance, over the axes."""
     mean = x.mean(axes, keepdims=True)
     variance = squared_error(x, mean).mean(axes, keepdims=True)
-    scale = 1 / (variance + eps).sqrt()  # its own graph serves only higher derivatives
+    scale = inverse_root(variance, eps)  # its own graph serves only higher derivatives
     out = KERNELS[scaled_difference.__name__](x._array, mean._array, scale._array)
     return x._apply(_standardize, out, (x,), (out, scale), (axes,)), mean, variance
 

@@ -1,7 +1,7 @@
 """Views: tensors that share the memory of a base tensor, and their gradients.
 
-A window names some elements of a contiguous array. Looking through one and assembling an array
-from several are each other's gradient.
+A window names some elements of a packed array, by where they lie in memory. Looking through one
+and assembling an array from several are each other's gradient.
 """
 
 from __future__ import annotations
@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..graph import Needs, Op, Piece, gradient_of, mode
-from ..kernels.dispatch import empty, run_into
+from ..kernels.dispatch import Plan, run_into, run_many
 from ..kernels.elementwise import COPY, zeros
-from ..kernels.layout import Layout, Window, dense, strided
+from ..kernels.layout import Layout, Shape, Window, dense, inverse, strided, transposed
 from .rows import KERNELS
 
 if TYPE_CHECKING:
@@ -40,11 +40,25 @@ def follow_base(x: Tensor) -> None:
     views[weakref.ref(x, views.pop)] = None
 
 
-def look(x: Tensor, window: Window) -> Tensor:
-    """Return the elements in a window, which takes x to be contiguous."""
-    if not x._array.layout.contiguous:
-        x = x.clone()
+def permute(x: Tensor, axes: Shape) -> Tensor:
+    """Return the view whose axis i is x's axis axes[i], for axes counted from the front."""
+    return view(x, _permute, transposed(x._array.layout, axes), 0, axes)
+
+
+@gradient_of("transpose")
+def _permute(g: Tensor, needs: Needs, axes: Shape) -> list[Tensor]:
+    return [permute(g, inverse(axes))]
+
+
+def look(x: Tensor, window: Window, whole: Layout) -> Tensor:
+    """Return the elements of x that a window names in the packed layout `whole`."""
+    x = _as_stored(x, whole)
     return view(x, WINDOW, *window, window, x._array.layout)
+
+
+def _as_stored(x: Tensor, whole: Layout) -> Tensor:
+    x = x if whole.contiguous else permute(x, whole.order)
+    return x if x._array.layout.contiguous else x.clone()
 
 
 @gradient_of("window")
@@ -58,25 +72,28 @@ def _join(pieces: list[Piece]) -> Tensor:
     return assemble(pieces[0].place[1], windows, [piece.gradient for piece in pieces])
 
 
-def assemble(
-    whole: Layout, windows: Sequence[Window], parts: Sequence[Tensor], tiled: bool = False
-) -> Tensor:
-    """Return zeros with each part added in its window. If `tiled`, the windows cover it once."""
-    out = empty(whole) if tiled else zeros(whole)
+def assemble(whole: Layout, windows: Sequence[Window], parts: Sequence[Tensor]) -> Tensor:
+    """Return zeros with each part added in its window."""
+    out = zeros(whole)
     for index, (window, part) in enumerate(zip(windows, parts)):
         target = out.view(*window)
-        if tiled or index == 0:  # new memory, so nothing overlaps it
+        if index == 0:  # new memory, so nothing overlaps it
             run_into(COPY.plan_into(window[0], part._array.layout), target, part._array)
         else:
             KERNELS["add"].into(target, target, part._array)
-    return parts[0]._apply(_assemble, out, parts, (), (windows,))
+    return parts[0]._apply(_assemble, out, parts, (), (windows, whole))
+
+
+def tile(plan: Plan, windows: Sequence[Window], parts: Sequence[Tensor]) -> Tensor:
+    """Return `assemble` for windows that cover the whole once, given their `tiling_plan`."""
+    out = run_many(plan, [part._array for part in parts])
+    return parts[0]._apply(_assemble, out, parts, (), (windows, plan.out))
 
 
 @gradient_of("assemble")
-def _assemble(g: Tensor, needs: Needs, windows: Sequence[Window]) -> list[Any]:
-    if not g._array.layout.contiguous:
-        g = g.clone()
-    return [need and look(g, window) for need, window in zip(needs, windows)]
+def _assemble(g: Tensor, needs: Needs, windows: Sequence[Window], whole: Layout) -> list[Any]:
+    g = _as_stored(g, whole)
+    return [need and look(g, window, g._array.layout) for need, window in zip(needs, windows)]
 
 
 def window_of(x: Tensor) -> Window:
@@ -90,7 +107,8 @@ def window_of(x: Tensor) -> Window:
 
 def same_view(other: Tensor, x: Tensor) -> Tensor:
     """Return the view of `other` that x is of its base."""
-    return look(other, window_of(x)).broadcast_to(x.shape)
+    assert x._base is not None
+    return look(other, window_of(x), x._base._array.layout).broadcast_to(x.shape)
 
 
 def whole_of(x: Tensor) -> Layout:

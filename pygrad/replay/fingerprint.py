@@ -6,6 +6,7 @@ from typing import Any
 from ..kernels import dispatch, native
 from ..kernels.dispatch import Plan
 from ..kernels.layout import Layout
+from ..kernels.series import Series
 from .errors import Line
 from .program import Buffer, Call, Operand
 
@@ -17,6 +18,8 @@ class _Tokens(dict[Any, Any]):
         token: Any
         if isinstance(key, Layout):
             token = f"{key.shape}{key.strides}{key.dtype}"
+        elif isinstance(key, Plan) and isinstance(key.detail, Series):
+            token = tuple((self[step.plan], *step[1:]) for step in key.detail)
         elif isinstance(key, Plan):
             fields = key.struct and bytes(native.ffi.buffer(key.struct))
             token = repr((key.name, fields, key.detail if isinstance(key.detail, list) else None))

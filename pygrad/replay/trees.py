@@ -68,7 +68,7 @@ def revived(array: Array, memory: Memory | None, logits: Array | None) -> Tensor
     x = Tensor._wrap(array)
     if memory is None:
         return x
-    if not array.layout.contiguous:  # views find their logits by their place in a plain base
+    if not array.layout.packed:  # views find their logits by their place in a packed base
         x = x.clone()
     return origin.remember(
         x, memory[0], None if logits is None else Tensor._wrap(logits), memory[1]

@@ -10,12 +10,10 @@ from ...ops import losses as fused
 from ...ops import origin
 from ...ops.activations import softplus
 from ...ops.rows import chain
-from ...ops.shapes import COPY, permute
+from ...ops.shapes import COPY
+from ...ops.windows import permute
 from ...tensor import Tensor, as_tensor
 from .pairing import as_floats, check_reduction, paired, per_row, reduced, weighted, with_shape
-
-LOG_FLOOR = -100  # PyTorch's, for a probability of exactly 0
-STEEPEST = 1e12  # and its slope there
 
 
 def cross_entropy(
@@ -173,10 +171,7 @@ def binary_cross_entropy(
     if logits is not None and origin.bypass(p):
         return reduced(weighted(fused.logistic_loss(logits, y), weight), reduction)
     check_probabilities(p._array, "probabilities (binary_cross_entropy_with_logits takes logits)")
-    losses = (y - 1) * (-p).log1p().clip(LOG_FLOOR) - y * p.log().clip(LOG_FLOOR)
-    if p.requires_grad:  # the floor is flat, but a sure and wrong probability must still learn
-        slope = where(p == 0, -y, where(p == 1, 1 - y, 0)).detach() * STEEPEST
-        losses = losses + chain(slope, p - p.detach())
+    losses = fused.log_loss(p, y)
     if logits is not None:
         losses = _with_gradient_of(losses, fused.logistic_loss(logits, y))
     return reduced(weighted(losses, weight), reduction)

@@ -2,24 +2,28 @@
 
 from typing import Any
 
-from ...autograd import no_grad
-from ...kernels.layout import Shape, integers
-from ...ops.elementwise import add_product, scaled_difference
+from ...kernels.layout import Shape, dense, integers
+from ...ops.elementwise import add_product, inverse_root, scaled_difference
+from ...ops.rows import KERNELS
 from ...ops.standardize import standardize
 from ...tensor import Tensor, as_tensor
 from .pairing import as_floats
 
 
-def _checked(x: Any, shape: Shape, **given: Any) -> tuple[Tensor, list[Any]]:
-    """Return the input in the dtype of the others, which must each have this shape."""
-    others = {name: None if value is None else as_tensor(value) for name, value in given.items()}
-    for name, value in others.items():
-        if value is not None and value.shape != shape:
-            raise ValueError(
-                f"for input of shape {x.shape}, {name} needs shape {shape}, not {value.shape}"
-            )
-    dtype = next((v.dtype for v in others.values() if v is not None and v.dtype.kind == "f"), None)
-    return as_floats(x) if dtype is None else x.astype(dtype), list(others.values())
+def _checked(x: Tensor, shape: Shape, **given: Any) -> tuple[Tensor, list[Any]]:
+    """Return the input in the dtype of the first of the others, which must each have this shape."""
+    others, dtype = [], None
+    for name, value in given.items():
+        if value is not None:
+            layout = (value := as_tensor(value))._array.layout
+            if layout.shape != shape:
+                raise ValueError(
+                    f"for input of shape {x.shape}, {name} needs shape {shape}, not {value.shape}"
+                )
+            if dtype is None and layout.dtype.kind == "f":
+                dtype = layout.dtype
+        others.append(value)
+    return as_floats(x) if dtype is None else as_tensor(x, dtype), others
 
 
 def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
@@ -72,7 +76,7 @@ def batch_norm(
     if not training:
         if mean is None or variance is None:
             raise ValueError("batch norm needs running statistics unless it is training")
-        scale = (1 / (variance + eps).sqrt()).reshape(by_channel)
+        scale = inverse_root(variance, eps).reshape(by_channel)
         return _affine(scaled_difference(x, mean.reshape(by_channel), scale), *affine)
     if not all(x is None or isinstance(x, Tensor) for x in (running_mean, running_var)):
         raise TypeError("training moves the running statistics in place, so they must be Tensors")
@@ -81,8 +85,17 @@ def batch_norm(
             f"batch norm needs two values or more in each channel to train, not {x.shape}"
         )
     standard, *statistics = standardize(x, (0, *range(2, x.ndim)), eps)
-    with no_grad():
-        for running, latest, unbiased in zip(given, statistics, (1, count / (count - 1))):
-            if running is not None:
-                running += (latest.flatten() * unbiased - running) * momentum
+    for running, latest, unbiased in zip(given, statistics, (1, count / (count - 1))):
+        if running is not None:
+            _move(running, latest, unbiased, momentum)
     return _affine(standard, *affine)
+
+
+def _move(running: Tensor, latest: Tensor, factor: float, share: Any) -> None:
+    """Move a running statistic towards factor · latest, outside the graph."""
+    if running.dtype.kind != "f":
+        raise TypeError(f"running statistics are floats, not {running.dtype}")
+    target = latest._array.view(dense(running.shape, latest.dtype))
+    if factor != 1:
+        target = KERNELS["multiply"](target, latest._operand(factor)._array)
+    KERNELS["blend"].into(running._array, running._array, target, running._operand(share)._array)

@@ -10,7 +10,7 @@ import numpy as np
 from ...creation import arange
 from ...kernels.convolution import Convolution
 from ...kernels.dtypes import FLOAT64, INT64, floating
-from ...kernels.layout import Shape
+from ...kernels.layout import Shape, as_key
 from ...kernels.sliding import Sliding
 from ...ops import sliding as ops
 from ...tensor import Tensor, as_tensor
@@ -143,19 +143,20 @@ def conv2d(
     return _convolved(2, input, weight, bias, stride, padding, dilation, groups)
 
 
+@functools.lru_cache(maxsize=256, typed=True)
 def _pooling(
-    x: Tensor, window: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
+    shape: Shape, window: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
 ) -> Sliding:
-    if x.ndim not in (3, 4):
+    if len(shape) not in (3, 4):
         raise ValueError(
-            f"pooling needs input of shape (batch, channels, height, width), not {x.shape}"
+            f"pooling needs input of shape (batch, channels, height, width), not {shape}"
         )
     window, dilation = per_axis("kernel_size", window, 2), per_axis("dilation", dilation, 2)
     stride = window if stride is None else per_axis("stride", stride, 2)
     pairs = tuple((n, n) for n in per_axis("padding", padding, 2, 0))
     if any(2 * before > taps for (before, _), taps in zip(pairs, window)):
         raise ValueError(f"padding {padding} is over half of the window {window}")
-    return _sliding(x.shape[-2:], window, stride, pairs, dilation, bool(ceil_mode))
+    return _sliding(shape[-2:], window, stride, pairs, dilation, bool(ceil_mode))
 
 
 def max_pool2d(
@@ -172,7 +173,7 @@ def max_pool2d(
     The stride is the window's size by default. The indices count along each flattened plane.
     """
     x = as_floats(input)
-    sliding = _pooling(x, kernel_size, stride, padding, dilation, ceil_mode)
+    sliding = _pooling(x.shape, *as_key((kernel_size, stride, padding, dilation)), ceil_mode)
     y, which = ops.max_pool(x, sliding)
     if not return_indices:
         return y
@@ -194,7 +195,7 @@ def avg_pool2d(
     It divides by the count of values, with the padding if `count_include_pad`, or by the override.
     """
     x = as_floats(input)
-    sliding = _pooling(x, kernel_size, stride, padding, 1, ceil_mode)
+    sliding = _pooling(x.shape, *as_key((kernel_size, stride, padding)), 1, ceil_mode)
     if divisor_override == 0:
         raise ValueError("divisor_override cannot be 0")
     mean: Tensor = ops.pool(x, sliding) / (divisor_override or _counts(sliding, count_include_pad))
