@@ -1,42 +1,86 @@
 """What to write in place of a name that people bring from PyTorch, Keras or scikit-learn."""
 
+import contextlib
 from types import ModuleType
 from typing import Any, NoReturn, TypeVar
 
 _ON_THE_CPU = "pygrad runs on the CPU alone, so leave it out; .astype(dtype) changes the dtype"
 _DEVICES = dict.fromkeys(["to", "cpu", "cuda", "device"], _ON_THE_CPU)
 _OF_TENSORS = {
+    **dict.fromkeys(["bmm", "dot", "mm"], "use a @ b"),
     "clamp": "use clip(min, max)",
     "gather": "use take_along_axis(indices, axis)",
     "permute": "use transpose(axes)",
+    "pow": "use x ** y",
     "unsqueeze": "use expand_dims(axis)",
 }
+_CASTS = {"double": 'use .astype("float64")', "float": 'use .astype("float32")'}
+_OF_NETWORKS = ["eval", "load_state_dict", "parameters", "state_dict", "zero_grad"]
+_OF_MODELS = ["compile", "evaluate", "fit", "predict", "save", "summary"]
+_VALUES = "max and min return the values alone, argmax the indices, and .numpy() an array"
+_PREDICT = "use model.predict(x), or for a tensor with a gradient, model.network(x)"
 HINTS = {
-    "pygrad": _OF_TENSORS | {"cat": "use concatenate", "cuda": _ON_THE_CPU, "device": _ON_THE_CPU},
+    "pygrad": {
+        **_OF_TENSORS,
+        **dict.fromkeys(["cuda", "device"], _ON_THE_CPU),
+        **dict.fromkeys(["FloatTensor", "LongTensor", "array"], "use pg.Tensor(data, dtype=...)"),
+        "Sequential": "use pg.Model(nn.Sequential(layer, ...))",
+        "cat": "use concatenate",
+        "inference_mode": "use no_grad",
+        "layers": "use pg.nn",
+        "optimizers": "use pg.optim",
+        "utils": "in place of a DataLoader, use pg.datasets.batches(x, y)",
+    },
     "pygrad.nn": {
+        "BatchNormalization": "use nn.BatchNorm1d(features) or nn.BatchNorm2d(channels)",
+        "Conv2D": "use nn.Conv2d(in_channels, out_channels, kernel_size), with channels first",
         "Dense": "use nn.Linear(in_features, out_features), and then an activation",
+        "Input": "leave it out, since each layer is given the size of its input",
+        "MaxPooling2D": "use nn.MaxPool2d(kernel_size), with channels first",
         "ModuleDict": "use a plain dict, whose modules are found",
         "ModuleList": "use a plain list, whose modules are found",
+        "ParameterList": "use a plain list, whose parameters are found",
+        "SimpleRNN": "use nn.Recurrent(input_size, hidden_size)",
     },
     "Tensor": {
         **_DEVICES,
         **_OF_TENSORS,
+        **_CASTS,
+        **dict.fromkeys(["add_", "mul_", "sub_"], "use +=, *= or -=; on a parameter, in no_grad()"),
+        **dict.fromkeys(["indices", "values"], _VALUES),
+        "contiguous": "leave it out, since reshape copies when it must",
+        "copy": "use clone()",
         "dim": "use .ndim",
-        "double": 'use .astype("float64")',
-        "float": 'use .astype("float32")',
+        "expand": "use broadcast_to(shape)",
+        "fill_": "write x[...] = value",
         "long": 'use .astype("int64")',
+        "masked_fill": "use pg.where(mask, value, x)",
         "numel": "use .size",
+        "t": "use .T",
         "view": "use reshape",
         "zero_": "write x[...] = 0, or for gradients, call the optimizer's zero_grad()",
     },
     "Module": {
         **_DEVICES,
-        **dict.fromkeys(["compile", "fit", "predict"], "wrap the network in pg.Model(network)"),
+        **_CASTS,
+        **dict.fromkeys(_OF_MODELS, "wrap the network in pg.Model(network)"),
+        "add": "use a Sequential's append(layer)",
     },
     "Model": {
-        "parameters": "use model.network.parameters()",
+        **_DEVICES,
+        **{name: f"use model.network.{name}(...)" for name in _OF_NETWORKS},
+        "__call__": _PREDICT,
+        "add": "give pg.Model the whole network, as nn.Sequential(layer, ...)",
+        "forward": _PREDICT,
+        "get_weights": "use model.network.state_dict()",
+        "layers": "use model.network.children()",
+        "load_weights": "use pg.load_model(path), which returns a new Model",
+        "partial_fit": "use fit, which goes on from the present weights",
         "predict_proba": 'use predict, of a network that ends in output="softmax" or "sigmoid"',
+        "save_weights": "use model.save(path)",
         "score": "use evaluate(x, y), with metrics= given to compile",
+        "set_weights": "use model.network.load_state_dict(state)",
+        "train": "use fit(x, y), or to switch dropout on in your own loop, model.network.train()",
     },
 }
 
@@ -50,17 +94,29 @@ def missing(owner: str, name: str) -> NoReturn:
 
 
 class _Absent:
-    def __init__(self, owner: str, name: str) -> None:
-        self._owner, self._name = owner, name
+    def __init__(self, kind: Any, name: str) -> None:
+        self._kind, self._name = kind, name
 
-    def __get__(self, *_: Any) -> NoReturn:
-        missing(self._owner, self._name)
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        later_bases = super(self._kind, owner if instance is None else instance)
+        with contextlib.suppress(AttributeError):
+            return getattr(later_bases, self._name)  # a user's mixin may have the name
+        missing(self._kind.__name__, self._name)
 
 
 def with_hints(kind: _Class) -> _Class:
     """Give a class its hints. A `__getattr__` would slow the lookup of every other attribute."""
-    for name in HINTS[kind.__name__]:
-        setattr(kind, name, _Absent(kind.__name__, name))
+    hints = HINTS[kind.__name__]
+
+    def refuse_call(self: Any, *args: Any, **options: Any) -> NoReturn:
+        raise TypeError(f"a {kind.__name__} cannot be called; {hints['__call__']}")
+
+    def real_names(self: Any) -> list[str]:  # for tab completion and "Did you mean"
+        return [name for name in object.__dir__(self) if name not in hints or hasattr(self, name)]
+
+    members = {name: refuse_call if name == "__call__" else _Absent(kind, name) for name in hints}
+    for name, member in (members | {"__dir__": real_names}).items():
+        setattr(kind, name, member)
     return kind
 
 

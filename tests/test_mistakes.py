@@ -1,11 +1,14 @@
 """The mistakes that beginners are likeliest to make. Each error names the cause and the mend."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import pygrad as pg
 from pygrad import nn, optim
+from pygrad.hints import HINTS
 
 from .fit_helpers import LABELS, X
 from .helpers import T
@@ -37,6 +40,24 @@ MISTAKES = {
     "w.view(-1)": "'view'; use reshape",
     "pg.tensor([1.0])": r"is a module.*pg.Tensor\(data\)",
     "pg.cat([w, w])": "'cat'; use concatenate",
+    "nn.MSELoss(w, w)": r"makes a module.*MSELoss\(\)\(\.\.\.\)",
+    "nn.L1Loss(input=w, target=w)": r"makes a module.*L1Loss\(\)\(\.\.\.\)",
+    "model(X)": r"cannot be called; use model.predict\(x\).*model.network\(x\)",
+    "model.train()": r"'train'; use fit.*model.network.train\(\)",
+    "model.state_dict()": "use model.network.state_dict",
+    "model.get_weights()": "use model.network.state_dict",
+    "model.load_weights('a.h5')": "use pg.load_model",
+    "model.partial_fit(X, y)": "'partial_fit'; use fit",
+    "net.summary()": "'summary'; wrap the network in pg.Model",
+    "net.add(nn.ReLU())": "'add'; use a Sequential's append",
+    "net.double()": r'use .astype\("float64"\)',
+    "nn.Conv2D(8, 3)": r"use nn.Conv2d\(in_channels.*channels first",
+    "pg.Sequential()": r"use pg.Model\(nn.Sequential",
+    "pg.utils.data.DataLoader(X)": "use pg.datasets.batches",
+    "pg.mm(w, w)": "use a @ b",
+    "w.max(0).indices": "values alone, argmax the indices",
+    "w.sub_(0.1)": "-=.*no_grad",
+    "w.masked_fill(w > 1, 0)": r"use pg.where\(mask, value, x\)",
 }
 
 
@@ -55,3 +76,28 @@ def test_a_name_with_a_hint_is_free_for_your_own_use():
     assert not hasattr(net, "device")
     net.device = "cpu"
     assert (net.device, list(net.state_dict())) == ("cpu", ["predict.weight", "predict.bias"])
+
+
+def test_a_hint_does_not_hide_a_mixin():
+    class Mixin:
+        def predict(self):
+            return self
+
+    class Net(nn.Module, Mixin):
+        pass
+
+    net = Net()
+    assert net.predict() is net
+    assert Net.predict is Mixin.predict
+    assert "predict" in dir(net)
+
+
+def test_each_hinted_name_raises_its_hint_and_is_not_offered_for_completion():
+    net = nn.Linear(1, 1)
+    owners = {"pygrad": pg, "pygrad.nn": nn, "Tensor": T([1]), "Module": net}
+    owners["Model"] = pg.Model(net)
+    for kind, hints in HINTS.items():
+        for name in hints.keys() - {"__call__"}:
+            with pytest.raises(AttributeError, match=re.escape(hints[name])):
+                getattr(owners[kind], name)
+            assert name not in dir(owners[kind])

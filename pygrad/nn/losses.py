@@ -5,12 +5,12 @@ from typing import Any
 from ..tensor import Tensor
 from . import functional as F
 from .functional.pairing import check_reduction
-from .module import Module, refuse_data
+from .module import Module, refuse_data, refusing_data
 
 
 class _Loss(Module):
+    @refusing_data
     def __init__(self, reduction: str = "mean") -> None:
-        refuse_data(self, reduction)
         self.reduction = check_reduction(reduction)
 
 

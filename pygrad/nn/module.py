@@ -6,7 +6,7 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from ..hints import with_hints
 from ..kernels import dtypes
@@ -15,6 +15,7 @@ from ..kernels.dtypes import NDArray
 from ..tensor import Handle, Tensor, as_tensor
 
 _Self = TypeVar("_Self", bound="Module")
+_Init = TypeVar("_Init", bound=Callable[..., None])
 
 
 class _Switching(threading.local):
@@ -295,3 +296,14 @@ def refuse_data(layer: Module, *settings: Any) -> None:
     if any(isinstance(x, list) or getattr(x, "ndim", 0) for x in settings):
         name = type(layer).__name__
         raise TypeError(f"{name}(...) makes a module, to be called on data: write {name}()(...)")
+
+
+def refusing_data(init: _Init) -> _Init:
+    """Have an `__init__` refuse data before Python objects to the number of arguments."""
+
+    @functools.wraps(init)
+    def checked(self: Module, *settings: Any, **options: Any) -> None:
+        refuse_data(self, *settings, *options.values())
+        init(self, *settings, **options)
+
+    return cast(_Init, checked)
