@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Installs the committed code outside the checkout in three ways, and runs the demo from each.
+# PYTHON picks the interpreter: a name on the PATH, or an absolute path.
 set -euo pipefail
 repo=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d)
