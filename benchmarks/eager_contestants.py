@@ -1,27 +1,56 @@
 """The training step in pygrad and in PyTorch, which take the same code."""
 
-from collections.abc import Callable
+import importlib
+from collections.abc import Callable, Iterable
 from itertools import pairwise
 from typing import Any
 
 from . import harness
 from .workloads import Workload, epoch, initial_weights
 
+Network = Callable[[Any], Any]
+
+
+def library_of(contestant: str) -> Any:
+    """Return pygrad or torch."""
+    return importlib.import_module(harness.PACKAGES[contestant])
+
+
+def recurrent_network(nn: Any, cell: str, w: Workload) -> tuple[Network, list[Any]]:
+    """Return an "RNN", "LSTM" or "GRU" with a head on its last step, and their parameters."""
+    rnn, head = getattr(nn, cell)(*w.sizes[:2], batch_first=True), nn.Linear(*w.sizes[1:])
+    return lambda x: head(rnn(x)[0][:, -1]), [*rnn.parameters(), *head.parameters()]
+
+
+def training_step(
+    contestant: str, w: Workload, network: Network, parameters: list[Any], start: Iterable[Any]
+) -> Callable[[Any, Any], Any]:
+    """Give the parameters their `start` values, and return the eager step that trains them."""
+    library, make = library_of(contestant), harness.array_maker(contestant)
+    for parameter, values in zip(parameters, start, strict=True):
+        parameter.data.copy_(make(values))
+    kind = library.optim.SGD if w.optimizer == "sgd" else library.optim.Adam
+    options = {"fused": True} if contestant == "torch" else {}
+    optimizer = kind(parameters, lr=w.learning_rate, **options)
+    losses = library.nn.functional
+    criterion = losses.cross_entropy if w.loss == "cross_entropy" else losses.mse_loss
+
+    def step(x: Any, y: Any) -> Any:
+        optimizer.zero_grad()
+        loss = criterion(network(x), y)
+        loss.backward()
+        optimizer.step()
+        return loss.detach()
+
+    return step
+
 
 def step_and_batches(contestant: str, way: str, w: Workload) -> tuple[Any, list[Any]]:
     """Return the step, which is "eager" or "jit", and an epoch of its arguments."""
-    if contestant == "torch":
-        import torch as library
-    else:
-        import pygrad as library
-    nn, make = library.nn, harness.array_maker(contestant)
-
+    library, make = library_of(contestant), harness.array_maker(contestant)
+    nn = library.nn
     if w.steps:
-        rnn, head = nn.RNN(*w.sizes[:2], batch_first=True), nn.Linear(*w.sizes[1:])
-        parameters = [*rnn.parameters(), *head.parameters()]
-
-        def network(x: Any) -> Any:
-            return head(rnn(x)[0][:, -1])
+        network, parameters = recurrent_network(nn, "RNN", w)
     else:
         activation = {"relu": nn.ReLU, "tanh": nn.Tanh, "sigmoid": nn.Sigmoid}[w.activation]
         layers = [
@@ -29,14 +58,6 @@ def step_and_batches(contestant: str, way: str, w: Workload) -> tuple[Any, list[
         ]
         network = nn.Sequential(*(layers if w.squash_output else layers[:-1]))
         parameters = list(network.parameters())
-    for parameter, values in zip(parameters, initial_weights(w), strict=True):
-        parameter.data.copy_(make(values))
-
-    kind = library.optim.SGD if w.optimizer == "sgd" else library.optim.Adam
-    optimizer = kind(
-        parameters, lr=w.learning_rate, **({"fused": True} if contestant == "torch" else {})
-    )
-    criterion = nn.functional.cross_entropy if w.loss == "cross_entropy" else nn.functional.mse_loss
 
     def residual(x: Any) -> Any:
         x = x.detach().requires_grad_()
@@ -46,14 +67,7 @@ def step_and_batches(contestant: str, way: str, w: Workload) -> tuple[Any, list[
         return curvature + u
 
     forward = residual if w.loss == "pinn" else network
-
-    def step(x: Any, y: Any) -> Any:
-        optimizer.zero_grad()
-        loss = criterion(forward(x), y)
-        loss.backward()
-        optimizer.step()
-        return loss.detach()
-
+    step = training_step(contestant, w, forward, parameters, initial_weights(w))
     if way == "jit" and contestant == "pygrad":
         step = library.jit(step)
     elif way == "jit" and w.loss != "pinn":  # torch.compile has no second derivatives

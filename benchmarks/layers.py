@@ -2,12 +2,12 @@
 
 import math
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from . import harness
+from .eager_contestants import Network, library_of, recurrent_network, training_step
 from .steps import LOSS_TOLERANCE, time_epochs
 from .workloads import WORKLOADS, Workload
 
@@ -55,10 +55,9 @@ def _cases(seed: int | None) -> dict[str, list[Any]]:
     return images | gated
 
 
-def _network(nn: Any, layers: Any, w: Workload) -> tuple[Callable[[Any], Any], list[Any]]:
+def _network(nn: Any, layers: Any, w: Workload) -> tuple[Network, list[Any]]:
     if w.steps:
-        rnn, head = getattr(nn, layers)(*w.sizes[:2], batch_first=True), nn.Linear(*w.sizes[1:])
-        return lambda x: head(rnn(x)[0][:, -1]), [*rnn.parameters(), *head.parameters()]
+        return recurrent_network(nn, layers, w)
     parts = []
     for layer in layers:
         parts += (
@@ -76,24 +75,13 @@ def _network(nn: Any, layers: Any, w: Workload) -> tuple[Callable[[Any], Any], l
 def _eager_trainer(
     contestant: str, way: str, layers: Any, w: Workload, start: Any, data: Any
 ) -> Any:
-    library, make = __import__(harness.PACKAGES[contestant]), harness.array_maker(contestant)
+    library, make = library_of(contestant), harness.array_maker(contestant)
     network, parameters = _network(library.nn, layers, w)
-    for parameter, values in zip(parameters, start, strict=True):
-        parameter.data.copy_(make(values))
     batches = [(make(x), make(y)) for x, y in zip(*data)]
     if way == "channels last" and not w.steps:
         network.to(memory_format=library.channels_last)
         batches = [(x.to(memory_format=library.channels_last), y) for x, y in batches]
-    adam = library.optim.Adam(parameters, **({"fused": True} if contestant == "torch" else {}))
-    criterion = getattr(library.nn.functional, w.loss.replace("mse", "mse_loss"))
-
-    def step(x: Any, y: Any) -> Any:
-        adam.zero_grad()
-        loss = criterion(network(x), y)
-        loss.backward()
-        adam.step()
-        return loss.detach()
-
+    step = training_step(contestant, w, network, parameters, start)
     run = library.jit(step) if way == "jit" else step
     return lambda: [run(x, y) for x, y in batches]
 
