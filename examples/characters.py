@@ -1,26 +1,16 @@
 """One to many: from a first character, write the text that follows."""
 
 from pathlib import Path
-from typing import NamedTuple
 
 import common
 import numpy as np
-from common import Rows, Score, Vocabulary
+from common import Corpus, Rows, Score, Vocabulary
 
 import pygrad as pg
 from pygrad import nn
 
 SETTINGS = common.Settings(epochs=4, batch_size=64, lr=0.005)
 STEPS = 32
-
-
-class Data(NamedTuple):
-    """Each x is one character, and its y is the STEPS characters after it."""
-
-    training: Rows
-    validation: Rows
-    test: Rows
-    vocabulary: Vocabulary
 
 
 def invented() -> str:
@@ -31,8 +21,8 @@ def invented() -> str:
     return "".join(f"the {one} {verb} a {other}.\n" for one, verb, other in zip(*columns))
 
 
-def prepare(path: Path | None) -> Data:
-    """Split the text in its order, and cut each part into pieces."""
+def prepare(path: Path | None) -> Corpus:
+    """Split the text in its order. Each x is a character, and its y the STEPS that follow it."""
     parts = common.split(path.read_text("utf-8") if path else invented(), shuffle=False)
     vocabulary = Vocabulary([parts[0]])
 
@@ -41,16 +31,16 @@ def prepare(path: Path | None) -> Data:
         pieces = np.lib.stride_tricks.sliding_window_view(numbers, 1 + STEPS)[::STEPS]
         return {"x": pieces[:, 0], "y": pieces[:, 1:]}
 
-    return Data(*map(rows, parts), vocabulary)
+    return Corpus(*map(rows, parts), vocabulary)
 
 
-def build(data: Data, cell: str = "rnn") -> nn.OneToMany:
+def build(data: Corpus, cell: str = "rnn") -> nn.OneToMany:
     """Return a network that reads each character it writes."""
     size = len(data.vocabulary)
     return nn.OneToMany(8, 64, size, STEPS, cell, vocab_size=size)
 
 
-def score(data: Data, outputs: np.ndarray) -> Score:
+def score(data: Corpus, outputs: np.ndarray) -> Score:
     """Judge the scores for each test character, given the true ones before it."""
     y = data.test["y"]
     bits = nn.functional.cross_entropy(outputs, y, axis=-1).item() / np.log(2)
@@ -78,8 +68,7 @@ def main(arguments: list[str] | None = None) -> Score:
         outputs = network(data.test["x"], teacher=data.test["y"]).numpy()
     print(result := score(data, outputs))
     if options.pictures:
-        ax = model.history.plot(ax=common.panels()[0])
-        common.save_picture(ax, options.pictures, "characters")
+        common.save_curves(model.history, options.pictures, "characters")
     return result
 
 

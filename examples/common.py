@@ -38,6 +38,11 @@ def save_picture(ax: Any, folder: Path, name: str) -> None:
     ax.figure.savefig(folder / f"{name}.png")
 
 
+def save_curves(history: pg.History, folder: Path, name: str) -> None:
+    """Draw the training and validation losses, and write the figure."""
+    save_picture(history.plot(ax=panels()[0]), folder, name)
+
+
 def split(items: Sequence[Any], shuffle: bool = True) -> tuple[Any, Any, Any]:
     """Return 80% for training, 10% for validation and 10% for the test, alike in every run."""
     if shuffle:
@@ -72,6 +77,15 @@ class Vocabulary:
         """Return the tokens before the first END."""
         numbers = [*numbers, self.END]
         return [self.tokens[number] for number in numbers[: numbers.index(self.END)]]
+
+
+class Corpus(NamedTuple):
+    """Text as token numbers, in three parts."""
+
+    training: Rows
+    validation: Rows
+    test: Rows
+    vocabulary: Vocabulary
 
 
 class Settings(NamedTuple):

@@ -3,12 +3,11 @@
 import csv
 import itertools
 from pathlib import Path
-from typing import NamedTuple
 
 import common
 import numpy as np
 import pandas as pd
-from common import Rows, Score, Vocabulary
+from common import Corpus, Rows, Score, Vocabulary
 
 import pygrad as pg
 from pygrad import nn
@@ -16,15 +15,6 @@ from pygrad import nn
 SETTINGS = common.Settings(epochs=20, batch_size=32, lr=0.002)
 STEPS = 32
 EMBEDDING_STD = 0.03
-
-
-class Data(NamedTuple):
-    """Padded sentences with their labels."""
-
-    training: Rows
-    validation: Rows
-    test: Rows
-    vocabulary: Vocabulary
 
 
 def invented() -> list[tuple[str, int]]:
@@ -43,7 +33,7 @@ def read(path: Path) -> list[tuple[str, int]]:
     return list(pd.concat(tables).itertuples(index=False))
 
 
-def prepare(path: Path | None) -> Data:
+def prepare(path: Path | None) -> Corpus:
     """Split the sentences, and number the words of the training part."""
     # As keys, repeated sentences count once, so none is on both sides of the split.
     labels = {tuple(common.words(text)): y for text, y in (read(path) if path else invented())}
@@ -54,10 +44,10 @@ def prepare(path: Path | None) -> Data:
         x, lengths = pg.datasets.pad(map(vocabulary.encode, sentences), steps=STEPS)
         return {"x": x, "y": np.array([labels[s] for s in sentences]), "lengths": lengths}
 
-    return Data(*map(rows, parts), vocabulary)
+    return Corpus(*map(rows, parts), vocabulary)
 
 
-def build(data: Data) -> nn.ManyToOne:
+def build(data: Corpus) -> nn.ManyToOne:
     """Return a network with a score for each of the labels 0 and 1."""
     network = nn.ManyToOne(32, 32, 2, vocab_size=len(data.vocabulary))
     # Most words are seen a few times, too few to outgrow a large random start.
@@ -65,7 +55,7 @@ def build(data: Data) -> nn.ManyToOne:
     return network
 
 
-def score(data: Data, outputs: np.ndarray) -> Score:
+def score(data: Corpus, outputs: np.ndarray) -> Score:
     """Judge the network's outputs for the test rows."""
     return common.accuracy_score(outputs.argmax(-1), data.test["y"], data.training["y"])
 
@@ -84,9 +74,7 @@ def main(arguments: list[str] | None = None) -> Score:
         print(["negative:", "positive:"][label], *data.vocabulary.decode(tokens[:length]))
     print(result := score(data, outputs))
     if options.pictures:
-        common.save_picture(
-            model.history.plot(ax=common.panels()[0]), options.pictures, "sentiment"
-        )
+        common.save_curves(model.history, options.pictures, "sentiment")
     return result
 
 

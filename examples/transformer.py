@@ -86,7 +86,7 @@ def main(arguments: list[str] | None = None) -> Score:
     print(f"\n{''.join(data.vocabulary.decode(drawn))}\n")
     print(result := characters.score(data, model.predict(test["x"])))
     if options.pictures:
-        common.save_picture(history.plot(ax=common.panels()[0]), options.pictures, "transformer")
+        common.save_curves(history, options.pictures, "transformer")
     return result
 
 

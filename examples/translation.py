@@ -115,8 +115,7 @@ def main(arguments: list[str] | None = None) -> Score:
         print(*source, "->", *data.french.decode(row), f"({' '.join(right[0])})")
     print(result := score(data, outputs))
     if options.pictures:
-        ax = model.history.plot(ax=common.panels()[0])
-        common.save_picture(ax, options.pictures, "translation")
+        common.save_curves(model.history, options.pictures, "translation")
     return result
 
 
