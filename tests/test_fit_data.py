@@ -410,7 +410,7 @@ def test_a_missing_value_or_text_names_its_column(library, column):
 
 
 def test_a_bad_value_past_the_first_block_is_named_by_its_own_row(monkeypatch):
-    monkeypatch.setattr("pygrad.train.rows.BLOCK_VALUES", 40)
+    monkeypatch.setattr("pygrad.train.checks.BLOCK_VALUES", 40)
     x, model = X.copy(), pg.Model(nn.Linear(4, 1))
     x[53, 2] = np.nan
     model.compile("sgd", "mse")

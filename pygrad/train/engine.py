@@ -1,7 +1,6 @@
 """A Model's steps as scans, kept from call to call so that each is recorded once."""
 
 import functools
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,10 +11,11 @@ from ..kernels.dispatch import download
 from ..kernels.dtypes import NDArray
 from ..replay.scan import Scan
 from .data import Batching, Data
-from .objective import Reading, decide
+from .decisions import decide, reading_of
 from .preparation import Source
+from .replayable import why_eager
 from .schema import Schema
-from .setup import Setup, why_eager
+from .setup import Setup
 from .steps import EvaluationStep, Results, TrainingStep, predicting
 from .tally import Metrics, Tally
 from .team import Team
@@ -40,7 +40,7 @@ class Engine:
 
     def decisions(self, schema: Schema) -> Scan:
         """Return the scan that gives class numbers, or a yes or no for each output."""
-        key = "decide", _reading(schema)
+        key = "decide", reading_of(schema)
         if key not in self._scans:
             loss = self.setup and self.setup.objective.loss
             finish = functools.partial(decide, loss=loss, reading=key[1])
@@ -75,12 +75,13 @@ class Engine:
     ) -> tuple[TrainingStep, Scan]:
         """Return the step that gives what the tally takes, and its scan."""
         assert self.setup is not None
-        options = _reading(schema), Results(tally.wants_outputs, tally.wants_decisions, gradients)
+        options = reading_of(schema), Results(tally.wants_outputs, tally.wants_decisions, gradients)
         key = "train", *options, generator
         if key not in self._scans:
             step = TrainingStep(self.setup, *options, generator, team)
-            step.may_replay = lambda: why_eager(self.jit, *list(self.parts())[:2]) is None
-            self._scans[key] = step, self._scan(step, list(self.parts()), True)
+            forward = [self.network, self.setup.objective.loss]
+            step.may_replay = lambda: why_eager(self.jit, *forward) is None
+            self._scans[key] = step, self._scan(step, [*forward, self.setup.optimizer], True)
         pair: tuple[TrainingStep, Scan] = self._scans[key]
         return pair
 
@@ -90,7 +91,7 @@ class Engine:
         """Go through the data once, without training."""
         assert self.setup is not None
         tally = self.tally(metrics, schema)
-        options = _reading(schema), Results(tally.wants_outputs, tally.wants_decisions, False)
+        options = reading_of(schema), Results(tally.wants_outputs, tally.wants_decisions, False)
         if (key := ("evaluate", *options)) not in self._scans:
             parts = [self.network, self.setup.objective.loss]
             self._scans[key] = self._scan(EvaluationStep(self.setup, *options), parts)
@@ -98,13 +99,7 @@ class Engine:
             tally.add(chunk, *self._scans[key](chunk.batches))
         return tally.pooled(team)
 
-    def parts(self) -> Iterator[Any]:
-        """Yield all that a training step calls."""
-        yield self.network
-        if self.setup is not None:
-            yield from (self.setup.objective.loss, self.setup.optimizer)
-
-
-def _reading(schema: Schema) -> Reading:
-    classes = None if schema.names is None else len(schema.names)
-    return Reading(schema.one_class, classes, schema.threshold)
+    def why_eager(self) -> str | None:
+        """Return why a training step is not replayed, or None if it is."""
+        parts = [self.setup.objective.loss, self.setup.optimizer] if self.setup else []
+        return why_eager(self.jit, self.network, *parts)

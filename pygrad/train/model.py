@@ -24,6 +24,7 @@ from ..replay.scan import Scan
 from ..tensor import Tensor
 from . import exchange, preparation, saving
 from .baseline import constant_loss
+from .checks import Place
 from .data import Batching
 from .engine import Engine
 from .fitting import Fitting
@@ -31,9 +32,8 @@ from .history import History
 from .inputs import is_whole_batch, layers_in_order
 from .order import Split
 from .reader import Given, Reader
-from .rows import Place
 from .schema import Schema
-from .setup import Setup, why_eager
+from .setup import Setup
 from .streams import Stream, is_stream
 from .summary import describe
 from .team import ALONE, Team
@@ -321,7 +321,7 @@ class Model:
         `input_shape` is that of one row; it is needed only if the first layer does not tell it.
         """
         shape = self._schema.input_shape if input_shape is None else tuple(input_shape)
-        print(describe(self.network, shape, why_eager(self._engine.jit, *self._engine.parts())))
+        print(describe(self.network, shape, self._engine.why_eager()))
 
     def save(self, path: str | os.PathLike[str], *, lengths: bool = False) -> None:
         """Write a .safetensors, Keras .h5 or .onnx file. An older file stays whole if that fails.

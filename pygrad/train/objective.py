@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from typing import Any, NamedTuple
+from typing import Any
 
 from .. import nn
 from ..autograd import no_grad
@@ -52,7 +52,7 @@ _BY_FUNCTION: dict[Any, type[nn.Module]] = {
     F.binary_cross_entropy_with_logits: nn.BCEWithLogitsLoss,
     F.perceptron_loss: nn.PerceptronLoss,
 }
-_BINARY = (BinaryCrossEntropy, nn.BCELoss, nn.BCEWithLogitsLoss, nn.PerceptronLoss)
+BINARY_LOSSES = (BinaryCrossEntropy, nn.BCELoss, nn.BCEWithLogitsLoss, nn.PerceptronLoss)
 
 
 class Objective:
@@ -72,7 +72,7 @@ class Objective:
         self.loss: Any = loss
         self.task: str | None = None
         if isinstance(loss, _Loss):
-            is_class, is_binary = isinstance(loss, nn.NLLLoss), isinstance(loss, _BINARY)
+            is_class, is_binary = isinstance(loss, nn.NLLLoss), isinstance(loss, BINARY_LOSSES)
             self.task = "class" if is_class else "binary" if is_binary else "value"
 
     @property
@@ -102,8 +102,7 @@ class Objective:
             )
         if rest := tuple(range(shares.ndim, losses.ndim)):
             losses = losses.sum(rest) if self.sums_rows else losses.mean(rest)
-        total = chain(shares, losses).sum()
-        return total
+        return chain(shares, losses).sum()
 
     @no_grad()
     def threshold(self, output: Shape, floats: DType) -> float:
@@ -133,27 +132,3 @@ class Objective:
         if not isinstance(result, Tensor):
             raise TypeError(f"the loss must return a Tensor, not a {type(result).__name__}")
         return result
-
-
-class Reading(NamedTuple):
-    """How to read classes from an output, as far as the data has told."""
-
-    one_class: bool | None
-    classes: int | None
-    threshold: float | None
-
-
-def decide(output: Tensor, loss: Any, reading: Reading) -> Tensor:
-    """Return the number of the class that an output names, or for each output a yes or no."""
-    (one_class, classes, threshold), kind = reading, origin.kind_of(output)
-    if one_class is None:
-        one_class = isinstance(loss, nn.NLLLoss) or not (
-            kind in ("sigmoid", "step") or isinstance(loss, _BINARY)
-        )
-    if one_class and output.ndim > 1 and output.shape[-1] > 1:
-        scores = origin.logits_of(output) if kind in ("sigmoid", "step") else None  # no ties
-        return (output if scores is None else scores)[..., :classes].argmax(-1)
-    if threshold is None:
-        takes_logits = loss is None or isinstance(loss, BinaryCrossEntropy | nn.BCEWithLogitsLoss)
-        threshold = 0 if takes_logits else 0.5
-    return output > (0.5 if kind else threshold)

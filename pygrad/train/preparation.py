@@ -7,11 +7,11 @@ import numpy as np
 
 from .. import nn
 from ..kernels.dtypes import NDArray
+from .checks import Place
 from .data import Batching, Data
 from .inputs import layers_in_order
 from .order import Split
 from .reader import Given, Reader, unpack
-from .rows import Place
 from .streams import Stream, is_stream
 from .targets import real_labels
 from .team import Team

@@ -10,10 +10,11 @@ from ..datasets.tables import as_array, as_numbers, column_names, is_frame
 from ..kernels.dtypes import INT64, NDArray
 from ..kernels.layout import Shape
 from ..nn.module import takes
+from .checks import Place, blocks, refuse_missing, refuse_where
 from .data import Data
 from .inputs import intake_of, read_inputs, read_lengths
 from .objective import Objective
-from .rows import Place, Rows, blocks, refuse_missing, refuse_where
+from .rows import Rows
 from .schema import Schema
 from .targets import read_targets
 from .weights import Weighting, read_sample_weights

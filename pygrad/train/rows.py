@@ -1,20 +1,17 @@
-"""A user's array, checked and read a few batches at a time. A memmap is never copied whole."""
+"""A user's array, read a few batches at a time. A memmap is never copied whole."""
 
 import math
 import mmap
-from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..datasets.tables import SparseRows
 from ..kernels.array import Array, can_share, sharing
-from ..kernels.checks import NotFinite, check_finite
-from ..kernels.dispatch import borrowed, upload
-from ..kernels.dtypes import FLOAT32, FLOAT64, INT64, DType, NDArray
+from ..kernels.dispatch import upload
+from ..kernels.dtypes import INT64, DType, NDArray
 from ..kernels.indexing import ARRAY, take
 from ..kernels.layout import dense
-
-BLOCK_VALUES = 1 << 20
 
 
 class Picks(NamedTuple):
@@ -40,11 +37,9 @@ class Picks(NamedTuple):
         parts = max(1, min(parts, self.batch // least))
         place = index if index < parts else 0
         start, stop = (self.batch * i // parts for i in (place, place + 1))
-        rows = (
-            np.arange(self.rows.start, self.rows.stop)
-            if isinstance(self.rows, slice)
-            else self.rows
-        )
+        rows = self.rows
+        if isinstance(rows, slice):
+            rows = np.arange(rows.start, rows.stop)
         own = rows.reshape(self.steps, -1)[:, start:stop]
         return Picks.of_rows(own.ravel(), *own.shape), index < parts
 
@@ -63,7 +58,7 @@ class Rows:
         self.row_bytes = self._row_size * dtype.itemsize
         usable = (
             values.dtype == dtype
-            and _is_dense(values)
+            and not isinstance(values, SparseRows)
             and values.flags.c_contiguous
             and can_share(values)
         )
@@ -73,7 +68,7 @@ class Rows:
         """Return rows that are quick to read many times, in a copy no larger than `floats`."""
         dtype = floats if self.dtype.kind == "f" else self.dtype
         is_quick = self._shared is not None and dtype.itemsize >= self.dtype.itemsize
-        is_large = is_on_disk(self.values) or not _is_dense(self.values)
+        is_large = is_on_disk(self.values) or isinstance(self.values, SparseRows)
         if is_quick or is_large or dtype.itemsize > floats.itemsize:
             return self
         with np.errstate(all="ignore"):  # padding may hold anything
@@ -86,13 +81,8 @@ class Rows:
         layout = dense((picks.steps, picks.batch, *self._row_shape), self.dtype)
         if isinstance(picks.rows, slice):
             return self._shared.view(layout, picks.rows.start * self._row_size)
-        return take(self._shared, (ARRAY,), [picks.numbers or upload(picks.rows, INT64)]).view(
-            layout
-        )
-
-
-def _is_dense(values: Any) -> bool:
-    return isinstance(values, np.ndarray)
+        numbers = picks.numbers or upload(picks.rows, INT64)
+        return take(self._shared, (ARRAY,), [numbers]).view(layout)
 
 
 def is_on_disk(values: Any) -> bool:
@@ -100,60 +90,3 @@ def is_on_disk(values: Any) -> bool:
     while isinstance(values, np.ndarray):
         values = values.base
     return isinstance(getattr(values, "obj", values), mmap.mmap)
-
-
-def blocks(values: NDArray) -> Iterator[slice]:
-    """Cut the rows into runs that are cheap to copy."""
-    step = max(1, BLOCK_VALUES // max(1, values[:1].size))
-    return (slice(start, start + step) for start in range(0, len(values), step))
-
-
-class Place(NamedTuple):
-    """Names a value in an error."""
-
-    role: str
-    first_row: int = 0
-    columns: Sequence[str] | None = None
-
-    def __call__(self, index: Sequence[int]) -> str:
-        row, *rest = map(int, index)
-        column: Any = rest[0] if len(rest) == 1 else tuple(rest)
-        if self.columns and len(rest) == 1:
-            column = self.columns[column]
-        return f"row {self.first_row + row}" + f", column {column!r}" * bool(rest)
-
-
-def refuse_where(
-    is_bad: Callable[[NDArray], Any],
-    values: NDArray,
-    lengths: NDArray | None,
-    place: Place,
-    problem: str,
-) -> None:
-    """Raise for the first bad value that is not padding. is_bad may return None for none."""
-    for rows in blocks(values):
-        block = values[rows]
-        if (bad := is_bad(block)) is None:
-            continue
-        if lengths is not None:
-            real = np.arange(block.shape[1]) < lengths[rows, None]
-            bad = bad & real.reshape(real.shape + (1,) * (block.ndim - 2))
-        if bad.any():
-            index = np.unravel_index(bad.argmax(), bad.shape)
-            where = place._replace(first_row=place.first_row + rows.start)(index)
-            raise ValueError(f"{place.role} has {block[index]} in {where}{problem}")
-
-
-def refuse_missing(values: NDArray, floats: DType, lengths: NDArray | None, place: Place) -> None:
-    """Raise for a NaN, or a value that is infinite as `floats`."""
-
-    def not_finite(block: NDArray) -> Any:
-        try:
-            check_finite(borrowed(block, FLOAT32 if block.itemsize <= 4 else FLOAT64), floats)
-        except NotFinite:
-            return ~(np.abs(block, dtype=float) <= np.finfo(floats).max)
-        return None
-
-    if values.dtype.kind == "f":
-        problem = f": NaN is a missing value, and all must be finite as {floats}; fill or drop it"
-        refuse_where(not_finite, values, lengths, place, problem)

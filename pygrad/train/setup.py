@@ -1,4 +1,4 @@
-"""The arguments of `Model.compile`, checked, and whether they allow replay."""
+"""The arguments of `Model.compile`, checked."""
 
 import functools
 import math
@@ -6,11 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from .. import nn, optim
-from ..config import backend
-from ..optim.fused import FusedOptimizer
 from ..optim.lr_scheduler import LRScheduler
 from ..tensor import Tensor
-from .inputs import is_built_in
 from .objective import Objective
 from .tally import named_metrics
 
@@ -95,35 +92,3 @@ def _penalties(network: nn.Module, l2: float | dict[str, float]) -> list[tuple[T
             raise ValueError(f"l2 names {name!r}, but the layers with weights are {names}")
         factors.update(dict.fromkeys(weights, float(by_name[name])))
     return [(weight, factor) for weight, factor in factors.items() if factor]
-
-
-def why_eager(jit: bool | str, *parts: Any) -> str | None:
-    """Return why these modules, functions and optimizers are not replayed, or None if they are.
-
-    No guard sees all of Python's state, so only pygrad's own types replay without being asked to.
-    """
-    if backend() != "native":
-        return "the backend is NumPy"
-    if any(getattr(part, "needs_closure", False) for part in parts):
-        return "the optimizer searches in Python"
-    if jit != "auto":
-        return None if jit else "compile had jit=False"
-    for part in parts:
-        if isinstance(part, optim.Optimizer):
-            if not (is_built_in(part) and isinstance(part, FusedOptimizer)) or "step" in vars(part):
-                return f"the optimizer {type(part).__name__} runs Python"
-        elif not isinstance(part, nn.Module):
-            return f"the loss {getattr(part, '__name__', type(part).__name__)} is your own code"
-        elif reason := next(filter(None, map(_why_module, part.modules())), None):
-            return reason
-    return None
-
-
-def _why_module(module: nn.Module) -> str | None:
-    name, own = type(module).__name__, vars(module)
-    if not is_built_in(module) or "forward" in own:
-        return f"{name} is your own code"
-    tensors = (x for x in own.values() if isinstance(x, Tensor))
-    if module._forward_hooks or any(x._node and x._node.hooks for x in tensors):
-        return f"{name} has a hook"
-    return None

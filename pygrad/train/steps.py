@@ -17,8 +17,8 @@ from ..ops.elementwise import add_product
 from ..replay.jitted import Jitted
 from ..tensor import Tensor
 from .data import Batch
+from .decisions import Reading, decide
 from .inputs import float_dtype
-from .objective import Reading, decide
 from .setup import Setup
 from .team import Team
 

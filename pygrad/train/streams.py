@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from ..kernels.dtypes import NDArray
+from .checks import Place
 from .data import CHUNK_BYTES, Batching, Chunk, Data
 from .inputs import is_whole_batch
 from .reader import Given, Reader, unpack
-from .rows import Place
 
 GROUP_BYTES = CHUNK_BYTES // 8
 

@@ -8,8 +8,9 @@ from .. import nn
 from ..kernels.dtypes import INT64, DType, NDArray
 from ..kernels.layout import Shape
 from ..metrics import class_numbers
+from .checks import Place, outside_padding, refuse_missing, refuse_where
 from .objective import Objective
-from .rows import Place, Rows, refuse_missing, refuse_where
+from .rows import Rows
 from .schema import Schema
 
 ROWS_THAT_TELL_THE_FORM = 1000
@@ -126,8 +127,7 @@ def _numbered(y: NDArray, most: int, schema: Schema, lengths: NDArray | None) ->
             f"the network's output can tell only {most} apart"
         )
     if lengths is not None:
-        real = np.arange(y.shape[1]) < lengths[:, None]
-        y = np.where(real.reshape(real.shape + (1,) * (y.ndim - 2)), y, names[0])
+        y = np.where(outside_padding(y, lengths), y, names[0])
     return class_numbers(y, names)
 
 

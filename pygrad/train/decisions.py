@@ -1,0 +1,39 @@
+"""From a network's output to the classes that it names."""
+
+from typing import Any, NamedTuple
+
+from .. import nn
+from ..ops import origin
+from ..tensor import Tensor
+from .objective import BINARY_LOSSES, BinaryCrossEntropy
+from .schema import Schema
+
+
+class Reading(NamedTuple):
+    """How to read classes from an output, as far as the data has told."""
+
+    one_class: bool | None
+    classes: int | None
+    threshold: float | None
+
+
+def reading_of(schema: Schema) -> Reading:
+    """Return the part of a schema that `decide` needs, which unlike the whole can key a cache."""
+    classes = None if schema.names is None else len(schema.names)
+    return Reading(schema.one_class, classes, schema.threshold)
+
+
+def decide(output: Tensor, loss: Any, reading: Reading) -> Tensor:
+    """Return the number of the class that an output names, or for each output a yes or no."""
+    (one_class, classes, threshold), kind = reading, origin.kind_of(output)
+    if one_class is None:
+        one_class = isinstance(loss, nn.NLLLoss) or not (
+            kind in ("sigmoid", "step") or isinstance(loss, BINARY_LOSSES)
+        )
+    if one_class and output.ndim > 1 and output.shape[-1] > 1:
+        scores = origin.logits_of(output) if kind in ("sigmoid", "step") else None  # no ties
+        return (output if scores is None else scores)[..., :classes].argmax(-1)
+    if threshold is None:
+        takes_logits = loss is None or isinstance(loss, BinaryCrossEntropy | nn.BCEWithLogitsLoss)
+        threshold = 0 if takes_logits else 0.5
+    return output > (0.5 if kind else threshold)
