@@ -9,7 +9,7 @@ from .. import nn
 from ..extras import require
 from ..train import History, Model
 from ..train.engine import Engine
-from ..train.team import ALONE
+from ..train.team import ALONE, Team
 from .failure import Lookout, end_the_job_on_errors
 from .team import Ranks
 
@@ -33,12 +33,12 @@ class DataParallel(Model):
             super().__init__(network)
         mpi = require("mpi4py.MPI", "distributed")
         communicator = (mpi.COMM_WORLD if communicator is None else communicator).Dup()
-        self._team, self._lookout = ALONE, None
+        self._team, self._lookout, self._is_sharded = ALONE, None, sharded
         if communicator.size > 1:
             self._team = ranks = Ranks(communicator, sharded)
             self._lookout = Lookout(communicator)
             ranks.share_cores()
-        self._is_sharded = sharded
+        # A Model's steps were recorded for its old team.
         self._engine = Engine(self.network, self._engine.setup, self._engine.jit)
 
     @property
@@ -65,7 +65,7 @@ class DataParallel(Model):
         with self._together("evaluate") if self._is_sharded else contextlib.nullcontext():
             return super().evaluate(*args, **options)
 
-    def _evaluators(self) -> Any:
+    def _evaluators(self) -> Team:
         return self._team if self._is_sharded else ALONE  # so that one rank may ask on its own
 
     def summary(self, input_shape: Any = None) -> None:
@@ -82,9 +82,6 @@ class DataParallel(Model):
             self._lookout.on_first_rank(write, os.fspath(path), self.epochs_trained)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state = {
-            k: x
-            for k, x in self.__getstate__().items()
-            if k not in ("_team", "_lookout", "_is_sharded")
-        }
+        of_the_job = "_team", "_lookout", "_is_sharded"
+        state = {name: x for name, x in self.__getstate__().items() if name not in of_the_job}
         return Model.__new__, (Model,), state  # a copy belongs to no job

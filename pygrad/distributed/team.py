@@ -58,26 +58,24 @@ class Ranks(Team):
         if self.rank:
             part.load_state_dict(state)
 
-    def agree_on(self, model: Model, moment: str) -> None:
-        if moment == "fit":
-            parts = [x for x in (model.network, model.optimizer, model.schedule) if x is not None]
-            for part in parts:
+    def share_model(self, model: Model) -> None:
+        for part in (model.network, model.optimizer, model.schedule):
+            if part is not None:
                 self._copy_from_first(part)
-            model._seed, model.epochs_trained = self._from_first(
-                (model._seed, model.epochs_trained)
-            )
-        elif moment == "epoch":
-            dropout, order = self._from_first(
-                [x.numpy() for x in (model._generator, model._shuffler)]
-            )
-            model._generator.data = np.add(dropout, [0, self.rank * DRAWS_PER_RANK])
-            model._shuffler.data = order
-        elif moment == "end":  # a callback of rank 0 alone may have restored its best weights
-            self._copy_from_first(model.network)
-        else:  # each rank has kept running statistics of its own
-            buffers = list(model.network.buffers())
-            for buffer, values in zip(buffers, self._from_first([x.numpy() for x in buffers])):
-                buffer.data = values
+        model._seed, model.epochs_trained = self._from_first((model._seed, model.epochs_trained))
+
+    def share_generators(self, model: Model) -> None:
+        dropout, order = self._from_first([model._generator.numpy(), model._shuffler.numpy()])
+        model._generator.data = np.add(dropout, [0, self.rank * DRAWS_PER_RANK])
+        model._shuffler.data = order
+
+    def share_buffers(self, model: Model) -> None:
+        buffers = list(model.network.buffers())
+        for buffer, values in zip(buffers, self._from_first([x.numpy() for x in buffers])):
+            buffer.data = values
+
+    def share_weights(self, model: Model) -> None:
+        self._copy_from_first(model.network)
 
     def own_part(self, batching: Batching) -> Batching:
         return batching if self.sharded else batching._replace(part=(self.rank, self.size))

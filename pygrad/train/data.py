@@ -80,9 +80,8 @@ class Data:
         runs: Iterator[Any] = iter([self.rows])
         if batching.generator is not None and size < left:
             values = self.x.values
-            runs = shuffled(
-                self.rows, batching.generator, is_on_disk(values) * values.size // len(values)
-            )
+            values_on_disk = values.size // len(values) if is_on_disk(values) else 0
+            runs = shuffled(self.rows, batching.generator, values_on_disk)
         row_bytes = self.x.row_bytes + (self.weighting.row_bytes if self.weighting else 0)
         most = min(CHUNK_BYTES / max(row_bytes, 1), CHUNK_MULTIPLICATIONS / self.row_cost) // size
         most = 1 if batching.one_at_a_time else max(1, int(most))

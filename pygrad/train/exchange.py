@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from .. import nn
 from ..formats import hdf5, keras_export, keras_import, onnx_export
@@ -14,13 +14,6 @@ from .schema import Schema
 
 if TYPE_CHECKING:
     from .model import Model
-
-
-class Uncompiled(saving.Unsaved):
-    """Why a Keras model predicts, but cannot train yet."""
-
-    def __str__(self) -> str:
-        return f"call compile(optimizer, loss) first: {'; '.join(self.missing)}"
 
 
 def save(model: "Model", path: Path, lengths: bool) -> None:
@@ -67,7 +60,7 @@ def load(
     """Read the format that the suffix names."""
     if suffix_of(path) != ".h5":
         return saving.load(kind, path, network, own_parts)
-    if given := [*["network"] * (network is not None), *own_parts]:
+    if given := ["network"] if network is not None else list(own_parts):
         raise TypeError(f"an .h5 file holds only Keras's own parts, so it takes no {given[0]}=")
     with reading(path) as full:
         content = hdf5.read(full)
@@ -78,8 +71,9 @@ def load(
         try:
             _compile(model, config, imported)
         except ValueError as error:
-            hint = [f"its regularizers are l2={imported.l2}"] * bool(imported.l2)
-            model._unsaved = Uncompiled([str(error), *hint], cast(Any, None))
+            why = f"call compile(optimizer, loss) first: {error}"
+            hint = f"; its regularizers are l2={imported.l2}" if imported.l2 else ""
+            model._uncompiled = saving.Uncompiled(why + hint)
         return model
 
 

@@ -53,6 +53,7 @@ class Fitting:
         self.metrics = dict(self.setup.metrics)
         self._add_monitored_metrics()
         self._rows_done = 0
+        self._place = self._snapshot_place = 0, 0  # the epoch, and the batches done in it
         self._undo = Undo()
         self.has_trained = False  # beyond what an error would undo
 
@@ -63,12 +64,16 @@ class Fitting:
         for name in (name.removeprefix("val_") for name in of_all):
             if name in OF_CLASSES + OF_VALUES:
                 self.metrics.setdefault(name, name)
+        if not self.callbacks.are_built_in:  # a user's may add to the logs
+            return
         prefixes = ["", "val_"] if self.validation is not None else [""]
-        names = [prefix + name for prefix in prefixes for name in ("loss", *self.metrics)]
-        for name in wanted if self.callbacks.are_built_in else ():  # a user's may add to the logs
-            looked_up(
-                dict.fromkeys(names + ["gradient_norm"] * self.callbacks.watch_gradients), name
-            )
+        logs = dict.fromkeys(
+            prefix + name for prefix in prefixes for name in ("loss", *self.metrics)
+        )
+        if self.callbacks.watch_gradients:
+            logs["gradient_norm"] = None
+        for name in wanted:
+            looked_up(logs, name)  # raises now, and not after an epoch's work
 
     def run(self, epochs: range, history: History) -> None:
         """Train, and fill in the history."""
@@ -80,7 +85,7 @@ class Fitting:
             model._generator._array,
             self.team,
         )
-        self.team.agree_on(model, "fit")
+        self.team.share_model(model)
         self._refresh()
         if not self.step.trained:
             raise ValueError("there is nothing to train: all the optimizer's parameters are frozen")
@@ -102,14 +107,13 @@ class Fitting:
                 logs = self._epoch(epoch, history)
             history.stop_reason = callbacks.stop_reason if self._is_stopping() else "epochs"
             callbacks.call("on_train_end", logs)
-        self.team.agree_on(model, "end")
+        self.team.share_weights(model)
 
     def _is_stopping(self) -> bool:
         """Tell whether a callback has asked to stop, in any member of the team."""
         own = self.callbacks.stop_reason if self.model.stop_training else None
-        for reason in filter(None, self.team.gathered(own)):
+        if reason := next(filter(None, self.team.gathered(own)), None):
             self.model.stop_training, self.callbacks.stop_reason = True, reason
-            break
         return self.model.stop_training
 
     def _tally(self) -> Tally:
@@ -130,10 +134,10 @@ class Fitting:
         if not callbacks.are_built_in:  # a user's may have changed anything
             self._refresh()
             self._undo.snapshot = self._first_snapshot()
-        self._when = self._snapshot_place = epoch, 0
-        self.team.agree_on(self.model, "epoch")
+        self._place = self._snapshot_place = epoch, 0
+        self.team.share_generators(self.model)
         self._train(tally)
-        self.team.agree_on(self.model, "validation")
+        self.team.share_buffers(self.model)
         tally = tally.pooled(self.team)
         logs, penalties = tally.logs(), {"loss": tally.penalty}
         if callbacks.watch_gradients:
@@ -177,7 +181,7 @@ class Fitting:
             self._keep_snapshot()
 
     def _run_chunk(self, chunk: Chunk, tally: Tally) -> None:
-        (epoch, first), steps = self._when, chunk.batches.x.layout.shape[0]
+        (epoch, first), steps = self._place, chunk.batches.x.layout.shape[0]
 
         def pause(done: int) -> bool:
             stop = self.callbacks.progress(self._rows_done + chunk.rows * done // steps, tally)
@@ -185,12 +189,13 @@ class Fitting:
 
         results, done = self.scan(chunk.batches, pause)
         self._rows_done += chunk.rows * done // steps
-        self._when = epoch, first + done
-        own = None
+        self._place = epoch, first + done
+        own_fault = None
         if not tally.add(chunk, results, done):
             losses = download(results[0])[:done]
-            own = (bad := int(np.isfinite(losses).argmin())), str(losses[bad])
-        if faults := [fault for fault in self.team.gathered(own) if fault]:
+            bad = int(np.isfinite(losses).argmin())
+            own_fault = bad, str(losses[bad])
+        if faults := [fault for fault in self.team.gathered(own_fault) if fault]:
             bad, loss = min(faults)
             raise self._diverged(f"the loss became {loss} at", first + bad + 1)
 
@@ -207,9 +212,9 @@ class Fitting:
             self._undo.snapshot = Snapshot(self._tensors, self.setup.optimizer)
         except NotFinite:
             raise self._diverged(
-                "a gradient or weight became NaN or inf by", self._when[1]
+                "a gradient or weight became NaN or inf by", self._place[1]
             ) from None
-        self._snapshot_place, self.has_trained = self._when, True
+        self._snapshot_place, self.has_trained = self._place, True
 
     def _diverged(self, problem: str, batch: int) -> FloatingPointError:
         epoch, kept = self._snapshot_place

@@ -63,7 +63,7 @@ class Model:
         self._seed: int | None = None  # of the validation split; the first fit draws it
         self._generator, self._shuffler = Tensor([0, 0]), Tensor([0, 0])  # of dropout, and of order
         self._fitting: Fitting | None = None
-        self._unsaved: saving.Unsaved | None = None
+        self._uncompiled: saving.Uncompiled | None = None
 
     @property
     def network(self) -> Any:
@@ -124,7 +124,7 @@ class Model:
         before = self._engine.setup
         if before and type(before.objective.loss) is not type(setup.objective.loss):
             self._schema = self._schema._replace(one_class=None, threshold=None)
-        self._engine, self._unsaved = Engine(self.network, setup, jit), None
+        self._engine, self._uncompiled = Engine(self.network, setup, jit), None
         tell_task(self.network, setup.objective.task)
 
     def manual_seed(self, seed: int) -> None:
@@ -138,11 +138,10 @@ class Model:
 
     def _compiled(self) -> Setup:
         if self._engine.setup is None:
-            raise RuntimeError(
-                "call compile(optimizer, loss) first"
-                if self._unsaved is None
-                else str(self._unsaved)
+            why = (
+                self._uncompiled.why if self._uncompiled else "call compile(optimizer, loss) first"
             )
+            raise RuntimeError(why)
         return self._engine.setup
 
     def _reader(self) -> Reader:
@@ -177,17 +176,8 @@ class Model:
         """
         self._refuse_inside_fit("fit")
         self._compiled().check_parameters()
-        if not 0 <= operator.index(initial_epoch) <= operator.index(epochs):
-            raise ValueError(f"cannot train from epoch {initial_epoch} up to epochs={epochs}")
-        for name, size in (("batch_size", batch_size), ("truncate", truncate)):
-            if size is not None:
-                check_size(name, size)
-        plans = self._team.gathered((initial_epoch, epochs, batch_size, shuffle))
-        if plans.count(plans[0]) < len(plans):
-            raise ValueError(
-                "all ranks must pass the same (initial_epoch, epochs, batch_size, shuffle), not "
-                f"{plans}; to resume, each must load the checkpoint"
-            )
+        self._check_plan(initial_epoch, epochs, batch_size, shuffle)
+        _check_optional_size("truncate", truncate)
         if self._seed is None:
             self.manual_seed(randint(MAX_RANDINT_RANGE).item())
         with self._attempt():
@@ -205,12 +195,26 @@ class Model:
             batch_size = batch_size or (None if isinstance(training, Stream) else DEFAULT_BATCH)
             generator = self._shuffler._array if shuffle else None
             given = [callbacks] if isinstance(callbacks, Callback) else list(callbacks or ())
-            given += [Progress(verbose)] if verbose and not self.rank else []
+            if verbose and not self.rank:
+                given.append(Progress(verbose))
             batching = Batching(batch_size, generator, truncate=truncate)
             self._fitting = Fitting(self, training, validation, batching, given)
             self._schema, self.history = reader.schema, History(constant_loss(training))
             self._fitting.run(range(initial_epoch, epochs), self.history)
             return self.history
+
+    def _check_plan(
+        self, initial_epoch: int, epochs: int, batch_size: int | None, shuffle: bool
+    ) -> None:
+        if not 0 <= operator.index(initial_epoch) <= operator.index(epochs):
+            raise ValueError(f"cannot train from epoch {initial_epoch} up to epochs={epochs}")
+        _check_optional_size("batch_size", batch_size)
+        plans = self._team.gathered((initial_epoch, epochs, batch_size, shuffle))
+        if plans.count(plans[0]) < len(plans):
+            raise ValueError(
+                "all ranks must pass the same (initial_epoch, epochs, batch_size, shuffle), not "
+                f"{plans}; to resume, each must load the checkpoint"
+            )
 
     @contextlib.contextmanager
     def _attempt(self) -> Iterator[None]:
@@ -251,14 +255,13 @@ class Model:
         own decoding, which is harder, give `predict_classes` to `pg.metrics`.
         """
         setup, reader = self._compiled(), self._reader()
-        if batch_size is not None:
-            check_size("batch_size", batch_size)
+        _check_optional_size("batch_size", batch_size)
         source = preparation.opened(reader, Given(x, y, sample_weight, lengths, target_lengths))
         data = preparation.for_evaluation(reader, source, team := self._evaluators())
-        if not (setup.objective.task or isinstance(data, Stream)):
-            batch_size = batch_size or DEFAULT_BATCH  # a user's loss may depend on it
         if isinstance(data, Stream):
             reader.read(data.first, Place(""))  # to learn the classes
+        elif not setup.objective.task:
+            batch_size = batch_size or DEFAULT_BATCH  # a user's loss may depend on it
         logs = self._engine.evaluate(data, batch_size, setup.metrics, reader.schema, team).logs()
         if verbose and not self.rank:
             print(report(logs))
@@ -271,7 +274,7 @@ class Model:
 
         `verbose` is accepted, as Keras has it, and prints nothing.
         """
-        if type(x) is np.ndarray and lengths is batch_size is None:
+        if type(x) is np.ndarray and lengths is None and batch_size is None:
             output = self._engine.outputs.replay_once(x)
             if output is not None:
                 return output
@@ -285,16 +288,13 @@ class Model:
         if decisions.dtype == bool:
             if decisions.ndim > 1 and decisions.shape[-1] > 1:
                 return decisions.astype(np.int64)
-            decisions = decisions.reshape(decisions.shape[: max(1, decisions.ndim - 1)]).astype(
-                np.int64
-            )
+            decisions = (decisions[..., 0] if decisions.ndim > 1 else decisions).astype(np.int64)
         names = self._schema.names
         return decisions if names is None else names.take(decisions, mode="clip")
 
     def _run(self, scan: Scan, x: Any, batch_size: int | None, lengths: Any) -> NDArray:
         reader = self._reader()
-        if batch_size is not None:
-            check_size("batch_size", batch_size)
+        _check_optional_size("batch_size", batch_size)
         if isinstance(x, list | tuple) and x and is_whole_batch(x[0], reader.intake, self._schema):
             x = x[0] if len(x) == 1 else iter(x)
         if is_stream(x):
@@ -303,10 +303,9 @@ class Model:
             groups = Stream(x, reader, "", has_targets=False).groups(batch_size)
             return np.concatenate([self._engine.predict(*group, scan) for group in groups])
         given = reader.arrays(Given(x, lengths=lengths))
-        if is_empty := not len(given.x):
-            given = Given(
-                np.zeros((1, *(given.x.shape[1:] or self._schema.input_shape or ())), given.x.dtype)
-            )
+        if is_empty := not len(given.x):  # one row tells the shape of the output
+            row = given.x.shape[1:] or self._schema.input_shape or ()
+            given = Given(np.zeros((1, *row), given.x.dtype))
         try:
             data = reader.inputs(given, Place(""), check=lengths is not None)
             outputs = self._engine.predict(data, batch_size, scan)
@@ -329,6 +328,11 @@ class Model:
         With `lengths`, an .onnx file has a second input, for padded batches.
         """
         exchange.save(self, path, lengths)
+
+
+def _check_optional_size(name: str, size: int | None) -> None:
+    if size is not None:
+        check_size(name, size)
 
 
 def load_model(

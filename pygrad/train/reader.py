@@ -126,12 +126,7 @@ class Reader:
         output, is_taught = self._output_shape(data), takes(self.network, "teacher")
         if is_taught and y.ndim > 1:
             output = (y.shape[1], *output[1:])
-        lengths = given.lengths if self._lengths_are_the_targets(given) else None
-        if given.target_lengths is not None or lengths is not None:
-            given_lengths = lengths if given.target_lengths is None else given.target_lengths
-            lengths = read_lengths(given_lengths, prefix + "target_lengths", y)
-        elif data.lengths is not None and not is_taught and self._is_per_step(data, output):
-            lengths = data.lengths
+        lengths = self._target_lengths(data, given, output, prefix)
         if self.is_truncating and (
             is_taught or lengths is None or not takes(self.network, "carry")
         ):
@@ -174,6 +169,19 @@ class Reader:
         )
         data.weighting = Weighting(targets, self.objective, output, lengths, weights, None, ignores)
         return data
+
+    def _target_lengths(
+        self, data: Data, given: Given, output: Shape, prefix: str
+    ) -> NDArray | None:
+        """Return y's own lengths, or else x's if y has a target at each of its steps."""
+        own = given.target_lengths
+        if own is None and self._lengths_are_the_targets(given):
+            own = given.lengths
+        if own is not None:
+            return read_lengths(own, prefix + "target_lengths", given.y)
+        if data.lengths is None or takes(self.network, "teacher"):
+            return None
+        return data.lengths if self._is_per_step(data, output) else None
 
     def read(self, given: Given, place: Place) -> Data:
         """Return x and y, from what `arrays` returned."""

@@ -1,7 +1,8 @@
 """A whole Model to and from a file. docs/files.md describes the content."""
 
+import contextlib
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -23,18 +24,11 @@ if TYPE_CHECKING:
 OWN_PARTS = ("loss", "metrics", "optimizer", "schedule")
 
 
-class Unsaved(NamedTuple):
-    """How a loaded model was trained, where that needs code which the user did not pass in."""
+class Uncompiled(NamedTuple):
+    """Why a loaded model predicts, but cannot train yet."""
 
-    missing: list[str]
-    training: dict[str, Any]  # kept, so that saving again loses nothing
-
-    def __str__(self) -> str:
-        keywords = ", ".join(f"{name}=..." for name in self.missing)
-        return (
-            f"this model was saved with your own {' and '.join(self.missing)}, and a file holds no "
-            f"code; use load_model(path, {keywords}), or compile it afresh"
-        )
+    why: str
+    training: dict[str, Any] | None = None  # kept, so that saving again loses nothing
 
 
 def save(model: "Model", path: Path) -> None:
@@ -55,9 +49,7 @@ def save(model: "Model", path: Path) -> None:
         "generator": model._generator,
         "shuffler": model._shuffler,
         "jit": model._engine.jit,
-        "training": model._unsaved and model._unsaved.training
-        if setup is None
-        else _training(setup),
+        "training": _training(setup) if setup else model._uncompiled and model._uncompiled.training,
     }
     archive.write(path, weights, content)
 
@@ -91,6 +83,12 @@ def _described(module: Any, weights: Mapping[str, Any]) -> Any:
     return description
 
 
+def _described_loss(loss: Any, weights: Mapping[str, Any]) -> Any:
+    if type(loss) is BinaryCrossEntropy:
+        return "binary_cross_entropy"
+    return _described(loss, weights) if isinstance(loss, nn.Module) else None
+
+
 def _training(setup: Setup) -> dict[str, Any]:
     loss, optimizer, schedule = setup.objective.loss, setup.optimizer, setup.schedule
     names = {p: name for name, p in setup.network.named_parameters()}
@@ -98,9 +96,7 @@ def _training(setup: Setup) -> dict[str, Any]:
     can_rebuild = is_built_in(optimizer) and not any(None in group for group in groups)
     loss_weights = loss.state_dict() if isinstance(loss, nn.Module) else {}
     return {
-        "loss": "binary_cross_entropy" if type(loss) is BinaryCrossEntropy else (
-            _described(loss, loss_weights) if isinstance(loss, nn.Module) else None
-        ),
+        "loss": _described_loss(loss, loss_weights),
         "loss_weights": loss_weights,
         "metrics": {name: x if isinstance(x, str) else None for name, x in setup.metrics.items()},
         "l2": setup.l2,
@@ -136,17 +132,15 @@ def load(
         weights, content = archive.read(full)
         is_whole = content is not None and "network" in content
         if network is None:
-            if not is_whole or content["network"] is None:
-                what = (
-                    f"a {content['network_type']} with your own code"
-                    if is_whole
-                    else "weights alone"
-                )
-                raise ValueError(f"it holds {what}; build the network, and pass it as network=")
+            mend = "build the network, and pass it as network="
+            if not is_whole:
+                raise ValueError(f"it holds weights alone; {mend}")
+            if content["network"] is None:
+                raise ValueError(f"it holds a {content['network_type']} with your own code; {mend}")
             network = architecture.build(content["network"], weights)
             return _restored(kind(network), content, own_parts)
         model = kind(network)
-        with _Undoable(network):
+        with _undone_on_error(network):
             floats = {x.dtype for x in weights.values() if x.dtype.kind == "f"}
             if is_whole and len(floats) == 1:
                 network.astype(*floats)
@@ -154,22 +148,21 @@ def load(
             return _restored(model, content, own_parts) if is_whole else model
 
 
-class _Undoable:
-    def __init__(self, network: nn.Module) -> None:
-        tensors = [*network.parameters(), *network.buffers()]
-        self._tensors = [(x, x._array, x.detach().clone(), x.requires_grad) for x in tensors]
-        self._attributes = [(vars(m), dict(vars(m))) for m in network.modules()]
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, error: Any, *_: object) -> None:
-        for x, array, values, requires_grad in self._tensors if error else ():
+@contextlib.contextmanager
+def _undone_on_error(network: nn.Module) -> Iterator[None]:
+    tensors = [*network.parameters(), *network.buffers()]
+    states = [(x, x._array, x.detach().clone(), x.requires_grad) for x in tensors]
+    modules = [(vars(module), dict(vars(module))) for module in network.modules()]
+    try:
+        yield
+    except BaseException:
+        for x, array, values, requires_grad in states:
             x._set_array(array)
             x.requires_grad_(requires_grad).data = values
-        for attributes, before in self._attributes if error else ():
+        for attributes, before in modules:
             attributes.clear()
             attributes.update(before)
+        raise
 
 
 def _restored(model: "Model", content: dict[str, Any], own_parts: dict[str, Any]) -> "Model":
@@ -186,28 +179,44 @@ def _restored(model: "Model", content: dict[str, Any], own_parts: dict[str, Any]
     model._engine = Engine(network, None, content["jit"])
     if training is None:
         return model
+    if missing := [name for name in _needing_code(training) if name not in own_parts]:
+        keywords = ", ".join(f"{name}=..." for name in missing)
+        model._uncompiled = Uncompiled(
+            f"this model was saved with your own {' and '.join(missing)}, and a file holds no "
+            f"code; use load_model(path, {keywords}), or compile it afresh",
+            training,
+        )
+    else:
+        _compile(model, training, content["jit"], own_parts)
+    return model
 
-    saved = {name: training[name] and training[name]["type"] for name in ("optimizer", "schedule")}
-    saved |= {"loss": training["loss"], "schedule": saved["schedule"] or not training["schedule"]}
-    if missing := [name for name, known in saved.items() if not known and name not in own_parts]:
-        model._unsaved = Unsaved(missing, training)
-        return model
+
+def _needing_code(training: dict[str, Any]) -> list[str]:
+    """Return the parts that the user wrote. Training can go on without the user's metrics."""
+    is_own = {
+        "optimizer": not training["optimizer"]["type"],
+        "schedule": training["schedule"] and not training["schedule"]["type"],
+        "loss": not training["loss"],
+    }
+    return [name for name in is_own if is_own[name]]
+
+
+def _compile(
+    model: "Model", training: dict[str, Any], jit: bool | str, own_parts: dict[str, Any]
+) -> None:
     loss = own_parts.get("loss", training["loss"])
     if isinstance(loss, dict):
         loss = architecture.build(loss, training["loss_weights"])
     elif isinstance(loss, nn.Module) and training["loss"] is None:
         loss.load_state_dict(training["loss_weights"])
-    optimizer = own_parts.get("optimizer") or _optimizer(training["optimizer"], network)
+    optimizer = own_parts.get("optimizer") or _optimizer(training["optimizer"], model.network)
     schedule = own_parts.get("schedule") or _schedule(training["schedule"], optimizer)
     metrics = own_parts.get("metrics", {k: x for k, x in training["metrics"].items() if x})
-    model.compile(
-        optimizer, loss, metrics, training["l2"], training["clip_norm"], content["jit"],
-        schedule=schedule,
-    )  # fmt: skip
+    l2, clip_norm = training["l2"], training["clip_norm"]
+    model.compile(optimizer, loss, metrics, l2, clip_norm, jit, schedule=schedule)
     optimizer.load_state_dict(training["optimizer"]["state"])
     if training["schedule"]:
         schedule.load_state_dict(training["schedule"]["state"])
-    return model
 
 
 def _known(package: Any, name: str, base: type) -> Any:

@@ -108,9 +108,8 @@ class EvaluationStep:
     def _forward(self, running: Running, batch: Batch, **options: Any) -> tuple[Tensor, Tensor]:
         y = batch.y if batch.y.dtype is INT64 else batch.y.astype(running.floats)
         if batch.real is not None:
-            y = where(
-                batch.real.reshape(batch.real.shape + (1,) * (y.ndim - batch.real.ndim)), y, 0
-            )
+            real = batch.real.reshape(batch.real.shape + (1,) * (y.ndim - batch.real.ndim))
+            y = where(real, y, 0)
         if takes(running.network, "teacher"):
             options["teacher"] = y
         output = running.output(batch.x, batch.lengths, **options)
@@ -157,11 +156,10 @@ class TrainingStep(EvaluationStep):
         self._running = self._running or Running(self.setup.network, True, self.generator)
         with self._running as running:
             try:
-                results = self._update(lambda: self._find_gradients(running, batch, options))
+                return self._update(lambda: self._find_gradients(running, batch, options))
             finally:
                 for p in self.trained:
                     p._grad = None
-        return results
 
     def _update(self, find_gradients: Callable[[], tuple[Tensor, ...]]) -> tuple[Tensor, ...]:
         optimizer = self.setup.optimizer
@@ -175,7 +173,8 @@ class TrainingStep(EvaluationStep):
 
         def closure() -> Any:
             results = find_gradients()
-            first.extend([results] * (not first))
+            if not first:  # the results from before the weights moved
+                first.append(results)
             return results[0] + results[1] if self.setup.penalties else results[0]
 
         optimizer.step(closure)

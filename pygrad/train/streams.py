@@ -124,15 +124,15 @@ def _grouped(
         form, batch = new_form, size or len(given.x)
         held += sum(x.nbytes for x in given if x is not None)
         if held < enough:
-            waiting.append(
-                _sliced(given, slice(None), copy=True)
-            )  # the source may reuse its arrays
+            # A copy, as the source may reuse its arrays.
+            waiting.append(_sliced(given, slice(None), copy=True))
             continue
         group = _joined([*waiting, given])
         whole = len(group.x) // batch * batch
         if whole:
             yield _sliced(group, slice(whole)), batch
-        waiting, held = [_sliced(group, slice(whole, None), copy=True)] * (whole < len(group.x)), 0
+        waiting = [_sliced(group, slice(whole, None), copy=True)] if whole < len(group.x) else []
+        held = 0
     if waiting:
         yield _joined(waiting), batch
 

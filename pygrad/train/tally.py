@@ -195,9 +195,9 @@ class Tally:
         absolute, squared, offset, offset_squared = sums["errors"] / sums["values"]
         if metric == "r2":
             return public.r2_from_squares(squared, offset_squared - offset**2)
-        return {"mae": absolute.mean(), "mse": squared.mean(), "rmse": squared.mean() ** 0.5}[
-            metric
-        ]
+        if metric == "mae":
+            return absolute.mean()
+        return squared.mean() if metric == "mse" else squared.mean() ** 0.5
 
 
 def _weighted_sum(values: NDArray, sizes: NDArray | int) -> float:

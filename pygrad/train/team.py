@@ -25,8 +25,17 @@ class Team:
         """Return each member's value if they hold different data, and else just this one's."""
         return [value]
 
-    def agree_on(self, model: "Model", moment: str) -> None:
-        """Make the members' models alike at a moment: "fit", "epoch", "validation" or "end"."""
+    def share_model(self, model: "Model") -> None:
+        """Before a fit, give all the first member's weights, optimizer, schedule and seed."""
+
+    def share_generators(self, model: "Model") -> None:
+        """Before an epoch, give all one order of the rows, and each its own dropout."""
+
+    def share_buffers(self, model: "Model") -> None:
+        """After an epoch, give all the first member's running statistics."""
+
+    def share_weights(self, model: "Model") -> None:
+        """After a fit, give all the first member's weights, which its callbacks may have set."""
 
     def own_part(self, batching: Batching) -> Batching:
         """Return how this member goes through data that all of them score."""

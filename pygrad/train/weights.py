@@ -71,8 +71,8 @@ class Weighting(NamedTuple):
         if self.y.dtype is not INT64:
             y = y if y.ndim == 2 else y.argmax(-1) if y.shape[-1] > 1 else y[..., 0] > 0.5
         elif self.ignores:
-            real = _by(real, y) & (y != self.objective.loss.ignore_index)
-        real = np.broadcast_to(_by(real, y), y.shape)
+            real = _aligned(real, y) & (y != self.objective.loss.ignore_index)
+        real = np.broadcast_to(_aligned(real, y), y.shape)
         return real, np.where(real, y, 0).astype(INT64)
 
     def _within_lengths(self, picks: Picks) -> NDArray:
@@ -90,7 +90,7 @@ class Weighting(NamedTuple):
             counts = counts if own is None else own[labels]
         if self.by_sample is not None:
             given = picks.of(self.by_sample)
-            weights = _by(weights, given) * _by(given, weights)
+            weights = _aligned(weights, given) * _aligned(given, weights)
         shape = max(real.shape, weights.shape, key=len)
         real, weights, counts = (_spread(x, shape) for x in (real, weights, counts))
         counts = counts * real
@@ -100,7 +100,8 @@ class Weighting(NamedTuple):
         return Weighed(real, np.where(real, weights, 0), counts)
 
 
-def _by(x: NDArray, other: NDArray) -> NDArray:
+def _aligned(x: NDArray, other: NDArray) -> NDArray:
+    """Add axes at the end, so that x broadcasts along the first axes of the other."""
     return x.reshape(x.shape + (1,) * (other.ndim - x.ndim))
 
 
