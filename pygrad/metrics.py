@@ -146,11 +146,7 @@ def _score(name: str, y_true: Any, y_pred: Any, average: str | None) -> Any:
 
 def _labels(y_true: Any, y_pred: Any) -> tuple[NDArray, NDArray, bool]:
     """Return labels of one shape, and whether the last axis has a 0 or 1 for each of several."""
-    truth, guess = (
-        y if y.dtype.kind == "U" else _finite(y, name)
-        for name, given in (("y_true", y_true), ("y_pred", y_pred))
-        for y in [as_array(given, name)]
-    )
+    truth, guess = _text_or_finite(y_true, "y_true"), _text_or_finite(y_pred, "y_pred")
     if (truth.dtype.kind == "U") != (guess.dtype.kind == "U"):
         raise ValueError(
             "one of y_true and y_pred is text and the other numbers; `predict_classes` returns "
@@ -180,6 +176,11 @@ def _labels(y_true: Any, y_pred: Any) -> tuple[NDArray, NDArray, bool]:
         guess = guess > 0.5
     multilabel = has_columns and is_binary and guess.min() >= 0 and guess.max() <= 1
     return truth.astype(np.int64), guess.astype(np.int64), bool(multilabel)
+
+
+def _text_or_finite(y: Any, name: str) -> NDArray:
+    values = as_array(y, name)
+    return values if values.dtype.kind == "U" else _finite(values, name)
 
 
 def _finite(y: Any, name: str) -> NDArray:

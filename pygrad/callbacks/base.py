@@ -82,6 +82,7 @@ class CallbackList:
         self._listeners: dict[str, list[Callback]] = {}
         self.watch_batches = bool(callbacks) and any(map(self._overriding, _BATCH_HOOKS))
         self.watch_gradients = bool(self._overriding("on_gradients"))
+        # All get the batch hooks, whose defaults pass the call on to their other names.
         self._listeners |= {hook: list(callbacks) for hook in _BATCH_HOOKS}
 
     def _overriding(self, hook: str) -> list[Callback]:
@@ -135,12 +136,9 @@ class Best:
         self._sign = 1 if mode == "max" else -1
         self.value = -self._sign * math.inf
 
-    def gain(self, logs: Mapping[str, Any]) -> float:
-        """Return by how much these logs are better; NaN is no better."""
-        return self._sign * (float(looked_up(logs, self.monitor)) - self.value)
-
     def improves(self, logs: Mapping[str, Any]) -> bool:
         """Take the logs' value if it is better by over `min_delta`, and tell whether it was."""
-        if is_better := self.gain(logs) > self.min_delta:
-            self.value = float(logs[self.monitor])
+        value = float(looked_up(logs, self.monitor))
+        if is_better := self._sign * (value - self.value) > self.min_delta:  # never for NaN
+            self.value = value
         return is_better

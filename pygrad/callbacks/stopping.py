@@ -43,7 +43,8 @@ class EarlyStopping(Callback):
         return self._best.value
 
     def on_train_begin(self, logs: Logs) -> None:
-        self._best, self._bar = (Best(self.monitor, self.mode, d) for d in (0, self.min_delta))
+        self._best = Best(self.monitor, self.mode)
+        self._last_gain = Best(self.monitor, self.mode, self.min_delta)  # which renews patience
         self.best_epoch: int | None = None
         self._waited = 0
         self._weights: Any = None
@@ -54,7 +55,7 @@ class EarlyStopping(Callback):
         if self._best.improves(logs):
             self.best_epoch = epoch
             self._weights = self.model.network.state_dict() if self.restore_best_weights else None
-        self._waited = 0 if self._bar.improves(logs) else self._waited + 1
+        self._waited = 0 if self._last_gain.improves(logs) else self._waited + 1
         if self._waited >= max(self.patience, 1):
             self.model.stop_training = True
 

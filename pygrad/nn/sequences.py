@@ -146,6 +146,9 @@ class Decoding(SequenceNetwork):
     set it, it follows the loss that `Model.compile` was given.
     """
 
+    decoder: Module
+    task: str | None = None  # see `tell_task`
+
     def __init__(
         self,
         input_size: int,
@@ -165,8 +168,6 @@ class Decoding(SequenceNetwork):
         self.feedback = feedback
         self.feedback_weight = uniform_parameter((output_size, hidden_size), 1, None)
 
-    task: str | None = None  # see `tell_task`
-
     def _feedback_for(self, task: str) -> str:
         return task
 
@@ -184,8 +185,6 @@ class Decoding(SequenceNetwork):
         repeated = context[:, None].broadcast_to((*previous.shape[:2], context.shape[1]))
         states, state = self.decoder(concatenate([repeated, previous], -1), state)
         return self.head(states), state
-
-    decoder: Module
 
     def _embedded(self, outputs: Tensor) -> Tensor:
         """From (batch, steps) classes or (batch, steps, output_size) to the decoder's input."""
