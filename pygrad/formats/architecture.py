@@ -1,17 +1,15 @@
 """A network of pygrad's own layers as plain data, and back. Only listed types are ever built."""
 
-import contextlib
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from .. import nn
 from ..kernels.array import Array
-from ..kernels.dispatch import Scope, this_thread
 from ..kernels.dtypes import NDArray
-from ..kernels.random import new_state
 from ..replay.recorder import listening
 from ..tensor import Tensor
+from .primitives import aside
 
 MAX_LAYERS = 10_000
 #: Arguments that are no settings: the arrays and inner layers carry what they did.
@@ -23,10 +21,6 @@ _TYPES = {
 }
 
 
-class OwnCode(ValueError):
-    """Part of a network is the user's code, which no file can hold."""
-
-
 def describe(module: nn.Module, seen: dict[int, int] | None = None) -> dict[str, Any]:
     """Return the type, settings, tensors and inner layers. One met before is just a number."""
     seen = {} if seen is None else seen
@@ -34,7 +28,7 @@ def describe(module: nn.Module, seen: dict[int, int] | None = None) -> dict[str,
         return {"same_as": seen[id(module)]}
     seen[id(module)], kind, own = len(seen), type(module), vars(module)
     if _TYPES.get(kind.__name__) is not kind or "forward" in own or module._forward_hooks:
-        raise OwnCode(f"{kind.__name__} has your own code or hooks")
+        raise ValueError(f"{kind.__name__} has your own code or hooks")
     entry: dict[str, Any] = {"type": kind.__name__, "settings": {}, "members": {}}
     for name in _settings_of(kind):
         value = own[name]
@@ -95,12 +89,9 @@ class _Builder:
         kind = _TYPES[entry["type"]]
         if unknown := set(entry["settings"]) - set(_settings_of(kind)):
             raise ValueError(f"a {entry['type']} has the unknown settings {sorted(unknown)}")
-        with self._budget.enforced():
-            module = (
-                object.__new__(kind)
-                if issubclass(kind, nn.Sequential)
-                else kind(**entry["settings"])
-            )
+        is_sequential = issubclass(kind, nn.Sequential)
+        with aside(), listening(self._budget):
+            module = object.__new__(kind) if is_sequential else kind(**entry["settings"])
         self._seen.append(record := [module, 0])
         self._open.add(id(module))
         for name, member in entry["members"].items():
@@ -112,11 +103,8 @@ class _Builder:
                 setattr(module, name, self.module(member, f"{prefix}{name}."))
             else:
                 raise ValueError(f"a {entry['type']} has no layer {name!r}")
-        if missing := [
-            k
-            for k, x in vars(module).items()
-            if _is_member(module, k, x) and k not in entry["members"]
-        ]:
+        members = (name for name, x in vars(module).items() if _is_member(module, name, x))
+        if missing := [name for name in members if name not in entry["members"]]:
             raise ValueError(f"a {entry['type']} lacks its {missing[0]}")
         self._open.remove(id(module))
         record[1] = self._layers - first
@@ -142,9 +130,8 @@ class _Builder:
             wanted = made.shape if isinstance(made, Tensor) else "no such array"
             raise ValueError(f"{key} has shape {values.shape}, but its layer needs {wanted}")
         if (tensor := self._target(member)) is None:
-            tensor = (Tensor if name in module._buffers else nn.Parameter)(
-                values, member["trained"]
-            )
+            kind = Tensor if name in module._buffers else nn.Parameter
+            tensor = kind(values, member["trained"])
             self._seen.append([tensor, 0])
         if tensor.shape != values.shape:
             raise ValueError(f"{key} is shared with an array of another shape")
@@ -158,15 +145,6 @@ class _Budget:
         self._largest = max([64, *(x.size for x in weights.values())])
         self._values = 32 * sum(x.size for x in weights.values()) + 4096
         self._arrays = 32 * len(weights) + 4096
-
-    @contextlib.contextmanager
-    def enforced(self) -> Iterator[None]:
-        outer, this_thread.scope = this_thread.scope, Scope(new_state(0))  # spare the user's draws
-        try:
-            with listening(self):
-                yield
-        finally:
-            this_thread.scope = outer
 
     def note_new(self, array: Array) -> None:
         self._values -= array.layout.size

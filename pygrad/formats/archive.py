@@ -65,9 +65,8 @@ def read(path: str) -> tuple[dict[str, NDArray], Any]:
     with open(path, "rb") as file:
         data = file.read()
     arrays = {name: _array(name, **entry) for name, entry in sorted(safetensors.deserialize(data))}  # type: ignore[no-untyped-call]
-    metadata = (
-        json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")]).get("__metadata__") or {}
-    )
+    header_size = int.from_bytes(data[:8], "little")
+    metadata = json.loads(data[8 : 8 + header_size]).get("__metadata__") or {}
     if not any(key.startswith("pygrad.") for key in metadata):
         return arrays, None
     version = metadata["pygrad.version"]

@@ -58,9 +58,8 @@ def _checked_size(data: Any, room: int) -> int:
         raise Refusal(f"{data.name} has {'virtual' if data.is_virtual else 'external'} storage")
     if unknown := {layout.get_filter(i)[0] for i in range(layout.get_nfilters())} - _FILTERS:
         raise Refusal(f"{data.name} needs the HDF5 filter {min(unknown)}")
-    size: int = max(math.prod(data.shape), math.prod(data.chunks or ())) * max(
-        4, data.dtype.itemsize
-    )
+    count: int = max(math.prod(data.shape), math.prod(data.chunks or ()))
+    size: int = count * max(4, data.dtype.itemsize)
     if size > room:
         raise Refusal(f"{data.name} claims the shape {data.shape}, far larger than the file")
     if data.size and data.id.get_space_status() != h5py.h5d.SPACE_STATUS_ALLOCATED:

@@ -13,8 +13,7 @@ from ..tensor import Tensor
 from . import keras_write_sliding as sliding
 from .axis_order import CHANNELS_FIRST, ELEMENTWISE, Axes, AxisOrder, moved
 from .hdf5 import Content
-from .keras_layers import LEAST_VARIANCE
-from .keras_options import GRU_GATES, Written, complement
+from .keras_options import GRU_GATES, LEAST_VARIANCE, Written, complement
 from .primitives import Primitive, reads_tokens, reordered
 
 

@@ -11,8 +11,8 @@ from .architecture import MAX_LAYERS
 from .axis_order import CHANNELS_FIRST, ELEMENTWISE, AxisOrder, moved
 from .hdf5 import Content
 from .keras_layer import Layer
-from .keras_layers import READERS
 from .keras_options import Options
+from .keras_read_layers import READERS
 from .primitives import Shape, aside
 
 _MODELS = ("Sequential", "Functional", "Model")

@@ -149,9 +149,9 @@ def _recurrent(g: Graph, part: Primitive, x: str) -> str:
     if not part.layer.return_sequences:
         return g("Squeeze", state[0], [0])
     outputs = _swapped(g, outputs)
-    return (
-        g("Where", g("Unsqueeze", _real_steps(g, x), [2]), outputs, 0.0) if g.lengths else outputs
-    )
+    if not g.lengths:
+        return outputs
+    return g("Where", g("Unsqueeze", _real_steps(g, x), [2]), outputs, 0.0)
 
 
 def _one_to_many(g: Graph, part: Primitive, x: str) -> str:

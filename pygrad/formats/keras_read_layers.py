@@ -10,10 +10,8 @@ from .. import nn
 from ..kernels.layout import some_axes
 from . import keras_read_sliding as sliding
 from .keras_layer import Layer, activation, filled
-from .keras_options import GRU_GATES, complement
+from .keras_options import GRU_GATES, LEAST_VARIANCE, complement
 from .primitives import reordered
-
-LEAST_VARIANCE = 1e-14  # Keras divides by a deviation of at least 1e-7
 
 
 def _dense(layer: Layer) -> list[nn.Module]:
