@@ -347,3 +347,11 @@ def test_the_extras_load_on_first_use(path, monkeypatch):
     for use in (pg.load_model, pg.Model(nn.Linear(2, 2)).save):
         with pytest.raises(ImportError, match=r"pip install h5py.*\[keras\]"):
             use(path)
+
+
+def test_a_convolutional_network_needs_its_input_shape_and_no_fit(path):
+    model = pg.Model(nn.Sequential(nn.Conv1d(4, 2, 2), nn.Flatten(), nn.Linear(4, 3)))
+    with pytest.raises(ValueError, match="input_shape="):
+        model.save(path)
+    model.save(path, input_shape=(4, 3))
+    np.testing.assert_allclose(pg.load_model(path).predict(X), model.predict(X), atol=1e-6)

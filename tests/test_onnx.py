@@ -27,9 +27,9 @@ def tokens(*shape):
     return np.random.default_rng(0).integers(0, 7, shape)
 
 
-def check(model, path, *inputs, lengths=None):
+def check(model, path, *inputs, lengths=None, input_shape=None):
     model = model if isinstance(model, pg.Model) else pg.Model(model)
-    model.save(path, lengths=lengths is not None)
+    model.save(path, lengths=lengths is not None, input_shape=input_shape)
     onnx.checker.check_model(path, full_check=True)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
@@ -74,6 +74,23 @@ def test_a_fitted_model_knows_its_shape(path):
     model.compile("sgd", "mse")
     model.fit(floats(9, 2, 3), floats(9), verbose=0)
     check(model, path, floats(4, 2, 3))
+
+
+def test_a_convolutional_network_needs_its_input_shape_and_no_fit(path):
+    model = pg.Model(nn.Sequential(nn.Conv2d(1, 2, 3), nn.Flatten(), nn.Linear(24, 3)))
+    with pytest.raises(ValueError, match="input_shape="):
+        model.save(path)
+    check(model, path, floats(4, 1, 5, 6), input_shape=(1, 5, 6))
+    with pytest.raises(TypeError, match="needs none"):
+        model.save(path.with_suffix(".safetensors"), input_shape=(1, 5, 6))
+
+
+@pytest.mark.parametrize("shape", [(), (30,), (5, 6), (2, 5, 6), (1, 0, 6), (4, 1, 5, 6)])
+def test_a_wrong_input_shape_is_refused(shape, path):
+    model = pg.Model(nn.Sequential(nn.Conv2d(1, 2, 3), nn.Flatten(), nn.Linear(24, 3)))
+    with pytest.raises(ValueError, match="input_shape"):
+        model.save(path, input_shape=shape)
+    assert not path.exists()
 
 
 def test_classes_and_columns_are_metadata(path):
@@ -192,8 +209,7 @@ def test_batch_norm(options, path):
 @pytest.mark.parametrize("shape", [4, (3, 4)])
 def test_layer_norm(shape, options, path):
     model = pg.Model(varied(nn.Permute((0, 2, 1)), nn.LayerNorm(shape, 0.1, **options)))
-    model._schema = model._schema._replace(input_shape=(4, 3))
-    check(model, path, floats(5, 4, 3))
+    check(model, path, floats(5, 4, 3), input_shape=(4, 3))
 
 
 @pytest.mark.parametrize("cell", ["lstm", "gru"])

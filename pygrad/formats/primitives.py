@@ -16,6 +16,7 @@ from ..nn.sequences import CELLS
 
 Shape = tuple[int | None, ...]  # of one row, with None for any length
 _Named = Iterator[tuple[str, nn.Module]]
+_TELL_THE_SHAPE = "give save the input_shape= of one row, or fit the model first"
 
 
 class Primitive(NamedTuple):
@@ -169,7 +170,7 @@ def _input_shape(layers: list[nn.Module], row: Shape | None) -> Shape:
     tokens = reads_tokens(layers[0])
     row = _told_by(layers) if row is None else row
     if row is None and not tokens:
-        raise ValueError("cannot export before the input's shape is known; fit the model first")
+        raise ValueError(f"cannot export before the input's shape is known; {_TELL_THE_SHAPE}")
     row = (None,) if row is None else row
     kinds = {type(layer) for layer in layers}
     if kinds & {nn.Recurrent, nn.EncoderDecoder} and not tokens and len(row) == 1:
@@ -195,6 +196,6 @@ def _shapes(layers: list[tuple[str, nn.Module]], row: Shape) -> Iterator[Shape]:
         try:
             trials = [layer.eval()(x) for x in trials]
         except (ValueError, RuntimeError) as error:
-            why = f"it does not run on inputs of shape {row}, so fit the model first ({error})"
+            why = f"it does not run on inputs of shape {row} ({error}); {_TELL_THE_SHAPE}"
             raise _refusal(name, layer, why) from error
         yield tuple(a if a == b else None for a, b in zip(*(x.shape[1:] for x in trials)))

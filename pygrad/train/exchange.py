@@ -2,12 +2,14 @@
 
 import contextlib
 import json
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from .. import nn
 from ..formats import hdf5, keras_export, keras_import, onnx_export
 from ..formats.files import SUFFIXES, Path, reading, suffix_of, write_whole
 from ..formats.primitives import Shape, flatten
+from ..nn.module import check_size
 from . import keras_training, saving
 from .inputs import float_dtype, intake_of
 from .schema import Schema
@@ -16,31 +18,39 @@ if TYPE_CHECKING:
     from .model import Model
 
 
-def save(model: "Model", path: Path, lengths: bool) -> None:
+def save(
+    model: "Model", path: Path, lengths: bool, input_shape: Iterable[int | None] | None
+) -> None:
     """Write the format that the suffix names."""
     suffix = suffix_of(path, (*SUFFIXES, ".onnx"))
     if lengths and suffix != ".onnx":
         raise TypeError("lengths=True adds an input to an .onnx file, and suits no other")
     if suffix == ".onnx":
-        facts = {key: x for key, x in saving.facts_of(model._schema).items() if x is not None}
-        metadata = {
-            str(key): json.dumps(facts[key]) for key in ("classes", "columns") if key in facts
-        }
-        write_whole(path, onnx_export.to_bytes(model.network, _row(model), lengths, metadata))
+        write_whole(path, _onnx_bytes(model, _row(model, input_shape), lengths))
     elif suffix == ".h5":
-        write_whole(path, _keras_bytes(model))
+        write_whole(path, _keras_bytes(model, _row(model, input_shape)))
+    elif input_shape is not None:
+        raise TypeError("input_shape= is for .h5 and .onnx files; a .safetensors file needs none")
     else:
         saving.save(model, path)
 
 
-def _row(model: "Model") -> Shape | None:
+def _row(model: "Model", given: Iterable[int | None] | None) -> Shape | None:
+    if given is not None:
+        return tuple(n if n is None else check_size("each size in input_shape", n) for n in given)
     known = model._schema.input_shape
     return intake_of(model.network).row if known is None else known
 
 
-def _keras_bytes(model: "Model") -> bytes:
+def _onnx_bytes(model: "Model", row: Shape | None, lengths: bool) -> bytes:
+    facts = saving.facts_of(model._schema)
+    metadata = {key: json.dumps(facts[key]) for key in ("classes", "columns") if facts[key]}
+    return onnx_export.to_bytes(model.network, row, lengths, metadata)
+
+
+def _keras_bytes(model: "Model", row: Shape | None) -> bytes:
     network, setup = model.network, model._engine.setup
-    parts = flatten(network, _row(model), keras_export.LAYERS, "Keras")
+    parts = flatten(network, row, keras_export.LAYERS, "Keras")
     l2 = dict(setup.penalties) if setup else {}
     content = keras_export.content_of(parts, float_dtype(network).name, l2)
     attributes = {**content.attributes, "pygrad": json.dumps(saving.facts_of(model._schema))}

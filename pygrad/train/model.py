@@ -322,12 +322,20 @@ class Model:
         shape = self._schema.input_shape if input_shape is None else tuple(input_shape)
         print(describe(self.network, shape, self._engine.why_eager()))
 
-    def save(self, path: str | os.PathLike[str], *, lengths: bool = False) -> None:
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        lengths: bool = False,
+        input_shape: Iterable[int | None] | None = None,
+    ) -> None:
         """Write a .safetensors, Keras .h5 or .onnx file. An older file stays whole if that fails.
 
-        With `lengths`, an .onnx file has a second input, for padded batches.
+        With `lengths`, an .onnx file has a second input, for padded batches. `input_shape` is that
+        of one row, with None for any length. An .h5 or .onnx file needs it only if neither `fit`
+        nor the first layers have told it, as for a convolutional network with loaded weights.
         """
-        exchange.save(self, path, lengths)
+        exchange.save(self, path, lengths, input_shape)
 
 
 def _check_optional_size(name: str, size: int | None) -> None:
