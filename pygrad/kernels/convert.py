@@ -21,6 +21,11 @@ def to_array(
         raise ValueError("a Tensor cannot hold masked values; call .filled(value) first")
     values = np.asarray(data)
     if values.dtype == object:  # as from a table whose columns differ in dtype
+        if data is None:
+            raise TypeError(
+                "None is not a tensor; a .grad is None until backward() reaches a leaf that has "
+                "requires_grad=True, and again after zero_grad()"
+            )
         values = np.array(values.tolist())
     if dtype is None or values.dtype.kind not in "biuf":
         dtype = values.dtype

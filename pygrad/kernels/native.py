@@ -57,7 +57,7 @@ def plan(kind: str, kernel: str, dtype: DType, **fields: Any) -> Any:
 def _load_failure(error: ImportError) -> str:
     note = os.path.join(os.path.dirname(__file__), "build_error.txt")
     if not os.path.exists(note):
-        return f"the C core did not load: {error}"
+        return f"the C core did not load: {error}; in a clone, `pip install -e .` builds it"
     with open(note, encoding="utf-8") as file:
         return file.read()
 

@@ -8,10 +8,16 @@ from typing import Any
 
 from ..tensor import Tensor
 from . import functional as F
-from .module import Module, refuse_data
+from .module import Module, refuse_data, refusing_data
 
 
-class Step(Module):
+class _WithoutSettings(Module):
+    @refusing_data
+    def __init__(self) -> None:
+        pass
+
+
+class Step(_WithoutSettings):
     """Returns 1 where x > 0, and 0 elsewhere."""
 
     def forward(self, x: Any) -> Tensor:
@@ -79,14 +85,14 @@ class Softplus(Module):
         return F.softplus(x, self.beta, self.threshold)
 
 
-class Sigmoid(Module):
+class Sigmoid(_WithoutSettings):
     """Returns σ(x) = 1 / (1 + e⁻ˣ)."""
 
     def forward(self, x: Any) -> Tensor:
         return F.sigmoid(x)
 
 
-class Tanh(Module):
+class Tanh(_WithoutSettings):
     """Returns tanh x."""
 
     def forward(self, x: Any) -> Tensor:

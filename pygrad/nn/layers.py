@@ -13,7 +13,7 @@ from ..tensor import Tensor, as_tensor
 from . import init
 from .activations import ReLU, Sigmoid, Tanh
 from .functional import layers as F
-from .module import Module, Parameter, check_size, takes
+from .module import Module, Parameter, check_size, refuse_data, takes
 
 
 def uniform_parameter(shape: tuple[int, ...], fan: int, dtype: Any) -> Parameter:
@@ -48,6 +48,7 @@ class Flatten(Module):
     """Merges the axes from start_dim to end_dim: by default, (N, 28, 28) becomes (N, 784)."""
 
     def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
+        refuse_data(self, start_dim)
         self.start_dim = start_dim
         self.end_dim = end_dim
 
@@ -76,6 +77,7 @@ class Dropout(Module):
     """Zeroes each element with probability p and scales the rest by 1 / (1 - p), while training."""
 
     def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
+        refuse_data(self, p)
         self.p = F.check_dropout(p)
 
     def forward(self, x: Any) -> Tensor:

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,10 +17,13 @@ def _check(name: str, value: float, low: float, high: float = math.inf) -> Any:
     return value
 
 
-def best_mode(metric: str) -> str:
-    """Return "max" for the name of a score, and "min" for that of a loss or an error."""
-    rising = ("acc", "precision", "recall", "f1", "r2", "auc", "score")
-    return "max" if any(word in metric for word in rising) else "min"
+def best_mode(metric: str, otherwise: str = "min") -> str:
+    """Return "min" for the name of a loss or an error, and "max" for that of a score."""
+    name = metric.lower()
+    if re.search(r"loss|error|(\b|_)(err|r?mse|mae)(\b|_)", name):
+        return "min"
+    is_score = re.search(r"accuracy|acc(?![a-z])|precision|recall|f1|r2|auc|score", name)
+    return "max" if is_score else otherwise
 
 
 class LRScheduler:

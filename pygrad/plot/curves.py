@@ -11,6 +11,7 @@ import numpy as np
 from ..datasets.tables import as_numbers
 from ..extras import require
 from ..kernels.dtypes import NDArray
+from ..optim.lr_scheduler import best_mode
 from .canvas import COLOURS, add_grid, axes, legend, literal
 
 if TYPE_CHECKING:
@@ -81,10 +82,6 @@ def _curve(key: str, logged: Any, epoch: Sequence[int] | None) -> tuple[NDArray,
 
 def _should_rise(measure: str, training: NDArray) -> bool:
     """Tell whether more is better: by name, or else by the way that training moved it."""
-    words = set(measure.lower().split("_"))
-    if words & {"loss", "error", "mse", "mae"}:
-        return False
-    if words & {"accuracy", "precision", "recall", "f1", "r2"}:
-        return True
     known = training[~np.isnan(training)]
-    return bool(known.size and known[-1] > known[0])
+    rose = known.size and known[-1] > known[0]
+    return best_mode(measure, "max" if rose else "min") == "max"
