@@ -95,10 +95,11 @@ typedef struct {
     double divisor;
 } pg_reduce_plan;
 
-/* "softmax", "log_softmax", and "argmax", which gives an int64: along each row. */
+/* "softmax", "log_softmax": along the middle axis of (rows, cols, inner). "argmax": along each row,
+ * as an int64. */
 typedef struct {
     pg_kernel kernel;
-    int64_t rows, cols;
+    int64_t rows, cols, inner;
 } pg_softmax_plan;
 
 /* "cross_entropy". Data: loss, slope (d loss / d logits), logits, int64 labels.

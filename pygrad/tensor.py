@@ -145,6 +145,8 @@ class Tensor(Elementary):
     @staticmethod
     def _operands(*values: Any) -> list[Tensor]:
         """Return values as tensors to combine with each other."""
+        if set(map(type, values)) == {Tensor}:
+            return list(values)
         lead = next((v for v in values if isinstance(v, Tensor | np.ndarray)), values[0])
         first = Tensor._tensor(lead)
         return [first if value is lead else first._operand(value) for value in values]
@@ -212,6 +214,8 @@ class Tensor(Elementary):
 
     def _like_self(self, value: Any, role: str) -> Tensor:
         tensor = self._operand(value)
+        if tensor._array.layout is self._array.layout:
+            return tensor
         if tensor.shape != self.shape:
             raise ValueError(f"{role} has shape {tensor.shape}, but its tensor has {self.shape}")
         return tensor.astype(self.dtype)

@@ -167,6 +167,19 @@ def test_logic_takes_any_byte_but_zero_as_true(combine):
         assert ours.numpy().tobytes() == combine(x != 0, y != 0).tobytes()
 
 
+def test_softmax_along_an_inner_axis(dtype):
+    shapes = [(2, n, m) for n in (1, 2, 33, 70) for m in (7, 8, 9, 16, 17, 64, 129, 260)]
+    for shape in [*shapes, (1, 30_000, 9)]:
+        values = normal(*shape, dtype=dtype) * 3
+        values[0, 0, 0], values[-1, -1, -1] = -np.inf, np.nan
+        with np.errstate(all="ignore"):
+            powers = np.exp(values.astype(float))
+            expected = powers / powers.sum(1, keepdims=True)
+            for x in (Tensor(values), Tensor(values.T).T):
+                assert_close(x.softmax(1), expected)
+                assert_close(x.log_softmax(1), np.log(expected))
+
+
 def test_joins_and_chains_of_small_kernels(dtype):
     for rows in (1, 3, 31, 32, 33, 64, 65):  # on both sides of what a series can hold
         values = normal(rows, 4, 16, dtype=dtype)

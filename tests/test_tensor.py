@@ -261,3 +261,38 @@ def test_a_view_outlives_the_cast_of_its_base():
     module.astype("float64")
     view += w
     assert (grads(view, w), module.state.requires_grad) == ([1, 1], False)
+
+
+@pytest.mark.parametrize("make", [lambda x: x * 2, lambda x: pg.concatenate([x, x], 1)[:, :3] * 2])
+def test_a_result_in_its_inputs_order_is_like_any_other(make):
+    values, weights = np.arange(24.0).reshape(2, 3, 4), np.arange(24.0).reshape(4, 3, 2) % 5
+    seen = []
+    for as_given in (lambda x: x.T, lambda x: x.T.clone()):
+        x = Tensor(values, True)
+        y = make(as_given(x))
+        row, column = y[1], y[:, 2]
+        y[1:3, ::2] *= y[0, 0].clone()
+        column[-1] = 7
+        ((y * weights).sum() + (row**2).sum() + column.sum()).backward()
+        seen.append([y._array.layout.contiguous, y.tolist(), row.tolist(), x.grad.tolist()])
+    assert (seen[0][0], seen[1][0]) == (False, True)
+    assert seen[0][1:] == seen[1][1:]
+
+
+def test_views_of_a_transposed_sigmoid_find_their_own_logits():
+    logits = np.array([[-90.0, 2, 40], [1, 60, -3]])
+    loss = pg.nn.functional.binary_cross_entropy(
+        Tensor(logits).T.sigmoid()[1:, 1], [0, 1], None, "none"
+    )
+    np.testing.assert_allclose(loss.numpy(), np.logaddexp(0, [60, 3]))
+
+
+def test_grad_returns_nothing_that_shares_its_seed():
+    x, seed = Tensor([1.0, 2.0], True), pg.ones(2)
+    (found,) = pg.autograd.grad(x + 1, x, seed)
+    found += 1
+    assert seed.tolist() == [1, 1]
+
+
+def test_the_norm_of_huge_float32_values_is_finite():
+    assert Tensor([3e30, 4e30]).norm().item() == pytest.approx(5e30)

@@ -39,7 +39,12 @@ INLINE void move_rows(int bytes, const elements_job *job, int64_t begin, int64_t
         }
         if (count == 0 && step == 1)
             for (int64_t j = 0; j < cols; j++) move_element(bytes, dense, j, x, start + j);
-        else if (count == 1) {
+        else if (count == 1 && step == 0 && varying[0].stride == 1) { /* picking within a row */
+            typeof(*varying) one = varying[0];
+            char *line = x + start * (bytes ? bytes : REAL_BYTES);
+            _Pragma("GCC unroll 4") for (int64_t j = 0; j < cols; j++)
+                move_element(bytes, dense, j, line, place_of(one.index[j], one.length));
+        } else if (count == 1) {
             typeof(*varying) one = varying[0];
             for (int64_t j = 0; j < cols; j++, start += step)
                 move_element(bytes, dense, j, x,
@@ -65,13 +70,14 @@ static void take_elements(const void *context, int64_t begin, int64_t end) {
 }
 
 static int any_index_outside(const pg_elements_plan *plan, char *const *indices) {
-    int64_t outside = 0;
+    int64_t signs = 0; /* negative once an index is outside */
     for (int k = 0; k < plan->indices; k++) {
-        const int64_t *index = (const int64_t *)indices[k], length = plan->index[k].length;
-        for (int64_t i = 0; i < plan->index[k].count; i++)
-            outside |= (index[i] < -length) | (index[i] >= length);
+        const uint64_t *index = (const uint64_t *)indices[k],
+                       length = (uint64_t)plan->index[k].length;
+        for (int64_t i = 0, count = plan->index[k].count; i < count; i++)
+            signs |= (int64_t)((index[i] + length) | (length - 1 - index[i]));
     }
-    return outside != 0;
+    return signs < 0;
 }
 
 static int kernel_take_elements(const void *arguments, char *const *data) {

@@ -21,12 +21,14 @@ typedef struct {
     int64_t tile_rows, tile_cols, tiles_down, tiles_across;
 } map_job;
 
-/* The same loop twice: the compiler vectorises the one whose stride it knows. */
+/* The same loop thrice: the compiler vectorises those whose stride it knows. */
 #define EACH_ELEMENT(type, statement)                                                              \
     for (int64_t i = 0; i < rows; i++, staged += cols) {                                           \
         type *restrict line = (type *)x.data + i * x.row;                                          \
         if (x.col == 1)                                                                            \
             for (int64_t j = 0, at = 0; j < cols; j++, at++) statement;                            \
+        else if (x.col == -1)                                                                      \
+            for (int64_t j = 0, at = 0; j < cols; j++, at--) statement;                            \
         else                                                                                       \
             for (int64_t j = 0, at = 0; j < cols; j++, at += x.col) statement;                     \
     }                                                                                              \
@@ -121,7 +123,7 @@ static int kernel_map(const void *arguments, char *const *data) {
         const int64_t *strides = plan->strides[k];
         blocks[k] = (pg_block){data[k], strides[down], strides[across]};
         staged += !is_usable(plan, k);
-        turned |= (uint64_t)strides[across] > 1 && strides[down] == 1;
+        turned |= llabs(strides[across]) > 1 && strides[down] == 1 && rows > 1;
     }
     for (int d = 0; d < down; d++) outer *= plan->shape[d];
     double cycles = (double)(outer * rows * ceil_div(cols, LANES)) * (cost + 4 * staged);

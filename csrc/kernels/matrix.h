@@ -30,6 +30,11 @@ INLINE void copy_square(real *to, int64_t to_row, const real *from, int64_t from
         if (i < rows) v_store_upto(to + i * to_row, square[i], width);
 }
 
+/* The compiler vectorises this for a step that it knows. */
+INLINE void copy_spaced(real *restrict to, const real *restrict from, int64_t step, int64_t count) {
+    for (int64_t j = 0; j < count; j++) to[j] = from[j * step];
+}
+
 /* Writes rows of `width` values, which is `cols`, or `cols` padded with zeros to whole vectors. */
 static void copy_strided(real *to, int64_t to_row, const real *data, int64_t row, int64_t col,
                          int64_t rows, int64_t cols, int64_t width) {
@@ -55,7 +60,9 @@ static void copy_strided(real *to, int64_t to_row, const real *data, int64_t row
     } else {
         for (int64_t i = 0; i < rows; i++, to += to_row, from.data += from.row) {
             if (width > cols) v_store(to + width - LANES, v_all(0));
-            for (int64_t j = 0; j < cols; j++) to[j] = from.data[j * from.col];
+            if (from.col == -1) copy_spaced(to, from.data, -1, cols);
+            else if (from.col == 2) copy_spaced(to, from.data, 2, cols);
+            else copy_spaced(to, from.data, from.col, cols);
         }
     }
 }

@@ -1,6 +1,8 @@
-/* Softmax, log-softmax and cross-entropy along rows. */
+/* Softmax and log-softmax along any axis, and cross-entropy along rows. */
 
 #define SHORT_ROW (2 * LANES)
+#define STRIP_VECTORS 8 /* of columns, whose scales stay in L1 */
+#define STRIP_ROWS 32
 #define FEW_LOSSES 1024 /* fit on the stack */
 
 typedef struct {
@@ -12,6 +14,8 @@ typedef struct {
     const int64_t *labels;
     int64_t ignored_label;
     real share; /* of each row in the loss */
+    /* Along an axis that is not the last: the elements after it. */
+    int64_t inner;
 } softmax_job;
 
 /* Both in every lane. */
@@ -101,6 +105,48 @@ static void log_softmax_rows(const void *context, int64_t begin, int64_t end) {
     }
 }
 
+/* Down strips of columns, with one column to a lane. */
+INLINE void softmax_down(int logarithm, const softmax_job job, int64_t begin, int64_t end) {
+    int64_t length = job.cols, inner = job.inner, strips = ceil_div(inner, STRIP_VECTORS * LANES);
+    for (int64_t task = begin; task < end; task++) {
+        int64_t first = task % strips * STRIP_VECTORS * LANES;
+        int64_t width = least(STRIP_VECTORS * LANES, inner - first);
+        const real *x = job.x + task / strips * length * inner + first;
+        real *out = job.out + (x - job.x);
+        vec top[STRIP_VECTORS] = {{0}}, scale[STRIP_VECTORS];
+        double totals[STRIP_VECTORS * LANES] = {0};
+        reduce_columns(v_larger, (real *)top, x, length, inner, width);
+        for (int64_t start = 0; start < length; start += STRIP_ROWS)
+            for (int64_t j = 0; j < width; j += LANES) {
+                vec sum = {0};
+                for (int64_t i = start; i < least(start + STRIP_ROWS, length); i++) {
+                    vec power = v_exp(v_load_upto(x + i * inner + j, width - j) - top[j / LANES]);
+                    if (!logarithm) v_store_upto(out + i * inner + j, power, width - j);
+                    sum += power;
+                }
+                for (int k = 0; k < LANES; k++) totals[j + k] += sum[k];
+            }
+        for (int64_t j = 0; j < width; j += LANES) {
+            vec total = {0};
+            for (int k = 0; k < LANES; k++) total[k] = (real)totals[j + k];
+            scale[j / LANES] = logarithm ? v_log(total) : 1 / total;
+        }
+        for (int64_t at = 0; at < length * inner; at += inner)
+            for (int64_t j = 0, v = 0; j < width; j += LANES, v++) {
+                vec y = v_load_upto((logarithm ? x : out) + at + j, width - j);
+                v_store_upto(out + at + j, logarithm ? y - top[v] - scale[v] : y * scale[v],
+                             width - j);
+            }
+    }
+}
+
+static void softmax_strips(const void *job, int64_t begin, int64_t end) {
+    softmax_down(0, *(const softmax_job *)job, begin, end);
+}
+static void log_softmax_strips(const void *job, int64_t begin, int64_t end) {
+    softmax_down(1, *(const softmax_job *)job, begin, end);
+}
+
 static void cross_entropy_rows(const void *context, int64_t begin, int64_t end) {
     const softmax_job job = *(const softmax_job *)context;
     if (job.cols <= SHORT_ROW) return short_rows(CROSS_ENTROPY, &job, begin, end);
@@ -138,20 +184,21 @@ static int run_softmax(pg_task task, const softmax_job *job, int64_t rows) {
     return PG_OK;
 }
 
-static int kernel_softmax(const void *arguments, char *const *data) {
-    const pg_softmax_plan *plan = arguments;
-    return run_softmax(
-        softmax_rows,
-        &(softmax_job){.out = (real *)data[0], .x = (real *)data[1], .cols = plan->cols},
-        plan->rows);
+static int run_along_axis(pg_task rows, pg_task strips, const pg_softmax_plan *plan,
+                          char *const *data) {
+    softmax_job job = {
+        .out = (real *)data[0], .x = (real *)data[1], .cols = plan->cols, .inner = plan->inner};
+    if (plan->inner == 1) return run_softmax(rows, &job, plan->rows);
+    pg_parallel(strips, &job, plan->rows * ceil_div(plan->inner, STRIP_VECTORS * LANES),
+                (double)(plan->rows * plan->cols * ceil_div(plan->inner, LANES)) * 14);
+    return PG_OK;
 }
 
-static int kernel_log_softmax(const void *arguments, char *const *data) {
-    const pg_softmax_plan *plan = arguments;
-    return run_softmax(
-        log_softmax_rows,
-        &(softmax_job){.out = (real *)data[0], .x = (real *)data[1], .cols = plan->cols},
-        plan->rows);
+static int kernel_softmax(const void *plan, char *const *data) {
+    return run_along_axis(softmax_rows, softmax_strips, plan, data);
+}
+static int kernel_log_softmax(const void *plan, char *const *data) {
+    return run_along_axis(log_softmax_rows, log_softmax_strips, plan, data);
 }
 
 static int kernel_cross_entropy(const void *arguments, char *const *data) {
@@ -169,8 +216,8 @@ static int kernel_cross_entropy(const void *arguments, char *const *data) {
                                               : pg_allocate(plan->rows * REAL_BYTES);
     if (!losses) return PG_NO_MEMORY;
     real divisor = plan->mean ? (real)counted : 1;
-    softmax_job job = {(real *)data[1], (real *)data[2],     plan->cols, losses,
-                       labels,          plan->ignored_label, 1 / divisor};
+    softmax_job job = {(real *)data[1], (real *)data[2],     plan->cols,  losses,
+                       labels,          plan->ignored_label, 1 / divisor, 1};
     run_softmax(plan->normalised ? picked_rows : cross_entropy_rows, &job, plan->rows);
     if (plan->each_row) return PG_OK;
     int status = reduce(sum_pieces, loss, losses, 1, plan->rows, 1);

@@ -28,7 +28,7 @@ def grad(
     outputs, inputs = as_tuple(outputs), as_tuple(inputs)
     if grad_outputs is None:
         grad_outputs = (None,) * len(outputs)
-    elif not isinstance(grad_outputs, list | tuple):
+    elif not isinstance(grad_outputs, (list, tuple)):
         grad_outputs = (grad_outputs,)
     if len(grad_outputs) != len(outputs):
         raise ValueError(f"there are {len(outputs)} outputs but {len(grad_outputs)} grad_outputs")
@@ -43,11 +43,11 @@ def grad(
         seeds = [(node, g.clone()) for node, g in seeds]
     keep = create_graph if retain_graph is None else retain_graph
     found = walk(seeds, set(nodes), keep, create_graph)
-    for index, node in enumerate(nodes):
-        if node not in found and not allow_unused:
+    for index, node in enumerate(() if allow_unused else nodes):
+        if node not in found:
             raise RuntimeError(
                 f"the outputs were not computed from input {index}, of shape {node.layout.shape}; "
                 "pass allow_unused=True to get None for it"
             )
     used = {g._array.storage for _, g in seeds}
-    return tuple(found[node]._exclusive(used) if node in found else None for node in nodes)
+    return tuple([found[node]._exclusive(used) if node in found else None for node in nodes])

@@ -69,9 +69,10 @@ class Function:
             result[...] = self.numpy(*[x.astype(working, copy=False) for x in values])
 
         def twin_without_casts(result: NDArray, *values: NDArray) -> None:
-            self.numpy(*values, out=result, casting="unsafe")
+            self.numpy(*values, out=result)
 
         is_plain = isinstance(self.numpy, np.ufunc) and all(x.dtype is working for x in inputs)
+        is_plain &= out.dtype is (BOOL if self.result == "bool" else working)
         struct = self._struct(working, [out, *(broadcast(x, out.shape) for x in inputs)])
         return Plan(self.name, out, twin_without_casts if is_plain else twin, struct, detail=self)
 
@@ -87,8 +88,7 @@ class Function:
             types = [working if i in moved else dtype for i, dtype in enumerate(types)]
         function = native.function(self.name, working)
         codes = [native.type_code(dtype) for dtype in types]
-        is_writable = types[0].kind in "fb" or (self is COPY and types[0] is INT64)
-        if function is None or None in codes or not is_writable:
+        if function is None or None in codes or not (types[0].kind in "fb" or types[0] is INT64):
             return None
 
         stored = [transposed(x, out.order) for x in operands]

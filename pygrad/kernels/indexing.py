@@ -67,6 +67,8 @@ def _key(shape: Shape, template: Template, arrays: Any) -> tuple[Any, ...]:
 
 def _hashable(template: Template) -> Template:
     """Write each slice as a tuple."""
+    if slice not in map(type, template):
+        return template
     return tuple([_bounds(item) if type(item) is slice else item for item in template])
 
 

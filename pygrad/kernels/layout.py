@@ -105,8 +105,12 @@ def inverse(order: Shape) -> Shape:
 
 def integers(values: Sequence[Any]) -> Shape:
     """Read a shape or axes given as `f(2, 3)` or as `f((2, 3))`."""
-    if len(values) == 1 and hasattr(values[0], "__len__") and getattr(values[0], "ndim", 1) != 0:
-        values = values[0]
+    if len(values) == 1:
+        (value,) = values
+        if type(value) is int:
+            return (value,)
+        if type(value) is tuple or (hasattr(value, "__len__") and getattr(value, "ndim", 1) != 0):
+            values = value
     return tuple(map(operator.index, values))
 
 

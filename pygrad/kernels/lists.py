@@ -8,17 +8,22 @@ import numpy as np
 from . import native
 from .array import Array
 from .checks import NotFinite
-from .dispatch import Plan, planner, run_many
+from .dispatch import Plan, planner, run, run_many
 from .dtypes import FLOAT64, DType, NDArray, promote
-from .elementwise import COPY, contiguous
+from .elementwise import COPY, contiguous, copy
 from .layout import Layout, dense
 
 
 def sums_of_squares(arrays: Sequence[Array]) -> Array:
     """Return Σ x² of each float array, as float64. A float32 sum neither overflows nor vanishes."""
-    dtype = promote(*(x.layout.dtype for x in arrays))
-    plan = _squares_plan(dtype, *[x.layout.size for x in arrays])
+    plan, dtype = _squares_plan(*[x.layout for x in arrays])
     return run_many(plan, [contiguous(x, dtype) for x in arrays])
+
+
+def sum_of_squares(x: Array) -> Array:
+    """Return `sums_of_squares` of one array, with no axis."""
+    x = x if x.layout.packed else copy(x)  # the order does not matter
+    return run(_squares_plan(x.layout)[0], x).view(dense((), FLOAT64))
 
 
 def pack(arrays: Sequence[Array], only_finite: bool = False) -> Array:
@@ -42,12 +47,13 @@ def _struct(kernel: str, dtype: DType, sizes: Sequence[int], **fields: Any) -> A
 
 
 @planner
-def _squares_plan(dtype: DType, *sizes: int) -> Plan:
+def _squares_plan(*layouts: Layout) -> tuple[Plan, DType]:
     def twin(out: NDArray, *arrays: NDArray) -> None:
         out[...] = [np.square(x, dtype=FLOAT64).sum() for x in arrays]
 
+    dtype, sizes = promote(*(x.dtype for x in layouts)), [x.size for x in layouts]
     struct = _struct("sums_of_squares", dtype, sizes)
-    return Plan("sums_of_squares", dense((len(sizes),), FLOAT64), twin, struct)
+    return Plan("sums_of_squares", dense((len(sizes),), FLOAT64), twin, struct), dtype
 
 
 @planner

@@ -1,4 +1,4 @@
-"""Softmax, log-softmax and cross-entropy along the last axis."""
+"""Softmax, log-softmax and cross-entropy."""
 
 import numpy as np
 
@@ -6,10 +6,12 @@ from . import dtypes, native
 from .array import Array
 from .checks import checked_labels, valid_labels
 from .dispatch import ABSENT, Plan, empty, planner, run, run_into
-from .dtypes import INT64, NDArray
+from .dtypes import FLOAT64, INT64, NDArray
 from .elementwise import contiguous, reordering_plan
-from .layout import Layout, dense, one_axis, transposed
+from .layout import Layout, dense, one_axis
 from .series import in_series
+
+FEWEST_COLUMNS = 8  # side by side: with fewer, most lanes would be idle
 
 
 def softmax(x: Array, axis: int, log: bool) -> Array:
@@ -33,39 +35,47 @@ def cross_entropy(
     return loss, slope
 
 
-def _log_softmax(x: NDArray) -> NDArray:
-    shifted = x - x.max(axis=-1, keepdims=True, initial=-np.inf)
-    result: NDArray = shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+def _total(x: NDArray, axis: int) -> NDArray:
+    """NumPy adds rows one by one, which would lose a long float32 sum."""
+    total: NDArray = x.sum(axis, FLOAT64, keepdims=True).astype(x.dtype)
+    return total
+
+
+def _log_softmax(x: NDArray, axis: int = -1) -> NDArray:
+    shifted = x - x.max(axis, keepdims=True, initial=-np.inf)
+    result: NDArray = shifted - np.log(_total(np.exp(shifted), axis))
     return result
 
 
 @planner
 def _softmax_plans(x: Layout, axis: int, log: bool) -> list[Plan]:
-    """Plan the kernel, between copies that bring the axis to the end and back if need be."""
+    """Plan the kernel on x where it lies if that will do, and else between copies."""
+    axis, dtype = one_axis(axis, len(x.shape)), dtypes.floating(x.dtype)
+    inner = x.strides[axis] or 1
+    if x.packed and x.dtype is dtype and (inner == 1 or inner >= FEWEST_COLUMNS):
+        return [_plan(x, axis, log)]
     order = list(range(len(x.shape)))
-    axis = one_axis(axis, len(order))
     order[axis], order[-1] = order[-1], axis
-    moved, dtype = transposed(x, tuple(order)), dtypes.floating(x.dtype)
-    rows, is_last = dense(moved.shape, dtype), axis == len(order) - 1
-    plans = [_rows_plan(rows, log)]
-    if not (is_last and x.contiguous and x.dtype is dtype):
-        plans.insert(0, reordering_plan(x, tuple(order), dtype))
-    if not is_last:
-        plans.append(reordering_plan(rows, tuple(order), dtype))
+    first = reordering_plan(x, tuple(order), dtype)
+    plans = [first, _plan(first.out, len(order) - 1, log)]
+    if axis != len(order) - 1:
+        plans.append(reordering_plan(first.out, tuple(order), dtype))
     return in_series(plans)
 
 
-def _rows_plan(x: Layout, log: bool) -> Plan:
+def _plan(x: Layout, axis: int, log: bool) -> Plan:
     def twin(out: NDArray, values: NDArray) -> None:
         if log:
-            out[...] = _log_softmax(values)
+            out[...] = _log_softmax(values, axis)
         else:
-            np.exp(values - values.max(axis=-1, keepdims=True, initial=-np.inf), out=out)
-            out /= out.sum(axis=-1, keepdims=True)
+            np.exp(values - values.max(axis, keepdims=True, initial=-np.inf), out=out)
+            out /= _total(out, axis)
 
-    name, cols = "log_softmax" if log else "softmax", x.shape[-1]
-    rows = x.size // max(cols, 1)
-    return Plan(name, x, twin, native.plan("softmax", name, x.dtype, rows=rows, cols=cols))
+    name, cols, inner = "log_softmax" if log else "softmax", x.shape[axis], x.strides[axis] or 1
+    rows = x.size // max(cols * inner, 1)
+    return Plan(
+        name, x, twin, native.plan("softmax", name, x.dtype, rows=rows, cols=cols, inner=inner)
+    )
 
 
 @planner

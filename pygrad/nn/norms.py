@@ -3,8 +3,10 @@
 from typing import Any
 
 from ..creation import ones, zeros
+from ..kernels.dispatch import bit
 from ..kernels.dtypes import FLOAT64, INT64
 from ..kernels.layout import integers
+from ..ops.rows import KERNELS
 from ..tensor import Tensor, as_tensor
 from .functional import norms as F
 from .module import Module, Parameter, check_size
@@ -64,7 +66,7 @@ class _BatchNorm(Module):
 
     def forward(self, x: Any) -> Tensor:
         x = as_tensor(x)
-        if x.ndim not in self._shapes or x.shape[1] != self.num_features:
+        if len(shape := x.shape) not in self._shapes or shape[1] != self.num_features:
             shapes = " or ".join(
                 f"(batch, {self.num_features}{rest})" for rest in self._shapes.values()
             )
@@ -72,12 +74,13 @@ class _BatchNorm(Module):
                 f"this {type(self).__name__} needs input of shape {shapes}, not {x.shape}"
             )
         seen = self.num_batches_tracked
-        count = seen.astype(FLOAT64) + 1 if self.training and seen is not None else None
-        share = 1 / count if self.momentum is None and count is not None else self.momentum
+        counts = self.training and seen is not None
+        plain_mean = counts and self.momentum is None
+        share = 1 / (as_tensor(seen, FLOAT64) + 1) if plain_mean else self.momentum
         statistics, own = (self.running_mean, self.running_var), self.training or seen is None
         y = F.batch_norm(x, *statistics, self.weight, self.bias, own, share, self.eps)
-        if seen is not None and count is not None:
-            seen.copy_(count)
+        if counts and seen is not None:  # adding a float keeps this in C
+            KERNELS["add"].into(seen._array, seen._array, bit(True, FLOAT64))
         return y
 
 

@@ -39,10 +39,13 @@ def diag(x: Tensor, k: int = 0) -> Tensor:
 
 def trace(x: Tensor, offset: int = 0) -> Tensor:
     """Return Σᵢ x[i, i + offset] for a matrix."""
-    if x.ndim != 2:
+    layout = x._array.layout
+    if len(layout.shape) != 2:
         raise ValueError(f"trace needs a matrix, not shape {x.shape}")
-    diagonal = x._array.view(*_diagonal(x._array.layout, operator.index(offset)))
-    return x._apply(_trace, reduce("sum", diagonal, None, False), (x,), (), (x.shape, offset))
+    out = reduce(
+        "sum", x._array.view(*_diagonal(layout, offset := operator.index(offset))), None, False
+    )
+    return x._apply(_trace, out, (x,), (), (layout.shape, offset))
 
 
 @gradient_of("trace")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from ..kernels.dispatch import check_writable, this_thread, upload
 from ..kernels.dtypes import INT64
 from ..kernels.elementwise import copy, zeros
 from ..kernels.indexing import ALONG, ARRAY, Template
-from ..kernels.layout import Shape, dense, one_axis, sliced
+from ..kernels.layout import Layout, Shape, dense, one_axis, sliced
 from . import origin
 from .elementwise import only
 from .inplace import assign, current, fitted, is_recorded
@@ -176,10 +177,16 @@ def _put(g: Tensor, needs: Needs, *saved: Any) -> list[Any]:
 def take_along_axis(x: Tensor, indices: Any, axis: int | None = -1) -> Tensor:
     """Return out[i, j] = x[i, indices[i, j]] for axis 1, and likewise for any axis."""
     indices = x._tensor(indices)
-    x, axis = (x.flatten(), 0) if axis is None else (x, one_axis(axis, x.ndim))
-    if indices.ndim != x.ndim or indices.dtype.kind not in "iu":
+    x, axis = (x.flatten(), 0) if axis is None else (x, axis)
+    return take(x, _along(x._array.layout, indices._array.layout, axis), [indices])
+
+
+@lru_cache(maxsize=256, typed=True)
+def _along(x: Layout, indices: Layout, axis: int) -> Template:
+    axis, ndim = one_axis(axis, len(x.shape)), len(x.shape)
+    if len(indices.shape) != ndim or indices.dtype.kind not in "iu":
         raise ValueError(
-            f"indices into shape {x.shape} must be integers with {x.ndim} dimensions, not "
+            f"indices into shape {x.shape} must be integers with {ndim} dimensions, not "
             f"{indices.dtype} of shape {indices.shape}"
         )
-    return take(x, (ALONG,) * axis + (ARRAY,) + (ALONG,) * (x.ndim - axis - 1), [indices])
+    return (ALONG,) * axis + (ARRAY,) + (ALONG,) * (ndim - axis - 1)

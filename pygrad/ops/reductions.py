@@ -26,6 +26,7 @@ from ..kernels.layout import (
     one_axis,
     some_axes,
 )
+from ..kernels.lists import sum_of_squares
 from ..kernels.reductions import reduce, reduced_shape
 from .arrange import concatenate
 from .elementwise import only, root, where
@@ -39,7 +40,7 @@ if TYPE_CHECKING:
 
 
 def _hashable(axis: Any) -> Axes:
-    return axis if axis is None or type(axis) is int else integers([axis])
+    return axis if axis is None or type(axis) is int else integers((axis,))
 
 
 def _count(shape: Shape, axis: Axes) -> int:
@@ -48,7 +49,7 @@ def _count(shape: Shape, axis: Axes) -> int:
 
 def _spread(g: Tensor, shape: Shape, axis: Axes) -> Tensor:
     """Repeat a reduced tensor over the axes that were reduced."""
-    if axis is not None:
+    if axis is not None and len(g._array.layout.shape) != len(shape):
         g = g.reshape(reduced_shape(shape, axis, True))
     return g._apply(COPY, g._array.view(broadcast(g._array.layout, shape)), (g,))
 
@@ -167,18 +168,30 @@ def norm(x: Tensor, ord: Any = None, axis: Axes = None, *, keepdims: bool = Fals
 
     With no `ord`, or "fro", it is √Σ x² over any axes. Other matrix norms are refused.
     """
-    x = x.astype(dtypes.floating(x.dtype))
+    x = x.astype(dtype := dtypes.floating(x._array.layout.dtype))
     if ord not in (None, "fro") and (isinstance(ord, str) or len(some_axes(axis, x.ndim)) > 1):
         raise ValueError(
             f"ord={ord!r} over axes {some_axes(axis, x.ndim)} of {x.shape} is a matrix norm; give "
             "one axis, or flatten, for a vector norm"
         )
+    if ord in (None, "fro", 2) and axis is None and not keepdims:
+        return root(_sum_of_squares(x)).astype(dtype)
     if ord in (None, "fro", 2):
         return root(sum(x.square(), axis, keepdims=keepdims))
     if ord in (math.inf, -math.inf):
         return (min if ord < 0 else max if x.size else sum)(abs(x), axis, keepdims=keepdims)
     total = sum(abs(x.sign()) if ord == 0 else abs(x) ** ord, axis, keepdims=keepdims)
     return total if ord in (0, 1) else where(total == 0, 0, total ** (1 / ord))
+
+
+def _sum_of_squares(x: Tensor) -> Tensor:
+    """Return Σ x² as a float64, in one pass."""
+    return x._apply(_squares, sum_of_squares(x._array), (x,), (x,))
+
+
+@gradient_of("sum_of_squares")
+def _squares(g: Tensor, needs: Needs, x: Tensor) -> list[Tensor]:
+    return [chain((g + g).astype(x.dtype), x)]
 
 
 def logsumexp(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:

@@ -24,8 +24,8 @@ def clone(x: Tensor) -> Tensor:
 
 def astype(x: Tensor, dtype: Any) -> Tensor:
     """Return x in another dtype, or x itself if it has that one. Only floats keep a gradient."""
-    dtype = dtypes.supported(dtype)
-    if dtype is x.dtype:
+    own = x._array.layout.dtype
+    if dtype is own or (dtype := dtypes.supported(dtype)) is own:
         return x
     if dtype.kind != "f":
         return x._wrap(copy(x._array, dtype))
@@ -62,7 +62,7 @@ def reshape(x: Tensor, *shape: Any) -> Tensor:
     layout = layouts.reshaped(x._array.layout, integers(shape))
     if layout is None:
         return reshape(clone(x), *shape)
-    return view(x, _reshape, layout, 0, x.shape)
+    return view(x, _reshape, layout, 0, x._array.layout.shape)
 
 
 @gradient_of("reshape")

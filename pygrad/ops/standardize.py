@@ -14,10 +14,15 @@ if TYPE_CHECKING:
     from ..tensor import Tensor
 
 
-def standardize(x: Tensor, axes: Shape, eps: float) -> tuple[Tensor, Tensor, Tensor]:
-    """Return (x - mean) / √(variance + eps), the mean and the variance, over the axes."""
-    mean = x.mean(axes, keepdims=True)
-    variance = squared_error(x, mean).mean(axes, keepdims=True)
+def standardize(
+    x: Tensor, axes: Shape, eps: float, keepdims: bool
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return (x - mean) / √(variance + eps), the mean and the variance, over the axes.
+
+    Leading axes need no `keepdims`, as the statistics broadcast without them.
+    """
+    mean = x.mean(axes, keepdims=keepdims)
+    variance = squared_error(x, mean).mean(axes, keepdims=keepdims)
     scale = inverse_root(variance, eps)  # its own graph serves only higher derivatives
     out = KERNELS[scaled_difference.__name__](x._array, mean._array, scale._array)
     return x._apply(_standardize, out, (x,), (out, scale), (axes,)), mean, variance

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..graph import Needs, Op, Piece, gradient_of, mode
-from ..kernels.dispatch import Plan, run_into, run_many
+from ..kernels.dispatch import Plan, empty, run_into, run_many
 from ..kernels.elementwise import COPY, zeros
 from ..kernels.layout import Layout, Shape, Window, dense, inverse, strided, transposed
 from .rows import KERNELS
@@ -74,7 +74,8 @@ def _join(pieces: list[Piece]) -> Tensor:
 
 def assemble(whole: Layout, windows: Sequence[Window], parts: Sequence[Tensor]) -> Tensor:
     """Return zeros with each part added in its window."""
-    out = zeros(whole)
+    first = windows[0][0]
+    out = empty(whole) if first.size == whole.size and not first.repeats else zeros(whole)
     for index, (window, part) in enumerate(zip(windows, parts)):
         target = out.view(*window)
         if index == 0:  # new memory, so nothing overlaps it

@@ -2,10 +2,12 @@
 
 from typing import Any
 
-from ...kernels.layout import Shape, dense, integers
+from ...kernels.array import Array
+from ...kernels.layout import Shape, integers, inverse
 from ...ops.elementwise import add_product, inverse_root, scaled_difference
 from ...ops.rows import KERNELS
 from ...ops.standardize import standardize
+from ...ops.windows import permute
 from ...tensor import Tensor, as_tensor
 from .pairing import as_floats
 
@@ -42,7 +44,7 @@ def layer_norm(
     if not shape or x.shape[-len(shape) :] != shape:
         raise ValueError(f"layer norm over {shape} needs input whose shape ends so, not {x.shape}")
     x, affine = _checked(x, shape, weight=weight, bias=bias)
-    return _affine(standardize(x, tuple(range(-len(shape), 0)), eps)[0], *affine)
+    return _affine(standardize(x, tuple(range(-len(shape), 0)), eps, True)[0], *affine)
 
 
 def batch_norm(
@@ -60,42 +62,49 @@ def batch_norm(
     Training uses the batch's own, and moves any running ones towards them by the share `momentum`.
     """
     x = as_tensor(input)
-    if x.ndim < 2:
-        raise ValueError(f"batch norm needs input of shape (batch, channels, ...), not {x.shape}")
-    x, given = _checked(
-        x,
-        x.shape[1:2],
-        running_mean=running_mean,
-        running_var=running_var,
-        weight=weight,
-        bias=bias,
+    if len(shape := x.shape) < 2:
+        raise ValueError(f"batch norm needs input of shape (batch, channels, ...), not {shape}")
+    x, (mean, variance, *affine) = _checked(
+        x, shape[1:2], running_mean=running_mean, running_var=running_var, weight=weight, bias=bias
     )
-    by_channel = (-1, *[1] * (x.ndim - 2))
-    affine = [v if v is None or x.ndim == 2 else v.reshape(by_channel) for v in given[2:]]
-    mean, variance = given[:2]
-    if not training:
-        if mean is None or variance is None:
-            raise ValueError("batch norm needs running statistics unless it is training")
-        scale = inverse_root(variance, eps).reshape(by_channel)
-        return _affine(scaled_difference(x, mean.reshape(by_channel), scale), *affine)
-    if not all(x is None or isinstance(x, Tensor) for x in (running_mean, running_var)):
+    if not training and (mean is None or variance is None):
+        raise ValueError("batch norm needs running statistics unless it is training")
+    if training and (mean is not running_mean or variance is not running_var):
         raise TypeError("training moves the running statistics in place, so they must be Tensors")
-    if (count := x.size // x.shape[1]) < 2:
+    if training and x.size // shape[1] < 2:
         raise ValueError(
-            f"batch norm needs two values or more in each channel to train, not {x.shape}"
+            f"batch norm needs two values or more in each channel to train, not {shape}"
         )
-    standard, *statistics = standardize(x, (0, *range(2, x.ndim)), eps)
-    for running, latest, unbiased in zip(given, statistics, (1, count / (count - 1))):
-        if running is not None:
-            _move(running, latest, unbiased, momentum)
-    return _affine(standard, *affine)
+
+    # With the channels last, each vector broadcasts as it is. No memory moves.
+    order = (0, *range(2, len(shape)), 1)
+    x = permute(x, order) if len(shape) > 2 else x
+    if training:
+        standard = _by_the_batch(x, mean, variance, momentum, eps)
+    else:
+        standard = scaled_difference(x, mean, inverse_root(variance, eps))
+    y = _affine(standard, *affine)
+    return permute(y, inverse(order)) if len(shape) > 2 else y
 
 
-def _move(running: Tensor, latest: Tensor, factor: float, share: Any) -> None:
-    """Move a running statistic towards factor · latest, outside the graph."""
-    if running.dtype.kind != "f":
+def _by_the_batch(x: Tensor, mean: Any, variance: Any, momentum: Any, eps: float) -> Tensor:
+    """Standardize each channel by its own statistics, and move the running ones."""
+    layout = x._array.layout
+    count = layout.size // layout.shape[-1]
+    standard, own_mean, own_variance = standardize(
+        x, tuple(range(len(layout.shape) - 1)), eps, False
+    )
+    if mean is not None:
+        _move(mean, own_mean._array, momentum)
+    if variance is not None:
+        unbiased = own_variance._operand(count / (count - 1))._array
+        _move(variance, KERNELS["multiply"](own_variance._array, unbiased), momentum)
+    return standard
+
+
+def _move(running: Tensor, latest: Array, share: Any) -> None:
+    """Move a running statistic towards the latest, outside the graph."""
+    array = running._array
+    if array.layout.dtype.kind != "f":
         raise TypeError(f"running statistics are floats, not {running.dtype}")
-    target = latest._array.view(dense(running.shape, latest.dtype))
-    if factor != 1:
-        target = KERNELS["multiply"](target, latest._operand(factor)._array)
-    KERNELS["blend"].into(running._array, running._array, target, running._operand(share)._array)
+    KERNELS["blend"].into(array, array, latest, running._operand(share)._array)
