@@ -212,6 +212,12 @@ for name, reference in {
         several(ANY, ANY),
         getattr(activations, name, None) or getattr(losses, name),
     )
+record(
+    "tanh_curvature",
+    lambda x, y, z: -2 * x * y * z,
+    several(ANY, ANY, ANY),
+    activations.tanh_curvature,
+)
 record("silu_slope", lambda x: sigmoid(x) * (1 + x * sigmoid(-x)), function=activations.silu_slope)
 record(
     "gelu_slope",

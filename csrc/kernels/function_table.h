@@ -66,6 +66,7 @@ FUNCTION(elu_slope, 2, 10, v_any(~(x > 0)) ? v_select(x > 0, v_all(1), v_exp(x) 
 /* An activation's gradient, from the incoming gradient x and the activation's result y. */
 FUNCTION(relu_gradient, 2, 3, v_keep(~(y <= 0), x))
 FUNCTION(tanh_gradient, 2, 3, v_keep(x != 0, x * v_fma(-y, y, v_all(1))))
+FUNCTION(tanh_curvature, 3, 4, v_keep((x != 0) & (y != 0) & (z != 0), x * y * (z * -2)))
 FUNCTION(sigmoid_gradient, 2, 3, v_keep(x != 0, x * (y * (1 - y))))
 
 /* Losses of a prediction x and a target y. A gradient takes the incoming one first. */

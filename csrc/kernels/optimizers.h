@@ -63,8 +63,8 @@ INLINE void update_vector(step_function step, const update_rule *r, real *const 
     v_store_upto(arrays[0] + i, v_fma(direction, v_all(-r->lr), weight * r->shrink), n);
 }
 
-INLINE void update_chunks(step_function step, const update_job *job, int64_t begin, int64_t end) {
-    update_rule rule = job->rule;
+INLINE void update_chunks(step_function step, update_rule rule, const update_job *job,
+                          int64_t begin, int64_t end) {
     real *arrays[5];
     memcpy(arrays, job->arrays, sizeof arrays);
     int64_t i = begin * UPDATE_CHUNK, stop = least(end * UPDATE_CHUNK, job->count);
@@ -74,14 +74,22 @@ INLINE void update_chunks(step_function step, const update_job *job, int64_t beg
     restore_float_mode(mode);
 }
 
+INLINE update_rule rule_of(const void *job) { return ((const update_job *)job)->rule; }
+
 static void sgd_chunks(const void *job, int64_t begin, int64_t end) {
-    update_chunks(sgd_step, job, begin, end);
+    update_chunks(sgd_step, rule_of(job), job, begin, end);
 }
 static void adam_chunks(const void *job, int64_t begin, int64_t end) {
-    update_chunks(adam_step, job, begin, end);
+    update_rule rule = rule_of(job), plain = rule;
+    /* As constants, the usual options leave the loop, which then waits only for the divider. */
+    plain.option = plain.used[2] = 0, plain.used[0] = plain.used[1] = 1;
+    plain.weight_decay = 0, plain.sign = 1;
+    if (rule.option || rule.weight_decay != 0 || rule.sign != 1)
+        update_chunks(adam_step, rule, job, begin, end);
+    else update_chunks(adam_step, plain, job, begin, end);
 }
 static void rmsprop_chunks(const void *job, int64_t begin, int64_t end) {
-    update_chunks(rmsprop_step, job, begin, end);
+    update_chunks(rmsprop_step, rule_of(job), job, begin, end);
 }
 
 INLINE update_rule common_rule(const settings *s) {

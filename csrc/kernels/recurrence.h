@@ -8,14 +8,14 @@
 typedef struct {
     real *data;
     int64_t row, slot;
-} series;
+} timeline;
 
-INLINE series series_of(char *data, int64_t slots, int64_t width) {
-    return (series){(real *)data, slots * width, slots > 1 ? width : 0};
+INLINE timeline timeline_of(char *data, int64_t slots, int64_t width) {
+    return (timeline){(real *)data, slots * width, slots > 1 ? width : 0};
 }
 
 /* One slot of the rows from `first` on. */
-INLINE pg_block slot_of(series x, int64_t first, int64_t slot) {
+INLINE pg_block slot_of(timeline x, int64_t first, int64_t slot) {
     return (pg_block){x.data ? x.data + first * x.row + slot * x.slot : NULL, x.row, 1};
 }
 
@@ -25,9 +25,9 @@ typedef struct {
     const pg_recurrence_plan *plan;
     const real *panels; /* the weight, packed once */
     const int64_t *lengths;
-    series states, gates, drive, first;
+    timeline states, gates, drive, first;
     real *bias;
-    series d_states, d_sums; /* backward, `drive` and `first` hold their own gradients too */
+    timeline d_states, d_sums; /* backward, `drive` and `first` hold their own gradients too */
 } recurrence_job;
 
 /* The time, and the slots in `states`, of the n-th step taken. */
@@ -162,29 +162,29 @@ static int run_recurrence(pg_task task, recurrence_job *job, matrix weight, int6
 
 static int kernel_recurrence(const void *arguments, char *const *data) {
     const pg_recurrence_plan *plan = arguments;
-    recurrence_job job = {
-        .plan = plan,
-        .states = series_of(data[0], plan->steps + 1, plan->state_width),
-        .gates = series_of(data[1], plan->keeps_gates ? plan->steps : 1, GATE_PARTS * plan->width),
-        .drive = series_of(data[2], plan->steps, plan->sums_width),
-        .first = series_of(data[3], 1, plan->state_width),
-        .bias = (real *)data[5],
-        .lengths = (const int64_t *)data[6]};
+    recurrence_job job = {.plan = plan,
+                          .states = timeline_of(data[0], plan->steps + 1, plan->state_width),
+                          .gates = timeline_of(data[1], plan->keeps_gates ? plan->steps : 1,
+                                               GATE_PARTS * plan->width),
+                          .drive = timeline_of(data[2], plan->steps, plan->sums_width),
+                          .first = timeline_of(data[3], 1, plan->state_width),
+                          .bias = (real *)data[5],
+                          .lengths = (const int64_t *)data[6]};
     matrix weight = {(real *)data[4], 1, plan->width};
     return run_recurrence(forward_rows, &job, weight, plan->width, plan->sums_width);
 }
 
 static int kernel_recurrence_backward(const void *arguments, char *const *data) {
     const pg_recurrence_plan *plan = arguments;
-    recurrence_job job = {.plan = plan,
-                          .drive = series_of(data[0], plan->steps, plan->sums_width),
-                          .first = series_of(data[1], 1, plan->state_width),
-                          .d_sums =
-                              series_of(data[2] ? data[2] : data[0], plan->steps, plan->sums_width),
-                          .d_states = series_of(data[3], plan->steps + 1, plan->state_width),
-                          .states = series_of(data[4], plan->steps + 1, plan->state_width),
-                          .gates = series_of(data[5], plan->steps, GATE_PARTS * plan->width),
-                          .lengths = (const int64_t *)data[7]};
+    recurrence_job job = {
+        .plan = plan,
+        .drive = timeline_of(data[0], plan->steps, plan->sums_width),
+        .first = timeline_of(data[1], 1, plan->state_width),
+        .d_sums = timeline_of(data[2] ? data[2] : data[0], plan->steps, plan->sums_width),
+        .d_states = timeline_of(data[3], plan->steps + 1, plan->state_width),
+        .states = timeline_of(data[4], plan->steps + 1, plan->state_width),
+        .gates = timeline_of(data[5], plan->steps, GATE_PARTS * plan->width),
+        .lengths = (const int64_t *)data[7]};
     matrix weight = {(real *)data[6], plan->width, 1};
     return run_recurrence(backward_rows, &job, weight, plan->sums_width, plan->width);
 }

@@ -12,7 +12,7 @@ from ..kernels import special
 from ..kernels.special import masked_product
 from . import origin
 from .elementwise import like, minimum, where
-from .rows import Binary, binary, chain, flat, gradient_product, unary
+from .rows import Binary, binary, chain, flat, gradient_product, ternary, unary
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -24,7 +24,12 @@ relu_gradient: Binary = binary(
     lambda g, y: relu_gradient(g, y), flat)
 tanh_gradient: Binary = binary(
     "tanh_gradient", "chain(x, 1 - y²)", lambda x, y: masked_product(x, 1 - y * y),
-    lambda g, y: tanh_gradient(g, y), lambda g, x, y: chain(gradient_product(g, x), y * -2))
+    lambda g, y: tanh_gradient(g, y), lambda g, x, y: tanh_curvature(g, x, y))
+tanh_curvature: Callable[..., Tensor] = ternary(
+    "tanh_curvature", "-2 x y z, but 0 wherever one of them is 0",
+    lambda x, y, z: np.where((x == 0) | (y == 0) | (z == 0), 0, x * y * (z * -2)),
+    lambda g, y, z: tanh_curvature(g, y, z), lambda g, x, z: tanh_curvature(g, x, z),
+    lambda g, x, y: tanh_curvature(g, x, y))
 sigmoid_gradient: Binary = binary(
     "sigmoid_gradient", "chain(x, y (1 - y))", lambda x, y: masked_product(x, y * (1 - y)),
     lambda g, y: sigmoid_gradient(g, y), lambda g, x, y: chain(gradient_product(g, x), 1 - y - y))
