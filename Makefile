@@ -20,9 +20,10 @@ lint: $(VENV)/dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# PyTorch and JAX are timed if they are installed in the venv.
-bench: $(VENV)/built
-	$(BIN)/python -m benchmarks
+# DATA=folder gives the estimators real tables.
+bench: $(VENV)/dev $(VENV)/built
+	$(BIN)/python -m pip install -q torch==2.13.0 jax
+	$(BIN)/python -m benchmarks --data '$(DATA)'
 
 crosscheck: $(VENV)/built-strictly
 	$(BIN)/python -m pip install -q torch==2.13.0 keras

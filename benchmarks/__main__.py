@@ -1,39 +1,35 @@
-"""Run every benchmark. The exit status says whether all targets held."""
+"""Run every benchmark, and list which held. The exit status says whether all did."""
 
+import argparse
+import importlib
 import sys
 
-from . import (
-    distributed,
-    elementwise,
-    estimators,
-    fit,
-    jit_costs,
-    layers,
-    matmul,
-    memmap,
-    predict,
-    process,
-    scaling,
-    startup,
-    steps,
-)
+from . import harness
 
-BENCHMARKS = (
-    fit,
-    predict,
-    estimators,
-    steps,
-    layers,
-    jit_costs,
-    matmul,
-    elementwise,
-    startup,
-    process,
-    scaling,
-    memmap,
-    distributed,
-)
+RUNS = [
+    "fit", "fit --avx2", "predict", "estimators", "steps", "layers", "jit_costs", "matmul",
+    "elementwise", "sweep", "startup", "process", "scaling", "memmap", "distributed",
+]  # fmt: skip
+
+
+def main() -> bool:
+    """Return whether all targets hold."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", default="", help="real data for the estimators")
+    data = parser.parse_args().data
+    held = {}
+    for run in RUNS:
+        name, *arguments = run.split()
+        if arguments == ["--avx2"] and not harness.can_hide_avx512():
+            print(f"skipping {run}: this CPU has no AVX-512, or cannot hide it")
+            continue
+        print(f"\n## {run}\n", flush=True)
+        arguments += ["--data", data] if name == "estimators" else []
+        held[run] = importlib.import_module(f"benchmarks.{name}").main(arguments)
+    print()
+    harness.print_table(["", "targets"], [[k, "hold" if x else "MISSED"] for k, x in held.items()])
+    return all(held.values())
+
 
 if __name__ == "__main__":
-    held = [benchmark.main([]) for benchmark in BENCHMARKS]
-    sys.exit(not all(held))
+    sys.exit(not main())

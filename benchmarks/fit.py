@@ -105,7 +105,8 @@ def main(arguments: list[str]) -> bool:
     harness.print_table([*header, "fit's warm-up, ms", "JAX's"], rows)
     slowest = max(x["warm-up"] for x in results["pygrad"].values())
     print(f"first epoch's extra time: {slowest * 1e3:.1f} ms (limit {FIRST_EPOCH_LIMIT * 1e3:.0f})")
-    return harness.judge("fit", ratios, 2, 1) and slowest <= FIRST_EPOCH_LIMIT and not void
+    title, mean = ("fit on AVX2", 1.7) if options.avx2 else ("fit", 2)
+    return harness.judge(title, ratios, mean, 1) and slowest <= FIRST_EPOCH_LIMIT and not void
 
 
 if __name__ == "__main__":

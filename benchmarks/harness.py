@@ -1,6 +1,7 @@
 """Running contestants in processes of their own, and judging the ratios."""
 
 import argparse
+import functools
 import importlib
 import importlib.metadata
 import importlib.util
@@ -41,6 +42,7 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     options.add_argument("--only", default="", help="a pattern for the cases to run")
     options.add_argument("--skip", nargs="*", default=[], help="contestants to leave out")
     options.add_argument("--seed", type=int, help="draw random shapes instead of the usual ones")
+    options.add_argument("--avx2", action="store_true", help="hide AVX-512 from all contestants")
     return options
 
 
@@ -55,7 +57,7 @@ def compete(
             print(f"skipping {contestant}: it is not installed")
         elif contestant not in options.skip:
             present.append(contestant)
-    print(describe(present))
+    print(describe(present, options.avx2))
 
     results: Results = {contestant: {name: {} for name in cases} for contestant in present}
     for turn in range(options.rounds):
@@ -63,22 +65,46 @@ def compete(
             if contestant in ("pygrad-numpy", "torch.compile") and turn:
                 continue  # these take minutes, and are far from the best
             for threads in [None] if contestant.startswith("pygrad") else [1, None]:
-                for name, measures in run_alone(module, contestant, cases, threads).items():
+                found = run_alone(module, contestant, cases, threads, options.avx2)
+                for name, measures in found.items():
                     best = results[contestant][name]
                     best.update({key: min(x, best.get(key, x)) for key, x in measures.items()})
     return results
 
 
-def run_alone(module: str, contestant: str, cases: dict[str, Any], threads: int | None) -> Any:
+def run_alone(
+    module: str, contestant: str, cases: dict[str, Any], threads: int | None, avx2: bool = False
+) -> Any:
     """Measure the cases in a new process, on one thread or, with None, on all."""
     environment = {k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS_")}
     environment["PYGRAD_BACKEND"] = "numpy" if contestant == "pygrad-numpy" else "native"
     if threads:
         environment["OMP_NUM_THREADS"] = str(threads)
+    if avx2:
+        environment["LD_PRELOAD"] = _hider_of_avx512()
     request = json.dumps([module, contestant, cases, threads])
     command = [sys.executable, "-m", "benchmarks.harness"]
     output = subprocess.check_output(command, input=request, cwd=ROOT, env=environment, text=True)
     return json.loads(output.splitlines()[-1])
+
+
+def can_hide_avx512() -> bool:
+    """Tell whether --avx2 works here, and changes anything."""
+    return {"avx512f", "cpuid_fault"} <= set(_cpuinfo().split())
+
+
+def _cpuinfo() -> str:
+    path = Path("/proc/cpuinfo")
+    return path.read_text() if path.exists() else ""
+
+
+@functools.cache
+def _hider_of_avx512() -> str:
+    library = ROOT / "build" / "hide_avx512.so"
+    library.parent.mkdir(exist_ok=True)
+    source = ROOT / "benchmarks" / "hide_avx512.c"
+    subprocess.run(["cc", "-O2", "-shared", "-fPIC", source, "-o", library], check=True)
+    return str(library)
 
 
 def _serve() -> None:
@@ -97,22 +123,22 @@ def best_seconds(statement: str, names: dict[str, Any], budget: float = 0.03) ->
     return min(timer.repeat(6 if once < budget else 2, calls)) / calls
 
 
-def describe(contestants: Sequence[str]) -> str:
+def describe(contestants: Sequence[str], avx2: bool = False) -> str:
     """Name the CPU and the versions."""
     import pygrad
     from pygrad.kernels import native
 
-    cpuinfo = Path("/proc/cpuinfo")
-    text = cpuinfo.read_text() if cpuinfo.exists() else ""
+    text = _cpuinfo()
     found = [re.search(rf"^{key}\s*: (.*)", text, re.M) for key in ("model name", "cpu family")]
     cpu = f"{found[0][1]} (family {found[1][1]})" if found[0] and found[1] else platform.machine()
+    isa = "AVX-512 hidden" if avx2 else native.isa
     peers = {"numpy", *(PACKAGES[name] for name in contestants)} - {"pygrad"}
     versions = ", ".join(
         f"{name} {importlib.metadata.version(DISTRIBUTIONS.get(name, name))}"
         for name in sorted(peers)
     )
     return (
-        f"{cpu}, {pygrad.get_num_threads()} threads, {native.isa}; "
+        f"{cpu}, {pygrad.get_num_threads()} threads, {isa}; "
         f"Python {platform.python_version()}, pygrad {pygrad.__version__}, {versions}\n"
     )
 

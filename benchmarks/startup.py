@@ -25,14 +25,8 @@ def main(arguments: list[str]) -> bool:
         for name, found in runs.items():
             # The shell forks, so the peak memory is not inherited from this process.
             command = ["sh", "-c", '"$0" -c "$1"; true', sys.executable, PROBE.format(name)]
-            found.append(
-                list(
-                    map(
-                        float,
-                        subprocess.check_output(command, cwd=harness.ROOT, env=environment).split(),
-                    )
-                )
-            )
+            output = subprocess.check_output(command, cwd=harness.ROOT, env=environment)
+            found.append(list(map(float, output.split())))
     theirs, ours = ([min(column) for column in zip(*found)] for found in runs.values())
     time, memory = (a / b for a, b in zip(ours, theirs))
     held = max(time, memory) <= LIMIT
