@@ -104,7 +104,7 @@ emulated-x86: $(call core,gcc)
 	$(call in_copy,gcc) $(call x86,$(WITHOUT_AVX512)) $(PYTEST) -n 0 --assert=plain --guard=start \
 		$(KERNEL_TESTS) -k avx2
 
-# Every float32 input, which takes about twenty minutes. FUNCTIONS='exp log' picks some.
+# Every float32 input, which takes about half an hour. FUNCTIONS='exp log' picks some.
 ulp: $(call core,gcc)
 	gcc -O3 -march=native -fno-trapping-math -fno-math-errno -Wall -Wextra -Werror tools/ulp.c \
 		$$(find build/gcc/objects/csrc -name '*.o') -lm -lpthread -o build/ulp

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from numpy import float32, float64, int32, int64
 
-from . import autograd, datasets, functions, hints, nn, optim, tensor
+from . import autograd, functions, hints, nn, optim, tensor
 from .autograd import (
     detect_anomaly,
     enable_grad,
@@ -94,13 +94,13 @@ from .random import (
     randn_like,
     randperm,
 )
-from .replay import JitError, jit
 from .tensor import Tensor, as_tensor
 from .transforms import grad, hessian, jacobian, value_and_grad
 
 if TYPE_CHECKING:
-    from . import callbacks, metrics, plot
+    from . import callbacks, datasets, metrics, plot
     from .formats import load, save
+    from .replay import JitError, jit
     from .train import History, Model, load_model
 
 globals().update(functions.ELEMENTARY)
@@ -109,9 +109,9 @@ tensor.__class__ = hints.TensorModule
 # These load on first use, which keeps `import pygrad` quick.
 _LATER = dict.fromkeys(["History", "Model", "load_model"], "train")
 _LATER |= dict.fromkeys(["load", "save"], "formats")
-_LATER |= {
-    name: name for name in ("callbacks", "distributed", "metrics", "plot", "sklearn", "testing")
-}
+_LATER |= dict.fromkeys(["JitError", "jit"], "replay")
+_MODULES = ["callbacks", "datasets", "distributed", "metrics", "plot", "sklearn", "testing"]
+_LATER |= {name: name for name in _MODULES}
 
 
 def __getattr__(name: str) -> Any:

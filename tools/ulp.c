@@ -8,6 +8,7 @@
 #define CHUNK 2048
 #define ISAS (PG_AVX512 + 1)
 
+static double arctan(double x) { return atan(x); }
 static double sigmoid(double x) { return 1 / (1 + exp(-x)); }
 static double silu(double x) { return x == -INFINITY ? 0 : x * sigmoid(x); }
 static double softplus(double x) { return (x > 0 ? x : 0) + log1p(exp(-fabs(x))); }
@@ -19,9 +20,10 @@ static double gelu(double x) { return x == -INFINITY ? 0 : x * normal_cdf(x); }
 static const struct {
     const char *name;
     double (*exact)(double);
-} functions[] = {EXACT(exp),  EXACT(expm1),      EXACT(log),  EXACT(log1p),    EXACT(erf),
-                 EXACT(tanh), EXACT(sigmoid),    EXACT(silu), EXACT(softplus), EXACT(elu),
-                 EXACT(gelu), EXACT(normal_cdf), EXACT(sin),  EXACT(cos)};
+} functions[] = {EXACT(exp),    EXACT(expm1),      EXACT(log),  EXACT(log1p),    EXACT(erf),
+                 EXACT(tanh),   EXACT(sigmoid),    EXACT(silu), EXACT(softplus), EXACT(elu),
+                 EXACT(gelu),   EXACT(normal_cdf), EXACT(sin),  EXACT(cos),      EXACT(tan),
+                 EXACT(arctan), EXACT(sinh),       EXACT(cosh)};
 static const char *const isa_names[ISAS] = {"portable", "neon", "avx2", "avx512"};
 
 /* Infinity counts as the number after the greatest float. */

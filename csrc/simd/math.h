@@ -119,6 +119,18 @@ INLINE vec v_tanh(vec x) {
     return v_times_sign(e / (e + 2), x);
 }
 
+/* Both halve e^|x| before it can overflow. */
+INLINE vec v_cosh(vec x) {
+    vec half = v_times_exp(v_all(0.5), v_exp_parts(v_smaller(v_all(EXP_LIMIT), v_abs(x)), NO_TAIL));
+    return half + (real)0.25 / half;
+}
+
+INLINE vec v_sinh(vec x) {
+    exp_parts parts = v_exp_parts(v_smaller(v_all(EXP_LIMIT), v_abs(x)), NO_TAIL);
+    vec e = v_expm1_of(parts), near = (e + e / (e + 1)) * (real)0.5;
+    return v_times_sign(v_select(v_abs(x) > 20, v_times_exp(v_all(0.5), parts), near), x);
+}
+
 /* factor * sigmoid(x) */
 INLINE vec v_times_sigmoid(vec factor, vec x) {
     exp_parts decay = v_decay(x);
@@ -179,8 +191,9 @@ INLINE vec v_erf(vec x) {
     return v_select(v_abs(x) < (real)0.75, near, v_times_sign(far, x));
 }
 
-/* sin(x + quarters * pi / 2) */
-INLINE vec v_turned_sin(vec x, int quarters) {
+enum circular { SINE, COSINE, TANGENT };
+
+INLINE vec v_circular(vec x, enum circular kind) {
     /* pi / 2 in parts short enough to multiply exactly by any n that is allowed below. */
 #if REAL_BITS == 32
     static const real half_pi[] = {0x1.922p+0f, -0x1.2aep-18f, -0x1.deap-31f, 0x1.184698p-44f};
@@ -195,20 +208,39 @@ INLINE vec v_turned_sin(vec x, int quarters) {
         -1. / 2,       1. / 24,        -1. / 720,         1. / 40320,
         -1. / 3628800, 1. / 479001600, -1. / 87178291200, 1. / 20922789888000};
     vec n = v_nearest_whole(x, (real)M_2_PI);
-    vec r = v_fma(n, v_all(-half_pi[1]), v_fma(n, v_all(-half_pi[0]), x));
+    vec rough = v_fma(n, v_all(-half_pi[0]), x), r = v_fma(n, v_all(-half_pi[1]), rough);
     r = v_fma(n, v_all(-half_pi[3]), v_fma(n, v_all(-half_pi[2]), r));
     vec square = r * r;
     vec sine = v_fma(r * square, v_polynomial(square, sin_series, BY_WIDTH(4, 8)), r);
     vec cosine = v_fma(square, v_polynomial(square, cos_series, BY_WIDTH(5, 8)), v_all(1));
-    bits quadrant = ((bits)(n + ROUNDER) & 3) + quarters;
-    vec y = v_select((quadrant & 1) != 0, cosine, sine);
-    y = v_select((quadrant & 2) != 0, -y, y);
+    bits quadrant = ((bits)(n + ROUNDER) & 3) + (kind == COSINE), odd = (quadrant & 1) != 0;
+    vec y = v_select(odd, cosine, sine);
+    if (kind == TANGENT) { /* a steep tangent would magnify what rounding took from r */
+        vec lost = v_fma(n, v_all(-half_pi[2]), v_fma(n, v_all(-half_pi[1]), rough - r));
+        y /= v_select(odd, -sine, cosine);
+        y = v_select(v_abs(r) > (real)0.25, v_fma(lost, v_fma(y, y, v_all(1)), y), y);
+    } else {
+        y = v_select((quadrant & 2) != 0, -y, y);
+    }
 
     /* A huge x, or one very near a multiple of pi / 2, needs more digits of pi: libm has them. */
     bits hard = (v_abs(n) > BY_WIDTH(0x1p12f, 0x1p19)) |
                 (v_abs(r) < v_abs(n) * BY_WIDTH(0x1p-30f, 0x1p-60));
     if (v_any(hard))
         for (int i = 0; i < LANES; i++)
-            if (hard[i]) y[i] = (real)(quarters ? cos(x[i]) : sin(x[i]));
+            if (hard[i]) y[i] = (real)(kind == SINE ? sin : kind == COSINE ? cos : tan)(x[i]);
     return y;
+}
+
+/* arctan a = pi / 4 + arctan((a - 1) / (a + 1)) = pi / 2 + arctan(-1 / a), and one of the three
+ * arguments is at most 1 / 2 in size. */
+INLINE vec v_arctan(vec x) {
+#define TERMS(n) -1. / (n), 1. / (n + 2), -1. / (n + 4), 1. / (n + 6)
+    static const real series[] = {TERMS(3), TERMS(11), TERMS(19), TERMS(27), TERMS(35), TERMS(43)};
+#undef TERMS
+    vec a = v_abs(x);
+    bits far = a > 2, middle = (a > (real)0.5) & ~far;
+    vec t = v_select(far, v_all(-1), a - v_flag(middle)) / v_select(far, a, v_keep(middle, a) + 1);
+    vec rest = v_fma(t * t * t, v_polynomial(t * t, series, BY_WIDTH(10, 24)), t);
+    return v_times_sign(v_fma(v_select(far, v_all(2), v_flag(middle)), v_all(M_PI_4), rest), x);
 }
