@@ -20,6 +20,7 @@ class Callback:
     model: Any = None
     params: Mapping[str, Any] = {}
     stop_reason = "callback"
+    _only_reads_logs = False  # and so would not notice if the weights were some epochs ahead
 
     def on_train_begin(self, logs: Logs) -> None:
         """Called once, before the first epoch."""
@@ -79,6 +80,7 @@ class CallbackList:
         self.each = callbacks
         self.stop_reason = Callback.stop_reason
         self.are_built_in = all(type(x).__module__.startswith("pygrad.") for x in callbacks)
+        self.only_read_logs = self.are_built_in and all(x._only_reads_logs for x in callbacks)
         self._listeners: dict[str, list[Callback]] = {}
         self.watch_batches = bool(callbacks) and any(map(self._overriding, _BATCH_HOOKS))
         self.watch_gradients = bool(self._overriding("on_gradients"))

@@ -19,6 +19,8 @@ def report(logs: Logs) -> str:
 class Progress(Callback):
     """With `verbose` 2 there is no bar."""
 
+    _only_reads_logs = True
+
     def __init__(self, verbose: int | str) -> None:
         if verbose not in (0, 1, 2, "auto"):
             raise ValueError(f"verbose is 0, 1 or 2, not {verbose!r}")

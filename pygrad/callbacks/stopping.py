@@ -72,6 +72,7 @@ class TimeLimit(Callback):
     """Stops once `seconds` have passed, even in the middle of an epoch."""
 
     stop_reason = "time_limit"
+    _only_reads_logs = True
 
     def __init__(self, seconds: float) -> None:
         self.seconds = _check("seconds", seconds)
@@ -91,6 +92,7 @@ class TargetAccuracy(Callback):
     """Stops after the first epoch whose accuracy is at least `value`."""
 
     stop_reason = "target_accuracy"
+    _only_reads_logs = True
 
     def __init__(self, value: float, monitor: str = "accuracy") -> None:
         self.value, self.monitor = _check("an accuracy", value, 1), monitor
@@ -104,6 +106,7 @@ class TargetLoss(Callback):
     """Stops after the first epoch whose loss is at most `value`."""
 
     stop_reason = "target_loss"
+    _only_reads_logs = True
 
     def __init__(self, value: float, monitor: str = "loss") -> None:
         self.value, self.monitor = float(value), monitor

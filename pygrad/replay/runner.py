@@ -1,8 +1,9 @@
 """A program in the form that C runs, with any steps in Python between the runs of C."""
 
+import math
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -44,9 +45,9 @@ class Runner:
         written = {x.buffer: None for call in calls for x in call.written}
         self.written_inputs = [self._slots[b] - _FIRST_GIVEN for b in written if b.kind == "input"]
         self.written_externals = [b.array.storage for b in written if b.array]
-        self._is_all_in_c = len(self._stages) == 1 and self._stages[0][1] is not None
+        self.is_all_in_c = len(self._stages) == 1 and self._stages[0][1] is not None
         only_reads = not (self.written_inputs or self.written_externals)
-        self._only_code = self._stages[0][1] if self._is_all_in_c and only_reads else None
+        self._only_code = self._stages[0][1] if self.is_all_in_c and only_reads else None
 
     def _encode(self, calls: list[Call], places: dict[Buffer, tuple[int, int]]) -> Any:
         addresses = {plan: native.address_of(plan.struct) for plan in {call.plan for call in calls}}
@@ -82,7 +83,7 @@ class Runner:
     def run(self, given: list[Array], nanoseconds: Any = None) -> None:
         """Run once. If given a C array, add each call's time to it."""
         arena, bases = self._start(given)
-        if self._is_all_in_c and nanoseconds is None:
+        if self.is_all_in_c and nanoseconds is None:
             if refused := _run_program(self._stages[0][1], bases, _NO_TIMES):
                 self._explain(0, refused, arena, given)
         else:
@@ -115,7 +116,7 @@ class Runner:
         After each step, given[i] moves on by advance[i] bytes, so the caller must own that much
         memory behind it. A program with a step in Python is run once.
         """
-        if not self._is_all_in_c:
+        if not self.is_all_in_c:
             self.run(given)
             return 1
         arena, bases = self._start(given)
@@ -130,6 +131,15 @@ class Runner:
             self._explain(0, refused, arena, moved)
         self._idle_arenas.append(arena)
         return int(done[0])
+
+    def stretches(self, given: list[Array], advance: Sequence[int], steps: int) -> Iterator[bool]:
+        """Do `run_steps` again and again, and yield after each whether no kernel refused."""
+        _arena, addresses = self._start(given)
+        ffi, code = native.ffi, self._stages[0][1]
+        bases, strides = ffi.new("char *[]", addresses), ffi.new("int64_t[]", [0, 0, *advance])
+        count = ffi.new("int64_t *", steps)
+        while True:  # C moves the bases on
+            yield not native.lib.pg_run_steps(code, bases, len(bases), strides, count, math.inf)
 
     def run_on_buffers(self, x: Any, out: Any) -> bool:
         """Run on NumPy's memory if it only reads x and writes out, and tell whether it did."""

@@ -57,8 +57,7 @@ class Loop:
             for index in self.runner.written_inputs:
                 given[index] = copy(given[index])
             steps = 1
-        advance = [x.layout.size * x.layout.dtype.itemsize for x in given]
-        return self.runner.run_steps(given, advance, steps, SECONDS_PER_STRETCH)
+        return self.runner.run_steps(given, _advance(given), steps, SECONDS_PER_STRETCH)
 
 
 class _Step(Jitted):
@@ -107,6 +106,7 @@ class Scan:
         self._may_replay, self._patience = may_replay, patience
         self._steps: dict[Any, _Step] = {}
         self._wanted: dict[Any, int] = {}
+        self.eager_steps = 0
 
     def __call__(
         self, inputs: Sequence[Array | None], pause: Callable[[int], Any] | None = None
@@ -117,10 +117,9 @@ class Scan:
         """
         given = [x for x in inputs if x is not None]
         steps = given[0].layout.shape[0]
-        key = (dispatch.generation, *[x and (x.layout.shape[1:], x.layout.dtype) for x in inputs])
         outputs: list[Array] = []
         done, due = 0, time.perf_counter() + SECONDS_PER_STRETCH
-        step, loop = self._find(key, steps)
+        step, loop = self._find(inputs, steps)
         while done < steps:
             if loop is not None:
                 outputs = outputs or [_stack_of(layout, steps) for layout in loop.layouts]
@@ -132,11 +131,31 @@ class Scan:
                 for output, result in zip(outputs, results):
                     COPY.into(_entry(output, done), result._array)
                 done, loop = done + 1, step.loop() if step else None
+                self.eager_steps += 1
             if pause is not None and done < steps and time.perf_counter() > due:
                 if pause(done):
                     break
                 due = time.perf_counter() + SECONDS_PER_STRETCH / 2
         return outputs, done
+
+    def in_turns(
+        self, each_inputs: Sequence[Sequence[Array | None]], rounds: int
+    ) -> list[list[Array]] | None:
+        """Return `__call__`'s outputs for each, running an equal share of each in every round.
+
+        It returns None, maybe after some steps, unless C can do them all and refuses none.
+        """
+        turns, each_outputs = [], []
+        for inputs in each_inputs:
+            given = [x for x in inputs if x is not None]
+            steps = given[0].layout.shape[0]
+            loop = self._find(inputs, 0)[1]
+            if loop is None or not loop.runner.is_all_in_c or loop.runner.written_inputs:
+                return None
+            each_outputs.append([_stack_of(layout, steps) for layout in loop.layouts])
+            entries = [_entry(x, 0) for x in given + each_outputs[-1]]
+            turns.append(loop.runner.stretches(entries, _advance(entries), steps // rounds))
+        return each_outputs if all(next(turn) for _ in range(rounds) for turn in turns) else None
 
     def replay_once(self, x: NDArray) -> NDArray | None:
         """Return the one result of function(x, None), if a recording can make it in a single call.
@@ -152,9 +171,10 @@ class Scan:
         out = np.empty(layout.shape, layout.dtype)
         return out if loop.runner.run_on_buffers(np.ascontiguousarray(x), out) else None
 
-    def _find(self, key: Any, steps: int) -> tuple[_Step | None, Loop | None]:
+    def _find(self, inputs: Sequence[Array | None], steps: int) -> tuple[_Step | None, Loop | None]:
         if not dispatch.use_c or anomaly_checks or dispatch.this_thread.recorder is not None:
             return None, None
+        key = (dispatch.generation, *[x and (x.layout.shape[1:], x.layout.dtype) for x in inputs])
         step = self._steps.get(key)
         if step is not None and (loop := step.loop()) is not None:
             return step, loop
@@ -182,6 +202,10 @@ def _entry_layout(stacked: Layout) -> Layout:
 def _entry(stacked: Array, index: int) -> Array:
     layout = _entry_layout(stacked.layout)
     return stacked.view(layout, index * layout.size)
+
+
+def _advance(entries: list[Array]) -> list[int]:
+    return [x.layout.size * x.layout.dtype.itemsize for x in entries]
 
 
 def _stack_of(entry: Layout, steps: int) -> Array:

@@ -73,6 +73,16 @@ def _loss(mlp: Any) -> Any:
     ]
 
 
+def _batch_size(mlp: Any, rows: int) -> int:
+    if mlp.solver == "lbfgs":
+        return rows
+    if mlp.batch_size == "auto":
+        return min(AUTO_BATCH, rows)
+    if mlp.batch_size > rows:
+        warnings.warn(f"batch_size is clipped to the {rows} rows that there are", stacklevel=4)
+    return int(min(mlp.batch_size, rows))
+
+
 def all_or_nothing(mlp: Any, is_partial: bool) -> AbstractContextManager[None]:
     """Return a context in which a fit that raises leaves the estimator as it was."""
     held = getattr(mlp, "_shared", None)
@@ -103,23 +113,15 @@ def train(
     )
     if is_new:
         _initialize(mlp, X, outputs, random)
-    rule = _Rule(mlp, len(y))
+    rows, validation = len(y), None
     if mlp.early_stopping and mlp.solver != "lbfgs":
         strata = y if is_classifier(mlp) and outputs == 1 else None
         kept, apart = shared.held_out(len(y), mlp.validation_fraction, strata, random)
-        rule.validation = X[apart], y[apart], None if weights is None else weights[apart]
+        validation = X[apart], y[apart], None if weights is None else weights[apart]
         X, y, weights = X[kept], y[kept], None if weights is None else weights[kept]
+    rule = _Rule(mlp, rows, validation)
 
-    batch = (
-        len(y)
-        if mlp.solver == "lbfgs"
-        else AUTO_BATCH
-        if mlp.batch_size == "auto"
-        else mlp.batch_size
-    )
-    if batch > len(y) and mlp.batch_size != "auto":
-        warnings.warn(f"batch_size is clipped to the {len(y)} rows that there are", stacklevel=3)
-    batch = min(batch, len(y))
+    batch = _batch_size(mlp, len(y))
     l2 = mlp.alpha / (2 * batch * (1 if weights is None else weights.mean()))
     model, held = model_of(mlp), mlp._shared
     if not is_partial or held.solver != mlp.solver:
@@ -155,9 +157,10 @@ def train(
 class _Rule(Callback):
     """Keeps an estimator's records, and stops or slows it as scikit-learn would."""
 
-    def __init__(self, mlp: Any, rows: int) -> None:
-        self.mlp, self.rows = mlp, rows
-        self.validation: tuple[Any, Any, Any] | None = None
+    def __init__(self, mlp: Any, rows: int, validation: tuple[Any, Any, Any] | None) -> None:
+        self.mlp, self.rows, self.validation = mlp, rows, validation
+        self._schedule = mlp.learning_rate if mlp.solver == "sgd" else "constant"
+        self._only_reads_logs = validation is None and self._schedule == "constant"
         self._best_weights: Any = None
 
     def as_reported(self, loss: float) -> float:
@@ -190,8 +193,7 @@ class _Rule(Callback):
                 self._best_weights = self.model.network.state_dict()
             mlp.best_validation_score_ = -plateau.best
 
-        optimizer = self.model.optimizer
-        schedule = mlp.learning_rate if mlp.solver == "sgd" else "constant"
+        optimizer, schedule = self.model.optimizer, self._schedule
         if schedule == "invscaling":
             _change_rate(optimizer, mlp.learning_rate_init / (mlp.t_ + 1) ** mlp.power_t)
         if plateau.count > mlp.n_iter_no_change:

@@ -1,7 +1,7 @@
 """Checked data, cut into chunks: as many batches as one scan of a step runs through."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,16 +74,23 @@ class Data:
         part.rows = rows
         return part
 
+    @property
+    def _row_bytes(self) -> int:
+        return max(1, self.x.row_bytes + (self.weighting.row_bytes if self.weighting else 0))
+
+    def _in_order(self, batching: Batching) -> Iterator[Any]:
+        """Yield an epoch's row numbers, in one run or in several."""
+        if batching.generator is None or (batching.size or self.quick_batch) >= len(self):
+            return iter([self.rows])
+        values = self.x.values
+        values_on_disk = values.size // len(values) if is_on_disk(values) else 0
+        return shuffled(self.rows, batching.generator, values_on_disk)
+
     def picks(self, batching: Batching) -> Iterator[Picks]:
         """Yield runs of whole batches, and then any rows that are left."""
         left, size = len(self), min(batching.size or self.quick_batch, len(self))
-        runs: Iterator[Any] = iter([self.rows])
-        if batching.generator is not None and size < left:
-            values = self.x.values
-            values_on_disk = values.size // len(values) if is_on_disk(values) else 0
-            runs = shuffled(self.rows, batching.generator, values_on_disk)
-        row_bytes = self.x.row_bytes + (self.weighting.row_bytes if self.weighting else 0)
-        most = min(CHUNK_BYTES / max(row_bytes, 1), CHUNK_MULTIPLICATIONS / self.row_cost) // size
+        runs = self._in_order(batching)
+        most = min(CHUNK_BYTES / self._row_bytes, CHUNK_MULTIPLICATIONS / self.row_cost) // size
         most = 1 if batching.one_at_a_time else max(1, int(most))
         last = left % size
         last += size if last == 1 and batching.joins_lone_row else 0
@@ -104,9 +111,26 @@ class Data:
 
     def chunks(self, batching: Batching) -> Iterator[Chunk]:
         """Yield one epoch."""
+        return self._chunks_of(self.picks(batching), batching)
+
+    def epochs_in_a_chunk(self) -> int:
+        """Return the most that `epochs` may be asked for."""
+        return CHUNK_BYTES // 2 // (len(self) * (self._row_bytes + INT64.itemsize))
+
+    def epochs(self, batching: Batching, count: int) -> list[Chunk]:
+        """Return the chunks of an epoch, each with its batches from `count` epochs in a row."""
+        runs = [next(self._in_order(batching)) for _ in range(count)]
+        orders = np.array([np.arange(x.start, x.stop) if type(x) is range else x for x in runs])
+        merged, start = [], 0
+        for _, steps, batch, _ in self.picks(batching._replace(generator=None)):
+            rows, start = orders[:, start : start + steps * batch], start + steps * batch
+            merged.append(Picks.of_rows(rows.ravel(), count * steps, batch))
+        return list(self._chunks_of(merged, batching))
+
+    def _chunks_of(self, all_picks: Iterable[Picks], batching: Batching) -> Iterator[Chunk]:
         weighting = self.weighting
         is_even = weighting is None or weighting.is_even
-        for picks in self.picks(batching):
+        for picks in all_picks:
             rows, counts = picks.steps * picks.batch, True
             if batching.part is not None:
                 picks, counts = picks.part(*batching.part, 1 + batching.joins_lone_row)

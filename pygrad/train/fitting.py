@@ -15,6 +15,7 @@ from ..callbacks.base import CallbackList, looked_up
 from ..kernels.checks import NotFinite
 from ..kernels.dispatch import download
 from ..optim.lr_scheduler import ReduceLROnPlateau
+from .ahead import LookAhead
 from .data import Batching, Chunk, Data
 from .history import History
 from .preparation import Source
@@ -52,6 +53,7 @@ class Fitting:
         self.validation_size = None if self.setup.objective.task else batching.size
         self.metrics = dict(self.setup.metrics)
         self._add_monitored_metrics()
+        self._rows = len(training) if isinstance(training, Data) else None
         self._rows_done = 0
         self._place = self._snapshot_place = 0, 0  # the epoch, and the batches done in it
         self._undo = Undo()
@@ -89,7 +91,7 @@ class Fitting:
         self._refresh()
         if not self.step.trained:
             raise ValueError("there is nothing to train: all the optimizer's parameters are frozen")
-        rows = len(self.training) if isinstance(self.training, Data) else None
+        rows = self._rows
         steps = rows and math.ceil(rows / (self.batching.size or rows))
         model.stop_training = False
         logs: dict[str, Any] = {}
@@ -101,13 +103,28 @@ class Fitting:
             self.step.uninterrupted = interrupts.wait_for
             self._undo.snapshot = self._first_snapshot()
             callbacks.call("on_train_begin", logs)
-            for epoch in epochs:
-                if self._is_stopping():
-                    break
-                logs = self._epoch(epoch, history)
+            ahead = self._look_ahead()
+            try:
+                for epoch in epochs:
+                    if self._is_stopping():
+                        break
+                    logs = self._epoch(epoch, history, ahead, epochs.stop - epoch)
+            finally:
+                if ahead is not None:
+                    interrupts.wait_for(ahead.rewind)
             history.stop_reason = callbacks.stop_reason if self._is_stopping() else "epochs"
             callbacks.call("on_train_end", logs)
         self.team.share_weights(model)
+
+    def _look_ahead(self) -> LookAhead | None:
+        """Return a way to train several epochs at once, if nothing would notice."""
+        is_plain = all(
+            x is None for x in (self.validation, self.setup.schedule, self.batching.truncate)
+        )
+        is_unseen = self.callbacks.only_read_logs and not any(map(callable, self.metrics.values()))
+        if is_plain and is_unseen and self.team.size == 1 and isinstance(self.training, Data):
+            return LookAhead(self.training, self.batching, self.scan, self._undo, self._snapshot)
+        return None
 
     def _is_stopping(self) -> bool:
         """Tell whether a callback has asked to stop, in any member of the team."""
@@ -128,7 +145,9 @@ class Fitting:
             self.model._shuffler,
         ]
 
-    def _epoch(self, epoch: int, history: History) -> dict[str, Any]:
+    def _epoch(
+        self, epoch: int, history: History, ahead: LookAhead | None, epochs_left: int
+    ) -> dict[str, Any]:
         callbacks, tally = self.callbacks, self._tally()
         callbacks.call("on_epoch_begin", epoch, {})
         if not callbacks.are_built_in:  # a user's may have changed anything
@@ -136,7 +155,11 @@ class Fitting:
             self._undo.snapshot = self._first_snapshot()
         self._place = self._snapshot_place = epoch, 0
         self.team.share_generators(self.model)
-        self._train(tally)
+        if ahead is not None and ahead.take_epoch(tally, epochs_left):
+            self._rows_done += self._rows or 0
+            callbacks.progress(self._rows_done, tally)
+        else:
+            self._train(tally)
         self.team.share_buffers(self.model)
         tally = tally.pooled(self.team)
         logs, penalties = tally.logs(), {"loss": tally.penalty}
@@ -199,9 +222,12 @@ class Fitting:
             bad, loss = min(faults)
             raise self._diverged(f"the loss became {loss} at", first + bad + 1)
 
+    def _snapshot(self) -> Snapshot:
+        return Snapshot(self._tensors, self.setup.optimizer)
+
     def _first_snapshot(self) -> Snapshot:
         try:
-            return Snapshot(self._tensors, self.setup.optimizer)
+            return self._snapshot()
         except NotFinite:
             raise FloatingPointError(
                 "some weights are NaN or inf before the first step; load or initialise them again"
@@ -209,7 +235,7 @@ class Fitting:
 
     def _keep_snapshot(self) -> None:
         try:
-            self._undo.snapshot = Snapshot(self._tensors, self.setup.optimizer)
+            self._undo.snapshot = self._snapshot()
         except NotFinite:
             raise self._diverged(
                 "a gradient or weight became NaN or inf by", self._place[1]

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -57,6 +57,15 @@ def _name_of(metric: Any) -> str:
     return metric if isinstance(metric, str) else getattr(metric, "__name__", type(metric).__name__)
 
 
+class Outcome(NamedTuple):
+    """What a tally needs of a chunk. Each array has an entry for each step."""
+
+    sizes: NDArray | int
+    results: list[NDArray]  # the losses first
+    y: Any
+    real: Any
+
+
 class Tally:
     """Every row counts alike, whatever its batch. Sample weights apply to the loss alone."""
 
@@ -76,8 +85,20 @@ class Tally:
 
     def add(self, chunk: Chunk, results: list[Array], steps: int) -> bool:
         """Take in the first steps of a chunk, and tell whether the loss is still finite."""
-        losses, *others = [download(x)[:steps] for x in results]
-        sizes = chunk.sizes if isinstance(chunk.sizes, int) else chunk.sizes[:steps]
+        return self.add_steps(self.outcome(chunk, results), slice(steps))
+
+    def outcome(self, chunk: Chunk, results: list[Array]) -> Outcome:
+        """Bring a chunk's results to NumPy, with its targets if a metric needs them."""
+        y, real = (chunk.batches.y, chunk.batches.real) if self._metrics else (None, None)
+        return Outcome(
+            chunk.sizes, list(map(download, results)), y and download(y), real and download(real)
+        )
+
+    def add_steps(self, outcome: Outcome, span: slice) -> bool:
+        """Return `add` for some steps of an outcome."""
+        losses, *others = [x[span] for x in outcome.results]
+        steps, sizes = len(losses), outcome.sizes
+        sizes = sizes if isinstance(sizes, int) else sizes[span]
         self.size += sizes * steps if isinstance(sizes, int) else float(sizes.sum())
         self._loss += _weighted_sum(losses, 1 * (sizes > 0) if self._sums_rows else sizes)
         if self._has_penalty:
@@ -86,8 +107,7 @@ class Tally:
             return False
         gradients = others[self.wants_outputs + self.wants_decisions :]
         if self._metrics and np.any(sizes):
-            y = download(chunk.batches.y)[:steps]
-            real = None if chunk.batches.real is None else download(chunk.batches.real)[:steps]
+            y, real = outcome.y[span], None if outcome.real is None else outcome.real[span]
             if self.wants_outputs:
                 with np.errstate(all="ignore"):
                     self._add_outputs(y, others.pop(0), real, np.broadcast_to(sizes, steps))
