@@ -104,6 +104,25 @@ def test_matmul_of_views_and_batches(dtype):
     )
 
 
+@pytest.mark.parametrize("depth", [5, 67, 4100])
+def test_skinny_products_at_every_edge(depth, dtype):
+    for long, short in itertools.product([1, 2, 3, 4, 7, 16, 17, 34, 43], [1, 2, 3, 5, 6, 16]):
+        for rows, cols in {(long, short), (short, long)} if depth < 99 or long > 16 else ():
+            a, b = normal(rows, depth, dtype=dtype), normal(depth, cols, dtype=dtype)
+            bias = normal(cols, dtype=dtype)
+            check, check_with_bias = product_check(a, b), product_check(a, b, bias)
+            for turn in (False, True):
+                check(Tensor(a) @ operand(b, turn))
+                check_with_bias(linalg.linear(Tensor(a), operand(b, turn).T, Tensor(bias)))
+
+
+@pytest.mark.parametrize("rows", [1, 2, 3, 4])
+def test_a_few_rows_times_a_large_matrix(rows, dtype):
+    a, b = normal(rows, 83, dtype=dtype), normal(83, 1707, dtype=dtype)
+    for turn in (False, True):
+        assert_product(operand(a, turn) @ Tensor(b), a, b)
+
+
 @pytest.mark.parametrize(
     "shape", [(7, 5, 3), (100, 600, 70), (70, 40, 2), (2, 300, 200), (2, 700, 500)]
 )

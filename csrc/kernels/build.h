@@ -14,6 +14,7 @@
 #include "logical.h"
 #include "series.h"
 #include "matmul_tiles.h"
+#include "matmul_dots.h"
 #include "matmul_blocks.h"
 #include "matmul.h"
 #include "cells.h"

@@ -5,9 +5,16 @@
 #define L1_BYTES 65536 /* an operand within these, roughly, is read where it lies */
 #define L2_BYTES 524288
 
-/* Cycles to copy `count` values into contiguous vectors: as they are, turned, or one by one. */
-INLINE double packing_cycles(double count, int64_t stride, int64_t other_stride) {
-    return stride == 1 ? 0 : count * (other_stride == 1 ? 4.0 / LANES : 1);
+/* Cycles for copy_matrix to make contiguous rows of x: as they are, turned, or one by one. */
+INLINE double packing_cycles(matrix x, int64_t rows, int64_t cols) {
+    if (x.col == 1) return 0;
+    if (x.row != 1 || rows < LANES / 4) return (double)(rows * cols);
+    return (double)(round_up(rows, LANES) * ceil_div(cols, LANES)) * 4;
+}
+
+/* Scratch has room to turn a few rows of a, or a few columns of b, but not both. */
+INLINE int dots_can_run(int64_t rows, int64_t cols, matrix a, matrix b) {
+    return (a.col == 1 && cols <= DOT_BLOCK_ROWS) || (b.row == 1 && rows <= DOT_BLOCK_ROWS);
 }
 
 /* Estimates both microkernels, and returns the cycles of the cheaper. */
@@ -15,20 +22,17 @@ INLINE double cheaper_microkernel(int64_t rows, int64_t cols, int64_t depth, mat
                                   int *by_dots) {
     double m = (double)rows, k = (double)depth;
     double vectors = (double)ceil_div(cols, LANES), steps = (double)ceil_div(depth, LANES);
-    double turned_depth =
-        depth < LANES / 4 ? k * LANES / 4 : steps * LANES; /* as copy_matrix works */
     /* Two FMAs start each cycle, and each takes four. */
     double outer = k * (m * vectors < 8 ? 4 : m * vectors * (vectors < 2 ? 0.75 : 0.5)) +
-                   m * vectors +
-                   packing_cycles((b.row == 1 ? turned_depth : k) * vectors * LANES, b.col, b.row) +
+                   m * vectors + packing_cycles(b, depth, round_up(cols, LANES)) +
                    (cols % LANES && !CHEAP_PARTS ? k : 0);
-    double dots = m * (double)round_up(cols, DOT_COLS) *
-                      (steps * (rows < 2 ? 0.7 : 0.6) + (rows < 2 && depth >= LANES / 4 ? 1.5
-                                                         : rows < 2                     ? 5
-                                                                                        : 2)) +
-                  packing_cycles(m * k, a.col, a.row);
-    *by_dots =
-        b.row == 1 && (rows <= DOT_BLOCK_ROWS || (a.col == 1 && cols <= DOT_COLS)) && dots < outer;
+    double sums = rows == 1 ? (double)round_up(cols, DOT_COLS)
+                            : (double)(round_up(rows, 2) * round_up(cols, 2));
+    double dots = sums * (steps * 0.7 + (rows > 1             ? 3.5
+                                         : depth >= LANES / 4 ? 2
+                                                              : 5)) +
+                  packing_cycles(a, rows, depth) + packing_cycles(transposed(b), cols, depth);
+    *by_dots = dots_can_run(rows, cols, a, b) && dots < outer;
     return *by_dots ? dots : outer;
 }
 

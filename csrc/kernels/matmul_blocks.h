@@ -6,9 +6,9 @@
 #define BLOCK_ROWS 384                         /* the most rows that scratch holds of a or c */
 #define BAND_ROWS 48                           /* rows of a packed at a time */
 #define STREAM_DEPTH 8                         /* rows of a large b read side by side */
+#define MAX_STREAM_ROWS 3
 #define STREAM_COLS (16384 / REAL_BYTES)
 #define DOT_DEPTH 4096
-#define DOT_BLOCK_ROWS 16
 
 typedef struct {
     real b[BLOCK_DEPTH * BLOCK_COLS];
@@ -68,21 +68,31 @@ INLINE void apply_epilogue(const pg_matmul_plan *plan, char *const *data, real *
     restore_float_mode(mode);
 }
 
-/* One row of a times STREAM_DEPTH rows of b, as one loop: the calls of many short tiles would
+/* A few rows of a times STREAM_DEPTH rows of b, as one loop: the calls of many short tiles would
  * leave the core too few loads in flight. Returns how many columns it did. */
-static int64_t stream_one_row(const product *p, int64_t cols) {
-    vec factors[STREAM_DEPTH];
-    const real *b = p->b.data, *addend = p->addend.data;
-    real *c = p->c;
-    int64_t j = 0, b_row = p->b.row;
-    unrolled_for (int k = 0; k < STREAM_DEPTH; k++) factors[k] = v_all(p->a.data[k * p->a.col]);
-    for (; j + LANES <= cols; j += LANES) {
-        vec sum = {0};
+INLINE int64_t stream_rows(int rows, const product p, int64_t cols) {
+    vec factors[MAX_STREAM_ROWS][STREAM_DEPTH];
+    int64_t j = 0;
+    unrolled_for (int i = 0; i < rows; i++)
         unrolled_for (int k = 0; k < STREAM_DEPTH; k++)
-            sum = v_fma(factors[k], v_load(b + k * b_row + j), sum);
-        v_store(c + j, sum + v_load(addend + j));
+            factors[i][k] = v_all(p.a.data[i * p.a.row + k * p.a.col]);
+    for (; j + LANES <= cols; j += LANES) {
+        vec sums[MAX_STREAM_ROWS];
+        unrolled_for (int i = 0; i < rows; i++) sums[i] = v_all(0);
+        unrolled_for (int k = 0; k < STREAM_DEPTH; k++) {
+            vec line = v_load(p.b.data + k * p.b.row + j);
+            unrolled_for (int i = 0; i < rows; i++) sums[i] = v_fma(factors[i][k], line, sums[i]);
+        }
+        unrolled_for (int i = 0; i < rows; i++)
+            v_store(p.c + i * p.c_row + j, sums[i] + v_load(p.addend.data + i * p.addend.row + j));
     }
     return j;
+}
+
+static int64_t stream(const product *p, int64_t rows, int64_t cols) {
+    return rows == 1   ? stream_rows(1, *p, cols)
+           : rows == 2 ? stream_rows(2, *p, cols)
+                       : stream_rows(3, *p, cols);
 }
 
 /* One slice of the depth. If `finish`, each band gets its epilogue while it is still in cache. */
@@ -93,13 +103,16 @@ INLINE void multiply_slice(const matmul_job *job, product p, int64_t rows, int64
         if (p.a.col != 1) {
             copy_matrix(scratch->a, p.depth, p.a, rows, p.depth, p.depth);
             p.a = (matrix){scratch->a, p.depth, 1};
+        } else if (p.b.row != 1) {
+            copy_matrix(scratch->a, p.depth, transposed(p.b), cols, p.depth, p.depth);
+            p.b = (matrix){scratch->a, 1, p.depth};
         }
         multiply_by_dots(&p, rows, cols);
         if (finish) apply_epilogue(job->plan, job->data, p.c, rows, cols);
         return;
     }
-    if (job->streamed && rows == 1 && p.depth == STREAM_DEPTH && p.addend.data) {
-        int64_t done = stream_one_row(&p, cols); /* in scratch, so there is no epilogue here */
+    if (job->streamed && rows <= MAX_STREAM_ROWS && p.depth == STREAM_DEPTH && p.addend.data) {
+        int64_t done = stream(&p, rows, cols); /* in scratch, so there is no epilogue here */
         p = product_from(p, 0, done);
         cols -= done;
         if (!cols) return;

@@ -1,4 +1,4 @@
-/* The two microkernels, which keep a tile of the product in registers.
+/* The main microkernel, which keeps a tile of the product in registers and adds outer products.
  *
  * Every element is summed in an order that does not depend on its tile's size or place, so the
  * product is the same however it is shared among threads. */
@@ -94,60 +94,4 @@ static void pack_panels(real *to, matrix b, int64_t depth, int64_t cols) {
 /* The panel of pack_panels that starts at column j. */
 INLINE matrix packed_panel(const real *panels, int64_t depth, int64_t cols, int64_t j) {
     return (matrix){panels + j * depth, round_up(least(PANEL, cols - j), LANES), 1};
-}
-
-#define DOT_ROWS (TILE_SUMS >= 16 ? 4 : 2)
-#define DOT_COLS 4
-#define DOT_SUMS (DOT_ROWS * DOT_COLS)
-
-#define MOST_DOT_COLS (LANES > DOT_COLS ? LANES : DOT_COLS)
-
-INLINE void dot_step(int rows, int columns, vec *sums, const real *const *a, const real *const *b,
-                     int64_t k, int64_t n) {
-    vec line[DOT_ROWS];
-    unrolled_for (int i = 0; i < rows; i++) line[i] = v_load_upto(a[i] + k, n);
-    unrolled_for (int j = 0; j < columns; j++) {
-        vec column = v_load_upto(b[j] + k, n);
-        unrolled_for (int i = 0; i < rows; i++)
-            sums[i * columns + j] = v_fma(line[i], column, sums[i * columns + j]);
-    }
-}
-
-/* Dot products of a's rows and b's columns, both contiguous: nothing to pack, no idle lanes in a
- * skinny product, but a sum across lanes for each element. Of its columns, `cols` are real. */
-INLINE void dot_tile(int rows, int columns, product p, int64_t cols) {
-    vec sums[DOT_SUMS] = {{0}};
-    const real *a[DOT_ROWS], *b[MOST_DOT_COLS];
-    unrolled_for (int i = 0; i < rows; i++) a[i] = p.a.data + i * p.a.row;
-    unrolled_for (int j = 0; j < columns; j++) b[j] = p.b.data + least(j, cols - 1) * p.b.col;
-    int64_t k = 0;
-    for (; k + LANES <= p.depth; k += LANES) dot_step(rows, columns, sums, a, b, k, LANES);
-    if (k < p.depth) dot_step(rows, columns, sums, a, b, k, p.depth - k);
-
-    real totals[DOT_SUMS];
-    unrolled_for (int s = 0; s < rows * columns; s += LANES)
-        v_store(totals + s, v_sum_each(sums + s));
-    unrolled_for (int i = 0; i < rows; i++) {
-        real *c = p.c + i * p.c_row, *total = totals + i * columns;
-        if (p.addend.data)
-            for (int j = 0; j < cols; j++) c[j] = total[j] + p.addend.data[i * p.addend.row + j];
-        else if (cols == columns) memcpy(c, total, (size_t)columns * sizeof(real));
-        else
-            unrolled_for (int j = 0; j < columns - 1; j++)
-                if (j < cols) c[j] = total[j];
-    }
-}
-
-static void multiply_by_dots(const product *p, int64_t rows, int64_t cols) {
-    int64_t j = 0;
-    if (rows == 1 && p->depth <= 16 * LANES) /* short columns: sum a whole vector of them at once */
-        for (; j + MOST_DOT_COLS <= cols; j += MOST_DOT_COLS)
-            dot_tile(1, MOST_DOT_COLS, product_from(*p, 0, j), MOST_DOT_COLS);
-    for (; j < cols; j += DOT_COLS)
-        for (int64_t i = 0, width = least(DOT_COLS, cols - j); i < rows;) {
-            product tile = product_from(*p, i, j);
-            if (rows - i >= DOT_ROWS) dot_tile(DOT_ROWS, DOT_COLS, tile, width), i += DOT_ROWS;
-            else if (rows - i >= 2) dot_tile(2, DOT_COLS, tile, width), i += 2;
-            else dot_tile(1, DOT_COLS, tile, width), i += 1;
-        }
 }

@@ -130,8 +130,8 @@ INLINE vec v_across(vec (*combine)(vec, vec), vec x) {
 /* Lane i of the result is the sum of x[i]'s lanes. Overwrites x. */
 INLINE vec v_sum_each(vec x[LANES]) {
     unrolled_for (int half = LANES / 2; half > 0; half /= 2)
-        unrolled_for (int i = 0; i < half; i++)
-            x[i] = v_zip_low(x[i], x[i + half]) + v_zip_high(x[i], x[i + half]);
+        unrolled_for (int i = 0; i < LANES / 2; i++) /* a constant bound keeps x in registers */
+            if (i < half) x[i] = v_zip_low(x[i], x[i + half]) + v_zip_high(x[i], x[i + half]);
     return x[0];
 }
 
