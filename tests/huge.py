@@ -91,6 +91,23 @@ def test_rows(x):
     assert_close(gradient[-3:], 2 * TAIL * np.float32([[1], [0], [1]]))
 
 
+def test_elements_and_running_sums(x):
+    assert_close(x[Tensor([-1, ROWS - 3]), Tensor([5, 6])], TAIL[[2, 0], [5, 6]])
+    assert_close(x.cumsum(1)[-3:], TAIL.cumsum(1, float).astype("float32"))
+
+
+def test_joining_and_softmax_down_columns(x):
+    assert_close(pg.concatenate([x, Tensor(TAIL)])[-6:], np.tile(TAIL, (2, 1)))
+    assert_close(x.reshape(ROWS, 8, -1).softmax(1)[-3:], Tensor(TAIL).reshape(3, 8, -1).softmax(1))
+
+
+def test_convolution_and_pooling(x):
+    images, last = x.reshape(ROWS, 1, 32, 32), Tensor(TAIL).reshape(3, 1, 32, 32)
+    w = normal(1, 1, 2, 2, dtype="float32")
+    assert_close(F.conv2d(images, w, stride=8)[-3:], F.conv2d(last, w, stride=8))
+    assert_close(F.max_pool2d(images, 2, 8)[-3:], F.max_pool2d(last, 2, 8))
+
+
 def test_random():
     whole = pg.rand(2**31 + 100)[-100:].numpy()
     pg.manual_seed(0)

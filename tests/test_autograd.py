@@ -260,3 +260,20 @@ def test_check_op_catches_each_kind_of_fault():
     for message, fn in faults.items():
         with pytest.raises(AssertionError, match=message):
             check_op(fn, T(normal(2, 2)), reference=lambda x: x)
+
+
+def test_an_output_marked_as_not_differentiable_has_no_graph():
+    class Doubled(pg.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.mark_non_differentiable(signs := x.sign())
+            return x * 2, signs
+
+        @staticmethod
+        def backward(ctx, g, _):
+            return g * 2
+
+    doubled, signs = Doubled.apply(x := pg.Tensor([3.0, -1.0], requires_grad=True))
+    (doubled * signs).sum().backward()
+    assert not signs.requires_grad
+    assert x.grad.tolist() == [2, -2]

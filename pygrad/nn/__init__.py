@@ -18,6 +18,7 @@ from .activations import (
     Tanh,
 )
 from .attention import MultiheadAttention
+from .carry import Carry
 from .convolution import AvgPool2d, Conv1d, Conv2d, MaxPool2d, ZeroPad1d, ZeroPad2d
 from .layers import Dropout, Embedding, Flatten, Identity, Linear, Permute, Sequential
 from .losses import (
@@ -37,7 +38,7 @@ from .normalization import Normalization
 from .norms import BatchNorm1d, BatchNorm2d, LayerNorm
 from .recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
 from .recurrent_layer import Recurrent
-from .sequences import Carry, EncoderDecoder, ManyToMany, ManyToOne, OneToMany
+from .sequences import EncoderDecoder, ManyToMany, ManyToOne, OneToMany
 
 if not TYPE_CHECKING:  # which must still refuse an unknown name
 

@@ -3,8 +3,9 @@
 from typing import Any
 
 from ..tensor import Tensor, as_tensor
+from .carry import Carry, state_parts
 from .module import Module, check_size
-from .sequences import CELLS, Carry, _parts
+from .sequences import CELLS
 
 
 class Recurrent(Module):
@@ -43,5 +44,5 @@ class Recurrent(Module):
                 f"{x.shape}"
             )
         states, last = carry.run(self.rnn, x, lengths) if carry else self.rnn(x, None, lengths)
-        output: Tensor = states if self.return_sequences else _parts(last)[0][-1]
+        output: Tensor = states if self.return_sequences else state_parts(last)[0][-1]
         return output

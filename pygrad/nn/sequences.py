@@ -13,6 +13,7 @@ from ..functions import concatenate, where
 from ..random import rand_like
 from ..tensor import Tensor, as_tensor
 from .activations import BY_NAME, check_activation
+from .carry import Carry, state_parts
 from .functional import embedding
 from .functional.padding import real_steps
 from .layers import Embedding, Linear, uniform_parameter
@@ -20,41 +21,6 @@ from .module import Module, check_size
 from .recurrent import GRU, LSTM, RNN
 
 CELLS: dict[str, Callable[..., Module]] = {"rnn": RNN, "lstm": LSTM, "gru": GRU}
-
-
-class Carry:
-    """Holds networks' states from one chunk of their sequences to the next: `net(x, carry=carry)`.
-
-    No gradient flows back through it, which is truncated backpropagation through time. Each batch
-    size has a state of its own.
-    """
-
-    def __init__(self) -> None:
-        self._states: dict[tuple[Module, int], list[Tensor]] = {}
-
-    def reset(self, when: Any = True) -> None:
-        """Start new sequences from the zero state. `when` may be a tensor, for use under jit."""
-        for parts in self._states.values():
-            for part in parts:
-                part.copy_(where(when, 0, part))
-
-    def run(self, layer: Module, x: Tensor, lengths: Any = None) -> Any:
-        """Call a batch-first recurrent layer from the state in which its last call ended."""
-        kept = self._states.get((layer, len(x)))
-        outputs, state = layer(x, kept and _whole([part.clone() for part in kept]), lengths)
-        if kept is None:
-            self._states[layer, len(x)] = [part.detach().clone() for part in _parts(state)]
-        for old, new in zip(kept or (), _parts(state)):
-            old.copy_(new.detach())
-        return outputs, state
-
-
-def _parts(state: Any) -> tuple[Tensor, ...]:
-    return state if isinstance(state, tuple) else (state,)
-
-
-def _whole(parts: list[Tensor]) -> Any:
-    return tuple(parts) if len(parts) > 1 else parts[0]
 
 
 class SequenceNetwork(Module):
@@ -124,7 +90,7 @@ class ManyToOne(SequenceNetwork):
 
     def forward(self, x: Any, lengths: Any = None, carry: Carry | None = None) -> Any:
         _, state = self._read(x, lengths, carry)
-        return self._activated(self.head(_parts(state)[0][-1]))
+        return self._activated(self.head(state_parts(state)[0][-1]))
 
 
 class ManyToMany(SequenceNetwork):
@@ -289,7 +255,7 @@ class EncoderDecoder(Decoding):
 
     def _begin(self, x: Any, lengths: Any) -> tuple[Tensor, Any]:
         _, state = self.encoder(self._features(x, lengths), None, lengths)
-        return _parts(state)[0][-1], state
+        return state_parts(state)[0][-1], state
 
     def forward(self, x: Any, lengths: Any = None, teacher: Any = None) -> Any:
         return self._run(x, lengths, teacher)
