@@ -1,5 +1,7 @@
 """Bad input gets a Python error that names the values at fault."""
 
+from collections import deque
+
 import numpy as np
 import pytest
 
@@ -132,3 +134,31 @@ def test_the_error_names_the_cause_and_nothing_changes(code, error, message):
     with pytest.raises(error, match=message):
         exec(code, names)
     assert (x.tolist(), w.tolist(), w.grad) == ([[1, 1, 1]] * 2, [1, 2, 3], None)
+
+
+TAKE_WHOLE_NUMBERS = {
+    "x.split(option)": (TypeError, "integer"),
+    "x.pad(option)": (ValueError, "pad_width"),
+    "F.max_pool2d(x, option)": (ValueError, "kernel_size"),
+    "F.max_pool2d(x, 4, dilation=option)": (ValueError, "dilation"),
+    "F.avg_pool2d(x, 4, padding=option)": (ValueError, "padding"),
+}
+
+
+@pytest.mark.parametrize("code", TAKE_WHOLE_NUMBERS)
+@pytest.mark.parametrize(
+    ("good", "bad"),
+    [(2, 2.0), (np.array(2), np.float32(2)), ((1, 2), (1, 2.0)), ([1, 2], [1.0, 2]), (2, {2.0})],
+)
+def test_a_cached_option_does_not_excuse_an_equal_float(code, good, bad):
+    names, (error, message) = {"F": F, "x": pg.ones(2, 8, 8)}, TAKE_WHOLE_NUMBERS[code]
+    eval(code, names, {"option": good})
+    with pytest.raises(error, match=message):
+        eval(code, names, {"option": bad})
+
+
+def test_options_that_cannot_be_hashed_still_work():
+    x = pg.rand(1, 5, 5)
+    assert [len(part) for part in x[0].split(deque([1, 3]))] == [1, 2, 2]
+    assert x.take_along_axis([[[0]]], np.array(1)).shape == (1, 1, 5)
+    assert F.max_pool2d(x, 2, ceil_mode=np.array(True)).shape == (1, 3, 3)

@@ -114,11 +114,24 @@ def integers(values: Sequence[Any]) -> Shape:
     return tuple(map(operator.index, values))
 
 
-def as_key(option: Any) -> Any:
-    """Return an option with tuples in place of its lists and arrays, so that it can key a cache."""
+def look_up(cached: Any, known: tuple[Any, ...], *options: Any) -> Any:
+    """Return cached(*known, *options), for options just as a user gave them.
+
+    Only whole numbers use the cache: 2.0 is refused where 2 is not, yet they are equal as keys.
+    """
+    try:
+        keys = _as_key(options)
+    except TypeError:
+        cached, keys = cached.__wrapped__, options
+    return cached(*known, *keys)
+
+
+def _as_key(option: Any) -> Any:
     if isinstance(option, (tuple, list)):
-        return tuple([item if type(item) is int else as_key(item) for item in option])
-    return as_key(np.asarray(option).tolist()) if hasattr(option, "__array__") else option
+        return tuple([x if type(x) is int or x is None else _as_key(x) for x in option])
+    if not hasattr(option, "__array__"):
+        raise TypeError
+    return _as_key([np.asarray(option).tolist()])[0]
 
 
 def one_axis(axis: int, ndim: int) -> int:

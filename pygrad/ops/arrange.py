@@ -20,9 +20,10 @@ from ..kernels.layout import (
     Layout,
     Shape,
     Window,
-    as_key,
+    dense,
     following,
     integers,
+    look_up,
     one_axis,
     sliced,
     some_axes,
@@ -31,7 +32,7 @@ from ..kernels.series import tiling_plan
 from . import origin
 from .elementwise import choose
 from .indexing import take_along_axis
-from .windows import WINDOW, tile, view, whole_of
+from .windows import WINDOW, tile, view
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -82,21 +83,23 @@ def _joined(axis: int, is_new: bool, *parts: Layout) -> Tiling:
 
 def split(x: Tensor, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
     """Return views of n equal sections, or of the parts between the given indices."""
-    cuts, axis, whole = as_key(indices_or_sections), operator.index(axis), whole_of(x)
-    pairs = zip(_sections(x._array.layout, cuts, axis), _sections(whole, cuts, axis))
-    return [view(x, WINDOW, *window, in_gradient, whole) for window, in_gradient in pairs]
+    sections = look_up(_sections, (x._array.layout,), indices_or_sections, axis)
+    return [view(x, WINDOW, *section) for section in sections]
 
 
-@lru_cache(maxsize=64, typed=True)
-def _sections(x: Layout, indices_or_sections: Any, axis: int) -> list[Window]:
+@lru_cache(maxsize=64)
+def _sections(x: Layout, indices_or_sections: Any, axis: int) -> list[tuple[Any, ...]]:
+    """Return each part's layout and offset, and its window in the gradient's layout."""
     axis = one_axis(axis, len(x.shape))
     length, cuts = x.shape[axis], integers([indices_or_sections])
-    if not hasattr(indices_or_sections, "__len__"):
+    if np.ndim(indices_or_sections) == 0:
         (sections,) = cuts
         if sections < 1 or length % sections:
             raise ValueError(f"cannot split axis {axis} of {x.shape} into {sections} equal parts")
         cuts = tuple(i * length // sections for i in range(1, sections))
-    return [sliced(x, _along(axis, slice(*span))) for span in pairwise((0, *cuts, length))]
+    keys = [_along(axis, slice(*span)) for span in pairwise((0, *cuts, length))]
+    whole = dense(x.shape, x.dtype)
+    return [(*sliced(x, key), sliced(whole, key), whole) for key in keys]
 
 
 def pad(x: Tensor, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Tensor:
@@ -113,7 +116,9 @@ def pad(x: Tensor, pad_width: Any, mode: str = "constant", *, constant_values: A
     value = x._operand(constant_values)
     if value.ndim:
         raise ValueError(f"constant_values is one number, not an array of shape {value.shape}")
-    plan, windows = _framed(x._array.layout, value._array.layout, as_key(pad_width))
+    if value._node is not None:
+        value = value.astype(x.dtype)  # only floats keep a gradient
+    plan, windows = look_up(_framed, (x._array.layout, value._array.layout), pad_width)
     return tile(plan, windows, [x, *[value] * (len(windows) - 1)])
 
 
@@ -128,7 +133,9 @@ def _framed(x: Layout, value: Layout, pad_width: Any) -> Tiling:
         for axis, inside in enumerate(middle)
         for side in (slice(inside.start), slice(inside.stop, None))
     ]
-    windows = [sliced(whole, middle), *(margin for margin in margins if margin[0].size)]
+    # With no margins at all, an empty one keeps the value in the graph.
+    margins = [margin for margin in margins if margin[0].size] or margins[:1]
+    windows = [sliced(whole, middle), *margins]
     return tiling_plan(whole, windows, [x, *[value] * len(margins)]), windows
 
 

@@ -177,11 +177,11 @@ def _put(g: Tensor, needs: Needs, *saved: Any) -> list[Any]:
 def take_along_axis(x: Tensor, indices: Any, axis: int | None = -1) -> Tensor:
     """Return out[i, j] = x[i, indices[i, j]] for axis 1, and likewise for any axis."""
     indices = x._tensor(indices)
-    x, axis = (x.flatten(), 0) if axis is None else (x, axis)
+    x, axis = (x.flatten(), 0) if axis is None else (x, operator.index(axis))
     return take(x, _along(x._array.layout, indices._array.layout, axis), [indices])
 
 
-@lru_cache(maxsize=256, typed=True)
+@lru_cache(maxsize=256)
 def _along(x: Layout, indices: Layout, axis: int) -> Template:
     axis, ndim = one_axis(axis, len(x.shape)), len(x.shape)
     if len(indices.shape) != ndim or indices.dtype.kind not in "iu":

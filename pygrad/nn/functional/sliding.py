@@ -10,7 +10,7 @@ import numpy as np
 from ...creation import arange
 from ...kernels.convolution import Convolution
 from ...kernels.dtypes import FLOAT64, INT64, floating
-from ...kernels.layout import Shape, as_key
+from ...kernels.layout import Shape, look_up
 from ...kernels.sliding import Sliding
 from ...ops import sliding as ops
 from ...tensor import Tensor, as_tensor
@@ -143,9 +143,9 @@ def conv2d(
     return _convolved(2, input, weight, bias, stride, padding, dilation, groups)
 
 
-@functools.lru_cache(maxsize=256, typed=True)
+@functools.lru_cache(maxsize=256)
 def _pooling(
-    shape: Shape, window: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
+    shape: Shape, ceil_mode: bool, window: Any, stride: Any, padding: Any, dilation: Any
 ) -> Sliding:
     if len(shape) not in (3, 4):
         raise ValueError(
@@ -156,7 +156,7 @@ def _pooling(
     pairs = tuple((n, n) for n in per_axis("padding", padding, 2, 0))
     if any(2 * before > taps for (before, _), taps in zip(pairs, window)):
         raise ValueError(f"padding {padding} is over half of the window {window}")
-    return _sliding(shape[-2:], window, stride, pairs, dilation, bool(ceil_mode))
+    return _sliding(shape[-2:], window, stride, pairs, dilation, ceil_mode)
 
 
 def max_pool2d(
@@ -173,7 +173,7 @@ def max_pool2d(
     The stride is the window's size by default. The indices count along each flattened plane.
     """
     x = as_floats(input)
-    sliding = _pooling(x.shape, *as_key((kernel_size, stride, padding, dilation)), ceil_mode)
+    sliding = look_up(_pooling, (x.shape, bool(ceil_mode)), kernel_size, stride, padding, dilation)
     y, which = ops.max_pool(x, sliding)
     if not return_indices:
         return y
@@ -195,7 +195,7 @@ def avg_pool2d(
     It divides by the count of values, with the padding if `count_include_pad`, or by the override.
     """
     x = as_floats(input)
-    sliding = _pooling(x.shape, *as_key((kernel_size, stride, padding)), 1, ceil_mode)
+    sliding = look_up(_pooling, (x.shape, bool(ceil_mode)), kernel_size, stride, padding, 1)
     if divisor_override == 0:
         raise ValueError("divisor_override cannot be 0")
     mean: Tensor = ops.pool(x, sliding) / (divisor_override or _counts(sliding, count_include_pad))
