@@ -303,3 +303,35 @@ def test_ignored_labels_leave_the_mean_under_create_graph_too():
 def test_softmax_of_whole_numbers(kind):
     x = np.array([[1, 0, 3], [0, 0, 2]], kind)
     assert_close(Tensor(x).softmax(), Tensor(x.astype("float32")).softmax())
+
+
+@pytest.mark.parametrize(("size", "slope"), [(1e-41, 0), (1e-36, 1), (1e36, 1)])
+def test_a_norm_has_a_finite_gradient_at_any_size(size, slope):
+    x = T([3 * size, -4 * size])
+    assert grads(x.norm(), x) == pytest.approx([0.6 * slope, -0.8 * slope])
+
+
+def test_a_subnormal_probability_of_the_wrong_class_has_slope_one():
+    p = T([1e-45, 1e-42, 1e-39, 1e-30])
+    assert grads(F.binary_cross_entropy(p, pg.zeros(4), reduction="none"), p) == [1] * 4
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lambda x, y: x.square(), [False, True]),
+        (lambda x, y: x // y, [False, True]),
+        (lambda x, y: x % y, [False, False]),
+        (lambda x, y: x**y, [False, True]),
+    ],
+)
+def test_arithmetic_that_numpy_does_in_int8_keeps_bools(function, expected):
+    result = function(Tensor([False, True]), Tensor([True, True]))
+    assert (result.dtype, result.tolist()) == (bool, expected)
+
+
+def test_the_value_that_pads_has_a_gradient_only_among_floats():
+    value = T(2)
+    assert not Tensor([1, 2]).pad(1, constant_values=value).requires_grad
+    for width in 0, 3:
+        assert grad(pg.ones(2).pad(width, constant_values=value).sum(), value)[0] == 2 * width

@@ -16,6 +16,9 @@ INLINE vec v_floored(vec log) { return v_larger(v_all(-100), log); }
 INLINE vec v_floored_slope(vec p) {
     return v_select(p == 0, v_all((real)1e12), v_keep(~(p < (real)3.720075976020836e-44), 1 / p));
 }
+INLINE vec v_log_loss_slope(vec p, vec y) {
+    return (1 - y) * v_floored_slope(1 - p) - v_keep(y != 0, y * v_floored_slope(p));
+}
 
 INLINE void store_result(int gives_bools, char *row, int64_t j, vec result, int64_t count) {
     if (gives_bools) v_store_bools((uint8_t *)row + j, (bits)result, count);

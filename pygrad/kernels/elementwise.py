@@ -72,7 +72,8 @@ class Function:
             self.numpy(*values, out=result)
 
         is_plain = isinstance(self.numpy, np.ufunc) and all(x.dtype is working for x in inputs)
-        is_plain &= out.dtype is (BOOL if self.result == "bool" else working)
+        if is_plain:  # NumPy's own choice may differ: the square of a bool is an int8
+            is_plain = self.numpy(*[np.empty(0, working)] * len(inputs)).dtype == out.dtype
         struct = self._struct(working, [out, *(broadcast(x, out.shape) for x in inputs)])
         return Plan(self.name, out, twin_without_casts if is_plain else twin, struct, detail=self)
 

@@ -70,7 +70,7 @@ def log_loss_slope(p: NDArray, y: NDArray) -> Any:
     miss, hit = (
         np.where(q == 0, STEEPEST, np.where(q < math.exp(LOG_FLOOR), 0, 1 / q)) for q in (1 - p, p)
     )
-    return (1 - y) * miss - y * hit
+    return (1 - y) * miss - masked_product(y, hit)  # 1 / p overflows if p is subnormal
 
 
 def huber_loss(x: NDArray, y: NDArray, delta: NDArray) -> Any:

@@ -31,12 +31,14 @@ from ..kernels.reductions import reduce, reduced_shape
 from .arrange import concatenate
 from .elementwise import only, root, where
 from .losses import squared_error
-from .rows import chain
+from .rows import KERNELS, chain
 from .shapes import COPY
 from .windows import permute
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
+
+_TINY = {dtype: float(np.finfo(dtype).tiny) for dtype in (dtypes.FLOAT32, dtypes.FLOAT64)}
 
 
 def _hashable(axis: Any) -> Axes:
@@ -175,7 +177,7 @@ def norm(x: Tensor, ord: Any = None, axis: Axes = None, *, keepdims: bool = Fals
             "one axis, or flatten, for a vector norm"
         )
     if ord in (None, "fro", 2) and axis is None and not keepdims:
-        return root(_sum_of_squares(x)).astype(dtype)
+        return _length(x).astype(dtype)
     if ord in (None, "fro", 2):
         return root(sum(x.square(), axis, keepdims=keepdims))
     if ord in (math.inf, -math.inf):
@@ -184,14 +186,17 @@ def norm(x: Tensor, ord: Any = None, axis: Axes = None, *, keepdims: bool = Fals
     return total if ord in (0, 1) else where(total == 0, 0, total ** (1 / ord))
 
 
-def _sum_of_squares(x: Tensor) -> Tensor:
-    """Return Σ x² as a float64, in one pass."""
-    return x._apply(_squares, sum_of_squares(x._array), (x,), (x,))
+def _length(x: Tensor) -> Tensor:
+    """Return √Σ x² as a float64, in one pass."""
+    out = KERNELS["root"](sum_of_squares(x._array))
+    return x._apply(_norm, out, (x,), (x, out))
 
 
-@gradient_of("sum_of_squares")
-def _squares(g: Tensor, needs: Needs, x: Tensor) -> list[Tensor]:
-    return [chain((g + g).astype(x.dtype), x)]
+@gradient_of("norm")
+def _norm(g: Tensor, needs: Needs, x: Tensor, out: Tensor) -> list[Tensor]:
+    """The slope is 0 at 0, and at a subnormal length, whose reciprocal would overflow."""
+    scale = where(out < _TINY[x.dtype], 0, 1 / out)
+    return [chain(chain(g, scale).astype(x.dtype), x)]
 
 
 def logsumexp(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
