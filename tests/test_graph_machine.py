@@ -25,6 +25,7 @@ from hypothesis.stateful import (
 
 import pygrad as pg
 from pygrad import Tensor
+from pygrad.kernels.layout import inverse
 
 NUDGE = 1e-30
 LARGEST = 20  # beyond this, a chain of products and sines would amplify rounding
@@ -161,7 +162,8 @@ class Programs(RuleBasedStateMachine):
     def allocate(self, tensor, compute, recorded=True, history=frozenset()):
         shape, number = np.shape(compute(self.now)), len(self.steps)
         family = Family(number, int(np.prod(shape)), number, history, tensor.requires_grad)
-        places = np.arange(family.size).reshape(shape)
+        order = tensor._array.layout.order  # it decides whether a reshape is a view or a copy
+        places = np.arange(family.size).reshape([shape[i] for i in order]).transpose(inverse(order))
         self.record(lambda run: run.write(family, places, compute(run), recorded) or family)
         self.variables.append(Variable(tensor, family, places, is_base=True))
         return self.variables[-1]
@@ -261,6 +263,17 @@ class Programs(RuleBasedStateMachine):
         self.compute("add", 0, source + 1, False)
         self.view(first, 0, False)
         self.view(second, 1, no_grad)
+        self.write(0, key, symbol, source)
+        for loss in self.variables[-3:]:
+            self.check_gradients(loss)
+
+    @rule(first=views, second=views, key=keys, symbol=symbols, source=slots)
+    def write_to_a_result_in_transposed_order(self, first, second, key, symbol, source):
+        self.new((2, 3), True)
+        self.view("transposed", 0, False)
+        self.compute("copy", 0, 0, False)
+        self.view(first, 0, False)
+        self.view(second, 1, False)
         self.write(0, key, symbol, source)
         for loss in self.variables[-3:]:
             self.check_gradients(loss)
