@@ -97,5 +97,5 @@ def test_parquet_row_groups_are_replayed_like_an_array(tmp_path, monkeypatch):
         models[-1].compile("adam", "cross_entropy")
         models[-1].fit(*given, epochs=3, batch_size=7, shuffle=False, verbose=0)
     assert same(*models)
-    assert sum(replayed) == 27
+    assert sum(replayed) == 28
     assert np.array_equal(models[1].predict(table.select(list("dcba"))), models[0].predict(X))

@@ -98,8 +98,11 @@ class Jitted:
                     return result
         return UNFIT
 
-    def _run_body(self, arguments: Arguments) -> Any:
-        """Warm up on the first call with a key, and record on the later ones."""
+    def _run_body(self, arguments: Arguments, is_trusted: bool = False) -> Any:
+        """Warm up on the first call with a key, and record on the later ones.
+
+        Two recordings must agree, unless the function is trusted to hide no state.
+        """
         call = functools.partial(self._call_body, arguments)
         watch = Watch(Reach([self.__wrapped__, *self._roots, *self._hidden, *arguments.objects]))
         watch.ignore(self._ignored)
@@ -133,12 +136,13 @@ class Jitted:
         if recording.recorder.uploaded:
             watch.include_large_arrays()
         watch.ignore(self._ignored)
+        variant = earlier or _Variant(recording, fingerprint)
         if earlier is None:
-            variants.insert(0, _Variant(recording, fingerprint))
+            variants.insert(0, variant)
             del variants[MAX_RECORDINGS_PER_SIGNATURE:]
-        else:
+        if earlier or is_trusted:
             self._latest = self._replayer_type(recording, len(arguments.tensors))
-            earlier.first, earlier.watch, earlier.replayer = None, recording.watch, self._latest
+            variant.first, variant.watch, variant.replayer = None, recording.watch, self._latest
         return result
 
     def _call_body(self, arguments: Arguments) -> Any:

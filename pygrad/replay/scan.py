@@ -78,11 +78,11 @@ class _Step(Jitted):
                 return loop
         return None
 
-    def run_body(self, tensors: tuple[Tensor | None, ...]) -> Any:
+    def run_body(self, tensors: tuple[Tensor | None, ...], is_trusted: bool) -> Any:
         """Run the function, to warm up or to record."""
         with self._lock, collector_paused(), enable_grad():
             arguments = Arguments(tensors, {})
-            result = self._run_body(arguments)
+            result = self._run_body(arguments, is_trusted)
             self._variants = self._cache[arguments.key][0]
         return result
 
@@ -92,7 +92,8 @@ class Scan:
 
     The function returns a tuple of tensors, sets its own grad mode, and leaves no `.grad`. `roots`
     is the Python state that it reads. It is recorded if `may_replay()`, and only after its inputs
-    have had one shape for `patience` steps, as a recording costs about a millisecond.
+    have had one shape for `patience` steps, as a recording costs about a millisecond. If
+    `is_built_in()`, it runs none of the user's code, and one recording is enough.
     """
 
     def __init__(
@@ -100,10 +101,11 @@ class Scan:
         function: Callable[..., tuple[Tensor, ...]],
         roots: Sequence[Any],
         may_replay: Callable[[], bool],
+        is_built_in: Callable[[], bool],
         patience: int = 0,
     ) -> None:
         self._function, self._roots = function, roots
-        self._may_replay, self._patience = may_replay, patience
+        self._may_replay, self._is_built_in, self._patience = may_replay, is_built_in, patience
         self._steps: dict[Any, _Step] = {}
         self._wanted: dict[Any, int] = {}
         self.eager_steps = 0
@@ -126,7 +128,10 @@ class Scan:
                 done += loop.run(given + outputs, done, steps - done)
             else:
                 tensors = tuple(Tensor._wrap(copy(_entry(x, done))) if x else None for x in inputs)
-                results = self._function(*tensors) if step is None else step.run_body(tensors)
+                if step is None:
+                    results = self._function(*tensors)
+                else:
+                    results = step.run_body(tensors, self._is_built_in())
                 outputs = outputs or [_stack_of(x._array.layout, steps) for x in results]
                 for output, result in zip(outputs, results):
                     COPY.into(_entry(output, done), result._array)

@@ -36,7 +36,13 @@ class Engine:
 
     def _scan(self, step: Any, parts: list[Any], is_training: bool = False) -> Scan:
         patience = 0 if is_training or self.jit is True else STEPS_BEFORE_RECORDING
-        return Scan(step, parts, lambda: why_eager(self.jit, *parts) is None, patience)
+        return Scan(
+            step,
+            parts,
+            lambda: why_eager(self.jit, *parts) is None,
+            lambda: why_eager("auto", *parts) is None,
+            patience,
+        )
 
     def decisions(self, schema: Schema) -> Scan:
         """Return the scan that gives class numbers, or a yes or no for each output."""
