@@ -21,13 +21,13 @@ lint: $(VENV)/dev
 	$(BIN)/lint-imports
 
 # DATA=folder gives the estimators real tables.
-bench: $(VENV)/dev $(VENV)/built
+bench: $(VENV)/built-strictly
 	$(BIN)/python -m pip install -q torch==2.13.0 jax
 	$(BIN)/python -m benchmarks --data '$(DATA)'
 
 crosscheck: $(VENV)/built-strictly
 	$(BIN)/python -m pip install -q torch==2.13.0 keras
-	PYGRAD_BACKEND=native $(BIN)/python -m pytest -q crosscheck
+	PYGRAD_BACKEND=native $(BIN)/python -m pytest -q -n $(JOBS) crosscheck
 
 spark: $(VENV)/built-strictly
 	$(BIN)/python -m pip install -q pyspark
@@ -88,7 +88,9 @@ clang: $(call core,clang)
 	$(call in_copy,clang) $(HOST_PYTHON) $(PYTEST) --guard=end tests/test_pool.py $(REPLAY_TESTS) \
 		-k 'not memory_are_bounded'
 
-emulated: emulated-arm64 emulated-x86
+# Side by side, as the x86 tests keep only one core busy.
+emulated: $(VENV)/built-strictly
+	$(MAKE) -j2 emulated-x86 emulated-arm64
 
 emulated-arm64: $(call core,aarch64)
 	$(call in_copy,aarch64) $(ARM64)/python $(call has_isas,neon portable)
@@ -96,12 +98,12 @@ emulated-arm64: $(call core,aarch64)
 
 # One process, as its children would run on the real CPU. qemu 7 reads the lanes that a masked load
 # leaves out, so a guard page at the end would stop correct code.
-emulated-x86: $(call core,gcc)
-	$(call in_copy,gcc) $(call x86,Nehalem) $(call has_isas,portable)
-	$(call in_copy,gcc) $(call x86,Nehalem) $(PYTEST) -n 0 --assert=plain \
+emulated-x86: $(call core,host)
+	$(call in_copy,host) $(call x86,Nehalem) $(call has_isas,portable)
+	$(call in_copy,host) $(call x86,Nehalem) $(PYTEST) -n 0 --assert=plain \
 		$(KERNEL_TESTS) -k 'float32 and (test_elementwise_functions or views_and_batches)'
-	$(call in_copy,gcc) $(call x86,$(WITHOUT_AVX512)) $(call has_isas,avx2 portable)
-	$(call in_copy,gcc) $(call x86,$(WITHOUT_AVX512)) $(PYTEST) -n 0 --assert=plain --guard=start \
+	$(call in_copy,host) $(call x86,$(WITHOUT_AVX512)) $(call has_isas,avx2 portable)
+	$(call in_copy,host) $(call x86,$(WITHOUT_AVX512)) $(PYTEST) -n 0 --assert=plain --guard=start \
 		$(KERNEL_TESTS) -k avx2
 
 # Every float32 input, which takes about half an hour. FUNCTIONS='exp log' picks some.
@@ -121,12 +123,15 @@ $(VENV)/built: pyproject.toml setup.py $(C_FILES) | $(BIN)/python
 	touch $@
 
 $(VENV)/dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q -e '.[dev]'
-	touch $@
+	PYGRAD_STRICT_BUILD=1 $(BIN)/python -m pip install -q -e '.[dev]'
+	touch $@ $(VENV)/built $(VENV)/built-strictly
 
-$(VENV)/built-strictly: setup.py $(C_FILES) $(VENV)/dev
+$(VENV)/built-strictly: setup.py $(C_FILES) | $(VENV)/dev
 	PYGRAD_STRICT_BUILD=1 $(BIN)/python setup.py -q build_ext --inplace
 	touch $@ $(VENV)/built
+
+$(call core,host): $(VENV)/built-strictly
+	mkdir -p $(@D) && cp pygrad/kernels/_core.abi3.so $@
 
 $(call core,%): setup.py Makefile $(C_FILES) | $(VENV)/dev
 	rm -rf build/$*

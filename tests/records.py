@@ -191,6 +191,7 @@ record(
     several(POSITIVE, POSITIVE),
     elementwise.inverse_root,
 )
+record("attains", lambda x: (x > 0) * 1.0, function=lambda x: elementwise.attains(x, abs(x)))
 record("where", arguments=several(ANY, ANY, ANY, bools=1))
 record("clip", arguments=several(ANY, ANY, ANY))
 record("clip one side", np.clip, with_options(pick(None, -0.5), pick(0.5)), pg.clip)

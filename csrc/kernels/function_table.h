@@ -24,6 +24,7 @@ FUNCTION(abs, 1, 2, v_abs(x))
 FUNCTION(sign, 1, 3, v_select(x != x, x, v_flag(x > 0) - v_flag(x < 0)))
 FUNCTION(maximum, 2, 3, v_max(x, y))
 FUNCTION(minimum, 2, 3, v_min(x, y))
+FUNCTION(attains, 2, 3, v_flag((x == y) | (x != x)))
 FUNCTION(clip, 3, 4, v_min(v_max(x, y), z))
 FUNCTION(where, 3, 4, v_select(x != 0, y, z))
 

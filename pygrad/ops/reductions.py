@@ -29,7 +29,7 @@ from ..kernels.layout import (
 from ..kernels.lists import sum_of_squares
 from ..kernels.reductions import reduce, reduced_shape
 from .arrange import concatenate
-from .elementwise import only, root, where
+from .elementwise import attains, only, root, where
 from .losses import squared_error
 from .rows import KERNELS, chain
 from .shapes import COPY
@@ -102,8 +102,8 @@ def _broadcast_axes(wide: Shape, narrow: Shape) -> tuple[Shape, bool]:
 def _extreme(name: str, word: str) -> Callable[..., Tensor]:
     @gradient_of(name)
     def rule(g: Tensor, needs: Needs, x: Tensor, out: Tensor, axis: Axes) -> list[Tensor]:
-        best = (x == _spread(out, x.shape, axis)) | x.isnan()
-        ties = sum(best.astype(g.dtype), axis).reshape(g.shape)
+        best = attains(x, _spread(out, x.shape, axis))
+        ties = sum(best, axis).reshape(g.shape)
         return [only(best, _spread(g / ties, x.shape, axis))]
 
     def extreme(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
