@@ -96,16 +96,10 @@ INLINE float_mode current_float_mode(void) { return 0; }
 INLINE void restore_float_mode(float_mode mode) { (void)mode; }
 #endif
 
-/* Both return the mode to restore. */
+/* Returns the mode to restore. */
 INLINE float_mode flush_subnormals(void) {
     float_mode mode = current_float_mode();
     restore_float_mode(mode | FLUSHING);
-    return mode;
-}
-
-INLINE float_mode keep_subnormals(void) {
-    float_mode mode = current_float_mode();
-    restore_float_mode(mode & ~(float_mode)FLUSHING);
     return mode;
 }
 

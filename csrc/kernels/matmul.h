@@ -134,8 +134,8 @@ static void multiply_small(const pg_matmul_plan *plan, char *const *data) {
         p.b = (matrix){panel, width, 1};
     }
     multiply_band(p, rows, cols, NULL, cols);
-    apply_epilogue(plan, data, p.c, rows, cols);
     restore_float_mode(mode);
+    apply_epilogue(plan, data, p.c, rows, cols);
 }
 
 static void multiply(const pg_matmul_plan *plan, char *const *data) {

@@ -63,9 +63,11 @@ INLINE void apply_epilogue(const pg_matmul_plan *plan, char *const *data, real *
                            int64_t cols) {
     if (!plan->epilogue) return;
     const real *other = plan->epilogue->inputs > 1 ? (real *)data[4] + (c - (real *)data[0]) : NULL;
-    float_mode mode = keep_subnormals(); /* to give just what the function gives on its own */
+    /* It must give what the function gives on its own. Setting the mode is slow, even to itself. */
+    float_mode mode = current_float_mode();
+    if (mode & FLUSHING) restore_float_mode(mode & ~(float_mode)FLUSHING);
     apply_in_place(plan->epilogue, rows, cols, c, other, plan->cols);
-    restore_float_mode(mode);
+    if (mode & FLUSHING) restore_float_mode(mode);
 }
 
 /* A few rows of a times STREAM_DEPTH rows of b, as one loop: the calls of many short tiles would
