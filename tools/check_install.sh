@@ -13,6 +13,7 @@ env/bin/pip install -q build
 git clone -q "$repo" source
 env/bin/python -m build --outdir dist source >build.log 2>&1 || { cat build.log; exit 1; }
 ls -l dist/*-cp310-abi3-*.whl # built from the sdist
+[ "$(wc -c <dist/*.whl)" -lt 3000000 ] || { echo "the wheel is over 3 MB"; exit 1; }
 
 check() {
     env/bin/pip install -q --no-cache-dir "$1"
