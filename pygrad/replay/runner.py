@@ -83,16 +83,6 @@ class Runner:
     def run(self, given: list[Array], nanoseconds: Any = None) -> None:
         """Run once. If given a C array, add each call's time to it."""
         arena, bases = self._start(given)
-        if self.is_all_in_c and nanoseconds is None:
-            if refused := _run_program(self._stages[0][1], bases, _NO_TIMES):
-                self._explain(0, refused, arena, given)
-        else:
-            self._run_stages(arena, bases, given, nanoseconds)
-        self._idle_arenas.append(arena)
-
-    def _run_stages(
-        self, arena: Array, bases: list[Any], given: list[Array], nanoseconds: Any
-    ) -> None:
         contexts: dict[Any, Any] = {}
         for first, code in self._stages:
             if code is not None:
@@ -107,6 +97,7 @@ class Runner:
                 run_into(call.plan, *self._arrays(call, arena, given))
             if nanoseconds is not None:
                 nanoseconds[first] += time.perf_counter_ns() - start
+        self._idle_arenas.append(arena)
 
     def run_steps(
         self, given: list[Array], advance: Sequence[int], steps: int, seconds: float
