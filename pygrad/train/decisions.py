@@ -2,7 +2,10 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from .. import nn
+from ..kernels.dtypes import NDArray
 from ..ops import origin
 from ..tensor import Tensor
 from .objective import BINARY_LOSSES, BinaryCrossEntropy
@@ -37,3 +40,13 @@ def decide(output: Tensor, loss: Any, reading: Reading) -> Tensor:
         takes_logits = loss is None or isinstance(loss, BinaryCrossEntropy | nn.BCEWithLogitsLoss)
         threshold = 0 if takes_logits else 0.5
     return output > (0.5 if kind else threshold)
+
+
+def labels_of(decisions: NDArray, schema: Schema) -> NDArray:
+    """Return what `decide` gave as the labels that `fit` was given."""
+    if decisions.dtype == bool:
+        if decisions.ndim > 1 and decisions.shape[-1] > 1:
+            return decisions.astype(np.int64)
+        decisions = (decisions[..., 0] if decisions.ndim > 1 else decisions).astype(np.int64)
+    names = schema.names
+    return decisions if names is None else names.take(decisions, mode="clip")

@@ -12,7 +12,7 @@ from ..formats.primitives import Shape, flatten
 from ..nn.module import check_size
 from . import keras_training, saving
 from .inputs import float_dtype, intake_of
-from .schema import Schema
+from .schema import Schema, facts_of, schema_from
 
 if TYPE_CHECKING:
     from .model import Model
@@ -43,7 +43,7 @@ def _row(model: "Model", given: Iterable[int | None] | None) -> Shape | None:
 
 
 def _onnx_bytes(model: "Model", row: Shape | None, lengths: bool) -> bytes:
-    facts = saving.facts_of(model._schema)
+    facts = facts_of(model._schema)
     metadata = {key: json.dumps(facts[key]) for key in ("classes", "columns") if facts[key]}
     return onnx_export.to_bytes(model.network, row, lengths, metadata)
 
@@ -53,7 +53,7 @@ def _keras_bytes(model: "Model", row: Shape | None) -> bytes:
     parts = flatten(network, row, keras_export.LAYERS, "Keras")
     l2 = dict(setup.penalties) if setup else {}
     content = keras_export.content_of(parts, float_dtype(network).name, l2)
-    attributes = {**content.attributes, "pygrad": json.dumps(saving.facts_of(model._schema))}
+    attributes = {**content.attributes, "pygrad": json.dumps(facts_of(model._schema))}
     if setup is not None:
         with contextlib.suppress(ValueError):  # Keras then loads it uncompiled, and says so
             attributes["training_config"] = json.dumps(keras_training.write(setup), default=float)
@@ -89,7 +89,7 @@ def load(
 
 def _schema(facts: dict[str, Any], row: Shape) -> Schema:
     shape = facts.get("input_shape") if None in row else row
-    return saving.schema_from(dict.fromkeys(Schema._fields) | facts | {"input_shape": shape})
+    return schema_from(facts | {"input_shape": shape})
 
 
 def _compile(model: "Model", config: Any, imported: keras_import.Imported) -> None:

@@ -26,6 +26,7 @@ from . import exchange, preparation, saving
 from .baseline import constant_loss
 from .checks import Place
 from .data import Batching
+from .decisions import labels_of
 from .engine import Engine
 from .fitting import Fitting
 from .history import History
@@ -285,12 +286,7 @@ class Model:
     ) -> NDArray:
         """Return each row's label, as `fit` was given them, or with several, 0 or 1 for each."""
         decisions = self._run(self._engine.decisions(self._schema), x, batch_size, lengths)
-        if decisions.dtype == bool:
-            if decisions.ndim > 1 and decisions.shape[-1] > 1:
-                return decisions.astype(np.int64)
-            decisions = (decisions[..., 0] if decisions.ndim > 1 else decisions).astype(np.int64)
-        names = self._schema.names
-        return decisions if names is None else names.take(decisions, mode="clip")
+        return labels_of(decisions, self._schema)
 
     def _run(self, scan: Scan, x: Any, batch_size: int | None, lengths: Any) -> NDArray:
         reader = self._reader()

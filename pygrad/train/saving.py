@@ -5,8 +5,6 @@ import inspect
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-
 from .. import nn, optim
 from ..formats import architecture, archive
 from ..formats.files import Path, reading, suffix_of
@@ -15,7 +13,7 @@ from ..optim import lr_scheduler
 from .engine import Engine
 from .inputs import is_built_in
 from .objective import BinaryCrossEntropy
-from .schema import Schema
+from .schema import facts_of, schema_from
 from .setup import Setup
 
 if TYPE_CHECKING:
@@ -52,25 +50,6 @@ def save(model: "Model", path: Path) -> None:
         "training": _training(setup) if setup else model._uncompiled and model._uncompiled.training,
     }
     archive.write(path, weights, content)
-
-
-def facts_of(schema: Schema) -> dict[str, Any]:
-    """Return a schema as plain data."""
-    classes = None if schema.classes is None else schema.classes.tolist()
-    return schema._asdict() | {"classes": classes}
-
-
-def schema_from(facts: Mapping[str, Any]) -> Schema:
-    """Return the schema that `facts_of` describes."""
-    readers: dict[str, Any] = {
-        "input_shape": lambda shape: tuple(map(int, shape)),
-        "columns": lambda names: list(map(str, names)),
-        "target_columns": lambda names: list(map(str, names)),
-        "classes": np.array,
-        "one_class": bool,
-        "threshold": float,
-    }
-    return Schema(**{k: read(facts[k]) for k, read in readers.items() if facts[k] is not None})
 
 
 def _described(module: Any, weights: Mapping[str, Any]) -> Any:

@@ -1,6 +1,9 @@
 """What a Model remembers of the data that it was trained on."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ..kernels.dtypes import NDArray
 
@@ -19,3 +22,22 @@ class Schema(NamedTuple):
     def names(self) -> NDArray | None:
         """The classes, if they are text."""
         return self.classes if self.classes is not None and self.classes.dtype.kind == "U" else None
+
+
+def facts_of(schema: Schema) -> dict[str, Any]:
+    """Return a schema as plain data."""
+    classes = None if schema.classes is None else schema.classes.tolist()
+    return schema._asdict() | {"classes": classes}
+
+
+def schema_from(facts: Mapping[str, Any]) -> Schema:
+    """Return the schema that `facts_of` describes. What it leaves out is unknown."""
+    readers: dict[str, Any] = {
+        "input_shape": lambda shape: tuple(map(int, shape)),
+        "columns": lambda names: list(map(str, names)),
+        "target_columns": lambda names: list(map(str, names)),
+        "classes": np.array,
+        "one_class": bool,
+        "threshold": float,
+    }
+    return Schema(**{k: read(facts[k]) for k, read in readers.items() if facts.get(k) is not None})
