@@ -52,10 +52,11 @@ def for_training(
     """Return the training data, and any validation data."""
     normalization = _unadapted(reader)
     source = opened(reader, given)
+    first = source.first if isinstance(source, Stream) else source
+    reader.remember_lengths(first)
     held_out = _validation(reader, given, validation_data, split)
     for stream in (x for x in (source, held_out) if isinstance(x, Stream) and epochs > 1):
         stream.needs_another_pass(f"epochs={epochs}")
-    first = source.first if isinstance(source, Stream) else source
     if first.y is not None and first.y.dtype.kind == "U" and reader.schema.names is None:
         names = functools.reduce(np.union1d, (_labels(x) for x in (source, held_out) if x))
         names = functools.reduce(np.union1d, team.of_each_shard(names))
@@ -68,6 +69,8 @@ def for_training(
             if split.share
             else "call adapt on the Normalization layer, with a sample of the batches' x"
         )
+    if reader.schema.validates_on_last_rows:
+        split = Split(split.share, None)
     kept, validation_rows = split.rows(len(data))
     if normalization is not None:
         normalization._adapt(data.x.values, data.lengths, kept, team.of_each_shard)

@@ -78,7 +78,19 @@ class Reader:
                 raise ValueError(
                     f"{prefix}x has {len(x)} rows, but {prefix}{name} has {len(parts[-1])}"
                 )
+        if self.schema.has_lengths and given.lengths is None:
+            raise ValueError(
+                f"this model was fitted with lengths=, but {prefix}x comes without them, so any "
+                "padding would be read as data; pass lengths=, or for validation_data or a batch "
+                "of an iterable, {'x': x, 'y': y, 'lengths': lengths}. If no row is padded, "
+                "lengths is [x.shape[1]] * len(x)"
+            )
         return Given(*parts)
+
+    def remember_lengths(self, given: Given) -> None:
+        """If the training data is padded, require lengths of all data from now on."""
+        if given.lengths is not None and not self._lengths_are_the_targets(given):
+            self.schema = self.schema._replace(has_lengths=True)
 
     def inputs(self, given: Given, place: Place, check: bool = True) -> Data:
         """Return x and its lengths, from what `arrays` returned."""

@@ -9,7 +9,7 @@ from ..kernels.dtypes import NDArray
 
 
 class Schema(NamedTuple):
-    """Each field is None until `fit` has seen it."""
+    """Each field is None or False until `fit` has seen it."""
 
     input_shape: tuple[int, ...] | None = None  # of one row
     columns: list[str] | None = None
@@ -17,6 +17,8 @@ class Schema(NamedTuple):
     classes: NDArray | None = None
     one_class: bool | None = None  # whether the outputs compete, or each is a yes or no of its own
     threshold: float | None = None  # above which an output means yes, under a user's own loss
+    has_lengths: bool = False  # whether x was padded, so that later data needs lengths too
+    validates_on_last_rows: bool = False  # as a model from Keras does under validation_split
 
     @property
     def names(self) -> NDArray | None:
@@ -39,5 +41,7 @@ def schema_from(facts: Mapping[str, Any]) -> Schema:
         "classes": np.array,
         "one_class": bool,
         "threshold": float,
+        "has_lengths": bool,
+        "validates_on_last_rows": bool,
     }
     return Schema(**{k: read(facts[k]) for k, read in readers.items() if facts.get(k) is not None})
