@@ -5,6 +5,7 @@ import runpy
 
 import pytest
 
+from . import dot
 from .helpers import ROOT
 
 
@@ -16,7 +17,9 @@ PAGES = [page for page in sorted((ROOT / "docs").glob("*.md")) if code_of(page)]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_manual_runs(page, backend):
+def test_the_manual_runs(page, backend, monkeypatch):
+    if not dot.RENDERS:
+        dot.render_blank(monkeypatch)
     exec(compile(code_of(page), page.name, "exec"), {"__name__": "page"})
 
 

@@ -1,6 +1,8 @@
 """What the pictures show, read back from their axes."""
 
+import html
 import io
+import re
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -15,6 +17,8 @@ from matplotlib.figure import Figure
 import pygrad as pg
 from pygrad import Tensor, nn, plot
 from pygrad.extras import require
+
+from .dot import needs_dot, render_blank
 
 XOR = [[0, 0], [0, 1], [1, 0], [1, 1]]
 AWKWARD = r"_$\no{$"
@@ -247,27 +251,55 @@ def test_gradient_flow_marks_what_a_log_axis_cannot_show(others):
     assert {"zero", "inf", "NaN"} <= set(rendered(ax))
 
 
-def test_graph_shows_ops_shapes_and_names():
+def source_lines(graph):
+    """Read the labels by DOT's rules. An escape that would not stay text is a KeyError."""
+    escapes = {"\\": "\\", '"': '"', "n": "\n"}
+    labels = re.findall(r'label="((?:[^"\\]|\\.)*)"', graph.source)
+    text = re.sub(r"\\(.)", lambda match: escapes[match[1]], "\n".join(labels))
+    return html.unescape(text).split("\n")
+
+
+@pytest.fixture(params=["source", pytest.param("rendered", marks=needs_dot)])
+def lines_of(request):
+    """Returns the lines of text in a graph."""
+    if request.param == "source":
+        return source_lines
+    return lambda graph: svg_texts(graph.pipe(format="svg"))
+
+
+@needs_dot
+def test_graph_draws_a_picture():
+    pixels = plot.graph(leaf().sum()).images[0].get_array()
+    assert pixels.min() < 0.2 < 0.9 < pixels.max()
+
+
+def test_graph_shows_the_picture_that_dot_returns(monkeypatch):
+    render_blank(monkeypatch)
+    ax = plot.graph(leaf().sum())
+    assert (ax.images[0].get_size(), ax.axison) == ((20, 30), False)
+
+
+def test_graph_shows_ops_shapes_and_names(lines_of):
     net, scale = nn.Linear(2, 3), leaf()
     scale.name = "scale"
     loss = net(scale * scale).sum()
     loss.backward()
-    shown = svg_texts(plot.graph_source(loss, net).pipe(format="svg"))
+    shown = lines_of(plot.graph_source(loss, net))
     assert {"scale", "weight", "bias", "(3, 2) float32", "sum", "() float32", " ×2"} <= set(shown)
 
 
-def test_graph_names_results_and_fused_activations():
+def test_graph_names_results_and_fused_activations(lines_of):
     out = nn.MLP([2, 2, 1])(XOR)
-    shown = svg_texts(plot.graph_source(out, {"out": out}).pipe(format="svg"))
+    shown = lines_of(plot.graph_source(out, {"out": out}))
     assert {"leaf", "relu(linear)", "out = linear"} <= set(shown)
 
 
 @pytest.mark.parametrize(
     "name", ['a"b', "a\\", 'a\\"', "a\nb", "<b>x</b>", "{a|b}", "&amp;", r"\N", r"a\lb", "é"]
 )
-def test_graph_names_stay_text(name):
+def test_graph_names_stay_text(name, lines_of):
     w = leaf()
-    shown = svg_texts(plot.graph_source(w, {name: w}).pipe(format="svg"))
+    shown = lines_of(plot.graph_source(w, {name: w}))
     assert shown == [*name.split("\n"), "(2,) float32"]
 
 
