@@ -5,7 +5,7 @@ label, or one probability of class 1. `y_true` is labels or one-hot rows. Where 
 for each label, and some row of `y_true` has several ones or none, each column is a task of its own.
 """
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from .kernels.dtypes import NDArray
 __all__ = ["accuracy", "confusion_matrix", "f1", "precision", "r2", "recall"]
 
 MAX_CLASSES = 10_000  # in a confusion matrix
+Label: TypeAlias = str | float
 
 
 def accuracy(y_true: Any, y_pred: Any) -> float:
@@ -40,24 +41,30 @@ def confusion_matrix(y_true: Any, y_pred: Any, labels: Any = None) -> NDArray:
     return np.bincount(cells.ravel(), minlength=count * count).reshape(count, count)
 
 
-def precision(y_true: Any, y_pred: Any, average: str | None = "auto") -> Any:
+def precision(
+    y_true: Any, y_pred: Any, average: str | None = "auto", *, pos_label: Label | None = None
+) -> Any:
     """Return TP / (TP + FP), or 0 where that is 0 / 0.
 
-    `average` is "macro" (the mean over classes), "weighted" (by their sizes), "micro" (of the
-    summed counts), "binary" (of the later of two classes) or None (an array). "auto" is "binary"
-    for two classes, and otherwise "macro".
+    `pos_label` names the one class to score. Otherwise `average` is "macro" (the mean over
+    classes), "weighted" (by their sizes), "micro" (of the summed counts), "binary" (of the greater
+    of two numbers) or None (an array). "auto" is "binary" for two numbers, and otherwise "macro".
     """
-    return _score("precision", y_true, y_pred, average)
+    return _score("precision", y_true, y_pred, average, pos_label)
 
 
-def recall(y_true: Any, y_pred: Any, average: str | None = "auto") -> Any:
+def recall(
+    y_true: Any, y_pred: Any, average: str | None = "auto", *, pos_label: Label | None = None
+) -> Any:
     """Return TP / (TP + FN), averaged as `precision` is."""
-    return _score("recall", y_true, y_pred, average)
+    return _score("recall", y_true, y_pred, average, pos_label)
 
 
-def f1(y_true: Any, y_pred: Any, average: str | None = "auto") -> Any:
+def f1(
+    y_true: Any, y_pred: Any, average: str | None = "auto", *, pos_label: Label | None = None
+) -> Any:
     """Return 2 TP / (2 TP + FP + FN), averaged as `precision` is."""
-    return _score("f1", y_true, y_pred, average)
+    return _score("f1", y_true, y_pred, average, pos_label)
 
 
 def r2(y_true: Any, y_pred: Any) -> float:
@@ -69,10 +76,11 @@ def r2(y_true: Any, y_pred: Any) -> float:
 
 
 def classes_of(y_true: Any, y_pred: Any) -> NDArray:
-    """Return the labels that occur, in order, or with a column of scores for each, 0, 1, ..."""
+    """Return the labels that occur, in order, or those of the columns of scores."""
     truth, guess, _ = _labels(y_true, y_pred)
     scored = max(as_array(y, "y").size // truth.size for y in (y_true, y_pred))
-    return np.union1d(np.arange(scored) if scored > 1 else truth, np.union1d(truth, guess))
+    found = np.union1d(truth, guess)
+    return _column_labels(found, scored) if scored > 1 else found
 
 
 # What `Model` shares with these, to score an epoch a part at a time.
@@ -103,23 +111,48 @@ def class_counts(truth: NDArray, guess: NDArray, classes: int | None) -> NDArray
     return np.stack([np.bincount(x.ravel(), minlength=classes) for x in found])
 
 
-def score_from_counts(name: str, counts: NDArray, average: str | None) -> Any:
-    """Return "precision", "recall" or "f1" from `class_counts`."""
-    if average not in ("binary", "macro", "micro", "weighted", None):
+def check_average(average: str | None, pos_label: Label | None) -> None:
+    """Raise for an unknown average, or one that contradicts `pos_label`."""
+    if average not in ("auto", "binary", "macro", "micro", "weighted", None):
         raise ValueError(
             f"average is 'auto', 'binary', 'macro', 'micro', 'weighted' or None, not {average!r}"
         )
-    if average == "binary" and counts.shape[1] > 2:
-        raise ValueError(f"average='binary' needs two classes, not {counts.shape[1]}")
+    if pos_label is not None and average not in ("auto", "binary"):
+        raise ValueError(f"pos_label= scores one class, so leave out average={average!r}")
+
+
+def score_from_counts(
+    name: str,
+    counts: NDArray,
+    classes: NDArray | None,
+    average: str | None = "auto",
+    pos_label: Label | None = None,
+) -> Any:
+    """Return "precision", "recall" or "f1" from `class_counts`.
+
+    `classes` has the label of each column, or is None if a row can have several labels.
+    """
+    check_average(average, pos_label)
     right, true, predicted = counts.sum(1, keepdims=True) if average == "micro" else counts
     whole = {"precision": predicted, "recall": true, "f1": (true + predicted) / 2}[name]
     scores = right / np.where(whole, whole, 1)
+    if pos_label is not None:
+        if classes is None:
+            raise ValueError("pos_label= needs one label a row; average=None scores each column")
+        return float(scores[class_numbers(np.array([pos_label]), classes)[0]])
+    is_text = classes is not None and classes.dtype.kind == "U"
+    if average == "auto":
+        average = "macro" if classes is None or is_text or len(scores) > 2 else "binary"
     if average is None:
         return scores
-    if average == "binary":
-        return float(scores[-1])
-    weights = true if average == "weighted" else true + predicted > 0
-    return float(scores @ weights / max(weights.sum(), 1))
+    if average != "binary":
+        weights = true if average == "weighted" else true + predicted > 0
+        return float(scores @ weights / max(weights.sum(), 1))
+    if len(scores) > 2:
+        raise ValueError(f"average='binary' needs two classes, not {len(scores)}")
+    if is_text:
+        raise ValueError(f"average='binary' needs pos_label= to say which of {classes} is positive")
+    return float(scores[-1])
 
 
 def r2_from_squares(residual: NDArray, spread: NDArray) -> float:
@@ -128,20 +161,34 @@ def r2_from_squares(residual: NDArray, spread: NDArray) -> float:
     return float(1 - ratios.mean())
 
 
-def _score(name: str, y_true: Any, y_pred: Any, average: str | None) -> Any:
+def _score(
+    name: str, y_true: Any, y_pred: Any, average: str | None, pos_label: Label | None
+) -> Any:
     truth, guess, multilabel = _labels(y_true, y_pred)
     if multilabel:
         truth, guess = (x.reshape(-1, x.shape[-1]) > 0 for x in (truth, guess))
-        counts = class_counts(truth, guess, None)
-    else:
-        classes = classes_of(y_true, y_pred)
-        if classes.tolist() in ([0], [1]):  # 1 is the positive class even if it never occurs
-            classes = np.arange(2)
-        numbers = class_numbers(truth, classes), class_numbers(guess, classes)
-        counts = class_counts(*numbers, len(classes))
-    if average == "auto":
-        average = "macro" if multilabel or counts.shape[1] > 2 else "binary"
-    return score_from_counts(name, counts, average)
+        return score_from_counts(name, class_counts(truth, guess, None), None, average, pos_label)
+    classes = classes_of(y_true, y_pred)
+    if len(classes) == 1:  # the positive class may never occur
+        if pos_label is not None and isinstance(pos_label, str) == (classes.dtype.kind == "U"):
+            classes = np.union1d(classes, [pos_label])
+        elif classes.tolist() in ([-1], [0], [1]):
+            classes = np.array([min(classes[0], 0), 1])
+    numbers = class_numbers(truth, classes), class_numbers(guess, classes)
+    counts = class_counts(*numbers, len(classes))
+    return score_from_counts(name, counts, classes, average, pos_label)
+
+
+def _column_labels(truth: NDArray, columns: int) -> NDArray:
+    """Return the label that each column of scores stands for, as a Model assigns them."""
+    if truth.min(initial=0) >= 0 and truth.max(initial=0) < columns:
+        return np.arange(columns)
+    if len(labels := np.unique(truth)) != columns:
+        raise ValueError(
+            f"y_pred has {columns} columns of scores, but y_true has {len(labels)} labels, from "
+            f"{labels[0]} to {labels[-1]}; pass what `predict_classes` returns"
+        )
+    return labels
 
 
 def _labels(y_true: Any, y_pred: Any) -> tuple[NDArray, NDArray, bool]:
@@ -157,9 +204,9 @@ def _labels(y_true: Any, y_pred: Any) -> tuple[NDArray, NDArray, bool]:
     if truth.dtype.kind == "U":
         return *_paired(truth, guess), False
     if guess.ndim > 1 and guess.shape[:-1] == truth.shape and guess.shape[-1] > 1:
-        guess = guess.argmax(-1)
+        guess = _column_labels(truth, guess.shape[-1])[guess.argmax(-1)]
     elif truth.ndim > 1 and truth.shape[:-1] == guess.shape and truth.shape[-1] > 1:
-        truth = truth.argmax(-1)
+        truth = _column_labels(guess, truth.shape[-1])[truth.argmax(-1)]
     truth, guess = _paired(truth, guess)
 
     has_columns = truth.ndim > 1 and truth.shape[-1] > 1

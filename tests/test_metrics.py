@@ -56,7 +56,6 @@ def test_averages(score, each):
         ([1, 1, 1, 0], [0.9, 0.5, 0.1, 0.6]),
         ([True, True, True, False], [True, False, False, True]),
         ([1, 1, 1, -1], [1, -1, -1, 1]),
-        (["yes", "yes", "yes", "no"], ["yes", "no", "no", "yes"]),
     ],
 )
 def test_two_classes_score_the_later(truth, guess):

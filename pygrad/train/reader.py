@@ -58,6 +58,7 @@ class Reader:
         self.network, self.schema, self.objective = network, schema, objective
         self.intake = intake_of(network)
         self.is_truncating = False
+        self.has_new_layers = False  # since the last fit, so the outputs may stand for other labels
         self._run = run
         self._outputs: dict[Shape, Shape] = {}
 

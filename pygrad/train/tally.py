@@ -1,6 +1,7 @@
 """The loss and the metrics of an epoch, added up a chunk at a time from the steps' results."""
 
 import copy
+import functools
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from .team import Team
 
 OF_CLASSES = ("accuracy", "precision", "recall", "f1")
 OF_VALUES = ("mae", "mse", "rmse", "r2")
+_AVERAGED = OF_CLASSES[1:]
 _OTHER_NAMES = {
     "acc": "accuracy",
     "binary_accuracy": "accuracy",
@@ -27,8 +29,9 @@ _OTHER_NAMES = {
     "mean_squared_error": "mse",
 }
 
-#: By its name in the logs: one of the names above, or a user's function of (y_true, y_pred).
-Metrics = dict[str, str | Callable[..., Any]]
+#: By its name in the logs: one of the names above, a user's function of (y_true, y_pred), or a
+#: name with options, such as {"name": "recall", "pos_label": "forged"}, which a file can hold.
+Metrics = dict[str, str | dict[str, Any] | Callable[..., Any]]
 
 
 def named_metrics(given: Any) -> Metrics:
@@ -38,11 +41,15 @@ def named_metrics(given: Any) -> Metrics:
     pairs = given.items() if isinstance(given, Mapping) else [(_name_of(x), x) for x in given or ()]
     named: Metrics = {}
     for name, metric in pairs:
-        if getattr(metric, "__module__", None) == public.__name__:
+        if isinstance(metric, functools.partial) and _is_public(metric.func):
+            metric = {"name": metric.func.__name__, **metric.keywords}
+        elif _is_public(metric):
             metric = metric.__name__
         if isinstance(metric, str):
             metric = _OTHER_NAMES.get(metric, metric)
-        if not callable(metric) and metric not in OF_CLASSES + OF_VALUES:
+        if isinstance(metric, Mapping) and metric.get("name") in _AVERAGED:
+            metric = _with_options(**metric)
+        elif not callable(metric) and metric not in OF_CLASSES + OF_VALUES:
             raise ValueError(
                 f"a metric is one of {OF_CLASSES + OF_VALUES} or a function of (y_true, y_pred), "
                 f"not {metric!r}"
@@ -53,7 +60,25 @@ def named_metrics(given: Any) -> Metrics:
     return named
 
 
+def _is_public(metric: Any) -> bool:
+    return getattr(metric, "__module__", None) == public.__name__
+
+
+def _with_options(name: str, average: str | None = "auto", pos_label: Any = None) -> dict[str, Any]:
+    public.check_average(average, pos_label)
+    if average is None:
+        raise ValueError("a logged metric is one number; for one class's, pass pos_label=")
+    return {"name": name, "average": average, "pos_label": np.asarray(pos_label).item()}
+
+
+def _kind_of(metric: Any) -> Any:
+    return metric["name"] if isinstance(metric, dict) else metric
+
+
 def _name_of(metric: Any) -> str:
+    metric = (
+        metric.func if isinstance(metric, functools.partial) and _is_public(metric.func) else metric
+    )
     return metric if isinstance(metric, str) else getattr(metric, "__name__", type(metric).__name__)
 
 
@@ -69,11 +94,18 @@ class Outcome(NamedTuple):
 class Tally:
     """Every row counts alike, whatever its batch. Sample weights apply to the loss alone."""
 
-    def __init__(self, metrics: Metrics, has_penalty: bool, sums_rows: bool, classes: int) -> None:
+    def __init__(self, metrics: Metrics, has_penalty: bool, sums_rows: bool, classes: Any) -> None:
         self._metrics, self._has_penalty, self._sums_rows = metrics, has_penalty, sums_rows
+        if isinstance(classes, int):
+            classes = np.arange(classes) if classes else None
         self._classes = classes
-        self.wants_decisions = any(metric in OF_CLASSES for metric in metrics.values())
-        self.wants_outputs = any(metric not in OF_CLASSES for metric in metrics.values())
+        kinds = list(map(_kind_of, metrics.values()))
+        self.wants_decisions = any(kind in OF_CLASSES for kind in kinds)
+        self.wants_outputs = any(kind not in OF_CLASSES for kind in kinds)
+        self._wants_counts = any(kind in _AVERAGED for kind in kinds)
+        for metric in metrics.values():
+            if isinstance(metric, dict) and classes is not None:  # raise now, not after an epoch
+                self._score(metric, np.zeros((3, len(classes))))
         self.size = self._loss = self._penalty = 0.0
         self._gradients: list[NDArray] = []
         self._sums: dict[str, Any] = {}
@@ -141,24 +173,25 @@ class Tally:
         self._add("errors", np.stack([x.sum(0) for x in (error, error**2, offset, offset**2)]))
 
     def _add_decisions(self, y: NDArray, decisions: NDArray) -> None:
-        classes = self._classes if decisions.dtype != bool else None
-        if classes is None and (
-            y.shape != decisions.shape or y.min(initial=0) < 0 or y.max(initial=0) > 1
-        ):
-            raise ValueError(
-                f"{', '.join(OF_CLASSES)} need classes, or targets from 0 to 1 like the outputs; "
-                f"for other values, use {', '.join(OF_VALUES)}"
-            )
-        if classes is None:
+        classes = self._classes
+        if decisions.dtype == bool:
+            lowest = -1 if classes is not None and classes[0] == -1 else 0
+            if y.shape != decisions.shape or y.min(initial=0) < lowest or y.max(initial=0) > 1:
+                raise ValueError(
+                    f"{', '.join(OF_CLASSES)} need classes, or targets from 0 to 1 like the "
+                    f"outputs; for other values, use {', '.join(OF_VALUES)}"
+                )
             width = y.shape[-1] if y.ndim > 1 else 1
             y, decisions = (y > 0.5).reshape(-1, width), decisions.reshape(-1, width)
             self._is_multilabel = width > 1
+            count = None if self._is_multilabel else 2
         else:
+            count = 0 if classes is None else len(classes)
             y = y.argmax(-1) if y.ndim > decisions.ndim else y.astype(np.int64, copy=False)
         self._add("labels", y.size)
         self._add("right", np.count_nonzero(y == decisions))
-        if any(metric in OF_CLASSES[1:] for metric in self._metrics.values()):
-            self._add("counts", public.class_counts(y, decisions, classes))
+        if self._wants_counts:
+            self._add("counts", public.class_counts(y, decisions, count))
 
     def pooled(self, team: Team) -> "Tally":
         """Return the tally of all the team's members, which is the same on each of them."""
@@ -207,17 +240,22 @@ class Tally:
             return sums[f"own {name}"] / self.size
         if metric == "accuracy":
             return sums["right"] / sums["labels"]
-        if metric in OF_CLASSES:
-            is_macro = self._is_multilabel or sums["counts"].shape[1] > 2
-            return public.score_from_counts(
-                metric, sums["counts"], "macro" if is_macro else "binary"
-            )
+        if _kind_of(metric) in _AVERAGED:
+            return self._score(metric, sums["counts"])
         absolute, squared, offset, offset_squared = sums["errors"] / sums["values"]
         if metric == "r2":
             return public.r2_from_squares(squared, offset_squared - offset**2)
         if metric == "mae":
             return absolute.mean()
         return squared.mean() if metric == "mse" else squared.mean() ** 0.5
+
+    def _score(self, metric: str | dict[str, Any], counts: NDArray) -> Any:
+        classes = np.arange(counts.shape[1]) if self._classes is None else self._classes
+        return public.score_from_counts(
+            counts=counts,
+            classes=None if self._is_multilabel else classes,
+            **(metric if isinstance(metric, dict) else {"name": metric}),
+        )
 
 
 def _weighted_sum(values: NDArray, sizes: NDArray | int) -> float:
