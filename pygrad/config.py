@@ -1,15 +1,16 @@
 """Settings of the whole process: backend, instruction set, threads and default dtype."""
 
 import contextlib
+import functools
 import operator
 import os
 import sys
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from .kernels import dispatch, dtypes, native
+from .kernels.blocks import Block, Undo
 from .kernels.cores import usable_cores
 
 __version__ = "0.1.0"
@@ -28,18 +29,21 @@ def _set_backend(name: str) -> None:
         raise ValueError(f"the backend is 'native' or 'numpy', not {name!r}")
     if name == "native" and native.failure:
         raise RuntimeError(f"the native backend is not available: {native.failure}")
-    dispatch.switch(c=name == "native")
+    dispatch.choose_backend(c=name == "native")
 
 
-@contextlib.contextmanager
-def use_backend(name: str) -> Iterator[None]:
+class use_backend(Block, contextlib.ContextDecorator):
     """Run on "native" or "numpy" inside a `with` block, in all threads. Tensors work on both."""
-    previous = backend()
-    _set_backend(name)
-    try:
-        yield
-    finally:
-        _set_backend(previous)
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self._name = name
+
+    def _change(self) -> None:
+        _set_backend(self._name)
+
+    def _undo(self) -> Undo:
+        return functools.partial(_set_backend, backend())
 
 
 def set_isa(name: str) -> None:

@@ -3,10 +3,11 @@
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from ..graph import anomaly_checks, mode
+from ..kernels.blocks import Block, Setting, Undo
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -16,18 +17,11 @@ def is_grad_enabled() -> bool:
     return mode.grad_enabled
 
 
-class _GradMode:
+class _GradMode(Setting):
     grad_enabled: bool
 
     def __init__(self) -> None:
-        self._previous: list[bool] = []
-
-    def __enter__(self) -> None:
-        self._previous.append(mode.grad_enabled)
-        mode.grad_enabled = self.grad_enabled
-
-    def __exit__(self, *_: object) -> None:
-        mode.grad_enabled = self._previous.pop()
+        super().__init__(mode, "grad_enabled", self.grad_enabled)
 
     def __call__(self, function: _Function) -> _Function:
         switch = type(self)
@@ -67,14 +61,20 @@ class enable_grad(_GradMode):
     grad_enabled = True
 
 
-@contextlib.contextmanager
-def detect_anomaly() -> Iterator[None]:
+class detect_anomaly(Block, contextlib.ContextDecorator):
     """Make backward raise at the first NaN gradient, and name the forward line behind it.
 
     Both the forward pass and backward go inside the block. It is slow, and covers all threads.
     """
-    anomaly_checks.append(None)
-    try:
-        yield
-    finally:
-        anomaly_checks.pop()
+
+    def _change(self) -> None:
+        anomaly_checks.append(self)
+
+    def _undo(self) -> Undo:
+        count = anomaly_checks.count(self)
+
+        def undo() -> None:
+            if anomaly_checks.count(self) > count:
+                anomaly_checks.remove(self)
+
+        return undo

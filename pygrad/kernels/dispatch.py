@@ -13,6 +13,7 @@ import numpy as np
 
 from . import dtypes, native
 from .array import Array, can_share, sharing
+from .blocks import after_fork
 from .dtypes import DType, NDArray
 from .layout import Layout, Shape, dense
 from .memory import Lease, allocate, tick
@@ -42,17 +43,32 @@ class _ThisThread(threading.local):
 
 
 this_thread = _ThisThread()
-_recorders = 0
-_switching = threading.Lock()
+_recording_threads: set[int] = set()
 
 
-def switch(c: bool | None = None, recorders: int = 0) -> None:
-    """Change the backend, or the count of threads that are recording."""
-    global use_c, direct, _recorders
-    with _switching:
-        use_c = use_c if c is None else c
-        _recorders += recorders
-        direct = use_c and not _recorders
+def choose_backend(c: bool) -> None:
+    """Run plans in C where they can, or always in NumPy."""
+    global use_c, direct
+    use_c, direct = c, c and not _recording_threads
+
+
+def set_recorder(recorder: Any) -> None:
+    """Make this the thread's recorder. With None, the thread does not record."""
+    global direct
+    this_thread.recorder = recorder
+    if recorder is None:
+        _recording_threads.discard(threading.get_ident())
+    else:
+        _recording_threads.add(threading.get_ident())
+    direct = use_c and not _recording_threads
+
+
+def _forget_other_threads() -> None:
+    _recording_threads.clear()
+    set_recorder(this_thread.recorder)
+
+
+after_fork(_forget_other_threads)
 
 
 class Plan:

@@ -1,13 +1,11 @@
 """The jitted function: which recording fits a call, and when to make another."""
 
-import contextlib
 import functools
-import gc
 import inspect
 import threading
 import warnings
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from types import MethodType
 from typing import Any
 
@@ -16,6 +14,7 @@ from ..kernels import dispatch, native
 from ..tensor import Tensor
 from . import report, trees
 from .arguments import Arguments, plain_key
+from .collector import collector_paused
 from .errors import JitError, Line, refusal, users_line
 from .fingerprint import Fingerprint
 from .recording import Recording
@@ -225,18 +224,6 @@ class Jitted:
 
     def __str__(self) -> str:
         return self.program()
-
-
-@contextlib.contextmanager
-def collector_paused() -> Iterator[None]:
-    """A long recording is many small objects, which the cycle collector would keep rereading."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 def _tensor_for_array(x: Any) -> Any:

@@ -1,13 +1,14 @@
 """Listens at the dispatch point while a function runs eagerly, and writes down its program."""
 
-import contextlib
+import functools
 import gc
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ..kernels import dispatch
 from ..kernels.array import Array
+from ..kernels.blocks import Block, Undo
 from ..kernels.dispatch import ABSENT, Plan, this_thread
 from ..kernels.dtypes import DType, NDArray
 from ..kernels.elementwise import COPY, copy
@@ -17,16 +18,18 @@ from .errors import Line, refusal, users_line
 from .program import Buffer, Call, Kind, Operand
 
 
-@contextlib.contextmanager
-def listening(recorder: Any) -> Iterator[None]:
-    """Make this the thread's recorder inside a block. None pauses recording."""
-    previous, this_thread.recorder = this_thread.recorder, recorder
-    dispatch.switch(recorders=1)
-    try:
-        yield
-    finally:
-        this_thread.recorder = previous
-        dispatch.switch(recorders=-1)
+class listening(Block):
+    """Makes this the thread's recorder inside a block. None pauses recording."""
+
+    def __init__(self, recorder: Any) -> None:
+        super().__init__()
+        self._recorder = recorder
+
+    def _change(self) -> None:
+        dispatch.set_recorder(self._recorder)
+
+    def _undo(self) -> Undo:
+        return functools.partial(dispatch.set_recorder, this_thread.recorder)
 
 
 class Recorder:
@@ -129,7 +132,7 @@ class Recorder:
     forward = functions.forward
     backward = functions.backward
 
-    def paused(self, listener: Any = None) -> contextlib.AbstractContextManager[None]:
+    def paused(self, listener: Any = None) -> Block:
         """Stop recording inside a block, and tell this listener instead, if there is one."""
         return listening(listener)
 

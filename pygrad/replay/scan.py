@@ -17,7 +17,8 @@ from ..kernels.elementwise import COPY, copy, copy_plan
 from ..kernels.layout import Layout, dense
 from ..tensor import Tensor
 from .arguments import Arguments
-from .jitted import Jitted, collector_paused
+from .collector import collector_paused
+from .jitted import Jitted
 from .passes import optimise
 from .program import Buffer, Call, Operand
 from .recording import Recording
