@@ -1,6 +1,6 @@
 """Scaling inputs to mean 0 and variance 1."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,13 +8,14 @@ import numpy as np
 from ..creation import zeros
 from ..datasets.tables import as_numbers, column_names
 from ..functions import where
-from ..kernels import dtypes
-from ..kernels.dtypes import NDArray
+from ..kernels.dtypes import FLOAT64, NDArray
 from ..kernels.layout import integers, some_axes
+from ..ops.elementwise import scaled_difference
 from ..tensor import Tensor, as_tensor
 from .module import Module
 
 _BLOCK = 1 << 18  # values that `adapt` reads at a time
+_FAR = 256  # standard deviations from 0, where float32 rounds by 1.5e-5 of one
 
 
 class Normalization(Module):
@@ -22,6 +23,9 @@ class Normalization(Module):
 
     Give both, or have `adapt` find them. At the front of a network, `Model.fit` adapts it to the
     training rows if nothing else has. A feature of variance 0 is only shifted.
+
+    Float32 would lose the digits of a feature far from 0, such as a timestamp. Then `mean` is
+    float64, and so is the subtraction. The result always has the dtype of `variance`.
     """
 
     mean: Tensor
@@ -47,12 +51,53 @@ class Normalization(Module):
     def _unsized(self) -> tuple[str, ...]:
         return () if self.is_adapted else ("mean", "variance")
 
+    @property
+    def _reads_float64(self) -> bool:
+        """Whether it needs float64 input, or may once it is adapted."""
+        return self.mean.dtype is FLOAT64 or not self.is_adapted
+
+    def _is_far(self, deviations: float) -> bool:
+        is_wide = self.mean.dtype is FLOAT64
+        return (
+            is_wide and _distance_from_zero(self.mean.numpy(), self.variance.numpy()) > deviations
+        )
+
+    def _float32_input_is_too_coarse(self) -> bool:
+        """Tell whether float32 rounds some feature by a thousandth of its standard deviation."""
+        return self._is_far(1 << 14)
+
+    def _float64_buffers(self) -> tuple[Tensor, ...]:
+        return (self.mean,) if self._is_far(_FAR) else ()
+
+    def _new_buffers(self, state: Mapping[str, Any], prefix: str) -> dict[str, Tensor]:
+        found = {x: np.asarray(state[prefix + x]) for x in self._buffers if prefix + x in state}
+        if {"mean", "variance"} - set(found):
+            return {}
+        if found["mean"].shape != found["variance"].shape:
+            shapes = found["mean"].shape, found["variance"].shape
+            raise ValueError(f"{prefix}mean and {prefix}variance differ in shape: {shapes}")
+        mean, variance = self._as_buffers(found["mean"], found["variance"])
+        if not self.is_adapted:
+            return {"mean": mean, "variance": variance}
+        changes_dtype = mean.shape == self.mean.shape and mean.dtype is not self.mean.dtype
+        return {"mean": mean} if changes_dtype else {}
+
+    def _as_buffers(self, mean: NDArray, variance: NDArray) -> tuple[Tensor, Tensor]:
+        dtype = self.variance.dtype
+        is_far = mean.dtype == FLOAT64 and _distance_from_zero(mean, variance) > _FAR
+        return Tensor(mean, dtype=FLOAT64 if is_far else dtype), Tensor(variance, dtype=dtype)
+
     def _set(self, mean: NDArray, variance: NDArray) -> None:
-        pair = [Tensor(values, dtype=self.mean.dtype) for values in (mean, variance)]
+        pair, dtype = self._as_buffers(mean, variance), self.variance.dtype
         if not (pair[0].isfinite() & pair[1].isfinite() & (pair[1] >= 0)).all():
             raise ValueError(
-                f"a mean or variance is NaN, negative or too large for {self.mean.dtype}; is a "
+                f"a mean or variance is NaN, negative or too large for {dtype}; is a "
                 "value missing from the data?"
+            )
+        if (lost := variance[(variance > 0) & (pair[1].numpy() == 0)]).size:
+            raise ValueError(
+                f"a variance of {lost[0]:.3g} is too small for {dtype}; scale that feature "
+                "up, or call .astype('float64') on the network"
             )
         self.mean, self.variance = pair
 
@@ -83,20 +128,22 @@ class Normalization(Module):
             if lengths is not None:
                 real = np.arange(block.shape[1]) < np.asarray(lengths)[picks, None]
                 real = real.reshape(real.shape + (1,) * (block.ndim - 2))
-            with np.errstate(all="ignore"):  # Welford's update, a block at a time
-                count = count + np.broadcast_to(real, block.shape).sum(axes, keepdims=True)
-                before = np.where(real, block - mean, 0)
-                mean = mean + before.sum(axes, keepdims=True) / np.maximum(count, 1)
-                after = np.where(real, block - mean, 0)
-                squares = squares + (before * after).sum(axes, keepdims=True)
+            size = np.broadcast_to(real, block.shape).sum(axes, keepdims=True)
+            before, total = mean, np.maximum(count + size, 1)
+            with np.errstate(all="ignore"):
+                for _ in range(2):  # the second round takes out the rounding of the first
+                    offsets = np.where(real, block - mean, 0).sum(axes, keepdims=True)
+                    mean = mean + (offsets + count * (before - mean)) / total
+                own = np.square(np.where(real, block - mean, 0)).sum(axes, keepdims=True)
+                squares = squares + own + count * (before - mean) * (before - mean)
+            count = count + size
         if len(shards := of_each_shard((count, mean, squares))) > 1:
             counts, means, each_squares = map(np.stack, zip(*shards))
             count = counts.sum(0)
             mean = (counts * means).sum(0) / np.maximum(count, 1)
             squares = (each_squares + counts * (means - mean) ** 2).sum(0)
         variance = squares / np.maximum(count, 1)
-        rounding = max(float(np.finfo(self.mean.dtype).eps), 1e-13)  # which a constant has too
-        variance = np.where(variance < (mean * rounding) ** 2, 0, variance)
+        variance = np.where(np.sqrt(variance) < abs(mean) * 1e-13, 0, variance)  # only rounding
         self._set(np.squeeze(mean, axes), np.squeeze(variance, axes))
         self.columns = column_names(x)
         return self
@@ -104,7 +151,7 @@ class Normalization(Module):
     def forward(self, x: Any) -> Tensor:
         if not self.is_adapted:
             raise RuntimeError("this Normalization has no mean yet; call .adapt(x) on your data")
-        x = as_tensor(x, dtypes.floating(self.mean.dtype))
+        x = as_tensor(x, self.mean.dtype)
         kept = self._kept_axes(x.ndim) if x.ndim > 1 else (0,)
         shape = [n if axis in kept and self.mean.size > 1 else 1 for axis, n in enumerate(x.shape)]
         if self.mean.size > 1 and tuple(x.shape[axis] for axis in kept) != self.mean.shape:
@@ -113,5 +160,17 @@ class Normalization(Module):
                 f"features on axis {self.axis}"
             )
         scale = where(self.variance == 0, 1, 1 / self.variance.sqrt())
-        scaled: Tensor = (x - self.mean.reshape(shape)) * scale.reshape(shape)
-        return scaled
+        scaled = scaled_difference(x, self.mean.reshape(shape), scale.reshape(shape))
+        return scaled.astype(self.variance.dtype)
+
+
+def may_need_float64(sample: NDArray) -> bool:
+    """Tell from some (rows, features) whether a Normalization may find a feature far from 0."""
+    with np.errstate(all="ignore"):
+        return _distance_from_zero(sample.mean(0, float), sample.var(0, float)) > _FAR / 4
+
+
+def _distance_from_zero(mean: NDArray, variance: NDArray) -> float:
+    """Return the greatest |mean| in standard deviations, or NaN if a value is not usable."""
+    with np.errstate(all="ignore"):
+        return float(np.max(abs(mean) / np.sqrt(np.where(variance == 0, 1, variance)), initial=0))
