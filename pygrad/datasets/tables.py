@@ -5,7 +5,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from ..kernels.dtypes import FLOAT64, DType, NDArray
+from ..kernels.dtypes import FLOAT64, INT64, DType, NDArray
+from .records import as_frame
 
 
 class SparseRows:
@@ -39,7 +40,7 @@ def _keys(frame: Any) -> list[Any]:
 
 def column_names(data: Any) -> list[str] | None:
     """Return a frame's column names as text, and None for other data."""
-    if not is_frame(data):
+    if not is_frame(data := as_frame(data, "the data")):
         return None
     names = list(map(str, _keys(data)))
     if len(set(names)) < len(names):
@@ -48,21 +49,27 @@ def column_names(data: Any) -> list[str] | None:
     return names
 
 
-def as_array(data: Any, role: str, floats: DType = FLOAT64) -> NDArray:
+def as_array(data: Any, role: str) -> NDArray:
     """Return an array of numbers or of text, with at least one axis. An array is not copied.
 
-    A frame of several columns holds numbers, as `floats` unless all are integers.
+    A frame of several columns holds numbers, as float64 unless all are integers.
     """
+    data = as_frame(data, role)
     if type(data) is np.ndarray:
         values = data
     elif is_frame(data):
-        return _table(data, role, _keys(data), floats)
+        if len(keys := _keys(data)) != 1:
+            return _table(data, role, keys, FLOAT64, True)
+        return as_array(data[keys[0]], f"column {str(keys[0])!r} of {role}")[:, None]
     elif isinstance(data, SparseRows) or hasattr(data, "tocsr"):
         return cast(NDArray, data if isinstance(data, SparseRows) else SparseRows(data))
     elif hasattr(data, "requires_grad"):
         values = data.detach().numpy()
     elif isinstance(data, np.ma.MaskedArray):
-        values = np.where(data.mask, np.nan, data.data) if data.mask.any() else data.data
+        values = _unmasked(data)
+    elif hasattr(getattr(data, "type", None), "index_type"):
+        # Arrow fills the gaps of a dictionary column with one of its values on the way to NumPy.
+        values = _from_rows(data.cast(data.type.value_type), role)
     else:
         values = _from_rows(data, role)
     if not values.ndim:
@@ -71,17 +78,36 @@ def as_array(data: Any, role: str, floats: DType = FLOAT64) -> NDArray:
 
 
 def as_numbers(
-    data: Any, role: str, floats: DType = FLOAT64, columns: Sequence[str] | None = None
+    data: Any,
+    role: str,
+    floats: DType = FLOAT64,
+    columns: Sequence[str] | None = None,
+    keeps_integers: bool = True,
 ) -> NDArray:
-    """Return `as_array`, refusing text. Of a frame, return just `columns`, in their order."""
-    if columns is not None and (names := column_names(data)) is not None:
-        keys = dict(zip(names, _keys(data)))
-        if missing := [name for name in columns if name not in keys]:
+    """Return `as_array`, refusing text. Of a frame, return just `columns`, in their order.
+
+    A frame becomes `floats`, unless all its columns are integers that are kept or are no wider.
+    """
+    if type(data) is np.ndarray and data.ndim and data.dtype.kind in "biuf":
+        return data
+    data = as_frame(data, role, columns)
+    if not is_frame(data):
+        return _without_text(as_array(data, role), role)
+    keys = _keys(data)
+    if columns is not None:
+        by_name = dict(zip(column_names(data) or (), keys))
+        if missing := [name for name in columns if name not in by_name]:
             raise ValueError(f"{role} lacks the columns {missing}; the model knows {list(columns)}")
-        values = _table(data, role, [keys[name] for name in columns], floats)
-    else:
-        values = as_array(data, role, floats)
-    return _without_text(values, role)
+        keys = [by_name[name] for name in columns]
+    return _table(data, role, keys, floats, keeps_integers)
+
+
+def _unmasked(data: Any) -> NDArray:
+    gap = np.nan if data.dtype.kind in "biuf" else None
+    values: NDArray = (
+        np.where(data.mask, cast(Any, gap), data.data) if data.mask.any() else data.data
+    )
+    return values
 
 
 def _from_rows(data: Any, role: str) -> NDArray:
@@ -97,19 +123,20 @@ def _from_rows(data: Any, role: str) -> NDArray:
     return values if isinstance(values, np.memmap) else np.asarray(values)
 
 
-def _table(frame: Any, role: str, keys: list[Any], floats: DType) -> NDArray:
+def _table(frame: Any, role: str, keys: list[Any], floats: DType, keeps_integers: bool) -> NDArray:
     if not keys:
         raise ValueError(f"{role} has no columns")
     roles = [f"column {str(key)!r} of {role}" for key in keys]
-    columns = [as_array(frame[key], name) for key, name in zip(keys, roles)]
-    if len(columns) == 1 and columns[0].dtype.kind == "U":
-        return columns[0][:, None]
-    whole = all(column.dtype.kind in "biu" for column in columns)
-    narrow = whole and np.result_type(*columns).itemsize <= floats.itemsize
-    table = np.empty((len(frame), len(keys)), np.result_type(*columns) if narrow else floats)
+    columns = [as_numbers(frame[key], name) for key, name in zip(keys, roles)]
     for name, column in zip(roles, columns):
-        if _without_text(column, name).ndim > 1:
+        if column.ndim > 1:
             raise TypeError(f"{name} holds several values in each row")
+    dtype = floats
+    if all(column.dtype.kind in "biu" for column in columns):
+        common = np.result_type(*columns)
+        if keeps_integers or common.itemsize <= floats.itemsize:
+            dtype = INT64 if common.kind == "f" else common  # as for uint64 beside int64
+    table = np.empty((frame.shape[0], len(keys)), dtype)
     with np.errstate(over="ignore"):
         for start in range(0, len(table), rows := max(1024, (1 << 17) // len(keys))):  # in cache
             for j, column in enumerate(columns):
@@ -126,32 +153,75 @@ def _from_objects(values: NDArray, role: str) -> NDArray:
     kinds = set(map(type, items))
     if all(issubclass(kind, str) for kind in kinds):
         return np.array(items, str).reshape(values.shape)
-    if kinds <= {bool, int, np.bool_, np.int64}:
-        return np.array(items).reshape(values.shape)
+    is_whole = all(issubclass(kind, int | np.integer | np.bool_) for kind in kinds)
+    if is_whole and (integers := np.array(items)).dtype != object:
+        return integers.reshape(values.shape)
     has_text = any(issubclass(kind, str) for kind in kinds)
     numbers = np.empty(len(items))
     for i, item in enumerate(items):
         if isinstance(item, str):
             continue
-        row = i * len(values) // len(items)
         if item is None or type(item).__name__ == "NAType" or (has_text and item != item):
-            raise ValueError(f"{role} has a missing value in row {row}; fill it or drop the row")
+            raise ValueError(
+                f"{role} has a missing value in {_cell(i, values)}; fill it or drop the row"
+            )
         try:
             numbers[i] = item
         except (TypeError, ValueError):
             raise TypeError(
-                f"{role} has a {type(item).__name__} in row {row}, where a number belongs"
+                f"{role} has a {type(item).__name__} in {_cell(i, values)}, where a number belongs"
             ) from None
     if has_text:
-        text = next(item for item in items if isinstance(item, str))
-        raise TypeError(f"{role} mixes numbers with text, such as {text[:40]!r}")
+        refuse_text_among_numbers(values, role)
+        i = next(i for i, item in enumerate(items) if isinstance(item, str))
+        raise TypeError(
+            f"{role} mixes numbers with text, such as {items[i][:40]!r} in {_cell(i, values)}; "
+            "convert it with astype(float)"
+        )
     return numbers.reshape(values.shape)
 
 
-def _without_text(values: NDArray, role: str) -> NDArray:
-    if values.dtype.kind == "U" and values.size:
+def refuse_text_among_numbers(values: NDArray, role: str) -> None:
+    """If some cells read as numbers and others do not, raise for the first that does not.
+
+    One "?" in a file makes text of its whole column, so the other cells are not to blame.
+    """
+    cells = values.ravel().tolist()
+    words = {cell for cell in set(cells) if not _is_number(cell)}
+    places = [i for i, cell in enumerate(cells) if cell in words]
+    if 0 < len(places) < len(cells):
         raise TypeError(
-            f"{role} holds text, such as {str(values.flat[0])[:40]!r}; drop it, or encode it as "
-            "numbers, for example with pandas.get_dummies"
+            f"{role} has {cells[places[0]][:40]!r} in {_cell(places[0], values)}, where a number "
+            f"belongs ({len(places)} of its {len(cells)} cells are no numbers); correct or drop "
+            "such cells, and convert the rest with astype(float)"
         )
-    return values
+
+
+def _is_number(cell: str | float) -> bool:
+    try:
+        float(cell)
+    except ValueError:
+        return False
+    return True
+
+
+def _cell(place: int, values: NDArray) -> str:
+    row, *rest = map(int, np.unravel_index(place, values.shape))
+    if values.size == len(values):
+        return f"row {row}"
+    return f"row {row}, column {rest[0] if len(rest) == 1 else tuple(rest)}"
+
+
+def _without_text(values: NDArray, role: str) -> NDArray:
+    if values.dtype.kind != "U":
+        return values
+    if not values.size:
+        return np.empty(values.shape)
+    refuse_text_among_numbers(values, role)
+    first = str(values.flat[0])
+    advice = (
+        "convert it with astype(float)"
+        if _is_number(first)
+        else "drop it, or encode it as numbers, for example with pandas.get_dummies"
+    )
+    raise TypeError(f"{role} holds text, such as {first[:40]!r}; {advice}")

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..autograd import no_grad
 from ..config import get_default_dtype
+from ..datasets.records import as_frame
 from ..datasets.tables import as_array, as_numbers, column_names
 from ..extras import require
 from ..kernels.dtypes import NDArray
@@ -33,7 +34,12 @@ def decision_boundary(model: Any, x: Any, y: Any = None, ax: Axes | None = None)
     `model` is a Model, or a Module or function from an (M, 2) tensor to scores. The highest of
     several columns wins. One column is class 1 above 0, or above 0.5 if sigmoid or step made it.
     """
-    points = as_numbers(x, "x").astype(float)
+    known = getattr(model, "columns_", None)
+    x = as_frame(x, "x", known)
+    names = column_names(x)
+    if names and known and set(names) != set(known):
+        names = known  # others are left out, as in `predict`
+    points = as_numbers(x, "x", columns=names).astype(float)
     if points.ndim != 2 or points.shape[1] != 2 or not len(points):
         raise ValueError(f"a decision boundary needs rows of two features, not {points.shape}")
     if not np.isfinite(points).all():
@@ -45,6 +51,8 @@ def decision_boundary(model: Any, x: Any, y: Any = None, ax: Axes | None = None)
     margins = np.where(spans > 0, 0.12 * spans, 1)
     across, up = np.linspace(points.min(0) - margins, points.max(0) + margins, STEPS).T
     grid = np.stack(np.meshgrid(across, up), -1).reshape(-1, 2)
+    if names and known:
+        grid = grid[:, [names.index(name) for name in known]]
     guess = _predict(model, grid, truth)
     if truth is not None and (truth.dtype.kind == "U") != (guess.dtype.kind == "U"):
         raise ValueError("one of y and the model's classes is text, and the other numbers")
@@ -76,7 +84,7 @@ def decision_boundary(model: Any, x: Any, y: Any = None, ax: Axes | None = None)
     if len(entries) <= MAX_IN_LEGEND:
         place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False}
         legend(ax, entries, title="class", markerscale=(50 / area) ** 0.5, **place)
-    names = column_names(x) or ["feature 0", "feature 1"]
+    names = names or known or ["feature 0", "feature 1"]
     ax.set(xlabel=literal(names[0]), ylabel=literal(names[1]))
     return ax
 

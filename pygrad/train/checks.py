@@ -72,3 +72,24 @@ def refuse_missing(values: NDArray, floats: DType, lengths: NDArray | None, plac
     if values.dtype.kind == "f":
         problem = f": NaN is a missing value, and all must be finite as {floats}; fill or drop it"
         refuse_where(not_finite, values, lengths, place, problem)
+
+
+def refuse_rounded_ids(
+    values: NDArray, floats: DType, lengths: NDArray | None, place: Place
+) -> None:
+    """Raise for a whole number that would become another as `floats`."""
+    exact = 2.0 ** (np.finfo(floats).nmant + 1)
+
+    def is_rounded(block: NDArray) -> Any:
+        if not (is_large := np.abs(block) > exact).any():
+            return None
+        with np.errstate(all="ignore"):
+            return is_large & (block == np.floor(block)) & (block.astype(floats) != block)
+
+    if values.dtype.itemsize > floats.itemsize:
+        problem = (
+            f", which {floats} would round, and the network has an Embedding. If it is an id, "
+            "make every column an integer, or use network.astype('float64'); if it is a "
+            f"quantity, cast it to {floats}"
+        )
+        refuse_where(is_rounded, values, lengths, place, problem)

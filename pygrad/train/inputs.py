@@ -81,6 +81,8 @@ def is_whole_batch(x: Any, intake: Intake, schema: Schema, is_in_batch: bool = F
     """Tell whether an item of a list is many rows, as in Keras's `predict([x])`, and not one."""
     if not hasattr(x, "shape") or not x.shape:
         return False
+    if isinstance(x, np.ndarray) and x.dtype.names:
+        return True
     if schema.input_shape is not None:
         return len(x.shape) == 1 + len(schema.input_shape)
     if intake.flattens and intake.row:
@@ -94,7 +96,7 @@ def is_whole_batch(x: Any, intake: Intake, schema: Schema, is_in_batch: bool = F
 
 def read_inputs(x: Any, role: str, intake: Intake, schema: Schema) -> NDArray:
     """Return rows of numbers in a shape that the network can take. An array is not copied."""
-    values = as_numbers(x, role, intake.floats, schema.columns)
+    values = as_numbers(x, role, intake.floats, schema.columns, intake.integers != "cast")
     row, known = intake.row, schema.input_shape
     expected: tuple[int | None, ...] = (row or ()) if known is None else known
     is_usual = values.shape[1:] == known and not (row and row[-1:] != expected[-1:])

@@ -1,16 +1,18 @@
 """Turns the arguments of fit, evaluate or predict into checked Data, or says what is wrong."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import nn
+from ..datasets.records import as_frame
 from ..datasets.tables import as_array, as_numbers, column_names, is_frame
-from ..kernels.dtypes import INT64, NDArray
+from ..kernels.dtypes import FLOAT64, INT64, NDArray
 from ..kernels.layout import Shape
 from ..nn.module import takes
-from .checks import Place, blocks, refuse_missing, refuse_where
+from .checks import Place, blocks, refuse_missing, refuse_rounded_ids, refuse_where
 from .data import Data
 from .inputs import intake_of, read_inputs, read_lengths
 from .objective import Objective
@@ -62,16 +64,25 @@ class Reader:
         self._run = run
         self._outputs: dict[Shape, Shape] = {}
 
+    @functools.cached_property
+    def _may_read_ids(self) -> bool:
+        """Whether some column may be looked up in an Embedding, and so must not be rounded."""
+        if self.intake.integers == "cast":
+            return False
+        return any(isinstance(module, nn.Embedding) for module in self.network.modules())
+
     def arrays(self, given: Given, prefix: str = "") -> Given:
         """Return each part as an array, checked for its count of rows."""
-        if self.schema.columns is None and is_frame(given.x):
-            self.schema = self.schema._replace(columns=column_names(given.x))
-        if len(names := column_names(given.y) or []) > 1:
+        x, intake = as_frame(given.x, prefix + "x", self.schema.columns), self.intake
+        if is_frame(x):
+            self.schema = self.schema._replace(columns=self.schema.columns or column_names(x))
+            intake = intake._replace(floats=FLOAT64) if self._may_read_ids else intake
+        if given.y is not None and len(names := column_names(given.y) or []) > 1:
             self.schema = self.schema._replace(target_columns=self.schema.target_columns or names)
             given = given._replace(
                 y=as_numbers(given.y, prefix + "y", columns=self.schema.target_columns)
             )
-        x = read_inputs(given.x, prefix + "x", self.intake, self.schema)
+        x = read_inputs(x, prefix + "x", intake, self.schema)
         parts: list[Any] = [x]
         for name, part in zip(Given._fields[1:], given[1:]):
             parts.append(part if part is None else np.asanyarray(as_array(part, prefix + name)))
@@ -107,6 +118,8 @@ class Reader:
             refuse_missing(x, self.intake.floats, lengths, place)
         if self.intake.integers == "tokens":
             self._check_tokens(x, lengths, place)
+        elif x.dtype.char == "d" and self._may_read_ids:
+            refuse_rounded_ids(x, self.intake.floats, lengths, place)
         data = Data(Rows(x, self.intake.dtype_for(x.dtype)), lengths, self.intake.floats)
         if (
             len(x) > data.quick_batch

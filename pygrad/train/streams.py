@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..datasets.records import is_record
 from ..kernels.dtypes import NDArray
 from .checks import Place
 from .data import CHUNK_BYTES, Batching, Chunk, Data
@@ -21,7 +22,7 @@ def is_stream(x: Any) -> bool:
         first = x[0] if x else None
         is_batch = isinstance(first, tuple | list) and 0 < len(first) <= len(Given._fields)
         has_arrays = is_batch and bool(getattr(x[0][0], "shape", ())) and type(x[-1]) is type(first)
-        return isinstance(first, Mapping) or has_arrays
+        return not is_record(first) if isinstance(first, Mapping) else has_arrays
     is_rows = hasattr(x, "shape") or isinstance(x, str | bytes | range | Mapping)
     return isinstance(x, Iterable) and not is_rows
 

@@ -1,0 +1,96 @@
+"""Rows whose fields have names, as a frame, so that they too are matched by name."""
+
+from collections.abc import Mapping, Sequence, Sized
+from typing import Any
+
+import numpy as np
+
+
+class Columns:
+    """As much of a frame as `tables` reads."""
+
+    def __init__(self, by_name: Mapping[Any, Any], role: str) -> None:
+        lengths = {name: len(x) if _is_column(x) else 1 for name, x in by_name.items()}
+        if len(set(lengths.values())) > 1:
+            raise ValueError(f"the columns of {role} differ in length: {lengths}")
+        self._by_name = by_name
+        self.shape = max(lengths.values(), default=0), len(by_name)
+
+    @property
+    def columns(self) -> list[Any]:
+        """The names."""
+        return list(self._by_name)
+
+    def __getitem__(self, name: Any) -> Any:
+        column = self._by_name[name]
+        return column if _is_column(column) else [column]
+
+
+def as_frame(data: Any, role: str, known: Sequence[str] | None = None) -> Any:
+    """Return `Columns` for a structured array, a dict or a list of records; other data as it is.
+
+    A pandas Series may be a row, a column or a sequence. The `known` columns help to tell which.
+    """
+    if isinstance(data, np.ndarray | np.void):
+        names = data.dtype.names
+        return Columns({name: data[name] for name in names}, role) if names else data
+    if isinstance(data, Mapping):
+        return Columns(data, role)
+    if isinstance(data, list | tuple):
+        return _from_records(data, role, known) if data and _has_names(data[0], known) else data
+    if known and _is_series(data):
+        labels = set(map(str, data.index))
+        if labels == set(known) or (_has_text_index(data) and not labels.isdisjoint(known)):
+            return _from_records([data], role, known)
+    return data
+
+
+def is_record(item: Mapping[Any, Any]) -> bool:
+    """Tell whether a dict is one row, and not a batch of them."""
+    return bool(item) and not _is_column(item.get("x", next(iter(item.values()))))
+
+
+def _is_column(value: Any) -> bool:
+    is_sized = isinstance(value, Sized) and not isinstance(value, str | bytes)
+    return is_sized and getattr(value, "ndim", 1) > 0
+
+
+def _is_series(data: Any) -> bool:
+    return hasattr(type(data), "iloc") and data.ndim == 1
+
+
+def _has_text_index(series: Any) -> bool:
+    return any(isinstance(label, str) for label in series.index)
+
+
+def _has_names(row: Any, known: Sequence[str] | None) -> bool:
+    if _is_series(row):
+        return _has_text_index(row) or bool(known and set(known) <= set(map(str, row.index)))
+    if isinstance(row, np.void):
+        return bool(row.dtype.names)
+    if names := getattr(row, "_fields", None):  # `itertuples` turns "a b" into "_1"
+        return not _is_column(row[0]) and not any(name.startswith("_") for name in names)
+    return isinstance(row, Mapping)
+
+
+def _from_records(rows: Sequence[Any], role: str, known: Sequence[str] | None) -> Any:
+    records = [_fields(row, f"row {i} of {role}") for i, row in enumerate(rows)]
+    names = dict.fromkeys(name for record in records for name in record)
+    if _is_series(rows[0]) and not known and len(names) > len(records[0]):
+        return rows  # pieces of a time series, whose labels are dates
+    return Columns({name: [record.get(name) for record in records] for name in names}, role)
+
+
+def _fields(row: Any, role: str) -> dict[str, Any]:
+    if isinstance(row, np.void) and row.dtype.names:
+        pairs = zip(row.dtype.names, row.item())
+    elif hasattr(row, "_fields"):
+        pairs = zip(row._fields, row)
+    elif hasattr(row, "items"):
+        pairs = row.items()
+    else:
+        raise TypeError(f"{role} is a {type(row).__name__}, but the first row has named fields")
+    fields = {str(name): value for name, value in pairs}
+    if len(fields) < len(row):
+        raise ValueError(f"{role} has two fields of one name; rename or drop one")
+    return fields
