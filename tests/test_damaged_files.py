@@ -156,7 +156,7 @@ def test_any_changed_value_loads_or_is_refused_by_name(good, place, value):
 
 
 def test_a_newer_version_and_a_huge_header_are_refused(good):
-    refused(rewritten(good, lambda _: None, **{"pygrad.version": "2"}), "version 2.*newer")
+    refused(rewritten(good, lambda _: None, **{"pygrad.version": "3"}), "version 3.*newer")
     header = json.dumps(
         {"w": {"dtype": "F32", "shape": [10**6] * 2, "data_offsets": [0, 4 * 10**12]}}
     )

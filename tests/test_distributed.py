@@ -136,7 +136,7 @@ def train_on_shards():
     assert weights(together) == pytest.approx(weights(alone), abs=1e-4)
     assert found["loss"] == pytest.approx(expected["loss"], rel=1e-4)
     assert together.evaluate(X[own], NAMES[own]) == pytest.approx(
-        alone.evaluate(X, NAMES), rel=1e-4
+        dict(alone.evaluate(X, NAMES)), rel=1e-4
     )
 
     for data in (

@@ -64,8 +64,8 @@ def test_each_task_is_learned_and_scored_as_pg_metrics_would(task, compiled):
     losses = model.fit(X, y, epochs=25, verbose=0).history["loss"]
     assert losses[-1] < losses[0] * 0.6
     scores = model.evaluate(X, y)
-    assert list(scores) == ["loss", *metrics]
-    assert model.evaluate(X, y, batch_size=9) == approx(scores, rel=1e-4)
+    assert list(scores.keys()) == ["loss", *metrics]
+    assert model.evaluate(X, y, batch_size=9) == approx(dict(scores), rel=1e-4)
     if task == "regression":
         errors = model.predict(X) - y
         expected = np.abs(errors).mean(), (errors**2).mean(), (errors**2).mean() ** 0.5
@@ -217,7 +217,7 @@ def test_validation_is_evaluate_after_the_epoch(compiled):
     held_out = X[50:], NAMES[50:], np.arange(20)
     history = model.fit(X[:50], NAMES[:50], 3, validation_data=held_out, verbose=0).history
     expected = model.evaluate(*held_out[:2], sample_weight=held_out[2])
-    assert {name: history[f"val_{name}"][-1] for name in expected} == expected
+    assert {name: history[f"val_{name}"][-1] for name in dict(expected)} == expected
 
 
 def test_dropout_is_on_in_fit_and_off_in_predict_whatever_the_mode(compiled):

@@ -1,11 +1,22 @@
 """What `fit` prints: a line for each epoch, and in a terminal or notebook, a bar."""
 
 import sys
+import threading
 import time
 import warnings
 from typing import Any
 
+from ..kernels.blocks import after_fork
 from .base import Callback, Logs
+
+
+def _renew_lock() -> None:
+    """The thread that held the bars' lock does not exist in a forked child."""
+    if bars := getattr(sys.modules.get("tqdm.auto"), "tqdm", None):
+        bars.set_lock(threading.RLock())
+
+
+after_fork(_renew_lock)
 
 
 def report(logs: Logs) -> str:

@@ -9,6 +9,7 @@ from .. import nn
 from ..extras import require
 from ..train import History, Model
 from ..train.engine import Engine
+from ..train.scores import Scores
 from ..train.team import ALONE, Team
 from .failure import Lookout, end_the_job_on_errors
 from .team import Ranks
@@ -61,7 +62,7 @@ class DataParallel(Model):
             return super().fit(*args, **options)
 
     @functools.wraps(Model.evaluate)
-    def evaluate(self, *args: Any, **options: Any) -> dict[str, float]:
+    def evaluate(self, *args: Any, **options: Any) -> Scores:
         with self._together("evaluate") if self._is_sharded else contextlib.nullcontext():
             return super().evaluate(*args, **options)
 

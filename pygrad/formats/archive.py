@@ -12,8 +12,8 @@ import safetensors.numpy
 
 from ..kernels.dtypes import NDArray
 from .files import Path, reading, write_whole
+from .migration import VERSION, check_version, migrated
 
-VERSION = 1
 EXTRA = "pygrad/"  # starts the name of each array that is not a weight
 MAX_DEPTH = 100
 _DTYPES = {
@@ -69,19 +69,16 @@ def read(path: str) -> tuple[dict[str, NDArray], Any]:
     metadata = json.loads(data[8 : 8 + header_size]).get("__metadata__") or {}
     if not any(key.startswith("pygrad.") for key in metadata):
         return arrays, None
-    version = metadata["pygrad.version"]
-    if version != str(VERSION):
-        raise ValueError(
-            f"it has format version {version}, and this pygrad reads up to {VERSION}; a newer "
-            "release is needed"
-        )
+    version = check_version(metadata["pygrad.version"])
     if metadata["pygrad.sha256"] != _checksum(metadata["pygrad.content"], arrays):
         raise ValueError("its checksum does not match, so it was damaged or changed after saving")
     try:
         content = _decoded(json.loads(metadata["pygrad.content"]), arrays, 0)
     except RecursionError:
         raise ValueError(f"its content nests deeper than {MAX_DEPTH} levels") from None
-    return {name: x for name, x in arrays.items() if not name.startswith(EXTRA)}, content
+    return {name: x for name, x in arrays.items() if not name.startswith(EXTRA)}, migrated(
+        content, version
+    )
 
 
 def _array(name: str, dtype: str, shape: list[int], data: Any) -> NDArray:

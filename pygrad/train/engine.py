@@ -73,8 +73,8 @@ class Engine:
     def tally(self, metrics: Metrics, schema: Schema) -> Tally:
         """Return an empty tally."""
         assert self.setup is not None
-        classes = 0 if schema.classes is None else len(schema.classes)
-        return Tally(metrics, bool(self.setup.penalties), self.setup.objective.sums_rows, classes)
+        sums_rows = self.setup.objective.sums_rows
+        return Tally(metrics, bool(self.setup.penalties), sums_rows, schema.classes)
 
     def training(
         self, tally: Tally, schema: Schema, gradients: bool, generator: Array, team: Team

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import math
+import os
 import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -57,6 +58,7 @@ class Fitting:
         self._rows_done = 0
         self._place = self._snapshot_place = 0, 0  # the epoch, and the batches done in it
         self._undo = Undo()
+        self.process = os.getpid()
         self.has_trained = False  # beyond what an error would undo
 
     def _add_monitored_metrics(self) -> None:
@@ -99,7 +101,8 @@ class Fitting:
             model,
             {"epochs": epochs.stop, "initial_epoch": epochs.start, "steps": steps, "rows": rows},
         )
-        with Interrupts() as interrupts, contextlib.closing(callbacks):
+        interrupts = Interrupts()
+        with interrupts, contextlib.closing(callbacks):
             self.step.uninterrupted = interrupts.wait_for
             self._undo.snapshot = self._first_snapshot()
             callbacks.call("on_train_begin", logs)
@@ -163,6 +166,7 @@ class Fitting:
         self.team.share_buffers(self.model)
         tally = tally.pooled(self.team)
         logs, penalties = tally.logs(), {"loss": tally.penalty}
+        self.penalties = penalties  # the part of each loss that is l2, for callbacks
         if callbacks.watch_gradients:
             logs["gradient_norm"] = float(np.sqrt(tally.gradients.sum(1)).mean())
             callbacks.call("on_gradients", epoch, self._norms_by_layer(tally))

@@ -12,6 +12,7 @@ from .. import nn
 from ..callbacks import Callback
 from ..callbacks.progress import Progress, report
 from ..hints import with_hints
+from ..kernels.blocks import Setting
 from ..kernels.checks import NotFinite
 from ..kernels.dtypes import NDArray
 from ..kernels.random import new_state
@@ -34,6 +35,7 @@ from .inputs import is_whole_batch, layers_in_order
 from .order import Split
 from .reader import Given, Reader
 from .schema import Schema
+from .scores import Scores
 from .setup import Setup
 from .streams import Stream, is_stream
 from .summary import describe
@@ -63,6 +65,7 @@ class Model:
         self._schema = Schema()
         self._seed: int | None = None  # of the validation split; the first fit draws it
         self._generator, self._shuffler = Tensor([0, 0]), Tensor([0, 0])  # of dropout, and of order
+        self._fitted_parameters = set(network.parameters())  # to notice a new head
         self._fitting: Fitting | None = None
         self._uncompiled: saving.Uncompiled | None = None
 
@@ -181,8 +184,8 @@ class Model:
         _check_optional_size("truncate", truncate)
         if self._seed is None:
             self.manual_seed(randint(MAX_RANDINT_RANGE).item())
-        with self._attempt():
-            reader = self._reader()
+        reader = self._reader()
+        with Setting(self, "_fitting", None), self._attempt(reader):
             reader.is_truncating = truncate is not None
             training, validation = preparation.for_training(
                 reader,
@@ -218,22 +221,24 @@ class Model:
             )
 
     @contextlib.contextmanager
-    def _attempt(self) -> Iterator[None]:
+    def _attempt(self, reader: Reader) -> Iterator[None]:
         """A fit that fails before it has trained leaves nothing behind from its data."""
         first = vars(next(layers_in_order(self.network), self.network))
-        schema, attributes = self._schema, first.copy()
+        before, attributes = (self._schema, self._fitted_parameters), first.copy()
+        parameters = set(self.network.parameters())
+        reader.has_new_layers = not parameters <= self._fitted_parameters
+        self._fitted_parameters = parameters
         try:
             yield
         except Exception:
             if self._fitting is None or not self._fitting.has_trained:
-                self._schema = schema
+                self._schema, self._fitted_parameters = before
                 first.update(attributes)  # of a Normalization that it adapted
             raise
-        finally:
-            self._fitting = None
 
     def _refuse_inside_fit(self, action: str) -> None:
-        if self._fitting is not None:
+        # A forked child has none of the parent's other threads.
+        if self._fitting is not None and self._fitting.process == os.getpid():
             raise RuntimeError(f"cannot {action} a model while it is being fitted")
 
     def __getstate__(self) -> dict[str, Any]:
@@ -249,8 +254,8 @@ class Model:
         verbose: int | str = 0,
         *,
         target_lengths: Any = None,
-    ) -> dict[str, float]:
-        """Return the loss and the metrics, by name, with dropout off.
+    ) -> Scores:
+        """Return the loss and the metrics, with dropout off, as a dict that unpacks to its values.
 
         A decoder is scored as it is trained, having read the right earlier outputs. To score its
         own decoding, which is harder, give `predict_classes` to `pg.metrics`.
@@ -266,7 +271,7 @@ class Model:
         logs = self._engine.evaluate(data, batch_size, setup.metrics, reader.schema, team).logs()
         if verbose and not self.rank:
             print(report(logs))
-        return logs
+        return Scores(logs)
 
     def predict(
         self, x: Any, batch_size: int | None = None, lengths: Any = None, verbose: int | str = 0
@@ -275,7 +280,8 @@ class Model:
 
         `verbose` is accepted, as Keras has it, and prints nothing.
         """
-        if type(x) is np.ndarray and lengths is None and batch_size is None:
+        is_plain = lengths is None and batch_size is None and not self._schema.has_lengths
+        if is_plain and type(x) is np.ndarray:
             output = self._engine.outputs.replay_once(x)
             if output is not None:
                 return output
@@ -322,14 +328,18 @@ class Model:
         self,
         path: str | os.PathLike[str],
         *,
-        lengths: bool = False,
+        lengths: bool | None = None,
         input_shape: Iterable[int | None] | None = None,
     ) -> None:
         """Write a .safetensors, Keras .h5 or .onnx file. An older file stays whole if that fails.
 
-        With `lengths`, an .onnx file has a second input, for padded batches. `input_shape` is that
-        of one row, with None for any length. An .h5 or .onnx file needs it only if neither `fit`
-        nor the first layers have told it, as for a convolutional network with loaded weights.
+        An .onnx file of a model that was fitted with `lengths` has them as a second input;
+        `lengths=True` adds it for any other, and False leaves it out, for rows with no padding. An
+        .h5 file cannot take lengths, so for such a model it needs `lengths=False`.
+
+        `input_shape` is that of one row, with None for any length. An .h5 or .onnx file needs it
+        only if neither `fit` nor the first layers have told it, as for a convolutional network
+        with loaded weights.
         """
         exchange.save(self, path, lengths, input_shape)
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..kernels.array import Array
+from ..kernels.blocks import Block
 from ..kernels.lists import pack, unpack
 from ..optim import Optimizer
 from ..tensor import Tensor
@@ -50,22 +51,25 @@ class Undo:
             self.snapshot.restore()
 
 
-class Interrupts:
+class Interrupts(Block):
     """Inside this block, a Ctrl-C waits for any update in progress, which is never half made."""
 
     def __init__(self) -> None:
+        super().__init__()
         self._previous: Any = None
         self._is_updating = False
         self._waiting: tuple[Any, ...] = ()
 
-    def __enter__(self) -> "Interrupts":
+    def _change(self) -> None:
         previous = signal.getsignal(signal.SIGINT)
         if callable(previous) and threading.current_thread() is threading.main_thread():
             self._previous = previous
             signal.signal(signal.SIGINT, self)
-        return self
 
-    def __exit__(self, *_: object) -> None:
+    def _undo(self) -> Callable[[], None]:
+        return self._put_back
+
+    def _put_back(self) -> None:
         if self._previous and id(signal.getsignal(signal.SIGINT)) == id(self):
             signal.signal(signal.SIGINT, self._previous)
 
@@ -77,11 +81,11 @@ class Interrupts:
 
     def wait_for(self, update: Callable[[], Any]) -> None:
         """Call a function to its end."""
-        self._is_updating = True
         try:
+            self._is_updating = True
             update()
         finally:
             self._is_updating = False
-        waiting, self._waiting = self._waiting, ()
-        if waiting:
-            self._previous(*waiting)
+            waiting, self._waiting = self._waiting, ()
+            if waiting:
+                self._previous(*waiting)

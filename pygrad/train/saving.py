@@ -77,7 +77,7 @@ def _training(setup: Setup) -> dict[str, Any]:
     return {
         "loss": _described_loss(loss, loss_weights),
         "loss_weights": loss_weights,
-        "metrics": {name: x if isinstance(x, str) else None for name, x in setup.metrics.items()},
+        "metrics": {name: None if callable(x) else x for name, x in setup.metrics.items()},
         "l2": setup.l2,
         "clip_norm": setup.clip_norm,
         "optimizer": {

@@ -11,17 +11,21 @@ from ..tensor import Tensor
 from .objective import Objective
 from .tally import named_metrics
 
+#: A name brings Keras's settings. The classes keep PyTorch's.
 OPTIMIZERS: dict[str, Any] = {
-    "sgd": optim.SGD,
+    "sgd": functools.partial(optim.SGD, lr=0.01),
     "adam": optim.Adam,
-    "adamw": optim.AdamW,
-    "rmsprop": optim.RMSprop,
+    "adamw": functools.partial(optim.AdamW, weight_decay=0.004),
+    "rmsprop": functools.partial(optim.RMSprop, lr=0.001, alpha=0.9),
     "lbfgs": functools.partial(optim.LBFGS, line_search_fn="strong_wolfe"),
 }
 
 
 class Setup:
     """How a network is trained."""
+
+    #: scikit-learn's rule: Σ weight · loss + l2 Σ w² is divided by each batch's own Σ weight.
+    divides_by_batch_weight = False
 
     def __init__(
         self,

@@ -7,6 +7,7 @@ from .. import nn
 from ..autograd import enable_grad, grad, no_grad
 from ..functions import where
 from ..kernels.array import Array
+from ..kernels.blocks import Setting
 from ..kernels.checks import check_finite
 from ..kernels.dispatch import Scope, this_thread
 from ..kernels.dtypes import INT64
@@ -23,26 +24,21 @@ from .setup import Setup
 from .team import Team
 
 
-class Running:
+class Running(Setting):
     """Runs a network in one mode, in this thread alone, so that no other caller is disturbed."""
 
     def __init__(self, network: nn.Module, training: bool, generator: Array | None = None) -> None:
         self.network, self.floats = network, float_dtype(network)
-        self._scope = Scope(generator or this_thread.scope.generator, {})
-        self._outer: list[Scope] = []
+        super().__init__(this_thread, "scope", Scope(generator or this_thread.scope.generator, {}))
         with self:
             network.train(training)
             for layer in network.modules() if training else ():
                 if _is_frozen_batch_norm(layer):
                     layer.eval()
 
-    def __enter__(self) -> "Running":
-        self._outer.append(this_thread.scope)
-        this_thread.scope = self._scope
+    def __enter__(self) -> "Running":  # type: ignore[override]
+        super().__enter__()
         return self
-
-    def __exit__(self, *_: object) -> None:
-        this_thread.scope = self._outer.pop()
 
     def output(self, x: Tensor, lengths: Tensor | None, **options: Any) -> Tensor:
         """Return the network's output, which padding does not reach."""
@@ -103,7 +99,18 @@ class EvaluationStep:
 
     def __call__(self, *tensors: Tensor | None) -> tuple[Tensor, ...]:
         with Running(self.setup.network, False) as running, no_grad():
-            return self._reported(*self._forward(running, Batch(*tensors)))
+            batch, l2_scale = self._rescaled(Batch(*tensors))
+            return self._reported(*self._forward(running, batch), l2_scale)
+
+    def _rescaled(self, batch: Batch) -> tuple[Batch, Tensor | float | None]:
+        """Return the batch, and any factor of its l2 penalty."""
+        if not self.setup.divides_by_batch_weight:
+            return batch, None
+        if batch.shares is None:
+            return batch, 1 / len(batch.x)
+        total = batch.shares.sum()
+        total = where(total > 0, total, 1)
+        return batch._replace(shares=batch.shares / total), 1 / len(batch.x) / total
 
     def _forward(self, running: Running, batch: Batch, **options: Any) -> tuple[Tensor, Tensor]:
         y = batch.y if batch.y.dtype is INT64 else batch.y.astype(running.floats)
@@ -116,11 +123,14 @@ class EvaluationStep:
         return self.setup.objective(output, y, batch.shares), output
 
     @no_grad()
-    def _reported(self, loss: Tensor, output: Tensor) -> tuple[Tensor, ...]:
+    def _reported(
+        self, loss: Tensor, output: Tensor, l2_scale: Tensor | float | None
+    ) -> tuple[Tensor, ...]:
         results = [loss]
         if penalties := self.setup.penalties:
             squares = _squares(weight for weight, _ in penalties)
-            results.append((squares * [l2 for _, l2 in penalties]).sum())
+            penalty = (squares * [l2 for _, l2 in penalties]).sum()
+            results.append(penalty if l2_scale is None else penalty * l2_scale)
         if self.results.outputs:
             results.append(output)
         if self.results.decisions:
@@ -183,9 +193,10 @@ class TrainingStep(EvaluationStep):
     def _find_gradients(
         self, running: Running, batch: Batch, options: dict[str, Any]
     ) -> tuple[Tensor, ...]:
+        batch, l2_scale = self._rescaled(batch)
         with enable_grad():
             loss, output = self._forward(running, batch, **options)
-            results = self._reported(loss, output)
+            results = self._reported(loss, output, l2_scale)
             if not loss.requires_grad:
                 raise RuntimeError(
                     "the loss has no gradient: it does not depend on a parameter that needs one"
@@ -200,7 +211,8 @@ class TrainingStep(EvaluationStep):
                 if weight in gradients:
                     g = gradients[weight]
                     g = weight._operand(0) if g is None else g
-                    gradients[weight] = add_product(g, weight._operand(2 * l2), weight)
+                    slope = 2 * l2 if l2_scale is None else 2 * l2 * l2_scale
+                    gradients[weight] = add_product(g, weight._operand(slope), weight)
             for p, g in gradients.items():
                 p._grad = g
             if self.results.gradients:
