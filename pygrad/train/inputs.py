@@ -9,12 +9,13 @@ import numpy as np
 from .. import nn
 from ..datasets.tables import as_numbers
 from ..kernels import dtypes
-from ..kernels.dtypes import INT64, DType, NDArray
+from ..kernels.dtypes import FLOAT64, INT64, DType, NDArray
 from ..nn.activations import BY_NAME
 from ..nn.sequences import SequenceNetwork
 from .schema import Schema
 
 _KEEP_THE_SHAPE = {nn.Dropout, nn.Identity, nn.Normalization, *BY_NAME.values()}
+_ONLY_MOVE_VALUES = {nn.Flatten, nn.Identity, nn.Permute}
 _CAST_IN_C = "fd?Bi"
 
 
@@ -22,6 +23,7 @@ class Intake(NamedTuple):
     """What a network is known to need of its input."""
 
     floats: DType
+    x_floats: DType  # in which x is read: see `input_dtype`
     integers: str = "kept"  # or "cast" to floats, or "tokens", which floats become too
     row: tuple[int | None, ...] | None = None  # the last axes, with None for any length
     flattens: bool = False  # so that only the size of `row` counts
@@ -30,13 +32,24 @@ class Intake(NamedTuple):
         """Return the dtype in which such data goes into a step. All but int64 is cast there."""
         if self.integers == "tokens" or (self.integers == "kept" and given.kind in "iu"):
             return INT64
-        return dtypes.supported(given) if given.char in _CAST_IN_C else self.floats
+        return dtypes.supported(given) if given.char in _CAST_IN_C else self.x_floats
 
 
 def float_dtype(network: nn.Module) -> DType:
     """Return the dtype of the first parameter."""
     first = next(network.parameters(), None)
     return dtypes.default_float if first is None else dtypes.floating(first.dtype)
+
+
+def input_dtype(network: nn.Module) -> DType:
+    """Return the float dtype for x. A Normalization may need more digits than the weights have."""
+    for layer in layers_in_order(network):
+        if type(layer) not in _ONLY_MOVE_VALUES:
+            for part in (layer,) if is_built_in(layer) else layer.modules():
+                if isinstance(part, nn.Normalization) and part._reads_float64:
+                    return FLOAT64
+            break
+    return float_dtype(network)
 
 
 def layers_in_order(network: nn.Module) -> Iterator[nn.Module]:
@@ -50,26 +63,26 @@ def layers_in_order(network: nn.Module) -> Iterator[nn.Module]:
 
 def intake_of(network: nn.Module) -> Intake:
     """Look at the first layer that cares about its input's shape."""
-    floats, flattens = float_dtype(network), False
+    floats, flattens = (float_dtype(network), input_dtype(network)), False
     layer: Any
     for layer in layers_in_order(network):
         kind = type(layer)
         if kind is nn.Flatten and (layer.start_dim, layer.end_dim) == (1, -1):
             flattens = True
         elif kind is nn.Linear or kind is nn.Perceptron:
-            return Intake(floats, "cast", layer.weight.shape[1:], flattens)
+            return Intake(*floats, "cast", layer.weight.shape[1:], flattens)
         elif kind is nn.Embedding:
-            return Intake(floats, "tokens")
+            return Intake(*floats, "tokens")
         elif kind is nn.Recurrent:
-            return Intake(floats, "cast", (None, layer.input_size))
+            return Intake(*floats, "cast", (None, layer.input_size))
         elif isinstance(layer, SequenceNetwork) and is_built_in(layer):
             steps = (None,) * layer.reads_steps
             if layer.embedding is not None:
-                return Intake(floats, "tokens", steps)
-            return Intake(floats, "cast", (*steps, layer.input_size))
+                return Intake(*floats, "tokens", steps)
+            return Intake(*floats, "cast", (*steps, layer.input_size))
         elif kind not in _KEEP_THE_SHAPE:
             break
-    return Intake(floats)
+    return Intake(*floats)
 
 
 def is_built_in(thing: Any) -> bool:
@@ -96,7 +109,7 @@ def is_whole_batch(x: Any, intake: Intake, schema: Schema, is_in_batch: bool = F
 
 def read_inputs(x: Any, role: str, intake: Intake, schema: Schema) -> NDArray:
     """Return rows of numbers in a shape that the network can take. An array is not copied."""
-    values = as_numbers(x, role, intake.floats, schema.columns, intake.integers != "cast")
+    values = as_numbers(x, role, intake.x_floats, schema.columns, intake.integers != "cast")
     row, known = intake.row, schema.input_shape
     expected: tuple[int | None, ...] = (row or ()) if known is None else known
     is_usual = values.shape[1:] == known and not (row and row[-1:] != expected[-1:])

@@ -121,10 +121,10 @@ class Objective:
         if self.task == "class" and output.ndim > 2:
             if loss.axis not in (None, -1, output.ndim - 1):
                 raise ValueError(f"fit needs the classes on the last axis, not on axis {loss.axis}")
-            loss = copy.copy(loss)
+            loss = _copied(loss)
             loss.axis = -1
         if reduction and hasattr(loss, "reduction"):
-            loss = copy.copy(loss)
+            loss = _copied(loss)
             loss.reduction = reduction
         elif reduction and "reduction" in inspect.signature(loss).parameters:
             options["reduction"] = reduction
@@ -132,3 +132,11 @@ class Objective:
         if not isinstance(result, Tensor):
             raise TypeError(f"the loss must return a Tensor, not a {type(result).__name__}")
         return result
+
+
+def _copied(loss: Any) -> Any:
+    """A copy has another id, so it would miss the mode that a Model sets for its thread."""
+    twin = copy.copy(loss)
+    if isinstance(loss, nn.Module):
+        vars(twin)["training"] = loss.training
+    return twin

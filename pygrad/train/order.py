@@ -41,16 +41,17 @@ Selection: TypeAlias = range | NDArray | Periodic
 class Split:
     """Holds out a share of the rows: at random by a seed, or with None, the last of them."""
 
-    def __init__(self, share: float | None, seed: int | None) -> None:
+    def __init__(self, share: float | None, seed: int | None, as_keras: bool = False) -> None:
         if share and not 0 < share < 1:
             raise ValueError(f"validation_split is a share from 0 up to 1, not {share}")
         self.share, self.seed = share or 0, seed
+        self._slack = 0 if as_keras else 1e-9  # 100 * (1 - 0.34) is a little under 66
 
     def rows(self, count: int) -> tuple[Selection, Selection]:
         """Return the rows for training, and those for validation."""
         is_random = self.seed is not None and self.share
         period = min(count, WINDOW_ROWS) if is_random else count  # beyond it, the pattern repeats
-        kept = int(period * (1 - self.share) + 1e-9)
+        kept = int(period * (1 - self.share) + self._slack)
         if self.share and not 0 < kept < period:
             raise ValueError(f"validation_split={self.share} of {count} rows leaves one side empty")
         if not is_random:

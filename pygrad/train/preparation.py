@@ -6,11 +6,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .. import nn
+from ..datasets.tables import as_numbers, is_frame
 from ..kernels.dtypes import NDArray
+from ..nn.normalization import may_need_float64
 from .checks import Place
 from .data import Batching, Data
-from .inputs import layers_in_order
+from .inputs import intake_of, layers_in_order
 from .order import Split
+from .overlap import are_windows
 from .reader import Given, Reader, unpack
 from .streams import Stream, is_stream
 from .targets import real_labels
@@ -51,6 +54,11 @@ def for_training(
 ) -> tuple[Source, Source | None]:
     """Return the training data, and any validation data."""
     normalization = _unadapted(reader)
+    if normalization is not None and is_frame(given.x) and len(given.x):
+        # A frame is copied, which takes half the memory in float32.
+        head = as_numbers(given.x[:1024], "x", columns=reader.schema.columns)
+        if not may_need_float64(head):
+            reader.intake = reader.intake._replace(x_floats=reader.intake.floats)
     source = opened(reader, given)
     first = source.first if isinstance(source, Stream) else source
     reader.remember_lengths(first)
@@ -70,16 +78,19 @@ def for_training(
             else "call adapt on the Normalization layer, with a sample of the batches' x"
         )
     if reader.schema.validates_on_last_rows:
+        split = Split(split.share, None, as_keras=True)
+    elif split.share and split.seed is not None and are_windows(first.x, first.y):
         split = Split(split.share, None)
     kept, validation_rows = split.rows(len(data))
     if normalization is not None:
         normalization._adapt(data.x.values, data.lengths, kept, team.of_each_shard)
         normalization.columns = reader.schema.columns
+        reader.intake = intake_of(reader.network)
     data.rows = validation_rows if split.share else kept  # the network is tried on the first two
     data = reader.with_targets(data, first, Place(""))
     reader.schema = reader.schema._replace(input_shape=data.x.values.shape[1:])
     if epochs > 1 and not isinstance(source, Stream):
-        data.x = data.x.compacted(data.floats)
+        data.x = data.x.compacted(reader.intake.x_floats)
     data.row_cost = max(1, sum(p.size for p in reader.network.parameters()))
 
     validation: Source | None = None

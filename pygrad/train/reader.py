@@ -76,7 +76,7 @@ class Reader:
         x, intake = as_frame(given.x, prefix + "x", self.schema.columns), self.intake
         if is_frame(x):
             self.schema = self.schema._replace(columns=self.schema.columns or column_names(x))
-            intake = intake._replace(floats=FLOAT64) if self._may_read_ids else intake
+            intake = intake._replace(x_floats=FLOAT64) if self._may_read_ids else intake
         if given.y is not None and len(names := column_names(given.y) or []) > 1:
             self.schema = self.schema._replace(target_columns=self.schema.target_columns or names)
             given = given._replace(
@@ -119,7 +119,7 @@ class Reader:
         if self.intake.integers == "tokens":
             self._check_tokens(x, lengths, place)
         elif x.dtype.char == "d" and self._may_read_ids:
-            refuse_rounded_ids(x, self.intake.floats, lengths, place)
+            refuse_rounded_ids(x, self.intake.x_floats, lengths, place)
         data = Data(Rows(x, self.intake.dtype_for(x.dtype)), lengths, self.intake.floats)
         if (
             len(x) > data.quick_batch

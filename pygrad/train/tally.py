@@ -20,6 +20,7 @@ from .team import Team
 OF_CLASSES = ("accuracy", "precision", "recall", "f1")
 OF_VALUES = ("mae", "mse", "rmse", "r2")
 _AVERAGED = OF_CLASSES[1:]
+_RUNNING = ("size", "_loss", "_penalty", "_gradients", "_sums", "_centre", "_is_multilabel")
 _OTHER_NAMES = {
     "acc": "accuracy",
     "binary_accuracy": "accuracy",
@@ -111,6 +112,15 @@ class Tally:
         self._sums: dict[str, Any] = {}
         self._centre: Any = None  # near the targets' mean, so that their variance keeps its digits
         self._is_multilabel = False
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return a copy of the sums so far, for an epoch that is finished later."""
+        return {name.lstrip("_"): copy.deepcopy(getattr(self, name)) for name in _RUNNING}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from what `state_dict` returned."""
+        for name in _RUNNING:
+            setattr(self, name, copy.deepcopy(state[name.lstrip("_")]))
 
     def _add(self, name: str, value: Any) -> None:
         self._sums[name] = self._sums.get(name, 0) + value

@@ -1,0 +1,110 @@
+"""Whether the rows are windows of one series, in order of time.
+
+Neighbouring windows share most of their values, so rows held out at random would be as good as
+trained on. Windows reach `fit` sliced, scaled, cast and reshaped, so their values must tell.
+"""
+
+import numpy as np
+
+from ..datasets.tables import SparseRows
+from ..kernels.dtypes import NDArray
+
+GROUPS, PAIRS = 4, 16  # the sample: so many groups of so many pairs of neighbouring rows
+MOST_STRIDE, MOST_COLUMNS, MOST_SOURCES = 32, 4096, 64
+LEAST_VALUES = 8  # fewer can lie on a line by chance
+# Multiples of the golden ratio cover the rows evenly, and fall in step with no season.
+_PLACES = np.arange(GROUPS * PAIRS) * 0.6180339887 % 1
+
+
+def are_windows(x: NDArray, y: NDArray | None) -> bool:
+    """Tell whether each row of x repeats values from the row before it, or from that row's y."""
+    if isinstance(x, SparseRows) or x.ndim < 2 or len(x) < 2 or not x.size:
+        return False
+    if _is_sliding_view(x):
+        return True
+    x = _cropped(x, MOST_COLUMNS)
+    rows = (_PLACES * (len(x) - 1)).astype(np.intp)
+    steps = [n for n in x.shape[1:] if n > 1][:1] or [1]
+    earlier, later = (np.asarray(x[i]).reshape(len(rows), *steps, -1) for i in (rows, rows + 1))
+    targets = np.empty((len(rows), 0))
+    if y is not None and y.dtype.kind != "U":
+        targets = _cropped(y, MOST_SOURCES)[rows]
+    with np.errstate(all="ignore"):  # padding may hold anything, and a column may be constant
+        return (
+            _are_shifted(earlier, later)
+            or _are_shifted_and_rescaled(earlier[:PAIRS, :, 0], later[:PAIRS, :, 0])
+            or _share_a_column(_columns(earlier), _columns(targets), _columns(later))
+        )
+
+
+def _is_sliding_view(x: NDArray) -> bool:
+    """Windows that are far apart share no values, but NumPy's view of them has a telling base."""
+    base: object = x
+    while isinstance(base, np.ndarray):
+        base = base.base
+    return type(base).__module__.startswith("numpy.lib") and not x.flags.writeable
+
+
+def _cropped(values: NDArray, most: int) -> NDArray:
+    """Return a view with no more than so many values in a row."""
+    while values[0].size > most:
+        axis = 1 + int(np.argmax(values.shape[1:]))
+        values = np.array_split(values, 2, axis)[0]
+    return values
+
+
+def _are_shifted(earlier: NDArray, later: NDArray) -> bool:
+    """Tell whether (pairs, steps, features) rows move along by some steps, as tokens do."""
+    steps = earlier.shape[1]
+    first, second = memoryview(earlier[0].tobytes()), later[0].tobytes()
+    for stride in range(1, 1 + min(steps // 2, MOST_STRIDE) * (steps > 2)):
+        if second.startswith(first[stride * earlier[0, 0].nbytes :]):
+            tail, head = earlier[:, stride:], later[:, :-stride]
+            moved = (tail == head).all((1, 2)) & (earlier != later).any((1, 2))
+            by_chance = (tail[1:] == head[:-1]).all((1, 2))
+            if moved.mean() - by_chance.mean() >= 0.5:
+                return True
+    return False
+
+
+def _are_shifted_and_rescaled(earlier: NDArray, later: NDArray) -> bool:
+    """Tell whether (pairs, steps) rows move along by one, with a scale and an offset for each."""
+    if earlier.shape[1] <= LEAST_VALUES:
+        return False
+    head, *others = _standardized(np.stack([later[:, :-1], earlier[:, 1:], earlier[:, :-1]]), -1)
+    moved, unmoved = (head * others).sum(-1)
+    return bool(_fits_far_better(moved, unmoved).mean() >= 0.5)
+
+
+def _share_a_column(earlier: NDArray, targets: NDArray, later: NDArray) -> bool:
+    """Tell whether a column is another column of the row before, with its own scale and offset.
+
+    That finds any order of the axes, and lags among other features. A few groups of pairs may
+    miss it, where one series ends and the next begins.
+    """
+    stride = 1 + (earlier.shape[-1] - 1) // MOST_SOURCES
+    sources = np.concatenate([earlier[..., ::-stride], targets], -1)
+    now, before, sources = (_standardized(x, 1) for x in (later, earlier, sources))
+    fits = _fits_far_better(now.swapaxes(1, 2) @ sources, (now * before).sum(1)[..., None])
+    if not fits.any():
+        return False
+    distinct = 1 + np.count_nonzero(np.diff(np.sort(later, 1), axis=1), 1)
+    return bool(((fits & (distinct >= LEAST_VALUES)[..., None]).sum(0) >= GROUPS // 2).any())
+
+
+def _columns(rows: NDArray) -> NDArray:
+    return rows.reshape(GROUPS, PAIRS, rows[0].size)
+
+
+def _standardized(values: NDArray, axis: int) -> NDArray:
+    """Return values whose products along the axis sum to their correlations."""
+    centred = values.astype(float)
+    centred -= centred.sum(axis, keepdims=True) / values.shape[axis]
+    centred /= np.sqrt(np.square(centred).sum(axis, keepdims=True))
+    return centred
+
+
+def _fits_far_better(shifted: NDArray, unshifted: NDArray) -> NDArray:
+    """Compare correlations. In sorted data, rows resemble their neighbours with no shift at all."""
+    better: NDArray = shifted > 1 + 1e-13 - 1e-4 * (1 - np.abs(unshifted))
+    return better
