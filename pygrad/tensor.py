@@ -20,8 +20,10 @@ from .kernels.layout import Shape
 from .kernels.memory import Storage, tick
 from .ops import (
     activations,
+    aliases,
     arrange,
     diagonals,
+    exits,
     indexing,
     linalg,
     numpy_protocol,
@@ -32,6 +34,7 @@ from .ops import (
 from .ops import elementwise as each
 from .ops import softmax as softmaxes
 from .ops.elementary import Elementary
+from .ops.exits import watching
 from .ops.inplace import assign, in_place
 from .ops.rows import KERNELS, Binary
 
@@ -71,6 +74,8 @@ class Tensor(Elementary):
     _base: Tensor | None = None  # for a view, the tensor whose memory it shares
     _through: Tensor | None = None  # the view outside the graph that this view was taken from
     _views: dict[weakref.ref[Tensor], None] | None = None  # a base's live views, in order
+    _aliases: dict[weakref.ref[Tensor], int] | None = None  # see `ops.aliases`
+    _is_alias = False
     _origin: origin.Origin | None = None
 
     def __init__(self, data: Any, requires_grad: bool = False, dtype: Any = None) -> None:
@@ -114,6 +119,9 @@ class Tensor(Elementary):
                     for each_input in inputs:  # a comprehension would cost a call
                         parents.append(each_input._node)
                     result._node = Node(op, array.layout, parents, saved, options)
+                elif watching:
+                    for each_input in inputs:
+                        exits.leave(each_input)
                 break
         return result
 
@@ -248,6 +256,8 @@ class Tensor(Elementary):
         keep = create_graph if retain_graph is None else retain_graph
         if this_thread.recorder is not None:
             this_thread.recorder.walked.add(self._node)
+        if watching and not create_graph:
+            exits.leave(self, "backward without create_graph=True")
         used: set[Storage] = set()
         root, seed = self._seed(gradient)
         seed = seed if gradient is None else seed.clone()  # it may be a `.grad`, which will change
@@ -330,14 +340,19 @@ class Tensor(Elementary):
 
     @property
     def data(self) -> Tensor:
-        """The same memory outside the graph. Assigning to it copies values in."""
+        """The same memory outside the graph.
+
+        Assigning to it copies values into this tensor and its views. What `.data` or `detach`
+        returned before keeps the old values, so it can serve as a backup.
+        """
         return self.detach()
 
     @data.setter
     def data(self, value: Any) -> None:
         if not (isinstance(value, Tensor) and value._array is self._array):
-            value = value.detach() if isinstance(value, Tensor) else value
-            assign(self.detach(), self._like_self(value, "the new data"))
+            if watching and isinstance(value, Tensor):
+                exits.leave(value, "assigning it to .data")
+            aliases.set_data(self, self._like_self(value, "the new data"))
 
     def _set_array(self, array: Array) -> None:
         """Move a leaf to other memory, which may have another dtype."""
@@ -349,6 +364,8 @@ class Tensor(Elementary):
 
     def numpy(self) -> NDArray:
         """Return a NumPy copy."""
+        if watching:
+            exits.leave(self, exits.TO_PYTHON)
         return download(self._array)
 
     def tolist(self) -> Any:
@@ -357,32 +374,33 @@ class Tensor(Elementary):
 
     def item(self) -> Any:
         """Return the only element as a Python number."""
+        if watching:
+            exits.leave(self, exits.TO_PYTHON)
+        return self._scalar()
+
+    def _scalar(self) -> Any:
+        """Return `item`, for a use that has no derivative to lose, such as printing."""
         if self.size != 1:
             raise ValueError(
                 f"a tensor of shape {self.shape} is not one value; index it, or reduce it with "
                 ".sum(), .any() or .all()"
             )
-        return self.numpy().item()
+        return download(self._array).item()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
         if self._node is not None and mode.grad_enabled:
             raise TypeError(
                 "converting this tensor would drop its gradient; join tensors with pg.stack, or "
-                "call .numpy() if you want the values alone"
+                "call .detach().numpy() if you want the values alone"
             )
         if copy is False:
             raise ValueError("a Tensor's values reach NumPy only as a copy")
         return np.asarray(self.numpy(), dtype)
 
     def __bool__(self) -> bool:
-        return bool(self.item())
+        return bool(self._scalar())
 
     def __float__(self) -> float:
-        if self._node is not None and mode.grad_enabled and dtypes.transforms.depth:
-            raise TypeError(
-                "a float would drop this derivative: use NumPy's functions and not math's, and "
-                "return a list, or pg.stack, in place of filling a NumPy array"
-            )
         return float(self.item())
 
     def __int__(self) -> int:
@@ -405,11 +423,11 @@ class Tensor(Elementary):
         return bool((self == value).any())
 
     def __format__(self, spec: str) -> str:
-        return format(self.item(), spec) if spec else repr(self)
+        return format(self._scalar(), spec) if spec else repr(self)
 
     def __repr__(self) -> str:
         name = type(self).__name__
-        parts = [np.array2string(self.numpy(), separator=", ", prefix=f"{name}(")]
+        parts = [np.array2string(download(self._array), separator=", ", prefix=f"{name}(")]
         parts += [f"shape={self.shape}"] * (not self.size)
         parts += [f"dtype={self.dtype}"] * (self.dtype not in (dtypes.default_float, int, bool))
         parts += ["requires_grad=True"] * self.requires_grad

@@ -13,6 +13,7 @@ import numpy as np
 from .autograd import functional, is_grad_enabled
 from .functions import stack
 from .kernels.dtypes import FLOAT64, transforms
+from .ops.exits import is_differentiating
 from .tensor import Tensor
 
 Function = Callable[..., Any]
@@ -58,7 +59,8 @@ def _transform(derive: Function, function: Function, argnums: Argnums) -> Functi
                 transforms.depth -= 1
 
         # Inside another of these, the function may close over that one's tensors.
-        gives_tensors = transforms.depth > 0 or any(isinstance(x, Tensor) for x in args)
+        is_nested = transforms.depth > 0 or is_differentiating()
+        gives_tensors = is_nested or any(isinstance(x, Tensor) for x in args)
         inputs = tuple(_float_tensor(args[i]) for i in places)
         nested = inputs if isinstance(argnums, tuple) else inputs[0]
         result = derive(of_chosen, nested, create_graph=gives_tensors and is_grad_enabled())

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from ..kernels.blocks import Setting
 from ..kernels.dtypes import FLOAT64, NDArray
 from ..tensor import Tensor
 from .gradients import as_tuple, grad
 from .modes import enable_grad
+from .second_order import guards
 
 
 def gradcheck(
@@ -73,7 +75,8 @@ def gradgradcheck(
         outputs = _float_outputs(fn, values[:count])
         return _pull_back(outputs, values[count:], tracked, True) if outputs else []
 
-    return gradcheck(gradients, [*copies, *upstream], eps, atol, rtol)
+    with Setting(guards, "enabled", False):
+        return gradcheck(gradients, [*copies, *upstream], eps, atol, rtol)
 
 
 def _float64_copies(inputs: Tensor | Sequence[Any]) -> list[Any]:

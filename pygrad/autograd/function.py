@@ -10,7 +10,9 @@ from ..kernels.dispatch import this_thread
 from ..kernels.elementwise import copy, zeros
 from ..kernels.layout import Layout, dense
 from ..kernels.memory import tick
+from ..ops import exits
 from ..tensor import Tensor, as_tensor
+from . import second_order
 from .modes import no_grad
 
 
@@ -22,6 +24,10 @@ class Context:
         self.saved_tensors: tuple[Tensor | None, ...] = ()
         self._constant_outputs: tuple[Tensor, ...] = ()
         self._recorded: Any = None  # what jit keeps about this call
+        self._read_floats = False  # whether forward took float values out to Python or NumPy
+
+    def _note_exit(self, x: Tensor, route: str | None) -> None:
+        self._read_floats |= route is not None and x.dtype.kind == "f"
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
         """Keep tensors for `backward`, as `saved_tensors`. Overwriting one is then an error."""
@@ -37,6 +43,9 @@ class Context:
         self._constant_outputs = outputs
 
 
+_CONTEXT_FIELDS = frozenset(vars(Context(())))
+
+
 class _Gradients(dict[int, Tensor]):
     """The gradients of a Function's outputs, by position, which reach its node as one."""
 
@@ -47,8 +56,9 @@ class Function:
     """An op with its own gradient. Define static `forward` and `backward`, and call `apply`.
 
     `forward(ctx, *inputs)` returns one output or a tuple. `backward(ctx, *gradients)` gets one
-    gradient for each output, and returns one, or None, for each input. If it computes with
-    tensors, it can be differentiated in turn.
+    gradient for each output, and returns one, or None, for each input. It can be
+    differentiated in turn if it computes with tensors, from its gradients and the inputs and
+    outputs that were saved. Otherwise, asking for a second derivative is an error.
     """
 
     @staticmethod
@@ -67,8 +77,7 @@ class Function:
         parents = [x._node if isinstance(x, Tensor) and mode.grad_enabled else None for x in inputs]
         ctx, started = Context(tuple(node is not None for node in parents)), tick()
         with no_grad():
-            recorder = this_thread.recorder
-            result = recorder.forward(cls, ctx, inputs) if recorder else cls.forward(ctx, *inputs)
+            result = exits.watched(ctx._note_exit, _forward, cls, ctx, inputs)
         if not any(parents):
             return result
         outputs = list(result) if isinstance(result, tuple) else [result]
@@ -80,6 +89,17 @@ class Function:
             raise RuntimeError(f"{cls.__name__}.forward wrote to an input; write to a .clone()")
         outputs = _record(cls, ctx, inputs, parents, outputs)
         return tuple(outputs) if isinstance(result, tuple) else outputs[0]
+
+
+def _forward(function: type[Function], ctx: Context, inputs: tuple[Any, ...]) -> Any:
+    recorder = this_thread.recorder
+    return recorder.forward(function, ctx, inputs) if recorder else function.forward(ctx, *inputs)
+
+
+def _backward(function: type[Function], ctx: Context, gradients: list[Tensor | None]) -> Any:
+    if this_thread.recorder:
+        return this_thread.recorder.backward(function, ctx, gradients)
+    return function.backward(ctx, *gradients)
 
 
 def _record(
@@ -101,6 +121,9 @@ def _record(
     # A saved output must lead back to this call, so that second derivatives are right.
     own = [None if any(x is y for y in inputs) else tracked.get(id(x)) for x in ctx.saved_tensors]
     saved = [x if index is None else x._array for x, index in zip(ctx.saved_tensors, own)]  # type: ignore[union-attr]
+    kept = {key: value for key, value in vars(ctx).items() if key not in _CONTEXT_FIELDS}
+    kept["saved_tensors"] = [x for x, index in zip(ctx.saved_tensors, own) if index is None]
+    graphless = second_order.graphless_attribute(kept, inputs, ctx._read_floats)
     ctx.saved_tensors = ctx._constant_outputs = ()
 
     def rule(g: _Gradients, needs: Needs, *values: Any) -> list[Tensor | None]:
@@ -109,14 +132,13 @@ def _record(
             x if index is None else _output(name, x, x._node, index)
             for x, index in zip(values, own)
         )
+        lost = second_order.LostPaths(name, graphless, parents) if mode.grad_enabled else None
         try:
-            if this_thread.recorder:
-                result = this_thread.recorder.backward(function, ctx, gradients)
-            else:
-                result = function.backward(ctx, *gradients)
+            result = exits.watched(lost, _backward, function, ctx, gradients)
         finally:
             ctx.saved_tensors = ()
-        return _checked(name, result if isinstance(result, tuple | list) else (result,), needs)
+        checked = _checked(name, result if isinstance(result, tuple | list) else (result,), needs)
+        return checked if lost is None else list(map(lost.guarded, checked))
 
     call = Node(Op(name, rule), dense((), dtypes.FLOAT32), parents, saved)
     results = []

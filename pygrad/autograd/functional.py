@@ -5,16 +5,36 @@ likewise. An input that an output does not depend on gives zeros, or with `stric
 `create_graph`, the results can be differentiated in turn.
 """
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from ..creation import zeros, zeros_like
 from ..functions import stack
+from ..ops import exits
 from ..tensor import Tensor, as_tensor
 from .gradients import grad
-from .modes import enable_grad
+from .modes import enable_grad, is_grad_enabled
 
 Tensors = Sequence[Tensor]
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+
+def _with_graph(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Record a graph even under `no_grad`, which makes the result a constant to outer ones."""
+    enabled = enable_grad()(function)
+
+    @functools.wraps(function)
+    def call(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        run = functools.partial(enabled, *args, **kwargs)
+        return (
+            exits.watched(None, run)
+            if exits.is_differentiating() and not is_grad_enabled()
+            else run()
+        )
+
+    return call
 
 
 def _parts(value: Any) -> tuple[Any, ...]:
@@ -27,11 +47,14 @@ def _nested_like(model: Any, parts: Sequence[Any]) -> Any:
 
 def _run(func: Callable[..., Any], inputs: Any, create_graph: bool) -> tuple[Tensors, Any]:
     """Call the function on inputs with nodes of their own, which no other use of them shares."""
+    given = list(map(as_tensor, _parts(inputs)))
+    for x in () if create_graph else given:
+        exits.leave(x, "an inner derivative without create_graph=True")
     own = [
         x.clone() if create_graph and x.requires_grad else x.detach().clone().requires_grad_()
-        for x in map(as_tensor, _parts(inputs))
+        for x in given
     ]
-    result = func(*own)
+    result = exits.watched(exits.Variables(own), func, *own)
     for output in _parts(result):
         if not isinstance(output, Tensor):
             raise TypeError(f"the function must return tensors, not a {type(output).__name__}")
@@ -81,7 +104,7 @@ def _gradient_of(func: Callable[..., Any], strict: bool, values: list[Tensor]) -
     return gradients
 
 
-@enable_grad()
+@_with_graph
 def vjp(
     func: Callable[..., Any],
     inputs: Any,
@@ -96,7 +119,7 @@ def vjp(
     return _released(result, create_graph), _nested_like(inputs, products)
 
 
-@enable_grad()
+@_with_graph
 def jvp(
     func: Callable[..., Any],
     inputs: Any,
@@ -115,7 +138,7 @@ def jvp(
     return _released(result, create_graph), _nested_like(result, products)
 
 
-@enable_grad()
+@_with_graph
 def jacobian(
     func: Callable[..., Any],
     inputs: Any,

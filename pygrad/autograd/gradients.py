@@ -1,15 +1,26 @@
 """Gradients returned as values."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from types import GeneratorType
 from typing import Any
 
 from ..graph import walk
+from ..ops import exits
 from ..tensor import Tensor
 
 
 def as_tuple(tensors: Tensor | Iterable[Any]) -> tuple[Any, ...]:
-    """Return one tensor, or several, as a tuple."""
-    return (tensors,) if isinstance(tensors, Tensor) else tuple(tensors)
+    """Return one tensor, or several, as a tuple. An iterator that has been used up is an error."""
+    if isinstance(tensors, Tensor):
+        return (tensors,)
+    is_unfinished = isinstance(tensors, GeneratorType) and tensors.gi_frame is not None
+    items = tuple(tensors)
+    if not items and isinstance(tensors, Iterator) and not is_unfinished:
+        raise ValueError(
+            "this iterator of tensors is empty, as it is after one use; call .parameters() anew "
+            "each time, or keep list(module.parameters())"
+        )
+    return items
 
 
 def grad(
@@ -38,6 +49,8 @@ def grad(
                 raise TypeError(f"{role} {index} is a {type(x).__name__}, not a Tensor")
     nodes = [x._tracked_node(f"input {index} of grad") for index, x in enumerate(inputs)]
 
+    for output in outputs if exits.watching and not create_graph else ():
+        exits.leave(output, "autograd.grad without create_graph=True")
     seeds = [output._seed(g) for output, g in zip(outputs, grad_outputs)]
     if create_graph:  # the new graph must not see what the caller later does to a seed
         seeds = [(node, g.clone()) for node, g in seeds]

@@ -32,7 +32,7 @@ def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
     """Draw from U(a, b)."""
     if not a <= b:
         raise ValueError(f"uniform_ needs a <= b, not {a} and {b}")
-    tensor.data = rand_like(tensor) * (b - a) + a
+    tensor.data.copy_(rand_like(tensor) * (b - a) + a)
     return tensor
 
 
@@ -40,7 +40,7 @@ def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
     """Draw from N(mean, std²)."""
     if not std >= 0:
         raise ValueError(f"std cannot be {std}")
-    tensor.data = randn_like(tensor) * std + mean
+    tensor.data.copy_(randn_like(tensor) * std + mean)
     return tensor
 
 
@@ -103,5 +103,5 @@ def orthogonal_(tensor: Tensor, gain: float = 1.0) -> Tensor:
     cols, rows = _fans(tensor)["fan_in"], len(tensor)
     q, r = np.linalg.qr(randn(max(rows, cols), min(rows, cols), dtype=FLOAT64).numpy())
     q *= np.sign(np.diag(r)) * gain  # QR's own choice of signs is not uniform
-    tensor.data = (q if rows >= cols else q.T).reshape(tensor.shape)
+    tensor.data.copy_((q if rows >= cols else q.T).reshape(tensor.shape))
     return tensor

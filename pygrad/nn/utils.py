@@ -42,12 +42,12 @@ def clip_grad_norm_(
 
 def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:
     """Return all the parameters, flattened and joined in order."""
-    return concatenate([p.flatten() for p in parameters])
+    return concatenate([p.flatten() for p in as_tuple(parameters)])
 
 
 def vector_to_parameters(vec: Any, parameters: Iterable[Tensor]) -> None:
     """Copy a vector into the parameters: the reverse of `parameters_to_vector`."""
-    targets, vector = list(parameters), as_tensor(vec).detach()
+    targets, vector = as_tuple(parameters), as_tensor(vec)
     if vector.shape != (total := sum(p.size for p in targets),):
         raise ValueError(f"the parameters hold {total} values; the vector has shape {vector.shape}")
     start = 0

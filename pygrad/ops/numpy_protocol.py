@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..graph import mode
+from ..kernels.dispatch import download
 from . import (
     activations,
     arrange,
@@ -98,9 +99,9 @@ def _on_values(x: Tensor, function: Any, name: str, args: Any, kwargs: dict[str,
         if item._node is not None and mode.grad_enabled and name not in _NO_GRADIENT:
             raise TypeError(
                 f"np.{name}, called this way, would drop the tensor's gradient; use pygrad's "
-                "functions, or pass .numpy() if you want the values alone"
+                "functions, or pass .detach().numpy() if you want the values alone"
             )
-        copy = item.numpy()
+        copy = download(item._array) if name in _NO_GRADIENT else item.numpy()
         copy.flags.writeable = False  # a write to the copy would be lost
         return copy
 

@@ -10,7 +10,7 @@ from ..kernels import dtypes
 from ..kernels import layout as layouts
 from ..kernels.elementwise import copy
 from ..kernels.layout import Axes, Shape, integers, one_axis, some_axes
-from . import origin
+from . import aliases, exits, origin
 from .windows import follow_base, permute, view
 
 if TYPE_CHECKING:
@@ -40,12 +40,15 @@ def COPY(g: Tensor, needs: Needs) -> list[Tensor]:
 
 def detach(x: Tensor) -> Tensor:
     """Return the same memory outside the graph."""
+    if exits.watching:
+        exits.leave(x)
     out = x._wrap(x._array)
     if x._base is not None:
         out._base = detach(x._base)
         follow_base(out)
     elif x._origin is not None:
         origin.carry_detached(out, x)
+    aliases.note(out, x if out._base is None else out._base)
     return out
 
 

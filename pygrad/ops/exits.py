@@ -1,0 +1,72 @@
+"""Noticing when a tensor's values leave the graph, in code where that loses a derivative."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+from ..graph import ancestors, mode
+
+if TYPE_CHECKING:
+    from ..tensor import Tensor
+
+#: Gets the tensor, and the route by which it leaves: None for `detach` and `no_grad`.
+Watcher: TypeAlias = Callable[["Tensor", str | None], None]
+_Result = TypeVar("_Result")
+
+TO_PYTHON = (
+    "turning it into a number, a list or an array (by item, float, int, tolist, numpy, math's "
+    "functions, filling an array, or copy and pickle)"
+)
+
+
+class _ThisThread(threading.local):
+    watcher: Watcher | None = None
+
+
+_this_thread = _ThisThread()
+#: One entry for each `watched` call that any thread is in. Callers of `leave` test it, for speed.
+watching: list[None] = []
+
+
+def leave(x: Tensor, route: str | None = None) -> None:
+    """Tell this thread's watcher that x's values are about to be used without its graph."""
+    if _this_thread.watcher is not None:
+        _this_thread.watcher(x, route)
+
+
+def watched(watcher: Watcher | None, function: Callable[..., _Result], *args: Any) -> _Result:
+    """Return function(*args), with this watcher in place of the present one."""
+    outer = _this_thread.watcher
+    try:
+        watching.append(None)
+        _this_thread.watcher = watcher
+        return function(*args)
+    finally:
+        _this_thread.watcher = outer
+        watching.pop()
+
+
+class Variables:
+    """Watches a function that is being differentiated by these tensors, and refuses any exit."""
+
+    def __init__(self, tensors: Iterable[Tensor]) -> None:
+        self._nodes = {x._node for x in tensors}
+        self._outer = _this_thread.watcher
+
+    def __call__(self, x: Tensor, route: str | None) -> None:
+        is_in_graph = route and x._node is not None and mode.grad_enabled
+        if is_in_graph and x._node and not self._nodes.isdisjoint(ancestors([x._node])):
+            raise TypeError(
+                f"this tensor depends on what is being differentiated, and {route} would drop "
+                "its derivative; keep it a tensor: use pygrad's or NumPy's functions, and return "
+                "a list or pg.stack. If it is meant as a constant, call .detach() first"
+            )
+        if self._outer is not None:
+            self._outer(x, route)
+
+
+def is_differentiating() -> bool:
+    """Tell whether this thread is in a function that `pg.grad` or its kin is differentiating."""
+    return isinstance(_this_thread.watcher, Variables)
