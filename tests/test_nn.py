@@ -80,7 +80,7 @@ def test_gradients_by_inputs_and_parameters(kind, data):
     def call(*values):
         for name, weight in zip(names, values[len(inputs) :]):
             path, _, attribute = name.rpartition(".")
-            setattr(owners[path], attribute, weight)
+            vars(owners[path])[attribute] = weight
         pg.manual_seed(0)  # the same dropout mask each time
         first = F.step(values[0] - 0.5) if kind is nn.PerceptronLoss else values[0]
         output = module(first, *values[1 : len(inputs)])

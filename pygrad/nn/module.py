@@ -4,36 +4,48 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple, TypeVar, cast
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import FrameType
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 from ..hints import with_hints
 from ..kernels import dtypes
 from ..kernels.dispatch import check_writable, this_thread
 from ..kernels.dtypes import NDArray
+from ..ops import exits
 from ..tensor import Handle, Tensor, as_tensor
+from .members import SCALARS, Found, Member, forget_plain_containers, search
 
 _Self = TypeVar("_Self", bound="Module")
 _Init = TypeVar("_Init", bound=Callable[..., None])
 
 
 class _Switching(threading.local):
-    def __init__(self) -> None:
-        self.modules: list[int] = []
+    modules: tuple[int, ...] = ()  # the ids of those whose `train` is running
+    log: dict[int, bool] | None = None  # while a Model is fitted: each mode that is set, by id
 
 
-_switching = _Switching()
+switching = _Switching()
 
 
-class Parameter(Tensor):
+class Parameter(Tensor, Member):
     """A tensor that a Module trains. It needs a gradient by default, and copies `data`."""
 
     __slots__ = ("_grad",)  # quicker to reach than Tensor's, and read several times a step
 
     def __init__(self, data: Any, requires_grad: bool = True, dtype: Any = None) -> None:
         self._grad = None
-        super().__init__(data.detach() if isinstance(data, Tensor) else data, requires_grad, dtype)
+        super().__init__(_values(data, "making a Parameter of it"), requires_grad, dtype)
+        forget_plain_containers()  # it may take the place of an item in one
+
+
+def _values(data: Any, route: str) -> Any:
+    if not isinstance(data, Tensor):
+        return data
+    exits.leave(data, route)
+    return data.detach()
 
 
 class UnmatchedKeys(NamedTuple):
@@ -44,14 +56,87 @@ class UnmatchedKeys(NamedTuple):
 
 
 @with_hints
-class Module:
+class Module(Member):
     """A function with parameters. Subclass it, set attributes, and define `forward`.
 
-    Parameters and other modules are found in attributes, and inside lists, tuples and dicts.
+    Parameters and other modules are found in attributes, and inside lists, tuples, dicts,
+    deques and dataclasses. An assignment that would leave one untrained raises TypeError.
     """
 
     _buffers: Mapping[str, bool] = {}  # name: whether it is part of the state dict
     _forward_hooks: dict[Any, Callable[..., Any]] | None = None
+    #: Attributes that may hold a leaf which is not trained: a call's input, or a deleted
+    #: parameter's stand-in.
+    _untrained: frozenset[str] = frozenset()
+
+    def _set_attribute(self, name: str, value: Any) -> None:
+        old = self.__dict__.get(name)
+        if value is not None and value is not old:
+            if name in self._buffers:
+                self._check_buffer(name, value)
+            elif isinstance(old, Member):
+                self._check_replacement(name, old, value)
+            elif type(value) not in SCALARS and not isinstance(value, Member):
+                self._check_contents(name, value)
+        super().__setattr__(name, value)
+
+    if not TYPE_CHECKING:  # which would then accept any misspelled attribute
+        __setattr__ = _set_attribute
+
+    def __delattr__(self, name: str) -> None:
+        if isinstance(vars(self).get(name), Parameter):
+            self._untrained |= {name}
+        super().__delattr__(name)
+
+    def _check_buffer(self, name: str, value: Any) -> None:
+        if isinstance(value, Parameter):
+            self._buffers = {k: saved for k, saved in self._buffers.items() if k != name}
+        elif not isinstance(value, Tensor):
+            raise TypeError(
+                f"{type(self).__name__}.{name} is a buffer, so it takes a Tensor or None, not a "
+                f"{type(value).__name__}; write pg.Tensor(values), or .{name}.data = values"
+            )
+
+    def _check_replacement(self, name: str, old: Member, value: Any) -> None:
+        kind: type
+        if isinstance(old, Parameter):
+            kind, fix = Parameter, f"write nn.Parameter(values), or .{name}.data = values"
+        else:
+            kind, fix = Module, "wrap it in a Module, such as nn.Sequential, or use nn.Identity()"
+        if not isinstance(value, kind):
+            raise TypeError(
+                f"{type(self).__name__}.{name} is a {kind.__name__}, and a {type(value).__name__} "
+                f"in its place would not be trained or saved; {fix}. If that is meant, `del` the "
+                "attribute first"
+            )
+
+    def _check_contents(self, name: str, value: Any) -> None:
+        if name in self._untrained:
+            return
+        strays = [found for found in search(name, value, is_new=True) if _is_stray(found)]
+        if strays and all(_is_input(found.value) for found in strays):
+            self._untrained |= {name}
+        elif strays:
+            self._refuse_strays(strays)
+
+    def _refuse_strays(self, strays: Sequence[Found]) -> None:
+        """Raise for any of these that is not also a proper part of this module."""
+        known = {id(module) for _, module in self._tree()}
+        known |= {id(x) for _, x in self._tensors(True, lambda _: True, check=False)}
+        for name, value, holder in strays:
+            if id(value) in known:
+                continue
+            if holder is not None and isinstance(value, Member):
+                raise TypeError(
+                    f"{type(self).__name__}.{name} is a {type(value).__name__} in a "
+                    f"{holder.__name__}, where it has no lasting name, so it would not be trained "
+                    "or saved; keep it in a list or a dict"
+                )
+            raise TypeError(
+                f"{type(self).__name__}.{name} needs a gradient but is no Parameter, so it would "
+                "not be trained or saved; write nn.Parameter(values). To keep a tensor that is not "
+                "trained, .detach() it or use register_buffer"
+            )
 
     @property
     def training(self) -> bool:
@@ -64,6 +149,8 @@ class Module:
     def training(self, mode: bool) -> None:
         if (modes := this_thread.scope.modes) is None:
             self.__dict__["training"] = mode
+            if switching.log is not None:
+                switching.log[id(self)] = mode
         else:
             modes[id(self)] = mode
 
@@ -89,14 +176,25 @@ class Module:
 
     def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
         """Add a tensor that is saved and cast with the parameters, but not trained."""
-        setattr(self, name, None if tensor is None else as_tensor(tensor))
+        tensor = None if tensor is None else as_tensor(tensor)
+        if isinstance(old := vars(self).get(name), Member) and name not in self._buffers:
+            self._check_replacement(name, old, tensor)
+        super().__setattr__(name, tensor)
         self._buffers = {**self._buffers, name: persistent}
 
     # Finding what a module holds.
 
-    def _members(self) -> Iterator[tuple[str, Parameter | Module]]:
+    def _members(self, strays: list[Found] | None = None) -> Iterator[tuple[str, Member]]:
+        """Yield what the attributes hold, and add to `strays` what would be left untrained."""
         for name, value in vars(self).items():
-            yield from _search(name, value, ())
+            if isinstance(value, Member):
+                yield name, value
+            elif type(value) not in SCALARS and name not in self._buffers:
+                for found in search(name, value):
+                    if not _is_stray(found):
+                        yield found.name, found.value
+                    elif strays is not None and name not in self._untrained:
+                        strays.append(found)
 
     def _tree(
         self, prefix: str = "", above: tuple[Module, ...] = ()
@@ -108,12 +206,15 @@ class Module:
                 yield from member._tree(f"{prefix}{name}.", (self, *above))
 
     def _tensors(
-        self, parameters: bool, buffers: Callable[[bool], bool]
+        self, parameters: bool, buffers: Callable[[bool], bool], check: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
         for prefix, module in self._tree():
-            for name, member in module._members() if parameters else ():
+            strays: list[Found] = []
+            for name, member in module._members(strays) if parameters else ():
                 if isinstance(member, Parameter):
                     yield prefix + name, member
+            if strays and check:
+                self._refuse_strays([x._replace(name=prefix + x.name) for x in strays])
             for name, persistent in module._buffers.items():
                 if buffers(persistent) and (buffer := getattr(module, name, None)) is not None:
                     yield prefix + name, buffer
@@ -162,14 +263,14 @@ class Module:
     def train(self: _Self, mode: bool = True) -> _Self:
         """Turn training behaviour, such as dropout, on or off throughout."""
         self.training = mode
-        busy = _switching.modules
-        busy.append(id(self))  # a child may hold its parent
+        before = switching.modules
         try:
+            switching.modules = busy = (*before, id(self))  # a child may hold its parent
             for child in self.children():
                 if id(child) not in busy:
                     child.train(mode)  # a subclass may keep itself in one mode
         finally:
-            busy.pop()
+            switching.modules = before
         return self
 
     def eval(self: _Self) -> _Self:
@@ -192,46 +293,57 @@ class Module:
         dtype = dtypes.supported(dtype)
         if dtype.kind != "f":
             raise TypeError(f"a module's dtype is float32 or float64, not {dtype}")
+        kept = {id(x) for module in self.modules() for x in module._float64_buffers()}
         for x in (*self.parameters(), *self.buffers()):
-            if x.dtype.kind == "f" and x.dtype is not dtype:
+            if x.dtype.kind == "f" and x.dtype is not dtype and id(x) not in kept:
                 x._set_array(x.detach().astype(dtype)._array)
         return self
 
     def state_dict(self) -> dict[str, NDArray]:
         """Return read-only copies of the parameters and buffers, under PyTorch's names."""
+        forget_plain_containers()  # what is saved must be whole, whatever that costs
         state = {name: x.numpy() for name, x in self._tensors(True, bool)}
         for values in state.values():
             values.flags.writeable = False
         return state
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> UnmatchedKeys:
-        """Copy arrays or tensors in by name. If any does not fit, nothing changes."""
-        # A layer that learns its buffers' shapes from data gets them from the state.
-        unsized = {
-            prefix + name: (module, name)
+        """Copy arrays or tensors in by name. If any does not fit, nothing changes.
+
+        A tensor that has several names, such as a tied weight, needs only one of them.
+        """
+        replaced = {
+            prefix + name: (module, name, buffer)
             for prefix, module in self._tree()
-            for name in module._unsized()
+            for name, buffer in module._new_buffers(state, prefix).items()
         }
         own = dict(self._tensors(True, bool))
-        own |= {k: Tensor(state[k], dtype=own[k].dtype) for k in unsized if k in state}
-        keys = UnmatchedKeys([k for k in own if k not in state], [k for k in state if k not in own])
+        own |= {key: buffer for key, (_, _, buffer) in replaced.items()}
+        given = {id(x) for name, x in own.items() if name in state}
+        missing = [name for name, x in own.items() if id(x) not in given]
+        keys = UnmatchedKeys(missing, [name for name in state if name not in own])
         if strict and any(keys):
             raise ValueError(
                 f"the state lacks {keys.missing_keys} and has unexpected {keys.unexpected_keys}"
             )
         loaded = {}
         for name in (name for name in own if name in state):
-            loaded[name] = Parameter(state[name], False, own[name].dtype)
+            loaded[name] = Tensor(_values(state[name], "loading it"), dtype=own[name].dtype)
             if loaded[name].shape != own[name].shape:
                 raise ValueError(f"{name} has shape {own[name].shape}, not {loaded[name].shape}")
             check_writable(own[name]._array)
         for name, values in loaded.items():
-            own[name].data = values
-            if name in unsized:
-                setattr(*unsized[name], own[name])
+            own[name].data.copy_(values)
+            if name in replaced:
+                setattr(*replaced[name])
         return keys
 
-    def _unsized(self) -> tuple[str, ...]:
+    def _new_buffers(self, state: Mapping[str, Any], prefix: str) -> dict[str, Tensor]:
+        """Return replacements for the buffers whose shape or dtype depends on the state."""
+        return {}
+
+    def _float64_buffers(self) -> tuple[Tensor, ...]:
+        """Return the buffers that `astype` must not round."""
         return ()
 
     def extra_repr(self) -> str:
@@ -254,13 +366,20 @@ class Module:
         return "\n".join(lines)
 
 
-def _search(name: str, value: Any, inside: tuple[int, ...]) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, Parameter | Module):
-        yield name, value
-    elif isinstance(value, list | tuple | dict) and id(value) not in inside:
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            if not isinstance(item, str | int | float):
-                yield from _search(f"{name}.{key}", item, (*inside, id(value)))
+def _is_stray(found: Found) -> bool:
+    return found.holder is not None or not isinstance(found.value, Member)
+
+
+def _is_input(value: Any) -> bool:
+    """Tell whether a leaf is there to be differentiated by, as for a saliency map, not trained."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        if frame.f_code is Module.__call__.__code__:
+            given = (*frame.f_locals["inputs"], *frame.f_locals["options"].values())
+            if any(x is value for x in given):
+                return True
+        frame = frame.f_back
+    return exits.is_differentiating()
 
 
 def _each_once(items: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:

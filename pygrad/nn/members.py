@@ -1,0 +1,98 @@
+"""Finding the parameters and modules inside an attribute's value."""
+
+import dataclasses
+from collections import ChainMap, UserDict, UserList, deque
+from collections.abc import Collection, Iterable, MappingView
+from types import MappingProxyType, SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..tensor import Tensor
+
+#: The types that hold nothing, and that nearly all attributes and items have.
+SCALARS = frozenset({type(None), bool, int, float, str, bytes})
+#: A container of at least this many items, none of them a member, is not searched again.
+LARGE = 256
+MAX_REMEMBERED = 4096
+
+_SEQUENCES = (list, tuple, deque, UserList)
+_MAPPINGS = (dict, UserDict, ChainMap, MappingProxyType)
+_plain_lengths: dict[int, int] = {}  # of those large containers, by their ids
+
+
+class Member:
+    """What a search looks for: the base of Parameter and of Module."""
+
+    __slots__ = ()
+
+
+class Found(NamedTuple):
+    """A member, or a leaf that needs a gradient. `holder` is any container that hides its name."""
+
+    name: str
+    value: Any
+    holder: type | None = None
+
+
+def forget_plain_containers() -> None:
+    """Search the large containers again, although their lengths have not changed."""
+    _plain_lengths.clear()
+
+
+def search(name: str, value: Any, is_new: bool = False) -> list[Found]:
+    """Return all that a value is or holds, in order."""
+    if is_new:  # it may have the id of a container that has gone
+        _plain_lengths.pop(id(value), None)
+    found: list[Found] = []
+    _visit(name, value, None, (), found)
+    return found
+
+
+def _visit(
+    name: str, value: Any, holder: type | None, inside: tuple[int, ...], found: list[Found]
+) -> int:
+    """Add to `found`, and return the number of items that were looked at."""
+    if isinstance(value, Member | Tensor):
+        if isinstance(value, Member) or (value.requires_grad and value.is_leaf):
+            found.append(Found(name, value, holder))
+        return 0
+    key = id(value)
+    if key in inside or (contents := _contents(value)) is None:
+        return 0
+    container, has_names = contents
+    if _plain_lengths.get(key) == len(container):
+        return 0
+    is_mapping = isinstance(container, _MAPPINGS)
+    items = container.values() if is_mapping else container
+    kinds, count, before = set(map(type, items)), len(container), len(found)
+    if not kinds <= SCALARS:
+        holder = holder or (None if has_names else type(value))
+        labels: Iterable[Any] = container if is_mapping else range(count)
+        for label, item in zip(labels, items):
+            if type(item) not in SCALARS:
+                count += _visit(f"{name}.{label}", item, holder, (*inside, key), found)
+    is_blank = kinds == {type(None)}  # which is waiting to be filled
+    if count >= LARGE and len(found) == before and not is_blank:
+        if len(_plain_lengths) >= MAX_REMEMBERED:
+            forget_plain_containers()
+        _plain_lengths[key] = len(container)
+        return 0
+    return count
+
+
+def _contents(value: Any) -> tuple[Any, bool] | None:
+    """Return a container's items, and whether they have names that last from run to run."""
+    if isinstance(value, _SEQUENCES + _MAPPINGS):
+        return value, True
+    if isinstance(value, np.ndarray):
+        return (value.ravel(), True) if value.dtype == object else None
+    if isinstance(value, set | frozenset | MappingView):
+        return value, False
+    if isinstance(value, SimpleNamespace):
+        return vars(value), True
+    if dataclasses.is_dataclass(type(value)):
+        return {f.name: getattr(value, f.name, None) for f in dataclasses.fields(value)}, True
+    if isinstance(value, Collection) and hasattr(value, "__dict__"):  # its items may load lazily
+        return vars(value), False
+    return None
