@@ -63,6 +63,7 @@ def test_argnums_and_other_arguments():
     for function, error, message in (
         (pg.grad(np.sin), ValueError, "one number.*jacobian"),
         (pg.grad(lambda x: math.sin(x[0].item())), TypeError, "returned a float"),
+        (pg.grad(lambda x: 1.0), TypeError, "function returned a float"),
         (pg.grad(np.sum, 1), TypeError, "1 arguments"),
     ):
         with pytest.raises(error, match=message):

@@ -16,8 +16,8 @@ Watcher: TypeAlias = Callable[["Tensor", str | None], None]
 _Result = TypeVar("_Result")
 
 TO_PYTHON = (
-    "turning it into a number, a list or an array (by item, float, int, tolist, numpy, math's "
-    "functions, filling an array, or copy and pickle)"
+    "a call that returned a float, an int, a list or an array for it (item, float, int, tolist, "
+    "numpy, filling an array, copy or pickle)"
 )
 
 
@@ -60,8 +60,9 @@ class Variables:
         if is_in_graph and x._node and not self._nodes.isdisjoint(ancestors([x._node])):
             raise TypeError(
                 f"this tensor depends on what is being differentiated, and {route} would drop "
-                "its derivative; keep it a tensor: use pygrad's or NumPy's functions, and return "
-                "a list or pg.stack. If it is meant as a constant, call .detach() first"
+                "its derivative; keep it a tensor: use pygrad's or NumPy's functions and not "
+                "math's, and return a list or pg.stack. If it is meant as a constant, call "
+                ".detach() first"
             )
         if self._outer is not None:
             self._outer(x, route)
