@@ -260,7 +260,7 @@ def test_training_goes_there_and_back(kind, loss, output, metric, path):
     model.compile(kind(model.network.parameters()), loss, [metric], l2=0.01)
     model.save(path)
     theirs, y = keras.saving.load_model(path), LABELS[:, None]
-    logs = pytest.approx(model.evaluate(STEPS, y), abs=1e-5)
+    logs = pytest.approx(dict(model.evaluate(STEPS, y)), abs=1e-5)
     assert theirs.evaluate(STEPS, y, verbose=0, return_dict=True) == logs
     theirs.save(path)
     back = pg.load_model(path)
@@ -272,6 +272,30 @@ def test_training_goes_there_and_back(kind, loss, output, metric, path):
     np.testing.assert_allclose(
         back.predict(STEPS), theirs.predict(STEPS, verbose=0), atol=tolerance
     )
+
+
+@pytest.mark.parametrize("width", [1, 3])
+@pytest.mark.parametrize("output", [None, "sigmoid"])
+@pytest.mark.parametrize("loss", ["binary_cross_entropy", "mse"])
+def test_accuracy_is_the_same_in_keras(width, output, loss, path):
+    x = RNG.normal(size=(64, 3)).astype(np.float32)
+    model, y = pg.Model(nn.MLP([3, width], output=output)), (x[:, :width] > 0).astype(np.float32)
+    model.compile("adam", loss, ["accuracy"])
+    model.fit(x, y, verbose=0)
+    model.save(path)
+    theirs, logs = keras.saving.load_model(path), pytest.approx(dict(model.evaluate(x, y)), 1e-5)
+    assert theirs.evaluate(x, y, verbose=0, return_dict=True) == logs
+    theirs.save(path)
+    assert pg.load_model(path).evaluate(x, y) == logs
+
+
+def test_validation_split_takes_keras_rows(path):
+    x, y = RNG.normal(size=(100, 3)), RNG.normal(size=(100, 1))
+    theirs = keras.Sequential([keras.Input((3,)), L.Dense(1)])
+    theirs.compile(keras.optimizers.SGD(0.0), "mse")
+    theirs.save(path)
+    a, b = (m.fit(x, y, validation_split=0.34, verbose=0) for m in (pg.load_model(path), theirs))
+    assert a.history["val_loss"] == pytest.approx(b.history["val_loss"], 1e-5)
 
 
 def test_a_real_branch_and_a_real_lambda_are_refused(path):

@@ -18,7 +18,7 @@ import pygrad as pg
 from pygrad import Tensor, nn, plot
 from pygrad.extras import require
 
-from .dot import needs_dot, render_blank
+from .dot import RENDERS, needs_dot, render_blank
 
 XOR = [[0, 0], [0, 1], [1, 0], [1, 1]]
 AWKWARD = r"_$\no{$"
@@ -96,7 +96,9 @@ def test_a_missing_package_says_what_to_install(monkeypatch):
         lambda ax: plot.graph(leaf(), ax=ax),
     ],
 )
-def test_given_axes_are_used(draw):
+def test_given_axes_are_used(draw, monkeypatch):
+    if not RENDERS:
+        render_blank(monkeypatch)
     ax = Figure().subplots()
     assert draw(ax) is ax
     assert ax.has_data()

@@ -72,6 +72,9 @@ def _content(file: Any, room: int) -> tuple[dict[str, Any], list[Any]]:
     if "model_config" not in attributes:
         raise Refusal("it has no model_config; Keras writes one with save, but not save_weights")
     layers, counts, arrays = _member(file, "model_weights"), {}, []
+    for group in (file, layers):
+        if "backend" in group.attrs:
+            attributes["backend"] = _text(group.attrs["backend"])
     own = {"top_level_model_weights"} & set(layers)
     for layer in dict.fromkeys([*_names(layers, "layer_names"), *own]):
         group = _member(layers, layer)

@@ -24,6 +24,7 @@ class Imported(NamedTuple):
 
     network: nn.Sequential
     row: Shape
+    output: Shape  # of one row
     l2: dict[str, float]
     passed_over: list[str]
 
@@ -53,10 +54,10 @@ def build(content: Content, for_prediction: bool) -> Imported:
         _deal(name, content.weights.get(name, []), group)
 
     row = shape = _input_shape(layers, config["config"])
-    result, dtypes = Imported(nn.Sequential(), row, {}, []), set()
+    result, dtypes = Imported(nn.Sequential(), row, row, {}, []), set()
     order = AxisOrder()
     for layer in (layer for layer in layers if layer.kind != "InputLayer"):
-        layer.shape = shape
+        layer.shape, layer.is_theano = shape, content.attributes.get("backend") == "theano"
         dtypes.add(_dtype(layer))
         with aside():
             modules = READERS[layer.kind].read(layer)
@@ -77,7 +78,7 @@ def build(content: Content, for_prediction: bool) -> Imported:
             "depend on that, so for those, use load_model(path, for_prediction=True)"
         )
     result.network.astype("float64" if "float64" in dtypes else "float32")
-    return result
+    return result._replace(output=shape)
 
 
 def _extend(result: Imported, layer: Layer, modules: list[nn.Module], order: AxisOrder) -> None:

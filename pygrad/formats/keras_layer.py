@@ -28,6 +28,7 @@ class Layer(Options):
         self.shape: Shape = ()
         self.channel_axis = 1  # where Keras has what our layers want first
         self.l2 = 0.0
+        self.is_theano = False  # whether that backend trained it
 
     def size(self, name: str, default: int | None = None) -> int:
         """Take an option that counts something."""

@@ -48,6 +48,12 @@ def _slide(layer: Layer, sizes: Shape, spans: Sequence[int], stride: Sequence[in
         pair = same_padding(size, span, step) if padding == "same" else (before, 0)
         if pair is None:
             raise layer.refusal("has padding='same' and a stride, so its input needs a fixed size")
+        is_centred = layer.kind.startswith("Conv") and pair[0] == span // 2
+        if layer.is_theano and padding == "same" and not is_centred:
+            raise layer.refusal(
+                "has padding='same' and is from the Theano backend, which pads it differently from "
+                "the others; write its padding as a ZeroPadding layer"
+            )
         pairs.append(pair)
         counts.append(size and (size + sum(pair) - span) // step + 1)
     _resize(layer, counts)
@@ -68,6 +74,8 @@ def convolution(layer: Layer) -> list[nn.Module]:
     layer.only(lora_rank=0)
     layer.take_l2("kernel_regularizer")
     kernel, *rest = layer.weights((*window, inputs // groups, filters), (filters,))
+    if layer.is_theano:  # it convolves, where the others correlate
+        kernel = np.flip(kernel, tuple(range(len(window))))
     pairs = _slide(layer, sizes, [(n - 1) * gap + 1 for n, gap in zip(window, dilation)], stride)
     axis = layer.channel_axis
     layer.shape = (*layer.shape[: axis - 1], filters, *layer.shape[axis:])

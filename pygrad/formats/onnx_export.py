@@ -8,7 +8,6 @@ import numpy as np
 
 from .. import nn
 from ..nn.activations import BY_NAME
-from ..nn.module import takes
 from . import onnx_sliding as sliding
 from .onnx_graph import Graph
 from .primitives import Primitive, Shape, flatten, reads_tokens, reordered, single_layers
@@ -21,8 +20,6 @@ def to_bytes(
     g, parts = Graph(), flatten(network, row, LAYERS, "ONNX")
     x = g.add_input("input", "int64" if reads_tokens(parts[0].layer) else "float32", parts[0].takes)
     if lengths:
-        if not takes(network, "lengths"):
-            raise ValueError(f"no layer of this {type(network).__name__} takes lengths")
         g.lengths = g.add_input("lengths", "int64", ())
         real = _real_steps(g, x)  # as in `predict`, no layer sees what the padding holds
         if features := list(range(2, 1 + len(parts[0].takes))):
@@ -42,8 +39,8 @@ def _linear(g: Graph, part: Primitive, x: str) -> str:
     weight, bias = part.layer.weight.numpy(), part.layer.bias
     if len(part.takes) == 1:
         return g("Gemm", x, weight, *([] if bias is None else [bias]), transB=1)
-    product = g("MatMul", x, weight.T)
-    return product if bias is None else g("Add", product, bias)
+    # Without the Add, onnxruntime 1.19 merges a batch norm into the product as if x had two axes.
+    return g("Add", g("MatMul", x, weight.T), np.zeros(len(weight)) if bias is None else bias)
 
 
 def _positive(g: Graph, x: str) -> str:
@@ -98,6 +95,8 @@ def _batch_norm(g: Graph, part: Primitive, x: str) -> str:
 
 def _layer_norm(g: Graph, part: Primitive, x: str) -> str:
     shape, eps = part.layer.normalized_shape, float(part.layer.eps)
+    if math.prod(shape) == 1:  # which the op of onnxruntime 1.22 refuses
+        return _standardized(g, part.layer, x, [-1], shape)
     return g("LayerNormalization", x, *_affine(part.layer, shape), axis=-len(shape), epsilon=eps)
 
 

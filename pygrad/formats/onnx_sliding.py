@@ -49,10 +49,23 @@ def convolution(g: Graph, part: Primitive, x: str) -> str:
 
 
 def zero_pad(g: Graph, part: Primitive, x: str) -> str:
-    """Add a ZeroPad1d or a ZeroPad2d."""
+    """Add a ZeroPad1d or a ZeroPad2d, as a Concat with zeros.
+
+    A runtime may merge a Pad into the next pool's own padding, whose zeros are not values.
+    """
     pairs = part.layer.padding_pairs()
-    pads = _pads([(0, 0)] * (1 + len(part.takes) - len(pairs)) + list(pairs))
-    return g("Pad", x, pads)
+    for axis, (before, after) in enumerate(pairs, 1 + len(part.takes) - len(pairs)):
+        if before > 0 or after > 0:
+            head, tail = ([_zeros(g, x, axis, n)] if n > 0 else [] for n in (before, after))
+            x = g("Concat", *head, x, *tail, axis=axis)
+        if before < 0 or after < 0:
+            x = g("Slice", x, [max(-before, 0)], [after if after < 0 else _END], [axis])
+    return x
+
+
+def _zeros(g: Graph, x: str, axis: int, size: int) -> str:
+    """Return zeros like x, but with this size along an axis."""
+    return g("ConstantOfShape", g("ScatterElements", g("Shape", x), [axis], [size]))
 
 
 def _window(layer: Any) -> dict[str, Any]:

@@ -4,6 +4,12 @@ import threadpoolctl
 
 from .. import config
 
+if not hasattr(threadpoolctl, "register"):  # scikit-learn 1.7 accepts a release without it
+    raise ImportError(
+        f"pygrad.sklearn needs a newer threadpoolctl than {threadpoolctl.__version__}; run "
+        'pip install "threadpoolctl>=3.5"'
+    )
+
 
 class PoolController(threadpoolctl.LibController):  # type: ignore[misc]
     """Importing this module registers it."""

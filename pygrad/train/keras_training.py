@@ -1,9 +1,11 @@
 """Keras's training_config to and from `Model.compile`. What has no match raises ValueError."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import nn, optim
 from ..formats.keras_options import Options
+from ..formats.primitives import Shape
+from . import keras_metrics
 from .inputs import layers_in_order
 from .objective import BinaryCrossEntropy
 from .setup import Setup
@@ -19,8 +21,6 @@ _LOSSES = {
     "sparse_categorical_crossentropy": "SparseCategoricalCrossentropy",
     "binary_crossentropy": "BinaryCrossentropy",
 }
-_ERRORS = {"MeanAbsoluteError": "mae", "MeanSquaredError": "mse", "RootMeanSquaredError": "rmse"}
-_ACCURACIES = ("BinaryAccuracy", "CategoricalAccuracy", "SparseCategoricalAccuracy")
 #: For each optimizer, Keras's name for a setting: ours, and Keras's default.
 _ADAM = {"epsilon": ("eps", 1e-7), "amsgrad": ("amsgrad", False)}
 _OPTIMIZERS: dict[str, dict[str, tuple[str, Any]]] = {
@@ -36,25 +36,42 @@ _OPTIMIZERS: dict[str, dict[str, tuple[str, Any]]] = {
 }
 
 
-def read(config: dict[str, Any], network: nn.Module) -> dict[str, Any]:
-    """Return the arguments for `compile`."""
-    options = Options({"class_name": "compile", "config": config})
+class Training(NamedTuple):
+    """What a training_config says."""
+
+    arguments: dict[str, Any]  # for `compile`
+    one_class: bool | None  # as in the Schema
+    left_out: list[str]  # why, for each metric that would give another figure here
+
+
+def read(
+    config: dict[str, Any], network: nn.Module, output: Shape, one_class: bool | None
+) -> Training:
+    """Read it for a network whose rows have the shape `output`."""
+    options, last = Options({"class_name": "compile", "config": config}), _last(network, output)
     options.only(loss_weights=None, weighted_metrics=[], sample_weight_mode=None)
     options.ignore("run_eagerly", "steps_per_execution", "jit_compile")
-    arguments = {
-        "loss": _loss(options.take("loss"), _last(network)),
-        "metrics": dict(_metrics(options.take("metrics") or [])),
-        **_optimizer(Options(options.take("optimizer_config")), network),
-    }
+    loss = _loss(options.take("loss"), last)
+    metrics, one_class, left_out = keras_metrics.read(
+        options.take("metrics") or [], keras_metrics.Output(loss, last, output[-1], one_class)
+    )
+    optimizer = _optimizer(Options(options.take("optimizer_config")), network)
     options.finish()
-    return arguments
+    return Training({"loss": loss, "metrics": metrics, **optimizer}, one_class, left_out)
 
 
-def _last(network: nn.Module) -> str | None:
+def _last(network: nn.Module, output: Shape) -> str | None:
     """Return the name of the function that makes the output a probability, if there is one."""
-    layer = [network, *layers_in_order(network)][-1]
-    names: dict[type, str] = {nn.Softmax: "softmax", nn.Sigmoid: "sigmoid"}
-    return names.get(type(layer), getattr(layer, "output", None))
+    is_rearranged = False
+    for layer in reversed([network, *layers_in_order(network)]):
+        is_rearranged |= type(layer) in (nn.Flatten, nn.Permute)
+        if type(layer) not in (nn.Flatten, nn.Permute, nn.Dropout, nn.Identity):
+            break
+    if type(layer) is nn.Softmax:
+        is_on_last_axis = layer.dim in (-1, len(output)) and not is_rearranged
+        return "softmax" if is_on_last_axis else "a softmax over another axis"
+    name = "sigmoid" if type(layer) is nn.Sigmoid else getattr(layer, "output", None)
+    return name if name in ("sigmoid", "softmax") else None
 
 
 def _loss(entry: Any, last: str | None) -> nn.Module:
@@ -86,20 +103,6 @@ def _loss(entry: Any, last: str | None) -> nn.Module:
     return loss
 
 
-def _metrics(entry: Any) -> list[tuple[str, str]]:
-    if isinstance(entry, list):
-        return [pair for item in entry for pair in _metrics(item)]
-    if isinstance(entry, str):
-        return [(entry, entry)]  # compile knows Keras's names
-    options = Options(entry)
-    metric = "accuracy" if options.kind in _ACCURACIES else _ERRORS.get(options.kind)
-    metric = options.take("fn") if options.kind == "MeanMetricWrapper" else metric
-    if not isinstance(metric, str):
-        raise options.refusal("is a metric that pygrad lacks")
-    options.only(threshold=0.5)
-    return [(options.name, metric)]
-
-
 def _optimizer(options: Options, network: nn.Module) -> dict[str, Any]:
     kind = options.kind.removeprefix("Custom>")  # as Keras 2.11 and 2.12 name their own
     if kind == "Adam" and options.left.get("weight_decay"):
@@ -121,14 +124,17 @@ def _optimizer(options: Options, network: nn.Module) -> dict[str, Any]:
     return {"optimizer": optimizer, "clip_norm": clip_norm}
 
 
-def write(setup: Setup) -> dict[str, Any]:
-    """Return the training_config."""
-    return {
-        "loss": _written_loss(setup.objective.loss, _last(setup.network)),
-        "metrics": [_written_metric(*item) for item in setup.metrics.items()] or None,
-        "loss_weights": None,
-        "optimizer_config": _written_optimizer(setup),
-    }
+def write(setup: Setup, output: Shape, one_class: bool | None) -> tuple[dict[str, Any], list[str]]:
+    """Return the training_config, and why any metric was left out."""
+    last = _last(setup.network, output)
+    loss = _written_loss(setup.objective.loss, last)
+    metrics, left_out = keras_metrics.write(
+        setup.metrics,
+        keras_metrics.Output(setup.objective.loss, last, output[-1], one_class),
+        loss["class_name"].startswith("Sparse"),
+    )
+    config = {"loss": loss, "metrics": metrics or None, "loss_weights": None}
+    return config | {"optimizer_config": _written_optimizer(setup)}, left_out
 
 
 def _entry(kind: str, **config: Any) -> dict[str, Any]:
@@ -155,15 +161,6 @@ def _written_loss(loss: Any, last: str | None) -> dict[str, Any]:
             )
         return _entry("SparseCategoricalCrossentropy", from_logits=not last)
     raise ValueError(f"Keras lacks {kind.__name__}")
-
-
-def _written_metric(name: str, metric: Any) -> Any:
-    if metric == "accuracy":
-        return metric  # Keras picks the kind from the shapes
-    for kind, ours in _ERRORS.items():
-        if metric == ours:
-            return _entry(kind, name=name)
-    raise ValueError(f"Keras lacks the metric {name}")
 
 
 def _written_optimizer(setup: Setup) -> dict[str, Any]:
