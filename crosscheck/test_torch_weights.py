@@ -68,6 +68,23 @@ def test_ours_load_there(name, whole, path):
     agree(ours, theirs, x)
 
 
+def tied(m):
+    network = m.Sequential(m.Embedding(7, 3), m.Linear(3, 7))
+    network[1].weight = network[0].weight
+    return network
+
+
+def test_tied_weights_go_both_ways(path):
+    ours, theirs, tokens = tied(nn), tied(torch.nn), np.arange(7)[None]
+    safetensors.torch.save_model(theirs, path)
+    ours.load_state_dict(pg.load(path))
+    agree(ours, theirs, tokens)
+    agree(pg.load_model(path, tied(nn)).network, theirs, tokens)
+    pg.save((ours := tied(nn)).state_dict(), path)
+    theirs.load_state_dict(safetensors.torch.load_file(path))
+    agree(ours, theirs, tokens)
+
+
 def test_another_architecture_is_refused(path):
     safetensors.torch.save_file(torch.nn.Linear(3, 2).state_dict(), path)
     with pytest.raises(ValueError, match="weight has shape"):
