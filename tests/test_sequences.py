@@ -103,7 +103,7 @@ def test_the_loss_is_a_mean_over_the_real_steps(compiled, cell):
 @pytest.mark.parametrize("loss", ["mse", "half_sse", nn.MSELoss("sum")])
 def test_full_lengths_and_even_weights_change_nothing(compiled, loss):
     model = compiled(nn.ManyToMany(3, 5, 3), loss=loss)
-    expected = pytest.approx(model.evaluate(VALUES, VALUES), rel=1e-5)
+    expected = pytest.approx(dict(model.evaluate(VALUES, VALUES)), rel=1e-5)
     assert model.evaluate(VALUES, VALUES, lengths=[6] * 40) == expected
     assert model.evaluate(VALUES, VALUES, sample_weight=[3] * 40) == expected
     assert model.evaluate(VALUES, VALUES, sample_weight=np.ones((40, 6))) == expected

@@ -6,6 +6,7 @@ from typing import Any
 from ..functions import concatenate
 from ..tensor import Tensor, as_tensor
 from .functional import sliding as F
+from .functional.padding import resized, zero_padding
 from .layers import uniform_parameter
 from .module import Module, check_size
 
@@ -86,9 +87,41 @@ class Conv1d(_Convolution):
     """y[o] = bias[o] + Σ_c weight[o, c] ⋆ x[c], from (batch, in, L) to (batch, out, L').
 
     L' = ⌊(L + 2 padding - dilation (kernel_size - 1) - 1) / stride⌋ + 1, or with padding="same", L.
+    With `lengths`, each sequence gets the result that it would alone, followed by zeros.
     """
 
     _axes = 1
+
+    def forward(self, x: Any, lengths: Any = None) -> Tensor:
+        if lengths is None:
+            return super().forward(x)
+        self._check_padding_mode()
+        y = super().forward(zero_padding(as_tensor(x, self.weight.dtype), lengths))
+        return zero_padding(y, self.output_lengths(lengths))
+
+    def output_lengths(self, lengths: Any) -> Tensor:
+        """Return L' for each length L, or 0 for a sequence that is shorter than the kernel.
+
+        Args:
+            lengths: The real steps of each input sequence, of shape (batch,).
+
+        Example:
+            >>> Conv1d(1, 1, 3, stride=2).output_lengths([7, 4, 2])
+            Tensor([3, 1, 0])
+        """
+        return resized(lengths, *self._resizing())
+
+    def _check_padding_mode(self) -> None:
+        if self.padding_mode != "zeros" and any(self.padding_pairs()[0]):
+            raise ValueError(
+                f"padding_mode={self.padding_mode!r} would read the padding after a sequence; with "
+                "lengths=, use padding_mode='zeros'"
+            )
+
+    def _resizing(self) -> tuple[int, int]:
+        """Return the steps that it adds, and its stride."""
+        reach = self.dilation[0] * (self.kernel_size[0] - 1)
+        return sum(self.padding_pairs()[0]) - reach, self.stride[0]
 
 
 class Conv2d(_Convolution):
@@ -116,9 +149,25 @@ class _ZeroPad(Module):
 
 
 class ZeroPad1d(_ZeroPad):
-    """Adds (left, right) zeros to the last axis. A negative number crops."""
+    """Adds (left, right) zeros to the last axis. A negative number crops.
+
+    With `lengths`, for (batch, channels, steps), it does so at the ends of each sequence.
+    """
 
     _axes = 1
+
+    def forward(self, x: Any, lengths: Any = None) -> Tensor:
+        if lengths is None:
+            return super().forward(x)
+        y = super().forward(zero_padding(as_tensor(x), lengths))
+        return zero_padding(y, self.output_lengths(lengths))
+
+    def output_lengths(self, lengths: Any) -> Tensor:
+        """Return max(0, L + left + right) for each length L, as `Conv1d.output_lengths` does."""
+        return resized(lengths, *self._resizing())
+
+    def _resizing(self) -> tuple[int, int]:
+        return sum(self.padding), 1
 
 
 class ZeroPad2d(_ZeroPad):

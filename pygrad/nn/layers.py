@@ -116,7 +116,8 @@ _FUSED = {ReLU: "relu", Tanh: "tanh", Sigmoid: "sigmoid"}
 class Sequential(Module):
     """Calls its layers in turn. They are named "0", "1", ..., or by the keys of one dict.
 
-    A keyword argument, such as `lengths`, goes to each layer whose forward method names it.
+    A keyword argument, such as `lengths`, goes to each layer whose forward method names it. If
+    that layer has a method `output_lengths(lengths)`, the layers after it get what that returns.
     """
 
     def __init__(self, *layers: Module | Mapping[str, Module]) -> None:
@@ -182,7 +183,20 @@ class Sequential(Module):
                 i += 2 if activation else 1
             else:
                 x = layer(x, **{k: v for k, v in options.items() if takes(layer, k)})
+                if options and options.get("lengths") is not None:
+                    options["lengths"] = _lengths_after(layer, options["lengths"])
                 i += 1
         return x
 
     forward.passes_options_on = True  # type: ignore[attr-defined]
+
+    def output_lengths(self, lengths: Any) -> Any:
+        """Return the lengths after all the layers, as `Conv1d.output_lengths` does after one."""
+        for layer in self:
+            lengths = _lengths_after(layer, lengths)
+        return lengths
+
+
+def _lengths_after(layer: Module, lengths: Any) -> Any:
+    resize = getattr(layer, "output_lengths", None)
+    return resize(lengths) if callable(resize) and takes(layer, "lengths") else lengths

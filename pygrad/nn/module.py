@@ -24,6 +24,7 @@ _Init = TypeVar("_Init", bound=Callable[..., None])
 
 class _Switching(threading.local):
     modules: tuple[int, ...] = ()  # the ids of those whose `train` is running
+    calls_hooks = True  # except while a Model tries its network on data of its own making
     log: dict[int, bool] | None = None  # while a Model is fitted: each mode that is set, by id
 
 
@@ -162,7 +163,7 @@ class Module(Member):
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
         output = self.forward(*inputs, **options)
-        if self._forward_hooks:
+        if self._forward_hooks and switching.calls_hooks:
             for hook in list(self._forward_hooks.values()):
                 result = hook(self, inputs, output)
                 output = output if result is None else result

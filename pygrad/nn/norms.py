@@ -2,13 +2,17 @@
 
 from typing import Any
 
+from ..autograd import no_grad
 from ..creation import ones, zeros
+from ..functions import where
 from ..kernels.dispatch import bit
 from ..kernels.dtypes import FLOAT64, INT64
 from ..kernels.layout import integers
 from ..ops.rows import KERNELS
 from ..tensor import Tensor, as_tensor
 from .functional import norms as F
+from .functional.padding import real_columns
+from .functional.pairing import as_floats
 from .module import Module, Parameter, check_size
 
 
@@ -65,7 +69,9 @@ class _BatchNorm(Module):
         )
 
     def forward(self, x: Any) -> Tensor:
-        x = as_tensor(x)
+        return self._normalized(as_tensor(x), None)
+
+    def _normalized(self, x: Tensor, lengths: Any) -> Tensor:
         if len(shape := x.shape) not in self._shapes or shape[1] != self.num_features:
             shapes = " or ".join(
                 f"(batch, {self.num_features}{rest})" for rest in self._shapes.values()
@@ -78,19 +84,48 @@ class _BatchNorm(Module):
         plain_mean = counts and self.momentum is None
         share = 1 / (as_tensor(seen, FLOAT64) + 1) if plain_mean else self.momentum
         statistics, own = (self.running_mean, self.running_var), self.training or seen is None
-        y = F.batch_norm(x, *statistics, self.weight, self.bias, own, share, self.eps)
+        if lengths is None or x.ndim == 2:
+            y = F.batch_norm(x, *statistics, self.weight, self.bias, own, share, self.eps)
+        else:
+            y = self._of_real_steps(x, real_columns(lengths, x), own, share)
         if counts and seen is not None:  # adding a float keeps this in C
             KERNELS["add"].into(seen._array, seen._array, bit(True, FLOAT64))
         return y
+
+    def _of_real_steps(self, x: Tensor, real: Tensor, by_the_batch: bool, share: Any) -> Tensor:
+        like = self.running_mean if self.weight is None else self.weight
+        x = where(real, as_floats(x) if like is None else x.astype(like.dtype), 0)
+        if not by_the_batch:
+            statistics = self.running_mean, self.running_var
+            y = F.batch_norm(x, *statistics, self.weight, self.bias, eps=self.eps)
+            return where(real, y, 0)
+        count = real.astype(x.dtype).sum()
+        mean = x.sum((0, 2)) / count.clip(1)
+        centered = where(real, x - mean[:, None], 0)
+        variance = centered.square().sum((0, 2)) / count.clip(1)
+        if self.running_mean is not None and self.running_var is not None:
+            with no_grad():
+                share = where(count > 1, count._operand(share), 0)  # one value has no variance
+                unbiased = variance * (count / (count - 1).clip(1))
+                self.running_mean += share * (mean - self.running_mean)
+                self.running_var += share * (unbiased - self.running_var)
+        y = centered / (variance + self.eps).sqrt()[:, None]
+        if self.weight is not None:
+            y = y * self.weight[:, None]
+        return y if self.bias is None else where(real, y + self.bias[:, None], 0)
 
 
 class BatchNorm1d(_BatchNorm):
     """Takes each channel's mean and variance over (batch, channels) or (batch, channels, length).
 
-    In eval mode it uses running ones, which each batch has moved by the share `momentum`.
+    In eval mode it uses running ones, which each batch has moved by the share `momentum`. With
+    `lengths`, padded steps count in neither, and their outputs are zero.
     """
 
     _shapes = {2: "", 3: ", length"}  # noqa: RUF012
+
+    def forward(self, x: Any, lengths: Any = None) -> Tensor:
+        return self._normalized(as_tensor(x), lengths)
 
 
 class BatchNorm2d(_BatchNorm):
