@@ -305,7 +305,7 @@ def test_an_iterable_gives_what_its_rows_give(compiled, y, group_bytes, monkeypa
     cut_anew = trained(compiled, Reused(y, 1, 30, 0, 2, 37), **options)
     for model in (as_they_come, cut_anew):
         assert weights(model) == pytest.approx(weights(clean), abs=1e-6)
-        assert model.evaluate(Reused(y, 50, 20)) == pytest.approx(clean.evaluate(X, y))
+        assert model.evaluate(Reused(y, 50, 20)) == pytest.approx(dict(clean.evaluate(X, y)))
         assert np.array_equal(model.predict_classes(Reused(y, 50, 20)), clean.predict_classes(X))
 
 

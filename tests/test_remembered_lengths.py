@@ -54,3 +54,12 @@ def test_a_reloaded_model_remembers_and_takes_unpadded_rows(tmp_path):
         loaded.predict(X)
     found = loaded.predict(X, lengths=[X.shape[1]] * len(X))
     np.testing.assert_allclose(found, model.network(pg.Tensor(X)).numpy(), atol=1e-6)
+
+
+def test_padded_targets_need_their_lengths_too():
+    model, y = pg.Model(nn.EncoderDecoder(2, 3, 2, 5)), (X[..., 0] > 0) * 1
+    model.compile("adam", "cross_entropy")
+    model.fit(X, y, target_lengths=LENGTHS, verbose=0)
+    assert model.predict(X).shape == (8, 5, 2)
+    with pytest.raises(ValueError, match="pass target_lengths="):
+        model.evaluate(X, y)

@@ -64,7 +64,8 @@ def as_array(data: Any, role: str) -> NDArray:
     elif isinstance(data, SparseRows) or hasattr(data, "tocsr"):
         return cast(NDArray, data if isinstance(data, SparseRows) else SparseRows(data))
     elif hasattr(data, "requires_grad"):
-        values = data.detach().numpy()
+        # pygrad's own need no detach, which would hide a dropped derivative from `pg.grad`.
+        values = (data if hasattr(data, "_node") else data.detach()).numpy()
     elif isinstance(data, np.ma.MaskedArray):
         values = _unmasked(data)
     elif hasattr(getattr(data, "type", None), "index_type"):

@@ -46,7 +46,8 @@ def labels_of(decisions: NDArray, schema: Schema) -> NDArray:
     """Return what `decide` gave as the labels that `fit` was given."""
     if decisions.dtype == bool:
         if decisions.ndim > 1 and decisions.shape[-1] > 1:
-            return decisions.astype(np.int64)
+            return decisions.astype(bool if schema.label_dtype == "bool" else np.int64)
         decisions = (decisions[..., 0] if decisions.ndim > 1 else decisions).astype(np.int64)
-    names = schema.names
-    return decisions if names is None else names.take(decisions, mode="clip")
+    if (names := schema.names) is not None:
+        return names.take(decisions, mode="clip")
+    return decisions.astype(schema.label_dtype) if schema.label_dtype else decisions

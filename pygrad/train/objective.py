@@ -75,6 +75,17 @@ class Objective:
             is_class, is_binary = isinstance(loss, nn.NLLLoss), isinstance(loss, BINARY_LOSSES)
             self.task = "class" if is_class else "binary" if is_binary else "value"
 
+    def reads_labels(self, outputs: int) -> bool:
+        """Tell whether, for so many outputs, a number in y is a label and not a value."""
+        if self.task == "binary":
+            return outputs == 1 or isinstance(self.loss, nn.PerceptronLoss)
+        return self.task == "class"
+
+    @property
+    def ignored(self) -> int | None:
+        """The label that does not count, if there is one."""
+        return self.loss.ignore_index if self.task == "class" else None
+
     @property
     def sums_rows(self) -> bool:
         """Whether a batch's loss is a sum over its rows. It is still reported for one row."""

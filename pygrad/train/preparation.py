@@ -1,22 +1,20 @@
 """Gets the data of fit or evaluate ready. All that can be wrong with it raises here."""
 
-import functools
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from .. import nn
-from ..datasets.tables import as_numbers, is_frame
-from ..kernels.dtypes import NDArray
+from ..datasets.tables import as_numbers, column_names, is_frame
 from ..nn.normalization import may_need_float64
 from .checks import Place
 from .data import Batching, Data
 from .inputs import intake_of, layers_in_order
+from .labels import learn_labels
 from .order import Split
 from .overlap import are_windows
 from .reader import Given, Reader, unpack
 from .streams import Stream, is_stream
-from .targets import real_labels
 from .team import Team
 from .weights import read_class_weights
 
@@ -38,6 +36,11 @@ def opened(reader: Reader, given: Given, prefix: str = "") -> Given | Stream:
 
 def for_evaluation(reader: Reader, source: Given | Stream, team: Team, prefix: str = "") -> Source:
     """Return checked data with its weights scaled."""
+    first = source.first if isinstance(source, Stream) else source
+    has_numbers = first.y is not None and first.y.dtype.kind != "U"
+    if reader.schema.classes is None and has_numbers and _is_classifier(reader):  # not yet fitted
+        output = reader.output_for(reader.inputs(first, Place(prefix)), first.y)
+        reader.schema = learn_labels(reader, output, [source], team)
     return _scaled(
         source if isinstance(source, Stream) else reader.read(source, Place(prefix)), team
     )
@@ -59,16 +62,16 @@ def for_training(
         head = as_numbers(given.x[:1024], "x", columns=reader.schema.columns)
         if not may_need_float64(head):
             reader.intake = reader.intake._replace(x_floats=reader.intake.floats)
+    if reader.has_new_layers and {*(column_names(given.y) or ())} != {
+        *(reader.schema.target_columns or ())
+    }:
+        reader.schema = reader.schema._replace(target_columns=None)
     source = opened(reader, given)
     first = source.first if isinstance(source, Stream) else source
     reader.remember_lengths(first)
     held_out = _validation(reader, given, validation_data, split)
     for stream in (x for x in (source, held_out) if isinstance(x, Stream) and epochs > 1):
         stream.needs_another_pass(f"epochs={epochs}")
-    if first.y is not None and first.y.dtype.kind == "U" and reader.schema.names is None:
-        names = functools.reduce(np.union1d, (_labels(x) for x in (source, held_out) if x))
-        names = functools.reduce(np.union1d, team.of_each_shard(names))
-        reader.schema = reader.schema._replace(classes=names)
 
     data = reader.inputs(first, Place(""))
     if isinstance(source, Stream) and (split.share or normalization):
@@ -87,6 +90,9 @@ def for_training(
         normalization.columns = reader.schema.columns
         reader.intake = intake_of(reader.network)
     data.rows = validation_rows if split.share else kept  # the network is tried on the first two
+    if first.y is not None:
+        sources = [source] if held_out is None else [source, held_out]
+        reader.schema = learn_labels(reader, reader.output_for(data, first.y), sources, team)
     data = reader.with_targets(data, first, Place(""))
     reader.schema = reader.schema._replace(input_shape=data.x.values.shape[1:])
     if epochs > 1 and not isinstance(source, Stream):
@@ -112,6 +118,11 @@ def for_training(
     return _scaled(training, team), validation
 
 
+def _is_classifier(reader: Reader) -> bool:
+    is_multilabel = reader.schema.one_class is False
+    return reader.objective is not None and reader.objective.reads_labels(1) and not is_multilabel
+
+
 def _unadapted(reader: Reader) -> nn.Normalization | None:
     """Return a first layer that is yet to be adapted. An adapted one fixes the columns' order."""
     first = next(layers_in_order(reader.network), None)
@@ -135,17 +146,6 @@ def _validation(reader: Reader, training: Given, data: Any, split: Split) -> Giv
             "{'x': x, 'y': y, 'lengths': lengths}"
         )
     return opened(reader, given, VALIDATION)
-
-
-def _labels(source: Given | Stream) -> NDArray:
-    if isinstance(source, Stream):
-        source.needs_another_pass("finding the classes")
-        return functools.reduce(np.union1d, map(_labels, source.batches()))
-    if source.y is None or source.y.dtype.kind != "U":
-        return np.array([], str)
-    lengths = source.lengths if source.target_lengths is None else source.target_lengths
-    is_per_step = lengths is not None and source.y.ndim > 1 and source.y.shape[1] > 1
-    return real_labels(source.y, np.ravel(lengths) if is_per_step else None)
 
 
 def _class_sizes(source: Source, reader: Reader) -> Any:

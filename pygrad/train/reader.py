@@ -97,12 +97,21 @@ class Reader:
                 "of an iterable, {'x': x, 'y': y, 'lengths': lengths}. If no row is padded, "
                 "lengths is [x.shape[1]] * len(x)"
             )
+        needs_own = self.schema.has_target_lengths and given.y is not None
+        if needs_own and self._own_target_lengths(given) is None:
+            raise ValueError(
+                f"this model was fitted on padded targets, but {prefix}y comes without their "
+                "lengths, so any padding would be scored; pass target_lengths=. If no row is "
+                "padded, it is [y.shape[1]] * len(y)"
+            )
         return Given(*parts)
 
     def remember_lengths(self, given: Given) -> None:
         """If the training data is padded, require lengths of all data from now on."""
         if given.lengths is not None and not self._lengths_are_the_targets(given):
             self.schema = self.schema._replace(has_lengths=True)
+        if self._own_target_lengths(given) is not None:
+            self.schema = self.schema._replace(has_target_lengths=True)
 
     def inputs(self, given: Given, place: Place, check: bool = True) -> Data:
         """Return x and its lengths, from what `arrays` returned."""
@@ -149,9 +158,7 @@ class Reader:
         y, prefix = given.y, place.role
         if y is None:
             raise TypeError(f"{prefix}y is missing; pass (x, y), or an iterable of such batches")
-        output, is_taught = self._output_shape(data), takes(self.network, "teacher")
-        if is_taught and y.ndim > 1:
-            output = (y.shape[1], *output[1:])
+        output, is_taught = self.output_for(data, y), takes(self.network, "teacher")
         lengths = self._target_lengths(data, given, output, prefix)
         if self.is_truncating and (
             is_taught or lengths is None or not takes(self.network, "carry")
@@ -200,14 +207,30 @@ class Reader:
         self, data: Data, given: Given, output: Shape, prefix: str
     ) -> NDArray | None:
         """Return y's own lengths, or else x's if y has a target at each of its steps."""
-        own = given.target_lengths
-        if own is None and self._lengths_are_the_targets(given):
-            own = given.lengths
-        if own is not None:
+        if (own := self._own_target_lengths(given)) is not None:
             return read_lengths(own, prefix + "target_lengths", given.y)
         if data.lengths is None or takes(self.network, "teacher"):
             return None
         return data.lengths if self._is_per_step(data, output) else None
+
+    def _own_target_lengths(self, given: Given) -> Any:
+        is_misnamed = given.target_lengths is None and self._lengths_are_the_targets(given)
+        return given.lengths if is_misnamed else given.target_lengths
+
+    def lengths_of_labels(self, given: Given) -> NDArray | None:
+        """Return the lengths of a y that has one label for each row, or for each step."""
+        lengths = self._own_target_lengths(given)
+        if lengths is None and not takes(self.network, "teacher"):
+            lengths = given.lengths
+        is_per_step = lengths is not None and given.y.ndim > 1 and given.y.shape[1] > 1
+        return read_lengths(lengths, "lengths", given.y) if is_per_step else None
+
+    def output_for(self, data: Data, y: NDArray) -> Shape:
+        """Return the shape of a row's output. A decoder writes as many steps as y has."""
+        output = self._output_shape(data)
+        return (
+            (y.shape[1], *output[1:]) if y.ndim > 1 and takes(self.network, "teacher") else output
+        )
 
     def read(self, given: Given, place: Place) -> Data:
         """Return x and y, from what `arrays` returned."""

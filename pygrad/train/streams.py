@@ -48,7 +48,7 @@ class Stream:
             raise ValueError(
                 f"the {prefix}data has no rows: its iterable is empty or used up"
             ) from None
-        self.first = self._arrays(first)
+        self.first = _kept(self._arrays(first))
         self._begun: Iterator[Any] | None = itertools.chain([first], items)
 
     def needs_another_pass(self, reason: str) -> None:
@@ -69,6 +69,18 @@ class Stream:
         return Given(
             *[x if x is None else np.asarray(x) for x in self.reader.arrays(given, self.prefix)]
         )
+
+    def peek(self) -> Iterator[Given]:
+        """Yield the first batches, as many as a chunk holds. The first pass still gives them."""
+        assert self._begun is not None
+        items, room = self._begun, CHUNK_BYTES
+        seen: list[Given] = []
+        self._begun = itertools.chain(seen, items)
+        for given in map(self._arrays, items):
+            seen.append(_kept(given))
+            yield given
+            if (room := room - _bytes(given)) <= 0:
+                return
 
     def batches(self) -> Iterator[Given]:
         """Go through the source once."""
@@ -123,7 +135,7 @@ def _grouped(
             yield _joined(waiting), batch
             waiting, held = [], 0
         form, batch = new_form, size or len(given.x)
-        held += sum(x.nbytes for x in given if x is not None)
+        held += _bytes(given)
         if held < enough:
             # A copy, as the source may reuse its arrays.
             waiting.append(_sliced(given, slice(None), copy=True))
@@ -136,6 +148,15 @@ def _grouped(
         held = 0
     if waiting:
         yield _joined(waiting), batch
+
+
+def _bytes(given: Given) -> int:
+    return sum(x.nbytes for x in given if x is not None)
+
+
+def _kept(given: Given) -> Given:
+    """Return a copy, as the source may reuse its arrays. `peek` never goes past a large batch."""
+    return _sliced(given, slice(None), copy=_bytes(given) < CHUNK_BYTES)
 
 
 def _sliced(given: Given, rows: slice, copy: bool = False) -> Given:

@@ -95,23 +95,23 @@ class Outcome(NamedTuple):
 class Tally:
     """Every row counts alike, whatever its batch. Sample weights apply to the loss alone."""
 
-    def __init__(self, metrics: Metrics, has_penalty: bool, sums_rows: bool, classes: Any) -> None:
+    def __init__(
+        self, metrics: Metrics, has_penalty: bool, sums_rows: bool, classes: NDArray | None
+    ) -> None:
         self._metrics, self._has_penalty, self._sums_rows = metrics, has_penalty, sums_rows
-        if isinstance(classes, int):
-            classes = np.arange(classes) if classes else None
         self._classes = classes
         kinds = list(map(_kind_of, metrics.values()))
         self.wants_decisions = any(kind in OF_CLASSES for kind in kinds)
         self.wants_outputs = any(kind not in OF_CLASSES for kind in kinds)
         self._wants_counts = any(kind in _AVERAGED for kind in kinds)
-        for metric in metrics.values():
-            if isinstance(metric, dict) and classes is not None:  # raise now, not after an epoch
-                self._score(metric, np.zeros((3, len(classes))))
         self.size = self._loss = self._penalty = 0.0
         self._gradients: list[NDArray] = []
         self._sums: dict[str, Any] = {}
         self._centre: Any = None  # near the targets' mean, so that their variance keeps its digits
         self._is_multilabel = False
+        for metric in metrics.values():
+            if isinstance(metric, dict) and classes is not None:  # raise now, not after an epoch
+                self._score(metric, np.zeros((3, len(classes))))
 
     def state_dict(self) -> dict[str, Any]:
         """Return a copy of the sums so far, for an epoch that is finished later."""

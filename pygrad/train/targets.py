@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from .. import nn
+from ..datasets.tables import refuse_text_among_numbers
 from ..kernels.dtypes import INT64, DType, NDArray
 from ..kernels.layout import Shape
 from ..metrics import class_numbers
@@ -14,11 +15,15 @@ from .rows import Rows
 from .schema import Schema
 
 ROWS_THAT_TELL_THE_FORM = 1000
+_OR_OTHERS = ". Other labels work if the first fit of a Model has exactly {} different ones"
 
 
-def real_labels(y: NDArray, lengths: NDArray | None) -> NDArray:
-    """Return the distinct labels outside the padding."""
-    return np.unique(y if lengths is None else y[np.arange(y.shape[1]) < lengths[:, None]])
+def as_labels(y: NDArray, output: Shape) -> NDArray | None:
+    """Return y if it has one number for each row or step of the output, and else None."""
+    values = _in_shape(y, output)
+    if output[-1:] in ((), (1,)):
+        return values
+    return _in_shape(y, output[:-1]) if values is None else None
 
 
 def read_targets(
@@ -35,10 +40,15 @@ def read_targets(
     A user's own loss gets any other shape as it is. Also return the schema, with the classes.
     """
     task, width = objective.task, output[-1] if output else 1
-    is_text = y.dtype.kind == "U"
+    is_text, names = y.dtype.kind == "U", schema.names
     if is_text:
-        y = _numbered(y, max(width, 2), schema, lengths)
+        y = _numbered_text(y, max(width, 2), schema, lengths, place)
     refuse_missing(y, floats, lengths, place)
+    if names is not None and names.dtype.kind != "U" and as_labels(y, output) is not None:
+        if objective.reads_labels(width):
+            y = _numbered_codes(y, names, objective.ignored, lengths, place)
+        elif schema.is_signed:
+            schema = schema._replace(threshold=0.0)
     if task == "class" and width < 2:
         raise ValueError(
             f"cross-entropy needs an output for each class, but a row's output has shape {output}; "
@@ -47,8 +57,7 @@ def read_targets(
 
     values = _in_shape(y, output)
     labels = _in_shape(y, output[:-1]) if values is None and width > 1 else None
-    is_perceptron = isinstance(objective.loss, nn.PerceptronLoss)
-    if labels is not None and (task == "class" or (task and is_text) or is_perceptron):
+    if labels is not None and (objective.reads_labels(width) or (task and is_text)):
         _check_labels(labels, width, getattr(objective.loss, "ignore_index", 0), lengths, place)
         schema = _with_classes(schema, width, True)
         if task == "class":
@@ -71,6 +80,7 @@ def read_targets(
         schema = schema._replace(threshold=objective.threshold(output, floats))
     if task in ("class", "binary"):
         problem = f", but {'probabilities' if width > 1 else 'binary labels'} are from 0 to 1"
+        problem += _OR_OTHERS.format(2) * (width == 1)
         refuse_where(lambda y: (y < 0) | (y > 1), values, lengths, place, problem)
     if task == "class":
         problem = ", but a one-hot row needs a 1; for several labels, use 'binary_cross_entropy'"
@@ -84,7 +94,7 @@ def read_targets(
         schema = _with_classes(schema, width, True)
     elif width == 1:
         schema = _with_classes(schema, 2, False) if task == "binary" or is_text else schema
-    elif task == "binary" and not is_perceptron:
+    elif task == "binary" and not isinstance(objective.loss, nn.PerceptronLoss):
         schema = schema._replace(one_class=False)
     elif schema.one_class is None:
         first = first if lengths is None else first[lengths[: len(first)] > 0, :1]
@@ -111,17 +121,26 @@ def _in_shape(y: NDArray, row: Shape) -> NDArray | None:
 
 
 def _with_classes(schema: Schema, count: int, one_class: bool) -> Schema:
-    classes = np.arange(count) if schema.names is None else schema.names
-    return schema._replace(classes=classes, one_class=one_class)
+    if schema.names is None and (schema.classes is None or len(schema.classes) != count):
+        label_dtype = schema.label_dtype if count == 2 else None
+        schema = schema._replace(
+            classes=np.arange(count).astype(label_dtype or INT64), label_dtype=label_dtype
+        )
+    return schema._replace(one_class=one_class)
 
 
-def _numbered(y: NDArray, most: int, schema: Schema, lengths: NDArray | None) -> NDArray:
-    if (names := schema.names) is None:
+def _numbered_text(
+    y: NDArray, most: int, schema: Schema, lengths: NDArray | None, place: Place
+) -> NDArray:
+    names = schema.names
+    if names is None or names.dtype.kind != "U":
+        refuse_text_among_numbers(y, place.role)
         raise ValueError(
             f"the labels are text, such as {str(y.flat[0])!r}, but this model was not fitted on "
             "text labels, so it cannot tell which output each one is; pass their numbers"
         )
     if len(names) > most:
+        refuse_text_among_numbers(y, place.role)
         raise ValueError(
             f"the labels have {len(names)} classes, {np.array2string(names, threshold=10)}, but "
             f"the network's output can tell only {most} apart"
@@ -129,6 +148,18 @@ def _numbered(y: NDArray, most: int, schema: Schema, lengths: NDArray | None) ->
     if lengths is not None:
         y = np.where(outside_padding(y, lengths), y, names[0])
     return class_numbers(y, names)
+
+
+def _numbered_codes(
+    y: NDArray, codes: NDArray, ignored: int | None, lengths: NDArray | None, place: Place
+) -> NDArray:
+    problem = (
+        f", which is not one of the classes {np.array2string(codes, threshold=20, separator=', ')}"
+        "; for other labels, put in a new last layer, or make a new Model of the network"
+    )
+    refuse_where(lambda y: ~np.isin(y, codes) & (y != ignored), y, lengths, place, problem)
+    places = np.searchsorted(codes, y) % len(codes)
+    return places if ignored is None else np.where(y == ignored, ignored, places)
 
 
 def _check_labels(
@@ -139,4 +170,5 @@ def _check_labels(
         return bad | (block != np.floor(block)) if block.dtype.kind == "f" else bad
 
     problem = f", which is not a label of the {count} classes: a whole number from 0 to {count - 1}"
+    problem += _OR_OTHERS.format(count)
     refuse_where(is_bad, labels, lengths, place, problem)

@@ -69,7 +69,7 @@ class Weighting(NamedTuple):
         """Return which targets are real, and their class numbers, with 0 for the others."""
         y, real = picks.of(self.y.values), self._within_lengths(picks)
         if self.y.dtype is not INT64:
-            y = y if y.ndim == 2 else y.argmax(-1) if y.shape[-1] > 1 else y[..., 0] > 0.5
+            y = y > 0.5 if y.ndim == 2 else y.argmax(-1) if y.shape[-1] > 1 else y[..., 0] > 0.5
         elif self.ignores:
             real = _aligned(real, y) & (y != self.objective.loss.ignore_index)
         real = np.broadcast_to(_aligned(real, y), y.shape)
@@ -140,6 +140,7 @@ def read_class_weights(given: Any, schema: Schema, sizes: Any) -> NDArray:
     for label, weight in given.items():
         if not 0 <= weight < np.inf:
             raise ValueError(f"the class weight of {label!r} cannot be {weight}")
-        known = schema.classes if isinstance(label, str) else np.arange(len(weights))
+        is_place = schema.classes.dtype.kind == "U" and not isinstance(label, str)
+        known = np.arange(len(weights)) if is_place else schema.classes
         weights[class_numbers(np.array([label]), known)] = weight
     return weights
