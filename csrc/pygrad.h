@@ -198,7 +198,7 @@ typedef struct {
     int64_t sizes[];
 } pg_update_plan;
 
-/* "perceptron". Data: weights, biases, float64 losses; if there is a pull, float64 offered and
+/* "perceptron". Data: weights, biases, float64 sums; if there is a pull, float64 offered and
  * taken; x's values, away, int64 order, rates; and if x is sparse, its int64 row starts and
  * columns. kernels/perceptron.py says what these are. */
 typedef struct {

@@ -8,6 +8,11 @@ typedef struct {
     char *const *data;
 } perceptron_job;
 
+/* One perceptron's sums over an epoch, and its Σ w² and Σ |w|. */
+typedef struct {
+    double loss, penalty, squares, magnitudes;
+} perceptron_sums;
+
 /* `columns` is NULL for a dense row. */
 typedef struct {
     const real *values;
@@ -41,6 +46,15 @@ INLINE real sample_dot(const real *w, sample x) {
     return v_across(v_add, sums[0] + sums[1])[0];
 }
 
+INLINE void measure_weights(perceptron_sums *sums, const real *w, int64_t count) {
+    vec squares = {0}, magnitudes = {0};
+    for (int64_t j = 0; j < count; j += LANES) {
+        vec part = v_load_upto(w + j, count - j);
+        squares = v_fma(part, part, squares), magnitudes += v_abs(part);
+    }
+    sums->squares = v_across(v_add, squares)[0], sums->magnitudes = v_across(v_add, magnitudes)[0];
+}
+
 /* Moves each weight towards 0, as far as keeps the signed sum `taken` within `offered` of 0. */
 INLINE void pull_to_zero(real *restrict w, double *restrict taken, double offered, int64_t count) {
     for (int64_t j = 0; j < count; j++) {
@@ -56,13 +70,14 @@ static void train_perceptrons(const void *context, int64_t begin, int64_t end) {
     const perceptron_job *job = context;
     const pg_perceptron_plan plan = *job->plan;
     real *weights = (real *)job->data[0], *bias = (real *)job->data[1];
-    double *losses = (double *)job->data[2];
+    perceptron_sums *sums = (perceptron_sums *)job->data[2];
     const real *away = (const real *)job->data[6], *rates = (const real *)job->data[8];
     const int64_t *order = (const int64_t *)job->data[7];
     real decay = (real)plan.decay;
     double *offered = (double *)job->data[3], *taken = (double *)job->data[4];
+    int has_penalty = plan.decay != 1 || plan.pull != 0;
     float_mode mode = flush_subnormals();
-    for (int64_t k = begin; k < end; k++) losses[k] = 0;
+    for (int64_t k = begin; k < end; k++) sums[k].loss = sums[k].penalty = 0;
     for (int64_t i = 0; i < plan.rows; i++) {
         sample x = nth_sample(job, order[i]),
                next = nth_sample(job, order[least(i + 1, plan.rows - 1)]);
@@ -72,7 +87,12 @@ static void train_perceptrons(const void *context, int64_t begin, int64_t end) {
             if (rates[k] == 0) continue;
             real *restrict w = weights + k * plan.features;
             real wrong = away[order[i] * plan.outputs + k],
-                 error = wrong * (sample_dot(w, x) + bias[k]);
+                 error = (real)__builtin_copysign(1, wrong) * (sample_dot(w, x) + bias[k]);
+            if (has_penalty) {
+                sums[k].penalty +=
+                    (1 - plan.decay) / 2 * sums[k].squares + plan.pull * sums[k].magnitudes;
+                sums[k].squares *= plan.decay * plan.decay, sums[k].magnitudes *= plan.decay;
+            }
             for (int64_t j = 0; decay != 1 && j < plan.features; j++) w[j] *= decay;
             if (error >= 0) {
                 real change = -rates[k] * wrong;
@@ -81,7 +101,8 @@ static void train_perceptrons(const void *context, int64_t begin, int64_t end) {
                 else
                     for (int64_t j = 0; j < x.count; j++) w[j] += change * x.values[j];
                 if (plan.has_bias) bias[k] += change;
-                losses[k] += error;
+                sums[k].loss += error;
+                if (has_penalty && change != 0) measure_weights(sums + k, w, plan.features);
             }
             if (plan.pull != 0) {
                 offered[k] += plan.pull;

@@ -6,9 +6,8 @@ import numpy as np
 
 from . import native
 from .array import Array
-from .dispatch import ABSENT, Plan, borrowed, download, empty, run_into, upload
+from .dispatch import ABSENT, Plan, borrowed, download, run_into, upload
 from .dtypes import FLOAT64, INT64, NDArray
-from .layout import dense
 from .random import permutation
 
 
@@ -16,8 +15,9 @@ class Perceptrons:
     """One for each row of `weights`, with the data that they learn from.
 
     x is (rows, features), an array or a canonical CSR matrix. away[i, k] is the weight of row i for
-    perceptron k, with the sign that its score should not have; a score of 0 is wrong too. At each
-    row, the weights shrink by the factor `decay`, are updated, and then move towards 0.
+    perceptron k, with the sign that its score should not have, even if that weight is 0. A score
+    of 0 is wrong too. At each row, the weights shrink by the factor `decay`, are updated, and then
+    move towards 0.
 
     That move is the cumulative L1 penalty of Tsuruoka et al. (2009): each row offers `pull` more,
     and what a weight could not take, being at 0, it takes once it is away from 0 again.
@@ -38,7 +38,9 @@ class Perceptrons:
             raise ValueError(f"weights of shape {weights.shape} do not fit data of {x.shape}")
         self.weights = upload(weights, dtype)
         self.bias = upload(bias.reshape(outputs), dtype)
-        self._losses = empty(dense((outputs,), FLOAT64))
+        sums = np.zeros((outputs, 4))  # an epoch's loss and penalty, then Σ w² and Σ |w|
+        sums[:, 2:] = _norms(weights)
+        self._sums = upload(sums, FLOAT64)
         shapes = (outputs,), weights.shape  # of the pull offered so far, and of that taken
         self._pulls = [upload(np.zeros(shape), FLOAT64) if pull else ABSENT for shape in shapes]
         is_sparse = not isinstance(x, np.ndarray)
@@ -48,19 +50,24 @@ class Perceptrons:
         )
         self._in_order = upload(np.arange(rows), INT64)
 
-        def twin(w: NDArray, b: NDArray, losses: NDArray, *rest: NDArray) -> None:
+        def twin(w: NDArray, b: NDArray, sums: NDArray, *rest: NDArray) -> None:
             offered, taken, values, away, order, rates, starts, columns = rest
-            losses[:], is_active = 0, rates[:, None] != 0
+            sums[:, :2], is_active = 0, rates[:, None] != 0
+            losses, penalties, norms = sums[:, 0], sums[:, 1], sums[:, 2:]
             for i in order:
                 row = slice(*starts[i : i + 2]) if is_sparse else i
                 used = columns[row] if is_sparse else slice(None)
-                errors = away[i] * (w[:, used] @ values[row] + b)
+                errors = np.copysign(1, away[i]) * (w[:, used] @ values[row] + b)
                 change = -rates * away[i] * (errors >= 0)
                 if decay != 1:
                     np.multiply(w, decay, out=w, where=is_active)
                 w[:, used] += np.outer(change, values[row])
                 b += change * learns_bias
                 losses += np.maximum(errors, 0) * is_active[:, 0]
+                if decay != 1 or pull:
+                    penalties += norms @ [(1 - decay) / 2, pull] * is_active[:, 0]
+                    np.multiply(norms, [decay**2, decay], out=norms, where=is_active)
+                    norms[change != 0] = _norms(w[change != 0])
                 if pull:
                     offered += pull * is_active[:, 0]
                     step = w.clip(-offered[:, None] - taken, offered[:, None] - taken) * is_active
@@ -76,10 +83,21 @@ class Perceptrons:
     def epoch(self, rates: NDArray, generator: Array | None) -> NDArray:
         """Go through the rows, shuffled if there is a generator, and return each one's summed loss.
 
-        A perceptron whose rate is 0 sits this one out.
+        The loss is not weighted. A perceptron whose rate is 0 sits this one out.
         """
         order = permutation(self._in_order.layout.size, generator) if generator else self._in_order
-        written = self.weights, self.bias, self._losses, *self._pulls
+        written = self.weights, self.bias, self._sums, *self._pulls
         own_rates = upload(rates.reshape(self.bias.layout.shape), self.weights.layout.dtype)
         run_into(self._plan, *written, *self._data, order, own_rates, *self._pattern)
-        return download(self._losses)
+        return download(self._sums)[:, 0]
+
+    def penalties(self) -> NDArray:
+        """Return each one's sum of (1 - decay) / 2 · Σ w² + pull · Σ |w| over the epoch's rows.
+
+        As in scikit-learn, the norms follow each decay and update, but not the pulls since then.
+        """
+        return download(self._sums)[:, 1]
+
+
+def _norms(weights: NDArray) -> NDArray:
+    return np.stack([np.einsum("ij,ij->i", weights, weights), np.abs(weights).sum(1)], 1)
