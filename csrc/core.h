@@ -7,6 +7,7 @@
 #error "the C core needs a 64-bit POSIX system, and gcc or clang"
 #endif
 
+#include <fenv.h>
 #include <math.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -73,15 +74,19 @@ INLINE void *pg_allocate(int64_t bytes) {
     return posix_memalign(&memory, 64, (size_t)most(bytes, 64)) ? NULL : memory;
 }
 
-/* Arithmetic on subnormals can be a hundred times slower, and decaying moments reach them. */
+/* The settings of this thread's floating-point unit. */
 typedef uint64_t float_mode;
 #if defined(__x86_64__)
 #include <xmmintrin.h>
 #define FLUSHING 0x8040 /* flush to zero, denormals are zero */
+#define STANDARD_MODE 0x1f80
+#define MODE_SETTINGS 0xffc0 /* the other bits record what has happened */
 INLINE float_mode current_float_mode(void) { return _mm_getcsr(); }
 INLINE void restore_float_mode(float_mode mode) { _mm_setcsr((unsigned)mode); }
 #elif defined(__aarch64__)
 #define FLUSHING (1 << 24)
+#define STANDARD_MODE 0
+#define MODE_SETTINGS UINT64_MAX
 INLINE float_mode current_float_mode(void) {
     float_mode mode;
     __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
@@ -92,11 +97,26 @@ INLINE void restore_float_mode(float_mode mode) {
 }
 #else
 #define FLUSHING 0
-INLINE float_mode current_float_mode(void) { return 0; }
-INLINE void restore_float_mode(float_mode mode) { (void)mode; }
+#define STANDARD_MODE FE_TONEAREST
+#define MODE_SETTINGS UINT64_MAX
+INLINE float_mode current_float_mode(void) { return (float_mode)fegetround(); }
+INLINE void restore_float_mode(float_mode mode) { fesetround((int)mode); }
 #endif
 
-/* Returns the mode to restore. */
+/* Another library may have changed the caller's mode. Every thread computes in the standard one, so
+ * that no result depends on who ran it. Setting the mode is slow, even to itself. */
+INLINE int is_standard(float_mode mode) { return (mode & MODE_SETTINGS) == STANDARD_MODE; }
+INLINE float_mode enter_standard_mode(void) {
+    float_mode mode = current_float_mode();
+    if (!is_standard(mode)) restore_float_mode(STANDARD_MODE);
+    return mode;
+}
+INLINE void leave_standard_mode(float_mode before) {
+    if (!is_standard(before)) restore_float_mode(before);
+}
+
+/* Arithmetic on subnormals can be a hundred times slower, and decaying moments reach them.
+ * Returns the mode to restore. */
 INLINE float_mode flush_subnormals(void) {
     float_mode mode = current_float_mode();
     restore_float_mode(mode | FLUSHING);

@@ -2,7 +2,7 @@
 #include "core.h"
 
 #define STACK_OPERANDS 256
-#define LEVELS 6 /* of reluctance, from -1 */
+#define LEVELS 6         /* of reluctance, from -1 */
 #define RUNS_PER_LEVEL 4 /* the first moves the data to where that level keeps it */
 #define WAKING_NANOSECONDS 2000000
 #define RUNS_BETWEEN_TRIALS 1000
@@ -24,6 +24,7 @@ static int run_call(const int64_t *call, char *const *bases) {
 
 static int64_t run_calls(const int64_t *call, char **bases, int64_t *nanoseconds, int level) {
     int64_t refusal = 0;
+    float_mode mode = enter_standard_mode();
     pg_set_reluctance(level - 1);
     for (int64_t index = 0; *call && !refusal; index++, call += 2 + 2 * call[1]) {
         if (nanoseconds) nanoseconds[index] -= pg_nanoseconds();
@@ -32,6 +33,7 @@ static int64_t run_calls(const int64_t *call, char **bases, int64_t *nanoseconds
         if (status) refusal = 4 * index + status;
     }
     pg_set_reluctance(0);
+    leave_standard_mode(mode);
     return refusal;
 }
 
