@@ -9,6 +9,7 @@ import numpy as np
 
 from . import native
 from .array import Array
+from .blocks import after_fork
 from .dispatch import Plan, empty, planner, run, this_thread, upload
 from .dtypes import FLOAT64, INT64, DType, NDArray
 from .elementwise import COPY
@@ -19,6 +20,15 @@ GOLDEN_GAMMA = 0x9E3779B97F4A7C15
 
 _shared_state = empty(dense((2,), INT64))
 _counter_lock = threading.Lock()
+
+
+def _renew_lock() -> None:
+    """A thread that held the lock at a fork does not exist in the child."""
+    global _counter_lock
+    _counter_lock = threading.Lock()
+
+
+after_fork(_renew_lock)
 
 
 def new_state(seed: int) -> Array:
