@@ -95,6 +95,21 @@ typedef struct {
     double divisor;
 } pg_reduce_plan;
 
+/* "spread": squares / divisor for each group of x, or its root. Data: out, x, squares, and a mean
+ * unless `least_ratio` is 0. "restandardize". Data: out, mean, variance, scale; x. */
+typedef struct {
+    int ndim;
+    int64_t shape[PG_MAX_DIMS], strides[PG_MAX_DIMS], out_strides[PG_MAX_DIMS];
+} pg_axes;
+typedef struct {
+    pg_kernel kernel;
+    int64_t groups, count;
+    pg_axes across, within; /* from group to group, and through one */
+    double divisor, eps;
+    double least_ratio; /* of the squares to the mean's square, for them to be trusted */
+    int root;
+} pg_moments_plan;
+
 /* "softmax", "log_softmax": along the middle axis of (rows, cols, inner). "argmax": along each row,
  * as an int64. */
 typedef struct {
@@ -120,7 +135,8 @@ typedef struct {
     int64_t exception;
 } pg_check_plan;
 
-/* "sums_of_squares": a float64 for each array. "pack": all their values. Data: out, the arrays. */
+/* "sums_of_squares": a float64 for each array. "joint_norm": the float64 2-norm of all their
+ * values. "pack": all their values. Data: out, the arrays. */
 typedef struct {
     pg_kernel kernel;
     int only_finite; /* whether "pack" refuses NaN and inf */
@@ -146,6 +162,7 @@ typedef struct {
 typedef struct {
     pg_kernel kernel;
     int ndim, indices, item_bytes;
+    int64_t size; /* of x, where it is added to */
     int64_t rows, start, shape[PG_MAX_DIMS], strides[PG_MAX_DIMS];
     pg_index index[PG_MAX_DIMS];
 } pg_elements_plan;

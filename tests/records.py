@@ -17,7 +17,7 @@ import pygrad as pg
 from pygrad import Tensor
 from pygrad.kernels.cells import CELLS
 from pygrad.nn import functional as F
-from pygrad.ops import activations, elementwise, linalg, losses, recurrence, rows
+from pygrad.ops import activations, elementwise, linalg, losses, recurrence, reductions, rows
 from pygrad.testing import tensors
 
 
@@ -130,7 +130,6 @@ for name in [
 for name in ["log", "log1p", "sqrt"]:
     record(name, arguments=one(*POSITIVE))
 record("tan", arguments=one(-1, 1))
-record("root", np.sqrt, one(*POSITIVE), elementwise.root)
 record("erf", erf)
 record("negative", function=operator.neg)
 record("reciprocal", arguments=one(*POSITIVE), function=lambda x: x**-1)
@@ -196,6 +195,14 @@ record("where", arguments=several(ANY, ANY, ANY, bools=1))
 record("clip", arguments=several(ANY, ANY, ANY))
 record("clip one side", np.clip, with_options(pick(None, -0.5), pick(0.5)), pg.clip)
 record("chain", np.multiply, several(ANY, ANY), rows.chain)
+record("steep_chain", np.multiply, several(ANY, ANY), rows.steep_chain)
+record("steep_slope", lambda x, y, z: x * z + 0 * y, several(ANY, ANY, ANY), rows._steep_slope)
+record(
+    "norm_gradient",
+    lambda x, y, z: x * y / z,
+    several(ANY, ANY, POSITIVE),
+    reductions.norm_gradient,
+)
 record("gradient_product", np.multiply, several(ANY, ANY), rows.gradient_product)
 record("only", np.multiply, several(ANY, ANY, bools=1), elementwise.only)
 for name, reference in {

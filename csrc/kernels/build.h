@@ -25,7 +25,9 @@
 #include "optimizers.h"
 #include "random.h"
 #include "reduce.h"
+#include "moments.h"
 #include "running.h"
+#include "spills.h"
 #include "rows.h"
 #include "elements.h"
 #include "softmax.h"
@@ -47,10 +49,10 @@ static const pg_named_kernel kernels[] = {
     KERNEL(sgd), KERNEL(adam), KERNEL(rmsprop), KERNEL(perceptron),
     KERNEL(uniform), KERNEL(keep_mask), KERNEL(normal), KERNEL(integers), KERNEL(permutation),
     KERNEL(sum), KERNEL(prod), KERNEL(max), KERNEL(min), KERNEL(argmax),
-    KERNEL(cumsum), KERNEL(other_factors),
+    KERNEL(spread), KERNEL(restandardize), KERNEL(cumsum), KERNEL(other_factors),
     KERNEL(take_rows), KERNEL(add_rows), KERNEL(take_elements), KERNEL(add_elements),
     KERNEL(softmax), KERNEL(log_softmax), KERNEL(cross_entropy),
-    KERNEL(check_range), KERNEL(sums_of_squares), KERNEL(pack),
+    KERNEL(check_range), KERNEL(sums_of_squares), KERNEL(joint_norm), KERNEL(pack),
     {NULL, NULL}};
 // clang-format on
 

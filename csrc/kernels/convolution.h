@@ -6,6 +6,7 @@
 
 #define COLUMNS_BYTES (320 << 10) /* with the weight, about half an L2 cache */
 #define MAX_WEIGHT_PARTS 16       /* of dw, summed in a fixed order whatever the threads */
+#define TILES_PER_SUM 256         /* of dw, before they move to float64 totals */
 #define WEIGHT_PARTS_BYTES (32 << 20)
 
 enum convolution_kind { OUTPUT, INPUT_GRADIENT, WEIGHT_GRADIENT };
@@ -26,7 +27,8 @@ typedef struct {
 } tile;
 
 /* A vector at a time, gathers a tile's columns from the frame, or adds them back into it. */
-INLINE void move_columns(const convolution_job *job, const frame *f, tile t, int back) {
+INLINE void move_columns(const convolution_job *job, const frame *f, tile t, int back,
+                         int is_long) {
     const pg_sliding_plan *p = job->plan;
     int64_t taps = p->window[0] * p->window[1], j = t.first % p->out[1];
     int64_t i = t.first / p->out[1] % p->out[0], image = t.first / p->out[1] / p->out[0];
@@ -39,7 +41,7 @@ INLINE void move_columns(const convolution_job *job, const frame *f, tile t, int
         for (int64_t tap = 0; tap < taps; tap++) {
             real *column = t.columns + tap * t.stride + done, *source = at + f->taps[tap];
             for (int64_t c = 0; c < inputs; c++, column += step, source += plane)
-                if (back) add_into(source, mask, v_load(column));
+                if (back) add_into(is_long, f, source, mask, v_load(column));
                 else v_store_upto(column, v_load(source), room);
         }
         if ((j += n) < p->out[1]) continue;
@@ -63,8 +65,8 @@ INLINE void move_results(const convolution_job *job, real *y, tile t, int outwar
     }
 }
 
-INLINE void multiply_into(real *c, int accumulate, int64_t rows, int64_t cols, int64_t depth,
-                          matrix a, matrix b) {
+INLINE void multiply_into(const convolution_job *job, real *c, int accumulate, int64_t rows,
+                          int64_t cols, int64_t depth, matrix a, matrix b) {
     pg_matmul_plan plan = {.rows = rows,
                            .cols = cols,
                            .depth = depth,
@@ -74,30 +76,42 @@ INLINE void multiply_into(real *c, int accumulate, int64_t rows, int64_t cols, i
                            .b_col = b.col,
                            .has_addend = accumulate,
                            .addend_row = cols};
-    multiply(&plan, (char *[]){(char *)c, (char *)a.data, (char *)b.data, (char *)c, NULL});
+    if (multiply(&plan, (char *[]){(char *)c, (char *)a.data, (char *)b.data, (char *)c, NULL}))
+        __atomic_store_n(job->failed, 1, __ATOMIC_RELAXED);
 }
 
 /* `w` is the group's weight, or its part of the transposed gradient. */
 static void convolve_tile(const convolution_job *job, const frame *f, tile t, real *y, real *w) {
     matrix columns = {t.columns, t.stride, 1}, results = {t.results, t.stride, 1};
     matrix weight = {w, job->depth, 1};
-    if (job->kind != INPUT_GRADIENT) move_columns(job, f, t, 0);
+    if (job->kind != INPUT_GRADIENT) move_columns(job, f, t, 0, 0);
     if (job->kind != OUTPUT) move_results(job, y, t, 0);
     if (job->kind == OUTPUT) {
-        multiply_into(t.results, 0, job->outputs, t.stride, job->depth, weight, columns);
+        multiply_into(job, t.results, 0, job->outputs, t.stride, job->depth, weight, columns);
         move_results(job, y, t, 1);
     } else if (job->kind == INPUT_GRADIENT) {
-        multiply_into(t.columns, 0, job->depth, t.stride, job->outputs, transposed(weight),
+        multiply_into(job, t.columns, 0, job->depth, t.stride, job->outputs, transposed(weight),
                       results);
-        move_columns(job, f, t, 1);
+        if (f->totals) move_columns(job, f, t, 1, 1);
+        else move_columns(job, f, t, 1, 0);
     } else {
-        multiply_into(w, 1, job->depth, job->outputs, t.count, columns, transposed(results));
+        multiply_into(job, w, 1, job->depth, job->outputs, t.count, columns, transposed(results));
     }
 }
 
+static void move_to_totals(double *totals, real *sums, int64_t count) {
+    for (int64_t i = 0; i < count; i++) totals[i] += sums[i], sums[i] = 0;
+}
+
+INLINE int64_t tiles_per_frame(const convolution_job *job) {
+    return ceil_div(job->images * job->plan->out[0] * job->plan->out[1], job->tile);
+}
+
+/* `totals` is NULL unless `w` is a gradient that very many tiles add to. */
 static void convolve_images(const convolution_job *job, const frame *f, real *memory, int64_t first,
-                            real *w) {
+                            real *w, double *totals) {
     const pg_sliding_plan *p = job->plan;
+    int64_t each = job->outputs * job->depth;
     int64_t images = least(job->images, p->batch - first), size = p->out[0] * p->out[1];
     real *x = job->x + first * p->channels * p->in[0] * p->in[1];
     if (job->kind == INPUT_GRADIENT) fill_frame(f, f->dealt, 0);
@@ -108,8 +122,11 @@ static void convolve_images(const convolution_job *job, const frame *f, real *me
             tile t = {
                 done,  count, round_up(count, LANES), group, memory + job->outputs * job->tile,
                 memory};
-            convolve_tile(job, f, t, job->y + first * p->out_channels * size,
-                          w + group * job->outputs * job->depth);
+            convolve_tile(job, f, t, job->y + first * p->out_channels * size, w + group * each);
+            if (!totals) continue;
+            int64_t number = first / job->images * tiles_per_frame(job) + done / job->tile;
+            if (number % TILES_PER_SUM == 0)
+                move_to_totals(totals + group * each, w + group * each, each);
         }
     if (job->kind == INPUT_GRADIENT) store_frame(f, x, images * p->channels);
 }
@@ -119,20 +136,25 @@ static void convolve_parts(const void *context, int64_t begin, int64_t end) {
     const pg_sliding_plan *p = job->plan;
     int64_t frames = ceil_div(p->batch, job->images), weights = p->out_channels * job->depth;
     int64_t bytes = ((job->outputs + job->depth) * job->tile + LANES) * REAL_BYTES;
-    frame f = new_frame(p, job->images * p->channels);
+    frame f = new_frame(p, job->images * p->channels, job->kind == INPUT_GRADIENT);
     real *memory = pg_allocate(bytes);
-    if (f.padded && memory) {
+    int is_long =
+        job->kind == WEIGHT_GRADIENT && frames * tiles_per_frame(job) > TILES_PER_SUM * job->parts;
+    double *totals = is_long ? calloc((size_t)weights, sizeof(double)) : NULL;
+    if (f.padded && memory && (totals || !is_long)) {
         fill_frame(&f, f.padded, 0);
         for (int64_t part = begin; part < end; part++) {
             real *w = job->kind == WEIGHT_GRADIENT ? job->w + part * weights : job->w;
             if (job->kind == WEIGHT_GRADIENT) memset(w, 0, (size_t)(weights * REAL_BYTES));
             for (int64_t k = frames * part / job->parts; k < frames * (part + 1) / job->parts; k++)
-                convolve_images(job, &f, memory, k * job->images, w);
+                convolve_images(job, &f, memory, k * job->images, w, totals);
+            for (int64_t i = 0; totals && i < weights; i++)
+                w[i] = (real)(totals[i] + w[i]), totals[i] = 0;
         }
     } else {
         __atomic_store_n(job->failed, 1, __ATOMIC_RELAXED);
     }
-    free(f.padded), free(memory);
+    free(f.padded), free(memory), free(totals);
 }
 
 static convolution_job plan_convolution(const pg_sliding_plan *p, enum convolution_kind kind,

@@ -6,21 +6,24 @@ typedef struct {
     char *const *indices;
 } elements_job;
 
-/* `bytes` is an element's size to take it, or 0 to add it. */
-INLINE void move_element(int bytes, char *dense, int64_t j, char *x, int64_t at) {
+/* `bytes` is an element's size to take it, or 0 to add it, in pieces if there are spills. */
+INLINE void move_element(int bytes, spills *s, uint8_t *terms, char *dense, int64_t j, char *x,
+                         int64_t at) {
     if (bytes) memcpy(dense + j * bytes, x + at * bytes, (size_t)bytes);
     else ((real *)x)[at] += ((real *)dense)[j];
+    if (s) count_term(s, terms, at);
 }
 
 INLINE int64_t place_of(int64_t index, int64_t length) {
     return index < 0 ? index + length : index;
 }
 
-INLINE void move_rows(int bytes, const elements_job *job, int64_t begin, int64_t end) {
+INLINE void move_rows(int bytes, spills *s, const elements_job *job, int64_t begin, int64_t end) {
     const pg_elements_plan *plan = job->plan;
     int last = plan->ndim - 1;
     int64_t cols = plan->shape[last], step = plan->strides[last];
     char *x = job->x;
+    uint8_t *terms = s ? s->terms : NULL;
     for (int64_t row = begin; row < end; row++) {
         char *dense = job->dense + row * cols * (bytes ? bytes : REAL_BYTES);
         int64_t start = plan->start + offset_of(row, last, plan->shape, plan->strides);
@@ -38,23 +41,25 @@ INLINE void move_rows(int bytes, const elements_job *job, int64_t begin, int64_t
             else start += place_of(*index, axis->length) * axis->stride;
         }
         if (count == 0 && step == 1)
-            for (int64_t j = 0; j < cols; j++) move_element(bytes, dense, j, x, start + j);
+            for (int64_t j = 0; j < cols; j++)
+                move_element(bytes, s, terms, dense, j, x, start + j);
         else if (count == 1 && step == 0 && varying[0].stride == 1) { /* picking within a row */
             typeof(*varying) one = varying[0];
-            char *line = x + start * (bytes ? bytes : REAL_BYTES);
+            char *line = s ? x : x + start * (bytes ? bytes : REAL_BYTES);
             _Pragma("GCC unroll 4") for (int64_t j = 0; j < cols; j++)
-                move_element(bytes, dense, j, line, place_of(one.index[j], one.length));
+                move_element(bytes, s, terms, dense, j, line,
+                             (s ? start : 0) + place_of(one.index[j], one.length));
         } else if (count == 1) {
             typeof(*varying) one = varying[0];
             for (int64_t j = 0; j < cols; j++, start += step)
-                move_element(bytes, dense, j, x,
+                move_element(bytes, s, terms, dense, j, x,
                              start + place_of(one.index[j], one.length) * one.stride);
         } else
             for (int64_t j = 0; j < cols; j++, start += step) {
                 int64_t at = start;
                 for (int k = 0; k < count; k++)
                     at += place_of(varying[k].index[j], varying[k].length) * varying[k].stride;
-                move_element(bytes, dense, j, x, at);
+                move_element(bytes, s, terms, dense, j, x, at);
             }
     }
 }
@@ -62,10 +67,10 @@ INLINE void move_rows(int bytes, const elements_job *job, int64_t begin, int64_t
 static void take_elements(const void *context, int64_t begin, int64_t end) {
     const elements_job *job = context;
     switch (job->plan->item_bytes) { /* a constant size makes memcpy one move */
-    case 1: move_rows(1, job, begin, end); break;
-    case 2: move_rows(2, job, begin, end); break;
-    case 4: move_rows(4, job, begin, end); break;
-    default: move_rows(8, job, begin, end);
+    case 1: move_rows(1, NULL, job, begin, end); break;
+    case 2: move_rows(2, NULL, job, begin, end); break;
+    case 4: move_rows(4, NULL, job, begin, end); break;
+    default: move_rows(8, NULL, job, begin, end);
     }
 }
 
@@ -92,6 +97,16 @@ static int kernel_take_elements(const void *arguments, char *const *data) {
 static int kernel_add_elements(const void *arguments, char *const *data) {
     const pg_elements_plan *plan = arguments;
     if (any_index_outside(plan, data + 2)) return PG_OUT_OF_RANGE;
-    move_rows(0, &(elements_job){plan, data[1], data[0], data + 2}, 0, plan->rows);
+    elements_job job = {plan, data[1], data[0], data + 2};
+    int64_t most_terms = 1; /* of one element: only the indices' own axes can come back to it */
+    for (int d = 0; d < plan->ndim; d++) most_terms *= plan->strides[d] ? 1 : plan->shape[d];
+    if (most_terms <= 4 * SPILL_TERMS) {
+        move_rows(0, NULL, &job, 0, plan->rows);
+        return PG_OK;
+    }
+    spills s = new_spills((real *)job.x, plan->size, 1, plan->rows * plan->shape[plan->ndim - 1]);
+    if (!s.places) return PG_NO_MEMORY;
+    move_rows(0, &s, &job, 0, plan->rows);
+    finish_spills(&s);
     return PG_OK;
 }

@@ -3,6 +3,9 @@
  * Its columns are dealt into `stride` phases, like cards. Then whatever the stride and dilation,
  * the values that one tap of the window meets along a row of results lie side by side. */
 
+#define LONG_OVERLAP 1024 /* windows over one value, past which its gradient is summed in float64  \
+                           */
+
 typedef struct {
     const pg_sliding_plan *plan;
     int64_t planes, height, width; /* padded, with the width a multiple of the stride */
@@ -10,23 +13,32 @@ typedef struct {
     int64_t row;                   /* from one row of results to the next */
     real *padded, *dealt;          /* which are the same at a stride of 1 */
     int64_t *taps;                 /* where each tap is, for the first result of the first plane */
+    double *totals; /* stands in for `dealt` while many windows are added to it; else NULL */
 } frame;
 
 INLINE int64_t reach(const pg_sliding_plan *p, int axis) {
     return (p->out[axis] - 1) * p->stride[axis] + (p->window[axis] - 1) * p->dilation[axis] + 1;
 }
 
+INLINE int64_t overlap(const pg_sliding_plan *p, int axis) {
+    int64_t span = (p->window[axis] - 1) * p->dilation[axis] + 1;
+    return least(least(p->window[axis], p->out[axis]), ceil_div(span, p->stride[axis]));
+}
+
 /* Free `padded` afterwards. It is NULL if there is no memory. */
-static frame new_frame(const pg_sliding_plan *p, int64_t planes) {
+static frame new_frame(const pg_sliding_plan *p, int64_t planes, int is_added_to) {
     int64_t stride = p->stride[1], height = reach(p, 0), width = round_up(reach(p, 1), stride);
     int64_t plane = height * width / stride, taps = p->window[0] * p->window[1];
     int64_t phase = round_up(planes * plane + LANES, LANES); /* whole vectors may pass the end */
     int64_t size = stride * phase, total = stride > 1 ? 2 * size : size;
-    real *memory = pg_allocate(total * REAL_BYTES + taps * (int64_t)sizeof(int64_t));
+    int is_long =
+        is_added_to && taps > LONG_OVERLAP && overlap(p, 0) * overlap(p, 1) > LONG_OVERLAP;
+    real *memory = pg_allocate(total * REAL_BYTES + (taps + is_long * size) * 8);
     frame f = {p,      planes, height, width, plane, phase, p->stride[0] * width / stride,
-               memory, NULL,   NULL};
+               memory, NULL,   NULL,   NULL};
     if (!memory) return f;
     f.dealt = memory + total - size, f.taps = (int64_t *)(memory + total);
+    if (is_long) f.totals = memset(f.taps + taps, 0, (size_t)size * sizeof(double));
     for (int64_t tap = 0; tap < taps; tap++) {
         int64_t i = tap / p->window[1] * p->dilation[0], j = tap % p->window[1] * p->dilation[1];
         f.taps[tap] = j % stride * phase + (i * width + j) / stride;
@@ -73,6 +85,8 @@ static void load_frame(const frame *f, const real *x, int64_t planes) {
 
 static void store_frame(const frame *f, real *x, int64_t planes) {
     int64_t stride = f->plan->stride[1], count = planes * f->plane;
+    for (int64_t i = 0; f->totals && i < stride * f->phase; i++)
+        f->dealt[i] = (real)f->totals[i], f->totals[i] = 0;
     for (int64_t i = 0; stride == 2 && i < count; i += LANES) {
         vec even = v_load(f->dealt + i), odd = v_load(f->dealt + f->phase + i);
         v_store(f->padded + 2 * i, v_zip_low(even, odd));
@@ -83,5 +97,8 @@ static void store_frame(const frame *f, real *x, int64_t planes) {
     move_planes(f, x, planes, 1);
 }
 
-/* Adds the lanes that `mask` has. */
-INLINE void add_into(real *to, bits mask, vec x) { v_store(to, v_load(to) + v_keep(mask, x)); }
+/* Adds the lanes that `mask` has to a place in `dealt`. `is_long` says that there are totals. */
+INLINE void add_into(int is_long, const frame *f, real *to, bits mask, vec x) {
+    if (is_long) add_to_totals(f->totals + (to - f->dealt), v_keep(mask, x));
+    else v_store(to, v_load(to) + v_keep(mask, x));
+}

@@ -40,16 +40,36 @@ static void square_parts(const void *context, int64_t begin, int64_t end) {
     }
 }
 
+static double squares_of_array(const real *x, int64_t count) {
+    double sums[SQUARES_PARTS], total = 0;
+    int64_t part = round_up(most(1, ceil_div(count, SQUARES_PARTS)), SQUARES_RUN);
+    pg_parallel(square_parts, &(squares_job){x, count, part, sums}, ceil_div(count, part),
+                (double)count * 2 / LANES);
+    for (int64_t k = 0; k * part < count; k++) total += sums[k];
+    return total;
+}
+
 static int kernel_sums_of_squares(const void *arguments, char *const *data) {
     const pg_list_plan *plan = arguments;
-    double *out = (double *)data[0], sums[SQUARES_PARTS];
+    for (int64_t i = 0; i < plan->arrays; i++)
+        ((double *)data[0])[i] = squares_of_array((const real *)data[i + 1], plan->sizes[i]);
+    return PG_OK;
+}
+
+static int kernel_joint_norm(const void *arguments, char *const *data) {
+    const pg_list_plan *plan = arguments;
+    double total = 0, *out = (double *)data[0];
+    for (int64_t i = 0; i < plan->arrays; i++)
+        total += squares_of_array((const real *)data[i + 1], plan->sizes[i]);
+    *out = sqrt(total);
+    if (REAL_BITS == 32 || !(total < LEAST_SQUARES || total == INFINITY)) return PG_OK;
+    *out = 0;
     for (int64_t i = 0; i < plan->arrays; i++) {
-        int64_t count = plan->sizes[i];
-        int64_t part = round_up(most(1, ceil_div(count, SQUARES_PARTS)), SQUARES_RUN);
-        pg_parallel(square_parts, &(squares_job){(const real *)data[i + 1], count, part, sums},
-                    ceil_div(count, part), (double)count * 2 / LANES);
-        out[i] = 0;
-        for (int64_t k = 0; k * part < count; k++) out[i] += sums[k];
+        pg_moments_plan whole = {.count = plan->sizes[i],
+                                 .within = {1, {plan->sizes[i]}, {1}, {0}}};
+        moments m;
+        int is_finite = exact_moments(&whole, (const real *)data[i + 1], 0, &m);
+        *out = hypot(*out, is_finite ? sqrt(m.squares) / m.unit : INFINITY);
     }
     return PG_OK;
 }

@@ -2,6 +2,7 @@
 
 #define SMALL_SIDE 32
 #define FEW_ROWS 16
+#define MAX_SLICES 512 /* of the depth that are added one by one */
 #define L1_BYTES 65536 /* an operand within these, roughly, is read where it lies */
 #define L2_BYTES 524288
 
@@ -138,7 +139,37 @@ static void multiply_small(const pg_matmul_plan *plan, char *const *data) {
     apply_epilogue(plan, data, p.c, rows, cols);
 }
 
-static void multiply(const pg_matmul_plan *plan, char *const *data) {
+static int multiply(const pg_matmul_plan *plan, char *const *data);
+
+/* Each half of the depth on its own, so that a very long sum keeps its digits. */
+static int multiply_halves(const pg_matmul_plan *plan, char *const *data, int64_t batches) {
+    int64_t rows = plan->rows, cols = plan->cols, size = batches * rows * cols,
+            half = plan->depth / 2;
+    real *sums = pg_allocate(2 * size * REAL_BYTES), *out = (real *)data[0];
+    if (!sums) return PG_NO_MEMORY;
+    pg_matmul_plan part = *plan;
+    part.epilogue = NULL, part.has_addend = 0;
+    int status = PG_OK;
+    for (int i = 0; i < 2 && status == PG_OK; i++) {
+        part.depth = i ? plan->depth - half : half;
+        status = multiply(&part, (char *[]){(char *)(sums + i * size),
+                                            data[1] + i * half * plan->a_col * REAL_BYTES,
+                                            data[2] + i * half * plan->b_row * REAL_BYTES, NULL});
+    }
+    for (int64_t at = 0; at < size && status == PG_OK; at += rows * cols) {
+        pg_block result = {out + at, cols, 1}, first = {sums + at, cols, 1},
+                 second = {sums + size + at, cols, 1};
+        /* The addend may be the result itself, so that is written last. */
+        if (plan->has_addend)
+            apply_add(rows, cols, (pg_block[]){first, first, {data[3], plan->addend_row, 1}});
+        apply_add(rows, cols, (pg_block[]){result, first, second});
+        apply_epilogue(plan, data, out + at, rows, cols);
+    }
+    free(sums);
+    return status;
+}
+
+static int multiply(const pg_matmul_plan *plan, char *const *data) {
     matmul_job job;
     job.plan = plan, job.data = data,
     job.pack_a = job.pack_b = job.streamed = job.columns_first = 0;
@@ -147,11 +178,13 @@ static void multiply(const pg_matmul_plan *plan, char *const *data) {
 
     int64_t batches = 1;
     for (int d = 0; d < plan->batch_ndim; d++) batches *= plan->batch_shape[d];
+    if (plan->depth > MAX_SLICES * job.block_depth) return multiply_halves(plan, data, batches);
     double cycles = job.method.cycles;
     if (plan->epilogue) cycles += (double)(plan->rows * plan->cols) * plan->epilogue->cost / LANES;
     cycles *= (double)batches;
     share_blocks(&job, batches, pg_threads_for(cycles));
     pg_parallel(multiply_blocks, &job, batches * job.blocks_down * job.blocks_across, cycles);
+    return PG_OK;
 }
 
 /* A small result from long operands shares out badly, so cut the depth instead. Each thread then
@@ -176,7 +209,8 @@ static int multiply_deep(const pg_matmul_plan *plan, char *const *data) {
     parts.epilogue = NULL, parts.has_addend = 0, parts.depth = part;
     parts.batch_ndim = 1, parts.batch_shape[0] = count;
     parts.a_batch[0] = part * plan->a_col, parts.b_batch[0] = part * plan->b_row;
-    multiply(&parts, (char *[]){(char *)sums, data[1], data[2], NULL});
+    int status = multiply(&parts, (char *[]){(char *)sums, data[1], data[2], NULL});
+    if (status) return free(sums), status;
     for (int i = 1; i < count; i++)
         apply_add(1, size, (pg_block[]){{sums, 0, 1}, {sums, 0, 1}, {sums + i * size, 0, 1}});
     pg_block total = {sums, plan->cols, 1};
@@ -186,16 +220,15 @@ static int multiply_deep(const pg_matmul_plan *plan, char *const *data) {
 
     rest.depth -= count * part, rest.has_addend = 1, rest.addend_row = plan->cols;
     char *other = plan->epilogue && plan->epilogue->inputs > 1 ? data[4] : NULL;
-    multiply(&rest,
-             (char *[]){data[0], data[1] + count * parts.a_batch[0] * REAL_BYTES,
-                        data[2] + count * parts.b_batch[0] * REAL_BYTES, (char *)sums, other});
+    status = multiply(&rest, (char *[]){data[0], data[1] + count * parts.a_batch[0] * REAL_BYTES,
+                                        data[2] + count * parts.b_batch[0] * REAL_BYTES,
+                                        (char *)sums, other});
     free(sums);
-    return PG_OK;
+    return status;
 }
 
 static int kernel_matmul(const void *plan, char *const *data) {
-    if (is_small(plan)) multiply_small(plan, data);
-    else if (is_deep(plan)) return multiply_deep(plan, data);
-    else multiply(plan, data);
+    if (!is_small(plan)) return is_deep(plan) ? multiply_deep(plan, data) : multiply(plan, data);
+    multiply_small(plan, data);
     return PG_OK;
 }

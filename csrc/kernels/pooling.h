@@ -1,6 +1,7 @@
 /* Pooling, plane by plane. `which` holds, for each result, the number of the tap that it came from.
  * Without it, a result is the sum of all its taps. */
 
+#define POOLED_TAPS 256    /* in one piece of a sum */
 #define POOLED_VALUES 2048 /* in one frame, so that it stays in L1 */
 
 enum pooling_kind { MAX_POOL, POOL, UNPOOL };
@@ -31,19 +32,32 @@ INLINE void pool_vector(enum pooling_kind kind, const frame *f, const real *at, 
     if (kind == MAX_POOL) v_store_upto(which, chosen, n);
 }
 
+static void sum_long_window(const frame *f, const real *at, real *y, int64_t n) {
+    int64_t taps = f->plan->window[0] * f->plan->window[1];
+    double totals[LANES] = {0};
+    for (int64_t tap = 0; tap < taps;) {
+        vec sum = {0};
+        for (int64_t stop = least(tap + POOLED_TAPS, taps); tap < stop; tap++)
+            sum += v_load(at + f->taps[tap]);
+        add_to_totals(totals, sum);
+    }
+    for (int k = 0; k < LANES && k < n; k++) y[k] = (real)totals[k];
+}
+
 /* Planes are the inner loop, as a sum that overlaps the last one would wait for it. */
-INLINE void unpool_row(const frame *f, real *at, const real *y, const real *which, int64_t planes,
-                       int64_t n) {
+INLINE void unpool_row(int is_long, const frame *f, real *at, const real *y, const real *which,
+                       int64_t planes, int64_t n) {
     const pg_sliding_plan *p = f->plan;
     int64_t size = p->out[0] * p->out[1];
     for (int64_t tap = 0; tap < p->window[0] * p->window[1]; tap++)
         for (int64_t k = 0; k < planes; k++) {
             bits mask = which ? v_load_upto(which + k * size, n) == (real)tap : ~(bits){0};
-            add_into(at + k * f->plane + f->taps[tap], mask, v_load_upto(y + k * size, n));
+            add_into(is_long, f, at + k * f->plane + f->taps[tap], mask,
+                     v_load_upto(y + k * size, n));
         }
 }
 
-INLINE void pool_frame(enum pooling_kind kind, const pooling_job *job, const frame *f,
+INLINE void pool_frame(enum pooling_kind kind, int is_long, const pooling_job *job, const frame *f,
                        int64_t first, int64_t planes) {
     const pg_sliding_plan *p = job->plan;
     int64_t size = p->out[0] * p->out[1];
@@ -55,25 +69,30 @@ INLINE void pool_frame(enum pooling_kind kind, const pooling_job *job, const fra
             int64_t place = first * size + i * p->out[1] + j, n = p->out[1] - j;
             real *at = f->dealt + i * f->row + j, *y = job->y + place;
             real *which = job->which ? job->which + place : NULL;
-            if (kind == UNPOOL) unpool_row(f, at, y, which, planes, n);
+            if (kind == UNPOOL) unpool_row(is_long, f, at, y, which, planes, n);
             for (int64_t k = 0; kind != UNPOOL && k < planes; k++)
-                pool_vector(kind, f, at + k * f->plane, y + k * size,
-                            which ? which + k * size : NULL, n);
+                if (is_long) sum_long_window(f, at + k * f->plane, y + k * size, n);
+                else
+                    pool_vector(kind, f, at + k * f->plane, y + k * size,
+                                which ? which + k * size : NULL, n);
         }
     if (kind == UNPOOL) store_frame(f, x, planes);
 }
 
 static void pool_frames(const void *context, int64_t begin, int64_t end) {
     const pooling_job *job = context;
-    frame f = new_frame(job->plan, job->planes);
+    frame f = new_frame(job->plan, job->planes, job->kind == UNPOOL);
+    int sums_many = !job->which && job->plan->window[0] * job->plan->window[1] > POOLED_TAPS;
     if (!f.padded) return __atomic_store_n(job->failed, 1, __ATOMIC_RELAXED);
     fill_frame(&f, f.padded, job->kind == MAX_POOL ? -INFINITY : 0);
     fill_frame(&f, f.dealt, job->kind == MAX_POOL ? -INFINITY : 0);
     for (int64_t first = begin * job->planes; first < end * job->planes; first += job->planes) {
         int64_t planes = least(job->planes, job->plan->batch * job->plan->channels - first);
-        if (job->kind == MAX_POOL) pool_frame(MAX_POOL, job, &f, first, planes);
-        else if (job->kind == POOL) pool_frame(POOL, job, &f, first, planes);
-        else pool_frame(UNPOOL, job, &f, first, planes);
+        if (job->kind == MAX_POOL) pool_frame(MAX_POOL, 0, job, &f, first, planes);
+        else if (job->kind == POOL && sums_many) pool_frame(POOL, 1, job, &f, first, planes);
+        else if (job->kind == POOL) pool_frame(POOL, 0, job, &f, first, planes);
+        else if (f.totals) pool_frame(UNPOOL, 1, job, &f, first, planes);
+        else pool_frame(UNPOOL, 0, job, &f, first, planes);
     }
     free(f.padded);
 }

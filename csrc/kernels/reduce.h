@@ -104,21 +104,83 @@ static int reduce(pg_task task, real *out, const real *x, int64_t outer, int64_t
 }
 
 static int run_reduction(pg_task task, const pg_reduce_plan *plan, char *const *data) {
-    int status =
-        reduce(task, (real *)data[0], (real *)data[1], plan->outer, plan->length, plan->inner);
-    real divisor = (real)plan->divisor;
-    if (divisor != 1)
-        apply_divide(1, plan->outer * plan->inner,
-                     (pg_block[]){{data[0], 0, 1}, {data[0], 0, 1}, {&divisor, 0, 0}});
+    return reduce(task, (real *)data[0], (real *)data[1], plan->outer, plan->length, plan->inner);
+}
+
+/* The first of the values that went into the i-th result. */
+INLINE const real *line_of(const pg_reduce_plan *plan, const char *x, int64_t i) {
+    return (const real *)x + i / plan->inner * plan->length * plan->inner + i % plan->inner;
+}
+
+/* For a sum that overflows, though the mean may not. */
+static real careful_mean(const real *x, int64_t length, int64_t step, double divisor) {
+    double total = 0;
+    for (int64_t i = 0; i < length && total == total; i++) total += x[i * step] * 0x1p-64;
+    return (real)(total / divisor * 0x1p64);
+}
+
+static int kernel_sum(const void *arguments, char *const *data) {
+    const pg_reduce_plan *plan = arguments;
+    int status = run_reduction(sum_pieces, plan, data);
+    if (plan->divisor == 1 || status) return status;
+    real *out = (real *)data[0], divisor = (real)plan->divisor;
+    int64_t count = plan->outer * plan->inner;
+    bits finite = ~(bits){0};
+    for (int64_t i = 0; i < count; i += LANES) {
+        vec sum = v_load_upto(out + i, count - i);
+        finite &= v_abs(sum) < (real)INFINITY;
+        v_store_upto(out + i, sum / divisor, count - i);
+    }
+    if (!v_any(~finite)) return PG_OK;
+    for (int64_t i = 0; i < count; i++)
+        if (!isfinite(out[i]))
+            out[i] =
+                careful_mean(line_of(plan, data[1], i), plan->length, plan->inner, plan->divisor);
+    return PG_OK;
+}
+
+/* fraction * 2^exponent: a product that neither overflows nor vanishes. */
+typedef struct {
+    double fraction;
+    int64_t exponent;
+} scaled;
+
+INLINE scaled times(scaled product, double factor) {
+    double plain = product.fraction * factor;
+    if ((fabs(plain) > 1e-290 && fabs(plain) < 1e290) || factor == 0 || product.fraction == 0 ||
+        !isfinite(factor) || !isfinite(product.fraction))
+        return (scaled){plain, product.exponent};
+    int first, second;
+    double fraction = frexp(product.fraction, &first) * frexp(factor, &second);
+    return (scaled){fraction, product.exponent + first + second};
+}
+
+INLINE real unscaled(scaled x) {
+    return (real)(x.exponent ? ldexp(x.fraction, (int)most(-4096, least(x.exponent, 4096)))
+                             : x.fraction);
+}
+
+/* One lane's product may overflow and another's vanish, though the whole is near 1. */
+static int kernel_prod(const void *arguments, char *const *data) {
+    const pg_reduce_plan *plan = arguments;
+    int status = run_reduction(prod_pieces, plan, data);
+    real *out = (real *)data[0];
+    int64_t count = status || plan->length < 3 ? 0 : plan->outer * plan->inner;
+    for (int64_t first = 0; first < count; first += LANES) {
+        vec size = v_abs(v_load_padded(out + first, count - first, 1));
+        bits lost = ~((size >= LEAST_NORMAL) & (size < (real)INFINITY));
+        if (!v_any(lost)) continue;
+        for (int k = 0; k < LANES; k++) {
+            if (!lost[k]) continue;
+            const real *x = line_of(plan, data[1], first + k);
+            scaled product = {1, 0};
+            for (int64_t i = 0; i < plan->length; i++) product = times(product, x[i * plan->inner]);
+            out[first + k] = unscaled(product);
+        }
+    }
     return status;
 }
 
-static int kernel_sum(const void *plan, char *const *data) {
-    return run_reduction(sum_pieces, plan, data);
-}
-static int kernel_prod(const void *plan, char *const *data) {
-    return run_reduction(prod_pieces, plan, data);
-}
 static int kernel_max(const void *plan, char *const *data) {
     return run_reduction(max_pieces, plan, data);
 }

@@ -7,6 +7,7 @@ typedef struct {
     char *out;
     const char *x;
     const int64_t *index;
+    int *failed;
 } rows_job;
 
 INLINE int64_t row_at(const rows_job *job, int64_t i) {
@@ -31,30 +32,43 @@ static void take_rows(const void *context, int64_t begin, int64_t end) {
     else take_sized_rows(&job, begin, end, bytes);
 }
 
+INLINE void add_sized_rows(const rows_job job, spills *s, int64_t begin, int64_t end,
+                           int64_t cols) {
+    uint8_t *terms = s ? s->terms : NULL;
+    for (int64_t i = 0, count = job.plan->count, rows = job.plan->rows; i < count; i++) {
+        int64_t row = job.index[i] < 0 ? job.index[i] + rows : job.index[i];
+        if (row < begin || row >= end) continue;
+        real *restrict total = (real *)job.out + row * cols;
+        const real *restrict x = (const real *)job.x + i * cols;
+        for (int64_t j = 0; j < cols; j++) total[j] += x[j];
+        if (s) count_term(s, terms, row - begin);
+    }
+}
+
 /* Each thread owns a range of the result's rows, and adds to them in the order of the index. */
 static void add_rows(const void *context, int64_t begin, int64_t end) {
     const rows_job *job = context;
     int64_t bytes = job->plan->row_bytes, cols = bytes / REAL_BYTES;
     memset(job->out + begin * bytes, 0, (size_t)((end - begin) * bytes));
-    for (int64_t i = 0; i < job->plan->count; i++) {
-        int64_t row = row_at(job, i);
-        if (row < begin || row >= end) continue;
-        real *restrict total = (real *)job->out + row * cols;
-        const real *restrict x = (const real *)job->x + i * cols;
-        for (int64_t j = 0; j < cols; j++) total[j] += x[j];
-    }
+    if (job->plan->count < SPILL_TERMS) return add_sized_rows(*job, NULL, begin, end, cols);
+    spills s = new_spills((real *)job->out + begin * cols, end - begin, cols, job->plan->count);
+    if (!s.places) return __atomic_store_n(job->failed, 1, __ATOMIC_RELAXED);
+    if (cols == 1) add_sized_rows(*job, &s, begin, end, 1);
+    else add_sized_rows(*job, &s, begin, end, cols);
+    finish_spills(&s);
 }
 
 /* Checks every index before any is used. */
 static int run_rows(pg_task task, const pg_rows_plan *plan, char *const *data, int64_t out_rows) {
-    rows_job job = {plan, data[0], data[1], (const int64_t *)data[2]};
+    int failed = 0;
+    rows_job job = {plan, data[0], data[1], (const int64_t *)data[2], &failed};
     int64_t outside = 0;
     for (int64_t i = 0; i < plan->count; i++)
         outside |= (job.index[i] < plan->lowest_index) | (job.index[i] >= plan->rows);
     if (outside) return PG_OUT_OF_RANGE;
     pg_parallel_evenly(task, &job, out_rows,
                        (double)most(out_rows, plan->count) * (2 + (double)plan->row_bytes / 24));
-    return PG_OK;
+    return failed ? PG_NO_MEMORY : PG_OK;
 }
 
 static int kernel_take_rows(const void *plan, char *const *data) {

@@ -22,8 +22,27 @@ INLINE void run_sums(const running_job *job, int64_t first, int64_t count, int64
             out[at + j * apart] = (real)(totals[j] += x[at + j * apart]);
 }
 
+/* For a line whose products left the range: the whole product, scaled, divided by each value. */
+static void redo_other_factors(real *out, const real *x, int64_t length, int64_t step) {
+    scaled product = {1, 0}; /* of all but the zeros */
+    int64_t zeros = 0;
+    for (int64_t i = 0; i < length; i++) {
+        if (!isfinite(x[i * step])) return;
+        if (x[i * step] == 0) zeros++;
+        else product = times(product, x[i * step]);
+    }
+    int exponent;
+    product.fraction = frexp(product.fraction, &exponent), product.exponent += exponent;
+    for (int64_t i = 0; i < length; i++) {
+        real value = x[i * step];
+        scaled others = product;
+        if (value != 0) others.fraction /= frexp(value, &exponent), others.exponent -= exponent;
+        out[i * step] = zeros > (value == 0) ? 0 : unscaled(others);
+    }
+}
+
 /* The product of the values before each, times that of those after it: no division by a zero. */
-INLINE void run_other_factors(const running_job *job, int64_t first, int64_t count, int64_t apart) {
+INLINE void multiply_others(const running_job *job, int64_t first, int64_t count, int64_t apart) {
     int64_t length = job->plan->length, step = job->plan->inner, at = first;
     real *restrict out = job->out;
     const real *restrict x = job->x;
@@ -35,6 +54,24 @@ INLINE void run_other_factors(const running_job *job, int64_t first, int64_t cou
                 out[k] = (real)(backwards ? totals[j] * out[k] : totals[j]);
                 totals[j] *= x[k];
             }
+    }
+}
+
+/* Whether anything has overflowed or underflowed since the last call. */
+static int left_the_range(void) {
+    int raised = fetestexcept(FE_OVERFLOW | FE_UNDERFLOW);
+    if (raised) feclearexcept(raised);
+    return raised;
+}
+
+INLINE void run_other_factors(const running_job *job, int64_t first, int64_t count, int64_t apart) {
+    multiply_others(job, first, count, apart);
+    if (!left_the_range()) return;
+    for (int64_t j = 0, at = first; j < count; j++, at += apart) {
+        multiply_others(job, at, 1, 0); /* alone, as its neighbours depend on the thread count */
+        if (!left_the_range()) continue;
+        redo_other_factors(job->out + at, job->x + at, job->plan->length, job->plan->inner);
+        left_the_range();
     }
 }
 

@@ -124,7 +124,7 @@ INLINE void softmax_down(int logarithm, const softmax_job job, int64_t begin, in
                     if (!logarithm) v_store_upto(out + i * inner + j, power, width - j);
                     sum += power;
                 }
-                for (int k = 0; k < LANES; k++) totals[j + k] += sum[k];
+                add_to_totals(totals + j, sum);
             }
         for (int64_t j = 0; j < width; j += LANES) {
             vec total = {0};
@@ -222,6 +222,7 @@ static int kernel_cross_entropy(const void *arguments, char *const *data) {
     if (plan->each_row) return PG_OK;
     int status = reduce(sum_pieces, loss, losses, 1, plan->rows, 1);
     *loss /= divisor;
+    if (plan->mean && isinf(*loss)) *loss = careful_mean(losses, plan->rows, 1, divisor);
     if (losses != few) free(losses);
     return status;
 }

@@ -14,6 +14,7 @@ typedef int64_t real_bits;
 #define REAL_BYTES ((int64_t)sizeof(real))
 #define REAL_TYPE BY_WIDTH(PG_FLOAT32, PG_FLOAT64)
 #define MANTISSA_BITS BY_WIDTH(23, 52)
+#define LEAST_NORMAL BY_WIDTH(0x1p-126f, 0x1p-1022)
 #define EXPONENT_BIAS BY_WIDTH(127, 1023)
 
 typedef real vec __attribute__((vector_size(VECTOR_BYTES)));

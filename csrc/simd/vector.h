@@ -63,6 +63,11 @@ INLINE vec v_multiply(vec a, vec b) { return a * b; }
 INLINE vec v_max(vec a, vec b) { return v_select(a != a, a, v_larger(a, b)); } /* NaN wins */
 INLINE vec v_min(vec a, vec b) { return v_select(a != a, a, v_smaller(a, b)); }
 
+/* Adds each lane to a float64 total, which keeps the digits of a long sum. */
+INLINE void add_to_totals(double *totals, vec x) {
+    for (int k = 0; k < LANES; k++) totals[k] += x[k];
+}
+
 /* Adding this rounds a small number to an integer, which then sits in the sum's low bits. */
 #define ROUNDER BY_WIDTH(0x1.8p23f, 0x1.8p52)
 INLINE bits v_whole_to_bits(vec n) { return (bits)(n + ROUNDER) - (bits)v_all(ROUNDER); }
@@ -80,7 +85,7 @@ INLINE vec v_scale(vec x, vec n) {
 #ifndef HAS_SPLIT
 /* Returns m from 0.75 to 1.5, and sets n, so that a positive, finite x is m 2^n. */
 INLINE vec v_split(vec x, vec *n) {
-    bits subnormal = x < BY_WIDTH(0x1p-126f, 0x1p-1022), least_m = (bits)v_all(0.75);
+    bits subnormal = x < LEAST_NORMAL, least_m = (bits)v_all(0.75);
     bits offset = (bits)v_abs(v_select(subnormal, x * (real)0x1p60, x)) - least_m;
     *n = v_bits_to_whole(offset >> MANTISSA_BITS) - v_keep(subnormal, v_all(60));
     return (vec)((offset & (((real_bits)1 << MANTISSA_BITS) - 1)) + least_m);

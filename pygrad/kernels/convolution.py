@@ -10,9 +10,10 @@ import numpy as np
 
 from .array import Array
 from .dispatch import ABSENT, Plan, empty, planner, run_into
-from .dtypes import DType, NDArray
+from .dtypes import DType, NDArray, accumulator
 from .elementwise import contiguous
 from .layout import dense
+from .matmul import in_pieces
 from .sliding import Sliding
 
 TWIN_VALUES = 1 << 20  # that NumPy unfolds at a time
@@ -65,29 +66,31 @@ def _plans(sizes: Convolution) -> list[Plan]:
             -1, groups, depth, results
         )
 
+    def by_group(y: NDArray) -> NDArray:
+        return y.reshape(-1, groups, outputs, results)
+
     def to_output(y: NDArray, x: NDArray, w: NDArray, bias: NDArray | None) -> None:
         for rows in few_images():
-            y[rows] = (w.reshape(groups, outputs, depth) @ columns(x[rows])).reshape(y[rows].shape)
+            made = in_pieces(w.reshape(groups, outputs, depth), columns(x[rows]))
+            y[rows] = made.reshape(y[rows].shape)
         if bias is not None:
             y += bias[:, None, None]
 
     def to_input(x: NDArray, y: NDArray, w: NDArray) -> None:
         for rows in few_images():
-            parts = w.reshape(groups, outputs, depth).mT @ y[rows].reshape(
-                -1, groups, outputs, results
-            )
-            frame, inside = sliding.frame(x[rows].shape[:2], dtype)
+            parts = in_pieces(w.reshape(groups, outputs, depth).mT, by_group(y[rows]))
+            frame, inside = sliding.frame(x[rows].shape[:2], accumulator(dtype, taps))
             for tap, met in enumerate(sliding.taps(frame)):
                 met += parts.reshape(-1, channels, taps, *sliding.out)[:, :, tap]
             x[rows] = inside
 
     def to_weight(w: NDArray, x: NDArray, y: NDArray) -> None:
-        w[...] = 0
+        totals = np.zeros((groups, outputs, depth))
         for rows in few_images():
-            by_group = y[rows].reshape(-1, groups, outputs, results)
-            w += np.einsum("ngop,ngkp->gok", by_group, columns(x[rows]), optimize=True).reshape(
-                w.shape
-            )
+            left = by_group(y[rows]).transpose(1, 2, 0, 3).reshape(groups, outputs, -1)
+            right = columns(x[rows]).transpose(1, 2, 0, 3).reshape(groups, depth, -1)
+            totals += in_pieces(left, right.mT)
+        w[...] = totals.reshape(w.shape)
 
     return [
         Plan(

@@ -20,6 +20,9 @@ _SUPPORTED = {
 
 default_float = FLOAT32
 
+#: The most terms that a NumPy kernel adds one by one in float32. Longer sums are made in float64.
+SHORT_SUM = 256
+
 
 class _Transforms(threading.local):
     depth = 0
@@ -48,6 +51,16 @@ def supported(dtype: Any) -> DType:
 def floating(dtype: DType) -> DType:
     """Return the dtype in which a float op computes on this one."""
     return dtype if dtype.kind == "f" else default_float
+
+
+def exact_float(dtype: DType) -> DType:
+    """Return `floating`, or float64 for integers that float32 would round."""
+    return FLOAT64 if dtype.kind in "iu" and dtype.itemsize > 2 else floating(dtype)
+
+
+def accumulator(dtype: DType, terms: int) -> DType:
+    """Return the dtype in which a NumPy kernel adds so many terms one by one."""
+    return FLOAT64 if terms > SHORT_SUM and dtype.kind == "f" else dtype
 
 
 def promote(*dtypes: DType) -> DType:

@@ -9,7 +9,7 @@ import numpy as np
 from . import native
 from .array import Array
 from .dispatch import Plan, planner, run_into, run_many
-from .dtypes import FLOAT32, INT64, DType, NDArray
+from .dtypes import FLOAT32, INT64, DType, NDArray, accumulator
 from .elementwise import contiguous, copy, zeros
 from .layout import Layout, Shape, broadcast, dense, sliced
 from .rows import add_rows, take_rows
@@ -99,7 +99,9 @@ def _add_plan(x: Layout, template: Template, *indices: Layout) -> Plan:
     template = _with_slices(template)
 
     def twin(out: NDArray, added: NDArray, *arrays: NDArray) -> None:
-        np.add.at(out, _key(x.shape, template, arrays), added)
+        totals = out.astype(accumulator(x.dtype, added.size), copy=False)
+        np.add.at(totals, _key(x.shape, template, arrays), added.astype(totals.dtype, copy=False))
+        out[...] = totals
 
     shape = taken_shape(x.shape, template, [index.shape for index in indices])
     return Plan(
@@ -140,5 +142,5 @@ def _struct(
     return native.plan(
         "elements", kernel, dtype, ndim=len(lengths), shape=lengths, rows=math.prod(lengths[:-1]),
         strides=[strides[i] for i in long], start=start, item_bytes=x.dtype.itemsize,
-        indices=len(indices), index=described,
+        indices=len(indices), index=described, size=x.size,
     )  # fmt: skip

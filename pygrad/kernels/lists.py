@@ -8,10 +8,11 @@ import numpy as np
 from . import native
 from .array import Array
 from .checks import NotFinite
-from .dispatch import Plan, planner, run, run_many
+from .dispatch import Plan, planner, run_many
 from .dtypes import FLOAT64, DType, NDArray, promote
 from .elementwise import COPY, contiguous, copy
 from .layout import Layout, dense
+from .moments import LEAST_SQUARES, exact_moments
 
 
 def sums_of_squares(arrays: Sequence[Array]) -> Array:
@@ -20,10 +21,12 @@ def sums_of_squares(arrays: Sequence[Array]) -> Array:
     return run_many(plan, [contiguous(x, dtype) for x in arrays])
 
 
-def sum_of_squares(x: Array) -> Array:
-    """Return `sums_of_squares` of one array, with no axis."""
-    x = x if x.layout.packed else copy(x)  # the order does not matter
-    return run(_squares_plan(x.layout)[0], x).view(dense((), FLOAT64))
+def joint_norm(arrays: Sequence[Array]) -> Array:
+    """Return √Σ x² over all the float arrays, as a float64. No square overflows or vanishes."""
+    plan, dtype = _norm_plan(*[x.layout for x in arrays])
+    # The order of the values does not matter.
+    usable = [x if x.layout.packed and x.layout.dtype is dtype else copy(x, dtype) for x in arrays]
+    return run_many(plan, usable)
 
 
 def pack(arrays: Sequence[Array], only_finite: bool = False) -> Array:
@@ -54,6 +57,19 @@ def _squares_plan(*layouts: Layout) -> tuple[Plan, DType]:
     dtype, sizes = promote(*(x.dtype for x in layouts)), [x.size for x in layouts]
     struct = _struct("sums_of_squares", dtype, sizes)
     return Plan("sums_of_squares", dense((len(sizes),), FLOAT64), twin, struct), dtype
+
+
+@planner
+def _norm_plan(*layouts: Layout) -> tuple[Plan, DType]:
+    def twin(out: NDArray, *arrays: NDArray) -> None:
+        total = sum(np.square(x, dtype=FLOAT64).sum() for x in arrays)
+        out[...] = np.sqrt(total)
+        if dtype is FLOAT64 and (total < LEAST_SQUARES[FLOAT64] or total == np.inf):
+            each = [exact_moments(x.ravel(), (0,), False) for x in arrays]
+            out[...] = np.hypot.reduce([np.sqrt(m.squares[0]) / m.unit[0] for m in each])
+
+    dtype, sizes = promote(*(x.dtype for x in layouts)), [x.size for x in layouts]
+    return Plan("joint_norm", dense((), FLOAT64), twin, _struct("joint_norm", dtype, sizes)), dtype
 
 
 @planner

@@ -1,15 +1,17 @@
 """Matrix products, with an optional addend and elementwise epilogue."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import dtypes, native
 from .array import Array
 from .dispatch import ABSENT, Plan, PlanTable, planner, run
-from .dtypes import NDArray
+from .dtypes import FLOAT32, NDArray
 from .elementwise import Function, contiguous, copy
 from .layout import Layout, broadcast, broadcast_shapes, dense, merge_axes, sliced, transposed
+
+NUMPY_DEPTH = 2048  # of one piece of a sum, since NumPy may add its terms one by one
 
 
 def matmul(
@@ -28,6 +30,17 @@ def matmul(
         return run(_plan(a.layout, b.layout, turn_a, turn_b, None, activation), a, b)
     bias = contiguous(bias, a.layout.dtype)
     return run(_plan(a.layout, b.layout, turn_a, turn_b, bias.layout, activation), a, b, bias)
+
+
+def in_pieces(x: NDArray, y: NDArray) -> Any:
+    """Return NumPy's x @ y, with the pieces of a long float32 sum added in float64."""
+    if x.shape[-1] <= NUMPY_DEPTH or x.dtype != FLOAT32:
+        return x @ y
+    total: Any = np.float64(0)
+    for start in range(0, x.shape[-1], NUMPY_DEPTH):
+        piece = slice(start, start + NUMPY_DEPTH)
+        total += x[..., piece] @ (y[piece] if y.ndim == 1 else y[..., piece, :])
+    return total
 
 
 def _products(turn_a: bool, turn_b: bool) -> PlanTable:
@@ -95,10 +108,12 @@ def _plan(
         other: NDArray | None = None,
     ) -> None:
         x, y = x.mT if turn_a else x, y.mT if turn_b else y
-        if added is None:
-            np.matmul(x, y, out=result)
+        if added is not None:
+            np.add(in_pieces(x, y), added, out=result)
+        elif depth > NUMPY_DEPTH:
+            result[...] = in_pieces(x, y)
         else:
-            np.add(x @ y, added, out=result)
+            np.matmul(x, y, out=result)
         if epilogue:
             result[...] = epilogue.numpy(result) if other is None else epilogue.numpy(result, other)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from .array import Array
 from .dispatch import ABSENT, Plan, empty, planner, run, run_into
-from .dtypes import DType, NDArray
+from .dtypes import DType, NDArray, accumulator
 from .elementwise import contiguous
 from .layout import Shape, dense
 from .sliding import Sliding
@@ -32,6 +32,8 @@ def pool(sliding: Sliding, x: Array, which: Array | None, backwards: bool) -> Ar
 
 @planner
 def _plans(sliding: Sliding, planes: Shape, dtype: DType) -> list[Plan]:
+    wide = accumulator(dtype, math.prod(sliding.window))
+
     def greatest(y: NDArray, which: NDArray, x: NDArray) -> None:
         y[...], which[...] = -np.inf, 0
         for tap, met in enumerate(sliding.taps(sliding.padded(x, -np.inf))):
@@ -39,12 +41,13 @@ def _plans(sliding: Sliding, planes: Shape, dtype: DType) -> list[Plan]:
             y[...], which[...] = np.where(wins, met, y), np.where(wins, tap, which)
 
     def gathered(y: NDArray, x: NDArray, which: NDArray | None) -> None:
-        y[...] = 0
+        totals = np.zeros(y.shape, wide)
         for tap, met in enumerate(sliding.taps(sliding.padded(x))):
-            y += met if which is None else np.where(which == tap, met, 0)
+            totals += met if which is None else np.where(which == tap, met, 0)
+        y[...] = totals
 
     def scattered(x: NDArray, y: NDArray, which: NDArray | None) -> None:
-        frame, inside = sliding.frame(planes, dtype)
+        frame, inside = sliding.frame(planes, wide)
         for tap, met in enumerate(sliding.taps(frame)):
             met += y if which is None else np.where(which == tap, y, 0)
         x[...] = inside

@@ -68,10 +68,24 @@ def other_factors(x: Array, axis: int) -> Array:
 def _other_factors_plan(x: Layout, axis: int) -> Plan:
     def twin(out: NDArray, values: NDArray) -> None:
         out, values = np.moveaxis(out, axis, 0), np.moveaxis(values, axis, 0)
-        out[:1], out[1:] = 1, values[:-1].cumprod(0, FLOAT64)
-        out[:-1] *= values[:0:-1].cumprod(0, FLOAT64)[::-1]
+        (before, up), (after, down) = map(_running_products, (values[:-1], values[:0:-1]))
+        out[...] = np.ldexp(before * after[::-1], up + down[::-1])
 
     return Plan("other_factors", x, twin, _running_struct("other_factors", x, axis))
+
+
+def _is_abnormal(x: NDArray) -> Any:
+    return ~np.isfinite(x) | (abs(x) < np.finfo(x.dtype).tiny)
+
+
+def _running_products(x: NDArray) -> tuple[NDArray, NDArray]:
+    """Return 1 and each running product of the rows, as fractions and their powers of two."""
+    fractions, exponents = np.frexp(np.concatenate([np.ones((1, *x.shape[1:])), x]))
+    for start in range(0, len(x), 512):  # too few fractions for their product to vanish
+        rows = slice(start, start + 513)
+        fractions[rows], carried = np.frexp(fractions[rows].cumprod(0))
+        exponents[rows] = exponents[rows].cumsum(0) + carried
+    return fractions, exponents
 
 
 def _running_struct(kernel: str, x: Layout, axis: int, **fields: Any) -> Any:
@@ -101,7 +115,7 @@ def _plans(name: str, x: Layout, axes: Axes, keepdims: bool) -> list[Plan]:
     if not count and name in ("max", "min"):
         raise ValueError(f"cannot take the {name} over an empty axis of shape {x.shape}")
     dtype = sum_dtype(x.dtype) if name in ("sum", "prod") else x.dtype
-    dtype = dtypes.floating(x.dtype) if name == "mean" else dtype
+    dtype = dtypes.exact_float(x.dtype) if name == "mean" else dtype
 
     plans = []
     order = x.order
@@ -119,24 +133,37 @@ def _plans(name: str, x: Layout, axes: Axes, keepdims: bool) -> list[Plan]:
         runs.insert(0, (True, 1))
     lengths = [length for _, length in runs]
     passes = [i for i, (reduced, _) in enumerate(runs) if reduced]
+    left: float = count  # to divide a mean by
     for i in passes:
         sizes = math.prod(lengths[:i]), lengths[i], math.prod(lengths[i + 1 :])
         lengths[i], last = 1, i == passes[-1]
         shape = reduced_shape(x.shape, axes, keepdims) if last else tuple(lengths)
-        divisor = count if last and name == "mean" else 1
+        # Earlier passes divide by a power of two, which is exact, so that none of them overflows.
+        divisor = 1 if name != "mean" else left if last else 1 << sizes[1].bit_length()
+        left /= divisor or 1
         plans.append(_one_pass(name, dense(shape, dtype), sizes, divisor))
+    if needs_float and dtype is not dtypes.floating(x.dtype):
+        plans.append(copy_plan(plans[-1].out, dtypes.floating(x.dtype)))
     return in_series(plans)
 
 
-def _one_pass(name: str, out: Layout, sizes: tuple[int, int, int], divisor: int) -> Plan:
+def _one_pass(name: str, out: Layout, sizes: tuple[int, int, int], divisor: float) -> Plan:
     kernel = "sum" if name == "mean" else name
-    # NumPy adds rows one by one, which loses a long float32 sum.
-    wide = FLOAT64 if kernel == "sum" and out.dtype.kind == "f" else out.dtype
+    # NumPy adds rows one by one, which loses a long float32 sum. A product needs the range.
+    wide = FLOAT64 if kernel in ("sum", "prod") and out.dtype.kind == "f" else out.dtype
     combine = _UFUNCS[kernel].reduce
 
     def twin(result: NDArray, x: NDArray) -> None:
-        total = combine(x.ravel("K").reshape(sizes), axis=1, dtype=wide).reshape(out.shape)
-        result[...] = total if divisor == 1 else total / divisor
+        lines = x.ravel("K").reshape(sizes)
+        total = combine(lines, axis=1, dtype=wide)
+        if divisor != 1:
+            total /= divisor
+            if (lost := ~np.isfinite(total)).any():  # the sum may overflow where the mean does not
+                total[lost] = ((lines * 2.0**-64).sum(1) / divisor * 2.0**64)[lost]
+        elif kernel == "prod" and wide is FLOAT64 and (lost := _is_abnormal(total)).any():
+            fractions, exponents = _running_products(lines.swapaxes(0, 1))
+            total[lost] = np.ldexp(fractions[-1], exponents[-1])[lost]
+        result[...] = total.reshape(out.shape)
 
     outer, length, inner = sizes
     struct = native.plan(

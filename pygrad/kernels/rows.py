@@ -8,7 +8,7 @@ import numpy as np
 from . import native
 from .array import Array
 from .dispatch import Plan, planner, run
-from .dtypes import FLOAT32, INT64, DType, NDArray
+from .dtypes import FLOAT32, INT64, SHORT_SUM, DType, NDArray
 from .elementwise import contiguous
 from .layout import Layout, Shape, dense
 
@@ -57,7 +57,14 @@ def _take_rows_plan(x: Layout, index_shape: Shape, from_end: bool) -> Plan:
 def _add_rows_plan(shape: Shape, dtype: DType, count: int) -> Plan:
     def twin(out: NDArray, values: NDArray, index: NDArray) -> None:
         out[...] = 0
-        np.add.at(out, _check_rows(index, len(out), -len(out)), values)
+        index = _check_rows(index, len(out), -len(out))
+        if count <= SHORT_SUM:
+            np.add.at(out, index, values)
+            return
+        used, places = np.unique(index % len(out), return_inverse=True)
+        totals = np.zeros((len(used), *shape[1:]))
+        np.add.at(totals, places.reshape(index.shape), values.astype(float, copy=False))
+        out[used] = totals
 
     struct = _rows_struct("add_rows", shape, dtype, count, -shape[0])
     return Plan("add_rows", dense(shape, dtype), twin, struct)

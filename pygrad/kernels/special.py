@@ -93,3 +93,13 @@ def masked_product(x: NDArray, y: NDArray) -> Any:
 def doubly_masked_product(x: NDArray, y: NDArray) -> Any:
     """Return x y, but 0 wherever x or y is 0."""
     return np.where((x == 0) | (y == 0), 0, x * y)
+
+
+def steep_slope(x: NDArray, y: NDArray, z: NDArray) -> Any:
+    """Return masked_product(x, z), but NaN wherever y is 0 and z is infinite."""
+    return np.where((y == 0) & np.isinf(z), np.nan, masked_product(x, z))
+
+
+def norm_gradient(g: NDArray, x: NDArray, norm: NDArray) -> Any:
+    """Return masked_product(g, x / norm), with 0 for the quotient if the norm is 0 or subnormal."""
+    return masked_product(g, np.where(norm < np.finfo(norm.dtype).tiny, 0, x / norm))

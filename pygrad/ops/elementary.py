@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ..kernels import special
-from .rows import flat, unary
+from .rows import flat, steep_chain, unary
 
 
 class Elementary:
@@ -18,7 +18,7 @@ class Elementary:
     expm1 = unary("expm1", "eˣ - 1, accurate near 0", np.expm1, lambda x: x.exp())
     log = unary("log", "ln x", np.log, lambda x: 1 / x)
     log1p = unary("log1p", "ln(1 + x), accurate near 0", np.log1p, lambda x: 1 / (x + 1))
-    sqrt = unary("sqrt", "√x", np.sqrt, lambda out: 0.5 / out)
+    sqrt = unary("sqrt", "√x", np.sqrt, lambda g, out: steep_chain(g, 0.5 / out))
     square = unary("square", "x²", np.square, lambda x: x + x, result="same")
     abs = unary("abs", "|x|", np.abs, lambda x: x.sign(), result="same")
     sign = unary("sign", "-1, 0 or 1", np.sign, flat, result="same")

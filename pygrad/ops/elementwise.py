@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .elementary import Elementary
-from .rows import binary, chain, flat, ternary, unary
+from .rows import binary, chain, flat, steep_chain, ternary, unary
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -35,7 +35,8 @@ floor_divide = binary("floor_divide", "x // y", np.floor_divide, flat, flat)
 remainder = binary("remainder", "x % y", np.remainder, lambda g: g, lambda x, y: -(x // y))
 # The masks give 0**0 the slope 0 in x, and 0**y the slope 0 in y.
 _power = binary("power", "x ** y", np.power,
-                lambda g, x, y: chain(g, y * x ** (like(g, y) - 1 + ((x == 0) & (y == 0)))),
+                lambda g, x, y: steep_chain(
+                    g, y * x ** (like(g, y) - 1 + ((x == 0) & (y == 0)))),
                 lambda x, out: out * (like(out, x) + (x == 0)).log())
 # A tie shares the gradient equally.
 maximum = binary("maximum", "the greater of x and y", np.maximum,
@@ -60,8 +61,6 @@ _clip = ternary("clip", "x, but at least y and at most z", np.clip,
 
 negative = unary("negative", "-x", np.negative, lambda g: -g, result="same")
 reciprocal = unary("reciprocal", "1 / x", np.reciprocal, lambda out: -out * out)
-root = unary("root", "√x, with the slope 0 at 0", np.sqrt,
-             lambda out: where(out == 0, 0, 0.5 / out))
 
 equal = binary("equal", "x == y", np.equal, result="bool")
 not_equal = binary("not_equal", "x != y", np.not_equal, result="bool")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import math
 import operator
 from collections.abc import Callable
@@ -11,10 +12,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..graph import Needs, gradient_of, mode
-from ..kernels import dtypes
+from ..kernels import dtypes, moments, special
 from ..kernels import reductions as kernels
-from ..kernels.dispatch import Plan, planner, run
+from ..kernels.dispatch import ABSENT, Plan, planner, run
 from ..kernels.dtypes import BOOL, INT64, DType, NDArray
+from ..kernels.elementwise import contiguous
 from ..kernels.layout import (
     Axes,
     Layout,
@@ -26,19 +28,16 @@ from ..kernels.layout import (
     one_axis,
     some_axes,
 )
-from ..kernels.lists import sum_of_squares
+from ..kernels.lists import joint_norm
 from ..kernels.reductions import reduce, reduced_shape
 from .arrange import concatenate
-from .elementwise import attains, only, root, where
-from .losses import squared_error
-from .rows import KERNELS, chain
+from .elementwise import attains, only, where
+from .rows import KERNELS, chain, gradient_product, ternary
 from .shapes import COPY
 from .windows import permute
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
-
-_TINY = {dtype: float(np.finfo(dtype).tiny) for dtype in (dtypes.FLOAT32, dtypes.FLOAT64)}
 
 
 def _hashable(axis: Any) -> Axes:
@@ -49,10 +48,16 @@ def _count(shape: Shape, axis: Axes) -> int:
     return math.prod(shape[i] for i in some_axes(axis, len(shape)))
 
 
+def _kept(g: Tensor, shape: Shape, axis: Axes) -> Tensor:
+    """Have a reduced tensor broadcast against the shape that it came from."""
+    if axis is not None and len(g._array.layout.shape) != len(shape):
+        return g.reshape(reduced_shape(shape, axis, True))
+    return g
+
+
 def _spread(g: Tensor, shape: Shape, axis: Axes) -> Tensor:
     """Repeat a reduced tensor over the axes that were reduced."""
-    if axis is not None and len(g._array.layout.shape) != len(shape):
-        g = g.reshape(reduced_shape(shape, axis, True))
+    g = g if axis is None else _kept(g, shape, axis)
     return g._apply(COPY, g._array.view(broadcast(g._array.layout, shape)), (g,))
 
 
@@ -134,7 +139,11 @@ def _prod(g: Tensor, needs: Needs, x: Tensor, axis: Axes) -> list[Tensor]:
         return [chain(_spread(g, x.shape, axis), others)]
     order = (*gone, *(i for i in range(x.ndim) if i not in gone))
     factors = permute(x, order)
-    spread = _times_the_others(g.flatten(), factors.reshape(_count(x.shape, axis), g.size))
+    rows = factors.reshape(_count(x.shape, axis), g.size)
+    if mode.grad_enabled:  # float64 has room for the products of the pairs
+        spread = _times_the_others(g.flatten(), rows.astype(dtypes.FLOAT64))
+    else:
+        spread = chain(g.flatten(), g._wrap(kernels.other_factors(rows._array, 0)))
     return [permute(spread.reshape(factors.shape), inverse(order))]
 
 
@@ -153,16 +162,47 @@ def _times_the_others(g: Tensor, factors: Tensor) -> Tensor:
 
 def var(x: Tensor, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
     """Return Σ (x - mean)² / (n - ddof) over the axes."""
-    squares = squared_error(x, mean(x, axis, keepdims=True))
-    if not ddof:
-        return mean(squares, axis, keepdims=keepdims)
-    freedom = _count(x.shape, axis) - ddof
-    return sum(squares, axis, keepdims=keepdims) / (freedom if freedom > 0 else 0)
+    return _dispersion(x, _hashable(axis), ddof, keepdims, False)
 
 
 def std(x: Tensor, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
     """Return √var over the axes. Where that is 0, so is the gradient."""
-    return root(var(x, axis, ddof=ddof, keepdims=keepdims))
+    return _dispersion(x, _hashable(axis), ddof, keepdims, True)
+
+
+def _dispersion(x: Tensor, axis: Axes, ddof: float, keepdims: bool, root: bool) -> Tensor:
+    values = x._array
+    if (dtype := values.layout.dtype).kind != "f":
+        exact = _dispersion(x.astype(dtypes.exact_float(dtype)), axis, ddof, keepdims, root)
+        return exact.astype(dtypes.floating(dtype))
+    freedom = builtins.max(_count(x.shape, axis) - float(ddof), 0)
+    centre = reduce("mean", values, axis, True)
+    squares = reduce("sum", KERNELS["squared_error"](values, centre), axis, keepdims)
+    out = moments.spread(values, squares, centre, axis, freedom, root)
+    saved = (x, x._wrap(centre), out if root else None)
+    return x._apply(_std if root else _var, out, (x,), saved, (axis, freedom))
+
+
+def _deviations(x: Tensor, centre: Tensor, axis: Axes) -> Tensor:
+    """Return x - mean. The second mean takes out the rounding of the first."""
+    shifted = x - centre
+    deviations: Tensor = shifted - mean(shifted, axis, keepdims=True)
+    return deviations
+
+
+@gradient_of("var")
+def _var(
+    g: Tensor, needs: Needs, x: Tensor, centre: Tensor, _: None, axis: Axes, freedom: float
+) -> list[Tensor]:
+    return [chain(_kept(g / (freedom / 2), x.shape, axis), _deviations(x, centre, axis))]
+
+
+@gradient_of("std")
+def _std(
+    g: Tensor, needs: Needs, x: Tensor, centre: Tensor, out: Tensor, axis: Axes, freedom: float
+) -> list[Tensor]:
+    g, out = _kept(g / freedom, x.shape, axis), _kept(out, x.shape, axis)
+    return [norm_gradient(g, _deviations(x, centre, axis), out)]
 
 
 def norm(x: Tensor, ord: Any = None, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
@@ -170,33 +210,61 @@ def norm(x: Tensor, ord: Any = None, axis: Axes = None, *, keepdims: bool = Fals
 
     With no `ord`, or "fro", it is √Σ x² over any axes. Other matrix norms are refused.
     """
-    x = x.astype(dtype := dtypes.floating(x._array.layout.dtype))
+    x, axis = x.astype(dtype := dtypes.floating(x._array.layout.dtype)), _hashable(axis)
     if ord not in (None, "fro") and (isinstance(ord, str) or len(some_axes(axis, x.ndim)) > 1):
         raise ValueError(
             f"ord={ord!r} over axes {some_axes(axis, x.ndim)} of {x.shape} is a matrix norm; give "
             "one axis, or flatten, for a vector norm"
         )
-    if ord in (None, "fro", 2) and axis is None and not keepdims:
-        return _length(x).astype(dtype)
-    if ord in (None, "fro", 2):
-        return root(sum(x.square(), axis, keepdims=keepdims))
-    if ord in (math.inf, -math.inf):
-        return (min if ord < 0 else max if x.size else sum)(abs(x), axis, keepdims=keepdims)
-    total = sum(abs(x.sign()) if ord == 0 else abs(x) ** ord, axis, keepdims=keepdims)
-    return total if ord in (0, 1) else where(total == 0, 0, total ** (1 / ord))
+    if ord == 0:
+        return sum(abs(x.sign()), axis, keepdims=keepdims)
+    values, ord = x._array, 2 if ord in (None, "fro") else float(ord)
+    if ord != 2:
+        out = _other_norm(abs(x._wrap(values)), ord, axis, keepdims)._array
+    elif axis is None and not keepdims:
+        out = contiguous(joint_norm([values]), dtype)
+    else:
+        squares = reduce("sum", KERNELS["square"](values), axis, keepdims)
+        out = moments.spread(values, squares, ABSENT, axis, 1, True)
+    return x._apply(_norm, out, (x,), (x, out), (ord, axis))
 
 
-def _length(x: Tensor) -> Tensor:
-    """Return √Σ x² as a float64, in one pass."""
-    out = KERNELS["root"](sum_of_squares(x._array))
-    return x._apply(_norm, out, (x,), (x, out))
+def _other_norm(sizes: Tensor, ord: float, axis: Axes, keepdims: bool) -> Tensor:
+    if ord == 1 or (ord > 0 and not sizes.size):
+        return sum(sizes, axis, keepdims=keepdims)
+    extreme = min if ord < 0 else max
+    if math.isinf(ord):
+        return extreme(sizes, axis, keepdims=keepdims)
+    # Once the greatest power is 1, none overflows, and those that vanish do not matter.
+    top = (extreme if sizes.size else sum)(sizes, axis, keepdims=True)
+    unit = where(top.isfinite() & (top > 0), top, 1)
+    total = sum((sizes / unit) ** ord, axis, keepdims=keepdims)
+    result: Tensor = total ** (1 / ord) * unit.reshape(total.shape)
+    return result
 
 
 @gradient_of("norm")
-def _norm(g: Tensor, needs: Needs, x: Tensor, out: Tensor) -> list[Tensor]:
-    """The slope is 0 at 0, and at a subnormal length, whose reciprocal would overflow."""
-    scale = where(out < _TINY[x.dtype], 0, 1 / out)
-    return [chain(chain(g, scale).astype(x.dtype), x)]
+def _norm(g: Tensor, needs: Needs, x: Tensor, out: Tensor, ord: float, axis: Axes) -> list[Tensor]:
+    g, out = _kept(g, x.shape, axis), _kept(out, x.shape, axis)
+    if ord == 2:
+        return [norm_gradient(g, x, out)]
+    slope, is_nonzero = x.sign(), (out != 0).astype(x.dtype)
+    if math.isinf(ord):
+        best = attains(abs(x), out)
+        slope, g = slope * best, g / sum(best, axis, keepdims=True)
+    elif ord != 1:
+        slope = chain(slope, (abs(x) / where(out == 0, 1, out)) ** (ord - 1))
+    return [norm_gradient(g, slope, is_nonzero)]
+
+
+# At a norm of 0, a g of 0 may be the other factor of 0 · ∞, as in ‖x‖². See `steep_chain`.
+norm_gradient: Callable[..., Tensor] = ternary(
+    "norm_gradient", "chain(x, y / z), with 0 for y / z if z is 0 or subnormal",
+    special.norm_gradient,
+    lambda g, x, y, z: norm_gradient(g, y, where((x == 0) & (z == 0), math.nan, z)),
+    lambda g, x, z: gradient_product(g, norm_gradient(x, x._operand(1), z)),
+    lambda g, z, out: gradient_product(g, norm_gradient(out, out._operand(-1), z)),
+)  # fmt: skip
 
 
 def logsumexp(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:

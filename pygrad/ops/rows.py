@@ -16,7 +16,7 @@ from ..graph import Needs, Op, gradient_of
 from ..kernels.dispatch import PlanTable, run
 from ..kernels.elementwise import Function, Result, zeros
 from ..kernels.layout import dense
-from ..kernels.special import doubly_masked_product, masked_product
+from ..kernels.special import doubly_masked_product, masked_product, steep_slope
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -150,4 +150,16 @@ chain: Binary = binary(
 gradient_product: Binary = binary(
     "gradient_product", "x * y, but 0 wherever x or y is 0", doubly_masked_product,
     lambda g, y: gradient_product(g, y), lambda g, x: gradient_product(g, x),
+)  # fmt: skip
+
+# `chain` for a slope that is infinite where the function is finite, as that of √x is at 0. A g of 0
+# there may be no untaken branch, but the other factor of 0 · ∞, as in (√x)². The second derivative
+# is then unknown, so g's own gradient is NaN. An untaken branch drops that NaN like any other.
+steep_chain: Binary = binary(
+    "steep_chain", "x * y, but 0 wherever x is 0", masked_product,
+    lambda g, x, y: _steep_slope(g, x, y), lambda g, x: gradient_product(g, x),
+)  # fmt: skip
+_steep_slope: Callable[..., Tensor] = ternary(
+    "steep_slope", "chain(x, z), but NaN wherever y is 0 and z is infinite", steep_slope,
+    lambda g, y, z: _steep_slope(g, y, z), flat, lambda g, x: gradient_product(g, x),
 )  # fmt: skip

@@ -5,27 +5,31 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ..graph import Needs, gradient_of
+from ..kernels.array import Array
 from ..kernels.layout import Shape
-from .elementwise import add_product, inverse_root, scaled_difference
-from .losses import squared_error
-from .rows import KERNELS
+from ..kernels.moments import restandardize
+from ..kernels.reductions import reduce
+from .elementwise import add_product, scaled_difference
+from .rows import KERNELS, chain
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
 
 
-def standardize(
-    x: Tensor, axes: Shape, eps: float, keepdims: bool
-) -> tuple[Tensor, Tensor, Tensor]:
+def standardize(x: Tensor, axes: Shape, eps: float, keepdims: bool) -> tuple[Tensor, Array, Array]:
     """Return (x - mean) / √(variance + eps), the mean and the variance, over the axes.
 
     Leading axes need no `keepdims`, as the statistics broadcast without them.
     """
-    mean = x.mean(axes, keepdims=keepdims)
-    variance = squared_error(x, mean).mean(axes, keepdims=keepdims)
-    scale = inverse_root(variance, eps)  # its own graph serves only higher derivatives
-    out = KERNELS[scaled_difference.__name__](x._array, mean._array, scale._array)
-    return x._apply(_standardize, out, (x,), (out, scale), (axes,)), mean, variance
+    values = x._array
+    mean = reduce("mean", values, axes, keepdims)
+    variance = reduce("mean", KERNELS["squared_error"](values, mean), axes, keepdims)
+    scale = KERNELS["inverse_root"](variance, x._operand(eps)._array)
+    out = KERNELS["scaled_difference"](values, mean, scale)
+    restandardize(out, mean, variance, scale, values, axes, eps)
+    # The scale's own node serves only higher derivatives.
+    tracked = x._apply(_scale, scale, (x,), (x, scale), (axes, eps, keepdims))
+    return x._apply(_standardize, out, (x,), (out, tracked), (axes,)), mean, variance
 
 
 @gradient_of("standardize")
@@ -33,3 +37,12 @@ def _standardize(g: Tensor, needs: Needs, out: Tensor, scale: Tensor, axes: Shap
     """Moving x along 1 or along `out` changes nothing, so those parts of g are taken away."""
     unseen = add_product(g.mean(axes, keepdims=True), out, (g * out).mean(axes, keepdims=True))
     return [scaled_difference(g, unseen, scale)]
+
+
+@gradient_of("standardize_scale")
+def _scale(
+    g: Tensor, needs: Needs, x: Tensor, scale: Tensor, axes: Shape, eps: float, keepdims: bool
+) -> list[Tensor]:
+    """The slope is -scale² out / n."""
+    out = standardize(x, axes, eps, keepdims)[0]
+    return [chain(chain(g, scale * scale / -(x.size // (scale.size or 1))), out)]

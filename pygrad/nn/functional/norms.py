@@ -95,10 +95,10 @@ def _by_the_batch(x: Tensor, mean: Any, variance: Any, momentum: Any, eps: float
         x, tuple(range(len(layout.shape) - 1)), eps, False
     )
     if mean is not None:
-        _move(mean, own_mean._array, momentum)
+        _move(mean, own_mean, momentum)
     if variance is not None:
-        unbiased = own_variance._operand(count / (count - 1))._array
-        _move(variance, KERNELS["multiply"](own_variance._array, unbiased), momentum)
+        unbiased = x._operand(count / (count - 1))._array
+        _move(variance, KERNELS["multiply"](own_variance, unbiased), momentum)
     return standard
 
 
