@@ -130,7 +130,7 @@ def _distinct(reader: Reader, given: Given) -> NDArray:
 
 
 def _is_text(labels: NDArray) -> bool:
-    return labels.dtype.kind == "U"
+    return bool(labels.dtype.kind == "U")
 
 
 def _are_whole(labels: NDArray) -> bool:

@@ -7,13 +7,14 @@ from typing import Any
 from .. import nn
 from ..autograd import no_grad
 from ..creation import zeros
-from ..kernels.dtypes import DType
+from ..kernels.dtypes import DType, NDArray
 from ..kernels.layout import Shape
 from ..nn import functional as F
 from ..nn.losses import _Loss
 from ..ops import origin
 from ..ops.rows import chain
 from ..tensor import Tensor
+from . import probabilities
 
 
 class BinaryCrossEntropy(_Loss):
@@ -74,6 +75,40 @@ class Objective:
         if isinstance(loss, _Loss):
             is_class, is_binary = isinstance(loss, nn.NLLLoss), isinstance(loss, BINARY_LOSSES)
             self.task = "class" if is_class else "binary" if is_binary else "value"
+        self._takes_logits = type(loss) in (nn.CrossEntropyLoss, BinaryCrossEntropy)
+        self._has_checked_output = self._expects_mark = False
+
+    def doubts(self, outputs: NDArray) -> bool:
+        """Tell whether the values of some outputs call for `check_output`."""
+        if self._has_checked_output or not outputs.size:
+            return False
+        return bool(outputs.min() >= 0 if self._takes_logits else outputs.min() == outputs.max())
+
+    def check_output(self, output: Tensor) -> None:
+        """Raise for an output, from eval mode and with its graph, that would be misread."""
+        if output.max() == output.min() and probabilities.is_softmax_of_one(output):
+            raise ValueError(
+                "the network ends in a softmax over one output, which is 1 whatever the input; "
+                "for two classes, use a sigmoid with loss='binary_cross_entropy', or two outputs"
+            )
+        if self._takes_logits:
+            if probabilities.are_unmarked_probabilities(output, self.task == "class"):
+                raise self._misread()
+            self._expects_mark = origin.kind_of(output) is not None
+        self._has_checked_output = True
+
+    def _misread(self) -> ValueError:
+        source, advice = (
+            ("softmax", "return their logarithm, p.log(), or give the loss the logits")
+            if self.task == "class"
+            else ("sigmoid", "compile with loss=nn.BCELoss(), or give the loss the logits")
+        )
+        return ValueError(
+            f"the network returns probabilities that are not the plain result of a {source} (they "
+            "are averaged, clipped, scaled, dropped out or written by hand), so this loss would "
+            f"take them for logits; {advice}. Dropout belongs before the last layer. If they are "
+            "meant as logits, pass the loss as a function of (output, y)"
+        )
 
     def reads_labels(self, outputs: int) -> bool:
         """Tell whether, for so many outputs, a number in y is a label and not a value."""
@@ -98,6 +133,9 @@ class Objective:
 
     def __call__(self, output: Tensor, y: Tensor, shares: Tensor | None) -> Tensor:
         """Return the loss, or with shares of shape (rows,) or (rows, steps), Σ share · loss."""
+        is_unmarked = self._expects_mark and not origin.kind_of(output)  # as by dropout in training
+        if is_unmarked and probabilities.is_mixed_from_probabilities(output):
+            raise self._misread()
         if shares is None:
             loss = self._called(output, y, None)
             return loss if not loss.ndim else loss.mean()

@@ -1,5 +1,6 @@
 """Turns the arguments of fit, evaluate or predict into checked Data, or says what is wrong."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -7,17 +8,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import nn
+from ..autograd import enable_grad
 from ..datasets.records import as_frame
 from ..datasets.tables import as_array, as_numbers, column_names, is_frame
 from ..kernels.dtypes import FLOAT64, INT64, NDArray
 from ..kernels.layout import Shape
 from ..nn.module import takes
+from ..tensor import Tensor
 from .checks import Place, blocks, refuse_missing, refuse_rounded_ids, refuse_where
-from .data import Data
+from .data import Batching, Data
 from .inputs import intake_of, read_inputs, read_lengths
 from .objective import Objective
 from .rows import Rows
 from .schema import Schema
+from .steps import Running
 from .targets import read_targets
 from .weights import Weighting, read_sample_weights
 
@@ -240,8 +244,23 @@ class Reader:
         """Return the shape of a row's output, found by running two rows."""
         row = data.x.values.shape[1:]
         if row not in self._outputs:
-            self._outputs[row] = self._run(data.part(data.rows[:2])).shape[1:]
+            outputs = self._run(two_rows := data.part(data.rows[:2]))
+            if not self._outputs and self.objective and self.objective.doubts(outputs):
+                self.objective.check_output(self._with_graph(two_rows, outputs))
+            self._outputs[row] = outputs.shape[1:]
         return self._outputs[row]
+
+    def _with_graph(self, data: Data, outputs: NDArray) -> Tensor:
+        """Compute some outputs again, with their graph if the network's code allows one."""
+        batches = next(data.chunks(Batching(None))).batches
+        x, lengths = (part and Tensor._wrap(part)[0] for part in (batches.x, batches.lengths))
+        is_frozen = not any(p.requires_grad for p in self.network.parameters())
+        no_graph = contextlib.suppress(RuntimeError, TypeError)
+        with no_graph, Running(self.network, False) as running, enable_grad():
+            if is_frozen and x.dtype.kind == "f":
+                x = x.clone().requires_grad_().clone()
+            return running.output(x, lengths)
+        return Tensor(outputs)
 
     def _is_per_step(self, data: Data, output: Shape) -> bool:
         x = data.x.values
