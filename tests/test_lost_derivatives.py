@@ -30,6 +30,12 @@ def inner_backward(x):
     return x.grad[0]
 
 
+class Total(Function):
+    @staticmethod
+    def forward(ctx, tensors):
+        return sum(tensors)
+
+
 ROUTES = {
     "item": lambda x: x[0].item(),
     "float": lambda x: float(x[0]),
@@ -48,6 +54,8 @@ ROUTES = {
     "deepcopy": lambda x: copy.deepcopy(x)[0],
     "pickle": lambda x: pickle.loads(pickle.dumps(x))[0],
     "data": through_a_layer(lambda layer, w: setattr(layer.weight, "data", w)),
+    "copy_": through_a_layer(lambda layer, w: layer.weight.data.copy_(w)),
+    "a Function's list": lambda x: Total.apply([x[0], x[1]]),
     "state": through_a_layer(lambda layer, w: layer.load_state_dict({"weight": w})),
     "vector": through_a_layer(lambda m, w: nn.utils.vector_to_parameters(w[0], m.parameters())),
     "backward": inner_backward,

@@ -24,10 +24,20 @@ class Context:
         self.saved_tensors: tuple[Tensor | None, ...] = ()
         self._constant_outputs: tuple[Tensor, ...] = ()
         self._recorded: Any = None  # what jit keeps about this call
-        self._read_floats = False  # whether forward took float values out to Python or NumPy
 
-    def _note_exit(self, x: Tensor, route: str | None) -> None:
-        self._read_floats |= route is not None and x.dtype.kind == "f"
+
+class _Reads:
+    """Watches a Function's forward, for what it uses outside the graph."""
+
+    def __init__(self, parents: list[Node | None]) -> None:
+        self._parents, self.started = parents, tick()
+        self.floats = False  # whether it took float values out to Python or NumPy
+        self.strangers: list[Tensor] = []  # that need a gradient, and are not among its inputs
+
+    def __call__(self, x: Tensor, route: str | None) -> None:
+        self.floats |= route is not None and x.dtype.kind == "f"
+        if (node := x._node) and node not in self._parents and node.born < self.started:
+            self.strangers.append(x)
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
         """Keep tensors for `backward`, as `saved_tensors`. Overwriting one is then an error."""
@@ -75,9 +85,11 @@ class Function:
     def apply(cls, *inputs: Any) -> Any:
         """Run `forward`, and record it in the graph."""
         parents = [x._node if isinstance(x, Tensor) and mode.grad_enabled else None for x in inputs]
-        ctx, started = Context(tuple(node is not None for node in parents)), tick()
+        ctx, reads = Context(tuple(node is not None for node in parents)), _Reads(parents)
         with no_grad():
-            result = exits.watched(ctx._note_exit, _forward, cls, ctx, inputs)
+            result = exits.watched(reads, _forward, cls, ctx, inputs)
+        for x in reads.strangers:
+            exits.leave(x, f"giving it to {cls.__name__} other than as an argument of its own")
         if not any(parents):
             return result
         outputs = list(result) if isinstance(result, tuple) else [result]
@@ -85,9 +97,11 @@ class Function:
             raise TypeError(
                 f"{cls.__name__}.forward returned no Tensor, but {type(result).__name__}"
             )
-        if any(node and x._array.storage.version > started for node, x in zip(parents, inputs)):
+        if any(
+            node and x._array.storage.version > reads.started for node, x in zip(parents, inputs)
+        ):
             raise RuntimeError(f"{cls.__name__}.forward wrote to an input; write to a .clone()")
-        outputs = _record(cls, ctx, inputs, parents, outputs)
+        outputs = _record(cls, ctx, inputs, parents, outputs, reads.floats)
         return tuple(outputs) if isinstance(result, tuple) else outputs[0]
 
 
@@ -108,6 +122,7 @@ def _record(
     inputs: tuple[Any, ...],
     parents: list[Node | None],
     outputs: list[Any],
+    read_floats: bool,
 ) -> list[Any]:
     """Add one node for the call, and one after it for each output."""
     name = function.__name__
@@ -122,8 +137,11 @@ def _record(
     own = [None if any(x is y for y in inputs) else tracked.get(id(x)) for x in ctx.saved_tensors]
     saved = [x if index is None else x._array for x, index in zip(ctx.saved_tensors, own)]  # type: ignore[union-attr]
     kept = {key: value for key, value in vars(ctx).items() if key not in _CONTEXT_FIELDS}
-    kept["saved_tensors"] = [x for x, index in zip(ctx.saved_tensors, own) if index is None]
-    graphless = second_order.graphless_attribute(kept, inputs, ctx._read_floats)
+    if others := [
+        x for x in saved if isinstance(x, Tensor) and x._node not in filter(None, parents)
+    ]:
+        kept["saved_tensors"] = others
+    graphless = second_order.graphless_attribute(kept, inputs, read_floats) if kept else None
     ctx.saved_tensors = ctx._constant_outputs = ()
 
     def rule(g: _Gradients, needs: Needs, *values: Any) -> list[Tensor | None]:

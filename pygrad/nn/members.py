@@ -2,9 +2,9 @@
 
 import dataclasses
 from collections import ChainMap, UserDict, UserList, deque
-from collections.abc import Collection, Iterable, MappingView
+from collections.abc import Collection, Iterable, Mapping, MappingView
 from types import MappingProxyType, SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,8 +16,7 @@ SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 LARGE = 256
 MAX_REMEMBERED = 4096
 
-_SEQUENCES = (list, tuple, deque, UserList)
-_MAPPINGS = (dict, UserDict, ChainMap, MappingProxyType)
+_ORDERED = (list, tuple, dict, deque, MappingProxyType, UserList, UserDict, ChainMap)
 _plain_lengths: dict[int, int] = {}  # of those large containers, by their ids
 
 
@@ -27,12 +26,9 @@ class Member:
     __slots__ = ()
 
 
-class Found(NamedTuple):
-    """A member, or a leaf that needs a gradient. `holder` is any container that hides its name."""
-
-    name: str
-    value: Any
-    holder: type | None = None
+#: A name, the member or the leaf that needs a gradient, and the type of any container around it
+#: whose items have no lasting names.
+Found: TypeAlias = tuple[str, Any, type | None]
 
 
 def forget_plain_containers() -> None:
@@ -42,6 +38,8 @@ def forget_plain_containers() -> None:
 
 def search(name: str, value: Any, is_new: bool = False) -> list[Found]:
     """Return all that a value is or holds, in order."""
+    if type(value) is tuple and len(value) < LARGE and SCALARS.issuperset(map(type, value)):
+        return []  # a layer's settings
     if is_new:  # it may have the id of a container that has gone
         _plain_lengths.pop(id(value), None)
     found: list[Found] = []
@@ -53,9 +51,12 @@ def _visit(
     name: str, value: Any, holder: type | None, inside: tuple[int, ...], found: list[Found]
 ) -> int:
     """Add to `found`, and return the number of items that were looked at."""
-    if isinstance(value, Member | Tensor):
-        if isinstance(value, Member) or (value.requires_grad and value.is_leaf):
-            found.append(Found(name, value, holder))
+    if isinstance(value, Member):
+        found.append((name, value, holder))
+        return 0
+    if isinstance(value, Tensor):
+        if value.requires_grad and value.is_leaf:
+            found.append((name, value, holder))
         return 0
     key = id(value)
     if key in inside or (contents := _contents(value)) is None:
@@ -63,7 +64,7 @@ def _visit(
     container, has_names = contents
     if _plain_lengths.get(key) == len(container):
         return 0
-    is_mapping = isinstance(container, _MAPPINGS)
+    is_mapping = not isinstance(container, (list, tuple)) and isinstance(container, Mapping)
     items = container.values() if is_mapping else container
     kinds, count, before = set(map(type, items)), len(container), len(found)
     if not kinds <= SCALARS:
@@ -72,8 +73,8 @@ def _visit(
         for label, item in zip(labels, items):
             if type(item) not in SCALARS:
                 count += _visit(f"{name}.{label}", item, holder, (*inside, key), found)
-    is_blank = kinds == {type(None)}  # which is waiting to be filled
-    if count >= LARGE and len(found) == before and not is_blank:
+    # One that is all None is waiting to be filled.
+    if count >= LARGE and len(found) == before and kinds != {type(None)}:
         if len(_plain_lengths) >= MAX_REMEMBERED:
             forget_plain_containers()
         _plain_lengths[key] = len(container)
@@ -83,7 +84,7 @@ def _visit(
 
 def _contents(value: Any) -> tuple[Any, bool] | None:
     """Return a container's items, and whether they have names that last from run to run."""
-    if isinstance(value, _SEQUENCES + _MAPPINGS):
+    if isinstance(value, _ORDERED):
         return value, True
     if isinstance(value, np.ndarray):
         return (value.ravel(), True) if value.dtype == object else None

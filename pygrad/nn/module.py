@@ -115,7 +115,7 @@ class Module(Member):
         if name in self._untrained:
             return
         strays = [found for found in search(name, value, is_new=True) if _is_stray(found)]
-        if strays and all(_is_input(found.value) for found in strays):
+        if strays and all(_is_input(value) for _, value, _ in strays):
             self._untrained |= {name}
         elif strays:
             self._refuse_strays(strays)
@@ -188,12 +188,14 @@ class Module(Member):
     def _members(self, strays: list[Found] | None = None) -> Iterator[tuple[str, Member]]:
         """Yield what the attributes hold, and add to `strays` what would be left untrained."""
         for name, value in vars(self).items():
+            if type(value) in SCALARS:
+                continue
             if isinstance(value, Member):
                 yield name, value
-            elif type(value) not in SCALARS and name not in self._buffers:
+            elif name != "_buffers" and name not in self._buffers:
                 for found in search(name, value):
                     if not _is_stray(found):
-                        yield found.name, found.value
+                        yield found[:2]
                     elif strays is not None and name not in self._untrained:
                         strays.append(found)
 
@@ -215,7 +217,7 @@ class Module(Member):
                 if isinstance(member, Parameter):
                     yield prefix + name, member
             if strays and check:
-                self._refuse_strays([x._replace(name=prefix + x.name) for x in strays])
+                self._refuse_strays([(prefix + x[0], *x[1:]) for x in strays])
             for name, persistent in module._buffers.items():
                 if buffers(persistent) and (buffer := getattr(module, name, None)) is not None:
                     yield prefix + name, buffer
@@ -263,7 +265,7 @@ class Module(Member):
 
     def train(self: _Self, mode: bool = True) -> _Self:
         """Turn training behaviour, such as dropout, on or off throughout."""
-        self.training = mode
+        object.__setattr__(self, "training", mode)  # it needs none of `__setattr__`'s checks
         before = switching.modules
         try:
             switching.modules = busy = (*before, id(self))  # a child may hold its parent
@@ -368,7 +370,8 @@ class Module(Member):
 
 
 def _is_stray(found: Found) -> bool:
-    return found.holder is not None or not isinstance(found.value, Member)
+    _, value, holder = found
+    return holder is not None or not isinstance(value, Member)
 
 
 def _is_input(value: Any) -> bool:

@@ -12,6 +12,7 @@ from ..graph import LEAF, Needs, Node, gradient_of, mode
 from ..kernels import elementwise as kernels
 from ..kernels.dispatch import bit, empty
 from ..kernels.layout import Layout, Window, broadcast
+from . import exits
 from .rows import KERNELS, Binary
 from .shapes import COPY
 from .windows import follow_base, look, same_view, window_of
@@ -61,6 +62,8 @@ def is_recorded(x: Tensor, value: Tensor) -> bool:
             f"cannot write to a leaf tensor of shape {base.shape} that needs a gradient, or to a "
             "view of one; do it under pg.no_grad(), or write to a .clone()"
         )
+    if base._is_alias and base._node is None:  # the tensor that it came from gets no node
+        exits.leave(value, "writing it through .data or detach")
     if not base._array.layout.packed:
         raise RuntimeError("cannot record a write to this strided tensor; write to a .clone()")
     return True
