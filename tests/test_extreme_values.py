@@ -137,6 +137,7 @@ def test_statistics_of_large_integers(isa, backend, kind):
             assert result.dtype == "float32"
             close(result, getattr(np, name)(x, axis), 1e-7)
     close(Tensor([10**9 + 1, -(10**9)]).mean(), 0.5)
+    close(Tensor(x[0, :2]).softmax(), [0.26894142, 0.73105858])
 
 
 def test_replay_corrects_the_same_groups():

@@ -50,7 +50,7 @@ def _log_softmax(x: NDArray, axis: int = -1) -> NDArray:
 @planner
 def _softmax_plans(x: Layout, axis: int, log: bool) -> list[Plan]:
     """Plan the kernel on x where it lies if that will do, and else between copies."""
-    axis, dtype = one_axis(axis, len(x.shape)), dtypes.floating(x.dtype)
+    axis, dtype = one_axis(axis, len(x.shape)), dtypes.exact_float(x.dtype)
     inner = x.strides[axis] or 1
     if x.packed and x.dtype is dtype and (inner == 1 or inner >= FEWEST_COLUMNS):
         return [_plan(x, axis, log)]
@@ -58,8 +58,8 @@ def _softmax_plans(x: Layout, axis: int, log: bool) -> list[Plan]:
     order[axis], order[-1] = order[-1], axis
     first = reordering_plan(x, tuple(order), dtype)
     plans = [first, _plan(first.out, len(order) - 1, log)]
-    if axis != len(order) - 1:
-        plans.append(reordering_plan(first.out, tuple(order), dtype))
+    if axis != len(order) - 1 or dtype is not dtypes.floating(x.dtype):
+        plans.append(reordering_plan(first.out, tuple(order), dtypes.floating(x.dtype)))
     return in_series(plans)
 
 

@@ -48,9 +48,6 @@ class Normalization(Module):
         """Whether it has a mean and a variance."""
         return self.mean.size > 0
 
-    def _unsized(self) -> tuple[str, ...]:
-        return () if self.is_adapted else ("mean", "variance")
-
     @property
     def _reads_float64(self) -> bool:
         """Whether it needs float64 input, or may once it is adapted."""

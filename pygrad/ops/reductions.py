@@ -270,7 +270,7 @@ norm_gradient: Callable[..., Tensor] = ternary(
 def logsumexp(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """Return ln Σ eˣ over the axes, without overflow."""
     x = x.astype(dtypes.floating(x.dtype))
-    top = max(x.detach(), axis, keepdims=True) if x.size else sum(x.detach(), axis, keepdims=True)
+    top = (max if x.size else sum)(x._wrap(x._array), axis, keepdims=True)
     shift = where(top.isfinite(), top, 0)
     total = sum((x - shift).exp(), axis, keepdims=keepdims)
     return total.log() + shift.reshape(total.shape)

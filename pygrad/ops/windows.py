@@ -14,6 +14,7 @@ from ..graph import Needs, Op, Piece, gradient_of, mode
 from ..kernels.dispatch import Plan, empty, run_into, run_many
 from ..kernels.elementwise import COPY, zeros
 from ..kernels.layout import Layout, Shape, Window, dense, inverse, strided, transposed
+from . import aliases
 from .rows import KERNELS
 
 if TYPE_CHECKING:
@@ -23,7 +24,9 @@ if TYPE_CHECKING:
 def view(x: Tensor, op: Op, layout: Layout, offset: int, *options: Any) -> Tensor:
     """Return a view of x whose gradient follows the op's rule."""
     out = x._apply(op, x._array.view(layout, offset), (x,), (), options)
-    out._base = x if x._base is None else x._base
+    out._base = base = x if x._base is None else x._base
+    if base._is_alias:
+        aliases.note(out, base)
     if mode.grad_enabled:
         follow_base(out)
         if x._node is None and x._base is not None:  # x may not be listed with its base
