@@ -25,20 +25,6 @@ class Context:
         self._constant_outputs: tuple[Tensor, ...] = ()
         self._recorded: Any = None  # what jit keeps about this call
 
-
-class _Reads:
-    """Watches a Function's forward, for what it uses outside the graph."""
-
-    def __init__(self, parents: list[Node | None]) -> None:
-        self._parents, self.started = parents, tick()
-        self.floats = False  # whether it took float values out to Python or NumPy
-        self.strangers: list[Tensor] = []  # that need a gradient, and are not among its inputs
-
-    def __call__(self, x: Tensor, route: str | None) -> None:
-        self.floats |= route is not None and x.dtype.kind == "f"
-        if (node := x._node) and node not in self._parents and node.born < self.started:
-            self.strangers.append(x)
-
     def save_for_backward(self, *tensors: Tensor | None) -> None:
         """Keep tensors for `backward`, as `saved_tensors`. Overwriting one is then an error."""
         for x in tensors:
@@ -54,6 +40,20 @@ class _Reads:
 
 
 _CONTEXT_FIELDS = frozenset(vars(Context(())))
+
+
+class _Reads:
+    """Watches a Function's forward, for what it uses outside the graph."""
+
+    def __init__(self, parents: list[Node | None]) -> None:
+        self._parents, self.started = parents, tick()
+        self.floats = False  # whether it took float values out to Python or NumPy
+        self.strangers: list[Tensor] = []  # that need a gradient, and are not among its inputs
+
+    def __call__(self, x: Tensor, route: str | None) -> None:
+        self.floats |= route is not None and x.dtype.kind == "f"
+        if (node := x._node) and node not in self._parents and node.born < self.started:
+            self.strangers.append(x)
 
 
 class _Gradients(dict[int, Tensor]):
@@ -138,7 +138,7 @@ def _record(
     saved = [x if index is None else x._array for x, index in zip(ctx.saved_tensors, own)]  # type: ignore[union-attr]
     kept = {key: value for key, value in vars(ctx).items() if key not in _CONTEXT_FIELDS}
     if others := [
-        x for x in saved if isinstance(x, Tensor) and x._node not in filter(None, parents)
+        x for x in saved if isinstance(x, Tensor) and not (x._node and x._node in parents)
     ]:
         kept["saved_tensors"] = others
     graphless = second_order.graphless_attribute(kept, inputs, read_floats) if kept else None

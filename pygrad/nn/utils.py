@@ -8,7 +8,7 @@ from ..autograd import no_grad
 from ..autograd.gradients import as_tuple
 from ..functions import concatenate, stack, where
 from ..kernels.dtypes import FLOAT64
-from ..kernels.lists import sums_of_squares
+from ..kernels.lists import joint_norm
 from ..tensor import Tensor, as_tensor
 
 
@@ -28,7 +28,7 @@ def clip_grad_norm_(
     if not gradients:
         return Tensor(0.0)
     if norm_type == 2:
-        total = Tensor._wrap(sums_of_squares([g._array for g in gradients])).sum().sqrt()
+        total = Tensor._wrap(joint_norm([g._array for g in gradients]))
     else:  # a power of an exploding float32 gradient overflows long before the gradient does
         order = float(norm_type)
         total = stack([g.flatten().astype(FLOAT64).norm(order) for g in gradients]).norm(order)
