@@ -199,6 +199,15 @@ def test_a_stray_cell_in_rows_is_named(compiled, form):
         compiled(nn.Linear(2, 1)).predict(form([[1.0, 2.0], ["?", 4.0]]))
 
 
-def test_numbers_as_text_are_to_be_converted(compiled):
-    with pytest.raises(TypeError, match=r"column 'a' of x holds text.*astype\(float\)"):
-        compiled(nn.Linear(1, 1)).predict(pd.DataFrame({"a": ["1", "2.5"]}))
+@pytest.mark.parametrize(
+    ("cell", "advice"),
+    [("2.5", "astype"), ("3,504", "thousands="), ("$12", "signs"), ("red", "get_dummies")],
+)
+def test_the_advice_suits_the_text(compiled, cell, advice):
+    with pytest.raises(TypeError, match=f"column 'a' of x holds text.*{advice}"):
+        compiled(nn.Linear(1, 1)).predict(pd.DataFrame({"a": [cell] * 2}))
+
+
+def test_a_column_too_many_is_shown(compiled):
+    with pytest.raises(ValueError, match=r"5 features.*takes 4.*'Unnamed: 0'"):
+        fitted(compiled, FRAME.reset_index(names="Unnamed: 0"))

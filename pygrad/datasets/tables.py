@@ -1,5 +1,6 @@
 """Users' data as NumPy arrays: lists, tensors, and pandas, polars or Arrow tables."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -220,9 +221,10 @@ def _without_text(values: NDArray, role: str) -> NDArray:
         return np.empty(values.shape)
     refuse_text_among_numbers(values, role)
     first = str(values.flat[0])
-    advice = (
-        "convert it with astype(float)"
-        if _is_number(first)
-        else "drop it, or encode it as numbers, for example with pandas.get_dummies"
-    )
+    if _is_number(first):
+        advice = "convert it with astype(float)"
+    elif re.fullmatch(r"\W*\d[\d.,'\s]*\W*", first):
+        advice = "strip its separators and signs, as with read_csv's decimal= and thousands="
+    else:
+        advice = "drop it, or encode it as numbers, for example with pandas.get_dummies"
     raise TypeError(f"{role} holds text, such as {first[:40]!r}; {advice}")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import nn
-from ..datasets.tables import as_numbers
+from ..datasets.tables import as_numbers, is_frame
 from ..kernels import dtypes
 from ..kernels.dtypes import FLOAT64, INT64, DType, NDArray
 from ..nn.activations import BY_NAME
@@ -129,6 +129,11 @@ def read_inputs(x: Any, role: str, intake: Intake, schema: Schema) -> NDArray:
     if row and row[-1] not in (None, width):
         raise ValueError(
             f"{role} of shape {values.shape} has {width} features, but the network takes {row[-1]}"
+            + (
+                f"; its columns are {np.array2string(np.array(schema.columns), threshold=30)}"
+                if is_frame(x)
+                else ""
+            )
         )
     return values
 

@@ -1,7 +1,7 @@
 """Data that comes a batch at a time, from any iterable."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,7 @@ class Stream:
         self.has_targets = has_targets
         self.by_class: NDArray | None = None
         self.scale = 1.0
+        self.on_first_pass: Callable[[Data, int], None] | None = None  # sees each group of `chunks`
         items = iter(source)
         self.is_one_shot = items is source
         try:
@@ -120,7 +121,10 @@ class Stream:
     def chunks(self, batching: Batching) -> Iterator[Chunk]:
         """Yield one epoch. Rows that are cut anew are shuffled within each group."""
         generator = batching.generator if batching.size else None
+        observe, self.on_first_pass = self.on_first_pass, None
         for data, size in self.groups(batching.size, batching.one_at_a_time and not batching.size):
+            if observe is not None:
+                observe(data, size)
             yield from data.chunks(batching._replace(size=size, generator=generator))
 
 
