@@ -1,5 +1,7 @@
 """An ONNX file takes what the model needs, and has nothing that some runtime merges wrongly."""
 
+import json
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -62,3 +64,25 @@ def test_a_model_fitted_with_lengths_takes_them(make, y, path, backend):
     np.testing.assert_allclose(found, model.predict(x, lengths=lengths), atol=1e-5)
     model.save(path, lengths=False)
     assert [given.name for given in onnx.load(path).graph.input] == ["input"]
+
+
+def test_timestamps_keep_their_digits(path):
+    model = pg.Model(nn.Sequential(nn.Normalization(), nn.Linear(2, 1)))
+    x = floats(9, 2) * [100.0, 1.0] + [1.7e9, 0]
+    model.network[0].adapt(x)
+    check(model, path, x)
+    model.save(other := path.with_suffix(".h5"))
+    np.testing.assert_allclose(pg.load_model(other).predict(x), model.predict(x), atol=1e-5)
+
+
+@pytest.mark.parametrize("labels", [[1, 2, 3], [-1, 1], [False, True], [0.0, 5.0]], ids=str)
+def test_labels_are_written_as_given(labels, path):
+    model, x, y = pg.Model(nn.MLP([2, len(labels)])), floats(6, 2), np.resize(labels, 6)
+    model.compile("adam", "cross_entropy", ["accuracy"])
+    model.fit(x, y, verbose=0)
+    model.save(path)
+    assert onnx.load(path).metadata_props[0].value == json.dumps(labels)
+    model.save(other := path.with_suffix(".h5"))
+    loaded = pg.load_model(other)
+    np.testing.assert_array_equal(loaded.predict_classes(x), model.predict_classes(x), strict=True)
+    assert loaded.evaluate(x, y) == pytest.approx(dict(model.evaluate(x, y)))

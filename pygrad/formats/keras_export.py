@@ -19,14 +19,23 @@ from .primitives import Primitive, reads_tokens, reordered
 
 def content_of(parts: list[Primitive], dtype: str, l2: Mapping[Tensor, float]) -> Content:
     """Return what the file holds of these layers."""
+    lead = parts[0].layer
+    is_wide = isinstance(lead, nn.Normalization) and lead._float32_input_is_too_coarse()
     first = {
         "name": "input",
         "batch_input_shape": [None, *parts[0].takes],  # Keras 2's name, which 3 reads too
-        "dtype": "int32" if reads_tokens(parts[0].layer) else dtype,
+        "dtype": "int32" if reads_tokens(lead) else "float64" if is_wide else dtype,
     }
     entries: list[Any] = [{"class_name": "InputLayer", "config": first}]
     weights: dict[str, list[NDArray]] = {}
     for (kind, options, arrays, matrices), is_trained in _layers(parts):
+        if is_wide and len(entries) == 1:
+            # Keras rounds a mean to float32, so a float64 layer takes that much off first.
+            rounded = np.array(options["mean"], np.float32).astype(float)
+            shift = {"mean": rounded.tolist(), "variance": np.ones_like(rounded).tolist()}
+            shift |= {"name": "shift", "dtype": "float64"}
+            entries.append({"class_name": kind, "config": options | shift})
+            weights["shift"], options["mean"] = [], (options["mean"] - rounded).tolist()
         before = entries[-1]["config"]
         if kind == "Activation" and before.get("activation") == "linear":
             before.update(options)

@@ -18,16 +18,44 @@ def to_bytes(
 ) -> bytes:
     """Return the file. With `lengths`, it has a second input for padded batches."""
     g, parts = Graph(), flatten(network, row, LAYERS, "ONNX")
-    x = g.add_input("input", "int64" if reads_tokens(parts[0].layer) else "float32", parts[0].takes)
+    dtype = _input_dtype(parts[0].layer)
+    x = g.add_input("input", dtype, parts[0].takes)
     if lengths:
         g.lengths = g.add_input("lengths", "int64", ())
         real = _real_steps(g, x)  # as in `predict`, no layer sees what the padding holds
         if features := list(range(2, 1 + len(parts[0].takes))):
             real = g("Unsqueeze", real, features)
-        x = g("Where", real, x, 0 if reads_tokens(parts[0].layer) else 0.0)
+        x = g("Where", real, x, g("Cast", 0, to=g.code(dtype)))
     for part in parts:
-        x = LAYERS[type(part.layer)](g, part, x)
+        add = LAYERS[type(part.layer)]
+        is_masked = g.lengths and len(part.takes) == 2 and isinstance(part.layer, _STEPS_LAST)
+        x = _without_padding(g, part, x, add) if is_masked else add(g, part, x)
     return g.serialized(x, parts[-1].gives, metadata)
+
+
+def _input_dtype(first: nn.Module) -> str:
+    if isinstance(first, nn.Normalization) and first._float32_input_is_too_coarse():
+        return "float64"
+    return "int64" if reads_tokens(first) else "float32"
+
+
+_STEPS_LAST = nn.Conv1d, nn.ZeroPad1d, nn.BatchNorm1d
+
+
+def _without_padding(g: Graph, part: Primitive, x: str, add: Callable[..., str]) -> str:
+    """Add a layer over (batch, channels, steps) that reads and writes zeros at padded steps."""
+
+    def zeroed(x: str) -> str:
+        return g("Where", g("Unsqueeze", _real_steps(g, x, axis=2), [1]), x, 0.0)
+
+    layer = part.layer
+    if isinstance(layer, nn.Conv1d):
+        layer._check_padding_mode()
+    y = add(g, part, zeroed(x))
+    if not isinstance(layer, nn.BatchNorm1d):
+        added, stride = layer._resizing()
+        g.lengths = g("Div", g("Max", g("Add", g.lengths, added + stride - 1), 0), stride)
+    return zeroed(y)
 
 
 def _inner(g: Graph, layer: nn.Module, x: str, axes: int = 1) -> str:
@@ -68,7 +96,13 @@ def _normalization(g: Graph, part: Primitive, x: str) -> str:
     kept = part.layer._kept_axes(1 + len(part.takes)) if mean.size > 1 else ()
     shape = [n if axis in kept else 1 for axis, n in enumerate(part.takes, 1)]
     scale = 1 / np.sqrt(np.where(variance == 0, 1, variance))
-    return g("Mul", g("Sub", x, mean.reshape(shape)), scale.reshape(shape))
+    mean = mean.reshape(shape)
+    if not part.layer._float64_buffers():
+        return g("Mul", g("Sub", x, mean), scale.reshape(shape))
+    x, rounded = g("Cast", x, to=g.code("float64")), mean.astype(np.float32)
+    for term in (rounded, mean - rounded):  # constants are stored as float32
+        x = g("Sub", x, g("Cast", term, to=g.code("float64")))
+    return g("Mul", g("Cast", x, to=g.code("float32")), scale.reshape(shape))
 
 
 def _standardized(g: Graph, layer: Any, x: str, axes: list[int], shape: Sequence[int]) -> str:
@@ -100,9 +134,9 @@ def _layer_norm(g: Graph, part: Primitive, x: str) -> str:
     return g("LayerNormalization", x, *_affine(part.layer, shape), axis=-len(shape), epsilon=eps)
 
 
-def _real_steps(g: Graph, x: str) -> str:
+def _real_steps(g: Graph, x: str, axis: int = 1) -> str:
     """Return a (batch, steps) mask for batch-first x."""
-    steps = g("Range", 0, g("Gather", g("Shape", x), 1), 1)
+    steps = g("Range", 0, g("Gather", g("Shape", x), axis), 1)
     return g("Less", steps, g("Unsqueeze", g.lengths, [1]))
 
 
