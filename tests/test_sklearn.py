@@ -82,8 +82,7 @@ def test_training_follows_scikit_learns(target, options, backend):
         theirs.t_,
         theirs.out_activation_,
     )
-    if y.ndim == 1 or name == "MLPClassifier":
-        assert ours.loss_curve_ == pytest.approx(theirs.loss_curve_, rel=1e-3)
+    assert ours.loss_curve_ == pytest.approx(theirs.loss_curve_, rel=1e-3)
     assert ours.coefs_[1] == pytest.approx(theirs.coefs_[1], abs=1e-3)
     predict = "predict_proba" if name == "MLPClassifier" else "predict"
     assert getattr(ours, predict)(X) == pytest.approx(getattr(theirs, predict)(X), abs=1e-3)

@@ -97,24 +97,32 @@ class Perceptron(linear_model.Perceptron):  # type: ignore[misc]
         self.classes_, self.t_ = classes, 1.0
         self.coef_, self.intercept_ = coef.astype(X.dtype), intercept.astype(X.dtype)
 
-    def _wrong_signs(self, y: NDArray, sample_weight: Any) -> NDArray:
+    def _wrong_signs(self, y: NDArray, weights: NDArray | None) -> NDArray:
         labels = np.searchsorted(self.classes_, y)
         if not np.array_equal(self.classes_.take(labels, mode="clip"), y):
             raise ValueError(f"y has classes that are not in {self.classes_}")
         by_class = np.ones(len(self.classes_))
         if self.class_weight is not None:
             by_class = compute_class_weight(self.class_weight, classes=self.classes_, y=y)
-        table = by_class[:, None] * [[1], [-1]] if len(by_class) == 2 else 1 - np.diag(by_class + 1)
-        weights = shared.checked_weights(sample_weight, len(y))
+        if len(by_class) == 2:
+            table = by_class[:, None] * [[1], [-1]]
+        else:
+            table = np.where(np.eye(len(by_class)), -by_class, 1)
         away: NDArray = table[labels] if weights is None else table[labels] * weights[:, None]
         return away.astype(self.coef_.dtype)
 
     def _learn(self, X: Any, y: NDArray, sample_weight: Any, epochs: int) -> bool:
         """Train each perceptron until its loss levels off, and tell whether all got there."""
-        away, random = self._wrong_signs(y, sample_weight), self.random_state
+        weights = shared.checked_weights(sample_weight, len(y))
+        away, random = self._wrong_signs(y, weights), self.random_state
         if self.early_stopping:
             kept, apart = shared.held_out(len(y), self.validation_fraction, y, random)
-            X_apart, away_apart, X, away = X[apart], away[apart], X[kept], away[kept]
+            X_apart, is_own_class = X[apart], np.signbit(away[apart])
+            weights_apart = None if weights is None else weights[apart]
+            if weights_apart is not None and not weights_apart.any():
+                raise ValueError("the sample weights for the validation set are all zero")
+            kept.sort()
+            X, away = X[kept], away[kept]
         strength = self.eta0 * self.alpha if self.penalty else 0
         share_of_l1 = {"l1": 1, "elasticnet": self.l1_ratio}.get(self.penalty, 0)
         decay, pull = max(0, 1 - strength * (1 - share_of_l1)), strength * share_of_l1
@@ -128,12 +136,12 @@ class Perceptron(linear_model.Perceptron):  # type: ignore[misc]
             [shared.Plateau() for _ in self.coef_],
         )
         for epoch in range(1, epochs + 1):
-            losses = units.epoch(rates, generator) / len(away)
+            losses = (units.epoch(rates, generator) + units.penalties() / self.eta0) / len(away)
             if self.verbose:
                 print(f"Epoch {epoch}, loss = {losses.sum():.6f}")
-            if self.early_stopping:  # the weighted share of wrong signs
+            if self.early_stopping:  # each one's accuracy, negated
                 scores = X_apart @ download(units.weights).T + download(units.bias)
-                losses = np.average(scores * away_apart >= 0, 0, np.abs(away_apart) + 1e-30)
+                losses = -np.average((scores > 0) == is_own_class, 0, weights_apart)
             for k, loss in enumerate(losses.tolist()) if self.tol is not None else ():
                 plateaus[k].add(loss, self.tol)
                 if plateaus[k].count >= self.n_iter_no_change:

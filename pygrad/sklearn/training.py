@@ -113,16 +113,16 @@ def train(
     )
     if is_new:
         _initialize(mlp, X, outputs, random)
-    rows, validation = len(y), None
+    validation = None
     if mlp.early_stopping and mlp.solver != "lbfgs":
         strata = y if is_classifier(mlp) and outputs == 1 else None
         kept, apart = shared.held_out(len(y), mlp.validation_fraction, strata, random)
         validation = X[apart], y[apart], None if weights is None else weights[apart]
         X, y, weights = X[kept], y[kept], None if weights is None else weights[kept]
-    rule = _Rule(mlp, rows, validation)
+    rule = _Rule(mlp, len(y), validation)
 
     batch = _batch_size(mlp, len(y))
-    l2 = mlp.alpha / (2 * batch * (1 if weights is None else weights.mean()))
+    l2 = mlp.alpha / (2 if weights is None else 2 * weights.mean())  # fit scales them to mean 1
     model, held = model_of(mlp), mlp._shared
     if not is_partial or held.solver != mlp.solver:
         model.manual_seed(shared.new_seed(random))
@@ -130,6 +130,7 @@ def train(
         held.solver, held.compiled_for = mlp.solver, None
     if held.compiled_for != l2:
         model.compile(held.optimizer, _loss(mlp), l2=l2, jit=True)
+        model._compiled().divides_by_batch_weight = True
         held.compiled_for = l2
 
     is_stochastic, mlp.n_iter_ = mlp.solver != "lbfgs", 0
@@ -144,11 +145,13 @@ def train(
         warnings.warn("Training interrupted by user.", stacklevel=3)
         rule.on_train_end({})
         return
+    model.history = None  # it would add a search for its baseline to each pickle
     has_run_out = history.stop_reason == "epochs" and not is_partial
     if not is_stochastic:
         (state,) = held.optimizer.state.values()
         mlp.n_iter_ = state.get("n_iter", 0)
-        mlp.loss_ = rule.as_reported(model.evaluate(X, y, len(y), weights)["loss"])
+        penalty = l2 / len(y) * sum(float(np.vdot(coef, coef)) for coef in mlp.coefs_)
+        mlp.loss_ = rule.as_reported(model.evaluate(X, y, len(y), weights)["loss"], penalty)
         has_run_out = mlp.n_iter_ >= mlp.max_iter or state["func_evals"] >= mlp.max_fun
     if has_run_out:
         shared.warn_of_no_convergence(mlp.max_iter)
@@ -163,8 +166,10 @@ class _Rule(Callback):
         self._only_reads_logs = validation is None and self._schedule == "constant"
         self._best_weights: Any = None
 
-    def as_reported(self, loss: float) -> float:
-        return loss / self.mlp.n_outputs_ if self.mlp.out_activation_ == "identity" else loss
+    def as_reported(self, loss: float, penalty: float) -> float:
+        """scikit-learn descends a sum of squares over the outputs, but reports their mean."""
+        outputs: int = self.mlp.n_outputs_ if self.mlp.out_activation_ == "identity" else 1
+        return loss if outputs == 1 else (loss - penalty) / outputs + penalty
 
     def on_train_begin(self, logs: dict[str, Any]) -> None:
         mlp = self.mlp
@@ -176,11 +181,8 @@ class _Rule(Callback):
 
     def on_epoch_end(self, epoch: int, logs: dict[str, Any]) -> None:
         mlp, plateau = self.mlp, self.mlp._plateau
-        mlp.n_iter_, mlp.t_, mlp.loss_ = (
-            epoch + 1,
-            mlp.t_ + self.rows,
-            self.as_reported(logs["loss"]),
-        )
+        mlp.n_iter_, mlp.t_ = epoch + 1, mlp.t_ + self.rows
+        mlp.loss_ = self.as_reported(logs["loss"], self.model._fitting.penalties["loss"])
         mlp.loss_curve_.append(mlp.loss_)
         if mlp.verbose:
             print(f"Iteration {mlp.n_iter_}, loss = {mlp.loss_:.8f}")
