@@ -1,40 +1,205 @@
 """The loss of the best constant output, against which a History judges what was learned."""
 
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
 import numpy as np
 
 from .. import nn
-from ..kernels.dtypes import INT64
-from .data import Data
+from ..autograd import enable_grad, grad
+from ..formats.primitives import aside
+from ..functions import where
+from ..kernels.dtypes import INT64, NDArray
+from ..kernels.layout import Shape
+from ..ops import origin
+from ..tensor import Tensor
+from .data import Batching, Data
 from .preparation import Source
-from .rows import Picks
+from .rows import Picks, Rows
+from .target_sample import TargetSample
+from .weights import Weighting
 
-SAMPLE_VALUES = 2048
+MOST_OUTPUTS, MOST_BATCHES, MOST_STEPS, PATIENCE = 1 << 21, 64, 200, 12  # of a search
+
+
+class Bounds(NamedTuple):
+    """The loss of the best constant output, and that of a perfect one. Either may be unknown."""
+
+    constant: float | None = None
+    perfect: float | None = None
+
+
+class Link(NamedTuple):
+    """A function from any numbers to the outputs that a loss takes, and one back from targets."""
+
+    forward: Callable[[Tensor], Tensor]
+    inverse: Callable[[NDArray], NDArray]
+
+
+def _log(p: NDArray) -> NDArray:
+    logs: NDArray = np.log(np.maximum(p, 1e-12))
+    return logs
+
+
+_IDENTITY = Link(lambda x: x, lambda y: y)
+_SOFTMAX = Link(lambda x: x.softmax(-1), _log)
+_LOG_SOFTMAX = Link(lambda x: x.log_softmax(-1), _log)
+_SIGMOID = Link(lambda x: x.sigmoid(), lambda p: _log(p) - _log(1 - p))
+_LOGITS = _SIGMOID._replace(forward=_IDENTITY.forward)
+
+
+def bounds_of(sample: TargetSample) -> Bounds:
+    """Return them as `fit` would report each: weighted, without padding and without l2."""
+    if not sample.parts:
+        return Bounds()
+    first = sample.parts[0][0]
+    loss, task = first.objective.loss, first.objective.task
+    if isinstance(loss, nn.PerceptronLoss):  # a score of 0 is always best
+        return Bounds()
+    if task == "class" and first.y.dtype is INT64:
+        return _of_labels(sample.parts)
+    with aside(), np.errstate(all="ignore"):
+        if task is None:
+            return _Search(sample, *_link_of(sample.output())).bounds()
+        binary = _SIGMOID if isinstance(loss, nn.BCELoss) else _LOGITS
+        link = {"class": _LOG_SOFTMAX, "binary": binary, "value": _IDENTITY}[task]
+        return _Search(sample, link, None).bounds()
+
+
+def _link_of(output: Tensor) -> tuple[Link, NDArray]:
+    """Return the link that could have made an output, and what it would have been given."""
+    values = output.numpy()
+    if origin.kind_of(output) == "sigmoid":
+        return _SIGMOID, _SIGMOID.inverse(values)
+    for link, shares in ((_SOFTMAX, values), (_LOG_SOFTMAX, np.exp(values))):
+        is_wide = values.ndim > 1 and values.shape[-1] > 1
+        if is_wide and shares.min() >= 0 and np.allclose(shares.sum(-1), 1, atol=1e-4):
+            return link, _log(shares)
+    return _IDENTITY, values
+
+
+def _of_labels(parts: list[tuple[Weighting, int]]) -> Bounds:
+    """Under a cross-entropy, the best constant gives each class its share of the weight."""
+    first = parts[0][0]
+    classes, smoothing = first.output[-1], getattr(first.objective.loss, "label_smoothing", 0)
+    totals, steps = np.zeros(classes), 0.0
+    for weighting, rows in parts:
+        picks = Picks(slice(None), 1, len(weighting.y.values))
+        weights, (real, labels) = weighting.of(picks).weights, weighting.labels(picks)
+        weights = weights.reshape(weights.shape + (1,) * (real.ndim - weights.ndim)) * real
+        totals += rows / picks.batch * np.bincount(labels.ravel(), weights.ravel(), classes)
+        steps += rows / picks.batch * real.sum()
+    own = np.ones(classes) if first.loss_weights is None else first.loss_weights
+    if not totals @ own:
+        return Bounds()
+    masses = own * ((1 - smoothing) * totals + smoothing / classes * totals.sum())
+    constant = -masses @ _log(masses / masses.sum()) / (totals @ own)
+    smoothed = smoothing / classes + (1 - smoothing) * np.eye(1, classes)[0]
+    each = 1
+    if first.objective.sums_rows:
+        each = steps / sum(rows for _, rows in parts) * (totals @ own) / totals.sum()
+    return Bounds(float(constant * each), float(-smoothed @ _log(smoothed) * each))
+
+
+class _Batch(NamedTuple):
+    y: Tensor
+    shares: Tensor | None
+    output: Shape
+    factor: float  # of its loss, in the total
+
+
+class _Search:
+    """Minimises any loss over a constant. `known` has values that the link is known to take."""
+
+    def __init__(self, sample: TargetSample, link: Link, known: NDArray | None) -> None:
+        first = sample.parts[0][0]
+        self.objective, self.link, self.known = first.objective, link, known
+        self.floats = sample.floats
+        self._totals = np.zeros(2)  # of the counts, and of the weights
+        size = None if first.objective.task else sample.batch_size  # a user's loss may depend on it
+        self._batches = [
+            batch for part in sample.parts for batch in self._cut(*part, size, len(sample.parts))
+        ]
+        self._has_values = first.y.values.shape[1:] == first.output
+        is_ragged = first.lengths is not None or len({x.output for x, _ in sample.parts}) > 1
+        if self._has_values and not is_ragged and first.objective.task != "class":
+            self._shape = first.output
+        else:  # the same at every step
+            self._shape = first.output[is_ragged:][-1:]
+
+    def _cut(self, part: Weighting, rows: int, size: int | None, parts: int) -> Iterator[_Batch]:
+        data = Data(Rows(np.empty((len(part.y.values), 1)), self.floats), None, self.floats, part)
+        most = max(2, MOST_OUTPUTS // parts // max(1, math.prod(part.output)))
+        most = most if size is None else size * max(1, min(most // size, MOST_BATCHES // parts))
+        data.rows = np.random.default_rng(0).permutation(len(data))[:most]
+        self._totals += rows / len(data) * np.array(data.weight_sums())
+        for batches, sizes, _ in data.chunks(Batching(size or len(data))):
+            for step, count in enumerate(np.broadcast_to(sizes, batches.y.layout.shape[:1])):
+                y, real, shares = (
+                    x and Tensor._wrap(x)[step] for x in (batches.y, batches.real, batches.shares)
+                )
+                y = y if y.dtype is INT64 else y.astype(self.floats)
+                if real is not None:
+                    y = where(real.reshape(real.shape + (1,) * (y.ndim - real.ndim)), y, 0)
+                factor = rows / len(data) * (1 if self.objective.sums_rows else count)
+                yield _Batch(y, shares, (len(y), *part.output), float(factor))
+
+    def _loss(self, inputs: Iterable[Tensor]) -> Tensor | None:
+        """Return the loss for each batch's input to the link, or None outside its domain."""
+        total = Tensor(0.0, dtype=self.floats)
+        try:
+            for x, (y, shares, shape, factor) in zip(inputs, self._batches):
+                output = self.link.forward(x.broadcast_to(shape))
+                total = total + self.objective(output, y, shares) * float(factor / self._totals[1])
+        except ValueError:
+            return None
+        return total if math.isfinite(total.item()) else None
+
+    @enable_grad()
+    def _at(self, point: NDArray) -> tuple[float, NDArray]:
+        """Return a constant's loss, and the signs of its gradient."""
+        x = Tensor(point, requires_grad=True, dtype=self.floats)
+        if (loss := self._loss([x] * len(self._batches))) is None:
+            return math.inf, 0 * point
+        (slope,) = grad(loss, [x], allow_unused=True) if loss.requires_grad else [None]
+        return loss.item(), 0 * point if slope is None else np.nan_to_num(np.sign(slope.numpy()))
+
+    def bounds(self) -> Bounds:
+        if not self._totals[1] > 0:
+            return Bounds()
+        starts, spread, perfect = [np.zeros(self._shape)], np.ones(self._shape), None
+        if self.known is not None:
+            starts.append(self.known.reshape(-1, *self._shape).mean(0))
+        if self._has_values:
+            each = [batch.y.numpy().astype(float) for batch in self._batches]
+            y = np.concatenate([x.reshape(-1, *self._shape) for x in each])
+            starts += [self.link.inverse(y.mean(0)), self.link.inverse(np.median(y, 0))]
+            spread = np.where(y.std(0) > 0, y.std(0), 1)
+            exact = self._loss(Tensor(self.link.inverse(x), dtype=self.floats) for x in each)
+            perfect = None if exact is None else exact.item()
+        constant = self._least(min(starts, key=lambda x: self._at(x)[0]), spread / 4)
+        return Bounds(constant, perfect) if math.isfinite(constant) else Bounds()
+
+    def _least(self, point: NDArray, steps: NDArray) -> float:
+        """Descend by Rprop, which needs no scale and takes kinks, as of absolute errors."""
+        least, signs = self._at(point)
+        waited = 0
+        for _ in range(MOST_STEPS):
+            loss, new = self._at(trial := point - steps * signs)
+            waited = 0 if loss < least - 1e-5 * abs(least) else waited + 1
+            least = min(least, loss)
+            if waited == PATIENCE:
+                break
+            if math.isfinite(loss):
+                point, signs, steps = trial, new, steps * np.where(new * signs > 0, 1.3, 0.5)
+            else:
+                steps = steps / 4
+        return least
 
 
 def constant_loss(source: Source) -> float | None:
-    """Estimate it from evenly spaced rows, for the mean squared errors and the cross-entropies."""
-    if not isinstance(source, Data) or (weighting := source.weighting) is None:
+    """Return the baseline of arrays under one of pygrad's losses."""
+    if not (isinstance(source, Data) and source.weighting and source.weighting.objective.task):
         return None
-    loss, task, values = weighting.objective.loss, weighting.objective.task, weighting.y.values
-    if weighting.is_scaled or weighting.objective.sums_rows or isinstance(loss, nn.PerceptronLoss):
-        return None
-    stride = 1 + len(source) // max(64, SAMPLE_VALUES // max(1, values[:1].size))
-    rows = source.rows[::stride]
-    picks = Picks(
-        slice(rows.start, rows.stop, stride) if isinstance(rows, range) else rows, 1, len(rows)
-    )
-    if task == "class":
-        real, labels = weighting.labels(picks)
-        shares = np.bincount(labels[real]) / max(1, real.sum())
-    elif task is None or weighting.lengths is not None or weighting.y.dtype is INT64:
-        return None
-    elif task == "binary":
-        means = picks.of(values).mean(1, float)
-        shares = np.stack([means, 1 - means])
-    elif isinstance(loss, nn.MSELoss | nn.HalfSSELoss):
-        variance = picks.of(values).var(1, float)
-        return float(variance.mean() if isinstance(loss, nn.MSELoss) else variance.sum() / 2)
-    else:
-        return None
-    entropy = -(shares * np.log(np.maximum(shares, 1e-300))).sum(0)
-    return float(entropy.mean())
+    return bounds_of(TargetSample(source, nn.Identity(), None)).constant

@@ -1,33 +1,73 @@
 """The record of a `fit`."""
 
+import weakref
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import plot
+from .. import nn, plot
+from ..callbacks import EarlyStopping
 from ..kernels.dtypes import NDArray
-from .diagnosis import Diagnosis, diagnose
+from .baseline import Bounds, bounds_of
+from .diagnosis import Curves, Diagnosis, diagnose
+from .target_sample import TargetSample
+
+if TYPE_CHECKING:
+    from .fitting import Fitting
 
 
 class History:
     """`history` has a list for "loss", each metric, and their "val_" forms; `epoch` numbers them.
 
     `stop_reason` is "epochs" if they ran out, and otherwise that of the callback that stopped it.
-    `baseline` is the loss of the best constant output, if that is known.
     """
 
     def __init__(self, baseline: float | None = None) -> None:
         self.history: dict[str, list[Any]] = {}
         self.epoch: list[int] = []
         self.stop_reason: str | None = None
-        self.baseline = baseline
+        self._bounds: Bounds | TargetSample = Bounds(baseline)
+        self._used: set[str] = set()  # the cures for overfitting
+        self._stopper: weakref.ref[EarlyStopping] | None = None  # weak, as it holds the model
+        self._restored_epoch: int | None = None  # whose weights the model got back
         self._penalties: list[Mapping[str, float]] = []
+
+    @classmethod
+    def _of(cls, fitting: "Fitting") -> "History":
+        history, network = cls(), fitting.setup.network
+        history._bounds = TargetSample(fitting.training, network, fitting.batching.size)
+        stoppers = [x for x in fitting.callbacks.each if isinstance(x, EarlyStopping)]
+        history._stopper = weakref.ref(stoppers[-1]) if stoppers else None
+        cures = {
+            "EarlyStopping": bool(stoppers),
+            "l2": bool(fitting.setup.penalties)
+            or any(group.get("weight_decay") for group in fitting.setup.optimizer.param_groups),
+            "dropout": any(map(_drops_out, network.modules())),
+        }
+        history._used = {name for name, is_used in cures.items() if is_used}
+        return history
+
+    def _found_bounds(self) -> Bounds:
+        if isinstance(self._bounds, TargetSample):
+            self._bounds = bounds_of(self._bounds)
+        return self._bounds
+
+    @property
+    def baseline(self) -> float | None:
+        """The loss of the best constant output, estimated from a sample of the training targets."""
+        return self._found_bounds().constant
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._found_bounds()  # so that a pickle holds no data
+        return vars(self) | {"_stopper": None}
 
     def add(self, epoch: int, logs: Mapping[str, Any], penalties: Mapping[str, float]) -> None:
         """Record one epoch, and how much of each loss is the l2 penalty."""
         self.epoch.append(epoch)
         self._penalties.append(penalties)
+        if (stopper := self._stopper and self._stopper()) and stopper.restore_best_weights:
+            self._restored_epoch = stopper.best_epoch
         for name, value in logs.items():
             self.history.setdefault(name, []).append(value)
 
@@ -40,10 +80,19 @@ class History:
         return plot.history(self, metric, ax=ax)
 
     def diagnose(self) -> Diagnosis:
-        """Tell overfitting from underfitting, by the last tenth of the epochs, without any l2."""
+        """Tell overfitting from underfitting, by the losses without any l2, and the baseline.
+
+        It judges the epoch that `EarlyStopping` restored, or else the last tenth of the epochs.
+        """
         if not self.history.get("loss"):
             raise ValueError("there is nothing to diagnose before the first epoch has ended")
-        return diagnose(self.epoch, self._misfit("loss"), self._misfit("val_loss"), self.baseline)
+        restored = self._restored_epoch
+        place = self.epoch.index(restored) if restored in self.epoch else None
+        penalties = np.array([each.get("loss", 0) for each in self._penalties])
+        losses, held_out = self._misfit("loss"), self._misfit("val_loss")
+        stopped_early = self.stop_reason == EarlyStopping.stop_reason
+        curves = Curves(self.epoch, losses, held_out, penalties, place, stopped_early)
+        return diagnose(curves, self._found_bounds(), self._used)
 
     def __repr__(self) -> str:
         last = "".join(
@@ -52,3 +101,8 @@ class History:
             if isinstance(values[-1], float)
         )
         return f"History({len(self.epoch)} epochs, stop_reason={self.stop_reason!r}{last})"
+
+
+def _drops_out(module: nn.Module) -> bool:
+    rate = module.p if isinstance(module, nn.Dropout) else vars(module).get("dropout")
+    return isinstance(rate, float) and rate > 0
