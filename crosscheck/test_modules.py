@@ -90,6 +90,24 @@ def packing(kind):
     return Packed
 
 
+def one_at_a_time(kind):
+    """Return a PyTorch class over (batch, channels, steps) that takes `lengths`."""
+
+    class Alone(kind):
+        def forward(self, x, *, lengths):
+            whole = super().forward
+            outputs = [whole(sequence[:, :n]).T for sequence, n in zip(x, lengths)]
+            return rnn.pad_sequence(outputs, batch_first=True).transpose(1, 2)
+
+    return Alone
+
+
+class NormOfRealSteps(torch.nn.BatchNorm1d):
+    def forward(self, x, *, lengths):
+        steps = super().forward(torch.cat([sequence.T[:n] for sequence, n in zip(x, lengths)]))
+        return rnn.pad_sequence(steps.split(lengths), batch_first=True).transpose(1, 2)
+
+
 def later(*shape, shift=1):
     """Return bools that are true above a diagonal."""
     above = np.triu(np.ones((2, *shape)), shift)[0] > 0
@@ -170,6 +188,14 @@ ROWS = [
             row(kind, 7, 19, 2, batch_first=True, bidirectional=True,
                 theirs=packing(getattr(torch.nn, kind.__name__)))
             .on(BLOCK, state(4, 3, 19), lengths=[2, 5, 1]),
+        ]
+    ),
+    *(
+        made.on(Floats(3, 6, 11), lengths=[7, 11, 4])
+        for made in [
+            row(nn.Conv1d, 6, 9, 3, 2, 1, theirs=one_at_a_time(torch.nn.Conv1d)),
+            row(nn.ZeroPad1d, (2, -1), theirs=one_at_a_time(torch.nn.ZeroPad1d)),
+            row(nn.BatchNorm1d, 6, theirs=NormOfRealSteps),
         ]
     ),
     # Convolution and pooling.
