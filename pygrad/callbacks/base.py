@@ -1,5 +1,6 @@
 """The Callback base class, and calling a list of them."""
 
+import copy
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -66,6 +67,37 @@ class Callback:
     def close(self) -> None:
         """Called last, however training ends."""
 
+    def state_dict(self) -> dict[str, Any]:
+        """Return what this remembers from epoch to epoch, as arrays, numbers, text, lists, dicts.
+
+        It is saved with the model. A callback that defines this counts only whole epochs: it gets
+        no `on_epoch_end` for one that is cut short, until a resumed `fit` has finished it.
+        """
+        return {}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Called after `on_train_begin` when `fit` resumes, with what `state_dict` returned."""
+
+    def _has_state(self) -> bool:
+        return type(self).state_dict is not Callback.state_dict
+
+    def _state_name(self) -> str:
+        """Return the name by which a new callback finds the state of one like it."""
+        return " ".join([type(self).__name__, *self._monitored(None)])
+
+    def _monitored(self, loss: Any) -> list[str]:
+        """Return the entries of the logs that this needs, under a loss."""
+        monitor = getattr(self, "monitor", None)
+        return [monitor] if isinstance(monitor, str) else []
+
+    def _on_unfinished_epoch(self, epoch: int, logs: Logs) -> None:
+        """Called in place of `on_epoch_end` if training stops within the epoch."""
+        if not self._has_state():
+            self.on_epoch_end(epoch, logs)
+
+    def _after_callbacks(self) -> None:
+        """Called once all the callbacks have been told of an epoch's end."""
+
 
 class CallbackList:
     """Calls each hook on the callbacks that override it, and notes who stops the training."""
@@ -79,13 +111,15 @@ class CallbackList:
                 )
         self.each = callbacks
         self.stop_reason = Callback.stop_reason
-        self.are_built_in = all(type(x).__module__.startswith("pygrad.") for x in callbacks)
+        self.are_built_in = all(map(_is_built_in, callbacks))
         self.only_read_logs = self.are_built_in and all(x._only_reads_logs for x in callbacks)
         self._listeners: dict[str, list[Callback]] = {}
+        self._behind: list[Callback] = []  # those yet to be told that the last epoch has ended
         self.watch_batches = bool(callbacks) and any(map(self._overriding, _BATCH_HOOKS))
         self.watch_gradients = bool(self._overriding("on_gradients"))
-        # All get the batch hooks, whose defaults pass the call on to their other names.
-        self._listeners |= {hook: list(callbacks) for hook in _BATCH_HOOKS}
+        # All get these hooks, whose defaults pass the call on to other ones.
+        self._listeners |= {x: list(callbacks) for x in (*_BATCH_HOOKS, "_on_unfinished_epoch")}
+        self._has_last_word = not self.are_built_in and self._overriding("_after_callbacks")
 
     def _overriding(self, hook: str) -> list[Callback]:
         if hook not in self._listeners:
@@ -104,10 +138,55 @@ class CallbackList:
     def call(self, hook: str, *arguments: Any) -> None:
         """Call one hook."""
         for callback in self._overriding(hook):
-            was_stopping = self._model.stop_training
-            getattr(callback, hook)(*arguments)
-            if self._model.stop_training and not was_stopping:
-                self.stop_reason = callback.stop_reason
+            self._call(callback, hook, arguments)
+
+    def _call(self, callback: Callback, hook: str, arguments: tuple[Any, ...]) -> None:
+        was_stopping = self._model.stop_training
+        getattr(callback, hook)(*arguments)
+        if self._model.stop_training and not was_stopping:
+            self.stop_reason = callback.stop_reason
+
+    def end_epoch(self, epoch: int, logs: Logs, is_whole: bool) -> None:
+        """Tell the callbacks that an epoch has ended, or has been cut short."""
+        if is_whole:
+            self._behind = self._overriding("on_epoch_end").copy()
+            self._catch_up(epoch, logs)
+        else:
+            self.call("_on_unfinished_epoch", epoch, logs)
+        if self._has_last_word:
+            self.call("_after_callbacks")
+
+    def _catch_up(self, epoch: int, logs: Logs) -> None:
+        while self._behind:
+            self._call(self._behind.pop(0), "on_epoch_end", (epoch, logs))
+
+    def states(self) -> list[dict[str, Any]]:
+        """Return the state of each callback that has any.
+
+        A Checkpoint asks before those after it have seen the epoch's end, so they are "behind".
+        """
+        return [
+            {
+                "name": x._state_name(),
+                "state": x.state_dict() if _is_built_in(x) else copy.deepcopy(x.state_dict()),
+                "behind": any(x is other for other in self._behind),
+            }
+            for x in self.each
+            if x._has_state()
+        ]
+
+    def resume(self, states: list[dict[str, Any]], epoch: int, logs: Logs) -> None:
+        """Give each its state, and show the last epoch's end to those that were behind."""
+        unclaimed = states.copy()
+        for callback in self.each:
+            names = [x["name"] for x in unclaimed]
+            if callback._state_name() in names:
+                saved = unclaimed.pop(names.index(callback._state_name()))
+                state = saved["state"] if _is_built_in(callback) else copy.deepcopy(saved["state"])
+                self._call(callback, "load_state_dict", (state,))
+                if saved["behind"] and set(callback._monitored(None)) <= set(logs):
+                    self._behind.append(callback)
+        self._catch_up(epoch, logs)
 
     def progress(self, rows: int, tally: Any) -> bool:
         """Report progress, and return whether to stop."""
@@ -117,6 +196,11 @@ class CallbackList:
     def close(self) -> None:
         """Close each callback."""
         self.call("close")
+
+
+def _is_built_in(callback: Callback) -> bool:
+    has_own_hook = any(name.startswith("on_") for name in vars(callback))
+    return type(callback).__module__.startswith("pygrad.") and not has_own_hook
 
 
 def looked_up(logs: Mapping[str, Any], name: str) -> Any:
@@ -136,11 +220,18 @@ class Best:
         mode = best_mode(monitor) if mode == "auto" else mode
         self.monitor, self.min_delta = monitor, abs(min_delta)
         self._sign = 1 if mode == "max" else -1
+        self.forget()
+
+    def forget(self) -> None:
+        """Start again, so that any value is better."""
         self.value = -self._sign * math.inf
 
+    def is_beaten(self, logs: Mapping[str, Any]) -> bool:
+        """Tell whether the logs' value is better by over `min_delta`. NaN never is."""
+        return self._sign * (float(looked_up(logs, self.monitor)) - self.value) > self.min_delta
+
     def improves(self, logs: Mapping[str, Any]) -> bool:
-        """Take the logs' value if it is better by over `min_delta`, and tell whether it was."""
-        value = float(looked_up(logs, self.monitor))
-        if is_better := self._sign * (value - self.value) > self.min_delta:  # never for NaN
-            self.value = value
+        """Take the logs' value if it beats the best, and tell whether it did."""
+        if is_better := self.is_beaten(logs):
+            self.value = float(logs[self.monitor])
         return is_better

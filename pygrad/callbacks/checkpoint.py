@@ -1,9 +1,13 @@
 """Saving the model as it trains."""
 
+import math
 import os
 import re
+from collections.abc import Mapping
+from typing import Any
 
-from ..formats.files import check_destination
+from ..formats import archive
+from ..formats.files import check_writable, reading
 from .base import Best, Callback, Logs
 
 _FIELD = re.compile(r"\{(\w+)(:[^{}]*)?\}")
@@ -13,7 +17,8 @@ class Checkpoint(Callback):
     """Saves the whole model after each epoch, or with `save_best_only`, after each best one.
 
     "{epoch}" in the path becomes the epoch's number, counted from 1, and "{val_loss:.2f}" that
-    entry of the logs.
+    entry of the logs. To go on from a .safetensors file that this wrote, load it and pass
+    `initial_epoch=model.epochs_trained` to `fit`.
     """
 
     def __init__(
@@ -26,14 +31,64 @@ class Checkpoint(Callback):
         self.path = os.fspath(path)
         self.monitor = monitor if save_best_only else None
         self._best = Best(monitor, mode)  # kept from fit to fit, like the file
+        self._has_read_file = False
+        self._written: tuple[str, str] | None = None  # in this epoch: a path, and fit's settings
 
     def _path_for(self, epoch: int, logs: Logs) -> str:
         fields = {**logs, "epoch": epoch + 1}
         return _FIELD.sub(lambda x: x[0].format(**fields) if x[1] in fields else x[0], self.path)
 
     def on_train_begin(self, logs: Logs) -> None:
-        check_destination(self.path)  # now, and not after an epoch's work
+        if not self.path.lower().endswith(".safetensors"):
+            raise ValueError(
+                f"a checkpoint's name must end in .safetensors, not as {self.path} does: no other "
+                "format holds the optimizer's state and the epoch. Export after fit, by model.save"
+            )
+        check_writable(self.path)  # now, and not after an epoch's work
+        self._path_for(0, {"loss": 0.0, "val_loss": 0.0})  # which tries their formats
+        self._written = None
+        is_resumed = self.params["initial_epoch"] and self.monitor and not self.model.rank
+        self._has_read_file = bool(is_resumed) and self._read_best()
+
+    def _read_best(self) -> bool:
+        """Take the score to beat from the file, which may be newer than the resumed model."""
+        if _FIELD.search(self.path):
+            return False
+        try:
+            with reading(self.path) as full:
+                saved = archive.read(full)[1]["progress"]["callbacks"]
+                own = next(x["state"] for x in saved if x["name"] == self._state_name())
+                self._best.value = float(own["best"])
+        except FileNotFoundError:
+            self._best.forget()
+        except ValueError:  # no Checkpoint of this score wrote it
+            return False
+        return True
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"best": self._best.value}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        # If this run has had no best epoch, the file is some other run's.
+        if not self._has_read_file or math.isinf(state["best"]):
+            self._best.value = state["best"]
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
-        if self.monitor is None or self._best.improves(logs):
-            self.model.save(self._path_for(epoch, logs))
+        # Only rank 0 has read the file, so only it can judge.
+        if self.monitor is None or (not self.model.rank and self._best.improves(logs)):
+            self._save(self._path_for(epoch, logs))
+
+    def _on_unfinished_epoch(self, epoch: int, logs: Logs) -> None:
+        # An unbroken run never scores these weights, so they are the best only for want of any.
+        if self.monitor is None or (not self.model.rank and math.isinf(self._best.value)):
+            self._save(self._path_for(epoch, logs))
+
+    def _save(self, path: str) -> None:
+        self.model.save(path)
+        self._written = path, self.model._fitting.settings()
+
+    def _after_callbacks(self) -> None:
+        """Save again if a later callback has changed how training goes on, such as its rate."""
+        written, self._written = self._written, None
+        if written and written[1] != self.model._fitting.settings():
+            self.model.save(written[0])

@@ -1,6 +1,8 @@
 """Finding vanishing and exploding gradients."""
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
 from .base import Callback, Logs
 
@@ -26,13 +28,22 @@ class GradientMonitor(Callback):
     def __init__(self, ratio: float = 1e-3, limit: float = 1e3, verbose: bool = True) -> None:
         self.ratio, self.limit, self.verbose = ratio, limit, verbose
         self.norms: dict[str, list[float]] = {}
+        self._unfinished: list[str] = []  # the layers whose last norm is from a part of an epoch
 
     def on_train_begin(self, logs: Logs) -> None:
-        self.norms = {}
+        self.norms, self._unfinished = {}, []
 
     def on_gradients(self, epoch: int, norms: dict[str, float]) -> None:
         for name, norm in norms.items():
             self.norms.setdefault(name, []).append(norm)
+        self._unfinished = list(norms) if self.model._fitting.is_cut_short else []
+
+    def state_dict(self) -> dict[str, Any]:
+        whole = {k: x[: len(x) - (k in self._unfinished)] for k, x in self.norms.items()}
+        return {"norms": {name: norms for name, norms in whole.items() if norms}}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.norms = {name: list(norms) for name, norms in state["norms"].items()}
 
     def close(self) -> None:
         if self.verbose and not self.model.rank and (self.vanishing or self.exploding):

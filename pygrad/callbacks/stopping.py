@@ -2,8 +2,14 @@
 
 import math
 import time
+import zlib
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
+from ..kernels.dtypes import NDArray
+from ..nn import PerceptronLoss
 from ..nn.utils import parameters_to_vector
 from ..tensor import Tensor
 from .base import Best, Callback, Logs, looked_up
@@ -15,10 +21,22 @@ def _check(name: str, value: float, most: float = math.inf) -> float:
     return value
 
 
+#: The state dicts of a network and of its loss.
+Weights = list[dict[str, NDArray]]
+
+
+def _checksum(weights: Weights) -> int:
+    crc = 0
+    for values in (x for state in weights for x in state.values()):
+        crc = zlib.crc32(np.ascontiguousarray(values).data, crc)
+    return crc
+
+
 class EarlyStopping(Callback):
     """Stops after `patience` epochs in a row that beat no earlier one by over `min_delta`.
 
-    However training then ends, the model gets back the weights of its `best_epoch`.
+    However training then ends, the model gets back the weights of its `best_epoch`. A resumed
+    `fit` goes on from the last epoch's, with the patience that was left.
     """
 
     stop_reason = "early_stopping"
@@ -47,29 +65,68 @@ class EarlyStopping(Callback):
         self._last_gain = Best(self.monitor, self.mode, self.min_delta)  # which renews patience
         self.best_epoch: int | None = None
         self._waited = 0
-        self._weights: Any = None
+        self._weights: Weights | None = None  # the best, and once those are restored, the last
+        self._restored: int | None = None  # the checksum of the best, once they are
+        self._ends_at_its_best = False  # within an epoch
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         if epoch < self.start_from_epoch:
             return
         if self._best.improves(logs):
-            self.best_epoch = epoch
-            self._weights = self.model.network.state_dict() if self.restore_best_weights else None
+            self.best_epoch, self._weights = epoch, None  # one copy at a time is enough
+            self._weights = self._present_weights() if self.restore_best_weights else None
         self._waited = 0 if self._last_gain.improves(logs) else self._waited + 1
-        if self._waited >= max(self.patience, 1):
-            self.model.stop_training = True
+        self.model.stop_training |= self._has_run_out()
+
+    def _on_unfinished_epoch(self, epoch: int, logs: Logs) -> None:
+        self._ends_at_its_best = self._best.is_beaten(logs)
+
+    def _has_run_out(self) -> bool:
+        return self._waited >= max(self.patience, 1)
+
+    def _present_weights(self) -> Weights:
+        return [module.state_dict() for module in self.model._compiled().modules]
+
+    def _load_weights(self, weights: Weights) -> None:
+        for module, state in zip(self.model._compiled().modules, weights):
+            module.load_state_dict(state)
 
     def on_train_end(self, logs: Logs) -> None:
         self.close()
 
     def close(self) -> None:
-        weights, self._weights = self._weights, None
-        if weights is not None:
-            self.model.network.load_state_dict(weights)
+        if self._weights is None or self._restored is not None or self._ends_at_its_best:
+            return
+        best, last = self._weights, None if self._has_run_out() else self._present_weights()
+        self._load_weights(best)
+        self._restored = _checksum(best)
+        self._weights = last if last and _checksum(last) != self._restored else None
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "best": self._best.value,
+            "last_gain": self._last_gain.value,
+            "best_epoch": self.best_epoch,
+            "waited": self._waited,
+            "weights": self._weights,
+            "restored": self._restored,
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        best = state["weights"]
+        if state["restored"] is not None:
+            best = self._present_weights()
+            if _checksum(best) != state["restored"]:
+                return  # the user has put in other weights, of which the old scores say nothing
+            self._load_weights(state["weights"] or [])
+        self._weights = best if self.restore_best_weights else None
+        self._best.value, self._last_gain.value = state["best"], state["last_gain"]
+        self.best_epoch, self._waited = state["best_epoch"], state["waited"]
+        self.model.stop_training |= self._has_run_out()
 
 
 class TimeLimit(Callback):
-    """Stops once `seconds` have passed, even in the middle of an epoch."""
+    """Stops once `seconds` have passed, even within an epoch, which a resumed `fit` finishes."""
 
     stop_reason = "time_limit"
     _only_reads_logs = True
@@ -88,7 +145,37 @@ class TimeLimit(Callback):
         self.on_progress(0, None)
 
 
-class TargetAccuracy(Callback):
+class _Threshold(Callback):
+    """Stops after the first epoch whose figure passes `value`. A resumed run stays stopped."""
+
+    value: float
+    _figure = math.nan  # of the last epoch
+
+    def _measure(self, logs: Logs) -> float:
+        raise NotImplementedError
+
+    def _passes(self, figure: float) -> bool:
+        return figure < self.value
+
+    def _judge(self, figure: float) -> None:
+        self._figure = figure
+        if self._passes(figure):
+            self.model.stop_training = True
+
+    def on_train_begin(self, logs: Logs) -> None:
+        self._figure = math.nan
+
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+        self._judge(float(self._measure(logs)))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"figure": self._figure}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._judge(state["figure"])
+
+
+class TargetAccuracy(_Threshold):
     """Stops after the first epoch whose accuracy is at least `value`."""
 
     stop_reason = "target_accuracy"
@@ -97,13 +184,18 @@ class TargetAccuracy(Callback):
     def __init__(self, value: float, monitor: str = "accuracy") -> None:
         self.value, self.monitor = _check("an accuracy", value, 1), monitor
 
-    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
-        if looked_up(logs, self.monitor) >= self.value:
-            self.model.stop_training = True
+    def _measure(self, logs: Logs) -> Any:
+        return looked_up(logs, self.monitor)
+
+    def _passes(self, figure: float) -> bool:
+        return figure >= self.value
 
 
-class TargetLoss(Callback):
-    """Stops after the first epoch whose loss is at most `value`."""
+class TargetLoss(_Threshold):
+    """Stops after the first epoch whose loss is at most `value`.
+
+    A perceptron must also get every row right: its loss is 0 for a mistake on its boundary.
+    """
 
     stop_reason = "target_loss"
     _only_reads_logs = True
@@ -111,15 +203,27 @@ class TargetLoss(Callback):
     def __init__(self, value: float, monitor: str = "loss") -> None:
         self.value, self.monitor = float(value), monitor
 
-    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
-        if looked_up(logs, self.monitor) <= self.value:
-            self.model.stop_training = True
+    def _monitored(self, loss: Any) -> list[str]:
+        if isinstance(loss, PerceptronLoss) and self.monitor in ("loss", "val_loss"):
+            return [self.monitor, self.monitor.replace("loss", "accuracy")]
+        return [self.monitor]
+
+    def _measure(self, logs: Logs) -> Any:
+        if self._passes(figure := looked_up(logs, self.monitor)):
+            accuracies = self._monitored(self.model._compiled().objective.loss)[1:]
+            if any(logs[name] < 1 for name in accuracies):
+                return math.inf
+        return figure
+
+    def _passes(self, figure: float) -> bool:
+        return figure <= self.value
 
 
-class WeightChangeBelow(Callback):
+class WeightChangeBelow(_Threshold):
     """Stops after the first epoch with ‖w after - w before‖₂ < value, over all the parameters."""
 
     stop_reason = "weight_change"
+    _before: Tensor | None = None  # only within an epoch
 
     def __init__(self, value: float) -> None:
         self.value = _check("a change of weights", value)
@@ -127,16 +231,33 @@ class WeightChangeBelow(Callback):
     def _weights(self) -> Tensor:
         return parameters_to_vector(p.detach() for p in self.model.network.parameters())
 
+    def on_train_begin(self, logs: Logs) -> None:
+        super().on_train_begin(logs)
+        self._before = None
+
     def on_epoch_begin(self, epoch: int, logs: Logs) -> None:
-        self._before = self._weights()
+        if self._before is None:  # else the epoch was begun by an earlier fit
+            self._before = self._weights()
 
-    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
-        logs["weight_change"] = (self._weights() - self._before).astype(float).norm().item()
-        if logs["weight_change"] < self.value:
-            self.model.stop_training = True
+    def _change(self) -> Any:
+        return (self._weights() - self._before).astype(float).norm().item()
+
+    def _on_unfinished_epoch(self, epoch: int, logs: Logs) -> None:
+        logs["weight_change"] = self._change()
+
+    def _measure(self, logs: Logs) -> Any:
+        logs["weight_change"], self._before = self._change(), None
+        return logs["weight_change"]
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"before": self._before}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._before = None if state["before"] is None else Tensor(state["before"])
 
 
-class GradientNormBelow(Callback):
+class GradientNormBelow(_Threshold):
     """Stops after the first epoch in which ‖gradient‖₂ < value, as a mean over the batches."""
 
     stop_reason = "gradient_norm"
@@ -147,6 +268,5 @@ class GradientNormBelow(Callback):
     def on_gradients(self, epoch: int, norms: dict[str, float]) -> None:
         """Having this hook is what logs the norm."""
 
-    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
-        if logs["gradient_norm"] < self.value:
-            self.model.stop_training = True
+    def _measure(self, logs: Logs) -> Any:
+        return logs["gradient_norm"]

@@ -59,7 +59,7 @@ class Ranks(Team):
             part.load_state_dict(state)
 
     def share_model(self, model: Model) -> None:
-        for part in (model.network, model.optimizer, model.schedule):
+        for part in (*model._compiled().modules, model.optimizer, model.schedule):
             if part is not None:
                 self._copy_from_first(part)
         model._seed, model.epochs_trained = self._from_first((model._seed, model.epochs_trained))
@@ -70,12 +70,13 @@ class Ranks(Team):
         model._shuffler.data = order
 
     def share_buffers(self, model: Model) -> None:
-        buffers = list(model.network.buffers())
+        buffers = [x for module in model._compiled().modules for x in module.buffers()]
         for buffer, values in zip(buffers, self._from_first([x.numpy() for x in buffers])):
-            buffer.data = values
+            buffer.data.copy_(values)
 
     def share_weights(self, model: Model) -> None:
-        self._copy_from_first(model.network)
+        for module in model._compiled().modules:
+            self._copy_from_first(module)
 
     def own_part(self, batching: Batching) -> Batching:
         return batching if self.sharded else batching._replace(part=(self.rank, self.size))

@@ -3,15 +3,16 @@
 import hashlib
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import safetensors
-import safetensors.numpy
 
 from ..kernels.dtypes import NDArray
-from .files import Path, reading, write_whole
+from ..tensor import Tensor
+from .files import Path, reading, replacing
+from .foreign import refuse_foreign
 from .migration import VERSION, check_version, migrated
 
 EXTRA = "pygrad/"  # starts the name of each array that is not a weight
@@ -20,6 +21,11 @@ _DTYPES = {
     "BOOL": "?", "U8": "u1", "I8": "i1", "U16": "<u2", "I16": "<i2", "U32": "<u4", "I32": "<i4",
     "U64": "<u8", "I64": "<i8", "F16": "<f2", "BF16": "<u2", "F32": "<f4", "F64": "<f8",
 }  # fmt: skip
+_NAMES = {np.dtype(code): name for name, code in _DTYPES.items() if name != "BF16"}
+VALUES_PER_BLOCK = 1 << 18  # of a tensor, copied out at a time
+
+#: What is written. A tensor is not copied before its turn.
+Values = NDArray | Tensor
 
 
 def save(state: Mapping[Any, Any], path: Path) -> None:
@@ -42,6 +48,7 @@ def load(path: Path) -> Any:
 
     Of a saved Model, it returns the network's.
     """
+    refuse_foreign(path)
     with reading(path) as full:
         weights, content = read(full)
         if content is None:
@@ -56,17 +63,41 @@ def write(path: Path, weights: Mapping[str, Any], content: dict[str, Any]) -> No
         raise ValueError(f"a weight cannot be saved under the name {clash[0]!r}")
     text = json.dumps(_encoded(content, arrays, 0), separators=(",", ":"), allow_nan=False)
     metadata = {"format": "pt", "pygrad.version": str(VERSION), "pygrad.content": text}
-    metadata["pygrad.sha256"] = _checksum(text, arrays)
-    write_whole(path, safetensors.numpy.save(arrays, metadata))
+    # The library's writer needs every array in memory at once, and then a copy of them all.
+    entries: dict[str, Any] = {}
+    end = 0
+    for name, x in sorted(arrays.items(), key=lambda item: -item[1].dtype.itemsize):  # aligned
+        span = [end, end := end + x.size * x.dtype.itemsize]
+        entries[name] = {"dtype": _NAMES[x.dtype], "shape": x.shape, "data_offsets": span}
+
+    def header(checksum: str) -> bytes:
+        whole = {"__metadata__": metadata | {"pygrad.sha256": checksum}, **entries}
+        data = json.dumps(whole, separators=(",", ":")).encode()
+        data += b" " * (-len(data) % 8)
+        return len(data).to_bytes(8, "little") + data
+
+    def write_block(name: str, offset: int, block: memoryview) -> None:
+        file.seek(start + entries[name]["data_offsets"][0] + offset)
+        file.write(block)
+
+    start = len(header(hashlib.sha256().hexdigest()))
+    with replacing(path) as file:
+        checksum = _checksum(text, arrays, write_block)
+        file.seek(0)
+        file.write(header(checksum))
 
 
 def read(path: str) -> tuple[dict[str, NDArray], Any]:
     """Return the weights and the content, which is None if pygrad did not write the file."""
-    with open(path, "rb") as file:
-        data = file.read()
-    arrays = {name: _array(name, **entry) for name, entry in sorted(safetensors.deserialize(data))}  # type: ignore[no-untyped-call]
-    header_size = int.from_bytes(data[:8], "little")
-    metadata = json.loads(data[8 : 8 + header_size]).get("__metadata__") or {}
+    # The library checks the header. Its own reading would hold the file in memory twice.
+    with open(path, "rb") as file, safetensors.safe_open(path, "numpy"):
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        metadata, start, arrays = header.pop("__metadata__", None) or {}, file.tell(), {}
+        for name, entry in sorted(header.items()):
+            first, end = entry["data_offsets"]
+            file.seek(start + first)
+            file.readinto(data := bytearray(end - first))
+            arrays[name] = _array(name, entry["dtype"], entry["shape"], data)
     if not any(key.startswith("pygrad.") for key in metadata):
         return arrays, None
     version = check_version(metadata["pygrad.version"])
@@ -94,7 +125,9 @@ def _is_array(x: Any) -> bool:
     return hasattr(x, "__array__") and not isinstance(x, np.generic)
 
 
-def _plain(x: Any) -> NDArray:
+def _plain(x: Any) -> Values:
+    if isinstance(x, Tensor):
+        return x
     values = x.detach().numpy() if hasattr(x, "requires_grad") else np.asarray(x)
     if values.dtype.kind not in "biuf" or values.dtype.itemsize > 8:
         raise TypeError(f"cannot save an array of {values.dtype}, only one of real numbers")
@@ -102,12 +135,32 @@ def _plain(x: Any) -> NDArray:
     return np.asarray(values, dtype, order="C")
 
 
-def _checksum(text: str, arrays: Mapping[str, NDArray]) -> str:
+def _checksum(
+    text: str,
+    arrays: Mapping[str, Values],
+    on_block: Callable[[str, int, memoryview], None] = lambda *_: None,
+) -> str:
+    """Each block also goes to on_block(name, offset, bytes), to be written just as summed."""
     digest = hashlib.sha256(text.encode())
     for name, values in sorted(arrays.items()):
         digest.update(json.dumps([name, values.dtype.name, values.shape]).encode())
-        digest.update(values.reshape(-1).view(np.uint8).data)
+        offset = 0
+        for block in _blocks(values):
+            digest.update(data := block.view(np.uint8).data)
+            on_block(name, offset, data)
+            offset += len(data)
     return digest.hexdigest()
+
+
+def _blocks(values: Values) -> Iterator[NDArray]:
+    if not isinstance(values, Tensor):
+        yield values.reshape(-1)
+    elif values.size <= VALUES_PER_BLOCK:
+        yield values.numpy().ravel()
+    else:
+        flat = Tensor._wrap(values._array).reshape(-1)
+        for start in range(0, values.size, VALUES_PER_BLOCK):
+            yield flat[start : start + VALUES_PER_BLOCK].numpy()
 
 
 def _deeper(depth: int) -> int:
@@ -116,7 +169,7 @@ def _deeper(depth: int) -> int:
     return depth + 1
 
 
-def _encoded(value: Any, arrays: dict[str, NDArray], depth: int) -> Any:
+def _encoded(value: Any, arrays: dict[str, Values], depth: int) -> Any:
     """Return JSON's own values. One that JSON lacks is an object with one key, starting with $."""
     depth = _deeper(depth)
     value = value.item() if isinstance(value, np.generic) else value

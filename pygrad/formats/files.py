@@ -5,9 +5,10 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator
+from typing import BinaryIO
 
 Path = str | os.PathLike[str]
-SUFFIXES = (".safetensors", ".h5")  # those that load again, as a checkpoint must
+SUFFIXES = (".safetensors", ".h5")  # those that load again
 
 
 def suffix_of(path: Path, allowed: tuple[str, ...] = SUFFIXES) -> str:
@@ -18,10 +19,14 @@ def suffix_of(path: Path, allowed: tuple[str, ...] = SUFFIXES) -> str:
     return suffix
 
 
-def check_destination(path: Path) -> None:
-    """Raise if a model could not be saved there."""
-    suffix_of(path)
-    _check_folder(path)
+def check_writable(path: Path) -> None:
+    """Raise unless `replacing` could write there. It leaves nothing behind."""
+    with (
+        _beside(path) as (real, partial),
+        open(partial, "xb"),
+        contextlib.suppress(FileNotFoundError),
+    ):
+        os.stat(real)  # the name may be too long
 
 
 def _check_folder(path: Path) -> str:
@@ -33,23 +38,37 @@ def _check_folder(path: Path) -> str:
     return real
 
 
-def write_whole(path: Path, content: bytes) -> None:
-    """Write beside the file and then take its name, so that no reader sees a part."""
+@contextlib.contextmanager
+def _beside(path: Path) -> Iterator[tuple[str, str]]:
+    """Give the file's real path, and one in its folder for a file that is removed afterwards."""
     real = _check_folder(path)
     partial = os.path.join(os.path.dirname(real), f".pygrad-{secrets.token_hex(8)}.partial")
     try:
-        with open(partial, "xb") as file:
-            if os.path.exists(real):
-                shutil.copymode(real, partial)
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(partial, real)
+        yield real, partial
     except OSError as error:
         raise OSError(error.errno, f"cannot save {path}: {error.strerror or error}") from error
     finally:
-        with contextlib.suppress(FileNotFoundError):
+        if os.path.exists(partial):
             os.remove(partial)
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Write beside the file and then take its name, so that no reader sees a part."""
+    with _beside(path) as (real, partial):
+        with open(partial, "xb") as file:
+            if os.path.exists(real):
+                shutil.copymode(real, partial)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, real)
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Replace a file by these bytes."""
+    with replacing(path) as file:
+        file.write(content)
 
 
 @contextlib.contextmanager

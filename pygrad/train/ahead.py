@@ -24,10 +24,10 @@ class LookAhead:
     """Hands out epochs one by one. Nothing may read or change the weights between them."""
 
     def __init__(
-        self, data: Data, batching: Batching, scan: Scan, undo: Undo, save: Callable[[], Snapshot]
+        self, data: Data, batching: Batching, scan: Scan, undo: Undo, renew: Callable[[], None]
     ) -> None:
         self._data, self._batching, self._scan = data, batching, scan
-        self._undo, self._save = undo, save
+        self._undo, self._renew = undo, renew
         self._most = data.epochs_in_a_chunk()
         self._last_look = -np.inf, scan.eager_steps
         self._pace = np.inf  # seconds, of the quickest epoch so far
@@ -73,7 +73,7 @@ class LookAhead:
 
     def _kept_snapshot(self) -> bool:
         try:
-            self._undo.snapshot = self._save()
+            self._renew()
         except NotFinite:
             return False
         return True

@@ -10,6 +10,7 @@ from ..kernels.array import Array
 from ..kernels.dispatch import download
 from ..kernels.dtypes import NDArray
 from ..replay.scan import Scan
+from .batch_size import PREDICTION_VALUES, VALIDATION_VALUES, BatchSizes
 from .data import Batching, Data
 from .decisions import decide, reading_of
 from .preparation import Source
@@ -30,6 +31,7 @@ class Engine:
         self.network, self.setup, self.jit = network, setup, jit
         self._scans: dict[Any, Any] = {}
         self.outputs = self._scan(predicting(network, None), [network])
+        self._sizes = BatchSizes(network, self.outputs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Engine, (self.network, self.setup, self.jit)
@@ -54,12 +56,27 @@ class Engine:
         scan: Scan = self._scans[key]
         return scan
 
+    def batching(self, source: Source, size: int | None) -> Batching:
+        """Return how to go through data without training, in batches of any size if it is None."""
+        if size is None and isinstance(source, Data):
+            return self._sizes.batching(source, PREDICTION_VALUES)
+        return Batching(size)
+
+    def validation_batching(self, source: Source, training_size: int | None) -> Batching:
+        """Return training's batches, or larger ones where those take little memory."""
+        assert self.setup is not None
+        if not self.setup.objective.task:  # a user's loss may depend on the size of its batch
+            return Batching(training_size)
+        if isinstance(source, Data):
+            return self._sizes.batching(source, VALIDATION_VALUES, training_size or 1)
+        return Batching(None)
+
     def predict(
         self, data: Data, batch_size: int | None = None, scan: Scan | None = None
     ) -> NDArray:
         """Return the outputs for all the rows, or what another scan gives."""
         whole, start = None, 0
-        for chunk in data.chunks(Batching(batch_size)):
+        for chunk in data.chunks(self.batching(data, batch_size)):
             (stacked,), _ = (scan or self.outputs)(chunk.batches[:2])
             part = download(stacked).reshape(chunk.rows, *stacked.layout.shape[2:])
             if chunk.rows == len(data):
@@ -76,23 +93,32 @@ class Engine:
         sums_rows = self.setup.objective.sums_rows
         return Tally(metrics, bool(self.setup.penalties), sums_rows, schema.classes)
 
-    def training(
+    def training_step(
         self, tally: Tally, schema: Schema, gradients: bool, generator: Array, team: Team
-    ) -> tuple[TrainingStep, Scan]:
-        """Return the step that gives what the tally takes, and its scan."""
+    ) -> TrainingStep:
+        """Return the step that gives what the tally takes."""
         assert self.setup is not None
         options = reading_of(schema), Results(tally.wants_outputs, tally.wants_decisions, gradients)
         key = "train", *options, generator
         if key not in self._scans:
-            step = TrainingStep(self.setup, *options, generator, team)
+            self._scans[key] = TrainingStep(self.setup, *options, generator, team)
             forward = [self.network, self.setup.objective.loss]
-            step.may_replay = lambda: why_eager(self.jit, *forward) is None
-            self._scans[key] = step, self._scan(step, [*forward, self.setup.optimizer], True)
-        pair: tuple[TrainingStep, Scan] = self._scans[key]
-        return pair
+            self._scans[key].may_replay = lambda: why_eager(self.jit, *forward) is None
+        step: TrainingStep = self._scans[key]
+        return step
+
+    def training_scan(self, step: TrainingStep) -> Scan:
+        """Return the step's scan under the modes that callbacks have set, which no guard sees."""
+        layers = self.network.modules() if not all(step.switched.values()) else ()
+        key = step, *(step.switched.get(id(layer)) for layer in layers)
+        if key not in self._scans:
+            parts = [self.network, step.setup.objective.loss, step.setup.optimizer]
+            self._scans[key] = self._scan(step, parts, True)
+        scan: Scan = self._scans[key]
+        return scan
 
     def evaluate(
-        self, source: Source, batch_size: int | None, metrics: Metrics, schema: Schema, team: Team
+        self, source: Source, batching: Batching, metrics: Metrics, schema: Schema, team: Team
     ) -> Tally:
         """Go through the data once, without training."""
         assert self.setup is not None
@@ -101,7 +127,7 @@ class Engine:
         if (key := ("evaluate", *options)) not in self._scans:
             parts = [self.network, self.setup.objective.loss]
             self._scans[key] = self._scan(EvaluationStep(self.setup, *options), parts)
-        for chunk in source.chunks(team.own_part(Batching(batch_size))):
+        for chunk in source.chunks(team.own_part(batching)):
             tally.add(chunk, *self._scans[key](chunk.batches))
         return tally.pooled(team)
 

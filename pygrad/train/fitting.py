@@ -3,9 +3,10 @@
 import contextlib
 import itertools
 import math
+import numbers
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,20 +14,40 @@ import numpy as np
 from .. import nn
 from ..callbacks import Callback
 from ..callbacks.base import CallbackList, looked_up
+from ..kernels.blocks import Setting
 from ..kernels.checks import NotFinite
 from ..kernels.dispatch import download
+from ..kernels.dtypes import NDArray
+from ..nn.module import switching
 from ..optim.lr_scheduler import ReduceLROnPlateau
 from .ahead import LookAhead
 from .data import Batching, Chunk, Data
 from .history import History
 from .preparation import Source
-from .safety import Interrupts, Snapshot, Undo
+from .resuming import RunState, fingerprint, steps_in, without_first
+from .safety import Interrupts, Undo
+from .steps import Running
+from .streams import Stream
 from .tally import OF_CLASSES, OF_VALUES, Tally
 
 if TYPE_CHECKING:
     from .model import Model
 
 SECONDS_BETWEEN_SNAPSHOTS = 1.0
+
+
+def _is_number(x: Any) -> bool:
+    return isinstance(x, float | numbers.Real) or getattr(x, "shape", None) == ()
+
+
+def _overrides_train(layer: nn.Module) -> bool:
+    return type(layer).train is not nn.Module.train or "train" in vars(layer)
+
+
+def _restore_modes(layers: Iterable[nn.Module]) -> None:
+    """Call `train` with the mode that each has outside of a Model's run."""
+    for layer in layers:
+        Running(layer, layer.training)
 
 
 class Fitting:
@@ -44,26 +65,33 @@ class Fitting:
         self.engine, self.setup = model._engine, model._compiled()
         self.callbacks, self.team = CallbackList(callbacks), model._team
         self.callbacks.watch_batches = any(self.team.gathered(self.callbacks.watch_batches))
-        has_batch_norm = any(
-            isinstance(m, nn.BatchNorm1d | nn.BatchNorm2d) for m in model.network.modules()
-        )
+        layers = [layer for module in self.setup.modules for layer in module.modules()]
+        has_batch_norm = any(isinstance(x, nn.BatchNorm1d | nn.BatchNorm2d) for x in layers)
         self.batching = batching._replace(
             one_at_a_time=self.callbacks.watch_batches, joins_lone_row=has_batch_norm
         )
-        # A user's loss may depend on the size of its batch.
-        self.validation_size = None if self.setup.objective.task else batching.size
+        #: These may keep their mode in attributes of their own, which all threads share.
+        self._own_trains = [x for x in layers if _overrides_train(x)]
         self.metrics = dict(self.setup.metrics)
         self._add_monitored_metrics()
         self._rows = len(training) if isinstance(training, Data) else None
         self._rows_done = 0
         self._place = self._snapshot_place = 0, 0  # the epoch, and the batches done in it
+        self._epoch_order: NDArray | None = None  # the shuffler when an unfinished epoch began
+        self._so_far: Tally | None = None  # of that epoch
+        self._resumed_position: dict[str, Any] | None = None  # until training reaches it
+        self._logs: dict[str, Any] = {}
         self._undo = Undo()
+        self.has_begun = self.is_cut_short = False
         self.process = os.getpid()
         self.has_trained = False  # beyond what an error would undo
 
     def _add_monitored_metrics(self) -> None:
-        watchers = [*self.callbacks.each, self.setup.schedule]
-        wanted = [name for x in watchers if isinstance(name := getattr(x, "monitor", None), str)]
+        loss, of_schedule = self.setup.objective.loss, getattr(self.setup.schedule, "monitor", None)
+        self._monitored = wanted = [
+            name for x in self.callbacks.each for name in x._monitored(loss)
+        ]
+        wanted += [of_schedule] if isinstance(of_schedule, str) else []
         of_all = itertools.chain(*self.team.gathered(wanted))  # callbacks may differ by rank
         for name in (name.removeprefix("val_") for name in of_all):
             if name in OF_CLASSES + OF_VALUES:
@@ -79,45 +107,107 @@ class Fitting:
         for name in wanted:
             looked_up(logs, name)  # raises now, and not after an epoch's work
 
-    def run(self, epochs: range, history: History) -> None:
-        """Train, and fill in the history."""
+    def run(self, epochs: range, history: History, earlier: RunState | None) -> None:
+        """Train, going on from where an earlier fit ended if one is given, and fill the history."""
         model, callbacks = self.model, self.callbacks
-        self.step, self.scan = self.engine.training(
+        self.step = self.engine.training_step(
             self._tally(),
             model._schema,
             callbacks.watch_gradients,
             model._generator._array,
             self.team,
         )
+        self.step.switched = {}
         self.team.share_model(model)
         self._refresh()
         if not self.step.trained:
             raise ValueError("there is nothing to train: all the optimizer's parameters are frozen")
         rows = self._rows
         steps = rows and math.ceil(rows / (self.batching.size or rows))
-        model.stop_training = False
-        logs: dict[str, Any] = {}
+        model.stop_training, self._next_epoch = False, epochs.start
         callbacks.join(
             model,
             {"epochs": epochs.stop, "initial_epoch": epochs.start, "steps": steps, "rows": rows},
         )
         interrupts = Interrupts()
-        with interrupts, contextlib.closing(callbacks):
-            self.step.uninterrupted = interrupts.wait_for
-            self._undo.snapshot = self._first_snapshot()
-            callbacks.call("on_train_begin", logs)
-            ahead = self._look_ahead()
-            try:
-                for epoch in epochs:
-                    if self._is_stopping():
-                        break
-                    logs = self._epoch(epoch, history, ahead, epochs.stop - epoch)
-            finally:
-                if ahead is not None:
-                    interrupts.wait_for(ahead.rewind)
-            history.stop_reason = callbacks.stop_reason if self._is_stopping() else "epochs"
-            callbacks.call("on_train_end", logs)
+        self.step.uninterrupted = interrupts.wait_for
+        try:
+            with (
+                interrupts,
+                Setting(switching, "log", self.step.switched),
+                contextlib.closing(callbacks),
+            ):
+                callbacks.call("on_train_begin", {})
+                self._resume(earlier)
+                self._epochs(epochs, history, interrupts)
+                callbacks.call("on_train_end", self._logs)
+        finally:
+            _restore_modes(self._own_trains)
+            if self.has_begun:
+                model._run_state = self.state()  # after EarlyStopping has swapped the weights
         self.team.share_weights(model)
+
+    def _epochs(self, epochs: range, history: History, interrupts: Interrupts) -> None:
+        self._first_snapshot()
+        ahead = self._look_ahead()
+        try:
+            for epoch in epochs:
+                if self._is_stopping():
+                    break
+                self._epoch(epoch, history, ahead, epochs.stop - epoch)
+        finally:
+            if ahead is not None:
+                interrupts.wait_for(ahead.rewind)
+        history.stop_reason = self.callbacks.stop_reason if self._is_stopping() else "epochs"
+
+    def _resume(self, earlier: RunState | None) -> None:
+        position = earlier.position if earlier else None
+        if position is not None and position["fingerprint"] != self._fingerprint():
+            position = None  # the epoch starts again, which skips nothing either
+        self._resumed_position, self.has_begun = self.team.gathered(position)[0], True
+        if earlier is not None:
+            for name, layer in self.engine.network.named_modules():
+                if name in earlier.modes:
+                    layer.training = earlier.modes[name]
+            self._logs = dict(earlier.logs)
+            self.callbacks.resume(earlier.callbacks, earlier.epoch - 1, self._logs)
+            self._refresh()
+
+    def _fingerprint(self) -> int:
+        measured = [*self.metrics, *["gradient_norm"] * self.callbacks.watch_gradients]
+        return fingerprint(self.training, self.batching, measured)
+
+    def state(self) -> RunState:
+        """Return what a later fit needs to go on from here."""
+        position = self._resumed_position
+        if self._so_far is not None and not self._undo.has_restored:
+            position = {
+                "fingerprint": self._fingerprint(),
+                "shuffler": self._epoch_order,
+                "steps": self._place[1],
+                "tally": self._so_far.state_dict(),
+                "carried": self.step.carried(),
+            }
+        switched = self.step.switched
+        layers = self.engine.network.named_modules() if switched else ()
+        return RunState(
+            self._next_epoch,
+            {k: float(x) for k, x in self._logs.items() if _is_number(x)},
+            self.callbacks.states(),
+            {name: bool(switched[id(x)]) for name, x in layers if id(x) in switched},
+            position,
+        )
+
+    def settings(self) -> str:
+        """Return, as text to compare, what a callback may change that later epochs depend on."""
+        network, groups = self.engine.network, self.setup.optimizer.param_groups
+        return repr([
+            network,
+            self.step.switched,
+            [p.requires_grad for p in network.parameters()],
+            [{k: x for k, x in group.items() if k != "params"} for group in groups],
+            [self._logs.get(name) for name in self._monitored],
+        ])  # fmt: skip
 
     def _look_ahead(self) -> LookAhead | None:
         """Return a way to train several epochs at once, if nothing would notice."""
@@ -141,74 +231,117 @@ class Fitting:
 
     def _refresh(self) -> None:
         self.step.refresh()
+        self.scan = self.engine.training_scan(self.step)
+        if self._own_trains:
+            self._call_train()
         self._tensors = [
             *self.step.trained,
-            *self.engine.network.buffers(),
+            *(x for module in self.setup.modules for x in module.buffers()),
             self.model._generator,
             self.model._shuffler,
         ]
 
+    def _call_train(self) -> None:
+        """Tell the user's `train` methods that training goes on, after whatever called `eval`."""
+        for loss in self.setup.modules[1:]:
+            _restore_modes(filter(_overrides_train, loss.modules()))  # it trains in its own
+        self.step.set_modes()
+
     def _epoch(
         self, epoch: int, history: History, ahead: LookAhead | None, epochs_left: int
-    ) -> dict[str, Any]:
+    ) -> None:
         callbacks, tally = self.callbacks, self._tally()
         callbacks.call("on_epoch_begin", epoch, {})
         if not callbacks.are_built_in:  # a user's may have changed anything
             self._refresh()
-            self._undo.snapshot = self._first_snapshot()
+            self._first_snapshot()
         self._place = self._snapshot_place = epoch, 0
         self.team.share_generators(self.model)
-        if ahead is not None and ahead.take_epoch(tally, epochs_left):
+        if ahead and not self._resumed_position and ahead.take_epoch(tally, epochs_left):
             self._rows_done += self._rows or 0
             callbacks.progress(self._rows_done, tally)
         else:
             self._train(tally)
         self.team.share_buffers(self.model)
         tally = tally.pooled(self.team)
+        self._so_far = self._so_far and tally
         logs, penalties = tally.logs(), {"loss": tally.penalty}
         self.penalties = penalties  # the part of each loss that is l2, for callbacks
         if callbacks.watch_gradients:
             logs["gradient_norm"] = float(np.sqrt(tally.gradients.sum(1)).mean())
             callbacks.call("on_gradients", epoch, self._norms_by_layer(tally))
         if self.validation is not None:
-            callbacks.call("on_test_begin", {})
-            scores = self.engine.evaluate(
-                self.validation, self.validation_size, self.metrics, self.model._schema, self.team
-            )
-            callbacks.call("on_test_end", scores.logs())
+            scores = self._validate(self.validation)
             logs |= scores.logs("val_")
             penalties["val_loss"] = scores.penalty
         self._step_schedule(logs)  # before a checkpoint, which must resume where this leaves off
-        self.model.epochs_trained += 1
-        callbacks.call("on_epoch_end", epoch, logs)
+        self._logs = logs
+        if not self.is_cut_short:
+            self._so_far, self._next_epoch = None, epoch + 1
+            self.model.epochs_trained += 1
+        callbacks.end_epoch(epoch, logs, not self.is_cut_short)
         history.add(epoch, logs, penalties)
-        return logs
+
+    def _validate(self, source: Source) -> Tally:
+        self.callbacks.call("on_test_begin", {})
+        batching = self.engine.validation_batching(source, self.batching.size)
+        scores = self.engine.evaluate(source, batching, self.metrics, self.model._schema, self.team)
+        if self._own_trains:
+            self._call_train()
+        self.callbacks.call("on_test_end", scores.logs())
+        return scores
+
+    def _begin_epoch(self, tally: Tally) -> int:
+        """Go back to where an earlier fit left the epoch, if one did, and return its steps."""
+        position, steps = self._resumed_position, 0
+        if position is not None:
+            self.model._shuffler.copy_(position["shuffler"])
+            self.step.carry_on(position["carried"])
+            if not self.team.rank:  # it has the sums of all the ranks
+                tally.load_state_dict(position["tally"])
+            steps = position["steps"]
+            self._place = self._snapshot_place = self._place[0], steps
+        self._epoch_order = download(self.model._shuffler._array)
+        self._so_far, self._resumed_position = tally, None
+        return steps
 
     def _train(self, tally: Tally) -> None:
+        to_skip = self._begin_epoch(tally)
         callbacks, chunks = self.callbacks, self.team.chunks(self.training, self.batching)
         due = time.perf_counter() + SECONDS_BETWEEN_SNAPSHOTS
         for index in itertools.count():
             with self._undo:
                 if (chunk := next(chunks, None)) is None:
                     break
+            if skipped := to_skip and min(to_skip, steps_in(chunk)):
+                to_skip -= skipped
+                self._rows_done += chunk.rows * skipped // steps_in(chunk)
+                if skipped == steps_in(chunk):
+                    continue
+                chunk = without_first(chunk, skipped)
             if callbacks.watch_batches:
                 callbacks.call("on_train_batch_begin", index, {})
                 self._refresh()
             with self._undo:
-                self._run_chunk(chunk, tally)
+                is_whole = self._run_chunk(chunk, tally)
                 if callbacks.watch_batches or any(self.team.gathered(time.perf_counter() > due)):
                     self._keep_snapshot()
                     due = time.perf_counter() + SECONDS_BETWEEN_SNAPSHOTS
             if callbacks.watch_batches:
-                callbacks.call("on_train_batch_end", index, tally.pooled(self.team).logs())
+                self._so_far = tally.pooled(self.team)
+                callbacks.call("on_train_batch_end", index, self._so_far.logs())
             callbacks.progress(self._rows_done, tally)
             if self._is_stopping():
+                # A batch taken from a one-shot generator, just to look, would be lost.
+                is_one_shot = isinstance(self.training, Stream) and self.training.is_one_shot
+                self.is_cut_short = not is_whole or is_one_shot or next(chunks, None) is not None
                 break
         with self._undo:
             self._keep_snapshot()
 
-    def _run_chunk(self, chunk: Chunk, tally: Tally) -> None:
-        (epoch, first), steps = self._place, chunk.batches.x.layout.shape[0]
+    def _run_chunk(self, chunk: Chunk, tally: Tally) -> bool:
+        """Train on a chunk, and tell whether on all of it."""
+        (epoch, first), steps = self._place, steps_in(chunk)
 
         def pause(done: int) -> bool:
             stop = self.callbacks.progress(self._rows_done + chunk.rows * done // steps, tally)
@@ -225,13 +358,14 @@ class Fitting:
         if faults := [fault for fault in self.team.gathered(own_fault) if fault]:
             bad, loss = min(faults)
             raise self._diverged(f"the loss became {loss} at", first + bad + 1)
+        return done == steps
 
-    def _snapshot(self) -> Snapshot:
-        return Snapshot(self._tensors, self.setup.optimizer)
+    def _snapshot(self) -> None:
+        self._undo.renew(self._tensors, self.setup.optimizer)
 
-    def _first_snapshot(self) -> Snapshot:
+    def _first_snapshot(self) -> None:
         try:
-            return self._snapshot()
+            self._snapshot()
         except NotFinite:
             raise FloatingPointError(
                 "some weights are NaN or inf before the first step; load or initialise them again"
@@ -239,7 +373,7 @@ class Fitting:
 
     def _keep_snapshot(self) -> None:
         try:
-            self._undo.snapshot = self._snapshot()
+            self._snapshot()
         except NotFinite:
             raise self._diverged(
                 "a gradient or weight became NaN or inf by", self._place[1]
@@ -270,6 +404,8 @@ class Fitting:
         if schedule is None:
             return
         logs["learning_rate"] = float(self.setup.optimizer.param_groups[0]["lr"])
+        if self.is_cut_short:
+            return
         if isinstance(schedule, ReduceLROnPlateau):
             default = "val_loss" if "val_loss" in logs else "loss"
             schedule.step(looked_up(logs, schedule.monitor or default))

@@ -11,6 +11,7 @@ import numpy as np
 from .. import nn
 from ..callbacks import Callback
 from ..callbacks.progress import Progress, report
+from ..formats.foreign import refuse_foreign
 from ..hints import with_hints
 from ..kernels.blocks import Setting
 from ..kernels.checks import NotFinite
@@ -34,6 +35,7 @@ from .history import History
 from .inputs import is_whole_batch, layers_in_order
 from .order import Split
 from .reader import Given, Reader
+from .resuming import RunState
 from .schema import Schema
 from .scores import Scores
 from .setup import Setup
@@ -67,6 +69,7 @@ class Model:
         self._generator, self._shuffler = Tensor([0, 0]), Tensor([0, 0])  # of dropout, and of order
         self._fitted_parameters = set(network.parameters())  # to notice a new head
         self._fitting: Fitting | None = None
+        self._run_state: RunState | None = None  # of the latest fit since compile
         self._uncompiled: saving.Uncompiled | None = None
 
     @property
@@ -129,6 +132,7 @@ class Model:
         if before and type(before.objective.loss) is not type(setup.objective.loss):
             self._schema = self._schema._replace(one_class=None, threshold=None)
         self._engine, self._uncompiled = Engine(self.network, setup, jit), None
+        self._run_state = None
         tell_task(self.network, setup.objective.task)
 
     def manual_seed(self, seed: int) -> None:
@@ -169,7 +173,7 @@ class Model:
         *,
         target_lengths: Any = None,
         truncate: int | None = None,
-        initial_epoch: int = 0,
+        initial_epoch: int | None = None,
     ) -> History:
         """Train from `initial_epoch` up to `epochs`, and return the History.
 
@@ -177,10 +181,15 @@ class Model:
         padded sequences in x, and in y too if it has a target at each step; otherwise y's are
         `target_lengths`. With `truncate`, the weights move after every so many steps of a
         sequence, and its state carries on. `verbose` is 0, 1 (a bar and lines) or 2 (lines).
+
+        With `initial_epoch=model.epochs_trained`, the model's last fit is resumed: callbacks get
+        their state back, and an epoch that was cut short is finished. Without, a new run starts.
         """
         self._refuse_inside_fit("fit")
         self._compiled().check_parameters()
         self._check_plan(initial_epoch, epochs, batch_size, shuffle)
+        earlier = self._run_to_resume(initial_epoch)
+        initial_epoch = initial_epoch or 0
         _check_optional_size("truncate", truncate)
         if self._seed is None:
             self.manual_seed(randint(MAX_RANDINT_RANGE).item())
@@ -204,13 +213,24 @@ class Model:
             batching = Batching(batch_size, generator, truncate=truncate)
             self._fitting = Fitting(self, training, validation, batching, given)
             self._schema, self.history = reader.schema, History(constant_loss(training))
-            self._fitting.run(range(initial_epoch, epochs), self.history)
+            self._fitting.run(range(initial_epoch, epochs), self.history, earlier)
             return self.history
 
+    def _run_to_resume(self, initial_epoch: int | None) -> RunState | None:
+        """Epoch 0 is the start of a new run, unless the last one was cut short within it."""
+        state = self._run_state
+        if state is None or initial_epoch is None or (not initial_epoch and state.epoch):
+            return None
+        return state
+
+    def _present_run(self) -> RunState | None:
+        fitting = self._fitting
+        return fitting.state() if fitting and fitting.has_begun else self._run_state
+
     def _check_plan(
-        self, initial_epoch: int, epochs: int, batch_size: int | None, shuffle: bool
+        self, initial_epoch: int | None, epochs: int, batch_size: int | None, shuffle: bool
     ) -> None:
-        if not 0 <= operator.index(initial_epoch) <= operator.index(epochs):
+        if not 0 <= operator.index(initial_epoch or 0) <= operator.index(epochs):
             raise ValueError(f"cannot train from epoch {initial_epoch} up to epochs={epochs}")
         _check_optional_size("batch_size", batch_size)
         plans = self._team.gathered((initial_epoch, epochs, batch_size, shuffle))
@@ -242,7 +262,8 @@ class Model:
             raise RuntimeError(f"cannot {action} a model while it is being fitted")
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_fitting": None}  # a callback may copy it
+        # A callback may copy it.
+        return vars(self) | {"_fitting": None, "_run_state": self._present_run()}
 
     def evaluate(
         self,
@@ -268,7 +289,8 @@ class Model:
             reader.read(data.first, Place(""))  # to learn the classes
         elif not setup.objective.task:
             batch_size = batch_size or DEFAULT_BATCH  # a user's loss may depend on it
-        logs = self._engine.evaluate(data, batch_size, setup.metrics, reader.schema, team).logs()
+        batching = self._engine.batching(data, batch_size)
+        logs = self._engine.evaluate(data, batching, setup.metrics, reader.schema, team).logs()
         if verbose and not self.rank:
             print(report(logs))
         return Scores(logs)
@@ -362,4 +384,5 @@ def load_model(
     train on, any `loss=`, `metrics=`, `optimizer=` or `schedule=` of your own. Keras's .h5 files
     open too; `for_prediction` passes over their training options that pygrad lacks.
     """
+    refuse_foreign(path, reads_hdf5=os.fspath(path).lower().endswith(".h5"))
     return exchange.load(Model, path, network, for_prediction, own_parts)

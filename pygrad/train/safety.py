@@ -7,9 +7,13 @@ from typing import Any
 
 from ..kernels.array import Array
 from ..kernels.blocks import Block
+from ..kernels.checks import check_finite
+from ..kernels.dtypes import DType
 from ..kernels.lists import pack, unpack
 from ..optim import Optimizer
 from ..tensor import Tensor
+
+LARGE_SNAPSHOT = 1 << 22  # values
 
 
 class Snapshot:
@@ -21,14 +25,11 @@ class Snapshot:
     def __init__(self, tensors: Sequence[Tensor], optimizer: Optimizer) -> None:
         self._optimizer = optimizer
         self._states = {p: state.copy() for p, state in optimizer.state.items()}
-        held = [x for state in self._states.values() for x in state.values() if type(x) is Tensor]
-        groups: dict[Any, list[Array]] = {}
-        for x in (*tensors, *held):
-            if x._array.storage.writable:
-                groups.setdefault(x._array.layout.dtype, []).append(x._array)
         self._copies = [
-            (pack(arrays, dtype.kind == "f"), arrays) for dtype, arrays in groups.items()
+            (pack(arrays, dtype.kind == "f"), arrays)
+            for dtype, arrays in _by_dtype(tensors, optimizer).items()
         ]
+        self.size = sum(vector.layout.size for vector, _ in self._copies)
 
     def restore(self) -> None:
         """Put it all back."""
@@ -38,17 +39,38 @@ class Snapshot:
         self._optimizer.state.update({p: state.copy() for p, state in self._states.items()})
 
 
+def _by_dtype(tensors: Sequence[Tensor], optimizer: Optimizer) -> dict[DType, list[Array]]:
+    held = [x for state in optimizer.state.values() for x in state.values() if type(x) is Tensor]
+    groups: dict[DType, list[Array]] = {}
+    for x in (*tensors, *held):
+        if x._array.storage.writable:
+            groups.setdefault(x._array.layout.dtype, []).append(x._array)
+    return groups
+
+
 class Undo:
     """An error inside this block restores the snapshot. Ctrl-C does not."""
 
-    snapshot: Snapshot
+    snapshot: Snapshot | None = None
+    has_restored = False
+
+    def renew(self, tensors: Sequence[Tensor], optimizer: Optimizer) -> None:
+        """Take a new snapshot, or raise NotFinite and keep the old one."""
+        if self.snapshot is not None and self.snapshot.size > LARGE_SNAPSHOT:
+            # Checking first lets the old one go before the new one is made.
+            for dtype, arrays in _by_dtype(tensors, optimizer).items():
+                for x in arrays if dtype.kind == "f" else ():
+                    check_finite(x, dtype)
+            self.snapshot = None
+        self.snapshot = Snapshot(tensors, optimizer)
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        if isinstance(error, Exception):
+        if isinstance(error, Exception) and self.snapshot is not None:
             self.snapshot.restore()
+            self.has_restored = True
 
 
 class Interrupts(Block):

@@ -1,7 +1,9 @@
 """A whole Model to and from a file. docs/files.md describes the content."""
 
 import contextlib
+import copy
 import inspect
+import json
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,9 +12,11 @@ from ..formats import architecture, archive
 from ..formats.files import Path, reading, suffix_of
 from ..nn.sequences import Decoding, tell_task
 from ..optim import lr_scheduler
+from ..tensor import Tensor
 from .engine import Engine
 from .inputs import is_built_in
 from .objective import BinaryCrossEntropy
+from .resuming import RunState
 from .schema import facts_of, schema_from
 from .setup import Setup
 
@@ -33,16 +37,17 @@ def save(model: "Model", path: Path) -> None:
     """Write the model."""
     suffix_of(path)
     network, schema, setup = model.network, model._schema, model._engine.setup
-    weights = network.state_dict()
+    weights = _uncopied_weights(network)
     content = {
         "order": list(weights),
-        "network": _described(network, weights),
+        "network": _described(network),
         "network_type": type(network).__name__,
         "frozen": [name for name, p in network.named_parameters() if not p.requires_grad],
         "eval_mode": [name for name, module in network.named_modules() if not module.training],
         **facts_of(schema),
         "task": next((m.task for m in network.modules() if isinstance(m, Decoding)), None),
         "epochs_trained": model.epochs_trained,
+        "progress": (run := model._present_run()) and run._asdict(),
         "seed": model._seed,
         "generator": model._generator,
         "shuffler": model._shuffler,
@@ -52,25 +57,47 @@ def save(model: "Model", path: Path) -> None:
     archive.write(path, weights, content)
 
 
-def _described(module: Any, weights: Mapping[str, Any]) -> Any:
-    """Return the architecture, or None unless it builds again with these weights."""
+def _uncopied_weights(module: nn.Module) -> Mapping[str, Any]:
+    """Return `state_dict`, with the tensors themselves unless the user's code makes it."""
+    if getattr(module.state_dict, "__func__", None) is not nn.Module.state_dict:
+        return module.state_dict()
+    return dict(module._tensors(True, bool))
+
+
+def _uncopied_state(optimizer: optim.Optimizer) -> dict[str, Any]:
+    """Return `state_dict`, with the tensors themselves unless the user's code makes it."""
+    if getattr(optimizer.state_dict, "__func__", None) is not optim.Optimizer.state_dict:
+        return optimizer.state_dict()
+    stateless, numbers = copy.copy(optimizer), optimizer._numbered()
+    stateless.state = {}
+    states = {numbers[p]: state for p, state in optimizer.state.items() if state}
+    return stateless.state_dict() | {"state": states}
+
+
+def _described(module: nn.Module) -> Any:
+    """Return the architecture, or None if it has the user's code, or settings that are no data."""
     try:
         description = architecture.describe(module)
-        architecture.build(description, weights)
-    except (ValueError, TypeError, KeyError):
+        json.dumps(description, default=lambda x: x.tolist())
+    except (ValueError, TypeError, KeyError, AttributeError):
         return None
     return description
 
 
 def _described_loss(loss: Any, weights: Mapping[str, Any]) -> Any:
+    """Return a name or an architecture, or None unless that builds the same loss again."""
     if type(loss) is BinaryCrossEntropy:
         return "binary_cross_entropy"
-    return _described(loss, weights) if isinstance(loss, nn.Module) else None
+    if isinstance(loss, nn.Module) and (description := _described(loss)):
+        with contextlib.suppress(ValueError, TypeError, KeyError):
+            architecture.build(description, weights)
+            return description
+    return None
 
 
 def _training(setup: Setup) -> dict[str, Any]:
     loss, optimizer, schedule = setup.objective.loss, setup.optimizer, setup.schedule
-    names = {p: name for name, p in setup.network.named_parameters()}
+    names = setup.parameter_names()
     groups = [[names.get(p) for p in group["params"]] for group in optimizer.param_groups]
     can_rebuild = is_built_in(optimizer) and not any(None in group for group in groups)
     loss_weights = loss.state_dict() if isinstance(loss, nn.Module) else {}
@@ -83,7 +110,7 @@ def _training(setup: Setup) -> dict[str, Any]:
         "optimizer": {
             "type": type(optimizer).__name__ if can_rebuild else None,
             "parameters": groups,
-            "state": optimizer.state_dict(),
+            "state": _uncopied_state(optimizer),
         },
         "schedule": schedule and {
             "type": type(schedule).__name__ if is_built_in(schedule) else None,
@@ -116,10 +143,13 @@ def load(
                 raise ValueError(f"it holds weights alone; {mend}")
             if content["network"] is None:
                 raise ValueError(f"it holds a {content['network_type']} with your own code; {mend}")
-            network = architecture.build(content["network"], weights)
+            try:
+                network = architecture.build(content["network"], weights)
+            except (ValueError, TypeError) as error:
+                raise ValueError(f"{error}; if you changed its layers by hand, {mend}") from error
             return _restored(kind(network), content, own_parts)
         model = kind(network)
-        with _undone_on_error(network):
+        with _undone_on_error(network), _undone_on_error(own_parts.get("loss")):
             floats = {x.dtype for x in weights.values() if x.dtype.kind == "f"}
             if is_whole and len(floats) == 1:
                 network.astype(*floats)
@@ -128,7 +158,10 @@ def load(
 
 
 @contextlib.contextmanager
-def _undone_on_error(network: nn.Module) -> Iterator[None]:
+def _undone_on_error(network: object) -> Iterator[None]:
+    if not isinstance(network, nn.Module):
+        yield
+        return
     tensors = [*network.parameters(), *network.buffers()]
     states = [(x, x._array, x.detach().clone(), x.requires_grad) for x in tensors]
     modules = [(vars(module), dict(vars(module))) for module in network.modules()]
@@ -137,7 +170,7 @@ def _undone_on_error(network: nn.Module) -> Iterator[None]:
     except BaseException:
         for x, array, values, requires_grad in states:
             x._set_array(array)
-            x.requires_grad_(requires_grad).data = values
+            x.requires_grad_(requires_grad).data.copy_(values)
         for attributes, before in modules:
             attributes.clear()
             attributes.update(before)
@@ -167,6 +200,7 @@ def _restored(model: "Model", content: dict[str, Any], own_parts: dict[str, Any]
         )
     else:
         _compile(model, training, content["jit"], own_parts)
+    model._run_state = content["progress"] and RunState(**content["progress"])
     return model
 
 
@@ -188,7 +222,7 @@ def _compile(
         loss = architecture.build(loss, training["loss_weights"])
     elif isinstance(loss, nn.Module) and training["loss"] is None:
         loss.load_state_dict(training["loss_weights"])
-    optimizer = own_parts.get("optimizer") or _optimizer(training["optimizer"], model.network)
+    optimizer = own_parts.get("optimizer") or _optimizer(training["optimizer"], model.network, loss)
     schedule = own_parts.get("schedule") or _schedule(training["schedule"], optimizer)
     metrics = own_parts.get("metrics", {k: x for k, x in training["metrics"].items() if x})
     l2, clip_norm = training["l2"], training["clip_norm"]
@@ -205,9 +239,18 @@ def _known(package: Any, name: str, base: type) -> Any:
     return kind
 
 
-def _optimizer(saved: dict[str, Any], network: nn.Module) -> Any:
-    parameters = dict(network.named_parameters())
-    groups = [{"params": [parameters[name] for name in group]} for group in saved["parameters"]]
+def _optimizer(saved: dict[str, Any], network: nn.Module, loss: Any) -> Any:
+    of_network = dict(network.named_parameters())
+    of_loss = dict(loss.named_parameters()) if isinstance(loss, nn.Module) else {}
+
+    def parameter(name: Any) -> Tensor:
+        if isinstance(name, str):
+            return of_network[name]
+        if name["loss"] not in of_loss:
+            raise ValueError(f"its loss had the parameter {name['loss']}, which loss= lacks")
+        return of_loss[name["loss"]]
+
+    groups = [{"params": list(map(parameter, group))} for group in saved["parameters"]]
     return _known(optim, saved["type"], optim.Optimizer)(groups)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from .. import nn, optim
 from ..optim.lr_scheduler import LRScheduler
 from ..tensor import Tensor
+from .inputs import is_built_in
 from .objective import Objective
 from .tally import named_metrics
 
@@ -42,12 +43,16 @@ class Setup:
             raise ValueError(f"clip_norm must be above 0, or None, not {clip_norm}")
         self.network = network
         self.objective = Objective(loss)
+        #: The network, and a loss module of the user's, which may have parameters and a mode.
+        self.modules = [network]
+        if isinstance(self.objective.loss, nn.Module) and not is_built_in(self.objective.loss):
+            self.modules.append(self.objective.loss)
         self.metrics = named_metrics(metrics)
         self.l2: Any = dict(l2) if isinstance(l2, Mapping) else float(l2)
         self.clip_norm = None if clip_norm is None else float(clip_norm)
-        self.optimizer = _optimizer(optimizer, network, lr)
+        self.optimizer = _optimizer(optimizer, list(self.parameter_names()), lr)
         self.schedule = schedule
-        self._parameters = set(network.parameters())
+        self._parameters = set(self.parameter_names())
         self.penalties = _penalties(network, self.l2)
         if schedule is not None and getattr(schedule, "optimizer", None) is not self.optimizer:
             raise ValueError(
@@ -55,21 +60,29 @@ class Setup:
                 "compile(adam, loss, schedule=optim.lr_scheduler.StepLR(adam, 10))"
             )
 
+    def parameter_names(self) -> dict[Tensor, Any]:
+        """Return each parameter's name in the network, or else {"loss": its name in the loss}."""
+        names: dict[Tensor, Any] = {p: name for name, p in self.network.named_parameters()}
+        for loss in self.modules[1:]:
+            for name, p in loss.named_parameters():
+                names.setdefault(p, {"loss": name})
+        return names
+
     def check_parameters(self) -> None:
         """Raise if the network has gained a parameter that would silently go untrained."""
         known = self._parameters.union(*(group["params"] for group in self.optimizer.param_groups))
-        for name, p in self.network.named_parameters():
+        for p, name in self.parameter_names().items():
             if p not in known and p.requires_grad:
                 raise RuntimeError(
                     f"the parameter {name} is newer than the optimizer; compile again"
                 )
 
 
-def _optimizer(given: Any, network: nn.Module, lr: float | None) -> optim.Optimizer:
+def _optimizer(given: Any, parameters: list[Tensor], lr: float | None) -> optim.Optimizer:
     if isinstance(given, optim.Optimizer):
         if lr is not None:
             raise TypeError("lr= goes with an optimizer's name; an optimizer object has its own")
-        own = set(network.parameters())
+        own = set(parameters)
         if not any(p in own for group in given.param_groups for p in group["params"]):
             raise ValueError("the optimizer has none of this network's parameters")
         return given
@@ -79,7 +92,7 @@ def _optimizer(given: Any, network: nn.Module, lr: float | None) -> optim.Optimi
             f"optim.Adam(network.parameters()), not {given!r}"
         )
     options = {} if lr is None else {"lr": lr}
-    optimizer: optim.Optimizer = OPTIMIZERS[given.lower()](network.parameters(), **options)
+    optimizer: optim.Optimizer = OPTIMIZERS[given.lower()](parameters, **options)
     return optimizer
 
 

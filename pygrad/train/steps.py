@@ -1,6 +1,6 @@
 """What a Model does with one batch. Each step is a function of tensors that a Scan can replay."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from .. import nn
@@ -19,7 +19,7 @@ from ..replay.jitted import Jitted
 from ..tensor import Tensor
 from .data import Batch
 from .decisions import Reading, decide
-from .inputs import float_dtype
+from .inputs import float_dtype, input_dtype
 from .setup import Setup
 from .team import Team
 
@@ -32,9 +32,6 @@ class Running(Setting):
         super().__init__(this_thread, "scope", Scope(generator or this_thread.scope.generator, {}))
         with self:
             network.train(training)
-            for layer in network.modules() if training else ():
-                if _is_frozen_batch_norm(layer):
-                    layer.eval()
 
     def __enter__(self) -> "Running":  # type: ignore[override]
         super().__enter__()
@@ -42,8 +39,8 @@ class Running(Setting):
 
     def output(self, x: Tensor, lengths: Tensor | None, **options: Any) -> Tensor:
         """Return the network's output, which padding does not reach."""
-        if x.dtype is not INT64:
-            x = x.astype(self.floats)
+        if x.dtype is not INT64 and x.dtype is not self.floats:
+            x = x.astype(input_dtype(self.network))
         if lengths is not None:
             x = where(real_steps(lengths, x)[1], x, 0)
             if takes(self.network, "lengths"):
@@ -60,6 +57,16 @@ class Running(Setting):
                 f"{output.shape}"
             )
         return output
+
+
+def _training_mode(network: nn.Module, generator: Array, switched: Mapping[int, bool]) -> Running:
+    """Put all in training mode, except what callbacks have switched, and frozen batch norms."""
+    with Running(network, True, generator) as running:
+        for layer in network.modules():  # outer ones first, so an inner one's mode wins
+            mode = switched.get(id(layer), layer.training) and not _is_frozen_batch_norm(layer)
+            if mode != layer.training:
+                layer.train(mode)
+    return running
 
 
 def _is_frozen_batch_norm(layer: nn.Module) -> bool:
@@ -99,6 +106,8 @@ class EvaluationStep:
 
     def __call__(self, *tensors: Tensor | None) -> tuple[Tensor, ...]:
         with Running(self.setup.network, False) as running, no_grad():
+            for loss in self.setup.modules[1:]:
+                loss.eval()
             batch, l2_scale = self._rescaled(Batch(*tensors))
             return self._reported(*self._forward(running, batch), l2_scale)
 
@@ -148,6 +157,7 @@ class TrainingStep(EvaluationStep):
         self.generator, self._team = generator, team
         self.uninterrupted: Callable[[Callable[[], Any]], Any] = lambda update: update()
         self.may_replay: Callable[[], bool] = lambda: False
+        self.switched: dict[int, bool] = {}  # the modes that callbacks have set, by module id
         self._carries: dict[int, nn.Carry] = {}
         self.refresh()
 
@@ -158,13 +168,36 @@ class TrainingStep(EvaluationStep):
         self.trained = [p for group in groups for p in group["params"] if p.requires_grad]
         self._running: Running | None = None
 
+    def set_modes(self) -> Running:
+        """Call the network's `train` now. Otherwise the next step that runs in Python does."""
+        self._running = _training_mode(self.setup.network, self.generator, self.switched)
+        return self._running
+
+    def carried(self) -> list[Any]:
+        """Return [batch size, layer's name, its rows, state] of all that truncation carries."""
+        names = {layer: name for name, layer in self.setup.network.named_modules()}
+        return [
+            [batch, names[layer], rows, [part.numpy() for part in parts]]
+            for batch, carry in self._carries.items()
+            for (layer, rows), parts in carry._states.items()
+            if layer in names
+        ]
+
+    def carry_on(self, carried: list[Any]) -> None:
+        """Go on from what `carried` returned."""
+        layers = dict(self.setup.network.named_modules())
+        for batch, name, rows, parts in carried:
+            states = self._carries.setdefault(batch, nn.Carry())._states
+            kept = states.setdefault((layers[name], rows), list(map(Tensor, parts)))
+            for old, new in zip(kept, parts):
+                old.copy_(new)  # in place, as a recording may hold it
+
     def __call__(self, *tensors: Tensor | None) -> tuple[Tensor, ...]:
         batch, options = Batch(*tensors), {}
         if batch.starts is not None:
             options["carry"] = carry = self._carries.setdefault(len(batch.x), nn.Carry())
             carry.reset(batch.starts)
-        self._running = self._running or Running(self.setup.network, True, self.generator)
-        with self._running as running:
+        with self._running or self.set_modes() as running:
             try:
                 return self._update(lambda: self._find_gradients(running, batch, options))
             finally:
