@@ -20,12 +20,15 @@ from ..tensor import Tensor
 from .data import Batch
 from .decisions import Reading, decide
 from .inputs import float_dtype, input_dtype
+from .padding import check_padding
 from .setup import Setup
 from .team import Team
 
 
 class Running(Setting):
     """Runs a network in one mode, in this thread alone, so that no other caller is disturbed."""
+
+    _is_padding_checked = False
 
     def __init__(self, network: nn.Module, training: bool, generator: Array | None = None) -> None:
         self.network, self.floats = network, float_dtype(network)
@@ -43,6 +46,9 @@ class Running(Setting):
             x = x.astype(input_dtype(self.network))
         if lengths is not None:
             x = where(real_steps(lengths, x)[1], x, 0)
+            if not self._is_padding_checked:
+                check_padding(self.network, x, lengths)
+                self._is_padding_checked = True
             if takes(self.network, "lengths"):
                 options["lengths"] = lengths
         output = self.network(x, **options)
