@@ -35,6 +35,7 @@ LOOKUPS = {
     "vector": lambda x: x.flatten()[SAME + 1],
     "columns": lambda x: x.T[:, SAME],
     "pairs": lambda x: x[SAME, SAME],
+    "whole rows": lambda x: x[None][SAME - 1, SAME],
     "along": lambda x: x.take_along_axis(np.stack([SAME, SAME]), 1),
     "broadcast": lambda x: x[1] + pg.zeros(MILLION, 2),
 }
@@ -53,7 +54,11 @@ def test_no_lookup_is_lost_at_any_thread_count(isa, dtype, threads, width, count
     for index in (np.zeros(count, int), np.arange(count) ** 2 % 7 - 3):
         g, expected = normal(count, width, dtype=dtype), np.zeros((7, width))
         np.add.at(expected, index, g)
-        for lookup in (lambda x, i=index: x[i], lambda x, i=index: x.T[:, i].T):
+        for lookup in (
+            lambda x, i=index: x[i],
+            lambda x, i=index: x.T[:, i].T,
+            lambda x, i=index: x.pad(((0, 0), (2, 1)))[i, 2:-1],
+        ):
             found = []
             for each in (1, 3):
                 threads(each)

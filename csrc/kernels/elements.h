@@ -11,7 +11,7 @@ INLINE void move_element(int bytes, spills *s, uint8_t *terms, char *dense, int6
                          int64_t at) {
     if (bytes) memcpy(dense + j * bytes, x + at * bytes, (size_t)bytes);
     else ((real *)x)[at] += ((real *)dense)[j];
-    if (s) count_term(s, terms, at);
+    if (s) count_term(s, terms, at, at);
 }
 
 INLINE int64_t place_of(int64_t index, int64_t length) {
@@ -40,10 +40,11 @@ INLINE void move_rows(int bytes, spills *s, const elements_job *job, int64_t beg
                 varying[count++] = (typeof(*varying)){index, axis->length, axis->stride};
             else start += place_of(*index, axis->length) * axis->stride;
         }
-        if (count == 0 && step == 1)
+        if (count == 0 && step == 1) {
             for (int64_t j = 0; j < cols; j++)
-                move_element(bytes, s, terms, dense, j, x, start + j);
-        else if (count == 1 && step == 0 && varying[0].stride == 1) { /* picking within a row */
+                move_element(bytes, NULL, NULL, dense, j, x, start + j);
+            if (s) count_term(s, terms, start / cols, start);
+        } else if (count == 1 && step == 0 && varying[0].stride == 1) { /* picking within a row */
             typeof(*varying) one = varying[0];
             char *line = s ? x : x + start * (bytes ? bytes : REAL_BYTES);
             _Pragma("GCC unroll 4") for (int64_t j = 0; j < cols; j++)
@@ -104,8 +105,12 @@ static int kernel_add_elements(const void *arguments, char *const *data) {
         move_rows(0, NULL, &job, 0, plan->rows);
         return PG_OK;
     }
-    spills s = new_spills((real *)job.x, plan->size, 1, plan->rows * plan->shape[plan->ndim - 1]);
-    if (!s.places) return PG_NO_MEMORY;
+    int last = plan->ndim - 1, whole_rows = plan->strides[last] == 1;
+    for (int k = 0; k < plan->indices; k++) whole_rows &= !plan->index[k].steps[last];
+    int64_t width = whole_rows ? plan->shape[last] : 1;
+    spills s = new_spills((real *)job.x, ceil_div(plan->size, width), width,
+                          plan->rows * plan->shape[last] / width);
+    if (!s.starts) return PG_NO_MEMORY;
     move_rows(0, &s, &job, 0, plan->rows);
     finish_spills(&s);
     return PG_OK;

@@ -39,8 +39,6 @@ static const real *group_piece(const pg_axes *axes, const real *x, int64_t i, re
     return buffer;
 }
 
-INLINE vec v_max_abs(vec a, vec b) { return v_max(v_abs(a), v_abs(b)); }
-
 /* The sum of the deviations from the mean so far, or of their squares. */
 INLINE double sum_deviations(int squared, moments m, const real *x, int64_t count) {
     double sums[8] = {0}, total = 0;

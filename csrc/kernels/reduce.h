@@ -160,6 +160,16 @@ INLINE real unscaled(scaled x) {
                              : x.fraction);
 }
 
+INLINE vec v_max_abs(vec a, vec b) { return v_max(v_abs(a), v_abs(b)); }
+
+/* Whether a product that has vanished could not have come back, as with probabilities and masks. */
+static int only_shrinks(const real *x, int64_t length, int64_t step) {
+    if (step == 1) return reduce_run(v_max_abs, 0, x, length)[0] <= 1;
+    int64_t i = 0;
+    while (i < length && fabs(x[i * step]) <= 1) i++;
+    return i == length;
+}
+
 /* One lane's product may overflow and another's vanish, though the whole is near 1. */
 static int kernel_prod(const void *arguments, char *const *data) {
     const pg_reduce_plan *plan = arguments;
@@ -173,6 +183,7 @@ static int kernel_prod(const void *arguments, char *const *data) {
         for (int k = 0; k < LANES; k++) {
             if (!lost[k]) continue;
             const real *x = line_of(plan, data[1], first + k);
+            if (only_shrinks(x, plan->length, plan->inner)) continue;
             scaled product = {1, 0};
             for (int64_t i = 0; i < plan->length; i++) product = times(product, x[i * plan->inner]);
             out[first + k] = unscaled(product);

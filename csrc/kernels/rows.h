@@ -41,7 +41,7 @@ INLINE void add_sized_rows(const rows_job job, spills *s, int64_t begin, int64_t
         real *restrict total = (real *)job.out + row * cols;
         const real *restrict x = (const real *)job.x + i * cols;
         for (int64_t j = 0; j < cols; j++) total[j] += x[j];
-        if (s) count_term(s, terms, row - begin);
+        if (s) count_term(s, terms, row - begin, (row - begin) * cols);
     }
 }
 
@@ -52,7 +52,7 @@ static void add_rows(const void *context, int64_t begin, int64_t end) {
     memset(job->out + begin * bytes, 0, (size_t)((end - begin) * bytes));
     if (job->plan->count < SPILL_TERMS) return add_sized_rows(*job, NULL, begin, end, cols);
     spills s = new_spills((real *)job->out + begin * cols, end - begin, cols, job->plan->count);
-    if (!s.places) return __atomic_store_n(job->failed, 1, __ATOMIC_RELAXED);
+    if (!s.starts) return __atomic_store_n(job->failed, 1, __ATOMIC_RELAXED);
     if (cols == 1) add_sized_rows(*job, &s, begin, end, 1);
     else add_sized_rows(*job, &s, begin, end, cols);
     finish_spills(&s);

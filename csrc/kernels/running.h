@@ -31,6 +31,10 @@ static void redo_other_factors(real *out, const real *x, int64_t length, int64_t
         if (x[i * step] == 0) zeros++;
         else product = times(product, x[i * step]);
     }
+    if (!zeros && !product.exponent) {
+        for (int64_t i = 0; i < length; i++) out[i * step] = (real)(product.fraction / x[i * step]);
+        return;
+    }
     int exponent;
     product.fraction = frexp(product.fraction, &exponent), product.exponent += exponent;
     for (int64_t i = 0; i < length; i++) {
@@ -68,6 +72,7 @@ INLINE void run_other_factors(const running_job *job, int64_t first, int64_t cou
     multiply_others(job, first, count, apart);
     if (!left_the_range()) return;
     for (int64_t j = 0, at = first; j < count; j++, at += apart) {
+        if (only_shrinks(job->x + at, job->plan->length, job->plan->inner)) continue;
         multiply_others(job, at, 1, 0); /* alone, as its neighbours depend on the thread count */
         if (!left_the_range()) continue;
         redo_other_factors(job->out + at, job->x + at, job->plan->length, job->plan->inner);

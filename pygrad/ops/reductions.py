@@ -246,15 +246,17 @@ def _other_norm(sizes: Tensor, ord: float, axis: Axes, keepdims: bool) -> Tensor
 @gradient_of("norm")
 def _norm(g: Tensor, needs: Needs, x: Tensor, out: Tensor, ord: float, axis: Axes) -> list[Tensor]:
     g, out = _kept(g, x.shape, axis), _kept(out, x.shape, axis)
-    if ord == 2:
+    if ord == 2 and mode.grad_enabled:
         return [norm_gradient(g, x, out)]
-    slope, is_nonzero = x.sign(), (out != 0).astype(x.dtype)
+    if ord == 2:  # the same, with one division for each norm
+        return [chain(norm_gradient(g, g._operand(1), out), x)]
+    slope = x.sign()
     if math.isinf(ord):
         best = attains(abs(x), out)
         slope, g = slope * best, g / sum(best, axis, keepdims=True)
     elif ord != 1:
         slope = chain(slope, (abs(x) / where(out == 0, 1, out)) ** (ord - 1))
-    return [norm_gradient(g, slope, is_nonzero)]
+    return [norm_gradient(g, slope, out != 0)]
 
 
 # At a norm of 0, a g of 0 may be the other factor of 0 · ∞, as in ‖x‖². See `steep_chain`.
