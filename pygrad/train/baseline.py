@@ -28,6 +28,7 @@ class Bounds(NamedTuple):
 
     constant: float | None = None
     perfect: float | None = None
+    error_rate: float | None = None  # of the best constant, where its loss tells nothing
 
 
 class Link(NamedTuple):
@@ -55,8 +56,12 @@ def bounds_of(sample: TargetSample) -> Bounds:
         return Bounds()
     first = sample.parts[0][0]
     loss, task = first.objective.loss, first.objective.task
-    if isinstance(loss, nn.PerceptronLoss):  # a score of 0 is always best
-        return Bounds()
+    if isinstance(loss, nn.PerceptronLoss):  # which is 0 for any score of 0
+        y = np.concatenate([x.y.values.reshape(-1, *x.output[-1:]) for x, _ in sample.parts])
+        shares = np.atleast_1d((y > 0.5).mean(0))
+        is_one_hot = len(shares) > 1 and math.isclose(shares.sum(), 1)
+        errors = 1 - shares.max() if is_one_hot else np.minimum(shares, 1 - shares).mean()
+        return Bounds(0.0, 0.0, float(errors))
     if task == "class" and first.y.dtype is INT64:
         return _of_labels(sample.parts)
     with aside(), np.errstate(all="ignore"):

@@ -34,6 +34,7 @@ class Curves(NamedTuple):
     penalties: NDArray
     restored: int | None  # the place of the epoch whose weights the model got back
     stopped_early: bool
+    measure: str = "loss"
 
 
 def diagnose(curves: Curves, bounds: Bounds, used: Collection[str]) -> Diagnosis:
@@ -41,11 +42,11 @@ def diagnose(curves: Curves, bounds: Bounds, used: Collection[str]) -> Diagnosis
     start = curves.losses[0] if bounds.constant is None else bounds.constant
     fit = _Fit(curves, start, _floor(start, bounds.perfect, curves.losses.min()))
     bar = "the first epoch" if bounds.constant is None else "a constant output"
-    loss = f"the training loss is {curves.losses[fit.judged].mean():.3g}"
+    loss = f"the training {curves.measure} is {curves.losses[fit.judged].mean():.3g}"
     compared = f"{loss}, against {start:.3g} for {bar}"
     held_out = "only validation data could show overfitting"
     if len(curves.held_out):
-        held_out = f"the validation loss is {curves.held_out[fit.judged].mean():.3g}"
+        held_out = f"the validation {curves.measure} is {curves.held_out[fit.judged].mean():.3g}"
 
     if fit.is_overfitted():
         best = curves.epochs[int(curves.held_out.argmin())] + 1
@@ -61,7 +62,8 @@ def diagnose(curves: Curves, bounds: Bounds, used: Collection[str]) -> Diagnosis
             cures += ["more patience"] * curves.stopped_early
             cures += ["a larger network", "another learning rate", "better inputs"]
         return Diagnosis("underfitting", f"{compared}. {_advice(*cures)}")
-    more = " It is still falling, so more epochs may help." * fit.is_falling(0.01)
+    may_gain = fit.is_falling(0.01) and fit.training > NOTABLE
+    more = " It is still falling, so more epochs may help." * may_gain
     return Diagnosis("good", f"{compared}, and {held_out}.{more}")
 
 
@@ -73,6 +75,8 @@ class _Fit:
         self.losses = (curves.losses - floor) / span
         self.held_out = (curves.held_out - floor) / span if len(curves.held_out) else self.losses
         self.tail, place = max(1, len(self.losses) // 10), curves.restored
+        if place is None and self.losses[-1] <= 0:  # a perceptron gets there in one step
+            place = len(self.losses) - 1
         self.judged = slice(-self.tail, None) if place is None else slice(place, place + 1)
         self.training = float(self.losses[self.judged].mean())
         self.validation = float(self.held_out[self.judged].mean())

@@ -59,8 +59,8 @@ class History:
         return self._found_bounds().constant
 
     def __getstate__(self) -> dict[str, Any]:
-        self._found_bounds()  # so that a pickle holds no data
-        return vars(self) | {"_stopper": None}
+        bounds = self._found_bounds() if self.epoch else Bounds()  # so that a pickle holds no data
+        return vars(self) | {"_stopper": None, "_bounds": bounds}
 
     def add(self, epoch: int, logs: Mapping[str, Any], penalties: Mapping[str, float]) -> None:
         """Record one epoch, and how much of each loss is the l2 penalty."""
@@ -92,7 +92,12 @@ class History:
         losses, held_out = self._misfit("loss"), self._misfit("val_loss")
         stopped_early = self.stop_reason == EarlyStopping.stop_reason
         curves = Curves(self.epoch, losses, held_out, penalties, place, stopped_early)
-        return diagnose(curves, self._found_bounds(), self._used)
+        bounds = self._found_bounds()
+        if bounds.error_rate is not None and "accuracy" in self.history:
+            errors = [1 - np.array(self.history.get(x, [])) for x in ("accuracy", "val_accuracy")]
+            curves = curves._replace(losses=errors[0], held_out=errors[1], measure="error rate")
+            bounds = Bounds(bounds.error_rate)
+        return diagnose(curves, bounds, self._used)
 
     def __repr__(self) -> str:
         last = "".join(
