@@ -233,6 +233,34 @@ def test_a_fault_on_one_rank_ends_the_job_and_it_resumes(fault, cause, tmp_path,
         assert same(pg.load_model(path), unbroken)
 
 
+def train_in_pieces(folder):
+    class Pauses(pg.callbacks.Callback):
+        def on_train_batch_end(self, batch, logs):
+            self.model.stop_training = batch == 2 and rank() == 1
+
+    def fit(model, name, *pausing):
+        callbacks = [
+            pg.callbacks.Checkpoint(f"{folder}/{name}.safetensors"),
+            pg.callbacks.Checkpoint(f"{folder}/best {name}.safetensors", save_best_only=True),
+            pg.callbacks.EarlyStopping(patience=1, min_delta=0.02),
+            *pausing,
+        ]
+        options = {"callbacks": callbacks, "initial_epoch": model.epochs_trained, "verbose": 0}
+        return model.fit(X, Y, 20, 9, 0.3, **options)
+
+    whole, model = (made(DataParallel, lambda: nn.MLP([4, 9, 1]), "mse") for _ in range(2))
+    expected = fit(whole, "whole").history["loss"][-1]
+    while (history := fit(model, "pieces", Pauses())).stop_reason == "callback":
+        model = DataParallel(pg.load_model(f"{folder}/pieces.safetensors"))
+    assert (same(model, whole), model.epochs_trained) == (True, whole.epochs_trained)
+    assert history.history["loss"][-1] == pytest.approx(expected)
+    assert same(*(pg.load_model(f"{folder}/best {x}.safetensors") for x in ("whole", "pieces")))
+
+
+def test_ranks_resume_within_an_epoch(tmp_path):
+    succeeds(2, train_in_pieces, tmp_path)
+
+
 def fail_to_load(when):
     if (rank() if when == "after" else int(os.environ["PMI_RANK"])) == 1:
         raise OSError("no such shard")

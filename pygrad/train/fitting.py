@@ -1,6 +1,7 @@
 """The epochs of `Model.fit`: steps, validation, the schedule and the callbacks, in their order."""
 
 import contextlib
+import functools
 import itertools
 import math
 import numbers
@@ -282,9 +283,14 @@ class Fitting:
         callbacks.end_epoch(epoch, logs, not self.is_cut_short)
         history.add(epoch, logs, penalties)
 
+    @functools.cached_property
+    def _validation_batching(self) -> Batching:
+        assert self.validation is not None
+        return self.engine.validation_batching(self.validation, self.batching.size)
+
     def _validate(self, source: Source) -> Tally:
         self.callbacks.call("on_test_begin", {})
-        batching = self.engine.validation_batching(source, self.batching.size)
+        batching = self._validation_batching
         scores = self.engine.evaluate(source, batching, self.metrics, self.model._schema, self.team)
         if self._own_trains:
             self._call_train()

@@ -25,7 +25,6 @@ from ..random import MAX_RANDINT_RANGE, randint
 from ..replay.scan import Scan
 from ..tensor import Tensor
 from . import exchange, preparation, saving
-from .baseline import constant_loss
 from .checks import Place
 from .data import Batching
 from .decisions import labels_of
@@ -97,7 +96,7 @@ class Model:
 
     @property
     def classes_(self) -> NDArray | None:
-        """The label of each output, once `fit` has seen classes. A lone output is the second."""
+        """The labels that `fit` has seen, sorted: one for each output, or two for a single one."""
         return self._schema.classes
 
     @property
@@ -133,6 +132,7 @@ class Model:
             self._schema = self._schema._replace(one_class=None, threshold=None)
         self._engine, self._uncompiled = Engine(self.network, setup, jit), None
         self._run_state = None
+        self._fitted_parameters |= setup.loss_parameters()
         tell_task(self.network, setup.objective.task)
 
     def manual_seed(self, seed: int) -> None:
@@ -186,7 +186,7 @@ class Model:
         their state back, and an epoch that was cut short is finished. Without, a new run starts.
         """
         self._refuse_inside_fit("fit")
-        self._compiled().check_parameters()
+        parameters = self._compiled().check_parameters()
         self._check_plan(initial_epoch, epochs, batch_size, shuffle)
         earlier = self._run_to_resume(initial_epoch)
         initial_epoch = initial_epoch or 0
@@ -194,7 +194,7 @@ class Model:
         if self._seed is None:
             self.manual_seed(randint(MAX_RANDINT_RANGE).item())
         reader = self._reader()
-        with Setting(self, "_fitting", None), self._attempt(reader):
+        with Setting(self, "_fitting", None), self._attempt(reader, parameters):
             reader.is_truncating = truncate is not None
             training, validation = preparation.for_training(
                 reader,
@@ -212,7 +212,7 @@ class Model:
                 given.append(Progress(verbose))
             batching = Batching(batch_size, generator, truncate=truncate)
             self._fitting = Fitting(self, training, validation, batching, given)
-            self._schema, self.history = reader.schema, History(constant_loss(training))
+            self._schema, self.history = reader.schema, History._of(self._fitting)
             self._fitting.run(range(initial_epoch, epochs), self.history, earlier)
             return self.history
 
@@ -241,11 +241,10 @@ class Model:
             )
 
     @contextlib.contextmanager
-    def _attempt(self, reader: Reader) -> Iterator[None]:
+    def _attempt(self, reader: Reader, parameters: set[Tensor]) -> Iterator[None]:
         """A fit that fails before it has trained leaves nothing behind from its data."""
         first = vars(next(layers_in_order(self.network), self.network))
         before, attributes = (self._schema, self._fitted_parameters), first.copy()
-        parameters = set(self.network.parameters())
         reader.has_new_layers = not parameters <= self._fitted_parameters
         self._fitted_parameters = parameters
         try:

@@ -29,7 +29,7 @@ class Snapshot:
             (pack(arrays, dtype.kind == "f"), arrays)
             for dtype, arrays in _by_dtype(tensors, optimizer).items()
         ]
-        self.size = sum(vector.layout.size for vector, _ in self._copies)
+        self.size = self._copies[0][0].layout.size  # of the weights and the optimizer's state
 
     def restore(self) -> None:
         """Put it all back."""

@@ -68,14 +68,19 @@ class Setup:
                 names.setdefault(p, {"loss": name})
         return names
 
-    def check_parameters(self) -> None:
-        """Raise if the network has gained a parameter that would silently go untrained."""
+    def loss_parameters(self) -> set[Tensor]:
+        """Return the parameters that only the loss has."""
+        return {p for p, name in self.parameter_names().items() if not isinstance(name, str)}
+
+    def check_parameters(self) -> set[Tensor]:
+        """Return the parameters, or raise if there is a new one that would go untrained."""
         known = self._parameters.union(*(group["params"] for group in self.optimizer.param_groups))
-        for p, name in self.parameter_names().items():
+        for p, name in (names := self.parameter_names()).items():
             if p not in known and p.requires_grad:
                 raise RuntimeError(
                     f"the parameter {name} is newer than the optimizer; compile again"
                 )
+        return set(names)
 
 
 def _optimizer(given: Any, parameters: list[Tensor], lr: float | None) -> optim.Optimizer:
