@@ -248,8 +248,9 @@ def train_in_pieces(folder):
         options = {"callbacks": callbacks, "initial_epoch": model.epochs_trained, "verbose": 0}
         return model.fit(X, Y, 20, 9, 0.3, **options)
 
-    whole, model = (made(DataParallel, lambda: nn.MLP([4, 9, 1]), "mse") for _ in range(2))
+    whole = made(DataParallel, lambda: nn.MLP([4, 9, 1]), "mse")
     expected = fit(whole, "whole").history["loss"][-1]
+    model = made(DataParallel, lambda: nn.MLP([4, 9, 1]), "mse")
     while (history := fit(model, "pieces", Pauses())).stop_reason == "callback":
         model = DataParallel(pg.load_model(f"{folder}/pieces.safetensors"))
     assert (same(model, whole), model.epochs_trained) == (True, whole.epochs_trained)

@@ -153,6 +153,12 @@ def test_an_own_train_method_is_called_after_validation(compiled, predicts, opti
         assert model.network.factor == 2
 
 
+def test_a_prediction_in_the_middle_of_an_epoch_leaves_the_mode(compiled):
+    model, x = compiled(Doubles(), "sgd", "mae", lr=0), np.ones((3, 1), "float32")
+    (callback := cb.Callback()).on_progress = lambda *_: model.predict(x)
+    assert model.fit(x, x * 0, 1, 2, callbacks=[callback], verbose=0).history["loss"] == [2]
+
+
 HOOKS = {  # and the training steps before the first call, at two an epoch
     "on_train_begin": 0,
     "on_epoch_begin": 0,

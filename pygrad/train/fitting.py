@@ -336,7 +336,7 @@ class Fitting:
             if callbacks.watch_batches:
                 self._so_far = tally.pooled(self.team)
                 callbacks.call("on_train_batch_end", index, self._so_far.logs())
-            callbacks.progress(self._rows_done, tally)
+            self._report(self._rows_done, tally)
             if self._is_stopping():
                 # A batch taken from a one-shot generator, just to look, would be lost.
                 is_one_shot = isinstance(self.training, Stream) and self.training.is_one_shot
@@ -345,12 +345,18 @@ class Fitting:
         with self._undo:
             self._keep_snapshot()
 
+    def _report(self, rows: int, tally: Tally) -> bool:
+        stop = self.callbacks.progress(rows, tally)
+        if self._own_trains and not self.callbacks.are_built_in:  # a user's may have predicted
+            self._call_train()
+        return stop
+
     def _run_chunk(self, chunk: Chunk, tally: Tally) -> bool:
         """Train on a chunk, and tell whether on all of it."""
         (epoch, first), steps = self._place, steps_in(chunk)
 
         def pause(done: int) -> bool:
-            stop = self.callbacks.progress(self._rows_done + chunk.rows * done // steps, tally)
+            stop = self._report(self._rows_done + chunk.rows * done // steps, tally)
             return stop and self.team.size == 1  # the others would wait for its gradients
 
         results, done = self.scan(chunk.batches, pause)
