@@ -102,6 +102,15 @@ def test_a_loss_of_values_gets_signed_labels_as_they_are(compiled, loss):
     )
 
 
+def test_your_own_loss_gets_numbers_as_they_are_so_accuracy_refuses_others(compiled):
+    def loss(output, y):
+        return nn.functional.cross_entropy(output, y - 1)
+
+    assert same(fitted(compiled, X, LABELS + 1, 3, loss, ()), fitted(compiled, X, LABELS))
+    with pytest.raises(ValueError, match="label 3, but under your own loss"):
+        fitted(compiled, X, LABELS + 1, 3, loss)
+
+
 def test_padding_and_the_ignored_label_are_no_classes(compiled):
     x, places, lengths = X[:60].reshape(20, 3, 4), LABELS[:60].reshape(20, 3), np.arange(20) % 3 + 1
     models = []

@@ -17,7 +17,7 @@ MISTAKES = {
     "pg.Model(net).fit(X, y)": "call compile",
     "model.fit(X)": r"y is missing; pass \(x, y\)",
     "model.fit(X[:, :3], y)": "has 3 features, but the network takes 4",
-    "model.fit(X, y + 1)": "not a label of the 3 classes.*from 0 to 2",
+    "model.fit(X, y + (y > 0) * 0.5)": "not a label of the 3 classes.*from 0 to 2",
     "model.fit(X * np.nan, y)": "nan in row 0.*fill or drop",
     "model.fit(pd.DataFrame(X).assign(kind='a').iloc[:, 1:], y)": "'kind'.*text.*get_dummies",
     "model.compile('adam', 'mse'); model.fit(X, y)": r"\(70,\).*use loss='cross_entropy'",

@@ -56,12 +56,16 @@ def as_array(data: Any, role: str) -> NDArray:
     A frame of several columns holds numbers, as float64 unless all are integers.
     """
     data = as_frame(data, role)
+    if not is_frame(data):
+        return _values(data, role)
+    if len(keys := _keys(data)) != 1:
+        return _table(data, role, keys, FLOAT64, True)
+    return _values(data[keys[0]], f"column {str(keys[0])!r} of {role}")[:, None]
+
+
+def _values(data: Any, role: str) -> NDArray:
     if type(data) is np.ndarray:
         values = data
-    elif is_frame(data):
-        if len(keys := _keys(data)) != 1:
-            return _table(data, role, keys, FLOAT64, True)
-        return as_array(data[keys[0]], f"column {str(keys[0])!r} of {role}")[:, None]
     elif isinstance(data, SparseRows) or hasattr(data, "tocsr"):
         return cast(NDArray, data if isinstance(data, SparseRows) else SparseRows(data))
     elif hasattr(data, "requires_grad"):
@@ -69,7 +73,7 @@ def as_array(data: Any, role: str) -> NDArray:
         values = (data if hasattr(data, "_node") else data.detach()).numpy()
     elif isinstance(data, np.ma.MaskedArray):
         values = _unmasked(data)
-    elif hasattr(getattr(data, "type", None), "index_type"):
+    elif hasattr(type(data), "dictionary_encode") and hasattr(data.type, "index_type"):
         # Arrow fills the gaps of a dictionary column with one of its values on the way to NumPy.
         values = _from_rows(data.cast(data.type.value_type), role)
     else:
@@ -94,7 +98,7 @@ def as_numbers(
         return data
     data = as_frame(data, role, columns)
     if not is_frame(data):
-        return _without_text(as_array(data, role), role)
+        return _without_text(_values(data, role), role)
     keys = _keys(data)
     if columns is not None:
         by_name = dict(zip(column_names(data) or (), keys))
@@ -129,7 +133,7 @@ def _table(frame: Any, role: str, keys: list[Any], floats: DType, keeps_integers
     if not keys:
         raise ValueError(f"{role} has no columns")
     roles = [f"column {str(key)!r} of {role}" for key in keys]
-    columns = [as_numbers(frame[key], name) for key, name in zip(keys, roles)]
+    columns = [_without_text(_values(frame[key], name), name) for key, name in zip(keys, roles)]
     for name, column in zip(roles, columns):
         if column.ndim > 1:
             raise TypeError(f"{name} holds several values in each row")

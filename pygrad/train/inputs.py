@@ -23,16 +23,15 @@ class Intake(NamedTuple):
     """What a network is known to need of its input."""
 
     floats: DType
-    x_floats: DType  # in which x is read: see `input_dtype`
     integers: str = "kept"  # or "cast" to floats, or "tokens", which floats become too
     row: tuple[int | None, ...] | None = None  # the last axes, with None for any length
     flattens: bool = False  # so that only the size of `row` counts
 
-    def dtype_for(self, given: DType) -> DType:
-        """Return the dtype in which such data goes into a step. All but int64 is cast there."""
+    def dtype_for(self, given: DType) -> DType | None:
+        """Return the dtype in which such data goes into a step, or None for `input_dtype`."""
         if self.integers == "tokens" or (self.integers == "kept" and given.kind in "iu"):
             return INT64
-        return dtypes.supported(given) if given.char in _CAST_IN_C else self.x_floats
+        return dtypes.supported(given) if given.char in _CAST_IN_C else None
 
 
 def float_dtype(network: nn.Module) -> DType:
@@ -63,26 +62,26 @@ def layers_in_order(network: nn.Module) -> Iterator[nn.Module]:
 
 def intake_of(network: nn.Module) -> Intake:
     """Look at the first layer that cares about its input's shape."""
-    floats, flattens = (float_dtype(network), input_dtype(network)), False
+    floats, flattens = float_dtype(network), False
     layer: Any
     for layer in layers_in_order(network):
         kind = type(layer)
         if kind is nn.Flatten and (layer.start_dim, layer.end_dim) == (1, -1):
             flattens = True
         elif kind is nn.Linear or kind is nn.Perceptron:
-            return Intake(*floats, "cast", layer.weight.shape[1:], flattens)
+            return Intake(floats, "cast", layer.weight.shape[1:], flattens)
         elif kind is nn.Embedding:
-            return Intake(*floats, "tokens")
+            return Intake(floats, "tokens")
         elif kind is nn.Recurrent:
-            return Intake(*floats, "cast", (None, layer.input_size))
+            return Intake(floats, "cast", (None, layer.input_size))
         elif isinstance(layer, SequenceNetwork) and is_built_in(layer):
             steps = (None,) * layer.reads_steps
             if layer.embedding is not None:
-                return Intake(*floats, "tokens", steps)
-            return Intake(*floats, "cast", (*steps, layer.input_size))
+                return Intake(floats, "tokens", steps)
+            return Intake(floats, "cast", (*steps, layer.input_size))
         elif kind not in _KEEP_THE_SHAPE:
             break
-    return Intake(*floats)
+    return Intake(floats)
 
 
 def is_built_in(thing: Any) -> bool:
@@ -107,9 +106,9 @@ def is_whole_batch(x: Any, intake: Intake, schema: Schema, is_in_batch: bool = F
     )
 
 
-def read_inputs(x: Any, role: str, intake: Intake, schema: Schema) -> NDArray:
-    """Return rows of numbers in a shape that the network can take. An array is not copied."""
-    values = as_numbers(x, role, intake.x_floats, schema.columns, intake.integers != "cast")
+def read_inputs(x: Any, role: str, intake: Intake, schema: Schema, floats: DType) -> NDArray:
+    """Return rows of numbers in a shape that the network can take. A frame becomes `floats`."""
+    values = as_numbers(x, role, floats, schema.columns, intake.integers != "cast")
     row, known = intake.row, schema.input_shape
     expected: tuple[int | None, ...] = (row or ()) if known is None else known
     is_usual = values.shape[1:] == known and not (row and row[-1:] != expected[-1:])

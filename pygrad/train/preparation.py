@@ -9,7 +9,7 @@ from ..datasets.tables import as_numbers, column_names, is_frame
 from ..nn.normalization import may_need_float64
 from .checks import Place
 from .data import Batching, Data
-from .inputs import intake_of, layers_in_order
+from .inputs import input_dtype, layers_in_order
 from .labels import learn_labels
 from .order import Split
 from .overlap import are_windows
@@ -61,7 +61,7 @@ def for_training(
         # A frame is copied, which takes half the memory in float32.
         head = as_numbers(given.x[:1024], "x", columns=reader.schema.columns)
         if not may_need_float64(head):
-            reader.intake = reader.intake._replace(x_floats=reader.intake.floats)
+            reader.x_floats = reader.intake.floats
     if reader.has_new_layers and {*(column_names(given.y) or ())} != {
         *(reader.schema.target_columns or ())
     }:
@@ -88,7 +88,7 @@ def for_training(
     if normalization is not None:
         normalization._adapt(data.x.values, data.lengths, kept, team.of_each_shard)
         normalization.columns = reader.schema.columns
-        reader.intake = intake_of(reader.network)
+        reader.x_floats = input_dtype(reader.network)
     data.rows = validation_rows if split.share else kept  # the network is tried on the first two
     if first.y is not None:
         sources = [source] if held_out is None else [source, held_out]
@@ -96,7 +96,7 @@ def for_training(
     data = reader.with_targets(data, first, Place(""))
     reader.schema = reader.schema._replace(input_shape=data.x.values.shape[1:])
     if epochs > 1 and not isinstance(source, Stream):
-        data.x = data.x.compacted(reader.intake.x_floats)
+        data.x = data.x.compacted(reader.x_floats)
     data.row_cost = max(1, sum(p.size for p in reader.network.parameters()))
 
     validation: Source | None = None

@@ -11,13 +11,13 @@ from .. import nn
 from ..autograd import enable_grad
 from ..datasets.records import as_frame
 from ..datasets.tables import as_array, as_numbers, column_names, is_frame
-from ..kernels.dtypes import FLOAT64, INT64, NDArray
+from ..kernels.dtypes import FLOAT64, INT64, DType, NDArray
 from ..kernels.layout import Shape
 from ..nn.module import takes
 from ..tensor import Tensor
 from .checks import Place, blocks, refuse_missing, refuse_rounded_ids, refuse_where
 from .data import Batching, Data
-from .inputs import intake_of, read_inputs, read_lengths
+from .inputs import input_dtype, intake_of, read_inputs, read_lengths
 from .objective import Objective
 from .rows import Rows
 from .schema import Schema
@@ -69,6 +69,11 @@ class Reader:
         self._outputs: dict[Shape, Shape] = {}
 
     @functools.cached_property
+    def x_floats(self) -> DType:
+        """The dtype for an x that must be converted. Most need not be, so it is found lazily."""
+        return input_dtype(self.network)
+
+    @functools.cached_property
     def _may_read_ids(self) -> bool:
         """Whether some column may be looked up in an Embedding, and so must not be rounded."""
         if self.intake.integers == "cast":
@@ -77,16 +82,16 @@ class Reader:
 
     def arrays(self, given: Given, prefix: str = "") -> Given:
         """Return each part as an array, checked for its count of rows."""
-        x, intake = as_frame(given.x, prefix + "x", self.schema.columns), self.intake
+        x, floats = as_frame(given.x, prefix + "x", self.schema.columns), FLOAT64
         if is_frame(x):
             self.schema = self.schema._replace(columns=self.schema.columns or column_names(x))
-            intake = intake._replace(x_floats=FLOAT64) if self._may_read_ids else intake
+            floats = FLOAT64 if self._may_read_ids else self.x_floats
         if given.y is not None and len(names := column_names(given.y) or []) > 1:
             self.schema = self.schema._replace(target_columns=self.schema.target_columns or names)
             given = given._replace(
                 y=as_numbers(given.y, prefix + "y", columns=self.schema.target_columns)
             )
-        x = read_inputs(x, prefix + "x", intake, self.schema)
+        x = read_inputs(x, prefix + "x", self.intake, self.schema, floats)
         parts: list[Any] = [x]
         for name, part in zip(Given._fields[1:], given[1:]):
             parts.append(part if part is None else np.asanyarray(as_array(part, prefix + name)))
@@ -132,8 +137,9 @@ class Reader:
         if self.intake.integers == "tokens":
             self._check_tokens(x, lengths, place)
         elif x.dtype.char == "d" and self._may_read_ids:
-            refuse_rounded_ids(x, self.intake.x_floats, lengths, place)
-        data = Data(Rows(x, self.intake.dtype_for(x.dtype)), lengths, self.intake.floats)
+            refuse_rounded_ids(x, self.x_floats, lengths, place)
+        dtype = self.intake.dtype_for(x.dtype)
+        data = Data(Rows(x, self.x_floats if dtype is None else dtype), lengths, self.intake.floats)
         if (
             len(x) > data.quick_batch
             and self.intake.row

@@ -198,6 +198,11 @@ class Tally:
         else:
             count = 0 if classes is None else len(classes)
             y = y.argmax(-1) if y.ndim > decisions.ndim else y.astype(np.int64, copy=False)
+            if count and y.max(initial=0) >= count:  # a user's loss takes any numbers
+                raise ValueError(
+                    f"y has the label {y.max()}, but under your own loss, {', '.join(OF_CLASSES)} "
+                    f"need labels from 0 to {count - 1}; renumber them, or use a named loss"
+                )
         self._add("labels", y.size)
         self._add("right", np.count_nonzero(y == decisions))
         if self._wants_counts:
