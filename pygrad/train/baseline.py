@@ -15,7 +15,6 @@ from ..kernels.layout import Shape
 from ..ops import origin
 from ..tensor import Tensor
 from .data import Batching, Data
-from .preparation import Source
 from .rows import Picks, Rows
 from .target_sample import TargetSample
 from .weights import Weighting
@@ -201,10 +200,3 @@ class _Search:
             else:
                 steps = steps / 4
         return least
-
-
-def constant_loss(source: Source) -> float | None:
-    """Return the baseline of arrays under one of pygrad's losses."""
-    if not (isinstance(source, Data) and source.weighting and source.weighting.objective.task):
-        return None
-    return bounds_of(TargetSample(source, nn.Identity(), None)).constant

@@ -1,12 +1,13 @@
 """A small copy of a fit's targets, kept so that its baseline need not be found until asked for."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from .. import nn
 from ..autograd import no_grad
-from ..kernels.dtypes import INT64
+from ..kernels.dtypes import INT64, NDArray
 from ..tensor import Tensor
 from .data import Data
 from .preparation import Source
@@ -14,7 +15,7 @@ from .rows import Rows
 from .steps import Running
 from .weights import Weighting
 
-SAMPLE_VALUES, LEAST_ROWS, MOST_PARTS = 1 << 14, 64, 32
+SAMPLE_VALUES, LEAST_ROWS, MOST_PARTS = 1 << 13, 64, 32
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -55,13 +56,19 @@ class TargetSample:
             return running.output(Tensor(x), None if lengths is None else Tensor(lengths))
 
 
+@functools.cache
+def _uneven_steps() -> NDArray:
+    """Return a point between each whole number and the next, which no period in the data fits."""
+    whole = np.arange(SAMPLE_VALUES)
+    return whole + whole * _GOLDEN % 1
+
+
 def _part(data: Data, values: int, least_rows: int) -> tuple[Weighting, int]:
     weighting, rows = data.weighting, data.rows
     assert weighting is not None
     count = max(least_rows, values // max(1, weighting.y.values[:1].size))
-    if len(rows) > count:  # at uneven gaps, which no period in the data can match
-        places = np.arange(count)
-        places = ((places + places * _GOLDEN % 1) * (len(rows) / count)).astype(INT64)
+    if len(rows) > count:
+        places = (_uneven_steps()[:count] * (len(rows) / count)).astype(INT64)
         rows = places + rows.start if isinstance(rows, range) else rows[places]
     picked = slice(rows.start, rows.stop) if isinstance(rows, range) else rows[:]
 
