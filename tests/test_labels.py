@@ -214,3 +214,17 @@ def test_an_unknown_positive_class_is_refused_before_training(compiled):
     with pytest.raises(ValueError, match="'eel' is not one of"):
         model.fit(X, NAMES)
     assert np.array_equal(weights(model), before)
+
+
+def test_finding_the_threshold_of_your_own_loss_leaves_it_unchanged(compiled):
+    class Normed(nn.Module):
+        def __init__(self):
+            self.norm = nn.BatchNorm1d(1, affine=False)
+
+        def forward(self, output, y):
+            return (self.norm(output) - y) ** 2
+
+    loss = Normed()
+    compiled(nn.Linear(4, 1), loss=loss).evaluate(X, YES)
+    assert loss.training
+    assert loss.norm.running_mean.tolist() == [0]

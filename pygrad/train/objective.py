@@ -7,6 +7,7 @@ from typing import Any
 from .. import nn
 from ..autograd import no_grad
 from ..creation import zeros
+from ..formats.primitives import aside
 from ..kernels.dtypes import DType, NDArray
 from ..kernels.layout import Shape
 from ..nn import functional as F
@@ -154,11 +155,14 @@ class Objective:
         return chain(shares, losses).sum()
 
     @no_grad()
+    @aside()
     def threshold(self, output: Shape, floats: DType) -> float:
         """Return where a user's loss parts 0 from 1: at 0 if it takes logits, and else at 0.5.
 
         For a target of 0, only a loss of logits goes on falling as the output falls below 0.
         """
+        if isinstance(self.loss, nn.Module):
+            self.loss.eval()  # made-up data must not move its buffers
         y = zeros(2, *output, dtype=floats)
         try:
             return 0.0 if self(y - 1, y, None) < self(y, y, None) else 0.5
