@@ -5,7 +5,6 @@ import pytest
 
 import pygrad as pg
 from pygrad import Tensor, nn
-from pygrad.kernels.lists import joint_norm
 from pygrad.nn import functional as F
 
 from .helpers import normal
@@ -57,10 +56,15 @@ def test_a_variance_whose_sum_overflows(isa, backend):
     close(Tensor([1e19, -1e19] * 50).var(), 1e38)
 
 
-@pytest.mark.parametrize("size", [1e200, 1e-200])
-def test_a_joint_norm(isa, backend, size):
-    arrays = [Tensor(np.array(x) * size)._array for x in ([3.0], [0.0], [], [0.0, 4.0])]
-    close(Tensor._wrap(joint_norm(arrays)), 5 * size, 1e-15)
+@pytest.mark.parametrize(("dtype", "size"), SIZES)
+@pytest.mark.parametrize("order", [2, 3])
+def test_clipping_gradients(isa, backend, dtype, size, order):
+    weights = [nn.Parameter(np.zeros(n, dtype)) for n in (1, 1, 2)]
+    for w, g in zip(weights, ([3.0], [0.0], [0.0, 4.0])):
+        w.grad = np.array(g) * size
+    norm = np.linalg.norm([3, 4], order)
+    close(nn.utils.clip_grad_norm_(weights, 1, order), norm * size)
+    close(weights[0].grad, 3 * min(size, 1 / norm))
 
 
 def test_infinity_and_nan_pass_through(isa, backend, dtype):
@@ -88,6 +92,7 @@ def test_a_product_that_leaves_the_range_and_returns(isa, backend, dtype, size, 
     for powers in ([1, 1, -1, -1], [-1, -1, 1, 1], [1, -1, 1, -1]):
         x = np.power(size, powers).astype(dtype).reshape(shape)
         close(Tensor(x).prod(), 1)
+        close(Tensor(np.stack([x.reshape(2, 2)] * 3, 1)).prod((0, 2)), 1)
         close(gradient(pg.prod, x), 1 / x)
     close(Tensor([8, 0.125] * 3000, dtype=dtype).prod(), 1)
     close(gradient(pg.prod, np.array([size, size, 0, 1 / size], dtype)), [0, 0, size, 0])

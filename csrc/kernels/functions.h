@@ -6,6 +6,11 @@ INLINE vec v_logistic_loss(vec x, vec y) {
     return v_keep(share_wrong != 0, share_wrong * v_abs(x)) + v_log1p_decay(x);
 }
 
+/* ops/rows.py explains the NaN. */
+INLINE vec v_steep_slope(vec x, vec y, vec z) {
+    return v_select((y == 0) & (v_abs(z) == (real)INFINITY), v_all(NAN), v_keep(x != 0, x * z));
+}
+
 INLINE vec v_huber_loss(vec error, vec delta) {
     vec clipped = v_min(v_abs(error), delta);
     return clipped * (v_abs(error) - clipped * (real)0.5);

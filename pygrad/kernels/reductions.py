@@ -11,7 +11,7 @@ from . import dtypes, native
 from .array import Array
 from .dispatch import Plan, planner, run
 from .dtypes import FLOAT64, INT64, DType, NDArray
-from .elementwise import contiguous, copy_plan
+from .elementwise import contiguous, copy_plan, reordering_plan
 from .layout import Axes, Layout, Shape, dense, some_axes
 from .series import in_series
 
@@ -133,6 +133,11 @@ def _plans(name: str, x: Layout, axes: Axes, keepdims: bool) -> list[Plan]:
         runs.insert(0, (True, 1))
     lengths = [length for _, length in runs]
     passes = [i for i, (reduced, _) in enumerate(runs) if reduced]
+    if name == "prod" and len(passes) > 1:  # an earlier pass could leave the range of its dtype
+        others = [axis for axis in range(len(x.shape)) if axis not in gone]
+        out = dense(reduced_shape(x.shape, axes, keepdims), dtype)
+        together = reordering_plan(x, (*others, *gone), dtype)
+        return in_series([together, _one_pass(name, out, (out.size, count, 1), 1)])
     left: float = count  # to divide a mean by
     for i in passes:
         sizes = math.prod(lengths[:i]), lengths[i], math.prod(lengths[i + 1 :])
