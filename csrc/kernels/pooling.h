@@ -79,19 +79,26 @@ INLINE void pool_frame(enum pooling_kind kind, int is_long, const pooling_job *j
     if (kind == UNPOOL) store_frame(f, x, planes);
 }
 
+/* Out of line, as it would take registers from the usual loops. */
+__attribute__((noinline)) static void pool_long_frame(const pooling_job *job, const frame *f,
+                                                      int64_t first, int64_t planes) {
+    if (job->kind == POOL) pool_frame(POOL, 1, job, f, first, planes);
+    else pool_frame(UNPOOL, 1, job, f, first, planes);
+}
+
 static void pool_frames(const void *context, int64_t begin, int64_t end) {
     const pooling_job *job = context;
     frame f = new_frame(job->plan, job->planes, job->kind == UNPOOL);
-    int sums_many = !job->which && job->plan->window[0] * job->plan->window[1] > POOLED_TAPS;
+    int64_t taps = job->plan->window[0] * job->plan->window[1];
+    int is_long = f.totals || (job->kind == POOL && !job->which && taps > POOLED_TAPS);
     if (!f.padded) return __atomic_store_n(job->failed, 1, __ATOMIC_RELAXED);
     fill_frame(&f, f.padded, job->kind == MAX_POOL ? -INFINITY : 0);
     fill_frame(&f, f.dealt, job->kind == MAX_POOL ? -INFINITY : 0);
     for (int64_t first = begin * job->planes; first < end * job->planes; first += job->planes) {
         int64_t planes = least(job->planes, job->plan->batch * job->plan->channels - first);
-        if (job->kind == MAX_POOL) pool_frame(MAX_POOL, 0, job, &f, first, planes);
-        else if (job->kind == POOL && sums_many) pool_frame(POOL, 1, job, &f, first, planes);
+        if (is_long) pool_long_frame(job, &f, first, planes);
+        else if (job->kind == MAX_POOL) pool_frame(MAX_POOL, 0, job, &f, first, planes);
         else if (job->kind == POOL) pool_frame(POOL, 0, job, &f, first, planes);
-        else if (f.totals) pool_frame(UNPOOL, 1, job, &f, first, planes);
         else pool_frame(UNPOOL, 0, job, &f, first, planes);
     }
     free(f.padded);
