@@ -59,6 +59,12 @@ def backend(request):
         yield request.param
 
 
+@pytest.fixture(name="native")
+def _native():
+    with pg.use_backend("native"):
+        yield
+
+
 @pytest.fixture(params=native.available_isas() or ["missing"])
 def isa(request):
     previous = native.isa

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 import pygrad as pg
 from pygrad import Tensor, nn, optim
@@ -22,8 +23,8 @@ def agree(scenario):
     """
     replays, seen = bytearray(), []  # jit would watch a list that the function can reach
 
-    def counting_jit(function):
-        jitted = pg.jit(function)
+    def counting_jit(function, **options):
+        jitted = pg.jit(function, **options)
         run_body = jitted._run_body
         jitted._run_body = lambda *args: replays.pop() and run_body(*args)
 
@@ -33,7 +34,7 @@ def agree(scenario):
 
         return call
 
-    for wrap in (lambda function: function, counting_jit):
+    for wrap in (lambda function, **_: function, counting_jit):
         pg.manual_seed(0)
         seen.append([values(item) for item in scenario(wrap)])
     assert seen[0]
@@ -62,3 +63,13 @@ class Trainer:
     def train(self, steps=5, rows=4):
         losses = [self.step(*batch(seed, rows)) for seed in range(steps)]
         return losses, self.net.state_dict(), [p.grad for p in self.net.parameters()]
+
+
+def refusal_of(function, *args, **options):
+    jitted = pg.jit(function, **options)
+    for _ in range(3):
+        try:
+            jitted(*args)
+        except pg.JitError as error:
+            return str(error)
+    pytest.fail("jit took it")

@@ -16,18 +16,14 @@ import pygrad as pg
 from pygrad import Tensor, nn, optim
 from pygrad.autograd import Function, grad
 from pygrad.nn import functional as F
-from pygrad.replay.search import Reach
 
 from .helpers import T, normal
-from .jit_helpers import Trainer, agree, batch
+from .jit_helpers import Trainer, agree, batch, refusal_of
 
 SCALE = 1.0
 
 
-@pytest.fixture(autouse=True)
-def _native():
-    with pg.use_backend("native"):
-        yield
+pytestmark = pytest.mark.usefixtures("native")
 
 
 def test_the_body_runs_three_times_and_on_numpy_every_time():
@@ -531,16 +527,6 @@ def test_never_replaying_is_reported():
 # What jit refuses.
 
 
-def refusal_of(function, *args):
-    jitted = pg.jit(function)
-    for _ in range(3):
-        try:
-            jitted(*args)
-        except pg.JitError as error:
-            return str(error)
-    pytest.fail("jit took it")
-
-
 @pytest.mark.parametrize(
     "leave",
     [
@@ -606,7 +592,8 @@ def test_recording_differently_is_refused_at_its_line():
         return y * next(numbers)
 
     assert "return y * next(numbers)" in refusal_of(drifts, pg.ones(1))
-    assert "ran differently" in refusal_of(lambda x: next(numbers), pg.ones(1))
+    assert "ran differently" in refusal_of(drifts, pg.ones(1), static=[numbers])
+    assert "ran differently" in refusal_of(lambda x: next(numbers), pg.ones(1), static=[numbers])
 
 
 def test_a_tensor_may_not_escape():
@@ -662,11 +649,6 @@ def test_what_a_function_could_hide_is_refused():
     assert "writes to one of its inputs" in refusal_of(writes, pg.ones(1))
     second = lambda x: grad(ThroughNumpy.apply(x, 2), x, create_graph=True)[0].detach()  # noqa: E731
     assert "save_for_backward" in refusal_of(second, T([1.0]))
-
-
-def test_the_search_stays_out_of_installed_packages():
-    reach = Reach([lambda x: (pytest.approx, pytest.main, x)])
-    assert len(reach.items) == 1
 
 
 def test_a_temporary_that_is_also_read_transposed_is_not_overwritten():

@@ -7,7 +7,7 @@ follows from them; its result is cached, so a repeated call only allocates and r
 import threading
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -40,32 +40,38 @@ class _ThisThread(threading.local):
     scope = Scope()
     #: Is told of every kernel call and transfer. See `replay.recorder`.
     recorder: Any = None
+    #: Whether jit is watching what the thread's code reads. See `replay.observer`.
+    is_observed = False
+
+    def is_traced(self) -> bool:
+        """Tell whether this thread is in the body of a jitted function."""
+        return self.is_observed or self.recorder is not None
 
 
 this_thread = _ThisThread()
-_recording_threads: set[int] = set()
+_traced_threads: set[int] = set()
 
 
 def choose_backend(c: bool) -> None:
     """Run plans in C where they can, or always in NumPy."""
     global use_c, direct
-    use_c, direct = c, c and not _recording_threads
+    use_c, direct = c, c and not _traced_threads
 
 
-def set_recorder(recorder: Any) -> None:
-    """Make this the thread's recorder. With None, the thread does not record."""
+def set_tracing(name: Literal["recorder", "is_observed"], value: object) -> None:
+    """Set one of those attributes of `this_thread`."""
     global direct
-    this_thread.recorder = recorder
-    if recorder is None:
-        _recording_threads.discard(threading.get_ident())
+    setattr(this_thread, name, value)
+    if this_thread.is_traced():
+        _traced_threads.add(threading.get_ident())
     else:
-        _recording_threads.add(threading.get_ident())
-    direct = use_c and not _recording_threads
+        _traced_threads.discard(threading.get_ident())
+    direct = use_c and not _traced_threads
 
 
 def _forget_other_threads() -> None:
-    _recording_threads.clear()
-    set_recorder(this_thread.recorder)
+    _traced_threads.clear()
+    set_tracing("recorder", this_thread.recorder)
 
 
 after_fork(_forget_other_threads)

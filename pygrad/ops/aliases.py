@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from ..kernels.dispatch import check_writable
+from ..kernels.dispatch import check_writable, this_thread
 from ..kernels.elementwise import COPY, copy
 from ..kernels.layout import dense
 from ..kernels.memory import tick
@@ -38,6 +38,8 @@ def set_data(x: Tensor, value: Tensor) -> None:
         _move([y for y in _live(base) if y is base or y._base is base], base)
         base._aliases, base._is_alias = None, False
     else:
+        if this_thread.recorder is not None:
+            this_thread.recorder.note_assignment(base)
         release(base)
     COPY.into(x._array, value._array)
 

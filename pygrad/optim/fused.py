@@ -72,6 +72,9 @@ class FusedOptimizer(Optimizer):
                 self._settings[index].copy_(row)
                 if recorder:
                     recorder.retuned.append(self)
+        tensors = (x for g in self.param_groups for x in g.values() if isinstance(x, Tensor))
+        if recorder and any(recorder.has_written(x._array.storage) for x in tensors):
+            recorder.retuned.append(self)  # even if by chance to the same value
         self._rows[: len(rows)] = rows
         names = tuple(map(self._state_names, self.param_groups))
         self._names = self._names if names == self._names else names
@@ -84,7 +87,7 @@ class FusedOptimizer(Optimizer):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = None if closure is None else enable_grad()(closure)()
         if this_thread.recorder is not None:
-            this_thread.recorder.optimizers.append(weakref.ref(self))
+            this_thread.recorder.stepped.append(weakref.ref(self))
         self._refresh()
         updates = [self._operands(*each) for each in zip(self.param_groups, self._names)]
         # All was checked above, so a step is never half taken.

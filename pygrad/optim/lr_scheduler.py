@@ -1,11 +1,15 @@
 """Learning-rate schedules. Call `step()` after each epoch, or give one to `Model.compile`."""
 
 import copy
+import functools
+import inspect
 import math
 import re
-from collections.abc import Mapping
+from abc import ABCMeta
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from ..kernels.dispatch import this_thread
 from .optimizer import Optimizer
 
 __all__ = ["CosineAnnealingLR", "ExponentialLR", "LRScheduler", "ReduceLROnPlateau", "StepLR"]
@@ -26,15 +30,60 @@ def best_mode(metric: str, otherwise: str = "min") -> str:
     return "max" if is_score else otherwise
 
 
-class LRScheduler:
-    """The base class. A subclass defines `get_lr`, from `last_epoch`, the count of steps."""
+def _replayed(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Have a schedule's step report itself inside `jit`, so that each replay takes it too."""
 
-    def __init__(self, optimizer: Optimizer) -> None:
+    @functools.wraps(method)
+    def step(self: "LRScheduler", *args: object, **kwargs: object) -> object:
+        if (recorder := this_thread.recorder) is None:
+            return method(self, *args, **kwargs)
+        return recorder.step_schedule(self, method, (args, kwargs))
+
+    return step
+
+
+class _StartsWhenMade(ABCMeta):
+    """The first step follows all of `__init__`, so a subclass may set attributes in any order."""
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        schedule = super().__call__(*args, **kwargs)
+        schedule._start()
+        return schedule
+
+
+class LRScheduler(metaclass=_StartsWhenMade):
+    """The base class. A subclass defines `get_lr`, from `last_epoch`, the count of steps.
+
+    As in PyTorch, making a schedule sets the rates for `last_epoch` 0, and `base_lrs` are the
+    rates that the optimizer had before its first schedule.
+    """
+
+    def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
         if not isinstance(optimizer, Optimizer):
             raise TypeError(f"a schedule needs an optimizer, not a {type(optimizer).__name__}")
+        if last_epoch != -1 and any("initial_lr" not in g for g in optimizer.param_groups):
+            raise ValueError(
+                f"to go on from last_epoch={last_epoch}, load the optimizer's state first"
+            )
         self.optimizer = optimizer
-        self.base_lrs = self.get_last_lr()
-        self.last_epoch = 0
+        self.base_lrs = self._initial_rates()
+        self.last_epoch = last_epoch
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if getattr(cls.step, "__code__", None) is not LRScheduler.step.__code__:
+            cls.step = _replayed(cls.step)  # type: ignore[method-assign]
+
+    def _initial_rates(self) -> list[float]:
+        return [g.setdefault("initial_lr", float(g["lr"])) for g in self.optimizer.param_groups]
+
+    def _start(self) -> None:
+        try:
+            inspect.signature(self.step).bind()
+        except TypeError:  # it waits for a metric
+            self.last_epoch += 1
+        else:
+            self.step()
 
     def get_lr(self) -> list[float]:
         """Return the next learning rate of each parameter group."""
@@ -44,10 +93,18 @@ class LRScheduler:
         """Return the learning rates in force."""
         return [float(group["lr"]) for group in self.optimizer.param_groups]
 
+    @_replayed
     def step(self) -> None:
         """Move on by one epoch."""
+        if len(self.base_lrs) < len(self.optimizer.param_groups):  # a group has been added
+            self.base_lrs = [*self.base_lrs, *self._initial_rates()[len(self.base_lrs) :]]
         self.last_epoch += 1
-        for group, lr in zip(self.optimizer.param_groups, self.get_lr()):
+        groups, rates = self.optimizer.param_groups, list(self.get_lr())
+        if len(rates) != len(groups):
+            raise ValueError(
+                f"{type(self).__name__} gives {len(rates)} rates for {len(groups)} parameter groups"
+            )
+        for group, lr in zip(groups, rates):
             group["lr"] = lr
 
     def state_dict(self) -> dict[str, Any]:
@@ -72,7 +129,8 @@ class StepLR(LRScheduler):
         self.gamma = _check("gamma", gamma, 0)
 
     def get_lr(self) -> list[float]:
-        factor = 1 if self.last_epoch % self.step_size else self.gamma
+        is_due = self.last_epoch > 0 and self.last_epoch % self.step_size == 0
+        factor = self.gamma if is_due else 1
         return [lr * factor for lr in self.get_last_lr()]
 
 
@@ -84,7 +142,10 @@ class ExponentialLR(StepLR):
 
 
 class CosineAnnealingLR(LRScheduler):
-    """lr = eta_min + (first lr - eta_min) (1 + cos(π epoch / T_max)) / 2."""
+    """lr = eta_min + (first lr - eta_min) (1 + cos(π epoch / T_max)) / 2.
+
+    Each step scales the rate in force, as in PyTorch, so a change from elsewhere carries on.
+    """
 
     def __init__(self, optimizer: Optimizer, T_max: int, eta_min: float = 0.0) -> None:
         super().__init__(optimizer)
@@ -92,8 +153,16 @@ class CosineAnnealingLR(LRScheduler):
         self.eta_min = _check("eta_min", eta_min, 0)
 
     def get_lr(self) -> list[float]:
-        share = (1 + math.cos(math.pi * self.last_epoch / self.T_max)) / 2
-        return [self.eta_min + (first - self.eta_min) * share for first in self.base_lrs]
+        before, share = self._share(self.last_epoch - 1), self._share(self.last_epoch)
+        rates, floor = self.get_last_lr(), self.eta_min
+        if self.last_epoch == 0:
+            return rates
+        if (self.last_epoch - 1) % (2 * self.T_max) == self.T_max:  # no factor leads up from 0
+            return [lr + (first - floor) * share for lr, first in zip(rates, self.base_lrs)]
+        return [floor + (lr - floor) * share / before for lr in rates]
+
+    def _share(self, epoch: int) -> float:
+        return (1 + math.cos(math.pi * epoch / self.T_max)) / 2
 
 
 class ReduceLROnPlateau(LRScheduler):
@@ -153,7 +222,7 @@ class ReduceLROnPlateau(LRScheduler):
         lowered = [max(lr * self.factor, floor) for lr, floor in zip(rates, floors)]
         return [new if old - new > self.eps else old for old, new in zip(rates, lowered)]
 
-    def step(self, metrics: Any) -> None:  # type: ignore[override]
+    def step(self, metrics: Any) -> None:
         """Take one epoch's value of the metric."""
         if self._improves(value := float(metrics)):
             self.best, self.num_bad_epochs = value, 0

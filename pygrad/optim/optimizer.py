@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..autograd.gradients import as_tuple
 from ..tensor import Tensor
 
 Group = dict[str, Any]
@@ -117,4 +118,4 @@ class Optimizer:
 def _in_order(params: Any) -> list[Any]:
     if isinstance(params, set | frozenset):
         raise TypeError("parameters need a fixed order, for saved state to match them; pass a list")
-    return [params] if isinstance(params, Tensor) else list(params)
+    return list(as_tuple(params))

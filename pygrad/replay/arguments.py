@@ -72,7 +72,7 @@ class Arguments:
             sharing = same_tensor.setdefault(id(x), i), first, distance
             hooks = x._node and x._node.hooks and tuple(x._node.hooks)
             notes.append(
-                (x._array.layout, x._node is None, x._grad is None, hooks or None, sharing)
+                (type(x), x._array.layout, x._node is None, x._grad is None, hooks or None, sharing)
             )
         structure = trees.signature(
             (self.args, self.kwargs), lambda x: isinstance(x, Tensor) or id(x)

@@ -21,6 +21,20 @@ def refusal(problem: str, mend: str, line: Line) -> JitError:
     return JitError(f'{problem}\n  File "{line[0]}", line {line[1]}\n    {source}\n{mend}')
 
 
+def unguarded(what: str, line: Line) -> JitError:
+    """Return the error for something that the function uses and no guard can check."""
+    if "random" in what:
+        mend = "Use pg.rand, pg.randn or pg.randint, or draw outside and pass the values in."
+    else:
+        mend = (
+            "Use it outside the function, and pass in what you need. If it never changes, declare "
+            "it: pg.jit(function, static=[it])."
+        )
+    return refusal(
+        f"the function uses {what}, and replay could not tell if that changed", mend, line
+    )
+
+
 def users_line() -> Line:
     """Return the innermost line being run that is not pygrad's or NumPy's."""
     frame: Any = sys._getframe(1)

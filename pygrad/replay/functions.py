@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
+import numpy as np
+
 from ..autograd import no_grad
 from ..autograd.function import Context
 from ..graph import mode
@@ -15,7 +17,9 @@ from ..kernels.elementwise import COPY, copy
 from ..kernels.layout import dense
 from ..kernels.memory import Storage
 from ..tensor import Tensor, as_tensor
-from .errors import refusal, users_line
+from . import trees
+from .errors import JitError, Line, refusal, users_line
+from .guards import same
 
 if TYPE_CHECKING:
     from .recorder import Recorder
@@ -31,6 +35,7 @@ class _Onlooker:
         self._recorder, self._name = recorder, name
         self._given: set[Storage] = set()
         self.downloaded = False
+        self.fixed: tuple[object, ...] | None = None  # what a recorded backward took from ctx
 
     def give(self, values: Sequence[Any]) -> None:
         self._given |= {x._array.storage for x in values if isinstance(x, Tensor)}
@@ -69,6 +74,9 @@ class _Onlooker:
     def note_stand_in(self, copied: Array, source: Array) -> None:
         pass
 
+    def note_assignment(self, x: Tensor) -> None:
+        pass
+
     def paused(self) -> Any:
         return self._recorder.paused()
 
@@ -77,7 +85,7 @@ class _Onlooker:
         problem = f"{self._name} calls backward or takes an optimizer's step inside jit"
         raise refusal(problem, "Use autograd.grad, and return the gradients.", users_line())
 
-    optimizers = walked
+    stepped = step_schedule = walked
 
     def forward(self, function: Any, ctx: Context, inputs: Sequence[Any]) -> Any:
         return function.forward(ctx, *inputs)
@@ -99,7 +107,10 @@ def forward(recorder: Recorder, function: Any, ctx: Context, inputs: Sequence[An
 
     def step(arguments: list[Any], contexts: dict[Any, Any]) -> list[Tensor | None]:
         context = contexts[token] = Context(needs)
-        return results(context, function.forward(context, *arguments))
+        made = results(context, function.forward(context, *arguments))
+        if onlooker.fixed is not None and not same(_kept_on(context), onlooker.fixed):
+            raise _fixed_context(function, line)
+        return made
 
     onlooker = _Onlooker(recorder, function.__name__)
     ctx._recorded = token, onlooker
@@ -132,12 +143,8 @@ def backward(recorder: Recorder, function: Any, ctx: Context, gradients: Sequenc
     token, onlooker = ctx._recorded
     if mode.grad_enabled:  # its ops must join the graph, so they are recorded like any others
         if onlooker.downloaded or any(isinstance(x, Tensor) for x in vars(ctx).values()):
-            raise refusal(
-                f"{function.__name__}.backward builds a graph inside jit, so what forward left on "
-                "ctx would stay fixed",
-                "Compute with tensors, and keep them with ctx.save_for_backward.",
-                users_line(),
-            )
+            raise _fixed_context(function, users_line())
+        onlooker.fixed = _kept_on(ctx)
         return function.backward(ctx, *gradients)
 
     def results(returned: Any) -> list[Tensor | None]:
@@ -151,6 +158,20 @@ def backward(recorder: Recorder, function: Any, ctx: Context, gradients: Sequenc
     with recorder.paused(onlooker):
         made = results(function.backward(ctx, *gradients))
     return _record(recorder, f"{function.__name__}.backward", step, gradients, made)
+
+
+def _kept_on(ctx: Context) -> tuple[object, ...]:
+    values = [x for name, x in vars(ctx).items() if name not in vars(Context(()))]
+    return (trees.signature(values, lambda x: x.tobytes() if type(x) is np.ndarray else x),)
+
+
+def _fixed_context(function: type, line: Line) -> JitError:
+    return refusal(
+        f"{function.__name__}.backward builds a graph inside jit, so what forward left on ctx "
+        "would stay fixed",
+        "Compute with tensors, and keep them with ctx.save_for_backward.",
+        line,
+    )
 
 
 def _record(

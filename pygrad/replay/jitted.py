@@ -2,25 +2,30 @@
 
 import functools
 import inspect
+import operator
+import os
+import sys
 import threading
 import warnings
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import MethodType
-from typing import Any
+from typing import Any, overload
 
 from ..graph import anomaly_checks
 from ..kernels import dispatch, native
 from ..tensor import Tensor
 from . import report, trees
 from .arguments import Arguments, plain_key
+from .captured import MAX_ARRAY_SIZE, Captured
 from .collector import collector_paused
-from .errors import JitError, Line, refusal, users_line
+from .errors import JitError, Line, refusal, unguarded, users_line
 from .fingerprint import Fingerprint
-from .recording import Recording
+from .guards import Change, Guards, Place, same
+from .observer import Observer
+from .reads import Reads
+from .recording import Recording, pinned_among
 from .replayer import UNFIT, Replayer
-from .search import Reach
-from .watch import Change, Changes, Watch, same
 
 MAX_SIGNATURES = 32
 MAX_RECORDINGS_PER_SIGNATURE = 8
@@ -29,13 +34,27 @@ MISSES_BEFORE_A_WARNING = 200
 
 
 class _Variant:
-    """A recording under one state of the watched objects, and its replayer once confirmed."""
+    """A recording under one set of guards, and its replayer once a second has confirmed it."""
 
     def __init__(self, recording: Recording, fingerprint: Fingerprint) -> None:
-        self.watch = recording.watch
-        self.pins = recording.pins
+        self.guards = recording.guards
+        self._pins = _pins(recording.pinned)
         self.first: Fingerprint | None = fingerprint
         self.replayer: Replayer | None = None
+
+    def awaits(self, arguments: list[Tensor]) -> bool:
+        """Tell whether a recording with these arguments, made now, must match this one."""
+        is_open = self.first is not None and self.guards.holds()
+        return is_open and self._pins == _pins(pinned_among(arguments, self.guards))
+
+
+class _Signature:
+    """All that is known about the calls with one kind of arguments."""
+
+    def __init__(self, objects: list[object]) -> None:
+        self.variants: list[_Variant] = []
+        self.observed: Guards | None = None  # from the latest call that was observed
+        self._objects = objects  # so that their ids are not reused
 
 
 class Jitted:
@@ -43,31 +62,46 @@ class Jitted:
 
     _replayer_type: Callable[[Recording, int], Any] = Replayer
 
-    def __init__(self, function: Callable[..., Any], roots: Sequence[Any] = ()) -> None:
-        self._roots = roots  # what the function reaches, if it is pygrad's and so is not searched
+    def __init__(
+        self, function: Callable[..., Any], roots: Sequence[Any] = (), static: Sequence[object] = ()
+    ) -> None:
+        self._roots = roots  # what the function uses, if it is pygrad's and so is not followed
+        self._static = static
         functools.update_wrapper(self, function, updated=())
         self.__wrapped__ = function
-        self._cache: dict[Any, tuple[list[_Variant], list[Any]]] = {}
-        self._hidden: weakref.WeakSet[Any] = weakref.WeakSet()  # optimizers that the search missed
+        self._cache: dict[Any, _Signature] = {}
+        self._hidden: weakref.WeakSet[Any] = weakref.WeakSet()  # stepped, though never found
+        self._array_limit = 0  # as many elements as a call has copied into tensors
         self._misses = 0  # calls since the last replay
-        self._changed: Changes = {}  # by the last call that ran the body
-        self._ignored: dict[int, Any] = {}
+        self._changed: dict[Place, Change] = {}  # by the last call that ran the body
+        self._was_unguarded = False  # likewise
+        self._last_miss: str | None = None
         self._latest: Replayer | None = None
-        self._lock = threading.RLock()
+        self._locks: dict[int, threading.RLock] = {}
+
+    def _lock(self) -> threading.RLock:
+        """Each process has its own, as another thread may hold this one's at a fork."""
+        return self._locks.setdefault(os.getpid(), threading.RLock())
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return jit, (self.__wrapped__,)
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        name = getattr(self, "__qualname__", "")
+        try:  # as a decorator it has taken the function's name, by which pickle finds functions
+            if operator.attrgetter(name)(sys.modules[self.__module__]) is self:
+                return name
+        except (AttributeError, KeyError):
+            pass
+        return Jitted, (self.__wrapped__, self._roots, self._static)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if dispatch.direct and not kwargs and not anomaly_checks:
             result = self._replay(plain_key(args), [*args])
             if result is not UNFIT:
                 return result
-        # Inside another jitted function, that one's recording takes in this one's calls.
-        if not dispatch.use_c or anomaly_checks or dispatch.this_thread.recorder is not None:
+        # Inside another jitted function, that one's guards and recording take in this one's.
+        if not dispatch.use_c or anomaly_checks or dispatch.this_thread.is_traced():
             args, kwargs = trees.rebuild((args, kwargs), _tensor_for_array)
             return self.__wrapped__(*args, **kwargs)
         arguments = Arguments(args, kwargs)
@@ -77,18 +111,18 @@ class Jitted:
         self._misses += 1
         if self._misses == MISSES_BEFORE_A_WARNING:
             warnings.warn(
-                f"jit has not replayed any of the last {self._misses} calls, as an argument's "
-                "shape or some Python value differs each time; pass such values as tensors",
+                f"jit has not replayed any of the last {self._misses} calls, lately because "
+                f"{self._last_miss}; pass a value that differs each time as a tensor",
                 RuntimeWarning,
                 stacklevel=2,
             )
-        with self._lock, collector_paused():
+        with self._lock(), collector_paused():
             return self._run_body(arguments)
 
     def _replay(self, key: Any, tensors: list[Tensor]) -> Any:
-        entry = self._cache.get(key)
-        for variant in entry[0] if entry else ():
-            if variant.replayer and variant.watch.holds():
+        signature = self._cache.get(key)
+        for variant in signature.variants if signature else ():
+            if variant.replayer and variant.guards.holds():
                 result = variant.replayer.replay(tensors)
                 if result is not UNFIT:
                     self._latest = variant.replayer
@@ -100,49 +134,105 @@ class Jitted:
     def _run_body(self, arguments: Arguments, is_trusted: bool = False) -> Any:
         """Warm up on the first call with a key, and record on the later ones.
 
-        Two recordings must agree, unless the function is trusted to hide no state.
+        A call is observed unless it will read what an observed one did. Two recordings must agree.
+        Neither is needed if the function is trusted to use nothing but its roots.
         """
+        is_first = arguments.key not in self._cache
+        signature = self._signature(arguments)
+        earlier = next((v for v in signature.variants if v.awaits(arguments.tensors)), None)
+        guards = self._known_guards(signature, earlier)
         call = functools.partial(self._call_body, arguments)
-        watch = Watch(Reach([self.__wrapped__, *self._roots, *self._hidden, *arguments.objects]))
-        watch.ignore(self._ignored)
-        entry = self._cache.pop(arguments.key, None)
-        variants = entry[0] if entry else []
-        self._cache[arguments.key] = (
-            variants,
-            [self._hold(x, arguments.key) for x in arguments.objects],
-        )
-        if len(self._cache) > MAX_SIGNATURES:
-            self._cache.pop(next(iter(self._cache.copy())), None)
-
-        recording = Recording(watch, arguments.tensors, self._line())
-        if entry is None or not recording.is_possible:
+        captured = None
+        if guards is None:
+            captured = self._captured(arguments)
+            guards = captured.guards
+            if not is_trusted:
+                call = functools.partial(Observer(Reads(captured, arguments.tensors)).run, call)
+        recording = None if is_first else Recording(guards, arguments.tensors, self._line())
+        if recording is None or not recording.is_possible:
             result = call()
-            self._changed = watch.changes()
+            self._changed = guards.changes()
+            self._keep_guards(signature, captured, None)
             return result
-        earlier = next(
-            (v for v in variants if v.first and v.watch.holds() and v.pins == recording.pins),
-            None,
-        )
+
+        if captured is not None:
+            captured.on_tensor = recording.hold
         first = recording.recorder.expected = earlier.first if earlier else None
         try:
             result = recording.run(call)
-            if not self._is_steady(recording):
+            is_guarded = self._keep_guards(signature, captured, recording)
+            if not (self._is_steady(signature, recording) and is_guarded and recording.is_possible):
                 return result
             fingerprint = recording.check(first, arguments.copied)
         except JitError:
             recording.undo()
             raise
-        if recording.recorder.uploaded:
-            watch.include_large_arrays()
-        watch.ignore(self._ignored)
         variant = earlier or _Variant(recording, fingerprint)
         if earlier is None:
-            variants.insert(0, variant)
-            del variants[MAX_RECORDINGS_PER_SIGNATURE:]
+            signature.variants.insert(0, variant)
+            del signature.variants[MAX_RECORDINGS_PER_SIGNATURE:]
         if earlier or is_trusted:
             self._latest = self._replayer_type(recording, len(arguments.tensors))
-            variant.first, variant.watch, variant.replayer = None, recording.watch, self._latest
+            variant.first, variant.replayer = None, self._latest
         return result
+
+    def _signature(self, arguments: Arguments) -> _Signature:
+        """Return the entry of these arguments, which is then the last to be forgotten."""
+        key, cache = arguments.key, self._cache
+        signature = cache.pop(key, None)
+        if signature is None:
+            if cache:
+                self._last_miss = "the arguments had a new shape, type or Python value"
+            signature = _Signature([self._hold(x, key) for x in arguments.objects])
+        cache[key] = signature
+        if len(cache) > MAX_SIGNATURES:
+            cache.pop(next(iter(cache.copy())), None)
+        return signature
+
+    def _known_guards(self, signature: _Signature, earlier: _Variant | None) -> Guards | None:
+        """Return guards that cover all that this call will read, if an earlier call's do."""
+        if earlier is not None:
+            return earlier.guards
+        latest = signature.variants[0].guards if signature.variants else None
+        renewed = signature.observed and signature.observed.renewed()
+        if failure := next((latest or renewed or Guards()).failures(), None):
+            self._last_miss = f"{failure.name} had changed{report.place(failure.line)}"
+        return renewed if renewed is not None and renewed.holds() else None
+
+    def _captured(self, arguments: Arguments) -> Captured:
+        captured = Captured(self._static, self._array_limit)
+        captured.arguments.update(map(id, arguments.objects))
+        for root in (self.__wrapped__, *self._roots, *self._hidden, *arguments.objects):
+            captured.escape(captured.found(root))
+        for x in arguments.tensors:
+            captured.escape_hooks(x)
+        return captured
+
+    def _keep_guards(
+        self, signature: _Signature, captured: Captured | None, recording: Recording | None
+    ) -> bool:
+        """Tell whether the guards cover all that was read.
+
+        One call may load or look up something that it then keeps. A second in a row is refused.
+        """
+        if captured is None:
+            return True
+        (size, line), problem = captured.large_array, captured.unguarded
+        if size and recording is not None and size <= recording.recorder.uploaded:
+            self._array_limit = size
+        elif size and problem is None:
+            what = (
+                f"the values of an array of {size:,} elements, past the {MAX_ARRAY_SIZE:,} allowed"
+            )
+            problem = what, line
+        if problem is not None:
+            self._last_miss = f"the function used {problem[0]}{report.place(problem[1])}"
+            if self._was_unguarded and recording is not None:
+                raise unguarded(problem[0], problem[1] or self._line())
+        self._was_unguarded = problem is not None
+        is_guarded = captured.is_complete and not size and problem is None
+        signature.observed = captured.guards if is_guarded else None
+        return is_guarded
 
     def _call_body(self, arguments: Arguments) -> Any:
         given = arguments.args, arguments.kwargs
@@ -161,33 +251,30 @@ class Jitted:
         except TypeError:
             return argument
 
-    def _is_steady(self, recording: Recording) -> bool:
+    def _is_steady(self, signature: _Signature, recording: Recording) -> bool:
         """Tell whether the call left Python's state alone.
 
         A call that sets something up is no fault, and counts as a warm-up. A call that changes it
         again from where the last one left it carries state, which replay would not.
         """
-        recorder, reach, earlier = recording.recorder, recording.watch.reach, self._changed
-        self._changed = changed = recording.watch.changes()
-        changed |= {(id(x), "an optimizer's settings"): Change(x) for x in recorder.retuned}
-        for (owner, name), change in changed.items():
-            if (last := earlier.get((owner, name))) is None or not same(last.after, change.before):
-                continue
-            if change.only_grew:  # a log, which like a print stops with the recording
-                self._ignored[owner] = change.owner
-                continue
-            raise refusal(
-                f"the function changes {name} on every call, and replay runs no Python",
-                "Return the new value, or keep it in a tensor updated in place, as in "
-                "state.copy_(new) or p.data -= step.",
-                reach.line_naming(name.strip("'"), "STORE_ATTR", "STORE_DEREF", "STORE_GLOBAL")
-                or reach.line_naming(name.strip("'"), "LOAD_CONST")
-                or self._line(),
-            )
-        stepped = filter(None, (reference() for reference in recorder.optimizers))
-        hidden = [x for x in stepped if x not in reach.optimizers]
-        self._hidden.update(hidden)
-        return not hidden and all(owner in self._ignored for owner, _ in changed)
+        recorder, guards, earlier = recording.recorder, recording.guards, self._changed
+        self._changed = changed = guards.changes()
+        changed |= {(id(x),): Change("an optimizer's settings") for x in recorder.retuned}
+        for place, change in changed.items():
+            self._last_miss = f"the function changed {change.name}{report.place(change.line)}"
+            if place in earlier and same(earlier[place].after, change.before):
+                raise refusal(
+                    f"the function changes {change.name} on every call, and replay runs no Python",
+                    "Return the new value, or keep it in a tensor updated in place, as in "
+                    "state.copy_(new) or p.data -= step. A learning rate can follow a schedule.",
+                    change.line or self._line(),
+                )
+        stepped = filter(None, (reference() for reference in recorder.stepped))
+        hidden = [x for x in stepped if x not in (*guards.optimizers, *guards.schedules)]
+        if hidden:
+            self._hidden.update(hidden)
+            signature.observed = None
+        return not hidden and not changed
 
     def _line(self) -> Line:
         code = getattr(inspect.unwrap(self.__wrapped__), "__code__", None)
@@ -200,6 +287,20 @@ class Jitted:
                 "not recorded yet: call it three times with like arguments, on the native backend"
             )
         return report.listing(self._latest.runner.calls)
+
+    def explain(self) -> str:
+        """Say whether the function replays, which guard failed last, and which calls run in Python.
+
+        Example:
+            >>> settings = {"scale": 2}
+            >>> scaled = pg.jit(lambda x: x * settings["scale"])
+            >>> for settings["scale"] in (2, 2, 2, 2, 3):
+            ...     y = scaled(pg.ones(1))
+            >>> "'scale' had changed" in scaled.explain()
+            True
+        """
+        calls = None if self._latest is None else self._latest.runner.calls
+        return report.explanation(calls, self._misses, self._last_miss)
 
     def profile(self, *args: Any, repeats: int = 20, **kwargs: Any) -> str:
         """Return each kernel call's time and GFLOP/s. It really calls the function, many times."""
@@ -219,24 +320,59 @@ class Jitted:
         return report.listing(calls, [total / repeats for total in nanoseconds])
 
     def _holds(self, key: Any, replayer: Replayer) -> bool:
-        variants = self._cache[key][0] if dispatch.use_c and key in self._cache else []
-        return any(v.replayer is replayer and v.watch.holds() for v in variants)
+        variants = self._cache[key].variants if dispatch.use_c and key in self._cache else []
+        return any(v.replayer is replayer and v.guards.holds() for v in variants)
 
     def __str__(self) -> str:
         return self.program()
+
+
+def _pins(pinned: dict[int, Tensor]) -> dict[int, object]:
+    """Return what must be equal for the same arguments to lie on the same guarded memory."""
+    return {i: (x._array.address, x._node) for i, x in pinned.items()}
 
 
 def _tensor_for_array(x: Any) -> Any:
     return Tensor(x) if trees.is_array(x) else x
 
 
-def jit(function: Callable[..., Any]) -> Jitted:
+@overload
+def jit(function: Callable[..., Any], *, static: Iterable[object] = ()) -> Jitted: ...
+@overload
+def jit(*, static: Iterable[object]) -> Callable[[Callable[..., Any]], Jitted]: ...
+
+
+def jit(function: Callable[..., Any] | None = None, *, static: Iterable[object] = ()) -> Any:
     """Make a function of tensors replay its kernel calls in C, with no Python between them.
 
     With like arguments, call 1 runs eagerly, calls 2 and 3 record, and later calls replay. So the
-    body's Python runs only while recording. Where replay cannot match eager mode, it raises
-    `JitError`. Arrays among the arguments arrive as tensors.
+    body's Python runs only while recording. All that it reads is checked before each replay.
+
+    Args:
+        function: Takes and returns tensors and plain values, in tuples, lists and dicts. Arrays
+            among the arguments arrive as tensors. Leave it out to decorate with `static=`.
+        static: Objects that you promise will not change. They are neither checked nor refused.
+
+    Raises:
+        JitError: From a call, if replay could differ from eager mode.
+
+    Example:
+        >>> table = np.ones(1_000_000)
+        >>> @pg.jit(static=[table])
+        ... def centred(x):
+        ...     return x - table.mean()
+        >>> [centred(pg.zeros(())).item() for _ in range(4)]
+        [-1.0, -1.0, -1.0, -1.0]
     """
+    if not isinstance(static, list | tuple | set):
+        raise TypeError(f"static is a list of objects, not a {type(static).__name__}")
+    if plain := [x for x in static if trees.is_plain(x)]:
+        raise TypeError(
+            f"static lists the objects that will not change, such as static=[table], and not "
+            f"names, positions or numbers such as {plain[0]!r}"
+        )
+    if function is None:
+        return functools.partial(jit, static=static)
     if not callable(function):
         raise TypeError(f"jit takes a function, not a {type(function).__name__}")
-    return Jitted(function)
+    return Jitted(function, static=tuple(static))

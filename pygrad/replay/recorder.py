@@ -3,7 +3,7 @@
 import functools
 import gc
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..kernels import dispatch
@@ -12,8 +12,11 @@ from ..kernels.blocks import Block, Undo
 from ..kernels.dispatch import ABSENT, Plan, this_thread
 from ..kernels.dtypes import DType, NDArray
 from ..kernels.elementwise import COPY, copy
-from ..kernels.memory import Storage
-from . import functions
+from ..kernels.memory import Storage, tick
+from ..ops import aliases
+from ..optim.lr_scheduler import LRScheduler
+from ..tensor import Tensor
+from . import functions, schedules
 from .errors import Line, refusal, users_line
 from .program import Buffer, Call, Kind, Operand
 
@@ -26,24 +29,28 @@ class listening(Block):
         self._recorder = recorder
 
     def _change(self) -> None:
-        dispatch.set_recorder(self._recorder)
+        dispatch.set_tracing("recorder", self._recorder)
 
     def _undo(self) -> Undo:
-        return functools.partial(dispatch.set_recorder, this_thread.recorder)
+        return functools.partial(dispatch.set_tracing, "recorder", this_thread.recorder)
 
 
 class Recorder:
     """Sorts each storage that a kernel touches: an input, made by the function, or from outside."""
 
-    def __init__(self, inputs: Sequence[Array | None]) -> None:
+    def __init__(self, schedules: Sequence[LRScheduler]) -> None:
         self.calls: list[Call] = []
         #: An earlier recording. Where this one repeats its calls, it takes their lines.
         self.expected: Any = None
-        self.optimizers: list[weakref.ref[Any]] = []  # that took a step
+        self.schedules = schedules  # those from outside, whose steps a replay takes again
+        self.stepped: list[weakref.ref[Any]] = []  # the optimizers and schedules that took a step
+        self.assigned: list[weakref.ref[Tensor]] = []  # the tensors that were given new `.data`
+        self.undo_steps: list[Callable[[], None]] = []  # of the schedules
         self.retuned: list[Any] = []  # whose settings the function changed
         self.walked: set[Any] = set()  # the nodes that backward started from
-        self.uploaded = False
-        self._inputs = inputs  # held, so that their storage is not reused
+        self.uploaded = 0  # elements
+        self._started = tick()
+        self._inputs: list[Array | None] = []  # held, so that their storage is not reused
         self._buffers: dict[Storage, tuple[Operand, Any]] = {}  # as first seen, and at what address
         # By each temporary's number: its array, while that lives, and the next call's index.
         self._made: list[weakref.ref[Array]] = []
@@ -51,9 +58,12 @@ class Recorder:
         self._before: dict[tuple[Any, ...], tuple[Array, Array]] = {}
         self._stand_ins: list[tuple[Buffer, Buffer, int]] = []
         self._outside = 0
-        for number, array in enumerate(inputs):
-            if array is not None and array.storage not in self._buffers:
-                self._enter(array, Buffer("input", number, array.layout))
+
+    def add_input(self, array: Array | None) -> None:
+        """Number the next array that each run will be given. None leaves a number unused."""
+        if array is not None and array.storage not in self._buffers:
+            self._enter(array, Buffer("input", len(self._inputs), array.layout))
+        self._inputs.append(array)
 
     def _enter(self, array: Array, buffer: Buffer) -> tuple[Operand, Any]:
         known = self._buffers[array.storage] = Operand(buffer, 0, array.layout), array.address
@@ -112,9 +122,15 @@ class Recorder:
             (self.operand(copied).buffer, self.operand(source).buffer, len(self.calls))
         )
 
+    def note_assignment(self, x: Tensor) -> None:
+        """`.data` is being assigned. Aliases from before the call are no part of the program."""
+        self.assigned.append(weakref.ref(x))
+        with listening(None):
+            aliases.release(x, made_before=self._started)
+
     def upload(self, values: NDArray, dtype: DType) -> Array:
         """Data from Python is a constant. The function gets a copy, which it may write to."""
-        self.uploaded = True
+        self.uploaded += values.size
         with listening(None):
             frozen = dispatch.upload(values, dtype)
         self._enter_outside(frozen, True)
@@ -131,6 +147,7 @@ class Recorder:
 
     forward = functions.forward
     backward = functions.backward
+    step_schedule = schedules.step
 
     def paused(self, listener: Any = None) -> Block:
         """Stop recording inside a block, and tell this listener instead, if there is one."""
@@ -144,12 +161,18 @@ class Recorder:
         """Tell whether a storage stands for other memory in each replay."""
         return storage in self._buffers and self._buffers[storage][0].buffer.array is None
 
+    def has_written(self, storage: Storage) -> bool:
+        """Tell whether the function has written to a storage so far."""
+        return storage in self._buffers and self._buffers[storage][0].buffer.writes > 0
+
     # Afterwards.
 
     def undo(self) -> None:
         """Put back what the function wrote to memory that it did not make."""
         for array, before in reversed(self._before.values()):
             COPY.into(array, before)
+        for undo_step in reversed(self.undo_steps):
+            undo_step()
 
     def broken_view(self) -> Line | None:
         """Return the line of a write that a stand-in for a view should have passed on or seen."""

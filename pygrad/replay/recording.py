@@ -3,19 +3,16 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ..autograd import no_grad
 from ..graph import ancestors
 from ..tensor import Tensor
 from . import trees
 from .errors import Line, refusal
 from .fingerprint import Fingerprint
+from .guards import Guards
 from .program import Buffer, Call, Operand
 from .recorder import Recorder, listening
-from .search import generator_state
 from .trees import PLAIN
-from .watch import Watch
 
 
 class Output(NamedTuple):
@@ -35,51 +32,49 @@ class Recording:
     reaches. Input i is argument i, and after them come the holders' gradients.
     """
 
-    def __init__(self, watch: Watch, arguments: list[Tensor], line: Line) -> None:
-        self.watch, self.line = watch, line
-        self._holders = [*arguments, *watch.reach.tensors]
-        self._before = [(x._grad, x.requires_grad) for x in self._holders]
-        outside = {x._array.storage for x in (*watch.reach.tensors, *watch.reach.optimizer_state)}
+    def __init__(self, guards: Guards, arguments: list[Tensor], line: Line) -> None:
+        self.guards, self.line, self._arguments = guards, line, arguments
         #: Arguments on memory that the function also reaches by name. They count as external.
-        self.pinned = {i: x for i, x in enumerate(arguments) if x._array.storage in outside}
-        inputs = [None if i in self.pinned else x._array for i, x in enumerate(arguments)]
-        self._places = {id(x): i for i, x in enumerate(self._holders)}  # each holder once
-        listed = set(self._places.values())
-        gradients = [
-            g._array if g is not None and i in listed else None
-            for i, (g, _) in enumerate(self._before)
-        ]
-        storages = [g.storage for g in gradients if g] + list(
-            {x._array.storage for x in arguments} | outside
-        )
-        #: Not if a gradient shares its storage with another tensor.
-        self.is_possible = len(set(storages)) == len(storages)
-        self.recorder = Recorder(inputs + gradients)
+        self.pinned = pinned_among(arguments, guards)
+        self.recorder = Recorder(guards.schedules)
+        for i, x in enumerate(arguments):
+            self.recorder.add_input(None if i in self.pinned else x._array)
+        self.holders: list[Tensor] = []
+        self._before: list[tuple[Tensor | None, bool]] = []
+        self._places: dict[int, int] = {}  # of each holder, where it is first listed
+        for x in (*arguments, *guards.tensors):
+            self.hold(x)
         self.calls: list[Call] = self.recorder.calls
         self.outputs: list[Output] = []
         self.template: Any = None
         self.gradients: dict[int, Operand | None] = {}  # by holder, where they were replaced
         self.tracking: dict[int, bool] = {}  # likewise requires_grad
 
+    def hold(self, x: Tensor) -> None:
+        """Add a holder, before the function has used it."""
+        is_new = self._places.setdefault(id(x), len(self.holders)) == len(self.holders)
+        self.holders.append(x)
+        self._before.append((x._grad, x.requires_grad))
+        self.recorder.add_input(x._grad._array if is_new and x._grad is not None else None)
+
+    @property
+    def is_possible(self) -> bool:
+        """Not if a gradient shares its storage, or if an argument was found by name only late."""
+        gradients = (self._before[i][0] for i in self._places.values())
+        storages = [g._array.storage for g in gradients if g is not None]
+        storages += {x._array.storage for x in (*self.holders, *self.guards.optimizer_state)}
+        is_known = self.pinned.keys() == pinned_among(self._arguments, self.guards).keys()
+        return is_known and len(set(storages)) == len(storages)
+
     def run(self, call: Callable[[], Any]) -> Any:
         """Return the function's result, outside any graph."""
-        generators = [
-            *self.watch.reach.generators,
-            *(_global_generators() if self.watch.reach.names("random") else ()),
-        ]
-        states = list(map(generator_state, generators))
         with listening(self.recorder):
             results: list[Tensor] = []
             self.template = trees.rebuild(call(), lambda x: self._note_output(x, results))
-        if list(map(generator_state, generators)) != states:
-            raise refusal(
-                "the function draws from NumPy's or Python's random generator, and replay would "
-                "repeat one draw for ever",
-                "Use pg.rand, pg.randn or pg.randint, or draw outside and pass the values in.",
-                self.watch.reach.line_naming("random", "LOAD") or self.line,
-            )
+            for optimizer in self.guards.optimizers:
+                optimizer._refresh()  # which reports settings that changed after its step
         for i in self._places.values():
-            x, (gradient, tracked) = self._holders[i], self._before[i]
+            x, (gradient, tracked) = self.holders[i], self._before[i]
             if x._grad is not gradient:
                 if x._grad is not None:
                     self._refuse_graph(x._grad, "a .grad")
@@ -144,9 +139,10 @@ class Recording:
         return list(dict.fromkeys(b for b in buffers if b.kind in ("temporary", "result")))
 
     @property
-    def pins(self) -> dict[int, Any]:
-        """What must be equal for the same arguments to lie on the same reachable memory."""
-        return {i: (x._array.address, x._node) for i, x in self.pinned.items()}
+    def assigned(self) -> list[int]:
+        """The holders whose `.data` the function assigns."""
+        tensors = {id(x()) for x in self.recorder.assigned}
+        return [i for i, x in enumerate(self.holders) if id(x) in tensors]
 
     def check(self, earlier: Fingerprint | None, copied: list[int]) -> Fingerprint:
         """Return the fingerprint, or raise if replay could differ from running the function."""
@@ -179,7 +175,7 @@ class Recording:
     def undo(self) -> None:
         """Put weights and gradients back as they were before the call."""
         self.recorder.undo()
-        for x, (gradient, _) in zip(self._holders, self._before):
+        for x, (gradient, _) in zip(self.holders, self._before):
             x._grad = gradient
 
     def _fingerprint(self) -> Fingerprint:
@@ -189,7 +185,7 @@ class Recording:
         return Fingerprint(self.calls, facts, self.ends(), self.line)
 
 
-def _global_generators() -> list[Any]:
-    import random  # here, so that `import pygrad` does not pay for these two
-
-    return [np.random.random.__self__, random.random.__self__]  # type: ignore[attr-defined]
+def pinned_among(arguments: list[Tensor], guards: Guards) -> dict[int, Tensor]:
+    """Return the arguments that lie on the memory of a guarded tensor, by their places."""
+    outside = {x._array.storage for x in (*guards.tensors, *guards.optimizer_state)}
+    return {i: x for i, x in enumerate(arguments) if x._array.storage in outside}

@@ -6,6 +6,7 @@ from typing import Any
 from ..kernels.array import Array
 from ..kernels.dispatch import Plan, run
 from ..kernels.layout import Layout
+from ..ops import aliases
 from ..tensor import Tensor
 from . import trees
 from .passes import optimise
@@ -36,7 +37,8 @@ class Replayer:
         self._places = {buffer: place for place, buffer in enumerate(given)}
         self.runner = Runner(calls, given)
 
-        self._reached = recording.watch.reach.tensors
+        self._reached = recording.guards.tensors
+        self._assigned = recording.assigned
         outside = [buffer for buffer in used if buffer.kind == "external"]
         self._externals = {b.array.storage for b in outside if b.array}
         self._foreign = [b.array for b in outside if b.array and not b.array.storage.is_ours]
@@ -95,6 +97,8 @@ class Replayer:
         if not usual and not self._fits(arguments, given):
             return UNFIT
 
+        for holder in self._assigned:
+            aliases.release(holders[holder])
         for holder in self._lent:
             holders[holder]._grad._seen = True
         renewed = []

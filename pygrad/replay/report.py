@@ -1,7 +1,9 @@
 """A program as text."""
 
+import os
 from collections.abc import Sequence
 
+from .errors import Line
 from .program import Call
 
 LEGEND = "i input, e external, c constant, t temporary, r result; * is strided"
@@ -19,3 +21,24 @@ def listing(calls: Sequence[Call], nanoseconds: Sequence[float] | None = None) -
     rows = [row(time, call.flops, call) for call, time in zip(calls, nanoseconds)]
     total = row(sum(nanoseconds), sum(call.flops for call in calls), f"all {len(calls)} calls")
     return "\n".join([f"{'µs':>9} {'GFLOP/s':>8}  ({LEGEND})", *rows, total])
+
+
+def place(line: Line | None) -> str:
+    """Return a line as the end of a sentence."""
+    return "" if line is None else f" ({os.path.basename(line[0])}:{line[1]})"
+
+
+def explanation(calls: Sequence[Call] | None, misses: int, last_miss: str | None) -> str:
+    """Return what `Jitted.explain` says. `misses` counts the calls since the last replay."""
+    if misses:
+        lines = [f"The last {'call' if misses == 1 else f'{misses} calls'} ran the body."]
+    elif calls is None:
+        lines = ["Nothing is recorded: call it three times, on the native backend."]
+    else:
+        lines = ["The last call was replayed."]
+    lines.append(f"The last miss: {last_miss}." if last_miss else "No guard has failed.")
+    if calls is not None:
+        in_python = [f"  {call}" for call in calls if call.plan.struct is None]
+        lines.append(f"Of the latest program's {len(calls)} calls, {len(in_python)} run in Python.")
+        lines += in_python
+    return "\n".join(lines)

@@ -73,7 +73,7 @@ class _Step(Jitted):
     def loop(self) -> Loop | None:
         """Return a recording that still holds."""
         for variant in self._variants:
-            if variant.replayer and variant.watch.holds():
+            if variant.replayer and variant.guards.holds():
                 self._changed = {}
                 loop: Loop = variant.replayer
                 return loop
@@ -81,10 +81,10 @@ class _Step(Jitted):
 
     def run_body(self, tensors: tuple[Tensor | None, ...], is_trusted: bool) -> Any:
         """Run the function, to warm up or to record."""
-        with self._lock, collector_paused(), enable_grad():
+        with self._lock(), collector_paused(), enable_grad():
             arguments = Arguments(tensors, {})
             result = self._run_body(arguments, is_trusted)
-            self._variants = self._cache[arguments.key][0]
+            self._variants = self._cache[arguments.key].variants
         return result
 
 
@@ -178,7 +178,7 @@ class Scan:
         return out if loop.runner.run_on_buffers(np.ascontiguousarray(x), out) else None
 
     def _find(self, inputs: Sequence[Array | None], steps: int) -> tuple[_Step | None, Loop | None]:
-        if not dispatch.use_c or anomaly_checks or dispatch.this_thread.recorder is not None:
+        if not dispatch.use_c or anomaly_checks or dispatch.this_thread.is_traced():
             return None, None
         key = (dispatch.generation, *[x and (x.layout.shape[1:], x.layout.dtype) for x in inputs])
         step = self._steps.get(key)

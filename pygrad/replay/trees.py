@@ -12,6 +12,19 @@ from ..tensor import Tensor
 
 #: Values that cannot change, and count by what they equal.
 PLAIN = (type(None), bool, int, float, complex, str, bytes, range, np.generic, np.dtype)
+_PLAIN_TYPES = frozenset({*PLAIN, type(...)})
+
+
+def is_plain(value: object) -> bool:
+    """Tell whether a value is plain, and not of a subclass that could have attributes."""
+    return type(value) in _PLAIN_TYPES or issubclass(type(value), np.generic | np.dtype)
+
+
+def is_constant(value: Any) -> bool:
+    """Tell whether a value is plain, or is a slice or a tuple of such."""
+    if type(value) is slice:
+        return is_constant((value.start, value.stop, value.step))
+    return all(map(is_constant, value)) if type(value) is tuple else is_plain(value)
 
 
 def is_array(value: Any) -> bool:

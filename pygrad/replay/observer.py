@@ -1,0 +1,128 @@
+"""Watches one call with Python's tracing hook, and has each function that runs in it followed."""
+
+import sys
+import sysconfig
+import traceback
+from collections.abc import Callable
+from types import FrameType
+from typing import Any, TypeVar
+
+from ..graph import mode
+from ..kernels import dispatch
+from ..kernels.blocks import Block, Undo
+from ..nn import Module
+from ..optim.lr_scheduler import LRScheduler
+from . import libraries
+from .errors import Line
+from .reads import Reads
+from .shadow import Shadow
+
+_Result = TypeVar("_Result")
+
+_SEARCHES_MODULE = Module._members.__code__
+_STEPS_SCHEDULE = LRScheduler.step.__code__  # the wrapper that each subclass's `step` has too
+_RUN_FUNCTIONS = ("pygrad.autograd.function", "pygrad.replay.functions")
+_STANDARD_LIBRARY = (sysconfig.get_path("stdlib"), "<frozen", "<string>")
+
+_unfollowed_files: set[str] = set()  # nearly every call is to one of these
+
+
+class Observer(Block):
+    """Inside its block, it is the thread's trace function in place of any debugger's."""
+
+    def __init__(self, reads: Reads) -> None:
+        super().__init__()
+        self._reads, self._captured = reads, reads.captured
+        self._skipped: FrameType | None = None  # nothing is followed until this returns
+        self._captured.current_line = _current_line
+        self._captured.is_excused = _is_inside_static_code
+
+    def _change(self) -> None:
+        sys._getframe().f_trace_opcodes = True  # Python 3.12 must hear of this before settrace
+        dispatch.set_tracing("is_observed", True)
+        sys.settrace(self._on_call)
+
+    def _undo(self) -> Undo:
+        previous = sys.gettrace()
+
+        def undo() -> None:
+            sys.settrace(previous)
+            dispatch.set_tracing("is_observed", False)
+
+        return undo
+
+    def run(self, function: Callable[[], _Result]) -> _Result:
+        """Return function(), with all that it read reported."""
+
+        def observed() -> _Result:
+            with self:
+                result = function()
+                if sys.gettrace() != self._on_call:
+                    self._captured.is_complete = False
+                return result
+
+        return sys.call_tracing(observed, ())  # at a debugger's prompt, tracing would be off
+
+    def _on_call(self, frame: FrameType, event: str, _: object) -> Any:
+        if frame.f_code.co_filename in _unfollowed_files or self._skipped is not None:
+            return None
+        code, module = frame.f_code, libraries.module_of(frame.f_globals)
+        if code is _SEARCHES_MODULE:
+            self._captured.members(frame.f_locals["self"])
+            return None
+        if code is _STEPS_SCHEDULE and self._reads.schedule_step(frame.f_locals["self"]):
+            return self._skip(frame)
+        if libraries.is_engine(module):
+            if code.co_filename[0] != "<" and code.co_filename != _SEARCHES_MODULE.co_filename:
+                _unfollowed_files.add(code.co_filename)
+            return None
+        assert frame.f_back is not None
+        caller = frame.f_back.f_trace if type(frame.f_back.f_trace) is Shadow else None
+        if libraries.is_trusted(module):
+            # The rest of pygrad counts as the user's own code where that calls it.
+            if caller is None or code.co_name in ("step", "zero_grad", "__init__"):
+                return None
+        elif libraries.is_skipped(module, code.co_name) or _runs_again_in_replay(frame):
+            return self._skip(frame)
+        frame.f_trace_lines, frame.f_trace_opcodes = False, True
+        frame.f_trace = shadow = Shadow(self._reads, frame, caller)
+        return shadow
+
+    def _skip(self, frame: FrameType) -> Any:
+        self._skipped, frame.f_trace_lines = frame, False
+        return self._on_skipped
+
+    def _on_skipped(self, frame: FrameType, event: str, result: object) -> Any:
+        if event == "return" and frame is self._skipped:
+            self._skipped = None
+            if libraries.module_of(frame.f_globals).startswith(libraries.IMPORTS):
+                self._reads.imported(frame, result)
+        return self._on_skipped
+
+
+def _runs_again_in_replay(frame: FrameType) -> bool:
+    """A Function's methods do, unless they build a graph. So they may read what they like."""
+    assert frame.f_back is not None
+    return not mode.grad_enabled and libraries.module_of(frame.f_back.f_globals) in _RUN_FUNCTIONS
+
+
+def _followed_frames() -> list[Any]:
+    """Return those that are running, from the innermost."""
+    return [
+        frame for frame, _ in traceback.walk_stack(sys._getframe()) if type(frame.f_trace) is Shadow
+    ]
+
+
+def _is_inside_static_code() -> bool:
+    return any(frame.f_trace.is_static for frame in _followed_frames()[:-1])
+
+
+def _current_line() -> Line | None:
+    """Return the line to blame: the innermost that is not a library's, if there is one."""
+    line = None
+    for frame in _followed_frames():
+        line = path, _ = frame.f_code.co_filename, frame.f_lineno
+        is_trusted = libraries.is_trusted(libraries.module_of(frame.f_globals))
+        if not (is_trusted or path.startswith(_STANDARD_LIBRARY) or "-packages" in path):
+            break
+    return line

@@ -1,0 +1,78 @@
+"""A learning-rate schedule's step as a step in Python: any formula replays, the user's too."""
+
+from __future__ import annotations
+
+import copy
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from ..kernels.array import Array
+from ..kernels.dispatch import Plan
+from ..kernels.dtypes import BOOL
+from ..kernels.elementwise import copy as copy_array
+from ..kernels.layout import dense
+from ..optim.fused import FusedOptimizer
+from ..optim.lr_scheduler import LRScheduler
+from ..tensor import Tensor
+from . import trees
+from .errors import refusal, users_line
+
+if TYPE_CHECKING:
+    from .recorder import Recorder
+
+
+def step(
+    recorder: Recorder,
+    schedule: LRScheduler,
+    method: Callable[..., object],
+    given: tuple[tuple[object, ...], dict[str, object]],
+) -> object:
+    """Run and record method(schedule, *args, **kwargs), where `given` is (args, kwargs)."""
+    recorder.stepped.append(weakref.ref(schedule))
+    if schedule not in recorder.schedules:  # the function made it, so its rates are constants
+        return method(schedule, *given[0], **given[1])
+    tensors: list[Array] = []
+
+    def placed(x: object) -> object:
+        if not isinstance(x, Tensor):
+            return x
+        tensors.append(x._array)
+        return trees.Place(len(tensors) - 1)
+
+    template, line, optimizer = trees.rebuild(given, placed), users_line(), schedule.optimizer
+
+    def python(arrays: list[Array], _: dict[Any, Any]) -> None:
+        def filled(x: object) -> object:  # a copy, as the schedule may keep it
+            return Tensor._wrap(copy_array(arrays[x.index])) if type(x) is trees.Place else x
+
+        args, kwargs = trees.rebuild(template, filled)
+        state_names = getattr(optimizer, "_names", None)
+        result = method(schedule, *args, **kwargs)
+        if isinstance(optimizer, FusedOptimizer):
+            optimizer._refresh()
+        if result is not None or getattr(optimizer, "_names", None) is not state_names:
+            raise refusal(
+                f"{type(schedule).__name__}.step returns a value, or turns one of the optimizer's "
+                "options on or off, and the rest of a replay would not know",
+                "Step the schedule outside the function.",
+                line,
+            )
+
+    plan = Plan(f"{type(schedule).__name__}.step", dense((), BOOL), None, writes=0, pure=False)
+    plan.detail = [trees.signature(template, lambda x: type(x).__name__)]
+    recorder.undo_steps.append(_restorer([vars(schedule), *optimizer.param_groups]))
+    recorder.note_call(plan, tensors, python)
+    with recorder.paused():
+        python(tensors, {})
+    return None
+
+
+def _restorer(mappings: list[dict[str, Any]]) -> Callable[[], None]:
+    before = list(map(copy.copy, mappings))
+
+    def restore() -> None:
+        for mapping, items in zip(mappings, before):
+            mapping.update(items)
+
+    return restore

@@ -1,0 +1,188 @@
+"""Follows a running function, instruction by instruction, to report what each one reads.
+
+A tracer cannot see Python's stack of values, so this keeps a copy of its top, with UNKNOWN for
+whatever is computed. A value that goes where the copy cannot follow it, such as into a list or a C
+function, *escapes*: it is then taken to be read whole. So any instruction can safely be handled by
+letting the whole stack escape, and the other actions only make the guards fewer and cheaper.
+"""
+
+import contextlib
+import sys
+from collections.abc import Callable
+from types import CodeType, FrameType
+from typing import Any
+
+from .bytecode import actions_of
+from .guards import MISSING
+from .reads import UNKNOWN, Reads, ResultOf
+from .trees import is_constant
+
+_NULL = object()  # Python keeps a spare place on the stack beside what it is about to call
+
+
+class Shadow:
+    """The trace function of one frame. Each action gets the frame and an argument."""
+
+    def __init__(self, reads: Reads, frame: FrameType, caller: "Shadow | None") -> None:
+        code = frame.f_code
+        self.is_static = reads.function_started(frame)
+        self._reads, self._actions = reads, actions_of(code)
+        self._stack: list[Any] = []
+        self._callee: CodeType | None = None  # whose result belongs on top of the stack
+        self._caller = caller if caller is not None and caller._callee is code else None
+        if caller is not None:
+            caller._callee = None
+
+    def __call__(self, frame: FrameType, event: str, _: object) -> "Shadow":
+        if event == "opcode":
+            for action, argument in self._actions.get(frame.f_lasti, ()):
+                getattr(self, action)(frame, argument)
+        else:  # an exception, a return or a yield
+            self._callee = None
+            self.flush(frame, None)
+        return self
+
+    # The stack.
+
+    def _pop(self) -> Any:
+        return self._stack.pop() if self._stack else UNKNOWN
+
+    def _take(self, count: int) -> list[Any]:
+        self._deepen(count)
+        start = len(self._stack) - count
+        taken = self._stack[start:]
+        del self._stack[start:]
+        return taken
+
+    def _deepen(self, depth: int) -> None:
+        if len(self._stack) < depth:
+            self._stack[:0] = [UNKNOWN] * (depth - len(self._stack))
+
+    def _push_result(self, value: Any) -> None:
+        if type(value) is ResultOf:
+            self._callee, value = value.code, UNKNOWN
+        self._stack.append(UNKNOWN if value is MISSING else value)
+
+    def push(self, frame: FrameType, value: object) -> None:
+        self._stack.append(value)
+
+    def push_null(self, frame: FrameType, _: None) -> None:
+        self._stack.append(_NULL)
+
+    def drop(self, frame: FrameType, count: int) -> None:
+        del self._stack[-count:]
+
+    def copy(self, frame: FrameType, depth: int) -> None:
+        self._deepen(depth)
+        self._stack.append(self._stack[-depth])
+
+    def swap(self, frame: FrameType, depth: int) -> None:
+        self._deepen(depth)
+        self._stack[-1], self._stack[-depth] = self._stack[-depth], self._stack[-1]
+
+    def flush(self, frame: FrameType, _: None) -> None:
+        while self._stack:
+            self._reads.escape(self._stack.pop())
+
+    def compute(self, frame: FrameType, how: tuple[int, Callable[..., object] | None]) -> None:
+        """Keys and names are worked out, so that table[i + 1] guards one item and not all."""
+        count, function = how
+        operands, result = self._take(count), UNKNOWN
+        if function is not None and all(map(is_constant, operands)):
+            with contextlib.suppress(Exception):  # which the instruction is about to raise
+                result = function(*operands)
+        for operand in operands:
+            self._reads.escape(operand)
+        self._stack.append(result)
+
+    # Variables.
+
+    def load_local(self, frame: FrameType, name: str) -> None:
+        self._stack.append(frame.f_locals.get(name, UNKNOWN))
+
+    def load_cell(self, frame: FrameType, name: str) -> None:
+        value = frame.f_locals.get(name, UNKNOWN)
+        if name in frame.f_code.co_freevars:
+            self._reads.cell(frame.f_code, name, value)
+        self._stack.append(value)
+
+    def load_global(self, frame: FrameType, name: str) -> None:
+        value = self._reads.variable(frame.f_globals, name)
+        if value is MISSING:
+            value = self._reads.captured.found(frame.f_builtins.get(name, UNKNOWN))
+        if value is super and frame.f_code.co_argcount:  # it takes `self` from the frame
+            self._reads.escape(frame.f_locals.get(frame.f_code.co_varnames[0]))
+        self._stack.append(value)
+
+    def load_name(self, frame: FrameType, name: str) -> None:
+        if frame.f_locals is not frame.f_globals and name in frame.f_locals:
+            self.load_local(frame, name)
+        else:
+            self.load_global(frame, name)
+
+    def store_cell(self, frame: FrameType, name: str) -> None:
+        self.load_cell(frame, name)
+        self.drop(frame, 2)
+
+    def store_global(self, frame: FrameType, name: str) -> None:
+        self._reads.variable(frame.f_globals, name)
+        self.drop(frame, 1)
+
+    def import_module(self, frame: FrameType, name: str) -> None:
+        level, _ = self._take(2)
+        self.flush(frame, None)
+        if level is not UNKNOWN and level:
+            package = frame.f_globals.get("__package__") or ""
+            name = f"{package.rsplit('.', level - 1)[0]}.{name}".rstrip(".")
+        while name:
+            self._reads.escape(sys.modules.get(name))
+            name = name.rpartition(".")[0]
+
+    # Objects. What is about to be written is guarded too, so that the change is noticed.
+
+    def load_attribute(self, frame: FrameType, name: str) -> None:
+        self._push_result(self._reads.attribute(self._pop(), name))
+
+    def store_attribute(self, frame: FrameType, name: str) -> None:
+        value, owner = self._take(2)
+        self._reads.attribute(owner, name)
+        self._reads.escape(value)
+
+    def load_item(self, frame: FrameType, _: None) -> None:
+        self._push_result(self._reads.item(*self._take(2)))
+
+    def store_item(self, frame: FrameType, _: None) -> None:
+        value, owner, key = self._take(3)
+        self._reads.item(owner, key)
+        self._reads.escape(value)
+
+    def contains(self, frame: FrameType, _: object) -> None:
+        key, owner = self._take(2)
+        self._reads.membership(owner, key)
+        self._stack.append(UNKNOWN)
+
+    def test(self, frame: FrameType, _: None) -> None:
+        self._reads.truth(self._pop())
+
+    def iterate(self, frame: FrameType, _: None) -> None:
+        self._reads.iteration(self._pop())
+        self._stack.append(UNKNOWN)
+
+    # Calls.
+
+    def call(self, frame: FrameType, count: int) -> None:
+        function, *arguments = (x for x in self._take(count) if x is not _NULL)
+        if function is globals:
+            self._stack.append(self._reads.captured.found(frame.f_globals))
+        else:
+            self._push_result(self._reads.call(function, arguments))
+
+    def call_unpacking(self, frame: FrameType, count: int) -> None:
+        function, *packed = (x for x in self._take(count) if x is not _NULL)
+        for arguments in packed:
+            self._reads.escape(arguments)
+        self._push_result(self._reads.call(function, [UNKNOWN, UNKNOWN]))
+
+    def give_back(self, frame: FrameType, _: None) -> None:
+        if self._caller is not None:
+            self._caller._stack[-1] = self._pop()
