@@ -28,6 +28,7 @@ ROWS = [
         for kind in (optim.Adam, optim.AdamW)
         for options in [{}, {"amsgrad": True}, {"amsgrad": True, "maximize": True}]
     ),
+    row(optim.Adam, lr=0.02, weight_decay=0.1, decoupled_weight_decay=True),
     row(optim.RMSprop, alpha=0.9, eps=1e-3),
     row(optim.RMSprop, lr=0.002, momentum=0.8),
     row(optim.RMSprop, centered=True),
@@ -84,3 +85,63 @@ def test_clipping(backend, dtype, max_norm, norm_type):
         results.append([total, *(p.grad for p in params)])
     for ours, theirs in zip(*results):
         assert_same(ours, theirs)
+
+
+@each(ROWS)
+def test_pytorch_trains_on_from_our_state(row, dtype):
+    def step(params, optimizer):
+        optimizer.zero_grad()
+        sum((p**4).sum() for p in params).backward()
+        optimizer.step()
+
+    ours, theirs = (Side(x, dtype).fill([Floats(*s) for s in SHAPES]) for x in (pg, torch))
+    optimizer, twin = row.ours(ours, **row.options), row.theirs(theirs)
+    step(ours, optimizer)
+    for p, q in zip(ours, theirs):
+        q.data = torch.from_numpy(p.numpy())
+    twin.load_state_dict(optimizer.state_dict())
+    for _ in range(3):
+        step(ours, optimizer)
+        step(theirs, twin)
+    for p, q in zip(ours, theirs):
+        assert_same(p, q)
+
+
+def warm_up(schedules):
+    class WarmUp(schedules.LRScheduler):
+        def get_lr(self):
+            return [lr * min(1, (self.last_epoch + 1) / 4) for lr in self.base_lrs]
+
+    return WarmUp
+
+
+SCHEDULES = {
+    "step": lambda m, x: m.StepLR(x, 3, 0.5),
+    "exponential": lambda m, x: m.ExponentialLR(x, 0.9),
+    "cosine": lambda m, x: m.CosineAnnealingLR(x, 7, 0.01),
+    "warm-up": lambda m, x: warm_up(m)(x),
+}
+
+
+@pytest.mark.parametrize("first", SCHEDULES)
+@pytest.mark.parametrize("second", SCHEDULES)
+def test_schedules_in_turn_and_together(first, second):
+    results = []
+    for library in (pg, torch):
+        params = Side(library, "float32").fill([Floats(), Floats()])
+        optimizer, rates = library.optim.SGD(params[:1], lr=1), []
+        running = [SCHEDULES[first](library.optim.lr_scheduler, optimizer)]
+        for step in range(30):
+            if step == 5:
+                running.append(SCHEDULES[second](library.optim.lr_scheduler, optimizer))
+            if step == 9:
+                del running[0]
+                optimizer.param_groups[0]["lr"] = 0.3
+            if step == 28 and second != "warm-up":  # for which PyTorch raises
+                optimizer.add_param_group({"params": params[1:], "lr": 0.7})
+            rates += [group["lr"] for group in optimizer.param_groups]
+            optimizer.step()
+            for schedule in running:
+                schedule.step()
+        results.append(rates)
+    assert results[0] == pytest.approx(results[1], rel=1e-12)

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..autograd.gradients import as_tuple
 from ..tensor import Tensor
+from .state_array import StateArray
 
 Group = dict[str, Any]
 
@@ -48,6 +49,8 @@ class Optimizer:
                 raise ValueError(f"parameter {index} is computed from others, so it gets no .grad")
             if p in known:
                 raise ValueError(f"parameter {index}, of shape {p.shape}, is in another group too")
+        if "learning_rate" in group and "lr" not in group:
+            raise ValueError("a group's learning rate is called 'lr', not 'learning_rate'")
         added = {**self.defaults, **group, "params": list(dict.fromkeys(params))}
         self._check(added)
         self.param_groups.append(added)
@@ -74,7 +77,8 @@ class Optimizer:
         numbers = self._numbered()
 
         def saved(value: Any) -> Any:
-            return value.numpy() if isinstance(value, Tensor) else copy.deepcopy(value)
+            is_tensor = isinstance(value, Tensor)
+            return value.numpy().view(StateArray) if is_tensor else copy.deepcopy(value)
 
         return {
             "state": {
@@ -98,6 +102,7 @@ class Optimizer:
             raise ValueError(f"the saved groups have {theirs} parameters, but these have {ours}")
         groups, states = [], {}
         for group, given in zip(self.param_groups, saved["param_groups"]):
+            given = self._completed(given)
             if missing := [name for name in self.defaults if name not in given]:
                 raise ValueError(
                     f"the saved state lacks {missing}: is it from a {type(self).__name__}?"
@@ -110,6 +115,10 @@ class Optimizer:
         for group, loaded in zip(self.param_groups, groups):
             group.update(loaded)
         self.state = defaultdict(dict, states)
+
+    def _completed(self, group: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Return a saved group with any settings that it may leave out."""
+        return group
 
     def _restored(self, p: Tensor, name: str, value: Any) -> Any:
         return Tensor(value) if isinstance(value, Tensor | np.ndarray) else copy.deepcopy(value)

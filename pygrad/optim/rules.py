@@ -1,7 +1,7 @@
 """SGD, Adam, AdamW and RMSprop. In each, g is the gradient plus weight_decay · w."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..tensor import Tensor
@@ -58,10 +58,10 @@ class Adam(FusedOptimizer):
     """m ← β₁ m + (1 - β₁) g; v ← β₂ v + (1 - β₂) g²; w ← w - lr m̂ / (√v̂ + eps).
 
     At step t, m̂ = m / (1 - β₁ᵗ) and v̂ = v / (1 - β₂ᵗ). AMSGrad uses the greatest v so far.
+    With `decoupled_weight_decay`, it is AdamW.
     """
 
     _rule = "adam"
-    _decoupled = False
 
     def __init__(
         self,
@@ -73,10 +73,11 @@ class Adam(FusedOptimizer):
         amsgrad: bool = False,
         *,
         maximize: bool = False,
+        decoupled_weight_decay: bool = False,
     ) -> None:
         super().__init__(
             params, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, amsgrad=amsgrad,
-            maximize=maximize,
+            maximize=maximize, decoupled_weight_decay=decoupled_weight_decay,
         )  # fmt: skip
 
     def _check(self, group: Group) -> None:
@@ -86,7 +87,11 @@ class Adam(FusedOptimizer):
         _check_range(group, "betas", below=1)
 
     def _own_settings(self, group: Group) -> tuple[float, ...]:
-        return *group["betas"], group["eps"], group["amsgrad"], self._decoupled
+        return *group["betas"], group["eps"], group["amsgrad"], group["decoupled_weight_decay"]
+
+    def _completed(self, group: Mapping[str, Any]) -> Mapping[str, Any]:
+        is_decoupled = isinstance(self, AdamW) or group.get("decoupled_weight_decay", False)
+        return {**group, "decoupled_weight_decay": is_decoupled}  # as PyTorch does
 
     def _state_names(self, group: Group) -> StateNames:
         return "exp_avg", "exp_avg_sq", "max_exp_avg_sq" if group["amsgrad"] else None
@@ -94,8 +99,6 @@ class Adam(FusedOptimizer):
 
 class AdamW(Adam):
     """Adam whose weight decay is kept out of g: each step begins w ← (1 - lr weight_decay) w."""
-
-    _decoupled = True
 
     def __init__(
         self,
@@ -108,7 +111,10 @@ class AdamW(Adam):
         *,
         maximize: bool = False,
     ) -> None:
-        super().__init__(params, lr, betas, eps, weight_decay, amsgrad, maximize=maximize)
+        super().__init__(
+            params, lr, betas, eps, weight_decay, amsgrad, maximize=maximize,
+            decoupled_weight_decay=True,
+        )  # fmt: skip
 
 
 class RMSprop(FusedOptimizer):

@@ -3,7 +3,7 @@
 import functools
 import gc
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ..kernels import dispatch
@@ -38,7 +38,9 @@ class listening(Block):
 class Recorder:
     """Sorts each storage that a kernel touches: an input, made by the function, or from outside."""
 
-    def __init__(self, schedules: Sequence[LRScheduler]) -> None:
+    def __init__(
+        self, inputs: Iterable[Array | None], schedules: Sequence[LRScheduler] = ()
+    ) -> None:
         self.calls: list[Call] = []
         #: An earlier recording. Where this one repeats its calls, it takes their lines.
         self.expected: Any = None
@@ -58,6 +60,8 @@ class Recorder:
         self._before: dict[tuple[Any, ...], tuple[Array, Array]] = {}
         self._stand_ins: list[tuple[Buffer, Buffer, int]] = []
         self._outside = 0
+        for array in inputs:
+            self.add_input(array)
 
     def add_input(self, array: Array | None) -> None:
         """Number the next array that each run will be given. None leaves a number unused."""

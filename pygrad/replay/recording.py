@@ -36,9 +36,8 @@ class Recording:
         self.guards, self.line, self._arguments = guards, line, arguments
         #: Arguments on memory that the function also reaches by name. They count as external.
         self.pinned = pinned_among(arguments, guards)
-        self.recorder = Recorder(guards.schedules)
-        for i, x in enumerate(arguments):
-            self.recorder.add_input(None if i in self.pinned else x._array)
+        inputs = [None if i in self.pinned else x._array for i, x in enumerate(arguments)]
+        self.recorder = Recorder(inputs, guards.schedules)
         self.holders: list[Tensor] = []
         self._before: list[tuple[Tensor | None, bool]] = []
         self._places: dict[int, int] = {}  # of each holder, where it is first listed

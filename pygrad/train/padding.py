@@ -5,7 +5,7 @@ Nothing tells which of a user's ops mix steps, so the network is tried on a few 
 
 import contextlib
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -54,24 +54,24 @@ def check_padding(network: nn.Module, x: Tensor, lengths: Tensor) -> None:
     norms = {id(m) for m in modules if isinstance(m, nn.BatchNorm1d | nn.BatchNorm2d)}
     for may_train in (norms | {id(m) for m in modules if not is_built_in(m)}, norms):
         modes = {id(m): m.training and id(m) in may_train for m in modules}
-        with _leaving_no_trace(modules, modes):
-            trial = _Trial(network, real, x.shape[1])
-            if not trial.is_random():
-                if trial.run():
-                    _passed[key] = network
-                return
+        trial = _Trial(network, real, x.shape[1])
+        if not _leaving_no_trace(trial.is_random, modules, modes):
+            if _leaving_no_trace(trial.run, modules, modes):
+                _passed[key] = network
+            return
     _passed[key] = network  # it draws at random in every mode, so no trial can tell
 
 
-@contextlib.contextmanager
-def _leaving_no_trace(modules: list[nn.Module], modes: dict[int, bool]) -> Iterator[None]:
+def _leaving_no_trace(
+    test: Callable[[], bool], modules: list[nn.Module], modes: dict[int, bool]
+) -> bool:
     attributes = [(vars(module), vars(module).copy()) for module in modules]
     held = (x for _, own in attributes for x in own.values() if type(x) is Tensor)
     states = [(x, x._array.storage.version, x.detach().clone()) for x in held]
     scope = Setting(this_thread, "scope", Scope(new_state(0), modes))
     try:
         with scope, Setting(switching, "calls_hooks", False), no_grad():
-            yield
+            return test()
     finally:
         for x, version, before in states:
             if x._array.storage.version != version:

@@ -1,0 +1,220 @@
+"""Ctrl-C at any moment leaves no mode, tracer or handler behind, and nor does a fork."""
+
+import contextlib
+import copy
+import gc
+import pickle
+import random
+import signal
+import sys
+import time
+
+import numpy as np
+import pytest
+
+import pygrad as pg
+from pygrad import nn
+from pygrad.graph import anomaly_checks
+from pygrad.kernels import dispatch, dtypes
+from pygrad.nn.module import switching
+from pygrad.ops import exits
+
+from .helpers import normal, run_python
+from .jit_helpers import Trainer, batch
+
+INTERRUPTS = 10_000
+X, Y = normal(12, 4, 3, dtype="float32"), np.arange(12) % 2
+
+
+def settings():
+    thread = dispatch.this_thread
+    return {
+        "grad mode": pg.autograd.is_grad_enabled(),
+        "scope": thread.scope,
+        "traced": thread.is_traced(),
+        "direct": dispatch.direct,
+        "backend": pg.backend(),
+        "trace function": sys.gettrace(),
+        "handler": signal.getsignal(signal.SIGINT),
+        "collector": gc.isenabled(),
+        "anomaly checks": len(anomaly_checks),
+        "transforms": (dtypes.transforms.depth, len(exits.watching), exits.is_differentiating()),
+        "modules": (len(switching.modules), switching.calls_hooks),
+    }
+
+
+class Own(nn.Module):
+    def __init__(self):
+        self.layers = nn.Sequential(nn.Dropout(), nn.Linear(3, 2))
+
+    def forward(self, x, lengths=None):
+        return self.layers(x[:, 0])
+
+
+def fitting():
+    model = pg.Model(nn.Sequential(nn.Flatten(), nn.MLP([12, 4, 2], dropout=0.1)))
+
+    def work():
+        model.compile("sgd", "cross_entropy")
+        model.fit(X, Y, 2, 4, validation_data=(X, Y), verbose=0)
+
+    return work, model
+
+
+def fitting_own_code():
+    model = pg.Model(Own())
+
+    def work():
+        model.network.layers[0] = nn.Dropout()  # so that padding is tried anew
+        model.compile("sgd", "cross_entropy", jit=True)
+        model.fit(X, Y, 1, 3, lengths=[2] * 12, verbose=0)
+
+    return work, model
+
+
+def predicting():
+    model = pg.Model(Own())
+    return lambda: model.predict(X), model
+
+
+def jitting():
+    trainer, data = Trainer(pg.jit), batch(0)
+
+    def work():
+        step = pg.jit(trainer._step)
+        for _ in range(4):
+            step(*data)
+
+    return work, pg.Model(trainer.net)
+
+
+def in_modes():
+    def work():
+        with pg.no_grad(), pg.use_backend("numpy"), pg.autograd.detect_anomaly(), pg.enable_grad():
+            pg.grad(np.sin)(1.0)
+
+    return work, pg.Model(Own())
+
+
+JOBS = (fitting, fitting_own_code, predicting, jitting, in_modes)
+
+
+@pytest.fixture
+def alarm():
+    """An alarm does what Ctrl-C would: it calls the handler that is in force."""
+
+    def interrupt(_, frame):
+        signal.getsignal(signal.SIGINT)(signal.SIGINT, frame)
+
+    handlers = {signal.SIGALRM: interrupt, signal.SIGINT: signal.default_int_handler}
+    previous = {number: signal.signal(number, handler) for number, handler in handlers.items()}
+    yield lambda seconds: signal.setitimer(signal.ITIMER_REAL, seconds)
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    for number, handler in previous.items():
+        signal.signal(number, handler)
+
+
+# Python drops an exception in a finalizer, such as that of a generator which is being freed.
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("job", JOBS)
+def test_interrupts_at_random_moments(native, alarm, job):
+    (work, model), moments, before = job(), random.Random(0), settings()
+    durations = []
+    for _ in range(5):
+        start = time.perf_counter()
+        work()
+        durations.append(time.perf_counter() - start)
+    interrupted = 0
+    while interrupted < INTERRUPTS // 4:  # the first four jobs have them all
+        try:
+            alarm(1e-6 + moments.uniform(0, min(durations)))
+            work()
+            alarm(0)
+        except KeyboardInterrupt:  # the traceback is alive here, as it stays in a notebook
+            interrupted += 1
+            assert settings() == before
+            assert all(module.training for module in model.network.modules())
+    work()
+    assert settings() == before
+
+
+def test_a_mode_may_be_entered_by_hand_or_twice():
+    block = pg.no_grad()
+    with block, contextlib.ExitStack() as stack:
+        stack.enter_context(pg.enable_grad())
+        block.__enter__()
+        assert not pg.autograd.is_grad_enabled()
+        block.__exit__(None, None, None)
+        assert pg.autograd.is_grad_enabled()
+        stack.close()
+        assert not pg.autograd.is_grad_enabled()
+    assert pg.autograd.is_grad_enabled()
+
+
+def test_a_fork_while_another_thread_records():
+    script = """
+    import gc, os, signal, sys, threading, warnings
+    import pygrad as pg
+
+    warnings.simplefilter("ignore", DeprecationWarning)  # of forking with threads
+    inside, forked, parent, runs = threading.Event(), threading.Event(), os.getpid(), []
+
+    def pause():
+        if os.getpid() == parent and len(runs) == 2:
+            inside.set()
+            forked.wait()
+
+    @pg.jit(static=[pause, runs])
+    def double(x):
+        runs.append(1)
+        pause()
+        return x * 2
+
+    double(pg.ones(1))
+    thread = threading.Thread(target=double, args=[pg.ones(1)])
+    thread.start()
+    inside.wait()
+    if (child := os.fork()) == 0:
+        signal.alarm(20)
+        print([double(pg.ones(1)).item() for _ in range(9)][-1], len(runs) < 7, gc.isenabled())
+        print(pg.kernels.dispatch.direct, flush=True)
+        os._exit(0)
+    forked.set()
+    thread.join()
+    sys.exit(os.waitpid(child, 0)[1])
+    """
+    result = run_python(script, PYGRAD_BACKEND="native")
+    assert result.stdout.split() == ["2.0", "True", "True", "True"], result.stderr
+
+
+@pg.jit
+def cube(x):
+    return x**3
+
+
+def square(x):
+    return x**2
+
+
+def test_a_jitted_function_can_be_pickled_and_copied():
+    assert pickle.loads(pickle.dumps(cube)) is cube
+    for twin in (pickle.loads(pickle.dumps(pg.jit(square))), copy.deepcopy(pg.jit(square))):
+        assert [twin(pg.Tensor(3)).item() for _ in range(4)] == [9] * 4
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_pool_maps_a_decorated_function(method, tmp_path):
+    (script := tmp_path / "pool.py").write_text(f"""
+import multiprocessing
+import pygrad as pg
+
+@pg.jit
+def double(x):
+    return x * 2
+
+if __name__ == "__main__":
+    with multiprocessing.get_context({method!r}).Pool(2) as pool:
+        print(sum(pool.map(double, list(pg.arange(20)))).item())
+""")
+    result = run_python(f"import runpy; runpy.run_path({str(script)!r}, run_name='__main__')")
+    assert result.stdout.strip() == "380", result.stderr
