@@ -158,3 +158,8 @@ def test_replay_corrects_the_same_groups():
 
     with pg.use_backend("native"):
         agree(scenario)
+
+
+def test_constant_channels_of_padded_rows_normalize_to_zero(backend):
+    x = np.broadcast_to((1.5e4 + np.arange(20) * 0.37)[:, None], (3, 20, 49)).astype("float32")
+    assert not nn.BatchNorm1d(20)(x, lengths=[49, 30, 11]).numpy().any()

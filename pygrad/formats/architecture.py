@@ -157,7 +157,7 @@ class _Budget:
     def note_call(self, *_: Any) -> None:
         pass
 
-    check_download = note_call
+    check_download = note_assignment = note_call
 
     def upload(self, values: NDArray, dtype: Any) -> Array:
         with listening(None):

@@ -102,6 +102,8 @@ class _BatchNorm(Module):
         count = real.astype(x.dtype).sum()
         mean = x.sum((0, 2)) / count.clip(1)
         centered = where(real, x - mean[:, None], 0)
+        rounding = centered.sum((0, 2)) / count.clip(1)  # of the mean, which scaling would magnify
+        mean, centered = mean + rounding, where(real, centered - rounding[:, None], 0)
         variance = centered.square().sum((0, 2)) / count.clip(1)
         if self.running_mean is not None and self.running_var is not None:
             with no_grad():

@@ -5,7 +5,6 @@ import functools
 import inspect
 import math
 import re
-from abc import ABCMeta
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -42,21 +41,14 @@ def _replayed(method: Callable[..., Any]) -> Callable[..., Any]:
     return step
 
 
-class _StartsWhenMade(ABCMeta):
-    """The first step follows all of `__init__`, so a subclass may set attributes in any order."""
-
-    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        schedule = super().__call__(*args, **kwargs)
-        schedule._start()
-        return schedule
-
-
-class LRScheduler(metaclass=_StartsWhenMade):
+class LRScheduler:
     """The base class. A subclass defines `get_lr`, from `last_epoch`, the count of steps.
 
     As in PyTorch, making a schedule sets the rates for `last_epoch` 0, and `base_lrs` are the
     rates that the optimizer had before its first schedule.
     """
+
+    _is_waiting = False  # for an attribute that its first step needs
 
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
         if not isinstance(optimizer, Optimizer):
@@ -68,22 +60,35 @@ class LRScheduler(metaclass=_StartsWhenMade):
         self.optimizer = optimizer
         self.base_lrs = self._initial_rates()
         self.last_epoch = last_epoch
+        self._start()
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if getattr(cls.step, "__code__", None) is not LRScheduler.step.__code__:
-            cls.step = _replayed(cls.step)  # type: ignore[method-assign]
+        cls.step = _replayed(cls.step)  # type: ignore[method-assign]
 
     def _initial_rates(self) -> list[float]:
         return [g.setdefault("initial_lr", float(g["lr"])) for g in self.optimizer.param_groups]
 
     def _start(self) -> None:
+        """Take the first step, or wait if a subclass has yet to set something that it reads."""
+        vars(self).pop("_is_waiting", None)
+        before = dict(vars(self))
         try:
             inspect.signature(self.step).bind()
-        except TypeError:  # it waits for a metric
+        except TypeError:  # each step takes a metric
             self.last_epoch += 1
-        else:
+            return
+        try:
             self.step()
+        except AttributeError as error:
+            if error.obj is not self:
+                raise
+            vars(self).update(before, _is_waiting=True)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        super().__setattr__(name, value)
+        if self._is_waiting:
+            self._start()
 
     def get_lr(self) -> list[float]:
         """Return the next learning rate of each parameter group."""
@@ -124,9 +129,9 @@ class StepLR(LRScheduler):
     """lr ← gamma · lr after every `step_size` epochs."""
 
     def __init__(self, optimizer: Optimizer, step_size: int, gamma: float = 0.1) -> None:
-        super().__init__(optimizer)
         self.step_size = _check("step_size", step_size, 1)
         self.gamma = _check("gamma", gamma, 0)
+        super().__init__(optimizer)
 
     def get_lr(self) -> list[float]:
         is_due = self.last_epoch > 0 and self.last_epoch % self.step_size == 0
@@ -148,9 +153,9 @@ class CosineAnnealingLR(LRScheduler):
     """
 
     def __init__(self, optimizer: Optimizer, T_max: int, eta_min: float = 0.0) -> None:
-        super().__init__(optimizer)
         self.T_max = _check("T_max", T_max, 1)
         self.eta_min = _check("eta_min", eta_min, 0)
+        super().__init__(optimizer)
 
     def get_lr(self) -> list[float]:
         before, share = self._share(self.last_epoch - 1), self._share(self.last_epoch)

@@ -82,7 +82,7 @@ class Observer(Block):
             # The rest of pygrad counts as the user's own code where that calls it.
             if caller is None or code.co_name in ("step", "zero_grad", "__init__"):
                 return None
-        elif libraries.is_skipped(module, code.co_name) or _runs_again_in_replay(frame):
+        elif libraries.is_skipped(module, code.co_name) or _needs_no_guards(frame.f_back):
             return self._skip(frame)
         frame.f_trace_lines, frame.f_trace_opcodes = False, True
         frame.f_trace = shadow = Shadow(self._reads, frame, caller)
@@ -100,10 +100,14 @@ class Observer(Block):
         return self._on_skipped
 
 
-def _runs_again_in_replay(frame: FrameType) -> bool:
-    """A Function's methods do, unless they build a graph. So they may read what they like."""
-    assert frame.f_back is not None
-    return not mode.grad_enabled and libraries.module_of(frame.f_back.f_globals) in _RUN_FUNCTIONS
+def _needs_no_guards(caller: FrameType) -> bool:
+    """Tell whether what this frame calls may read what it likes.
+
+    A replay runs a Function's methods again, unless they build a graph. What dispatch calls is an
+    allocator or a kernel.
+    """
+    module = libraries.module_of(caller.f_globals)
+    return module == dispatch.__name__ or (module in _RUN_FUNCTIONS and not mode.grad_enabled)
 
 
 def _followed_frames() -> list[Any]:

@@ -4,6 +4,7 @@ import io
 import operator
 import random
 import re
+import sys
 from collections import deque
 from types import BuiltinMethodType, CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -82,10 +83,12 @@ class Reads:
         """A global is used."""
         return self.captured.guard_key(namespace, name)
 
-    def cell(self, code: CodeType, name: str, value: object) -> None:
+    def cell(self, frame: FrameType, name: str, value: object) -> None:
         """A variable of an enclosing function is used. That function may be running still."""
         captured = self.captured
-        if code not in captured.functions and code not in self._made_here and name != "__class__":
+        is_known = frame.f_code in captured.functions or frame.f_code in self._made_here
+        is_pythons = libraries.module_of(frame.f_globals) in sys.stdlib_module_names
+        if not (is_known or is_pythons or name == "__class__"):
             captured.refuse(f"{name!r}, in the closure of a function that it cannot find")
         for cell, function in list(captured.cells.get(name, ())):
             if getattr_or_missing(cell, "cell_contents") is value:

@@ -103,7 +103,7 @@ class Shadow:
     def load_cell(self, frame: FrameType, name: str) -> None:
         value = frame.f_locals.get(name, UNKNOWN)
         if name in frame.f_code.co_freevars:
-            self._reads.cell(frame.f_code, name, value)
+            self._reads.cell(frame, name, value)
         self._stack.append(value)
 
     def load_global(self, frame: FrameType, name: str) -> None:

@@ -71,7 +71,7 @@ class _Allocations:
     def note_call(self, *_: object) -> None:
         pass
 
-    check_download = note_stand_in = note_call
+    check_download = note_stand_in = note_assignment = note_call
 
     def upload(self, values: NDArray, dtype: DType) -> Array:
         self.sizes.add(values.size)

@@ -168,7 +168,8 @@ def _written_optimizer(setup: Setup) -> dict[str, Any]:
     if kind not in _OPTIMIZERS or type(setup.optimizer) is not getattr(optim, kind):
         raise ValueError(f"Keras lacks {kind}")
     left_out = {p for p in setup.network.parameters() if p.requires_grad} - set(group["params"])
-    unmatched = ["maximize", "dampening", *["weight_decay"] * (kind != "AdamW")]
+    is_decoupled = kind == "AdamW" and group["decoupled_weight_decay"]
+    unmatched = ["maximize", "dampening", *["weight_decay"] * (not is_decoupled)]
     if others or left_out or setup.schedule or any(group.get(name) for name in unmatched):
         raise ValueError("Keras lacks these settings")
     config = {theirs: group[ours] for theirs, (ours, _) in _OPTIMIZERS[kind].items()}
