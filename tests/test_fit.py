@@ -472,11 +472,11 @@ def test_a_frozen_layers_old_gradient_does_not_move_it(compiled):
     assert net[0].weight.tolist() == before
 
 
-def test_a_refused_fit_leaves_nothing_from_its_data(compiled):
+def test_a_refused_fit_leaves_nothing_from_its_data(compiled, tmp_path):
     model = compiled(nn.Sequential(nn.Normalization(), nn.Linear(4, 3)), loss="cross_entropy")
     for y, path in ((LABELS + 1.5, "a.safetensors"), (NAMES, "a.txt")):
         with pytest.raises(ValueError, match=r"label|must end in"):
-            model.fit(X, y, callbacks=[pg.callbacks.Checkpoint(path)], verbose=0)
+            model.fit(X, y, callbacks=[pg.callbacks.Checkpoint(tmp_path / path)], verbose=0)
         assert (model.network[0].is_adapted, model.classes_) == (False, None)
 
 

@@ -219,3 +219,12 @@ def test_a_child_forked_during_another_threads_fit_can_fit():
         """
     )
     assert result.stdout.split()[-1] == "3"
+
+
+@pytest.mark.parametrize("monitor", ["loss", "val_loss"])
+def test_a_perceptron_is_not_at_its_best_while_it_errs_at_no_loss(backend, monitor, tmp_path):
+    x, y, path = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 0, 0, 1], tmp_path / "best.safetensors"
+    (model := pg.Model(nn.Perceptron(2, 1))).compile("sgd", "perceptron", lr=1)
+    rules = [pg.callbacks.EarlyStopping(monitor, 20), pg.callbacks.Checkpoint(path, monitor, True)]
+    model.fit(x, y, 50, validation_data=(x, y), callbacks=rules, verbose=0)
+    assert model.predict_classes(x).tolist() == pg.load_model(path).predict_classes(x).tolist() == y

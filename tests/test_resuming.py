@@ -55,9 +55,16 @@ def fit(model, callbacks, epochs=EPOCHS, **options):
     return model.fit(X, TARGET, epochs, 8, 0.3, callbacks=callbacks, verbose=0, **options)
 
 
-def resume(folder, callbacks, name="last"):
-    model = pg.load_model(folder / f"{name}.safetensors")
-    fit(model, callbacks, initial_epoch=model.epochs_trained)
+def from_the_epoch(model, callbacks):
+    return fit(model, callbacks, initial_epoch=model.epochs_trained)
+
+
+def for_the_rest(model, callbacks):
+    return fit(model, callbacks, EPOCHS - model.epochs_trained)
+
+
+def resume(folder, callbacks, name="last", go_on=from_the_epoch):
+    go_on(model := pg.load_model(folder / f"{name}.safetensors"), callbacks)
     return model
 
 
@@ -78,7 +85,8 @@ def _quick_disk(monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda _: None)
 
 
-def test_a_kill_after_any_epoch_changes_nothing(backend, tmp_path):
+@pytest.mark.parametrize("go_on", [from_the_epoch, for_the_rest])
+def test_a_kill_after_any_epoch_changes_nothing(backend, go_on, tmp_path):
     epochs, expected = unbroken(tmp_path)
     assert expected[0] == "early_stopping"
     assert 1 < expected[1][1][0] < epochs - 1  # the best is neither the first nor the last
@@ -86,7 +94,17 @@ def test_a_kill_after_any_epoch_changes_nothing(backend, tmp_path):
         folder = tmp_path / str(epoch)
         with pytest.raises(Killed):
             fit(fresh(), [*watchers(folder), kill_after(epoch)])
-        assert ending(resume(folder, watchers(folder)), folder) == expected
+        assert ending(resume(folder, watchers(folder), go_on=go_on), folder) == expected
+
+
+def test_an_interrupted_model_goes_on_for_the_rest(tmp_path):
+    epochs, expected = unbroken(tmp_path)
+    for epoch in range(epochs):
+        folder = tmp_path / str(epoch)
+        with pytest.raises(Killed):
+            fit(model := fresh(), [*watchers(folder), kill_after(epoch)])
+        assert for_the_rest(model, watchers(folder)).epoch == list(range(epoch + 1, epochs))
+        assert ending(model, folder) == expected
 
 
 @pytest.mark.parametrize("order", list(itertools.permutations(range(4))), ids=str)
@@ -142,9 +160,40 @@ def test_a_run_may_be_given_more_epochs(route, tmp_path):
         assert ending(model, folder) == expected
 
 
-def test_the_best_file_can_be_resumed_from(tmp_path):
+@pytest.mark.parametrize("go_on", [from_the_epoch, for_the_rest])
+def test_the_best_file_can_be_resumed_from(go_on, tmp_path):
     _, expected = unbroken(tmp_path)
-    assert ending(resume(tmp_path, watchers(tmp_path), "best"), tmp_path) == expected
+    assert ending(resume(tmp_path, watchers(tmp_path), "best", go_on), tmp_path) == expected
+
+
+@pytest.mark.parametrize("route", ["same model", "saved", "compiled again", "from epoch 0"])
+def test_a_new_run_on_the_same_data_keeps_a_better_file(route, tmp_path):
+    best = tmp_path / "best.safetensors"
+    fit(model := fresh(), watchers(tmp_path)[:2], 20)
+    before = best.read_bytes()
+    if route == "saved":
+        model.save(tmp_path / "last.safetensors")
+    if route != "same model":
+        model = pg.load_model(tmp_path / "last.safetensors")
+    if route == "compiled again":
+        model.compile("sgd", "mse", lr=0)
+    options = {"initial_epoch": 0} if route == "from epoch 0" else {}
+    assert fit(model, watchers(tmp_path), 2, **options).epoch == [0, 1]
+    assert best.read_bytes() == before
+
+
+@pytest.mark.parametrize("change", ["model", "trained model", "loss"])
+def test_a_best_file_gives_way_to_scores_that_do_not_compare(change, tmp_path):
+    fit(model := fresh(), watchers(tmp_path))
+    before = (tmp_path / "best.safetensors").read_bytes()
+    if change == "loss":
+        model.compile("sgd", lambda output, y: (output - y).abs().mean() + 99)
+    else:
+        (model := pg.Model(nn.MLP([4, 1]))).compile("sgd", "mse", lr=0)
+    if change == "trained model":
+        fit(model, [], 1, shuffle=False)
+    fit(model, watchers(tmp_path), 1)
+    assert (tmp_path / "best.safetensors").read_bytes() != before
 
 
 @pytest.mark.parametrize("recompiles", [False, True])
@@ -170,7 +219,7 @@ def test_numbered_best_files_are_the_same_ones(tmp_path):
 
 
 @pytest.mark.parametrize("initial_epoch", [{}, {"initial_epoch": 0}])
-def test_a_new_run_inherits_nothing(initial_epoch, tmp_path):
+def test_a_run_on_other_targets_inherits_nothing(initial_epoch, tmp_path):
     unbroken(tmp_path)
     model = pg.load_model(tmp_path / "last.safetensors")
     trained, callbacks = model.epochs_trained, watchers(tmp_path)
@@ -309,7 +358,7 @@ def test_any_data_is_taken_up_where_it_was_left(compiled, source, tmp_path):
 
 @pytest.mark.usefixtures("_step_clock")
 @pytest.mark.parametrize(("shift", "options", "seen"), [
-    (0, {"initial_epoch": 0}, 47), (0, {}, 50), (100, {"initial_epoch": 0}, 50)
+    (0, {"initial_epoch": 0}, 47), (0, {}, 47), (100, {"initial_epoch": 0}, 50), (100, {}, 50)
 ])  # fmt: skip
 def test_a_part_of_an_epoch_is_not_counted_and_skips_no_rows(shift, options, seen, tmp_path):
     rows, path = np.arange(50.0)[:, None], tmp_path / "m.safetensors"

@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..nn import PerceptronLoss
 from ..optim.lr_scheduler import best_mode
 
 Logs = dict[str, Any]
@@ -88,7 +89,20 @@ class Callback:
     def _monitored(self, loss: Any) -> list[str]:
         """Return the entries of the logs that this needs, under a loss."""
         monitor = getattr(self, "monitor", None)
+        if isinstance(loss, PerceptronLoss) and monitor in ("loss", "val_loss"):
+            return [monitor, monitor.replace("loss", "accuracy")]
         return [monitor] if isinstance(monitor, str) else []
+
+    def _perceptron_errs(self, logs: Logs) -> bool:
+        """Tell whether the monitored loss is a perceptron's, and some of its rows are wrong."""
+        accuracies = self._monitored(self.model._compiled().objective.loss)[1:]
+        return any(logs.get(name, 1) < 1 for name in accuracies)
+
+    def _scores(self, logs: Logs) -> Logs:
+        """Return the logs, with NaN for the loss of 0 that a perceptron has on its boundary."""
+        monitor = getattr(self, "monitor", "")
+        is_misleading = logs.get(monitor) == 0 and self._perceptron_errs(logs)
+        return logs | {monitor: math.nan} if is_misleading else logs
 
     def _on_unfinished_epoch(self, epoch: int, logs: Logs) -> None:
         """Called in place of `on_epoch_end` if training stops within the epoch."""

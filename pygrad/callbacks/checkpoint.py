@@ -18,7 +18,7 @@ class Checkpoint(Callback):
 
     "{epoch}" in the path becomes the epoch's number, counted from 1, and "{val_loss:.2f}" that
     entry of the logs. To go on from a .safetensors file that this wrote, load it and pass
-    `initial_epoch=model.epochs_trained` to `fit`.
+    `initial_epoch=model.epochs_trained` to `fit`, or fit for the epochs that are left.
     """
 
     def __init__(
@@ -31,6 +31,7 @@ class Checkpoint(Callback):
         self.path = os.fspath(path)
         self.monitor = monitor if save_best_only else None
         self._best = Best(monitor, mode)  # kept from fit to fit, like the file
+        self._scored_on: int | None = None  # a fingerprint of the model, the data and the loss
         self._has_read_file = False
         self._written: tuple[str, str] | None = None  # in this epoch: a path, and fit's settings
 
@@ -47,8 +48,10 @@ class Checkpoint(Callback):
         check_writable(self.path)  # now, and not after an epoch's work
         self._path_for(0, {"loss": 0.0, "val_loss": 0.0})  # which tries their formats
         self._written = None
-        is_resumed = self.params["initial_epoch"] and self.monitor and not self.model.rank
-        self._has_read_file = bool(is_resumed) and self._read_best()
+        if self.monitor is not None:
+            self._scored_on = self.model._fitting.score_fingerprint(self.monitor)
+            has_trained = self.params["initial_epoch"] or self.model.epochs_trained
+            self._has_read_file = bool(has_trained) and not self.model.rank and self._read_best()
 
     def _read_best(self) -> bool:
         """Take the score to beat from the file, which may be newer than the resumed model."""
@@ -58,6 +61,8 @@ class Checkpoint(Callback):
             with reading(self.path) as full:
                 saved = archive.read(full)[1]["progress"]["callbacks"]
                 own = next(x["state"] for x in saved if x["name"] == self._state_name())
+                if not self.params["initial_epoch"] and own["scored_on"] != self._scored_on:
+                    return False  # a new run, and its scores do not compare with the file's
                 self._best.value = float(own["best"])
         except FileNotFoundError:
             self._best.forget()
@@ -66,7 +71,7 @@ class Checkpoint(Callback):
         return True
 
     def state_dict(self) -> dict[str, Any]:
-        return {"best": self._best.value}
+        return {"best": self._best.value, "scored_on": self._scored_on}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         # If this run has had no best epoch, the file is some other run's.
@@ -75,7 +80,9 @@ class Checkpoint(Callback):
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         # Only rank 0 has read the file, so only it can judge.
-        if self.monitor is None or (not self.model.rank and self._best.improves(logs)):
+        if self.monitor is None or (
+            not self.model.rank and self._best.improves(self._scores(logs))
+        ):
             self._save(self._path_for(epoch, logs))
 
     def _on_unfinished_epoch(self, epoch: int, logs: Logs) -> None:

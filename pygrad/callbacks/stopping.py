@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from ..kernels.dtypes import NDArray
-from ..nn import PerceptronLoss
 from ..nn.utils import parameters_to_vector
 from ..tensor import Tensor
 from .base import Best, Callback, Logs, looked_up
@@ -72,6 +71,7 @@ class EarlyStopping(Callback):
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         if epoch < self.start_from_epoch:
             return
+        logs = self._scores(logs)
         if self._best.improves(logs):
             self.best_epoch, self._weights = epoch, None  # one copy at a time is enough
             self._weights = self._present_weights() if self.restore_best_weights else None
@@ -79,7 +79,7 @@ class EarlyStopping(Callback):
         self.model.stop_training |= self._has_run_out()
 
     def _on_unfinished_epoch(self, epoch: int, logs: Logs) -> None:
-        self._ends_at_its_best = self._best.is_beaten(logs)
+        self._ends_at_its_best = self._best.is_beaten(self._scores(logs))
 
     def _has_run_out(self) -> bool:
         return self._waited >= max(self.patience, 1)
@@ -203,17 +203,9 @@ class TargetLoss(_Threshold):
     def __init__(self, value: float, monitor: str = "loss") -> None:
         self.value, self.monitor = float(value), monitor
 
-    def _monitored(self, loss: Any) -> list[str]:
-        if isinstance(loss, PerceptronLoss) and self.monitor in ("loss", "val_loss"):
-            return [self.monitor, self.monitor.replace("loss", "accuracy")]
-        return [self.monitor]
-
     def _measure(self, logs: Logs) -> Any:
-        if self._passes(figure := looked_up(logs, self.monitor)):
-            accuracies = self._monitored(self.model._compiled().objective.loss)[1:]
-            if any(logs[name] < 1 for name in accuracies):
-                return math.inf
-        return figure
+        figure = looked_up(logs, self.monitor)
+        return math.inf if self._passes(figure) and self._perceptron_errs(logs) else figure
 
     def _passes(self, figure: float) -> bool:
         return figure <= self.value

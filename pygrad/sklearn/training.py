@@ -138,6 +138,7 @@ def train(
         history = model.fit(
             X, y, mlp.max_iter if is_stochastic and not is_partial else 1, batch,
             shuffle=mlp.shuffle, sample_weight=weights, callbacks=[rule] * is_stochastic, verbose=0,
+            initial_epoch=0,
         )  # fmt: skip
     except FloatingPointError as error:
         raise ValueError(f"the solver made non-finite weights; scale the data. {error}") from error

@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .. import nn
-from ..callbacks import Callback
+from ..callbacks import Callback, TimeLimit
 from ..callbacks.base import CallbackList, looked_up
+from ..callbacks.progress import Progress
 from ..kernels.blocks import Setting
 from ..kernels.checks import NotFinite
 from ..kernels.dispatch import download
@@ -66,7 +67,7 @@ class Fitting:
         self.engine, self.setup = model._engine, model._compiled()
         self.callbacks, self.team = CallbackList(callbacks), model._team
         self.callbacks.watch_batches = any(self.team.gathered(self.callbacks.watch_batches))
-        layers = [layer for module in self.setup.modules for layer in module.modules()]
+        self.layers = layers = [x for module in self.setup.modules for x in module.modules()]
         has_batch_norm = any(isinstance(x, nn.BatchNorm1d | nn.BatchNorm2d) for x in layers)
         self.batching = batching._replace(
             one_at_a_time=self.callbacks.watch_batches, joins_lone_row=has_batch_norm
@@ -108,9 +109,13 @@ class Fitting:
         for name in wanted:
             looked_up(logs, name)  # raises now, and not after an epoch's work
 
-    def run(self, epochs: range, history: History, earlier: RunState | None) -> None:
-        """Train, going on from where an earlier fit ended if one is given, and fill the history."""
+    def run(self, epochs: int, initial_epoch: int | None, history: History) -> None:
+        """Train, and fill the history."""
         model, callbacks = self.model, self.callbacks
+        earlier = self._run_to_resume(initial_epoch)
+        if initial_epoch is None:
+            initial_epoch = earlier.epoch if earlier else 0
+            epochs += initial_epoch
         self.step = self.engine.training_step(
             self._tally(),
             model._schema,
@@ -125,10 +130,9 @@ class Fitting:
             raise ValueError("there is nothing to train: all the optimizer's parameters are frozen")
         rows = self._rows
         steps = rows and math.ceil(rows / (self.batching.size or rows))
-        model.stop_training, self._next_epoch = False, epochs.start
+        model.stop_training, self._next_epoch = False, initial_epoch
         callbacks.join(
-            model,
-            {"epochs": epochs.stop, "initial_epoch": epochs.start, "steps": steps, "rows": rows},
+            model, {"epochs": epochs, "initial_epoch": initial_epoch, "steps": steps, "rows": rows}
         )
         interrupts = Interrupts()
         self.step.uninterrupted = interrupts.wait_for
@@ -140,13 +144,32 @@ class Fitting:
             ):
                 callbacks.call("on_train_begin", {})
                 self._resume(earlier)
-                self._epochs(epochs, history, interrupts)
+                self._epochs(range(initial_epoch, epochs), history, interrupts)
                 callbacks.call("on_train_end", self._logs)
         finally:
             _restore_modes(self._own_trains)
             if self.has_begun:
-                model._run_state = self.state()  # after EarlyStopping has swapped the weights
+                # Only now, as EarlyStopping has swapped the weights.
+                model._run_state = self.state(self._is_unfinished(history.stop_reason))
         self.team.share_weights(model)
+
+    def _is_unfinished(self, stop_reason: str | None) -> bool:
+        """Tell whether time ran out, or an interrupt came while callbacks had state to lose."""
+        if stop_reason is None and not self._undo.has_restored:
+            return bool(self.callbacks.states())
+        return stop_reason == TimeLimit.stop_reason
+
+    def _run_to_resume(self, initial_epoch: int | None) -> RunState | None:
+        """Return the model's last run, unless this fit starts a new one."""
+        state = self.model._run_state
+        if initial_epoch is not None:
+            # Epoch 0 starts a new run, unless the last one was cut short within it.
+            return state if state and (initial_epoch or not state.epoch) else None
+        goes_on = state is not None and state.fingerprint is not None
+        if state and goes_on and not self.team.rank:  # the other ranks may have other data
+            has_use = state.position or any(type(x) is not Progress for x in self.callbacks.each)
+            goes_on = bool(has_use) and state.fingerprint == self._data_fingerprint
+        return state if all(self.team.gathered(goes_on)) else None
 
     def _epochs(self, epochs: range, history: History, interrupts: Interrupts) -> None:
         self._first_snapshot()
@@ -176,9 +199,26 @@ class Fitting:
 
     def _fingerprint(self) -> int:
         measured = [*self.metrics, *["gradient_norm"] * self.callbacks.watch_gradients]
-        return fingerprint(self.training, self.batching, measured)
+        size, generator, truncate = (
+            self.batching.size,
+            self.batching.generator,
+            self.batching.truncate,
+        )
+        return fingerprint(self.training, size, generator is None, truncate, sorted(measured))
 
-    def state(self) -> RunState:
+    @functools.cached_property
+    def _data_fingerprint(self) -> int:
+        return fingerprint(self.training, fingerprint(self.validation))
+
+    def score_fingerprint(self, monitor: str) -> int:
+        """Return a number that two fits share if they score one model alike on the same data."""
+        loss = self.setup.objective.loss
+        name = getattr(loss, "__name__", type(loss).__name__) if monitor.endswith("loss") else None
+        source = self.validation if monitor.startswith("val_") else None
+        identity = self.model._seed, [p.shape for p in self.engine.network.parameters()]
+        return fingerprint(self.training if source is None else source, name, identity)
+
+    def state(self, is_unfinished: bool = True) -> RunState:
         """Return what a later fit needs to go on from here."""
         position = self._resumed_position
         if self._so_far is not None and not self._undo.has_restored:
@@ -197,6 +237,7 @@ class Fitting:
             self.callbacks.states(),
             {name: bool(switched[id(x)]) for name, x in layers if id(x) in switched},
             position,
+            self._data_fingerprint if is_unfinished else None,
         )
 
     def settings(self) -> str:

@@ -43,7 +43,7 @@ class History:
             "EarlyStopping": bool(stoppers),
             "l2": bool(fitting.setup.penalties)
             or any(group.get("weight_decay") for group in fitting.setup.optimizer.param_groups),
-            "dropout": any(map(_drops_out, network.modules())),
+            "dropout": any(map(_drops_out, fitting.layers)),
         }
         history._used = {name for name, is_used in cures.items() if is_used}
         return history

@@ -175,7 +175,7 @@ class Model:
         truncate: int | None = None,
         initial_epoch: int | None = None,
     ) -> History:
-        """Train from `initial_epoch` up to `epochs`, and return the History.
+        """Train for `epochs`, or from `initial_epoch` up to `epochs`, and return the History.
 
         Batches have 32 rows by default, and an iterable's stay as they come. `lengths` are those of
         padded sequences in x, and in y too if it has a target at each step; otherwise y's are
@@ -183,13 +183,12 @@ class Model:
         sequence, and its state carries on. `verbose` is 0, 1 (a bar and lines) or 2 (lines).
 
         With `initial_epoch=model.epochs_trained`, the model's last fit is resumed: callbacks get
-        their state back, and an epoch that was cut short is finished. Without, a new run starts.
+        their state back, and an epoch that was cut short is finished. Without `initial_epoch`, an
+        unfinished fit on the same data is resumed, such as a checkpoint's; 0 starts a new run.
         """
         self._refuse_inside_fit("fit")
         parameters = self._compiled().check_parameters()
         self._check_plan(initial_epoch, epochs, batch_size, shuffle)
-        earlier = self._run_to_resume(initial_epoch)
-        initial_epoch = initial_epoch or 0
         _check_optional_size("truncate", truncate)
         if self._seed is None:
             self.manual_seed(randint(MAX_RANDINT_RANGE).item())
@@ -202,7 +201,7 @@ class Model:
                 validation_data,
                 Split(validation_split, self._team.gathered(self._seed)[0] if shuffle else None),
                 class_weight,
-                epochs - initial_epoch,
+                epochs - (initial_epoch or 0),
                 self._team,
             )
             batch_size = batch_size or (None if isinstance(training, Stream) else DEFAULT_BATCH)
@@ -213,15 +212,8 @@ class Model:
             batching = Batching(batch_size, generator, truncate=truncate)
             self._fitting = Fitting(self, training, validation, batching, given)
             self._schema, self.history = reader.schema, History._of(self._fitting)
-            self._fitting.run(range(initial_epoch, epochs), self.history, earlier)
+            self._fitting.run(epochs, initial_epoch, self.history)
             return self.history
-
-    def _run_to_resume(self, initial_epoch: int | None) -> RunState | None:
-        """Epoch 0 is the start of a new run, unless the last one was cut short within it."""
-        state = self._run_state
-        if state is None or initial_epoch is None or (not initial_epoch and state.epoch):
-            return None
-        return state
 
     def _present_run(self) -> RunState | None:
         fitting = self._fitting

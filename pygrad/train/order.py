@@ -73,7 +73,7 @@ def shuffled(rows: Selection, generator: Array, values_on_disk: int) -> Iterator
     count = len(rows)
     window = min(WINDOW_ROWS, WINDOW_VALUES // values_on_disk) if values_on_disk else count
     if count <= window:
-        yield _at(rows, download(permutation(count, generator)))
+        yield rows_at(rows, download(permutation(count, generator)))
         return
     block = max(1, window // BLOCKS_PER_WINDOW)
     starts = download(permutation(-(-count // block), generator)) * block
@@ -81,8 +81,9 @@ def shuffled(rows: Selection, generator: Array, values_on_disk: int) -> Iterator
     for chosen in np.array_split(starts, -(-len(starts) // BLOCKS_PER_WINDOW)):
         places = (chosen[:, None] + np.arange(block)).ravel()
         places = places[places < count]
-        yield _at(rows, places[download(permutation(len(places), generator))])
+        yield rows_at(rows, places[download(permutation(len(places), generator))])
 
 
-def _at(rows: Selection, places: NDArray) -> Any:
+def rows_at(rows: Selection, places: NDArray) -> Any:
+    """Return the numbers of the rows at some places in a selection."""
     return places + rows.start if isinstance(rows, range) else rows[places]

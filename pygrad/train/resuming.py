@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..kernels.array import Array
-from ..kernels.dispatch import download
 from ..kernels.layout import dense
-from .data import Batch, Batching, Chunk, Data
+from .data import Batch, Chunk, Data
+from .order import rows_at
 from .preparation import Source
+
+SAMPLE_ROWS = 32
 
 
 class RunState(NamedTuple):
@@ -20,18 +22,24 @@ class RunState(NamedTuple):
     callbacks: list[dict[str, Any]]
     modes: dict[str, bool]  # those that callbacks have set, by the module's name
     position: dict[str, Any] | None  # within an unfinished epoch
+    fingerprint: int | None  # of the data, while the run is unfinished
 
 
-def fingerprint(source: Source, batching: Batching, measured: list[str]) -> int:
-    """Return a number that changes with the data, its batches, or what is added up over them."""
+def fingerprint(source: Source | None, *settings: object) -> int:
+    """Return a checksum of some settings, and of a sample of the data's rows and their count."""
+    rows, sample = None, []
     if isinstance(source, Data):
-        rows, first = len(source), source.part(source.rows[:8])
-        sample = download(next(first.chunks(Batching(None))).batches.x)
-    else:
-        rows, sample = None, source.first.x[:8]
-    plan = rows, batching.size, batching.generator is None, batching.truncate, sorted(measured)
+        assert source.weighting is not None
+        rows = len(source)
+        picked = rows_at(source.rows, np.arange(0, rows, 1 + rows // SAMPLE_ROWS))
+        sample = [source.x.values[picked], source.weighting.y.values[picked]]
+    elif source is not None:
+        sample = [source.first.x[:SAMPLE_ROWS], source.first.y[:SAMPLE_ROWS]]
+    crc = zlib.crc32(repr((rows, *settings)).encode())
     with np.errstate(all="ignore"):  # padding may hold anything
-        return zlib.crc32(np.asarray(sample, "<f4").tobytes(), zlib.crc32(repr(plan).encode()))
+        for x in sample:
+            crc = zlib.crc32(np.asarray(x, "<U32" if x.dtype.kind == "U" else "<f4").tobytes(), crc)
+    return crc
 
 
 def steps_in(chunk: Chunk) -> int:

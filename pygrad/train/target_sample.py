@@ -10,6 +10,7 @@ from ..autograd import no_grad
 from ..kernels.dtypes import INT64, NDArray
 from ..tensor import Tensor
 from .data import Data
+from .order import rows_at
 from .preparation import Source
 from .rows import Rows
 from .steps import Running
@@ -69,7 +70,7 @@ def _part(data: Data, values: int, least_rows: int) -> tuple[Weighting, int]:
     count = max(least_rows, values // max(1, weighting.y.values[:1].size))
     if len(rows) > count:
         places = (_uneven_steps()[:count] * (len(rows) / count)).astype(INT64)
-        rows = places + rows.start if isinstance(rows, range) else rows[places]
+        rows = rows_at(rows, places)
     picked = slice(rows.start, rows.stop) if isinstance(rows, range) else rows[:]
 
     def copied(x: Any) -> Any:
