@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 from ..graph import LEAF, Needs, Node, gradient_of, mode
 from ..kernels import elementwise as kernels
+from ..kernels.array import Array
 from ..kernels.dispatch import bit, empty
 from ..kernels.layout import Layout, Window, broadcast
 from . import exits
 from .rows import KERNELS, Binary
 from .shapes import COPY
-from .windows import follow_base, look, same_view, window_of
+from .windows import WINDOW, follow_base, look, same_view, window_of
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -85,7 +86,7 @@ def assign(x: Tensor, value: Any) -> Tensor:
 
     base = x if x._base is None else x._base
     kernels.COPY.into(x._array, value._array)
-    whole = base._array.layout
+    whole, before = base._array.layout, base._node
     if x is base and value._node is not None:
         _renew(base, Node(COPY, whole, [value._node]))
     else:
@@ -96,13 +97,30 @@ def assign(x: Tensor, value: Any) -> Tensor:
         if written is not None and written._base is base and not any(v is written for v in views):
             follow_base(written)
             views.append(written)
-    low, high = x._array.extent()
     for other in views:
         if other is not None and other._base is base and other._array.storage is x._array.storage:
-            start, stop = other._array.extent()
-            if start < high and low < stop:
-                _renew(other, same_view(base, other)._node)
+            _reattach(other, before, x._array)
     return x
+
+
+def _reattach(view: Tensor, old_base: Node | None, written: Array) -> None:
+    """Have the later uses of a view send their gradient to the new node of its base."""
+    assert view._base is not None
+    old = view._node
+    if old and old.op is WINDOW and old.parents[0] is old_base:  # a shortcut for the other case
+        new: Node | None = Node(WINDOW, old.layout, [view._base._node], (), old.options)
+    else:
+        new = same_view(view._base, view)._node
+    if old and new and (old.owner or old.hooks) and _are_apart(view._array, written):
+        # Its values are the same, so `.grad` and hooks get the uses before the write and after.
+        view._node, new.owner, new.hooks = new, old.owner, old.hooks
+    else:
+        _renew(view, new)
+
+
+def _are_apart(a: Array, b: Array) -> bool:
+    (a_start, a_stop), (b_start, b_stop) = a.extent(), b.extent()
+    return a_stop <= b_start or b_stop <= a_start
 
 
 def fitted(value: Tensor, shape: tuple[int, ...]) -> Tensor:
