@@ -7,7 +7,7 @@ from ...kernels.checks import check_probabilities, checked_labels
 from ...kernels.dtypes import FLOAT64
 from ...kernels.layout import one_axis
 from ...ops import losses as fused
-from ...ops import origin
+from ...ops import mixtures, origin
 from ...ops.activations import softplus
 from ...ops.rows import chain
 from ...ops.shapes import COPY
@@ -81,6 +81,12 @@ def _scores(x: Tensor, axis: int) -> tuple[Tensor, bool]:
     """Return logits for x, and whether they are already log-probabilities."""
     kind = origin.kind_of(x)
     if kind is None:
+        if x._node and x._node.op.name != "linear" and mixtures.is_mixed_from_softmax(x, axis):
+            raise ValueError(
+                "cross_entropy would take these probabilities for logits, as they are no longer "
+                "the plain result of a softmax (they are averaged, clipped or copied into another "
+                "tensor); pass p.log(). If they are meant as logits, pass p.log_softmax()"
+            )
         return x, False
     if kind != "softmax":
         raise ValueError(
