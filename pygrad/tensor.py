@@ -379,7 +379,7 @@ class Tensor(Elementary):
         return self._scalar()
 
     def _scalar(self) -> Any:
-        """Return `item`, for a use that has no derivative to lose, such as printing."""
+        """Return `item`, for a use that has no derivative to lose, such as printing or `int`."""
         if self.size != 1:
             raise ValueError(
                 f"a tensor of shape {self.shape} is not one value; index it, or reduce it with "
@@ -404,7 +404,7 @@ class Tensor(Elementary):
         return float(self.item())
 
     def __int__(self) -> int:
-        return int(self.item())
+        return int(self._scalar())
 
     def __index__(self) -> int:
         if self.dtype.kind not in "iu" or self.ndim:

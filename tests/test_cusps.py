@@ -41,3 +41,25 @@ def test_a_point_has_no_distance_from_itself_to_spoil_a_hessian(backend):
 
     found = pg.hessian(stress)(np.array([[0.0], [2.0]]))
     assert_close(np.reshape(found, (2, 2)), [[4.0, -4], [-4, 4]], atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("function", "right"),
+    [
+        (lambda x: x.norm(axis=1), [0, 1.4]),
+        (lambda x: x.norm(axis=1) ** 2, [0, 14]),
+        (lambda x: x.std(1), [0, 0]),
+        (lambda x: x[:, 1].sqrt(), [np.inf, 0.25]),
+    ],
+)
+def test_jvp_is_a_first_derivative_at_zero(backend, function, right):
+    x = pg.Tensor([[0.0, 0], [3, 4]])
+    assert_close(pg.autograd.functional.jvp(function, x, pg.ones(2, 2))[1], right, atol=1e-6)
+
+
+def test_the_second_derivative_through_jvp_is_right_or_nan(backend):
+    def slope(function):
+        return lambda x: pg.autograd.functional.jvp(function, x, pg.ones(2), create_graph=True)[1]
+
+    assert slope(pg.norm)(pg.zeros(2)).item() == 0
+    assert slope(slope(lambda x: x.norm() ** 2))(pg.zeros(2)).isnan()

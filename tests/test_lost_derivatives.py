@@ -39,7 +39,6 @@ class Total(Function):
 ROUTES = {
     "item": lambda x: x[0].item(),
     "float": lambda x: float(x[0]),
-    "int": lambda x: int(x[0]),
     "complex": lambda x: complex(x[0]).real,
     "math": lambda x: math.sin(x[0]),
     "tolist": lambda x: x.tolist()[0],
@@ -182,3 +181,16 @@ def test_jvp_needs_only_the_path_through_the_gradient():
     assert functional.jvp(LOSSY["array"], T(1))[1].item() == pytest.approx(2 * math.cos(1))
     with pytest.raises(RuntimeError, match="NumPy"):
         functional.jvp(LOSSY["all NumPy"], T(1))
+
+
+@pytest.mark.parametrize(
+    "whole",
+    [int, lambda x: x.floor().item(), lambda x: float(x // 1), lambda x: 2 * x.sign().item()],
+)
+def test_a_step_function_has_no_derivative_to_lose(backend, whole):
+    assert pg.grad(lambda x: whole(x[0]) * x[1])([2.5, 3.0]).tolist() == [0, 2]
+
+
+def test_a_path_beside_a_step_function_is_still_refused():
+    with pytest.raises(TypeError, match="would drop"):
+        pg.grad(lambda x: (x - x.floor()).item() * x)(2.5)

@@ -9,9 +9,11 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
-from ..creation import zeros, zeros_like
+from ..creation import ones_like, zeros, zeros_like
 from ..functions import stack
+from ..kernels.blocks import Setting
 from ..ops import exits
+from ..ops.rows import cusps
 from ..tensor import Tensor, as_tensor
 from .gradients import grad
 from .modes import enable_grad, is_grad_enabled
@@ -132,9 +134,10 @@ def jvp(
     uᵀ J is linear in u, so its own vector-Jacobian product with v is J v.
     """
     own, result = _run(func, inputs, create_graph)
-    u = [zeros_like(x, x.dtype if x.dtype.kind == "f" else float, True) for x in _parts(result)]
+    u = [ones_like(x, x.dtype if x.dtype.kind == "f" else float, True) for x in _parts(result)]
     linear = _pulled_back(_parts(result), own, u, True, strict)
-    products = _pulled_back(linear, u, _vectors(v, own), create_graph, strict)
+    with Setting(cusps, "give_nan", create_graph):  # a graph may serve a second derivative
+        products = _pulled_back(linear, u, _vectors(v, own), create_graph, strict)
     return _released(result, create_graph), _nested_like(result, products)
 
 

@@ -6,7 +6,8 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-from ..graph import ancestors, mode
+from ..graph import Node, mode
+from .rows import FLAT_OPS
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -16,8 +17,8 @@ Watcher: TypeAlias = Callable[["Tensor", str | None], None]
 _Result = TypeVar("_Result")
 
 TO_PYTHON = (
-    "a call that returned a float, an int, a list or an array for it (item, float, int, tolist, "
-    "numpy, filling an array, copy or pickle)"
+    "a call that returned a float, a list or an array for it (item, float, tolist, numpy, filling "
+    "an array, copy or pickle)"
 )
 
 
@@ -56,8 +57,7 @@ class Variables:
         self._outer = _this_thread.watcher
 
     def __call__(self, x: Tensor, route: str | None) -> None:
-        is_in_graph = route and x._node is not None and mode.grad_enabled
-        if is_in_graph and x._node and not self._nodes.isdisjoint(ancestors([x._node])):
+        if route and x._node and mode.grad_enabled and self._has_derivative(x._node):
             raise TypeError(
                 f"this tensor depends on what is being differentiated, and {route} would drop "
                 "its derivative; keep it a tensor: use pygrad's or NumPy's functions and not "
@@ -66,6 +66,17 @@ class Variables:
             )
         if self._outer is not None:
             self._outer(x, route)
+
+    def _has_derivative(self, root: Node) -> bool:
+        """Tell whether a path leads to a variable, other than through an op such as `floor`."""
+        nodes, seen = [root], {None, root}
+        for node in nodes:  # the list grows as we go
+            if node in self._nodes:
+                return True
+            if node.op not in FLAT_OPS:
+                nodes += filter(None, set(node.parents) - seen)
+                seen.update(node.parents)
+        return False
 
 
 def is_differentiating() -> bool:

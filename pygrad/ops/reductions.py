@@ -32,7 +32,7 @@ from ..kernels.lists import joint_norm
 from ..kernels.reductions import reduce, reduced_shape
 from .arrange import concatenate
 from .elementwise import attains, only, where
-from .rows import KERNELS, chain, gradient_product, ternary
+from .rows import KERNELS, chain, cusps, gradient_product, ternary
 from .shapes import COPY
 from .windows import permute
 
@@ -263,7 +263,8 @@ def _norm(g: Tensor, needs: Needs, x: Tensor, out: Tensor, ord: float, axis: Axe
 norm_gradient: Callable[..., Tensor] = ternary(
     "norm_gradient", "chain(x, y / z), with 0 for y / z if z is 0 or subnormal",
     special.norm_gradient,
-    lambda g, x, y, z: norm_gradient(g, y, where((x == 0) & (z == 0), math.nan, z)),
+    lambda g, x, y, z: norm_gradient(
+        g, y, where((x == 0) & (z == 0), math.nan, z) if cusps.give_nan else z),
     lambda g, x, z: gradient_product(g, norm_gradient(x, x._operand(1), z)),
     lambda g, z, out: gradient_product(g, norm_gradient(out, out._operand(-1), z)),
 )  # fmt: skip

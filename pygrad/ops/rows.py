@@ -7,6 +7,7 @@ and returns the finished gradient. A row with no derivatives is not differentiab
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from itertools import product
 from operator import itemgetter
@@ -26,6 +27,8 @@ Binary = Callable[["Tensor", Any], "Tensor"]
 
 #: The kernel of each row, by name.
 KERNELS: dict[str, Function] = {}
+#: The ops whose derivatives are all `flat`.
+FLAT_OPS: set[Op] = set()
 
 
 def _declare(
@@ -49,8 +52,12 @@ def _declare(
         values = (g, *saved)
         if len(needs) == 1:
             return [gradients[0](values)]
+        if len(needs) == 2:  # a comprehension would cost a call
+            return [needs[0] and gradients[0](values), needs[1] and gradients[1](values)]
         return [need and gradient(values) for need, gradient in zip(needs, gradients)]
 
+    if set(derivatives) == {flat}:
+        FLAT_OPS.add(op)
     savers = {}
     for tracked in product((False, True), repeat=len(inputs)):
         wanted = {name for on, read in zip(tracked, reads) if on for name in read} - {"g"}
@@ -152,12 +159,20 @@ gradient_product: Binary = binary(
     lambda g, y: gradient_product(g, y), lambda g, x: gradient_product(g, x),
 )  # fmt: skip
 
-# `chain` for a slope that is infinite where the function is finite, as that of √x is at 0. A g of 0
-# there may be no untaken branch, but the other factor of 0 · ∞, as in (√x)². The second derivative
-# is then unknown, so g's own gradient is NaN. An untaken branch drops that NaN like any other.
+
+class _Cusps(threading.local):
+    give_nan = True  # except in `jvp`, which differentiates a gradient to get a first derivative
+
+
+cusps = _Cusps()
+
+# `chain` for a cusp, where the function is finite and its slope is not, as √x is at 0. There g = 0
+# can also come from a factor of 0, as in (√x)², and the chain rule cannot resolve 0 · ∞. So the
+# derivative with respect to g is NaN. A branch that was not taken drops that NaN like any other.
 steep_chain: Binary = binary(
     "steep_chain", "x * y, but 0 wherever x is 0", masked_product,
-    lambda g, x, y: _steep_slope(g, x, y), lambda g, x: gradient_product(g, x),
+    lambda g, x, y: _steep_slope(g, x, y) if cusps.give_nan else chain(g, y),
+    lambda g, x: gradient_product(g, x),
 )  # fmt: skip
 _steep_slope: Callable[..., Tensor] = ternary(
     "steep_slope", "chain(x, z), but NaN wherever y is 0 and z is infinite", steep_slope,
