@@ -245,3 +245,47 @@ def test_a_spent_iterator_of_parameters_is_refused(use, wrap):
 
 def test_a_module_with_no_parameters_has_a_gradient_norm_of_zero():
     assert nn.utils.clip_grad_norm_(nn.ReLU().parameters(), 1).item() == 0
+
+
+class Saliency(Holder):
+    def forward(self, x):
+        self.input = x.detach().requires_grad_()
+        return self.layer(self.input)
+
+    def residual(self, x):
+        self.points = x.clone().requires_grad_()
+        return self.layer(self.points)
+
+
+def test_a_method_may_keep_a_leaf_that_it_computes_with():
+    module = Saliency()
+    module(pg.ones(2))
+    module.residual(pg.ones(2))
+    assert list(module.state_dict()) == ["layer.weight", "layer.bias"]
+
+
+def test_a_method_that_init_calls_is_still_building():
+    class Built(Saliency):
+        def __init__(self):
+            super().__init__()
+            self.residual(pg.ones(2))
+
+    with pytest.raises(TypeError, match="no Parameter"):
+        Built()
+
+
+def test_a_hook_may_collect_inputs():
+    module = Holder([])
+    module.layer.register_forward_hook(lambda _, inputs, output: module.held.extend(inputs))
+    output = module(leaf())
+    module.zero_grad()
+    output.backward()
+    assert len(list(module.parameters())) == len(module.state_dict()) == 2
+
+
+def test_a_new_container_is_searched_whatever_was_known_of_its_parts():
+    dropout, inner = nn.Dropout(), [0] * 300
+    module = Holder(inner)
+    inner[0] = dropout
+    module.held = [inner]
+    assert dropout in module.modules()

@@ -40,15 +40,18 @@ def search(name: str, value: Any, is_new: bool = False) -> list[Found]:
     """Return all that a value is or holds, in order."""
     if type(value) is tuple and len(value) < LARGE and SCALARS.issuperset(map(type, value)):
         return []  # a layer's settings
-    if is_new:  # it may have the id of a container that has gone
-        _plain_lengths.pop(id(value), None)
     found: list[Found] = []
-    _visit(name, value, None, (), found)
+    _visit(name, value, None, (), found, is_new)
     return found
 
 
 def _visit(
-    name: str, value: Any, holder: type | None, inside: tuple[int, ...], found: list[Found]
+    name: str,
+    value: Any,
+    holder: type | None,
+    inside: tuple[int, ...],
+    found: list[Found],
+    is_new: bool,
 ) -> int:
     """Add to `found`, and return the number of items that were looked at."""
     if isinstance(value, Member):
@@ -62,7 +65,9 @@ def _visit(
     if key in inside or (contents := _contents(value)) is None:
         return 0
     container, has_names = contents
-    if _plain_lengths.get(key) == len(container):
+    if is_new:  # it may have the id of a container that has gone
+        _plain_lengths.pop(key, None)
+    elif _plain_lengths.get(key) == len(container):
         return 0
     is_mapping = not isinstance(container, (list, tuple)) and isinstance(container, Mapping)
     items = container.values() if is_mapping else container
@@ -72,7 +77,7 @@ def _visit(
         labels: Iterable[Any] = container if is_mapping else range(count)
         for label, item in zip(labels, items):
             if type(item) not in SCALARS:
-                count += _visit(f"{name}.{label}", item, holder, (*inside, key), found)
+                count += _visit(f"{name}.{label}", item, holder, (*inside, key), found, is_new)
     # One that is all None is waiting to be filled.
     if count >= LARGE and len(found) == before and kinds != {type(None)}:
         if len(_plain_lengths) >= MAX_REMEMBERED:

@@ -66,8 +66,8 @@ class Module(Member):
 
     _buffers: Mapping[str, bool] = {}  # name: whether it is part of the state dict
     _forward_hooks: dict[Any, Callable[..., Any]] | None = None
-    #: Attributes that may hold a leaf which is not trained: a call's input, or a deleted
-    #: parameter's stand-in.
+    #: Attributes that may hold a leaf which is not trained: one that a method computes with,
+    #: or a deleted parameter's stand-in.
     _untrained: frozenset[str] = frozenset()
 
     def _set_attribute(self, name: str, value: Any) -> None:
@@ -115,7 +115,7 @@ class Module(Member):
         if name in self._untrained:
             return
         strays = [found for found in search(name, value, is_new=True) if _is_stray(found)]
-        if strays and all(_is_input(value) for _, value, _ in strays):
+        if strays and not any(isinstance(x, Member) for _, x, _ in strays) and _is_computing(self):
             self._untrained |= {name}
         elif strays:
             self._refuse_strays(strays)
@@ -136,7 +136,7 @@ class Module(Member):
             raise TypeError(
                 f"{type(self).__name__}.{name} needs a gradient but is no Parameter, so it would "
                 "not be trained or saved; write nn.Parameter(values). To keep a tensor that is not "
-                "trained, .detach() it or use register_buffer"
+                "trained, .detach() it, or use register_buffer, which keeps its gradient"
             )
 
     @property
@@ -196,7 +196,7 @@ class Module(Member):
                 for found in search(name, value):
                     if not _is_stray(found):
                         yield found[:2]
-                    elif strays is not None and name not in self._untrained:
+                    elif strays is not None and name not in self._untrained and not _is_used(found):
                         strays.append(found)
 
     def _tree(
@@ -288,7 +288,7 @@ class Module(Member):
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Forget every parameter's gradient."""
-        for parameter in self.parameters():
+        for _, parameter in self._tensors(True, lambda _: False, check=False):
             parameter._clear_grad(set_to_none)
 
     def astype(self: _Self, dtype: Any) -> _Self:
@@ -374,16 +374,27 @@ def _is_stray(found: Found) -> bool:
     return holder is not None or not isinstance(value, Member)
 
 
-def _is_input(value: Any) -> bool:
-    """Tell whether a leaf is there to be differentiated by, as for a saliency map, not trained."""
+def _is_used(found: Found) -> bool:
+    """Tell whether a leaf has a gradient. A weight would have been refused before it got one."""
+    return not isinstance(found[1], Member) and found[1]._grad is not None
+
+
+def _is_computing(module: Module) -> bool:
+    """Tell whether the caller is computing with a module, and not building it.
+
+    A leaf that is kept then is there to be differentiated by, as for a saliency map.
+    """
+    methods = set()
     frame: FrameType | None = sys._getframe()
     while frame is not None:
-        if frame.f_code is Module.__call__.__code__:
-            given = (*frame.f_locals["inputs"], *frame.f_locals["options"].values())
-            if any(x is value for x in given):
-                return True
+        code = frame.f_code
+        is_method = code.co_argcount and frame.f_locals.get(code.co_varnames[0]) is module
+        if code is Module.__call__.__code__ or (is_method and frame.f_globals is not globals()):
+            methods.add(code.co_name)
         frame = frame.f_back
-    return exits.is_differentiating()
+    return "__init__" not in methods and bool(
+        methods - {"__setattr__"} or exits.is_differentiating()
+    )
 
 
 def _each_once(items: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
