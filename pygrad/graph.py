@@ -111,7 +111,7 @@ def walk(
     create_graph: bool,
 ) -> dict[Node, Tensor]:
     """Carry gradients back from the seeds to the targets, or else to every node with an owner."""
-    nodes = ancestors([node for node, _ in seeds])
+    nodes = ancestors(dict(seeds))
     useful = None if targets is None else _leading_to(targets, nodes)
     pending: dict[Node, Tensor] = {}
     pieces: dict[Node, list[Piece]] = {}
@@ -143,6 +143,8 @@ def walk(
                 found[node] = g
 
             needs = node.parents
+            if not needs:  # a leaf
+                continue
             if useful is not None and not useful.issuperset(needs):
                 needs = [parent if parent in useful else None for parent in needs]
             if not any(needs):
@@ -164,7 +166,7 @@ def walk(
 _born = attrgetter("born")
 
 
-def ancestors(roots: list[Node]) -> list[Node]:
+def ancestors(roots: Collection[Node]) -> list[Node]:
     """Return the roots and all that they came from, newest first."""
     seen: set[Node | None] = {None, *roots}
     nodes = list(set(roots))

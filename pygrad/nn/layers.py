@@ -158,14 +158,15 @@ class Sequential(Module):
         setattr(self, self._named()[index][0], layer)
 
     def forward(self, x: Any, **options: Any) -> Any:
-        layers = [layer for layer in vars(self).values() if isinstance(layer, Module)]
+        layers = []
+        kinds: list[Any] = []  # the type of each layer whose call nobody can see or has changed
+        for m in self.__dict__.values():
+            if isinstance(m, Module):
+                layers.append(m)
+                kinds.append(None if m._forward_hooks or "forward" in m.__dict__ else type(m))
         for name in options:
-            if not any(takes(layer, name) for layer in layers):
+            if not any(takes(m, name) for m in layers):
                 raise TypeError(f"no layer of this {type(self).__name__} takes {name}=")
-        # The type of each layer whose call nobody can see or has changed.
-        kinds: list[Any] = [
-            None if m._forward_hooks or "forward" in vars(m) else type(m) for m in layers
-        ]
         kinds += [None, None]
         i = 0
         while i < len(layers):

@@ -68,12 +68,13 @@ def activated_linear(
     """Return `linear`, followed in the same kernel by "relu", "tanh", "sigmoid" or nothing."""
     layout = weight._array.layout
     x = as_tensor(input, layout.dtype if layout.dtype.kind == "f" else dtypes.default_float)
-    if len(layout.shape) != 2 or x._array.layout.shape[-1:] != layout.shape[1:]:
+    shape = x._array.layout.shape
+    if len(layout.shape) != 2 or not shape or shape[-1] != layout.shape[1]:
         raise ValueError(
             f"the input has shape {x.shape}, but a weight of shape {weight.shape}, which is "
             f"(out, in), needs {weight.shape[1:]} as its last axis"
         )
-    if bias is not None and bias._array.layout.shape != layout.shape[:1]:
+    if bias is not None and bias._array.layout.shape != (layout.shape[0],):
         raise ValueError(f"a bias of shape {bias.shape} does not fit a weight of {weight.shape}")
     return linalg.linear(x, weight, bias, activation)
 
