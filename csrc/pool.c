@@ -85,7 +85,8 @@ static uint64_t wait_for_job_after(uint64_t serial, int self) {
 static void *work(void *index) {
     int self = (int)(intptr_t)index;
     if (!pg_scratch()) return NULL; /* the others take this worker's chunks */
-    enter_standard_mode(); /* a thread starts in its creator's */
+    /* A new thread inherits the mode of the one that made it. */
+    enter_standard_mode();
     for (uint64_t serial = 0;;) {
         uint64_t state = wait_for_job_after(serial, self);
         while (state & OPEN && !atomic_compare_exchange_weak(&pool.state, &state, state + 1)) {

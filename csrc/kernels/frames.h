@@ -3,8 +3,8 @@
  * Its columns are dealt into `stride` phases, like cards. Then whatever the stride and dilation,
  * the values that one tap of the window meets along a row of results lie side by side. */
 
-#define LONG_OVERLAP 1024 /* windows over one value, past which its gradient is summed in float64  \
-                           */
+/* The gradient of a value that more windows than this cover is summed in float64. */
+#define LONG_OVERLAP 1024
 
 typedef struct {
     const pg_sliding_plan *plan;
