@@ -286,6 +286,7 @@ def test_a_hook_may_collect_inputs():
 def test_a_new_container_is_searched_whatever_was_known_of_its_parts():
     dropout, inner = nn.Dropout(), [0] * 300
     module = Holder(inner)
+    assert len(list(module.modules())) == 2
     inner[0] = dropout
     module.held = [inner]
     assert dropout in module.modules()

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from ..graph import anomaly_checks, mode
-from ..kernels.blocks import Block, Setting, Undo
+from ..kernels.blocks import Block, Undo
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -17,11 +17,19 @@ def is_grad_enabled() -> bool:
     return mode.grad_enabled
 
 
-class _GradMode(Setting):
+_RESTORE = {on: functools.partial(setattr, mode, "grad_enabled", on) for on in (False, True)}
+
+
+class _GradMode(Block):
+    """A `Setting` of `mode.grad_enabled` that builds less, as a training step may open one."""
+
     grad_enabled: bool
 
-    def __init__(self) -> None:
-        super().__init__(mode, "grad_enabled", self.grad_enabled)
+    def _change(self) -> None:
+        mode.grad_enabled = self.grad_enabled
+
+    def _undo(self) -> Undo:
+        return _RESTORE[bool(mode.grad_enabled)]
 
     def __call__(self, function: _Function) -> _Function:
         switch = type(self)

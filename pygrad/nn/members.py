@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ..graph import LEAF
 from ..tensor import Tensor
 
 #: The types that hold nothing, and that nearly all attributes and items have.
@@ -38,11 +39,19 @@ def forget_plain_containers() -> None:
 
 def search(name: str, value: Any, is_new: bool = False) -> list[Found]:
     """Return all that a value is or holds, in order."""
-    if type(value) is tuple and len(value) < LARGE and SCALARS.issuperset(map(type, value)):
-        return []  # a layer's settings
+    items = value if type(value) is tuple and len(value) < LARGE else (value,)
+    for item in items:  # a layer's settings, or the state that it keeps from call to call
+        if not (type(item) in SCALARS or (type(item) is Tensor and not _is_tracked_leaf(item))):
+            break
+    else:
+        return []
     found: list[Found] = []
     _visit(name, value, None, (), found, is_new)
     return found
+
+
+def _is_tracked_leaf(x: Tensor) -> bool:
+    return x._node is not None and x._node.op is LEAF
 
 
 def _visit(
@@ -58,7 +67,7 @@ def _visit(
         found.append((name, value, holder))
         return 0
     if isinstance(value, Tensor):
-        if value.requires_grad and value.is_leaf:
+        if _is_tracked_leaf(value):
             found.append((name, value, holder))
         return 0
     key = id(value)

@@ -112,9 +112,9 @@ class Module(Member):
             )
 
     def _check_contents(self, name: str, value: Any) -> None:
-        if name in self._untrained:
+        if name in self._untrained or not (held := search(name, value, is_new=True)):
             return
-        strays = [found for found in search(name, value, is_new=True) if _is_stray(found)]
+        strays = list(filter(_is_stray, held))
         if strays and not any(isinstance(x, Member) for _, x, _ in strays) and _is_computing(self):
             self._untrained |= {name}
         elif strays:
