@@ -290,3 +290,14 @@ def test_a_new_container_is_searched_whatever_was_known_of_its_parts():
     inner[0] = dropout
     module.held = [inner]
     assert dropout in module.modules()
+
+
+@pytest.mark.parametrize("wrap", [lambda x: [x], lambda x: (x,), lambda x: {"w": x}])
+def test_a_container_of_parameters_is_not_replaced_by_one_of_tensors(wrap):
+    module = Holder(wrap(weight := nn.Parameter([1.0])))
+    with pytest.raises(TypeError, match=r"Holder.held.\w is a Parameter"):
+        module.held = wrap(weight - 1)
+    module.held = wrap(nn.Parameter([2.0]))
+    module.fast = wrap(module.layer.weight)  # it has another name, so nothing is lost
+    module.fast = wrap(module.layer.weight - 1)
+    assert len(list(module.parameters())) == 3

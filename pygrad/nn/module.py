@@ -78,6 +78,8 @@ class Module(Member):
             elif isinstance(old, Member):
                 self._check_replacement(name, old, value)
             elif type(value) not in SCALARS and not isinstance(value, Member):
+                if type(old) in (list, tuple, dict) and type(value) in (list, tuple, dict):
+                    self._check_items(name, old, value)
                 self._check_contents(name, value)
         super().__setattr__(name, value)
 
@@ -101,7 +103,7 @@ class Module(Member):
     def _check_replacement(self, name: str, old: Member, value: Any) -> None:
         kind: type
         if isinstance(old, Parameter):
-            kind, fix = Parameter, f"write nn.Parameter(values), or .{name}.data = values"
+            kind, fix = Parameter, "write nn.Parameter(values), or set its .data = values"
         else:
             kind, fix = Module, "wrap it in a Module, such as nn.Sequential, or use nn.Identity()"
         if not isinstance(value, kind):
@@ -110,6 +112,18 @@ class Module(Member):
                 f"in its place would not be trained or saved; {fix}. If that is meant, `del` the "
                 "attribute first"
             )
+
+    def _check_items(self, name: str, old: Any, new: Any) -> None:
+        """Refuse a new container that has a tensor where the old one alone had a Parameter."""
+        if not (held := search(name, old)):
+            return
+        items = new.items() if type(new) is dict else enumerate(new)
+        tensors = {f"{name}.{key}": x for key, x in items if isinstance(x, Tensor)}
+        for place, member, _ in held:
+            if isinstance(member, Parameter) and place in tensors:
+                everywhere = self._tensors(True, lambda _: False, check=False)
+                if sum(x is member for _, x in everywhere) == 1:
+                    self._check_replacement(place, member, tensors[place])
 
     def _check_contents(self, name: str, value: Any) -> None:
         if name in self._untrained or not (held := search(name, value, is_new=True)):
