@@ -47,8 +47,8 @@ def precision(
     """Return TP / (TP + FP), or 0 where that is 0 / 0.
 
     `pos_label` names the one class to score. Otherwise `average` is "macro" (the mean over
-    classes), "weighted" (by their sizes), "micro" (of the summed counts), "binary" (of the greater
-    of two numbers) or None (an array). "auto" is "binary" for two numbers, and otherwise "macro".
+    classes), "weighted" (by their sizes), "micro" (of the summed counts), "binary" (of class 1)
+    or None (an array). "auto" is "binary" for 0 and 1, -1 and 1, or bools, and otherwise "macro".
     """
     return _score("precision", y_true, y_pred, average, pos_label)
 
@@ -140,9 +140,9 @@ def score_from_counts(
         if classes is None:
             raise ValueError("pos_label= needs one label a row; average=None scores each column")
         return float(scores[class_numbers(np.array([pos_label]), classes)[0]])
-    is_text = classes is not None and classes.dtype.kind == "U"
+    has_positive = classes is not None and classes[:3].tolist() in ([0, 1], [-1, 1])
     if average == "auto":
-        average = "macro" if classes is None or is_text or len(scores) > 2 else "binary"
+        average = "binary" if has_positive else "macro"
     if average is None:
         return scores
     if average != "binary":
@@ -150,7 +150,7 @@ def score_from_counts(
         return float(scores @ weights / max(weights.sum(), 1))
     if len(scores) > 2:
         raise ValueError(f"average='binary' needs two classes, not {len(scores)}")
-    if is_text:
+    if classes is not None and not has_positive:
         raise ValueError(f"average='binary' needs pos_label= to say which of {classes} is positive")
     return float(scores[-1])
 

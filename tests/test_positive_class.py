@@ -17,6 +17,14 @@ def test_text_labels_score_both_classes_unless_one_is_named(score, genuine):
     assert score(TRUE, NONE_FOUND, "binary", pos_label="genuine") == pytest.approx(genuine)
 
 
+@pytest.mark.parametrize(("forged", "genuine"), [(1, 2), (2, 1), (0, 2), (2, 4)])
+def test_numbers_that_name_no_positive_class_score_both(forged, genuine):
+    truth, guess = [forged, genuine, genuine], [genuine] * 3
+    assert metrics.recall(truth, guess) == 1 / 2
+    with pytest.raises(ValueError, match="needs pos_label="):
+        metrics.recall(truth, guess, "binary")
+
+
 def test_any_label_can_be_named():
     assert metrics.recall([0, 0, 1], [0, 1, 1], pos_label=0) == 1 / 2
     assert metrics.recall([False, False, True], [0.1, 0.9, 0.9], pos_label=False) == 1 / 2
