@@ -214,6 +214,11 @@ def test_the_boundary_lies_where_the_class_changes(model):
     assert [class_at(ax, 0.48, 0.9), class_at(ax, 0.52, 0.1)] == ["0", "1"]
 
 
+def test_an_array_of_probabilities_is_cut_at_one_half():
+    ax = plot.decision_boundary(lambda p: (p[:, 0] - 0.5).sigmoid().numpy(), XOR)
+    assert [class_at(ax, 0.48, 0.9), class_at(ax, 0.52, 0.1)] == ["0", "1"]
+
+
 def test_boundary_points_are_grouped_by_label():
     ax = plot.decision_boundary(nn.Perceptron(2), XOR, [-1, 1, 1, -1])
     assert legend(ax) == ["-1", "1"]

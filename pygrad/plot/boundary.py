@@ -15,7 +15,6 @@ from ..extras import require
 from ..kernels.dtypes import NDArray
 from ..metrics import class_numbers
 from ..nn import Module
-from ..ops.origin import kind_of
 from ..tensor import Tensor
 from .canvas import COLOURS, axes, legend, literal, shortened
 from .labels import one_a_row
@@ -32,7 +31,7 @@ def decision_boundary(model: Any, x: Any, y: Any = None, ax: Axes | None = None)
     """Colour the plane by predicted class, and draw the (N, 2) points x on it, by their labels y.
 
     `model` is a Model, or a Module or function from an (M, 2) tensor to scores. The highest of
-    several columns wins. One column is class 1 above 0, or above 0.5 if sigmoid or step made it.
+    several columns wins. One column is class 1 above 0, or above 0.5 if all of it is from 0 to 1.
     """
     known = getattr(model, "columns_", None)
     x = as_frame(x, "x", known)
@@ -135,5 +134,5 @@ def _classify(output: Any, rows: int) -> tuple[NDArray, int]:
         raise ValueError("the model's output has NaN; its training may have diverged")
     if scores.size > rows:
         return scores.argmax(1), scores.shape[1]
-    squashed = isinstance(output, Tensor) and kind_of(output) in ("sigmoid", "step")
-    return (scores.ravel() > (0.5 if squashed else 0)).astype(np.int64), 2
+    are_probabilities = scores.min() >= 0 and scores.max() <= 1
+    return (scores.ravel() > (0.5 if are_probabilities else 0)).astype(np.int64), 2
