@@ -180,7 +180,21 @@ def test_eval_from_a_callback_holds(compiled, hook, was_training):
     for callbacks in ([], [callback], []):
         model.fit(X, Y, 4, 35, validation_data=(X, Y), callbacks=callbacks, verbose=0)
         steps.append(norm.num_batches_tracked.item())
-    assert np.diff([0, *steps]).tolist() == [8, HOOKS[hook], 8]
+    assert np.diff([0, *steps]).tolist() == [8, HOOKS[hook], 0 if was_training else 8]
+
+
+def test_a_batch_norm_that_is_put_in_eval_mode_before_fit_stays_so(compiled):
+    body = nn.Sequential(nn.Linear(4, 3), nn.BatchNorm1d(3), nn.BatchNorm1d(3))
+    model = compiled(nn.Sequential(body, nn.BatchNorm1d(3), nn.Linear(3, 1)))
+    norms = body[1], body[2], model.network[1]
+    for change, batches in (
+        (body.eval, [0, 0, 2]),
+        (body[2].train, [0, 2, 4]),
+        (model.network.eval, [2, 4, 6]),  # as after scoring it by hand
+    ):
+        change()
+        model.fit(X, Y, 1, 35, verbose=0)
+        assert [norm.num_batches_tracked.item() for norm in norms] == batches
 
 
 def test_callbacks_switch_dropout_off_and_on(compiled):

@@ -39,9 +39,12 @@ def fitted(compiled, x, y=None, outputs=3, loss="cross_entropy", metrics=METRICS
 @pytest.mark.parametrize(("outputs", "loss", "labels"), CASES)
 def test_labels_come_back_as_given(compiled, outputs, loss, labels, tmp_path):
     labels, places = np.array(labels), LABELS if outputs == 3 else YES
+    metrics = METRICS
+    if labels.tolist() == [1, 2]:  # of which neither is plainly the positive class
+        metrics = ["accuracy", functools.partial(pg.metrics.recall, pos_label=2)]
     plain, model = (
-        fitted(compiled, X, y[places], outputs, loss, class_weight={y[1].item(): 3})
-        for y in (np.arange(3), labels)
+        fitted(compiled, X, y[places], outputs, loss, scores, class_weight={y[1].item(): 3})
+        for y, scores in ((np.arange(3), METRICS), (labels, metrics))
     )
     assert same(model, plain)
     model.save(tmp_path / "m.safetensors")
@@ -228,3 +231,12 @@ def test_finding_the_threshold_of_your_own_loss_leaves_it_unchanged(compiled):
     compiled(nn.Linear(4, 1), loss=loss).evaluate(X, YES)
     assert loss.training
     assert loss.norm.running_mean.tolist() == [0]
+
+
+def test_a_new_head_is_evaluated_before_it_is_fitted(compiled):
+    model = compiled(nn.Sequential(nn.Linear(4, 8), nn.Linear(8, 3)), loss="cross_entropy")
+    model.fit(X, np.array(["a", "b", "c"])[np.arange(len(X)) % 3], verbose=0)
+    model.network[1] = head = nn.Linear(8, 5)
+    head.bias.data[4] = 99
+    model.compile("adam", "cross_entropy", ["accuracy"])
+    assert model.evaluate(X, np.full(len(X), 4))["accuracy"] == 1

@@ -166,3 +166,15 @@ def test_a_softmax_over_one_output_is_refused(compiled, network, loss):
 def test_a_saturated_column_of_a_wider_softmax_is_fine(compiled):
     network = Two(2, lambda a, b, w: (a + pg.Tensor([0, 99.0])).softmax()[:, 1:])
     assert compiled(network, loss="mse").evaluate(X, np.ones(70))["loss"] == 0
+
+
+@pytest.mark.parametrize(
+    ("outputs", "finish", "loss"),
+    [
+        (3, lambda a, b, w: (5 * a.softmax()).log_softmax(), "cross_entropy"),
+        (1, lambda a, b, w: 5 * a.sigmoid(), nn.BCEWithLogitsLoss()),
+    ],
+)
+def test_what_the_error_advises_for_logits_trains(compiled, outputs, finish, loss):
+    model = compiled(Two(outputs, finish), loss=loss)
+    assert model.fit(X, task(outputs)[1], verbose=0).epoch == [0]

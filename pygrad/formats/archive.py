@@ -107,9 +107,8 @@ def read(path: str) -> tuple[dict[str, NDArray], Any]:
         content = _decoded(json.loads(metadata["pygrad.content"]), arrays, 0)
     except RecursionError:
         raise ValueError(f"its content nests deeper than {MAX_DEPTH} levels") from None
-    return {name: x for name, x in arrays.items() if not name.startswith(EXTRA)}, migrated(
-        content, version
-    )
+    weights = {name: x for name, x in arrays.items() if not name.startswith(EXTRA)}
+    return weights, migrated(content, version)
 
 
 def _array(name: str, dtype: str, shape: list[int], data: Any) -> NDArray:

@@ -68,9 +68,9 @@ class Fitting:
         self.callbacks, self.team = CallbackList(callbacks), model._team
         self.callbacks.watch_batches = any(self.team.gathered(self.callbacks.watch_batches))
         self.layers = layers = [x for module in self.setup.modules for x in module.modules()]
-        has_batch_norm = any(isinstance(x, nn.BatchNorm1d | nn.BatchNorm2d) for x in layers)
+        self._norms = [x for x in layers if isinstance(x, nn.BatchNorm1d | nn.BatchNorm2d)]
         self.batching = batching._replace(
-            one_at_a_time=self.callbacks.watch_batches, joins_lone_row=has_batch_norm
+            one_at_a_time=self.callbacks.watch_batches, joins_lone_row=bool(self._norms)
         )
         #: These may keep their mode in attributes of their own, which all threads share.
         self._own_trains = [x for x in layers if _overrides_train(x)]
@@ -123,7 +123,9 @@ class Fitting:
             model._generator._array,
             self.team,
         )
-        self.step.switched = {}
+        # A batch norm in eval mode is meant to keep its statistics, unless the whole network is so.
+        held = self._norms if self.engine.network.training else ()
+        self.step.switched = {id(norm): False for norm in held if not norm.training}
         self.team.share_model(model)
         self._refresh()
         if not self.step.trained:
@@ -186,7 +188,7 @@ class Fitting:
 
     def _resume(self, earlier: RunState | None) -> None:
         position = earlier.position if earlier else None
-        if position is not None and position["fingerprint"] != self._fingerprint():
+        if position is not None and position["fingerprint"] != self._epoch_fingerprint():
             position = None  # the epoch starts again, which skips nothing either
         self._resumed_position, self.has_begun = self.team.gathered(position)[0], True
         if earlier is not None:
@@ -197,14 +199,11 @@ class Fitting:
             self.callbacks.resume(earlier.callbacks, earlier.epoch - 1, self._logs)
             self._refresh()
 
-    def _fingerprint(self) -> int:
-        measured = [*self.metrics, *["gradient_norm"] * self.callbacks.watch_gradients]
-        size, generator, truncate = (
-            self.batching.size,
-            self.batching.generator,
-            self.batching.truncate,
-        )
-        return fingerprint(self.training, size, generator is None, truncate, sorted(measured))
+    def _epoch_fingerprint(self) -> int:
+        """Return a number that changes with the rows, their batches or their metrics."""
+        measured = sorted([*self.metrics, *["gradient_norm"] * self.callbacks.watch_gradients])
+        plan = self.batching.size, self.batching.generator is None, self.batching.truncate
+        return fingerprint(self.training, *plan, measured)
 
     @functools.cached_property
     def _data_fingerprint(self) -> int:
@@ -223,7 +222,7 @@ class Fitting:
         position = self._resumed_position
         if self._so_far is not None and not self._undo.has_restored:
             position = {
-                "fingerprint": self._fingerprint(),
+                "fingerprint": self._epoch_fingerprint(),
                 "shuffler": self._epoch_order,
                 "steps": self._place[1],
                 "tally": self._so_far.state_dict(),

@@ -35,8 +35,10 @@ class History:
 
     @classmethod
     def _of(cls, fitting: "Fitting") -> "History":
-        history, network = cls(), fitting.setup.network
-        history._bounds = TargetSample(fitting.training, network, fitting.batching.size)
+        history = cls()
+        history._bounds = TargetSample(
+            fitting.training, fitting.setup.network, fitting.batching.size
+        )
         stoppers = [x for x in fitting.callbacks.each if isinstance(x, EarlyStopping)]
         history._stopper = weakref.ref(stoppers[-1]) if stoppers else None
         cures = {

@@ -273,6 +273,7 @@ class Model:
         own decoding, which is harder, give `predict_classes` to `pg.metrics`.
         """
         setup, reader = self._compiled(), self._reader()
+        reader.has_new_layers = not setup.parameters <= self._fitted_parameters
         _check_optional_size("batch_size", batch_size)
         source = preparation.opened(reader, Given(x, y, sample_weight, lengths, target_lengths))
         data = preparation.for_evaluation(reader, source, team := self._evaluators())

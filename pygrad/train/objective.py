@@ -12,7 +12,7 @@ from ..kernels.dtypes import DType, NDArray
 from ..kernels.layout import Shape
 from ..nn import functional as F
 from ..nn.losses import _Loss
-from ..ops import origin
+from ..ops import mixtures, origin
 from ..ops.rows import chain
 from ..tensor import Tensor
 from . import probabilities
@@ -99,16 +99,16 @@ class Objective:
         self._has_checked_output = True
 
     def _misread(self) -> ValueError:
-        source, advice = (
-            ("softmax", "return their logarithm, p.log(), or give the loss the logits")
+        source, advice, as_logits = (
+            ("softmax", "return their logarithm, p.log()", "return output.log_softmax()")
             if self.task == "class"
-            else ("sigmoid", "compile with loss=nn.BCELoss(), or give the loss the logits")
+            else ("sigmoid", "compile with loss=nn.BCELoss()", "use nn.BCEWithLogitsLoss()")
         )
         return ValueError(
             f"the network returns probabilities that are not the plain result of a {source} (they "
             "are averaged, clipped, scaled, dropped out or written by hand), so this loss would "
-            f"take them for logits; {advice}. Dropout belongs before the last layer. If they are "
-            "meant as logits, pass the loss as a function of (output, y)"
+            f"take them for logits; {advice}, or give the loss the logits. Dropout belongs before "
+            f"the last layer. If they are meant as logits, {as_logits}"
         )
 
     def reads_labels(self, outputs: int) -> bool:
@@ -135,7 +135,7 @@ class Objective:
     def __call__(self, output: Tensor, y: Tensor, shares: Tensor | None) -> Tensor:
         """Return the loss, or with shares of shape (rows,) or (rows, steps), Σ share · loss."""
         is_unmarked = self._expects_mark and not origin.kind_of(output)  # as by dropout in training
-        if is_unmarked and probabilities.is_mixed_from_probabilities(output):
+        if is_unmarked and mixtures.is_mixed_from_probabilities(output):
             raise self._misread()
         if shares is None:
             loss = self._called(output, y, None)

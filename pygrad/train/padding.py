@@ -151,8 +151,9 @@ class _Trial:
     def _error(self, evidence: str) -> ValueError:
         return ValueError(
             f"with lengths=, padding must have no effect, but this {type(self._network).__name__} "
-            f"reads it: {evidence}. Have forward take lengths=, and pass it to each Conv1d, "
-            "BatchNorm1d and recurrent layer; after a Conv1d, go on with its "
-            "output_lengths(lengths). Give attention a key_padding_mask, and mask padded steps "
-            "with pg.where before any other pool, norm or sum over steps"
+            f"reads it: {evidence}. Padding reaches it as zeros, whatever x has there. "
+            "Have forward take lengths=, and pass it to each Conv1d, BatchNorm1d and recurrent "
+            "layer; after a Conv1d, go on with its output_lengths(lengths). Give attention a "
+            "key_padding_mask, and mask padded steps with pg.where before any other pool, norm or "
+            "sum over steps"
         )

@@ -38,7 +38,8 @@ def for_evaluation(reader: Reader, source: Given | Stream, team: Team, prefix: s
     """Return checked data with its weights scaled."""
     first = source.first if isinstance(source, Stream) else source
     has_numbers = first.y is not None and first.y.dtype.kind != "U"
-    if reader.schema.classes is None and has_numbers and _is_classifier(reader):  # not yet fitted
+    is_unfitted = reader.schema.classes is None or reader.has_new_layers
+    if is_unfitted and has_numbers and _is_classifier(reader):
         output = reader.output_for(reader.inputs(first, Place(prefix)), first.y)
         reader.schema = learn_labels(reader, output, [source], team)
     return _scaled(
@@ -100,6 +101,7 @@ def for_training(
     data.row_cost = max(1, sum(p.size for p in reader.network.parameters()))
 
     validation: Source | None = None
+    reader.has_new_layers = False  # their labels are known by now
     if split.share:
         validation = _scaled(data.part(validation_rows), team)
     elif held_out is not None:

@@ -50,9 +50,10 @@ class Setup:
         self.metrics = named_metrics(metrics)
         self.l2: Any = dict(l2) if isinstance(l2, Mapping) else float(l2)
         self.clip_norm = None if clip_norm is None else float(clip_norm)
-        self.optimizer = _optimizer(optimizer, list(self.parameter_names()), lr)
+        parameters = list(self.parameter_names())
+        self.optimizer = _optimizer(optimizer, parameters, lr)
         self.schedule = schedule
-        self._parameters = set(self.parameter_names())
+        self.parameters = set(parameters)
         self.penalties = _penalties(network, self.l2)
         if schedule is not None and getattr(schedule, "optimizer", None) is not self.optimizer:
             raise ValueError(
@@ -74,7 +75,7 @@ class Setup:
 
     def check_parameters(self) -> set[Tensor]:
         """Return the parameters, or raise if there is a new one that would go untrained."""
-        known = self._parameters.union(*(group["params"] for group in self.optimizer.param_groups))
+        known = self.parameters.union(*(group["params"] for group in self.optimizer.param_groups))
         for p, name in (names := self.parameter_names()).items():
             if p not in known and p.requires_grad:
                 raise RuntimeError(
