@@ -32,7 +32,7 @@ def settings():
         "grad mode": pg.autograd.is_grad_enabled(),
         "scope": thread.scope,
         "traced": thread.is_traced(),
-        "direct": dispatch.direct,
+        "direct": (dispatch.direct, dispatch.may_replay),
         "backend": pg.backend(),
         "trace function": sys.gettrace(),
         "handler": signal.getsignal(signal.SIGINT),

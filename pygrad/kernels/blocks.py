@@ -56,14 +56,13 @@ class Setting(Block):
     """Gives an attribute a value inside a block."""
 
     def __init__(self, owner: object, name: str, value: object) -> None:
-        super().__init__()
+        self._undos, self._exits = [], []  # a step that runs in Python opens several
         self._owner, self._name, self._value = owner, name, value
 
-    def _change(self) -> None:
-        setattr(self._owner, self._name, self._value)
-
-    def _undo(self) -> Undo:
-        return partial(setattr, self._owner, self._name, getattr(self._owner, self._name))
+    def __enter__(self) -> None:
+        owner, name = self._owner, self._name
+        self._undos.append(partial(setattr, owner, name, getattr(owner, name)))
+        setattr(owner, name, self._value)
 
 
 def after_fork(function: Callable[[], object]) -> None:

@@ -25,6 +25,8 @@ LAYOUTS_PER_TABLE = 128
 use_c = False
 #: Whether they go straight there, which they do unless some thread is recording.
 direct = False
+#: Whether a jitted function may replay without asking whether this thread is traced.
+may_replay = False
 #: Goes up whenever the plans are forgotten.
 generation = 0
 
@@ -49,29 +51,31 @@ class _ThisThread(threading.local):
 
 
 this_thread = _ThisThread()
-_traced_threads: set[int] = set()
+#: The threads in which each of those attributes is set.
+_threads: dict[str, set[int]] = {"recorder": set(), "is_observed": set()}
 
 
 def choose_backend(c: bool) -> None:
     """Run plans in C where they can, or always in NumPy."""
-    global use_c, direct
-    use_c, direct = c, c and not _traced_threads
+    global use_c, direct, may_replay
+    use_c, direct = c, c and not _threads["recorder"]
+    may_replay = direct and not _threads["is_observed"]
 
 
 def set_tracing(name: Literal["recorder", "is_observed"], value: object) -> None:
     """Set one of those attributes of `this_thread`."""
-    global direct
     setattr(this_thread, name, value)
-    if this_thread.is_traced():
-        _traced_threads.add(threading.get_ident())
+    if value:
+        _threads[name].add(threading.get_ident())
     else:
-        _traced_threads.discard(threading.get_ident())
-    direct = use_c and not _traced_threads
+        _threads[name].discard(threading.get_ident())
+    choose_backend(use_c)
 
 
 def _forget_other_threads() -> None:
-    _traced_threads.clear()
-    set_tracing("recorder", this_thread.recorder)
+    for threads in _threads.values():
+        threads &= {threading.get_ident()}
+    choose_backend(use_c)
 
 
 after_fork(_forget_other_threads)
@@ -167,15 +171,18 @@ def run(plan: Plan, a: Array = ABSENT, b: Array = ABSENT, c: Array = ABSENT) -> 
     lease.storage = storage
 
     struct = plan.struct
-    if direct and struct is not None:
-        if status := _run_in_c(struct, address, a.address, b.address, c.address):
-            explain(status, plan, [x for x in (out, a, b, c) if x is not ABSENT])
-    else:
-        if not direct and this_thread.recorder is not None:
-            this_thread.recorder.note_new(out)
-        if plan.twin is not None:
-            arrays = (out, a) if b is ABSENT else (out, a, b) if c is ABSENT else (out, a, b, c)
-            (_run_twin if direct else _launch)(plan, arrays)
+    if not direct or struct is None:
+        arrays = (out, a) if b is ABSENT else (out, a, b) if c is ABSENT else (out, a, b, c)
+        if not direct and (recorder := this_thread.recorder) is not None:
+            recorder.note_new(out)
+            if plan.twin is not None:
+                recorder.note_call(plan, arrays)
+        if not use_c or struct is None:
+            if plan.twin is not None:
+                _run_twin(plan, arrays)
+            return out
+    if status := _run_in_c(struct, address, a.address, b.address, c.address):
+        explain(status, plan, [x for x in (out, a, b, c) if x is not ABSENT])
     return out
 
 
@@ -206,10 +213,6 @@ def run_into(plan: Plan, *arrays: Array) -> None:
             if not storage.writable:
                 check_writable(array)
             storage.version = now
-    _launch(plan, arrays)
-
-
-def _launch(plan: Plan, arrays: Sequence[Array]) -> None:
     if not direct and this_thread.recorder is not None:
         this_thread.recorder.note_call(plan, arrays)
     if use_c and plan.struct is not None:

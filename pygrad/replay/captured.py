@@ -79,6 +79,10 @@ class Captured:
             self._static.add(id(value))
             self.found(value, value)
 
+    def is_outside(self, value: object) -> bool:
+        """Tell whether a value is from outside. Classes and modules always count as such."""
+        return id(value) in self.outside or issubclass(type(value), (type, ModuleType))
+
     def is_static(self, value: object) -> bool:
         """Tell whether the user has declared that an object, or all that led to it, is constant."""
         return id(value) in self._static
@@ -122,8 +126,9 @@ class Captured:
         if self.is_static(within):
             return self.found(value, within)
         if (first := self.guards.get(place)) is None:
-            first = Guard(fetch, owner, key, value, name, self.current_line())
-            self.guards.add(place, _weakened(first) if id(owner) in self.arguments else first)
+            if id(owner) in self.arguments and fetch is getattr and type(owner).__weakrefoffset__:
+                owner = weakref.proxy(owner)
+            self.guards.add(place, Guard(fetch, owner, key, value, name, self.current_line()))
         elif value is not first.value and type(value) is not MethodType:
             return value  # the function has put it there
         return self.found(value)
@@ -205,15 +210,16 @@ class Captured:
 
     def escape(self, value: Any) -> None:
         """Guard all that code which is not followed could read of a value."""
-        if id(value) in self.outside or issubclass(type(value), type | ModuleType):
-            if id(value) not in self.whole:
-                self.whole.add(id(value))
-                self.outside[id(value)] = value
-                self._guard_whole(value)
+        if id(value) in self.whole:
+            return
+        if self.is_outside(value):
+            self.whole.add(id(value))
+            self.outside[id(value)] = value
+            self._guard_whole(value)
         elif type(value) is MethodType:
             self.escape(value.__func__)
             self.escape(value.__self__)
-        elif type(value) is not Tensor and not is_fixed(type(value)):
+        elif not is_fixed(type(value)):
             self.escape(type(value))
 
     def _guard_whole(self, value: Any) -> None:
@@ -392,7 +398,7 @@ class Captured:
         if isinstance(optimizer, FusedOptimizer) and optimizer not in self.guards.optimizers:
             self.guards.add_optimizer(optimizer)
         name = f"the parameters of {type(optimizer).__name__}"
-        groups = self.guard(getattr, optimizer, "param_groups", name, within=self)
+        groups = self.guard(operator.getitem, vars(optimizer), "param_groups", name)
         self.guards.add_container(groups, name)
         for group in groups:
             self.escape(self.guard_key(self.found(group), "params"))
@@ -450,20 +456,6 @@ def _contents(values: Any, key: Any) -> tuple[Any, ...]:
 
 def _equals_only_itself(item: object) -> bool:
     return isinstance(item, Tensor) or type(item).__eq__ is object.__eq__
-
-
-def _weakened(guard: Guard) -> Guard:
-    """Return a guard of an argument's attribute that does not keep the argument alive."""
-    if guard.fetch is not getattr or not type(guard.owner).__weakrefoffset__:
-        return guard
-    owner = weakref.proxy(guard.owner)
-    if type(guard.value) is MethodType and guard.value.__self__ is guard.owner:
-        return guard._replace(fetch=_function_of, owner=owner, value=guard.value.__func__)
-    return guard._replace(owner=owner)
-
-
-def _function_of(owner: object, method: str) -> Any:
-    return getattr(owner, method).__func__
 
 
 def _function_in(member: Any) -> FunctionType | None:

@@ -1,7 +1,7 @@
-"""What two recordings must agree on, in a form that is small to keep and quick to compare."""
+"""What two recordings must agree on."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from ..kernels import dispatch, native
 from ..kernels.dispatch import Plan
@@ -32,34 +32,41 @@ class _Tokens(dict[Any, Any]):
         self[key] = token
         return token
 
-    def of(self, head: Any, operands: Iterable[Operand | None]) -> tuple[Any, ...]:
-        row = [head]
-        for x in operands:
-            if x is None:
-                row.append(None)
-            else:
-                buffer = x.buffer
-                name = -buffer.number if buffer.kind == "temporary" else self[buffer]
-                row += (name, x.offset, self[x.layout])
-        return tuple(row)
+    def differ(self, ours: Sequence[Operand | None], theirs: Sequence[Operand | None]) -> bool:
+        if len(ours) != len(theirs):
+            return True
+        for x, y in zip(ours, theirs):
+            if x is None or y is None:
+                if x is not y:
+                    return True
+            elif x.offset != y.offset or (
+                x.layout is not y.layout and self[x.layout] != self[y.layout]
+            ):
+                return True
+            elif x.buffer.kind == "temporary" == y.buffer.kind:  # too many to give each a token
+                if x.buffer.number != y.buffer.number:
+                    return True
+            elif self[x.buffer] != self[y.buffer]:
+                return True
+        return False
 
 
-class Fingerprint:
-    """One row for each call, and a last for what the function returns and sets."""
+class Fingerprint(NamedTuple):
+    """A function's calls, and then what it returns and sets: `facts`, and the operands `ends`."""
 
-    def __init__(
-        self, calls: list[Call], facts: Any, ends: list[Operand | None], line: Line
-    ) -> None:
-        tokens = _Tokens()
-        self._rows = [tokens.of(tokens[call.plan], call.operands) for call in calls]
-        self._rows.append(tokens.of(facts, ends))
-        self._externals = [x for x in tokens if isinstance(x, Buffer)]  # so no address is reused
-        self.plans = [call.plan for call in calls]
-        self.lines = [*(call.line for call in calls), line]
+    calls: list[Call]
+    facts: object
+    ends: list[Operand | None]
+    line: Line
 
     def first_difference(self, other: "Fingerprint") -> Line | None:
         """Return the line at which the two part."""
-        if self._rows == other._rows:
-            return None
-        at = next(i for i, (a, b) in enumerate(zip(self._rows, other._rows)) if a != b)
-        return (self if at < len(self.plans) else other).lines[at]
+        tokens = _Tokens()
+        for ours, theirs in zip(self.calls, other.calls):
+            is_alike = ours.plan is theirs.plan or tokens[ours.plan] == tokens[theirs.plan]
+            if not is_alike or tokens.differ(ours.operands, theirs.operands):
+                return ours.line
+        if extra := self.calls[len(other.calls) :] or other.calls[len(self.calls) :]:
+            return extra[0].line
+        is_alike = self.facts == other.facts and not tokens.differ(self.ends, other.ends)
+        return None if is_alike else self.line

@@ -18,7 +18,7 @@ Fetch = Callable[[Any, Any], Any]
 #: Where a value lies. It is equal in the guards of different calls.
 Place = tuple[Any, ...]
 
-_EQUAL_MEANS_SAME = (MethodType, BuiltinMethodType, MethodWrapperType, bytes, str, int)
+_EQUAL_MEANS_SAME = {MethodType, BuiltinMethodType, MethodWrapperType, bytes, str, int}
 
 
 class Guard(NamedTuple):
@@ -64,8 +64,10 @@ class Guards:
         self._guards: dict[Place, Guard] = {}
         self._of_optimizers: set[Place] = set()
         self._states: list[tuple[Any, ...]] = []  # of the tensors
-        self._identical: list[tuple[Fetch, Any, Any, Any]] = []
-        self._equal: list[tuple[Fetch, Any, Any, Any]] = []
+        self._items: list[tuple[Any, Any, Any]] = []
+        self._absent: list[tuple[dict[Any, Any], Any]] = []
+        self._attributes: list[tuple[Any, str, Any]] = []
+        self._others: list[tuple[Fetch, Any, Any, Any]] = []
         self._containers: list[Any] = []
         self._copies: list[Any] = []
 
@@ -80,10 +82,14 @@ class Guards:
         if guard.fetch is _quickly_compared:
             self._containers.append(guard.owner)
             self._copies.append(guard.key)
-        elif type(guard.value) is MethodType:  # each fetch makes a new one
-            self._equal.append(guard[:4])
+        elif guard.fetch is operator.getitem:
+            self._items.append(guard[1:4])
+        elif guard.fetch is dict.__contains__ and type(guard.owner) is dict and not guard.value:
+            self._absent.append((guard.owner, guard.key))
+        elif guard.fetch is getattr and type(guard.value) is not MethodType:
+            self._attributes.append(guard[1:4])
         else:
-            self._identical.append(guard[:4])
+            self._others.append(guard[:4])
 
     def add_container(self, container: list[Any] | dict[Any, Any], name: str) -> None:
         """Guard a container with ==, which takes one C call for all, but takes 1 for 1.0."""
@@ -107,7 +113,9 @@ class Guards:
         self.optimizers.append(optimizer)
         name, known = f"the state of {type(optimizer).__name__}", len(self._guards)
         for attribute in ("state", "_names"):
-            guard = Guard(getattr, optimizer, attribute, getattr(optimizer, attribute), name)
+            guard = Guard(
+                operator.getitem, vars(optimizer), attribute, getattr(optimizer, attribute), name
+            )
             self.add((id(optimizer), attribute, name), guard)
         self.add_container(optimizer.state, name)
         for state in optimizer.state.values():
@@ -145,11 +153,17 @@ class Guards:
             if node is not None and node.hooks is not hooks and (node.hooks or None) != hooks:
                 return False
         try:
-            for fetch, owner, key, value in self._identical:
-                if (now := fetch(owner, key)) is not value and not same(now, value):
+            for owner, key, value in self._items:
+                if owner[key] is not value and not same(owner[key], value):
                     return False
-            for fetch, owner, key, value in self._equal:
-                if fetch(owner, key) != value:
+            for owner, key in self._absent:
+                if key in owner:
+                    return False
+            for owner, key, value in self._attributes:
+                if getattr(owner, key) is not value and not same(getattr(owner, key), value):
+                    return False
+            for fetch, owner, key, value in self._others:
+                if not same(fetch(owner, key), value):
                     return False
             return self._containers == self._copies
         except Exception:  # a place has gone, or == met two different tensors or arrays
@@ -191,11 +205,10 @@ def _quickly_compared(container: Any, _: object) -> tuple[Any, ...]:
 
 def same(a: Any, b: Any) -> bool:
     """Tell whether two values are one object, or are of one type, equal, and can never change."""
-    kind = type(a)
-    if a is b or kind is not type(b):
+    if a is b or (kind := type(a)) is not type(b):
         return a is b
+    if kind in _EQUAL_MEANS_SAME:
+        return a == b  # type: ignore[no-any-return]
     if kind is tuple:
         return len(a) == len(b) and (all(map(operator.is_, a, b)) or all(map(same, a, b)))
-    if kind in _EQUAL_MEANS_SAME:
-        return bool(a == b)
     return isinstance(a, PLAIN) and not hasattr(a, "__dict__") and repr(a) == repr(b)  # -0.0, NaN

@@ -96,7 +96,7 @@ class Jitted:
         return Jitted, (self.__wrapped__, self._roots, self._static)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if dispatch.direct and not kwargs and not anomaly_checks:
+        if dispatch.may_replay and not kwargs and not anomaly_checks:
             result = self._replay(plain_key(args), [*args])
             if result is not UNFIT:
                 return result
@@ -157,7 +157,8 @@ class Jitted:
 
         if captured is not None:
             captured.on_tensor = recording.hold
-        first = recording.recorder.expected = earlier.first if earlier else None
+        first = earlier.first if earlier else None
+        recording.recorder.expected = first.calls if first else ()
         try:
             result = recording.run(call)
             is_guarded = self._keep_guards(signature, captured, recording)

@@ -26,6 +26,7 @@ _TRUSTED = {"pygrad", "numpy", *_TABLES}
 IMPORTS = ("importlib._bootstrap", "_frozen_importlib")
 #: Their own state is caches and settings, which no result depends on.
 _SKIPPED = {"abc", "inspect", "re", "typing", "warnings", "_py_warnings"}
+_PLUMBING = {"_weakrefset", "collections", "contextlib", "dataclasses", "functools", "weakref"}
 _LOGGING = {"debug", "info", "warning", "error", "exception", "critical", "log"}
 #: Modules whose functions in C give a result that depends on their arguments alone...
 _PURE_MODULES = {
@@ -111,6 +112,11 @@ def is_skipped(module: str, function: str) -> bool:
     """Tell whether a function, with all that it calls, only logs, imports or inspects."""
     is_logging = module == "logging" and function in _LOGGING
     return is_logging or module.partition(".")[0] in _SKIPPED or module.startswith(IMPORTS)
+
+
+def is_plumbing(module: str) -> bool:
+    """Tell whether a module is one of Python's that the engine uses for its own tables."""
+    return module in _PLUMBING or module.startswith("namedtuple_")
 
 
 def is_pure(module: str | None, name: str) -> bool:

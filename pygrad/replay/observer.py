@@ -3,11 +3,12 @@
 import sys
 import sysconfig
 import traceback
+import weakref
 from collections.abc import Callable
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, TypeVar
 
-from ..graph import mode
+from .. import graph
 from ..kernels import dispatch
 from ..kernels.blocks import Block, Undo
 from ..nn import Module
@@ -19,6 +20,8 @@ from .shadow import Shadow
 
 _Result = TypeVar("_Result")
 
+_NODES_WORTH_A_PAUSE = 8 if sys.version_info < (3, 12) else 200  # later, each costs more
+_WALKS = graph.walk.__code__
 _SEARCHES_MODULE = Module._members.__code__
 _STEPS_SCHEDULE = LRScheduler.step.__code__  # the wrapper that each subclass's `step` has too
 _RUN_FUNCTIONS = ("pygrad.autograd.function", "pygrad.replay.functions")
@@ -34,6 +37,7 @@ class Observer(Block):
         super().__init__()
         self._reads, self._captured = reads, reads.captured
         self._skipped: FrameType | None = None  # nothing is followed until this returns
+        self._pause: object = None  # a weak reference, whose death ends a pause
         self._captured.current_line = _current_line
         self._captured.is_excused = _is_inside_static_code
 
@@ -46,6 +50,7 @@ class Observer(Block):
         previous = sys.gettrace()
 
         def undo() -> None:
+            self._pause = None
             sys.settrace(previous)
             dispatch.set_tracing("is_observed", False)
 
@@ -64,14 +69,20 @@ class Observer(Block):
         return sys.call_tracing(observed, ())  # at a debugger's prompt, tracing would be off
 
     def _on_call(self, frame: FrameType, event: str, _: object) -> Any:
-        if frame.f_code.co_filename in _unfollowed_files or self._skipped is not None:
+        code = frame.f_code
+        if code.co_filename in _unfollowed_files and code is not _WALKS:
             return None
-        code, module = frame.f_code, libraries.module_of(frame.f_globals)
+        return None if self._skipped is not None else self._on_rare_call(frame, code)
+
+    def _on_rare_call(self, frame: FrameType, code: CodeType) -> Any:
+        if code is _WALKS:
+            return self._pause_in(frame)
         if code is _SEARCHES_MODULE:
             self._captured.members(frame.f_locals["self"])
             return None
         if code is _STEPS_SCHEDULE and self._reads.schedule_step(frame.f_locals["self"]):
             return self._skip(frame)
+        module = libraries.module_of(frame.f_globals)
         if libraries.is_engine(module):
             if code.co_filename[0] != "<" and code.co_filename != _SEARCHES_MODULE.co_filename:
                 _unfollowed_files.add(code.co_filename)
@@ -84,6 +95,12 @@ class Observer(Block):
                 return None
         elif libraries.is_skipped(module, code.co_name) or _needs_no_guards(frame.f_back):
             return self._skip(frame)
+        elif (
+            caller is None
+            and libraries.is_plumbing(module)
+            and code not in self._captured.functions
+        ):
+            return None
         frame.f_trace_lines, frame.f_trace_opcodes = False, True
         frame.f_trace = shadow = Shadow(self._reads, frame, caller)
         return shadow
@@ -99,6 +116,29 @@ class Observer(Block):
                 self._reads.imported(frame, result)
         return self._on_skipped
 
+    def _pause_in(self, walk: FrameType) -> Any:
+        """Turn tracing off for a long backward pass that runs none of the user's code.
+
+        Tracing triples the time of all Python. With it off, nothing tells of the return, but the
+        frame then lets go of its trace function, which a weak reference notices.
+        """
+        nodes = graph.ancestors([node for node, _ in walk.f_locals["seeds"]])
+        built_in = {graph.LEAF, *graph.OPS.values()}
+        if len(nodes) < _NODES_WORTH_A_PAUSE or any(x.hooks or x.op not in built_in for x in nodes):
+            return None
+        caller = walk.f_back
+
+        def resume(_: object) -> None:
+            self._captured.is_complete &= sys._getframe(1) is caller  # an error makes it late
+            sys.settrace(self._on_call)
+
+        def token(*_: object) -> None:
+            pass
+
+        self._pause = weakref.ref(token, resume)
+        sys.settrace(None)
+        return token
+
 
 def _needs_no_guards(caller: FrameType) -> bool:
     """Tell whether what this frame calls may read what it likes.
@@ -107,7 +147,7 @@ def _needs_no_guards(caller: FrameType) -> bool:
     allocator or a kernel.
     """
     module = libraries.module_of(caller.f_globals)
-    return module == dispatch.__name__ or (module in _RUN_FUNCTIONS and not mode.grad_enabled)
+    return module == dispatch.__name__ or (module in _RUN_FUNCTIONS and not graph.mode.grad_enabled)
 
 
 def _followed_frames() -> list[Any]:

@@ -31,9 +31,13 @@ UNKNOWN: Any = object()
 
 _ARRAY_FORM = ("shape", "ndim", "size", "dtype", "itemsize", "nbytes")
 _ALL_ATTRIBUTES = ("__dict__", "__getattribute__", "__getstate__", "__reduce__", "__reduce_ex__")
-_BY_NAME = (getattr, hasattr, setattr, delattr, object.__getattribute__, object.__setattr__)
+#: Functions, by their ids, as what is called may have no hash.
+_BY_NAME = {
+    *map(id, (getattr, hasattr, setattr, delattr, vars, dir)),
+    *map(id, (object.__getattribute__, object.__setattr__)),
+}
 _FIELD_WITH_A_DOT = re.compile(r"{[^}:]*\.")  # as in "{0.rate}".format(config)
-_READ_NOTHING = (print, isinstance, issubclass, callable, id)
+_READ_NOTHING = {*map(id, (print, isinstance, issubclass, callable, id))}
 _HAS_VARARGS, _IS_GENERATOR = 0x04 | 0x08, 0x20 | 0x80 | 0x200  # among a code object's flags
 
 
@@ -48,11 +52,9 @@ class Reads:
 
     def __init__(self, captured: Captured, tensor_arguments: list[Tensor]) -> None:
         self.captured, self.escape = captured, captured.escape
+        self._is_outside = captured.is_outside
         self._tensor_arguments = set(map(id, tensor_arguments))
         self._made_here: set[CodeType] = set()  # the code of inner functions
-
-    def _is_outside(self, value: object) -> bool:
-        return id(value) in self.captured.outside or issubclass(type(value), type | ModuleType)
 
     def function_started(self, frame: FrameType) -> bool:
         """Guard the code and defaults of a function that runs, and tell whether it is static."""
@@ -66,6 +68,10 @@ class Reads:
             for defaults in ("__defaults__", "__kwdefaults__"):
                 if getattr(function, defaults):
                     self._found_all(captured.guard(getattr, function, defaults, name))
+        is_pythons = libraries.module_of(frame.f_globals) in sys.stdlib_module_names
+        free = [name for name in code.co_freevars if name != "__class__"]
+        if free and not (functions or is_pythons or code in self._made_here):
+            captured.refuse(f"{code.co_name}, whose closure jit cannot find")
         if code is random.Random.seed.__code__ and frame.f_locals["a"] is None:
             captured.refuse("a random seed from the system")
         self._made_here.update(inner for inner in code.co_consts if type(inner) is CodeType)
@@ -83,13 +89,9 @@ class Reads:
         """A global is used."""
         return self.captured.guard_key(namespace, name)
 
-    def cell(self, frame: FrameType, name: str, value: object) -> None:
+    def cell(self, name: str, value: object) -> None:
         """A variable of an enclosing function is used. That function may be running still."""
         captured = self.captured
-        is_known = frame.f_code in captured.functions or frame.f_code in self._made_here
-        is_pythons = libraries.module_of(frame.f_globals) in sys.stdlib_module_names
-        if not (is_known or is_pythons or name == "__class__"):
-            captured.refuse(f"{name!r}, in the closure of a function that it cannot find")
         for cell, function in list(captured.cells.get(name, ())):
             if getattr_or_missing(cell, "cell_contents") is value:
                 captured.guard(getattr, cell, "cell_contents", repr(name), function)
@@ -129,6 +131,8 @@ class Reads:
         if is_fixed(kind):
             return UNKNOWN
         self.escape(kind)
+        if name in own and _lookup(kind, name) is MISSING:
+            return UNKNOWN
         member = self.captured.guard_lookup(kind, name)
         if type(member) is FunctionType and name not in own:
             return MethodType(member, owner)
@@ -161,20 +165,34 @@ class Reads:
             self.escape(kind)  # it may be about to be set, by a __setattr__ of the user's
             return UNKNOWN
         self.escape(kind)
+        if type(member) is FunctionType and not (is_class or is_own):
+            return self._method(owner, name, member)
         is_method_in_c = type(value) is BuiltinMethodType and value.__self__ is owner
         if (is_method_in_c and not is_own) or not same(value, getattr(owner, name)):  # made anew
             return captured.found(value, owner)
         return captured.guard(getattr, owner, name, repr(name))
+
+    def _method(self, owner: object, name: str, function: FunctionType) -> MethodType:
+        """Guard where the function was found, which is quicker than binding it for each check."""
+        captured = self.captured
+        if (own := own_attributes(owner)) is not None:
+            captured.guard_key(own, name, owner)
+        if not is_fixed(type(owner)):
+            captured.guard(getattr, owner, "__class__", f"the class of {describe(owner)}")
+        captured.guard_lookup(type(owner), name, owner)
+        return MethodType(captured.found(function, owner), owner)
 
     def item(self, owner: Any, key: Any) -> Any:
         """`owner[key]` is used."""
         captured = self.captured
         if type(owner) is _MAPPING_PROXY and self._is_outside(owner):
             owner = captured.found(namespace_of(owner), owner)
-        fetch = getattr(type(owner), "__getitem__", None)
-        if not self._may_guard_a_part(owner, key):
-            pass
-        elif fetch is dict.__getitem__ and self._is_stable_key(key):
+        fetch = (
+            getattr(type(owner), "__getitem__", None)
+            if self._may_guard_a_part(owner, key)
+            else None
+        )
+        if fetch is dict.__getitem__ and self._is_stable_key(key):
             value = self._entry(owner, key)
             if value is not MISSING or not hasattr(type(owner), "__missing__"):
                 return value
@@ -182,7 +200,11 @@ class Reads:
             if isinstance(owner, tuple):
                 return captured.found(owner[key], owner)
             return captured.guard(operator.getitem, owner, key, name_of_item(key))
-        elif isinstance(owner, np.ndarray) and (index := _array_index(owner, key)) is not MISSING:
+        elif (
+            fetch
+            and isinstance(owner, np.ndarray)
+            and (index := _array_index(owner, key)) is not MISSING
+        ):
             captured.guard_array(owner, index)
             owner = UNKNOWN
         self.escape(owner)
@@ -255,7 +277,7 @@ class Reads:
             if code.__code__.co_flags & _HAS_VARARGS:
                 self._escape_each([function, *arguments])
             return _result_of(code)
-        if _is_one_of(function, _READ_NOTHING):
+        if id(function) in _READ_NOTHING:
             return UNKNOWN
         if len(arguments) == 1 and first is not UNKNOWN:
             if function is len:
@@ -264,7 +286,7 @@ class Reads:
                 return type(first)
             if function is vars:
                 return self.attribute(first, "__dict__")
-        if _is_one_of(function, (*_BY_NAME, vars, dir)):
+        if id(function) in _BY_NAME:
             return self._by_name(function, first, arguments[1:])
         if type(function) is BuiltinMethodType and self._is_outside(owner := function.__self__):
             if function.__name__ in ("append", "extend") and type(owner) in (list, deque):
@@ -340,10 +362,6 @@ _TENSOR_NAMES = frozenset(dir(Tensor))
 _MAPPING_PROXY = type(vars(object))
 _SEQUENCES = (list.__getitem__, tuple.__getitem__, deque.__getitem__)
 _HASHED = (dict.__contains__, set.__contains__, frozenset.__contains__)
-
-
-def _is_one_of(value: object, choices: tuple[object, ...]) -> bool:
-    return any(value is choice for choice in choices)
 
 
 def _is_library(module: ModuleType) -> bool:

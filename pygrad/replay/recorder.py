@@ -42,8 +42,8 @@ class Recorder:
         self, inputs: Iterable[Array | None], schedules: Sequence[LRScheduler] = ()
     ) -> None:
         self.calls: list[Call] = []
-        #: An earlier recording. Where this one repeats its calls, it takes their lines.
-        self.expected: Any = None
+        #: An earlier recording's calls. Where this one repeats them, it takes their lines.
+        self.expected: Sequence[Call] = ()
         self.schedules = schedules  # those from outside, whose steps a replay takes again
         self.stepped: list[weakref.ref[Any]] = []  # the optimizers and schedules that took a step
         self.assigned: list[weakref.ref[Tensor]] = []  # the tensors that were given new `.data`
@@ -107,8 +107,8 @@ class Recorder:
             else:
                 operands.append(None if array is ABSENT else self.operand(array))
         at, expected = len(self.calls), self.expected
-        repeated = expected and at < len(expected.plans) and expected.plans[at] is plan
-        call = Call(plan, operands, expected.lines[at] if repeated else users_line(), python)
+        repeated = at < len(expected) and expected[at].plan is plan
+        call = Call(plan, operands, expected[at].line if repeated else users_line(), python)
         self.calls.append(call)
         for out in call.written:
             out.buffer.writes += 1

@@ -97,10 +97,8 @@ class Replayer:
         if not usual and not self._fits(arguments, given):
             return UNFIT
 
-        for holder in self._assigned:
-            aliases.release(holders[holder])
-        for holder in self._lent:
-            holders[holder]._grad._seen = True
+        if self._assigned or self._lent:
+            self._hand_over(holders)
         renewed = []
         for allocation, owner in self._results:
             old = None if owner is None else holders[owner]._grad
@@ -112,6 +110,24 @@ class Replayer:
                 given.append(old._array)
         self.runner.run(given, nanoseconds)
 
+        if renewed or self._tracking or self._gradients:
+            self._set_gradients(holders, renewed, given)
+        template = self._template
+        if self._sole_result is not None:
+            return Tensor._wrap(given[self._sole_result])
+        made = [self._output(output, given, holders) for output in self._outputs]
+        return trees.rebuild(template, lambda x: made[x.index] if type(x) is trees.Place else x)
+
+    def _hand_over(self, holders: list[Any]) -> None:
+        """Keep the run from overwriting old values that the caller has, or is about to get."""
+        for holder in self._assigned:
+            aliases.release(holders[holder])
+        for holder in self._lent:
+            holders[holder]._grad._seen = True
+
+    def _set_gradients(
+        self, holders: list[Tensor], renewed: list[tuple[Tensor, Array]], given: list[Array]
+    ) -> None:
         for holder, tracked in self._tracking:
             holders[holder].requires_grad_(tracked)
         for x, array in renewed:
@@ -120,11 +136,6 @@ class Replayer:
             holders[holder].grad = (
                 None if operand is None else Tensor._wrap(self._array(operand, given))
             )
-        template = self._template
-        if self._sole_result is not None:
-            return Tensor._wrap(given[self._sole_result])
-        made = [self._output(output, given, holders) for output in self._outputs]
-        return trees.rebuild(template, lambda x: made[x.index] if type(x) is trees.Place else x)
 
     def _array(self, operand: Operand, given: list[Array]) -> Array:
         start = operand.buffer.array or given[self._places[operand.buffer]]

@@ -169,7 +169,7 @@ class Scan:
         This is `__call__` for a caller to whom each microsecond counts.
         """
         step = self._steps.get((dispatch.generation, (x.shape, x.dtype), None))
-        if step is None or not dispatch.direct or anomaly_checks or not x.flags.aligned:
+        if step is None or not dispatch.may_replay or anomaly_checks or not x.flags.aligned:
             return None
         if (loop := step.loop()) is None:
             return None

@@ -103,7 +103,7 @@ class Shadow:
     def load_cell(self, frame: FrameType, name: str) -> None:
         value = frame.f_locals.get(name, UNKNOWN)
         if name in frame.f_code.co_freevars:
-            self._reads.cell(frame, name, value)
+            self._reads.cell(name, value)
         self._stack.append(value)
 
     def load_global(self, frame: FrameType, name: str) -> None:
@@ -171,7 +171,7 @@ class Shadow:
     # Calls.
 
     def call(self, frame: FrameType, count: int) -> None:
-        function, *arguments = (x for x in self._take(count) if x is not _NULL)
+        function, *arguments = [x for x in self._take(count) if x is not _NULL]
         if function is globals:
             self._stack.append(self._reads.captured.found(frame.f_globals))
         else:
