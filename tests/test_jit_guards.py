@@ -10,6 +10,7 @@ import dataclasses
 import datetime
 import enum
 import functools
+import gc
 import importlib
 import io
 import itertools
@@ -294,6 +295,137 @@ def test_a_change_is_seen_however_the_value_is_held(way):
     assert agree(scenario) >= 5
 
 
+SYNTAX = """
+rows = [row]; value = [r["b"] for r in rows][0]
+value = sum(r["b"] for r in table)
+value = {k: r[k] for r in table for k in r}["b"]
+other = row; value = other["b"]
+for (holder := Plain()).row in table: value = holder.row["b"]
+(first,) = table; value = first["b"]
+first, *rest = table; value = first["b"]
+value = (row if table else None)["b"]
+value = (None or row).get("b")
+value = (other := row)["b"]
+value = dict(**row)["b"]
+value = max(*row.values(), 0)
+value = float(f"{row['b']:.1f}")
+value = (lambda r=row: r["b"])()
+value = table[-1:][0]["b"]
+value = next(iter(table))["b"]
+value = 0; value += row["b"]
+a, value = 0, row["b"]; a, value = value, a; value = a
+value = 1 + (0 < row["b"] - 1 < 5)
+value = getattr(Plain, "missing", row)["b"]
+value = sorted(table, key=lambda r: -1)[0]["b"]
+value = functools.partial(lambda r, k: r[k], row)(k="b")
+value = [*table][0]["b"]
+value = locals()["x"].ndim + globals()["row"]["b"]
+"""
+
+
+@pytest.mark.parametrize("line", SYNTAX.strip().splitlines())
+def test_a_change_is_seen_whatever_instructions_read_it(line):
+    def scenario(wrap):
+        names = {"row": (row := {"b": 1.0}), "table": [row], **globals()}
+        exec(f"def body(x):\n    {line}\n    return x * value", names)
+        function = wrap(names["body"])
+        for row["b"] in [1.0] * 5 + [2.0] * 5:
+            yield function(pg.ones(()))
+
+    assert agree(scenario) >= 4
+
+
+def test_an_attribute_that_an_unknown_object_lacks():
+    def scenario(wrap):
+        layers = [nn.Module()]
+        function = wrap(lambda x: x * getattr(max(layers, key=id), "gain", 1))
+        yield [function(pg.ones(())) for _ in range(5)]
+        layers[0].gain = 2
+        yield [function(pg.ones(())) for _ in range(5)]
+
+    agree(scenario)
+
+
+def test_a_first_layer_in_an_empty_list():
+    def scenario(wrap):
+        (net := nn.Module()).layers = []
+        function = wrap(lambda x: x + sum(p.size for p in net.parameters()))
+        for _ in range(2):
+            yield [function(pg.ones(())) for _ in range(5)]
+            net.layers.append(nn.Linear(2, 2))
+
+    agree(scenario)
+
+
+def test_each_thread_has_its_own_thread_local_values():
+    (local := threading.local()).scale = 1
+    function, results = pg.jit(lambda x: x * max([local], key=id).scale), []
+    assert [function(pg.ones(())).item() for _ in range(5)] == [1] * 5
+
+    def work():
+        local.scale = 2
+        results.append(function(pg.ones(())).item())
+
+    (thread := threading.Thread(target=work)).start()
+    thread.join()
+    assert results == [2]
+
+
+def test_tracing_resumes_after_a_long_backward_pass():
+    def scenario(wrap):
+        w, config = T(1.0), Config()
+
+        def step():
+            w.grad = None
+            sum(w * i for i in range(200)).backward()
+            return w.grad * config.scale
+
+        function = wrap(step)
+        for config.scale in [1.0] * 5 + [2.0] * 5:
+            yield function()
+
+    assert agree(scenario) >= 4
+
+
+def test_deep_nesting_and_a_value_that_always_changes():
+    nested, config = functools.reduce(lambda inner, _: [inner], range(2000), []), Config()
+    function = pg.jit(lambda x: x * len([*nested]) * config.scale)
+    for config.scale in [*range(40), *[5] * 20]:
+        assert function(pg.ones(())).item() == config.scale
+    assert function.explain().startswith("The last call was replayed")
+
+
+def test_a_class_and_what_it_holds_are_not_kept_alive():
+    def fold():
+        net = nn.Linear(1, 1)
+
+        class Wrapper(nn.Module):
+            def forward(self, x):
+                return net(x).detach()
+
+        function = pg.jit(Wrapper())
+        assert len({function(pg.ones(1)).item() for _ in range(4)}) == 1
+        return weakref.ref(net)
+
+    network = fold()
+    gc.collect()
+    assert network() is None
+
+
+def test_a_backup_of_data_outlives_a_replayed_assignment():
+    w = T([1.0])
+
+    @pg.jit
+    def halve():
+        w.data = w.data / 2
+
+    for step in range(6):
+        before = w.data
+        halve()
+        assert (before.item(), w.item()) == (0.5**step, 0.5 ** (step + 1))
+    assert halve.explain().startswith("The last call was replayed")
+
+
 @pytest.mark.parametrize("statement", ["import {0}", "from {0} import scaled, state"])
 def test_an_installed_module_is_watched_like_any_other(statement, tmp_path, monkeypatch):
     name, folder = f"installed_{len(statement)}", tmp_path / "site-packages"
@@ -381,6 +513,7 @@ ORDINARY = {
     "print": lambda: print("step", file=sys.stderr, flush=True) or sys.stdout.write("") + 1,
     "math": lambda: math.sqrt(math.pi) + functools.reduce(operator.mul, range(1, 4)),
     "NumPy": lambda: np.linalg.norm(WEIGHTS / WEIGHTS.sum()) + np.finfo(np.float32).eps,
+    "legacy seeded": lambda: np.random.RandomState(0).rand(),
     "seeded": lambda: np.random.default_rng(0).random() + random.Random(0).random(),
     "enum": lambda: Mode.TRAIN.value + (Mode(1) is Mode["TRAIN"]),
     "blocks": in_blocks,
@@ -451,6 +584,8 @@ class Dataset:
         lambda data, i=3: data.rows[i + 1, :2].sum() + 1,
         lambda data, i=3: data.words[f"1{i}"] + data.words.get("x", 0) + ("y" in data.words),
         lambda data: len(data.words),
+        lambda data: data.words.get("A".lower(), 1) + (pg.ones(1) * 2).shape[0],
+        lambda data: data.rows[: len(pg.ones(2)), 0].sum() + np.shape(data.rows)[0],
     ],
 )
 def test_a_guard_reads_no_more_than_the_body_does(read):
@@ -462,7 +597,7 @@ def test_a_guard_reads_no_more_than_the_body_does(read):
     (variant,) = next(iter(function._cache.values())).variants
     fetched = [guard.now() for guard in variant.guards._guards.values()]
     assert max(len(repr(x)) for x in fetched if type(x) is tuple) < 200
-    assert len(fetched) < 30
+    assert len(fetched) < 40
 
 
 # What no guard can check.
@@ -547,7 +682,23 @@ def test_a_function_runs_again_so_it_may_draw_and_count():
     assert agree(scenario) == 3
 
 
-def test_but_not_change_what_a_recorded_backward_read():
+def test_but_not_change_what_the_body_reads():
+    seen, source = {"scale": 1}, [1]
+
+    class Notes(Function):
+        @staticmethod
+        def forward(ctx, x):
+            seen["scale"] = source[0]
+            return x * 1
+
+    function = pg.jit(lambda x: Notes.apply(x) * seen["scale"])
+    assert [function(pg.ones(())).item() for _ in range(5)] == [1] * 5
+    source[0] = 2
+    with pytest.raises(pg.JitError, match=r"Notes\.forward changes 'scale'"):
+        function(pg.ones(()))
+
+
+def test_nor_change_what_a_recorded_backward_read():
     powers = [2]
 
     class Power(Function):
@@ -615,7 +766,7 @@ def test_explain_names_the_failed_guard_and_the_calls_in_python():
     for _ in range(4):
         function(pg.ones(2))
     assert "was replayed.\nNo guard has failed" in function.explain()
-    assert re.search(r"\d run in Python.\n.*sort.* in Python", function.explain())
+    assert re.search(r"Calls in Python: \d of .*\n.*sort.* in Python", function.explain())
     config.scale = 2.0
     function(pg.ones(2))
     assert re.search(r"ran the body.\n.*'scale' had changed \(test_jit_guards", function.explain())

@@ -58,7 +58,9 @@ class FusedOptimizer(Optimizer):
         except ValueError:  # it compared two different parameters
             pass
         recorder = this_thread.recorder
-        with recorder.paused() if recorder else contextlib.nullcontext():  # lr may be a tensor
+        # A setting may be a tensor. A replay copies in those of an optimizer that was there before.
+        is_older = recorder is not None and self._settings
+        with recorder.paused() if is_older else contextlib.nullcontext():
             for group in self.param_groups:
                 self._check(group)
             rows = [
@@ -71,10 +73,10 @@ class FusedOptimizer(Optimizer):
             elif row != self._rows[index]:
                 self._settings[index].copy_(row)
                 if recorder:
-                    recorder.retuned.append(self)
+                    recorder.retuned.add(id(self))
         tensors = (x for g in self.param_groups for x in g.values() if isinstance(x, Tensor))
         if recorder and any(recorder.has_written(x._array.storage) for x in tensors):
-            recorder.retuned.append(self)  # even if by chance to the same value
+            recorder.retuned.add(id(self))  # even if by chance to the same value
         self._rows[: len(rows)] = rows
         names = tuple(map(self._state_names, self.param_groups))
         self._names = self._names if names == self._names else names

@@ -1,5 +1,6 @@
 """A call's arguments, and the key that like calls share."""
 
+from types import MethodType
 from typing import Any
 
 from ..graph import mode
@@ -43,7 +44,9 @@ class Arguments:
                 self.copied.append(len(self.tensors))
                 self.tensors.append(Tensor(x))
                 return self.tensors[-1]
-            if not isinstance(x, PLAIN) and type(x) is not slice:
+            if type(x) is MethodType:  # each mention makes a new one
+                self.objects += (x.__self__, x.__func__)
+            elif not isinstance(x, PLAIN) and type(x) is not slice:
                 self.objects.append(x)
             return x
         if not x.is_leaf:
@@ -74,7 +77,11 @@ class Arguments:
             notes.append(
                 (type(x), x._array.layout, x._node is None, x._grad is None, hooks or None, sharing)
             )
-        structure = trees.signature(
-            (self.args, self.kwargs), lambda x: isinstance(x, Tensor) or id(x)
-        )
+        structure = trees.signature((self.args, self.kwargs), _identity)
         return mode.grad_enabled, dispatch.generation, structure, *notes, *self._memories
+
+
+def _identity(x: object) -> object:
+    if type(x) is MethodType:
+        return id(x.__self__), id(x.__func__)
+    return isinstance(x, Tensor) or id(x)

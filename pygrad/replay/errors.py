@@ -11,6 +11,22 @@ PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _NOT_THE_USERS = (PACKAGE, os.path.dirname(sys.modules["numpy"].__file__ or "") + os.sep)
 
 
+DECLARE_IT = (
+    "Use it outside the function, and pass in what you need. If it never changes, declare it: "
+    "pg.jit(function, static=[it])."
+)
+DRAW_TENSORS = "Use pg.rand, pg.randn or pg.randint, or draw outside and pass the values in."
+KEEP_STATE_IN_TENSORS = (
+    "Return the new value, or keep it in a tensor updated in place, as in state.copy_(new) or "
+    "p.data -= step."
+)
+CHANGE_RATES_OUTSIDE = (
+    "Change it outside the function, or step an LRScheduler. Only pygrad's own optimizers follow "
+    "a changing rate in a replay; in other code, read it from a tensor."
+)
+READ_RATES_OUTSIDE = "Read it outside the function."
+
+
 class JitError(RuntimeError):
     """Replay could not do what the function does in eager mode."""
 
@@ -19,20 +35,6 @@ def refusal(problem: str, mend: str, line: Line) -> JitError:
     """Return the error that names a problem, its line and its mend."""
     source = linecache.getline(*line).strip()
     return JitError(f'{problem}\n  File "{line[0]}", line {line[1]}\n    {source}\n{mend}')
-
-
-def unguarded(what: str, line: Line) -> JitError:
-    """Return the error for something that the function uses and no guard can check."""
-    if "random" in what:
-        mend = "Use pg.rand, pg.randn or pg.randint, or draw outside and pass the values in."
-    else:
-        mend = (
-            "Use it outside the function, and pass in what you need. If it never changes, declare "
-            "it: pg.jit(function, static=[it])."
-        )
-    return refusal(
-        f"the function uses {what}, and replay could not tell if that changed", mend, line
-    )
 
 
 def users_line() -> Line:

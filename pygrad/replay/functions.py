@@ -182,7 +182,7 @@ def _record(
     outputs = [empty(dense(*form)) for form in forms if form]
     tensors = [x._array for x in arguments if isinstance(x, Tensor)]
     others = [Tensor if isinstance(x, Tensor) else x for x in arguments]
-    count = len(outputs)
+    count, guards = len(outputs), recorder.guards
 
     def python(arrays: list[Array], contexts: dict[Any, Any]) -> None:
         # Copies, because the user may keep them, and the arena's memory is soon reused.
@@ -192,6 +192,7 @@ def _record(
         if _forms(results) != forms:
             problem = f"{name} gave {_forms(results)}, but {forms} while it was recorded"
             raise refusal(problem, "Its shapes and dtypes may depend only on its inputs'.", line)
+        guards.check_after(name, line)
         _fill(arrays[:count], results)
 
     plan = Plan(name, dense((), BOOL), None, writes=count, pure=False)

@@ -9,7 +9,7 @@ from ..kernels.dispatch import this_thread
 from ..optim.fused import FusedOptimizer
 from ..optim.lr_scheduler import LRScheduler
 from ..tensor import Tensor
-from .errors import Line
+from .errors import Line, refusal
 from .trees import PLAIN
 
 MISSING: Any = object()
@@ -59,6 +59,8 @@ class Guards:
         self.optimizers: list[FusedOptimizer] = []
         self.optimizer_state: list[Tensor] = []
         self.schedules: list[LRScheduler] = []
+        self.scheduled: set[int] = set()  # the objects that their steps change, by id
+        self.reads_after_schedule = False
         self.reads_gradients = False  # if so, which code runs may depend on whether one is None
         self._scope = this_thread.scope
         self._guards: dict[Place, Guard] = {}
@@ -91,10 +93,12 @@ class Guards:
         else:
             self._others.append(guard[:4])
 
-    def add_container(self, container: list[Any] | dict[Any, Any], name: str) -> None:
+    def add_container(
+        self, container: list[Any] | dict[Any, Any], name: str, line: Line | None = None
+    ) -> None:
         """Guard a container with ==, which takes one C call for all, but takes 1 for 1.0."""
         items = items_of(container, None)
-        guard = Guard(_quickly_compared, container, container.copy(), items, name)
+        guard = Guard(_quickly_compared, container, container.copy(), items, name, line)
         self.add((id(container),), guard)
         for key, item in container.items() if isinstance(container, dict) else enumerate(container):
             if isinstance(item, Tensor) and item.size == 1:  # == could take another for it
@@ -130,7 +134,8 @@ class Guards:
         """
         copy = Guards()
         copy._scope, copy.reads_gradients = self._scope, self.reads_gradients
-        copy.tensors, copy.schedules = self.tensors, self.schedules
+        copy.tensors, copy.schedules, copy.scheduled = self.tensors, self.schedules, self.scheduled
+        copy.reads_after_schedule = self.reads_after_schedule
         for place, guard in self._guards.items():
             if place not in self._of_optimizers:
                 copy.add(place, guard)
@@ -152,6 +157,9 @@ class Guards:
                 return False
             if node is not None and node.hooks is not hooks and (node.hooks or None) != hooks:
                 return False
+        return self._values_hold()
+
+    def _values_hold(self) -> bool:
         try:
             for owner, key, value in self._items:
                 if owner[key] is not value and not same(owner[key], value):
@@ -180,6 +188,13 @@ class Guards:
                 found[id(x), Tensor] = Change(f"the memory or graph of a tensor of shape {x.shape}")
         return found
 
+    def check_after(self, step: str, line: Line) -> None:
+        """Raise if a step in Python has changed a guarded value, in the middle of a replay."""
+        for place, change in ({} if self._values_hold() else self.changes()).items():
+            if place[0] not in self.scheduled:
+                problem = f"{step} changes {change.name}, which the rest of the function reads"
+                raise refusal(problem, "Change it outside the function.", line)
+
     def failures(self) -> Iterator[Change]:
         """Yield all that keeps the guards from holding."""
         yield from self.changes().values()
@@ -197,6 +212,11 @@ class Guards:
 def items_of(container: Any, _: object) -> tuple[Any, ...]:
     """Return a container's items in order, and after a dict's keys its values."""
     return (*container, *dict.values(container)) if isinstance(container, dict) else (*container,)
+
+
+def keys_of(mapping: dict[Any, Any], _: object) -> tuple[Any, ...]:
+    """Return a dict's keys, in order."""
+    return (*mapping,)
 
 
 def _quickly_compared(container: Any, _: object) -> tuple[Any, ...]:

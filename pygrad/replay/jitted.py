@@ -17,11 +17,13 @@ from ..kernels import dispatch, native
 from ..tensor import Tensor
 from . import report, trees
 from .arguments import Arguments, plain_key
-from .captured import MAX_ARRAY_SIZE, Captured
+from .captured import Captured
 from .collector import collector_paused
-from .errors import JitError, Line, refusal, unguarded, users_line
+from .errors import CHANGE_RATES_OUTSIDE, KEEP_STATE_IN_TENSORS, JitError, Line, refusal, users_line
+from .escapes import Escapes
 from .fingerprint import Fingerprint
 from .guards import Change, Guards, Place, same
+from .libraries import is_followed
 from .observer import Observer
 from .reads import Reads
 from .recording import Recording, pinned_among
@@ -31,6 +33,8 @@ MAX_SIGNATURES = 32
 MAX_RECORDINGS_PER_SIGNATURE = 8
 CALLS_BEFORE_A_PROFILE = 5
 MISSES_BEFORE_A_WARNING = 200
+#: If some value differs on every call, only one call in so many is observed.
+CALLS_BETWEEN_RETRIES = 16
 
 
 class _Variant:
@@ -54,6 +58,7 @@ class _Signature:
     def __init__(self, objects: list[object]) -> None:
         self.variants: list[_Variant] = []
         self.observed: Guards | None = None  # from the latest call that was observed
+        self.surprises = 0  # the calls in a row for which no known guards held
         self._objects = objects  # so that their ids are not reused
 
 
@@ -142,12 +147,19 @@ class Jitted:
         earlier = next((v for v in signature.variants if v.awaits(arguments.tensors)), None)
         guards = self._known_guards(signature, earlier)
         call = functools.partial(self._call_body, arguments)
-        captured = None
+        signature.surprises = signature.surprises + 1 if guards is None else 0
+        if (
+            signature.surprises > CALLS_BETWEEN_RETRIES
+            and signature.surprises % CALLS_BETWEEN_RETRIES
+        ):
+            self._changed = {}
+            return call()  # observing costs several eager calls
+        escapes = captured = None
         if guards is None:
-            captured = self._captured(arguments)
-            guards = captured.guards
+            escapes = self._escapes(arguments)
+            captured, guards = escapes.captured, escapes.captured.guards
             if not is_trusted:
-                call = functools.partial(Observer(Reads(captured, arguments.tensors)).run, call)
+                call = functools.partial(Observer(Reads(escapes, arguments.tensors)).run, call)
         recording = None if is_first else Recording(guards, arguments.tensors, self._line())
         if recording is None or not recording.is_possible:
             result = call()
@@ -155,8 +167,8 @@ class Jitted:
             self._keep_guards(signature, captured, None)
             return result
 
-        if captured is not None:
-            captured.on_tensor = recording.hold
+        if escapes is not None:
+            escapes.on_tensor = recording.hold
         first = earlier.first if earlier else None
         recording.recorder.expected = first.calls if first else ()
         try:
@@ -200,14 +212,17 @@ class Jitted:
             self._last_miss = f"{failure.name} had changed{report.place(failure.line)}"
         return renewed if renewed is not None and renewed.holds() else None
 
-    def _captured(self, arguments: Arguments) -> Captured:
-        captured = Captured(self._static, self._array_limit)
+    def _escapes(self, arguments: Arguments) -> Escapes:
+        """Start on the guards of a call, with what it is given."""
+        escapes = Escapes(captured := Captured(self._static, self._array_limit))
         captured.arguments.update(map(id, arguments.objects))
-        for root in (self.__wrapped__, *self._roots, *self._hidden, *arguments.objects):
-            captured.escape(captured.found(root))
+        function = captured.found(self.__wrapped__)
+        if not is_followed(getattr(function, "__func__", function)):
+            escapes.escape(function)
+        escapes.escape_all([*self._roots, *self._hidden, *arguments.objects])
         for x in arguments.tensors:
-            captured.escape_hooks(x)
-        return captured
+            escapes.escape_hooks(x)
+        return escapes
 
     def _keep_guards(
         self, signature: _Signature, captured: Captured | None, recording: Recording | None
@@ -218,20 +233,24 @@ class Jitted:
         """
         if captured is None:
             return True
-        (size, line), problem = captured.large_array, captured.unguarded
-        if size and recording is not None and size <= recording.recorder.uploaded:
-            self._array_limit = size
-        elif size and problem is None:
-            what = (
-                f"the values of an array of {size:,} elements, past the {MAX_ARRAY_SIZE:,} allowed"
-            )
-            problem = what, line
+        problem = captured.unguarded
+        if captured.large_array is not None:
+            size, array = captured.large_array
+            if recording is not None and size <= recording.recorder.uploaded:
+                self._array_limit = size
+            else:
+                problem = problem or array
         if problem is not None:
-            self._last_miss = f"the function used {problem[0]}{report.place(problem[1])}"
+            self._last_miss = f"the function used {problem.what}{report.place(problem.line)}"
             if self._was_unguarded and recording is not None:
-                raise unguarded(problem[0], problem[1] or self._line())
+                text = (
+                    f"the function uses {problem.what}, and replay could not tell if that changed"
+                )
+                raise refusal(text, problem.fix, problem.line or self._line())
+        elif not captured.is_complete:
+            self._last_miss = "the function imported a module, or a debugger took over"
         self._was_unguarded = problem is not None
-        is_guarded = captured.is_complete and not size and problem is None
+        is_guarded = captured.is_complete and not (captured.unguarded or captured.large_array)
         signature.observed = captured.guards if is_guarded else None
         return is_guarded
 
@@ -260,14 +279,15 @@ class Jitted:
         """
         recorder, guards, earlier = recording.recorder, recording.guards, self._changed
         self._changed = changed = guards.changes()
-        changed |= {(id(x),): Change("an optimizer's settings") for x in recorder.retuned}
+        retuned = (x for x in guards.optimizers if id(x) in recorder.retuned)
+        changed |= {(id(x),): Change("an optimizer's settings") for x in retuned}
         for place, change in changed.items():
             self._last_miss = f"the function changed {change.name}{report.place(change.line)}"
             if place in earlier and same(earlier[place].after, change.before):
+                is_rate = change.name in ("'lr'", "an optimizer's settings")
                 raise refusal(
                     f"the function changes {change.name} on every call, and replay runs no Python",
-                    "Return the new value, or keep it in a tensor updated in place, as in "
-                    "state.copy_(new) or p.data -= step. A learning rate can follow a schedule.",
+                    CHANGE_RATES_OUTSIDE if is_rate else KEEP_STATE_IN_TENSORS,
                     change.line or self._line(),
                 )
         stepped = filter(None, (reference() for reference in recorder.stepped))

@@ -4,7 +4,10 @@ import array
 import contextvars
 import functools
 import gc
+import inspect
+import io
 import operator
+import sys
 import threading
 import types
 import weakref
@@ -14,6 +17,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from .guards import MISSING
+
 _Result = TypeVar("_Result")
 
 #: Of pygrad, the parts whose only state is that of the tensors and modules that they are given.
@@ -22,18 +27,24 @@ _ENGINE = {
     "replay", "tensor", "transforms",
 }  # fmt: skip
 _TABLES = {"pandas", "polars", "pyarrow"}
-_TRUSTED = {"pygrad", "numpy", *_TABLES}
+#: Their own state is caches, settings and what is on the screen, which no result depends on.
+_TRUSTED = {
+    "pygrad", "numpy", *_TABLES, "abc", "inspect", "re", "tqdm", "typing", "warnings",
+    "_py_warnings",
+}  # fmt: skip
 IMPORTS = ("importlib._bootstrap", "_frozen_importlib")
-#: Their own state is caches and settings, which no result depends on.
-_SKIPPED = {"abc", "inspect", "re", "typing", "warnings", "_py_warnings"}
-_PLUMBING = {"_weakrefset", "collections", "contextlib", "dataclasses", "functools", "weakref"}
-_LOGGING = {"debug", "info", "warning", "error", "exception", "critical", "log"}
+#: Of Python's own modules, those that matter even where it is trusted code that calls them.
+_ALWAYS_FOLLOWED = {"copy", "copyreg", "random", "secrets"}
+_PRINTING = {
+    "logging": {"debug", "info", "warning", "error", "exception", "critical", "log"},
+    "pprint": {"pp", "pprint"},
+}
 #: Modules whose functions in C give a result that depends on their arguments alone...
 _PURE_MODULES = {
-    "abc", "array", "binascii", "bisect", "builtins", "cmath", "codecs", "collections",
+    "array", "binascii", "bisect", "builtins", "cmath", "codecs", "collections",
     "datetime", "decimal", "functools", "hashlib", "heapq", "itertools", "json",
-    "math", "numpy", "operator", "random", "re", "statistics", "string", "struct", "types",
-    "typing", "unicodedata", "warnings", "weakref", "zlib",
+    "math", "operator", "random", "scipy", "statistics", "string", "struct", "types",
+    "unicodedata", "weakref", "zlib",
 }  # fmt: skip
 #: ...apart from these.
 _IMPURE = {
@@ -45,7 +56,12 @@ _IMPURE = {
     },
 }  # fmt: skip
 _IMPURE_OF_TABLES = ("read_", "scan_", "sample", "shuffle", "now", "today", "utcnow")
-_PURE_FUNCTIONS = {("thread", "get_ident"), ("sys", "intern")}
+_PURE_FUNCTIONS = {
+    "io": {"BytesIO", "StringIO"},
+    "posix": {"fspath", "_path_normpath", "_path_splitroot_ex"},
+    "sys": {"_getframe", "_getframemodulename", "exc_info", "exception", "intern"},
+    "thread": {"RLock", "allocate_lock", "get_ident", "lock"},
+}
 
 #: Descriptors that run none of the user's code.
 PLAIN_DESCRIPTORS = (
@@ -66,7 +82,7 @@ WRAPPERS: tuple[Any, ...] = (
     *(type(view) for d in ({0: 0}, OrderedDict(a=0)) for view in (d.keys(), d.values(), d.items())),
 )  # fmt: skip
 CONTAINERS = (list, dict, set, deque)
-BUFFERS = (np.ndarray, bytearray, memoryview, array.array)
+BUFFERS = (np.ndarray, np.void, bytearray, memoryview, array.array)
 CACHE = type(functools.cache(len))
 _VISIBLE = (
     *WRAPPERS, *CONTAINERS, *BUFFERS, CACHE, tuple, frozenset, int, float, str, bytes, type,
@@ -77,8 +93,17 @@ _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8  # among a type's flags
 
 
 def cached_by_class(function: Callable[[type], _Result]) -> Callable[[type], _Result]:
-    """Cache a function of one class."""
-    return functools.lru_cache(maxsize=1024)(function)
+    """Cache a function of one class, without keeping the class alive."""
+    results: dict[int, _Result] = {}
+
+    @functools.wraps(function)
+    def cached(kind: type) -> _Result:
+        if id(kind) not in results:
+            results[id(kind)] = function(kind)
+            weakref.finalize(kind, results.pop, id(kind), None)
+        return results[id(kind)]
+
+    return cached
 
 
 def module_of(namespace: Mapping[str, Any]) -> str:
@@ -87,7 +112,7 @@ def module_of(namespace: Mapping[str, Any]) -> str:
 
 
 def is_trusted(module: str) -> bool:
-    """Tell whether a module is pygrad's or an array library's, taken not to be patched."""
+    """Tell whether a module is one whose classes are taken not to be patched."""
     return module.partition(".")[0] in _TRUSTED
 
 
@@ -99,7 +124,7 @@ def is_table(kind: type) -> bool:
 def keeps_own_state(kind: type) -> bool:
     """Tell whether code that is not followed reads the attributes of this class's instances."""
     package, *parts = str(kind.__module__).split(".")
-    return parts[:1] == ["nn"] if package == "pygrad" else package in _TRUSTED
+    return parts[:1] == ["nn"] if package == "pygrad" else package in ("numpy", *_TABLES)
 
 
 def is_engine(module: str) -> bool:
@@ -109,14 +134,36 @@ def is_engine(module: str) -> bool:
 
 
 def is_skipped(module: str, function: str) -> bool:
-    """Tell whether a function, with all that it calls, only logs, imports or inspects."""
-    is_logging = module == "logging" and function in _LOGGING
-    return is_logging or module.partition(".")[0] in _SKIPPED or module.startswith(IMPORTS)
+    """Tell whether a function, with all that it calls, only prints or imports."""
+    return function in _PRINTING.get(module, ()) or module.startswith(IMPORTS)
+
+
+def is_output(kind: type, method: str) -> bool:
+    """Tell whether a method of a file only writes to it."""
+    is_file = issubclass(kind, io.IOBase) or _package(kind.__module__) == "csv"
+    return is_file and method.startswith(("write", "flush"))
+
+
+def is_followed(function: object) -> bool:
+    """Tell whether a function will be followed if the user's code calls it."""
+    if type(function) is not types.FunctionType:
+        return False
+    module = module_of(function.__globals__)
+    return not (is_trusted(module) or is_skipped(module, function.__name__))
+
+
+def takes_by_name(function: Any) -> bool:
+    """Tell whether a function is followed, and has a variable for each argument."""
+    function = function.__func__ if type(function) is types.MethodType else function
+    is_packed = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+    return is_followed(function) and not function.__code__.co_flags & is_packed
 
 
 def is_plumbing(module: str) -> bool:
-    """Tell whether a module is one of Python's that the engine uses for its own tables."""
-    return module in _PLUMBING or module.startswith("namedtuple_")
+    """Tell whether a module is one of Python's that trusted code calls only for its own ends."""
+    package = module.partition(".")[0]
+    is_pythons = package in sys.stdlib_module_names or package.startswith("namedtuple_")
+    return is_pythons and package not in _ALWAYS_FOLLOWED
 
 
 def is_pure(module: str | None, name: str) -> bool:
@@ -124,8 +171,9 @@ def is_pure(module: str | None, name: str) -> bool:
     package = _package(module)
     if package in _TABLES:
         return not name.startswith(_IMPURE_OF_TABLES)
-    is_listed = package in _PURE_MODULES and name not in _IMPURE.get(package, ())
-    return is_listed or package == "pygrad" or (package, name) in _PURE_FUNCTIONS
+    is_listed = package in _PURE_MODULES or is_trusted(str(module))
+    is_listed = is_listed and name not in _IMPURE.get(package, ())
+    return is_listed or name in _PURE_FUNCTIONS.get(package, ())
 
 
 def is_pure_class(kind: type) -> bool:
@@ -171,3 +219,25 @@ def _is_native(kind: type) -> bool:
 def namespace_of(owner: type | types.MappingProxyType[Any, Any]) -> Any:
     """Return the mapping itself, for which a class or a proxy gives only a read-only view."""
     return gc.get_referents(vars(owner) if isinstance(owner, type) else owner)[0]
+
+
+def lookup(kind: type, name: str) -> Any:
+    """Return what a class has or inherits under a name, without running a descriptor."""
+    for base in kind.__mro__:
+        if name in base.__dict__:
+            return base.__dict__[name]
+    return MISSING
+
+
+def own_attributes(value: object) -> dict[str, Any] | None:
+    """Return an instance's `__dict__`, without running any of its code."""
+    try:
+        own = native_base(type(value)).__getattribute__(value, "__dict__")
+    except AttributeError:
+        return None
+    return own if isinstance(own, dict) else None
+
+
+def referent(proxy: Any) -> object:
+    """Return the object behind a `weakref.proxy`, which binds methods to that."""
+    return proxy.__reduce_ex__.__self__

@@ -5,7 +5,7 @@ import sysconfig
 import traceback
 import weakref
 from collections.abc import Callable
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any, TypeVar
 
 from .. import graph
@@ -15,7 +15,7 @@ from ..nn import Module
 from ..optim.lr_scheduler import LRScheduler
 from . import libraries
 from .errors import Line
-from .reads import Reads
+from .reads import DRAWS_A_SEED, Reads
 from .shadow import Shadow
 
 _Result = TypeVar("_Result")
@@ -27,7 +27,7 @@ _STEPS_SCHEDULE = LRScheduler.step.__code__  # the wrapper that each subclass's 
 _RUN_FUNCTIONS = ("pygrad.autograd.function", "pygrad.replay.functions")
 _STANDARD_LIBRARY = (sysconfig.get_path("stdlib"), "<frozen", "<string>")
 
-_unfollowed_files: set[str] = set()  # nearly every call is to one of these
+_engine_files: set[str] = set()  # nearly every call is to one of these
 
 
 class Observer(Block):
@@ -69,31 +69,41 @@ class Observer(Block):
         return sys.call_tracing(observed, ())  # at a debugger's prompt, tracing would be off
 
     def _on_call(self, frame: FrameType, event: str, _: object) -> Any:
-        code = frame.f_code
-        if code.co_filename in _unfollowed_files and code is not _WALKS:
+        code, back = frame.f_code, frame.f_back
+        caller = back.f_trace if back is not None and type(back.f_trace) is Shadow else None
+        is_engine = code.co_filename in _engine_files and code is not _WALKS
+        if (is_engine and caller is None) or self._skipped is not None:
             return None
-        return None if self._skipped is not None else self._on_rare_call(frame, code)
+        awaiting = None
+        if caller is not None and caller.awaited is not None:
+            expected = caller.awaited.code
+            if code is expected or (expected is None and is_engine):
+                awaiting, caller.awaited = caller, None
+        tracer = None if is_engine else self._tracer(frame, caller, awaiting)
+        if tracer is None and awaiting is not None:
+            frame.f_trace_lines, tracer = False, awaiting.take_result
+        return tracer
 
-    def _on_rare_call(self, frame: FrameType, code: CodeType) -> Any:
+    def _tracer(self, frame: FrameType, caller: Shadow | None, awaiting: Shadow | None) -> Any:
+        """Return the trace function of a frame, if it needs one."""
+        code, module = frame.f_code, libraries.module_of(frame.f_globals)
         if code is _WALKS:
             return self._pause_in(frame)
         if code is _SEARCHES_MODULE:
-            self._captured.members(frame.f_locals["self"])
-            return None
+            self._reads.escapes.members(frame.f_locals["self"])
         if code is _STEPS_SCHEDULE and self._reads.schedule_step(frame.f_locals["self"]):
             return self._skip(frame)
-        module = libraries.module_of(frame.f_globals)
+        if code is DRAWS_A_SEED and awaiting is not None:
+            return self._skip(frame)
         if libraries.is_engine(module):
             if code.co_filename[0] != "<" and code.co_filename != _SEARCHES_MODULE.co_filename:
-                _unfollowed_files.add(code.co_filename)
+                _engine_files.add(code.co_filename)
             return None
-        assert frame.f_back is not None
-        caller = frame.f_back.f_trace if type(frame.f_back.f_trace) is Shadow else None
         if libraries.is_trusted(module):
             # The rest of pygrad counts as the user's own code where that calls it.
             if caller is None or code.co_name in ("step", "zero_grad", "__init__"):
                 return None
-        elif libraries.is_skipped(module, code.co_name) or _needs_no_guards(frame.f_back):
+        elif libraries.is_skipped(module, code.co_name) or _needs_no_guards(frame):
             return self._skip(frame)
         elif (
             caller is None
@@ -102,7 +112,7 @@ class Observer(Block):
         ):
             return None
         frame.f_trace_lines, frame.f_trace_opcodes = False, True
-        frame.f_trace = shadow = Shadow(self._reads, frame, caller)
+        frame.f_trace = shadow = Shadow(self._reads, frame, awaiting)
         return shadow
 
     def _skip(self, frame: FrameType) -> Any:
@@ -140,13 +150,14 @@ class Observer(Block):
         return token
 
 
-def _needs_no_guards(caller: FrameType) -> bool:
-    """Tell whether what this frame calls may read what it likes.
+def _needs_no_guards(frame: FrameType) -> bool:
+    """Tell whether a function, by its caller, may read what it likes.
 
     A replay runs a Function's methods again, unless they build a graph. What dispatch calls is an
     allocator or a kernel.
     """
-    module = libraries.module_of(caller.f_globals)
+    assert frame.f_back is not None
+    module = libraries.module_of(frame.f_back.f_globals)
     return module == dispatch.__name__ or (module in _RUN_FUNCTIONS and not graph.mode.grad_enabled)
 
 

@@ -14,10 +14,10 @@ from ..kernels.dtypes import DType, NDArray
 from ..kernels.elementwise import COPY, copy
 from ..kernels.memory import Storage, tick
 from ..ops import aliases
-from ..optim.lr_scheduler import LRScheduler
 from ..tensor import Tensor
 from . import functions, schedules
 from .errors import Line, refusal, users_line
+from .guards import Guards
 from .program import Buffer, Call, Kind, Operand
 
 
@@ -38,17 +38,15 @@ class listening(Block):
 class Recorder:
     """Sorts each storage that a kernel touches: an input, made by the function, or from outside."""
 
-    def __init__(
-        self, inputs: Iterable[Array | None], schedules: Sequence[LRScheduler] = ()
-    ) -> None:
+    def __init__(self, inputs: Iterable[Array | None], guards: Guards | None = None) -> None:
         self.calls: list[Call] = []
         #: An earlier recording's calls. Where this one repeats them, it takes their lines.
         self.expected: Sequence[Call] = ()
-        self.schedules = schedules  # those from outside, whose steps a replay takes again
+        self.guards = guards or Guards()
         self.stepped: list[weakref.ref[Any]] = []  # the optimizers and schedules that took a step
         self.assigned: list[weakref.ref[Tensor]] = []  # the tensors that were given new `.data`
         self.undo_steps: list[Callable[[], None]] = []  # of the schedules
-        self.retuned: list[Any] = []  # whose settings the function changed
+        self.retuned: set[int] = set()  # the ids of optimizers whose settings it changed
         self.walked: set[Any] = set()  # the nodes that backward started from
         self.uploaded = 0  # elements
         self._started = tick()

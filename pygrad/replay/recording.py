@@ -37,7 +37,7 @@ class Recording:
         #: Arguments on memory that the function also reaches by name. They count as external.
         self.pinned = pinned_among(arguments, guards)
         inputs = [None if i in self.pinned else x._array for i, x in enumerate(arguments)]
-        self.recorder = Recorder(inputs, guards.schedules)
+        self.recorder = Recorder(inputs, guards)
         self.holders: list[Tensor] = []
         self._before: list[tuple[Tensor | None, bool]] = []
         self._places: dict[int, int] = {}  # of each holder, where it is first listed

@@ -39,6 +39,6 @@ def explanation(calls: Sequence[Call] | None, misses: int, last_miss: str | None
     lines.append(f"The last miss: {last_miss}." if last_miss else "No guard has failed.")
     if calls is not None:
         in_python = [f"  {call}" for call in calls if call.plan.struct is None]
-        lines.append(f"Of the latest program's {len(calls)} calls, {len(in_python)} run in Python.")
+        lines.append(f"Calls in Python: {len(in_python)} of the latest program's {len(calls)}.")
         lines += in_python
     return "\n".join(lines)

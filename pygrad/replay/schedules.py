@@ -17,6 +17,7 @@ from ..optim.lr_scheduler import LRScheduler
 from ..tensor import Tensor
 from . import trees
 from .errors import refusal, users_line
+from .libraries import is_fixed
 
 if TYPE_CHECKING:
     from .recorder import Recorder
@@ -30,7 +31,8 @@ def step(
 ) -> object:
     """Run and record method(schedule, *args, **kwargs), where `given` is (args, kwargs)."""
     recorder.stepped.append(weakref.ref(schedule))
-    if schedule not in recorder.schedules:  # the function made it, so its rates are constants
+    guards, name = recorder.guards, f"{type(schedule).__name__}.step"
+    if schedule not in guards.schedules:  # the function made it, so its rates are constants
         return method(schedule, *given[0], **given[1])
     tensors: list[Array] = []
 
@@ -42,7 +44,7 @@ def step(
 
     template, line, optimizer = trees.rebuild(given, placed), users_line(), schedule.optimizer
 
-    def python(arrays: list[Array], _: dict[Any, Any]) -> None:
+    def python(arrays: list[Array], _: dict[Any, Any], is_replay: bool = True) -> None:
         def filled(x: object) -> object:  # a copy, as the schedule may keep it
             return Tensor._wrap(copy_array(arrays[x.index])) if type(x) is trees.Place else x
 
@@ -51,20 +53,22 @@ def step(
         result = method(schedule, *args, **kwargs)
         if isinstance(optimizer, FusedOptimizer):
             optimizer._refresh()
+        if is_replay and guards.reads_after_schedule and not is_fixed(type(schedule)):
+            guards.check_after(name, line)
         if result is not None or getattr(optimizer, "_names", None) is not state_names:
             raise refusal(
-                f"{type(schedule).__name__}.step returns a value, or turns one of the optimizer's "
-                "options on or off, and the rest of a replay would not know",
+                f"{name} returns a value, or turns one of the optimizer's options on or off, and "
+                "the rest of a replay would not know",
                 "Step the schedule outside the function.",
                 line,
             )
 
-    plan = Plan(f"{type(schedule).__name__}.step", dense((), BOOL), None, writes=0, pure=False)
+    plan = Plan(name, dense((), BOOL), None, writes=0, pure=False)
     plan.detail = [trees.signature(template, lambda x: type(x).__name__)]
     recorder.undo_steps.append(_restorer([vars(schedule), *optimizer.param_groups]))
     recorder.note_call(plan, tensors, python)
     with recorder.paused():
-        python(tensors, {})
+        python(tensors, {}, is_replay=False)
     return None
 
 

@@ -9,12 +9,13 @@ letting the whole stack escape, and the other actions only make the guards fewer
 import contextlib
 import sys
 from collections.abc import Callable
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any
 
+from .attributes import UNKNOWN, ResultOf
 from .bytecode import actions_of
 from .guards import MISSING
-from .reads import UNKNOWN, Reads, ResultOf
+from .reads import Reads
 from .trees import is_constant
 
 _NULL = object()  # Python keeps a spare place on the stack beside what it is about to call
@@ -24,23 +25,42 @@ class Shadow:
     """The trace function of one frame. Each action gets the frame and an argument."""
 
     def __init__(self, reads: Reads, frame: FrameType, caller: "Shadow | None") -> None:
-        code = frame.f_code
         self.is_static = reads.function_started(frame)
-        self._reads, self._actions = reads, actions_of(code)
+        #: What will tell the value that belongs on top of the stack.
+        self.awaited: ResultOf | None = None
+        self._reads, self._actions = reads, actions_of(frame.f_code)
+        self._caller = caller  # which awaits this frame's result
         self._stack: list[Any] = []
-        self._callee: CodeType | None = None  # whose result belongs on top of the stack
-        self._caller = caller if caller is not None and caller._callee is code else None
-        if caller is not None:
-            caller._callee = None
+        self._has_cells = bool(frame.f_code.co_freevars or frame.f_code.co_cellvars)
+        self._next_load: str | None = None
+        self._has_names = False  # among the arguments of the next call
 
     def __call__(self, frame: FrameType, event: str, _: object) -> "Shadow":
+        self.awaited = None
+        try:
+            self._follow(frame, event)
+        except Exception as error:  # which is no fault of the function's, so that goes on
+            self._reads.captured.refuse(f"an object that jit failed to inspect ({error!r})")
+        if self._has_cells:
+            # Python before 3.13 now writes these back, which would undo another thread's change.
+            frame.f_locals  # noqa: B018
+        return self
+
+    def _follow(self, frame: FrameType, event: str) -> None:
+        if self._next_load is not None:
+            self.load_local(frame, self._next_load)
+            self._next_load = None
         if event == "opcode":
             for action, argument in self._actions.get(frame.f_lasti, ()):
                 getattr(self, action)(frame, argument)
         else:  # an exception, a return or a yield
-            self._callee = None
             self.flush(frame, None)
-        return self
+
+    def take_result(self, frame: FrameType, event: str, result: object) -> Callable[..., object]:
+        """This is the trace function of an awaited frame that is not followed."""
+        if event == "return" and result is not NotImplemented:
+            self._stack[-1:] = [result]
+        return self.take_result
 
     # The stack.
 
@@ -60,7 +80,7 @@ class Shadow:
 
     def _push_result(self, value: Any) -> None:
         if type(value) is ResultOf:
-            self._callee, value = value.code, UNKNOWN
+            self.awaited, value = value, UNKNOWN
         self._stack.append(UNKNOWN if value is MISSING else value)
 
     def push(self, frame: FrameType, value: object) -> None:
@@ -84,21 +104,30 @@ class Shadow:
         while self._stack:
             self._reads.escape(self._stack.pop())
 
-    def compute(self, frame: FrameType, how: tuple[int, Callable[..., object] | None]) -> None:
-        """Keys and names are worked out, so that table[i + 1] guards one item and not all."""
+    def build(self, frame: FrameType, how: tuple[int, Callable[..., object] | None]) -> None:
         count, function = how
-        operands, result = self._take(count), UNKNOWN
-        if function is not None and all(map(is_constant, operands)):
-            with contextlib.suppress(Exception):  # which the instruction is about to raise
-                result = function(*operands)
-        for operand in operands:
-            self._reads.escape(operand)
-        self._stack.append(result)
+        items = self._take(count)
+        self._reads.escape_each(items)
+        self._stack.append(_of_constants(function, items))
+
+    def operate(self, frame: FrameType, how: tuple[int, Callable[..., object] | None, str]) -> None:
+        count, function, symbol = how
+        operands = self._take(count)
+        result = _of_constants(function, operands)
+        self._push_result(self._reads.operation(operands, symbol) if result is UNKNOWN else result)
+
+    def unpack(self, frame: FrameType, count: int) -> None:
+        items = self._reads.unpacked(self._pop(), count)
+        self._stack += reversed(items)
 
     # Variables.
 
     def load_local(self, frame: FrameType, name: str) -> None:
         self._stack.append(frame.f_locals.get(name, UNKNOWN))
+
+    def load_next(self, frame: FrameType, name: str) -> None:
+        """This instruction stores first, so the value is known only after it."""
+        self._next_load = name
 
     def load_cell(self, frame: FrameType, name: str) -> None:
         value = frame.f_locals.get(name, UNKNOWN)
@@ -107,7 +136,7 @@ class Shadow:
         self._stack.append(value)
 
     def load_global(self, frame: FrameType, name: str) -> None:
-        value = self._reads.variable(frame.f_globals, name)
+        value = self._reads.captured.guard_key(frame.f_globals, name)
         if value is MISSING:
             value = self._reads.captured.found(frame.f_builtins.get(name, UNKNOWN))
         if value is super and frame.f_code.co_argcount:  # it takes `self` from the frame
@@ -125,7 +154,7 @@ class Shadow:
         self.drop(frame, 2)
 
     def store_global(self, frame: FrameType, name: str) -> None:
-        self._reads.variable(frame.f_globals, name)
+        self._reads.captured.guard_key(frame.f_globals, name)
         self.drop(frame, 1)
 
     def import_module(self, frame: FrameType, name: str) -> None:
@@ -145,7 +174,7 @@ class Shadow:
 
     def store_attribute(self, frame: FrameType, name: str) -> None:
         value, owner = self._take(2)
-        self._reads.attribute(owner, name)
+        self._reads.attribute(owner, name, may_lack=True)
         self._reads.escape(value)
 
     def load_item(self, frame: FrameType, _: None) -> None:
@@ -164,25 +193,41 @@ class Shadow:
     def test(self, frame: FrameType, _: None) -> None:
         self._reads.truth(self._pop())
 
-    def iterate(self, frame: FrameType, _: None) -> None:
-        self._reads.iteration(self._pop())
+    def iterate(self, frame: FrameType, names_items: bool) -> None:
+        self._reads.iteration(self._pop(), names_items)
         self._stack.append(UNKNOWN)
 
     # Calls.
 
+    def note_names(self, frame: FrameType, _: object) -> None:
+        self._has_names = True
+
     def call(self, frame: FrameType, count: int) -> None:
         function, *arguments = [x for x in self._take(count) if x is not _NULL]
+        if self._has_names:
+            self._has_names = False
+            arguments.append(UNKNOWN)
         if function is globals:
             self._stack.append(self._reads.captured.found(frame.f_globals))
+        elif function is locals or (function is vars and not arguments):
+            self._reads.escape_each(list(frame.f_locals.values()))
+            self._stack.append(UNKNOWN)
         else:
             self._push_result(self._reads.call(function, arguments))
 
     def call_unpacking(self, frame: FrameType, count: int) -> None:
-        function, *packed = (x for x in self._take(count) if x is not _NULL)
-        for arguments in packed:
-            self._reads.escape(arguments)
+        function, *packed = [x for x in self._take(count) if x is not _NULL]
+        self._reads.escape_each(packed)
         self._push_result(self._reads.call(function, [UNKNOWN, UNKNOWN]))
 
     def give_back(self, frame: FrameType, _: None) -> None:
         if self._caller is not None:
-            self._caller._stack[-1] = self._pop()
+            self._caller._stack[-1:] = [self._pop()]
+
+
+def _of_constants(function: Callable[..., object] | None, operands: list[Any]) -> Any:
+    """Keys and names are worked out, so that table[i + 1] guards one item and not all."""
+    if function is not None and all(map(is_constant, operands)):
+        with contextlib.suppress(Exception):  # which the instruction is about to raise
+            return function(*operands)
+    return UNKNOWN

@@ -12,12 +12,13 @@ from ..tensor import Tensor
 
 #: Values that cannot change, and count by what they equal.
 PLAIN = (type(None), bool, int, float, complex, str, bytes, range, np.generic, np.dtype)
+_NUMPY_PLAIN = (np.number, np.bool, np.character, np.datetime64, np.dtype)
 _PLAIN_TYPES = frozenset({*PLAIN, type(...)})
 
 
 def is_plain(value: object) -> bool:
     """Tell whether a value is plain, and not of a subclass that could have attributes."""
-    return type(value) in _PLAIN_TYPES or issubclass(type(value), np.generic | np.dtype)
+    return type(value) in _PLAIN_TYPES or issubclass(type(value), _NUMPY_PLAIN)
 
 
 def is_constant(value: Any) -> bool:
