@@ -116,12 +116,29 @@ def _(L):
     return L.grad(tripled, [1, 2])
 
 
-@differs("A view that a write to its base misses", [0, 1], [1, 1])
+@differs("`q.data = p.data`", [3], [8])
 def _(L):
-    y = L.T([1, 2]) * 1
-    view = y[:1]
-    y[1] = 0
-    return L.module.autograd.grad((view + y[1]).sum(), y)[0]
+    q, p = L.T([1]), L.T([3])
+    q.data = p.data
+    p.data[0] = 8
+    return q
+
+
+@differs("`item()` of a variable inside `jacobian`", TypeError("detach"), [0, 2])
+def _(L):
+    return L.module.autograd.functional.jacobian(lambda x: x[0].item() * x[1], L.T([2, 3]))
+
+
+@differs("`cross_entropy` of averaged or clipped softmax results", ValueError("log"), log(2))
+def _(L):
+    return L.F.cross_entropy(L.T([[2, 2]]).softmax(-1).clip(1e-7, 1), L.tensor([0]))
+
+
+@differs("A leaf that needs a gradient, set as an attribute", TypeError("Parameter"), 0)
+def _(L):
+    net = L.nn.Module()
+    net.weight = L.T([1])
+    return len(list(net.parameters()))
 
 
 @differs("`inplace=True`", [-1] * 5, [0, -0.01, np.expm1(-1), -1 / (1 + np.e), 0])

@@ -37,9 +37,9 @@ def refusal(problem: str, mend: str, line: Line) -> JitError:
     return JitError(f'{problem}\n  File "{line[0]}", line {line[1]}\n    {source}\n{mend}')
 
 
-def users_line() -> Line:
-    """Return the innermost line being run that is not pygrad's or NumPy's."""
-    frame: Any = sys._getframe(1)
+def users_line(ours: int = 1) -> Line:
+    """Return the innermost line that is not pygrad's or NumPy's, past `ours` frames that are."""
+    frame: Any = sys._getframe(ours)
     while _is_ours[frame.f_code.co_filename] and frame.f_back:
         frame = frame.f_back
     return frame.f_code.co_filename, frame.f_lineno

@@ -11,8 +11,9 @@ from typing import Any, TypeVar
 from .. import graph
 from ..kernels import dispatch
 from ..kernels.blocks import Block, Undo
-from ..nn import Module
+from ..nn import Module, Parameter
 from ..optim.lr_scheduler import LRScheduler
+from ..tensor import Tensor
 from . import libraries
 from .errors import Line
 from .reads import DRAWS_A_SEED, Reads
@@ -20,8 +21,9 @@ from .shadow import Shadow
 
 _Result = TypeVar("_Result")
 
-_NODES_WORTH_A_PAUSE = 8 if sys.version_info < (3, 12) else 200  # later, each costs more
-_WALKS = graph.walk.__code__
+_PAUSES_ARE_CHEAP = sys.version_info < (3, 12)
+_NODES_WORTH_A_PAUSE = 8 if _PAUSES_ARE_CHEAP else 200
+_INERT = {Tensor, Parameter, type(None), bool, int, float, str}
 _SEARCHES_MODULE = Module._members.__code__
 _STEPS_SCHEDULE = LRScheduler.step.__code__  # the wrapper that each subclass's `step` has too
 _RUN_FUNCTIONS = ("pygrad.autograd.function", "pygrad.replay.functions")
@@ -71,9 +73,12 @@ class Observer(Block):
     def _on_call(self, frame: FrameType, event: str, _: object) -> Any:
         code, back = frame.f_code, frame.f_back
         caller = back.f_trace if back is not None and type(back.f_trace) is Shadow else None
-        is_engine = code.co_filename in _engine_files and code is not _WALKS
-        if (is_engine and caller is None) or self._skipped is not None:
+        if self._skipped is not None:
             return None
+        is_engine = code.co_filename in _engine_files
+        if is_engine and caller is None:
+            is_long = code.co_name in ("walk", "forward") and _is_long_and_built_in(frame)
+            return self._pause_in(frame) if is_long else None
         awaiting = None
         if caller is not None and caller.awaited is not None:
             expected = caller.awaited.code
@@ -87,8 +92,6 @@ class Observer(Block):
     def _tracer(self, frame: FrameType, caller: Shadow | None, awaiting: Shadow | None) -> Any:
         """Return the trace function of a frame, if it needs one."""
         code, module = frame.f_code, libraries.module_of(frame.f_globals)
-        if code is _WALKS:
-            return self._pause_in(frame)
         if code is _SEARCHES_MODULE:
             self._reads.escapes.members(frame.f_locals["self"])
         if code is _STEPS_SCHEDULE and self._reads.schedule_step(frame.f_locals["self"]):
@@ -126,17 +129,13 @@ class Observer(Block):
                 self._reads.imported(frame, result)
         return self._on_skipped
 
-    def _pause_in(self, walk: FrameType) -> Any:
-        """Turn tracing off for a long backward pass that runs none of the user's code.
+    def _pause_in(self, frame: FrameType) -> Any:
+        """Turn tracing off until a frame returns, since tracing triples the time of all Python.
 
-        Tracing triples the time of all Python. With it off, nothing tells of the return, but the
-        frame then lets go of its trace function, which a weak reference notices.
+        With it off, nothing tells of the return. But the frame then lets go of its trace function,
+        which a weak reference notices.
         """
-        nodes = graph.ancestors([node for node, _ in walk.f_locals["seeds"]])
-        built_in = {graph.LEAF, *graph.OPS.values()}
-        if len(nodes) < _NODES_WORTH_A_PAUSE or any(x.hooks or x.op not in built_in for x in nodes):
-            return None
-        caller = walk.f_back
+        caller = frame.f_back
 
         def resume(_: object) -> None:
             self._captured.is_complete &= sys._getframe(1) is caller  # an error makes it late
@@ -148,6 +147,19 @@ class Observer(Block):
         self._pause = weakref.ref(token, resume)
         sys.settrace(None)
         return token
+
+
+def _is_long_and_built_in(frame: FrameType) -> bool:
+    """Tell whether this is a backward pass or a layer that can run none of the user's code."""
+    variables = frame.f_locals
+    if frame.f_code is graph.walk.__code__:
+        nodes = graph.ancestors([node for node, _ in variables["seeds"]])
+        built_in = {graph.LEAF, *graph.OPS.values()}
+        is_plain = all(node.op in built_in and not node.hooks for node in nodes)
+        return is_plain and len(nodes) >= _NODES_WORTH_A_PAUSE
+    layer, arguments = variables.get("self"), [x for k, x in variables.items() if k != "self"]
+    is_layer = _PAUSES_ARE_CHEAP and isinstance(layer, Module) and libraries.is_fixed(type(layer))
+    return is_layer and _INERT.issuperset(map(type, (*arguments, *vars(layer).values())))
 
 
 def _needs_no_guards(frame: FrameType) -> bool:

@@ -106,7 +106,7 @@ class Recorder:
                 operands.append(None if array is ABSENT else self.operand(array))
         at, expected = len(self.calls), self.expected
         repeated = at < len(expected) and expected[at].plan is plan
-        call = Call(plan, operands, expected[at].line if repeated else users_line(), python)
+        call = Call(plan, operands, expected[at].line if repeated else users_line(4), python)
         self.calls.append(call)
         for out in call.written:
             out.buffer.writes += 1

@@ -12,7 +12,7 @@ from .inputs import is_built_in
 def why_eager(jit: bool | str, *parts: Any) -> str | None:
     """Return why these modules, functions and optimizers are not replayed, or None if they are.
 
-    No guard sees all of Python's state, so only pygrad's own types replay without being asked to.
+    jit may refuse a user's code, or stop its prints, so only pygrad's own replays unasked.
     """
     if backend() != "native":
         return "the backend is NumPy"
