@@ -234,3 +234,21 @@ def test_a_version_1_file_opens_whole(backend):
     assert history["loss"] == pytest.approx([1.005289, 0.837574], abs=1e-5)
     assert history["val_loss"] == pytest.approx([0.939984, 0.913039], abs=1e-5)
     assert (history["learning_rate"], history["val_accuracy"]) == ([0.05, 0.025], [0.75, 0.75])
+
+
+def test_a_version_2_file_opens_whole(backend):
+    """Nor is this one. It is the checkpoint of epoch 3 of a run that stopped early after 5."""
+    x = np.sin(np.arange(120.0).reshape(20, 3, 2) ** 2)
+    y, lengths = np.arange(20) % 3 + 1, np.arange(20) % 2 + 2
+    model = pg.load_model(ROOT / "tests" / "saved" / "version2.safetensors")
+    first = {"x": x[:1], "lengths": lengths[:1]}
+    assert model.predict(**first)[0] == pytest.approx([0.206354, 0.652880, 0.140766], abs=1e-5)
+    assert model.predict_classes(**first).tolist() == [2]
+    with pytest.raises(ValueError, match="lengths"):
+        model.predict(x)
+
+    options = {"lengths": lengths, "callbacks": [pg.callbacks.EarlyStopping(patience=4)]}
+    history = model.fit(x, y, 12, 4, 0.25, **options, verbose=0, initial_epoch=3).history
+    assert history["loss"] == pytest.approx([0.934046, 0.894164], abs=1e-5)
+    assert history["learning_rate"] == pytest.approx([0.04267767, 0.0375])
+    assert model.predict(**first)[0] == pytest.approx([0.375525, 0.387292, 0.237183], abs=1e-5)
