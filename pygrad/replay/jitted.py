@@ -170,6 +170,7 @@ class Jitted:
         if escapes is not None:
             escapes.on_tensor = recording.hold
         first = earlier.first if earlier else None
+        recording.recorder.may_be_undone = not is_trusted
         recording.recorder.expected = first.calls if first else ()
         try:
             result = recording.run(call)

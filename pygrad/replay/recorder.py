@@ -48,6 +48,7 @@ class Recorder:
         self.undo_steps: list[Callable[[], None]] = []  # of the schedules
         self.retuned: set[int] = set()  # the ids of optimizers whose settings it changed
         self.walked: set[Any] = set()  # the nodes that backward started from
+        self.may_be_undone = True  # for which it copies all that the function overwrites
         self.uploaded = 0  # elements
         self._started = tick()
         self._inputs: list[Array | None] = []  # held, so that their storage is not reused
@@ -110,7 +111,7 @@ class Recorder:
         self.calls.append(call)
         for out in call.written:
             out.buffer.writes += 1
-            if out.buffer.kind != "temporary":
+            if out.buffer.kind != "temporary" and self.may_be_undone:
                 self._keep_copy(arrays[operands.index(out)])
 
     def _keep_copy(self, array: Array) -> None:
