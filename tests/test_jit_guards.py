@@ -12,6 +12,7 @@ import enum
 import functools
 import gc
 import importlib
+import inspect
 import io
 import itertools
 import logging
@@ -30,6 +31,7 @@ import weakref
 
 import numpy as np
 import pytest
+from tqdm import tqdm
 
 import pygrad as pg
 from pygrad import Tensor, nn, optim
@@ -51,6 +53,11 @@ class Plain:
 class Config:
     scale: float = 1.0
     step: int = 0
+
+
+class Packed(Plain):
+    def read(*arguments):
+        return next(iter(arguments)).scale
 
 
 def item_of(make):
@@ -226,6 +233,11 @@ WAYS = {
     "copy": attribute_of(Config, lambda c: copy.copy(c).scale),
     "deepcopy": attribute_of(Config, lambda c: copy.deepcopy(c).scale),
     "format": attribute_of(Config, lambda c: float("{0.scale}".format(c))),  # noqa: UP030, UP032
+    "packed self": attribute_of(Packed, lambda c: c.read()),
+    "getattr_static": attribute_of(Config, lambda c: inspect.getattr_static(c, "scale")),
+    "progress bar": changed_by(
+        lambda: tqdm([1], disable=True), sum, lambda bar: bar.iterable.append(1)
+    ),
     "match": attribute_of(Config, matched),
     "eval": attribute_of(Config, lambda c: eval("c.scale")),
     "generator": attribute_of(Config, lambda c: sum(x.scale for x in [c])),
@@ -511,6 +523,7 @@ def in_blocks():
 ORDINARY = {
     "logger": lambda: LOGGER.warning("step %s", Mode.TRAIN) or logging.debug("") or 1,
     "print": lambda: print("step", file=sys.stderr, flush=True) or sys.stdout.write("") + 1,
+    "warning": lambda: warnings.warn("old", UserWarning, stacklevel=1) or 1,
     "math": lambda: math.sqrt(math.pi) + functools.reduce(operator.mul, range(1, 4)),
     "NumPy": lambda: np.linalg.norm(WEIGHTS / WEIGHTS.sum()) + np.finfo(np.float32).eps,
     "legacy seeded": lambda: np.random.RandomState(0).rand(),
@@ -524,6 +537,7 @@ ORDINARY = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:old")
 @pytest.mark.parametrize("read", ORDINARY.values(), ids=ORDINARY)
 def test_ordinary_code_replays(read):
     def scenario(wrap):
@@ -628,6 +642,7 @@ UNGUARDED = {
     "pg.rand own": lambda: draw(lambda: random.Random().random()),
     "pg.rand uniform": lambda: draw(lambda: random.uniform(0, 1)),
     "pg.rand scipy": scipy_draw,
+    "pg.rand rows": lambda: draw(lambda: len(frame().sample(1))),
     "time.time": lambda: draw(lambda: time.time() < 0),
     "datetime.now": lambda: draw(lambda: datetime.datetime.now().year < 0),
     "open": lambda: draw(lambda: pathlib.Path(__file__).read_text() == ""),

@@ -10,7 +10,6 @@ import numpy as np
 from ..tensor import Tensor
 from . import libraries
 from .captured import describe
-from .errors import DRAW_TENSORS
 from .escapes import ANY_NAME, Escapes
 from .guards import MISSING, same
 from .libraries import is_fixed, lookup, own_attributes
@@ -71,8 +70,6 @@ class Attributes:
             if type(member) is FunctionType:
                 return MethodType(member, owner)
             return result_of(member.fget) if type(member) is property else UNKNOWN
-        if libraries.is_table(kind) and not libraries.is_pure(kind.__module__, name):
-            captured.refuse(f"{kind.__name__}.{name}", fix=DRAW_TENSORS)
         if not captured.is_outside(owner):
             return self._of_new_object(owner, name)
         is_array = issubclass(kind, np.ndarray) or libraries.is_table(kind)

@@ -4,7 +4,6 @@ An object is from outside if it was found in an argument, a global, a closure or
 object. What the call makes itself follows from those, and needs no guard.
 """
 
-import contextlib
 import math
 import operator
 import pickle
@@ -93,8 +92,7 @@ class Captured:
         elif is_new and type(value) is FunctionType:
             self.functions.setdefault(value.__code__, []).append(value)
             for name, cell in zip(value.__code__.co_freevars, value.__closure__ or ()):
-                with contextlib.suppress(ValueError):  # it is empty
-                    self.cells.setdefault((name, id(cell.cell_contents)), []).append((cell, value))
+                self.cells.setdefault((name, id(contents_of(cell, None))), []).append((cell, value))
         return value
 
     def refuse(self, what: str, value: object = None, fix: str = DECLARE_IT) -> None:
@@ -194,6 +192,14 @@ def describe(value: object) -> str:
     kind = type(value)
     name = kind.__name__ if kind.__module__ in ("builtins", "__main__") else describe(kind)
     return f"{'an' if name[0] in 'aeiou' else 'a'} {name}"
+
+
+def contents_of(cell: CellType, _: object) -> object:
+    """Return the value of a closure's variable, or MISSING if it has none yet."""
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return MISSING
 
 
 def name_of_item(key: object) -> str:

@@ -152,6 +152,8 @@ class Escapes:
             self.captured.declare(getattr(value, "_static", ()))
             self.escape_all([getattr(value, "__wrapped__", None)], value)
             return
+        elif str(kind.__module__).startswith("tqdm."):  # a progress bar
+            self.escape_attribute(value, "iterable")
         elif libraries.keeps_own_state(kind):
             self.escape_attributes(value)
         self._instances.append(value)

@@ -23,7 +23,7 @@ from .errors import CHANGE_RATES_OUTSIDE, KEEP_STATE_IN_TENSORS, JitError, Line,
 from .escapes import Escapes
 from .fingerprint import Fingerprint
 from .guards import Change, Guards, Place, same
-from .libraries import is_followed
+from .libraries import takes_by_name
 from .observer import Observer
 from .reads import Reads
 from .recording import Recording, pinned_among
@@ -218,7 +218,7 @@ class Jitted:
         escapes = Escapes(captured := Captured(self._static, self._array_limit))
         captured.arguments.update(map(id, arguments.objects))
         function = captured.found(self.__wrapped__)
-        if not is_followed(getattr(function, "__func__", function)):
+        if not takes_by_name(function):
             escapes.escape(function)
         escapes.escape_all([*self._roots, *self._hidden, *arguments.objects])
         for x in arguments.tensors:
@@ -249,7 +249,7 @@ class Jitted:
                 )
                 raise refusal(text, problem.fix, problem.line or self._line())
         elif not captured.is_complete:
-            self._last_miss = "the function imported a module, or a debugger took over"
+            self._last_miss = "an import, a debugger or a caught error hid a part of the call"
         self._was_unguarded = problem is not None
         is_guarded = captured.is_complete and not (captured.unguarded or captured.large_array)
         signature.observed = captured.guards if is_guarded else None

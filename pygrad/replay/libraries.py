@@ -166,12 +166,18 @@ def is_plumbing(module: str) -> bool:
     return is_pythons and package not in _ALWAYS_FOLLOWED
 
 
+def draws_rows(frame: types.FrameType) -> bool:
+    """Tell whether this is a table's method that draws at random."""
+    is_named = frame.f_code.co_name in ("sample", "shuffle")
+    return is_named and _package(module_of(frame.f_globals)) in _TABLES
+
+
 def is_pure(module: str | None, name: str) -> bool:
     """Tell whether a function that is not followed reads nothing but its arguments."""
     package = _package(module)
     if package in _TABLES:
         return not name.startswith(_IMPURE_OF_TABLES)
-    is_listed = package in _PURE_MODULES or is_trusted(str(module))
+    is_listed = package in _PURE_MODULES or is_trusted(package) or is_trusted(str(module))
     is_listed = is_listed and name not in _IMPURE.get(package, ())
     return is_listed or name in _PURE_FUNCTIONS.get(package, ())
 

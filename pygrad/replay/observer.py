@@ -15,7 +15,7 @@ from ..nn import Module, Parameter
 from ..optim.lr_scheduler import LRScheduler
 from ..tensor import Tensor
 from . import libraries
-from .errors import Line
+from .errors import DRAW_TENSORS, Line
 from .reads import DRAWS_A_SEED, Reads
 from .shadow import Shadow
 
@@ -79,6 +79,8 @@ class Observer(Block):
         if is_engine and caller is None:
             is_long = code.co_name in ("walk", "forward") and _is_long_and_built_in(frame)
             return self._pause_in(frame) if is_long else None
+        if caller is not None and libraries.draws_rows(frame):
+            self._captured.refuse("a random sample of a table", fix=DRAW_TENSORS)
         awaiting = None
         if caller is not None and caller.awaited is not None:
             expected = caller.awaited.code

@@ -23,7 +23,7 @@ from ..optim.lr_scheduler import LRScheduler
 from ..tensor import Tensor
 from . import libraries
 from .attributes import UNKNOWN, Attributes, ResultOf, result_of
-from .captured import describe, name_of_item
+from .captured import contents_of, describe, name_of_item
 from .errors import DRAW_TENSORS
 from .escapes import ANY_NAME, Escapes
 from .guards import MISSING, keys_of, same
@@ -34,7 +34,8 @@ DRAWS_A_SEED = random.SystemRandom.getrandbits.__code__
 # Functions, by their ids, as what is called may have no hash.
 _READ_NOTHING = {*map(id, (print, isinstance, issubclass, callable, id))}
 _READ_A_NAME = {
-    *map(id, (getattr, hasattr, setattr, delattr, vars, dir, inspect.getmembers)),
+    *map(id, (getattr, hasattr, setattr, delattr, vars, dir)),
+    *map(id, (inspect.getmembers, inspect.getattr_static)),
     *map(id, (object.__getattribute__, object.__setattr__)),
 }
 _READ_AN_ATTRIBUTE = {id(vars): "__dict__", id(np.shape): "shape", id(np.ndim): "ndim"}
@@ -94,7 +95,8 @@ class Reads:
     def cell(self, name: str, value: object) -> None:
         """A variable of an enclosing function is used. That function may be running still."""
         for cell, function in self.captured.cells.pop((name, id(value)), ()):
-            self.captured.guard(getattr, cell, "cell_contents", repr(name), function)
+            fetch = contents_of if value is MISSING else getattr  # which is quicker
+            self.captured.guard(fetch, cell, "cell_contents", repr(name), function)
 
     # Containers.
 
@@ -151,7 +153,7 @@ class Reads:
         if is_hashed and self._has_parts(owner) and self._is_lasting_key(key):
             self.captured.guard(operator.contains, owner, key, name_of_item(key))
         else:
-            self.escape_each([owner, key])
+            self._read_whole([owner, key])
 
     def truth(self, value: Any) -> None:
         """A branch depends on a value."""
@@ -208,7 +210,7 @@ class Reads:
         code = function.__func__ if type(function) is MethodType else function
         if libraries.is_followed(code):
             if not libraries.takes_by_name(code):
-                self.escape_each(arguments)
+                self.escape_each([function, *arguments])
             return result_of(code)
         if (known := self._call_of_builtin(function, arguments)) is not None:
             return known[0]
@@ -239,6 +241,8 @@ class Reads:
                 id(function) in _READ_AN_ATTRIBUTE and type(first) is np.ndarray
             ):
                 return (self.attribute(first, _READ_AN_ATTRIBUTE[id(function)]),)
+        if function is inspect.signature and type(first) is FunctionType:
+            self._guard_function(first)
         if function is str or function is repr:
             self._read_whole(arguments)
         elif id(function) in _READ_A_NAME:

@@ -130,10 +130,10 @@ class Shadow:
         self._next_load = name
 
     def load_cell(self, frame: FrameType, name: str) -> None:
-        value = frame.f_locals.get(name, UNKNOWN)
+        value = frame.f_locals.get(name, MISSING)
         if name in frame.f_code.co_freevars:
             self._reads.cell(name, value)
-        self._stack.append(value)
+        self._push_result(value)
 
     def load_global(self, frame: FrameType, name: str) -> None:
         value = self._reads.captured.guard_key(frame.f_globals, name)
