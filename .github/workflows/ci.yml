@@ -5,6 +5,8 @@ on:
     branches: [main]
     tags: ["v*"]
   pull_request:
+  schedule:
+    - cron: "0 3 * * *"
 
 permissions:
   contents: read
@@ -28,6 +30,17 @@ jobs:
           git config --global --add safe.directory '*'
       - uses: actions/checkout@v4
       - run: .ci/run ${{ matrix.job }}
+
+  # Many more generated cases, from fresh seeds.
+  nightly:
+    if: github.event_name == 'schedule'
+    runs-on: ubuntu-latest
+    timeout-minutes: 300
+    env:
+      HYPOTHESIS_PROFILE: long
+    steps:
+      - uses: actions/checkout@v4
+      - run: .ci/run test
 
   # Outside a container, which would not let ThreadSanitizer turn address randomisation off.
   sanitize:
