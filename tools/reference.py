@@ -2,6 +2,8 @@
 
 import importlib
 import inspect
+import itertools
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +14,7 @@ MODULES = (
     ".optim.lr_scheduler", ".callbacks", ".metrics", ".datasets", ".plot", ".sklearn",
     ".distributed", ".testing",
 )  # fmt: skip
+SECTION = re.compile(r"^(?:Args|Attributes|Returns|Yields|Raises|Example):$", re.M)
 
 
 def _is_ours(value: Any) -> bool:
@@ -32,25 +35,39 @@ def _call(name: str, value: Any) -> str:
     return f"{name}{inspect.Signature(bare)}"
 
 
-def _entry(name: str, value: Any, indent: str = "") -> Iterator[str]:
-    summary, _, rest = inspect.cleandoc(value.__doc__).partition("\n")
-    yield f"{indent}- **`{_call(name, value)}`** {summary}"
-    yield from (f"{indent}  {line}".rstrip() for line in rest.splitlines())
+def _members(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     for member, x in vars(value).items() if inspect.isclass(value) else ():
         is_method = inspect.isfunction(x) or isinstance(x, property)
         is_listed = name == "Tensor" and member in pygrad.__all__
         if is_method and x.__doc__ and not member.startswith("_") and not is_listed:
-            yield from _entry(member, x, "  ")
+            yield member, x
+
+
+def public_names() -> Iterator[tuple[str, str, str | None, Any]]:
+    """Yield (module, name, a method's name or None, the object) for all that is documented."""
+    for module in (importlib.import_module(f"pygrad{name}") for name in MODULES):
+        for name in _public(module):
+            value = getattr(module, name)
+            yield module.__name__, name, None, value
+            yield from ((module.__name__, name, *member) for member in _members(name, value))
+
+
+def _entry(name: str, value: Any, indent: str) -> Iterator[str]:
+    description = SECTION.split(inspect.cleandoc(value.__doc__))[0].rstrip()
+    summary, _, rest = description.partition("\n")
+    yield f"{indent}- **`{_call(name, value)}`** {summary}"
+    yield from (f"{indent}  {line}".rstrip() for line in rest.splitlines())
 
 
 def lines() -> Iterator[str]:
     """Yield the page."""
     yield "# Reference\n\n`make reference` writes this page from the docstrings."
+    yield "`help(name)` also explains each argument, and gives an example."
     yield "The ops among the functions of `pygrad` are also methods of `Tensor`."
-    for module in (importlib.import_module(f"pygrad{name}") for name in MODULES):
-        yield f"\n## {module.__name__}\n"
-        for name in _public(module):
-            yield from _entry(name, getattr(module, name))
+    for module, entries in itertools.groupby(public_names(), lambda entry: entry[0]):
+        yield f"\n## {module}\n"
+        for _, name, member, value in entries:
+            yield from _entry(member or name, value, "  " if member else "")
 
 
 if __name__ == "__main__":

@@ -106,7 +106,7 @@ class Conv1d(_Convolution):
             lengths: The real steps of each input sequence, of shape (batch,).
 
         Example:
-            >>> Conv1d(1, 1, 3, stride=2).output_lengths([7, 4, 2])
+            >>> nn.Conv1d(1, 1, 3, stride=2).output_lengths([7, 4, 2])
             Tensor([3, 1, 0])
         """
         return resized(lengths, *self._resizing())
