@@ -1,11 +1,11 @@
 """pygrad: reverse-mode autograd in readable Python, on C kernels."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from numpy import float32, float64, int32, int64
 
-from . import autograd, functions, hints, nn, optim, tensor
+from . import autograd, hints, nn, optim, tensor
 from .autograd import (
     detect_anomaly,
     enable_grad,
@@ -37,20 +37,32 @@ from .creation import (
     zeros_like,
 )
 from .functions import (
+    abs,
     all,
     any,
+    arctan,
     argmax,
     argmin,
     argsort,
     broadcast_to,
     clip,
     concatenate,
+    cos,
+    cosh,
     cumsum,
     diag,
     einsum,
+    erf,
+    exp,
     expand_dims,
+    expm1,
     flatten,
     flip,
+    floor,
+    isfinite,
+    isnan,
+    log,
+    log1p,
     log_softmax,
     logsumexp,
     matmul,
@@ -67,15 +79,21 @@ from .functions import (
     reshape,
     roll,
     sigmoid,
+    sign,
+    sin,
+    sinh,
     softmax,
     sort,
     split,
+    sqrt,
+    square,
     squeeze,
     stack,
     std,
     sum,
     swapaxes,
     take_along_axis,
+    tan,
     tanh,
     trace,
     transpose,
@@ -99,11 +117,13 @@ from .transforms import grad, hessian, jacobian, value_and_grad
 
 if TYPE_CHECKING:
     from . import callbacks, datasets, metrics, plot
+    from . import distributed as distributed
+    from . import sklearn as sklearn
+    from . import testing as testing
     from .formats import load, save
     from .replay import JitError, jit
     from .train import History, Model, load_model
 
-globals().update(functions.ELEMENTARY)
 tensor.__class__ = hints.TensorModule
 
 # These load on first use, which keeps `import pygrad` quick.
@@ -114,12 +134,16 @@ _MODULES = ["callbacks", "datasets", "distributed", "metrics", "plot", "sklearn"
 _LATER |= {name: name for name in _MODULES}
 
 
-def __getattr__(name: str) -> Any:
+def _load(name: str) -> object:
     if name not in _LATER:
         hints.missing(__name__, name)
     module = importlib.import_module(f".{_LATER[name]}", __name__)
     globals()[name] = found = module if _LATER[name] == name else getattr(module, name)
     return found
+
+
+if not TYPE_CHECKING:  # which would then accept any misspelled name
+    __getattr__ = _load
 
 
 def __dir__() -> list[str]:
@@ -132,9 +156,11 @@ __all__ = [
     "Model",
     "Tensor",
     "__version__",
+    "abs",
     "all",
     "any",
     "arange",
+    "arctan",
     "argmax",
     "argmin",
     "argsort",
@@ -145,18 +171,24 @@ __all__ = [
     "callbacks",
     "clip",
     "concatenate",
+    "cos",
+    "cosh",
     "cumsum",
     "datasets",
     "detect_anomaly",
     "diag",
     "einsum",
     "enable_grad",
+    "erf",
+    "exp",
     "expand_dims",
+    "expm1",
     "eye",
     "flatten",
     "flip",
     "float32",
     "float64",
+    "floor",
     "from_numpy",
     "full",
     "full_like",
@@ -169,11 +201,15 @@ __all__ = [
     "int32",
     "int64",
     "is_grad_enabled",
+    "isfinite",
+    "isnan",
     "jacobian",
     "jit",
     "linspace",
     "load",
     "load_model",
+    "log",
+    "log1p",
     "log_softmax",
     "logsumexp",
     "manual_seed",
@@ -209,15 +245,21 @@ __all__ = [
     "set_num_threads",
     "show_config",
     "sigmoid",
+    "sign",
+    "sin",
+    "sinh",
     "softmax",
     "sort",
     "split",
+    "sqrt",
+    "square",
     "squeeze",
     "stack",
     "std",
     "sum",
     "swapaxes",
     "take_along_axis",
+    "tan",
     "tanh",
     "trace",
     "transpose",
@@ -230,4 +272,3 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
-__all__ += functions.ELEMENTARY

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 from .ops import activations, arrange, diagonals, elementary, indexing, linalg, reductions, shapes
 from .ops import einsum as summation
@@ -10,15 +10,18 @@ from .ops import elementwise as each
 from .ops import softmax as softmaxes
 from .tensor import Tensor, as_tensor
 
+_Options = ParamSpec("_Options")
 _Result = TypeVar("_Result")
 
 
-def _of_one(op: Callable[..., _Result]) -> Callable[..., _Result]:
+def _of_one(
+    op: Callable[Concatenate[Tensor, _Options], _Result],
+) -> Callable[Concatenate[object, _Options], _Result]:
     @functools.wraps(op)
-    def function(x: Any, *args: Any, **kwargs: Any) -> _Result:
+    def function(x: object, *args: _Options.args, **kwargs: _Options.kwargs) -> _Result:
         return op(x if type(x) is Tensor else as_tensor(x), *args, **kwargs)
 
-    return function
+    return cast("Callable[Concatenate[object, _Options], _Result]", function)
 
 
 def _of_two(op: Callable[[Tensor, Any], Tensor]) -> Callable[[Any, Any], Tensor]:
@@ -39,7 +42,27 @@ def _of_many(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return function
 
 
-ELEMENTARY = {name: _of_one(row) for name, row in elementary.ROWS.items()}
+ELEMENTARY: dict[str, Callable[[object], Tensor]] = {
+    name: _of_one(row) for name, row in elementary.ROWS.items()
+}
+exp = ELEMENTARY["exp"]
+expm1 = ELEMENTARY["expm1"]
+log = ELEMENTARY["log"]
+log1p = ELEMENTARY["log1p"]
+sqrt = ELEMENTARY["sqrt"]
+square = ELEMENTARY["square"]
+abs = ELEMENTARY["abs"]
+sign = ELEMENTARY["sign"]
+sin = ELEMENTARY["sin"]
+cos = ELEMENTARY["cos"]
+tan = ELEMENTARY["tan"]
+sinh = ELEMENTARY["sinh"]
+cosh = ELEMENTARY["cosh"]
+arctan = ELEMENTARY["arctan"]
+erf = ELEMENTARY["erf"]
+floor = ELEMENTARY["floor"]
+isnan = ELEMENTARY["isnan"]
+isfinite = ELEMENTARY["isfinite"]
 clip = _of_one(each.clip)
 where = _of_one(each.where)
 tanh = _of_one(activations.tanh)
@@ -91,6 +114,15 @@ def einsum(subscripts: str, *operands: Any) -> Tensor:
     """Return the sum of products that NumPy's notation names, as "ij,jk->ik" does a @ b.
 
     Three operands or more are multiplied in pairs, the smallest product first.
+
+    Args:
+        subscripts: A letter for each axis of each operand, and after "->", the result's axes.
+            Letters that the result lacks are summed over, and "..." stands for batch axes.
+        *operands: Tensors, arrays or lists, one for each group of letters.
+
+    Example:
+        >>> pg.einsum("ij,j->i", [[1.0, 2.0], [3.0, 4.0]], [1.0, 10.0])
+        Tensor([21., 43.])
     """
     if not operands:
         raise ValueError("einsum needs at least one operand")

@@ -75,7 +75,7 @@ def test_empty_inputs(record, backend, data):
 
 def test_every_public_function_and_kernel_has_a_record():
     public = {name for name in pg.__all__ if hasattr(functions, name)} - {"Tensor", "as_tensor"}
-    public |= set(functions.ELEMENTARY)
+    assert public >= set(functions.ELEMENTARY)
     assert (public | set(functional.__all__) | set(KERNELS)) - set(RECORDS) == set()
 
 

@@ -8,7 +8,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import FrameType
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, Protocol, TypeVar, cast
 
 from ..hints import with_hints
 from ..kernels import dtypes
@@ -20,6 +20,17 @@ from .members import SCALARS, Found, Member, forget_plain_containers, search
 
 _Self = TypeVar("_Self", bound="Module")
 _Init = TypeVar("_Init", bound=Callable[..., None])
+_Inputs = ParamSpec("_Inputs")
+_Output = TypeVar("_Output", covariant=True)
+
+
+class _HasForward(Protocol[_Inputs, _Output]):
+    """Gives a module's call the types of its `forward`."""
+
+    _forward_hooks: dict[Any, Callable[..., Any]] | None
+
+    @property
+    def forward(self) -> Callable[_Inputs, _Output]: ...
 
 
 class _Switching(threading.local):
@@ -32,7 +43,17 @@ switching = _Switching()
 
 
 class Parameter(Tensor, Member):
-    """A tensor that a Module trains. It needs a gradient by default, and copies `data`."""
+    """A tensor that a Module trains. It needs a gradient by default, and copies `data`.
+
+    Args:
+        data: The first values: a tensor, an array, nested lists or a number.
+        requires_grad: False for a parameter that is saved but not trained.
+        dtype: The type of the elements. By default it is chosen as for a Tensor.
+
+    Example:
+        >>> nn.Parameter([1.0, 2.0])
+        Parameter([1., 2.], requires_grad=True)
+    """
 
     __slots__ = ("_grad",)  # quicker to reach than Tensor's, and read several times a step
 
@@ -62,6 +83,19 @@ class Module(Member):
 
     Parameters and other modules are found in attributes, and inside lists, tuples, dicts,
     deques and dataclasses. An assignment that would leave one untrained raises TypeError.
+
+    Example:
+        >>> class Scale(nn.Module):
+        ...     def __init__(self):
+        ...         self.factor = nn.Parameter(2.0)
+        ...
+        ...     def forward(self, x):
+        ...         return self.factor * x
+        >>> scale = Scale()
+        >>> scale(Tensor([1.0, 2.0])).tolist()
+        [2.0, 4.0]
+        >>> [name for name, _ in scale.named_parameters()]
+        ['factor']
     """
 
     _buffers: Mapping[str, bool] = {}  # name: whether it is part of the state dict
@@ -175,7 +209,9 @@ class Module(Member):
     #: Computes the output. Call the module itself, so that its hooks run.
     forward: Callable[..., Any] = _no_forward
 
-    def __call__(self, *inputs: Any, **options: Any) -> Any:
+    def __call__(
+        self: _HasForward[_Inputs, _Output], *inputs: _Inputs.args, **options: _Inputs.kwargs
+    ) -> _Output:
         output = self.forward(*inputs, **options)
         if self._forward_hooks and switching.calls_hooks:
             for hook in list(self._forward_hooks.values()):
@@ -184,13 +220,26 @@ class Module(Member):
         return output
 
     def register_forward_hook(self, hook: Callable[[Any, tuple[Any, ...], Any], Any]) -> Handle:
-        """Call hook(module, inputs, output) after each call. Any result replaces the output."""
+        """Call hook(module, inputs, output) after each call. Any result replaces the output.
+
+        Args:
+            hook: Gets this module, the tuple of its positional inputs, and its output.
+
+        Returns:
+            A handle, whose `remove()` stops the calls.
+        """
         if self._forward_hooks is None:
             self._forward_hooks = {}
         return Handle(self._forward_hooks, hook)
 
     def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
-        """Add a tensor that is saved and cast with the parameters, but not trained."""
+        """Add a tensor that is saved and cast with the parameters, but not trained.
+
+        Args:
+            name: The attribute that will hold it.
+            tensor: Its values, or None to leave it empty for now.
+            persistent: False to leave it out of `state_dict`.
+        """
         tensor = None if tensor is None else as_tensor(tensor)
         if isinstance(old := vars(self).get(name), Member) and name not in self._buffers:
             self._check_replacement(name, old, tensor)
@@ -271,14 +320,22 @@ class Module(Member):
     # Changing all of it.
 
     def apply(self: _Self, function: Callable[[Module], object]) -> _Self:
-        """Call a function on every module, inner ones before the one that holds them."""
+        """Call a function on every module, inner ones before the one that holds them.
+
+        Args:
+            function: Gets each module in turn, as to initialise its weights.
+        """
         modules = dict(self.named_modules())
         for name in sorted(modules, key=lambda name: -name.count(".") if name else 1):
             function(modules[name])
         return self
 
     def train(self: _Self, mode: bool = True) -> _Self:
-        """Turn training behaviour, such as dropout, on or off throughout."""
+        """Turn training behaviour, such as dropout, on or off throughout.
+
+        Args:
+            mode: True for training, and False for evaluation.
+        """
         object.__setattr__(self, "training", mode)  # it needs none of `__setattr__`'s checks
         before = switching.modules
         try:
@@ -295,18 +352,30 @@ class Module(Member):
         return self.train(False)
 
     def requires_grad_(self: _Self, requires_grad: bool = True) -> _Self:
-        """Freeze or unfreeze every parameter."""
+        """Freeze or unfreeze every parameter.
+
+        Args:
+            requires_grad: False to freeze them, so that they get no gradient.
+        """
         for parameter in self.parameters():
             parameter.requires_grad_(requires_grad)
         return self
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        """Forget every parameter's gradient."""
+        """Forget every parameter's gradient.
+
+        Args:
+            set_to_none: Whether each `.grad` becomes None. Otherwise it is filled with zeros.
+        """
         for _, parameter in self._tensors(True, lambda _: False, check=False):
             parameter._clear_grad(set_to_none)
 
     def astype(self: _Self, dtype: Any) -> _Self:
-        """Cast float parameters and buffers in place to float32 or float64."""
+        """Cast float parameters and buffers in place to float32 or float64.
+
+        Args:
+            dtype: "float32" or "float64", or their NumPy types.
+        """
         dtype = dtypes.supported(dtype)
         if dtype.kind != "f":
             raise TypeError(f"a module's dtype is float32 or float64, not {dtype}")
@@ -328,6 +397,23 @@ class Module(Member):
         """Copy arrays or tensors in by name. If any does not fit, nothing changes.
 
         A tensor that has several names, such as a tied weight, needs only one of them.
+
+        Args:
+            state: Arrays or tensors by name, as `state_dict` returns them.
+            strict: Whether a missing or an unexpected name is an error.
+
+        Returns:
+            The names that were missing, and those that were unexpected.
+
+        Raises:
+            ValueError: If a shape differs, or under `strict`, a name.
+
+        Example:
+            >>> layer = nn.Linear(1, 1)
+            >>> layer.load_state_dict({"weight": [[3.0]]}, strict=False).missing_keys
+            ['bias']
+            >>> layer.weight.item()
+            3.0
         """
         replaced = {
             prefix + name: (module, name, buffer)

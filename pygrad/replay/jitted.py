@@ -10,7 +10,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from types import MethodType
-from typing import Any, overload
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 from ..graph import anomaly_checks
 from ..kernels import dispatch, native
@@ -28,6 +28,10 @@ from .observer import Observer
 from .reads import Reads
 from .recording import Recording, pinned_among
 from .replayer import UNFIT, Replayer
+
+_Inputs = ParamSpec("_Inputs")
+_Others = ParamSpec("_Others")  # the inputs of a method, after `self`
+_Output = TypeVar("_Output", covariant=True)
 
 MAX_SIGNATURES = 32
 MAX_RECORDINGS_PER_SIGNATURE = 8
@@ -62,18 +66,21 @@ class _Signature:
         self._objects = objects  # so that their ids are not reused
 
 
-class Jitted:
+class Jitted(Generic[_Inputs, _Output]):
     """What `jit` returns. Call it as the function; `print` it to see the latest program."""
 
     _replayer_type: Callable[[Recording, int], Any] = Replayer
 
     def __init__(
-        self, function: Callable[..., Any], roots: Sequence[Any] = (), static: Sequence[object] = ()
+        self,
+        function: Callable[_Inputs, _Output],
+        roots: Sequence[Any] = (),
+        static: Sequence[object] = (),
     ) -> None:
         self._roots = roots  # what the function uses, if it is pygrad's and so is not followed
         self._static = static
         functools.update_wrapper(self, function, updated=())
-        self.__wrapped__ = function
+        self.__wrapped__: Callable[..., _Output] = function
         self._cache: dict[Any, _Signature] = {}
         self._hidden: weakref.WeakSet[Any] = weakref.WeakSet()  # stepped, though never found
         self._array_limit = 0  # as many elements as a call has copied into tensors
@@ -88,7 +95,15 @@ class Jitted:
         """Each process has its own, as another thread may hold this one's at a fork."""
         return self._locks.setdefault(os.getpid(), threading.RLock())
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> "Jitted[_Inputs, _Output]": ...
+    @overload
+    def __get__(
+        self: "Jitted[Concatenate[Any, _Others], _Output]",
+        instance: object,
+        owner: type | None = None,
+    ) -> Callable[_Others, _Output]: ...
+    def __get__(self, instance: object, owner: type | None = None) -> object:
         return self if instance is None else MethodType(self, instance)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
@@ -100,15 +115,16 @@ class Jitted:
             pass
         return Jitted, (self.__wrapped__, self._roots, self._static)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: _Inputs.args, **kwargs: _Inputs.kwargs) -> _Output:
+        result: _Output
         if dispatch.may_replay and not kwargs and not anomaly_checks:
             result = self._replay(plain_key(args), [*args])
             if result is not UNFIT:
                 return result
         # Inside another jitted function, that one's guards and recording take in this one's.
         if not dispatch.use_c or anomaly_checks or dispatch.this_thread.is_traced():
-            args, kwargs = trees.rebuild((args, kwargs), _tensor_for_array)
-            return self.__wrapped__(*args, **kwargs)
+            given, named = trees.rebuild((args, kwargs), _tensor_for_array)
+            return self.__wrapped__(*given, **named)
         arguments = Arguments(args, kwargs)
         result = self._replay(arguments.key, arguments.tensors)
         if result is not UNFIT:
@@ -122,9 +138,10 @@ class Jitted:
                 stacklevel=2,
             )
         with self._lock(), collector_paused():
-            return self._run_body(arguments)
+            result = self._run_body(arguments)
+        return result
 
-    def _replay(self, key: Any, tensors: list[Tensor]) -> Any:
+    def _replay(self, key: Any, tensors: list[Any]) -> Any:
         signature = self._cache.get(key)
         for variant in signature.variants if signature else ():
             if variant.replayer and variant.guards.holds():
@@ -359,9 +376,13 @@ def _tensor_for_array(x: Any) -> Any:
 
 
 @overload
-def jit(function: Callable[..., Any], *, static: Iterable[object] = ()) -> Jitted: ...
+def jit(
+    function: Callable[_Inputs, _Output], *, static: Iterable[object] = ()
+) -> Jitted[_Inputs, _Output]: ...
 @overload
-def jit(*, static: Iterable[object]) -> Callable[[Callable[..., Any]], Jitted]: ...
+def jit(
+    *, static: Iterable[object]
+) -> Callable[[Callable[_Inputs, _Output]], Jitted[_Inputs, _Output]]: ...
 
 
 def jit(function: Callable[..., Any] | None = None, *, static: Iterable[object] = ()) -> Any:

@@ -61,7 +61,7 @@ class Loop:
         return self.runner.run_steps(given, _advance(given), steps, SECONDS_PER_STRETCH)
 
 
-class _Step(Jitted):
+class _Step(Jitted[..., Any]):
     """Records under jit's contract and guards, for one shape of the inputs."""
 
     _replayer_type = Loop
