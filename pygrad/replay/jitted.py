@@ -1,7 +1,6 @@
 """The jitted function: which recording fits a call, and when to make another."""
 
 import functools
-import inspect
 import operator
 import os
 import sys
@@ -17,17 +16,14 @@ from ..kernels import dispatch, native
 from ..tensor import Tensor
 from . import report, trees
 from .arguments import Arguments, plain_key
-from .captured import Captured
 from .collector import collector_paused
-from .errors import CHANGE_RATES_OUTSIDE, KEEP_STATE_IN_TENSORS, JitError, Line, refusal, users_line
-from .escapes import Escapes
-from .fingerprint import Fingerprint
-from .guards import Change, Guards, Place, same
-from .libraries import takes_by_name
+from .errors import JitError, refusal
+from .guarding import Guarding
 from .observer import Observer
 from .reads import Reads
-from .recording import Recording, pinned_among
+from .recording import Recording
 from .replayer import UNFIT, Replayer
+from .variants import Signature, Variant
 
 _Inputs = ParamSpec("_Inputs")
 _Others = ParamSpec("_Others")  # the inputs of a method, after `self`
@@ -37,33 +33,6 @@ MAX_SIGNATURES = 32
 MAX_RECORDINGS_PER_SIGNATURE = 8
 CALLS_BEFORE_A_PROFILE = 5
 MISSES_BEFORE_A_WARNING = 200
-#: If some value differs on every call, only one call in so many is observed.
-CALLS_BETWEEN_RETRIES = 16
-
-
-class _Variant:
-    """A recording under one set of guards, and its replayer once a second has confirmed it."""
-
-    def __init__(self, recording: Recording, fingerprint: Fingerprint) -> None:
-        self.guards = recording.guards
-        self._pins = _pins(recording.pinned)
-        self.first: Fingerprint | None = fingerprint
-        self.replayer: Replayer | None = None
-
-    def awaits(self, arguments: list[Tensor]) -> bool:
-        """Tell whether a recording with these arguments, made now, must match this one."""
-        is_open = self.first is not None and self.guards.holds()
-        return is_open and self._pins == _pins(pinned_among(arguments, self.guards))
-
-
-class _Signature:
-    """All that is known about the calls with one kind of arguments."""
-
-    def __init__(self, objects: list[object]) -> None:
-        self.variants: list[_Variant] = []
-        self.observed: Guards | None = None  # from the latest call that was observed
-        self.surprises = 0  # the calls in a row for which no known guards held
-        self._objects = objects  # so that their ids are not reused
 
 
 class Jitted(Generic[_Inputs, _Output]):
@@ -77,17 +46,12 @@ class Jitted(Generic[_Inputs, _Output]):
         roots: Sequence[Any] = (),
         static: Sequence[object] = (),
     ) -> None:
-        self._roots = roots  # what the function uses, if it is pygrad's and so is not followed
-        self._static = static
+        self._roots, self._static = roots, static
+        self._guarding = Guarding(function, roots, static)
         functools.update_wrapper(self, function, updated=())
         self.__wrapped__: Callable[..., _Output] = function
-        self._cache: dict[Any, _Signature] = {}
-        self._hidden: weakref.WeakSet[Any] = weakref.WeakSet()  # stepped, though never found
-        self._array_limit = 0  # as many elements as a call has copied into tensors
+        self._cache: dict[Any, Signature] = {}
         self._misses = 0  # calls since the last replay
-        self._changed: dict[Place, Change] = {}  # by the last call that ran the body
-        self._was_unguarded = False  # likewise
-        self._last_miss: str | None = None
         self._latest: Replayer | None = None
         self._locks: dict[int, threading.RLock] = {}
 
@@ -133,7 +97,7 @@ class Jitted(Generic[_Inputs, _Output]):
         if self._misses == MISSES_BEFORE_A_WARNING:
             warnings.warn(
                 f"jit has not replayed any of the last {self._misses} calls, lately because "
-                f"{self._last_miss}; pass a value that differs each time as a tensor",
+                f"{self._guarding.last_miss}; pass a value that differs each time as a tensor",
                 RuntimeWarning,
                 stacklevel=2,
             )
@@ -149,7 +113,7 @@ class Jitted(Generic[_Inputs, _Output]):
                 if result is not UNFIT:
                     self._latest = variant.replayer
                     if self._misses:
-                        self._misses, self._changed = 0, {}
+                        self._misses, self._guarding.changed = 0, {}
                     return result
         return UNFIT
 
@@ -159,29 +123,29 @@ class Jitted(Generic[_Inputs, _Output]):
         A call is observed unless it will read what an observed one did. Two recordings must agree.
         Neither is needed if the function is trusted to use nothing but its roots.
         """
-        is_first = arguments.key not in self._cache
+        is_first, guarding = arguments.key not in self._cache, self._guarding
         signature = self._signature(arguments)
         earlier = next((v for v in signature.variants if v.awaits(arguments.tensors)), None)
-        guards = self._known_guards(signature, earlier)
+        guards = guarding.known_guards(signature, earlier)
         call = functools.partial(self._call_body, arguments)
-        signature.surprises = signature.surprises + 1 if guards is None else 0
-        if (
-            signature.surprises > CALLS_BETWEEN_RETRIES
-            and signature.surprises % CALLS_BETWEEN_RETRIES
-        ):
-            self._changed = {}
-            return call()  # observing costs several eager calls
         escapes = captured = None
-        if guards is None:
-            escapes = self._escapes(arguments)
+        if guards is not None:
+            signature.surprises = 0
+        elif not signature.is_worth_observing():
+            guarding.changed = {}
+            return call()
+        else:
+            escapes = guarding.start(arguments)
             captured, guards = escapes.captured, escapes.captured.guards
             if not is_trusted:
                 call = functools.partial(Observer(Reads(escapes, arguments.tensors)).run, call)
-        recording = None if is_first else Recording(guards, arguments.tensors, self._line())
+        recording = (
+            None if is_first else Recording(guards, arguments.tensors, self._guarding.line())
+        )
         if recording is None or not recording.is_possible:
             result = call()
-            self._changed = guards.changes()
-            self._keep_guards(signature, captured, None)
+            guarding.changed = guards.changes()
+            guarding.covers_call(signature, captured, None)
             return result
 
         if escapes is not None:
@@ -191,14 +155,16 @@ class Jitted(Generic[_Inputs, _Output]):
         recording.recorder.expected = first.calls if first else ()
         try:
             result = recording.run(call)
-            is_guarded = self._keep_guards(signature, captured, recording)
-            if not (self._is_steady(signature, recording) and is_guarded and recording.is_possible):
+            is_guarded = guarding.covers_call(signature, captured, recording)
+            if not (
+                guarding.is_steady(signature, recording) and is_guarded and recording.is_possible
+            ):
                 return result
             fingerprint = recording.check(first, arguments.copied)
         except JitError:
             recording.undo()
             raise
-        variant = earlier or _Variant(recording, fingerprint)
+        variant = earlier or Variant(recording, fingerprint)
         if earlier is None:
             signature.variants.insert(0, variant)
             del signature.variants[MAX_RECORDINGS_PER_SIGNATURE:]
@@ -207,70 +173,18 @@ class Jitted(Generic[_Inputs, _Output]):
             variant.first, variant.replayer = None, self._latest
         return result
 
-    def _signature(self, arguments: Arguments) -> _Signature:
+    def _signature(self, arguments: Arguments) -> Signature:
         """Return the entry of these arguments, which is then the last to be forgotten."""
         key, cache = arguments.key, self._cache
         signature = cache.pop(key, None)
         if signature is None:
             if cache:
-                self._last_miss = "the arguments had a new shape, type or Python value"
-            signature = _Signature([self._hold(x, key) for x in arguments.objects])
+                self._guarding.last_miss = "the arguments had a new shape, type or Python value"
+            signature = Signature([self._hold(x, key) for x in arguments.objects])
         cache[key] = signature
         if len(cache) > MAX_SIGNATURES:
             cache.pop(next(iter(cache.copy())), None)
         return signature
-
-    def _known_guards(self, signature: _Signature, earlier: _Variant | None) -> Guards | None:
-        """Return guards that cover all that this call will read, if an earlier call's do."""
-        if earlier is not None:
-            return earlier.guards
-        latest = signature.variants[0].guards if signature.variants else None
-        renewed = signature.observed and signature.observed.renewed()
-        if failure := next((latest or renewed or Guards()).failures(), None):
-            self._last_miss = f"{failure.name} had changed{report.place(failure.line)}"
-        return renewed if renewed is not None and renewed.holds() else None
-
-    def _escapes(self, arguments: Arguments) -> Escapes:
-        """Start on the guards of a call, with what it is given."""
-        escapes = Escapes(captured := Captured(self._static, self._array_limit))
-        captured.arguments.update(map(id, arguments.objects))
-        function = captured.found(self.__wrapped__)
-        if not takes_by_name(function):
-            escapes.escape(function)
-        escapes.escape_all([*self._roots, *self._hidden, *arguments.objects])
-        for x in arguments.tensors:
-            escapes.escape_hooks(x)
-        return escapes
-
-    def _keep_guards(
-        self, signature: _Signature, captured: Captured | None, recording: Recording | None
-    ) -> bool:
-        """Tell whether the guards cover all that was read.
-
-        One call may load or look up something that it then keeps. A second in a row is refused.
-        """
-        if captured is None:
-            return True
-        problem = captured.unguarded
-        if captured.large_array is not None:
-            size, array = captured.large_array
-            if recording is not None and size <= recording.recorder.uploaded:
-                self._array_limit = size
-            else:
-                problem = problem or array
-        if problem is not None:
-            self._last_miss = f"the function used {problem.what}{report.place(problem.line)}"
-            if self._was_unguarded and recording is not None:
-                text = (
-                    f"the function uses {problem.what}, and replay could not tell if that changed"
-                )
-                raise refusal(text, problem.fix, problem.line or self._line())
-        elif not captured.is_complete:
-            self._last_miss = "an import, a debugger or a caught error hid a part of the call"
-        self._was_unguarded = problem is not None
-        is_guarded = captured.is_complete and not (captured.unguarded or captured.large_array)
-        signature.observed = captured.guards if is_guarded else None
-        return is_guarded
 
     def _call_body(self, arguments: Arguments) -> Any:
         given = arguments.args, arguments.kwargs
@@ -278,7 +192,7 @@ class Jitted(Generic[_Inputs, _Output]):
         result = self.__wrapped__(*arguments.args, **arguments.kwargs)
         if trees.signature(given, id) != before:
             problem = "the function changes a list or dict that it was passed, and replay would not"
-            raise refusal(problem, "Return the new value.", self._line())
+            raise refusal(problem, "Return the new value.", self._guarding.line())
         return result
 
     def _hold(self, argument: Any, key: Any) -> Any:
@@ -288,36 +202,6 @@ class Jitted(Generic[_Inputs, _Output]):
             return weakref.ref(argument, lambda _: cache.pop(key, None))
         except TypeError:
             return argument
-
-    def _is_steady(self, signature: _Signature, recording: Recording) -> bool:
-        """Tell whether the call left Python's state alone.
-
-        A call that sets something up is no fault, and counts as a warm-up. A call that changes it
-        again from where the last one left it carries state, which replay would not.
-        """
-        recorder, guards, earlier = recording.recorder, recording.guards, self._changed
-        self._changed = changed = guards.changes()
-        retuned = (x for x in guards.optimizers if id(x) in recorder.retuned)
-        changed |= {(id(x),): Change("an optimizer's settings") for x in retuned}
-        for place, change in changed.items():
-            self._last_miss = f"the function changed {change.name}{report.place(change.line)}"
-            if place in earlier and same(earlier[place].after, change.before):
-                is_rate = change.name in ("'lr'", "an optimizer's settings")
-                raise refusal(
-                    f"the function changes {change.name} on every call, and replay runs no Python",
-                    CHANGE_RATES_OUTSIDE if is_rate else KEEP_STATE_IN_TENSORS,
-                    change.line or self._line(),
-                )
-        stepped = filter(None, (reference() for reference in recorder.stepped))
-        hidden = [x for x in stepped if x not in (*guards.optimizers, *guards.schedules)]
-        if hidden:
-            self._hidden.update(hidden)
-            signature.observed = None
-        return not hidden and not changed
-
-    def _line(self) -> Line:
-        code = getattr(inspect.unwrap(self.__wrapped__), "__code__", None)
-        return (code.co_filename, code.co_firstlineno) if code else users_line()
 
     def program(self) -> str:
         """Return the latest program, one kernel call to a line."""
@@ -339,7 +223,7 @@ class Jitted(Generic[_Inputs, _Output]):
             True
         """
         calls = None if self._latest is None else self._latest.runner.calls
-        return report.explanation(calls, self._misses, self._last_miss)
+        return report.explanation(calls, self._misses, self._guarding.last_miss)
 
     def profile(self, *args: Any, repeats: int = 20, **kwargs: Any) -> str:
         """Return each kernel call's time and GFLOP/s. It really calls the function, many times."""
@@ -364,11 +248,6 @@ class Jitted(Generic[_Inputs, _Output]):
 
     def __str__(self) -> str:
         return self.program()
-
-
-def _pins(pinned: dict[int, Tensor]) -> dict[int, object]:
-    """Return what must be equal for the same arguments to lie on the same guarded memory."""
-    return {i: (x._array.address, x._node) for i, x in pinned.items()}
 
 
 def _tensor_for_array(x: Any) -> Any:

@@ -257,7 +257,7 @@ class Reads:
                 return (self._entry(owner, first),)
         elif function is operator.attrgetter and all(type(name) is str for name in arguments):
             for name in ".".join(arguments).split("."):
-                self.escapes.name_read(name)
+                self.attribute(UNKNOWN, name)
             return (UNKNOWN,)
         elif function is np.datetime64 and any(same(first, word) for word in ("now", "today")):
             self.captured.refuse("the clock")

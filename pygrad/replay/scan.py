@@ -74,7 +74,7 @@ class _Step(Jitted[..., Any]):
         """Return a recording that still holds."""
         for variant in self._variants:
             if variant.replayer and variant.guards.holds():
-                self._changed = {}
+                self._guarding.changed = {}
                 loop: Loop = variant.replayer
                 return loop
         return None
