@@ -13,10 +13,27 @@ _BATCH_HOOKS = ("on_train_batch_begin", "on_train_batch_end", "on_batch_begin", 
 
 
 class Callback:
-    """Override any of the hooks. Epochs and batches count from 0.
+    """The base class of callbacks. Override any of its methods, and `Model.fit` calls them.
 
     To stop training, set `self.model.stop_training = True`; the History then shows `stop_reason`.
     A batch hook brings every step back to Python, which is much slower for a small network.
+
+    Attributes:
+        model: The Model that is being fitted.
+        params: The fit's "epochs", "initial_epoch", "steps" (batches in an epoch) and "rows". The
+            last two are None for an iterable of batches.
+        stop_reason: What the History reports if this callback stops the training.
+
+    Example:
+        >>> class Announce(pg.callbacks.Callback):
+        ...     def on_epoch_end(self, epoch, logs):
+        ...         print(epoch, list(logs))
+        >>> x, y = [[-1.0], [1.0]], [1.0, 3.0]
+        >>> model = pg.Model(nn.Linear(1, 1))
+        >>> model.compile("sgd", "mse", lr=0.25)
+        >>> history = model.fit(x, y, epochs=2, callbacks=[Announce()], verbose=0)
+        0 ['loss']
+        1 ['loss']
     """
 
     model: Any = None
@@ -25,45 +42,89 @@ class Callback:
     _only_reads_logs = False  # and so would not notice if the weights were some epochs ahead
 
     def on_train_begin(self, logs: Logs) -> None:
-        """Called once, before the first epoch."""
+        """Called once, before the first epoch.
+
+        Args:
+            logs: An empty dict.
+        """
 
     def on_train_end(self, logs: Logs) -> None:
-        """Called with the last epoch's logs, unless training ends in an exception."""
+        """Called once, after the last epoch, unless training ends in an exception.
+
+        Args:
+            logs: The last epoch's loss and metrics, by name.
+        """
 
     def on_epoch_begin(self, epoch: int, logs: Logs) -> None:
-        """Called before each epoch."""
+        """Called before each epoch.
+
+        Args:
+            epoch: Its number, counted from 0.
+            logs: An empty dict.
+        """
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
-        """Called with the epoch's loss and metrics. What you add to the logs enters the History."""
+        """Called after each epoch and its validation.
+
+        Args:
+            epoch: Its number, counted from 0.
+            logs: Its loss and metrics, by name. What you add to this dict enters the History.
+        """
 
     def on_train_batch_begin(self, batch: int, logs: Logs) -> None:
-        """Called before each batch."""
+        """Called before each batch.
+
+        Args:
+            batch: Its number within the epoch, counted from 0.
+            logs: An empty dict.
+        """
         self.on_batch_begin(batch, logs)
 
     def on_train_batch_end(self, batch: int, logs: Logs) -> None:
-        """Called after each batch, with the epoch's loss and metrics so far."""
+        """Called after each batch.
+
+        Args:
+            batch: Its number within the epoch, counted from 0.
+            logs: The epoch's loss and metrics so far, by name.
+        """
         self.on_batch_end(batch, logs)
 
     def on_batch_begin(self, batch: int, logs: Logs) -> None:
-        """Keras's other name for `on_train_batch_begin`."""
+        """Another name for `on_train_batch_begin`."""
 
     def on_batch_end(self, batch: int, logs: Logs) -> None:
-        """Keras's other name for `on_train_batch_end`."""
+        """Another name for `on_train_batch_end`."""
 
     def on_test_begin(self, logs: Logs) -> None:
-        """Called before each validation."""
+        """Called before each validation.
+
+        Args:
+            logs: An empty dict.
+        """
 
     def on_test_end(self, logs: Logs) -> None:
-        """Called with each validation's loss and metrics."""
+        """Called after each validation.
+
+        Args:
+            logs: Its loss and metrics, by their names without "val_".
+        """
 
     def on_gradients(self, epoch: int, norms: dict[str, float]) -> None:
-        """Called before `on_epoch_end`, with each layer's gradient norm before any clipping.
+        """Called before `on_epoch_end`. Overriding this also logs the joint "gradient_norm".
 
-        Each is a mean over the batches. Overriding this also logs the joint "gradient_norm".
+        Args:
+            epoch: The epoch's number, counted from 0.
+            norms: Each layer's gradient norm before any clipping, as a mean over the batches.
         """
 
     def on_progress(self, rows: int, tally: Any) -> None:
-        """Called between steps about every 50 ms, with the count of rows trained on in this fit."""
+        """Called between steps, about every 50 ms. Unlike a batch hook, it does not slow training.
+
+        Args:
+            rows: How many rows this fit has trained on so far.
+            tally: The epoch's metric accumulator. Once `tally.size` is above 0, `tally.logs()`
+                returns the loss and metrics so far.
+        """
 
     def close(self) -> None:
         """Called last, however training ends."""
@@ -77,7 +138,11 @@ class Callback:
         return {}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Called after `on_train_begin` when `fit` resumes, with what `state_dict` returned."""
+        """Called after `on_train_begin` when `fit` resumes an earlier run.
+
+        Args:
+            state: What `state_dict` returned in that run.
+        """
 
     def _has_state(self) -> bool:
         return type(self).state_dict is not Callback.state_dict

@@ -16,9 +16,25 @@ _FIELD = re.compile(r"\{(\w+)(:[^{}]*)?\}")
 class Checkpoint(Callback):
     """Saves the whole model after each epoch, or with `save_best_only`, after each best one.
 
-    "{epoch}" in the path becomes the epoch's number, counted from 1, and "{val_loss:.2f}" that
-    entry of the logs. To go on from a .safetensors file that this wrote, load it and pass
-    `initial_epoch=model.epochs_trained` to `fit`, or fit for the epochs that are left.
+    To go on training, load the file and pass `initial_epoch=model.epochs_trained` to `fit`, or fit
+    for the epochs that are left.
+
+    Args:
+        path: A name that ends in .safetensors. "{epoch}" in it becomes the epoch's number, counted
+            from 1, and "{val_loss:.2f}" becomes that entry of the logs.
+        monitor: The entry of the logs that decides which epoch is best.
+        save_best_only: Whether to save only when `monitor` is the best so far.
+        mode: "min" if lower is better, or "max". "auto" goes by the name: "max" for a score such as
+            accuracy, and otherwise "min".
+
+    Example:
+        >>> x, y = [[-1.0], [1.0]], [1.0, 3.0]
+        >>> model = pg.Model(nn.Linear(1, 1))
+        >>> model.compile("sgd", "mse", lr=0.25)
+        >>> checkpoint = pg.callbacks.Checkpoint("epoch{epoch}.safetensors")
+        >>> history = model.fit(x, y, epochs=2, callbacks=[checkpoint], verbose=0)
+        >>> pg.load_model("epoch2.safetensors").epochs_trained
+        2
     """
 
     def __init__(

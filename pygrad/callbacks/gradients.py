@@ -19,10 +19,24 @@ _CURES = {
 
 
 class GradientMonitor(Callback):
-    """Keeps each layer's gradient norm for each epoch in `norms`, and reports on them at the end.
+    """Records each layer's gradient norm in each epoch, to find vanishing and exploding gradients.
 
-    A layer's gradient vanishes if, in every epoch, its norm is at most `ratio` times the greatest
-    of the layers'. It explodes if its norm is ever above `limit`.
+    Args:
+        ratio: A layer's gradient vanishes if, in every epoch, its norm is at most this times the
+            largest layer's norm.
+        limit: A layer's gradient explodes if its norm is ever above this.
+        verbose: Whether to print `report()` when training ends, if it found either problem.
+
+    Attributes:
+        norms: A dict from layer name to a list with its norm in each epoch.
+
+    Example:
+        >>> model = pg.Model(nn.Sequential(nn.Linear(1, 4), nn.Tanh(), nn.Linear(4, 1)))
+        >>> model.compile("sgd", "mse")
+        >>> monitor = pg.callbacks.GradientMonitor()
+        >>> history = model.fit([[0.0], [1.0]], [1.0, 3.0], callbacks=[monitor], verbose=0)
+        >>> list(monitor.norms), monitor.vanishing, monitor.exploding
+        (['0', '2'], [], [])
     """
 
     def __init__(self, ratio: float = 1e-3, limit: float = 1e3, verbose: bool = True) -> None:

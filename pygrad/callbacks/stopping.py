@@ -32,10 +32,27 @@ def _checksum(weights: Weights) -> int:
 
 
 class EarlyStopping(Callback):
-    """Stops after `patience` epochs in a row that beat no earlier one by over `min_delta`.
+    """Stops training when a metric has not improved for `patience` epochs in a row.
 
-    However training then ends, the model gets back the weights of its `best_epoch`. A resumed
-    `fit` goes on from the last epoch's, with the patience that was left.
+    However training ends, the model gets back the weights of its `best_epoch`. A resumed `fit` goes
+    on from the last epoch's weights, with the patience that was left.
+
+    Args:
+        monitor: The entry of the logs to watch. One that starts "val_" needs validation data.
+        patience: How many epochs in a row without improvement end the training. 0 acts as 1.
+        min_delta: A change counts as an improvement only if it is larger than this.
+        mode: "min" if lower is better, or "max". "auto" goes by the name: "max" for a score such as
+            accuracy, and otherwise "min".
+        restore_best_weights: False keeps the last epoch's weights instead.
+        start_from_epoch: Epochs before this one, counted from 0, are not judged.
+
+    Example:
+        >>> x, y = [[-1.0], [1.0]], [1.0, 3.0]
+        >>> model = pg.Model(nn.Linear(1, 1))
+        >>> model.compile("sgd", "mse", lr=0.25)
+        >>> stop = pg.callbacks.EarlyStopping("loss", patience=2, min_delta=0.01)
+        >>> model.fit(x, y, epochs=100, callbacks=[stop], verbose=0).stop_reason
+        'early_stopping'
     """
 
     stop_reason = "early_stopping"
@@ -126,7 +143,19 @@ class EarlyStopping(Callback):
 
 
 class TimeLimit(Callback):
-    """Stops once `seconds` have passed, even within an epoch, which a resumed `fit` finishes."""
+    """Stops training when time is up, even within an epoch. A resumed `fit` finishes that epoch.
+
+    Args:
+        seconds: The time allowed, from the start of each `fit`.
+
+    Example:
+        >>> x, y = [[-1.0], [1.0]], [1.0, 3.0]
+        >>> model = pg.Model(nn.Linear(1, 1))
+        >>> model.compile("sgd", "mse", lr=0.25)
+        >>> stop = pg.callbacks.TimeLimit(0.001)
+        >>> model.fit(x, y, epochs=10_000, callbacks=[stop], verbose=0).stop_reason
+        'time_limit'
+    """
 
     stop_reason = "time_limit"
     _only_reads_logs = True
@@ -176,7 +205,19 @@ class _Threshold(Callback):
 
 
 class TargetAccuracy(_Threshold):
-    """Stops after the first epoch whose accuracy is at least `value`."""
+    """Stops after the first epoch whose accuracy is at least `value`.
+
+    Args:
+        value: The accuracy to reach, from 0 to 1.
+        monitor: The entry of the logs to watch, such as "val_accuracy".
+
+    Example:
+        >>> model = pg.Model(nn.Linear(1, 2))
+        >>> model.compile("sgd", "cross_entropy", lr=1.0)
+        >>> stop = pg.callbacks.TargetAccuracy(1.0)
+        >>> model.fit([[-1.0], [1.0]], [0, 1], epochs=100, callbacks=[stop], verbose=0).stop_reason
+        'target_accuracy'
+    """
 
     stop_reason = "target_accuracy"
     _only_reads_logs = True
@@ -195,6 +236,18 @@ class TargetLoss(_Threshold):
     """Stops after the first epoch whose loss is at most `value`.
 
     A perceptron must also get every row right: its loss is 0 for a mistake on its boundary.
+
+    Args:
+        value: The loss to reach.
+        monitor: The entry of the logs to watch, such as "val_loss".
+
+    Example:
+        >>> x, y = [[-1.0], [1.0]], [1.0, 3.0]
+        >>> model = pg.Model(nn.Linear(1, 1))
+        >>> model.compile("sgd", "mse", lr=0.25)
+        >>> stop = pg.callbacks.TargetLoss(0.01)
+        >>> model.fit(x, y, epochs=100, callbacks=[stop], verbose=0).stop_reason
+        'target_loss'
     """
 
     stop_reason = "target_loss"
@@ -212,7 +265,19 @@ class TargetLoss(_Threshold):
 
 
 class WeightChangeBelow(_Threshold):
-    """Stops after the first epoch with ‖w after - w before‖₂ < value, over all the parameters."""
+    """Stops after the first epoch with ‖w after - w before‖₂ < value, over all the parameters.
+
+    Args:
+        value: The change below which to stop. Each epoch's is logged as "weight_change".
+
+    Example:
+        >>> x, y = [[-1.0], [1.0]], [1.0, 3.0]
+        >>> model = pg.Model(nn.Linear(1, 1))
+        >>> model.compile("sgd", "mse", lr=0.25)
+        >>> stop = pg.callbacks.WeightChangeBelow(0.01)
+        >>> model.fit(x, y, epochs=100, callbacks=[stop], verbose=0).stop_reason
+        'weight_change'
+    """
 
     stop_reason = "weight_change"
     _before: Tensor | None = None  # only within an epoch
@@ -250,7 +315,19 @@ class WeightChangeBelow(_Threshold):
 
 
 class GradientNormBelow(_Threshold):
-    """Stops after the first epoch in which ‖gradient‖₂ < value, as a mean over the batches."""
+    """Stops after the first epoch in which ‖gradient‖₂ < value, as a mean over the batches.
+
+    Args:
+        value: The norm below which to stop. Each epoch's is logged as "gradient_norm".
+
+    Example:
+        >>> x, y = [[-1.0], [1.0]], [1.0, 3.0]
+        >>> model = pg.Model(nn.Linear(1, 1))
+        >>> model.compile("sgd", "mse", lr=0.25)
+        >>> stop = pg.callbacks.GradientNormBelow(0.01)
+        >>> model.fit(x, y, epochs=100, callbacks=[stop], verbose=0).stop_reason
+        'gradient_norm'
+    """
 
     stop_reason = "gradient_norm"
 
@@ -258,7 +335,12 @@ class GradientNormBelow(_Threshold):
         self.value = _check("a gradient's norm", value)
 
     def on_gradients(self, epoch: int, norms: dict[str, float]) -> None:
-        """Having this hook is what logs the norm."""
+        """Do nothing. `fit` logs "gradient_norm" only if some callback defines this hook.
+
+        Args:
+            epoch: Unused.
+            norms: Unused.
+        """
 
     def _measure(self, logs: Logs) -> Any:
         return logs["gradient_norm"]

@@ -18,11 +18,22 @@ end_the_job_on_errors()  # now, since a rank may fail to load its data before it
 
 
 class DataParallel(Model):
-    """Start the script with `mpiexec -n 4 python train.py`; every rank then makes the same calls.
+    """A Model that several MPI processes (ranks) train together, each on a part of every batch.
 
-    All ranks pass the same data and each reads its part of every batch, or if `sharded`, each
-    passes rows of its own. Either way `batch_size` counts the rows of all ranks. To resume, give it
-    a Model from `pg.load_model` in place of a network.
+    Start the script with `mpiexec -n 4 python train.py`; every rank then makes the same calls.
+    `batch_size` counts the rows of all ranks. Several ranks cannot use `truncate` or LBFGS.
+
+    Args:
+        network: A Module, or to resume training, a Model from `pg.load_model`.
+        sharded: False if all ranks pass the same data, True if each passes rows of its own.
+        communicator: The mpi4py communicator of the ranks. The default is `MPI.COMM_WORLD`.
+
+    Example:
+        >>> from pygrad.distributed import DataParallel  # doctest: +SKIP
+        >>> (x, y), _ = pg.datasets.load_digits()  # doctest: +SKIP
+        >>> model = DataParallel(nn.MLP([64, 32, 10]))  # doctest: +SKIP
+        >>> model.compile("adam", "cross_entropy")  # doctest: +SKIP
+        >>> history = model.fit(x / 16, y, epochs=5, batch_size=128, verbose=0)  # doctest: +SKIP
     """
 
     def __init__(
@@ -70,12 +81,21 @@ class DataParallel(Model):
         return self._team if self._is_sharded else ALONE  # so that one rank may ask on its own
 
     def summary(self, input_shape: Any = None) -> None:
-        """Print the summary, on rank 0."""
+        """Print the summary, on rank 0.
+
+        Args:
+            input_shape: The shape of one row, as in `Model.summary`.
+        """
         if self.rank == 0:
             super().summary(input_shape)
 
     def save(self, path: str | os.PathLike[str], **options: Any) -> None:
-        """Have rank 0 write the file. On the other ranks, this returns when it has."""
+        """Have rank 0 write the file. On the other ranks, this returns when it has.
+
+        Args:
+            path: The file to write, as in `Model.save`.
+            **options: The keywords of `Model.save`.
+        """
         write = functools.partial(super().save, path, **options)
         if self._lookout is None:
             write()

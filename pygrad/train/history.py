@@ -18,9 +18,24 @@ if TYPE_CHECKING:
 
 
 class History:
-    """`history` has a list for "loss", each metric, and their "val_" forms; `epoch` numbers them.
+    """What `Model.fit` returns: the loss and the metrics of each epoch.
 
-    `stop_reason` is "epochs" if they ran out, and otherwise that of the callback that stopped it.
+    Args:
+        baseline: The loss of the best constant output, which `diagnose` compares with. `fit`
+            estimates it for you.
+
+    Attributes:
+        history: A dict with a list for "loss", each metric, and their "val_" forms.
+        epoch: The number of each epoch in those lists, counted from 0.
+        stop_reason: "epochs" if they ran out, or else the `stop_reason` of the callback that
+            stopped training.
+
+    Example:
+        >>> model = pg.Model(nn.Linear(1, 1))
+        >>> model.compile("sgd", "mse")
+        >>> history = model.fit([[0.0], [1.0]], [1.0, 3.0], epochs=3, verbose=0)
+        >>> history.epoch, len(history.history["loss"]), history.stop_reason
+        ([0, 1, 2], 3, 'epochs')
     """
 
     def __init__(self, baseline: float | None = None) -> None:
@@ -65,7 +80,13 @@ class History:
         return vars(self) | {"_stopper": None, "_bounds": bounds}
 
     def add(self, epoch: int, logs: Mapping[str, Any], penalties: Mapping[str, float]) -> None:
-        """Record one epoch, and how much of each loss is the l2 penalty."""
+        """Record one epoch. `fit` calls this.
+
+        Args:
+            epoch: Its number, counted from 0.
+            logs: Its loss and metrics, by name.
+            penalties: How much of "loss" and of "val_loss" is the l2 penalty. It may be empty.
+        """
         self.epoch.append(epoch)
         self._penalties.append(penalties)
         if (stopper := self._stopper and self._stopper()) and stopper.restore_best_weights:
@@ -78,7 +99,12 @@ class History:
         return np.array([loss - penalties.get(name, 0) for loss, penalties in pairs])
 
     def plot(self, metric: Any = "loss", ax: Any = None) -> Any:
-        """Draw the training and validation curves, and return the axes."""
+        """Draw the training and validation curves, and return the axes.
+
+        Args:
+            metric: A name in `history`, or a list of names.
+            ax: The matplotlib axes to draw on. By default a new figure is made.
+        """
         return plot.history(self, metric, ax=ax)
 
     def diagnose(self) -> Diagnosis:

@@ -47,9 +47,26 @@ DEFAULT_BATCH = 32
 
 @with_hints
 class Model:
-    """Trains and runs a network that maps rows to rows. `network` stays an ordinary Module.
+    """Trains and runs a network: `compile` it, `fit` it, then `evaluate`, `predict` or `save`.
 
-    Data is an array, memmap, list, frame or tensor, or an iterable of (x, y) batches.
+    Data is an array, memmap, list, data frame or tensor, or an iterable of (x, y) batches.
+
+    Args:
+        network: A Module that returns one row of output for each row of input. It is trained in
+            place, and stays an ordinary Module.
+
+    Attributes:
+        history: The History of the latest `fit`, even if that was interrupted.
+        epochs_trained: The number of whole epochs so far, over all calls of `fit`.
+        stop_training: A callback sets this to True to end the `fit`.
+
+    Example:
+        >>> x, y = [[0, 0], [0, 1], [1, 0], [1, 1]], ["same", "differ", "differ", "same"]
+        >>> model = pg.Model(nn.MLP([2, 16, 2]))
+        >>> model.compile("adam", "cross_entropy", lr=0.1)
+        >>> history = model.fit(x, y, epochs=30, verbose=0)
+        >>> model.predict_classes([[0, 1], [1, 1]]).tolist()
+        ['differ', 'same']
     """
 
     _team: Team = ALONE
@@ -116,12 +133,32 @@ class Model:
         schedule: LRScheduler | None = None,
         lr: float | None = None,
     ) -> None:
-        """Choose how to train. The optimizer, the loss and the metrics are names or objects.
+        """Choose how to train: the optimizer, the loss, and the metrics to report.
 
-        The loss gains l2 · Σ w² over the weight matrices; `l2` may be a dict by layer name.
-        Gradients are scaled down to a joint norm of `clip_norm`. The schedule steps after each
-        epoch. With jit="auto", only pygrad's own layers and losses are replayed in C; True replays
-        yours too, under the contract of `pg.jit`.
+        Args:
+            optimizer: "sgd", "adam", "adamw", "rmsprop", "lbfgs", or an Optimizer object.
+            loss: Required. "mse", "half_sse", "mae", "huber", "cross_entropy",
+                "binary_cross_entropy", "perceptron" (or Keras's name for one of these), a loss
+                object such as `nn.MSELoss()`, or a function of (output, y) that returns a Tensor.
+            metrics: A list of "accuracy", "precision", "recall", "f1", "mae", "mse", "rmse", "r2"
+                or functions of (y_true, y_pred). A dict of them chooses their names in the logs.
+            l2: Adds l2 · Σ w² to the loss, over the weight matrices but not the biases. A dict from
+                layer name to factor gives each layer its own.
+            clip_norm: If the norm of all the gradients together is above this, they are scaled down
+                to it.
+            jit: Whether to record a step and replay it in C. "auto" does so if the layers and the
+                loss are all pygrad's own. True replays your code too, under the rules of `pg.jit`.
+                False never replays.
+            schedule: A learning-rate schedule, which steps after each epoch. It must be made from
+                the object passed as `optimizer`.
+            lr: The learning rate of an optimizer given by name. The default is 0.01 for "sgd", 1
+                for "lbfgs", and 0.001 for the others.
+
+        Example:
+            >>> model = pg.Model(nn.MLP([4, 8, 3]))
+            >>> model.compile("sgd", "cross_entropy", metrics=["accuracy"], l2=1e-4, lr=0.1)
+            >>> model.optimizer.param_groups[0]["lr"]
+            0.1
         """
         if jit not in (True, False, "auto"):
             raise ValueError(f"jit is True, False or 'auto', not {jit!r}")
@@ -139,6 +176,9 @@ class Model:
         """Fix this model's own shuffling, dropout and validation split.
 
         Otherwise its first `fit` draws a seed from the generator that `pg.manual_seed` seeds.
+
+        Args:
+            seed: A whole number. It does not affect the initial weights.
         """
         self._seed = operator.index(seed)
         self._generator.copy_(Tensor._wrap(new_state(self._seed + 1)))
@@ -175,16 +215,66 @@ class Model:
         truncate: int | None = None,
         initial_epoch: int | None = None,
     ) -> History:
-        """Train for `epochs`, or from `initial_epoch` up to `epochs`, and return the History.
+        """Train the network on inputs x and targets y, and return the History of the epochs.
 
-        Batches have 32 rows by default, and an iterable's stay as they come. `lengths` are those of
-        padded sequences in x, and in y too if it has a target at each step; otherwise y's are
-        `target_lengths`. With `truncate`, the weights move after every so many steps of a
-        sequence, and its state carries on. `verbose` is 0, 1 (a bar and lines) or 2 (lines).
+        An epoch goes through the rows once, a batch at a time, and updates the weights after each
+        batch. Call `compile` first. A second `fit` goes on from the present weights.
 
-        With `initial_epoch=model.epochs_trained`, the model's last fit is resumed: callbacks get
-        their state back, and an epoch that was cut short is finished. Without `initial_epoch`, an
-        unfinished fit on the same data is resumed, such as a checkpoint's; 0 starts a new run.
+        Args:
+            x: The inputs, (rows, ...): an array, memmap, list, data frame or tensor. Or an iterable
+                of batches, each (x, y), (x, y, sample_weight), or a dict with "x", "y" and any of
+                "sample_weight", "lengths" and "target_lengths".
+            y: The targets, one for each row: values shaped like the network's output or, for a
+                classifier, labels (numbers or text) or one-hot rows. None if x is an iterable.
+            epochs: How many times to go through the data. With `initial_epoch`, it is the epoch to
+                stop at.
+            batch_size: The rows in a batch. The default is 32, except that an iterable's batches
+                stay as they come.
+            validation_split: The fraction of the rows to hold out and score after each epoch. They
+                are drawn at random, the same ones in each `fit` of this model. They are the last
+                rows instead if `shuffle` is False, if the rows are overlapping windows of a series,
+                or if the model came from a file that Keras wrote.
+            validation_data: Data to score after each epoch, in place of `validation_split`: (x, y),
+                a tuple or dict like a batch above, or an iterable of batches.
+            shuffle: Whether each epoch takes the rows in a new random order. An iterable's rows are
+                mixed only if `batch_size` is given, and only with their neighbours.
+            sample_weight: How much each row counts in the loss, (rows,), or each step of a
+                sequence, (rows, steps). The weights are scaled to mean 1. Metrics ignore them.
+            class_weight: How much each class counts in the training loss: a dict from label to
+                weight, or "balanced" to make rare classes count as much as common ones.
+            lengths: For padded sequences, the true length of each row of x, (rows,). If y has a
+                target at each step, they apply to y too. Later calls then need lengths as well.
+            callbacks: A list of objects from `pg.callbacks`, such as `EarlyStopping()`.
+            verbose: 0 prints nothing, 1 a progress bar and a line for each epoch, 2 only lines.
+            target_lengths: The true length of each row of y, (rows,), if y is padded sequences with
+                lengths of their own, as in translation.
+            truncate: Update the weights after every so many steps of a sequence, and carry the
+                recurrent state on (truncated backpropagation through time). It needs a network with
+                an output at every step, such as `nn.ManyToMany`.
+            initial_epoch: The epoch to start from. `model.epochs_trained` resumes the last fit:
+                callbacks get their state back, and an epoch that was cut short is finished. 0
+                starts a new run. None resumes only an unfinished fit on the same data, such as a
+                checkpoint's.
+
+        Returns:
+            A History. Its `history` has a list for "loss" and for each metric, with a value for
+            each epoch, and with validation data, "val_loss" and so on.
+
+        Raises:
+            RuntimeError: If the model has not been compiled.
+            ValueError: If the data does not suit the network or the loss, or holds NaN.
+            FloatingPointError: If training diverges. The weights are put back to finite ones.
+
+        Example:
+            >>> x = np.linspace(-1, 1, 40).reshape(40, 1)
+            >>> y = 3 * x + 1
+            >>> model = pg.Model(nn.Linear(1, 1))
+            >>> model.compile("sgd", "mse", metrics=["mae"], lr=0.5)
+            >>> history = model.fit(x, y, epochs=10, batch_size=8, validation_split=0.2, verbose=0)
+            >>> list(history.history)
+            ['loss', 'mae', 'val_loss', 'val_mae']
+            >>> model.predict([[2.0]]).round(2)
+            array([[7.]], dtype=float32)
         """
         self._refuse_inside_fit("fit")
         parameters = self._compiled().check_parameters()
@@ -269,8 +359,24 @@ class Model:
     ) -> Scores:
         """Return the loss and the metrics, with dropout off, as a dict that unpacks to its values.
 
-        A decoder is scored as it is trained, having read the right earlier outputs. To score its
-        own decoding, which is harder, give `predict_classes` to `pg.metrics`.
+        A decoder is scored as it is trained: it reads the true earlier outputs. To score its own
+        decoding, which is harder, give the result of `predict_classes` to `pg.metrics`.
+
+        Args:
+            x: The inputs, (rows, ...), or an iterable of batches, as in `fit`.
+            y: The targets, one for each row. None if x is an iterable.
+            batch_size: The rows to run at a time. By default pygrad chooses.
+            sample_weight: How much each row, or each step, counts in the loss.
+            lengths: For padded sequences, the true length of each row of x.
+            verbose: 1 also prints the scores.
+            target_lengths: The true length of each row of y, if y has lengths of its own.
+
+        Example:
+            >>> model = pg.Model(nn.Linear(1, 1, bias=False))
+            >>> model.network.weight.data = [[2.0]]
+            >>> model.compile("sgd", "mse", metrics=["mae"])
+            >>> model.evaluate([[1.0], [2.0]], [2.0, 7.0])
+            {'loss': 4.5, 'mae': 1.5}
         """
         setup, reader = self._compiled(), self._reader()
         reader.has_new_layers = not setup.parameters <= self._fitted_parameters
@@ -292,7 +398,18 @@ class Model:
     ) -> NDArray:
         """Return the network's output for each row, with dropout off. Threads may share a Model.
 
-        `verbose` is accepted, as Keras has it, and prints nothing.
+        Args:
+            x: The inputs, (rows, ...), or an iterable of batches.
+            batch_size: The rows to run at a time. By default pygrad chooses.
+            lengths: For padded sequences, the true length of each row of x.
+            verbose: Ignored. It is accepted so that code written for Keras runs.
+
+        Returns:
+            A NumPy array, (rows, ...). For a classifier's labels, use `predict_classes`.
+
+        Example:
+            >>> pg.Model(nn.MLP([4, 8, 3])).predict(np.ones((5, 4))).shape
+            (5, 3)
         """
         is_plain = lengths is None and batch_size is None and not self._schema.has_lengths
         if is_plain and type(x) is np.ndarray:
@@ -304,7 +421,22 @@ class Model:
     def predict_classes(
         self, x: Any, batch_size: int | None = None, lengths: Any = None
     ) -> NDArray:
-        """Return each row's label, as `fit` was given them, or with several, 0 or 1 for each."""
+        """Return each row's predicted label, in the form that `fit` was given: a number or text.
+
+        If a row can have several labels, it returns 0 or 1 for each, (rows, labels).
+
+        Args:
+            x: The inputs, (rows, ...), or an iterable of batches.
+            batch_size: The rows to run at a time. By default pygrad chooses.
+            lengths: For padded sequences, the true length of each row of x.
+
+        Example:
+            >>> model = pg.Model(nn.Linear(1, 2))
+            >>> model.compile("sgd", "cross_entropy", lr=1.0)
+            >>> history = model.fit([[-1.0], [1.0]], ["cold", "hot"], epochs=10, verbose=0)
+            >>> model.predict_classes([[3.0], [-2.0]]).tolist()
+            ['hot', 'cold']
+        """
         decisions = self._run(self._engine.decisions(self._schema), x, batch_size, lengths)
         return labels_of(decisions, self._schema)
 
@@ -333,7 +465,19 @@ class Model:
     def summary(self, input_shape: Iterable[int] | None = None) -> None:
         """Print the layers, their shapes and parameters, and whether steps are replayed.
 
-        `input_shape` is that of one row; it is needed only if the first layer does not tell it.
+        Args:
+            input_shape: The shape of one row. It is needed only if neither `fit` nor the first
+                layer tells it.
+
+        Example:
+            >>> pg.Model(nn.Sequential(nn.Linear(4, 8), nn.ReLU())).summary()
+            Layer   Type     Output shape   Parameters
+            ------------------------------------------
+            0       Linear   (None, 8)              40
+            1       ReLU     (None, 8)               0
+            ------------------------------------------
+            Total: 40 parameters (0.2 kB), 40 trained
+            ...
         """
         shape = self._schema.input_shape if input_shape is None else tuple(input_shape)
         print(describe(self.network, shape, self._engine.why_eager()))
@@ -347,13 +491,20 @@ class Model:
     ) -> None:
         """Write a .safetensors, Keras .h5 or .onnx file. An older file stays whole if that fails.
 
-        An .onnx file of a model that was fitted with `lengths` has them as a second input;
-        `lengths=True` adds it for any other, and False leaves it out, for rows with no padding. An
-        .h5 file cannot take lengths, so for such a model it needs `lengths=False`.
+        Args:
+            path: Its suffix chooses the format. Only .safetensors holds all that is needed to
+                resume training, such as the optimizer's state.
+            lengths: Whether an .onnx file takes the lengths of padded sequences as a second input.
+                By default it does if `fit` was given them. An .h5 file cannot take lengths, so such
+                a model needs False, and then rows with no padding.
+            input_shape: The shape of one row, with None for any length. An .h5 or .onnx file needs
+                it only if neither `fit` nor the first layers tell it, as for a convolutional
+                network with loaded weights.
 
-        `input_shape` is that of one row, with None for any length. An .h5 or .onnx file needs it
-        only if neither `fit` nor the first layers have told it, as for a convolutional network
-        with loaded weights.
+        Example:
+            >>> pg.Model(nn.Linear(4, 3)).save("model.safetensors")
+            >>> pg.load_model("model.safetensors").network.weight.shape
+            (3, 4)
         """
         exchange.save(self, path, lengths, input_shape)
 
@@ -370,11 +521,28 @@ def load_model(
     for_prediction: bool = False,
     **own_parts: Any,
 ) -> Model:
-    """Open what `Model.save` wrote. Loading runs no code from the file.
+    """Return the Model in a file that `Model.save` wrote, or in a Keras .h5 file.
 
-    So what you wrote yourself must be passed in: a `network`, which gets the saved weights, and to
-    train on, any `loss=`, `metrics=`, `optimizer=` or `schedule=` of your own. Keras's .h5 files
-    open too; `for_prediction` passes over their training options that pygrad lacks.
+    Loading runs no code from the file, so any part that you wrote yourself must be passed in.
+
+    Args:
+        path: A .safetensors or .h5 file.
+        network: A Module to load the saved weights into. It is needed if the network has your own
+            code, or if the file holds only weights. An .h5 file takes none.
+        for_prediction: For an .h5 file, skip the training options that pygrad lacks instead of
+            raising.
+        **own_parts: Your own `loss=`, `metrics=`, `optimizer=` or `schedule=`, to go on training
+            with. Prediction needs none of them.
+
+    Raises:
+        ValueError: If the file is damaged, or needs a `network` that was not passed.
+
+    Example:
+        >>> model = pg.Model(nn.MLP([4, 8, 3]))
+        >>> model.save("model.safetensors")
+        >>> loaded, x = pg.load_model("model.safetensors"), np.ones((2, 4))
+        >>> np.array_equal(loaded.predict(x), model.predict(x))
+        True
     """
     refuse_foreign(path, reads_hdf5=os.fspath(path).lower().endswith(".h5"))
     return exchange.load(Model, path, network, for_prediction, own_parts)
