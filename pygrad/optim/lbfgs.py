@@ -17,11 +17,34 @@ LEAST_CURVATURE = 1e-10  # s·y of a pair worth keeping, against ‖s‖ ‖y‖
 
 
 class LBFGS(Optimizer):
-    """w ← w - t H g, where H estimates the inverse Hessian from the last `history_size` steps.
+    """A quasi-Newton method, for a smooth loss that is computed on all of the data at once.
 
-    `step(closure)` takes up to `max_iter` of them. The closure clears the gradients, calls backward
-    and returns the loss. t is `lr`, or with line_search_fn="strong_wolfe", where a search starts.
-    Freezing or unfreezing a parameter between steps clears the history.
+    Each iteration is w ← w - t H g, where g is the gradient and H estimates the inverse Hessian.
+    Freezing or unfreezing a parameter between steps clears the history behind H.
+
+    Args:
+        params: The tensors to train, as one group.
+        lr: The step length t, or with a line search, the first length to try.
+        max_iter: The most iterations in one call of `step`.
+        max_eval: `step` starts no new iteration after this many evaluations of the loss. The
+            default is 1.25 times `max_iter`.
+        tolerance_grad: `step` ends when no element of the gradient is larger than this.
+        tolerance_change: `step` ends when the loss, or every weight, changes by no more than this.
+        history_size: How many past iterations H is estimated from.
+        line_search_fn: "strong_wolfe" to search for a good t, or None.
+
+    Example:
+        >>> w = Tensor([0.0, 0.0], requires_grad=True)
+        >>> optimizer = optim.LBFGS([w], line_search_fn="strong_wolfe")
+        >>> def closure():
+        ...     optimizer.zero_grad()
+        ...     loss = ((w - Tensor([3.0, -1.0])) ** 2).sum()
+        ...     loss.backward()
+        ...     return loss
+        >>> optimizer.step(closure).item()
+        10.0
+        >>> w.numpy().round(3)
+        array([ 3., -1.], dtype=float32)
     """
 
     needs_closure = True
@@ -69,7 +92,12 @@ class LBFGS(Optimizer):
 
     @no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Iterate until the gradient or the change is small, and return the first loss."""
+        """Iterate until the gradient or the change is small, and return the first loss.
+
+        Args:
+            closure: A function that clears the gradients, computes the loss, calls `backward` and
+                returns the loss. It is required, and is called several times.
+        """
         if closure is None:
             raise TypeError("LBFGS.step needs a closure that calls backward and returns the loss")
         (group,) = self.param_groups

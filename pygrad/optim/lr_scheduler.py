@@ -42,10 +42,28 @@ def _replayed(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class LRScheduler:
-    """The base class. A subclass defines `get_lr`, from `last_epoch`, the count of steps.
+    """The base class of learning-rate schedules. A subclass defines `get_lr`.
 
-    As in PyTorch, making a schedule sets the rates for `last_epoch` 0, and `base_lrs` are the
-    rates that the optimizer had before its first schedule.
+    As in PyTorch, making a schedule sets the rates for epoch 0.
+
+    Args:
+        optimizer: The optimizer whose rates it sets.
+        last_epoch: -1 to start afresh. To resume, load the optimizer's state and pass the last
+            epoch done.
+
+    Attributes:
+        last_epoch: The number of calls of `step` so far.
+        base_lrs: Each parameter group's rate before the optimizer had any schedule.
+
+    Example:
+        >>> class Harmonic(optim.lr_scheduler.LRScheduler):
+        ...     def get_lr(self):
+        ...         return [lr / (1 + self.last_epoch) for lr in self.base_lrs]
+        >>> optimizer = optim.SGD(nn.Linear(1, 1).parameters(), lr=1.0)
+        >>> schedule = Harmonic(optimizer)
+        >>> schedule.step()
+        >>> schedule.get_last_lr()
+        [0.5]
     """
 
     _is_waiting = False  # for an attribute that its first step needs
@@ -119,14 +137,33 @@ class LRScheduler:
         )
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Restore what `state_dict` returned."""
+        """Restore what `state_dict` returned.
+
+        Args:
+            state: The state of a schedule of this kind. The rates are not in it, so load the
+                optimizer's state too.
+        """
         if set(state) != (own := set(self.state_dict())):
             raise ValueError(f"a {type(self).__name__} has {sorted(own)}, not {sorted(state)}")
         vars(self).update(copy.deepcopy(state))
 
 
 class StepLR(LRScheduler):
-    """lr ← gamma · lr after every `step_size` epochs."""
+    """Multiplies the learning rate by `gamma` after every `step_size` epochs.
+
+    Args:
+        optimizer: The optimizer whose rates it sets.
+        step_size: The number of epochs between changes.
+        gamma: The factor.
+
+    Example:
+        >>> optimizer = optim.SGD(nn.Linear(1, 1).parameters(), lr=1.0)
+        >>> schedule = optim.lr_scheduler.StepLR(optimizer, step_size=2, gamma=0.5)
+        >>> for epoch in range(5):
+        ...     print(schedule.get_last_lr(), end=" ")
+        ...     schedule.step()
+        [1.0] [1.0] [0.5] [0.5] [0.25]
+    """
 
     def __init__(self, optimizer: Optimizer, step_size: int, gamma: float = 0.1) -> None:
         self.step_size = _check("step_size", step_size, 1)
@@ -140,16 +177,43 @@ class StepLR(LRScheduler):
 
 
 class ExponentialLR(StepLR):
-    """lr ← gamma · lr after every epoch."""
+    """Multiplies the learning rate by `gamma` after every epoch.
+
+    Args:
+        optimizer: The optimizer whose rates it sets.
+        gamma: The factor.
+
+    Example:
+        >>> optimizer = optim.SGD(nn.Linear(1, 1).parameters(), lr=1.0)
+        >>> schedule = optim.lr_scheduler.ExponentialLR(optimizer, gamma=0.5)
+        >>> for epoch in range(5):
+        ...     print(schedule.get_last_lr(), end=" ")
+        ...     schedule.step()
+        [1.0] [0.5] [0.25] [0.125] [0.0625]
+    """
 
     def __init__(self, optimizer: Optimizer, gamma: float) -> None:
         super().__init__(optimizer, 1, gamma)
 
 
 class CosineAnnealingLR(LRScheduler):
-    """lr = eta_min + (first lr - eta_min) (1 + cos(π epoch / T_max)) / 2.
+    """Lowers the learning rate along half a cosine wave, to `eta_min` at epoch `T_max`.
 
-    Each step scales the rate in force, as in PyTorch, so a change from elsewhere carries on.
+    lr = eta_min + (first lr - eta_min) (1 + cos(π epoch / T_max)) / 2. As in PyTorch, each step
+    scales the present rate, so a change made elsewhere carries on.
+
+    Args:
+        optimizer: The optimizer whose rates it sets.
+        T_max: The number of epochs to reach the lowest rate. After that, the rate rises again.
+        eta_min: The lowest rate.
+
+    Example:
+        >>> optimizer = optim.SGD(nn.Linear(1, 1).parameters(), lr=1.0)
+        >>> schedule = optim.lr_scheduler.CosineAnnealingLR(optimizer, T_max=4)
+        >>> for epoch in range(5):
+        ...     print(round(schedule.get_last_lr()[0], 2), end=" ")
+        ...     schedule.step()
+        1.0 0.85 0.5 0.15 0.0
     """
 
     def __init__(self, optimizer: Optimizer, T_max: int, eta_min: float = 0.0) -> None:
@@ -171,11 +235,30 @@ class CosineAnnealingLR(LRScheduler):
 
 
 class ReduceLROnPlateau(LRScheduler):
-    """lr ← max(factor · lr, min_lr) once a metric has not improved for over `patience` epochs.
+    """Lowers the learning rate when a metric has stopped improving: lr ← max(factor · lr, min_lr).
 
-    To improve is to pass the best by `threshold`: a share of it ("rel"), or an amount ("abs").
-    `Model.fit` gives it the log entry `monitor`: by default "val_loss", or else "loss". The
-    `mode` is "min", unless that entry is a score such as accuracy.
+    Args:
+        optimizer: The optimizer whose rates it sets.
+        mode: "min" if lower is better, or "max". The default is "min", unless `monitor` names a
+            score such as accuracy.
+        factor: What the rate is multiplied by, below 1.
+        patience: How many epochs in a row without improvement are allowed. One more lowers the
+            rate.
+        threshold: To improve, the metric must beat its best value by more than this.
+        threshold_mode: "rel" if `threshold` is a fraction of the best value, "abs" if an amount.
+        cooldown: How many epochs after a change are not counted against `patience`.
+        min_lr: The lowest rate, or a list with one for each parameter group.
+        eps: A change of the rate no larger than this is skipped.
+        monitor: The entry of the logs that `Model.fit` passes to `step`. The default is "val_loss",
+            or "loss" without validation data. With mode="max" it is "val_accuracy".
+
+    Example:
+        >>> optimizer = optim.SGD(nn.Linear(1, 1).parameters(), lr=1.0)
+        >>> schedule = optim.lr_scheduler.ReduceLROnPlateau(optimizer, factor=0.5, patience=1)
+        >>> for loss in [3.0, 2.0, 2.0, 2.0]:
+        ...     schedule.step(loss)
+        ...     print(schedule.get_last_lr(), end=" ")
+        [1.0] [1.0] [1.0] [0.5]
     """
 
     def __init__(
@@ -228,7 +311,11 @@ class ReduceLROnPlateau(LRScheduler):
         return [new if old - new > self.eps else old for old, new in zip(rates, lowered)]
 
     def step(self, metrics: Any) -> None:
-        """Take one epoch's value of the metric."""
+        """Record one epoch's metric, and lower the rates if patience has run out.
+
+        Args:
+            metrics: One number, such as the validation loss.
+        """
         if self._improves(value := float(metrics)):
             self.best, self.num_bad_epochs = value, 0
         else:

@@ -15,9 +15,30 @@ Group = dict[str, Any]
 
 
 class Optimizer:
-    """The base class. `params` is tensors, or dicts of "params" and the settings that differ.
+    """The base class of optimizers. A subclass defines `step`.
 
-    Settings may be changed in `param_groups` between steps. `state[parameter]` is a dict.
+    Args:
+        params: The tensors to train, such as `network.parameters()`. Or a list of groups: dicts
+            with "params" and any settings that differ for them, such as "lr".
+        defaults: The settings of a group that does not give its own.
+
+    Attributes:
+        param_groups: A dict for each group, with its "params" and its settings. You may change the
+            settings between steps.
+        state: `state[parameter]` is a dict for what the optimizer remembers about it.
+
+    Example:
+        >>> class Descent(optim.Optimizer):
+        ...     @pg.no_grad()
+        ...     def step(self):
+        ...         for group in self.param_groups:
+        ...             for p in group["params"]:
+        ...                 p -= group["lr"] * p.grad
+        >>> w = Tensor([1.0], requires_grad=True)
+        >>> (w * w).sum().backward()
+        >>> Descent([w], {"lr": 0.25}).step()
+        >>> w.item()
+        0.5
     """
 
     #: Whether `step` must be given a closure, as it evaluates the loss several times.
@@ -38,7 +59,12 @@ class Optimizer:
             self.add_param_group(group)
 
     def add_param_group(self, group: Mapping[str, Any]) -> None:
-        """Train more parameters, with settings of their own."""
+        """Train more parameters, with settings of their own.
+
+        Args:
+            group: A dict with "params", a list of tensors that are in no other group, and any
+                settings that differ from the defaults.
+        """
         params = _in_order(group["params"])
         known = {p for other in self.param_groups for p in other["params"]}
         for index, p in enumerate(params):
@@ -59,11 +85,23 @@ class Optimizer:
         """Raise if a group's settings are out of range."""
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Update each parameter that has a gradient. A closure runs first; its loss is returned."""
+        """Update each parameter that has a gradient.
+
+        Args:
+            closure: A function to run first, which calls `backward` and returns the loss. Only
+                LBFGS needs one.
+
+        Returns:
+            The closure's loss, or None without a closure.
+        """
         raise NotImplementedError(f"{type(self).__name__} needs a step method")
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        """Forget every parameter's gradient."""
+        """Clear every parameter's gradient. Without this, each `backward` adds to the last one's.
+
+        Args:
+            set_to_none: True sets each `.grad` to None. False sets the existing ones to zeros.
+        """
         for group in self.param_groups:
             for p in group["params"]:
                 p._clear_grad(set_to_none)
@@ -94,7 +132,22 @@ class Optimizer:
         }
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
-        """Restore what `state_dict` returned. If any of it does not fit, nothing changes."""
+        """Restore what `state_dict` returned. If any of it does not fit, nothing changes.
+
+        Args:
+            saved: The state of an optimizer of this kind, with the same parameters in the same
+                order.
+
+        Raises:
+            ValueError: If its groups have other sizes, or lack some of this optimizer's settings.
+
+        Example:
+            >>> w = Tensor([1.0], requires_grad=True)
+            >>> old, new = optim.Adam([w], lr=0.5), optim.Adam([w])
+            >>> new.load_state_dict(old.state_dict())
+            >>> new.param_groups[0]["lr"]
+            0.5
+        """
         ours, theirs = (
             [len(g["params"]) for g in gs] for gs in (self.param_groups, saved["param_groups"])
         )

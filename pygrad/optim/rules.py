@@ -17,7 +17,27 @@ def _check_range(group: Group, *names: str, below: float = math.inf) -> None:
 
 
 class SGD(FusedOptimizer):
-    """v ← momentum v + (1 - dampening) g; w ← w - lr v, or with Nesterov, lr (g + momentum v)."""
+    """Gradient descent, w ← w - lr g, where g is the gradient of w. Momentum is optional.
+
+    With momentum, v ← momentum v + (1 - dampening) g, and w ← w - lr v. The first v is g.
+
+    Args:
+        params: The tensors to train, or groups of them, as in `Optimizer`.
+        lr: The learning rate.
+        momentum: The fraction of the velocity v that is kept from step to step, such as 0.9.
+        dampening: The fraction of each new gradient that is left out of v.
+        weight_decay: Adds weight_decay · w to g, which pulls the weights towards 0.
+        nesterov: Whether to use w ← w - lr (g + momentum v). It needs momentum, and no dampening.
+        maximize: Whether to go up the gradient instead of down.
+
+    Example:
+        >>> w = Tensor([1.0, -2.0], requires_grad=True)
+        >>> optimizer = optim.SGD([w], lr=0.25)
+        >>> (w * w).sum().backward()
+        >>> optimizer.step()
+        >>> w.tolist()
+        [0.5, -1.0]
+    """
 
     _rule = "sgd"
 
@@ -55,10 +75,28 @@ class SGD(FusedOptimizer):
 
 
 class Adam(FusedOptimizer):
-    """m ← β₁ m + (1 - β₁) g; v ← β₂ v + (1 - β₂) g²; w ← w - lr m̂ / (√v̂ + eps).
+    """Gradient descent that scales each weight's step by the recent size of its gradient g.
 
-    At step t, m̂ = m / (1 - β₁ᵗ) and v̂ = v / (1 - β₂ᵗ). AMSGrad uses the greatest v so far.
-    With `decoupled_weight_decay`, it is AdamW.
+    m ← β₁ m + (1 - β₁) g; v ← β₂ v + (1 - β₂) g²; w ← w - lr m̂ / (√v̂ + eps).
+    At step t, m̂ = m / (1 - β₁ᵗ) and v̂ = v / (1 - β₂ᵗ).
+
+    Args:
+        params: The tensors to train, or groups of them, as in `Optimizer`.
+        lr: The learning rate. The first step moves each weight by about this much.
+        betas: (β₁, β₂): the fractions of the running means of g and g² that each step keeps.
+        eps: Added to the divisor, so that it is never 0.
+        weight_decay: Adds weight_decay · w to g, which pulls the weights towards 0.
+        amsgrad: Whether to use the greatest v so far in place of v.
+        maximize: Whether to go up the gradient instead of down.
+        decoupled_weight_decay: Whether to apply `weight_decay` as `AdamW` does.
+
+    Example:
+        >>> w = Tensor([1.0, -2.0], requires_grad=True)
+        >>> optimizer = optim.Adam([w], lr=0.1)
+        >>> (w * w).sum().backward()
+        >>> optimizer.step()
+        >>> w.numpy().round(3)
+        array([ 0.9, -1.9], dtype=float32)
     """
 
     _rule = "adam"
@@ -98,7 +136,25 @@ class Adam(FusedOptimizer):
 
 
 class AdamW(Adam):
-    """Adam whose weight decay is kept out of g: each step begins w ← (1 - lr weight_decay) w."""
+    """Adam whose weight decay shrinks the weights directly, and is not added to the gradient.
+
+    Args:
+        params: The tensors to train, or groups of them, as in `Optimizer`.
+        lr: The learning rate.
+        betas: (β₁, β₂): the fractions of the running means of g and g² that each step keeps.
+        eps: Added to the divisor, so that it is never 0.
+        weight_decay: Each step begins with w ← (1 - lr · weight_decay) w.
+        amsgrad: Whether to use the greatest running mean of g² so far.
+        maximize: Whether to go up the gradient instead of down.
+
+    Example:
+        >>> w = Tensor([1.0, -2.0], requires_grad=True)
+        >>> optimizer = optim.AdamW([w], lr=0.1, weight_decay=0.5)
+        >>> (w * w).sum().backward()
+        >>> optimizer.step()
+        >>> w.numpy().round(3)
+        array([ 0.85, -1.8 ], dtype=float32)
+    """
 
     def __init__(
         self,
@@ -118,9 +174,27 @@ class AdamW(Adam):
 
 
 class RMSprop(FusedOptimizer):
-    """v ← alpha v + (1 - alpha) g²; b ← momentum b + g / (√v + eps); w ← w - lr b.
+    """Gradient descent that divides each gradient g by its running root mean square.
 
-    If centered, the square of the running mean of g is taken from v first.
+    v ← alpha v + (1 - alpha) g²; b ← momentum b + g / (√v + eps); w ← w - lr b.
+
+    Args:
+        params: The tensors to train, or groups of them, as in `Optimizer`.
+        lr: The learning rate.
+        alpha: The fraction of v that is kept from step to step, from 0 to below 1.
+        eps: Added to the divisor, so that it is never 0.
+        weight_decay: Adds weight_decay · w to g, which pulls the weights towards 0.
+        momentum: The fraction of the velocity b that is kept from step to step.
+        centered: Whether to subtract the square of the running mean of g from v before the root.
+        maximize: Whether to go up the gradient instead of down.
+
+    Example:
+        >>> w = Tensor([1.0, -2.0], requires_grad=True)
+        >>> optimizer = optim.RMSprop([w], lr=0.01)
+        >>> (w * w).sum().backward()
+        >>> optimizer.step()
+        >>> w.numpy().round(3)
+        array([ 0.9, -1.9], dtype=float32)
     """
 
     _rule = "rmsprop"
