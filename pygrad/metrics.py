@@ -19,7 +19,18 @@ Label: TypeAlias = str | float
 
 
 def accuracy(y_true: Any, y_pred: Any) -> float:
-    """Return the share of labels that are right."""
+    """Return the fraction of the labels that are predicted correctly.
+
+    Args:
+        y_true: The true labels, (rows,), as numbers or text, or one-hot rows.
+        y_pred: The predicted labels, class scores (rows, classes), or probabilities of class 1.
+
+    Example:
+        >>> pg.metrics.accuracy([0, 1, 1, 2], [0, 1, 2, 2])
+        0.75
+        >>> pg.metrics.accuracy([0, 1], [[0.9, 0.1], [0.2, 0.8]])
+        1.0
+    """
     truth, guess, _ = _labels(y_true, y_pred)
     return float(np.mean(truth == guess))
 
@@ -27,7 +38,16 @@ def accuracy(y_true: Any, y_pred: Any) -> float:
 def confusion_matrix(y_true: Any, y_pred: Any, labels: Any = None) -> NDArray:
     """Return (classes, classes) counts: [i, j] is how often class i was predicted to be class j.
 
-    The classes are `labels`, or else `classes_of(y_true, y_pred)`.
+    Args:
+        y_true: The true labels, (rows,), as numbers or text, or one-hot rows.
+        y_pred: The predicted labels, class scores (rows, classes), or probabilities of class 1.
+        labels: All the classes, in the order wanted. By default they are those that occur, sorted,
+            or one for each column of scores.
+
+    Example:
+        >>> pg.metrics.confusion_matrix(["cat", "cat", "dog"], ["cat", "dog", "dog"])
+        array([[1, 1],
+               [0, 1]])
     """
     truth, guess, multilabel = _labels(y_true, y_pred)
     if multilabel:
@@ -44,11 +64,23 @@ def confusion_matrix(y_true: Any, y_pred: Any, labels: Any = None) -> NDArray:
 def precision(
     y_true: Any, y_pred: Any, average: str | None = "auto", *, pos_label: Label | None = None
 ) -> Any:
-    """Return TP / (TP + FP), or 0 where that is 0 / 0.
+    """Return the fraction of a class's predictions that are right: TP / (TP + FP), or 0 if none.
 
-    `pos_label` names the one class to score. Otherwise `average` is "macro" (the mean over
-    classes), "weighted" (by their sizes), "micro" (of the summed counts), "binary" (of class 1)
-    or None (an array). "auto" is "binary" for 0 and 1, -1 and 1, or bools, and otherwise "macro".
+    TP counts the true positives, and FP the false positives.
+
+    Args:
+        y_true: The true labels, (rows,), as numbers or text, or one-hot rows.
+        y_pred: The predicted labels, class scores (rows, classes), or probabilities of class 1.
+        average: How to combine the classes: "macro" (their mean), "weighted" (by their sizes),
+            "micro" (from the summed counts), "binary" (class 1 alone) or None (an array, with a
+            score for each). "auto" is "binary" for 0 and 1, -1 and 1, or bools, and else "macro".
+        pos_label: The one class to score, in place of an average.
+
+    Example:
+        >>> pg.metrics.precision([1, 0, 0, 0], [1, 1, 0, 0])
+        0.5
+        >>> pg.metrics.precision([1, 0, 0, 0], [1, 1, 0, 0], average=None)
+        array([1. , 0.5])
     """
     return _score("precision", y_true, y_pred, average, pos_label)
 
@@ -56,19 +88,52 @@ def precision(
 def recall(
     y_true: Any, y_pred: Any, average: str | None = "auto", *, pos_label: Label | None = None
 ) -> Any:
-    """Return TP / (TP + FN), averaged as `precision` is."""
+    """Return the fraction of a class's rows that are found: TP / (TP + FN), or 0 if it has none.
+
+    TP counts the true positives, and FN the false negatives.
+
+    Args:
+        y_true: The true labels, (rows,), as numbers or text, or one-hot rows.
+        y_pred: The predicted labels, class scores (rows, classes), or probabilities of class 1.
+        average: How to combine the classes, as in `precision`.
+        pos_label: The one class to score, in place of an average.
+
+    Example:
+        >>> pg.metrics.recall(["spam", "spam", "ham"], ["spam", "ham", "ham"], pos_label="spam")
+        0.5
+    """
     return _score("recall", y_true, y_pred, average, pos_label)
 
 
 def f1(
     y_true: Any, y_pred: Any, average: str | None = "auto", *, pos_label: Label | None = None
 ) -> Any:
-    """Return 2 TP / (2 TP + FP + FN), averaged as `precision` is."""
+    """Return the harmonic mean of precision and recall: 2 TP / (2 TP + FP + FN).
+
+    Args:
+        y_true: The true labels, (rows,), as numbers or text, or one-hot rows.
+        y_pred: The predicted labels, class scores (rows, classes), or probabilities of class 1.
+        average: How to combine the classes, as in `precision`.
+        pos_label: The one class to score, in place of an average.
+
+    Example:
+        >>> pg.metrics.f1([1, 1, 1, 0], [1, 1, 0, 0])
+        0.8
+    """
     return _score("f1", y_true, y_pred, average, pos_label)
 
 
 def r2(y_true: Any, y_pred: Any) -> float:
-    """Return 1 - Σ (y - ŷ)² / Σ (y - mean y)², as a mean over the outputs on the last axis."""
+    """Return R² = 1 - Σ (y - ŷ)² / Σ (y - mean y)²: 1 is perfect, and 0 no better than the mean.
+
+    Args:
+        y_true: The true values y, (rows,) or (rows, outputs). Several outputs give their mean R².
+        y_pred: The predictions ŷ, of the same shape.
+
+    Example:
+        >>> pg.metrics.r2([1.0, 2.0, 3.0], [1.0, 2.0, 4.0])
+        0.5
+    """
     truth, guess = _paired(_finite(y_true, "y_true"), _finite(y_pred, "y_pred"))
     columns = truth.shape[-1] if truth.ndim > 1 else 1
     truth, guess = (x.reshape(-1, columns).astype(float) for x in (truth, guess))

@@ -15,8 +15,22 @@ def batches(
 ) -> Iterator[Any]:
     """Yield the same rows of each array, `batch_size` at a time, until all have been seen once.
 
-    Several arrays give tuples. A Tensor gives Tensors, and anything else NumPy arrays. Each call
-    shuffles anew, from the generator that `pg.manual_seed` seeds.
+    Args:
+        *arrays: Arrays, lists or tensors with equally many rows.
+        batch_size: The rows in a batch. The last may have fewer.
+        shuffle: Whether to take the rows in a random order. Each call draws a new one, from the
+            generator that `pg.manual_seed` seeds.
+        drop_last: Whether to leave out a last batch that has fewer rows.
+
+    Yields:
+        A tuple with a batch of each array, or for one array, just its batch. A Tensor gives
+        Tensors, and anything else NumPy arrays.
+
+    Example:
+        >>> for x, y in pg.datasets.batches([1, 2, 3], [4, 5, 6], batch_size=2, shuffle=False):
+        ...     print(x, y)
+        [1 2] [4 5]
+        [3] [6]
     """
     data = [x if hasattr(x, "requires_grad") else np.asarray(x) for x in arrays]
     if not data or any(x.ndim == 0 for x in data):

@@ -15,6 +15,11 @@ def load_digits() -> tuple[Split, Split]:
 
     x is (rows, 64) float32 from 0 to 16, and y is (rows,) int64. The split is fixed and stratified:
     with the images in order of digit, every fifth is a test image.
+
+    Example:
+        >>> (x, y), (x_test, y_test) = pg.datasets.load_digits()
+        >>> x.shape, y.shape, x_test.shape
+        ((1438, 64), (1438,), (359, 64))
     """
     table = np.loadtxt(os.path.join(os.path.dirname(__file__), "digits.csv.gz"), delimiter=",")
     x, y = table[:, :-1].astype(np.float32), table[:, -1].astype(np.int64)

@@ -19,6 +19,19 @@ def load_mnist(folder: str | os.PathLike[str]) -> tuple[Split, Split]:
     """Return (x, y), (x_test, y_test) from a folder of the four IDX files, gzipped or not.
 
     x is (rows, 28, 28) uint8 from 0 to 255, and y is (rows,) int64. Fashion-MNIST loads alike.
+
+    Args:
+        folder: Where train-images-idx3-ubyte, train-labels-idx1-ubyte and the two t10k files are.
+            Nothing is downloaded.
+
+    Raises:
+        FileNotFoundError: If one of the files is missing.
+        ValueError: If one is damaged.
+
+    Example:
+        >>> (x, y), (x_test, y_test) = pg.datasets.load_mnist("~/data/mnist")  # doctest: +SKIP
+        >>> x.shape, x_test.shape  # doctest: +SKIP
+        ((60000, 28, 28), (10000, 28, 28))
     """
     return _load_split(os.fspath(folder), "train"), _load_split(os.fspath(folder), "t10k")
 

@@ -11,10 +11,21 @@ from .tables import as_numbers
 
 
 def windows(series: Any, steps: int, horizon: int = 1, stride: int = 1) -> tuple[NDArray, NDArray]:
-    """Return (x, y) for forecasting: x[i] is `steps` values, and y[i] comes `horizon` steps later.
+    """Cut a series into (x, y) for forecasting: x[i] is a run of values, and y[i] a later value.
 
-    The series is (time,) or (time, features). x is (rows, steps, features) and y (rows, features).
-    Both are read-only views, in order of time; a window starts every `stride` steps.
+    Args:
+        series: The values in order of time, (time,) or (time, features).
+        steps: The length of each window.
+        horizon: How far y lies after its window's last value. 1 is the next value.
+        stride: The distance from one window's start to the next one's.
+
+    Returns:
+        x, (rows, steps, features), and y, (rows, features): read-only views, in order of time.
+
+    Example:
+        >>> x, y = pg.datasets.windows([10, 20, 30, 40, 50], steps=3)
+        >>> x[:, :, 0].tolist(), y.tolist()
+        ([[10, 20, 30], [20, 30, 40]], [[40], [50]])
     """
     for name, value in (("steps", steps), ("horizon", horizon), ("stride", stride)):
         if operator.index(value) < 1:
@@ -33,9 +44,20 @@ def windows(series: Any, steps: int, horizon: int = 1, stride: int = 1) -> tuple
 def pad(
     sequences: Iterable[Any], value: float = 0, steps: int | None = None
 ) -> tuple[NDArray, NDArray]:
-    """Return (rows, steps, ...) with each sequence followed by `value`, and their (rows,) lengths.
+    """Pad sequences at their ends to one length, and return the array and their true lengths.
 
-    `steps` is the longest length by default. A longer sequence is cut at its end.
+    Args:
+        sequences: Lists or arrays, each (length, ...). Only their lengths may differ.
+        value: What to pad with.
+        steps: The length to pad to, by default the longest. A longer sequence loses its end.
+
+    Returns:
+        The array, (rows, steps, ...), and the lengths, (rows,), which `Model.fit` takes.
+
+    Example:
+        >>> x, lengths = pg.datasets.pad([[1, 2, 3], [4]])
+        >>> x.tolist(), lengths.tolist()
+        ([[1, 2, 3], [4, 0, 0]], [3, 1])
     """
     if steps is not None and operator.index(steps) < 1:
         raise ValueError(f"steps must be at least 1, not {steps}")

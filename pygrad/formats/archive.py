@@ -29,9 +29,17 @@ Values = NDArray | Tensor
 
 
 def save(state: Mapping[Any, Any], path: Path) -> None:
-    """Write a state dict as safetensors, which PyTorch can read too. The write is atomic.
+    """Write a state dict as a safetensors file, which PyTorch can read too.
 
-    It may also nest dicts, lists, numbers and text, as an optimizer's state does.
+    Args:
+        state: A dict of arrays or tensors. It may also nest dicts, lists, numbers and text, as an
+            optimizer's state does.
+        path: The file to write. An older file stays whole if the write fails.
+
+    Example:
+        >>> pg.save(nn.Linear(4, 3).state_dict(), "weights.safetensors")
+        >>> list(pg.load("weights.safetensors"))
+        ['weight', 'bias']
     """
     if not isinstance(state, Mapping):
         raise TypeError(
@@ -46,7 +54,16 @@ def save(state: Mapping[Any, Any], path: Path) -> None:
 def load(path: Path) -> Any:
     """Return the state dict in a safetensors file, with NumPy arrays. Half floats become float32.
 
-    Of a saved Model, it returns the network's.
+    Args:
+        path: The file to read. If it holds a whole Model, the network's state dict is returned.
+
+    Raises:
+        ValueError: If the file is damaged, or has another format.
+
+    Example:
+        >>> pg.save({"w": np.array([1.0, 2.0]), "epoch": 3}, "state.safetensors")
+        >>> pg.load("state.safetensors")
+        {'w': array([1., 2.]), 'epoch': 3}
     """
     refuse_foreign(path)
     with reading(path) as full:

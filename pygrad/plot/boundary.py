@@ -28,10 +28,23 @@ MAX_IN_LEGEND = 16
 
 
 def decision_boundary(model: Any, x: Any, y: Any = None, ax: Axes | None = None) -> Axes:
-    """Colour the plane by predicted class, and draw the (N, 2) points x on it, by their labels y.
+    """Colour the plane by a classifier's predicted class, draw the points, and return the axes.
 
-    `model` is a Model, or a Module or function from an (M, 2) tensor to scores. The highest of
-    several columns wins. One column is class 1 above 0, or above 0.5 if all of it is from 0 to 1.
+    Args:
+        model: A Model, or a Module or function from an (M, 2) tensor to scores. The highest of
+            several columns wins. A single column means class 1 above 0, or above 0.5 if all of it
+            is from 0 to 1.
+        x: The points, (N, 2). The picture covers their range.
+        y: Their labels, (N,), which set their colours. Without labels they are white.
+        ax: The matplotlib axes to draw on. By default a new figure is made.
+
+    Example:
+        >>> import matplotlib.pyplot as plt
+        >>> x, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 0, 0, 1]
+        >>> ax = pg.plot.decision_boundary(lambda points: points.sum(1) - 1.5, x, y)
+        >>> ax.get_xlabel()
+        'feature 0'
+        >>> plt.close(ax.figure)  # or plt.show(), to see it
     """
     known = getattr(model, "columns_", None)
     x = as_frame(x, "x", known)

@@ -28,8 +28,22 @@ def confusion_matrix(
 ) -> Axes:
     """Draw how often each true class (row) was predicted to be each class (column).
 
-    Pass labels and predictions, or one square matrix of counts. `labels` lists the classes, or
-    names classes 0, 1, ... With `normalize`, each row is divided by its sum.
+    Args:
+        y_true: The true labels, or without `y_pred`, a square matrix of counts.
+        y_pred: The predicted labels, or a row of class scores for each.
+        labels: The classes in the order wanted, or names for the classes 0, 1, ...
+        normalize: Whether to divide each row by its sum.
+        ax: The matplotlib axes to draw on. By default a new figure is made.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> import matplotlib.pyplot as plt
+        >>> ax = pg.plot.confusion_matrix([0, 0, 1], [0, 1, 1], labels=["cat", "dog"])
+        >>> [label.get_text() for label in ax.get_xticklabels()]
+        ['cat', 'dog']
+        >>> plt.close(ax.figure)  # or plt.show(), to see it
     """
     if normalize not in (True, False):
         raise ValueError(f"normalize is True or False, not {normalize!r}")

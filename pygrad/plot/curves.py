@@ -21,9 +21,21 @@ LOG_SPAN = 100  # of the largest value over the smallest, from which the scale i
 
 
 def history(history: Any, metric: str | Sequence[str] = "loss", ax: Axes | None = None) -> Axes:
-    """Draw one metric or several by epoch, from a History or a dict of lists.
+    """Draw training curves by epoch, and return the axes.
 
-    Each comes with its "val_" twin, if there is one, whose best epoch is marked.
+    A metric's validation curve is drawn too, if there is one, with its best epoch marked.
+
+    Args:
+        history: What `Model.fit` returned, or a dict from name to a list of values.
+        metric: The name to draw, or a list of names.
+        ax: The matplotlib axes to draw on. By default a new figure is made.
+
+    Example:
+        >>> import matplotlib.pyplot as plt
+        >>> ax = pg.plot.history({"loss": [0.9, 0.5, 0.3], "val_loss": [1.0, 0.6, 0.7]})
+        >>> [text.get_text() for text in ax.get_legend().get_texts()]
+        ['loss', 'val_loss', 'best: 0.6 at epoch 2']
+        >>> plt.close(ax.figure)  # or plt.show(), to see it
     """
     logs = getattr(history, "history", history)
     if not isinstance(logs, Mapping):

@@ -21,10 +21,23 @@ LOG_LIMIT = 200  # matplotlib's ticks overflow on an axis that spans all of floa
 
 
 def gradient_flow(source: Any, ax: Axes | None = None) -> Axes:
-    """Draw each layer's gradient norm on a log axis, input side first.
+    """Draw each layer's gradient norm on a log axis, input side first, and return the axes.
 
-    `source` is a GradientMonitor, a dict from layer name to a norm for each epoch, or a Module or
-    Model after `backward`. Norms of zero are marked on the lower edge, inf and NaN on the upper.
+    Norms of zero are marked on the lower edge, and inf and NaN on the upper.
+
+    Args:
+        source: A GradientMonitor, a dict from layer name to a norm for each epoch, or a Module or
+            Model after `backward`. At most five epochs are drawn, evenly spaced.
+        ax: The matplotlib axes to draw on. By default a new figure is made.
+
+    Example:
+        >>> import matplotlib.pyplot as plt
+        >>> network = nn.MLP([4, 8, 8, 1], "sigmoid")
+        >>> network(pg.ones(2, 4)).sum().backward()
+        >>> ax = pg.plot.gradient_flow(network)
+        >>> ax.get_ylabel()
+        'gradient norm'
+        >>> plt.close(ax.figure)  # or plt.show(), to see it
     """
     source = source if isinstance(source, Module) else getattr(source, "network", source)
     by_layer = _measure(source) if isinstance(source, Module) else getattr(source, "norms", source)

@@ -24,7 +24,23 @@ MAX_INCHES = 24
 
 
 def graph(tensor: Tensor, names: Any = None, ax: Axes | None = None) -> Axes:
-    """Draw `graph_source(tensor, names)`. This needs Graphviz's `dot` program."""
+    """Draw the autograd graph of a tensor, and return the axes. It needs Graphviz's `dot` program.
+
+    Args:
+        tensor: A result that requires a gradient.
+        names: Labels for the nodes, as in `graph_source`.
+        ax: The matplotlib axes to draw on. By default a new figure is made.
+
+    Raises:
+        RuntimeError: If `dot` is not on the PATH.
+
+    Example:
+        >>> import matplotlib.pyplot as plt
+        >>> w = Tensor([1.0, 2.0], requires_grad=True)
+        >>> ax = pg.plot.graph((w * w).sum(), names={"w": w})
+        >>> ax.figure.savefig("graph.png")
+        >>> plt.close(ax.figure)  # or plt.show(), to see it
+    """
     source = graph_source(tensor, names)
     source.attr(dpi=str(DPI), size=str(MAX_INCHES))
     try:
@@ -44,8 +60,19 @@ def graph(tensor: Tensor, names: Any = None, ax: Axes | None = None) -> Axes:
 def graph_source(tensor: Tensor, names: Any = None) -> Digraph:
     """Return a `graphviz.Digraph` of the ops and leaves that `tensor.backward()` would visit.
 
-    A leaf is labelled by its `name` attribute, or else by `names`: a dict from name to tensor,
-    which may name results too, or a Module. Over `MAX_NODES` nodes are refused.
+    Args:
+        tensor: A result that requires a gradient.
+        names: Labels for the nodes: a dict from name to tensor (a leaf or a result), or a Module,
+            for its parameters' names. A tensor's own `name` attribute comes first.
+
+    Raises:
+        ValueError: If the tensor has no graph, or one of over 300 nodes.
+
+    Example:
+        >>> w = Tensor([1.0, 2.0], requires_grad=True)
+        >>> loss = w.sum()
+        >>> "loss = sum" in pg.plot.graph_source(loss, {"w": w, "loss": loss}).source
+        True
     """
     if not isinstance(tensor, Tensor):
         raise TypeError(f"a graph is drawn from a Tensor, not {type(tensor).__name__}")

@@ -29,10 +29,24 @@ def samples(
     shape: Sequence[int] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw the first `count` images. A wrong prediction is framed, and reads "predicted ≠ true".
+    """Draw a grid of images with their labels, and return the axes.
 
-    x is (N, H, W), has 1 or 3 channels first or last, or is flat rows. Those are square images
-    unless `shape` gives the shape of one.
+    A wrong prediction is framed, and reads "predicted ≠ true".
+
+    Args:
+        x: The images: (N, H, W), the same with 1 or 3 channels first or last, or flat rows.
+        y: The true labels, (N,).
+        predicted: The predicted labels, or a row of class scores for each image.
+        count: How many images to draw, from the first.
+        shape: The shape of one image. Without it, flat rows are taken as square images.
+        ax: The matplotlib axes to draw on. By default a new figure is made.
+
+    Example:
+        >>> import matplotlib.pyplot as plt
+        >>> ax = pg.plot.samples(np.ones((2, 8, 8)), y=[3, 5], predicted=[3, 6])
+        >>> [text.get_text() for text in ax.texts]
+        ['3', '6 ≠ 5']
+        >>> plt.close(ax.figure)  # or plt.show(), to see it
     """
     rows = as_numbers(x, "x")
     if not rows.size:

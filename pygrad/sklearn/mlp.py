@@ -82,10 +82,25 @@ def _validated(mlp: Any, X: Any, y: Any, is_partial: bool) -> tuple[Any, Any, bo
 
 
 class MLPClassifier(neural_network.MLPClassifier):  # type: ignore[misc]
-    """scikit-learn's MLPClassifier: softmax for many classes, else a sigmoid for each label."""
+    """scikit-learn's MLPClassifier, trained by pygrad. It takes the same constructor arguments.
+
+    The output is a softmax for three classes or more, and otherwise a sigmoid for each label.
+
+    Example:
+        >>> from pygrad.sklearn import MLPClassifier
+        >>> mlp = MLPClassifier(hidden_layer_sizes=(8,), solver="lbfgs", random_state=0)
+        >>> mlp.fit([[-2.0], [-1.0], [1.0], [2.0]], ["a", "a", "b", "b"]).predict([[1.5]]).tolist()
+        ['b']
+    """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "MLPClassifier":
-        """Train on X (rows, features) and y (rows,) labels, or (rows, labels) zeros and ones."""
+        """Train the network, and return the estimator.
+
+        Args:
+            X: The inputs, (rows, features), dense or sparse.
+            y: The labels, (rows,), or if a row can have several, (rows, labels) zeros and ones.
+            sample_weight: How much each row counts, (rows,).
+        """
         with all_or_nothing(self, False):
             X, y, is_new = _validated(self, X, y, False)
             if is_new:
@@ -99,7 +114,14 @@ class MLPClassifier(neural_network.MLPClassifier):  # type: ignore[misc]
     def partial_fit(
         self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None
     ) -> "MLPClassifier":
-        """Train for one epoch. The first call needs all the `classes` that will ever come."""
+        """Train for one epoch, and return the estimator. The solver must be "sgd" or "adam".
+
+        Args:
+            X: The inputs, (rows, features), dense or sparse.
+            y: The labels, as in `fit`.
+            sample_weight: How much each row counts, (rows,).
+            classes: All the labels that will ever come. The first call needs them.
+        """
         shared.check_classes(self, classes)
         with all_or_nothing(self, True):
             X, y, is_new = _validated(self, X, y, True)
@@ -131,28 +153,57 @@ class MLPClassifier(neural_network.MLPClassifier):  # type: ignore[misc]
         return accuracy_score(y, self._decisions(activated(self, X)), sample_weight=weights)
 
     def predict(self, X: Any) -> Any:
-        """Return each row's class, or (rows, labels) zeros and ones, sparse if y was."""
+        """Return each row's class, or (rows, labels) zeros and ones, sparse if y was.
+
+        Args:
+            X: The inputs, (rows, features), dense or sparse.
+        """
         decisions = self._decisions(_outputs(self, X))
         if self._label_binarizer.sparse_input_:
             return self._label_binarizer.inverse_transform(decisions)
         return decisions if decisions.ndim > 1 else self.classes_.take(decisions, mode="clip")
 
     def predict_proba(self, X: Any) -> NDArray:
-        """Return (rows, classes) probabilities, in the order of `classes_`."""
+        """Return (rows, classes) probabilities, in the order of `classes_`.
+
+        Args:
+            X: The inputs, (rows, features), dense or sparse.
+        """
         outputs = _outputs(self, X)
         return np.hstack([1 - outputs, outputs]) if outputs.shape[1] == 1 else outputs
 
 
 class MLPRegressor(neural_network.MLPRegressor):  # type: ignore[misc]
-    """scikit-learn's MLPRegressor, on the squared error or the Poisson deviance."""
+    """scikit-learn's MLPRegressor, trained by pygrad. It takes the same constructor arguments.
+
+    The loss is the squared error or the Poisson deviance.
+
+    Example:
+        >>> from pygrad.sklearn import MLPRegressor
+        >>> mlp = MLPRegressor(activation="identity", solver="lbfgs", random_state=0)
+        >>> mlp.fit([[0.0], [1.0], [2.0]], [1.0, 3.0, 5.0]).predict([[3.0]]).round(1)
+        array([7.])
+    """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "MLPRegressor":
-        """Train on X (rows, features) and y (rows,) or (rows, outputs)."""
+        """Train the network, and return the estimator.
+
+        Args:
+            X: The inputs, (rows, features), dense or sparse.
+            y: The targets, (rows,) or (rows, outputs).
+            sample_weight: How much each row counts, (rows,).
+        """
         return self._learn(X, y, sample_weight, False)
 
     @available_if(_can_fit_partially)  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> "MLPRegressor":
-        """Train for one epoch."""
+        """Train for one epoch, and return the estimator. The solver must be "sgd" or "adam".
+
+        Args:
+            X: The inputs, (rows, features), dense or sparse.
+            y: The targets, (rows,) or (rows, outputs).
+            sample_weight: How much each row counts, (rows,).
+        """
         return self._learn(X, y, sample_weight, True)
 
     def _learn(self, X: Any, y: Any, sample_weight: Any, is_partial: bool) -> "MLPRegressor":
@@ -169,6 +220,10 @@ class MLPRegressor(neural_network.MLPRegressor):  # type: ignore[misc]
         return r2_score(y, activated(self, X), sample_weight=weights)
 
     def predict(self, X: Any) -> NDArray:
-        """Return (rows,) values, or (rows, outputs)."""
+        """Return the predictions, (rows,) for one output and (rows, outputs) for several.
+
+        Args:
+            X: The inputs, (rows, features), dense or sparse.
+        """
         outputs = _outputs(self, X)
         return outputs[:, 0] if outputs.shape[1] == 1 else outputs

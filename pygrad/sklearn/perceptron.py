@@ -35,7 +35,16 @@ _PARAMETERS = [
 
 
 class Perceptron(linear_model.Perceptron):  # type: ignore[misc]
-    """scikit-learn's Perceptron: one for each class against the rest."""
+    """scikit-learn's Perceptron, trained by pygrad. It takes the same constructor arguments.
+
+    With three classes or more, it trains one perceptron for each class against the rest.
+
+    Example:
+        >>> from pygrad.sklearn import Perceptron
+        >>> X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 0, 0, 1]
+        >>> Perceptron(max_iter=20, tol=None).fit(X, y).predict(X)
+        array([0, 0, 0, 1])
+    """
 
     def fit(
         self,
@@ -45,7 +54,16 @@ class Perceptron(linear_model.Perceptron):  # type: ignore[misc]
         intercept_init: Any = None,
         sample_weight: Any = None,
     ) -> "Perceptron":
-        """Train on X (rows, features) and y (rows,) labels."""
+        """Train the perceptrons, and return the estimator.
+
+        Args:
+            X: The inputs, (rows, features), dense or sparse.
+            y: The labels, (rows,).
+            coef_init: The first weights, (classes, features), or (1, features) for two classes. The
+                default is zeros, or with `warm_start`, the last fit's.
+            intercept_init: The first biases, one for each row of `coef_init`.
+            sample_weight: How much each row counts, (rows,).
+        """
         with shared.all_or_nothing(self):
             X, y = self._validated(X, y, True)
             if self.warm_start and hasattr(self, "coef_"):
@@ -59,7 +77,14 @@ class Perceptron(linear_model.Perceptron):  # type: ignore[misc]
     def partial_fit(
         self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None
     ) -> "Perceptron":
-        """Train for one epoch. The first call needs all the `classes` that will ever come."""
+        """Train for one epoch, and return the estimator.
+
+        Args:
+            X: The inputs, (rows, features), dense or sparse.
+            y: The labels, (rows,).
+            classes: All the labels that will ever come. The first call needs them.
+            sample_weight: How much each row counts, (rows,).
+        """
         shared.check_classes(self, classes)
         if self.early_stopping or self.class_weight == "balanced":
             raise ValueError(
