@@ -18,14 +18,27 @@ class _WithoutSettings(Module):
 
 
 class Step(_WithoutSettings):
-    """Returns 1 where x > 0, and 0 elsewhere."""
+    """Returns 1 where x > 0, and 0 elsewhere.
+
+    Example:
+        >>> nn.Step()([-2.0, 0.0, 3.0])
+        Tensor([0., 0., 1.])
+    """
 
     def forward(self, x: Any) -> Tensor:
         return F.step(x)
 
 
 class ReLU(Module):
-    """Returns max(x, 0)."""
+    """Returns max(x, 0).
+
+    Args:
+        inplace: Ignored, and accepted so that PyTorch code runs. The input is never changed.
+
+    Example:
+        >>> nn.ReLU()([-2.0, 3.0])
+        Tensor([0., 3.])
+    """
 
     def __init__(self, inplace: bool = False) -> None:
         refuse_data(self, inplace)
@@ -35,7 +48,16 @@ class ReLU(Module):
 
 
 class LeakyReLU(Module):
-    """Returns x where x > 0, and negative_slope · x elsewhere."""
+    """Returns x where x > 0, and negative_slope · x elsewhere.
+
+    Args:
+        negative_slope: The slope for x below 0.
+        inplace: Ignored, and accepted so that PyTorch code runs. The input is never changed.
+
+    Example:
+        >>> nn.LeakyReLU(0.25)([-2.0, 3.0])
+        Tensor([-0.5,  3. ])
+    """
 
     def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
         self.negative_slope = negative_slope
@@ -45,7 +67,16 @@ class LeakyReLU(Module):
 
 
 class ELU(Module):
-    """Returns x where x > 0, and alpha (eˣ - 1) elsewhere."""
+    """Returns x where x > 0, and alpha (eˣ - 1) elsewhere.
+
+    Args:
+        alpha: The result approaches -alpha as x falls.
+        inplace: Ignored, and accepted so that PyTorch code runs. The input is never changed.
+
+    Example:
+        >>> print(nn.ELU()([-1.0, 2.0]).numpy().round(3))
+        [-0.632  2.   ]
+    """
 
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
         self.alpha = alpha
@@ -55,7 +86,16 @@ class ELU(Module):
 
 
 class GELU(Module):
-    """Returns x Φ(x), or its "tanh" approximation."""
+    """Returns x Φ(x), where Φ is the cumulative distribution function of the standard normal.
+
+    Args:
+        approximate: "none" for the exact function, or "tanh" for x (1 + tanh(√(2/π) (x + 0.044715
+            x³))) / 2.
+
+    Example:
+        >>> print(nn.GELU()([-1.0, 0.0, 1.0]).numpy().round(3))
+        [-0.159  0.     0.841]
+    """
 
     def __init__(self, approximate: str = "none") -> None:
         self.approximate = approximate
@@ -65,7 +105,15 @@ class GELU(Module):
 
 
 class SiLU(Module):
-    """Returns x σ(x)."""
+    """Returns x σ(x), where σ is the sigmoid.
+
+    Args:
+        inplace: Ignored, and accepted so that PyTorch code runs. The input is never changed.
+
+    Example:
+        >>> print(nn.SiLU()([-1.0, 0.0, 1.0]).numpy().round(3))
+        [-0.269  0.     0.731]
+    """
 
     def __init__(self, inplace: bool = False) -> None:
         refuse_data(self, inplace)
@@ -75,7 +123,17 @@ class SiLU(Module):
 
 
 class Softplus(Module):
-    """Returns ln(1 + exp(beta x)) / beta."""
+    """Returns ln(1 + exp(beta x)) / beta, a smooth ReLU.
+
+    Args:
+        beta: The greater it is, the closer the curve comes to ReLU.
+        threshold: Where beta x is above this, the result is x itself. It is not needed to avoid
+            overflow.
+
+    Example:
+        >>> print(nn.Softplus()([-1.0, 0.0, 1.0]).numpy().round(3))
+        [0.313 0.693 1.313]
+    """
 
     def __init__(self, beta: float = 1.0, threshold: float = math.inf) -> None:
         self.beta = beta
@@ -86,21 +144,39 @@ class Softplus(Module):
 
 
 class Sigmoid(_WithoutSettings):
-    """Returns σ(x) = 1 / (1 + e⁻ˣ)."""
+    """Returns σ(x) = 1 / (1 + e⁻ˣ).
+
+    Example:
+        >>> print(nn.Sigmoid()([-1.0, 0.0, 1.0]).numpy().round(3))
+        [0.269 0.5   0.731]
+    """
 
     def forward(self, x: Any) -> Tensor:
         return F.sigmoid(x)
 
 
 class Tanh(_WithoutSettings):
-    """Returns tanh x."""
+    """Returns tanh x.
+
+    Example:
+        >>> print(nn.Tanh()([-1.0, 0.0, 1.0]).numpy().round(3))
+        [-0.762  0.     0.762]
+    """
 
     def forward(self, x: Any) -> Tensor:
         return F.tanh(x)
 
 
 class Softmax(Module):
-    """Returns eˣ / Σ eˣ along the axis `dim`."""
+    """Returns eˣ / Σ eˣ along the axis `dim`.
+
+    Args:
+        dim: The axis along which the results sum to 1.
+
+    Example:
+        >>> print(nn.Softmax()([[1.0, 2.0, 3.0]]).numpy().round(3))
+        [[0.09  0.245 0.665]]
+    """
 
     def __init__(self, dim: int = -1) -> None:
         refuse_data(self, dim)
@@ -111,7 +187,15 @@ class Softmax(Module):
 
 
 class LogSoftmax(Module):
-    """Returns x - ln Σ eˣ along the axis `dim`."""
+    """Returns x - ln Σ eˣ along the axis `dim`: the logarithm of the softmax.
+
+    Args:
+        dim: The axis of the classes.
+
+    Example:
+        >>> print(nn.LogSoftmax()([[1.0, 2.0, 3.0]]).numpy().round(3))
+        [[-2.408 -1.408 -0.408]]
+    """
 
     def __init__(self, dim: int = -1) -> None:
         refuse_data(self, dim)

@@ -22,6 +22,36 @@ class MultiheadAttention(Module):
         key_padding_mask  (batch, S); in both masks, True leaves a key out, and floats add to scores
         attn_mask         (L, S) or (batch · num_heads, L, S)
         weights           (batch, L, S), or by head (batch, num_heads, L, S); None unless needed
+
+    Args:
+        embed_dim: The width of the queries and of the output.
+        num_heads: The number of heads. It must divide embed_dim.
+        dropout: The dropout probability for the attention weights, while training.
+        bias: Whether the projections have biases.
+        add_bias_kv: Whether to add one learned key and value to the end of each sequence.
+        add_zero_attn: Whether to add one key and value of zeros to the end of each sequence.
+        kdim: The width of the keys, embed_dim by default.
+        vdim: The width of the values, embed_dim by default.
+        batch_first: True for (batch, steps, width) inputs and output, and False for
+            (steps, batch, width).
+        dtype: The dtype of the parameters, or None for the default float.
+
+    Call:
+        query: L steps, each of which gets an output. One sequence needs no batch axis.
+        key: S steps that the queries are compared with.
+        value: S steps that are averaged by the attention weights.
+        key_padding_mask: The keys to leave out of each sequence, or None.
+        need_weights: True by default. If False, the weights are returned as None.
+        attn_mask: The keys to leave out for each query, or None. True means the opposite here to
+            what it does in `scaled_dot_product_attention`.
+        average_attn_weights: True by default, for the mean of the weights over the heads.
+        is_causal: If True, query i attends only to keys 0 to i.
+
+    Example:
+        >>> layer, x = nn.MultiheadAttention(8, num_heads=2, batch_first=True), pg.randn(3, 5, 8)
+        >>> output, weights = layer(x, x, x, is_causal=True)
+        >>> output.shape, weights.shape
+        ((3, 5, 8), (3, 5, 5))
     """
 
     def __init__(

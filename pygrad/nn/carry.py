@@ -12,19 +12,39 @@ class Carry:
 
     No gradient flows back through it, which is truncated backpropagation through time. Each batch
     size has a state of its own.
+
+    Example:
+        >>> layer, x, carry = nn.Recurrent(3, 8), pg.randn(2, 6, 3), nn.Carry()
+        >>> first = layer(x[:, :4], carry=carry)
+        >>> second = layer(x[:, 4:], carry=carry)  # goes on from step 4
+        >>> np.allclose(second.tolist(), layer(x).tolist(), atol=1e-5)
+        True
     """
 
     def __init__(self) -> None:
         self._states: dict[tuple[Module, int], list[Tensor]] = {}
 
     def reset(self, when: Any = True) -> None:
-        """Start new sequences from the zero state. `when` may be a tensor, for use under jit."""
+        """Set the states to zero, so that the next call starts new sequences.
+
+        Args:
+            when: Whether to do so. It may be a bool tensor, for use under `jit`.
+        """
         for parts in self._states.values():
             for part in parts:
                 part.copy_(where(when, 0, part))
 
     def run(self, layer: Module, x: Tensor, lengths: Any = None) -> Any:
-        """Call a batch-first recurrent layer from the state in which its last call ended."""
+        """Call a batch-first recurrent layer from the state in which its last call ended.
+
+        Args:
+            layer: An `RNN`, `LSTM` or `GRU` with batch_first=True.
+            x: The next chunk, of shape (batch, steps, features).
+            lengths: The length of each sequence within this chunk, of shape (batch,), or None.
+
+        Returns:
+            What the layer returns: (outputs, last state).
+        """
         kept = self._states.get((layer, len(x)))
         outputs, state = layer(x, kept and whole_state([part.clone() for part in kept]), lengths)
         if kept is None:

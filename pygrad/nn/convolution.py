@@ -88,6 +88,29 @@ class Conv1d(_Convolution):
 
     L' = ⌊(L + 2 padding - dilation (kernel_size - 1) - 1) / stride⌋ + 1, or with padding="same", L.
     With `lengths`, each sequence gets the result that it would alone, followed by zeros.
+
+    Args:
+        in_channels: The number of channels in the input.
+        out_channels: The number of filters, and so of channels in the output.
+        kernel_size: The size of the window.
+        stride: How far the window moves from one output to the next.
+        padding: How much to add at each end, "valid" for nothing, or "same" to keep the size.
+            "same" needs a stride of 1.
+        dilation: The distance between the elements that a window reads.
+        groups: Splits the input and output channels into this many groups. Each output group reads
+            only its own input group.
+        bias: Whether to learn a bias.
+        padding_mode: What the padding holds: "zeros", "reflect" (a mirror image), "replicate" (the
+            edge value) or "circular" (values from the other end).
+        dtype: The dtype of the parameters, or None for the default float.
+
+    Call:
+        `layer(x, lengths=None)` takes (batch, in_channels, L), or (in_channels, L) for one
+        sequence. `lengths` (batch,) gives each sequence's length before padding.
+
+    Example:
+        >>> nn.Conv1d(2, 8, kernel_size=3)(pg.zeros(4, 2, 10)).shape
+        (4, 8, 8)
     """
 
     _axes = 1
@@ -103,7 +126,7 @@ class Conv1d(_Convolution):
         """Return L' for each length L, or 0 for a sequence that is shorter than the kernel.
 
         Args:
-            lengths: The real steps of each input sequence, of shape (batch,).
+            lengths: The length of each input sequence, of shape (batch,).
 
         Example:
             >>> nn.Conv1d(1, 1, 3, stride=2).output_lengths([7, 4, 2])
@@ -125,7 +148,32 @@ class Conv1d(_Convolution):
 
 
 class Conv2d(_Convolution):
-    """`Conv1d` over (batch, in_channels, height, width). Each option is one number or a pair."""
+    """`Conv1d` over two axes. Kernel size, stride, padding and dilation are one number or a pair.
+
+    Args:
+        in_channels: The number of channels in the input.
+        out_channels: The number of filters, and so of channels in the output.
+        kernel_size: The size of the window.
+        stride: How far the window moves from one output to the next.
+        padding: How much to add at each end, "valid" for nothing, or "same" to keep the size.
+            "same" needs a stride of 1.
+        dilation: The distance between the elements that a window reads.
+        groups: Splits the input and output channels into this many groups. Each output group reads
+            only its own input group.
+        bias: Whether to learn a bias.
+        padding_mode: What the padding holds: "zeros", "reflect" (a mirror image), "replicate" (the
+            edge value) or "circular" (values from the other end).
+        dtype: The dtype of the parameters, or None for the default float.
+
+    Call:
+        `layer(x)` takes (batch, in_channels, height, width), or one image without the batch axis.
+        It returns (batch, out_channels, height', width'), where each axis changes as L does in
+        `Conv1d`.
+
+    Example:
+        >>> nn.Conv2d(3, 8, kernel_size=3, stride=2, padding=1)(pg.zeros(1, 3, 8, 8)).shape
+        (1, 8, 4, 4)
+    """
 
     _axes = 2
 
@@ -152,6 +200,16 @@ class ZeroPad1d(_ZeroPad):
     """Adds (left, right) zeros to the last axis. A negative number crops.
 
     With `lengths`, for (batch, channels, steps), it does so at the ends of each sequence.
+
+    Args:
+        padding: (left, right), or one number for both.
+
+    Call:
+        `layer(x, lengths=None)` takes (..., L) and returns (..., left + L + right).
+
+    Example:
+        >>> nn.ZeroPad1d((2, -1))([1.0, 2.0, 3.0])
+        Tensor([0., 0., 1., 2.])
     """
 
     _axes = 1
@@ -163,7 +221,11 @@ class ZeroPad1d(_ZeroPad):
         return zero_padding(y, self.output_lengths(lengths))
 
     def output_lengths(self, lengths: Any) -> Tensor:
-        """Return max(0, L + left + right) for each length L, as `Conv1d.output_lengths` does."""
+        """Return max(0, L + left + right) for each length L, as `Conv1d.output_lengths` does.
+
+        Args:
+            lengths: The length of each input sequence, of shape (batch,).
+        """
         return resized(lengths, *self._resizing())
 
     def _resizing(self) -> tuple[int, int]:
@@ -171,13 +233,44 @@ class ZeroPad1d(_ZeroPad):
 
 
 class ZeroPad2d(_ZeroPad):
-    """Adds (left, right, top, bottom) zeros to the last two axes. A negative number crops."""
+    """Adds (left, right, top, bottom) zeros to the last two axes. A negative number crops.
+
+    Args:
+        padding: (left, right, top, bottom), or one number for all four.
+
+    Call:
+        `layer(x)` takes (..., H, W) and returns (..., top + H + bottom, left + W + right).
+
+    Example:
+        >>> nn.ZeroPad2d((1, 0, 0, 1))([[1.0, 2.0]])
+        Tensor([[0., 1., 2.],
+                [0., 0., 0.]])
+    """
 
     _axes = 2
 
 
 class MaxPool2d(Module):
-    """The greatest value in each window of (batch, channels, height, width), as `max_pool2d`."""
+    """The greatest value in each window of (batch, channels, height, width), as `max_pool2d`.
+
+    Args:
+        kernel_size: The size of the window. Like the other sizes, it is one number or a pair
+            (height, width).
+        stride: How far the window moves from one output to the next. By default, its own size.
+        padding: How far the window may reach past each edge, up to half of its size.
+        dilation: The distance between the elements that a window reads.
+        return_indices: Whether to return (values, indices). The index of a greatest value is
+            row · width + column in the input.
+        ceil_mode: Whether to keep a last window that only partly fits.
+
+    Call:
+        `layer(x)` takes (batch, channels, height, width), or one image without the batch axis, and
+        returns one value for each window.
+
+    Example:
+        >>> nn.MaxPool2d(2)(pg.arange(8.0).reshape(1, 1, 2, 4))
+        Tensor([[[[5., 7.]]]])
+    """
 
     def __init__(
         self,
@@ -200,7 +293,25 @@ class MaxPool2d(Module):
 
 
 class AvgPool2d(Module):
-    """The mean of each window of (batch, channels, height, width), as `avg_pool2d`."""
+    """The mean of each window of (batch, channels, height, width), as `avg_pool2d`.
+
+    Args:
+        kernel_size: The size of the window. Like the other sizes, it is one number or a pair
+            (height, width).
+        stride: How far the window moves from one output to the next. By default, its own size.
+        padding: The number of zeros to add at each edge, up to half of the window's size.
+        ceil_mode: Whether to keep a last window that only partly fits.
+        count_include_pad: Whether those zeros count in the mean.
+        divisor_override: A number to divide each window's sum by, instead of its count of values.
+
+    Call:
+        `layer(x)` takes (batch, channels, height, width), or one image without the batch axis, and
+        returns one value for each window.
+
+    Example:
+        >>> nn.AvgPool2d(2)(pg.arange(8.0).reshape(1, 1, 2, 4))
+        Tensor([[[[2.5, 4.5]]]])
+    """
 
     def __init__(
         self,

@@ -23,7 +23,23 @@ def uniform_parameter(shape: tuple[int, ...], fan: int, dtype: Any) -> Parameter
 
 
 class Linear(Module):
-    """Returns x weightᵀ + bias, from (..., in_features) to (..., out_features)."""
+    """Returns x weightᵀ + bias, from (..., in_features) to (..., out_features).
+
+    Args:
+        in_features: The length of the input's last axis.
+        out_features: The length of the output's last axis.
+        bias: Whether to learn a bias.
+        dtype: The dtype of the parameters, or None for the default float.
+
+    Attributes:
+        weight: Of shape (out_features, in_features), drawn uniformly within ±1/√in_features.
+        bias: Of shape (out_features,) and drawn likewise, or None.
+
+    Example:
+        >>> layer = nn.Linear(3, 2)
+        >>> layer(pg.ones(5, 3)).shape, layer.weight.shape
+        ((5, 2), (2, 3))
+    """
 
     def __init__(
         self, in_features: int, out_features: int, bias: bool = True, dtype: Any = None
@@ -38,14 +54,28 @@ class Linear(Module):
 
 
 class Identity(Module):
-    """Returns its input."""
+    """Returns its input.
+
+    Example:
+        >>> nn.Identity()(Tensor([1.0, 2.0]))
+        Tensor([1., 2.])
+    """
 
     def forward(self, x: Any) -> Any:
         return x
 
 
 class Flatten(Module):
-    """Merges the axes from start_dim to end_dim: by default, (N, 28, 28) becomes (N, 784)."""
+    """Merges the axes from start_dim to end_dim: by default, (N, 28, 28) becomes (N, 784).
+
+    Args:
+        start_dim: The first axis to merge. The default keeps the batch axis apart.
+        end_dim: The last axis to merge.
+
+    Example:
+        >>> nn.Flatten()(pg.zeros(5, 28, 28)).shape
+        (5, 784)
+    """
 
     def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
         refuse_data(self, start_dim)
@@ -64,7 +94,15 @@ class Flatten(Module):
 
 
 class Permute(Module):
-    """Reorders all the axes: dims=(0, 3, 1, 2) takes images from channels last to first."""
+    """Reorders all the axes: dims=(0, 3, 1, 2) takes images from channels last to first.
+
+    Args:
+        dims: For each axis of the output, the axis of the input that it comes from.
+
+    Example:
+        >>> nn.Permute((0, 3, 1, 2))(pg.zeros(5, 8, 8, 3)).shape
+        (5, 3, 8, 8)
+    """
 
     def __init__(self, dims: Sequence[int]) -> None:
         self.dims = some_axes(tuple(dims), len(dims))
@@ -74,7 +112,22 @@ class Permute(Module):
 
 
 class Dropout(Module):
-    """Zeroes each element with probability p and scales the rest by 1 / (1 - p), while training."""
+    """Zeroes each element with probability p and scales the rest by 1 / (1 - p), while training.
+
+    Args:
+        p: The probability that an element becomes zero, from 0 to 1.
+        inplace: Ignored, and accepted so that PyTorch code runs. The input is never changed.
+
+    Call:
+        `layer(x)` takes any shape and keeps it. In eval mode it returns x as it is.
+
+    Example:
+        >>> layer = nn.Dropout(0.5)
+        >>> sorted(set(layer(pg.ones(100)).tolist()))
+        [0.0, 2.0]
+        >>> layer.eval()(pg.ones(3))
+        Tensor([1., 1., 1.])
+    """
 
     def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
         refuse_data(self, p)
@@ -85,9 +138,23 @@ class Dropout(Module):
 
 
 class Embedding(Module):
-    """Returns weight[x], from integers (...) to (..., embedding_dim).
+    """Returns weight[x], a learned vector for each integer: from (...) to (..., embedding_dim).
 
-    The row `padding_idx` starts at zero and gets no gradient.
+    Args:
+        num_embeddings: The number of vectors. Inputs are from 0 to num_embeddings - 1.
+        embedding_dim: The length of each vector.
+        padding_idx: A row that starts at zero and gets no gradient, or None.
+        dtype: The dtype of the parameters, or None for the default float.
+
+    Attributes:
+        weight: Of shape (num_embeddings, embedding_dim), drawn from the standard normal.
+
+    Example:
+        >>> layer = nn.Embedding(10, 3, padding_idx=0)
+        >>> layer([[4, 7], [9, 0]]).shape
+        (2, 2, 3)
+        >>> layer([0]).tolist()
+        [[0.0, 0.0, 0.0]]
     """
 
     def __init__(
@@ -114,10 +181,25 @@ _FUSED = {ReLU: "relu", Tanh: "tanh", Sigmoid: "sigmoid"}
 
 
 class Sequential(Module):
-    """Calls its layers in turn. They are named "0", "1", ..., or by the keys of one dict.
+    """Calls its layers in order. They are named "0", "1", ..., or by the keys of one dict.
 
     A keyword argument, such as `lengths`, goes to each layer whose forward method names it. If
     that layer has a method `output_lengths(lengths)`, the layers after it get what that returns.
+
+    Args:
+        *layers: The modules, or one dict from names to modules.
+
+    Call:
+        `net(x, **options)` gives x to the first layer and returns the last layer's result. `net[i]`
+        is one layer, and `net[i:j]` a Sequential that shares those layers.
+
+    Raises:
+        TypeError: If a layer is not a Module, or no layer takes a keyword argument of a call.
+
+    Example:
+        >>> net = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2))
+        >>> net(pg.ones(5, 4)).shape, net[:2](pg.ones(5, 4)).shape
+        ((5, 2), (5, 8))
     """
 
     def __init__(self, *layers: Module | Mapping[str, Module]) -> None:
@@ -136,7 +218,15 @@ class Sequential(Module):
         return [item for item in vars(self).items() if isinstance(item[1], Module)]
 
     def append(self, layer: Module) -> Sequential:
-        """Add a layer at the end."""
+        """Add a layer at the end, and return this Sequential.
+
+        Args:
+            layer: The module to add.
+
+        Example:
+            >>> len(nn.Sequential(nn.Linear(4, 2)).append(nn.Softmax()))
+            2
+        """
         numbers = [int(name) + 1 for name, _ in self._named() if name.isdecimal()]
         self._add(str(max([len(self), *numbers])), layer)
         return self
@@ -192,7 +282,11 @@ class Sequential(Module):
     forward.passes_options_on = True  # type: ignore[attr-defined]
 
     def output_lengths(self, lengths: Any) -> Any:
-        """Return the lengths after all the layers, as `Conv1d.output_lengths` does after one."""
+        """Return the lengths after all the layers, as `Conv1d.output_lengths` does after one.
+
+        Args:
+            lengths: The length of each input sequence, of shape (batch,).
+        """
         for layer in self:
             lengths = _lengths_after(layer, lengths)
         return lengths

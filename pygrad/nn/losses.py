@@ -23,28 +23,73 @@ class _WeightedLoss(_Loss):
 
 
 class MSELoss(_Loss):
-    """(x - y)², as `functional.mse_loss`."""
+    """(input - target)², as `functional.mse_loss`.
+
+    Args:
+        reduction: "mean", "sum", or "none" for a loss per element.
+
+    Call:
+        `loss(input, target)` takes predictions and true values of the same shape.
+
+    Example:
+        >>> nn.MSELoss()([1.0, 3.0], [0.0, 0.0])
+        Tensor(5.)
+    """
 
     def forward(self, input: Any, target: Any) -> Tensor:
         return F.mse_loss(input, target, self.reduction)
 
 
 class HalfSSELoss(_Loss):
-    """½ Σ (x - y)² for each row, as `functional.half_sse_loss`."""
+    """½ Σ (input - target)² for each row, as `functional.half_sse_loss`.
+
+    Args:
+        reduction: "mean", "sum", or "none" for a loss per row.
+
+    Call:
+        `loss(input, target)` takes predictions and true values, both of shape (rows, ...).
+
+    Example:
+        >>> nn.HalfSSELoss()([[1.0, 3.0]], [[0.0, 0.0]])
+        Tensor(5.)
+    """
 
     def forward(self, input: Any, target: Any) -> Tensor:
         return F.half_sse_loss(input, target, self.reduction)
 
 
 class L1Loss(_Loss):
-    """|x - y|, as `functional.l1_loss`."""
+    """|input - target|, as `functional.l1_loss`.
+
+    Args:
+        reduction: "mean", "sum", or "none" for a loss per element.
+
+    Call:
+        `loss(input, target)` takes predictions and true values of the same shape.
+
+    Example:
+        >>> nn.L1Loss()([1.0, -3.0], [0.0, 0.0])
+        Tensor(2.)
+    """
 
     def forward(self, input: Any, target: Any) -> Tensor:
         return F.l1_loss(input, target, self.reduction)
 
 
 class HuberLoss(_Loss):
-    """Squared up to delta and linear beyond, as `functional.huber_loss`."""
+    """Squared error up to delta and linear beyond, as `functional.huber_loss`.
+
+    Args:
+        reduction: "mean", "sum", or "none" for a loss per element.
+        delta: The difference at which the loss turns linear. It must be above 0.
+
+    Call:
+        `loss(input, target)` takes predictions and true values of the same shape.
+
+    Example:
+        >>> nn.HuberLoss(reduction="none")([0.5, 3.0], [0.0, 0.0])
+        Tensor([0.125, 2.5  ])
+    """
 
     def __init__(self, reduction: str = "mean", delta: float = 1.0) -> None:
         super().__init__(reduction)
@@ -55,14 +100,41 @@ class HuberLoss(_Loss):
 
 
 class PerceptronLoss(_Loss):
-    """(O - T) z, as `functional.perceptron_loss`."""
+    """(output - target) z, where output = step(z), as `functional.perceptron_loss`.
+
+    Args:
+        reduction: "mean", "sum", or "none" for a loss per row.
+
+    Call:
+        `loss(output, target)` takes the result of a `Perceptron` or of `step`, and zeros and ones
+        of the same shape.
+
+    Example:
+        >>> nn.PerceptronLoss()(F.step([2.0, -3.0]), [1, 1])
+        Tensor(1.5)
+    """
 
     def forward(self, output: Any, target: Any) -> Tensor:
         return F.perceptron_loss(output, target, self.reduction)
 
 
 class NLLLoss(_WeightedLoss):
-    """-x[label] of log-probabilities, as `functional.nll_loss`."""
+    """-input[label] of log-probabilities, as `functional.nll_loss`.
+
+    Args:
+        weight: A factor for each class, of shape (classes,).
+        ignore_index: Rows with this label add no loss, and do not count in the mean.
+        reduction: "mean", "sum", or "none" for a loss per row.
+        axis: The axis of the classes. It is the last by default, and must be given if the input has
+            more than two.
+
+    Call:
+        `loss(input, target)` takes log-probabilities (rows, classes) and labels (rows,).
+
+    Example:
+        >>> nn.NLLLoss()([[-0.5, -1.0], [-2.0, -0.25]], [0, 1])
+        Tensor(0.375)
+    """
 
     def __init__(
         self,
@@ -83,7 +155,25 @@ class NLLLoss(_WeightedLoss):
 
 
 class CrossEntropyLoss(NLLLoss):
-    """-ln softmax(x)[label], as `functional.cross_entropy`."""
+    """-ln softmax(input)[label], as `functional.cross_entropy`.
+
+    Args:
+        weight: A factor for each class, of shape (classes,).
+        ignore_index: Rows with this label add no loss, and do not count in the mean.
+        reduction: "mean", "sum", or "none" for a loss per row.
+        label_smoothing: The fraction of each target, from 0 to 1, that is spread evenly over all
+            the classes.
+        axis: The axis of the classes. It is the last by default, and must be given if the input has
+            more than two.
+
+    Call:
+        `loss(input, target)` takes logits (rows, classes) or their softmax, and either labels
+        (rows,) or probabilities (rows, classes).
+
+    Example:
+        >>> print(nn.CrossEntropyLoss()([[2.0, 0.0], [0.0, 0.0]], [0, 1]).numpy().round(3))
+        0.41
+    """
 
     def __init__(
         self,
@@ -103,14 +193,40 @@ class CrossEntropyLoss(NLLLoss):
 
 
 class BCELoss(_WeightedLoss):
-    """-y ln p - (1 - y) ln(1 - p), as `functional.binary_cross_entropy`."""
+    """-y ln p - (1 - y) ln(1 - p), as `functional.binary_cross_entropy`.
+
+    Args:
+        weight: A factor for each element's loss, which broadcasts to the input's shape.
+        reduction: "mean", "sum", or "none" for a loss per element.
+
+    Call:
+        `loss(input, target)` takes probabilities p, and targets y from 0 to 1 of the same shape.
+
+    Example:
+        >>> print(nn.BCELoss()([0.9, 0.9], [1, 0]).numpy().round(3))
+        1.204
+    """
 
     def forward(self, input: Any, target: Any) -> Tensor:
         return F.binary_cross_entropy(input, target, self.weight, self.reduction)
 
 
 class BCEWithLogitsLoss(_WeightedLoss):
-    """`BCELoss` of σ(x), as `functional.binary_cross_entropy_with_logits`."""
+    """`BCELoss` of σ(x), as `functional.binary_cross_entropy_with_logits`.
+
+    Args:
+        weight: A factor for each element's loss, which broadcasts to the input's shape.
+        reduction: "mean", "sum", or "none" for a loss per element.
+        pos_weight: A factor for the loss of the positive targets, such as 3 if they are three times
+            rarer. It broadcasts to the input's shape.
+
+    Call:
+        `loss(input, target)` takes logits x, and targets from 0 to 1 of the same shape.
+
+    Example:
+        >>> print(nn.BCEWithLogitsLoss()([2.0, 2.0], [1, 0]).numpy().round(3))
+        1.127
+    """
 
     pos_weight: Tensor | None
 

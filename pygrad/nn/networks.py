@@ -20,6 +20,19 @@ class Perceptron(Module):
     """Returns step(x weightᵀ + bias), from (..., n_features) to (..., n_outputs) zeros and ones.
 
     It starts from zero. SGD on `perceptron_loss`, one row at a time, is Rosenblatt's algorithm.
+
+    Args:
+        n_features: The number of inputs.
+        n_outputs: The number of units, each with its own weights and bias.
+
+    Example:
+        >>> unit = nn.Perceptron(2)
+        >>> unit([[1.0, 1.0]]).tolist()
+        [[0.0]]
+        >>> F.perceptron_loss(unit([[1.0, 1.0]]), [1]).backward()
+        >>> optim.SGD(unit.parameters(), lr=1).step()
+        >>> unit([[1.0, 1.0]]).tolist()
+        [[1.0]]
     """
 
     def __init__(self, n_features: int, n_outputs: int = 1) -> None:
@@ -33,14 +46,28 @@ class Perceptron(Module):
 
 
 class MLP(Sequential):
-    """Linear layers of the given sizes, from (..., sizes[0]) to (..., sizes[-1]).
+    """A multilayer perceptron: linear layers from (..., sizes[0]) to (..., sizes[-1]).
 
-    Each hidden layer is dropout(activation(x Wᵀ + b)), and the last is output(x Wᵀ + b). Both
-    functions are named as in `functional`, or None. Weights follow He's rule for ReLU and its
-    kin, and Glorot's otherwise; biases start at zero.
+    Each hidden layer is dropout(activation(x Wᵀ + b)), and the last is output(x Wᵀ + b). Weights
+    follow He's rule for ReLU and its variants, and Glorot's otherwise; biases start at zero.
 
     A hidden size of "auto" is √(inputs · outputs), of the sizes on either side. Several in a row
     shrink or grow by equal ratios.
+
+    Args:
+        sizes: The widths of the input, of each hidden layer, and of the output.
+        activation: The hidden layers' activation, named as in `functional` ("relu", "tanh",
+            "sigmoid", ...), or None.
+        output: The last layer's activation, such as "softmax", or None for raw scores.
+        dropout: The dropout probability after each hidden layer.
+        bias: Whether the linear layers have biases.
+
+    Example:
+        >>> net = nn.MLP([16, "auto", 4], output="softmax")
+        >>> [type(layer).__name__ for layer in net]
+        ['Linear', 'ReLU', 'Linear', 'Softmax']
+        >>> net[0].out_features, net(pg.ones(5, 16)).shape
+        (8, (5, 4))
     """
 
     def __init__(

@@ -19,13 +19,29 @@ _FAR = 256  # standard deviations from 0, where float32 rounds by 1.5e-5 of one
 
 
 class Normalization(Module):
-    """Returns (x - mean) / √variance, with one mean and variance for each place along `axis`.
+    """Returns (x - mean) / √variance, with one mean and variance for each feature along `axis`.
 
     Give both, or have `adapt` find them. At the front of a network, `Model.fit` adapts it to the
     training rows if nothing else has. A feature of variance 0 is only shifted.
 
     Float32 would lose the digits of a feature far from 0, such as a timestamp. Then `mean` is
     float64, and so is the subtraction. The result always has the dtype of `variance`.
+
+    Args:
+        axis: The axis or axes of the features, or None for one mean and variance overall.
+        mean: The mean of each feature, or None to leave it to `adapt`.
+        variance: The variance of each feature, or None likewise.
+
+    Call:
+        `layer(x)` takes (rows, ...) and returns the same shape.
+
+    Raises:
+        ValueError: If only one of mean and variance is given.
+        RuntimeError: If it is called before it has a mean and a variance.
+
+    Example:
+        >>> nn.Normalization(mean=[10, 100], variance=[4, 16])([[12.0, 92.0]])
+        Tensor([[ 1., -2.]])
     """
 
     mean: Tensor
@@ -103,9 +119,20 @@ class Normalization(Module):
         return tuple(sorted(set(kept) - {0}))  # the first axis is always the rows
 
     def adapt(self, x: Any, lengths: Any = None, rows: Any = None) -> "Normalization":
-        """Take the mean and variance of (rows, ...) data, and return this layer.
+        """Set the mean and variance from data, and return this layer.
 
-        Steps past `lengths` are left out. `rows` are the numbers of the rows to use.
+        Args:
+            x: An array, tensor or data frame of shape (rows, ...).
+            lengths: For sequences (rows, steps, ...), the length of each. Later steps are left out.
+            rows: The indices of the rows to use, or None for all.
+
+        Raises:
+            ValueError: If the data is empty, or a value in it is missing (NaN).
+
+        Example:
+            >>> layer = nn.Normalization().adapt([[1.0, 10.0], [3.0, 30.0]])
+            >>> layer.mean, layer.variance
+            (Tensor([ 2., 20.]), Tensor([  1., 100.]))
         """
         return self._adapt(x, lengths, rows, lambda moments: [moments])
 

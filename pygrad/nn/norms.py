@@ -17,7 +17,23 @@ from .module import Module, Parameter, check_size
 
 
 class LayerNorm(Module):
-    """Takes the mean and variance of each sample's last axes, which have `normalized_shape`."""
+    """Returns (x - mean) / √(variance + eps) · weight + bias, over each sample's last axes.
+
+    Args:
+        normalized_shape: The lengths of the last axes to normalise over, or one number for the last
+            axis alone.
+        eps: Added to the variance, to avoid dividing by zero.
+        elementwise_affine: Whether to learn a weight and a bias, which start at 1 and 0.
+        bias: If False, it learns only the weight.
+        dtype: The dtype of the parameters, or None for the default float.
+
+    Call:
+        `layer(x)` takes (..., *normalized_shape) and returns the same shape.
+
+    Example:
+        >>> print(nn.LayerNorm(3)([[1.0, 2.0, 3.0]]).numpy().round(2))
+        [[-1.22  0.    1.22]]
+    """
 
     def __init__(
         self,
@@ -118,10 +134,32 @@ class _BatchNorm(Module):
 
 
 class BatchNorm1d(_BatchNorm):
-    """Takes each channel's mean and variance over (batch, channels) or (batch, channels, length).
+    """Returns (x - mean) / √(variance + eps) · weight + bias, with statistics for each channel.
 
-    In eval mode it uses running ones, which each batch has moved by the share `momentum`. With
+    Training uses the batch's statistics and updates the running ones, which eval mode uses. With
     `lengths`, padded steps count in neither, and their outputs are zero.
+
+    Args:
+        num_features: The number of channels.
+        eps: Added to the variance, to avoid dividing by zero.
+        momentum: The size of the update: running += momentum · (batch's - running). None gives the
+            plain mean over all the batches so far.
+        affine: Whether to learn a weight and a bias for each channel, which start at 1 and 0.
+        track_running_stats: If False, it keeps no running statistics, and eval mode too uses the
+            batch's.
+        dtype: The dtype of the parameters, or None for the default float.
+
+    Call:
+        `layer(x, lengths=None)` takes (batch, channels) or (batch, channels, length), and returns
+        the same shape. `lengths` (batch,) gives each sequence's length before padding.
+
+    Example:
+        >>> layer = nn.BatchNorm1d(1)
+        >>> print(layer([[10.0], [30.0]]).numpy().round(2))
+        [[-1.]
+         [ 1.]]
+        >>> print(layer.running_mean.numpy().round(2))
+        [2.]
     """
 
     _shapes = {2: "", 3: ", length"}  # noqa: RUF012
@@ -131,6 +169,25 @@ class BatchNorm1d(_BatchNorm):
 
 
 class BatchNorm2d(_BatchNorm):
-    """`BatchNorm1d` over (batch, channels, height, width)."""
+    """`BatchNorm1d` over (batch, channels, height, width).
+
+    Args:
+        num_features: The number of channels.
+        eps: Added to the variance, to avoid dividing by zero.
+        momentum: The size of the update: running += momentum · (batch's - running). None gives the
+            plain mean over all the batches so far.
+        affine: Whether to learn a weight and a bias for each channel, which start at 1 and 0.
+        track_running_stats: If False, it keeps no running statistics, and eval mode too uses the
+            batch's.
+        dtype: The dtype of the parameters, or None for the default float.
+
+    Call:
+        `layer(x)` takes (batch, channels, height, width) and returns the same shape.
+
+    Example:
+        >>> layer = nn.BatchNorm2d(3)
+        >>> layer(pg.randn(2, 3, 4, 4)).shape, layer.running_mean.shape
+        ((2, 3, 4, 4), (3,))
+    """
 
     _shapes = {4: ", height, width"}  # noqa: RUF012

@@ -161,10 +161,34 @@ class RNN(_Elman, _Layers):
     With D = 2 if bidirectional, else 1, and (batch, steps) swapped unless `batch_first`:
 
         x        (batch, steps, input_size), or (steps, input_size) for one sequence
-        hx       (num_layers · D, batch, hidden_size), zero by default
+        hx       (num_layers · D, batch, hidden_size), the first state; zero by default
         lengths  (batch,), for sequences padded at the end; padding has no effect
         outputs  (batch, steps, D · hidden_size), zero at padded steps
-        state    like hx: each layer's state after its last real step
+        state    like hx: each layer's state after its last unpadded step
+
+    Args:
+        input_size: The number of features at each step.
+        hidden_size: The width of the state h.
+        num_layers: The number of stacked layers. Each reads the outputs of the one before.
+        nonlinearity: The function f: "tanh" or "relu".
+        bias: Whether to learn the biases b_ih and b_hh.
+        batch_first: True for (batch, steps, features) input, and False for
+            (steps, batch, features). It must be given.
+        dropout: The dropout probability between stacked layers, while training.
+        bidirectional: Whether each layer also reads the sequence backwards, with weights of its
+            own. The outputs of the two directions are concatenated.
+        dtype: The dtype of the parameters, or None for the default float.
+
+    Call:
+        `layer(x, hx=None, lengths=None)` returns (outputs, state), with the shapes above.
+
+    Raises:
+        TypeError: If `batch_first` is not given.
+
+    Example:
+        >>> outputs, h = nn.RNN(3, 8, batch_first=True)(pg.ones(2, 5, 3), lengths=[5, 2])
+        >>> outputs.shape, h.shape
+        ((2, 5, 8), (1, 2, 8))
     """
 
     def __init__(
@@ -189,6 +213,29 @@ class LSTM(_Layers):
     """c' = σ(f) c + σ(i) tanh g, and h' = σ(o) tanh c'. Shapes are as in `RNN`, for a state (h, c).
 
     i, f, g and o are the four quarters of x W_ihᵀ + b_ih + h W_hhᵀ + b_hh.
+
+    Args:
+        input_size: The number of features at each step.
+        hidden_size: The width of the hidden state h, and of the cell state c.
+        num_layers: The number of stacked layers. Each reads the outputs of the one before.
+        bias: Whether to learn the biases b_ih and b_hh.
+        batch_first: True for (batch, steps, features) input, and False for
+            (steps, batch, features). It must be given.
+        dropout: The dropout probability between stacked layers, while training.
+        bidirectional: Whether each layer also reads the sequence backwards, with weights of its
+            own. The outputs of the two directions are concatenated.
+        dtype: The dtype of the parameters, or None for the default float.
+
+    Call:
+        `layer(x, hx=None, lengths=None)` returns (outputs, (h, c)). hx is also a pair (h, c).
+
+    Raises:
+        TypeError: If `batch_first` is not given.
+
+    Example:
+        >>> outputs, (h, c) = nn.LSTM(3, 8, num_layers=2, batch_first=True)(pg.ones(4, 5, 3))
+        >>> outputs.shape, h.shape, c.shape
+        ((4, 5, 8), (2, 4, 8), (2, 4, 8))
     """
 
     _cell = "lstm"
@@ -199,13 +246,53 @@ class GRU(_Layers):
 
     r and z are the first two thirds of (x W_ihᵀ + b_ih) + (h W_hhᵀ + b_hh), and xₙ and hₙ the last
     third of each.
+
+    Args:
+        input_size: The number of features at each step.
+        hidden_size: The width of the state h.
+        num_layers: The number of stacked layers. Each reads the outputs of the one before.
+        bias: Whether to learn the biases b_ih and b_hh.
+        batch_first: True for (batch, steps, features) input, and False for
+            (steps, batch, features). It must be given.
+        dropout: The dropout probability between stacked layers, while training.
+        bidirectional: Whether each layer also reads the sequence backwards, with weights of its
+            own. The outputs of the two directions are concatenated.
+        dtype: The dtype of the parameters, or None for the default float.
+
+    Call:
+        `layer(x, hx=None, lengths=None)` returns (outputs, state).
+
+    Raises:
+        TypeError: If `batch_first` is not given.
+
+    Example:
+        >>> outputs, h = nn.GRU(3, 8, batch_first=True, bidirectional=True)(pg.ones(4, 5, 3))
+        >>> outputs.shape, h.shape
+        ((4, 5, 16), (2, 4, 8))
     """
 
     _cell = "gru"
 
 
 class RNNCell(_Elman, _Cell):
-    """One step of `RNN`: x (batch, input_size) and h (batch, hidden_size), or zeros, give h'."""
+    """One step of `RNN`: x (batch, input_size) and h (batch, hidden_size), or zeros, give h'.
+
+    Args:
+        input_size: The number of features at each step.
+        hidden_size: The width of the state h.
+        bias: Whether to learn the biases b_ih and b_hh.
+        nonlinearity: The activation: "tanh" or "relu".
+        dtype: The dtype of the parameters, or None for the default float.
+
+    Call:
+        `cell(x, hx=None)` returns the next h.
+
+    Example:
+        >>> cell, x = nn.RNNCell(3, 8), pg.ones(2, 3)
+        >>> h = cell(x)
+        >>> cell(x, h).shape
+        (2, 8)
+    """
 
     def __init__(
         self,
@@ -220,12 +307,45 @@ class RNNCell(_Elman, _Cell):
 
 
 class LSTMCell(_Cell):
-    """One step of `LSTM`: x (batch, input_size) and (h, c), or zeros, give (h', c')."""
+    """One step of `LSTM`: x (batch, input_size) and (h, c), or zeros, give (h', c').
+
+    Args:
+        input_size: The number of features at each step.
+        hidden_size: The width of the hidden state h, and of the cell state c.
+        bias: Whether to learn the biases b_ih and b_hh.
+        dtype: The dtype of the parameters, or None for the default float.
+
+    Call:
+        `cell(x, hx=None)` returns the next (h, c), each of shape (batch, hidden_size).
+
+    Example:
+        >>> cell, x = nn.LSTMCell(3, 8), pg.ones(2, 3)
+        >>> h, c = cell(x)
+        >>> h, c = cell(x, (h, c))
+        >>> h.shape, c.shape
+        ((2, 8), (2, 8))
+    """
 
     _cell = "lstm"
 
 
 class GRUCell(_Cell):
-    """One step of `GRU`: x (batch, input_size) and h (batch, hidden_size), or zeros, give h'."""
+    """One step of `GRU`: x (batch, input_size) and h (batch, hidden_size), or zeros, give h'.
+
+    Args:
+        input_size: The number of features at each step.
+        hidden_size: The width of the state h.
+        bias: Whether to learn the biases b_ih and b_hh.
+        dtype: The dtype of the parameters, or None for the default float.
+
+    Call:
+        `cell(x, hx=None)` returns the next h.
+
+    Example:
+        >>> cell, x = nn.GRUCell(3, 8), pg.ones(2, 3)
+        >>> h = cell(x)
+        >>> cell(x, h).shape
+        (2, 8)
+    """
 
     _cell = "gru"

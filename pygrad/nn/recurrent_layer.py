@@ -9,9 +9,27 @@ from .sequences import CELLS
 
 
 class Recurrent(Module):
-    """From (batch, steps, input_size) to (batch, hidden_size): the state after the last real step.
+    """A recurrent layer that returns one tensor, so that it fits in a Sequential.
 
-    With `return_sequences`, to (batch, steps, hidden_size): every state, and zero at padded steps.
+    From (batch, steps, input_size) to (batch, hidden_size): the state after the last unpadded step.
+
+    Args:
+        input_size: The number of features at each step.
+        hidden_size: The width of the state h.
+        cell: The kind of recurrent layer: "rnn", "lstm" or "gru".
+        return_sequences: If True, it returns the state at every step, of shape
+            (batch, steps, hidden_size), with zeros at padded steps.
+        nonlinearity: "tanh", or with cell="rnn" also "relu".
+        bias: Whether to learn biases.
+
+    Call:
+        `layer(x, lengths=None, carry=None)`. `lengths` (batch,) gives each sequence's length before
+        padding. With a `Carry`, it starts from the state in which its last call ended.
+
+    Example:
+        >>> net = nn.Sequential(nn.Recurrent(3, 8, cell="gru"), nn.Linear(8, 1))
+        >>> net(pg.ones(2, 5, 3), lengths=[5, 2]).shape
+        (2, 1)
     """
 
     def __init__(

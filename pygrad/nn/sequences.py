@@ -83,9 +83,28 @@ class SequenceNetwork(Module):
 
 
 class ManyToOne(SequenceNetwork):
-    """Returns output(h W + b) for the state h after each sequence's last real step.
+    """Returns output(h Wᵀ + b) for the state h after each sequence's last unpadded step.
 
     From (batch, steps, input_size) to (batch, output_size), as for a sentence's sentiment.
+
+    Args:
+        input_size: The number of input features, or with `vocab_size`, the width of the embedding.
+        hidden_size: The width of the recurrent state.
+        output_size: The number of output values or classes.
+        cell: The kind of recurrent layer: "rnn", "lstm" or "gru".
+        vocab_size: The number of different tokens. If it is given, the input is integer tokens with
+            no feature axis, and the network learns their embedding.
+        output: The name of an activation for the result, such as "softmax", or None for raw scores.
+        num_layers: The number of stacked recurrent layers.
+
+    Call:
+        `net(x, lengths=None, carry=None)`. `lengths` (batch,) gives each sequence's length before
+        padding. With a `Carry`, it starts from the state in which its last call ended.
+
+    Example:
+        >>> net = nn.ManyToOne(4, 8, 2, cell="lstm", vocab_size=10)
+        >>> net([[3, 1, 4], [5, 9, 0]], lengths=[3, 2]).shape
+        (2, 2)
     """
 
     def forward(self, x: Any, lengths: Any = None, carry: Carry | None = None) -> Any:
@@ -94,9 +113,27 @@ class ManyToOne(SequenceNetwork):
 
 
 class ManyToMany(SequenceNetwork):
-    """Returns output(hₜ W + b) at every step t, as for tagging or the next character.
+    """Returns output(hₜ Wᵀ + b) at every step t, as for tagging or the next character.
 
     From (batch, steps, input_size) to (batch, steps, output_size).
+
+    Args:
+        input_size: The number of input features, or with `vocab_size`, the width of the embedding.
+        hidden_size: The width of the recurrent state.
+        output_size: The number of output values or classes.
+        cell: The kind of recurrent layer: "rnn", "lstm" or "gru".
+        vocab_size: The number of different tokens. If it is given, the input is integer tokens with
+            no feature axis, and the network learns their embedding.
+        output: The name of an activation for the result, such as "softmax", or None for raw scores.
+        num_layers: The number of stacked recurrent layers.
+
+    Call:
+        `net(x, lengths=None, carry=None)`. `lengths` (batch,) gives each sequence's length before
+        padding. With a `Carry`, it starts from the state in which its last call ended.
+
+    Example:
+        >>> nn.ManyToMany(3, 8, 2)(pg.ones(4, 5, 3)).shape
+        (4, 5, 2)
     """
 
     def forward(self, x: Any, lengths: Any = None, carry: Carry | None = None) -> Any:
@@ -208,7 +245,22 @@ class Decoding(SequenceNetwork):
     def sample(
         self, x: Any, steps: int | None = None, temperature: float = 1.0, lengths: Any = None
     ) -> Tensor:
-        """Return (batch, steps) classes, each drawn from softmax(scores / temperature)."""
+        """Return (batch, steps) classes, each drawn from softmax(scores / temperature).
+
+        Args:
+            x: The input, as for a call of the network.
+            steps: The number of steps to generate, by default the network's own.
+            temperature: 0 always picks the highest score. The higher it is, the more the draws
+                vary.
+            lengths: The length of each input sequence before padding, for an `EncoderDecoder`.
+
+        Raises:
+            ValueError: If the feedback is not "class", or the temperature is negative.
+
+        Example:
+            >>> nn.OneToMany(3, 8, 5, steps=4, feedback="class").sample(pg.ones(2, 3), 6).shape
+            (2, 6)
+        """
         if self._feedback() != "class":
             raise ValueError(f"sampling needs feedback='class', not {self._feedback()!r}")
         if not temperature >= 0:
@@ -224,8 +276,33 @@ class Decoding(SequenceNetwork):
 class OneToMany(Decoding):
     """From (batch, input_size) to (batch, steps, output_size), as for text from its first letter.
 
-    The input is the context. Only classes are fed back unless `feedback` says so, as the errors in
-    values would add up from step to step.
+    Each step reads the input and the previous output. By default only classes are fed back, as the
+    errors in values would add up from step to step.
+
+    Args:
+        input_size: The number of input features, or with `vocab_size`, the width of the embedding.
+        hidden_size: The width of the recurrent state.
+        output_size: The number of output values or classes.
+        steps: The number of steps to generate.
+        cell: The kind of recurrent layer: "rnn", "lstm" or "gru".
+        vocab_size: The number of different tokens. If it is given, the input is integer tokens with
+            no feature axis, and the network learns their embedding.
+        output: The name of an activation for the result, such as "softmax", or None for raw scores.
+        num_layers: The number of stacked recurrent layers.
+        feedback: How a step reads the previous output: "class" (the highest-scoring one), "binary"
+            (0 or 1 each), "value" (as it is) or "none". By default it follows the loss given to
+            `Model.compile`. Before that, it is "class" if there is a `vocab_size` or a softmax
+            output.
+
+    Call:
+        `net(x, teacher=None)`. `teacher` holds the true outputs, as labels (batch, steps) or values
+        (batch, steps, output_size). They are fed back in place of the network's own (teacher
+        forcing), and set the number of steps. `net.sample(x)` draws classes at random.
+
+    Example:
+        >>> net = nn.OneToMany(3, 8, 5, steps=4, output="softmax")
+        >>> net(pg.ones(2, 3)).shape, net.sample(pg.ones(2, 3)).shape
+        ((2, 4, 5), (2, 4))
     """
 
     reads_steps = False
@@ -246,7 +323,33 @@ class OneToMany(Decoding):
 class EncoderDecoder(Decoding):
     """From (batch, any steps, input_size) to (batch, steps, output_size), as for translation.
 
-    The encoder's last state is both the context and the decoder's first state.
+    The decoder starts from the encoder's last state, and also reads that state at every step.
+
+    Args:
+        input_size: The number of input features, or with `vocab_size`, the width of the embedding.
+        hidden_size: The width of the recurrent state.
+        output_size: The number of output values or classes.
+        steps: The number of steps to generate.
+        cell: The kind of recurrent layer: "rnn", "lstm" or "gru".
+        vocab_size: The number of different tokens. If it is given, the input is integer tokens with
+            no feature axis, and the network learns their embedding.
+        output: The name of an activation for the result, such as "softmax", or None for raw scores.
+        num_layers: The number of stacked recurrent layers.
+        feedback: How a step reads the previous output: "class" (the highest-scoring one), "binary"
+            (0 or 1 each), "value" (as it is) or "none". By default it follows the loss given to
+            `Model.compile`. Before that, it is "class" if there is a `vocab_size` or a softmax
+            output.
+
+    Call:
+        `net(x, lengths=None, teacher=None)`. `lengths` (batch,) gives each input's length before
+        padding. `teacher` holds the true outputs, as labels (batch, steps) or values
+        (batch, steps, output_size). They are fed back in place of the network's own (teacher
+        forcing), and set the number of steps. `net.sample(x)` draws classes at random.
+
+    Example:
+        >>> net = nn.EncoderDecoder(4, 8, 6, steps=5, cell="gru", vocab_size=10)
+        >>> net([[3, 1, 4]]).shape, net([[3, 1, 4]], teacher=[[2, 5]]).shape
+        ((1, 5, 6), (1, 2, 6))
     """
 
     def _add_recurrent_layers(self) -> None:

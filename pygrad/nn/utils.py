@@ -19,7 +19,26 @@ def clip_grad_norm_(
     norm_type: float = 2.0,
     error_if_nonfinite: bool = False,
 ) -> Tensor:
-    """Scale all gradients by min(1, max_norm / (‖g‖ + 1e-6)), and return their joint norm ‖g‖."""
+    """Scale all gradients by min(1, max_norm / (‖g‖ + 1e-6)), and return their joint norm ‖g‖.
+
+    Args:
+        parameters: A tensor or several, whose gradients are scaled in place. Those with no gradient
+            are skipped.
+        max_norm: The greatest norm to allow.
+        norm_type: The order of the norm: 2 is Euclidean, and `math.inf` the greatest magnitude.
+        error_if_nonfinite: Whether to raise RuntimeError if the norm is NaN or infinite.
+
+    Returns:
+        The norm before clipping, of all the gradients taken as one vector.
+
+    Example:
+        >>> w = nn.Parameter([1.0, 1.0])
+        >>> (w * Tensor([3.0, 4.0])).sum().backward()
+        >>> nn.utils.clip_grad_norm_([w], max_norm=1.0)
+        Tensor(5.)
+        >>> print(w.grad.numpy().round(3))
+        [0.6 0.8]
+    """
     if not max_norm >= 0:
         raise ValueError(f"max_norm cannot be {max_norm}")
     gradients = [
@@ -41,12 +60,34 @@ def clip_grad_norm_(
 
 
 def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:
-    """Return all the parameters, flattened and joined in order."""
+    """Return all the parameters, flattened and joined in order.
+
+    Args:
+        parameters: The tensors, such as `net.parameters()`.
+
+    Example:
+        >>> nn.utils.parameters_to_vector(nn.Linear(3, 2).parameters()).shape
+        (8,)
+    """
     return concatenate([p.flatten() for p in as_tuple(parameters)])
 
 
 def vector_to_parameters(vec: Any, parameters: Iterable[Tensor]) -> None:
-    """Copy a vector into the parameters: the reverse of `parameters_to_vector`."""
+    """Copy a vector into the parameters: the reverse of `parameters_to_vector`.
+
+    Args:
+        vec: A vector with one value for each element of the parameters, in order.
+        parameters: The tensors to overwrite, such as `net.parameters()`.
+
+    Raises:
+        ValueError: If the vector has another length.
+
+    Example:
+        >>> layer = nn.Linear(2, 1)
+        >>> nn.utils.vector_to_parameters([1.0, 2.0, 3.0], layer.parameters())
+        >>> layer.weight.tolist(), layer.bias.tolist()
+        ([[1.0, 2.0]], [3.0])
+    """
     targets, vector = as_tuple(parameters), as_tensor(vec)
     if vector.shape != (total := sum(p.size for p in targets),):
         raise ValueError(f"the parameters hold {total} values; the vector has shape {vector.shape}")

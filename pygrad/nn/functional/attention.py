@@ -55,10 +55,27 @@ def scaled_dot_product_attention(
     is_causal: bool = False,
     scale: float | None = None,
 ) -> Tensor:
-    """Return dropout(softmax(scale · query keyᵀ + mask)) value, with a scale of 1 / √E by default.
+    """Return dropout(softmax(scale · query keyᵀ + mask)) value: a weighted mean of the values.
 
-    Query (..., L, E), key (..., S, E) and value (..., S, V) give (..., L, V). The mask broadcasts
-    to (..., L, S); a bool one is true where a query may attend.
+    Args:
+        query: L queries of width E, of shape (..., L, E).
+        key: S keys, of shape (..., S, E).
+        value: A value of width V for each key, of shape (..., S, V).
+        attn_mask: Bools that are True where a query may attend to a key, or floats to add to the
+            scores. It broadcasts to (..., L, S).
+        dropout_p: The dropout probability for the attention weights. It always applies, so pass 0
+            when you evaluate.
+        is_causal: If True, query i attends only to keys 0 to i. `attn_mask` applies as well.
+        scale: The factor for the scores, 1 / √E by default.
+
+    Returns:
+        A tensor of shape (..., L, V). A query with no key to attend to gets zeros.
+
+    Example:
+        >>> same, values = pg.ones(2, 4), [[10.0], [20.0]]
+        >>> F.scaled_dot_product_attention(same, same, values, is_causal=True)
+        Tensor([[10.],
+                [15.]])
     """
     q, k, v = map(as_floats, (query, key, value))
     if min(q.ndim, k.ndim, v.ndim) < 2 or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:

@@ -26,10 +26,35 @@ def cross_entropy(
     *,
     axis: int | None = None,
 ) -> Tensor:
-    """Return -Σ_c weight[c] target[c] ln softmax(x)[c] for each row, reduced over the rows.
+    """Return -Σ_c weight[c] target[c] ln softmax(input)[c] for each row, reduced over the rows.
 
-    x is (rows, classes) logits, or their softmax. With more dimensions, `axis` must say where the
-    classes are. The target is a label for each row, or probabilities in x's shape.
+    The input is (rows, classes) logits, or their softmax. With more dimensions, `axis` must say
+    where the classes are. The target is a label for each row, or probabilities like the input.
+
+    Args:
+        input: Logits (raw scores). Given the result of pygrad's softmax, the loss uses the logits
+            behind it. For any other probabilities p, pass `p.log()`.
+        target: Labels from 0 to classes - 1, in the input's shape without the class axis. Or
+            probabilities, in the input's shape.
+        weight: A factor for each class, of shape (classes,). With labels, "mean" then divides by
+            the sum of the rows' weights.
+        ignore_index: Rows with this label add no loss, and do not count in the mean.
+        reduction: "mean", "sum", or "none" for a loss per row.
+        label_smoothing: The fraction of each target, from 0 to 1, that is spread evenly over all
+            the classes.
+        axis: The axis of the classes. It is the last by default, and must be given if the input has
+            more than two.
+
+    Raises:
+        ValueError: If a label is out of range, there are fewer than two classes, or the input is
+            the result of a sigmoid or a step.
+
+    Example:
+        >>> logits = Tensor([[2.0, 0.0], [0.0, 0.0]])
+        >>> print(F.cross_entropy(logits, [0, 1], reduction="none").numpy().round(3))
+        [0.127 0.693]
+        >>> print(F.cross_entropy(logits.softmax(), [0, 1], reduction="none").numpy().round(3))
+        [0.127 0.693]
     """
     x = as_floats(input)
     axis = _class_axis(x, axis)
@@ -63,7 +88,22 @@ def nll_loss(
     *,
     axis: int | None = None,
 ) -> Tensor:
-    """Return -weight[label] x[label] for each row of log-probabilities, reduced over the rows."""
+    """Return -weight[label] input[label] for each row of log-probabilities, reduced over the rows.
+
+    Args:
+        input: Log-probabilities, such as `log_softmax` returns, usually of shape (rows, classes).
+        target: Labels from 0 to classes - 1, in the input's shape without the class axis.
+        weight: A factor for each class, of shape (classes,). "mean" then divides by the sum of the
+            rows' weights.
+        ignore_index: Rows with this label add no loss, and do not count in the mean.
+        reduction: "mean", "sum", or "none" for a loss per row.
+        axis: The axis of the classes. It is the last by default, and must be given if the input has
+            more than two.
+
+    Example:
+        >>> F.nll_loss([[-0.5, -1.0], [-2.0, -0.25]], [0, 1], reduction="none")
+        Tensor([0.5 , 0.25])
+    """
     x = as_floats(input)
     logs, labels = _rows_and_labels(x, as_tensor(target), _class_axis(x, axis))
     return _label_loss(logs, labels, weight, ignore_index, reduction, 0, True)
@@ -171,7 +211,22 @@ def _binary_pair(input: Any, target: Any) -> tuple[Tensor, Tensor]:
 def binary_cross_entropy(
     input: Any, target: Any, weight: Any = None, reduction: str = "mean"
 ) -> Tensor:
-    """Return -y ln p - (1 - y) ln(1 - p) for probabilities p, reduced over all elements."""
+    """Return -y ln p - (1 - y) ln(1 - p) for probabilities p, reduced over all elements.
+
+    Args:
+        input: The probabilities p, of any shape. Given the result of pygrad's sigmoid, the loss
+            uses the logits behind it, which is more accurate.
+        target: The true values y, from 0 to 1, of the same shape. (N,) also pairs with (N, 1).
+        weight: A factor for each element's loss, which broadcasts to the input's shape.
+        reduction: "mean", "sum", or "none" for a loss per element.
+
+    Raises:
+        ValueError: If a probability or a target lies outside [0, 1].
+
+    Example:
+        >>> print(F.binary_cross_entropy([0.9, 0.9], [1, 0], reduction="none").numpy().round(3))
+        [0.105 2.303]
+    """
     p, y = _binary_pair(input, target)
     logits = origin.logits_of(p) if origin.kind_of(p) == "sigmoid" else None
     if logits is not None and origin.bypass(p):
@@ -186,7 +241,24 @@ def binary_cross_entropy(
 def binary_cross_entropy_with_logits(
     input: Any, target: Any, weight: Any = None, reduction: str = "mean", pos_weight: Any = None
 ) -> Tensor:
-    """Return -pos_weight y ln σ(x) - (1 - y) ln σ(-x), reduced over all elements."""
+    """Return -pos_weight y ln σ(x) - (1 - y) ln σ(-x), reduced over all elements.
+
+    Args:
+        input: The logits (raw scores) x, of any shape.
+        target: The true values y, from 0 to 1, of the same shape. (N,) also pairs with (N, 1).
+        weight: A factor for each element's loss, which broadcasts to the input's shape.
+        reduction: "mean", "sum", or "none" for a loss per element.
+        pos_weight: A factor for the loss of the positive targets, such as 3 if they are three times
+            rarer. It broadcasts to the input's shape.
+
+    Raises:
+        ValueError: If the input is the result of a sigmoid, or a target lies outside [0, 1].
+
+    Example:
+        >>> losses = F.binary_cross_entropy_with_logits([2.0, 2.0], [1, 0], reduction="none")
+        >>> print(losses.numpy().round(3))
+        [0.127 2.127]
+    """
     x, y = _binary_pair(input, target)
     if origin.kind_of(x) == "sigmoid":
         raise ValueError(
@@ -202,9 +274,21 @@ def binary_cross_entropy_with_logits(
 
 
 def perceptron_loss(output: Any, target: Any, reduction: str = "mean") -> Tensor:
-    """Return Σ (O - T) z for each row, where O = step(z), reduced over the rows.
+    """Return Σ (output - target) z for each row, where output = step(z), reduced over the rows.
 
     It is |z| for a wrong output and 0 for a right one, and its gradient is Rosenblatt's rule.
+
+    Args:
+        output: The result of a `Perceptron` or of `step`, of shape (rows, ...).
+        target: Zeros and ones, of the same shape. (N,) also pairs with (N, 1).
+        reduction: "mean", "sum", or "none" for a loss per row.
+
+    Raises:
+        ValueError: If the output is not the unchanged result of a step.
+
+    Example:
+        >>> F.perceptron_loss(F.step([2.0, -3.0]), [1, 1], reduction="none")
+        Tensor([0., 3.])
     """
     fired, y = _binary_pair(output, target)
     if origin.kind_of(fired) != "step" or (z := origin.logits_of(fired)) is None:

@@ -18,27 +18,71 @@ softmax, log_softmax = functions.softmax, functions.log_softmax
 
 
 def step(input: Any) -> Tensor:
-    """Return 1 where x > 0, and 0 elsewhere. Train it with `perceptron_loss`."""
+    """Return 1 where x > 0, and 0 elsewhere. Train it with `perceptron_loss`.
+
+    Args:
+        input: Values, of any shape.
+
+    Example:
+        >>> F.step([-2.0, 0.0, 3.0])
+        Tensor([0., 0., 1.])
+    """
     return activations.step(as_tensor(input))
 
 
 def leaky_relu(input: Any, negative_slope: float = 0.01) -> Tensor:
-    """Return x where x > 0, and negative_slope · x elsewhere."""
+    """Return x where x > 0, and negative_slope · x elsewhere.
+
+    Args:
+        input: Values, of any shape.
+        negative_slope: The slope for x below 0.
+
+    Example:
+        >>> F.leaky_relu([-2.0, 3.0], negative_slope=0.25)
+        Tensor([-0.5,  3. ])
+    """
     return activations.leaky_relu(as_tensor(input), negative_slope)
 
 
 def elu(input: Any, alpha: float = 1.0) -> Tensor:
-    """Return x where x > 0, and alpha (eˣ - 1) elsewhere."""
+    """Return x where x > 0, and alpha (eˣ - 1) elsewhere.
+
+    Args:
+        input: Values, of any shape.
+        alpha: The result approaches -alpha as x falls.
+
+    Example:
+        >>> print(F.elu([-1.0, 2.0]).numpy().round(3))
+        [-0.632  2.   ]
+    """
     return activations.elu(as_tensor(input), alpha)
 
 
 def silu(input: Any) -> Tensor:
-    """Return x σ(x)."""
+    """Return x σ(x), where σ is the sigmoid.
+
+    Args:
+        input: Values, of any shape.
+
+    Example:
+        >>> print(F.silu([-1.0, 0.0, 1.0]).numpy().round(3))
+        [-0.269  0.     0.731]
+    """
     return activations.silu(as_tensor(input))
 
 
 def gelu(input: Any, approximate: str = "none") -> Tensor:
-    """Return x Φ(x), or with "tanh", x (1 + tanh(√(2/π) (x + 0.044715 x³))) / 2."""
+    """Return x Φ(x), where Φ is the cumulative distribution function of the standard normal.
+
+    Args:
+        input: Values, of any shape.
+        approximate: "none" for the exact function, or "tanh" for x (1 + tanh(√(2/π) (x + 0.044715
+            x³))) / 2.
+
+    Example:
+        >>> print(F.gelu([-1.0, 0.0, 1.0]).numpy().round(3))
+        [-0.159  0.     0.841]
+    """
     x = as_tensor(input)
     if approximate == "none":
         return activations.gelu(x)
@@ -49,14 +93,38 @@ def gelu(input: Any, approximate: str = "none") -> Tensor:
 
 
 def softplus(input: Any, beta: float = 1.0, threshold: float = math.inf) -> Tensor:
-    """Return ln(1 + exp(beta x)) / beta, or x itself where beta x > threshold."""
+    """Return ln(1 + exp(beta x)) / beta, or x itself where beta x > threshold.
+
+    Args:
+        input: Values, of any shape.
+        beta: The greater it is, the closer the curve comes to ReLU.
+        threshold: Where beta x is above this, the result is x itself. It is not needed to avoid
+            overflow.
+
+    Example:
+        >>> print(F.softplus([-1.0, 0.0, 1.0]).numpy().round(3))
+        [0.313 0.693 1.313]
+    """
     x = as_tensor(input)
     y = activations.softplus(x) if beta == 1 else activations.softplus(x * float(beta)) / beta
     return y if threshold == math.inf else functions.where(x * float(beta) > threshold, x, y)
 
 
 def linear(input: Any, weight: Any, bias: Any = None) -> Tensor:
-    """Return x weightᵀ + bias: x is (..., in), weight (out, in) and bias (out,)."""
+    """Return x weightᵀ + bias, from (..., in) to (..., out).
+
+    Args:
+        input: The values x, of shape (..., in).
+        weight: A matrix of shape (out, in).
+        bias: A vector of shape (out,), or None.
+
+    Raises:
+        ValueError: If the shapes do not fit each other.
+
+    Example:
+        >>> F.linear([[1.0, 2.0]], weight=[[1.0, 1.0], [3.0, 0.0]], bias=[10.0, 20.0])
+        Tensor([[13., 23.]])
+    """
     return activated_linear(
         input, as_tensor(weight), None if bias is None else as_tensor(bias), None
     )
@@ -87,7 +155,19 @@ def check_dropout(p: float) -> float:
 
 
 def dropout(input: Any, p: float = 0.5, training: bool = True) -> Tensor:
-    """Zero each element with probability p and scale the rest by 1 / (1 - p), while training."""
+    """Zero each element with probability p and scale the rest by 1 / (1 - p), while training.
+
+    Args:
+        input: Values, of any shape.
+        p: The probability that an element becomes zero, from 0 to 1.
+        training: If False, the input is returned as it is.
+
+    Example:
+        >>> sorted(set(F.dropout(pg.ones(100), p=0.5).tolist()))
+        [0.0, 2.0]
+        >>> F.dropout(pg.ones(3), p=0.5, training=False)
+        Tensor([1., 1., 1.])
+    """
     x, p = as_tensor(input), check_dropout(p)
     if not training or p == 0:
         return x
@@ -95,9 +175,24 @@ def dropout(input: Any, p: float = 0.5, training: bool = True) -> Tensor:
 
 
 def embedding(input: Any, weight: Any, padding_idx: int | None = None) -> Tensor:
-    """Return weight[input]: integers (...) and a weight (rows, width) give (..., width).
+    """Return weight[input]: the row of a table for each index.
 
-    The row `padding_idx` gets no gradient.
+    Args:
+        input: Integer indices from 0 to rows - 1, of any shape (...).
+        weight: The table, of shape (rows, width).
+        padding_idx: A row that gets no gradient, or None.
+
+    Returns:
+        A tensor of shape (..., width).
+
+    Raises:
+        TypeError: If the indices are not integers, or the weight is not a matrix.
+        IndexError: If an index is out of range.
+
+    Example:
+        >>> F.embedding([2, 0], weight=[[0.0, 1.0], [2.0, 3.0], [4.0, 5.0]])
+        Tensor([[4., 5.],
+                [0., 1.]])
     """
     index, weight = as_tensor(input), as_tensor(weight)
     if index.dtype.kind not in "iu" or weight.ndim != 2:
@@ -119,7 +214,20 @@ def padding_row(padding_idx: int, rows: int) -> int:
 
 
 def one_hot(labels: Any, num_classes: int = -1) -> Tensor:
-    """Return int64 (..., num_classes) with 1 at each label. -1 means up to the greatest."""
+    """Return int64 of shape (..., num_classes), with 1 at each label and 0 elsewhere.
+
+    Args:
+        labels: Whole numbers from 0 to num_classes - 1, of any shape (...).
+        num_classes: The number of classes, or -1 for the greatest label plus 1.
+
+    Raises:
+        ValueError: If a label is out of range.
+
+    Example:
+        >>> F.one_hot([2, 0], num_classes=3)
+        Tensor([[0, 0, 1],
+                [1, 0, 0]])
+    """
     labels = as_tensor(labels)
     classes = int(labels.max()) + 1 if num_classes == -1 else num_classes
     checked = Tensor._wrap(checked_labels(labels._array, classes, None))

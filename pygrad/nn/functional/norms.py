@@ -39,7 +39,21 @@ def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
 def layer_norm(
     input: Any, normalized_shape: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5
 ) -> Tensor:
-    """Normalise over the last axes, which like the weight have `normalized_shape`."""
+    """Return (x - mean) / √(variance + eps) · weight + bias, with statistics over the last axes.
+
+    Args:
+        input: The values x, of shape (..., *normalized_shape).
+        normalized_shape: The lengths of the last axes to normalise over, or one number for the last
+            axis alone.
+        weight: A scale of shape `normalized_shape`, or None.
+        bias: A shift of shape `normalized_shape`, or None.
+        eps: Added to the variance, to avoid dividing by zero.
+
+    Example:
+        >>> print(F.layer_norm([[1.0, 2.0, 3.0], [10.0, 20.0, 30.0]], 3).numpy().round(2))
+        [[-1.22  0.    1.22]
+         [-1.22  0.    1.22]]
+    """
     x, shape = as_tensor(input), integers([normalized_shape])
     if not shape or x.shape[-len(shape) :] != shape:
         raise ValueError(f"layer norm over {shape} needs input whose shape ends so, not {x.shape}")
@@ -57,9 +71,32 @@ def batch_norm(
     momentum: Any = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
-    """Normalise each channel of (batch, channels, ...), by the running statistics unless training.
+    """Return (x - mean) / √(variance + eps) · weight + bias, with statistics for each channel.
 
-    Training uses the batch's own, and moves any running ones towards them by the share `momentum`.
+    Training uses the batch's statistics and updates the running ones, which evaluation uses.
+
+    Args:
+        input: The values x, of shape (batch, channels, ...).
+        running_mean: Means of shape (channels,). Training updates them in place, so then they must
+            be a Tensor, or None.
+        running_var: Variances, under the same rules. The update uses the unbiased variance.
+        weight: A scale of shape (channels,), or None.
+        bias: A shift of shape (channels,), or None.
+        training: Whether to use the batch's statistics instead of the running ones.
+        momentum: The size of the update: running += momentum · (batch's - running).
+        eps: Added to the variance, to avoid dividing by zero.
+
+    Raises:
+        ValueError: If training has fewer than two values in a channel, or evaluation has no running
+            statistics.
+
+    Example:
+        >>> mean, variance = pg.zeros(1), pg.ones(1)
+        >>> print(F.batch_norm([[10.0], [30.0]], mean, variance, training=True).numpy().round(2))
+        [[-1.]
+         [ 1.]]
+        >>> print(mean.numpy().round(2))
+        [2.]
     """
     x = as_tensor(input)
     if len(shape := x.shape) < 2:

@@ -126,6 +126,27 @@ def conv1d(
     """Return y[n, o, i] = bias[o] + Σ weight[o, c, k] x[n, c, i · stride + k · dilation - padding].
 
     x is (batch, channels, length), and the weight (out, channels / groups, window).
+
+    Args:
+        input: The values x, of shape (batch, channels, L), or (channels, L) for one sequence.
+        weight: The filters, of shape (out, channels / groups, window).
+        bias: A vector of shape (out,), or None.
+        stride: How far the window moves from one output to the next.
+        padding: The number of zeros to add at each end, "valid" for none, or "same" to keep the
+            size. "same" needs a stride of 1.
+        dilation: The distance between the elements that a window reads.
+        groups: Splits the input and output channels into this many groups. Each output group reads
+            only its own input group.
+
+    Returns:
+        (batch, out, L'), where L' = ⌊(L + 2 padding - dilation (window - 1) - 1) / stride⌋ + 1.
+
+    Raises:
+        ValueError: If the shapes do not fit, or the window is larger than the padded input.
+
+    Example:
+        >>> F.conv1d([[[1.0, 2.0, 4.0, 8.0]]], weight=[[[-1.0, 1.0]]])
+        Tensor([[[1., 2., 4.]]])
     """
     return _convolved(1, input, weight, bias, stride, padding, dilation, groups)
 
@@ -139,7 +160,27 @@ def conv2d(
     dilation: Any = 1,
     groups: int = 1,
 ) -> Tensor:
-    """Return `conv1d` over two axes: x is (batch, channels, height, width)."""
+    """Return `conv1d` over two axes. Stride, padding and dilation are each one number or a pair.
+
+    Args:
+        input: Images of shape (batch, channels, height, width), or one without the batch axis.
+        weight: The filters, of shape (out, channels / groups, window height, window width).
+        bias: A vector of shape (out,), or None.
+        stride: How far the window moves from one output to the next.
+        padding: The number of zeros to add at each end, "valid" for none, or "same" to keep the
+            size. "same" needs a stride of 1.
+        dilation: The distance between the elements that a window reads.
+        groups: Splits the input and output channels into this many groups. Each output group reads
+            only its own input group.
+
+    Returns:
+        (batch, out, height', width'), where each axis changes as L does in `conv1d`.
+
+    Example:
+        >>> F.conv2d(pg.arange(9.0).reshape(1, 1, 3, 3), weight=pg.ones(1, 1, 2, 2))
+        Tensor([[[[ 8., 12.],
+                  [20., 24.]]]])
+    """
     return _convolved(2, input, weight, bias, stride, padding, dilation, groups)
 
 
@@ -170,7 +211,24 @@ def max_pool2d(
 ) -> Any:
     """Return the greatest value in each window of (batch, channels, height, width).
 
-    The stride is the window's size by default. The indices count along each flattened plane.
+    Args:
+        input: Images of shape (batch, channels, height, width), or one without the batch axis.
+        kernel_size: The size of the window. Like the other sizes, it is one number or a pair
+            (height, width).
+        stride: How far the window moves from one output to the next. By default, its own size.
+        padding: How far the window may reach past each edge, up to half of its size.
+        dilation: The distance between the elements that a window reads.
+        ceil_mode: Whether to keep a last window that only partly fits.
+        return_indices: Whether to return (values, indices). The index of a greatest value is row ·
+            width + column in the input.
+
+    Returns:
+        (batch, channels, height', width'). With the defaults, each axis is divided by the window's
+        size and rounded down.
+
+    Example:
+        >>> F.max_pool2d([[[[1.0, 9.0, 2.0, 0.0], [3.0, 4.0, 8.0, 5.0]]]], 2, return_indices=True)
+        (Tensor([[[[9., 8.]]]]), Tensor([[[[1, 6]]]]))
     """
     x = as_floats(input)
     sliding = look_up(_pooling, (x.shape, bool(ceil_mode)), kernel_size, stride, padding, dilation)
@@ -192,7 +250,22 @@ def avg_pool2d(
 ) -> Tensor:
     """Return the mean of each window of (batch, channels, height, width).
 
-    It divides by the count of values, with the padding if `count_include_pad`, or by the override.
+    Args:
+        input: Images of shape (batch, channels, height, width), or one without the batch axis.
+        kernel_size: The size of the window. Like the other sizes, it is one number or a pair
+            (height, width).
+        stride: How far the window moves from one output to the next. By default, its own size.
+        padding: The number of zeros to add at each edge, up to half of the window's size.
+        ceil_mode: Whether to keep a last window that only partly fits.
+        count_include_pad: Whether those zeros count in the mean.
+        divisor_override: A number to divide each window's sum by, instead of its count of values.
+
+    Returns:
+        (batch, channels, height', width'), with the sizes that `max_pool2d` gives.
+
+    Example:
+        >>> F.avg_pool2d(pg.arange(8.0).reshape(1, 1, 2, 4), 2)
+        Tensor([[[[2.5, 4.5]]]])
     """
     x = as_floats(input)
     sliding = look_up(_pooling, (x.shape, bool(ceil_mode)), kernel_size, stride, padding, 1)
