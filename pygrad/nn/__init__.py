@@ -40,7 +40,7 @@ from .recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
 from .recurrent_layer import Recurrent
 from .sequences import EncoderDecoder, ManyToMany, ManyToOne, OneToMany
 
-if not TYPE_CHECKING:  # which must still refuse an unknown name
+if not TYPE_CHECKING:  # so that type checkers still report unknown names
 
     def __getattr__(name: str) -> NoReturn:
         missing(__name__, name)

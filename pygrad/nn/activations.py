@@ -1,6 +1,6 @@
 """The activations as modules. Each keeps the shape of its input.
 
-PyTorch's `inplace` only saves memory there. It is accepted, and the input is left alone.
+`inplace` is accepted so that PyTorch code runs, but it is ignored: the input is never changed.
 """
 
 import math

@@ -171,7 +171,7 @@ class MultiheadAttention(Module):
         return sum(masks[1:], masks[0]) if masks else None
 
     def _extended(self, x: Tensor, learned: Tensor | None) -> Tensor:
-        """Add the learned step and the zero step, if there are any."""
+        """Append the extra keys or values of `add_bias_kv` and `add_zero_attn`."""
         if learned is not None:
             x = concatenate([x, learned.broadcast_to((len(x), 1, self.embed_dim))], 1)
         return x.pad([(0, 0), (0, 1), (0, 0)]) if self.add_zero_attn else x

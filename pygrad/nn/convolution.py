@@ -65,7 +65,7 @@ class _Convolution(Module):
 
 
 def _extended(x: Tensor, axis: int, before: int, after: int, mode: str) -> Tensor:
-    """Pad from slices, which unlike `pad`'s index arrays need no Python when replayed."""
+    """Pad one axis by joining slices. Unlike `pad`, this needs no Python when jit replays it."""
     line = x.swapaxes(axis, 0)
     if max(before, after) > {"reflect": len(line) - 1, "circular": len(line)}.get(mode, math.inf):
         raise ValueError(
@@ -142,9 +142,9 @@ class Conv1d(_Convolution):
             )
 
     def _resizing(self) -> tuple[int, int]:
-        """Return the steps that it adds, and its stride."""
-        reach = self.dilation[0] * (self.kernel_size[0] - 1)
-        return sum(self.padding_pairs()[0]) - reach, self.stride[0]
+        """Return the change in length at a stride of 1, and the stride."""
+        span = self.dilation[0] * (self.kernel_size[0] - 1)
+        return sum(self.padding_pairs()[0]) - span, self.stride[0]
 
 
 class Conv2d(_Convolution):

@@ -222,6 +222,6 @@ def orthogonal_(tensor: Tensor, gain: float = 1.0) -> Tensor:
     """
     cols, rows = _fans(tensor)["fan_in"], len(tensor)
     q, r = np.linalg.qr(randn(max(rows, cols), min(rows, cols), dtype=FLOAT64).numpy())
-    q *= np.sign(np.diag(r)) * gain  # QR's own choice of signs is not uniform
+    q *= np.sign(np.diag(r)) * gain  # without this, QR's sign convention would bias the draw
     tensor.data.copy_((q if rows >= cols else q.T).reshape(tensor.shape))
     return tensor

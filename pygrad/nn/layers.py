@@ -249,7 +249,7 @@ class Sequential(Module):
 
     def forward(self, x: Any, **options: Any) -> Any:
         layers = []
-        kinds: list[Any] = []  # the type of each layer whose call nobody can see or has changed
+        kinds: list[Any] = []  # each layer's type, or None if a hook or patch rules out fusing it
         for m in self.__dict__.values():
             if isinstance(m, Module):
                 layers.append(m)
@@ -266,10 +266,10 @@ class Sequential(Module):
                     f"{type(layer).__name__} needs one tensor, but {type(layers[i - 1]).__name__} "
                     "returns a tuple; nn.Recurrent and nn.ManyToOne wrap a recurrent layer for this"
                 )
-            if kinds[i] is Linear:  # its kernel can apply the next layer too
+            if kinds[i] is Linear:  # its kernel can also apply the activation that follows
                 activation = _FUSED.get(kinds[i + 1])
                 if activation == "sigmoid" and kinds[i + 2] is not Linear:
-                    activation = None  # a loss may want the logits
+                    activation = None  # not fused, as a loss may need the sigmoid's logits
                 x = F.activated_linear(x, layer.weight, layer.bias, activation)
                 i += 2 if activation else 1
             else:

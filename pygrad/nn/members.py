@@ -11,36 +11,36 @@ import numpy as np
 from ..graph import LEAF
 from ..tensor import Tensor
 
-#: The types that hold nothing, and that nearly all attributes and items have.
+#: Types that cannot contain a member. Nearly all attributes and items have one of them.
 SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 #: A container of at least this many items, none of them a member, is not searched again.
 LARGE = 256
 MAX_REMEMBERED = 4096
 
 _ORDERED = (list, tuple, dict, deque, MappingProxyType, UserList, UserDict, ChainMap)
-_plain_lengths: dict[int, int] = {}  # of those large containers, by their ids
+_plain_lengths: dict[int, int] = {}  # id -> length, for each large container with no members
 
 
 class Member:
-    """What a search looks for: the base of Parameter and of Module."""
+    """The base of Parameter and of Module, which are what `search` looks for."""
 
     __slots__ = ()
 
 
-#: A name, the member or the leaf that needs a gradient, and the type of any container around it
-#: whose items have no lasting names.
+#: (name, value, holder). The value is a member, or a leaf tensor that requires a gradient. The
+#: holder is the type of an enclosing container with no stable item names, such as a set, or None.
 Found: TypeAlias = tuple[str, Any, type | None]
 
 
 def forget_plain_containers() -> None:
-    """Search the large containers again, although their lengths have not changed."""
+    """Make the next search look inside large containers, even if their lengths are unchanged."""
     _plain_lengths.clear()
 
 
 def search(name: str, value: Any, is_new: bool = False) -> list[Found]:
-    """Return all that a value is or holds, in order."""
+    """Return the members and the leaves that require a gradient in a value, in order."""
     items = value if type(value) is tuple and len(value) < LARGE else (value,)
-    for item in items:  # a layer's settings, or the state that it keeps from call to call
+    for item in items:  # a fast path for plain settings and stored state, which hold no members
         if not (type(item) in SCALARS or (type(item) is Tensor and not _is_tracked_leaf(item))):
             break
     else:
@@ -74,7 +74,7 @@ def _visit(
     if key in inside or (contents := _contents(value)) is None:
         return 0
     container, has_names = contents
-    if is_new:  # it may have the id of a container that has gone
+    if is_new:  # it may reuse the id of a container that was freed
         _plain_lengths.pop(key, None)
     elif _plain_lengths.get(key) == len(container):
         return 0
@@ -87,7 +87,7 @@ def _visit(
         for label, item in zip(labels, items):
             if type(item) not in SCALARS:
                 count += _visit(f"{name}.{label}", item, holder, (*inside, key), found, is_new)
-    # One that is all None is waiting to be filled.
+    # Remember a large container with no members, unless it is all None and so may be filled later.
     if count >= LARGE and len(found) == before and kinds != {type(None)}:
         if len(_plain_lengths) >= MAX_REMEMBERED:
             forget_plain_containers()
@@ -97,7 +97,7 @@ def _visit(
 
 
 def _contents(value: Any) -> tuple[Any, bool] | None:
-    """Return a container's items, and whether they have names that last from run to run."""
+    """Return a container's items, and whether they have names that are the same in every run."""
     if isinstance(value, _ORDERED):
         return value, True
     if isinstance(value, np.ndarray):

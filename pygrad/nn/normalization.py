@@ -15,7 +15,9 @@ from ..tensor import Tensor, as_tensor
 from .module import Module
 
 _BLOCK = 1 << 18  # values that `adapt` reads at a time
-_FAR = 256  # standard deviations from 0, where float32 rounds by 1.5e-5 of one
+# A mean more than this many standard deviations from 0 is kept in float64. At this distance,
+# float32 rounds a value by 1.5e-5 standard deviations.
+_FAR = 256
 
 
 class Normalization(Module):
@@ -53,7 +55,7 @@ class Normalization(Module):
         if (mean is None) != (variance is None):
             raise ValueError("give both mean and variance, or neither and then call adapt")
         self.axis = axis if axis is None or isinstance(axis, int) else integers([axis])
-        self.columns: list[str] | None = None  # of the frame that it was adapted to
+        self.columns: list[str] | None = None  # the column names, if adapted to a data frame
         self.register_buffer("mean", zeros(0))
         self.register_buffer("variance", zeros(0))
         if mean is not None:
@@ -70,10 +72,10 @@ class Normalization(Module):
         return self.mean.dtype is FLOAT64 or not self.is_adapted
 
     def _is_far(self, deviations: float) -> bool:
-        is_wide = self.mean.dtype is FLOAT64
-        return (
-            is_wide and _distance_from_zero(self.mean.numpy(), self.variance.numpy()) > deviations
-        )
+        """Tell whether the mean is float64 and over this many standard deviations from 0."""
+        if self.mean.dtype is not FLOAT64:
+            return False
+        return _distance_from_zero(self.mean.numpy(), self.variance.numpy()) > deviations
 
     def _float32_input_is_too_coarse(self) -> bool:
         """Tell whether float32 rounds some feature by a thousandth of its standard deviation."""
@@ -148,17 +150,17 @@ class Normalization(Module):
         count = mean = squares = np.zeros(())
         for start in range(0, len(rows), step := max(1, _BLOCK * len(values) // values.size)):
             picks = np.asarray(rows[start : start + step])
-            block, real = values[picks].astype(float), np.array(True)
+            block, mask = values[picks].astype(float), np.array(True)
             if lengths is not None:
-                real = np.arange(block.shape[1]) < np.asarray(lengths)[picks, None]
-                real = real.reshape(real.shape + (1,) * (block.ndim - 2))
-            size = np.broadcast_to(real, block.shape).sum(axes, keepdims=True)
+                mask = np.arange(block.shape[1]) < np.asarray(lengths)[picks, None]
+                mask = mask.reshape(mask.shape + (1,) * (block.ndim - 2))
+            size = np.broadcast_to(mask, block.shape).sum(axes, keepdims=True)
             before, total = mean, np.maximum(count + size, 1)
             with np.errstate(all="ignore"):
-                for _ in range(2):  # the second round takes out the rounding of the first
-                    offsets = np.where(real, block - mean, 0).sum(axes, keepdims=True)
+                for _ in range(2):  # the second pass corrects the first one's rounding error
+                    offsets = np.where(mask, block - mean, 0).sum(axes, keepdims=True)
                     mean = mean + (offsets + count * (before - mean)) / total
-                own = np.square(np.where(real, block - mean, 0)).sum(axes, keepdims=True)
+                own = np.square(np.where(mask, block - mean, 0)).sum(axes, keepdims=True)
                 squares = squares + own + count * (before - mean) * (before - mean)
             count = count + size
         if len(shards := of_each_shard((count, mean, squares))) > 1:
@@ -167,7 +169,8 @@ class Normalization(Module):
             mean = (counts * means).sum(0) / np.maximum(count, 1)
             squares = (each_squares + counts * (means - mean) ** 2).sum(0)
         variance = squares / np.maximum(count, 1)
-        variance = np.where(np.sqrt(variance) < abs(mean) * 1e-13, 0, variance)  # only rounding
+        # A variance this small is only rounding error: the feature is constant.
+        variance = np.where(np.sqrt(variance) < abs(mean) * 1e-13, 0, variance)
         self._set(np.squeeze(mean, axes), np.squeeze(variance, axes))
         self.columns = column_names(x)
         return self
@@ -189,7 +192,7 @@ class Normalization(Module):
 
 
 def may_need_float64(sample: NDArray) -> bool:
-    """Tell from some (rows, features) whether a Normalization may find a feature far from 0."""
+    """Tell from a sample (rows, features) whether a Normalization may need a float64 mean."""
     with np.errstate(all="ignore"):
         return _distance_from_zero(sample.mean(0, float), sample.var(0, float)) > _FAR / 4
 

@@ -98,39 +98,42 @@ class _BatchNorm(Module):
         seen = self.num_batches_tracked
         counts = self.training and seen is not None
         plain_mean = counts and self.momentum is None
-        share = 1 / (as_tensor(seen, FLOAT64) + 1) if plain_mean else self.momentum
+        momentum = 1 / (as_tensor(seen, FLOAT64) + 1) if plain_mean else self.momentum
         statistics, own = (self.running_mean, self.running_var), self.training or seen is None
         if lengths is None or x.ndim == 2:
-            y = F.batch_norm(x, *statistics, self.weight, self.bias, own, share, self.eps)
+            y = F.batch_norm(x, *statistics, self.weight, self.bias, own, momentum, self.eps)
         else:
-            y = self._of_real_steps(x, real_columns(lengths, x), own, share)
-        if counts and seen is not None:  # adding a float keeps this in C
+            y = self._masked(x, real_columns(lengths, x), own, momentum)
+        if counts and seen is not None:  # add 1 as a float, so that a C kernel does it
             KERNELS["add"].into(seen._array, seen._array, bit(True, FLOAT64))
         return y
 
-    def _of_real_steps(self, x: Tensor, real: Tensor, by_the_batch: bool, share: Any) -> Tensor:
+    def _masked(self, x: Tensor, mask: Tensor, by_the_batch: bool, momentum: Any) -> Tensor:
+        """Normalise (batch, channels, steps), using only the steps where the mask is True."""
         like = self.running_mean if self.weight is None else self.weight
-        x = where(real, as_floats(x) if like is None else x.astype(like.dtype), 0)
+        x = where(mask, as_floats(x) if like is None else x.astype(like.dtype), 0)
         if not by_the_batch:
             statistics = self.running_mean, self.running_var
             y = F.batch_norm(x, *statistics, self.weight, self.bias, eps=self.eps)
-            return where(real, y, 0)
-        count = real.astype(x.dtype).sum()
+            return where(mask, y, 0)
+        count = mask.astype(x.dtype).sum()
         mean = x.sum((0, 2)) / count.clip(1)
-        centered = where(real, x - mean[:, None], 0)
-        rounding = centered.sum((0, 2)) / count.clip(1)  # of the mean, which scaling would magnify
-        mean, centered = mean + rounding, where(real, centered - rounding[:, None], 0)
+        centered = where(mask, x - mean[:, None], 0)
+        # Correct the mean's rounding error, which dividing by a small deviation would magnify.
+        rounding = centered.sum((0, 2)) / count.clip(1)
+        mean, centered = mean + rounding, where(mask, centered - rounding[:, None], 0)
         variance = centered.square().sum((0, 2)) / count.clip(1)
         if self.running_mean is not None and self.running_var is not None:
             with no_grad():
-                share = where(count > 1, count._operand(share), 0)  # one value has no variance
+                # A single value has no variance, so it updates nothing.
+                momentum = where(count > 1, count._operand(momentum), 0)
                 unbiased = variance * (count / (count - 1).clip(1))
-                self.running_mean += share * (mean - self.running_mean)
-                self.running_var += share * (unbiased - self.running_var)
+                self.running_mean += momentum * (mean - self.running_mean)
+                self.running_var += momentum * (unbiased - self.running_var)
         y = centered / (variance + self.eps).sqrt()[:, None]
         if self.weight is not None:
             y = y * self.weight[:, None]
-        return y if self.bias is None else where(real, y + self.bias[:, None], 0)
+        return y if self.bias is None else where(mask, y + self.bias[:, None], 0)
 
 
 class BatchNorm1d(_BatchNorm):

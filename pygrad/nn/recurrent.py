@@ -14,7 +14,7 @@ from .module import Module, check_size
 
 
 class _Recurrent(Module):
-    """Holds weights under PyTorch's names."""
+    """The base of the layers and cells. Its weights have the same names as in PyTorch."""
 
     _cell: str
 
@@ -31,12 +31,16 @@ class _Recurrent(Module):
             setattr(self, name + suffix, uniform_parameter(shape, width, dtype) if wanted else None)
 
     def _operands(self, x: Any, suffix: str) -> tuple[Tensor, Tensor, Tensor | None]:
-        """Return what does not depend on the state, the state's weight, and a GRU's own bias."""
-        outer, inner = getattr(self, f"bias_ih{suffix}"), getattr(self, f"bias_hh{suffix}")
+        """Return the input projection x W_ihᵀ + b_ih, then W_hh, then b_hh for a GRU.
+
+        Other cells add b_hh to the projection. A GRU cannot, as its reset gate scales b_hh.
+        """
+        input_bias = getattr(self, f"bias_ih{suffix}")
+        hidden_bias = getattr(self, f"bias_hh{suffix}")
         if self.bias and self._cell != "gru":
-            outer, inner = outer + inner, None
-        drive = F.activated_linear(x, getattr(self, f"weight_ih{suffix}"), outer, None)
-        return drive, getattr(self, f"weight_hh{suffix}"), inner
+            input_bias, hidden_bias = input_bias + hidden_bias, None
+        projection = F.activated_linear(x, getattr(self, f"weight_ih{suffix}"), input_bias, None)
+        return projection, getattr(self, f"weight_hh{suffix}"), hidden_bias
 
     def _state(self, hx: Any, leading: tuple[int, ...], like: Tensor) -> list[Tensor]:
         """Return [h], or an LSTM's [h, c]."""
@@ -60,8 +64,9 @@ class _Cell(_Recurrent):
         self._add_weights("", input_size, dtype)
 
     def forward(self, x: Any, hx: Any = None) -> Any:
-        drive, weight, bias = self._operands(x, "")
-        after = step(self._cell, drive, self._state(hx, drive.shape[:-1], drive), weight, bias)
+        projection, weight, bias = self._operands(x, "")
+        before = self._state(hx, projection.shape[:-1], projection)
+        after = step(self._cell, projection, before, weight, bias)
         return tuple(after) if len(after) > 1 else after[0]
 
 
@@ -128,21 +133,23 @@ class _Layers(_Recurrent):
     def _run(self, x: Tensor, first: Tensor, lengths: Any) -> tuple[Tensor, Tensor]:
         """Run on (batch, steps, features)."""
         if lengths is not None:
-            lengths, real = real_steps(lengths, x)
-            x = where(real, x, 0)  # even NaN in the padding must not reach a gradient
+            lengths, mask = real_steps(lengths, x)
+            x = where(mask, x, 0)  # even NaN in the padding must not reach a gradient
 
         last: list[Tensor] = []
         for layer in range(self.num_layers):
             x, outputs = F.dropout(x, self.dropout, self.training) if layer else x, []
             for reverse, suffix in zip((False, True), self._suffixes(layer)):
-                drive, weight, bias = self._operands(x, suffix)
-                states = recur(drive, first[len(last)], weight, bias, lengths, self._cell, reverse)
+                projection, weight, bias = self._operands(x, suffix)
+                states = recur(
+                    projection, first[len(last)], weight, bias, lengths, self._cell, reverse
+                )
                 outputs.append(
                     states[:, slice(-1) if reverse else slice(1, None), : self.hidden_size]
                 )
                 last.append(states[:, 0] if reverse else states[:, -1])
             x = concatenate(outputs, -1) if self.bidirectional else outputs[0]
-        return x if lengths is None else where(real, x, 0), stack(last)
+        return x if lengths is None else where(mask, x, 0), stack(last)
 
 
 class _Elman(_Recurrent):

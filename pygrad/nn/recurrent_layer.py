@@ -51,7 +51,7 @@ class Recurrent(Module):
         self.return_sequences = bool(return_sequences)
         self.nonlinearity = nonlinearity
         self.bias = bool(bias)
-        options = {} if nonlinearity == "tanh" else {"nonlinearity": nonlinearity}  # gates fix it
+        options = {} if nonlinearity == "tanh" else {"nonlinearity": nonlinearity}
         self.rnn = CELLS[cell](input_size, hidden_size, bias=bias, batch_first=True, **options)
 
     def forward(self, x: Any, lengths: Any = None, carry: Carry | None = None) -> Tensor:

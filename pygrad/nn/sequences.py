@@ -24,7 +24,7 @@ CELLS: dict[str, Callable[..., Module]] = {"rnn": RNN, "lstm": LSTM, "gru": GRU}
 
 
 class SequenceNetwork(Module):
-    """What the four share: an optional embedding, recurrent layers, and a linear head."""
+    """The base of the four networks: an optional embedding, recurrent layers and a linear head."""
 
     reads_steps = True  # whether the input has a time axis
 
@@ -67,7 +67,7 @@ class SequenceNetwork(Module):
             )
         if self.embedding is None:
             return as_tensor(x, self.head.weight.dtype)
-        if lengths is not None:  # padding need not be a token
+        if lengths is not None:  # the padding may hold values that are not valid tokens
             tensor = where(real_steps(lengths, tensor)[1], tensor, 0)
         features: Tensor = self.embedding(tensor)
         return features
@@ -142,9 +142,9 @@ class ManyToMany(SequenceNetwork):
 
 
 class Decoding(SequenceNetwork):
-    """Writes `steps` outputs. At each step it reads a context, and its own previous output.
+    """Generates `steps` outputs. Each step reads a context vector and the previous output.
 
-    Given the right outputs as `teacher`, it reads those instead. `feedback` says how an output is
+    Given the true outputs as `teacher`, it reads those instead. `feedback` says how an output is
     read: "class" (the greatest), "binary" (0 or 1 each), "value" (as it is) or "none". Unless you
     set it, it follows the loss that `Model.compile` was given.
     """
@@ -201,24 +201,26 @@ class Decoding(SequenceNetwork):
         return embedding(outputs, weight)
 
     def _taught(self, context: Tensor, state: Any, teacher: Any) -> Tensor:
-        right = as_tensor(teacher)
-        if right.ndim == 2 and self.output_size == 1:
-            right = right[..., None]
+        """Decode with teacher forcing: each step reads the true previous output."""
+        target = as_tensor(teacher)
+        if target.ndim == 2 and self.output_size == 1:
+            target = target[..., None]
         if (
-            right.ndim < 2
-            or len(right) != len(context)
-            or right.shape[2:] not in ((), (self.output_size,))
+            target.ndim < 2
+            or len(target) != len(context)
+            or target.shape[2:] not in ((), (self.output_size,))
         ):
             raise ValueError(
-                f"the teacher has shape {right.shape}, but must be ({len(context)}, steps) labels "
+                f"the teacher has shape {target.shape}, but must be ({len(context)}, steps) labels "
                 f"or ({len(context)}, steps, {self.output_size}) values"
             )
-        previous = self._embedded(right[:, :-1]).pad([(0, 0), (1, 0), (0, 0)])
+        previous = self._embedded(target[:, :-1]).pad([(0, 0), (1, 0), (0, 0)])
         return self._decode(context, previous, state)[0]
 
     def _free(
         self, context: Tensor, state: Any, steps: int, choose: Callable[[Tensor], Tensor]
     ) -> tuple[Tensor, list[Tensor]]:
+        """Decode a step at a time, feeding back `choose(scores)`. Return scores and choices."""
         previous = zeros(len(context), 1, self.hidden_size, dtype=context.dtype)
         scores, chosen = [], []
         for _ in range(steps):
@@ -266,7 +268,7 @@ class Decoding(SequenceNetwork):
         if not temperature >= 0:
             raise ValueError(f"the temperature cannot be {temperature}")
 
-        def draw(scores: Tensor) -> Tensor:  # the greatest after Gumbel noise is such a draw
+        def draw(scores: Tensor) -> Tensor:  # Gumbel-max trick: add noise, then take the argmax
             return (scores - temperature * (-rand_like(scores).clip(1e-30).log()).log()).argmax(-1)
 
         count = self.steps if steps is None else check_size("steps", steps)

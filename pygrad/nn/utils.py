@@ -48,7 +48,7 @@ def clip_grad_norm_(
         return Tensor(0.0)
     if norm_type == 2:
         total = Tensor._wrap(joint_norm([g._array for g in gradients]))
-    else:  # a power of an exploding float32 gradient overflows long before the gradient does
+    else:  # in float64, as a power of a large float32 gradient can overflow
         order = float(norm_type)
         total = stack([g.flatten().astype(FLOAT64).norm(order) for g in gradients]).norm(order)
     if error_if_nonfinite and not math.isfinite(total.item()):

@@ -1,4 +1,4 @@
-"""Attention, from two products and a softmax."""
+"""Attention, from two matrix products and a softmax."""
 
 import math
 from typing import Any

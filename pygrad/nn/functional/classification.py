@@ -142,7 +142,11 @@ def _scores(x: Tensor, axis: int) -> tuple[Tensor, bool]:
 
 
 def _with_gradient_of(rounded: Tensor, exact: Tensor) -> Tensor:
-    """Return the value from the logits, with the gradient that passes through the probabilities."""
+    """Return the value of `exact` with the gradient of `rounded`.
+
+    `exact` comes from the logits. `rounded` comes from the probabilities, so a hook on them still
+    sees their gradient.
+    """
     return rounded._apply(COPY, exact.detach().clone()._array, (rounded,))
 
 
@@ -190,16 +194,16 @@ def _label_loss(
     logs = x if normalised else x.log_softmax()
     classes = logs.shape[-1]
     labels = Tensor._wrap(checked_labels(labels._array, classes, ignored))
-    counted = labels.astype(FLOAT64) != ignored  # floats compare in C
-    labels, shares = where(counted, labels, 0), counted.astype(logs.dtype)
+    counted = labels.astype(FLOAT64) != ignored  # the C kernels compare only floats
+    labels, loss_weights = where(counted, labels, 0), counted.astype(logs.dtype)
     if weight is not None:
-        shares = shares * _class_weights(logs, weight)[labels]
+        loss_weights = loss_weights * _class_weights(logs, weight)[labels]
     picked = logs.take_along_axis(labels.reshape(*labels.shape, 1)).reshape(labels.shape)
-    losses = -chain(shares, picked)
+    losses = -chain(loss_weights, picked)
     if smoothing:
         spread = chain(counted, _by_class(logs, weight).sum(-1))
         losses = losses * (1 - smoothing) - spread * (smoothing / classes)
-    return losses.sum() / shares.sum() if reduction == "mean" else reduced(losses, reduction)
+    return losses.sum() / loss_weights.sum() if reduction == "mean" else reduced(losses, reduction)
 
 
 def _binary_pair(input: Any, target: Any) -> tuple[Tensor, Tensor]:

@@ -207,7 +207,7 @@ def embedding(input: Any, weight: Any, padding_idx: int | None = None) -> Tensor
 
 
 def padding_row(padding_idx: int, rows: int) -> int:
-    """Return the padding row counted from the front."""
+    """Return `padding_idx` as an index from 0, as it may be negative."""
     if not -rows <= padding_idx < rows:
         raise IndexError(f"padding_idx {padding_idx} is out of range for {rows} rows")
     return padding_idx % rows

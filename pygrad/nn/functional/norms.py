@@ -13,7 +13,7 @@ from .pairing import as_floats
 
 
 def _checked(x: Tensor, shape: Shape, **given: Any) -> tuple[Tensor, list[Any]]:
-    """Return the input in the dtype of the first of the others, which must each have this shape."""
+    """Check that the given tensors have this shape, and cast x to the first float one's dtype."""
     others, dtype = [], None
     for name, value in given.items():
         if value is not None:
@@ -31,7 +31,7 @@ def _checked(x: Tensor, shape: Shape, **given: Any) -> tuple[Tensor, list[Any]]:
 def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
     if weight is not None and bias is not None:
         return add_product(bias, x, weight)
-    # Backward needs x, so the caller always gets another tensor.
+    # Never return x itself: backward needs it, and the caller may change the result in place.
     result: Tensor = x * (1 if weight is None else weight) if bias is None else x + bias
     return result
 
@@ -113,7 +113,7 @@ def batch_norm(
             f"batch norm needs two values or more in each channel to train, not {shape}"
         )
 
-    # With the channels last, each vector broadcasts as it is. No memory moves.
+    # Put the channels last (a view, not a copy), so that the per-channel vectors broadcast.
     order = (0, *range(2, len(shape)), 1)
     x = permute(x, order) if len(shape) > 2 else x
     if training:
@@ -125,7 +125,7 @@ def batch_norm(
 
 
 def _by_the_batch(x: Tensor, mean: Any, variance: Any, momentum: Any, eps: float) -> Tensor:
-    """Standardize each channel by its own statistics, and move the running ones."""
+    """Standardize each channel by its own statistics, and update the running ones."""
     layout = x._array.layout
     count = layout.size // layout.shape[-1]
     standard, own_mean, own_variance = standardize(
@@ -139,9 +139,9 @@ def _by_the_batch(x: Tensor, mean: Any, variance: Any, momentum: Any, eps: float
     return standard
 
 
-def _move(running: Tensor, latest: Array, share: Any) -> None:
-    """Move a running statistic towards the latest, outside the graph."""
+def _move(running: Tensor, latest: Array, momentum: Any) -> None:
+    """Move a running statistic towards the batch's, outside the graph."""
     array = running._array
     if array.layout.dtype.kind != "f":
         raise TypeError(f"running statistics are floats, not {running.dtype}")
-    KERNELS["blend"].into(array, array, latest, running._operand(share)._array)
+    KERNELS["blend"].into(array, array, latest, running._operand(momentum)._array)

@@ -10,13 +10,13 @@ from ...tensor import Tensor, as_tensor
 
 
 def real_steps(lengths: Any, x: Tensor) -> tuple[Tensor, Tensor]:
-    """Return int64 lengths for x (batch, steps, ...), and a mask for x that is False at padding."""
+    """Return the lengths as int64, and a mask for x (batch, steps, ...), False at padding."""
     (batch, steps), given = x.shape[:2], as_tensor(lengths)
     if given.shape != (batch,):
         raise ValueError(f"{batch} sequences need {batch} lengths, not shape {given.shape}")
     checked = Tensor._wrap(checked_lengths(given._array, steps))
-    real = arange(steps, dtype=FLOAT64) < checked[:, None]  # floats compare in C
-    return checked, real.reshape(batch, steps, *[1] * (x.ndim - 2))
+    mask = arange(steps, dtype=FLOAT64) < checked[:, None]  # the C kernels compare only floats
+    return checked, mask.reshape(batch, steps, *[1] * (x.ndim - 2))
 
 
 def real_columns(lengths: Any, x: Tensor) -> Tensor:
@@ -32,8 +32,8 @@ def zero_padding(x: Tensor, lengths: Any) -> Tensor:
 
 
 def resized(lengths: Any, added: int, stride: int = 1) -> Tensor:
-    """Return the lengths after some steps are added, and then every stride-th is taken."""
+    """Return ⌈(lengths + added) / stride⌉, or 0 where that is negative."""
     if not added and stride == 1:
         return as_tensor(lengths)
-    steps = as_tensor(lengths, FLOAT64) + (added + stride - 1)  # floats compute in C
+    steps = as_tensor(lengths, FLOAT64) + (added + stride - 1)  # as floats, for the C kernels
     return (steps / stride).floor().clip(0).astype(INT64)

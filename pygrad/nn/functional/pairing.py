@@ -13,7 +13,7 @@ def as_floats(input: Any) -> Tensor:
 
 
 def with_shape(target: Tensor, shape: tuple[int, ...]) -> Tensor | None:
-    """Return the target in this shape, if they differ by no more than a last axis of length 1."""
+    """Reshape the target by adding or dropping a last axis of length 1, or else return None."""
     own = target._array.layout.shape
     if own == shape:
         return target
@@ -21,7 +21,7 @@ def with_shape(target: Tensor, shape: tuple[int, ...]) -> Tensor | None:
 
 
 def paired(input: Any, target: Any) -> tuple[Tensor, Tensor]:
-    """Return both in the input's shape and dtype. Rows pair with rows; nothing broadcasts."""
+    """Return the input and the target in the input's shape and dtype, without broadcasting."""
     x = as_floats(input)
     layout = x._array.layout
     given = as_tensor(target, layout.dtype)
@@ -40,7 +40,7 @@ def reduced(losses: Tensor, reduction: str) -> Tensor:
 
 
 def check_reduction(reduction: str) -> str:
-    """Return the reduction if it is one."""
+    """Return the reduction, or raise if it is not a known one."""
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f"reduction is 'mean', 'sum' or 'none', not {reduction!r}")
     return reduction

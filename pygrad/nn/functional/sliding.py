@@ -16,12 +16,12 @@ from ...ops import sliding as ops
 from ...tensor import Tensor, as_tensor
 from .pairing import as_floats
 
-MAX_PLANE = 1 << 32  # which keeps the kernels' offsets far from overflow
-MAX_TAPS = 1 << 24  # which a float32 can number
+MAX_PLANE = 1 << 32  # values in a padded image; keeps the kernels' offsets far from overflow
+MAX_TAPS = 1 << 24  # elements in a window; float32 holds each index up to this exactly
 
 
 def per_axis(name: str, value: Any, axes: int, least: int = 1) -> Shape:
-    """Return one whole number for each axis, from one for all or from a sequence."""
+    """Return one whole number for each axis, given a single number or a sequence."""
     values = tuple(value) if isinstance(value, tuple | list) else (value,)
     if len(values) not in (1, axes) or not all(
         hasattr(n, "__index__") and n >= least for n in values
@@ -33,7 +33,7 @@ def per_axis(name: str, value: Any, axes: int, least: int = 1) -> Shape:
 
 
 def padding_pairs(padding: Any, window: Shape, stride: Shape, dilation: Shape) -> tuple[Shape, ...]:
-    """Return how much goes (before, after) each axis. With "same", any odd one goes after."""
+    """Return the padding (before, after) each axis. An odd "same" total puts more after."""
     if not isinstance(padding, str):
         return tuple((n, n) for n in per_axis("padding", padding, len(window), 0))
     if padding not in ("valid", "same") or (padding == "same" and set(stride) != {1}):
@@ -55,11 +55,10 @@ def _sliding(
 ) -> Sliding:
     out = []
     for length, taps, step, (before, after), gap in zip(size, window, stride, pairs, dilation):
-        spare = length + before + after - (taps - 1) * gap - 1
-        count = (spare + (step - 1) * ceil_mode) // step + 1
-        out.append(
-            count - (ceil_mode and (count - 1) * step >= length + before)
-        )  # it must start inside
+        slack = length + before + after - (taps - 1) * gap - 1
+        count = (slack + (step - 1) * ceil_mode) // step + 1
+        # Drop a last window that would start beyond the input's end.
+        out.append(count - (ceil_mode and (count - 1) * step >= length + before))
     if min(out) < 1 or min(size) < 1:
         raise ValueError(
             f"a window of {window} with dilation {dilation} does not fit an input of {size} with "
@@ -72,7 +71,7 @@ def _sliding(
             f"over the limit of {MAX_PLANE} values or {MAX_TAPS} taps"
         )
     fields = size, tuple(out), window, stride, tuple(before for before, _ in pairs), dilation
-    if len(size) == 1:  # a plane of one row
+    if len(size) == 1:  # treat a sequence as an image of height 1
         return Sliding(*((int(i != 4), *pair) for i, pair in enumerate(fields)))
     return Sliding(*fields)
 
