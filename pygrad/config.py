@@ -20,7 +20,13 @@ _threads = 1
 
 
 def backend() -> str:
-    """Return "native" if kernels run in C, and "numpy" if not."""
+    """Return "native" if kernels run in C, and "numpy" if not.
+
+    Example:
+        >>> with pg.use_backend("numpy"):
+        ...     pg.backend()
+        'numpy'
+    """
     return "native" if dispatch.use_c else "numpy"
 
 
@@ -33,7 +39,19 @@ def _set_backend(name: str) -> None:
 
 
 class use_backend(Block, contextlib.ContextDecorator):
-    """Run on "native" or "numpy" inside a `with` block, in all threads. Tensors work on both."""
+    """Run on "native" or "numpy" inside a `with` block, in all threads. Tensors work on both.
+
+    Args:
+        name: "native" for the C kernels, or "numpy".
+
+    Raises:
+        RuntimeError: On entering the block, if "native" is asked for and is not available.
+
+    Example:
+        >>> with pg.use_backend("numpy"):
+        ...     pg.ones(2) + 1
+        Tensor([2., 2.])
+    """
 
     def __init__(self, name: str) -> None:
         super().__init__()
@@ -55,12 +73,29 @@ def set_isa(name: str) -> None:
 
 
 def get_num_threads() -> int:
-    """Return the most threads that a C kernel may use."""
+    """Return the most threads that a C kernel may use.
+
+    Example:
+        >>> pg.get_num_threads() >= 1
+        True
+    """
     return _threads
 
 
 def set_num_threads(count: int) -> None:
-    """Set the most threads that a C kernel may use. Results do not depend on it."""
+    """Set the most threads that a C kernel may use. Results do not depend on it.
+
+    Args:
+        count: From 1 to 256. It starts as PYGRAD_NUM_THREADS if that is set, and otherwise as the
+            number of usable cores, capped by OMP_NUM_THREADS.
+
+    Example:
+        >>> before = pg.get_num_threads()
+        >>> pg.set_num_threads(1)
+        >>> pg.get_num_threads()
+        1
+        >>> pg.set_num_threads(before)
+    """
     global _threads
     if not 1 <= operator.index(count) <= MAX_THREADS:
         raise ValueError(f"the number of threads is from 1 to {MAX_THREADS}, not {count}")
@@ -70,12 +105,27 @@ def set_num_threads(count: int) -> None:
 
 
 def get_default_dtype() -> dtypes.DType:
-    """Return the dtype of Python floats, of the constructors and of new layers."""
+    """Return the dtype of Python floats, of the constructors and of new layers.
+
+    Example:
+        >>> pg.get_default_dtype()
+        dtype('float32')
+    """
     return dtypes.default_float
 
 
 def set_default_dtype(dtype: Any) -> None:
-    """Make float32 or float64 the dtype of Python floats, of the constructors and of new layers."""
+    """Make float32 or float64 the dtype of Python floats, of the constructors and of new layers.
+
+    Args:
+        dtype: float32 or float64, as a name or a NumPy dtype. Existing tensors keep theirs.
+
+    Example:
+        >>> pg.set_default_dtype("float64")
+        >>> Tensor(0.1).dtype
+        dtype('float64')
+        >>> pg.set_default_dtype("float32")
+    """
     if dtypes.supported(dtype).kind != "f":
         raise TypeError(f"the default dtype is float32 or float64, not {np.dtype(dtype)}")
     dtypes.default_float = dtypes.supported(dtype)
@@ -83,7 +133,13 @@ def set_default_dtype(dtype: Any) -> None:
 
 
 def show_config() -> None:
-    """Print the versions, and the backend with its ISA and threads, or the reason for NumPy."""
+    """Print the versions, and the backend with its ISA and threads, or the reason for NumPy.
+
+    Example:
+        >>> pg.show_config()
+        pygrad ..., NumPy ..., Python ...
+        backend: ...
+    """
     print(f"pygrad {__version__}, NumPy {np.__version__}, Python {sys.version.split()[0]}")
     if dispatch.use_c:
         print(f"backend: native, ISA: {native.isa}, threads: {_threads}")

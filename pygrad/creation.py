@@ -21,6 +21,15 @@ def from_numpy(array: NDArray) -> Tensor:
     """Return a tensor on the array's own memory. pygrad does not notice writes through the array.
 
     An unaligned or byte-swapped array is copied, as kernels cannot use it where it lies.
+
+    Args:
+        array: A NumPy array of float32, float64, integers or bools.
+
+    Example:
+        >>> array = np.zeros(3, "float32")
+        >>> pg.from_numpy(array)[0] = 5
+        >>> array
+        array([5., 0., 0.], dtype=float32)
     """
     if not isinstance(array, np.ndarray):
         raise TypeError(f"from_numpy needs a NumPy array, not {type(array).__name__}; use Tensor()")
@@ -32,7 +41,18 @@ def from_numpy(array: NDArray) -> Tensor:
 def full(
     shape: int | Sequence[int], fill_value: Any, dtype: Any = None, requires_grad: bool = False
 ) -> Tensor:
-    """Return a tensor of one value, whose dtype follows `Tensor(fill_value)`."""
+    """Return a tensor of one value, whose dtype follows `Tensor(fill_value)`.
+
+    Args:
+        shape: A length, or a tuple of lengths.
+        fill_value: The value of every element.
+        dtype: The dtype of the result. None takes it from `fill_value`.
+        requires_grad: Whether `backward` should fill the result's `.grad`.
+
+    Example:
+        >>> pg.full(3, 0.5)
+        Tensor([0.5, 0.5, 0.5])
+    """
     value = Tensor(fill_value, requires_grad, dtype).detach()
     return value.broadcast_to(shape).clone().requires_grad_(requires_grad)
 
@@ -45,29 +65,81 @@ def _filled(
 
 
 def zeros(*shape: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor:
-    """Return zeros, of a shape given as `zeros(2, 3)` or `zeros((2, 3))`."""
+    """Return zeros, of a shape given as `zeros(2, 3)` or `zeros((2, 3))`.
+
+    Args:
+        *shape: The length of each axis, one by one or as a tuple.
+        dtype: The dtype of the result. None means the default float dtype.
+        requires_grad: Whether `backward` should fill the result's `.grad`.
+
+    Example:
+        >>> pg.zeros(2, 3)
+        Tensor([[0., 0., 0.],
+                [0., 0., 0.]])
+    """
     return _filled(shape, elementwise.zeros, dtype, requires_grad)
 
 
 def ones(*shape: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor:
-    """Return ones, of a shape given as `ones(2, 3)` or `ones((2, 3))`."""
+    """Return ones, of a shape given as `ones(2, 3)` or `ones((2, 3))`.
+
+    Args:
+        *shape: The length of each axis, one by one or as a tuple.
+        dtype: The dtype of the result. None means the default float dtype.
+        requires_grad: Whether `backward` should fill the result's `.grad`.
+
+    Example:
+        >>> pg.ones(3, dtype="int64")
+        Tensor([1, 1, 1])
+    """
     return _filled(shape, elementwise.ones, dtype, requires_grad)
 
 
 def full_like(x: Any, fill_value: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor:
-    """Return a tensor of one value with the shape and dtype of x."""
+    """Return a tensor of one value with the shape and dtype of x.
+
+    Args:
+        x: The tensor, array or list whose shape to take.
+        fill_value: The value of every element.
+        dtype: The dtype of the result. None means that of x.
+        requires_grad: Whether `backward` should fill the result's `.grad`.
+
+    Example:
+        >>> pg.full_like([1.0, 2.0], 7)
+        Tensor([7., 7.])
+    """
     x = as_tensor(x)
     return full(x.shape, fill_value, x.dtype if dtype is None else dtype, requires_grad)
 
 
 def zeros_like(x: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor:
-    """Return zeros with the shape and dtype of x."""
+    """Return zeros with the shape and dtype of x.
+
+    Args:
+        x: The tensor, array or list whose shape to take.
+        dtype: The dtype of the result. None means that of x.
+        requires_grad: Whether `backward` should fill the result's `.grad`.
+
+    Example:
+        >>> pg.zeros_like([1.0, 2.0])
+        Tensor([0., 0.])
+    """
     x = as_tensor(x)
     return _filled(x.shape, elementwise.zeros, x.dtype if dtype is None else dtype, requires_grad)
 
 
 def ones_like(x: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor:
-    """Return ones with the shape and dtype of x."""
+    """Return ones with the shape and dtype of x.
+
+    Args:
+        x: The tensor, array or list whose shape to take.
+        dtype: The dtype of the result. None means that of x.
+        requires_grad: Whether `backward` should fill the result's `.grad`.
+
+    Example:
+        >>> pg.ones_like([4, 5, 6])
+        Tensor([1, 1, 1])
+    """
     x = as_tensor(x)
     return _filled(x.shape, elementwise.ones, x.dtype if dtype is None else dtype, requires_grad)
 
@@ -75,7 +147,20 @@ def ones_like(x: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor:
 def eye(
     n: int, m: int | None = None, k: int = 0, dtype: Any = None, requires_grad: bool = False
 ) -> Tensor:
-    """Return the (n, m) matrix with ones at [i, i + k]."""
+    """Return the (n, m) matrix with ones at [i, i + k].
+
+    Args:
+        n: The number of rows.
+        m: The number of columns. None means n.
+        k: Which diagonal. 0 is the main one, 1 is above it, and -1 is below.
+        dtype: The dtype of the result. None means the default float dtype.
+        requires_grad: Whether `backward` should fill the result's `.grad`.
+
+    Example:
+        >>> pg.eye(2, 3, k=1)
+        Tensor([[0., 1., 0.],
+                [0., 0., 1.]])
+    """
     return Tensor(np.eye(n, m, k, chosen_dtype(dtype)), requires_grad)
 
 
@@ -86,7 +171,22 @@ def arange(
     dtype: Any = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """Return start, start + step, ... up to but not including stop; integers give int64."""
+    """Return start, start + step, ... up to but not including stop; integers give int64.
+
+    Args:
+        start: The first value. Given alone, it is the stop, and the values start at 0.
+        stop: The end, which is left out.
+        step: The difference between neighbours. It may be negative, but not 0.
+        dtype: The dtype of the result. None means int64 for integers that need no gradient, and the
+            default float dtype otherwise.
+        requires_grad: Whether `backward` should fill the result's `.grad`.
+
+    Example:
+        >>> pg.arange(4)
+        Tensor([0, 1, 2, 3])
+        >>> pg.arange(1, 2, 0.25)
+        Tensor([1.  , 1.25, 1.5 , 1.75])
+    """
     if step == 0:
         raise ValueError("the step of arange cannot be 0")
     values = np.arange(0, start, step) if stop is None else np.arange(start, stop, step)
@@ -102,6 +202,19 @@ def linspace(
     dtype: Any = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """Return `num` evenly spaced values from start to stop."""
+    """Return `num` evenly spaced values from start to stop.
+
+    Args:
+        start: The first value.
+        stop: The last value.
+        num: How many values.
+        endpoint: If False, the values end one step before `stop`.
+        dtype: The dtype of the result. None means the default float dtype.
+        requires_grad: Whether `backward` should fill the result's `.grad`.
+
+    Example:
+        >>> pg.linspace(0, 1, 5)
+        Tensor([0.  , 0.25, 0.5 , 0.75, 1.  ])
+    """
     values = np.linspace(np.asarray(start, float), np.asarray(stop, float), num, endpoint)
     return Tensor(values, requires_grad, chosen_dtype(dtype))

@@ -17,7 +17,18 @@ MAX_RANDINT_RANGE = 2**53
 
 
 def manual_seed(seed: int) -> None:
-    """Restart the generator behind all random tensors, initial weights, dropout and shuffling."""
+    """Restart the generator behind all random tensors, initial weights, dropout and shuffling.
+
+    Args:
+        seed: An integer. The same seed gives the same draws.
+
+    Example:
+        >>> pg.manual_seed(1)
+        >>> first = pg.rand(3).tolist()
+        >>> pg.manual_seed(1)
+        >>> pg.rand(3).tolist() == first
+        True
+    """
     kernels.seed(operator.index(seed))
 
 
@@ -30,29 +41,82 @@ def _floats(
 
 
 def rand(*shape: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor:
-    """Return draws from the uniform distribution on [0, 1)."""
+    """Return draws from the uniform distribution on [0, 1).
+
+    Args:
+        *shape: The length of each axis, one by one or as a tuple.
+        dtype: float32 or float64. None means the default float dtype.
+        requires_grad: Whether `backward` should fill the result's `.grad`.
+
+    Example:
+        >>> x = pg.rand(2, 3)
+        >>> x.shape, bool(((x >= 0) & (x < 1)).all())
+        ((2, 3), True)
+    """
     return _floats(kernels.uniform, shape, dtype, requires_grad)
 
 
 def randn(*shape: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor:
-    """Return draws from N(0, 1), as √(-2 ln u) cos(2π v) for uniform u and v."""
+    """Return draws from N(0, 1), as √(-2 ln u) cos(2π v) for uniform u and v.
+
+    Args:
+        *shape: The length of each axis, one by one or as a tuple.
+        dtype: float32 or float64. None means the default float dtype.
+        requires_grad: Whether `backward` should fill the result's `.grad`.
+
+    Example:
+        >>> x = pg.randn(1000)
+        >>> round(x.mean().item()), round(x.std().item())
+        (0, 1)
+    """
     return _floats(kernels.normal, shape, dtype, requires_grad)
 
 
 def rand_like(x: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor:
-    """Return `rand` with the shape and dtype of x."""
+    """Return `rand` with the shape and dtype of x.
+
+    Args:
+        x: The tensor, array or list whose shape to take.
+        dtype: float32 or float64. None means the dtype of x, which must then be one of those.
+        requires_grad: Whether `backward` should fill the result's `.grad`.
+
+    Example:
+        >>> pg.rand_like(pg.zeros(2, 3)).shape
+        (2, 3)
+    """
     x = as_tensor(x)
     return rand(x.shape, dtype=x.dtype if dtype is None else dtype, requires_grad=requires_grad)
 
 
 def randn_like(x: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor:
-    """Return `randn` with the shape and dtype of x."""
+    """Return `randn` with the shape and dtype of x.
+
+    Args:
+        x: The tensor, array or list whose shape to take.
+        dtype: float32 or float64. None means the dtype of x, which must then be one of those.
+        requires_grad: Whether `backward` should fill the result's `.grad`.
+
+    Example:
+        >>> pg.randn_like(pg.zeros(2, 3)).shape
+        (2, 3)
+    """
     x = as_tensor(x)
     return randn(x.shape, dtype=x.dtype if dtype is None else dtype, requires_grad=requires_grad)
 
 
 def randint(low: int, high: int | None = None, size: int | Sequence[int] = ()) -> Tensor:
-    """Return int64 draws from low to high - 1, or from 0 to low - 1. At most 2⁵³ values."""
+    """Return int64 draws from low to high - 1, or from 0 to low - 1. At most 2⁵³ values.
+
+    Args:
+        low: The least value. With no `high`, it is the upper bound, and the least value is 0.
+        high: The upper bound, which is never drawn.
+        size: The shape of the result. The default gives one number.
+
+    Example:
+        >>> dice = pg.randint(1, 7, size=1000)
+        >>> dice.min().item(), dice.max().item()
+        (1, 6)
+    """
     if isinstance(high, (tuple, list)):
         raise TypeError(f"randint is called as in NumPy: write randint({low}, size={high})")
     low, high = integers((0, low) if high is None else (low, high))
@@ -64,7 +128,15 @@ def randint(low: int, high: int | None = None, size: int | Sequence[int] = ()) -
 
 
 def randperm(n: int) -> Tensor:
-    """Return 0, ..., n - 1 in a random order."""
+    """Return 0, ..., n - 1 in a random order.
+
+    Args:
+        n: How many integers.
+
+    Example:
+        >>> pg.randperm(5).sort()
+        Tensor([0, 1, 2, 3, 4])
+    """
     return Tensor._wrap(kernels.permutation(operator.index(n)))
 
 
@@ -72,6 +144,18 @@ def multinomial(weights: Any, num_samples: int, replacement: bool = False) -> Te
     """Draw indices with chances in proportion to weights of shape (classes,) or (rows, classes).
 
     The result is (num_samples,) or (rows, num_samples).
+
+    Args:
+        weights: Finite numbers that are not negative. They need not sum to 1.
+        num_samples: How many indices to draw from each row.
+        replacement: Whether an index may be drawn more than once.
+
+    Raises:
+        ValueError: If a weight is negative or not finite, or a row has too few positive weights.
+
+    Example:
+        >>> pg.multinomial([0.0, 5.0, 0.0], 3, replacement=True)
+        Tensor([1, 1, 1])
     """
     weights = as_tensor(weights).detach().astype(FLOAT64)
     if weights.ndim not in (1, 2) or operator.index(num_samples) < 1:

@@ -63,6 +63,21 @@ class Tensor(Elementary):
     """An n-dimensional array. With `requires_grad`, `backward` finds gradients with respect to it.
 
     `data` is copied. NumPy arrays keep their dtype; Python floats take the default, float32.
+
+    Args:
+        data: A number, nested lists, a NumPy array or a tensor.
+        requires_grad: Whether `backward` should fill `.grad`. Python ints then become floats.
+        dtype: float32, float64, an integer type or bool. None takes it from the data.
+
+    Raises:
+        TypeError: If the dtype is not one of those, if integers or bools need a gradient, or if
+            `data` is a tensor whose gradient the copy would drop (use `clone` or `detach`).
+
+    Example:
+        >>> x = Tensor([1.0, 2.0, 3.0], requires_grad=True)
+        >>> (x * x).sum().backward()
+        >>> x.grad
+        Tensor([2., 4., 6.])
     """
 
     __slots__ = ("__dict__", "__weakref__", "_array", "_node")
@@ -178,7 +193,19 @@ class Tensor(Elementary):
         return self._node is None or self._node.op is LEAF
 
     def requires_grad_(self, requires_grad: bool = True) -> Tensor:
-        """Start or stop collecting this leaf's gradient, and return it."""
+        """Start or stop collecting this leaf's gradient, and return it.
+
+        Args:
+            requires_grad: True to start, False to stop.
+
+        Raises:
+            TypeError: On starting, if the tensor does not hold floats.
+            RuntimeError: On stopping, if the tensor is not a leaf.
+
+        Example:
+            >>> pg.ones(2).requires_grad_()
+            Tensor([1., 1.], requires_grad=True)
+        """
         if requires_grad and self._node is None:
             if self.dtype.kind != "f":
                 raise TypeError(f"only floats have gradients, not {self.dtype}; use .astype first")
@@ -252,6 +279,26 @@ class Tensor(Elementary):
 
         The graph's saved values are freed unless `retain_graph`. With `create_graph`, the
         gradients can be differentiated in turn.
+
+        Args:
+            gradient: The gradient of the final result with respect to this tensor, in this tensor's
+                shape. None means 1, and needs a tensor of one element.
+            retain_graph: Whether to keep the saved values for another backward pass. None follows
+                `create_graph`.
+            create_graph: Whether to record the backward pass too, for higher derivatives.
+
+        Raises:
+            RuntimeError: If this tensor needs no gradient, if it has several elements and
+                `gradient` is None, or if a saved value has been freed or overwritten.
+
+        Example:
+            >>> x = Tensor(3.0, requires_grad=True)
+            >>> (x * x).backward()
+            >>> x.grad
+            Tensor(6.)
+            >>> (x * 10).backward()  # gradients add up
+            >>> x.grad
+            Tensor(16.)
         """
         keep = create_graph if retain_graph is None else retain_graph
         if this_thread.recorder is not None:
@@ -286,11 +333,33 @@ class Tensor(Elementary):
         return copied
 
     def retain_grad(self) -> None:
-        """Have `backward` fill `.grad` here too, though this is not a leaf."""
+        """Have `backward` fill `.grad` here too, though this is not a leaf.
+
+        Example:
+            >>> y = Tensor(3.0, requires_grad=True) + 1
+            >>> y.retain_grad()
+            >>> (y * y).backward()
+            >>> y.grad
+            Tensor(8.)
+        """
         self._tracked_node("retain_grad").owner = weakref.ref(self)
 
     def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> Handle:
-        """Call hook(gradient) whenever backward gets here. A tensor it returns replaces that."""
+        """Call hook(gradient) whenever backward gets here. A tensor it returns replaces that.
+
+        Args:
+            hook: Takes a copy of the gradient, and returns None or a tensor of the same shape.
+
+        Returns:
+            A handle, whose `remove()` takes the hook off again.
+
+        Example:
+            >>> x = Tensor([1.0, 5.0], requires_grad=True)
+            >>> handle = x.register_hook(lambda g: g.clip(-3, 3))
+            >>> (x * x).sum().backward()
+            >>> x.grad
+            Tensor([2., 3.])
+        """
 
         def on_a_copy(g: Tensor) -> Tensor:
             result = hook(g.clone())  # the hook may keep or change what it sees
@@ -500,7 +569,17 @@ def _number(value: float, beside: DType, _spelling: object) -> Tensor:
 
 
 def as_tensor(data: Any, dtype: Any = None) -> Tensor:
-    """Return a tensor as it is, still in the graph, and copy anything else into a new one."""
+    """Return a tensor as it is, still in the graph, and copy anything else into a new one.
+
+    Args:
+        data: A tensor, a number, nested lists or a NumPy array.
+        dtype: The dtype to cast to. None takes it from the data.
+
+    Example:
+        >>> x = pg.as_tensor([1.0, 2.0])
+        >>> pg.as_tensor(x) is x
+        True
+    """
     if not isinstance(data, Tensor):
         return Tensor(data, dtype=dtype)
     return data if dtype is None or data._array.layout.dtype is dtype else data.astype(dtype)

@@ -38,6 +38,22 @@ def tensors(
 
     Values are uniform on [low, high) from a drawn seed. They avoid the ties and exact zeros that
     hypothesis favours, at which finite differences mean nothing.
+
+    Args:
+        shape: A shape, or a strategy for shapes. None draws small ones.
+        low: The least value.
+        high: The upper bound of the values.
+        dtype: The dtype of the tensors.
+        requires_grad: Whether the tensors need a gradient.
+
+    Example:
+        >>> from hypothesis import given, settings
+        >>> from pygrad.testing import tensors
+        >>> @settings(max_examples=3, deadline=None)
+        ... @given(tensors(low=0.5))
+        ... def test_log(x):
+        ...     pg.autograd.gradcheck(pg.log, x)
+        >>> test_log()
     """
     from hypothesis import strategies
     from hypothesis.extra.numpy import array_shapes
@@ -56,7 +72,21 @@ def tensors(
 
 
 def broadcastable_tensors(count: int = 2, **options: Any) -> SearchStrategy[tuple[Tensor, ...]]:
-    """Return a strategy for tuples of tensors whose shapes broadcast. Options go to `tensors`."""
+    """Return a strategy for tuples of tensors whose shapes broadcast. Options go to `tensors`.
+
+    Args:
+        count: How many tensors each tuple has.
+        **options: `low`, `high`, `dtype` or `requires_grad`, as in `tensors`.
+
+    Example:
+        >>> from hypothesis import given, settings
+        >>> from pygrad.testing import broadcastable_tensors
+        >>> @settings(max_examples=3, deadline=None)
+        ... @given(broadcastable_tensors(2))
+        ... def test_product(pair):
+        ...     pg.autograd.gradcheck(lambda x, y: x * y, pair)
+        >>> test_product()
+    """
     from hypothesis import strategies
     from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
@@ -76,6 +106,20 @@ def assert_close(
     """Raise unless shapes are equal and |actual - expected| <= atol + rtol |expected|.
 
     NaN matches NaN. The default tolerances follow the narrower dtype; integers must be equal.
+
+    Args:
+        actual: A tensor, an array, a list or a number.
+        expected: What it should be, in any of those forms.
+        rtol: The relative tolerance. None means 1e-4 for float32 and 1e-9 for float64.
+        atol: The absolute tolerance. None means 1e-5 for float32 and 1e-11 for float64.
+        message: Text to add to the AssertionError.
+
+    Example:
+        >>> from pygrad.testing import assert_close
+        >>> assert_close(pg.sqrt([2.0]), [1.41421])
+        >>> assert_close(pg.zeros(2), pg.zeros(3))
+        Traceback (most recent call last):
+        AssertionError: shape (2,) is not (3,)
     """
     ours, theirs = _values(actual), _values(expected)
     if ours.shape != theirs.shape:
@@ -97,6 +141,16 @@ def check_op(
     Its value must match reference(*NumPy inputs). Its first and second derivatives must match
     finite differences. It must leave its inputs alone, and give the same values and gradients on
     strided inputs, on both backends, and under `jit` unless that refuses it with a JitError.
+
+    Args:
+        fn: The op. It returns a tensor, or a tuple or list of them.
+        *inputs: Its arguments. Derivatives are checked for the tensors that require a gradient.
+        reference: The same function on NumPy arrays. None skips that comparison.
+
+    Example:
+        >>> from pygrad.testing import check_op
+        >>> x = Tensor([0.5, 2.0], requires_grad=True)
+        >>> check_op(lambda x: x * x.sin(), x, reference=lambda a: a * np.sin(a))
     """
     before = [_values(x) if isinstance(x, Tensor) else x for x in inputs]
     outputs, gradients = _evaluate(fn, inputs)

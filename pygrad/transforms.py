@@ -89,20 +89,77 @@ def _value_and_gradient(function: Function, inputs: Any, create_graph: bool) -> 
 
 
 def value_and_grad(function: Function, argnums: Argnums = 0) -> Function:
-    """Return x ↦ (f(x), ∇f(x)), for `scipy.optimize.minimize(..., jac=True)`."""
+    """Return x ↦ (f(x), ∇f(x)), for `scipy.optimize.minimize(..., jac=True)`.
+
+    Args:
+        function: The f to differentiate. It gets tensors, and returns a tensor of one element.
+        argnums: The position of the argument x, or a tuple of positions for a derivative by each.
+
+    Returns:
+        A function with the arguments of f. It gives float64 NumPy values, or tensors if it is given
+        a tensor or is called inside another derivative.
+
+    Example:
+        >>> value, gradient = pg.value_and_grad(lambda x: (x**2).sum())([1.0, 2.0])
+        >>> float(value), gradient
+        (5.0, array([2., 4.]))
+    """
     return _transform(_value_and_gradient, function, argnums)
 
 
 def grad(function: Function, argnums: Argnums = 0) -> Function:
-    """Return x ↦ ∇f(x), in the shape of x, for an f that returns one number."""
+    """Return x ↦ ∇f(x), in the shape of x, for an f that returns one number.
+
+    Args:
+        function: The f to differentiate. It gets tensors, and returns a tensor of one element.
+        argnums: The position of the argument x, or a tuple of positions for a derivative by each.
+
+    Returns:
+        A function with the arguments of f. It gives float64 NumPy values, or tensors if it is given
+        a tensor or is called inside another derivative.
+
+    Example:
+        >>> pg.grad(lambda x: (x**2).sum())([1.0, 2.0])
+        array([2., 4.])
+        >>> float(pg.grad(pg.grad(lambda x: x**3))(2.0))
+        12.0
+    """
     return _transform(lambda *a, **k: _value_and_gradient(*a, **k)[1], function, argnums)
 
 
 def jacobian(function: Function, argnums: Argnums = 0) -> Function:
-    """Return x ↦ df / dx, with the axes of f(x) and then those of x."""
+    """Return x ↦ df / dx, with the axes of f(x) and then those of x.
+
+    Args:
+        function: The f to differentiate. It returns a tensor or a list of them.
+        argnums: The position of the argument x, or a tuple of positions for a derivative by each.
+
+    Returns:
+        A function with the arguments of f. It gives float64 NumPy values, or tensors if it is given
+        a tensor or is called inside another derivative.
+
+    Example:
+        >>> pg.jacobian(lambda x: [x[0] * x[1], x[0] + x[1]])([2.0, 3.0])
+        array([[3., 2.],
+               [1., 1.]])
+    """
     return _transform(functional.jacobian, function, argnums)
 
 
 def hessian(function: Function, argnums: Argnums = 0) -> Function:
-    """Return x ↦ d²f / dx², with the axes of x twice, for an f that returns one number."""
+    """Return x ↦ d²f / dx², with the axes of x twice, for an f that returns one number.
+
+    Args:
+        function: The f to differentiate. It gets tensors, and returns a tensor of one element.
+        argnums: The position of the argument x, or a tuple of positions for a derivative by each.
+
+    Returns:
+        A function with the arguments of f. It gives float64 NumPy values, or tensors if it is given
+        a tensor or is called inside another derivative.
+
+    Example:
+        >>> pg.hessian(lambda x: x[0] ** 2 * x[1])([1.0, 3.0])
+        array([[6., 2.],
+               [2., 0.]])
+    """
     return _transform(functional.hessian, function, argnums)

@@ -24,6 +24,18 @@ def gradcheck(
 
     It works on float64 copies, and checks the inputs that require a gradient. Returns True, or
     raises an AssertionError that names the input, the element and both values.
+
+    Args:
+        fn: The function to check. It returns a tensor, or a tuple or list of them.
+        inputs: One tensor, or a sequence of arguments, which need not all be tensors.
+        eps: The step of the finite differences.
+        atol: The absolute error allowed.
+        rtol: The further error allowed, as a fraction of the finite-difference estimate.
+
+    Example:
+        >>> x = Tensor([0.5, 2.0], requires_grad=True)
+        >>> pg.autograd.gradcheck(lambda x: x * x.sin(), x)
+        True
     """
     copies = _float64_copies(inputs)
     checked = [i for i, x in enumerate(copies) if isinstance(x, Tensor) and x.requires_grad]
@@ -63,6 +75,24 @@ def gradgradcheck(
     """Check second derivatives: `gradcheck` of the gradient, under a random upstream gradient.
 
     In a message, inputs past the given ones are the upstream gradients.
+
+    Args:
+        fn: The function to check. It returns a tensor, or a tuple or list of them.
+        inputs: One tensor, or a sequence of arguments, which need not all be tensors.
+        eps: The step of the finite differences.
+        atol: The absolute error allowed.
+        rtol: The further error allowed, as a fraction of the finite-difference estimate.
+
+    Returns:
+        True, if all the second derivatives agree.
+
+    Raises:
+        AssertionError: If one does not.
+
+    Example:
+        >>> x = Tensor([0.5, 2.0], requires_grad=True)
+        >>> pg.autograd.gradgradcheck(lambda x: x * x.sin(), x)
+        True
     """
     copies = _float64_copies(inputs)
     count, random = len(copies), np.random.default_rng(0)

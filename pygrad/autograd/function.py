@@ -26,7 +26,11 @@ class Context:
         self._recorded: Any = None  # what jit keeps about this call
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
-        """Keep tensors for `backward`, as `saved_tensors`. Overwriting one is then an error."""
+        """Keep tensors for `backward`, as `saved_tensors`. Overwriting one is then an error.
+
+        Args:
+            *tensors: Tensors, or None in place of one.
+        """
         for x in tensors:
             if x is not None and not isinstance(x, Tensor):
                 raise TypeError(
@@ -35,7 +39,11 @@ class Context:
         self.saved_tensors = tensors
 
     def mark_non_differentiable(self, *outputs: Tensor) -> None:
-        """Declare that these outputs have no gradient."""
+        """Declare that these outputs have no gradient.
+
+        Args:
+            *outputs: Tensors that `forward` is about to return.
+        """
         self._constant_outputs = outputs
 
 
@@ -69,21 +77,56 @@ class Function:
     gradient for each output, and returns one, or None, for each input. It can be
     differentiated in turn if it computes with tensors, from its gradients and the inputs and
     outputs that were saved. Otherwise, asking for a second derivative is an error.
+
+    Example:
+        >>> class Cube(pg.autograd.Function):
+        ...     @staticmethod
+        ...     def forward(ctx, x):
+        ...         ctx.save_for_backward(x)
+        ...         return x**3
+        ...
+        ...     @staticmethod
+        ...     def backward(ctx, g):
+        ...         (x,) = ctx.saved_tensors
+        ...         return g * 3 * x**2
+        >>> x = Tensor(2.0, requires_grad=True)
+        >>> Cube.apply(x).backward()
+        >>> x.grad
+        Tensor(12.)
     """
 
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> Any:
-        """Compute the outputs. No graph is recorded here."""
+        """Compute the outputs. No graph is recorded here.
+
+        Args:
+            ctx: Carries values to `backward`. Keep tensors with `ctx.save_for_backward`, and
+                anything else as an attribute.
+            *inputs: The arguments of `apply`.
+        """
         raise NotImplementedError("a Function needs a static forward(ctx, ...)")
 
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> Any:
-        """Compute the inputs' gradients from the outputs'."""
+        """Compute the inputs' gradients from the outputs'.
+
+        Args:
+            ctx: The object that `forward` got. `ctx.saved_tensors` has what was saved, and
+                `ctx.needs_input_grad` has a bool for each input.
+            *gradients: The gradient of each output, which is zeros if the output was not used.
+        """
         raise NotImplementedError("a Function needs a static backward(ctx, ...)")
 
     @classmethod
     def apply(cls, *inputs: Any) -> Any:
-        """Run `forward`, and record it in the graph."""
+        """Run `forward`, and record it in the graph.
+
+        Args:
+            *inputs: The arguments for `forward`. Those that are tensors can get gradients.
+
+        Returns:
+            What `forward` returned.
+        """
         parents = [x._node if isinstance(x, Tensor) and mode.grad_enabled else None for x in inputs]
         ctx, reads = Context(tuple(node is not None for node in parents)), _Reads(parents)
         with no_grad():

@@ -114,7 +114,19 @@ def vjp(
     create_graph: bool = False,
     strict: bool = False,
 ) -> tuple[Any, Any]:
-    """Return func(inputs) and vᵀ J. v has the outputs' shapes, and the product the inputs'."""
+    """Return func(inputs) and vᵀ J. v has the outputs' shapes, and the product the inputs'.
+
+    Args:
+        func: Takes the inputs, and returns a tensor or a tuple of them.
+        inputs: The point to differentiate at, a tensor or a tuple of them.
+        v: A tensor for each output. None means 1, if the output is one number.
+        create_graph: Whether the results can be differentiated in turn.
+        strict: Whether to raise, instead of giving zeros, if an output does not depend on an input.
+
+    Example:
+        >>> pg.autograd.vjp(lambda x: x * x, Tensor([1.0, 2.0]), Tensor([1.0, 10.0]))
+        (Tensor([1., 4.]), Tensor([ 2., 40.]))
+    """
     own, result = _run(func, inputs, create_graph)
     outputs = _parts(result)
     products = _pulled_back(outputs, own, _vectors(v, outputs), create_graph, strict)
@@ -132,6 +144,17 @@ def jvp(
     """Return func(inputs) and J v. v has the inputs' shapes, and the product the outputs'.
 
     uᵀ J is linear in u, so its own vector-Jacobian product with v is J v.
+
+    Args:
+        func: Takes the inputs, and returns a tensor or a tuple of them.
+        inputs: The point to differentiate at, a tensor or a tuple of them.
+        v: The direction, a tensor for each input. None means 1, if the input is one number.
+        create_graph: Whether the results can be differentiated in turn.
+        strict: Whether to raise, instead of giving zeros, if an output does not depend on an input.
+
+    Example:
+        >>> pg.autograd.jvp(lambda x: (x * x).sum(), Tensor([1.0, 2.0]), Tensor([0.0, 1.0]))
+        (Tensor(5.), Tensor(4.))
     """
     own, result = _run(func, inputs, create_graph)
     u = [ones_like(x, x.dtype if x.dtype.kind == "f" else float, True) for x in _parts(result)]
@@ -152,6 +175,22 @@ def jacobian(
     """Return J[i][j] = d output i / d input j, with the output's axes and then the input's.
 
     It takes one backward pass for each element of the outputs, with or without `vectorize`.
+
+    Args:
+        func: Takes the inputs, and returns a tensor or a tuple of them.
+        inputs: The point to differentiate at, a tensor or a tuple of them.
+        create_graph: Whether the results can be differentiated in turn.
+        strict: Whether to raise, instead of giving zeros, if an output does not depend on an input.
+        vectorize: Has no effect. It is accepted so that code written for PyTorch runs.
+
+    Returns:
+        One tensor for one input and one output. A tuple of outputs adds the index i, and a tuple of
+        inputs the index j.
+
+    Example:
+        >>> pg.autograd.jacobian(lambda x: x * x, Tensor([1.0, 2.0]))
+        Tensor([[2., 0.],
+                [0., 4.]])
     """
     own, result = _run(func, inputs, create_graph)
     blocks = []
@@ -176,7 +215,23 @@ def hessian(
     strict: bool = False,
     vectorize: bool = False,
 ) -> Any:
-    """Return H[i][j] = d² func / d input i d input j, for a function that returns one number."""
+    """Return H[i][j] = d² func / d input i d input j, for a function that returns one number.
+
+    Args:
+        func: Takes the inputs, and returns a tensor of one element.
+        inputs: The point to differentiate at, a tensor or a tuple of them.
+        create_graph: Whether the results can be differentiated in turn.
+        strict: Whether to raise, instead of giving zeros, if an output does not depend on an input.
+        vectorize: Has no effect. It is accepted so that code written for PyTorch runs.
+
+    Returns:
+        For one input, a tensor with that input's axes twice. For a tuple, a tuple of tuples.
+
+    Example:
+        >>> pg.autograd.hessian(lambda x: x[0] ** 2 * x[1], Tensor([1.0, 3.0]))
+        Tensor([[6., 2.],
+                [2., 0.]])
+    """
     return _nested_like(
         inputs, jacobian(_gradient_of(func, strict, []), inputs, create_graph, strict)
     )
@@ -189,10 +244,22 @@ def hvp(
     create_graph: bool = False,
     strict: bool = False,
 ) -> tuple[Any, Any]:
-    """Return func(inputs), which is one number, and H v. It costs a few gradients, not all of H."""
+    """Return func(inputs), which is one number, and H v. It costs a few gradients, not all of H.
+
+    Args:
+        func: Takes the inputs, and returns a tensor of one element.
+        inputs: The point to differentiate at, a tensor or a tuple of them.
+        v: A tensor for each input, of its shape. None means 1, if the input is one number.
+        create_graph: Whether the results can be differentiated in turn.
+        strict: Whether to raise, instead of giving zeros, if an output does not depend on an input.
+
+    Example:
+        >>> pg.autograd.hvp(lambda x: (x**3).sum(), Tensor([1.0, 2.0]), Tensor([1.0, 1.0]))
+        (Tensor(9.), Tensor([ 6., 12.]))
+    """
     values: list[Tensor] = []
     _, products = vjp(_gradient_of(func, strict, values), inputs, v, create_graph, strict)
     return _released(values[0], create_graph), products
 
 
-vhp = hvp  # H is symmetric
+vhp = hvp  # the same function, because H is symmetric

@@ -35,6 +35,28 @@ def grad(
 
     With `create_graph` the results can be differentiated in turn, to any order. With
     `allow_unused`, an input that the outputs do not depend on gets None instead of an error.
+
+    Args:
+        outputs: The tensor or tensors to differentiate.
+        inputs: The tensor or tensors to differentiate with respect to. Each must require a
+            gradient, but need not be a leaf.
+        grad_outputs: A tensor of the output's shape, or a list or tuple with one for each output.
+            None means 1, and needs an output of one element.
+        retain_graph: Whether to keep the saved values for another backward pass. None follows
+            `create_graph`.
+        create_graph: Whether to record the backward pass too, for higher derivatives.
+        allow_unused: Whether an unused input gets None instead of a RuntimeError.
+
+    Returns:
+        A tuple with a gradient for each input, in that input's shape.
+
+    Example:
+        >>> x = Tensor(2.0, requires_grad=True)
+        >>> (slope,) = pg.autograd.grad(x**3, x, create_graph=True)
+        >>> slope
+        Tensor(12., requires_grad=True)
+        >>> pg.autograd.grad(slope, x)
+        (Tensor(12.),)
     """
     outputs, inputs = as_tuple(outputs), as_tuple(inputs)
     if grad_outputs is None:

@@ -13,7 +13,13 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def is_grad_enabled() -> bool:
-    """Tell whether this thread records a graph."""
+    """Tell whether this thread records a graph.
+
+    Example:
+        >>> with pg.no_grad():
+        ...     pg.autograd.is_grad_enabled()
+        False
+    """
     return mode.grad_enabled
 
 
@@ -58,13 +64,29 @@ class _GradMode(Block):
 
 
 class no_grad(_GradMode):
-    """Record no graph in this thread: `with pg.no_grad():`, or `@pg.no_grad()` on a function."""
+    """Record no graph in this thread: `with pg.no_grad():`, or `@pg.no_grad()` on a function.
+
+    Example:
+        >>> x = Tensor(1.0, requires_grad=True)
+        >>> with pg.no_grad():
+        ...     y = x * 2
+        >>> y.requires_grad
+        False
+    """
 
     grad_enabled = False
 
 
 class enable_grad(_GradMode):
-    """Record the graph again inside `no_grad`."""
+    """Record the graph again inside `no_grad`.
+
+    Example:
+        >>> x = Tensor(1.0, requires_grad=True)
+        >>> with pg.no_grad(), pg.enable_grad():
+        ...     y = x * 2
+        >>> y.requires_grad
+        True
+    """
 
     grad_enabled = True
 
@@ -73,6 +95,13 @@ class detect_anomaly(Block, contextlib.ContextDecorator):
     """Make backward raise at the first NaN gradient, and name the forward line behind it.
 
     Both the forward pass and backward go inside the block. It is slow, and covers all threads.
+
+    Example:
+        >>> x = Tensor(-1.0, requires_grad=True)
+        >>> with pg.autograd.detect_anomaly():
+        ...     x.sqrt().backward()
+        Traceback (most recent call last):
+        RuntimeError: the gradient of sqrt has a NaN...
     """
 
     def _change(self) -> None:

@@ -50,9 +50,9 @@ elu_slope: Binary = binary(
     lambda g, x: chain(g, where(x > 0, 0, like(g, x).minimum(0).exp())), result="float")
 
 relu = unary("relu", "max(x, 0)", lambda x: np.maximum(x, 0),
-             lambda g, out: relu_gradient(g, out), result="same")
+             lambda g, out: relu_gradient(g, out), result="same", example=([-2, 3], [0, 3]))
 tanh: Callable[[Tensor], Tensor] = unary(
-    "tanh", "tanh x", np.tanh, lambda g, out: tanh_gradient(g, out))
+    "tanh", "tanh x", np.tanh, lambda g, out: tanh_gradient(g, out), example=(1.0, 0.7616))
 _sigmoid: Callable[..., Any] = unary(
     "sigmoid", "σ(x)", special.sigmoid, lambda g, out: sigmoid_gradient(g, out))
 _step = unary("step", "1 if x > 0, else 0", lambda x: np.heaviside(x, 0), flat)
@@ -76,7 +76,15 @@ def _normal_density(x: Tensor) -> Tensor:
 
 
 def sigmoid(x: Tensor) -> Tensor:
-    """Return σ(x) = 1 / (1 + e⁻ˣ), elementwise."""
+    """Return σ(x) = 1 / (1 + e⁻ˣ), elementwise.
+
+    Args:
+        x: The input, of any shape.
+
+    Example:
+        >>> pg.sigmoid([-np.inf, 0.0, np.inf])
+        Tensor([0. , 0.5, 1. ])
+    """
     return origin.remember(_sigmoid(x), "sigmoid", x)
 
 

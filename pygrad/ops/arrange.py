@@ -46,7 +46,18 @@ def _along(axis: int, item: Any) -> tuple[Any, ...]:
 
 
 def concatenate(tensors: Sequence[Tensor], axis: int | None = 0) -> Tensor:
-    """Join tensors end to end along an axis. Their other lengths must agree."""
+    """Join tensors end to end along an axis. Their other lengths must agree.
+
+    Args:
+        tensors: One or more tensors with the same number of axes.
+        axis: The axis to join along. None flattens them first.
+
+    Example:
+        >>> pg.concatenate([[[1, 2]], [[3, 4], [5, 6]]])
+        Tensor([[1, 2],
+                [3, 4],
+                [5, 6]])
+    """
     if axis is None:
         return concatenate([x.flatten() for x in tensors])
     out = tile(*_joined(operator.index(axis), False, *map(_layout_of, tensors)), tensors)
@@ -54,7 +65,18 @@ def concatenate(tensors: Sequence[Tensor], axis: int | None = 0) -> Tensor:
 
 
 def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
-    """Join tensors of one shape along a new axis."""
+    """Join tensors of one shape along a new axis.
+
+    Args:
+        tensors: One or more tensors of the same shape.
+        axis: The position of the new axis in the result.
+
+    Example:
+        >>> pg.stack([[1, 2, 3], [4, 5, 6]], axis=1)
+        Tensor([[1, 4],
+                [2, 5],
+                [3, 6]])
+    """
     out = tile(*_joined(operator.index(axis), True, *map(_layout_of, tensors)), tensors)
     return origin.carry(out, lambda *logits: stack(logits, axis), *tensors)
 
@@ -82,7 +104,22 @@ def _joined(axis: int, is_new: bool, *parts: Layout) -> Tiling:
 
 
 def split(x: Tensor, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
-    """Return views of n equal sections, or of the parts between the given indices."""
+    """Return views of n equal sections, or of the parts between the given indices.
+
+    Args:
+        x: The input, of any shape.
+        indices_or_sections: The number of equal parts, or a list of the indices to cut before.
+        axis: The axis to cut.
+
+    Raises:
+        ValueError: If the number of parts does not divide the length of the axis.
+
+    Example:
+        >>> pg.split([1, 2, 3, 4], 2)
+        [Tensor([1, 2]), Tensor([3, 4])]
+        >>> pg.split([1, 2, 3, 4], [1])
+        [Tensor([1]), Tensor([2, 3, 4])]
+    """
     sections = look_up(_sections, (x._array.layout,), indices_or_sections, axis)
     return [view(x, WINDOW, *section) for section in sections]
 
@@ -106,6 +143,20 @@ def pad(x: Tensor, pad_width: Any, mode: str = "constant", *, constant_values: A
     """Add (before, after) elements to each axis, as `numpy.pad` does.
 
     The mode is "constant", with one value, or "edge", "reflect", "symmetric" or "wrap".
+
+    Args:
+        x: The input, of any shape.
+        pad_width: One count for every side, one (before, after) pair for every axis, or a list with
+            a pair for each axis.
+        mode: What to add. "edge" repeats the end value, "reflect" mirrors without repeating it,
+            "symmetric" mirrors and repeats it, and "wrap" continues from the other end.
+        constant_values: The one number that "constant" adds.
+
+    Example:
+        >>> pg.pad([1, 2, 3], (1, 2))
+        Tensor([0, 1, 2, 3, 0, 0])
+        >>> pg.pad([1, 2, 3], 2, "reflect")
+        Tensor([3, 2, 1, 2, 3, 2, 1])
     """
     if mode in ("edge", "reflect", "symmetric", "wrap"):
         for axis, pair in enumerate(_pairs(x.shape, np.asarray(pad_width))):
@@ -151,13 +202,33 @@ def _pairs(shape: Shape, widths: NDArray) -> list[list[int]]:
 
 
 def flip(x: Tensor, axis: Axes = None) -> Tensor:
-    """Return the view that reverses the given axes, or all of them."""
+    """Return the view that reverses the given axes, or all of them.
+
+    Args:
+        x: The input, of any shape.
+        axis: An axis or a tuple of axes. None means all.
+
+    Example:
+        >>> pg.flip([[1, 2], [3, 4]], axis=1)
+        Tensor([[2, 1],
+                [4, 3]])
+    """
     axes = some_axes(axis, x.ndim)
     return x[tuple(slice(None, None, -1 if i in axes else 1) for i in range(x.ndim))]
 
 
 def roll(x: Tensor, shift: int | Sequence[int], axis: Axes = None) -> Tensor:
-    """Return out[i] = x[(i - shift) % n] along each axis, or along the flattened tensor."""
+    """Return out[i] = x[(i - shift) % n] along each axis, or along the flattened tensor.
+
+    Args:
+        x: The input, of any shape.
+        shift: How many places to move towards the end, or one such count for each axis given.
+        axis: An axis or a tuple of axes. None rolls the flattened tensor, and restores the shape.
+
+    Example:
+        >>> pg.roll([1, 2, 3, 4], 1)
+        Tensor([4, 1, 2, 3])
+    """
     if axis is None:
         return roll(x.flatten(), shift, 0).reshape(x.shape)
     if type(shift) is not int or type(axis) is not int:
@@ -179,19 +250,48 @@ def _triangle(x: Layout, k: int) -> tuple[Array, Array]:
 
 
 def tril(x: Tensor, k: int = 0) -> Tensor:
-    """Return x[..., i, j] where j <= i + k, and 0 elsewhere."""
+    """Return x[..., i, j] where j <= i + k, and 0 elsewhere.
+
+    Args:
+        x: A matrix or a stack of them, of shape (..., rows, columns).
+        k: The highest diagonal to keep. 0 is the main one, and 1 is the one above it.
+
+    Example:
+        >>> pg.tril([[1, 2], [3, 4]])
+        Tensor([[1, 0],
+                [3, 4]])
+    """
     below, zero = _triangle(x._array.layout, operator.index(k))
     return choose(x._wrap(below), x, x._wrap(zero))
 
 
 def triu(x: Tensor, k: int = 0) -> Tensor:
-    """Return x[..., i, j] where j >= i + k, and 0 elsewhere."""
+    """Return x[..., i, j] where j >= i + k, and 0 elsewhere.
+
+    Args:
+        x: A matrix or a stack of them, of shape (..., rows, columns).
+        k: The lowest diagonal to keep. 0 is the main one, and 1 is the one above it.
+
+    Example:
+        >>> pg.triu([[1, 2], [3, 4]])
+        Tensor([[1, 2],
+                [0, 4]])
+    """
     below, zero = _triangle(x._array.layout, operator.index(k) - 1)
     return choose(x._wrap(below), x._wrap(zero), x)
 
 
 def argsort(x: Tensor, axis: int | None = -1) -> Tensor:
-    """Return the indices that sort an axis. Equal values keep their order, and NaN goes last."""
+    """Return the indices that sort an axis. Equal values keep their order, and NaN goes last.
+
+    Args:
+        x: The input, of any shape.
+        axis: The axis to sort. None sorts the flattened tensor.
+
+    Example:
+        >>> pg.argsort([30, 10, 20])
+        Tensor([1, 2, 0])
+    """
     x, axis = (x.flatten(), 0) if axis is None else (x, one_axis(axis, x.ndim))
 
     def stable_argsort(values: NDArray) -> Any:
@@ -201,7 +301,16 @@ def argsort(x: Tensor, axis: int | None = -1) -> Tensor:
 
 
 def sort(x: Tensor, axis: int | None = -1) -> Tensor:
-    """Return a copy sorted along an axis, least first."""
+    """Return a copy sorted along an axis, least first.
+
+    Args:
+        x: The input, of any shape.
+        axis: The axis to sort. None sorts the flattened tensor.
+
+    Example:
+        >>> pg.sort([30, 10, 20])
+        Tensor([10, 20, 30])
+    """
     x, axis = (x.flatten(), 0) if axis is None else (x, one_axis(axis, x.ndim))
     if x._node is not None or origin.kind_of(x):
         return take_along_axis(x, argsort(x, axis), axis)

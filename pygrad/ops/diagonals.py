@@ -26,7 +26,19 @@ def _diagonal(x: Layout, k: int) -> Window:
 
 
 def diag(x: Tensor, k: int = 0) -> Tensor:
-    """Return a matrix's diagonal x[i, i + k], or the matrix with a vector on that diagonal."""
+    """Return a matrix's diagonal x[i, i + k], or the matrix with a vector on that diagonal.
+
+    Args:
+        x: A matrix or a vector. The diagonal of a matrix is a view of it.
+        k: Which diagonal. 0 is the main one, 1 is above it, and -1 is below.
+
+    Example:
+        >>> pg.diag([[1, 2], [3, 4]])
+        Tensor([1, 4])
+        >>> pg.diag([1, 4])
+        Tensor([[1, 0],
+                [0, 4]])
+    """
     k = operator.index(k)
     if x.ndim == 2:
         whole = whole_of(x)
@@ -38,7 +50,16 @@ def diag(x: Tensor, k: int = 0) -> Tensor:
 
 
 def trace(x: Tensor, offset: int = 0) -> Tensor:
-    """Return Σᵢ x[i, i + offset] for a matrix."""
+    """Return Σᵢ x[i, i + offset] for a matrix.
+
+    Args:
+        x: A matrix, which need not be square.
+        offset: Which diagonal. 0 is the main one, 1 is above it, and -1 is below.
+
+    Example:
+        >>> pg.trace([[1, 2], [3, 4]])
+        Tensor(5)
+    """
     layout = x._array.layout
     if len(layout.shape) != 2:
         raise ValueError(f"trace needs a matrix, not shape {x.shape}")

@@ -40,9 +40,11 @@ _power = binary("power", "x ** y", np.power,
                 lambda x, out: out * (like(out, x) + (x == 0)).log())
 # A tie shares the gradient equally.
 maximum = binary("maximum", "the greater of x and y", np.maximum,
-                 lambda g, x, y: _share(g, x < y, x == y), lambda g, x, y: _share(g, y < x, x == y))
+                 lambda g, x, y: _share(g, x < y, x == y), lambda g, x, y: _share(g, y < x, x == y),
+                 example=([1, 5], 3, [3, 5]))
 minimum = binary("minimum", "the lesser of x and y", np.minimum,
-                 lambda g, x, y: _share(g, x > y, x == y), lambda g, x, y: _share(g, y > x, x == y))
+                 lambda g, x, y: _share(g, x > y, x == y), lambda g, x, y: _share(g, y > x, x == y),
+                 example=([1, 5], 3, [1, 3]))
 add_product = ternary("add_product", "x + y z", lambda x, y, z: x + y * z,
                       lambda g: g, lambda z: z, lambda y: y)
 scaled_difference = ternary("scaled_difference", "(x - y) z", lambda x, y, z: (x - y) * z,
@@ -98,14 +100,34 @@ def power(x: Tensor, y: Any) -> Tensor:
 
 
 def where(condition: Tensor, x: Any, y: Any) -> Tensor:
-    """Return x where the condition is true and y elsewhere. All three broadcast."""
+    """Return x where the condition is true and y elsewhere. All three broadcast.
+
+    Args:
+        condition: Bools, or numbers, of which all but 0 count as true.
+        x: The values to take where it is true.
+        y: The values to take where it is false.
+
+    Example:
+        >>> pg.where([True, False, True], [1, 2, 3], 0)
+        Tensor([1, 0, 3])
+    """
     if condition.dtype.kind != "b":
         condition = condition != 0
     return choose(condition, *condition._operands(x, y))
 
 
 def clip(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
-    """Return minimum(maximum(x, min), max). At a bound, the gradient goes to x."""
+    """Return minimum(maximum(x, min), max). At a bound, the gradient goes to x.
+
+    Args:
+        x: The input, of any shape.
+        min: The lower bound, a number or a tensor that broadcasts with x. None means no bound.
+        max: The upper bound, likewise.
+
+    Example:
+        >>> pg.clip([-2.0, 0.5, 2.0], 0, 1)
+        Tensor([0. , 0.5, 1. ])
+    """
     widest = (-math.inf, math.inf) if x.dtype.kind == "f" else (x, x)
     low = x._operand(widest[0] if min is None else min)
     if max is None and x.dtype.kind != "f":

@@ -175,7 +175,18 @@ def _put(g: Tensor, needs: Needs, *saved: Any) -> list[Any]:
 
 
 def take_along_axis(x: Tensor, indices: Any, axis: int | None = -1) -> Tensor:
-    """Return out[i, j] = x[i, indices[i, j]] for axis 1, and likewise for any axis."""
+    """Return out[i, j] = x[i, indices[i, j]] for axis 1, and likewise for any axis.
+
+    Args:
+        x: The input, of any shape.
+        indices: Integers, with as many axes as x. The other axes broadcast with those of x.
+        axis: The axis that the indices refer to. None flattens x first.
+
+    Example:
+        >>> pg.take_along_axis([[10, 20], [30, 40]], [[1], [0]], axis=1)
+        Tensor([[20],
+                [30]])
+    """
     indices = x._tensor(indices)
     x, axis = (x.flatten(), 0) if axis is None else (x, operator.index(axis))
     return take(x, _along(x._array.layout, indices._array.layout, axis), [indices])

@@ -78,7 +78,19 @@ def current(x: Tensor) -> Tensor:
 
 
 def assign(x: Tensor, value: Any) -> Tensor:
-    """Copy a value into x, broadcast to x's shape and cast to its dtype, and return x."""
+    """Copy a value into x, broadcast to x's shape and cast to its dtype, and return x.
+
+    Args:
+        x: The tensor to write to.
+        value: A tensor, an array, a list or a number.
+
+    Raises:
+        RuntimeError: If x is a leaf that needs a gradient, or a view of one, outside `no_grad`.
+
+    Example:
+        >>> pg.zeros(3).copy_(7)
+        Tensor([7., 7., 7.])
+    """
     value = fitted(x._operand(value), x.shape)
     if not is_recorded(x, value):
         kernels.COPY.into(x._array, value._array)

@@ -22,6 +22,17 @@ def matmul(a: Tensor, b: Any) -> Tensor:
     """Return a @ b: (..., n, k) by (..., k, m) gives (..., n, m), and leading axes broadcast.
 
     A 1-d operand is a row on the left or a column on the right, and its axis is dropped.
+
+    Args:
+        a: The left factor, of shape (..., n, k) or (k,).
+        b: The right factor, of shape (..., k, m) or (k,).
+
+    Raises:
+        ValueError: If the shapes do not fit.
+
+    Example:
+        >>> pg.matmul([[1.0, 2.0], [3.0, 4.0]], [1.0, 10.0])
+        Tensor([21., 43.])
     """
     if b.__class__ is not a.__class__:
         b = a._operand(b)
@@ -109,6 +120,16 @@ def _linear(
 
 
 def outer(a: Tensor, b: Any) -> Tensor:
-    """Return out[i, j] = a[i] b[j], of the flattened tensors."""
+    """Return out[i, j] = a[i] b[j], of the flattened tensors.
+
+    Args:
+        a: A tensor of n elements, one for each row of the result.
+        b: A tensor of m elements, one for each column.
+
+    Example:
+        >>> pg.outer([1, 2], [1, 10, 100])
+        Tensor([[  1,  10, 100],
+                [  2,  20, 200]])
+    """
     b = a._operand(b)
     return multiply(a.reshape(-1, 1), b if b.ndim == 1 else b.flatten())

@@ -62,7 +62,19 @@ def _spread(g: Tensor, shape: Shape, axis: Axes) -> Tensor:
 
 
 def sum(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """Return Σ x over the axes, or over all of them."""
+    """Return Σ x over the axes, or over all of them.
+
+    Args:
+        x: The input, of any shape.
+        axis: An axis or a tuple of axes. None means all.
+        keepdims: Whether each reduced axis stays, with length 1.
+
+    Example:
+        >>> pg.sum([[1, 2], [3, 4]])
+        Tensor(10)
+        >>> pg.sum([[1, 2], [3, 4]], axis=0)
+        Tensor([4, 6])
+    """
     axis = _hashable(axis)
     return x._apply(
         _sum, reduce("sum", x._array, axis, keepdims), (x,), (), (x._array.layout, axis)
@@ -75,7 +87,17 @@ def _sum(g: Tensor, needs: Needs, x: Layout, axis: Axes) -> list[Tensor]:
 
 
 def mean(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """Return Σ x / n over the axes, or over all of them."""
+    """Return Σ x / n over the axes, or over all of them.
+
+    Args:
+        x: The input, of any shape.
+        axis: An axis or a tuple of axes. None means all.
+        keepdims: Whether each reduced axis stays, with length 1.
+
+    Example:
+        >>> pg.mean([[1.0, 2.0], [3.0, 4.0]], axis=1)
+        Tensor([1.5, 3.5])
+    """
     axis = _hashable(axis)
     out = reduce("mean", x._array, axis, keepdims)
     return x._apply(_mean, out, (x,), (), (x._array.layout, axis))
@@ -104,7 +126,26 @@ def _broadcast_axes(wide: Shape, narrow: Shape) -> tuple[Shape, bool]:
     return (*range(extra), *stretched), bool(stretched)
 
 
-def _extreme(name: str, word: str) -> Callable[..., Tensor]:
+def _docstring(name: str, summary: str, axis: str, result: str) -> str:
+    """Return the docstring of a reduction that a factory makes. `result` is its example's."""
+    return f"""{summary}
+
+    Args:
+        x: The input, of any shape.
+        axis: {axis}
+        keepdims: Whether each reduced axis stays, with length 1.
+
+    Example:
+        >>> pg.{name}([[4, 0, 9], [2, 7, 3]], axis=1)
+        Tensor({result})
+    """
+
+
+_ANY_AXES = "An axis or a tuple of axes. None means all."
+_ONE_AXIS = "The axis to search. None gives an index into the flattened tensor."
+
+
+def _extreme(name: str, word: str, example: str) -> Callable[..., Tensor]:
     @gradient_of(name)
     def rule(g: Tensor, needs: Needs, x: Tensor, out: Tensor, axis: Axes) -> list[Tensor]:
         best = attains(x, _spread(out, x.shape, axis))
@@ -117,16 +158,27 @@ def _extreme(name: str, word: str) -> Callable[..., Tensor]:
         return x._apply(rule, out, (x,), (x, out), (axis,))
 
     extreme.__name__ = extreme.__qualname__ = name
-    extreme.__doc__ = f"Return the {word} value over the axes. NaN wins; ties share the gradient."
+    summary = f"Return the {word} value over the axes. NaN wins; ties share the gradient."
+    extreme.__doc__ = _docstring(name, summary, _ANY_AXES, example)
     return extreme
 
 
-max = _extreme("max", "greatest")
-min = _extreme("min", "least")
+max = _extreme("max", "greatest", "[9, 7]")
+min = _extreme("min", "least", "[0, 2]")
 
 
 def prod(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """Return Π x over the axes. Its gradient never divides, so zeros are safe."""
+    """Return Π x over the axes. Its gradient never divides, so zeros are safe.
+
+    Args:
+        x: The input, of any shape.
+        axis: An axis or a tuple of axes. None means all.
+        keepdims: Whether each reduced axis stays, with length 1.
+
+    Example:
+        >>> pg.prod([[1.0, 2.0], [3.0, 4.0]], axis=1)
+        Tensor([ 2., 12.])
+    """
     axis = _hashable(axis)
     return x._apply(_prod, reduce("prod", x._array, axis, keepdims), (x,), (x,), (axis,))
 
@@ -161,12 +213,36 @@ def _times_the_others(g: Tensor, factors: Tensor) -> Tensor:
 
 
 def var(x: Tensor, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
-    """Return Σ (x - mean)² / (n - ddof) over the axes."""
+    """Return Σ (x - mean)² / (n - ddof) over the axes.
+
+    Args:
+        x: The input, of any shape.
+        axis: An axis or a tuple of axes. None means all.
+        ddof: Subtracted from the count n. 1 gives the unbiased estimate from a sample.
+        keepdims: Whether each reduced axis stays, with length 1.
+
+    Example:
+        >>> pg.var([1.0, 5.0])
+        Tensor(4.)
+        >>> pg.var([1.0, 5.0], ddof=1)
+        Tensor(8.)
+    """
     return _dispersion(x, _hashable(axis), ddof, keepdims, False)
 
 
 def std(x: Tensor, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
-    """Return √var over the axes. Where that is 0, so is the gradient."""
+    """Return √var over the axes. Where that is 0, so is the gradient.
+
+    Args:
+        x: The input, of any shape.
+        axis: An axis or a tuple of axes. None means all.
+        ddof: Subtracted from the count n, as in `var`.
+        keepdims: Whether each reduced axis stays, with length 1.
+
+    Example:
+        >>> pg.std([1.0, 5.0])
+        Tensor(2.)
+    """
     return _dispersion(x, _hashable(axis), ddof, keepdims, True)
 
 
@@ -209,6 +285,22 @@ def norm(x: Tensor, ord: Any = None, axis: Axes = None, *, keepdims: bool = Fals
     """Return (Σ |x|^ord)^(1/ord) along one axis, as `numpy.linalg.norm`; its gradient at 0 is 0.
 
     With no `ord`, or "fro", it is √Σ x² over any axes. Other matrix norms are refused.
+
+    Args:
+        x: The input, of any shape.
+        ord: Any number, or "fro". inf gives the greatest |x|, -inf the least, and 0 counts the
+            elements that are not 0.
+        axis: An axis or a tuple of axes. None means all.
+        keepdims: Whether each reduced axis stays, with length 1.
+
+    Raises:
+        ValueError: If `ord` is a number and more than one axis is reduced.
+
+    Example:
+        >>> pg.norm([3.0, -4.0])
+        Tensor(5.)
+        >>> pg.norm([3.0, -4.0], 1)
+        Tensor(7.)
     """
     x, axis = x.astype(dtype := dtypes.floating(x._array.layout.dtype)), _hashable(axis)
     if ord not in (None, "fro") and (isinstance(ord, str) or len(some_axes(axis, x.ndim)) > 1):
@@ -271,7 +363,17 @@ norm_gradient: Callable[..., Tensor] = ternary(
 
 
 def logsumexp(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """Return ln Σ eˣ over the axes, without overflow."""
+    """Return ln Σ eˣ over the axes, without overflow.
+
+    Args:
+        x: The input, of any shape.
+        axis: An axis or a tuple of axes. None means all.
+        keepdims: Whether each reduced axis stays, with length 1.
+
+    Example:
+        >>> round(pg.logsumexp([1000.0, 1000.0]).item(), 2)  # 1000 + ln 2
+        1000.69
+    """
     x = x.astype(dtypes.floating(x.dtype))
     top = (max if x.size else sum)(x._wrap(x._array), axis, keepdims=True)
     shift = where(top.isfinite(), top, 0)
@@ -280,7 +382,16 @@ def logsumexp(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor
 
 
 def cumsum(x: Tensor, axis: int | None = None) -> Tensor:
-    """Return out[i] = x[0] + ... + x[i] along an axis, or along the flattened tensor."""
+    """Return out[i] = x[0] + ... + x[i] along an axis, or along the flattened tensor.
+
+    Args:
+        x: The input, of any shape.
+        axis: The axis to sum along. None flattens x first.
+
+    Example:
+        >>> pg.cumsum([1, 2, 3, 4])
+        Tensor([ 1,  3,  6, 10])
+    """
     x, axis = (x.flatten(), 0) if axis is None else (x, one_axis(axis, x.ndim))
     return _running_sum(x, axis, False)
 
@@ -294,7 +405,7 @@ def _cumsum(g: Tensor, needs: Needs, axis: int, reverse: bool) -> list[Tensor]:
     return [_running_sum(g, axis, not reverse)]
 
 
-def _without_gradient(name: str, dtype: DType, doc: str) -> Callable[..., Tensor]:
+def _without_gradient(name: str, dtype: DType, summary: str, example: str) -> Callable[..., Tensor]:
     method = getattr(np.ndarray, name)
 
     @planner
@@ -309,18 +420,32 @@ def _without_gradient(name: str, dtype: DType, doc: str) -> Callable[..., Tensor
         return x._wrap(run(plan(x._array.layout, axis, keepdims), x._array))
 
     function.__name__ = function.__qualname__ = name
-    function.__doc__ = doc
+    function.__doc__ = _docstring(name, summary, _ANY_AXES if dtype is BOOL else _ONE_AXIS, example)
     return function
 
 
 def argmax(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """Return the place of the first greatest value."""
+    """Return the index of the first greatest value.
+
+    Args:
+        x: The input, of any shape.
+        axis: The axis to search. None gives an index into the flattened tensor.
+        keepdims: Whether each reduced axis stays, with length 1.
+
+    Example:
+        >>> pg.argmax([[1, 9, 9], [7, 2, 3]], axis=1)
+        Tensor([1, 0])
+    """
     if x.size and x.ndim and axis in (-1, x.ndim - 1):
         return x._wrap(kernels.argmax(x._array, keepdims))
     return _argmax(x, axis, keepdims=keepdims)
 
 
-_argmax = _without_gradient("argmax", INT64, "")
-argmin = _without_gradient("argmin", INT64, "Return the place of the first least value.")
-any = _without_gradient("any", BOOL, "Return whether some value over the axes is not 0.")
-all = _without_gradient("all", BOOL, "Return whether no value over the axes is 0.")
+_argmax = _without_gradient("argmax", INT64, "", "")
+argmin = _without_gradient("argmin", INT64, "Return the index of the first least value.", "[1, 0]")
+any = _without_gradient(
+    "any", BOOL, "Return whether some value over the axes is not 0.", "[ True,  True]"
+)
+all = _without_gradient(
+    "all", BOOL, "Return whether no value over the axes is 0.", "[False,  True]"
+)

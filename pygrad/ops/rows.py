@@ -3,6 +3,8 @@
 A derivative names what it reads: the inputs `x`, `y`, `z` and the result `out`. Only those are
 saved. It returns the local derivative d, and the gradient is `chain(g, d)`; or it names `g` too,
 and returns the finished gradient. A row with no derivatives is not differentiable.
+
+A public row also has an `example` for its docstring: the inputs, and then the result.
 """
 
 from __future__ import annotations
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
 
 Derivative = Callable[..., Any]
 Binary = Callable[["Tensor", Any], "Tensor"]
+#: Each input, and then the result: an exact list, or one number rounded to 4 places.
+Example = tuple[Any, ...]
 
 #: The kernel of each row, by name.
 KERNELS: dict[str, Function] = {}
@@ -79,9 +83,25 @@ def flat(g: Tensor) -> Tensor:
     return g._wrap(zeros(dense(g.shape, g.dtype)))
 
 
-def _named(function: Any, name: str, doc: str) -> None:
+_ARGS = {
+    "x": "The input, of any shape.",
+    "y": "A tensor or a number that broadcasts with x.",
+    "z": "A tensor that broadcasts with x and y.",
+}
+
+
+def _document(function: Any, name: str, doc: str, inputs: str, example: Example = ()) -> None:
+    """Give a row's function its name and its docstring."""
+    lines = [f"Return {doc}, elementwise.", "", "Args:"]
+    lines += [f"    {letter}: {_ARGS[letter]}" for letter in inputs]
+    if example:
+        *given, result = example
+        arguments = ", ".join(map(repr, given)).replace("nan", "np.nan").replace("inf", "np.inf")
+        call = f"pg.{name}({arguments})"
+        shown = f"{call}.tolist()" if isinstance(result, list) else f"round({call}.item(), 4)"
+        lines += ["", "Example:", f"    >>> {shown}", f"    {result}"]
     function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"Return {doc}, elementwise."
+    function.__doc__ = "\n".join(lines)
 
 
 def unary(
@@ -90,6 +110,7 @@ def unary(
     numpy: Callable[..., Any],
     *derivative: Derivative,
     result: Result = "float",
+    example: Example = (),
 ) -> Callable[[Tensor], Tensor]:
     """Declare a function of x."""
     plans, op, savers = _declare(name, numpy, derivative, result, ("x",))
@@ -101,7 +122,7 @@ def unary(
             return x._wrap(out)
         return x._apply(op, out, (x,), savers[(True,)]((x, out, None)))
 
-    _named(function, name, doc)
+    _document(function, name, doc, "x", example)
     return function
 
 
@@ -111,6 +132,7 @@ def binary(
     numpy: Callable[..., Any],
     *derivatives: Derivative,
     result: Result = "same",
+    example: Example = (),
 ) -> Binary:
     """Declare a function of x and y, which broadcast."""
     plans, op, savers = _declare(name, numpy, derivatives, result, ("x", "y"))
@@ -125,7 +147,7 @@ def binary(
         save = savers[x._node is not None, y._node is not None]
         return x._apply(op, out, (x, y), save((x, y, out, None)))
 
-    _named(function, name, doc)
+    _document(function, name, doc, "xy", example)
     return function
 
 
@@ -142,7 +164,7 @@ def ternary(
         save = savers[x._node is not None, y._node is not None, z._node is not None]
         return x._apply(op, out, (x, y, z), save((x, y, z, out, None)))
 
-    _named(function, name, doc)
+    _document(function, name, doc, "xyz")
     return function
 
 

@@ -14,7 +14,16 @@ if TYPE_CHECKING:
 
 
 def softmax(x: Tensor, axis: int = -1) -> Tensor:
-    """Return eˣ / Σ eˣ along an axis."""
+    """Return eˣ / Σ eˣ along an axis.
+
+    Args:
+        x: Scores (logits), with at least one axis.
+        axis: The axis along which the result sums to 1.
+
+    Example:
+        >>> print(pg.softmax([1.0, 2.0, 3.0]).numpy().round(3))
+        [0.09  0.245 0.665]
+    """
     out = kernels.softmax(x._array, axis, False)
     return origin.remember(x._apply(_softmax, out, (x,), (out,), (axis,)), "softmax", x, axis)
 
@@ -26,7 +35,16 @@ def _softmax(g: Tensor, needs: Needs, out: Tensor, axis: int) -> list[Tensor]:
 
 
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
-    """Return x - ln Σ eˣ along an axis."""
+    """Return x - ln Σ eˣ along an axis.
+
+    Args:
+        x: Scores (logits), with at least one axis.
+        axis: The axis that runs over the classes.
+
+    Example:
+        >>> print(pg.log_softmax([1.0, 2.0, 3.0]).numpy().round(3))
+        [-2.408 -1.408 -0.408]
+    """
     out = kernels.softmax(x._array, axis, True)
     return x._apply(_log_softmax, out, (x,), (out,), (axis,))
 
