@@ -22,7 +22,7 @@ from .kernels.memory import tick
 if TYPE_CHECKING:
     from .tensor import Tensor
 
-#: For each input of an op, something true if its gradient is wanted.
+#: For each input of an op, its node if its gradient is wanted, and None if not.
 Needs: TypeAlias = Sequence[object]
 #: rule(g, needs, *saved, *options) returns one gradient for each input. It computes with tensors,
 #: so it can be differentiated in turn. The walk undoes broadcasting and casts for it.
@@ -36,7 +36,7 @@ class _Mode(threading.local):
 mode = _Mode()
 #: One entry for each `detect_anomaly` block that is open.
 anomaly_checks: list[object] = []
-#: A node's `hooks` once a loss has sent its gradient round it. See `ops.origin`.
+#: A node's `hooks` once a loss has skipped it to go straight to the logits. See `ops.origin`.
 BYPASSED: dict[Any, Any] = {}
 
 
@@ -84,15 +84,16 @@ class Node:
         self.parents = parents
         self.saved: Sequence[Tensor | Array | None] | None = saved
         self.options = options
-        self.born = tick()
+        self.born = tick()  # a sequence number: later nodes and writes get greater ones
         self.owner: weakref.ref[Tensor] | None = None  # the tensor that keeps this gradient
         self.hooks: dict[object, Callable[[Tensor], Tensor]] | None = None
         self.trace = traceback.extract_stack() if anomaly_checks else None
 
 
 class Piece:
-    """Part of a gradient, such as one slice. A node's pieces are joined once, by `join(pieces)`.
+    """A slice gradient: the gradient of part of a tensor, with the `place` of that part.
 
+    The walk collects a node's pieces, and calls `join(pieces)` once to make the whole gradient.
     Padding each of n slices to the full size and adding them up would take n² steps.
     """
 
@@ -110,10 +111,14 @@ def walk(
     retain_graph: bool,
     create_graph: bool,
 ) -> dict[Node, Tensor]:
-    """Carry gradients back from the seeds to the targets, or else to every node with an owner."""
+    """Run backpropagation from the seeds, each a node and its starting gradient.
+
+    Returns the gradient of each target. With no targets, it returns that of each node with an
+    owner: the leaves, and the tensors on which `retain_grad` was called.
+    """
     nodes = ancestors(dict(seeds))
     useful = None if targets is None else _leading_to(targets, nodes)
-    pending: dict[Node, Tensor] = {}
+    pending: dict[Node, Tensor] = {}  # the sum of the gradients that each node has had so far
     pieces: dict[Node, list[Piece]] = {}
     found = {}
 
@@ -139,7 +144,10 @@ def walk(
             if node.hooks:
                 for hook in list(node.hooks.values()):
                     g = hook(g)
-            if node.owner if targets is None else node in targets:
+            if targets is None:
+                if node.owner is not None:
+                    found[node] = g
+            elif node in targets:
                 found[node] = g
 
             needs = node.parents
@@ -156,7 +164,7 @@ def walk(
             for parent, gradient in zip(needs, gradients):
                 if parent is not None and gradient is not None:
                     if anomaly_checks:
-                        _refuse_nan(node, gradient)
+                        _check_for_nan(node, gradient)
                     send(parent, gradient)
     finally:
         mode.grad_enabled = was_enabled
@@ -180,6 +188,7 @@ def ancestors(roots: Collection[Node]) -> list[Node]:
 
 
 def _leading_to(targets: Collection[Node], nodes: list[Node]) -> set[Node]:
+    """Return the targets, and the nodes from which a gradient can flow back to one."""
     useful = set(targets)
     for node in reversed(nodes):
         if not useful.isdisjoint(node.parents):
@@ -188,6 +197,7 @@ def _leading_to(targets: Collection[Node], nodes: list[Node]) -> set[Node]:
 
 
 def _unpack(node: Node, g: Tensor) -> list[Tensor | None]:
+    """Return a node's saved tensors, or raise if they have been freed or overwritten."""
     if node.saved is None:
         raise RuntimeError(
             f"backward has already been through this {node.op.name} and freed its saved values; "
@@ -207,7 +217,7 @@ def _unpack(node: Node, g: Tensor) -> list[Tensor | None]:
     return values
 
 
-def _refuse_nan(node: Node, gradient: Tensor | Piece) -> None:
+def _check_for_nan(node: Node, gradient: Tensor | Piece) -> None:
     if (gradient.gradient if isinstance(gradient, Piece) else gradient).isnan().any():
         raise RuntimeError(f"the gradient of {node.op.name} has a NaN{_where(node)}")
 

@@ -171,7 +171,7 @@ def multinomial(weights: Any, num_samples: int, replacement: bool = False) -> Te
         if (fewest := (chances > 0).sum(-1).min(initial=needed)) < needed:
             raise ValueError(f"the draw needs {needed} positive weights, but a row has {fewest}")
         chances = chances / chances.max(-1, keepdims=True)
-        if not replacement:  # each class waits an exponential time, and the first to arrive win
+        if not replacement:  # draw an exponential time at each class's rate; the least win
             return np.argsort(-np.log1p(-uniform) / chances)[..., :num_samples]
         rows = zip(np.atleast_2d(chances).cumsum(1), np.atleast_2d(uniform))
         return np.reshape([np.searchsorted(c, u * c[-1], "right") for c, u in rows], shape)

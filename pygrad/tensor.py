@@ -84,10 +84,10 @@ class Tensor(Elementary):
     _array: Array
     _node: Node | None  # None unless the tensor needs a gradient
     _grad: Tensor | None = None
-    _seen = False  # of a `.grad`: the user has had it, so replay may not reuse its memory
+    _seen = False  # True on a `.grad` that the user may hold, so replay must not reuse it
     _frozen: Node | None = None  # a leaf's node, with its hooks, while requires_grad is off
     _base: Tensor | None = None  # for a view, the tensor whose memory it shares
-    _through: Tensor | None = None  # the view outside the graph that this view was taken from
+    _through: Tensor | None = None  # if this view came from a view outside the graph, that one
     _views: dict[weakref.ref[Tensor], None] | None = None  # a base's live views, in order
     _aliases: dict[weakref.ref[Tensor], int] | None = None  # see `ops.aliases`
     _is_alias = False
@@ -146,7 +146,7 @@ class Tensor(Elementary):
         if kind is float or kind is int or kind is bool:
             if kind is float and dtype.kind != "f":
                 dtype = dtypes.python_floats()
-            # 1, 1.0 and True are equal as keys, and so are 0.0 and -0.0.
+            # `_number` is cached. Its last argument tells 1 from 1.0 and True, and 0.0 from -0.0.
             return _number(value, dtype, kind if value else repr(value))
         if isinstance(value, Tensor):
             return value
@@ -155,9 +155,9 @@ class Tensor(Elementary):
         return self._wrap(to_array(value, floats=dtype if dtype.kind == "f" else None))
 
     def _comparand(self, value: Any) -> Tensor:
-        """Return `_operand`, except that a float meets integers with all its digits."""
+        """Like `_operand`, but a Python float compared with integers stays float64, unrounded."""
         operand = self._operand(value)
-        if operand.dtype.kind == "f" != self.dtype.kind:
+        if operand.dtype.kind == "f" and self.dtype.kind != "f":
             return _number(1.0, dtypes.FLOAT64, float)._operand(value)
         return operand
 
@@ -209,7 +209,10 @@ class Tensor(Elementary):
         if requires_grad and self._node is None:
             if self.dtype.kind != "f":
                 raise TypeError(f"only floats have gradients, not {self.dtype}; use .astype first")
-            self._node = self._frozen or Node(LEAF, self._array.layout)
+            if self._frozen is not None:
+                self._node = self._frozen
+            else:
+                self._node = Node(LEAF, self._array.layout)
             self._node.owner = weakref.ref(self)
             if self._base is not None:
                 kind, self._base = origin.kind_of(self), None
@@ -248,6 +251,7 @@ class Tensor(Elementary):
             assign(self._grad, 0)
 
     def _like_self(self, value: Any, role: str) -> Tensor:
+        """Return a value as a tensor of this dtype, or raise if its shape differs."""
         tensor = self._operand(value)
         if tensor._array.layout is self._array.layout:
             return tensor
@@ -307,15 +311,18 @@ class Tensor(Elementary):
             exits.leave(self, "backward without create_graph=True")
         used: set[Storage] = set()
         root, seed = self._seed(gradient)
-        seed = seed if gradient is None else seed.clone()  # it may be a `.grad`, which will change
+        if gradient is not None:
+            seed = seed.clone()  # the caller may have passed a `.grad`, which is about to change
         for node, g in walk([(root, seed)], None, keep, create_graph).items():
-            leaf = node.owner() if node.owner else None
+            leaf = node.owner() if node.owner is not None else None
             if leaf is None:
                 continue
             if leaf._grad is None:
                 leaf._grad = g._exclusive(used)
-            elif create_graph or leaf._grad._node is not None:
-                leaf.grad = leaf._grad + g if create_graph else leaf._grad.detach() + g
+            elif create_graph:
+                leaf.grad = leaf._grad + g
+            elif leaf._grad._node is not None:
+                leaf.grad = leaf._grad.detach() + g
             else:
                 KERNELS["add"].into(leaf._grad._array, leaf._grad._array, g._array)
 
@@ -329,7 +336,7 @@ class Tensor(Elementary):
         copied = self._wrap(copy(array))
         if self._node is not None:
             copied._node = Node(shapes.COPY, copied._array.layout, [self._node])
-            copied._seen = True  # replay could not renew its graph
+            copied._seen = True  # replay cannot rebuild its graph, so must not reuse it
         return copied
 
     def retain_grad(self) -> None:
@@ -345,7 +352,7 @@ class Tensor(Elementary):
         self._tracked_node("retain_grad").owner = weakref.ref(self)
 
     def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> Handle:
-        """Call hook(gradient) whenever backward gets here. A tensor it returns replaces that.
+        """Call hook(gradient) in each backward pass. If it returns a tensor, that is used.
 
         Args:
             hook: Takes a copy of the gradient, and returns None or a tensor of the same shape.
@@ -367,7 +374,8 @@ class Tensor(Elementary):
 
         on_a_copy.__wrapped__ = hook  # type: ignore[attr-defined]
         node = self._tracked_node("register_hook")
-        node.hooks = node.hooks or {}
+        if not node.hooks:
+            node.hooks = {}
         return Handle(node.hooks, on_a_copy)
 
     def _tracked_node(self, action: str) -> Node:
@@ -497,9 +505,12 @@ class Tensor(Elementary):
     def __repr__(self) -> str:
         name = type(self).__name__
         parts = [np.array2string(download(self._array), separator=", ", prefix=f"{name}(")]
-        parts += [f"shape={self.shape}"] * (not self.size)
-        parts += [f"dtype={self.dtype}"] * (self.dtype not in (dtypes.default_float, int, bool))
-        parts += ["requires_grad=True"] * self.requires_grad
+        if self.size == 0:
+            parts.append(f"shape={self.shape}")
+        if self.dtype not in (dtypes.default_float, int, bool):
+            parts.append(f"dtype={self.dtype}")
+        if self.requires_grad:
+            parts.append("requires_grad=True")
         return f"{name}({', '.join(parts)})"
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -512,13 +523,14 @@ class Tensor(Elementary):
         return type(self), (self.numpy(), self.requires_grad), (state, {"_grad": grad})
 
     def __eq__(self, other: object) -> Tensor:  # type: ignore[override]
-        return (
-            NotImplemented if other is None or isinstance(other, str) else each.equal(self, other)
-        )
+        if other is None or isinstance(other, str):
+            return NotImplemented
+        return each.equal(self, other)
 
     def __ne__(self, other: object) -> Tensor:  # type: ignore[override]
-        unlike = other is None or isinstance(other, str)
-        return NotImplemented if unlike else each.not_equal(self, other)
+        if other is None or isinstance(other, str):
+            return NotImplemented
+        return each.not_equal(self, other)
 
     def __pos__(self) -> Tensor:
         return self

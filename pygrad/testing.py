@@ -65,9 +65,9 @@ def tensors(
     if shape is None:
         shape = array_shapes(min_dims=0, max_dims=3, max_side=3)
     shapes = strategies.just(tuple(shape)) if isinstance(shape, Sequence) else shape
-    # Two tensors of one example would often draw one seed, and tie everywhere.
+    # Two tensors of one example often draw the same seed. Numbering them keeps their values apart.
     places = strategies.shared(strategies.builds(itertools.count), key="pygrad.testing").map(next)
-    seeds = strategies.integers(0, 2**32 - 1)  # NumPy would read a second word as the place
+    seeds = strategies.integers(0, 2**32 - 1)  # a longer seed could collide with (seed, place)
     return strategies.builds(build, shapes, seeds, places)
 
 

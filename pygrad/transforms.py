@@ -58,7 +58,7 @@ def _transform(derive: Function, function: Function, argnums: Argnums) -> Functi
             finally:
                 transforms.depth -= 1
 
-        # Inside another of these, the function may close over that one's tensors.
+        # Inside another transform, the function may use that one's tensors, so keep the graph.
         is_nested = transforms.depth > 0 or is_differentiating()
         gives_tensors = is_nested or any(isinstance(x, Tensor) for x in args)
         inputs = tuple(_float_tensor(args[i]) for i in places)

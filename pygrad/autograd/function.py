@@ -56,16 +56,18 @@ class _Reads:
     def __init__(self, parents: list[Node | None]) -> None:
         self._parents, self.started = parents, tick()
         self.floats = False  # whether it took float values out to Python or NumPy
-        self.strangers: list[Tensor] = []  # that need a gradient, and are not among its inputs
+        self.undeclared: list[
+            Tensor
+        ] = []  # tensors it used that need a gradient but are not inputs
 
     def __call__(self, x: Tensor, route: str | None) -> None:
         self.floats |= route is not None and x.dtype.kind == "f"
         if (node := x._node) and node not in self._parents and node.born < self.started:
-            self.strangers.append(x)
+            self.undeclared.append(x)
 
 
 class _Gradients(dict[int, Tensor]):
-    """The gradients of a Function's outputs, by position, which reach its node as one."""
+    """The gradients of a Function's outputs, by position, sent to its node as one value."""
 
     _wrap = staticmethod(Tensor._wrap)
 
@@ -131,7 +133,7 @@ class Function:
         ctx, reads = Context(tuple(node is not None for node in parents)), _Reads(parents)
         with no_grad():
             result = exits.watched(reads, _forward, cls, ctx, inputs)
-        for x in reads.strangers:
+        for x in reads.undeclared:
             exits.leave(x, f"giving it to {cls.__name__} other than as an argument of its own")
         if not any(parents):
             return result

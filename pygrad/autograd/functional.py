@@ -24,7 +24,7 @@ _Result = TypeVar("_Result")
 
 
 def _with_graph(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """Record a graph even under `no_grad`, which makes the result a constant to outer ones."""
+    """Record a graph even under `no_grad`. An outer derivative then sees a constant result."""
     enabled = enable_grad()(function)
 
     @functools.wraps(function)

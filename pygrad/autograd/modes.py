@@ -27,7 +27,7 @@ _RESTORE = {on: functools.partial(setattr, mode, "grad_enabled", on) for on in (
 
 
 class _GradMode(Block):
-    """A `Setting` of `mode.grad_enabled` that builds less, as a training step may open one."""
+    """Like a `Setting` of `mode.grad_enabled`, but cheaper, as each training step may use it."""
 
     grad_enabled: bool
 

@@ -1,4 +1,4 @@
-"""Refusing a second derivative through a Function whose backward computes outside the graph."""
+"""The error for a second derivative through a Function whose backward leaves the graph."""
 
 import threading
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,7 @@ _DISCRETE = (int, str, bytes, slice, range, type, np.dtype, EllipsisType, type(N
 
 
 class _Guards(threading.local):
-    enabled = True  # except in `gradgradcheck`, which measures what is lost
+    enabled = True  # except in `gradgradcheck`, which reports the wrong value instead
 
 
 guards = _Guards()
@@ -65,12 +65,16 @@ class LostPaths:
         parents = [gradient._node, *self._causes]
         options = self._name, list(self._causes.values())
         node = Node(
-            Op(f"{self._name}.backward", _refuse), gradient._array.layout, parents, (), options
+            Op(f"{self._name}.backward", _raise_if_needed),
+            gradient._array.layout,
+            parents,
+            (),
+            options,
         )
         return Tensor._wrap(gradient._array, node)
 
 
-def _refuse(g: Tensor, needs: Needs, name: str, causes: list[str]) -> list[Tensor]:
+def _raise_if_needed(g: Tensor, needs: Needs, name: str, causes: list[str]) -> list[Tensor]:
     for need, cause in zip(needs[1:], causes):
         if need:
             raise RuntimeError(

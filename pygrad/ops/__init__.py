@@ -1,4 +1,4 @@
 """The differentiable operations. Each is a function that calls a kernel, and its gradient rule.
 
-They reach `Tensor` only through the tensors that they are handed, and it adopts them as methods.
+`Tensor` imports them as its methods. So they cannot import it, and use their arguments' methods.
 """

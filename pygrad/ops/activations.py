@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from ..tensor import Tensor
 
 # fmt: off
-# The common activations take their whole gradient in one kernel, of x = g and y = the result.
+# The common activations compute their gradient in one kernel. In these rows, x is the incoming
+# gradient and y is the activation's result.
 relu_gradient: Binary = binary(
     "relu_gradient", "x where y > 0", lambda x, y: np.where(y <= 0, 0, x),
     lambda g, y: relu_gradient(g, y), flat)

@@ -1,7 +1,7 @@
 """Aliases: the tensors that `detach` and `.data` return, and their views.
 
-After `x.data = new`, x has the new values and its aliases still have the old. It is x that keeps
-the memory and the aliases that move, so whatever jit has recorded about x stays true.
+After `x.data = new`, x has the new values and its aliases still have the old. The aliases move
+to a copy while x keeps its memory, so the addresses that jit has recorded for x stay valid.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ def set_data(x: Tensor, value: Tensor) -> None:
     check_writable(x._array)
     is_view = x._base is not None and x._base._array.storage is x._array.storage
     base = x._base if is_view and x._base is not None else x
-    if base._is_alias:  # the memory is its source's
+    if base._is_alias:  # the memory belongs to the tensor that it was detached from
         _move([y for y in _live(base) if y is base or y._base is base], base)
         base._aliases, base._is_alias = None, False
     else:
@@ -45,7 +45,7 @@ def set_data(x: Tensor, value: Tensor) -> None:
 
 
 def release(x: Tensor, made_before: float = math.inf) -> None:
-    """Move the aliases of x to a copy of its memory; given a tick, only those older than that."""
+    """Move x's aliases to a copy of its memory, if made before the given sequence number."""
     if x._aliases:
         _move(_live(x, made_before), x)
 
@@ -56,7 +56,7 @@ def _live(x: Tensor, made_before: float = math.inf) -> list[Tensor]:
 
 
 def _move(tensors: Sequence[Tensor], base: Tensor) -> None:
-    """Put tensors that lie within the base on a copy of it."""
+    """Copy the base's memory, and point these tensors, which lie within it, at the copy."""
     old = base._array
     if not (tensors and old.layout.size):
         return

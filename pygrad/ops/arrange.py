@@ -126,7 +126,7 @@ def split(x: Tensor, indices_or_sections: int | Sequence[int], axis: int = 0) ->
 
 @lru_cache(maxsize=64)
 def _sections(x: Layout, indices_or_sections: Any, axis: int) -> list[tuple[Any, ...]]:
-    """Return each part's layout and offset, and its window in the gradient's layout."""
+    """Return each part's layout and offset, and where it lies in the gradient of x."""
     axis = one_axis(axis, len(x.shape))
     length, cuts = x.shape[axis], integers([indices_or_sections])
     if np.ndim(indices_or_sections) == 0:
@@ -184,7 +184,7 @@ def _framed(x: Layout, value: Layout, pad_width: Any) -> Tiling:
         for axis, inside in enumerate(middle)
         for side in (slice(inside.start), slice(inside.stop, None))
     ]
-    # With no margins at all, an empty one keeps the value in the graph.
+    # If all the margins are empty, keep one, so that the value still gets a gradient (of 0).
     margins = [margin for margin in margins if margin[0].size] or margins[:1]
     windows = [sliced(whole, middle), *margins]
     return tiling_plan(whole, windows, [x, *[value] * len(margins)]), windows

@@ -15,7 +15,7 @@ from .windows import look, permute, whole_of
 if TYPE_CHECKING:
     from ..tensor import Tensor
 
-#: A tensor, with a letter for each axis. Those under an ellipsis get characters of their own.
+#: A tensor, with a letter for each axis. Axes that `...` stands for get non-ASCII letters.
 Term: TypeAlias = "tuple[Tensor, str]"
 _TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
 
@@ -87,17 +87,17 @@ def _distinct(x: Tensor, letters: str, sizes: dict[str, int]) -> Term:
 
 
 def _cheapest_pair(terms: list[Term], output: str, sizes: dict[str, int]) -> tuple[int, int, str]:
-    """Return two terms whose product is smallest, by how much it shrinks them, and its letters."""
+    """Return the indices of the two terms whose product saves most memory, and its letters."""
     if len(terms) == 2:
         return 0, 1, output
     uses = Counter("".join([output, *(letters for _, letters in terms)]))
 
-    def outcome(i: int, j: int) -> tuple[int, int, int, str]:
+    def cost(i: int, j: int) -> tuple[int, int, int, str]:
         own = Counter(terms[i][1] + terms[j][1])
         kept = "".join(k for k in own if uses[k] > own[k])
         return math.prod(sizes[k] for k in kept) - terms[i][0].size - terms[j][0].size, i, j, kept
 
-    return min(outcome(i, j) for j in range(len(terms)) for i in range(j))[1:]
+    return min(cost(i, j) for j in range(len(terms)) for i in range(j))[1:]
 
 
 def _arranged(term: Term, wanted: str) -> Tensor:

@@ -21,7 +21,7 @@ def only(chosen: Tensor, g: Tensor) -> Tensor:
 
 
 def like(wide: Tensor, x: Tensor) -> Any:
-    """Cast an operand to the result's dtype: a derivative of it alone would round to its own."""
+    """Cast x to the dtype of `wide`, so that a derivative computed from x loses no precision."""
     return x if x._array.layout.dtype is wide._array.layout.dtype else x.astype(wide.dtype)
 
 
@@ -49,7 +49,7 @@ add_product = ternary("add_product", "x + y z", lambda x, y, z: x + y * z,
                       lambda g: g, lambda z: z, lambda y: y)
 scaled_difference = ternary("scaled_difference", "(x - y) z", lambda x, y, z: (x - y) * z,
                             lambda z: z, lambda z: -z, lambda x, y: x - y)
-blend = ternary("blend", "x moved towards y by the share z", lambda x, y, z: x + (y - x) * z,
+blend = ternary("blend", "x moved towards y by the fraction z", lambda x, y, z: x + (y - x) * z,
                 lambda g, z: chain(g, 1 - like(g, z)), lambda z: z, lambda x, y: y - x)
 inverse_root = binary("inverse_root", "1 / √(x + y)", lambda x, y: 1 / np.sqrt(x + y),
                       lambda out: out**3 * -0.5, lambda out: out**3 * -0.5, result="float")
@@ -79,6 +79,7 @@ invert = unary("invert", "~x", np.invert, result="same")
 
 
 def _share(g: Tensor, lost: Tensor, tied: Tensor) -> Tensor:
+    """Return the gradient of one input of maximum or minimum: g, half of g in a tie, or 0."""
     return where(lost, 0, where(tied, g * 0.5, g))
 
 

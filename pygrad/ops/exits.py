@@ -1,4 +1,8 @@
-"""Noticing when a tensor's values leave the graph, in code where that loses a derivative."""
+"""Detecting when a tensor's values are used outside the graph, which would lose a derivative.
+
+`item`, `numpy`, `detach` and the like call `leave`. Code that cares, such as `pg.grad`, runs the
+user's function under a watcher, which is told of each such call and may raise.
+"""
 
 from __future__ import annotations
 
@@ -50,7 +54,7 @@ def watched(watcher: Watcher | None, function: Callable[..., _Result], *args: An
 
 
 class Variables:
-    """Watches a function that is being differentiated by these tensors, and refuses any exit."""
+    """A watcher that raises if a value that depends on these tensors becomes plain numbers."""
 
     def __init__(self, tensors: Iterable[Tensor]) -> None:
         self._nodes = {x._node for x in tensors}
@@ -80,5 +84,5 @@ class Variables:
 
 
 def is_differentiating() -> bool:
-    """Tell whether this thread is in a function that `pg.grad` or its kin is differentiating."""
+    """Tell whether this thread is in a function that `pg.grad`, `vjp`, etc. differentiate."""
     return isinstance(_this_thread.watcher, Variables)

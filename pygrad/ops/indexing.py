@@ -30,7 +30,7 @@ _BASIC = {int, slice, type(None), type(...)}
 def get(x: Tensor, key: Any) -> Tensor:
     """Return x[key]."""
     if type(key) is type(x) and key.dtype.kind == "b" and key.shape == x.shape != ():
-        positions = upload(key.numpy().ravel().nonzero()[0], INT64)  # far quicker than one an axis
+        positions = upload(key.numpy().ravel().nonzero()[0], INT64)  # faster than an index per axis
         return take(x.flatten(), (ARRAY,), [x._wrap(positions)])
     template, indices = _parse(x, key)
     if not indices:
@@ -167,7 +167,7 @@ def _put(g: Tensor, needs: Needs, *saved: Any) -> list[Any]:
     outside = needs[0] and _replaced(g, g._operand(0), template, indices)
     if not needs[1]:
         return [outside, None]
-    # Of values that went to one place, only the one that stayed has a gradient.
+    # Where an index repeats, only the last value written there gets a gradient.
     inside = take(g, template, indices)
     numbers = g._wrap(upload(np.arange(inside.size).reshape(inside.shape), INT64))
     stayed = _replaced(g._wrap(zeros(dense(g.shape, INT64))), numbers, template, indices)

@@ -71,7 +71,7 @@ def is_recorded(x: Tensor, value: Tensor) -> bool:
 
 
 def current(x: Tensor) -> Tensor:
-    """Return x with its gradient, which it lacks if it is a view made under `no_grad`."""
+    """Return x, reconnected to its base's graph if it is a view made under `no_grad`."""
     if x._node is None and x._base is not None and x._base._node is not None:
         return same_view(x._base, x)
     return x
@@ -119,7 +119,7 @@ def _reattach(view: Tensor, old_base: Node | None, written: Array) -> None:
     """Have the later uses of a view send their gradient to the new node of its base."""
     assert view._base is not None
     old = view._node
-    if old and old.op is WINDOW and old.parents[0] is old_base:  # a shortcut for the other case
+    if old and old.op is WINDOW and old.parents[0] is old_base:  # same as `else`, but faster
         new: Node | None = Node(WINDOW, old.layout, [view._base._node], (), old.options)
     else:
         new = same_view(view._base, view)._node
@@ -136,7 +136,7 @@ def _are_apart(a: Array, b: Array) -> bool:
 
 
 def fitted(value: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """Check that a value can fill a shape. As in NumPy, spare leading axes of length 1 go."""
+    """Check that a value can fill a shape. As in NumPy, extra leading 1s are dropped."""
     spare = value.ndim - len(shape)
     if spare > 0 and set(value.shape[:spare]) == {1}:
         value = value.reshape(value.shape[spare:])
@@ -152,7 +152,7 @@ def _renew(x: Tensor, node: Node | None) -> None:
 
 @gradient_of("overwrite")
 def _overwrite(g: Tensor, needs: Needs, window: Window, whole: Layout) -> list[Any]:
-    """The old values count only outside the window, and the new ones are what is in it."""
+    """The old values get g outside the written region, and the new values get g inside it."""
     outside = None
     if needs[0]:
         kernels.COPY.into(cleared := empty(whole), g._array)

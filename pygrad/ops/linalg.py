@@ -39,10 +39,12 @@ def matmul(a: Tensor, b: Any) -> Tensor:
     x, y = a._array, b._array
     plan = PRODUCTS[0][0][x.layout][y.layout]
     out = kernels.matmul(x, y) if plan is None else run(plan, x, y)
-    if a._node is b._node is None:
+    if a._node is None and b._node is None:
         return a._wrap(out)
-    saved = (b._node and a, a._node and b)
-    return a._apply(_matmul, out, (a, b), saved, (x.layout, y.layout))
+    # Each factor is needed only for the gradient of the other.
+    saved_a = a if b._node is not None else None
+    saved_b = b if a._node is not None else None
+    return a._apply(_matmul, out, (a, b), (saved_a, saved_b), (x.layout, y.layout))
 
 
 @gradient_of("matmul")
@@ -51,37 +53,54 @@ def _matmul(
 ) -> list[Any]:
     """For c = a b, the gradients are g bᵀ and aᵀ g."""
     a_shape, b_shape = a_layout.shape, b_layout.shape
-    if len(b_shape) == 1:
-        g, b = g[..., None], needs[0] and b[:, None]  # type: ignore[assignment]
-    if len(a_shape) == 1:
-        g, a = g[..., None, :], needs[1] and a[None]  # type: ignore[assignment]
+    if len(b_shape) == 1:  # treat the vector b as a column
+        g = g[..., None]
+        if needs[0]:
+            b = b[:, None]
+    if len(a_shape) == 1:  # treat the vector a as a row
+        g = g[..., None, :]
+        if needs[1]:
+            a = a[None]
     d_a = _product(g, b, False, True) if needs[0] else None
     d_b = None
     if needs[1]:
-        d_b = _product(*((_rows(a), _rows(g)) if len(b_shape) <= 2 else (a, g)), True, False)
-    return [d_a, d_b[:, 0] if d_b is not None and len(b_shape) == 1 else d_b]
+        if len(b_shape) <= 2:  # one b serves the whole batch
+            a, g = _rows(a), _rows(g)
+        d_b = _product(a, g, True, False)
+        if len(b_shape) == 1:
+            d_b = d_b[:, 0]
+    return [d_a, d_b]
 
 
-def _product(a: Tensor, b: Tensor, turn_a: bool, turn_b: bool) -> Tensor:
-    """Multiply stacks of matrices, some transposed, without the cost of making the views."""
+def _product(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> Tensor:
+    """Multiply stacks of matrices, transposing either one without the cost of making a view."""
     x, y = a._array, b._array
-    plan = PRODUCTS[turn_a][turn_b][x.layout][y.layout]
-    out = kernels.matmul(x, y, turn_a, turn_b) if plan is None else run(plan, x, y)
+    plan = PRODUCTS[transpose_a][transpose_b][x.layout][y.layout]
+    out = kernels.matmul(x, y, transpose_a, transpose_b) if plan is None else run(plan, x, y)
     if not mode.grad_enabled:
         return a._wrap(out)
-    return a._apply(_turned_matmul, out, (a, b), (b._node and a, a._node and b), (turn_a, turn_b))
+    saved_a = a if b._node is not None else None
+    saved_b = b if a._node is not None else None
+    return a._apply(_transposed_matmul, out, (a, b), (saved_a, saved_b), (transpose_a, transpose_b))
 
 
 @gradient_of("turned_matmul")
-def _turned_matmul(
-    g: Tensor, needs: Needs, a: Tensor, b: Tensor, turn_a: bool, turn_b: bool
+def _transposed_matmul(
+    g: Tensor, needs: Needs, a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool
 ) -> list[Any]:
-    return [
-        needs[0]
-        and (_product(b, g, turn_b, True) if turn_a else _product(g, b, False, not turn_b)),
-        needs[1]
-        and (_product(g, a, True, turn_a) if turn_b else _product(a, g, not turn_a, False)),
-    ]
+    """As for `_matmul`, but the gradient of a transposed factor is transposed back."""
+    d_a = d_b = None
+    if needs[0]:
+        if transpose_a:
+            d_a = _product(b, g, transpose_b, True)
+        else:
+            d_a = _product(g, b, False, not transpose_b)
+    if needs[1]:
+        if transpose_b:
+            d_b = _product(g, a, True, transpose_a)
+        else:
+            d_b = _product(a, g, not transpose_a, False)
+    return [d_a, d_b]
 
 
 def _rows(x: Tensor) -> Tensor:
@@ -98,12 +117,16 @@ def weight_gradient(g: Tensor, x: Tensor) -> Tensor:
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None = None) -> Tensor:
     """Return activation(x weightᵀ + bias) from one kernel; x is (..., in) and weight (out, in)."""
     if not x._array.layout.contiguous and x.ndim > 2:
-        x = x.clone()  # so that this, and the weight's gradient, are each one tall product
+        x = x.clone()  # so the batch axes can merge, here and in the weight's gradient
     added = ABSENT if bias is None else bias._array
-    epilogue = activation and KERNELS[activation]
-    out = kernels.matmul(x._array, weight._array, False, True, added, epilogue or None)
+    epilogue = KERNELS[activation] if activation else None
+    out = kernels.matmul(x._array, weight._array, False, True, added, epilogue)
     inputs = (x, weight) if bias is None else (x, weight, bias)
-    saved = (weight._node and x, x._node and weight, out if activation else None)
+    saved = (
+        x if weight._node is not None else None,
+        weight if x._node is not None else None,
+        out if activation else None,
+    )
     return x._apply(_linear, out, inputs, saved, (activation,))
 
 
@@ -114,9 +137,12 @@ def _linear(
     if activation:
         g = FUSED_GRADIENTS[activation](g, out)
     ndim = len(g._array.layout.shape)
-    d_x = needs[0] and _product(g if ndim > 1 else g[None], weight, False, False)
-    d_weight = needs[1] and (_product(g, x, True, False) if ndim == 2 else weight_gradient(g, x))
-    return [d_x, d_weight, g]
+    d_x = d_weight = None
+    if needs[0]:
+        d_x = _product(g if ndim > 1 else g[None], weight, False, False)
+    if needs[1]:
+        d_weight = _product(g, x, True, False) if ndim == 2 else weight_gradient(g, x)
+    return [d_x, d_weight, g]  # the walk sums g down to the shape of the bias
 
 
 def outer(a: Tensor, b: Any) -> Tensor:

@@ -58,10 +58,10 @@ def mean_squared_error(x: Tensor, y: Tensor) -> Tensor:
 
 @gradient_of("mean_squared_error")
 def _mean_squared_error(g: Tensor, needs: Needs, x: Tensor, y: Tensor) -> list[Any]:
-    share = g / (x._array.layout.size or 1)
+    g_each = g / (x._array.layout.size or 1)
     return [
-        needs[0] and squared_error_gradient(share, x, y),
-        needs[1] and squared_error_gradient(share, y, x),
+        needs[0] and squared_error_gradient(g_each, x, y),
+        needs[1] and squared_error_gradient(g_each, y, x),
     ]
 
 
@@ -70,7 +70,7 @@ def cross_entropy(
 ) -> Tensor:
     """Return -log_softmax(logits)[i, labels[i]], reduced over the rows that are not ignored.
 
-    If `normalised`, the logits stand for their own log-softmax.
+    If `normalised`, the logits are already log-probabilities.
     """
     tracked = logits._node is not None and mode.grad_enabled
     loss, slope = kernels.cross_entropy(

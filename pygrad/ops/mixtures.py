@@ -1,4 +1,7 @@
-"""Recognising probabilities after arithmetic, which leaves no `origin` but shows in the graph."""
+"""Recognising probabilities that have been through arithmetic, such as a mean of two softmaxes.
+
+Arithmetic drops a tensor's `origin`, so these functions search the graph instead.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,7 @@ from ..kernels.dispatch import download, this_thread
 if TYPE_CHECKING:
     from ..tensor import Tensor
 
-# What averages, clips, scales, drops or rearranges probabilities, or makes them of eˣ.
+# Ops that average, clip, scale, select or rearrange probabilities, or build them from eˣ.
 _MIXING = {
     *("add", "subtract", "multiply", "divide", "reciprocal", "power", "sqrt", "square"),
     *("sum", "mean", "max", "min", "prod", "pool", "maximum", "minimum", "clip", "where"),
@@ -22,7 +25,7 @@ _SQUASHING = {"softmax", "sigmoid", "exp"}
 
 
 def is_mixed_from_softmax(x: Tensor, axis: int) -> bool:
-    """Tell whether x is made of softmax results, and is still about a distribution on this axis."""
+    """Tell whether x is made of softmax results, and still sums to about 1 on this axis."""
     if not is_mixed_from_probabilities(x) or not any(
         node.op.name == "softmax" and node.layout.shape[node.options[0]] == x.shape[axis]
         for node, _ in sources(x)
@@ -35,7 +38,7 @@ def is_mixed_from_softmax(x: Tensor, axis: int) -> bool:
 
 
 def is_mixed_from_probabilities(output: Tensor) -> bool:
-    """Tell whether the graph makes an output of nothing but probabilities and their weights."""
+    """Tell whether an output is computed only from probabilities and weights that mix them."""
     found = False
     for node, user in sources(output):
         is_weight = node.op is LEAF and len(node.layout.shape) < 2 and user != "add"  # no bias

@@ -1,7 +1,8 @@
 """The result of softmax, sigmoid or step remembers its logits, so a loss can compute from them.
 
-A probability rounds to 0 or 1 long before its logit stops carrying a gradient. The memory
-survives views, and ops that only copy or rearrange; a write ends it.
+A probability rounds to 0 or 1 long before its logit stops carrying a gradient. The link to the
+logits, a tensor's origin, is kept by views and by ops that only copy or rearrange. It is dropped by
+arithmetic and by writing to the tensor.
 """
 
 from __future__ import annotations
@@ -18,7 +19,8 @@ from .windows import same_view
 if TYPE_CHECKING:
     from ..tensor import Tensor
 
-# After this many copies of copies only the kind is kept, so that a loop does not hold them all.
+# After this many copies of copies, the origin keeps the function's name but not the logits, so that
+# a loop does not keep every earlier tensor alive.
 MAX_DEPTH = 8
 
 
@@ -44,7 +46,7 @@ class Origin:
         return None if stale else like._wrap(self.array, self.node)
 
     def normalised(self, logits: Tensor) -> Tensor:
-        """Return their log-softmax. Losses on many slices share one, until backward frees it."""
+        """Return the logits' log-softmax, cached until backward frees it, for losses on slices."""
         logs, tracked = self.logs, logits._node is not None and mode.grad_enabled
         if (
             logs is None
@@ -68,7 +70,7 @@ class _Rearranged(Origin):
 
 
 def remember(out: Tensor, kind: str, logits: Tensor | None, axis: int | None = None) -> Tensor:
-    """Note that `out` came from these logits, or from some that are lost."""
+    """Note that `out` came from these logits, or with None, from logits no longer known."""
     if logits is None:
         out._origin = _Rearranged(kind, None, (), 0)
         return out
@@ -103,14 +105,14 @@ def carry(out: Tensor, rearrange: Callable[..., Tensor], *sources: Tensor) -> Te
 
 
 def carry_detached(out: Tensor, x: Tensor) -> None:
-    """Pass x's origin on to its detached twin, which must not keep x's graph alive."""
+    """Pass x's origin on to `out`, its detached alias, which must not keep x's graph alive."""
     origin = _of(x)
     if isinstance(origin, _Rearranged):
         sources = [source.detach() for source in origin.sources]
         out._origin = _Rearranged(origin.kind, origin.rearrange, sources, origin.depth)
     elif origin is not None:
-        out._origin = twin = copy.copy(origin)
-        twin.node = twin.logs = None
+        out._origin = detached = copy.copy(origin)
+        detached.node = detached.logs = None
 
 
 def _of(x: Tensor) -> Origin | None:
@@ -125,7 +127,7 @@ def kind_of(x: Tensor) -> str | None:
 
 
 def logits_of(x: Tensor) -> Tensor | None:
-    """Return the logits of a tensor that has a kind, or None if they have been overwritten.
+    """Return the logits that x came from, or None if it has none or they were overwritten.
 
     For a softmax they are normalised: each is the logarithm of its probability.
     """
@@ -140,7 +142,7 @@ def logits_of(x: Tensor) -> Tensor | None:
 
 
 def raw_logits(x: Tensor, axis: int) -> Tensor | None:
-    """Return what softmax was given, if x is its very result along this axis."""
+    """Return what softmax was given, if x is its direct result along this axis."""
     origin = _of(x)
     direct = origin and x._base is None and origin.axis in (axis, axis - x.ndim)
     return origin.logits(x) if origin and direct else None
@@ -156,7 +158,8 @@ def _nodes_after_logits(x: Tensor) -> Iterator[Node]:
 def bypass(x: Tensor) -> bool:
     """Return whether a loss may send its gradient straight to x's logits.
 
-    Not if a hook or a `.grad` awaits the gradient of x itself. If so, none may ask for it later.
+    It may not if a hook or `retain_grad` is waiting for the gradient of x itself. If it may, the
+    skipped nodes are marked, so that asking for their gradient later raises an error.
     """
     nodes = list(_nodes_after_logits(x)) if mode.grad_enabled else []
     if any(node.hooks or node.owner for node in nodes):

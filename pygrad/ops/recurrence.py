@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def recur(
-    drive: Tensor,
+    projected: Tensor,
     first: Tensor,
     weight: Tensor,
     bias: Tensor | None,
@@ -26,15 +26,16 @@ def recur(
 ) -> Tensor:
     """Return every state of `step`, from `first` on. The cell is "tanh", "relu", "lstm" or "gru".
 
-    `drive` is (batch, steps, sums), and the result (batch, steps + 1, state) begins with `first`,
-    or ends with it if time runs in `reverse`. Row i keeps its state at times from lengths[i] on.
+    `projected` is the input projection, of shape (batch, steps, gates · hidden). The result, of
+    shape (batch, steps + 1, state), begins with `first`, or ends with it if time runs in `reverse`.
+    Row i keeps its state at times from lengths[i] on.
     """
-    inputs = (drive, first, weight) if bias is None else (drive, first, weight, bias)
+    inputs = (projected, first, weight) if bias is None else (projected, first, weight, bias)
     is_tracked = mode.grad_enabled and any(x._node for x in inputs)
     arrays = [None if x is None else x._array for x in (bias, lengths)]
     states, gates = kernels.forward(
         CELLS[cell],
-        drive._array,
+        projected._array,
         first._array,
         weight._array,
         arrays[0],
@@ -42,52 +43,52 @@ def recur(
         reverse,
         is_tracked,
     )
-    saved = (states, gates and drive._wrap(gates), drive, weight, bias, lengths)
-    return drive._apply(_recur, states, inputs, saved, (cell, reverse))
+    saved = (states, gates and projected._wrap(gates), projected, weight, bias, lengths)
+    return projected._apply(_recur, states, inputs, saved, (cell, reverse))
 
 
 def step(
-    cell: str, drive: Tensor, state: list[Tensor], weight: Tensor, bias: Tensor | None
+    cell: str, projected: Tensor, state: list[Tensor], weight: Tensor, bias: Tensor | None
 ) -> list[Tensor]:
     """Return the next [h], or an LSTM's [h, c], from plain ops: these are the cells' equations."""
     h, sums = state[0], linear(state[0], weight, bias)
     if cell == "lstm":
-        i, f, g, o = (drive + sums).split(4, -1)
+        i, f, g, o = (projected + sums).split(4, -1)
         c = add_product(f.sigmoid() * state[1], i.sigmoid(), g.tanh())
         return [o.sigmoid() * c.tanh(), c]
     if cell == "gru":
-        (x_r, x_z, x_n), (h_r, h_z, h_n) = drive.split(3, -1), sums.split(3, -1)
+        (x_r, x_z, x_n), (h_r, h_z, h_n) = projected.split(3, -1), sums.split(3, -1)
         candidate = add_product(x_n, (x_r + h_r).sigmoid(), h_n).tanh()
         return [blend(candidate, h, (x_z + h_z).sigmoid())]
-    return [(drive + sums).tanh() if cell == "tanh" else (drive + sums).relu()]
+    return [(projected + sums).tanh() if cell == "tanh" else (projected + sums).relu()]
 
 
 @gradient_of("recurrence")
 def _recur(g: Tensor, needs: Needs, states: Tensor, gates: Tensor | None, *rest: Any) -> list[Any]:
-    drive, weight, bias, lengths, cell, reverse = rest
+    projected, weight, bias, lengths, cell, reverse = rest
     if mode.grad_enabled:
-        inputs = [drive, states[:, -1 if reverse else 0], weight, bias]
+        inputs = [projected, states[:, -1 if reverse else 0], weight, bias]
         return _through_plain_ops(g, inputs, lengths, cell, reverse)
     kept, limits = (None if x is None else x._array for x in (gates, lengths))
     arrays = kernels.backward(
         CELLS[cell], g._array, states._array, kept, weight._array, limits, reverse
     )
-    d_drive, d_first, d_sums = map(g._wrap, arrays)
+    d_projected, d_first, d_sums = map(g._wrap, arrays)
     before = states[:, slice(1, None) if reverse else slice(-1), : weight.shape[1]]
-    return [d_drive, d_first, needs[2] and weight_gradient(d_sums, before), d_sums]
+    return [d_projected, d_first, needs[2] and weight_gradient(d_sums, before), d_sums]
 
 
 def _through_plain_ops(
     g: Tensor, inputs: list[Any], lengths: Tensor | None, cell: str, reverse: bool
 ) -> list[Any]:
-    """Do it again in plain ops, and go back through those, so that the gradients have a graph."""
-    # Copies have nodes of their own, where the walk ends even if one input was made from another.
+    """Redo the forward pass in plain ops and backpropagate, so the gradients have a graph."""
+    # Each copy has its own node, so the walk stops there even if one input came from another.
     own: list[Any] = [None if x is None else x.clone() for x in inputs]
-    drive, state, weight, bias = own
+    projected, state, weight, bias = own
     states = [state]
-    for t, _, _ in kernels.steps_in_order(drive.shape[1], reverse):
+    for t, _, _ in kernels.steps_in_order(projected.shape[1], reverse):
         parts = states[-1].split(CELLS[cell].states, -1)
-        after = concatenate(step(cell, drive[:, t], parts, weight, bias), -1)
+        after = concatenate(step(cell, projected[:, t], parts, weight, bias), -1)
         states.append(after if lengths is None else where(lengths[:, None] <= t, states[-1], after))
     result = stack(states[::-1] if reverse else states, 1)
     nodes = [None if x is None else x._node for x in own]

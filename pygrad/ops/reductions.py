@@ -49,7 +49,7 @@ def _count(shape: Shape, axis: Axes) -> int:
 
 
 def _kept(g: Tensor, shape: Shape, axis: Axes) -> Tensor:
-    """Have a reduced tensor broadcast against the shape that it came from."""
+    """Put the reduced axes back with length 1, so that g broadcasts against `shape`."""
     if axis is not None and len(g._array.layout.shape) != len(shape):
         return g.reshape(reduced_shape(shape, axis, True))
     return g
@@ -327,7 +327,7 @@ def _other_norm(sizes: Tensor, ord: float, axis: Axes, keepdims: bool) -> Tensor
     extreme = min if ord < 0 else max
     if math.isinf(ord):
         return extreme(sizes, axis, keepdims=keepdims)
-    # Once the greatest power is 1, none overflows, and those that vanish do not matter.
+    # Scale so that the greatest power is 1. Then none overflows, and underflow does no harm.
     top = (extreme if sizes.size else sum)(sizes, axis, keepdims=True)
     unit = where(top.isfinite() & (top > 0), top, 1)
     total = sum((sizes / unit) ** ord, axis, keepdims=keepdims)
@@ -351,7 +351,7 @@ def _norm(g: Tensor, needs: Needs, x: Tensor, out: Tensor, ord: float, axis: Axe
     return [norm_gradient(g, slope, out != 0)]
 
 
-# At a norm of 0, a g of 0 may be the other factor of 0 · ∞, as in ‖x‖². See `steep_chain`.
+# A norm has a cusp at 0, so a second derivative there can be 0 · ∞, as in ‖x‖². See `steep_chain`.
 norm_gradient: Callable[..., Tensor] = ternary(
     "norm_gradient", "chain(x, y / z), with 0 for y / z if z is 0 or subnormal",
     special.norm_gradient,
@@ -410,10 +410,11 @@ def _without_gradient(name: str, dtype: DType, summary: str, example: str) -> Ca
 
     @planner
     def plan(x: Layout, axis: Axes, keepdims: bool) -> Plan:
-        def twin(out: NDArray, values: NDArray) -> None:
+        def numpy_kernel(out: NDArray, values: NDArray) -> None:
             method(values, axis, out=out, keepdims=keepdims)
 
-        return Plan(name, dense(reduced_shape(x.shape, axis, keepdims), dtype), twin, pure=False)
+        result = dense(reduced_shape(x.shape, axis, keepdims), dtype)
+        return Plan(name, result, numpy_kernel, pure=False)
 
     def function(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         axis = _hashable(axis) if dtype is BOOL or axis is None else operator.index(axis)  # type: ignore[arg-type]

@@ -42,7 +42,7 @@ def _declare(
     result: Result,
     inputs: tuple[str, ...],
 ) -> tuple[PlanTable, Op | None, dict[tuple[bool, ...], Any]]:
-    """Return the plans, the op, and what to save for each pattern of tracked inputs."""
+    """Return the plans, the op, and what to save, keyed by which inputs need a gradient."""
     KERNELS[name] = Function(name, numpy, result)
     plans = PlanTable(KERNELS[name].plan, len(inputs))
     if not derivatives:
@@ -168,14 +168,15 @@ def ternary(
     return function
 
 
-# A branch that `where` did not take sends back g = 0, and must add nothing even if its derivative
-# is infinite there. The mask is not differentiated: this has the rule of a plain product.
+# The chain rule's product, g · derivative. A branch that `where` did not take sends back g = 0, and
+# must add nothing even if its derivative is infinite there, so 0 · ∞ is 0 here and not NaN.
+# Its own gradient is that of a plain product.
 chain: Binary = binary(
     "chain", "x * y, but 0 wherever x is 0", masked_product,
     lambda y: y, lambda g, x: gradient_product(g, x),
 )  # fmt: skip
 
-# In a second derivative both factors are gradients, and either may be that branch's 0.
+# In a second derivative both factors are gradients, so either may be the 0 of an unused branch.
 gradient_product: Binary = binary(
     "gradient_product", "x * y, but 0 wherever x or y is 0", doubly_masked_product,
     lambda g, y: gradient_product(g, y), lambda g, x: gradient_product(g, x),

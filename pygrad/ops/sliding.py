@@ -51,7 +51,7 @@ def _convolve_to_weight(
 
 
 def max_pool(x: Tensor, sliding: Sliding) -> tuple[Tensor, Tensor]:
-    """Return each window's greatest value, and which of its taps that is. The first wins a tie."""
+    """Return each window's greatest value, and its position in the window. The first wins a tie."""
     y, which = pooling.max_pool(sliding, x._array)
     taps = x._wrap(which)
     return x._apply(_pool, y, (x,), (taps,), (sliding, False)), taps
@@ -60,7 +60,7 @@ def max_pool(x: Tensor, sliding: Sliding) -> tuple[Tensor, Tensor]:
 def pool(
     x: Tensor, sliding: Sliding, which: Tensor | None = None, backwards: bool = False
 ) -> Tensor:
-    """Return each window's sum, or its tap that `which` names. `backwards` is the adjoint."""
+    """Return each window's sum, or its element at `which`. `backwards` gives the gradient."""
     y = pooling.pool(sliding, x._array, None if which is None else which._array, backwards)
     return x._apply(_pool, y, (x,), (which,), (sliding, backwards))
 

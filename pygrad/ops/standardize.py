@@ -34,9 +34,9 @@ def standardize(x: Tensor, axes: Shape, eps: float, keepdims: bool) -> tuple[Ten
 
 @gradient_of("standardize")
 def _standardize(g: Tensor, needs: Needs, out: Tensor, scale: Tensor, axes: Shape) -> list[Tensor]:
-    """Moving x along 1 or along `out` changes nothing, so those parts of g are taken away."""
-    unseen = add_product(g.mean(axes, keepdims=True), out, (g * out).mean(axes, keepdims=True))
-    return [scaled_difference(g, unseen, scale)]
+    """Shifting or rescaling x leaves `out` as it is, so subtract those components of g."""
+    ignored = add_product(g.mean(axes, keepdims=True), out, (g * out).mean(axes, keepdims=True))
+    return [scaled_difference(g, ignored, scale)]
 
 
 @gradient_of("standardize_scale")

@@ -1,7 +1,8 @@
 """Views: tensors that share the memory of a base tensor, and their gradients.
 
-A window names some elements of a packed array, by where they lie in memory. Looking through one
-and assembling an array from several are each other's gradient.
+A `Window` describes a strided view: a layout and an offset into a packed array (one with no gaps).
+`look` takes such a view, and `assemble` adds tensors into views of an array of zeros. Each is the
+gradient of the other.
 """
 
 from __future__ import annotations
@@ -35,7 +36,7 @@ def view(x: Tensor, op: Op, layout: Layout, offset: int, *options: Any) -> Tenso
 
 
 def follow_base(x: Tensor) -> None:
-    """List a view with its base, so that a write to either can mend the view's gradient."""
+    """List a view with its base, so that a write to either can update the view's gradient."""
     assert x._base is not None
     views = x._base._views
     if views is None:
@@ -54,7 +55,7 @@ def _permute(g: Tensor, needs: Needs, axes: Shape) -> list[Tensor]:
 
 
 def look(x: Tensor, window: Window, whole: Layout) -> Tensor:
-    """Return the elements of x that a window names in the packed layout `whole`."""
+    """Return a strided view of x, taken as if x were stored in the packed layout `whole`."""
     x = _as_stored(x, whole)
     return view(x, WINDOW, *window, window, x._array.layout)
 
@@ -66,7 +67,7 @@ def _as_stored(x: Tensor, whole: Layout) -> Tensor:
 
 @gradient_of("window")
 def WINDOW(g: Tensor, needs: Needs, window: Window, whole: Layout) -> list[Piece]:
-    """The gradient belongs in the same window, and is zero around it."""
+    """The gradient of the base is g at the viewed elements, and zero elsewhere."""
     return [Piece(g, (window, whole), _join)]
 
 
@@ -76,7 +77,7 @@ def _join(pieces: list[Piece]) -> Tensor:
 
 
 def assemble(whole: Layout, windows: Sequence[Window], parts: Sequence[Tensor]) -> Tensor:
-    """Return zeros with each part added in its window."""
+    """Return zeros with each part added into its strided view."""
     first = windows[0][0]
     out = empty(whole) if first.size == whole.size and not first.repeats else zeros(whole)
     for index, (window, part) in enumerate(zip(windows, parts)):
@@ -89,7 +90,7 @@ def assemble(whole: Layout, windows: Sequence[Window], parts: Sequence[Tensor]) 
 
 
 def tile(plan: Plan, windows: Sequence[Window], parts: Sequence[Tensor]) -> Tensor:
-    """Return `assemble` for windows that cover the whole once, given their `tiling_plan`."""
+    """A faster `assemble`, for views that cover each element once. It takes a `tiling_plan`."""
     out = run_many(plan, [part._array for part in parts])
     return parts[0]._apply(_assemble, out, parts, (), (windows, plan.out))
 
@@ -110,7 +111,7 @@ def window_of(x: Tensor) -> Window:
 
 
 def same_view(other: Tensor, x: Tensor) -> Tensor:
-    """Return the view of `other` that x is of its base."""
+    """Take from `other` the same elements that the view x takes from its base."""
     assert x._base is not None
     return look(other, window_of(x), x._base._array.layout).broadcast_to(x.shape)
 
