@@ -1,6 +1,7 @@
 """The ops as functions, which also take arrays, lists and numbers where a tensor is due."""
 
 import functools
+import inspect
 from collections.abc import Callable, Iterable
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
@@ -26,7 +27,12 @@ def _of_one(
 
 def _of_two(op: Callable[[Tensor, Any], Tensor]) -> Callable[[Any, Any], Tensor]:
     @functools.wraps(op)
-    def function(x: Any, y: Any) -> Tensor:
+    def function(*args: Any, **kwargs: Any) -> Tensor:
+        x, y = (
+            args
+            if len(args) == 2 and not kwargs
+            else inspect.signature(op).bind(*args, **kwargs).args
+        )
         return op(x, y) if isinstance(x, Tensor) else op(*Tensor._operands(x, y))
 
     return function
@@ -64,7 +70,6 @@ floor = ELEMENTARY["floor"]
 isnan = ELEMENTARY["isnan"]
 isfinite = ELEMENTARY["isfinite"]
 clip = _of_one(each.clip)
-where = _of_one(each.where)
 tanh = _of_one(activations.tanh)
 sigmoid = _of_one(activations.sigmoid)
 relu = _of_one(activations.relu)
@@ -108,6 +113,12 @@ matmul = _of_two(linalg.matmul)
 outer = _of_two(linalg.outer)
 concatenate = _of_many(arrange.concatenate)
 stack = _of_many(arrange.stack)
+
+
+@functools.wraps(each.where)
+def where(condition: object, x: object, y: object) -> Tensor:
+    """`_of_one` would take this `x` for its own."""
+    return each.where(condition if type(condition) is Tensor else as_tensor(condition), x, y)
 
 
 def einsum(subscripts: str, *operands: Any) -> Tensor:

@@ -142,3 +142,8 @@ def test_drawn_tensors_never_tie(end, monkeypatch):
         assert x != y
 
     differ()
+
+
+def test_functions_take_the_keywords_that_they_document():
+    assert pg.matmul(a=[1, 2], b=[3, 4]).item() == 11
+    assert pg.where(condition=[True, False], x=1, y=2).tolist() == [1, 2]
