@@ -39,7 +39,7 @@ class Callback:
     model: Any = None
     params: Mapping[str, Any] = {}
     stop_reason = "callback"
-    _only_reads_logs = False  # and so would not notice if the weights were some epochs ahead
+    _only_reads_logs = False  # if True, LookAhead may train several epochs at once
 
     def on_train_begin(self, logs: Logs) -> None:
         """Called once, before the first epoch.
@@ -148,11 +148,11 @@ class Callback:
         return type(self).state_dict is not Callback.state_dict
 
     def _state_name(self) -> str:
-        """Return the name by which a new callback finds the state of one like it."""
+        """Return the key that matches a saved state to a new callback of the same kind."""
         return " ".join([type(self).__name__, *self._monitored(None)])
 
     def _monitored(self, loss: Any) -> list[str]:
-        """Return the entries of the logs that this needs, under a loss."""
+        """Return the names of the log entries that this needs when training with `loss`."""
         monitor = getattr(self, "monitor", None)
         if isinstance(loss, PerceptronLoss) and monitor in ("loss", "val_loss"):
             return [monitor, monitor.replace("loss", "accuracy")]
@@ -164,7 +164,7 @@ class Callback:
         return any(logs.get(name, 1) < 1 for name in accuracies)
 
     def _scores(self, logs: Logs) -> Logs:
-        """Return the logs, with NaN for the loss of 0 that a perceptron has on its boundary."""
+        """Return the logs, with NaN in place of a perceptron's loss of 0 if it still errs."""
         monitor = getattr(self, "monitor", "")
         is_misleading = logs.get(monitor) == 0 and self._perceptron_errs(logs)
         return logs | {monitor: math.nan} if is_misleading else logs
@@ -209,7 +209,7 @@ class CallbackList:
         return self._listeners[hook]
 
     def join(self, model: Any, params: Mapping[str, Any]) -> None:
-        """Tell each callback what it watches."""
+        """Give each callback its `model` and `params`."""
         self._model = model
         for callback in self.each:
             callback.model, callback.params = model, params
@@ -242,7 +242,8 @@ class CallbackList:
     def states(self) -> list[dict[str, Any]]:
         """Return the state of each callback that has any.
 
-        A Checkpoint asks before those after it have seen the epoch's end, so they are "behind".
+        A Checkpoint saves before the callbacks after it in the list have had `on_epoch_end`. Those
+        are marked "behind", and get that call on resuming.
         """
         return [
             {
@@ -255,7 +256,7 @@ class CallbackList:
         ]
 
     def resume(self, states: list[dict[str, Any]], epoch: int, logs: Logs) -> None:
-        """Give each its state, and show the last epoch's end to those that were behind."""
+        """Restore each callback's state, and call `on_epoch_end` on those that had missed it."""
         unclaimed = states.copy()
         for callback in self.each:
             names = [x["name"] for x in unclaimed]
@@ -285,8 +286,8 @@ def _is_built_in(callback: Callback) -> bool:
 def looked_up(logs: Mapping[str, Any], name: str) -> Any:
     """Return a monitored value."""
     if name not in logs:
-        mend = "pass validation_split or validation_data, or " * name.startswith("val_")
-        raise ValueError(f"{name!r} is monitored but not logged; {mend}choose from {list(logs)}")
+        fix = "pass validation_split or validation_data, or " * name.startswith("val_")
+        raise ValueError(f"{name!r} is monitored but not logged; {fix}choose from {list(logs)}")
     return logs[name]
 
 

@@ -62,7 +62,7 @@ class Checkpoint(Callback):
                 "format holds the optimizer's state and the epoch. Export after fit, by model.save"
             )
         check_writable(self.path)  # now, and not after an epoch's work
-        self._path_for(0, {"loss": 0.0, "val_loss": 0.0})  # which tries their formats
+        self._path_for(0, {"loss": 0.0, "val_loss": 0.0})  # raises now for a bad format
         self._written = None
         if self.monitor is not None:
             self._scored_on = self.model._fitting.score_fingerprint(self.monitor)
@@ -102,7 +102,7 @@ class Checkpoint(Callback):
             self._save(self._path_for(epoch, logs))
 
     def _on_unfinished_epoch(self, epoch: int, logs: Logs) -> None:
-        # An unbroken run never scores these weights, so they are the best only for want of any.
+        # Weights from within an epoch count as the best only if there is no best yet.
         if self.monitor is None or (not self.model.rank and math.isinf(self._best.value)):
             self._save(self._path_for(epoch, logs))
 

@@ -28,7 +28,7 @@ def report(logs: Logs) -> str:
 
 
 class Progress(Callback):
-    """With `verbose` 2 there is no bar."""
+    """Prints a line for each epoch, and unless `verbose` is 2, a progress bar."""
 
     _only_reads_logs = True
 

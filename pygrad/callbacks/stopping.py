@@ -78,12 +78,12 @@ class EarlyStopping(Callback):
 
     def on_train_begin(self, logs: Logs) -> None:
         self._best = Best(self.monitor, self.mode)
-        self._last_gain = Best(self.monitor, self.mode, self.min_delta)  # which renews patience
+        self._last_gain = Best(self.monitor, self.mode, self.min_delta)  # resets patience
         self.best_epoch: int | None = None
         self._waited = 0
         self._weights: Weights | None = None  # the best, and once those are restored, the last
-        self._restored: int | None = None  # the checksum of the best, once they are
-        self._ends_at_its_best = False  # within an epoch
+        self._restored: int | None = None  # the checksum of the best weights, once restored
+        self._ends_at_its_best = False  # whether it stopped within an epoch that beats the best
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         if epoch < self.start_from_epoch:
@@ -175,7 +175,7 @@ class TimeLimit(Callback):
 
 
 class _Threshold(Callback):
-    """Stops after the first epoch whose figure passes `value`. A resumed run stays stopped."""
+    """Stops after the first epoch whose measure passes `value`. A resumed run stays stopped."""
 
     value: float
     _figure = math.nan  # of the last epoch

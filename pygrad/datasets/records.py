@@ -7,7 +7,7 @@ import numpy as np
 
 
 class Columns:
-    """As much of a frame as `tables` reads."""
+    """A minimal data frame: only the methods that `tables` uses."""
 
     def __init__(self, by_name: Mapping[Any, Any], role: str) -> None:
         lengths = {name: len(x) if _is_column(x) else 1 for name, x in by_name.items()}

@@ -39,7 +39,7 @@ def _abort(communicator: Any) -> None:
 
 
 class Lookout:
-    """Watches on a communicator of its own, where nothing can be mistaken for training's."""
+    """Notices when a rank fails or exits. Its own communicators keep its messages apart."""
 
     def __init__(self, communicator: Any) -> None:
         self._side, self._failures = communicator.Dup(), communicator.Dup()
@@ -62,7 +62,10 @@ class Lookout:
 
     @contextlib.contextmanager
     def together(self, action: str) -> Iterator[None]:
-        """Enter with all the ranks. An error is raised if all have one, and else ends the job."""
+        """Wait for all ranks, then run the block.
+
+        If it fails on all of them, each raises its error. If on only some, the job is aborted.
+        """
         self._wait(self._side.Ibarrier().Test, self._others, f"call {action}")
         try:
             yield
@@ -77,10 +80,10 @@ class Lookout:
             raise
 
     def on_first_rank(self, action: Callable[[], Any], name: Any, moment: Any) -> None:
-        """Have rank 0 do something. Any other rank that asks waits for it, and shares its error.
+        """Run `action` on rank 0. Any other rank that calls this waits for it, and gets its error.
 
-        Rank 0 may also have done things alone. So a call is the same only if it is at the same
-        `moment`, and has the same `name` or comes from the same lines of the script.
+        Rank 0 may also have made calls that the others did not. So two calls match only if they
+        have the same `moment`, and either the same `name` or the same lines of the script.
         """
         side = self._side
         lines = [(frame.f_code.co_name, line) for frame, line in traceback.walk_stack(None)]

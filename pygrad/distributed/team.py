@@ -1,4 +1,4 @@
-"""MPI ranks as a team: each takes a part of every batch, and they sum their gradients."""
+"""An MPI process group: each rank takes a part of every batch, and they sum their gradients."""
 
 import math
 import os
@@ -94,11 +94,11 @@ class Ranks(Team):
         for chunk in own:
             sizes = np.zeros(chunk.batches.x.layout.shape[0]) + chunk.sizes
             total = self._sum_in_place(sizes.copy())
-            portions = sizes / np.where(total > 0, total, 1)
-            yield chunk._replace(batches=chunk.batches._replace(portion=upload(portions, FLOAT64)))
+            fractions = sizes / np.where(total > 0, total, 1)
+            yield chunk._replace(batches=chunk.batches._replace(portion=upload(fractions, FLOAT64)))
 
     def _in_step(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-        """Check that all have the same batches, which an iterable does not tell beforehand."""
+        """Yield the chunks, checking that all ranks have the same ones. An iterable may not."""
         while True:
             chunk = next(chunks, None)
             if len(set(self.gathered(chunk and (chunk.batches.x.layout.shape[0], chunk.rows)))) > 1:
@@ -110,7 +110,7 @@ class Ranks(Team):
             yield chunk
 
     def _shard_chunks(self, source: Source, batching: Batching) -> Iterator[Chunk]:
-        """Divide each batch by the shards' sizes. A rank that runs out adds nothing."""
+        """Split each batch in proportion to the shards' sizes. A rank that runs out adds zeros."""
         size = batching.size
         if size and isinstance(source, Data):
             steps = math.ceil(sum(self.gathered(len(source))) / size)

@@ -12,7 +12,7 @@ from ..tensor import Tensor
 from .primitives import aside
 
 MAX_LAYERS = 10_000
-#: Arguments that are no settings: the arrays and inner layers carry what they did.
+#: Constructor arguments that are not saved, as the saved arrays and inner layers cover them.
 _NOT_SETTINGS = {"dtype", "inplace", "weight", "pos_weight", "mean", "variance", "layers"}
 _TYPES = {
     name: kind
@@ -22,7 +22,7 @@ _TYPES = {
 
 
 def describe(module: nn.Module, seen: dict[int, int] | None = None) -> dict[str, Any]:
-    """Return the type, settings, tensors and inner layers. One met before is just a number."""
+    """Return the type, settings, tensors and inner layers. A repeat is given by its number."""
     seen = {} if seen is None else seen
     if id(module) in seen:
         return {"same_as": seen[id(module)]}

@@ -24,7 +24,7 @@ _DTYPES = {
 _NAMES = {np.dtype(code): name for name, code in _DTYPES.items() if name != "BF16"}
 VALUES_PER_BLOCK = 1 << 18  # of a tensor, copied out at a time
 
-#: What is written. A tensor is not copied before its turn.
+#: What is written. A tensor is copied only when it is about to be written.
 Values = NDArray | Tensor
 
 
@@ -156,7 +156,7 @@ def _checksum(
     arrays: Mapping[str, Values],
     on_block: Callable[[str, int, memoryview], None] = lambda *_: None,
 ) -> str:
-    """Each block also goes to on_block(name, offset, bytes), to be written just as summed."""
+    """Return the SHA-256, and pass each hashed block to on_block(name, offset, bytes) to write."""
     digest = hashlib.sha256(text.encode())
     for name, values in sorted(arrays.items()):
         digest.update(json.dumps([name, values.dtype.name, values.shape]).encode())
@@ -186,7 +186,7 @@ def _deeper(depth: int) -> int:
 
 
 def _encoded(value: Any, arrays: dict[str, Values], depth: int) -> Any:
-    """Return JSON's own values. One that JSON lacks is an object with one key, starting with $."""
+    """Return a value as JSON data. A type that JSON lacks becomes {"$type": ...}."""
     depth = _deeper(depth)
     value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, float) and not math.isfinite(value):

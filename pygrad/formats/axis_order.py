@@ -19,10 +19,10 @@ def moved(rank: int, axis: int, place: int) -> Axes:
 
 
 class AxisOrder:
-    """How a translated network's tensor lies, next to the original's at the same point.
+    """Tracks the axis order of a translated network's tensor, relative to the original's.
 
-    The original's permutes are only noted, so those that undo each other are never written, however
-    often a model goes there and back.
+    The original's permutes are noted, and written only when a layer needs them. So permutes that
+    undo each other are never written.
     """
 
     def __init__(self) -> None:

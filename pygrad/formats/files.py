@@ -40,7 +40,7 @@ def _check_folder(path: Path) -> str:
 
 @contextlib.contextmanager
 def _beside(path: Path) -> Iterator[tuple[str, str]]:
-    """Give the file's real path, and one in its folder for a file that is removed afterwards."""
+    """Yield the file's resolved path, and a temporary one beside it that is removed afterwards."""
     real = _check_folder(path)
     partial = os.path.join(os.path.dirname(real), f".pygrad-{secrets.token_hex(8)}.partial")
     try:
@@ -54,7 +54,7 @@ def _beside(path: Path) -> Iterator[tuple[str, str]]:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Write beside the file and then take its name, so that no reader sees a part."""
+    """Write a temporary file and then rename it, so that no reader sees a partial file."""
     with _beside(path) as (real, partial):
         with open(partial, "xb") as file:
             if os.path.exists(real):
@@ -73,7 +73,7 @@ def write_whole(path: Path, content: bytes) -> None:
 
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[str]:
-    """Give the path to open. Whatever its content makes go wrong becomes a ValueError."""
+    """Yield the path to open. Any error that the file's content causes becomes a ValueError."""
     full = os.path.expanduser(path)
     if not os.path.isfile(full):
         raise FileNotFoundError(f"cannot read {path}: there is no such file")

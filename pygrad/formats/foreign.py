@@ -1,4 +1,4 @@
-"""Telling other tools' files by their first bytes, so that a healthy one is not called damaged."""
+"""Recognising other tools' files by their first bytes, so that they are not reported as damaged."""
 
 import os
 

@@ -20,7 +20,7 @@ _FILTERS = {1, 2, 3, 32000}  # gzip, shuffle, checksum and LZF, which all come w
 
 
 class Refusal(Exception):
-    """The file is readable, but not what it should be."""
+    """The file is valid HDF5, but not a Keras model that is safe to read."""
 
 
 def _text(value: Any) -> str:

@@ -160,7 +160,7 @@ def _leaves(entry: Mapping[str, Any], is_trained: bool) -> Iterator[Layer]:
 
 
 def _deal(name: str, arrays: list[NDArray], layers: list[Layer]) -> None:
-    """Hand out a group's arrays. A nested model lists all trained ones before all the others."""
+    """Give each layer its arrays. A nested model lists all its trainable ones first."""
     first, then = [], []
     for layer in (layer for layer in layers if layer.kind != "InputLayer"):
         trained, fixed = READERS[layer.kind].counts(layer.left)

@@ -19,7 +19,7 @@ ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
 
 
 class Layer(Options):
-    """One layer of a file. A reader moves `shape` on from its input's to its output's."""
+    """One layer of a file. Reading it changes `shape` from its input's to its output's."""
 
     def __init__(self, entry: Mapping[str, Any]) -> None:
         super().__init__(entry)

@@ -42,7 +42,7 @@ class Options:
         self.name = str(self.take("name", self.kind))
 
     def refusal(self, why: str) -> ValueError:
-        """Return an error that names this."""
+        """Return an error that starts with this object's name."""
         return ValueError(f"{self.name!r} ({self.kind}) {why}")
 
     def take(self, name: str, default: Any = None) -> Any:

@@ -39,7 +39,7 @@ def _lengths(layer: Layer, name: str, default: Any = None) -> tuple[int, ...]:
 
 
 def _slide(layer: Layer, sizes: Shape, spans: Sequence[int], stride: Sequence[int]) -> _Pairs:
-    """Move the shape on, and return the padding (before, after) each axis."""
+    """Update the layer's shape, and return the padding (before, after) each axis."""
     padding, pairs, counts = layer.take("padding", "valid"), [], []
     if padding not in ("valid", "same", *["causal"] * (layer.kind == "Conv1D")):
         raise layer.refusal(f"has padding={padding!r}, which pygrad lacks")

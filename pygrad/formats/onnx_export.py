@@ -22,10 +22,10 @@ def to_bytes(
     x = g.add_input("input", dtype, parts[0].takes)
     if lengths:
         g.lengths = g.add_input("lengths", "int64", ())
-        real = _real_steps(g, x)  # as in `predict`, no layer sees what the padding holds
+        mask = _real_steps(g, x)  # as in `predict`, no layer sees what the padding holds
         if features := list(range(2, 1 + len(parts[0].takes))):
-            real = g("Unsqueeze", real, features)
-        x = g("Where", real, x, g("Cast", 0, to=g.code(dtype)))
+            mask = g("Unsqueeze", mask, features)
+        x = g("Where", mask, x, g("Cast", 0, to=g.code(dtype)))
     for part in parts:
         add = LAYERS[type(part.layer)]
         is_masked = g.lengths and len(part.takes) == 2 and isinstance(part.layer, _STEPS_LAST)

@@ -96,8 +96,8 @@ def average_pool(g: Graph, part: Primitive, x: str) -> str:
         return mean(x, pairs, False)
     if not layer.ceil_mode:
         return mean(x, pairs, True)
-    # The padding counts, but not what ceil_mode adds: divide by the share of a window that counts.
+    # The padding counts, but not what ceil_mode adds: divide by the fraction that counts.
     plane = g("Add", g("Shape", x, start=2), 2 * np.array(layer.padding))
     ones = g("Expand", 1.0, g("Concat", [1, 1], plane, axis=0))
-    share = mean(ones, [(0, after - before) for before, after in pairs], True)
-    return g("Div", mean(x, pairs, True), share)
+    fraction = mean(ones, [(0, after - before) for before, after in pairs], True)
+    return g("Div", mean(x, pairs, True), fraction)

@@ -39,7 +39,7 @@ def _refusal(name: str, layer: nn.Module, why: str) -> ValueError:
 
 @contextlib.contextmanager
 def aside() -> Iterator[None]:
-    """Keep random draws, and changes of mode, from reaching the user's."""
+    """Run a block with its own random generator and layer modes, leaving the user's alone."""
     outer, this_thread.scope = this_thread.scope, Scope(new_state(0), {})
     try:
         yield
@@ -151,7 +151,7 @@ def pool_padding(pool: Any) -> list[tuple[int, int]]:
 
 
 def _told_by(layers: list[Any]) -> Shape | None:
-    """Return the rows that a network takes, if it begins with a layer that knows its channels."""
+    """Return the input's row shape, if the network begins with a layer that knows its channels."""
     first = layers[0] if layers else None
     if type(first) in (nn.Conv1d, nn.Conv2d):
         return (layers[0].in_channels, *[None] * len(layers[0].stride))

@@ -33,7 +33,7 @@ class FusedOptimizer(Optimizer):
 
     def __init__(self, params: Any, **defaults: Any) -> None:
         self._settings: list[Tensor] = []  # for each group, as the kernel reads them
-        self._rows: list[list[float]] = []  # what those hold
+        self._rows: list[list[float]] = []  # the values now in those tensors
         self._names: tuple[StateNames, ...] = ()
         self._seen: list[Group] | None = None  # the groups that all these were made from
         super().__init__(params, defaults)
@@ -58,7 +58,7 @@ class FusedOptimizer(Optimizer):
         except ValueError:  # it compared two different parameters
             pass
         recorder = this_thread.recorder
-        # A setting may be a tensor. A replay copies in those of an optimizer that was there before.
+        # A setting may be a tensor. Replay itself refreshes an existing optimizer's settings.
         is_older = recorder is not None and self._settings
         with recorder.paused() if is_older else contextlib.nullcontext():
             for group in self.param_groups:

@@ -120,9 +120,9 @@ class LBFGS(Optimizer):
                 step = float(group["lr"])
                 if not has_history:  # there is no scale to go by yet
                     step *= min(1, 1 / float(abs(g).sum()))
-                attempt, reach = problem.along(x, direction), _greatest(direction)
+                attempt, largest = problem.along(x, direction), _greatest(direction)
                 if group["line_search_fn"]:
-                    found = strong_wolfe(attempt, start, step, least / reach)
+                    found = strong_wolfe(attempt, start, step, least / largest)
                 elif iteration < group["max_iter"]:
                     found = attempt(step)
                 else:  # the next call evaluates it
@@ -136,11 +136,11 @@ class LBFGS(Optimizer):
                 )
                 if (
                     problem.evaluations >= group["max_eval"]
-                    or min(reach * found.step, abs(change)) <= least
+                    or min(largest * found.step, abs(change)) <= least
                 ):
                     break
         finally:
-            problem.move_to(x)  # never left at a mere trial
+            problem.move_to(x)  # do not leave the weights at a line search's trial point
             state["func_evals"] = state.get("func_evals", 0) + problem.evaluations
         return first_loss
 
@@ -194,7 +194,7 @@ def _greatest(x: Tensor) -> float:
 
 
 def _direction(state: dict[str, Any], g: Tensor, size: int) -> Tensor:
-    """Take in the last move, and return -H g by the two-loop recursion."""
+    """Add the last move to the history, and return -H g by the two-loop recursion."""
     pairs = state.get("pairs", [])
     if "move" in state:
         s, y = state.pop("move"), g - state.pop("gradient")
@@ -202,11 +202,11 @@ def _direction(state: dict[str, Any], g: Tensor, size: int) -> Tensor:
         if curvature > LEAST_CURVATURE * (float(s @ s) * y_squared) ** 0.5:
             pairs = state["pairs"] = [*pairs, (s, y, as_tensor(-1 / curvature, FLOAT64))][-size:]
             state["scale"] = curvature / y_squared
-    direction, shares = -g, []
+    direction, alphas = -g, []
     for s, y, weight in reversed(pairs):
-        shares.append((s @ direction) * weight)
-        direction = add_product(direction, shares[-1], y)
+        alphas.append((s @ direction) * weight)
+        direction = add_product(direction, alphas[-1], y)
     direction = direction * state.get("scale", 1.0)
-    for (s, y, weight), share in zip(pairs, reversed(shares)):
-        direction = add_product(direction, (y @ direction) * weight - share, s)
+    for (s, y, weight), alpha in zip(pairs, reversed(alphas)):
+        direction = add_product(direction, (y @ direction) * weight - alpha, s)
     return direction

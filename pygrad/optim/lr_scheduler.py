@@ -30,7 +30,7 @@ def best_mode(metric: str, otherwise: str = "min") -> str:
 
 
 def _replayed(method: Callable[..., Any]) -> Callable[..., Any]:
-    """Have a schedule's step report itself inside `jit`, so that each replay takes it too."""
+    """Wrap a schedule's `step` so that `jit` records the call, and repeats it in each replay."""
 
     @functools.wraps(method)
     def step(self: "LRScheduler", *args: object, **kwargs: object) -> object:
@@ -88,7 +88,7 @@ class LRScheduler:
         return [g.setdefault("initial_lr", float(g["lr"])) for g in self.optimizer.param_groups]
 
     def _start(self) -> None:
-        """Take the first step, or wait if a subclass has yet to set something that it reads."""
+        """Take the first step. If it reads an attribute that is not set yet, retry once one is."""
         vars(self).pop("_is_waiting", None)
         before = dict(vars(self))
         try:
@@ -222,13 +222,13 @@ class CosineAnnealingLR(LRScheduler):
         super().__init__(optimizer)
 
     def get_lr(self) -> list[float]:
-        before, share = self._share(self.last_epoch - 1), self._share(self.last_epoch)
+        before, fraction = self._share(self.last_epoch - 1), self._share(self.last_epoch)
         rates, floor = self.get_last_lr(), self.eta_min
         if self.last_epoch == 0:
             return rates
         if (self.last_epoch - 1) % (2 * self.T_max) == self.T_max:  # no factor leads up from 0
-            return [lr + (first - floor) * share for lr, first in zip(rates, self.base_lrs)]
-        return [floor + (lr - floor) * share / before for lr in rates]
+            return [lr + (first - floor) * fraction for lr, first in zip(rates, self.base_lrs)]
+        return [floor + (lr - floor) * fraction / before for lr in rates]
 
     def _share(self, epoch: int) -> float:
         return (1 + math.cos(math.pi * epoch / self.T_max)) / 2

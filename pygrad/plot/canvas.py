@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 # Okabe and Ito's palette, which stays distinct with colour blindness.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#000000")
 ALERT = "#D55E00"
-LETTER_WIDTH = 0.64  # of a digit or a wide letter, as a share of the font size
+LETTER_WIDTH = 0.64  # of a digit or a wide letter, as a fraction of the font size
 
 
 def axes(ax: Axes | None, size: tuple[float, float] | None = None) -> Axes:

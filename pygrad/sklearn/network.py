@@ -1,4 +1,4 @@
-"""An estimator's `coefs_` and `intercepts_`, as the very memory of a Model's network."""
+"""A Model whose parameters share memory with an estimator's `coefs_` and `intercepts_`."""
 
 import operator
 from collections.abc import Callable
@@ -16,7 +16,7 @@ _ACTIVATIONS = {"identity": None, "exp": None, "logistic": "sigmoid"}
 
 
 class SharedModel:
-    """Users read, write and replace those arrays, and each change must reach the predictions."""
+    """Keeps a Model in step with those arrays, which users may read, write or replace."""
 
     def __init__(self, estimator: Any) -> None:
         self.form = form_of(estimator)
@@ -58,7 +58,7 @@ class SharedModel:
         return restore
 
     def share(self, estimator: Any) -> None:
-        """Move the estimator's values to memory that both see."""
+        """Move the estimator's values into memory that it shares with the network."""
         layers = [layer for layer in self.model.network if isinstance(layer, nn.Linear)]
         coefs = [_shared(m.weight, np.transpose(x)).T for m, x in zip(layers, estimator.coefs_)]
         intercepts = [
@@ -85,7 +85,7 @@ def activated(mlp: Any, X: Any) -> NDArray:
 
 
 def form_of(estimator: Any) -> tuple[Any, ...]:
-    """Return all that the network's structure follows from."""
+    """Return the shapes, dtype and activations that determine the network's structure."""
     shapes = [np.shape(coef) for coef in estimator.coefs_]
     dtype = np.result_type(np.asarray(estimator.coefs_[0]), np.float32)
     return shapes, dtype, estimator.activation, estimator.out_activation_

@@ -149,8 +149,8 @@ class Perceptron(linear_model.Perceptron):  # type: ignore[misc]
             kept.sort()
             X, away = X[kept], away[kept]
         strength = self.eta0 * self.alpha if self.penalty else 0
-        share_of_l1 = {"l1": 1, "elasticnet": self.l1_ratio}.get(self.penalty, 0)
-        decay, pull = max(0, 1 - strength * (1 - share_of_l1)), strength * share_of_l1
+        l1_fraction = {"l1": 1, "elasticnet": self.l1_ratio}.get(self.penalty, 0)
+        decay, pull = max(0, 1 - strength * (1 - l1_fraction)), strength * l1_fraction
         units = Perceptrons(
             X, away, self.coef_, self.intercept_, decay, pull, bool(self.fit_intercept)
         )

@@ -66,10 +66,10 @@ def checked_weights(sample_weight: Any, rows: int) -> NDArray | None:
     return weights
 
 
-def held_out(rows: int, share: float, strata: Any, random: Any) -> list[NDArray]:
+def held_out(rows: int, fraction: float, strata: Any, random: Any) -> list[NDArray]:
     """Return the numbers of the rows for training, and of those for validation."""
     parts: list[NDArray] = train_test_split(
-        np.arange(rows), test_size=share, stratify=strata, random_state=random
+        np.arange(rows), test_size=fraction, stratify=strata, random_state=random
     )
     if len(parts[1]) < 2:
         raise ValueError("the validation set is too small: raise validation_fraction, or add rows")

@@ -21,7 +21,10 @@ FEWEST_EPOCHS = 4
 
 
 class LookAhead:
-    """Hands out epochs one by one. Nothing may read or change the weights between them."""
+    """Trains several epochs at once, and hands out their results one by one.
+
+    Nothing may read or change the weights between those epochs.
+    """
 
     def __init__(
         self, data: Data, batching: Batching, scan: Scan, undo: Undo, renew: Callable[[], None]
@@ -32,11 +35,11 @@ class LookAhead:
         self._last_look = -np.inf, scan.eager_steps
         self._pace = np.inf  # seconds, of the quickest epoch so far
         self._waiting: deque[list[tuple[Outcome, slice]]] = deque()
-        self._start: Snapshot | None = None  # while the weights are ahead
+        self._start: Snapshot | None = None  # the state to rewind to, while the weights are ahead
         self._given = 0  # epochs since then
 
     def take_epoch(self, tally: Tally, epochs_left: int) -> bool:
-        """Add the next epoch to the tally, or return False if it must be trained as usual."""
+        """Add the next epoch to the accumulator. Return False if it must be trained as usual."""
         if not self._waiting:
             count = min(epochs_left, self._most, self._worth_training())
             if count < FEWEST_EPOCHS or not self._train(count, tally):
@@ -49,7 +52,7 @@ class LookAhead:
         return True
 
     def _worth_training(self) -> int:
-        """Return how many epochs fit in the time, or 0 unless the last was wholly replayed."""
+        """Return how many epochs fit in SECONDS_AHEAD, or 0 if the last had any eager step."""
         (then, eager_then), now = self._last_look, time.perf_counter()
         self._last_look = now, self._scan.eager_steps
         self._pace = min(self._pace, now - then)

@@ -31,7 +31,7 @@ class Bounds(NamedTuple):
 
 
 class Link(NamedTuple):
-    """A function from any numbers to the outputs that a loss takes, and one back from targets."""
+    """A function from any real numbers to the outputs that a loss accepts, and its inverse."""
 
     forward: Callable[[Tensor], Tensor]
     inverse: Callable[[NDArray], NDArray]
@@ -50,16 +50,18 @@ _LOGITS = _SIGMOID._replace(forward=_IDENTITY.forward)
 
 
 def bounds_of(sample: TargetSample) -> Bounds:
-    """Return them as `fit` would report each: weighted, without padding and without l2."""
+    """Return the Bounds, as `fit` would report a loss: weighted, and without padding or l2."""
     if not sample.parts:
         return Bounds()
     first = sample.parts[0][0]
     loss, task = first.objective.loss, first.objective.task
     if isinstance(loss, nn.PerceptronLoss):  # which is 0 for any score of 0
         y = np.concatenate([x.y.values.reshape(-1, *x.output[-1:]) for x, _ in sample.parts])
-        shares = np.atleast_1d((y > 0.5).mean(0))
-        is_one_hot = len(shares) > 1 and math.isclose(shares.sum(), 1)
-        errors = 1 - shares.max() if is_one_hot else np.minimum(shares, 1 - shares).mean()
+        frequencies = np.atleast_1d((y > 0.5).mean(0))
+        is_one_hot = len(frequencies) > 1 and math.isclose(frequencies.sum(), 1)
+        errors = (
+            1 - frequencies.max() if is_one_hot else np.minimum(frequencies, 1 - frequencies).mean()
+        )
         return Bounds(0.0, 0.0, float(errors))
     if task == "class" and first.y.dtype is INT64:
         return _of_labels(sample.parts)
@@ -72,28 +74,32 @@ def bounds_of(sample: TargetSample) -> Bounds:
 
 
 def _link_of(output: Tensor) -> tuple[Link, NDArray]:
-    """Return the link that could have made an output, and what it would have been given."""
+    """Guess which link made an output. Return it, and the input that gives that output."""
     values = output.numpy()
     if origin.kind_of(output) == "sigmoid":
         return _SIGMOID, _SIGMOID.inverse(values)
-    for link, shares in ((_SOFTMAX, values), (_LOG_SOFTMAX, np.exp(values))):
+    for link, probabilities in ((_SOFTMAX, values), (_LOG_SOFTMAX, np.exp(values))):
         is_wide = values.ndim > 1 and values.shape[-1] > 1
-        if is_wide and shares.min() >= 0 and np.allclose(shares.sum(-1), 1, atol=1e-4):
-            return link, _log(shares)
+        if (
+            is_wide
+            and probabilities.min() >= 0
+            and np.allclose(probabilities.sum(-1), 1, atol=1e-4)
+        ):
+            return link, _log(probabilities)
     return _IDENTITY, values
 
 
 def _of_labels(parts: list[tuple[Weighting, int]]) -> Bounds:
-    """Under a cross-entropy, the best constant gives each class its share of the weight."""
+    """Return a cross-entropy's Bounds. The best constant is the weighted class frequencies."""
     first = parts[0][0]
     classes, smoothing = first.output[-1], getattr(first.objective.loss, "label_smoothing", 0)
     totals, steps = np.zeros(classes), 0.0
     for weighting, rows in parts:
         picks = Picks(slice(None), 1, len(weighting.y.values))
-        weights, (real, labels) = weighting.of(picks).weights, weighting.labels(picks)
-        weights = weights.reshape(weights.shape + (1,) * (real.ndim - weights.ndim)) * real
+        weights, (mask, labels) = weighting.of(picks).weights, weighting.labels(picks)
+        weights = weights.reshape(weights.shape + (1,) * (mask.ndim - weights.ndim)) * mask
         totals += rows / picks.batch * np.bincount(labels.ravel(), weights.ravel(), classes)
-        steps += rows / picks.batch * real.sum()
+        steps += rows / picks.batch * mask.sum()
     own = np.ones(classes) if first.loss_weights is None else first.loss_weights
     if not totals @ own:
         return Bounds()
@@ -110,11 +116,11 @@ class _Batch(NamedTuple):
     y: Tensor
     shares: Tensor | None
     output: Shape
-    factor: float  # of its loss, in the total
+    factor: float  # the weight of its loss in the total
 
 
 class _Search:
-    """Minimises any loss over a constant. `known` has values that the link is known to take."""
+    """Finds the constant output with the least loss. `known` holds valid inputs of the link."""
 
     def __init__(self, sample: TargetSample, link: Link, known: NDArray | None) -> None:
         first = sample.parts[0][0]
@@ -140,22 +146,24 @@ class _Search:
         self._totals += rows / len(data) * np.array(data.weight_sums())
         for batches, sizes, _ in data.chunks(Batching(size or len(data))):
             for step, count in enumerate(np.broadcast_to(sizes, batches.y.layout.shape[:1])):
-                y, real, shares = (
+                y, mask, loss_weights = (
                     x and Tensor._wrap(x)[step] for x in (batches.y, batches.real, batches.shares)
                 )
                 y = y if y.dtype is INT64 else y.astype(self.floats)
-                if real is not None:
-                    y = where(real.reshape(real.shape + (1,) * (y.ndim - real.ndim)), y, 0)
+                if mask is not None:
+                    y = where(mask.reshape(mask.shape + (1,) * (y.ndim - mask.ndim)), y, 0)
                 factor = rows / len(data) * (1 if self.objective.sums_rows else count)
-                yield _Batch(y, shares, (len(y), *part.output), float(factor))
+                yield _Batch(y, loss_weights, (len(y), *part.output), float(factor))
 
     def _loss(self, inputs: Iterable[Tensor]) -> Tensor | None:
         """Return the loss for each batch's input to the link, or None outside its domain."""
         total = Tensor(0.0, dtype=self.floats)
         try:
-            for x, (y, shares, shape, factor) in zip(inputs, self._batches):
+            for x, (y, loss_weights, shape, factor) in zip(inputs, self._batches):
                 output = self.link.forward(x.broadcast_to(shape))
-                total = total + self.objective(output, y, shares) * float(factor / self._totals[1])
+                total = total + self.objective(output, y, loss_weights) * float(
+                    factor / self._totals[1]
+                )
         except ValueError:
             return None
         return total if math.isfinite(total.item()) else None
@@ -186,7 +194,7 @@ class _Search:
         return Bounds(constant, perfect) if math.isfinite(constant) else Bounds()
 
     def _least(self, point: NDArray, steps: NDArray) -> float:
-        """Descend by Rprop, which needs no scale and takes kinks, as of absolute errors."""
+        """Return the least loss found by Rprop, which handles any scale, and kinks as in |x|."""
         least, signs = self._at(point)
         waited = 0
         for _ in range(MOST_STEPS):

@@ -14,14 +14,14 @@ from ..replay.recorder import listening
 from ..replay.scan import Scan
 from .data import Batching, Data
 
-#: The most values in one array of a batch. Validation keeps to what even tiny batches can spare.
+#: The most values in one array of a batch. Validation's is lower, to add little memory to a fit.
 PREDICTION_VALUES, VALIDATION_VALUES = 1 << 21, 1 << 19
 TRIAL_ROWS = 2
 MAX_SHAPES = 1024
 
 
 class BatchSizes:
-    """Goes by shapes alone, so the same data is always cut in the same way."""
+    """Chooses batch sizes from shapes alone, so the same data always gets the same batches."""
 
     def __init__(self, network: nn.Module, outputs: Scan) -> None:
         self._network, self._outputs = network, outputs
@@ -47,7 +47,7 @@ class BatchSizes:
         return Batching(None) if fitting >= rows else Batching(fitting, one_at_a_time=True)
 
     def _measured(self, data: Data) -> int:
-        """Return one row's share of the largest array that the network makes."""
+        """Return the size, for one row, of the largest array that the network makes."""
         chunk = next(data.part(data.rows[:TRIAL_ROWS]).chunks(Batching(None)))
         with listening(allocations := _Allocations()):
             self._outputs(chunk.batches[:2])
@@ -57,11 +57,11 @@ class BatchSizes:
 
 
 class _Allocations:
-    """Listens in a recorder's place for the size of each new array, and lets all else run."""
+    """Stands in for a replay recorder, but only notes the size of each new array."""
 
     def __init__(self) -> None:
         self.sizes: set[int] = set()
-        self.last = 0  # which holds the output
+        self.last = 0  # the size of the last array, which holds the output
         self.walked: set[Any] = set()
 
     def note_new(self, array: Array) -> None:

@@ -13,9 +13,9 @@ BLOCK_VALUES = 1 << 20
 
 
 def outside_padding(values: NDArray, lengths: NDArray) -> NDArray:
-    """Return a mask of the real steps, which broadcasts over (rows, steps, ...) values."""
-    real: NDArray = np.arange(values.shape[1]) < lengths[:, None]
-    return real.reshape(real.shape + (1,) * (values.ndim - 2))
+    """Return a mask that is False at padding, and broadcasts over (rows, steps, ...) values."""
+    mask: NDArray = np.arange(values.shape[1]) < lengths[:, None]
+    return mask.reshape(mask.shape + (1,) * (values.ndim - 2))
 
 
 def blocks(values: NDArray) -> Iterator[slice]:
@@ -25,7 +25,7 @@ def blocks(values: NDArray) -> Iterator[slice]:
 
 
 class Place(NamedTuple):
-    """Names a value in an error."""
+    """Says where a value is, for an error message: which argument, row and column."""
 
     role: str
     first_row: int = 0

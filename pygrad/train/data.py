@@ -1,4 +1,4 @@
-"""Checked data, cut into chunks: as many batches as one scan of a step runs through."""
+"""Checked data, cut into chunks. A chunk is the batches that one call of a scan runs through."""
 
 import copy
 from collections.abc import Iterable, Iterator
@@ -23,10 +23,10 @@ class Batch(NamedTuple):
     x: Any
     lengths: Any = None
     y: Any = None
-    real: Any = None  # False for a target that is padding
-    shares: Any = None  # of each target in the batch's loss
+    real: Any = None  # the mask: False for a target that is padding
+    shares: Any = None  # the loss weights: how much each target counts in the batch's loss
     starts: Any = None  # under truncation, whether this step begins its sequences
-    portion: Any = None  # of the whole batch, where other processes have the rest
+    portion: Any = None  # the shard fraction: this process's part of the whole batch
 
 
 class Chunk(NamedTuple):
@@ -44,7 +44,7 @@ class Batching(NamedTuple):
     generator: Array | None = None
     one_at_a_time: bool = False
     truncate: int | None = None
-    joins_lone_row: bool = False  # to the last whole batch, for a batch norm
+    joins_lone_row: bool = False  # a last batch of one row joins the one before, for batch norm
     part: tuple[int, int] | None = None  # which of how many equal parts of each batch to take
 
 
@@ -60,10 +60,10 @@ class Data:
     ) -> None:
         self.x, self.lengths, self.floats = x, lengths, floats
         self.weighting = weighting
-        self.row_cost = 1.0  # multiplications, roughly
-        self.quick_batch = 128  # for where the size does not change the result
+        self.row_cost = 1.0  # multiplications for one row, roughly
+        self.quick_batch = 128  # the batch size when it cannot change the result
         self.rows: Selection = range(len(x.values))
-        self.scale = 1.0  # of the weights
+        self.scale = 1.0  # the factor that brings the loss weights to mean 1
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -87,7 +87,7 @@ class Data:
         return shuffled(self.rows, batching.generator, values_on_disk)
 
     def picks(self, batching: Batching) -> Iterator[Picks]:
-        """Yield runs of whole batches, and then any rows that are left."""
+        """Yield an epoch's row numbers: groups of full batches, and then any rows left over."""
         left, size = len(self), min(batching.size or self.quick_batch, len(self))
         runs = self._in_order(batching)
         most = min(CHUNK_BYTES / self._row_bytes, CHUNK_MULTIPLICATIONS / self.row_cost) // size
@@ -114,11 +114,11 @@ class Data:
         return self._chunks_of(self.picks(batching), batching)
 
     def epochs_in_a_chunk(self) -> int:
-        """Return the most that `epochs` may be asked for."""
+        """Return how many whole epochs fit in a chunk: the largest `count` for `epochs`."""
         return CHUNK_BYTES // 2 // (len(self) * (self._row_bytes + INT64.itemsize))
 
     def epochs(self, batching: Batching, count: int) -> list[Chunk]:
-        """Return the chunks of an epoch, each with its batches from `count` epochs in a row."""
+        """Return `count` epochs at once: one chunk for each batch size, holding all its batches."""
         runs = [next(self._in_order(batching)) for _ in range(count)]
         orders = np.array([np.arange(x.start, x.stop) if type(x) is range else x for x in runs])
         merged, start = [], 0
@@ -144,11 +144,11 @@ class Data:
                 batches, weighed = _truncated(batches, weighed, batching.truncate)
             sizes = weighed.counts.sum(tuple(range(1, weighed.counts.ndim)), keepdims=True)
             divisors = 1 if weighting.objective.sums_rows else np.where(sizes > 0, sizes, 1)
-            real = upload(weighed.real, BOOL) if weighting.is_padded else None
-            shares = upload(weighed.weights * (self.scale / divisors), self.floats)
+            mask = upload(weighed.real, BOOL) if weighting.is_padded else None
+            loss_weights = upload(weighed.weights * (self.scale / divisors), self.floats)
             if len(sizes):
                 yield Chunk(
-                    batches._replace(real=real, shares=shares), sizes.ravel() * counts, rows
+                    batches._replace(real=mask, shares=loss_weights), sizes.ravel() * counts, rows
                 )
 
 
@@ -158,13 +158,13 @@ def _truncated(batches: Batch, weighed: Weighed, span: int) -> tuple[Batch, Weig
     (steps, batch), time = lengths.shape, batches.x.layout.shape[2]
     span = min(span, time)
     offsets = np.arange(0, time, span)
-    left = np.clip(lengths[:, None] - offsets[:, None], 0, span)  # (steps, pieces, batch)
+    left = np.clip(lengths[:, None] - offsets[:, None], 0, span)  # (steps, time slices, batch)
     kept = left.any(-1)
 
     def cut(values: NDArray) -> Any:
         padding = [(0, 0)] * 2 + [(0, -time % span)] + [(0, 0)] * (values.ndim - 3)
-        pieces = np.pad(values, padding).reshape(steps, batch, -1, span, *values.shape[3:])
-        return pieces.swapaxes(1, 2)[kept]
+        slices = np.pad(values, padding).reshape(steps, batch, -1, span, *values.shape[3:])
+        return slices.swapaxes(1, 2)[kept]
 
     x, y = (upload(cut(download(a)), a.layout.dtype) for a in (batches.x, batches.y))
     starts = upload(np.broadcast_to(offsets == 0, kept.shape)[kept], BOOL)

@@ -1,4 +1,4 @@
-"""From a network's output to the classes that it names."""
+"""Turning a network's output into predicted classes."""
 
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from .schema import Schema
 
 
 class Reading(NamedTuple):
-    """How to read classes from an output, as far as the data has told."""
+    """The fields of a Schema that say how to turn an output into classes."""
 
     one_class: bool | None
     classes: int | None
@@ -21,13 +21,13 @@ class Reading(NamedTuple):
 
 
 def reading_of(schema: Schema) -> Reading:
-    """Return the part of a schema that `decide` needs, which unlike the whole can key a cache."""
+    """Return the part of a schema that `decide` needs. It is hashable, so it can key a cache."""
     classes = None if schema.names is None else len(schema.names)
     return Reading(schema.one_class, classes, schema.threshold)
 
 
 def decide(output: Tensor, loss: Any, reading: Reading) -> Tensor:
-    """Return the number of the class that an output names, or for each output a yes or no."""
+    """Return the predicted class number, or if the outputs are independent, a bool for each."""
     (one_class, classes, threshold), kind = reading, origin.kind_of(output)
     if one_class is None:
         one_class = isinstance(loss, nn.NLLLoss) or not (
@@ -43,7 +43,7 @@ def decide(output: Tensor, loss: Any, reading: Reading) -> Tensor:
 
 
 def labels_of(decisions: NDArray, schema: Schema) -> NDArray:
-    """Return what `decide` gave as the labels that `fit` was given."""
+    """Convert the result of `decide` to labels like those that `fit` was given."""
     if decisions.dtype == bool:
         if decisions.ndim > 1 and decisions.shape[-1] > 1:
             return decisions.astype(bool if schema.label_dtype == "bool" else np.int64)

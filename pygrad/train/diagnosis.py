@@ -1,6 +1,6 @@
 """What the training and validation curves say about a fit.
 
-Losses are compared as shares of the way from a perfect output, 0, to the best constant one, 1.
+Losses are rescaled so that a perfect output scores 0, and the best constant output 1.
 Noise in the targets keeps even the best model far above 0, so a high loss alone proves little.
 """
 
@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ..kernels.dtypes import NDArray
 from .baseline import Bounds
 
-NOTABLE = 0.05  # a smaller share is taken for noise
+NOTABLE = 0.05  # a smaller difference is taken for noise
 NEAR_CONSTANT = 0.8
 STRONG_PENALTY = 0.2
 
@@ -68,7 +68,7 @@ def diagnose(curves: Curves, bounds: Bounds, used: Collection[str]) -> Diagnosis
 
 
 class _Fit:
-    """The curves as shares. With no validation, the training curve stands for both."""
+    """The rescaled curves. With no validation, the training curve stands for both."""
 
     def __init__(self, curves: Curves, start: float, floor: float) -> None:
         span, self.stopped_early = max(start - floor, 1e-30), curves.stopped_early
@@ -110,13 +110,13 @@ class _Fit:
 
     def is_underfitted(self) -> bool:
         # An epoch's training loss lags behind the weights, and has dropout in it.
-        share = min(self.training, (self.training + self.validation) / 2)
+        level = min(self.training, (self.training + self.validation) / 2)
         if self.validation >= 1 or self.is_held_back():
             return True
         if self.is_falling(NOTABLE):
-            return share > 0.5
+            return level > 0.5
         # Where longer training made validation worse, what is left is likely to be noise.
-        return share > (1 - 2 * NOTABLE if self.stopped_early else NEAR_CONSTANT)
+        return level > (1 - 2 * NOTABLE if self.stopped_early else NEAR_CONSTANT)
 
 
 def _floor(start: float, perfect: float | None, lowest: float) -> float:

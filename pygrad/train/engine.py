@@ -1,4 +1,4 @@
-"""A Model's steps as scans, kept from call to call so that each is recorded once."""
+"""Builds a Model's scans (a step, run over many batches) and caches them, to record each once."""
 
 import functools
 from typing import Any
@@ -57,7 +57,7 @@ class Engine:
         return scan
 
     def batching(self, source: Source, size: int | None) -> Batching:
-        """Return how to go through data without training, in batches of any size if it is None."""
+        """Return the batching for inference. If `size` is None, choose one that fits in memory."""
         if size is None and isinstance(source, Data):
             return self._sizes.batching(source, PREDICTION_VALUES)
         return Batching(size)
@@ -88,7 +88,7 @@ class Engine:
         return whole
 
     def tally(self, metrics: Metrics, schema: Schema) -> Tally:
-        """Return an empty tally."""
+        """Return an empty metric accumulator."""
         assert self.setup is not None
         sums_rows = self.setup.objective.sums_rows
         return Tally(metrics, bool(self.setup.penalties), sums_rows, schema.classes)
@@ -96,7 +96,7 @@ class Engine:
     def training_step(
         self, tally: Tally, schema: Schema, gradients: bool, generator: Array, team: Team
     ) -> TrainingStep:
-        """Return the step that gives what the tally takes."""
+        """Return the training step whose results include all that the accumulator needs."""
         assert self.setup is not None
         options = reading_of(schema), Results(tally.wants_outputs, tally.wants_decisions, gradients)
         key = "train", *options, generator
@@ -108,7 +108,11 @@ class Engine:
         return step
 
     def training_scan(self, step: TrainingStep) -> Scan:
-        """Return the step's scan under the modes that callbacks have set, which no guard sees."""
+        """Return the scan of a training step.
+
+        Replay's guards do not see the train or eval modes that callbacks have set, so each
+        combination of those has its own scan.
+        """
         layers = self.network.modules() if not all(step.switched.values()) else ()
         key = step, *(step.switched.get(id(layer)) for layer in layers)
         if key not in self._scans:

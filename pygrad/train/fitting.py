@@ -47,13 +47,13 @@ def _overrides_train(layer: nn.Module) -> bool:
 
 
 def _restore_modes(layers: Iterable[nn.Module]) -> None:
-    """Call `train` with the mode that each has outside of a Model's run."""
+    """Call each layer's `train` with the mode that the layer has outside `fit`."""
     for layer in layers:
         Running(layer, layer.training)
 
 
 class Fitting:
-    """One call of `fit`. Making it checks the callbacks, and changes nothing."""
+    """One call of `fit`. The constructor only checks the callbacks; `run` trains."""
 
     def __init__(
         self,
@@ -80,13 +80,13 @@ class Fitting:
         self._rows_done = 0
         self._place = self._snapshot_place = 0, 0  # the epoch, and the batches done in it
         self._epoch_order: NDArray | None = None  # the shuffler when an unfinished epoch began
-        self._so_far: Tally | None = None  # of that epoch
-        self._resumed_position: dict[str, Any] | None = None  # until training reaches it
+        self._so_far: Tally | None = None  # that epoch's metric accumulator
+        self._resumed_position: dict[str, Any] | None = None  # kept until that epoch begins
         self._logs: dict[str, Any] = {}
         self._undo = Undo()
         self.has_begun = self.is_cut_short = False
         self.process = os.getpid()
-        self.has_trained = False  # beyond what an error would undo
+        self.has_trained = False  # whether any training would survive an error's rollback
 
     def _add_monitored_metrics(self) -> None:
         loss, of_schedule = self.setup.objective.loss, getattr(self.setup.schedule, "monitor", None)
@@ -98,7 +98,7 @@ class Fitting:
         for name in (name.removeprefix("val_") for name in of_all):
             if name in OF_CLASSES + OF_VALUES:
                 self.metrics.setdefault(name, name)
-        if not self.callbacks.are_built_in:  # a user's may add to the logs
+        if not self.callbacks.are_built_in:  # a user's callback may add to the logs
             return
         prefixes = ["", "val_"] if self.validation is not None else [""]
         logs = dict.fromkeys(
@@ -156,7 +156,10 @@ class Fitting:
         self.team.share_weights(model)
 
     def _is_unfinished(self, stop_reason: str | None) -> bool:
-        """Tell whether time ran out, or an interrupt came while callbacks had state to lose."""
+        """Tell whether the next `fit` should resume this one.
+
+        It should if time ran out, or if this one was interrupted and some callback has state.
+        """
         if stop_reason is None and not self._undo.has_restored:
             return bool(self.callbacks.states())
         return stop_reason == TimeLimit.stop_reason
@@ -189,7 +192,7 @@ class Fitting:
     def _resume(self, earlier: RunState | None) -> None:
         position = earlier.position if earlier else None
         if position is not None and position["fingerprint"] != self._epoch_fingerprint():
-            position = None  # the epoch starts again, which skips nothing either
+            position = None  # the data or batches changed, so the epoch starts again
         self._resumed_position, self.has_begun = self.team.gathered(position)[0], True
         if earlier is not None:
             for name, layer in self.engine.network.named_modules():
@@ -240,7 +243,7 @@ class Fitting:
         )
 
     def settings(self) -> str:
-        """Return, as text to compare, what a callback may change that later epochs depend on."""
+        """Return the settings that a callback may change, as text, so that a change is noticed."""
         network, groups = self.engine.network, self.setup.optimizer.param_groups
         return repr([
             network,
@@ -251,7 +254,7 @@ class Fitting:
         ])  # fmt: skip
 
     def _look_ahead(self) -> LookAhead | None:
-        """Return a way to train several epochs at once, if nothing would notice."""
+        """Return a LookAhead, unless something needs to see the weights after each epoch."""
         is_plain = all(
             x is None for x in (self.validation, self.setup.schedule, self.batching.truncate)
         )
@@ -261,7 +264,7 @@ class Fitting:
         return None
 
     def _is_stopping(self) -> bool:
-        """Tell whether a callback has asked to stop, in any member of the team."""
+        """Tell whether a callback has asked to stop, on any rank."""
         own = self.callbacks.stop_reason if self.model.stop_training else None
         if reason := next(filter(None, self.team.gathered(own)), None):
             self.model.stop_training, self.callbacks.stop_reason = True, reason
@@ -283,9 +286,9 @@ class Fitting:
         ]
 
     def _call_train(self) -> None:
-        """Tell the user's `train` methods that training goes on, after whatever called `eval`."""
+        """Put layers with their own `train` method back in training mode, after any `eval`."""
         for loss in self.setup.modules[1:]:
-            _restore_modes(filter(_overrides_train, loss.modules()))  # it trains in its own
+            _restore_modes(filter(_overrides_train, loss.modules()))  # a loss keeps its own mode
         self.step.set_modes()
 
     def _epoch(
@@ -293,7 +296,7 @@ class Fitting:
     ) -> None:
         callbacks, tally = self.callbacks, self._tally()
         callbacks.call("on_epoch_begin", epoch, {})
-        if not callbacks.are_built_in:  # a user's may have changed anything
+        if not callbacks.are_built_in:  # a user's callback may have changed anything
             self._refresh()
             self._first_snapshot()
         self._place = self._snapshot_place = epoch, 0
@@ -338,12 +341,12 @@ class Fitting:
         return scores
 
     def _begin_epoch(self, tally: Tally) -> int:
-        """Go back to where an earlier fit left the epoch, if one did, and return its steps."""
+        """Restore the position in an interrupted epoch, if any, and return the steps to skip."""
         position, steps = self._resumed_position, 0
         if position is not None:
             self.model._shuffler.copy_(position["shuffler"])
             self.step.carry_on(position["carried"])
-            if not self.team.rank:  # it has the sums of all the ranks
+            if not self.team.rank:  # the saved sums cover all ranks, so only one loads them
                 tally.load_state_dict(position["tally"])
             steps = position["steps"]
             self._place = self._snapshot_place = self._place[0], steps
@@ -392,7 +395,7 @@ class Fitting:
         return stop
 
     def _run_chunk(self, chunk: Chunk, tally: Tally) -> bool:
-        """Train on a chunk, and tell whether on all of it."""
+        """Train on a chunk. Return False if a callback stopped it partway."""
         (epoch, first), steps = self._place, steps_in(chunk)
 
         def pause(done: int) -> bool:

@@ -43,7 +43,7 @@ class History:
         self.epoch: list[int] = []
         self.stop_reason: str | None = None
         self._bounds: Bounds | TargetSample = Bounds(baseline)
-        self._used: set[str] = set()  # the cures for overfitting
+        self._used: set[str] = set()  # the remedies for overfitting that the fit used
         self._stopper: weakref.ref[EarlyStopping] | None = None  # weak, as it holds the model
         self._restored_epoch: int | None = None  # whose weights the model got back
         self._penalties: list[Mapping[str, float]] = []

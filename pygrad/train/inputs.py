@@ -1,4 +1,4 @@
-"""Reading x: what a network's first layer needs, and mending or refusing data to suit."""
+"""Reading x: what a network's first layer needs, and converting or rejecting data to match."""
 
 import math
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ _CAST_IN_C = "fd?Bi"
 
 
 class Intake(NamedTuple):
-    """What a network is known to need of its input."""
+    """The input spec: the dtype and the shape that a network is known to need."""
 
     floats: DType
     integers: str = "kept"  # or "cast" to floats, or "tokens", which floats become too
@@ -61,7 +61,7 @@ def layers_in_order(network: nn.Module) -> Iterator[nn.Module]:
 
 
 def intake_of(network: nn.Module) -> Intake:
-    """Look at the first layer that cares about its input's shape."""
+    """Return the input spec, from the first layer that constrains its input's shape."""
     floats, flattens = float_dtype(network), False
     layer: Any
     for layer in layers_in_order(network):

@@ -1,7 +1,7 @@
 """Metrics to and from Keras's training_config.
 
-One name can mean two things. Keras picks its "accuracy" by the shapes, and parts yes from no at 0.5
-even for logits; pygrad goes by the loss and the labels.
+One name can mean two things. Keras chooses its "accuracy" by the shapes, and thresholds at 0.5 even
+for logits; pygrad goes by the loss and the labels.
 """
 
 from typing import Any, NamedTuple

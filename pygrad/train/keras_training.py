@@ -47,7 +47,7 @@ class Training(NamedTuple):
 def read(
     config: dict[str, Any], network: nn.Module, output: Shape, one_class: bool | None
 ) -> Training:
-    """Read it for a network whose rows have the shape `output`."""
+    """Read a training_config, for a network whose output rows have the shape `output`."""
     options, last = Options({"class_name": "compile", "config": config}), _last(network, output)
     options.only(loss_weights=None, weighted_metrics=[], sample_weight_mode=None)
     options.ignore("run_eagerly", "steps_per_execution", "jit_compile")

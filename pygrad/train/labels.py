@@ -20,8 +20,8 @@ def learn_labels(
 ) -> Schema:
     """Return the reader's schema, with the labels of the training data and any validation data.
 
-    Known labels keep their outputs, as a later fit may see only some of them. They give way when
-    text follows numbers or numbers text, or when new layers come with other labels.
+    Known labels keep their outputs, as a later fit may see only some of them. They are replaced if
+    the labels change between text and numbers, or if the network has new layers and new labels.
     """
     schema, objective = reader.schema, reader.objective
     y = (sources[0].first if isinstance(sources[0], Stream) else sources[0]).y
@@ -63,7 +63,7 @@ def learn_labels(
 
 
 def _with_values(schema: Schema, y: NDArray, width: int) -> Schema:
-    """The loss gets such targets as they are, but `predict_classes` still answers like them."""
+    """Note bool or ±1 targets: values to the loss, but labels to `predict_classes`."""
     first = y[:ROWS_THAT_TELL_THE_FORM]
     if schema.is_signed:
         schema = schema._replace(threshold=None)
@@ -87,7 +87,7 @@ def _names(reader: Reader, sources: list[Given | Stream], team: Team) -> NDArray
 
 
 def _numbers(reader: Reader, sources: list[Given | Stream], count: int, team: Team) -> NDArray:
-    """Return distinct labels, from no more of the data than it takes to give them outputs."""
+    """Return the distinct numeric labels, reading only until each can be assigned an output."""
 
     def gather(found: NDArray, batches: Iterable[Given]) -> NDArray:
         for batch in batches:

@@ -82,7 +82,10 @@ class Model:
         self._engine = Engine(network, None, "auto")
         self._schema = Schema()
         self._seed: int | None = None  # of the validation split; the first fit draws it
-        self._generator, self._shuffler = Tensor([0, 0]), Tensor([0, 0])  # of dropout, and of order
+        self._generator, self._shuffler = (
+            Tensor([0, 0]),
+            Tensor([0, 0]),
+        )  # random states: dropout, order
         self._fitted_parameters = set(network.parameters())  # to notice a new head
         self._fitting: Fitting | None = None
         self._run_state: RunState | None = None  # of the latest fit since compile
@@ -324,7 +327,7 @@ class Model:
 
     @contextlib.contextmanager
     def _attempt(self, reader: Reader, parameters: set[Tensor]) -> Iterator[None]:
-        """A fit that fails before it has trained leaves nothing behind from its data."""
+        """If the fit fails before it has trained, forget what was learned from its data."""
         first = vars(next(layers_in_order(self.network), self.network))
         before, attributes = (self._schema, self._fitted_parameters), first.copy()
         reader.has_new_layers = not parameters <= self._fitted_parameters
@@ -334,7 +337,7 @@ class Model:
         except Exception:
             if self._fitting is None or not self._fitting.has_trained:
                 self._schema, self._fitted_parameters = before
-                first.update(attributes)  # of a Normalization that it adapted
+                first.update(attributes)  # undoes the adapting of a Normalization
             raise
 
     def _refuse_inside_fit(self, action: str) -> None:
@@ -343,7 +346,7 @@ class Model:
             raise RuntimeError(f"cannot {action} a model while it is being fitted")
 
     def __getstate__(self) -> dict[str, Any]:
-        # A callback may copy it.
+        # A callback may copy the model during a fit, and the copy must not be fitting.
         return vars(self) | {"_fitting": None, "_run_state": self._present_run()}
 
     def evaluate(
@@ -458,7 +461,7 @@ class Model:
             data = reader.inputs(given, Place(""), check=lengths is not None)
             outputs = self._engine.predict(data, batch_size, scan)
         except NotFinite:
-            reader.inputs(given, Place(""))  # which names the value
+            reader.inputs(given, Place(""))  # raises an error that says where the value is
             raise
         return outputs[:0] if is_empty else outputs
 

@@ -58,7 +58,7 @@ BINARY_LOSSES = (BinaryCrossEntropy, nn.BCELoss, nn.BCEWithLogitsLoss, nn.Percep
 
 
 class Objective:
-    """`task` is "class", "binary" or "value", or None for a user's function of (output, y)."""
+    """Wraps a loss. `task` is "class", "binary" or "value", or None for a user's own loss."""
 
     def __init__(self, loss: Any) -> None:
         if isinstance(loss, str):
@@ -80,13 +80,13 @@ class Objective:
         self._has_checked_output = self._expects_mark = False
 
     def doubts(self, outputs: NDArray) -> bool:
-        """Tell whether the values of some outputs call for `check_output`."""
+        """Tell whether outputs look like probabilities or a constant, and need `check_output`."""
         if self._has_checked_output or not outputs.size:
             return False
         return bool(outputs.min() >= 0 if self._takes_logits else outputs.min() == outputs.max())
 
     def check_output(self, output: Tensor) -> None:
-        """Raise for an output, from eval mode and with its graph, that would be misread."""
+        """Raise if the loss would misread this output. It must be from eval mode, with a graph."""
         if output.max() == output.min() and probabilities.is_softmax_of_one(output):
             raise ValueError(
                 "the network ends in a softmax over one output, which is 1 whatever the input; "
@@ -132,34 +132,34 @@ class Objective:
         """Whether a row's loss is a sum over its steps, and not their mean."""
         return self.sums_rows or isinstance(self.loss, nn.HalfSSELoss | nn.PerceptronLoss)
 
-    def __call__(self, output: Tensor, y: Tensor, shares: Tensor | None) -> Tensor:
-        """Return the loss, or with shares of shape (rows,) or (rows, steps), Σ share · loss."""
+    def __call__(self, output: Tensor, y: Tensor, weights: Tensor | None) -> Tensor:
+        """Return the loss. With loss weights, (rows,) or (rows, steps), it is Σ weight · loss."""
         is_unmarked = self._expects_mark and not origin.kind_of(output)  # as by dropout in training
         if is_unmarked and mixtures.is_mixed_from_probabilities(output):
             raise self._misread()
-        if shares is None:
+        if weights is None:
             loss = self._called(output, y, None)
             return loss if not loss.ndim else loss.mean()
-        if shares.ndim > 1 and self.sums_steps and self.task != "class":
-            output, y, shares = (
-                x.reshape(shares.size, *x.shape[shares.ndim :]) for x in (output, y, shares)
+        if weights.ndim > 1 and self.sums_steps and self.task != "class":
+            output, y, weights = (
+                x.reshape(weights.size, *x.shape[weights.ndim :]) for x in (output, y, weights)
             )
         losses = self._called(output, y, "none")
-        if losses.shape[: shares.ndim] != shares.shape:
+        if losses.shape[: weights.ndim] != weights.shape:
             raise ValueError(
-                f"weights and lengths need a loss for each row or step, {shares.shape} in this "
+                f"weights and lengths need a loss for each row or step, {weights.shape} in this "
                 f"batch, but the loss returns shape {losses.shape}; leave out its mean or sum"
             )
-        if rest := tuple(range(shares.ndim, losses.ndim)):
+        if rest := tuple(range(weights.ndim, losses.ndim)):
             losses = losses.sum(rest) if self.sums_rows else losses.mean(rest)
-        return chain(shares, losses).sum()
+        return chain(weights, losses).sum()
 
     @no_grad()
     @aside()
     def threshold(self, output: Shape, floats: DType) -> float:
-        """Return where a user's loss parts 0 from 1: at 0 if it takes logits, and else at 0.5.
+        """Return the threshold between classes 0 and 1 for a user's loss: 0 for logits, else 0.5.
 
-        For a target of 0, only a loss of logits goes on falling as the output falls below 0.
+        To tell which, try a target of 0: only a loss of logits is lower at an output of -1 than 0.
         """
         if isinstance(self.loss, nn.Module):
             self.loss.eval()  # made-up data must not move its buffers
@@ -188,8 +188,8 @@ class Objective:
 
 
 def _copied(loss: Any) -> Any:
-    """A copy has another id, so it would miss the mode that a Model sets for its thread."""
-    twin = copy.copy(loss)
+    """Copy a loss with its present mode. A Model keeps modes by id, so a copy would lose it."""
+    duplicate = copy.copy(loss)
     if isinstance(loss, nn.Module):
-        vars(twin)["training"] = loss.training
-    return twin
+        vars(duplicate)["training"] = loss.training
+    return duplicate

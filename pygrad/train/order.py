@@ -10,13 +10,13 @@ from ..kernels.dispatch import download
 from ..kernels.dtypes import NDArray
 from ..kernels.random import new_state, permutation
 
-#: A file is shuffled a window at a time, which the page cache can hold.
+#: A file is shuffled a buffer (window) of rows at a time, small enough for the page cache.
 WINDOW_VALUES, WINDOW_ROWS = 1 << 26, 1 << 21
 BLOCKS_PER_WINDOW = 1024
 
 
 class Periodic:
-    """The rows below `count` whose place within each `period` is in a sorted pattern."""
+    """The row numbers i below `count` with i % period in a sorted `pattern`, computed on demand."""
 
     def __init__(self, pattern: NDArray, period: int, count: int) -> None:
         self._pattern, self._period = pattern, period
@@ -39,7 +39,7 @@ Selection: TypeAlias = range | NDArray | Periodic
 
 
 class Split:
-    """Holds out a share of the rows: at random by a seed, or with None, the last of them."""
+    """Holds out a fraction of the rows: random ones given a seed, and otherwise the last."""
 
     def __init__(self, share: float | None, seed: int | None, as_keras: bool = False) -> None:
         if share and not 0 < share < 1:
@@ -64,11 +64,11 @@ class Split:
 
 
 def shuffled(rows: Selection, generator: Array, values_on_disk: int) -> Iterator[NDArray]:
-    """Yield all the rows in a random order, in one run or in several.
+    """Yield all the row numbers in a random order, in one array or in several.
 
-    Where each row has `values_on_disk`, a run is a window: many blocks of neighbouring rows, drawn
-    from all over the file and then mixed. So the disk is read in blocks, yet a file that is sorted
-    by class gives batches that are not.
+    A large file, with `values_on_disk` in each row, is shuffled a buffer at a time. Each buffer
+    mixes many blocks of neighbouring rows from all over the file. So the disk is read in blocks,
+    yet a file that is sorted by class still gives mixed batches.
     """
     count = len(rows)
     window = min(WINDOW_ROWS, WINDOW_VALUES // values_on_disk) if values_on_disk else count

@@ -1,7 +1,7 @@
 """Whether the rows are windows of one series, in order of time.
 
-Neighbouring windows share most of their values, so rows held out at random would be as good as
-trained on. Windows reach `fit` sliced, scaled, cast and reshaped, so their values must tell.
+Neighbouring windows overlap, so a random validation split would leak training data. By the time
+windows reach `fit` they may be sliced, scaled, cast or reshaped, so this compares their values.
 """
 
 import numpy as np
@@ -38,7 +38,7 @@ def are_windows(x: NDArray, y: NDArray | None) -> bool:
 
 
 def _is_sliding_view(x: NDArray) -> bool:
-    """Windows that are far apart share no values, but NumPy's view of them has a telling base."""
+    """Tell whether x came from `sliding_window_view`, even if its windows do not overlap."""
     base: object = x
     while isinstance(base, np.ndarray):
         base = base.base

@@ -24,7 +24,7 @@ from .inputs import is_built_in
 ROWS = 8
 STEPS = 32
 EXTRA_STEPS = 8
-#: A difference counts if it is over this share of the outputs' range, and is more than rounding.
+#: A difference counts if it is over this fraction of the outputs' range, and is more than rounding.
 TOLERANCE = 1e-3
 
 #: Networks of these alone need no trial.
@@ -47,14 +47,14 @@ def check_padding(network: nn.Module, x: Tensor, lengths: Tensor) -> None:
     if key in _passed:
         return
     values = x.numpy()
-    real = values[np.arange(x.shape[1]) < lengths.numpy()[:, None]]
-    if not real.size:
+    unpadded = values[np.arange(x.shape[1]) < lengths.numpy()[:, None]]
+    if not unpadded.size:
         return
-    # Dropout would hide the effect, so it is off. If the user's own layers draw too, so are they.
+    # Randomness would hide the effect, so dropout is off. Users' random layers go to eval mode.
     norms = {id(m) for m in modules if isinstance(m, nn.BatchNorm1d | nn.BatchNorm2d)}
     for may_train in (norms | {id(m) for m in modules if not is_built_in(m)}, norms):
         modes = {id(m): m.training and id(m) in may_train for m in modules}
-        trial = _Trial(network, real, x.shape[1])
+        trial = _Trial(network, unpadded, x.shape[1])
         if not _leaving_no_trace(trial.is_random, modules, modes):
             if _leaving_no_trace(trial.run, modules, modes):
                 _passed[key] = network
@@ -83,12 +83,14 @@ def _leaving_no_trace(
 
 
 class _Trial:
-    """Runs a network on sequences drawn from the real steps of one batch."""
+    """Runs a network on sequences drawn from the unpadded steps of one batch."""
 
-    def __init__(self, network: nn.Module, real: NDArray, steps: int) -> None:
-        self._network, self._real, self._steps = network, real, steps
+    def __init__(self, network: nn.Module, unpadded: NDArray, steps: int) -> None:
+        self._network, self._real, self._steps = network, unpadded, steps
         self._widths = sorted({min(steps, STEPS), steps})  # the shorter, if the network takes it
-        self._picks = np.random.default_rng(0).integers(len(real), size=(ROWS, steps + EXTRA_STEPS))
+        self._picks = np.random.default_rng(0).integers(
+            len(unpadded), size=(ROWS, steps + EXTRA_STEPS)
+        )
 
     def _output(self, length: int, width: int, zeroed: bool = True) -> NDArray | None:
         """Return the output for sequences of one length, or None if the network refuses them."""

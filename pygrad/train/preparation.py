@@ -1,4 +1,4 @@
-"""Gets the data of fit or evaluate ready. All that can be wrong with it raises here."""
+"""Gets the data of fit or evaluate ready, and raises if anything is wrong with it."""
 
 from typing import Any, TypeAlias
 
@@ -23,7 +23,7 @@ VALIDATION = "validation "
 
 
 def opened(reader: Reader, given: Given, prefix: str = "") -> Given | Stream:
-    """Return arrays that have rows, or a stream."""
+    """Return the data as arrays with at least one row, or as a Stream of batches."""
     if given.y is None and is_stream(given.x):
         if extra := [name for name, part in zip(Given._fields[2:], given[2:]) if part is not None]:
             raise TypeError(f"with an iterable of batches, {extra[0]} belongs in each batch")

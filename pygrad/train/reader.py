@@ -52,7 +52,7 @@ def unpack(item: Any, role: str) -> Given:
 
 
 class Reader:
-    """Its `schema` takes in what it reads; the Model adopts that only if all of it is good."""
+    """Checks data, and notes what it learns in `schema`. The Model keeps that only on success."""
 
     def __init__(
         self,

@@ -12,7 +12,7 @@ from .inputs import is_built_in
 def why_eager(jit: bool | str, *parts: Any) -> str | None:
     """Return why these modules, functions and optimizers are not replayed, or None if they are.
 
-    jit may refuse a user's code, or stop its prints, so only pygrad's own replays unasked.
+    Replay may reject a user's code or skip its prints, so "auto" replays only pygrad's own.
     """
     if backend() != "native":
         return "the backend is NumPy"

@@ -15,7 +15,7 @@ SAMPLE_ROWS = 32
 
 
 class RunState(NamedTuple):
-    """All of it is plain data, which docs/files.md describes under `progress`."""
+    """The state needed to resume a fit, as plain data. See `progress` in docs/files.md."""
 
     epoch: int  # the next to finish, as that fit numbered them
     logs: dict[str, float]  # of the last that finished

@@ -30,9 +30,10 @@ class Picks(NamedTuple):
         return Picks(rows, steps, batch, upload(rows, INT64))
 
     def part(self, index: int, parts: int, least: int) -> tuple["Picks", bool]:
-        """Return one part of each batch, and whether it counts.
+        """Return part `index` of each batch, and whether it counts in the loss.
 
-        A small batch has fewer parts, of `least` rows or more; the first stands in for the others.
+        A part has at least `least` rows, so a small batch may have too few parts. An index beyond
+        them gets the first part again, which does not count.
         """
         parts = max(1, min(parts, self.batch // least))
         place = index if index < parts else 0
@@ -44,7 +45,7 @@ class Picks(NamedTuple):
         return Picks.of_rows(own.ravel(), *own.shape), index < parts
 
     def of(self, values: NDArray) -> NDArray:
-        """Return (steps, batch, ...)."""
+        """Return the picked rows of `values`, as (steps, batch, ...)."""
         return values[self.rows].reshape(self.steps, self.batch, *values.shape[1:])
 
 
@@ -75,7 +76,7 @@ class Rows:
             return Rows(np.array(self.values, dtype, order="C"), dtype)
 
     def take(self, picks: Picks) -> Array:
-        """Return (steps, batch, ...)."""
+        """Return the picked rows as a kernel Array, (steps, batch, ...)."""
         if self._shared is None:
             return upload(picks.of(self.values), self.dtype)
         layout = dense((picks.steps, picks.batch, *self._row_shape), self.dtype)

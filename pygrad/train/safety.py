@@ -74,7 +74,7 @@ class Undo:
 
 
 class Interrupts(Block):
-    """Inside this block, a Ctrl-C waits for any update in progress, which is never half made."""
+    """Inside this block, Ctrl-C waits for an update in progress, so none is left half done."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -102,7 +102,7 @@ class Interrupts(Block):
             self._previous(*arguments)
 
     def wait_for(self, update: Callable[[], Any]) -> None:
-        """Call a function to its end."""
+        """Call `update`, and delay any Ctrl-C until it returns."""
         try:
             self._is_updating = True
             update()

@@ -138,15 +138,15 @@ def load(
         weights, content = archive.read(full)
         is_whole = content is not None and "network" in content
         if network is None:
-            mend = "build the network, and pass it as network="
+            fix = "build the network, and pass it as network="
             if not is_whole:
-                raise ValueError(f"it holds weights alone; {mend}")
+                raise ValueError(f"it holds weights alone; {fix}")
             if content["network"] is None:
-                raise ValueError(f"it holds a {content['network_type']} with your own code; {mend}")
+                raise ValueError(f"it holds a {content['network_type']} with your own code; {fix}")
             try:
                 network = architecture.build(content["network"], weights)
             except (ValueError, TypeError) as error:
-                raise ValueError(f"{error}; if you changed its layers by hand, {mend}") from error
+                raise ValueError(f"{error}; if you changed its layers by hand, {fix}") from error
             return _restored(kind(network), content, own_parts)
         model = kind(network)
         with _undone_on_error(network), _undone_on_error(own_parts.get("loss")):

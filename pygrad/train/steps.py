@@ -26,7 +26,7 @@ from .team import Team
 
 
 class Running(Setting):
-    """Runs a network in one mode, in this thread alone, so that no other caller is disturbed."""
+    """A context that runs a network in train or eval mode, without affecting other threads."""
 
     _is_padding_checked = False
 
@@ -41,7 +41,7 @@ class Running(Setting):
         return self
 
     def output(self, x: Tensor, lengths: Tensor | None, **options: Any) -> Tensor:
-        """Return the network's output, which padding does not reach."""
+        """Return the network's output. Any padding in x is set to zero first."""
         if x.dtype is not INT64 and x.dtype is not self.floats:
             x = x.astype(input_dtype(self.network))
         if lengths is not None:
@@ -130,8 +130,8 @@ class EvaluationStep:
     def _forward(self, running: Running, batch: Batch, **options: Any) -> tuple[Tensor, Tensor]:
         y = batch.y if batch.y.dtype is INT64 else batch.y.astype(running.floats)
         if batch.real is not None:
-            real = batch.real.reshape(batch.real.shape + (1,) * (y.ndim - batch.real.ndim))
-            y = where(real, y, 0)
+            mask = batch.real.reshape(batch.real.shape + (1,) * (y.ndim - batch.real.ndim))
+            y = where(mask, y, 0)
         if takes(running.network, "teacher"):
             options["teacher"] = y
         output = running.output(batch.x, batch.lengths, **options)
@@ -154,7 +154,10 @@ class EvaluationStep:
 
 
 class TrainingStep(EvaluationStep):
-    """Also moves the weights. Call `refresh` when the network or the optimizer may have changed."""
+    """Like EvaluationStep, but also updates the weights.
+
+    Call `refresh` when the network or the optimizer may have changed.
+    """
 
     def __init__(
         self, setup: Setup, reading: Reading, results: Results, generator: Array, team: Team
@@ -168,7 +171,7 @@ class TrainingStep(EvaluationStep):
         self.refresh()
 
     def refresh(self) -> None:
-        """Look again at what is trained."""
+        """Find again which parameters are trained, and which mode each layer is in."""
         groups = self.setup.optimizer.param_groups
         self.setup.optimizer.zero_grad()  # a frozen parameter's old gradient would still move it
         self.trained = [p for group in groups for p in group["params"] if p.requires_grad]
@@ -180,7 +183,7 @@ class TrainingStep(EvaluationStep):
         return self._running
 
     def carried(self) -> list[Any]:
-        """Return [batch size, layer's name, its rows, state] of all that truncation carries."""
+        """Return the recurrent states kept under `truncate`: [batch size, layer, rows, state]."""
         names = {layer: name for name, layer in self.setup.network.named_modules()}
         return [
             [batch, names[layer], rows, [part.numpy() for part in parts]]
@@ -190,7 +193,7 @@ class TrainingStep(EvaluationStep):
         ]
 
     def carry_on(self, carried: list[Any]) -> None:
-        """Go on from what `carried` returned."""
+        """Restore the recurrent states that `carried` returned."""
         layers = dict(self.setup.network.named_modules())
         for batch, name, rows, parts in carried:
             states = self._carries.setdefault(batch, nn.Carry())._states
@@ -216,7 +219,7 @@ class TrainingStep(EvaluationStep):
             results = find_gradients()
             self.uninterrupted(optimizer.step)
             return results
-        if self.may_replay():  # the optimizer cannot be, but what it keeps asking for can
+        if self.may_replay():  # the optimizer cannot be replayed, but its closure can
             find_gradients = Jitted(find_gradients, [self.setup.network, self.setup.objective.loss])
         first: list[tuple[Tensor, ...]] = []
 

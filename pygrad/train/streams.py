@@ -28,9 +28,9 @@ def is_stream(x: Any) -> bool:
 
 
 class Stream:
-    """Joins small batches into groups, as checking and running a group costs little more than one.
+    """An iterable of batches. Small ones are joined into groups, to be checked and run together.
 
-    Without a batch size, the batches stay as they come. With one, they are cut anew.
+    Without a batch size, the batches stay as they come. With one, the rows are batched again.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""The loss and the metrics of an epoch, added up a chunk at a time from the steps' results."""
+"""The metric accumulator: an epoch's loss and metrics, added up a chunk at a time."""
 
 import copy
 import functools
@@ -84,7 +84,7 @@ def _name_of(metric: Any) -> str:
 
 
 class Outcome(NamedTuple):
-    """What a tally needs of a chunk. Each array has an entry for each step."""
+    """A chunk's results and targets as NumPy arrays, each with an entry for each step."""
 
     sizes: NDArray | int
     results: list[NDArray]  # the losses first
@@ -93,7 +93,10 @@ class Outcome(NamedTuple):
 
 
 class Tally:
-    """Every row counts alike, whatever its batch. Sample weights apply to the loss alone."""
+    """Accumulates the loss and the metrics over batches.
+
+    Every row counts equally, whatever its batch's size. Sample weights apply to the loss alone.
+    """
 
     def __init__(
         self, metrics: Metrics, has_penalty: bool, sums_rows: bool, classes: NDArray | None
@@ -126,18 +129,18 @@ class Tally:
         self._sums[name] = self._sums.get(name, 0) + value
 
     def add(self, chunk: Chunk, results: list[Array], steps: int) -> bool:
-        """Take in the first steps of a chunk, and tell whether the loss is still finite."""
+        """Add the first `steps` steps of a chunk, and tell whether the loss is still finite."""
         return self.add_steps(self.outcome(chunk, results), slice(steps))
 
     def outcome(self, chunk: Chunk, results: list[Array]) -> Outcome:
         """Bring a chunk's results to NumPy, with its targets if a metric needs them."""
-        y, real = (chunk.batches.y, chunk.batches.real) if self._metrics else (None, None)
+        y, mask = (chunk.batches.y, chunk.batches.real) if self._metrics else (None, None)
         return Outcome(
-            chunk.sizes, list(map(download, results)), y and download(y), real and download(real)
+            chunk.sizes, list(map(download, results)), y and download(y), mask and download(mask)
         )
 
     def add_steps(self, outcome: Outcome, span: slice) -> bool:
-        """Return `add` for some steps of an outcome."""
+        """Add the steps in `span`, and tell whether the loss is still finite."""
         losses, *others = [x[span] for x in outcome.results]
         steps, sizes = len(losses), outcome.sizes
         sizes = sizes if isinstance(sizes, int) else sizes[span]
@@ -149,21 +152,21 @@ class Tally:
             return False
         gradients = others[self.wants_outputs + self.wants_decisions :]
         if self._metrics and np.any(sizes):
-            y, real = outcome.y[span], None if outcome.real is None else outcome.real[span]
+            y, mask = outcome.y[span], None if outcome.real is None else outcome.real[span]
             if self.wants_outputs:
                 with np.errstate(all="ignore"):
-                    self._add_outputs(y, others.pop(0), real, np.broadcast_to(sizes, steps))
+                    self._add_outputs(y, others.pop(0), mask, np.broadcast_to(sizes, steps))
             if self.wants_decisions:
-                self._add_decisions(*_real(real, y, others.pop(0)))
+                self._add_decisions(*_unpadded(mask, y, others.pop(0)))
         self._gradients += gradients
         return True
 
     def _add_outputs(
-        self, y: NDArray, output: NDArray, real: NDArray | None, sizes: NDArray
+        self, y: NDArray, output: NDArray, mask: NDArray | None, sizes: NDArray
     ) -> None:
         functions = {name: metric for name, metric in self._metrics.items() if callable(metric)}
         for step in np.flatnonzero(sizes) if functions else ():
-            pair = [x[step] if real is None else x[step][real[step]] for x in (y, output)]
+            pair = [x[step] if mask is None else x[step][mask[step]] for x in (y, output)]
             for name, function in functions.items():
                 with no_grad():
                     value = np.asarray(function(*map(Tensor, pair))).mean(dtype=float)
@@ -175,8 +178,8 @@ class Tally:
                 f"{', '.join(OF_VALUES)} need targets like the outputs, {output.shape[1:]}, "
                 f"not {y.shape[1:]}; for labels, use 'accuracy'"
             )
-        width = y.shape[-1] if y.ndim > (2 if real is None else real.ndim) else 1
-        y, output = (x.reshape(-1, width).astype(float) for x in _real(real, y, output))
+        width = y.shape[-1] if y.ndim > (2 if mask is None else mask.ndim) else 1
+        y, output = (x.reshape(-1, width).astype(float) for x in _unpadded(mask, y, output))
         self._centre = y[:1].sum(0) if self._centre is None else self._centre
         error, offset = np.abs(y - output), y - self._centre
         self._add("values", len(y))
@@ -209,7 +212,7 @@ class Tally:
             self._add("counts", public.class_counts(y, decisions, count))
 
     def pooled(self, team: Team) -> "Tally":
-        """Return the tally of all the team's members, which is the same on each of them."""
+        """Return an accumulator with the sums of all the ranks. Each rank gets the same one."""
         if team.size == 1:
             return self
         whole = copy.copy(self)
@@ -280,6 +283,6 @@ def _weighted_sum(values: NDArray, sizes: NDArray | int) -> float:
         return float((values.astype(float) * sizes).sum())
 
 
-def _real(real: NDArray | None, *arrays: NDArray) -> list[NDArray]:
+def _unpadded(mask: NDArray | None, *arrays: NDArray) -> list[NDArray]:
     """Merge the steps and the rows, and drop the padding."""
-    return [x.reshape(-1, *x.shape[2:]) if real is None else x[real] for x in arrays]
+    return [x.reshape(-1, *x.shape[2:]) if mask is None else x[mask] for x in arrays]

@@ -1,4 +1,4 @@
-"""A small copy of a fit's targets, kept so that its baseline need not be found until asked for."""
+"""A small sample of a fit's targets, kept so that `History.baseline` can be computed lazily."""
 
 import functools
 from typing import Any
@@ -59,7 +59,7 @@ class TargetSample:
 
 @functools.cache
 def _uneven_steps() -> NDArray:
-    """Return a point between each whole number and the next, which no period in the data fits."""
+    """Return a jittered point in each [i, i + 1), to keep out of step with periodic data."""
     whole = np.arange(SAMPLE_VALUES)
     return whole + whole * _GOLDEN % 1
 

@@ -17,9 +17,9 @@ from .schema import Schema
 
 
 class Weighed(NamedTuple):
-    """Arrays of one shape, (steps, batch) or (steps, batch, time).
+    """The mask, loss weights and counts of targets, each (steps, batch) or (steps, batch, time).
 
-    A batch's loss is Σ weight · real · loss / Σ count.
+    `real` is the mask, False for padding. A batch's loss is Σ weight · mask · loss / Σ count.
     """
 
     real: NDArray
@@ -28,7 +28,7 @@ class Weighed(NamedTuple):
 
 
 class Weighting(NamedTuple):
-    """All that makes some of the targets count more than others."""
+    """The targets, with all that sets their loss weights: lengths, sample and class weights."""
 
     y: Rows
     objective: Objective
@@ -45,14 +45,14 @@ class Weighting(NamedTuple):
 
     @property
     def loss_weights(self) -> NDArray | None:
-        """A label loss's own `weight`, by whose sum it divides."""
+        """The class weights of the loss itself, its `weight`. Its mean divides by their sum."""
         weight = getattr(self.objective.loss, "weight", None)
         has_labels = self.objective.task == "class" and self.y.dtype is INT64
         return weight.numpy() if has_labels and weight is not None else None
 
     @property
     def is_padded(self) -> bool:
-        """Whether some targets are not real."""
+        """Whether some targets are padding or ignored."""
         return self.lengths is not None or self.ignores
 
     @property
@@ -62,18 +62,18 @@ class Weighting(NamedTuple):
 
     @property
     def is_even(self) -> bool:
-        """Whether all count alike."""
+        """Whether every target counts equally."""
         return not (self.is_padded or self.is_scaled) and self.loss_weights is None
 
     def labels(self, picks: Picks) -> tuple[NDArray, NDArray]:
-        """Return which targets are real, and their class numbers, with 0 for the others."""
-        y, real = picks.of(self.y.values), self._within_lengths(picks)
+        """Return a mask of the targets that count, and their class numbers, with 0 elsewhere."""
+        y, mask = picks.of(self.y.values), self._within_lengths(picks)
         if self.y.dtype is not INT64:
             y = y > 0.5 if y.ndim == 2 else y.argmax(-1) if y.shape[-1] > 1 else y[..., 0] > 0.5
         elif self.ignores:
-            real = _aligned(real, y) & (y != self.objective.loss.ignore_index)
-        real = np.broadcast_to(_aligned(real, y), y.shape)
-        return real, np.where(real, y, 0).astype(INT64)
+            mask = _aligned(mask, y) & (y != self.objective.loss.ignore_index)
+        mask = np.broadcast_to(_aligned(mask, y), y.shape)
+        return mask, np.where(mask, y, 0).astype(INT64)
 
     def _within_lengths(self, picks: Picks) -> NDArray:
         if self.lengths is None:
@@ -81,23 +81,23 @@ class Weighting(NamedTuple):
         return np.arange(self.y.values.shape[1]) < picks.of(self.lengths)[..., None]
 
     def of(self, picks: Picks) -> Weighed:
-        """Weigh some batches."""
-        own, real = self.loss_weights, self._within_lengths(picks)
-        weights = counts = np.ones(real.shape)
+        """Return the mask, the loss weights and the counts for some batches."""
+        own, mask = self.loss_weights, self._within_lengths(picks)
+        weights = counts = np.ones(mask.shape)
         if self.ignores or self.by_class is not None or own is not None:
-            real, labels = self.labels(picks)
+            mask, labels = self.labels(picks)
             weights = weights if self.by_class is None else self.by_class[labels]
             counts = counts if own is None else own[labels]
         if self.by_sample is not None:
             given = picks.of(self.by_sample)
             weights = _aligned(weights, given) * _aligned(given, weights)
-        shape = max(real.shape, weights.shape, key=len)
-        real, weights, counts = (_spread(x, shape) for x in (real, weights, counts))
-        counts = counts * real
+        shape = max(mask.shape, weights.shape, key=len)
+        mask, weights, counts = (_spread(x, shape) for x in (mask, weights, counts))
+        counts = counts * mask
         if self.objective.sums_steps:
-            steps = real.sum(tuple(range(2, real.ndim)), keepdims=True)
-            counts = real / np.maximum(steps, 1)
-        return Weighed(real, np.where(real, weights, 0), counts)
+            steps = mask.sum(tuple(range(2, mask.ndim)), keepdims=True)
+            counts = mask / np.maximum(steps, 1)
+        return Weighed(mask, np.where(mask, weights, 0), counts)
 
 
 def _aligned(x: NDArray, other: NDArray) -> NDArray:
