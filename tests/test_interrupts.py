@@ -117,7 +117,8 @@ def alarm():
 # Python drops an exception in a finalizer, such as that of a generator which is being freed.
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("job", JOBS)
-def test_interrupts_at_random_moments(native, alarm, job):
+def test_interrupts_at_random_moments(native, alarm, threads, job):
+    threads(1)  # each new recording would spend milliseconds waking the pool
     (work, model), moments, before = job(), random.Random(0), settings()
     durations = []
     for _ in range(5):
