@@ -116,6 +116,17 @@ def walk(
     Returns the gradient of each target. With no targets, it returns that of each node with an
     owner: the leaves, and the tensors on which `retain_grad` was called.
     """
+    was_enabled, mode.grad_enabled = mode.grad_enabled, create_graph
+    try:
+        # The loop is kept out of this block: at a Ctrl-C in one, Python 3.13 may skip `finally`.
+        return _carry_back(seeds, targets, retain_graph)
+    finally:
+        mode.grad_enabled = was_enabled
+
+
+def _carry_back(
+    seeds: Sequence[tuple[Node, Tensor]], targets: Collection[Node] | None, retain_graph: bool
+) -> dict[Node, Tensor]:
     nodes = ancestors(dict(seeds))
     useful = None if targets is None else _leading_to(targets, nodes)
     pending: dict[Node, Tensor] = {}  # the sum of the gradients that each node has had so far
@@ -130,44 +141,40 @@ def walk(
             g = g._fitted_to(node.layout)  # type: ignore[union-attr]
         pending[node] = pending[node] + g if node in pending else g  # type: ignore[assignment]
 
-    was_enabled, mode.grad_enabled = mode.grad_enabled, create_graph
-    try:
-        for node, seed in seeds:
-            send(node, seed)
-        for node in nodes:
-            g = pending.pop(node, None)
-            if node in pieces:
-                parts = pieces.pop(node)
-                g = parts[0].join(parts) if g is None else g + parts[0].join(parts)
-            if g is None:
-                continue
-            if node.hooks:
-                for hook in list(node.hooks.values()):
-                    g = hook(g)
-            if targets is None:
-                if node.owner is not None:
-                    found[node] = g
-            elif node in targets:
+    for node, seed in seeds:
+        send(node, seed)
+    for node in nodes:
+        g = pending.pop(node, None)
+        if node in pieces:
+            parts = pieces.pop(node)
+            g = parts[0].join(parts) if g is None else g + parts[0].join(parts)
+        if g is None:
+            continue
+        if node.hooks:
+            for hook in list(node.hooks.values()):
+                g = hook(g)
+        if targets is None:
+            if node.owner is not None:
                 found[node] = g
+        elif node in targets:
+            found[node] = g
 
-            needs = node.parents
-            if not needs:  # a leaf
-                continue
-            if useful is not None and not useful.issuperset(needs):
-                needs = [parent if parent in useful else None for parent in needs]
-            if not any(needs):
-                continue
-            saved = () if node.saved == () else _unpack(node, g)
-            gradients = node.op.rule(g, needs, *saved, *node.options)
-            if node.saved and not retain_graph:
-                node.saved = None
-            for parent, gradient in zip(needs, gradients):
-                if parent is not None and gradient is not None:
-                    if anomaly_checks:
-                        _check_for_nan(node, gradient)
-                    send(parent, gradient)
-    finally:
-        mode.grad_enabled = was_enabled
+        needs = node.parents
+        if not needs:  # a leaf
+            continue
+        if useful is not None and not useful.issuperset(needs):
+            needs = [parent if parent in useful else None for parent in needs]
+        if not any(needs):
+            continue
+        saved = () if node.saved == () else _unpack(node, g)
+        gradients = node.op.rule(g, needs, *saved, *node.options)
+        if node.saved and not retain_graph:
+            node.saved = None
+        for parent, gradient in zip(needs, gradients):
+            if parent is not None and gradient is not None:
+                if anomaly_checks:
+                    _check_for_nan(node, gradient)
+                send(parent, gradient)
     return found
 
 

@@ -338,11 +338,12 @@ class Module(Member):
         """
         object.__setattr__(self, "training", mode)  # it needs none of `__setattr__`'s checks
         before = switching.modules
+        busy = (*before, id(self))  # a child may hold its parent
+        children = [child for child in self.children() if id(child) not in busy]
         try:
-            switching.modules = busy = (*before, id(self))  # a child may hold its parent
-            for child in self.children():
-                if id(child) not in busy:
-                    child.train(mode)  # a subclass may keep itself in one mode
+            switching.modules = busy
+            for child in children:
+                child.train(mode)  # a subclass may keep itself in one mode
         finally:
             switching.modules = before
         return self
