@@ -48,8 +48,8 @@ in_copy = rm -rf build/$1/tree && mkdir build/$1/tree && \
 core = build/$1/pygrad/kernels/_core.abi3.so
 HOST_PYTHON := $(abspath $(BIN))/python
 PYTEST := -m pytest -q -n $(JOBS) --capture=sys --max-worker-restart=0
-KERNEL_TESTS := -m kernel $(shell grep -lw isa tests/test_*.py)
-REPLAY_TESTS := $(wildcard tests/test_jit*.py tests/test_replay*.py)
+KERNEL_TESTS := -m kernel $(shell grep -rlw isa tests --include="test_*.py")
+REPLAY_TESTS := tests/jit
 # Python is not built with a sanitizer, so the runtime must be loaded ahead of it. Python also
 # leaves memory to the system at exit, which would count as leaks.
 ASAN = LD_PRELOAD=$$(gcc -print-file-name=libasan.so) PYGRAD_NUM_THREADS=3 PYTHONMALLOC=malloc \
@@ -79,13 +79,13 @@ sanitize: $(call core,asan) $(call core,tsan)
 	$(call in_copy,asan) $(ASAN) $(PYTEST) $(KERNEL_TESTS)
 	$(call in_copy,asan) $(ASAN) $(PYTEST) $(REPLAY_TESTS)
 	$(call in_copy,tsan) $(TSAN) $(PYTEST) $(KERNEL_TESTS) -k 'float32 and not portable'
-	$(call in_copy,tsan) $(TSAN) $(PYTEST) tests/test_pool.py $(REPLAY_TESTS)
+	$(call in_copy,tsan) $(TSAN) $(PYTEST) tests/kernels/test_pool.py $(REPLAY_TESTS)
 
 # The test left out counts Python's allocations, which the guard pages would add to.
 clang: $(call core,clang)
 	$(call in_copy,clang) $(HOST_PYTHON) $(PYTEST) $(KERNEL_TESTS)
 	$(call in_copy,clang) $(HOST_PYTHON) $(PYTEST) $(KERNEL_TESTS) --guard=start
-	$(call in_copy,clang) $(HOST_PYTHON) $(PYTEST) --guard=end tests/test_pool.py $(REPLAY_TESTS) \
+	$(call in_copy,clang) $(HOST_PYTHON) $(PYTEST) --guard=end tests/kernels/test_pool.py $(REPLAY_TESTS) \
 		-k 'not memory_are_bounded'
 
 # Side by side, as the x86 tests keep only one core busy.

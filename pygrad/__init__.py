@@ -102,6 +102,7 @@ from .functions import (
     var,
     where,
 )
+from .jit import jit
 from .random import (
     manual_seed,
     multinomial,
@@ -120,16 +121,16 @@ if TYPE_CHECKING:
     from . import distributed as distributed
     from . import sklearn as sklearn
     from . import testing as testing
-    from .formats import load, save
-    from .replay import JitError, jit
+    from .io import load, save
+    from .jit.errors import JitError
     from .train import History, Model, load_model
 
 tensor.__class__ = hints.TensorModule
 
 # These load on first use, which keeps `import pygrad` quick.
 _LATER = dict.fromkeys(["History", "Model", "load_model"], "train")
-_LATER |= dict.fromkeys(["load", "save"], "formats")
-_LATER |= dict.fromkeys(["JitError", "jit"], "replay")
+_LATER |= dict.fromkeys(["load", "save"], "io")
+_LATER["JitError"] = "jit.errors"
 _MODULES = ["callbacks", "datasets", "distributed", "metrics", "plot", "sklearn", "testing"]
 _LATER |= {name: name for name in _MODULES}
 

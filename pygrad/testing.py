@@ -15,9 +15,10 @@ import numpy as np
 from .autograd import enable_grad, grad, gradcheck, gradgradcheck
 from .config import use_backend
 from .creation import from_numpy
+from .jit import jit
+from .jit.errors import JitError
 from .kernels import native
 from .kernels.dtypes import FLOAT32, FLOAT64, NDArray
-from .replay import JitError, jit
 from .tensor import Tensor
 
 if TYPE_CHECKING:

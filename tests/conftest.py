@@ -6,8 +6,7 @@ from hypothesis import HealthCheck, settings
 import pygrad as pg
 from pygrad import config
 from pygrad.kernels import native
-
-from .guarded import allocate_with, guarded
+from tests.guarded import allocate_with, guarded
 
 settings.register_profile(
     "seeded",

@@ -2,8 +2,7 @@ import numpy as np
 
 import pygrad as pg
 from pygrad import nn
-
-from .helpers import normal
+from tests.helpers import normal
 
 X, Y = normal(70, 4, dtype="float32"), normal(70, 1, dtype="float32", seed=1)
 LABELS = X[:, :3].argmax(1)

@@ -17,9 +17,8 @@ from pygrad.kernels import dispatch, memory
 from pygrad.kernels.layout import dense
 from pygrad.nn import functional as F
 from pygrad.testing import assert_close
-
-from .guarded import allocate_with, libc
-from .helpers import normal
+from tests.guarded import allocate_with, libc
+from tests.helpers import normal
 
 COLS = 1024
 ROWS = 2**31 // COLS + 3

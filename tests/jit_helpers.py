@@ -4,8 +4,7 @@ import pytest
 import pygrad as pg
 from pygrad import Tensor, nn, optim
 from pygrad.nn import functional as F
-
-from .helpers import normal
+from tests.helpers import normal
 
 
 def values(result):

@@ -5,8 +5,8 @@ import runpy
 
 import pytest
 
-from . import dot
-from .helpers import ROOT
+from tests import dot
+from tests.helpers import ROOT
 
 
 def code_of(page):

@@ -11,9 +11,8 @@ import pytest
 import pygrad as pg
 from pygrad import Tensor, nn, optim
 from pygrad.nn import functional as F
-
-from . import dot
-from .helpers import ROOT
+from tests import dot
+from tests.helpers import ROOT
 
 #: What every example may use without importing it.
 NAMES = {"np": np, "pg": pg, "Tensor": Tensor, "nn": nn, "optim": optim, "F": F}

@@ -8,8 +8,7 @@ import pytest
 import pygrad as pg
 from pygrad import Tensor, nn, optim
 from pygrad.nn import functional as F
-
-from .helpers import T
+from tests.helpers import T
 
 pytestmark = pytest.mark.usefixtures("backend")
 

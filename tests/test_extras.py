@@ -5,7 +5,7 @@ import runpy
 
 import pytest
 
-from .helpers import ROOT
+from tests.helpers import ROOT
 
 EXTRAS = (ROOT / "pyproject.toml").read_text().split("[project.optional-dependencies]\n")[1]
 LINES = dict(re.findall(r"^(\w+) = \[(.+)\]$", EXTRAS.split("\n\n")[0], re.M))

@@ -18,9 +18,8 @@ from pygrad.graph import anomaly_checks
 from pygrad.kernels import dispatch, dtypes
 from pygrad.nn.module import switching
 from pygrad.ops import exits
-
-from .helpers import normal, run_python
-from .jit_helpers import Trainer, batch
+from tests.helpers import normal, run_python
+from tests.jit_helpers import Trainer, batch
 
 INTERRUPTS = 10_000
 X, Y = normal(12, 4, 3, dtype="float32"), np.arange(12) % 2

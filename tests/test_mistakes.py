@@ -9,9 +9,8 @@ import pytest
 import pygrad as pg
 from pygrad import nn, optim
 from pygrad.hints import HINTS
-
-from .fit_helpers import LABELS, X
-from .helpers import T
+from tests.fit_helpers import LABELS, X
+from tests.helpers import T
 
 MISTAKES = {
     "pg.Model(net).fit(X, y)": "call compile",

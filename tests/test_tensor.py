@@ -11,8 +11,7 @@ import pytest
 import pygrad as pg
 from pygrad import Tensor
 from pygrad.testing import assert_close
-
-from .helpers import T, grads, normal
+from tests.helpers import T, grads, normal
 
 pytestmark = pytest.mark.usefixtures("backend")
 

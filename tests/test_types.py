@@ -4,7 +4,7 @@ import re
 
 from mypy import api
 
-from .helpers import ROOT
+from tests.helpers import ROOT
 
 SCRIPT = """
 import pygrad as pg

@@ -72,7 +72,7 @@ jobs:
           CIBW_ENVIRONMENT: PYGRAD_BACKEND=native
           CIBW_TEST_REQUIRES: pytest hypothesis mpmath
           CIBW_TEST_SOURCES: tests pyproject.toml
-          CIBW_TEST_COMMAND: python -m pytest -q tests/test_kernels.py tests/test_accuracy.py tests/test_pool.py
+          CIBW_TEST_COMMAND: python -m pytest -q tests/kernels/test_kernels.py tests/kernels/test_accuracy.py tests/kernels/test_pool.py
       - uses: actions/upload-artifact@v4
         with:
           name: wheels-${{ matrix.os }}

@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ..formats import archive
-from ..formats.files import check_writable, reading
+from ..io import archive
+from ..io.files import check_writable, reading
 from .base import Best, Callback, Logs
 
 _FIELD = re.compile(r"\{(\w+)(:[^{}]*)?\}")

@@ -40,9 +40,9 @@ class Scope(NamedTuple):
 
 class _ThisThread(threading.local):
     scope = Scope()
-    #: Is told of every kernel call and transfer. See `replay.recorder`.
+    #: Is told of every kernel call and transfer. See `jit.recorder`.
     recorder: Any = None
-    #: Whether jit is watching what the thread's code reads. See `replay.observer`.
+    #: Whether jit is watching what the thread's code reads. See `jit.observer`.
     is_observed = False
 
     def is_traced(self) -> bool:

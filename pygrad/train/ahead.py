@@ -10,8 +10,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ..jit.scan import Scan
 from ..kernels.checks import NotFinite
-from ..replay.scan import Scan
 from .data import Batching, Data
 from .safety import Snapshot, Undo
 from .tally import Outcome, Tally

@@ -8,8 +8,8 @@ import numpy as np
 
 from .. import nn
 from ..autograd import enable_grad, grad
-from ..formats.primitives import aside
 from ..functions import where
+from ..io.primitives import aside
 from ..kernels.dtypes import INT64, NDArray
 from ..kernels.layout import Shape
 from ..ops import origin

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import nn
+from ..jit.recorder import listening
+from ..jit.scan import Scan
 from ..kernels.array import Array
 from ..kernels.dispatch import upload
 from ..kernels.dtypes import DType, NDArray
 from ..kernels.layout import Shape
-from ..replay.recorder import listening
-from ..replay.scan import Scan
 from .data import Batching, Data
 
 #: The most values in one array of a batch. Validation's is lower, to add little memory to a fit.

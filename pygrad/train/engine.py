@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from .. import nn
+from ..jit.scan import Scan
 from ..kernels.array import Array
 from ..kernels.dispatch import download
 from ..kernels.dtypes import NDArray
-from ..replay.scan import Scan
 from .batch_size import PREDICTION_VALUES, VALIDATION_VALUES, BatchSizes
 from .data import Batching, Data
 from .decisions import decide, reading_of

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from .. import nn
-from ..formats import hdf5, keras_export, keras_import, onnx_export
-from ..formats.files import SUFFIXES, Path, reading, suffix_of, write_whole
-from ..formats.primitives import Shape, flatten
+from ..io import hdf5, keras_export, keras_import, onnx_export
+from ..io.files import SUFFIXES, Path, reading, suffix_of, write_whole
+from ..io.primitives import Shape, flatten
 from ..nn.module import check_size, takes
 from . import keras_training, saving
 from .inputs import float_dtype, intake_of

@@ -7,7 +7,7 @@ for logits; pygrad goes by the loss and the labels.
 from typing import Any, NamedTuple
 
 from .. import nn
-from ..formats.keras_options import Options
+from ..io.keras_options import Options
 from .objective import BINARY_LOSSES
 from .tally import Metrics
 

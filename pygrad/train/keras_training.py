@@ -3,8 +3,8 @@
 from typing import Any, NamedTuple
 
 from .. import nn, optim
-from ..formats.keras_options import Options
-from ..formats.primitives import Shape
+from ..io.keras_options import Options
+from ..io.primitives import Shape
 from . import keras_metrics
 from .inputs import layers_in_order
 from .objective import BinaryCrossEntropy

@@ -11,8 +11,9 @@ import numpy as np
 from .. import nn
 from ..callbacks import Callback
 from ..callbacks.progress import Progress, report
-from ..formats.foreign import refuse_foreign
 from ..hints import with_hints
+from ..io.foreign import refuse_foreign
+from ..jit.scan import Scan
 from ..kernels.blocks import Setting
 from ..kernels.checks import NotFinite
 from ..kernels.dtypes import NDArray
@@ -22,7 +23,6 @@ from ..nn.sequences import tell_task
 from ..optim import Optimizer
 from ..optim.lr_scheduler import LRScheduler
 from ..random import MAX_RANDINT_RANGE, randint
-from ..replay.scan import Scan
 from ..tensor import Tensor
 from . import exchange, preparation, saving
 from .checks import Place

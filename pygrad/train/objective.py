@@ -7,7 +7,7 @@ from typing import Any
 from .. import nn
 from ..autograd import no_grad
 from ..creation import zeros
-from ..formats.primitives import aside
+from ..io.primitives import aside
 from ..kernels.dtypes import DType, NDArray
 from ..kernels.layout import Shape
 from ..nn import functional as F

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import nn, optim
-from ..formats import architecture, archive
-from ..formats.files import Path, reading, suffix_of
+from ..io import architecture, archive
+from ..io.files import Path, reading, suffix_of
 from ..nn.sequences import Decoding, tell_task
 from ..optim import lr_scheduler
 from ..tensor import Tensor

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from .. import nn
 from ..autograd import enable_grad, grad, no_grad
 from ..functions import where
+from ..jit.jitted import Jitted
 from ..kernels.array import Array
 from ..kernels.blocks import Setting
 from ..kernels.checks import check_finite
@@ -15,7 +16,6 @@ from ..kernels.lists import sums_of_squares
 from ..nn.functional.padding import real_steps
 from ..nn.module import takes
 from ..ops.elementwise import add_product
-from ..replay.jitted import Jitted
 from ..tensor import Tensor
 from .data import Batch
 from .decisions import Reading, decide

@@ -1,0 +1,63 @@
+"""`jit`: record a function's kernel calls once, and replay them in C."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
+
+if TYPE_CHECKING:
+    from .jitted import Jitted
+
+_Inputs = ParamSpec("_Inputs")
+_Output = TypeVar("_Output")
+
+
+@overload
+def jit(
+    function: Callable[_Inputs, _Output], *, static: Iterable[object] = ()
+) -> Jitted[_Inputs, _Output]: ...
+@overload
+def jit(
+    *, static: Iterable[object]
+) -> Callable[[Callable[_Inputs, _Output]], Jitted[_Inputs, _Output]]: ...
+
+
+def jit(function: Callable[..., Any] | None = None, *, static: Iterable[object] = ()) -> Any:
+    """Make a function of tensors replay its kernel calls in C, with no Python between them.
+
+    With like arguments, call 1 runs eagerly, calls 2 and 3 record, and later calls replay. So the
+    body's Python runs only while recording. All that it reads is checked before each replay.
+
+    Args:
+        function: Takes and returns tensors and plain values, in tuples, lists and dicts. Arrays
+            among the arguments arrive as tensors. Leave it out to decorate with `static=`.
+        static: Objects that you promise will not change. They are neither checked nor refused.
+
+    Raises:
+        JitError: From a call, if replay could differ from eager mode.
+
+    Example:
+        >>> table = np.ones(1_000_000)
+        >>> @pg.jit(static=[table])
+        ... def centred(x):
+        ...     return x - table.mean()
+        >>> [centred(pg.zeros(())).item() for _ in range(4)]
+        [-1.0, -1.0, -1.0, -1.0]
+    """
+    # Imported on first use, which keeps `import pygrad` quick.
+    from . import trees
+    from .jitted import Jitted
+
+    if not isinstance(static, list | tuple | set):
+        raise TypeError(f"static is a list of objects, not a {type(static).__name__}")
+    if plain := [x for x in static if trees.is_plain(x)]:
+        raise TypeError(
+            f"static lists the objects that will not change, such as static=[table], and not "
+            f"names, positions or numbers such as {plain[0]!r}"
+        )
+    if function is None:
+        return functools.partial(jit, static=static)
+    if not callable(function):
+        raise TypeError(f"jit takes a function, not a {type(function).__name__}")
+    return Jitted(function, static=tuple(static))

@@ -1,0 +1,205 @@
+"""Listens at the dispatch point while a function runs eagerly, and writes down its program."""
+
+import functools
+import gc
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from ..kernels import dispatch
+from ..kernels.array import Array
+from ..kernels.blocks import Block, Undo
+from ..kernels.dispatch import ABSENT, Plan, this_thread
+from ..kernels.dtypes import DType, NDArray
+from ..kernels.elementwise import COPY, copy
+from ..kernels.memory import Storage, tick
+from ..ops import aliases
+from ..tensor import Tensor
+from . import functions, schedules
+from .errors import Line, refusal, users_line
+from .guards import Guards
+from .ir import Buffer, Call, Kind, Operand
+
+
+class listening(Block):
+    """Makes this the thread's recorder inside a block. None pauses recording."""
+
+    def __init__(self, recorder: Any) -> None:
+        super().__init__()
+        self._recorder = recorder
+
+    def _change(self) -> None:
+        dispatch.set_tracing("recorder", self._recorder)
+
+    def _undo(self) -> Undo:
+        return functools.partial(dispatch.set_tracing, "recorder", this_thread.recorder)
+
+
+class Recorder:
+    """Sorts each storage that a kernel touches: an input, made by the function, or from outside."""
+
+    def __init__(self, inputs: Iterable[Array | None], guards: Guards | None = None) -> None:
+        self.calls: list[Call] = []
+        #: An earlier recording's calls. Where this one repeats them, it takes their lines.
+        self.expected: Sequence[Call] = ()
+        self.guards = guards or Guards()
+        self.stepped: list[weakref.ref[Any]] = []  # the optimizers and schedules that took a step
+        self.assigned: list[weakref.ref[Tensor]] = []  # the tensors that were given new `.data`
+        self.undo_steps: list[Callable[[], None]] = []  # of the schedules
+        self.retuned: set[int] = set()  # the ids of optimizers whose settings it changed
+        self.walked: set[Any] = set()  # the nodes that backward started from
+        self.may_be_undone = True  # for which it copies all that the function overwrites
+        self.uploaded = 0  # elements
+        self._started = tick()
+        self._inputs: list[Array | None] = []  # held, so that their storage is not reused
+        self._buffers: dict[Storage, tuple[Operand, Any]] = {}  # as first seen, and at what address
+        # By each temporary's number: its array, while that lives, and the next call's index.
+        self._made: list[weakref.ref[Array]] = []
+        self._made_at: list[int] = []
+        self._before: dict[tuple[Any, ...], tuple[Array, Array]] = {}
+        self._stand_ins: list[tuple[Buffer, Buffer, int]] = []
+        self._outside = 0
+        for array in inputs:
+            self.add_input(array)
+
+    def add_input(self, array: Array | None) -> None:
+        """Number the next array that each run will be given. None leaves a number unused."""
+        if array is not None and array.storage not in self._buffers:
+            self._enter(array, Buffer("input", len(self._inputs), array.layout))
+        self._inputs.append(array)
+
+    def _enter(self, array: Array, buffer: Buffer) -> tuple[Operand, Any]:
+        known = self._buffers[array.storage] = Operand(buffer, 0, array.layout), array.address
+        return known
+
+    def _enter_outside(self, array: Array, constant: bool) -> tuple[Operand, Any]:
+        self._outside += 1
+        kind: Kind = "constant" if constant else "external"
+        return self._enter(array, Buffer(kind, self._outside - 1, array.layout, array))
+
+    def operand(self, array: Array) -> Operand:
+        """Return where an array lies in the program's buffers."""
+        first, address = self._buffers.get(array.storage) or self._enter_outside(
+            array, array.storage.constant
+        )
+        if array.address is address and array.layout is first.layout:
+            return first
+        return Operand(first.buffer, array.address - address, array.layout)
+
+    # What dispatch and Function call.
+
+    def note_new(self, array: Array) -> None:
+        """A storage has been allocated; if it was seen before, that was another life."""
+        buffer = Buffer("temporary", len(self._made), array.layout)
+        self._buffers[array.storage] = Operand(buffer, 0, array.layout), array.address
+        self._made.append(weakref.ref(array))
+        self._made_at.append(len(self.calls))
+
+    def note_call(self, plan: Plan, arrays: Sequence[Array], python: Any = None) -> None:
+        """A kernel is about to run."""
+        operands: list[Operand | None] = []
+        known = self._buffers
+        for array in arrays:  # `operand`, with its usual case spelled out
+            entry = None if array is ABSENT else known.get(array.storage)
+            if entry and array.address is entry[1] and array.layout is entry[0].layout:
+                operands.append(entry[0])
+            else:
+                operands.append(None if array is ABSENT else self.operand(array))
+        at, expected = len(self.calls), self.expected
+        repeated = at < len(expected) and expected[at].plan is plan
+        call = Call(plan, operands, expected[at].line if repeated else users_line(4), python)
+        self.calls.append(call)
+        for out in call.written:
+            out.buffer.writes += 1
+            if out.buffer.kind != "temporary" and self.may_be_undone:
+                self._keep_copy(arrays[operands.index(out)])
+
+    def _keep_copy(self, array: Array) -> None:
+        if (key := (array.address, array.layout)) not in self._before:
+            with listening(None):
+                self._before[key] = array, copy(array)
+
+    def note_stand_in(self, copied: Array, source: Array) -> None:
+        """A copy has been made where eager mode makes a view."""
+        self._stand_ins.append(
+            (self.operand(copied).buffer, self.operand(source).buffer, len(self.calls))
+        )
+
+    def note_assignment(self, x: Tensor) -> None:
+        """`.data` is being assigned. Aliases from before the call are no part of the program."""
+        self.assigned.append(weakref.ref(x))
+        with listening(None):
+            aliases.release(x, made_before=self._started)
+
+    def upload(self, values: NDArray, dtype: DType) -> Array:
+        """Data from Python is a constant. The function gets a copy, which it may write to."""
+        self.uploaded += values.size
+        with listening(None):
+            frozen = dispatch.upload(values, dtype)
+        self._enter_outside(frozen, True)
+        return copy(frozen)
+
+    def check_download(self, array: Array) -> None:
+        """Refuse: the value would be frozen into whatever Python does with it."""
+        raise refusal(
+            "a tensor's value leaves for Python inside jit (by item, float, bool, numpy, tolist, "
+            "printing or a mask), and replay would not repeat what Python does with it",
+            "Return the tensor and read it outside; for a branch or a mask, use pg.where.",
+            users_line(),
+        )
+
+    forward = functions.forward
+    backward = functions.backward
+    step_schedule = schedules.step
+
+    def paused(self, listener: Any = None) -> Block:
+        """Stop recording inside a block, and tell this listener instead, if there is one."""
+        return listening(listener)
+
+    def forget(self, storage: Storage) -> None:
+        """A storage has been allocated during a pause, so it is no longer what it was."""
+        self._buffers.pop(storage, None)
+
+    def varies(self, storage: Storage) -> bool:
+        """Tell whether a storage stands for other memory in each replay."""
+        return storage in self._buffers and self._buffers[storage][0].buffer.array is None
+
+    def has_written(self, storage: Storage) -> bool:
+        """Tell whether the function has written to a storage so far."""
+        return storage in self._buffers and self._buffers[storage][0].buffer.writes > 0
+
+    # Afterwards.
+
+    def undo(self) -> None:
+        """Put back what the function wrote to memory that it did not make."""
+        for array, before in reversed(self._before.values()):
+            COPY.into(array, before)
+        for undo_step in reversed(self.undo_steps):
+            undo_step()
+
+    def broken_view(self) -> Line | None:
+        """Return the line of a write that a stand-in for a view should have passed on or seen."""
+        if not self._stand_ins:
+            return None
+        last_use = {x.buffer: at for at, call in enumerate(self.calls) for x in call.operands if x}
+        writes: dict[Buffer, list[int]] = {}
+        for at, call in enumerate(self.calls):
+            for out in call.written:
+                writes.setdefault(out.buffer, []).append(at)
+        for copied, source, since in self._stand_ins:
+            for buffer, until in ((copied, len(self.calls)), (source, last_use[copied])):
+                for at in writes.get(buffer, ()):
+                    if since <= at < until:
+                        return self.calls[at].line
+        return None
+
+    def escaped(self, expected: set[Buffer]) -> Line | None:
+        """Return the line that made a tensor which outlives the function unexpectedly."""
+        numbers = {buffer.number for buffer in expected}
+        for collect in (False, True):
+            if collect:
+                gc.collect()
+            alive = [i for i, array in enumerate(self._made) if array() and i not in numbers]
+            if not alive or not self.calls:
+                return None
+        return self.calls[min(self._made_at[alive[0]], len(self.calls) - 1)].line

@@ -1,0 +1,190 @@
+"""One recording of a function: its program, and what it does to tensors and returns."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ..autograd import no_grad
+from ..graph import ancestors
+from ..tensor import Tensor
+from . import trees
+from .errors import Line, refusal
+from .fingerprint import Fingerprint
+from .guards import Guards
+from .ir import Buffer, Call, Operand
+from .recorder import Recorder, listening
+from .trees import PLAIN
+
+
+class Output(NamedTuple):
+    """A returned tensor: one of the holders, or elements, maybe with the logits behind them."""
+
+    holder: int | None
+    operand: Operand
+    memory: trees.Memory | None
+    logits: Operand | None
+    tracked: bool  # a new leaf that needs a gradient
+
+
+class Recording:
+    """Runs the function eagerly, once.
+
+    The holders are the tensors whose `.grad` it can change: the arguments, then those that it
+    reaches. Input i is argument i, and after them come the holders' gradients.
+    """
+
+    def __init__(self, guards: Guards, arguments: list[Tensor], line: Line) -> None:
+        self.guards, self.line, self._arguments = guards, line, arguments
+        #: Arguments on memory that the function also reaches by name. They count as external.
+        self.pinned = pinned_among(arguments, guards)
+        inputs = [None if i in self.pinned else x._array for i, x in enumerate(arguments)]
+        self.recorder = Recorder(inputs, guards)
+        self.holders: list[Tensor] = []
+        self._before: list[tuple[Tensor | None, bool]] = []
+        self._places: dict[int, int] = {}  # of each holder, where it is first listed
+        for x in (*arguments, *guards.tensors):
+            self.hold(x)
+        self.calls: list[Call] = self.recorder.calls
+        self.outputs: list[Output] = []
+        self.template: Any = None
+        self.gradients: dict[int, Operand | None] = {}  # by holder, where they were replaced
+        self.tracking: dict[int, bool] = {}  # likewise requires_grad
+
+    def hold(self, x: Tensor) -> None:
+        """Add a holder, before the function has used it."""
+        is_new = self._places.setdefault(id(x), len(self.holders)) == len(self.holders)
+        self.holders.append(x)
+        self._before.append((x._grad, x.requires_grad))
+        self.recorder.add_input(x._grad._array if is_new and x._grad is not None else None)
+
+    @property
+    def is_possible(self) -> bool:
+        """Not if a gradient shares its storage, or if an argument was found by name only late."""
+        gradients = (self._before[i][0] for i in self._places.values())
+        storages = [g._array.storage for g in gradients if g is not None]
+        storages += {x._array.storage for x in (*self.holders, *self.guards.optimizer_state)}
+        is_known = self.pinned.keys() == pinned_among(self._arguments, self.guards).keys()
+        return is_known and len(set(storages)) == len(storages)
+
+    def run(self, call: Callable[[], Any]) -> Any:
+        """Return the function's result, outside any graph."""
+        with listening(self.recorder):
+            results: list[Tensor] = []
+            self.template = trees.rebuild(call(), lambda x: self._note_output(x, results))
+            for optimizer in self.guards.optimizers:
+                optimizer._refresh()  # which reports settings that changed after its step
+        for i in self._places.values():
+            x, (gradient, tracked) = self.holders[i], self._before[i]
+            if x._grad is not gradient:
+                if x._grad is not None:
+                    self._refuse_graph(x._grad, "a .grad")
+                self.gradients[i] = (
+                    None if x._grad is None else self.recorder.operand(x._grad._array)
+                )
+            if x.requires_grad != tracked:
+                self.tracking[i] = x.requires_grad
+        return trees.rebuild(
+            self.template, lambda x: results[x.index] if type(x) is trees.Place else x
+        )
+
+    def _note_output(self, x: Any, results: list[Tensor]) -> Any:
+        if isinstance(x, PLAIN):
+            return x
+        if not isinstance(x, Tensor):
+            problem = f"the function returns a {type(x).__name__}, which replay cannot make"
+            raise refusal(
+                problem, "Return tensors and numbers, in tuples, lists and dicts.", self.line
+            )
+        holder = self._places.get(id(x))
+        if holder is None:
+            self._refuse_graph(x, "a result")
+        memory = logits = None
+        tracked = holder is None and x.requires_grad and x.is_leaf
+        if holder is None:
+            if x._grad is not None:
+                problem = "a tensor that the function makes and returns has a .grad"
+                raise refusal(problem, "Return the gradient as a result of its own.", self.line)
+            with no_grad():
+                memory, logits = trees.memory_of(x)
+            x = trees.revived(x._array, memory, logits).requires_grad_(tracked)
+        operand = self.recorder.operand
+        self.outputs.append(
+            Output(holder, operand(x._array), memory, operand(logits) if logits else None, tracked)
+        )
+        results.append(x)
+        return trees.Place(len(results) - 1)
+
+    def _refuse_graph(self, x: Tensor, role: str) -> None:
+        if (
+            x._node
+            and not x.is_leaf
+            and all(
+                n.saved is not None and n not in self.recorder.walked for n in ancestors([x._node])
+            )
+        ):
+            raise refusal(
+                f"{role} of shape {x.shape} still has a graph to walk, and replay builds no graph",
+                "Call backward inside the function, run it under pg.no_grad(), or .detach() this.",
+                self.line,
+            )
+
+    def ends(self) -> list[Operand | None]:
+        """Return all that outlives the function: what it returns, and the gradients it sets."""
+        returned = (x for output in self.outputs for x in (output.operand, output.logits))
+        return [*returned, *self.gradients.values()]
+
+    def results(self) -> list[Buffer]:
+        """Return the buffers among those that the function made."""
+        buffers = (x.buffer for x in self.ends() if x)
+        return list(dict.fromkeys(b for b in buffers if b.kind in ("temporary", "result")))
+
+    @property
+    def assigned(self) -> list[int]:
+        """The holders whose `.data` the function assigns."""
+        tensors = {id(x()) for x in self.recorder.assigned}
+        return [i for i, x in enumerate(self.holders) if id(x) in tensors]
+
+    def check(self, earlier: Fingerprint | None, copied: list[int]) -> Fingerprint:
+        """Return the fingerprint, or raise if replay could differ from running the function."""
+        for call in self.calls if copied else ():
+            if any(x.buffer.kind == "input" and x.buffer.number in copied for x in call.written):
+                problem = "the function writes to an array argument, of which it got only a copy"
+                raise refusal(problem, "Pass a Tensor, or write to a .clone().", call.line)
+        if line := self.recorder.broken_view():
+            raise refusal(
+                "inside jit, x[i] with a tensor i is a copy and not a view, so this write differs",
+                "Assign in one step, as in x[i, j] = value, or take x[i].clone().",
+                line,
+            )
+        if line := self.recorder.escaped(set(self.results())):
+            raise refusal(
+                "a tensor made in the function is kept outside it, where replay would not renew it",
+                "Return it, or write it into a tensor that exists, as in state.copy_(new).",
+                line,
+            )
+        fingerprint = self._fingerprint()
+        if earlier and (line := fingerprint.first_difference(earlier)):
+            raise refusal(
+                "the function ran differently on two calls with like arguments, so it depends on "
+                "Python state that changes, such as a counter, a clock or an iterator",
+                "Pass what changes as a tensor argument, or keep it in a tensor updated in place.",
+                line,
+            )
+        return fingerprint
+
+    def undo(self) -> None:
+        """Put weights and gradients back as they were before the call."""
+        self.recorder.undo()
+        for x, (gradient, _) in zip(self.holders, self._before):
+            x._grad = gradient
+
+    def _fingerprint(self) -> Fingerprint:
+        shape = trees.signature(self.template, lambda place: place.index)
+        outputs = [(x.holder, x.memory, x.tracked) for x in self.outputs]
+        facts = shape, outputs, list(self.gradients), self.tracking
+        return Fingerprint(self.calls, facts, self.ends(), self.line)
+
+
+def pinned_among(arguments: list[Tensor], guards: Guards) -> dict[int, Tensor]:
+    """Return the arguments that lie on the memory of a guarded tensor, by their places."""
+    outside = {x._array.storage for x in (*guards.tensors, *guards.optimizer_state)}
+    return {i: x for i, x in enumerate(arguments) if x._array.storage in outside}

@@ -1,0 +1,108 @@
+"""Each pass, the arena and the runner, on small recorded programs."""
+
+import numpy as np
+import pytest
+
+import pygrad as pg
+from pygrad import Tensor
+from pygrad.jit import arena, passes
+from pygrad.jit.executor import Executor
+from pygrad.jit.recorder import Recorder, listening
+from pygrad.nn import functional as F
+
+
+@pytest.fixture(autouse=True)
+def _native():
+    with pg.use_backend("native"):
+        yield
+
+
+def record(function, *inputs):
+    inputs = inputs or (pg.randn(3, 3),)
+    recorder = Recorder([x._array for x in inputs])
+    with listening(recorder):
+        recorder.operand(function(*inputs)._array).buffer.kind = "result"
+    return recorder.calls, [recorder.operand(x._array).buffer for x in inputs]
+
+
+def after(optimise, function):
+    calls = optimise(record(function)[0])
+    return " ".join(str(call).split(" = ")[1].split("(")[0] for call in calls)
+
+
+def test_dead_calls_go_but_draws_checks_and_writes_stay():
+    def function(x):
+        x.exp().sin(), pg.rand(2), x[[1]]
+        x += 1
+        return x.tanh()
+
+    assert after(passes.drop_dead_calls, function) == "uniform copy take_rows add tanh"
+
+
+def test_constants_fold_unless_they_are_written_or_returned():
+    def function(x):
+        total = pg.zeros(3)
+        total += (pg.ones(3) * Tensor([1.0, 2, 3])).exp() * x[0]
+        return total
+
+    assert after(passes.fold_constants, function) == "copy multiply add"
+    assert after(passes.fold_constants, lambda x: pg.ones(2) * 2) == "multiply"
+
+
+def test_repeats_are_shared_until_an_operand_changes():
+    def function(x):
+        twice = x.exp() + x.exp()
+        x += 1
+        return twice * x.exp()
+
+    assert after(passes.share_repeats, function) == "exp add add exp multiply"
+
+
+def changes_a_factor(x):
+    product = x @ x
+    x += 1
+    return product.relu()
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lambda x: (x @ x).tanh(), "matmul_NN+tanh"),
+        (lambda x: x + x @ x, "matmul_NN+add"),
+        (lambda x: (x @ x) * x.exp(), "exp matmul_NN+multiply"),
+        (lambda x: x - x @ x, "matmul_NN subtract"),
+        (lambda x: (x @ x).T.tanh(), "matmul_NN tanh"),
+        (lambda x: (x @ x) > x, "matmul_NN greater"),
+        (lambda x: (y := x @ x).tanh() + y, "matmul_NN tanh add"),
+        (changes_a_factor, "matmul_NN add relu"),
+    ],
+)
+def test_epilogues(function, expected):
+    assert after(passes.fold_epilogues, function) == expected
+
+
+def test_the_arena_reuses_memory():
+    def chain(x, link):
+        for _ in range(20):
+            x = link(x)
+        return x
+
+    block = 64
+    assert arena.place(record(lambda x: chain(x, pg.tanh))[0])[1] == block
+    assert arena.place(record(lambda x: chain(x, lambda y: y.T.tanh()))[0])[1] == 2 * block
+
+
+def test_many_steps_in_one_call():
+    logits, total = pg.randn(1, 3), pg.zeros(())
+    labels = Tensor(np.array([[0], [2], [1], [7]]))
+    calls, given = record(lambda y: total.__iadd__(F.cross_entropy(logits, y)) * 1, labels[0])
+    runner, first = Executor(calls[:-1], given), [labels[0]._array]
+    expected = F.cross_entropy(logits.broadcast_to((3, 3)), labels[:3], reduction="sum").item()
+
+    assert runner.run_steps(first, [8], 3, seconds=0) == 1
+    total.copy_(0)
+    assert runner.run_steps(first, [8], 3, seconds=10) == 3
+    assert total.item() == pytest.approx(expected)
+    with pytest.raises(ValueError, match="label 7"):
+        runner.run_steps(first, [8], 4, seconds=10)
+    assert total.item() == pytest.approx(2 * expected)

@@ -1,0 +1,148 @@
+"""Every record, through every generic check."""
+
+import warnings
+
+import numpy as np
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes
+
+import pygrad as pg
+from pygrad import Tensor, functions, graph
+from pygrad.nn import functional
+from pygrad.ops.rows import KERNELS
+from pygrad.testing import assert_close, check_op, tensors
+from tests.jit_helpers import agree
+from tests.records import RECORDS
+
+SHAPES = array_shapes(min_dims=0, max_dims=3, max_side=3)
+EMPTY_SHAPES = st.sampled_from([(0,), (0, 2), (2, 0), (2, 0, 3), (0, 1, 2)])
+
+each_record = pytest.mark.parametrize("record", RECORDS.values(), ids=RECORDS)
+
+
+def values(arguments):
+    return [x.numpy() if isinstance(x, Tensor) else x for x in arguments]
+
+
+def listed(result):
+    return result if isinstance(result, list | tuple) else [result]
+
+
+@each_record
+@given(data=st.data())
+def test_value_gradients_strides_and_backends(record, backend, data):
+    arguments = data.draw(record.arguments(SHAPES))
+    check_op(record.function, *arguments, reference=record.reference)
+
+
+@each_record
+@settings(max_examples=5)
+@given(data=st.data())
+def test_float32_stays_float32_and_agrees(record, backend, data):
+    wide = data.draw(record.arguments(SHAPES))
+    floats = [isinstance(x, Tensor) and x.dtype.kind == "f" for x in wide]
+    narrow = [Tensor(x.numpy(), True, "float32") if f else x for x, f in zip(wide, floats)]
+    results = listed(record.function(*narrow))
+    for result, expected in zip(results, listed(record.reference(*values(narrow)))):
+        assert_close(result, expected, 1e-4, 1e-4)
+        assert result.dtype != "float64" or record is RECORDS["astype"]
+    if ends := [y for y in results if y.requires_grad]:
+        sum(y.sum() for y in ends).backward()
+        assert {x.grad.dtype.name for x, f in zip(narrow, floats) if f} == {"float32"}
+
+
+@each_record
+@settings(max_examples=8)
+@given(data=st.data())
+def test_empty_inputs(record, backend, data):
+    arguments = data.draw(record.arguments(EMPTY_SHAPES))
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")  # NumPy warns of an empty mean
+        try:
+            expected = listed(record.reference(*values(arguments)))
+        except ValueError:
+            with pytest.raises(ValueError, match="empty"):
+                record.function(*arguments)
+            return
+        if np.isnan(expected[0]).any():  # a mean of nothing has no derivative to check
+            assert_close(record.function(*arguments), expected[0])
+        else:
+            check_op(record.function, *arguments, reference=record.reference)
+
+
+def test_every_public_function_and_kernel_has_a_record():
+    public = {name for name in pg.__all__ if hasattr(functions, name)} - {"Tensor", "as_tensor"}
+    assert public >= set(functions.ELEMENTARY)
+    assert (public | set(functional.__all__) | set(KERNELS)) - set(RECORDS) == set()
+
+
+def test_the_records_run_every_gradient_rule(monkeypatch):
+    reached = set()
+    for op in graph.OPS.values():
+
+        def spy(*args, op=op, rule=op.rule):
+            reached.add(op.name)
+            return rule(*args)
+
+        monkeypatch.setattr(op, "rule", spy)
+
+    for record in RECORDS.values():
+
+        @given(record.arguments(SHAPES), st.just(record.function))
+        def differentiate_twice(arguments, function):
+            leaves = [x for x in arguments if isinstance(x, Tensor) and x.requires_grad]
+            ends = [(y * y).sum() for y in listed(function(*arguments)) if y.requires_grad]
+            found = pg.autograd.grad(ends, leaves, create_graph=True, allow_unused=True)
+            tracked = [g.sum() for g in found if g is not None and g.requires_grad]
+            pg.autograd.grad(tracked, leaves, allow_unused=True)
+
+        differentiate_twice()
+    assert set(graph.OPS) - reached == set()
+
+
+@each_record
+@settings(max_examples=4)
+@given(data=st.data())
+def test_replay_on_new_values_gives_the_same_bits(record, data):
+    arguments = data.draw(record.arguments(SHAPES))
+    # The shape of x[mask] depends on values, so jit refuses it.
+    assume(not any(isinstance(x, np.ndarray) and x.dtype == bool for x in arguments))
+
+    op = record.function
+
+    def value_and_gradients(*tensors):
+        given = iter(tensors)
+        results = listed(op(*[next(given) if isinstance(x, Tensor) else x for x in arguments]))
+        ends = [y.sin().sum() for y in results if y.requires_grad]
+        leaves = [x for x in tensors if x.requires_grad]
+        return [y.detach() for y in results], pg.autograd.grad(ends, leaves, allow_unused=True)
+
+    def scenario(wrap):
+        function = wrap(value_and_gradients)
+        for scale in (1, 0.99, 0.98, 0.9, 0.8):
+            tensors = [x for x in arguments if isinstance(x, Tensor)]
+            yield function(
+                *[Tensor(x.numpy() * scale, True) if x.requires_grad else x for x in tensors]
+            )
+
+    with pg.use_backend("native"):
+        assert agree(scenario) == 2
+
+
+@pytest.mark.parametrize("end", [0, 1])
+def test_drawn_tensors_never_tie(end, monkeypatch):
+    ends = iter([end, 1 - end])
+    monkeypatch.setattr(st, "integers", lambda *bounds: st.just(bounds[next(ends)]))
+
+    @given(tensors(()), tensors(()))
+    def differ(x, y):
+        assert x != y
+
+    differ()
+
+
+def test_functions_take_the_keywords_that_they_document():
+    assert pg.matmul(a=[1, 2], b=[3, 4]).item() == 11
+    assert pg.where(condition=[True, False], x=1, y=2).tolist() == [1, 2]
