@@ -14,8 +14,10 @@ def _network(w: Workload, weights: list[Any], x: Any) -> Any:
     activation = getattr(jax.nn, w.activation)
     if w.steps:
         w_ih, w_hh, b_ih, b_hh, *weights = weights
-        drive = x.swapaxes(0, 1) @ w_ih.T + (b_ih + b_hh)
-        x, _ = jax.lax.scan(lambda h, d: (activation(d + h @ w_hh.T), None), drive[0] * 0, drive)
+        projection = x.swapaxes(0, 1) @ w_ih.T + (b_ih + b_hh)
+        x, _ = jax.lax.scan(
+            lambda h, d: (activation(d + h @ w_hh.T), None), projection[0] * 0, projection
+        )
     for i in range(0, len(weights), 2):
         x = x @ weights[i].T + weights[i + 1]
         if i + 2 < len(weights) or w.squash_output:

@@ -95,14 +95,14 @@ def _jax_trainer(way: str, layers: Any, w: Workload, start: Any, data: Any) -> A
     def gated(weights: Any, x: Any) -> Any:
         w_ih, w_hh, b_ih, b_hh = (next(weights) for _ in range(4))
 
-        def step(state: Any, drive: Any) -> Any:
+        def step(state: Any, projection: Any) -> Any:
             (h, c), sums = state, state[0] @ w_hh.T + b_hh
             if layers == "LSTM":
-                i, f, g, o = jnp.split(drive + sums, 4, 1)
+                i, f, g, o = jnp.split(projection + sums, 4, 1)
                 c = jax.nn.sigmoid(f) * c + jax.nn.sigmoid(i) * jnp.tanh(g)
                 return (jax.nn.sigmoid(o) * jnp.tanh(c), c), None
-            r, z, _ = jnp.split(jax.nn.sigmoid(drive + sums), 3, 1)
-            candidate = jnp.tanh(jnp.split(drive, 3, 1)[2] + r * jnp.split(sums, 3, 1)[2])
+            r, z, _ = jnp.split(jax.nn.sigmoid(projection + sums), 3, 1)
+            candidate = jnp.tanh(jnp.split(projection, 3, 1)[2] + r * jnp.split(sums, 3, 1)[2])
             return (candidate + z * (h - candidate), c), None
 
         zero = jnp.zeros((w.batch, w.sizes[1]))

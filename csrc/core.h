@@ -63,7 +63,7 @@ void pg_parallel_evenly(pg_task task, const void *context, int64_t count, double
 int pg_threads_for(double cycles);
 /* Each level makes this thread's jobs need four times the cycles before they are shared.
  * At -1, even a small job is shared, which pays if its data is already on both cores. */
-void pg_set_reluctance(int level);
+void pg_set_grain_level(int level);
 
 /* This thread's working memory. Never NULL inside a kernel or a task. */
 #define PG_SCRATCH_BYTES (2 << 20)

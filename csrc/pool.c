@@ -51,7 +51,7 @@ static int spin(unsigned round) {
     return 0;
 }
 
-static _Thread_local int reluctance, is_in_task;
+static _Thread_local int grain_level, is_in_task;
 
 static void run_chunks(int self) {
     is_in_task = 1;
@@ -126,12 +126,12 @@ __attribute__((constructor)) static void watch_for_fork(void) {
 /* Exported, as threadpoolctl tells libraries apart by their symbols. */
 __attribute__((visibility("default"))) void pg_set_threads(int count) { pool.wanted = (int)most(1, least(count, PG_MAX_THREADS)); }
 
-void pg_set_reluctance(int level) { reluctance = level; }
+void pg_set_grain_level(int level) { grain_level = level; }
 
 int pg_threads_for(double cycles) {
     if (cycles < CYCLES_PER_THREAD / 2 || is_in_task) return 1;
     int wanted = pool.wanted;
-    double useful = cycles / (CYCLES_PER_THREAD / 4 << 2 * (reluctance + 1));
+    double useful = cycles / (CYCLES_PER_THREAD / 4 << 2 * (grain_level + 1));
     return useful >= wanted ? wanted : useful < 1 ? 1 : (int)useful;
 }
 

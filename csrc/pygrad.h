@@ -185,8 +185,8 @@ typedef struct {
     double p, range;
 } pg_random_plan;
 
-/* "recurrence". Data: states, gates; drive, first state, weight, bias, lengths.
- * "recurrence_backward". Data: d drive, d first state, d sums; d states, states, gates, weight,
+/* "recurrence". Data: states, gates; projection, first state, weight, bias, lengths.
+ * "recurrence_backward". Data: d projection, d first state, d sums; d states, states, gates, weight,
  * lengths. What a cell or a call does not have is NULL. kernels/recurrence.py gives the shapes. */
 enum pg_cell { PG_ELMAN, PG_LSTM, PG_GRU };
 typedef struct {

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from .kernels.array import Array
 from .kernels.layout import Layout
-from .kernels.memory import tick
+from .kernels.memory import next_sequence_number
 
 if TYPE_CHECKING:
     from .tensor import Tensor
@@ -69,7 +69,17 @@ class Node:
     because its Tensor points here and would make a reference cycle.
     """
 
-    __slots__ = ("born", "hooks", "layout", "op", "options", "owner", "parents", "saved", "trace")
+    __slots__ = (
+        "hooks",
+        "layout",
+        "op",
+        "options",
+        "owner",
+        "parents",
+        "saved",
+        "sequence_number",
+        "trace",
+    )
 
     def __init__(
         self,
@@ -84,13 +94,15 @@ class Node:
         self.parents = parents
         self.saved: Sequence[Tensor | Array | None] | None = saved
         self.options = options
-        self.born = tick()  # a sequence number: later nodes and writes get greater ones
+        self.sequence_number = (
+            next_sequence_number()
+        )  # a sequence number: later nodes and writes get greater ones
         self.owner: weakref.ref[Tensor] | None = None  # the tensor that keeps this gradient
         self.hooks: dict[object, Callable[[Tensor], Tensor]] | None = None
         self.trace = traceback.extract_stack() if anomaly_checks else None
 
 
-class Piece:
+class SliceGradient:
     """A slice gradient: the gradient of part of a tensor, with the `place` of that part.
 
     The walk collects a node's pieces, and calls `join(pieces)` once to make the whole gradient.
@@ -99,7 +111,9 @@ class Piece:
 
     __slots__ = ("gradient", "join", "place")
 
-    def __init__(self, gradient: Tensor, place: Any, join: Callable[[list[Piece]], Any]) -> None:
+    def __init__(
+        self, gradient: Tensor, place: Any, join: Callable[[list[SliceGradient]], Any]
+    ) -> None:
         self.gradient = gradient
         self.place = place
         self.join = join
@@ -130,11 +144,11 @@ def _carry_back(
     nodes = ancestors(dict(seeds))
     useful = None if targets is None else _leading_to(targets, nodes)
     pending: dict[Node, Tensor] = {}  # the sum of the gradients that each node has had so far
-    pieces: dict[Node, list[Piece]] = {}
+    pieces: dict[Node, list[SliceGradient]] = {}
     found = {}
 
-    def send(node: Node, g: Tensor | Piece) -> None:
-        if type(g) is Piece:
+    def send(node: Node, g: Tensor | SliceGradient) -> None:
+        if type(g) is SliceGradient:
             pieces.setdefault(node, []).append(g)
             return
         if g._array.layout is not node.layout:  # type: ignore[union-attr]
@@ -178,7 +192,7 @@ def _carry_back(
     return found
 
 
-_born = attrgetter("born")
+_sequence_number = attrgetter("sequence_number")
 
 
 def ancestors(roots: Collection[Node]) -> list[Node]:
@@ -190,7 +204,7 @@ def ancestors(roots: Collection[Node]) -> list[Node]:
             if parent not in seen:
                 seen.add(parent)
                 nodes.append(parent)  # type: ignore[arg-type]
-    nodes.sort(key=_born, reverse=True)
+    nodes.sort(key=_sequence_number, reverse=True)
     return nodes
 
 
@@ -215,7 +229,7 @@ def _unpack(node: Node, g: Tensor) -> list[Tensor | None]:
     for value in node.saved:
         if type(value) is Array:
             value = g._wrap(value, node)
-        if value is not None and value._array.storage.version > node.born:
+        if value is not None and value._array.storage.version > node.sequence_number:
             raise RuntimeError(
                 f"the gradient of {node.op.name} needs a tensor of shape {value.shape} that has "
                 f"since been overwritten; write after backward, or to a .clone(){_where(node)}"
@@ -224,8 +238,8 @@ def _unpack(node: Node, g: Tensor) -> list[Tensor | None]:
     return values
 
 
-def _check_for_nan(node: Node, gradient: Tensor | Piece) -> None:
-    if (gradient.gradient if isinstance(gradient, Piece) else gradient).isnan().any():
+def _check_for_nan(node: Node, gradient: Tensor | SliceGradient) -> None:
+    if (gradient.gradient if isinstance(gradient, SliceGradient) else gradient).isnan().any():
         raise RuntimeError(f"the gradient of {node.op.name} has a NaN{_where(node)}")
 
 

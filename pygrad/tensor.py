@@ -17,7 +17,7 @@ from .kernels.dispatch import bit, constant, download, planner, this_thread
 from .kernels.dtypes import DType, NDArray
 from .kernels.elementwise import copy
 from .kernels.layout import Shape
-from .kernels.memory import Storage, tick
+from .kernels.memory import Storage, next_sequence_number
 from .ops import (
     activations,
     aliases,
@@ -50,7 +50,7 @@ class Handle:
     """What registering a hook returns."""
 
     def __init__(self, hooks: dict[Any, Any], hook: Callable[..., Any]) -> None:
-        self._hooks, self._key = hooks, tick()
+        self._hooks, self._key = hooks, next_sequence_number()
         hooks[self._key] = hook
 
     def remove(self) -> None:
@@ -305,8 +305,8 @@ class Tensor(Elementary):
             Tensor(16.)
         """
         keep = create_graph if retain_graph is None else retain_graph
-        if this_thread.recorder is not None:
-            this_thread.recorder.walked.add(self._node)
+        if this_thread.tracer is not None:
+            this_thread.tracer.on_backward(self._node)
         if watching and not create_graph:
             exits.leave(self, "backward without create_graph=True")
         used: set[Storage] = set()
@@ -434,7 +434,7 @@ class Tensor(Elementary):
     def _set_array(self, array: Array) -> None:
         """Move a leaf to other memory, which may have another dtype."""
         self._array, self._base, self._origin = array, None, None
-        array.storage.version = tick()  # a graph that saved the old values is stale
+        array.storage.version = next_sequence_number()  # a graph that saved the old values is stale
         for node in filter(None, (self._node, self._frozen)):
             node.layout = array.layout
         self.grad = None if self._grad is None else self._grad.detach()

@@ -36,15 +36,15 @@ def allocate_with(monkeypatch, allocate):
     `memory.allocate` is told only a rounded size, so this poses as each layout's spare blocks.
     """
 
-    def spares(layout):
+    def free_list(layout):
         size = layout.size * layout.dtype.itemsize
         return SimpleNamespace(pop=lambda: SimpleNamespace(storage=allocate(size)))
 
     def init(layout, *arguments, real_init=Layout.__init__):
-        plain = SimpleNamespace()  # layouts are cached, so the real spares must outlive the test
+        plain = SimpleNamespace()  # layouts are cached, so the real free_list must outlive the test
         real_init(plain, *arguments)
         vars(layout).update(vars(plain))
 
     monkeypatch.setattr(Layout, "__init__", init)
-    monkeypatch.setattr(Layout, "spares", property(spares), raising=False)
-    monkeypatch.setattr(Layout, "give_back", property(lambda _: None), raising=False)
+    monkeypatch.setattr(Layout, "free_list", property(free_list), raising=False)
+    monkeypatch.setattr(Layout, "release", property(lambda _: None), raising=False)

@@ -15,7 +15,7 @@ from hypothesis.extra import numpy as hnp
 
 import pygrad as pg
 from pygrad import Tensor
-from pygrad.kernels.cells import CELLS
+from pygrad.kernels.recurrence import CELLS
 from pygrad.nn import functional as F
 from pygrad.ops import activations, elementwise, linalg, losses, recurrence, reductions, rows
 from pygrad.testing import tensors
@@ -456,23 +456,23 @@ def linear(x, weight, bias, activation):
     return ACTIVATIONS[activation](x @ weight.T + (0 if bias is None else bias))
 
 
-def next_state(cell, drive, state, weight, bias):
+def next_state(cell, projection, state, weight, bias):
     h = state[:, : weight.shape[1]]
     sums = h @ weight.T + bias
     if cell == "lstm":
-        i, f, g, o = np.hsplit(drive + sums, 4)
+        i, f, g, o = np.hsplit(projection + sums, 4)
         c = sigmoid(f) * np.hsplit(state, 2)[1] + sigmoid(i) * np.tanh(g)
         return np.hstack([sigmoid(o) * np.tanh(c), c])
     if cell == "gru":
-        r, z, _ = np.hsplit(sigmoid(drive + sums), 3)
-        return (1 - z) * np.tanh(np.hsplit(drive, 3)[2] + r * np.hsplit(sums, 3)[2]) + z * h
-    return np.tanh(drive + sums) if cell == "tanh" else np.maximum(drive + sums, 0)
+        r, z, _ = np.hsplit(sigmoid(projection + sums), 3)
+        return (1 - z) * np.tanh(np.hsplit(projection, 3)[2] + r * np.hsplit(sums, 3)[2]) + z * h
+    return np.tanh(projection + sums) if cell == "tanh" else np.maximum(projection + sums, 0)
 
 
-def recurred(drive, first, weight, bias, lengths, cell, reverse):
+def recurred(projection, first, weight, bias, lengths, cell, reverse):
     states, order = [first], -1 if reverse else 1
-    for t in range(drive.shape[1])[::order]:
-        new = next_state(cell, drive[:, t], states[-1], weight, 0 if bias is None else bias)
+    for t in range(projection.shape[1])[::order]:
+        new = next_state(cell, projection[:, t], states[-1], weight, 0 if bias is None else bias)
         states.append(new if lengths is None else np.where(t < lengths[:, None], new, states[-1]))
     return np.stack(states[::order], 1)
 

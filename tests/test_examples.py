@@ -14,7 +14,7 @@ import pytest
 from scipy import special
 
 import pygrad as pg
-from pygrad.jit.executor import Executor
+from pygrad.jit.batch_loop import RecordedStep
 from tests.helpers import ROOT
 
 EXAMPLES = ROOT / "examples"
@@ -155,8 +155,8 @@ def test_the_transformer_cannot_see_ahead():
 @pytest.mark.parametrize("backend", ["native"], indirect=True)
 def test_the_transformers_step_replays_with_no_python(backend, monkeypatch):
     example = importlib.import_module("transformer")
-    runners, run_steps = set(), Executor.run_steps
-    monkeypatch.setattr(Executor, "run_steps", lambda *a: runners.add(a[0]) or run_steps(*a))
+    runners, run_steps = set(), RecordedStep.run
+    monkeypatch.setattr(RecordedStep, "run", lambda *a: runners.add(a[0].executor) or run_steps(*a))
     calls, forward = [], example.Transformer.forward
     monkeypatch.setattr(example.Transformer, "forward", lambda *a: calls.append(1) or forward(*a))
 

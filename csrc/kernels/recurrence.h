@@ -25,9 +25,9 @@ typedef struct {
     const pg_recurrence_plan *plan;
     const real *panels; /* the weight, packed once */
     const int64_t *lengths;
-    timeline states, gates, drive, first;
+    timeline states, gates, projection, first;
     real *bias;
-    timeline d_states, d_sums; /* backward, `drive` and `first` hold their own gradients too */
+    timeline d_states, d_sums; /* backward, `projection` and `first` hold their own gradients too */
 } recurrence_job;
 
 /* The time, and the slots in `states`, of the n-th step taken. */
@@ -73,12 +73,12 @@ static void forward_rows(const void *context, int64_t begin, int64_t end) {
         moment now = nth_moment(plan, n);
         pg_block before = slot_of(job->states, begin, now.before);
         pg_block after = slot_of(job->states, begin, now.after);
-        pg_block drive = slot_of(job->drive, begin, now.time);
+        pg_block projection = slot_of(job->projection, begin, now.time);
         pg_block sums = plan->cell == PG_ELMAN ? after : slot_of(job->gates, begin, now.time);
         if (plan->cell == PG_ELMAN && width > PANEL && n + 1 < plan->steps)
-            prefetch_rows(slot_of(job->drive, begin, nth_moment(plan, n + 1).time), rows, width);
+            prefetch_rows(slot_of(job->projection, begin, nth_moment(plan, n + 1).time), rows, width);
         times_weight(job->panels, width, plan->sums_width, sums, before,
-                     plan->cell == PG_GRU ? (pg_block){job->bias, 0, 1} : drive, rows);
+                     plan->cell == PG_GRU ? (pg_block){job->bias, 0, 1} : projection, rows);
         if (plan->cell == PG_ELMAN) plan->function->apply(rows, width, (pg_block[]){after, after});
         for (int64_t i = 0; (job->lengths || plan->cell != PG_ELMAN) && i < rows; i++) {
             real *to = row_of(after, i), *from = row_of(before, i);
@@ -86,7 +86,7 @@ static void forward_rows(const void *context, int64_t begin, int64_t end) {
                 memcpy(to, from, (size_t)(plan->state_width * REAL_BYTES));
             else if (plan->cell == PG_LSTM) lstm_forward(width, to, from, row_of(sums, i));
             else if (plan->cell == PG_GRU)
-                gru_forward(width, to, from, row_of(sums, i), row_of(drive, i));
+                gru_forward(width, to, from, row_of(sums, i), row_of(projection, i));
         }
     }
     restore_float_mode(mode);
@@ -95,20 +95,20 @@ static void forward_rows(const void *context, int64_t begin, int64_t end) {
 /* Takes one row's gradient back through its cell, as cells.h says. */
 INLINE void cell_backward(const recurrence_job *job, int64_t row, moment now) {
     const pg_recurrence_plan *plan = job->plan;
-    pg_block d_drive = slot_of(job->drive, row, now.time), d_state = slot_of(job->first, row, 0);
+    pg_block d_projection = slot_of(job->projection, row, now.time), d_state = slot_of(job->first, row, 0);
     pg_block after = slot_of(job->states, row, now.after);
     real *d_sums = slot_of(job->d_sums, row, now.time).data;
     const real *before = slot_of(job->states, row, now.before).data;
     const real *gates = slot_of(job->gates, row, now.time).data;
     if (has_ended(job, row, now)) { /* it passes its gradient straight on */
-        memset(d_drive.data, 0, (size_t)(plan->sums_width * REAL_BYTES));
+        memset(d_projection.data, 0, (size_t)(plan->sums_width * REAL_BYTES));
         memset(d_sums, 0, (size_t)(plan->sums_width * REAL_BYTES));
     } else if (plan->cell == PG_LSTM) {
-        lstm_backward(plan->width, d_drive.data, d_state.data, after.data, before, gates);
+        lstm_backward(plan->width, d_projection.data, d_state.data, after.data, before, gates);
     } else if (plan->cell == PG_GRU) {
-        gru_backward(plan->width, d_drive.data, d_sums, d_state.data, before, gates);
+        gru_backward(plan->width, d_projection.data, d_sums, d_state.data, before, gates);
     } else {
-        plan->function->apply(1, plan->width, (pg_block[]){d_drive, d_state, after});
+        plan->function->apply(1, plan->width, (pg_block[]){d_projection, d_state, after});
         memset(d_state.data, 0, (size_t)(plan->width * REAL_BYTES));
     }
 }
@@ -166,7 +166,7 @@ static int kernel_recurrence(const void *arguments, char *const *data) {
                           .states = timeline_of(data[0], plan->steps + 1, plan->state_width),
                           .gates = timeline_of(data[1], plan->keeps_gates ? plan->steps : 1,
                                                GATE_PARTS * plan->width),
-                          .drive = timeline_of(data[2], plan->steps, plan->sums_width),
+                          .projection = timeline_of(data[2], plan->steps, plan->sums_width),
                           .first = timeline_of(data[3], 1, plan->state_width),
                           .bias = (real *)data[5],
                           .lengths = (const int64_t *)data[6]};
@@ -178,7 +178,7 @@ static int kernel_recurrence_backward(const void *arguments, char *const *data) 
     const pg_recurrence_plan *plan = arguments;
     recurrence_job job = {
         .plan = plan,
-        .drive = timeline_of(data[0], plan->steps, plan->sums_width),
+        .projection = timeline_of(data[0], plan->steps, plan->sums_width),
         .first = timeline_of(data[1], 1, plan->state_width),
         .d_sums = timeline_of(data[2] ? data[2] : data[0], plan->steps, plan->sums_width),
         .d_states = timeline_of(data[3], plan->steps + 1, plan->state_width),

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..graph import Needs, Node, Op, Piece, mode
+from ..graph import Needs, Node, Op, SliceGradient, mode
 from ..kernels import dtypes
 from ..kernels.dispatch import this_thread
 from ..kernels.elementwise import copy, zeros
 from ..kernels.layout import Layout, dense
-from ..kernels.memory import tick
+from ..kernels.memory import next_sequence_number
 from ..ops import exits
 from ..tensor import Tensor, as_tensor
 from . import second_order
@@ -54,7 +54,7 @@ class _Reads:
     """Watches a Function's forward, for what it uses outside the graph."""
 
     def __init__(self, parents: list[Node | None]) -> None:
-        self._parents, self.started = parents, tick()
+        self._parents, self.started = parents, next_sequence_number()
         self.floats = False  # whether it took float values out to Python or NumPy
         self.undeclared: list[
             Tensor
@@ -62,7 +62,7 @@ class _Reads:
 
     def __call__(self, x: Tensor, route: str | None) -> None:
         self.floats |= route is not None and x.dtype.kind == "f"
-        if (node := x._node) and node not in self._parents and node.born < self.started:
+        if (node := x._node) and node not in self._parents and node.sequence_number < self.started:
             self.undeclared.append(x)
 
 
@@ -151,13 +151,13 @@ class Function:
 
 
 def _forward(function: type[Function], ctx: Context, inputs: tuple[Any, ...]) -> Any:
-    recorder = this_thread.recorder
-    return recorder.forward(function, ctx, inputs) if recorder else function.forward(ctx, *inputs)
+    tracer = this_thread.tracer
+    return tracer.run_forward(function, ctx, inputs) if tracer else function.forward(ctx, *inputs)
 
 
 def _backward(function: type[Function], ctx: Context, gradients: list[Tensor | None]) -> Any:
-    if this_thread.recorder:
-        return this_thread.recorder.backward(function, ctx, gradients)
+    if this_thread.tracer:
+        return this_thread.tracer.run_backward(function, ctx, gradients)
     return function.backward(ctx, *gradients)
 
 
@@ -216,11 +216,11 @@ def _record(
 
 
 def _output(name: str, x: Tensor, call: Node, index: int) -> Tensor:
-    op = Op(name, lambda g, needs: [Piece(g, index, _by_output)])
+    op = Op(name, lambda g, needs: [SliceGradient(g, index, _by_output)])
     return Tensor._wrap(x._array, Node(op, x._array.layout, [call]))
 
 
-def _by_output(pieces: list[Piece]) -> _Gradients:
+def _by_output(pieces: list[SliceGradient]) -> _Gradients:
     gradients = _Gradients()
     for piece in pieces:
         earlier = gradients.get(piece.place)

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from .. import nn
-from ..jit.recorder import listening
 from ..kernels.array import Array
+from ..kernels.dispatch import tracing
 from ..kernels.dtypes import NDArray
+from ..kernels.tracer import Tracer
 from ..tensor import Tensor
 from .primitives import aside
 
@@ -90,7 +91,7 @@ class _Builder:
         if unknown := set(entry["settings"]) - set(_settings_of(kind)):
             raise ValueError(f"a {entry['type']} has the unknown settings {sorted(unknown)}")
         is_sequential = issubclass(kind, nn.Sequential)
-        with aside(), listening(self._budget):
+        with aside(), tracing(self._budget):
             module = object.__new__(kind) if is_sequential else kind(**entry["settings"])
         self._seen.append(record := [module, 0])
         self._open.add(id(module))
@@ -138,7 +139,7 @@ class _Builder:
         setattr(module, name, tensor)
 
 
-class _Budget:
+class _Budget(Tracer):
     """Stops constructors from making far more than the file holds, whatever sizes it claims."""
 
     def __init__(self, weights: Mapping[str, NDArray]) -> None:
@@ -146,19 +147,10 @@ class _Budget:
         self._values = 32 * sum(x.size for x in weights.values()) + 4096
         self._arrays = 32 * len(weights) + 4096
 
-    def note_new(self, array: Array) -> None:
+    def on_allocate(self, array: Array) -> None:
         self._values -= array.layout.size
         self._arrays -= 1
         if array.layout.size > self._largest or min(self._values, self._arrays) < 0:
             raise ValueError(
                 f"its layers claim more weights than it holds, such as {array.layout.shape}"
             )
-
-    def note_call(self, *_: Any) -> None:
-        pass
-
-    check_download = note_assignment = note_call
-
-    def upload(self, values: NDArray, dtype: Any) -> Array:
-        with listening(None):
-            return Tensor(values, dtype=dtype)._array

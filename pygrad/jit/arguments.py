@@ -7,7 +7,7 @@ from ..graph import mode
 from ..kernels import dispatch
 from ..tensor import Tensor
 from . import trees
-from .errors import refusal, users_line
+from .errors import jit_error, users_line
 from .trees import PLAIN
 
 
@@ -51,7 +51,7 @@ class Arguments:
             return x
         if not x.is_leaf:
             if mode.grad_enabled:
-                raise refusal(
+                raise jit_error(
                     f"an argument of shape {x.shape} was computed from tensors that need a "
                     "gradient, and replay builds no graph back to them",
                     "Compute it inside the function, or pass its .detach().",

@@ -31,10 +31,10 @@ class JitError(RuntimeError):
     """Replay could not do what the function does in eager mode."""
 
 
-def refusal(problem: str, mend: str, line: Line) -> JitError:
-    """Return the error that names a problem, its line and its mend."""
+def jit_error(problem: str, fix: str, line: Line) -> JitError:
+    """Return the error that names a problem, its line and its fix."""
     source = linecache.getline(*line).strip()
-    return JitError(f'{problem}\n  File "{line[0]}", line {line[1]}\n    {source}\n{mend}')
+    return JitError(f'{problem}\n  File "{line[0]}", line {line[1]}\n    {source}\n{fix}')
 
 
 def users_line(ours: int = 1) -> Line:

@@ -19,6 +19,7 @@ from types import (
 from typing import Any
 
 from ..graph import ancestors
+from ..kernels.dispatch import tracing
 from ..nn import Module
 from ..nn.members import SCALARS, search
 from ..optim import Optimizer
@@ -29,7 +30,6 @@ from .captured import Captured, describe
 from .errors import DECLARE_IT, DRAW_TENSORS
 from .guards import MISSING, items_of, keys_of
 from .libraries import CACHE, is_fixed, namespace_of, native_base, own_attributes
-from .recorder import listening
 
 ANY_NAME = "*"
 _READ_BY_NAME = (operator.attrgetter, operator.methodcaller, getattr, hasattr, vars, dir)
@@ -271,7 +271,7 @@ class Escapes:
     def _optimizer(self, optimizer: Optimizer) -> None:
         captured, own = self.captured, vars(optimizer)
         if isinstance(optimizer, FusedOptimizer) and optimizer not in captured.guards.optimizers:
-            with listening(None):  # it copies in the settings, which is no part of a program
+            with tracing(None):  # it copies in the settings, which is no part of a program
                 captured.guards.add_optimizer(optimizer)
         groups = captured.guard_key(own, "param_groups")
         captured.guards.add_container(groups, f"the groups of {type(optimizer).__name__}")

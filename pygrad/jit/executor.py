@@ -12,7 +12,7 @@ from ..kernels.array import Array
 from ..kernels.dispatch import ABSENT, Plan, explain, run, run_into
 from ..kernels.dtypes import BOOL
 from ..kernels.layout import dense
-from ..kernels.memory import tick
+from ..kernels.memory import next_sequence_number
 from .arena import place
 from .ir import Buffer, Call, Operand, view_of
 
@@ -66,7 +66,7 @@ class Executor:
 
     def _start(self, given: list[Array]) -> tuple[Array, list[Any]]:
         """Date the writes to come, and return an arena and the slots' addresses."""
-        now = tick()
+        now = next_sequence_number()
         for storage in self.written_externals:
             storage.version = now
         for index in self.written_inputs:

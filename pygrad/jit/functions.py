@@ -11,14 +11,15 @@ from ..autograd import no_grad
 from ..autograd.function import Context
 from ..graph import mode
 from ..kernels.array import Array
-from ..kernels.dispatch import ABSENT, Plan, empty, upload
-from ..kernels.dtypes import BOOL, DType, NDArray
+from ..kernels.dispatch import ABSENT, Plan, empty, tracing
+from ..kernels.dtypes import BOOL
 from ..kernels.elementwise import COPY, copy
 from ..kernels.layout import dense
 from ..kernels.memory import Storage
+from ..kernels.tracer import Tracer
 from ..tensor import Tensor, as_tensor
 from . import trees
-from .errors import JitError, Line, refusal, users_line
+from .errors import JitError, Line, jit_error, users_line
 from .guards import same
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 Step = Callable[[list[Any], dict[Any, Any]], list[Tensor | None]]
 
 
-class _Onlooker:
+class _Onlooker(Tracer):
     """Listens in the recorder's place while a Function runs, for what replay could not repeat."""
 
     def __init__(self, recorder: Recorder, name: str) -> None:
@@ -40,58 +41,40 @@ class _Onlooker:
     def give(self, values: Sequence[Any]) -> None:
         self._given |= {x._array.storage for x in values if isinstance(x, Tensor)}
 
-    def note_new(self, array: Array) -> None:
+    def on_allocate(self, array: Array) -> None:
         self._recorder.forget(array.storage)
         self._given.discard(array.storage)
 
-    def note_call(self, plan: Plan, arrays: Sequence[Array], python: Any = None) -> None:
+    def on_call(self, plan: Plan, arrays: Sequence[Array]) -> None:
         for index, array in enumerate(arrays):
             if array is not ABSENT:
                 self.check_read(array)
                 if index < plan.writes and array.storage in self._given:
                     problem = f"{self._name} writes to one of its inputs inside jit"
-                    raise refusal(
+                    raise jit_error(
                         problem, "Return the new value, and write it outside.", users_line()
                     )
 
-    def check_download(self, array: Array) -> None:
+    def on_download(self, array: Array) -> None:
         self.downloaded = True
         self.check_read(array)
 
     def check_read(self, array: Array) -> None:
         if self._recorder.varies(array.storage) and array.storage not in self._given:
             problem = f"{self._name} reads a tensor that it got in a container or a closure"
-            raise refusal(
+            raise jit_error(
                 problem, "Pass each tensor to apply as an argument of its own.", users_line()
             )
 
-    def upload(self, values: NDArray, dtype: DType) -> Array:
-        with self.paused():
-            array = upload(values, dtype)
-        self.note_new(array)
+    def on_upload(self, array: Array) -> Array:
+        self.on_allocate(array)
         return array
 
-    def note_stand_in(self, copied: Array, source: Array) -> None:
-        pass
-
-    def note_assignment(self, x: Tensor) -> None:
-        pass
-
-    def paused(self) -> Any:
-        return self._recorder.paused()
-
-    @property
-    def walked(self) -> NoReturn:
+    def _refuse_step(self, *_: object, **__: object) -> NoReturn:
         problem = f"{self._name} calls backward or takes an optimizer's step inside jit"
-        raise refusal(problem, "Use autograd.grad, and return the gradients.", users_line())
+        raise jit_error(problem, "Use autograd.grad, and return the gradients.", users_line())
 
-    stepped = step_schedule = walked
-
-    def forward(self, function: Any, ctx: Context, inputs: Sequence[Any]) -> Any:
-        return function.forward(ctx, *inputs)
-
-    def backward(self, function: Any, ctx: Context, gradients: Sequence[Any]) -> Any:
-        return function.backward(ctx, *gradients)
+    on_backward = on_step = run_schedule = _refuse_step
 
 
 def forward(recorder: Recorder, function: Any, ctx: Context, inputs: Sequence[Any]) -> Any:
@@ -102,7 +85,7 @@ def forward(recorder: Recorder, function: Any, ctx: Context, inputs: Sequence[An
         outputs = returned if isinstance(returned, tuple) else (returned,)
         if not all(x is None or isinstance(x, Tensor) for x in outputs):
             problem = f"{function.__name__}.forward returns a Python value inside jit"
-            raise refusal(problem, "Return tensors only.", line)
+            raise jit_error(problem, "Return tensors only.", line)
         return [*outputs, *context.saved_tensors]
 
     def step(arguments: list[Any], contexts: dict[Any, Any]) -> list[Tensor | None]:
@@ -115,7 +98,7 @@ def forward(recorder: Recorder, function: Any, ctx: Context, inputs: Sequence[An
     onlooker = _Onlooker(recorder, function.__name__)
     ctx._recorded = token, onlooker
     onlooker.give(inputs)
-    with recorder.paused(onlooker):
+    with tracing(onlooker):
         returned = function.forward(ctx, *inputs)
     made = results(ctx, returned)
     for x in made:
@@ -139,7 +122,7 @@ def backward(recorder: Recorder, function: Any, ctx: Context, gradients: Sequenc
     """Run and record function.backward."""
     if ctx._recorded is None:
         problem = f"the gradient goes back through a {function.__name__} from outside the function"
-        raise refusal(problem, "Apply it inside, or .detach() its result.", users_line())
+        raise jit_error(problem, "Apply it inside, or .detach() its result.", users_line())
     token, onlooker = ctx._recorded
     if mode.grad_enabled:  # its ops must join the graph, so they are recorded like any others
         if onlooker.downloaded or any(isinstance(x, Tensor) for x in vars(ctx).values()):
@@ -155,7 +138,7 @@ def backward(recorder: Recorder, function: Any, ctx: Context, gradients: Sequenc
         return results(function.backward(contexts[token], *arguments))
 
     onlooker.give(gradients)
-    with recorder.paused(onlooker):
+    with tracing(onlooker):
         made = results(function.backward(ctx, *gradients))
     return _record(recorder, f"{function.__name__}.backward", step, gradients, made)
 
@@ -166,7 +149,7 @@ def _kept_on(ctx: Context) -> tuple[object, ...]:
 
 
 def _fixed_context(function: type, line: Line) -> JitError:
-    return refusal(
+    return jit_error(
         f"{function.__name__}.backward builds a graph inside jit, so what forward left on ctx "
         "would stay fixed",
         "Compute with tensors, and keep them with ctx.save_for_backward.",
@@ -191,14 +174,14 @@ def _record(
             results = step([next(given) if x is Tensor else x for x in others], contexts)
         if _forms(results) != forms:
             problem = f"{name} gave {_forms(results)}, but {forms} while it was recorded"
-            raise refusal(problem, "Its shapes and dtypes may depend only on its inputs'.", line)
+            raise jit_error(problem, "Its shapes and dtypes may depend only on its inputs'.", line)
         guards.check_after(name, line)
         _fill(arrays[:count], results)
 
     plan = Plan(name, dense((), BOOL), None, writes=count, pure=False)
     plan.detail = [x for x in others if isinstance(x, int | float | str)]
-    recorder.note_call(plan, [*outputs, *tensors], python)
-    with recorder.paused():
+    recorder.on_call(plan, [*outputs, *tensors], python)
+    with tracing(None):
         _fill(outputs, made)
     remaining = map(Tensor._wrap, outputs)
     return [next(remaining) if form else None for form in forms]

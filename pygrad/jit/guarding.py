@@ -8,7 +8,7 @@ from typing import Any
 from . import report
 from .arguments import Arguments
 from .captured import Captured
-from .errors import CHANGE_RATES_OUTSIDE, KEEP_STATE_IN_TENSORS, Line, refusal, users_line
+from .errors import CHANGE_RATES_OUTSIDE, KEEP_STATE_IN_TENSORS, Line, jit_error, users_line
 from .escapes import Escapes
 from .guards import Change, Guards, Place, same
 from .libraries import takes_by_name
@@ -73,7 +73,7 @@ class Guarding:
                 text = (
                     f"the function uses {problem.what}, and replay could not tell if that changed"
                 )
-                raise refusal(text, problem.fix, problem.line or self.line())
+                raise jit_error(text, problem.fix, problem.line or self.line())
         elif not captured.is_complete:
             self.last_miss = "an import, a debugger or a caught error hid a part of the call"
         self._was_unguarded = problem is not None
@@ -95,7 +95,7 @@ class Guarding:
             self.last_miss = f"the function changed {change.name}{report.place(change.line)}"
             if place in earlier and same(earlier[place].after, change.before):
                 is_rate = change.name in ("'lr'", "an optimizer's settings")
-                raise refusal(
+                raise jit_error(
                     f"the function changes {change.name} on every call, and replay runs no Python",
                     CHANGE_RATES_OUTSIDE if is_rate else KEEP_STATE_IN_TENSORS,
                     change.line or self.line(),

@@ -9,7 +9,7 @@ from ..kernels.dispatch import this_thread
 from ..optim.fused import FusedOptimizer
 from ..optim.lr_scheduler import LRScheduler
 from ..tensor import Tensor
-from .errors import Line, refusal
+from .errors import Line, jit_error
 from .trees import PLAIN
 
 MISSING: Any = object()
@@ -193,7 +193,7 @@ class Guards:
         for place, change in ({} if self._values_hold() else self.changes()).items():
             if place[0] not in self.scheduled:
                 problem = f"{step} changes {change.name}, which the rest of the function reads"
-                raise refusal(problem, "Change it outside the function.", line)
+                raise jit_error(problem, "Change it outside the function.", line)
 
     def failures(self) -> Iterator[Change]:
         """Yield all that keeps the guards from holding."""

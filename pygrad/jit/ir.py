@@ -83,7 +83,7 @@ class Call:
         """Its multiplications and additions, if it is made of matrix products, and else 0."""
         plan = self.plan
         if isinstance(plan.detail, Product):
-            return 2 * plan.out.size * plan.detail.a.shape[-2 if plan.detail.turn_a else -1]
+            return 2 * plan.out.size * plan.detail.a.shape[-2 if plan.detail.transpose_a else -1]
         sizes = plan.struct
         if plan.name.startswith("recurrence") and sizes is not None:
             return 2 * math.prod((sizes.steps, sizes.batch, sizes.width, sizes.sums_width))
@@ -95,7 +95,7 @@ class Call:
     def __str__(self) -> str:
         name, detail = self.plan.name, self.plan.detail
         if isinstance(detail, Product):
-            name += f"_{'NT'[detail.turn_a]}{'NT'[detail.turn_b]}"
+            name += f"_{'NT'[detail.transpose_a]}{'NT'[detail.transpose_b]}"
             name += f"+{detail.epilogue.name}" if detail.epilogue else ""
         host = "" if self.plan.struct is not None else " in Python"
         where = f"{os.path.basename(self.line[0])}:{self.line[1]}"

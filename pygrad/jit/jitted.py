@@ -17,7 +17,7 @@ from ..tensor import Tensor
 from . import report, trees
 from .arguments import Arguments, plain_key
 from .collector import collector_paused
-from .errors import JitError, refusal
+from .errors import JitError, jit_error
 from .guarding import Guarding
 from .observer import Observer
 from .reads import Reads
@@ -192,7 +192,7 @@ class Jitted(Generic[_Inputs, _Output]):
         result = self.__wrapped__(*arguments.args, **arguments.kwargs)
         if trees.signature(given, id) != before:
             problem = "the function changes a list or dict that it was passed, and replay would not"
-            raise refusal(problem, "Return the new value.", self._guarding.line())
+            raise jit_error(problem, "Return the new value.", self._guarding.line())
         return result
 
     def _hold(self, argument: Any, key: Any) -> Any:
@@ -209,7 +209,7 @@ class Jitted(Generic[_Inputs, _Output]):
             return (
                 "not recorded yet: call it three times with like arguments, on the native backend"
             )
-        return report.listing(self._latest.runner.calls)
+        return report.listing(self._latest.executor.calls)
 
     def explain(self) -> str:
         """Say whether the function replays, which guard failed last, and which calls run in Python.
@@ -222,7 +222,7 @@ class Jitted(Generic[_Inputs, _Output]):
             >>> "'scale' had changed" in scaled.explain()
             True
         """
-        calls = None if self._latest is None else self._latest.runner.calls
+        calls = None if self._latest is None else self._latest.executor.calls
         return report.explanation(calls, self._misses, self._guarding.last_miss)
 
     def profile(self, *args: Any, repeats: int = 20, **kwargs: Any) -> str:
@@ -231,7 +231,7 @@ class Jitted(Generic[_Inputs, _Output]):
             self(*args, **kwargs)
         if self._latest is None:
             return self.program()
-        replayer, calls = self._latest, self._latest.runner.calls
+        replayer, calls = self._latest, self._latest.executor.calls
         nanoseconds = native.ffi.new("int64_t[]", len(calls))
         for _ in range(repeats):
             arguments = Arguments(args, kwargs)

@@ -1,41 +1,26 @@
 """Listens at the dispatch point while a function runs eagerly, and writes down its program."""
 
-import functools
 import gc
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from ..kernels import dispatch
+from ..graph import Node
 from ..kernels.array import Array
-from ..kernels.blocks import Block, Undo
-from ..kernels.dispatch import ABSENT, Plan, this_thread
-from ..kernels.dtypes import DType, NDArray
+from ..kernels.dispatch import ABSENT, Plan, tracing
 from ..kernels.elementwise import COPY, copy
-from ..kernels.memory import Storage, tick
+from ..kernels.memory import Storage, next_sequence_number
+from ..kernels.tracer import Tracer
 from ..ops import aliases
+from ..optim.fused import FusedOptimizer
 from ..tensor import Tensor
 from . import functions, schedules
-from .errors import Line, refusal, users_line
+from .errors import Line, jit_error, users_line
 from .guards import Guards
 from .ir import Buffer, Call, Kind, Operand
 
 
-class listening(Block):
-    """Makes this the thread's recorder inside a block. None pauses recording."""
-
-    def __init__(self, recorder: Any) -> None:
-        super().__init__()
-        self._recorder = recorder
-
-    def _change(self) -> None:
-        dispatch.set_tracing("recorder", self._recorder)
-
-    def _undo(self) -> Undo:
-        return functools.partial(dispatch.set_tracing, "recorder", this_thread.recorder)
-
-
-class Recorder:
+class Recorder(Tracer):
     """Sorts each storage that a kernel touches: an input, made by the function, or from outside."""
 
     def __init__(self, inputs: Iterable[Array | None], guards: Guards | None = None) -> None:
@@ -50,7 +35,7 @@ class Recorder:
         self.walked: set[Any] = set()  # the nodes that backward started from
         self.may_be_undone = True  # for which it copies all that the function overwrites
         self.uploaded = 0  # elements
-        self._started = tick()
+        self._started = next_sequence_number()
         self._inputs: list[Array | None] = []  # held, so that their storage is not reused
         self._buffers: dict[Storage, tuple[Operand, Any]] = {}  # as first seen, and at what address
         # By each temporary's number: its array, while that lives, and the next call's index.
@@ -88,14 +73,14 @@ class Recorder:
 
     # What dispatch and Function call.
 
-    def note_new(self, array: Array) -> None:
+    def on_allocate(self, array: Array) -> None:
         """A storage has been allocated; if it was seen before, that was another life."""
         buffer = Buffer("temporary", len(self._made), array.layout)
         self._buffers[array.storage] = Operand(buffer, 0, array.layout), array.address
         self._made.append(weakref.ref(array))
         self._made_at.append(len(self.calls))
 
-    def note_call(self, plan: Plan, arrays: Sequence[Array], python: Any = None) -> None:
+    def on_call(self, plan: Plan, arrays: Sequence[Array], python: Any = None) -> None:
         """A kernel is about to run."""
         operands: list[Operand | None] = []
         known = self._buffers
@@ -116,45 +101,48 @@ class Recorder:
 
     def _keep_copy(self, array: Array) -> None:
         if (key := (array.address, array.layout)) not in self._before:
-            with listening(None):
+            with tracing(None):
                 self._before[key] = array, copy(array)
 
-    def note_stand_in(self, copied: Array, source: Array) -> None:
+    def on_copy_for_view(self, copied: Array, source: Array) -> None:
         """A copy has been made where eager mode makes a view."""
         self._stand_ins.append(
             (self.operand(copied).buffer, self.operand(source).buffer, len(self.calls))
         )
 
-    def note_assignment(self, x: Tensor) -> None:
+    def on_assign(self, x: Tensor) -> None:
         """`.data` is being assigned. Aliases from before the call are no part of the program."""
         self.assigned.append(weakref.ref(x))
-        with listening(None):
+        with tracing(None):
             aliases.release(x, made_before=self._started)
 
-    def upload(self, values: NDArray, dtype: DType) -> Array:
-        """Data from Python is a constant. The function gets a copy, which it may write to."""
-        self.uploaded += values.size
-        with listening(None):
-            frozen = dispatch.upload(values, dtype)
-        self._enter_outside(frozen, True)
-        return copy(frozen)
+    def on_backward(self, node: Node | None) -> None:
+        self.walked.add(node)
 
-    def check_download(self, array: Array) -> None:
+    def on_step(self, optimizer: FusedOptimizer) -> None:
+        self.stepped.append(weakref.ref(optimizer))
+
+    def on_new_settings(self, optimizer: FusedOptimizer) -> None:
+        self.retuned.add(id(optimizer))
+
+    def on_upload(self, array: Array) -> Array:
+        """Data from Python is a constant. The function gets a copy, which it may write to."""
+        self.uploaded += array.layout.size
+        self._enter_outside(array, True)
+        return copy(array)
+
+    def on_download(self, array: Array) -> None:
         """Refuse: the value would be frozen into whatever Python does with it."""
-        raise refusal(
+        raise jit_error(
             "a tensor's value leaves for Python inside jit (by item, float, bool, numpy, tolist, "
             "printing or a mask), and replay would not repeat what Python does with it",
             "Return the tensor and read it outside; for a branch or a mask, use pg.where.",
             users_line(),
         )
 
-    forward = functions.forward
-    backward = functions.backward
-    step_schedule = schedules.step
-
-    def paused(self, listener: Any = None) -> Block:
-        """Stop recording inside a block, and tell this listener instead, if there is one."""
-        return listening(listener)
+    run_forward = functions.forward
+    run_backward = functions.backward
+    run_schedule = schedules.step
 
     def forget(self, storage: Storage) -> None:
         """A storage has been allocated during a pause, so it is no longer what it was."""

@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 from ..autograd import no_grad
 from ..graph import ancestors
+from ..kernels.dispatch import tracing
 from ..tensor import Tensor
 from . import trees
-from .errors import Line, refusal
+from .errors import Line, jit_error
 from .fingerprint import Fingerprint
 from .guards import Guards
 from .ir import Buffer, Call, Operand
-from .recorder import Recorder, listening
+from .recorder import Recorder
 from .trees import PLAIN
 
 
@@ -67,7 +68,7 @@ class Recording:
 
     def run(self, call: Callable[[], Any]) -> Any:
         """Return the function's result, outside any graph."""
-        with listening(self.recorder):
+        with tracing(self.recorder):
             results: list[Tensor] = []
             self.template = trees.rebuild(call(), lambda x: self._note_output(x, results))
             for optimizer in self.guards.optimizers:
@@ -91,7 +92,7 @@ class Recording:
             return x
         if not isinstance(x, Tensor):
             problem = f"the function returns a {type(x).__name__}, which replay cannot make"
-            raise refusal(
+            raise jit_error(
                 problem, "Return tensors and numbers, in tuples, lists and dicts.", self.line
             )
         holder = self._places.get(id(x))
@@ -102,7 +103,7 @@ class Recording:
         if holder is None:
             if x._grad is not None:
                 problem = "a tensor that the function makes and returns has a .grad"
-                raise refusal(problem, "Return the gradient as a result of its own.", self.line)
+                raise jit_error(problem, "Return the gradient as a result of its own.", self.line)
             with no_grad():
                 memory, logits = trees.memory_of(x)
             x = trees.revived(x._array, memory, logits).requires_grad_(tracked)
@@ -121,7 +122,7 @@ class Recording:
                 n.saved is not None and n not in self.recorder.walked for n in ancestors([x._node])
             )
         ):
-            raise refusal(
+            raise jit_error(
                 f"{role} of shape {x.shape} still has a graph to walk, and replay builds no graph",
                 "Call backward inside the function, run it under pg.no_grad(), or .detach() this.",
                 self.line,
@@ -148,22 +149,22 @@ class Recording:
         for call in self.calls if copied else ():
             if any(x.buffer.kind == "input" and x.buffer.number in copied for x in call.written):
                 problem = "the function writes to an array argument, of which it got only a copy"
-                raise refusal(problem, "Pass a Tensor, or write to a .clone().", call.line)
+                raise jit_error(problem, "Pass a Tensor, or write to a .clone().", call.line)
         if line := self.recorder.broken_view():
-            raise refusal(
+            raise jit_error(
                 "inside jit, x[i] with a tensor i is a copy and not a view, so this write differs",
                 "Assign in one step, as in x[i, j] = value, or take x[i].clone().",
                 line,
             )
         if line := self.recorder.escaped(set(self.results())):
-            raise refusal(
+            raise jit_error(
                 "a tensor made in the function is kept outside it, where replay would not renew it",
                 "Return it, or write it into a tensor that exists, as in state.copy_(new).",
                 line,
             )
         fingerprint = self._fingerprint()
         if earlier and (line := fingerprint.first_difference(earlier)):
-            raise refusal(
+            raise jit_error(
                 "the function ran differently on two calls with like arguments, so it depends on "
                 "Python state that changes, such as a counter, a clock or an iterator",
                 "Pass what changes as a tensor argument, or keep it in a tensor updated in place.",

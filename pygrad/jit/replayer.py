@@ -35,14 +35,14 @@ class Replayer:
         given = [inputs.get(i) for i in range(arguments)]
         given += [inputs[arguments + i] for i in self._read_gradients] + results
         self._places = {buffer: place for place, buffer in enumerate(given)}
-        self.runner = Executor(calls, given)
+        self.executor = Executor(calls, given)
 
         self._reached = recording.guards.tensors
         self._assigned = recording.assigned
         outside = [buffer for buffer in used if buffer.kind == "external"]
         self._externals = {b.array.storage for b in outside if b.array}
         self._foreign = [b.array for b in outside if b.array and not b.array.storage.is_ours]
-        self._writes_outside = bool(self.runner.written_inputs or self.runner.written_externals)
+        self._writes_outside = bool(self.executor.written_inputs or self.executor.written_externals)
         self._pinned = recording.pinned
         self._outputs, self._template = recording.outputs, recording.template
         self._tracking = list(recording.tracking.items())
@@ -108,7 +108,7 @@ class Replayer:
                     renewed.append((holders[owner], given[-1]))
             else:
                 given.append(old._array)
-        self.runner.run(given, nanoseconds)
+        self.executor.run(given, nanoseconds)
 
         if renewed or self._tracking or self._gradients:
             self._set_gradients(holders, renewed, given)
@@ -170,10 +170,10 @@ class Replayer:
                 return False
             if i >= len(arguments) and any(array.storage is other.storage for other in given[:i]):
                 return False
-            if i in self.runner.written_inputs and not array.storage.writable:
+            if i in self.executor.written_inputs and not array.storage.writable:
                 return False
             if self._writes_outside and not array.storage.is_ours:
-                targets = [given[j] for j in self.runner.written_inputs] + self._foreign
+                targets = [given[j] for j in self.executor.written_inputs] + self._foreign
                 if any(x.storage is not array.storage and x.overlaps(array) for x in targets):
                     return False
         return True

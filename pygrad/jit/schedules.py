@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ..kernels.array import Array
-from ..kernels.dispatch import Plan
+from ..kernels.dispatch import Plan, tracing
 from ..kernels.dtypes import BOOL
 from ..kernels.elementwise import copy as copy_array
 from ..kernels.layout import dense
@@ -16,7 +16,7 @@ from ..optim.fused import FusedOptimizer
 from ..optim.lr_scheduler import LRScheduler
 from ..tensor import Tensor
 from . import trees
-from .errors import refusal, users_line
+from .errors import jit_error, users_line
 from .libraries import is_fixed
 
 if TYPE_CHECKING:
@@ -27,13 +27,14 @@ def step(
     recorder: Recorder,
     schedule: LRScheduler,
     method: Callable[..., object],
-    given: tuple[tuple[object, ...], dict[str, object]],
+    args: tuple[object, ...],
+    kwargs: dict[str, object],
 ) -> object:
-    """Run and record method(schedule, *args, **kwargs), where `given` is (args, kwargs)."""
+    """Run and record method(schedule, *args, **kwargs)."""
     recorder.stepped.append(weakref.ref(schedule))
     guards, name = recorder.guards, f"{type(schedule).__name__}.step"
     if schedule not in guards.schedules:  # the function made it, so its rates are constants
-        return method(schedule, *given[0], **given[1])
+        return method(schedule, *args, **kwargs)
     tensors: list[Array] = []
 
     def placed(x: object) -> object:
@@ -42,7 +43,8 @@ def step(
         tensors.append(x._array)
         return trees.Place(len(tensors) - 1)
 
-    template, line, optimizer = trees.rebuild(given, placed), users_line(), schedule.optimizer
+    template = trees.rebuild((args, kwargs), placed)
+    line, optimizer = users_line(), schedule.optimizer
 
     def python(arrays: list[Array], _: dict[Any, Any], is_replay: bool = True) -> None:
         def filled(x: object) -> object:  # a copy, as the schedule may keep it
@@ -56,7 +58,7 @@ def step(
         if is_replay and guards.reads_after_schedule and not is_fixed(type(schedule)):
             guards.check_after(name, line)
         if result is not None or getattr(optimizer, "_names", None) is not state_names:
-            raise refusal(
+            raise jit_error(
                 f"{name} returns a value, or turns one of the optimizer's options on or off, and "
                 "the rest of a replay would not know",
                 "Step the schedule outside the function.",
@@ -66,8 +68,8 @@ def step(
     plan = Plan(name, dense((), BOOL), None, writes=0, pure=False)
     plan.detail = [trees.signature(template, lambda x: type(x).__name__)]
     recorder.undo_steps.append(_restorer([vars(schedule), *optimizer.param_groups]))
-    recorder.note_call(plan, tensors, python)
-    with recorder.paused():
+    recorder.on_call(plan, tensors, python)
+    with tracing(None):
         python(tensors, {}, is_replay=False)
     return None
 

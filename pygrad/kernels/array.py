@@ -7,7 +7,7 @@ import numpy as np
 from . import dtypes
 from .dtypes import NDArray
 from .layout import Layout, strided
-from .memory import Lease, Storage
+from .memory import PooledBuffer, Storage
 
 
 class Array:
@@ -17,7 +17,7 @@ class Array:
     layout: Layout
     address: Any  # see native.pointer
     storage: Storage
-    keeps: "Lease | Array | None"  # what stops the storage from being reused
+    keeps: "PooledBuffer | Array | None"  # what stops the storage from being reused
 
     def view(self, layout: Layout, offset: int = 0) -> "Array":
         """Return other elements of the same storage, starting `offset` elements on."""

@@ -74,9 +74,9 @@ def _checked_integers(x: Array, valid: Any, limit: int, exception: int | None) -
     return run_numpy(check_integers, x.layout.shape, INT64, x)
 
 
-def _plan(name: str, x: Layout, twin: Any, dtype: DType, **limits: Any) -> Plan:
+def _plan(name: str, x: Layout, reference: Any, dtype: DType, **limits: Any) -> Plan:
     struct = native.plan("check", "check_range", dtype, count=x.size, **limits)
-    return Plan(name, x, twin, struct, writes=0, pure=False)
+    return Plan(name, x, reference, struct, writes=0, pure=False)
 
 
 @planner
@@ -90,19 +90,19 @@ def _integers_plan(x: Layout, valid: Any, limit: int, exception: int | None) -> 
 
 @planner
 def _probabilities_plan(x: Layout, role: str) -> Plan:
-    def twin(values: NDArray) -> None:
+    def reference(values: NDArray) -> None:
         if (bad := (values < 0) | (values > 1)).any():
             raise ValueError(f"{role} must be from 0 to 1, but one is {values[bad][0]}")
 
-    return _plan("check_probabilities", x, twin, x.dtype, high=1, allow_nan=True)
+    return _plan("check_probabilities", x, reference, x.dtype, high=1, allow_nan=True)
 
 
 @planner
 def _finite_plan(x: Layout, dtype: DType) -> Plan:
     most = min(float(np.finfo(kind).max) for kind in (dtype, x.dtype))
 
-    def twin(values: NDArray) -> None:
+    def reference(values: NDArray) -> None:
         if not (values.min(initial=0) >= -most and values.max(initial=0) <= most):
             raise NotFinite(f"a value is NaN, or infinite as {dtype}")
 
-    return _plan("check_finite", x, twin, x.dtype, low=-most, high=most)
+    return _plan("check_finite", x, reference, x.dtype, low=-most, high=most)

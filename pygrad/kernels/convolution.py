@@ -1,22 +1,69 @@
-"""Convolution of x (batch, channels, height, width) by w (out, channels / groups, *window).
+"""Convolution and pooling: a window slides over the last two axes.
 
-Σ y · convolve(x, w) is linear in each of x, w and y. These are its three derivatives.
+Convolution is of x (batch, channels, height, width) by w (out, channels / groups, *window).
+Σ y · convolve(x, w) is linear in each of x, w and y, and the three kernels are its derivatives.
+In pooling, `which` numbers the tap that each result takes, and None sums them all.
 """
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from . import native
 from .array import Array
-from .dispatch import ABSENT, Plan, empty, planner, run_into
+from .dispatch import ABSENT, Plan, empty, planner, run, run_into
 from .dtypes import DType, NDArray, accumulator
 from .elementwise import contiguous
-from .layout import dense
+from .layout import Shape, dense
 from .matmul import in_pieces
-from .sliding import Sliding
 
-TWIN_VALUES = 1 << 20  # that NumPy unfolds at a time
+
+class Sliding(NamedTuple):
+    """Each field is a pair: down, and across. `padding` is what comes before the first value."""
+
+    size: Shape  # of the input
+    out: Shape
+    window: Shape
+    stride: Shape
+    padding: Shape
+    dilation: Shape
+
+    def struct(self, kernel: str, dtype: DType, batch: int, channels: int, **fields: int) -> Any:
+        """Return the plan for C. A stride that is never taken would only widen its frame."""
+        stride = [step if count > 1 else 1 for step, count in zip(self.stride, self.out)]
+        sizes = {"in": self.size, "out": self.out, "window": self.window, "stride": stride}
+        return native.plan(
+            "sliding", kernel, dtype, batch=batch, channels=channels, padding=self.padding,
+            dilation=self.dilation, **sizes, **fields,
+        ) if batch * channels else None  # fmt: skip
+
+    def frame(self, planes: Shape, dtype: DType, value: float = 0) -> tuple[NDArray, NDArray]:
+        """Return padded planes that hold one value, and the view of them where the input goes."""
+        lengths = [
+            max((out - 1) * stride + (window - 1) * dilation + 1, padding + size)
+            for size, out, window, stride, padding, dilation in zip(*self)
+        ]
+        frame, (top, left) = np.full((*planes, *lengths), value, dtype), self.padding
+        return frame, frame[..., top : top + self.size[0], left : left + self.size[1]]
+
+    def padded(self, x: NDArray, value: float = 0) -> NDArray:
+        """Return a frame with x in it."""
+        frame, inside = self.frame(x.shape[:-2], x.dtype, value)
+        inside[...] = x
+        return frame
+
+    def taps(self, frame: NDArray) -> Iterator[NDArray]:
+        """Yield a view of what each tap of the window meets, in the shape of the result."""
+        for i, j in np.ndindex(*self.window):
+            met = frame[
+                ..., i * self.dilation[0] :: self.stride[0], j * self.dilation[1] :: self.stride[1]
+            ]
+            yield met[..., : self.out[0], : self.out[1]]
+
+
+UNFOLDED_VALUES = 1 << 20  # that NumPy unfolds at a time
 
 
 class Convolution(NamedTuple):
@@ -58,7 +105,7 @@ def _plans(sizes: Convolution) -> list[Plan]:
     depth, outputs = channels // groups * taps, out_channels // groups
 
     def few_images() -> Iterator[slice]:
-        count = max(1, TWIN_VALUES // (channels * taps * results))
+        count = max(1, UNFOLDED_VALUES // (channels * taps * results))
         return (slice(start, start + count) for start in range(0, batch, count))
 
     def columns(x: NDArray) -> Any:
@@ -96,12 +143,68 @@ def _plans(sizes: Convolution) -> list[Plan]:
         Plan(
             name,
             dense(shape, dtype),
-            twin,
+            reference,
             sliding.struct(name, dtype, batch, channels, out_channels=out_channels, groups=groups),
         )
-        for name, shape, twin in (
+        for name, shape, reference in (
             ("convolve", (batch, out_channels, *sliding.out), to_output),
             ("convolve_to_input", (batch, channels, *sliding.size), to_input),
             ("convolve_to_weight", (out_channels, channels // groups, *sliding.window), to_weight),
+        )
+    ]
+
+
+def max_pool(sliding: Sliding, x: Array) -> tuple[Array, Array]:
+    """Return each window's greatest value, or NaN, and which tap that is, as a float."""
+    plan = _pooling_plans(sliding, x.layout.shape[:-2], x.layout.dtype)[0]
+    y, which = empty(plan.out), empty(plan.out)
+    run_into(plan, y, which, contiguous(x, x.layout.dtype))
+    return y, which
+
+
+def pool(sliding: Sliding, x: Array, which: Array | None, backwards: bool) -> Array:
+    """Return the chosen taps of x, or `backwards`, zeros with each value added at its taps."""
+    dtype = x.layout.dtype
+    plan = _pooling_plans(sliding, x.layout.shape[:-2], dtype)[1 + backwards]
+    if which is not None:
+        return run(plan, contiguous(x, dtype), contiguous(which, dtype))
+    run_into(plan, out := empty(plan.out), contiguous(x, dtype), ABSENT)
+    return out
+
+
+@planner
+def _pooling_plans(sliding: Sliding, planes: Shape, dtype: DType) -> list[Plan]:
+    wide = accumulator(dtype, math.prod(sliding.window))
+
+    def greatest(y: NDArray, which: NDArray, x: NDArray) -> None:
+        y[...], which[...] = -np.inf, 0
+        for tap, met in enumerate(sliding.taps(sliding.padded(x, -np.inf))):
+            wins = (met > y) | np.isnan(met)
+            y[...], which[...] = np.where(wins, met, y), np.where(wins, tap, which)
+
+    def gathered(y: NDArray, x: NDArray, which: NDArray | None) -> None:
+        totals = np.zeros(y.shape, wide)
+        for tap, met in enumerate(sliding.taps(sliding.padded(x))):
+            totals += met if which is None else np.where(which == tap, met, 0)
+        y[...] = totals
+
+    def scattered(x: NDArray, y: NDArray, which: NDArray | None) -> None:
+        frame, inside = sliding.frame(planes, wide)
+        for tap, met in enumerate(sliding.taps(frame)):
+            met += y if which is None else np.where(which == tap, y, 0)
+        x[...] = inside
+
+    return [
+        Plan(
+            name,
+            dense(planes + size, dtype),
+            reference,
+            sliding.struct(name, dtype, 1, math.prod(planes)),
+            writes,
+        )
+        for name, size, reference, writes in (
+            ("max_pool", sliding.out, greatest, 2),
+            ("pool", sliding.out, gathered, 1),
+            ("unpool", sliding.size, scattered, 1),
         )
     ]

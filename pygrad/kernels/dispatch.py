@@ -6,17 +6,18 @@ follows from them; its result is cached, so a repeated call only allocates and r
 
 import threading
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from . import dtypes, native
 from .array import Array, can_share, sharing
-from .blocks import after_fork
+from .blocks import Block, Undo, after_fork
 from .dtypes import DType, NDArray
 from .layout import Layout, Shape, dense
-from .memory import Lease, allocate, tick
+from .memory import PooledBuffer, allocate, next_sequence_number
+from .tracer import Tracer
 
 PLANS_PER_KERNEL = 512
 LAYOUTS_PER_TABLE = 128
@@ -40,29 +41,28 @@ class Scope(NamedTuple):
 
 class _ThisThread(threading.local):
     scope = Scope()
-    #: Is told of every kernel call and transfer. See `jit.recorder`.
-    recorder: Any = None
+    tracer: Tracer | None = None
     #: Whether jit is watching what the thread's code reads. See `jit.observer`.
     is_observed = False
 
     def is_traced(self) -> bool:
         """Tell whether this thread is in the body of a jitted function."""
-        return self.is_observed or self.recorder is not None
+        return self.is_observed or self.tracer is not None
 
 
 this_thread = _ThisThread()
 #: The threads in which each of those attributes is set.
-_threads: dict[str, set[int]] = {"recorder": set(), "is_observed": set()}
+_threads: dict[str, set[int]] = {"tracer": set(), "is_observed": set()}
 
 
 def choose_backend(c: bool) -> None:
     """Run plans in C where they can, or always in NumPy."""
     global use_c, direct, may_replay
-    use_c, direct = c, c and not _threads["recorder"]
+    use_c, direct = c, c and not _threads["tracer"]
     may_replay = direct and not _threads["is_observed"]
 
 
-def set_tracing(name: Literal["recorder", "is_observed"], value: object) -> None:
+def set_tracing(name: Literal["tracer", "is_observed"], value: object) -> None:
     """Set one of those attributes of `this_thread`."""
     setattr(this_thread, name, value)
     if value:
@@ -70,6 +70,20 @@ def set_tracing(name: Literal["recorder", "is_observed"], value: object) -> None
     else:
         _threads[name].discard(threading.get_ident())
     choose_backend(use_c)
+
+
+class tracing(Block):
+    """Makes this the thread's tracer inside a block. None pauses tracing."""
+
+    def __init__(self, tracer: Tracer | None) -> None:
+        super().__init__()
+        self._tracer = tracer
+
+    def _change(self) -> None:
+        set_tracing("tracer", self._tracer)
+
+    def _undo(self) -> Undo:
+        return partial(set_tracing, "tracer", this_thread.tracer)
 
 
 def _forget_other_threads() -> None:
@@ -84,18 +98,18 @@ after_fork(_forget_other_threads)
 class Plan:
     """One kernel, specialised to its operands' layouts.
 
-    `twin` is the NumPy version, and takes the operands as NumPy arrays, results first. The first
+    `reference` is the NumPy kernel, which takes the operands, results first. The first
     `writes` operands are written; `out` is the layout of the first. `struct` is the plan for C.
     A `pure` plan cannot fail and changes nothing else. `detail` is for replay's passes.
     """
 
-    __slots__ = ("detail", "name", "out", "pure", "struct", "twin", "writes")
+    __slots__ = ("detail", "name", "out", "pure", "reference", "struct", "writes")
 
     def __init__(
         self,
         name: str,
         out: Layout,
-        twin: Any,
+        reference: Any,
         struct: Any = None,
         writes: int = 1,
         pure: bool = True,
@@ -103,7 +117,7 @@ class Plan:
     ) -> None:
         self.name = name
         self.out = out
-        self.twin = twin
+        self.reference = reference
         self.struct = struct if out.size else None
         self.writes = writes
         self.pure = pure
@@ -149,7 +163,7 @@ def forget_plans() -> None:
         cached.cache_clear()
 
 
-#: Stands for an operand that a call does not have. The twin gets None.
+#: Stands for an operand that a call does not have. The reference gets None.
 ABSENT = Array()
 ABSENT.address = native.pointer(0)
 
@@ -160,26 +174,26 @@ def run(plan: Plan, a: Array = ABSENT, b: Array = ABSENT, c: Array = ABSENT) -> 
     """Run a kernel of up to three operands, and return its result as a new array."""
     layout = plan.out
     try:
-        storage = layout.spares.pop().storage
+        storage = layout.free_list.pop().storage
     except IndexError:
         storage = allocate(layout.block_size)
     out = Array()
     out.layout = layout
     out.storage = storage
     out.address = address = storage.address
-    out.keeps = lease = Lease(out, layout.give_back)
-    lease.storage = storage
+    out.keeps = pooled = PooledBuffer(out, layout.release)
+    pooled.storage = storage
 
     struct = plan.struct
     if not direct or struct is None:
         arrays = (out, a) if b is ABSENT else (out, a, b) if c is ABSENT else (out, a, b, c)
-        if not direct and (recorder := this_thread.recorder) is not None:
-            recorder.note_new(out)
-            if plan.twin is not None:
-                recorder.note_call(plan, arrays)
+        if not direct and (tracer := this_thread.tracer) is not None:
+            tracer.on_allocate(out)
+            if plan.reference is not None:
+                tracer.on_call(plan, arrays)
         if not use_c or struct is None:
-            if plan.twin is not None:
-                _run_twin(plan, arrays)
+            if plan.reference is not None:
+                _run_reference(plan, arrays)
             return out
     if status := _run_in_c(struct, address, a.address, b.address, c.address):
         explain(status, plan, [x for x in (out, a, b, c) if x is not ABSENT])
@@ -206,20 +220,20 @@ def _plan_nothing(layout: Layout) -> Plan:
 
 def run_into(plan: Plan, *arrays: Array) -> None:
     """Run a kernel that writes to the first of these arrays, or the first few."""
-    now = tick()
+    now = next_sequence_number()
     for array in arrays[: plan.writes]:
         if array is not ABSENT:
             storage = array.storage
             if not storage.writable:
                 check_writable(array)
             storage.version = now
-    if not direct and this_thread.recorder is not None:
-        this_thread.recorder.note_call(plan, arrays)
+    if not direct and this_thread.tracer is not None:
+        this_thread.tracer.on_call(plan, arrays)
     if use_c and plan.struct is not None:
         if status := native.lib.pg_run_list(plan.struct, [array.address for array in arrays]):
             explain(status, plan, arrays)
     else:
-        _run_twin(plan, arrays)
+        _run_reference(plan, arrays)
 
 
 def check_writable(array: Array) -> None:
@@ -233,17 +247,19 @@ def check_writable(array: Array) -> None:
 def run_numpy(function: Callable[..., Any], shape: Shape, dtype: DType, *arrays: Array) -> Array:
     """Run a rare kernel that has no C version: `function` returns the result's values."""
 
-    def twin(out: NDArray, *inputs: NDArray) -> None:
+    def reference(out: NDArray, *inputs: NDArray) -> None:
         out[...] = function(*inputs)
 
-    plan = Plan(function.__name__, dense(shape, dtype), twin, pure=False)
+    plan = Plan(function.__name__, dense(shape, dtype), reference, pure=False)
     return run(plan, *arrays)
 
 
 def upload(values: NDArray, dtype: DType) -> Array:
     """Copy a NumPy array in."""
-    if not direct and this_thread.recorder is not None:
-        return cast(Array, this_thread.recorder.upload(values, dtype))
+    if not direct and (tracer := this_thread.tracer) is not None:
+        with tracing(None):
+            out = upload(values, dtype)
+        return tracer.on_upload(out)
     out = empty(dense(values.shape, dtype))
     if values.dtype is dtype:
         _open(out)[...] = values
@@ -261,8 +277,8 @@ def borrowed(values: NDArray, dtype: DType) -> Array:
 
 def download(array: Array) -> NDArray:
     """Copy an array out to NumPy."""
-    if not direct and this_thread.recorder is not None:
-        this_thread.recorder.check_download(array)
+    if not direct and this_thread.tracer is not None:
+        this_thread.tracer.on_download(array)
     return _open(array).copy()
 
 
@@ -301,13 +317,13 @@ def _open(array: Array) -> NDArray:
 
 
 @np.errstate(all="ignore")  # inf and NaN are values, as they are in C
-def _run_twin(plan: Plan, arrays: Sequence[Array]) -> None:
-    plan.twin(*map(_open, arrays))
+def _run_reference(plan: Plan, arrays: Sequence[Array]) -> None:
+    plan.reference(*map(_open, arrays))
 
 
 def explain(status: int, plan: Plan, arrays: Sequence[Array]) -> None:
-    """Raise for a kernel that refused to run. The twin finds a value out of range, and names it."""
+    """Raise for a kernel that refused to run. The NumPy kernel names a value out of range."""
     if status == native.lib.PG_OUT_OF_RANGE:
-        _run_twin(plan, arrays)
+        _run_reference(plan, arrays)
     else:
         raise MemoryError(f"no working memory for {plan.name} with result {plan.out.shape}")

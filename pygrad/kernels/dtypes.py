@@ -4,9 +4,12 @@ import threading
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 DType: TypeAlias = np.dtype[Any]
 NDArray: TypeAlias = np.ndarray[Any, Any]
+#: What a function takes where a tensor is due: a Tensor, an array, a table, lists or a number.
+TensorLike: TypeAlias = ArrayLike
 
 BOOL: DType = np.dtype(bool)
 INT64: DType = np.dtype(np.int64)

@@ -65,17 +65,19 @@ class Function:
         if self is COPY and out.dtype.kind == "f":
             working = out.dtype
 
-        def twin(result: NDArray, *values: NDArray) -> None:
+        def reference(result: NDArray, *values: NDArray) -> None:
             result[...] = self.numpy(*[x.astype(working, copy=False) for x in values])
 
-        def twin_without_casts(result: NDArray, *values: NDArray) -> None:
+        def reference_without_casts(result: NDArray, *values: NDArray) -> None:
             self.numpy(*values, out=result)
 
         is_plain = isinstance(self.numpy, np.ufunc) and all(x.dtype is working for x in inputs)
         if is_plain:  # NumPy's own choice may differ: the square of a bool is an int8
             is_plain = self.numpy(*[np.empty(0, working)] * len(inputs)).dtype == out.dtype
         struct = self._struct(working, [out, *(broadcast(x, out.shape) for x in inputs)])
-        return Plan(self.name, out, twin_without_casts if is_plain else twin, struct, detail=self)
+        return Plan(
+            self.name, out, reference_without_casts if is_plain else reference, struct, detail=self
+        )
 
     def _struct(self, working: DType, operands: list[Layout]) -> Any:
         types, out = [x.dtype for x in operands], operands[0]
@@ -121,7 +123,9 @@ def copy_plan(x: Layout, dtype: DType | None) -> Plan:
 def reordering_plan(x: Layout, axes: Shape, dtype: DType) -> Plan:
     """Plan a contiguous copy with its axes in a new order."""
     plan = copy_plan(transposed(x, axes), dtype)
-    return Plan(plan.name, plan.out, lambda out, x: plan.twin(out, x.transpose(axes)), plan.struct)
+    return Plan(
+        plan.name, plan.out, lambda out, x: plan.reference(out, x.transpose(axes)), plan.struct
+    )
 
 
 def contiguous(x: Array, dtype: DType) -> Array:

@@ -1,4 +1,4 @@
-"""Reading and writing elements chosen by integer arrays."""
+"""Reading and writing elements, or whole rows, chosen by integer arrays."""
 
 import math
 import operator
@@ -8,11 +8,10 @@ import numpy as np
 
 from . import native
 from .array import Array
-from .dispatch import Plan, planner, run_into, run_many
-from .dtypes import FLOAT32, INT64, DType, NDArray, accumulator
+from .dispatch import Plan, planner, run, run_into, run_many
+from .dtypes import FLOAT32, INT64, SHORT_SUM, DType, NDArray, accumulator
 from .elementwise import contiguous, copy, zeros
 from .layout import Layout, Shape, broadcast, dense, sliced
-from .rows import add_rows, take_rows
 
 #: A NumPy index in which `ARRAY` marks the place of each index array. One that has a single ARRAY
 #: may have `ALONG` for all the other axes, which then go along with the index's own axes.
@@ -86,26 +85,26 @@ def _with_slices(template: Template) -> Template:
 def _take_plan(x: Layout, template: Template, *indices: Layout) -> Plan:
     template = _with_slices(template)
 
-    def twin(out: NDArray, values: NDArray, *arrays: NDArray) -> None:
+    def reference(out: NDArray, values: NDArray, *arrays: NDArray) -> None:
         out[...] = values[_key(x.shape, template, arrays)]
 
     shape = taken_shape(x.shape, template, [index.shape for index in indices])
     struct = _struct("take_elements", FLOAT32, x, template, indices, shape)
-    return Plan("take_elements", dense(shape, x.dtype), twin, struct, pure=False)
+    return Plan("take_elements", dense(shape, x.dtype), reference, struct, pure=False)
 
 
 @planner
 def _add_plan(x: Layout, template: Template, *indices: Layout) -> Plan:
     template = _with_slices(template)
 
-    def twin(out: NDArray, added: NDArray, *arrays: NDArray) -> None:
+    def reference(out: NDArray, added: NDArray, *arrays: NDArray) -> None:
         totals = out.astype(accumulator(x.dtype, added.size), copy=False)
         np.add.at(totals, _key(x.shape, template, arrays), added.astype(totals.dtype, copy=False))
         out[...] = totals
 
     shape = taken_shape(x.shape, template, [index.shape for index in indices])
     return Plan(
-        "add_elements", x, twin, _struct("add_elements", x.dtype, x, template, indices, shape)
+        "add_elements", x, reference, _struct("add_elements", x.dtype, x, template, indices, shape)
     )
 
 
@@ -144,3 +143,62 @@ def _struct(
         strides=[strides[i] for i in long], start=start, item_bytes=x.dtype.itemsize,
         indices=len(indices), index=described, size=x.size,
     )  # fmt: skip
+
+
+def take_rows(x: Array, rows: Array, from_end: bool) -> Array:
+    """Return x[rows]. Unless `from_end`, a negative row number is an error."""
+    x, rows = contiguous(x, x.layout.dtype), contiguous(rows, INT64)
+    return run(_take_rows_plan(x.layout, rows.layout.shape, from_end), x, rows)
+
+
+def add_rows(values: Array, shape: Shape, rows: Array) -> Array:
+    """Return zeros of `shape` with the values added to these rows."""
+    dtype, rows = values.layout.dtype, contiguous(rows, INT64)
+    return run(_add_rows_plan(shape, dtype, rows.layout.size), contiguous(values, dtype), rows)
+
+
+def _check_rows(index: NDArray, rows: int, lowest: int) -> NDArray:
+    bad = (index < lowest) | (index >= rows)
+    if bad.any():
+        raise IndexError(
+            f"index {index[bad][0]} is out of range for {rows} rows: it must be from {lowest} "
+            f"to {rows - 1}"
+        )
+    return index
+
+
+def _rows_struct(kernel: str, shape: Shape, dtype: DType, count: int, lowest: int) -> Any:
+    return native.plan(
+        "rows", kernel, FLOAT32 if kernel == "take_rows" else dtype, count=count, rows=shape[0],
+        row_bytes=math.prod(shape[1:]) * dtype.itemsize, lowest_index=lowest,
+    )  # fmt: skip
+
+
+@planner
+def _take_rows_plan(x: Layout, index_shape: Shape, from_end: bool) -> Plan:
+    lowest = -x.shape[0] if from_end else 0
+
+    def reference(out: NDArray, values: NDArray, index: NDArray) -> None:
+        out[...] = values[_check_rows(index, len(values), lowest)]
+
+    struct = _rows_struct("take_rows", x.shape, x.dtype, math.prod(index_shape), lowest)
+    return Plan(
+        "take_rows", dense(index_shape + x.shape[1:], x.dtype), reference, struct, pure=False
+    )
+
+
+@planner
+def _add_rows_plan(shape: Shape, dtype: DType, count: int) -> Plan:
+    def reference(out: NDArray, values: NDArray, index: NDArray) -> None:
+        out[...] = 0
+        index = _check_rows(index, len(out), -len(out))
+        if count <= SHORT_SUM:
+            np.add.at(out, index, values)
+            return
+        used, places = np.unique(index % len(out), return_inverse=True)
+        totals = np.zeros((len(used), *shape[1:]))
+        np.add.at(totals, places.reshape(index.shape), values.astype(float, copy=False))
+        out[used] = totals
+
+    struct = _rows_struct("add_rows", shape, dtype, count, -shape[0])
+    return Plan("add_rows", dense(shape, dtype), reference, struct)

@@ -39,8 +39,8 @@ class Layout:
         reach = [(n - 1) * stride * dtype.itemsize for n, stride in zip(shape, strides)]
         self.span = sum(r for r in reach if r < 0), sum(r for r in reach if r > 0) + dtype.itemsize
         self.block_size = memory.block_size(self.size * dtype.itemsize)
-        self.spares = memory.spares_of(self.block_size)
-        self.give_back = self.spares.append
+        self.free_list = memory.free_list_of(self.block_size)
+        self.release = self.free_list.append
 
     @property
     def repeats(self) -> bool:
@@ -60,7 +60,7 @@ class Layout:
 
 
 #: Part of an array: its layout, and the offset of its first element.
-Window: TypeAlias = tuple[Layout, int]
+StridedView: TypeAlias = tuple[Layout, int]
 
 _alive: weakref.WeakValueDictionary[Any, Layout] = weakref.WeakValueDictionary()
 
@@ -217,7 +217,7 @@ def reshaped(layout: Layout, shape: Shape) -> Layout | None:
     return strided(full, tuple(reversed(strides)), layout.dtype)
 
 
-def sliced(layout: Layout, key: Sequence[Any]) -> Window:
+def sliced(layout: Layout, key: Sequence[Any]) -> StridedView:
     """Index with integers, slices, None and at most one ellipsis."""
     old_shape, old_strides = layout.shape, layout.strides
     ellipses = key.count(...)

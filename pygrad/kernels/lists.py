@@ -51,17 +51,17 @@ def _struct(kernel: str, dtype: DType, sizes: Sequence[int], **fields: Any) -> A
 
 @planner
 def _squares_plan(*layouts: Layout) -> tuple[Plan, DType]:
-    def twin(out: NDArray, *arrays: NDArray) -> None:
+    def reference(out: NDArray, *arrays: NDArray) -> None:
         out[...] = [np.square(x, dtype=FLOAT64).sum() for x in arrays]
 
     dtype, sizes = promote(*(x.dtype for x in layouts)), [x.size for x in layouts]
     struct = _struct("sums_of_squares", dtype, sizes)
-    return Plan("sums_of_squares", dense((len(sizes),), FLOAT64), twin, struct), dtype
+    return Plan("sums_of_squares", dense((len(sizes),), FLOAT64), reference, struct), dtype
 
 
 @planner
 def _norm_plan(*layouts: Layout) -> tuple[Plan, DType]:
-    def twin(out: NDArray, *arrays: NDArray) -> None:
+    def reference(out: NDArray, *arrays: NDArray) -> None:
         total = sum(np.square(x, dtype=FLOAT64).sum() for x in arrays)
         out[...] = np.sqrt(total)
         if dtype is FLOAT64 and (total < LEAST_SQUARES[FLOAT64] or total == np.inf):
@@ -69,12 +69,14 @@ def _norm_plan(*layouts: Layout) -> tuple[Plan, DType]:
             out[...] = np.hypot.reduce([np.sqrt(m.squares[0]) / m.unit[0] for m in each])
 
     dtype, sizes = promote(*(x.dtype for x in layouts)), [x.size for x in layouts]
-    return Plan("joint_norm", dense((), FLOAT64), twin, _struct("joint_norm", dtype, sizes)), dtype
+    return Plan(
+        "joint_norm", dense((), FLOAT64), reference, _struct("joint_norm", dtype, sizes)
+    ), dtype
 
 
 @planner
 def _pack_plan(only_finite: bool, *layouts: Layout) -> tuple[Plan, bool]:
-    def twin(out: NDArray, *arrays: NDArray) -> None:
+    def reference(out: NDArray, *arrays: NDArray) -> None:
         np.concatenate(arrays, axis=None, out=out)
         if only_finite and not np.isfinite(out).all():
             raise NotFinite("a value is NaN or infinite")
@@ -82,5 +84,5 @@ def _pack_plan(only_finite: bool, *layouts: Layout) -> tuple[Plan, bool]:
     dtype, sizes = layouts[0].dtype, [x.size for x in layouts]
     moved_as = FLOAT64 if dtype.itemsize == 8 else dtype  # its bits are unchanged
     struct = _struct("pack", moved_as, sizes, only_finite=only_finite)
-    plan = Plan("pack", dense((sum(sizes),), dtype), twin, struct, pure=not only_finite)
+    plan = Plan("pack", dense((sum(sizes),), dtype), reference, struct, pure=not only_finite)
     return plan, all(x.contiguous for x in layouts)

@@ -17,19 +17,21 @@ NUMPY_DEPTH = 2048  # of one piece of a sum, since NumPy may add its terms one b
 def matmul(
     a: Array,
     b: Array,
-    turn_a: bool = False,
-    turn_b: bool = False,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
     bias: Array = ABSENT,
     activation: Function | None = None,
 ) -> Array:
-    """Return activation(a b + bias) under NumPy's rules. A turned operand is transposed."""
+    """Return activation(a b + bias) under NumPy's rules. Either factor may be transposed first."""
     if a.layout.dtype is not b.layout.dtype:
         dtype = dtypes.promote(a.layout.dtype, b.layout.dtype)
         a, b = (x if x.layout.dtype is dtype else copy(x, dtype) for x in (a, b))
     if bias is ABSENT:
-        return run(_plan(a.layout, b.layout, turn_a, turn_b, None, activation), a, b)
+        return run(_plan(a.layout, b.layout, transpose_a, transpose_b, None, activation), a, b)
     bias = contiguous(bias, a.layout.dtype)
-    return run(_plan(a.layout, b.layout, turn_a, turn_b, bias.layout, activation), a, b, bias)
+    return run(
+        _plan(a.layout, b.layout, transpose_a, transpose_b, bias.layout, activation), a, b, bias
+    )
 
 
 def in_pieces(x: NDArray, y: NDArray) -> Any:
@@ -43,14 +45,20 @@ def in_pieces(x: NDArray, y: NDArray) -> Any:
     return total
 
 
-def _products(turn_a: bool, turn_b: bool) -> PlanTable:
+def _products(transpose_a: bool, transpose_b: bool) -> PlanTable:
     return PlanTable(
-        lambda a, b: _plan(a, b, turn_a, turn_b, None, None) if a.dtype is b.dtype else None, 2
+        lambda a, b: (
+            _plan(a, b, transpose_a, transpose_b, None, None) if a.dtype is b.dtype else None
+        ),
+        2,
     )
 
 
-#: PRODUCTS[turn_a][turn_b][a.layout][b.layout] plans a b alone, or is None if the dtypes differ.
-PRODUCTS = [[_products(turn_a, turn_b) for turn_b in (False, True)] for turn_a in (False, True)]
+#: [transpose_a][transpose_b][a.layout][b.layout] plans a b alone, or is None if the dtypes differ.
+PRODUCTS = [
+    [_products(transpose_a, transpose_b) for transpose_b in (False, True)]
+    for transpose_a in (False, True)
+]
 
 
 class Product(NamedTuple):
@@ -58,14 +66,14 @@ class Product(NamedTuple):
 
     a: Layout
     b: Layout
-    turn_a: bool
-    turn_b: bool
+    transpose_a: bool
+    transpose_b: bool
     addend: Layout | None
     epilogue: Function | None
 
     def plan_with(self, epilogue: Function) -> Plan:
         """Plan it with an epilogue. The operands are out, a, b, the addend and `other`."""
-        return _plan(self.a, self.b, self.turn_a, self.turn_b, self.addend, epilogue)
+        return _plan(self.a, self.b, self.transpose_a, self.transpose_b, self.addend, epilogue)
 
 
 def _turned(layout: Layout, turn: bool) -> Layout:
@@ -77,13 +85,13 @@ def _turned(layout: Layout, turn: bool) -> Layout:
 def _plan(
     a: Layout,
     b: Layout,
-    turn_a: bool,
-    turn_b: bool,
+    transpose_a: bool,
+    transpose_b: bool,
     addend: Layout | None,
     epilogue: Function | None,
 ) -> Plan:
-    product = Product(a, b, turn_a, turn_b, addend, epilogue)
-    a, b = _turned(a, turn_a), _turned(b, turn_b)
+    product = Product(a, b, transpose_a, transpose_b, addend, epilogue)
+    a, b = _turned(a, transpose_a), _turned(b, transpose_b)
     if not a.shape or not b.shape:
         raise ValueError(f"cannot multiply {a.shape} by {b.shape} as matrices; use * for a scalar")
     given, a_is_vector, b_is_vector = (a.shape, b.shape), len(a.shape) == 1, len(b.shape) == 1
@@ -100,14 +108,14 @@ def _plan(
     if addend is not None and addend.shape not in ((cols,), (rows, cols)):
         raise ValueError(f"a bias of shape {addend.shape} does not fit a result of {out.shape}")
 
-    def twin(
+    def reference(
         result: NDArray,
         x: NDArray,
         y: NDArray,
         added: NDArray | None = None,
         other: NDArray | None = None,
     ) -> None:
-        x, y = x.mT if turn_a else x, y.mT if turn_b else y
+        x, y = x.mT if transpose_a else x, y.mT if transpose_b else y
         if added is not None:
             np.add(in_pieces(x, y), added, out=result)
         elif depth > NUMPY_DEPTH:
@@ -141,11 +149,11 @@ def _plan(
         or len(axes) > native.lib.PG_MAX_DIMS
         or (epilogue and not function)
     ):
-        return Plan("matmul", out, twin)
+        return Plan("matmul", out, reference)
     struct = native.plan(
         "matmul", "matmul", a.dtype, epilogue=function or native.ffi.NULL,
         rows=rows, cols=cols, depth=depth, a_row=a_row, a_col=a_col, b_row=b_row, b_col=b_col,
         has_addend=addend is not None, addend_row=cols if by_row else 0, batch_ndim=len(axes),
         **dict(zip(("batch_shape", "a_batch", "b_batch"), zip(*axes))),
     )  # fmt: skip
-    return Plan("matmul", out, twin, struct, detail=product)
+    return Plan("matmul", out, reference, struct, detail=product)

@@ -15,17 +15,17 @@ from . import native
 from .dtypes import NDArray
 
 ALIGNMENT = 64
-SPARE_BYTES = 256 << 20  # kept in all, when new memory is needed
-SPARE_BYTES_PER_SIZE = 64 << 20
+FREE_BYTES = 256 << 20  # kept in all, when new memory is needed
+FREE_BYTES_PER_SIZE = 64 << 20
 BOOKKEEPING_BYTES = 448  # the Python objects around one block
 LARGE = 64 << 10
 
 #: Returns a number greater than every one before. It dates both writes and graph nodes.
-tick = itertools.count(1).__next__
+next_sequence_number = itertools.count(1).__next__
 
 
 class Storage:
-    """A run of bytes. `version` is the tick of the last write in place."""
+    """A run of bytes. `version` is the next_sequence_number of the last write in place."""
 
     __slots__ = ("address", "bytes", "constant", "is_ours", "last_opened", "version", "writable")
 
@@ -39,8 +39,8 @@ class Storage:
         self.last_opened: tuple[Any, ...] = (None,)  # a layout, an address, and their NumPy array
 
 
-class Lease(weakref.ref[Any]):
-    """Puts itself, and so its storage, among the spares when the array that holds it dies.
+class PooledBuffer(weakref.ref[Any]):
+    """Puts itself, and so its storage, among the free_list when the array that holds it dies.
 
     A `__del__` method would do the same, but Python drops a Ctrl-C that arrives inside one.
     """
@@ -49,31 +49,31 @@ class Lease(weakref.ref[Any]):
     storage: Storage
 
 
-_spares: dict[int, deque[Lease]] = {}
+_free_lists: dict[int, deque[PooledBuffer]] = {}
 
 
 def block_size(nbytes: int) -> int:
-    """Round up to one of four sizes per doubling, so that near sizes share their spares."""
+    """Round up to one of four sizes per doubling, so that near sizes share their free_list."""
     step = max(ALIGNMENT, 1 << max(nbytes.bit_length() - 3, 0))
     return max(ALIGNMENT, -(-nbytes // step) * step)
 
 
-def spares_of(size: int) -> deque[Lease]:
+def free_list_of(size: int) -> deque[PooledBuffer]:
     """Return the spare blocks of one block size."""
-    if size not in _spares:
-        most = max(SPARE_BYTES_PER_SIZE // (size + BOOKKEEPING_BYTES), size <= SPARE_BYTES)
-        _spares.setdefault(size, deque(maxlen=most))
-    return _spares[size]
+    if size not in _free_lists:
+        most = max(FREE_BYTES_PER_SIZE // (size + BOOKKEEPING_BYTES), size <= FREE_BYTES)
+        _free_lists.setdefault(size, deque(maxlen=most))
+    return _free_lists[size]
 
 
 def allocate(size: int) -> Storage:
-    """Return a new block, first letting go of spares if there are too many."""
+    """Return a new block, first letting go of free_list if there are too many."""
     if size >= LARGE:
         kept = 0
-        for spare_size, spares in sorted(_spares.copy().items()):
-            kept += (spare_size + BOOKKEEPING_BYTES) * len(spares)
-            if kept > SPARE_BYTES:
-                spares.clear()
+        for spare_size, free_list in sorted(_free_lists.copy().items()):
+            kept += (spare_size + BOOKKEEPING_BYTES) * len(free_list)
+            if kept > FREE_BYTES:
+                free_list.clear()
     raw = np.empty(size + ALIGNMENT, np.uint8)
     address = raw.ctypes.data
     start = -address % ALIGNMENT

@@ -72,7 +72,7 @@ def _spread_plan(
     gone = some_axes(axes, len(x.shape))
     least_ratio = centred * math.prod(x.shape[i] for i in gone) / FARTHEST_FOR_VARIANCE**2
 
-    def twin(result: NDArray, values: NDArray, squares: NDArray, mean: Any = None) -> None:
+    def reference(result: NDArray, values: NDArray, squares: NDArray, mean: Any = None) -> None:
         result[...] = np.sqrt(squares / divisor) if root else squares / divisor
         if x.size and (inexact := _inexact(squares, mean, least_ratio)).any():
             m = exact_moments(values, gone, centred)
@@ -83,14 +83,16 @@ def _spread_plan(
             np.copyto(result, exact.reshape(out.shape), where=redone)
 
     struct = _struct("spread", x, x, gone, divisor=divisor, least_ratio=least_ratio, root=root)
-    return Plan("spread", out, twin, struct)
+    return Plan("spread", out, reference, struct)
 
 
 @planner
 def _restandardize_plan(out: Layout, x: Layout, axes: Shape, eps: float) -> Plan:
     gone, least_ratio = some_axes(axes, len(x.shape)), FARTHEST_TO_STANDARDIZE**-2
 
-    def twin(result: NDArray, mean: NDArray, variance: NDArray, scale: NDArray, x: NDArray) -> None:
+    def reference(
+        result: NDArray, mean: NDArray, variance: NDArray, scale: NDArray, x: NDArray
+    ) -> None:
         if not (x.size and (inexact := _inexact(variance, mean, least_ratio, eps)).any()):
             return
         m = exact_moments(x, gone, True)
@@ -104,7 +106,7 @@ def _restandardize_plan(out: Layout, x: Layout, axes: Shape, eps: float) -> Plan
             np.copyto(statistic.reshape(redone.shape), values, where=redone)
 
     struct = _struct("restandardize", x, out, gone, eps=eps, least_ratio=least_ratio)
-    return Plan("restandardize", out, twin, struct, writes=4)
+    return Plan("restandardize", out, reference, struct, writes=4)
 
 
 def _struct(kernel: str, x: Layout, out: Layout, gone: Shape, **fields: Any) -> Any:

@@ -116,11 +116,11 @@ def _plan(rule: str, *weights: Layout) -> Plan | None:
         return None
     writes = len(weights) * ARRAYS_PER_WEIGHT
 
-    def twin(*arrays: NDArray) -> None:
+    def reference(*arrays: NDArray) -> None:
         for i, g in enumerate(arrays[writes:-1]):
             own = arrays[i * ARRAYS_PER_WEIGHT : (i + 1) * ARRAYS_PER_WEIGHT]
             _update_one(rule, arrays[-1].tolist(), g, *own)
 
     sizes = [x.size for x in weights]
     struct = native.plan("update", rule, weights[0].dtype, parameters=len(sizes), sizes=sizes)
-    return Plan(rule, weights[0], twin, struct, writes)
+    return Plan(rule, weights[0], reference, struct, writes)

@@ -50,7 +50,7 @@ class Perceptrons:
         )
         self._in_order = upload(np.arange(rows), INT64)
 
-        def twin(w: NDArray, b: NDArray, sums: NDArray, *rest: NDArray) -> None:
+        def reference(w: NDArray, b: NDArray, sums: NDArray, *rest: NDArray) -> None:
             offered, taken, values, away, order, rates, starts, columns = rest
             sums[:, :2], is_active = 0, rates[:, None] != 0
             losses, penalties, norms = sums[:, 0], sums[:, 1], sums[:, 2:]
@@ -78,7 +78,7 @@ class Perceptrons:
             "perceptron", "perceptron", dtype, rows=rows, features=features, outputs=outputs,
             sparse=is_sparse, has_bias=learns_bias, decay=decay, pull=pull,
         )  # fmt: skip
-        self._plan = Plan("perceptron", self.weights.layout, twin, struct, writes=5)
+        self._plan = Plan("perceptron", self.weights.layout, reference, struct, writes=5)
 
     def epoch(self, rates: NDArray, generator: Array | None) -> NDArray:
         """Go through the rows, shuffled if there is a generator, and return each one's summed loss.

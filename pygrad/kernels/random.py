@@ -84,7 +84,7 @@ def _plan(
     dtype = out.dtype if out.dtype.kind == "f" else FLOAT64
     digits, count = np.finfo(dtype).nmant + 1, draws * out.size
 
-    def twin(result: NDArray, key_and_counter: NDArray) -> None:
+    def reference(result: NDArray, key_and_counter: NDArray) -> None:
         with _counter_lock:
             key, first = key_and_counter.astype(np.uint64)
             key_and_counter[1] += count
@@ -93,7 +93,7 @@ def _plan(
         result.reshape(-1)[:] = shaped(*vectors)
 
     struct = native.plan("random", name, dtype, count=out.size, **fields)
-    return Plan(name, out, twin, struct, pure=False)
+    return Plan(name, out, reference, struct, pure=False)
 
 
 @planner

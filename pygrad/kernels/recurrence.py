@@ -1,22 +1,94 @@
-"""The time loop of a recurrent layer, forward and backward.
+"""Recurrent cells and their time loop, forward and backward.
 
-`drive` is (batch, steps, sums): each step's input through its weight. `states` has one more step:
-the first state comes before the others, or after them if `reverse`. An LSTM's state is h and c side
-by side. A row past its length keeps its state. The batch comes first so that each thread's rows are
-one run of memory, here and in the products around.
+`projection` is (batch, steps, sums): each step's input times its weight. `states` has one more
+step: the first state comes before the others, or after them if `reverse`. An LSTM's state is h and
+c side by side. A row past its length keeps its state. The batch comes first so that each thread's
+rows are one run of memory, here and in the products around.
 """
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import cells, native
+from . import native
 from .array import Array
 from .dispatch import ABSENT, Plan, empty, planner, run_into
 from .dtypes import INT64, DType, NDArray
 from .elementwise import contiguous
 from .layout import Shape, dense
+from .special import masked_product, sigmoid
+
+GATE_PARTS = 4
+
+
+class Cell(NamedTuple):
+    """A cell's state and sums are these many times as wide as its h.
+
+    forward(projection, sums, before) returns the state and the gates to keep.
+    backward(d_state, after, before, gates) returns the gradients of the projection, of the sums,
+    and directly of `before`.
+    """
+
+    name: str
+    states: int
+    sums: int
+    forward: Callable[..., Any]
+    backward: Callable[..., Any]
+
+
+def _sigmoid_gradient(g: NDArray, out: NDArray) -> Any:
+    return masked_product(g, out * (1 - out))
+
+
+def _tanh_gradient(g: NDArray, out: NDArray) -> Any:
+    return masked_product(g, 1 - out * out)
+
+
+def _elman(name: str, activation: Callable[..., Any], gradient: Callable[..., Any]) -> Cell:
+    return Cell(
+        name, 1, 1,
+        lambda projection, sums, before: (activation(projection + sums), None),
+        lambda d_h, after, before, gates: [*[gradient(d_h, after)] * 2, np.zeros_like(after)],
+    )  # fmt: skip
+
+
+def _lstm_forward(projection: NDArray, sums: NDArray, before: NDArray) -> Any:
+    i, f, g, o = np.hsplit(projection + sums, 4)
+    i, f, g, o = sigmoid(i), sigmoid(f), np.tanh(g), sigmoid(o)
+    c = f * np.hsplit(before, 2)[1] + i * g
+    return np.hstack([o * np.tanh(c), c]), np.hstack([i, f, g, o])
+
+
+def _lstm_backward(d_state: NDArray, after: NDArray, before: NDArray, gates: NDArray) -> Any:
+    (i, f, g, o), (d_h, d_c) = np.hsplit(gates, 4), np.hsplit(d_state, 2)
+    squashed = np.tanh(np.hsplit(after, 2)[1])
+    d_c = d_c + _tanh_gradient(d_h * o, squashed)
+    d_i, d_f = _sigmoid_gradient(d_c * g, i), _sigmoid_gradient(d_c * np.hsplit(before, 2)[1], f)
+    d_sums = np.hstack([d_i, d_f, _tanh_gradient(d_c * i, g), _sigmoid_gradient(d_h * squashed, o)])
+    return d_sums, d_sums, np.hstack([np.zeros_like(d_h), d_c * f])
+
+
+def _gru_forward(projection: NDArray, sums: NDArray, before: NDArray) -> Any:
+    (x_r, x_z, x_n), (h_r, h_z, h_n) = np.hsplit(projection, 3), np.hsplit(sums, 3)
+    r, z = sigmoid(x_r + h_r), sigmoid(x_z + h_z)
+    candidate = np.tanh(x_n + r * h_n)
+    return candidate + z * (before - candidate), np.hstack([r, z, h_n, candidate])
+
+
+def _gru_backward(d_h: NDArray, after: NDArray, before: NDArray, gates: NDArray) -> Any:
+    r, z, h_n, candidate = np.hsplit(gates, 4)
+    d_inner = _tanh_gradient(d_h * (1 - z), candidate)
+    d_r, d_z = _sigmoid_gradient(d_inner * h_n, r), _sigmoid_gradient(d_h * (before - candidate), z)
+    return np.hstack([d_r, d_z, d_inner]), np.hstack([d_r, d_z, d_inner * r]), d_h * z
+
+
+CELLS = {
+    "tanh": _elman("tanh", np.tanh, _tanh_gradient),
+    "relu": _elman("relu", lambda x: np.maximum(x, 0), lambda g, out: np.where(out <= 0, 0, g)),
+    "lstm": Cell("lstm", 2, 4, _lstm_forward, _lstm_backward),
+    "gru": Cell("gru", 1, 3, _gru_forward, _gru_backward),
+}
 
 
 def steps_in_order(steps: int, reverse: bool) -> Iterator[tuple[int, int, int]]:
@@ -26,8 +98,8 @@ def steps_in_order(steps: int, reverse: bool) -> Iterator[tuple[int, int, int]]:
 
 
 def forward(
-    cell: cells.Cell,
-    drive: Array,
+    cell: Cell,
+    projection: Array,
     first: Array,
     weight: Array,
     bias: Array | None,
@@ -37,33 +109,33 @@ def forward(
 ) -> tuple[Array, Array | None]:
     """Return the states, and a gated cell's gates, for each step if it is to keep them.
 
-    The weight is (sums, width). Only a GRU takes a bias; the others' belongs in the drive.
+    The weight is (sums, width). Only a GRU takes a bias; the others' belongs in the projection.
     """
     dtype, (batch, steps, sums), width = (
         weight.layout.dtype,
-        drive.layout.shape,
+        projection.layout.shape,
         weight.layout.shape[-1],
     )
     shapes = first.layout.shape, weight.layout.shape, sums, bias.layout.shape if bias else (sums,)
     if shapes != ((batch, cell.states * width), (sums, width), cell.sums * width, (sums,)):
         raise ValueError(
-            f"a recurrence over {drive.layout.shape} cannot use a state of shape "
+            f"a recurrence over {projection.layout.shape} cannot use a state of shape "
             f"{first.layout.shape} and a weight of shape {weight.layout.shape}"
         )
     plan = _forward_plan(cell, (batch, steps, width), dtype, reverse, keeps_gates)
     gates = (
-        empty(dense((batch, steps if keeps_gates else 1, cells.GATE_PARTS * width), dtype))
+        empty(dense((batch, steps if keeps_gates else 1, GATE_PARTS * width), dtype))
         if cell.sums > 1
         else None
     )
     states = empty(plan.out)
-    inputs = [_plain(x, dtype) for x in (drive, first, weight, bias)]
+    inputs = [_plain(x, dtype) for x in (projection, first, weight, bias)]
     run_into(plan, states, gates or ABSENT, *inputs, _plain(lengths, INT64))
     return states, gates
 
 
 def backward(
-    cell: cells.Cell,
+    cell: Cell,
     d_states: Array,
     states: Array,
     gates: Array | None,
@@ -71,14 +143,14 @@ def backward(
     lengths: Array | None,
     reverse: bool,
 ) -> tuple[Array, Array, Array]:
-    """Return the gradients of the drive, the first state, and each step's h weightᵀ + bias."""
+    """Return the gradients of the projection, the first state, and each step's h weightᵀ + bias."""
     dtype, (batch, slots, state_width) = weight.layout.dtype, states.layout.shape
     plan = _backward_plan(cell, (batch, slots - 1, weight.layout.shape[1]), dtype, reverse)
-    d_drive, d_first = empty(plan.out), empty(dense((batch, state_width), dtype))
+    d_projection, d_first = empty(plan.out), empty(dense((batch, state_width), dtype))
     d_sums = empty(plan.out) if cell.name == "gru" else None
     inputs = [_plain(x, dtype) for x in (d_states, states, gates, weight)]
-    run_into(plan, d_drive, d_first, d_sums or ABSENT, *inputs, _plain(lengths, INT64))
-    return d_drive, d_first, d_sums or d_drive
+    run_into(plan, d_projection, d_first, d_sums or ABSENT, *inputs, _plain(lengths, INT64))
+    return d_projection, d_first, d_sums or d_projection
 
 
 def _plain(x: Array | None, dtype: DType) -> Array:
@@ -86,7 +158,7 @@ def _plain(x: Array | None, dtype: DType) -> Array:
 
 
 def _struct(
-    kernel: str, cell: cells.Cell, function: str, shape: Shape, dtype: DType, **fields: Any
+    kernel: str, cell: Cell, function: str, shape: Shape, dtype: DType, **fields: Any
 ) -> Any:
     batch, steps, width = shape
     return native.plan(
@@ -98,18 +170,18 @@ def _struct(
 
 
 @planner
-def _forward_plan(
-    cell: cells.Cell, shape: Shape, dtype: DType, reverse: bool, keeps_gates: bool
-) -> Plan:
+def _forward_plan(cell: Cell, shape: Shape, dtype: DType, reverse: bool, keeps_gates: bool) -> Plan:
     batch, steps, width = shape
 
-    def twin(states: NDArray, gates: Any, drive: NDArray, first: NDArray, *rest: Any) -> None:
+    def reference(
+        states: NDArray, gates: Any, projection: NDArray, first: NDArray, *rest: Any
+    ) -> None:
         weight, bias, lengths = rest
         states[:, -1 if reverse else 0] = first
         for t, before, after in steps_in_order(steps, reverse):
             sums = states[:, before, :width] @ weight.T
             sums = sums if bias is None else sums + bias
-            states[:, after], kept = cell.forward(drive[:, t], sums, states[:, before])
+            states[:, after], kept = cell.forward(projection[:, t], sums, states[:, before])
             if gates is not None:
                 gates[:, t if keeps_gates else 0] = kept
             if lengths is not None:
@@ -121,21 +193,24 @@ def _forward_plan(
     return Plan(
         f"recurrence_{cell.name}",
         dense((batch, steps + 1, cell.states * width), dtype),
-        twin,
+        reference,
         struct,
         writes=2,
     )
 
 
 @planner
-def _backward_plan(cell: cells.Cell, shape: Shape, dtype: DType, reverse: bool) -> Plan:
+def _backward_plan(cell: Cell, shape: Shape, dtype: DType, reverse: bool) -> Plan:
     batch, steps, width = shape
 
-    def twin(
-        d_drive: NDArray, d_first: NDArray, d_sums: Any, d_states: NDArray, *rest: Any
+    def reference(
+        d_projection: NDArray, d_first: NDArray, d_sums: Any, d_states: NDArray, *rest: Any
     ) -> None:
         states, gates, weight, lengths = rest
-        d_state, d_sums = d_states[:, 0 if reverse else -1], d_drive if d_sums is None else d_sums
+        d_state, d_sums = (
+            d_states[:, 0 if reverse else -1],
+            d_projection if d_sums is None else d_sums,
+        )
         for t, before, after in reversed(list(steps_in_order(steps, reverse))):
             kept = None if gates is None else gates[:, t]
             found = cell.backward(d_state, states[:, after], states[:, before], kept)
@@ -145,7 +220,7 @@ def _backward_plan(cell: cells.Cell, shape: Shape, dtype: DType, reverse: bool) 
                     *(np.where(ended, 0, x) for x in found[:2]),
                     np.where(ended, d_state, found[2]),
                 ]
-            d_drive[:, t], d_sums[:, t], direct = found
+            d_projection[:, t], d_sums[:, t], direct = found
             d_state = direct + d_states[:, before]
             d_state[:, :width] += d_sums[:, t] @ weight
         d_first[...] = d_state
@@ -154,4 +229,4 @@ def _backward_plan(cell: cells.Cell, shape: Shape, dtype: DType, reverse: bool) 
         "recurrence_backward", cell, f"{cell.name}_gradient", shape, dtype, reverse=reverse
     )
     out = dense((batch, steps, cell.sums * width), dtype)
-    return Plan(f"recurrence_{cell.name}_backward", out, twin, struct, writes=3)
+    return Plan(f"recurrence_{cell.name}_backward", out, reference, struct, writes=3)

@@ -33,12 +33,12 @@ def argmax(x: Array, keepdims: bool) -> Array:
 
 @planner
 def _argmax_plan(x: Layout, keepdims: bool) -> Plan:
-    def twin(out: NDArray, values: NDArray) -> None:
+    def reference(out: NDArray, values: NDArray) -> None:
         out[...] = values.argmax(-1, keepdims=keepdims)
 
     out = dense(reduced_shape(x.shape, -1, keepdims), INT64)
     struct = native.plan("softmax", "argmax", x.dtype, rows=out.size, cols=x.shape[-1])
-    return Plan("argmax", out, twin, struct)
+    return Plan("argmax", out, reference, struct)
 
 
 def cumsum(x: Array, axis: int, reverse: bool) -> Array:
@@ -49,13 +49,13 @@ def cumsum(x: Array, axis: int, reverse: bool) -> Array:
 
 @planner
 def _cumsum_plan(x: Layout, axis: int, reverse: bool) -> Plan:
-    def twin(out: NDArray, values: NDArray) -> None:
+    def reference(out: NDArray, values: NDArray) -> None:
         if reverse:
             out, values = np.flip(out, axis), np.flip(values, axis)
         out[...] = values.cumsum(axis, FLOAT64 if x.dtype.kind == "f" else None)
 
     struct = _running_struct("cumsum", x, axis, reverse=reverse)
-    return Plan("cumsum", dense(x.shape, sum_dtype(x.dtype)), twin, struct)
+    return Plan("cumsum", dense(x.shape, sum_dtype(x.dtype)), reference, struct)
 
 
 def other_factors(x: Array, axis: int) -> Array:
@@ -66,12 +66,12 @@ def other_factors(x: Array, axis: int) -> Array:
 
 @planner
 def _other_factors_plan(x: Layout, axis: int) -> Plan:
-    def twin(out: NDArray, values: NDArray) -> None:
+    def reference(out: NDArray, values: NDArray) -> None:
         out, values = np.moveaxis(out, axis, 0), np.moveaxis(values, axis, 0)
         (before, up), (after, down) = map(_running_products, (values[:-1], values[:0:-1]))
         out[...] = np.ldexp(before * after[::-1], up + down[::-1])
 
-    return Plan("other_factors", x, twin, _running_struct("other_factors", x, axis))
+    return Plan("other_factors", x, reference, _running_struct("other_factors", x, axis))
 
 
 def _is_abnormal(x: NDArray) -> Any:
@@ -158,7 +158,7 @@ def _one_pass(name: str, out: Layout, sizes: tuple[int, int, int], divisor: floa
     wide = FLOAT64 if kernel in ("sum", "prod") and out.dtype.kind == "f" else out.dtype
     combine = _UFUNCS[kernel].reduce
 
-    def twin(result: NDArray, x: NDArray) -> None:
+    def reference(result: NDArray, x: NDArray) -> None:
         lines = x.ravel("K").reshape(sizes)
         total = combine(lines, axis=1, dtype=wide)
         if divisor != 1:
@@ -174,4 +174,4 @@ def _one_pass(name: str, out: Layout, sizes: tuple[int, int, int], divisor: floa
     struct = native.plan(
         "reduce", kernel, out.dtype, outer=outer, length=length, inner=inner, divisor=divisor
     )
-    return Plan(name, out, twin, struct if length else None)
+    return Plan(name, out, reference, struct if length else None)

@@ -9,7 +9,7 @@ from . import native
 from .dispatch import Plan
 from .dtypes import FLOAT32, NDArray
 from .elementwise import COPY
-from .layout import Layout, Window
+from .layout import Layout, StridedView
 
 
 class Step(NamedTuple):
@@ -24,13 +24,13 @@ class Step(NamedTuple):
 class Series(tuple[Step, ...]):
     """What a merged plan was made from. It keeps alive the structs that C points to."""
 
-    def plan(self, name: str, out: Layout, twin: Any) -> Plan:
+    def plan(self, name: str, out: Layout, reference: Any) -> Plan:
         """Plan all the steps as one kernel."""
         steps = [(step.plan.struct, *step[1:]) for step in self]
         struct = None
         if all(step.plan.struct for step in self):
             struct = native.plan("series", "series", FLOAT32, count=len(steps), steps=steps)
-        return Plan(name, out, twin, struct, detail=self)
+        return Plan(name, out, reference, struct, detail=self)
 
 
 def in_series(plans: list[Plan]) -> list[Plan]:
@@ -41,18 +41,18 @@ def in_series(plans: list[Plan]) -> list[Plan]:
     if any(plan.out.block_size > native.lib.PG_SERIES_BYTES for plan in earlier):
         return plans
 
-    def twin(out: NDArray, x: NDArray) -> None:
+    def reference(out: NDArray, x: NDArray) -> None:
         for plan in earlier:
-            plan.twin(made := np.empty(plan.out.shape, plan.out.dtype), x)
+            plan.reference(made := np.empty(plan.out.shape, plan.out.dtype), x)
             x = made
-        last.twin(out, x)
+        last.reference(out, x)
 
     places = [1, *(-1 - i % 2 for i in range(len(earlier))), 0]
     steps = Series(map(Step, plans, places[1:], places))
-    return [steps.plan(last.name, last.out, twin)]
+    return [steps.plan(last.name, last.out, reference)]
 
 
-def tiling_plan(whole: Layout, windows: Sequence[Window], parts: Sequence[Layout]) -> Plan:
+def tiling_plan(whole: Layout, windows: Sequence[StridedView], parts: Sequence[Layout]) -> Plan:
     """Plan copying each part into its window of a new array. The windows cover it once."""
     item = whole.dtype.itemsize
     copies = Series(
@@ -61,12 +61,12 @@ def tiling_plan(whole: Layout, windows: Sequence[Window], parts: Sequence[Layout
         if window.size
     )
 
-    def twin(*arrays: NDArray) -> None:
+    def reference(*arrays: NDArray) -> None:
         memory = arrays[0].ravel("K")
         for plan, _, place, offset in copies:
             strides = [stride * item for stride in plan.out.strides]
-            plan.twin(
+            plan.reference(
                 np.ndarray(plan.out.shape, whole.dtype, memory, offset, strides), arrays[place]
             )
 
-    return copies.plan("join", whole, twin)
+    return copies.plan("join", whole, reference)

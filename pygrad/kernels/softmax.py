@@ -64,7 +64,7 @@ def _softmax_plans(x: Layout, axis: int, log: bool) -> list[Plan]:
 
 
 def _plan(x: Layout, axis: int, log: bool) -> Plan:
-    def twin(out: NDArray, values: NDArray) -> None:
+    def reference(out: NDArray, values: NDArray) -> None:
         if log:
             out[...] = _log_softmax(values, axis)
         else:
@@ -74,7 +74,7 @@ def _plan(x: Layout, axis: int, log: bool) -> Plan:
     name, cols, inner = "log_softmax" if log else "softmax", x.shape[axis], x.strides[axis] or 1
     rows = x.size // max(cols * inner, 1)
     return Plan(
-        name, x, twin, native.plan("softmax", name, x.dtype, rows=rows, cols=cols, inner=inner)
+        name, x, reference, native.plan("softmax", name, x.dtype, rows=rows, cols=cols, inner=inner)
     )
 
 
@@ -83,7 +83,7 @@ def _cross_entropy_plan(x: Layout, ignored: int, reduction: str, normalised: boo
     rows, cols = x.shape
     mean, each_row = reduction == "mean", reduction == "none"
 
-    def twin(loss: NDArray, slope: NDArray | None, logits: NDArray, labels: NDArray) -> None:
+    def reference(loss: NDArray, slope: NDArray | None, logits: NDArray, labels: NDArray) -> None:
         counted = valid_labels(labels, cols, ignored) != ignored
         picked = np.flatnonzero(counted), labels[counted]
         divisor = counted.sum() if mean else 1
@@ -104,4 +104,4 @@ def _cross_entropy_plan(x: Layout, ignored: int, reduction: str, normalised: boo
         normalised=normalised,
     )  # fmt: skip
     out = dense((rows,) * each_row, x.dtype)
-    return Plan("cross_entropy", out, twin, struct if x.size else None, writes=2, pure=False)
+    return Plan("cross_entropy", out, reference, struct if x.size else None, writes=2, pure=False)

@@ -4,7 +4,7 @@ from typing import Any
 
 from ..creation import zeros
 from ..functions import concatenate, stack, where
-from ..kernels.cells import CELLS
+from ..kernels.recurrence import CELLS
 from ..ops.recurrence import recur, step
 from ..tensor import Tensor, as_tensor
 from .functional import layers as F

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from ..kernels.dispatch import check_writable, this_thread
 from ..kernels.elementwise import COPY, copy
 from ..kernels.layout import dense
-from ..kernels.memory import tick
+from ..kernels.memory import next_sequence_number
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -26,7 +26,7 @@ def note(alias: Tensor, source: Tensor) -> None:
     if listed is None:
         listed = source._aliases = {}
     alias._aliases, alias._is_alias = listed, True
-    listed[weakref.ref(alias, listed.pop)] = tick()
+    listed[weakref.ref(alias, listed.pop)] = next_sequence_number()
 
 
 def set_data(x: Tensor, value: Tensor) -> None:
@@ -38,8 +38,8 @@ def set_data(x: Tensor, value: Tensor) -> None:
         _move([y for y in _live(base) if y is base or y._base is base], base)
         base._aliases, base._is_alias = None, False
     else:
-        if this_thread.recorder is not None:
-            this_thread.recorder.note_assignment(base)
+        if this_thread.tracer is not None:
+            this_thread.tracer.on_assign(base)
         release(base)
     COPY.into(x._array, value._array)
 
@@ -69,7 +69,7 @@ def _move(tensors: Sequence[Tensor], base: Tensor) -> None:
     for y in tensors:
         y._array = new.view(y._array.layout, (y._array.address - whole.address) // itemsize)
         y._aliases = moved
-        moved[weakref.ref(y, moved.pop)] = tick()
+        moved[weakref.ref(y, moved.pop)] = next_sequence_number()
     for ref in listed.copy():
         if (alias := ref()) is not None and alias._aliases is moved:
             del listed[ref]

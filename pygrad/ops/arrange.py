@@ -19,7 +19,7 @@ from ..kernels.layout import (
     Axes,
     Layout,
     Shape,
-    Window,
+    StridedView,
     dense,
     following,
     integers,
@@ -37,7 +37,7 @@ from .windows import WINDOW, tile, view
 if TYPE_CHECKING:
     from ..tensor import Tensor
 
-Tiling: TypeAlias = tuple[Plan, list[Window]]
+Tiling: TypeAlias = tuple[Plan, list[StridedView]]
 _layout_of = operator.attrgetter("_array.layout")
 
 

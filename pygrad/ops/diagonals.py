@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from ..graph import Needs, gradient_of
 from ..kernels.elementwise import band
-from ..kernels.layout import Layout, Shape, Window, dense, strided
+from ..kernels.layout import Layout, Shape, StridedView, dense, strided
 from ..kernels.reductions import reduce
 from .rows import chain
 from .windows import WINDOW, assemble, view, whole_of
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 @lru_cache(maxsize=256)
-def _diagonal(x: Layout, k: int) -> Window:
+def _diagonal(x: Layout, k: int) -> StridedView:
     (rows, cols), (down, across) = x.shape, x.strides
     start = k * across if k > 0 else -k * down
     length = max(0, min(rows + min(k, 0), cols - max(k, 0)))

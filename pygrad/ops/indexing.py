@@ -36,8 +36,8 @@ def get(x: Tensor, key: Any) -> Tensor:
     if not indices:
         return _slice(x, template)
     out = take(x, template, indices)
-    if this_thread.recorder is not None and not any(index.ndim for index in indices):
-        this_thread.recorder.note_stand_in(out._array, x._array)
+    if this_thread.tracer is not None and not any(index.ndim for index in indices):
+        this_thread.tracer.on_copy_for_view(out._array, x._array)
     return out
 
 
@@ -115,7 +115,7 @@ def _item(x: Tensor, item: Any) -> Any:
             f"got {index.dtype} of shape {index.shape}"
         )
     # One integer gives a view. While jit records, its value must stay in a tensor.
-    return int(index) if not index.ndim and this_thread.recorder is None else index
+    return int(index) if not index.ndim and this_thread.tracer is None else index
 
 
 def _axes_used(item: Any) -> int:

@@ -12,7 +12,7 @@ from ..graph import LEAF, Needs, Node, gradient_of, mode
 from ..kernels import elementwise as kernels
 from ..kernels.array import Array
 from ..kernels.dispatch import bit, empty
-from ..kernels.layout import Layout, Window, broadcast
+from ..kernels.layout import Layout, StridedView, broadcast
 from . import exits
 from .rows import KERNELS, Binary
 from .shapes import COPY
@@ -151,7 +151,7 @@ def _renew(x: Tensor, node: Node | None) -> None:
 
 
 @gradient_of("overwrite")
-def _overwrite(g: Tensor, needs: Needs, window: Window, whole: Layout) -> list[Any]:
+def _overwrite(g: Tensor, needs: Needs, window: StridedView, whole: Layout) -> list[Any]:
     """The old values get g outside the written region, and the new values get g inside it."""
     outside = None
     if needs[0]:

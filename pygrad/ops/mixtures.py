@@ -5,12 +5,11 @@ Arithmetic drops a tensor's `origin`, so these functions search the graph instea
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from ..graph import LEAF, Node
-from ..kernels.dispatch import download, this_thread
+from ..kernels.dispatch import download, tracing
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -31,8 +30,7 @@ def is_mixed_from_softmax(x: Tensor, axis: int) -> bool:
         for node, _ in sources(x)
     ):
         return False
-    recorder = this_thread.recorder  # the values can only lead to an error, so replay needs none
-    with recorder.paused() if recorder else contextlib.nullcontext():
+    with tracing(None):  # the values can only lead to an error, so replay needs none
         values = download(x._array)
     return bool(values.size and (values >= 0).all() and (abs(values.sum(axis) - 1) < 0.1).all())
 

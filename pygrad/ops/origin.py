@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..graph import BYPASSED, Node, mode
 from ..kernels.array import Array
-from ..kernels.memory import tick
+from ..kernels.memory import next_sequence_number
 from .windows import same_view
 
 if TYPE_CHECKING:
@@ -31,9 +31,9 @@ class Origin:
     a whole chain of earlier values.
     """
 
-    __slots__ = ("array", "axis", "born", "kind", "logs", "node")
+    __slots__ = ("array", "axis", "kind", "logs", "node", "sequence_number")
     kind: str
-    born: int
+    sequence_number: int
     axis: int | None
     array: Array
     node: Node | None
@@ -42,7 +42,7 @@ class Origin:
 
     def logits(self, like: Tensor) -> Tensor | None:
         """Return what the function was given, or None if that has been overwritten."""
-        stale = self.array.storage.version > self.born
+        stale = self.array.storage.version > self.sequence_number
         return None if stale else like._wrap(self.array, self.node)
 
     def normalised(self, logits: Tensor) -> Tensor:
@@ -60,7 +60,12 @@ class Origin:
 
 class _Rearranged(Origin):
     def __init__(self, kind: str, rearrange: Any, sources: Sequence[Tensor], depth: int) -> None:
-        self.kind, self.born, self.axis, self.depth = kind, tick(), None, depth
+        self.kind, self.sequence_number, self.axis, self.depth = (
+            kind,
+            next_sequence_number(),
+            None,
+            depth,
+        )
         self.rearrange = rearrange
         self.sources = sources if depth <= MAX_DEPTH else ()
 
@@ -76,7 +81,7 @@ def remember(out: Tensor, kind: str, logits: Tensor | None, axis: int | None = N
         return out
     out._origin = origin = Origin()
     origin.kind = kind
-    origin.born = tick()
+    origin.sequence_number = next_sequence_number()
     origin.axis = axis
     origin.logs = None
     origin.array = logits._array
@@ -117,7 +122,7 @@ def carry_detached(out: Tensor, x: Tensor) -> None:
 
 def _of(x: Tensor) -> Origin | None:
     origin = (x if x._base is None else x._base)._origin
-    return origin if origin and x._array.storage.version < origin.born else None
+    return origin if origin and x._array.storage.version < origin.sequence_number else None
 
 
 def kind_of(x: Tensor) -> str | None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..graph import Needs, gradient_of, mode, walk
 from ..kernels import recurrence as kernels
-from ..kernels.cells import CELLS
+from ..kernels.recurrence import CELLS
 from .arrange import concatenate, stack
 from .elementwise import add_product, blend, where
 from .linalg import linear, weight_gradient

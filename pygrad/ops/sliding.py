@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from ..graph import Needs, gradient_of
-from ..kernels import convolution, pooling
-from ..kernels.convolution import Convolution
-from ..kernels.sliding import Sliding
+from ..kernels import convolution
+from ..kernels.convolution import Convolution, Sliding
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -52,7 +51,7 @@ def _convolve_to_weight(
 
 def max_pool(x: Tensor, sliding: Sliding) -> tuple[Tensor, Tensor]:
     """Return each window's greatest value, and its position in the window. The first wins a tie."""
-    y, which = pooling.max_pool(sliding, x._array)
+    y, which = convolution.max_pool(sliding, x._array)
     taps = x._wrap(which)
     return x._apply(_pool, y, (x,), (taps,), (sliding, False)), taps
 
@@ -61,7 +60,7 @@ def pool(
     x: Tensor, sliding: Sliding, which: Tensor | None = None, backwards: bool = False
 ) -> Tensor:
     """Return each window's sum, or its element at `which`. `backwards` gives the gradient."""
-    y = pooling.pool(sliding, x._array, None if which is None else which._array, backwards)
+    y = convolution.pool(sliding, x._array, None if which is None else which._array, backwards)
     return x._apply(_pool, y, (x,), (which,), (sliding, backwards))
 
 

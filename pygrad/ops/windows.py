@@ -1,6 +1,6 @@
 """Views: tensors that share the memory of a base tensor, and their gradients.
 
-A `Window` describes a strided view: a layout and an offset into a packed array (one with no gaps).
+A `StridedView` is a layout and an offset into a packed array (one with no gaps).
 `look` takes such a view, and `assemble` adds tensors into views of an array of zeros. Each is the
 gradient of the other.
 """
@@ -11,10 +11,10 @@ import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from ..graph import Needs, Op, Piece, gradient_of, mode
+from ..graph import Needs, Op, SliceGradient, gradient_of, mode
 from ..kernels.dispatch import Plan, empty, run_into, run_many
 from ..kernels.elementwise import COPY, zeros
-from ..kernels.layout import Layout, Shape, Window, dense, inverse, strided, transposed
+from ..kernels.layout import Layout, Shape, StridedView, dense, inverse, strided, transposed
 from . import aliases
 from .rows import KERNELS
 
@@ -54,7 +54,7 @@ def _permute(g: Tensor, needs: Needs, axes: Shape) -> list[Tensor]:
     return [permute(g, inverse(axes))]
 
 
-def look(x: Tensor, window: Window, whole: Layout) -> Tensor:
+def look(x: Tensor, window: StridedView, whole: Layout) -> Tensor:
     """Return a strided view of x, taken as if x were stored in the packed layout `whole`."""
     x = _as_stored(x, whole)
     return view(x, WINDOW, *window, window, x._array.layout)
@@ -66,17 +66,17 @@ def _as_stored(x: Tensor, whole: Layout) -> Tensor:
 
 
 @gradient_of("window")
-def WINDOW(g: Tensor, needs: Needs, window: Window, whole: Layout) -> list[Piece]:
+def WINDOW(g: Tensor, needs: Needs, window: StridedView, whole: Layout) -> list[SliceGradient]:
     """The gradient of the base is g at the viewed elements, and zero elsewhere."""
-    return [Piece(g, (window, whole), _join)]
+    return [SliceGradient(g, (window, whole), _join)]
 
 
-def _join(pieces: list[Piece]) -> Tensor:
+def _join(pieces: list[SliceGradient]) -> Tensor:
     windows = [piece.place[0] for piece in pieces]
     return assemble(pieces[0].place[1], windows, [piece.gradient for piece in pieces])
 
 
-def assemble(whole: Layout, windows: Sequence[Window], parts: Sequence[Tensor]) -> Tensor:
+def assemble(whole: Layout, windows: Sequence[StridedView], parts: Sequence[Tensor]) -> Tensor:
     """Return zeros with each part added into its strided view."""
     first = windows[0][0]
     out = empty(whole) if first.size == whole.size and not first.repeats else zeros(whole)
@@ -89,19 +89,19 @@ def assemble(whole: Layout, windows: Sequence[Window], parts: Sequence[Tensor]) 
     return parts[0]._apply(_assemble, out, parts, (), (windows, whole))
 
 
-def tile(plan: Plan, windows: Sequence[Window], parts: Sequence[Tensor]) -> Tensor:
+def tile(plan: Plan, windows: Sequence[StridedView], parts: Sequence[Tensor]) -> Tensor:
     """A faster `assemble`, for views that cover each element once. It takes a `tiling_plan`."""
     out = run_many(plan, [part._array for part in parts])
     return parts[0]._apply(_assemble, out, parts, (), (windows, plan.out))
 
 
 @gradient_of("assemble")
-def _assemble(g: Tensor, needs: Needs, windows: Sequence[Window], whole: Layout) -> list[Any]:
+def _assemble(g: Tensor, needs: Needs, windows: Sequence[StridedView], whole: Layout) -> list[Any]:
     g = _as_stored(g, whole)
     return [need and look(g, window, g._array.layout) for need, window in zip(needs, windows)]
 
 
-def window_of(x: Tensor) -> Window:
+def window_of(x: Tensor) -> StridedView:
     """Return where a view lies in its base, with each repeated element once."""
     assert x._base is not None
     layout, base = x._array.layout, x._base._array

@@ -1,7 +1,6 @@
 """Optimizers whose update is one kernel, with all that changes between steps held in arrays."""
 
 import contextlib
-import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +8,7 @@ from ..autograd import enable_grad
 from ..creation import zeros, zeros_like
 from ..kernels import optimizers as kernels
 from ..kernels.array import Array
-from ..kernels.dispatch import ABSENT, check_writable, this_thread
+from ..kernels.dispatch import ABSENT, check_writable, this_thread, tracing
 from ..kernels.dtypes import FLOAT64, INT64
 from ..kernels.layout import dense
 from ..tensor import Tensor
@@ -57,10 +56,10 @@ class FusedOptimizer(Optimizer):
                 return
         except ValueError:  # it compared two different parameters
             pass
-        recorder = this_thread.recorder
+        tracer = this_thread.tracer
         # A setting may be a tensor. Replay itself refreshes an existing optimizer's settings.
-        is_older = recorder is not None and self._settings
-        with recorder.paused() if is_older else contextlib.nullcontext():
+        is_older = tracer is not None and self._settings
+        with tracing(None) if is_older else contextlib.nullcontext():
             for group in self.param_groups:
                 self._check(group)
             rows = [
@@ -72,11 +71,11 @@ class FusedOptimizer(Optimizer):
                 self._settings.append(Tensor(row, dtype=FLOAT64))
             elif row != self._rows[index]:
                 self._settings[index].copy_(row)
-                if recorder:
-                    recorder.retuned.add(id(self))
+                if tracer:
+                    tracer.on_new_settings(self)
         tensors = (x for g in self.param_groups for x in g.values() if isinstance(x, Tensor))
-        if recorder and any(recorder.has_written(x._array.storage) for x in tensors):
-            recorder.retuned.add(id(self))  # even if by chance to the same value
+        if tracer and any(tracer.has_written(x._array.storage) for x in tensors):
+            tracer.on_new_settings(self)  # even if by chance to the same value
         self._rows[: len(rows)] = rows
         names = tuple(map(self._state_names, self.param_groups))
         self._names = self._names if names == self._names else names
@@ -88,8 +87,8 @@ class FusedOptimizer(Optimizer):
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = None if closure is None else enable_grad()(closure)()
-        if this_thread.recorder is not None:
-            this_thread.recorder.stepped.append(weakref.ref(self))
+        if this_thread.tracer is not None:
+            this_thread.tracer.on_step(self)
         self._refresh()
         updates = [self._operands(*each) for each in zip(self.param_groups, self._names)]
         # All was checked above, so a step is never half taken.

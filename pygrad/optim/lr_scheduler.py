@@ -34,9 +34,9 @@ def _replayed(method: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(method)
     def step(self: "LRScheduler", *args: object, **kwargs: object) -> object:
-        if (recorder := this_thread.recorder) is None:
+        if (tracer := this_thread.tracer) is None:
             return method(self, *args, **kwargs)
-        return recorder.step_schedule(self, method, (args, kwargs))
+        return tracer.run_schedule(self, method, args, kwargs)
 
     return step
 

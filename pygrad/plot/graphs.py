@@ -124,7 +124,7 @@ def _nodes(root: Node) -> list[Node]:
                     f"the graph is over the limit of {MAX_NODES} nodes; draw fewer layers or "
                     "steps, or .detach() its earlier part"
                 )
-    return sorted(nodes, key=lambda node: node.born)
+    return sorted(nodes, key=lambda node: node.sequence_number)
 
 
 def _titles(names: Any) -> dict[Node | None, object]:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..jit.scan import Scan
+from ..jit.batch_loop import BatchLoop
 from ..kernels.checks import NotFinite
 from .data import Batching, Data
 from .safety import Snapshot, Undo
@@ -27,7 +27,7 @@ class LookAhead:
     """
 
     def __init__(
-        self, data: Data, batching: Batching, scan: Scan, undo: Undo, renew: Callable[[], None]
+        self, data: Data, batching: Batching, scan: BatchLoop, undo: Undo, renew: Callable[[], None]
     ) -> None:
         self._data, self._batching, self._scan = data, batching, scan
         self._undo, self._renew = undo, renew
@@ -61,7 +61,7 @@ class LookAhead:
     def _train(self, count: int, tally: Tally) -> bool:
         self._start, self._given = self._undo.snapshot, 0
         chunks = self._data.epochs(self._batching, count)
-        if results := self._scan.in_turns([chunk.batches for chunk in chunks], count):
+        if results := self._scan.interleaved([chunk.batches for chunk in chunks], count):
             outcomes = list(map(tally.outcome, chunks, results))
             if all(np.isfinite(x.results[0]).all() for x in outcomes) and self._kept_snapshot():
                 steps = [len(x.results[0]) // count for x in outcomes]

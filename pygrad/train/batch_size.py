@@ -2,16 +2,13 @@
 
 import functools
 import math
-from collections.abc import Sequence
-from typing import Any
 
 from .. import nn
-from ..jit.recorder import listening
-from ..jit.scan import Scan
+from ..jit.batch_loop import BatchLoop
 from ..kernels.array import Array
-from ..kernels.dispatch import upload
-from ..kernels.dtypes import DType, NDArray
+from ..kernels.dispatch import tracing
 from ..kernels.layout import Shape
+from ..kernels.tracer import Tracer
 from .data import Batching, Data
 
 #: The most values in one array of a batch. Validation's is lower, to add little memory to a fit.
@@ -23,7 +20,7 @@ MAX_SHAPES = 1024
 class BatchSizes:
     """Chooses batch sizes from shapes alone, so the same data always gets the same batches."""
 
-    def __init__(self, network: nn.Module, outputs: Scan) -> None:
+    def __init__(self, network: nn.Module, outputs: BatchLoop) -> None:
         self._network, self._outputs = network, outputs
         self._row_values: dict[Shape, int] = {}
 
@@ -49,37 +46,24 @@ class BatchSizes:
     def _measured(self, data: Data) -> int:
         """Return the size, for one row, of the largest array that the network makes."""
         chunk = next(data.part(data.rows[:TRIAL_ROWS]).chunks(Batching(None)))
-        with listening(allocations := _Allocations()):
+        with tracing(allocations := _Allocations()):
             self._outputs(chunk.batches[:2])
         of_weights = {p.size for p in self._network.parameters()}  # these do not grow with rows
         largest = max(allocations.sizes - of_weights, default=1)
         return max(1, largest // TRIAL_ROWS, allocations.last // TRIAL_ROWS)
 
 
-class _Allocations:
-    """Stands in for a replay recorder, but only notes the size of each new array."""
+class _Allocations(Tracer):
+    """Notes the size of each new array."""
 
     def __init__(self) -> None:
         self.sizes: set[int] = set()
         self.last = 0  # the size of the last array, which holds the output
-        self.walked: set[Any] = set()
 
-    def note_new(self, array: Array) -> None:
+    def on_allocate(self, array: Array) -> None:
         self.last = array.layout.size
         self.sizes.add(self.last)
 
-    def note_call(self, *_: object) -> None:
-        pass
-
-    check_download = note_stand_in = note_assignment = note_call
-
-    def upload(self, values: NDArray, dtype: DType) -> Array:
-        self.sizes.add(values.size)
-        with listening(None):
-            return upload(values, dtype)
-
-    def forward(self, function: Any, context: Any, inputs: Sequence[Any]) -> Any:
-        return function.forward(context, *inputs)
-
-    def backward(self, function: Any, context: Any, gradients: Sequence[Any]) -> Any:
-        return function.backward(context, *gradients)
+    def on_upload(self, array: Array) -> Array:
+        self.sizes.add(array.layout.size)
+        return array

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .. import nn
-from ..jit.scan import Scan
+from ..jit.batch_loop import BatchLoop
 from ..kernels.array import Array
 from ..kernels.dispatch import download
 from ..kernels.dtypes import NDArray
@@ -36,9 +36,9 @@ class Engine:
     def __reduce__(self) -> tuple[Any, ...]:
         return Engine, (self.network, self.setup, self.jit)
 
-    def _scan(self, step: Any, parts: list[Any], is_training: bool = False) -> Scan:
+    def _scan(self, step: Any, parts: list[Any], is_training: bool = False) -> BatchLoop:
         patience = 0 if is_training or self.jit is True else STEPS_BEFORE_RECORDING
-        return Scan(
+        return BatchLoop(
             step,
             parts,
             lambda: why_eager(self.jit, *parts) is None,
@@ -46,14 +46,14 @@ class Engine:
             patience,
         )
 
-    def decisions(self, schema: Schema) -> Scan:
+    def decisions(self, schema: Schema) -> BatchLoop:
         """Return the scan that gives class numbers, or a yes or no for each output."""
         key = "decide", reading_of(schema)
         if key not in self._scans:
             loss = self.setup and self.setup.objective.loss
             finish = functools.partial(decide, loss=loss, reading=key[1])
             self._scans[key] = self._scan(predicting(self.network, finish), [self.network])
-        scan: Scan = self._scans[key]
+        scan: BatchLoop = self._scans[key]
         return scan
 
     def batching(self, source: Source, size: int | None) -> Batching:
@@ -72,7 +72,7 @@ class Engine:
         return Batching(None)
 
     def predict(
-        self, data: Data, batch_size: int | None = None, scan: Scan | None = None
+        self, data: Data, batch_size: int | None = None, scan: BatchLoop | None = None
     ) -> NDArray:
         """Return the outputs for all the rows, or what another scan gives."""
         whole, start = None, 0
@@ -107,7 +107,7 @@ class Engine:
         step: TrainingStep = self._scans[key]
         return step
 
-    def training_scan(self, step: TrainingStep) -> Scan:
+    def training_scan(self, step: TrainingStep) -> BatchLoop:
         """Return the scan of a training step.
 
         Replay's guards do not see the train or eval modes that callbacks have set, so each
@@ -118,7 +118,7 @@ class Engine:
         if key not in self._scans:
             parts = [self.network, step.setup.objective.loss, step.setup.optimizer]
             self._scans[key] = self._scan(step, parts, True)
-        scan: Scan = self._scans[key]
+        scan: BatchLoop = self._scans[key]
         return scan
 
     def evaluate(

@@ -13,7 +13,7 @@ from ..callbacks import Callback
 from ..callbacks.progress import Progress, report
 from ..hints import with_hints
 from ..io.foreign import refuse_foreign
-from ..jit.scan import Scan
+from ..jit.batch_loop import BatchLoop
 from ..kernels.blocks import Setting
 from ..kernels.checks import NotFinite
 from ..kernels.dtypes import NDArray
@@ -443,7 +443,7 @@ class Model:
         decisions = self._run(self._engine.decisions(self._schema), x, batch_size, lengths)
         return labels_of(decisions, self._schema)
 
-    def _run(self, scan: Scan, x: Any, batch_size: int | None, lengths: Any) -> NDArray:
+    def _run(self, scan: BatchLoop, x: Any, batch_size: int | None, lengths: Any) -> NDArray:
         reader = self._reader()
         _check_optional_size("batch_size", batch_size)
         if isinstance(x, list | tuple) and x and is_whole_batch(x[0], reader.intake, self._schema):

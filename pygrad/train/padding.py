@@ -38,7 +38,7 @@ _passed: weakref.WeakValueDictionary[tuple[Any, ...], nn.Module] = weakref.WeakV
 
 def check_padding(network: nn.Module, x: Tensor, lengths: Tensor) -> None:
     """Raise if padding changes the output, in the present modes. Each network is tried once."""
-    if this_thread.recorder is not None:  # the eager call before a recording has checked
+    if this_thread.tracer is not None:  # the eager call before a recording has checked
         return
     modules = list(network.modules())
     if all(type(m) in _SAFE and getattr(m, "dim", -1) == -1 for m in modules):

@@ -1,4 +1,4 @@
-"""What a Model does with one batch. Each step is a function of tensors that a Scan can replay."""
+"""What a Model does with one batch. Each step is a function of tensors that C can replay."""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple

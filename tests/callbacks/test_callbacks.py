@@ -14,7 +14,7 @@ import pygrad as pg
 from pygrad import callbacks as cb
 from pygrad import nn, optim
 from pygrad.callbacks import stopping
-from pygrad.jit import scan
+from pygrad.jit import batch_loop
 from pygrad.kernels import optimizers as update_kernels
 from pygrad.optim import lr_scheduler
 from pygrad.train import fitting
@@ -70,7 +70,7 @@ def test_a_monitored_accuracy_is_logged_and_best_when_highest(compiled):
 
 
 def test_a_time_limit_ends_an_epoch_early(compiled, monkeypatch):
-    monkeypatch.setattr(scan, "SECONDS_PER_STRETCH", 0)
+    monkeypatch.setattr(batch_loop, "SECONDS_PER_SLICE", 0)
     monkeypatch.setattr(stopping.time, "monotonic", itertools.count().__next__)
     model = compiled(nn.MLP([4, 1]))
     history = model.fit(X, Y, 5, 1, callbacks=[cb.TimeLimit(10)], verbose=0)

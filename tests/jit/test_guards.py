@@ -655,7 +655,7 @@ UNGUARDED = {
 def test_what_cannot_be_guarded_is_refused_by_name_and_line(name):
     message = refusal_of(UNGUARDED[name](), pg.ones(1))
     assert name.split()[0] in message
-    assert 'test_jit_guards.py", line' in message
+    assert 'test_guards.py", line' in message
 
 
 def test_a_counter_cannot_keep_the_optimizer_from_stepping():
@@ -783,7 +783,7 @@ def test_explain_names_the_failed_guard_and_the_calls_in_python():
     assert re.search(r"Calls in Python: \d of .*\n.*sort.* in Python", function.explain())
     config.scale = 2.0
     function(pg.ones(2))
-    assert re.search(r"ran the body.\n.*'scale' had changed \(test_jit_guards", function.explain())
+    assert re.search(r"ran the body.\n.*'scale' had changed \(test_guards", function.explain())
     function(pg.ones(3))
     assert "the arguments had a new shape" in function.explain()
 

@@ -7,7 +7,8 @@ import pygrad as pg
 from pygrad import Tensor
 from pygrad.jit import arena, passes
 from pygrad.jit.executor import Executor
-from pygrad.jit.recorder import Recorder, listening
+from pygrad.jit.recorder import Recorder
+from pygrad.kernels.dispatch import tracing
 from pygrad.nn import functional as F
 
 
@@ -20,7 +21,7 @@ def _native():
 def record(function, *inputs):
     inputs = inputs or (pg.randn(3, 3),)
     recorder = Recorder([x._array for x in inputs])
-    with listening(recorder):
+    with tracing(recorder):
         recorder.operand(function(*inputs)._array).buffer.kind = "result"
     return recorder.calls, [recorder.operand(x._array).buffer for x in inputs]
 

@@ -70,8 +70,8 @@ def test_matmul_at_every_tile_edge(dtype):
         depth = random.choice(EDGES)
         a, b = normal(rows, depth, dtype=dtype), normal(depth, cols, dtype=dtype, seed=1)
         check = product_check(a, b)
-        for turn_a, turn_b in itertools.product((False, True), repeat=2):
-            check(operand(a, turn_a) @ operand(b, turn_b))
+        for transpose_a, transpose_b in itertools.product((False, True), repeat=2):
+            check(operand(a, transpose_a) @ operand(b, transpose_b))
 
 
 @pytest.mark.parametrize(
@@ -84,8 +84,8 @@ def test_matmul_across_blocks(rows, depth, cols, dtype):
         normal(*s, dtype=dtype, seed=len(s)) for s in ((rows, depth), (depth, cols), (cols,))
     )
     check = product_check(a, b, bias)
-    for turn_a, turn_b in itertools.product((False, True), repeat=2):
-        x, weight = operand(a, turn_a), operand(b, turn_b).T
+    for transpose_a, transpose_b in itertools.product((False, True), repeat=2):
+        x, weight = operand(a, transpose_a), operand(b, transpose_b).T
         plain = F.linear(x, weight, bias)
         check(plain)
         assert_close(linalg.linear(x, weight, Tensor(bias), "relu"), plain.relu(), 0, 0)

@@ -123,9 +123,9 @@ def test_memory_is_aligned_and_reused_only_after_its_last_view():
 
 
 def test_spare_memory_is_bounded(monkeypatch):
-    monkeypatch.setattr(memory, "SPARE_BYTES", 8 << 20)
-    for spares in memory._spares.values():
-        spares.clear()
+    monkeypatch.setattr(memory, "FREE_BYTES", 8 << 20)
+    for free_list in memory._free_lists.values():
+        free_list.clear()
     for size in range(100_000, 2_000_000, 50_000):
         pg.zeros(size)
-    assert sum(size * len(spares) for size, spares in memory._spares.items()) <= 16 << 20
+    assert sum(size * len(free_list) for size, free_list in memory._free_lists.items()) <= 16 << 20

@@ -5,7 +5,7 @@ import pytest
 
 import pygrad as pg
 from pygrad import nn, optim
-from pygrad.jit.executor import Executor
+from pygrad.jit.batch_loop import RecordedStep
 from pygrad.nn import functional as F
 from tests.fit_helpers import same, weights
 from tests.helpers import normal, run_python
@@ -37,8 +37,8 @@ NETWORKS = {
 
 @pytest.mark.parametrize("name", NETWORKS)
 def test_fit_replays_in_c_and_resumes_from_a_file(name, tmp_path, monkeypatch):
-    runners, run_steps = set(), Executor.run_steps
-    monkeypatch.setattr(Executor, "run_steps", lambda *a: runners.add(a[0]) or run_steps(*a))
+    runners, run_steps = set(), RecordedStep.run
+    monkeypatch.setattr(RecordedStep, "run", lambda *a: runners.add(a[0].executor) or run_steps(*a))
 
     def trained(epochs, jit):
         pg.manual_seed(0)

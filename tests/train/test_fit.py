@@ -11,7 +11,7 @@ from pytest import approx  # noqa: PT013
 
 import pygrad as pg
 from pygrad import nn, optim
-from pygrad.jit.executor import Executor
+from pygrad.jit.batch_loop import RecordedStep
 from pygrad.nn import functional as F
 from pygrad.testing import assert_close
 from tests.fit_helpers import BITS, LABELS, NAMES, Each, Spy, X, Y, line, same, weights
@@ -38,8 +38,8 @@ TASKS = {
 @pytest.mark.parametrize("task", TASKS)
 def test_replay_is_all_in_c_and_equals_eager(task, weighted, monkeypatch):
     loss, output, y, metrics = TASKS[task]
-    runners, run_steps = set(), Executor.run_steps
-    monkeypatch.setattr(Executor, "run_steps", lambda *a: runners.add(a[0]) or run_steps(*a))
+    runners, run_steps = set(), RecordedStep.run
+    monkeypatch.setattr(RecordedStep, "run", lambda *a: runners.add(a[0].executor) or run_steps(*a))
 
     def trained(jit):
         pg.manual_seed(0)

@@ -9,7 +9,7 @@ import pytest
 
 import pygrad as pg
 from pygrad import nn
-from pygrad.jit.executor import Executor
+from pygrad.jit.batch_loop import RecordedStep
 from pygrad.kernels.random import new_state
 from pygrad.train import checks, data, order
 from tests.fit_helpers import LABELS, NAMES, Spy, X, same
@@ -85,9 +85,9 @@ def test_parquet_row_groups_are_replayed_like_an_array(tmp_path, monkeypatch):
             for group in pq.ParquetFile(tmp_path / "t.parquet").iter_batches(25):
                 yield group.select(list("abcd")), group["name"]
 
-    replayed, run_steps, models = [], Executor.run_steps, []
+    replayed, run_steps, models = [], RecordedStep.run, []
     monkeypatch.setattr(
-        Executor, "run_steps", lambda *a: replayed.append(run_steps(*a)) or replayed[-1]
+        RecordedStep, "run", lambda *a: replayed.append(run_steps(*a)) or replayed[-1]
     )
     for given in ((X, np.array([1, 0, 2])[LABELS]), (RowGroups(),)):
         pg.manual_seed(0)

@@ -18,8 +18,8 @@ TOKENS = np.arange(24 * STEPS).reshape(24, STEPS) % 50
 
 def peak(call):
     """Returns the most bytes that a call adds."""
-    for spares in memory._spares.values():
-        spares.clear()
+    for free_list in memory._free_lists.values():
+        free_list.clear()
     tracemalloc.start()
     try:
         call()

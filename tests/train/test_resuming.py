@@ -12,7 +12,7 @@ import pygrad as pg
 from pygrad import callbacks as cb
 from pygrad import nn, optim
 from pygrad.callbacks import stopping
-from pygrad.jit import scan
+from pygrad.jit import batch_loop
 from pygrad.optim import lr_scheduler
 from tests.fit_helpers import Each, Spy, X, Y, line, same, weights
 from tests.helpers import ROOT, normal, run_python
@@ -300,7 +300,7 @@ def test_own_callbacks_after_the_checkpoint_are_part_of_it(tmp_path):
 @pytest.fixture
 def _step_clock(monkeypatch):
     """Makes each look at the clock take a second, and has fit look after every step."""
-    monkeypatch.setattr(scan, "SECONDS_PER_STRETCH", 0)
+    monkeypatch.setattr(batch_loop, "SECONDS_PER_SLICE", 0)
     monkeypatch.setattr(stopping.time, "monotonic", itertools.count().__next__)
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import pygrad as pg
 from pygrad import nn, optim
-from pygrad.jit.executor import Executor
+from pygrad.jit.batch_loop import RecordedStep
 from pygrad.nn import functional as F
 from pygrad.nn.sequences import CELLS
 from pygrad.testing import assert_close
@@ -72,8 +72,8 @@ def test_padding_has_no_effect(compiled, case, cell):
 @pytest.mark.parametrize("case", PADDED)
 def test_padded_batches_replay_in_c_as_they_run_eagerly(case, cell, monkeypatch):
     network, x, y, loss = PADDED[case]
-    runners, run_steps = set(), Executor.run_steps
-    monkeypatch.setattr(Executor, "run_steps", lambda *a: runners.add(a[0]) or run_steps(*a))
+    runners, run_steps = set(), RecordedStep.run
+    monkeypatch.setattr(RecordedStep, "run", lambda *a: runners.add(a[0].executor) or run_steps(*a))
     results = []
     for jit in (False, "auto"):
         pg.manual_seed(0)

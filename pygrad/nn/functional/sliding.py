@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from ...creation import arange
-from ...kernels.convolution import Convolution
+from ...kernels.convolution import Convolution, Sliding
 from ...kernels.dtypes import FLOAT64, INT64, floating
 from ...kernels.layout import Shape, look_up
-from ...kernels.sliding import Sliding
 from ...ops import sliding as ops
 from ...tensor import Tensor, as_tensor
 from .pairing import as_floats

@@ -24,11 +24,11 @@ from .jitted import Jitted
 from .passes import optimise
 from .recording import Recording
 
-SECONDS_PER_STRETCH = 0.04
+SECONDS_PER_SLICE = 0.04
 MAX_SHAPES = 64
 
 
-class Loop:
+class RecordedStep:
     """A recorded step whose inputs and outputs are consecutive entries of longer arrays."""
 
     def __init__(self, recording: Recording, arguments: int) -> None:
@@ -46,7 +46,7 @@ class Loop:
         calls = optimise(calls)
         used = (x.buffer for call in calls for x in call.operands if x)
         inputs = {buffer.number: buffer for buffer in used if buffer.kind == "input"}
-        self.runner = Executor(calls, [*map(inputs.get, range(arguments)), *outputs])
+        self.executor = Executor(calls, [*map(inputs.get, range(arguments)), *outputs])
         self.layouts = [
             dense(x.operand.layout.shape, x.operand.layout.dtype) for x in recording.outputs
         ]
@@ -54,28 +54,28 @@ class Loop:
     def run(self, arrays: list[Array], first: int, steps: int) -> int:
         """Run on entries from `first` on, for one stretch, and return how many were done."""
         given = [_entry(x, first) for x in arrays]
-        if self.runner.written_inputs:  # the caller's data stays as it is
-            for index in self.runner.written_inputs:
+        if self.executor.written_inputs:  # the caller's data stays as it is
+            for index in self.executor.written_inputs:
                 given[index] = copy(given[index])
             steps = 1
-        return self.runner.run_steps(given, _advance(given), steps, SECONDS_PER_STRETCH)
+        return self.executor.run_steps(given, _advance(given), steps, SECONDS_PER_SLICE)
 
 
 class _Step(Jitted[..., Any]):
     """Records under jit's contract and guards, for one shape of the inputs."""
 
-    _replayer_type = Loop
+    _replayer_type = RecordedStep
 
     def __init__(self, function: Callable[..., Any], roots: Sequence[Any]) -> None:
         super().__init__(function, roots)
         self._variants: list[Any] = []
 
-    def loop(self) -> Loop | None:
+    def loop(self) -> RecordedStep | None:
         """Return a recording that still holds."""
         for variant in self._variants:
             if variant.replayer and variant.guards.holds():
                 self._guarding.changed = {}
-                loop: Loop = variant.replayer
+                loop: RecordedStep = variant.replayer
                 return loop
         return None
 
@@ -88,7 +88,7 @@ class _Step(Jitted[..., Any]):
         return result
 
 
-class Scan:
+class BatchLoop:
     """Stacks the results of function(*entries) over the first axis of its inputs.
 
     The function returns a tuple of tensors, sets its own grad mode, and leaves no `.grad`. `roots`
@@ -121,7 +121,7 @@ class Scan:
         given = [x for x in inputs if x is not None]
         steps = given[0].layout.shape[0]
         outputs: list[Array] = []
-        done, due = 0, time.perf_counter() + SECONDS_PER_STRETCH
+        done, due = 0, time.perf_counter() + SECONDS_PER_SLICE
         step, loop = self._find(inputs, steps)
         while done < steps:
             if loop is not None:
@@ -141,10 +141,10 @@ class Scan:
             if pause is not None and done < steps and time.perf_counter() > due:
                 if pause(done):
                     break
-                due = time.perf_counter() + SECONDS_PER_STRETCH / 2
+                due = time.perf_counter() + SECONDS_PER_SLICE / 2
         return outputs, done
 
-    def in_turns(
+    def interleaved(
         self, each_inputs: Sequence[Sequence[Array | None]], rounds: int
     ) -> list[list[Array]] | None:
         """Return `__call__`'s outputs for each, running an equal share of each in every round.
@@ -156,11 +156,11 @@ class Scan:
             given = [x for x in inputs if x is not None]
             steps = given[0].layout.shape[0]
             loop = self._find(inputs, 0)[1]
-            if loop is None or not loop.runner.is_all_in_c or loop.runner.written_inputs:
+            if loop is None or not loop.executor.is_all_in_c or loop.executor.written_inputs:
                 return None
             each_outputs.append([_stack_of(layout, steps) for layout in loop.layouts])
             entries = [_entry(x, 0) for x in given + each_outputs[-1]]
-            turns.append(loop.runner.stretches(entries, _advance(entries), steps // rounds))
+            turns.append(loop.executor.stretches(entries, _advance(entries), steps // rounds))
         return each_outputs if all(next(turn) for _ in range(rounds) for turn in turns) else None
 
     def replay_once(self, x: NDArray) -> NDArray | None:
@@ -175,9 +175,11 @@ class Scan:
             return None
         layout = loop.layouts[0]
         out = np.empty(layout.shape, layout.dtype)
-        return out if loop.runner.run_on_buffers(np.ascontiguousarray(x), out) else None
+        return out if loop.executor.run_on_buffers(np.ascontiguousarray(x), out) else None
 
-    def _find(self, inputs: Sequence[Array | None], steps: int) -> tuple[_Step | None, Loop | None]:
+    def _find(
+        self, inputs: Sequence[Array | None], steps: int
+    ) -> tuple[_Step | None, RecordedStep | None]:
         if not dispatch.use_c or anomaly_checks or dispatch.this_thread.is_traced():
             return None, None
         key = (dispatch.generation, *[x and (x.layout.shape[1:], x.layout.dtype) for x in inputs])

@@ -1,0 +1,91 @@
+"""The tracer: an object that is told of all that one thread does to tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Protocol
+
+from .array import Array
+from .memory import Storage
+
+if TYPE_CHECKING:
+    from ..autograd.function import Context, Function
+    from ..graph import Node
+    from ..optim.fused import FusedOptimizer
+    from ..optim.lr_scheduler import LRScheduler
+    from ..tensor import Tensor
+    from .dispatch import Plan
+
+
+class Tracer(Protocol):
+    """Install one with `dispatch.tracing`. A subclass overrides the events that it cares about."""
+
+    # From the dispatch point.
+
+    def on_allocate(self, array: Array) -> None:
+        """A new array has been made, perhaps in the memory of one that died."""
+        return None
+
+    def on_call(self, plan: Plan, arrays: Sequence[Array]) -> None:
+        """A kernel is about to run."""
+        return None
+
+    def on_upload(self, array: Array) -> Array:
+        """Data from Python has been copied in. Return the array that the caller gets."""
+        return array
+
+    def on_download(self, array: Array) -> None:
+        """An array's values are about to be copied out to Python."""
+        return None
+
+    # From tensors.
+
+    def on_copy_for_view(self, copied: Array, source: Array) -> None:
+        """A copy has been made where a view would be, were there no tracer."""
+        return None
+
+    def on_assign(self, x: Tensor) -> None:
+        """A tensor's `.data` is about to be assigned."""
+        return None
+
+    def on_backward(self, node: Node | None) -> None:
+        """A backward pass is about to start from this node."""
+        return None
+
+    # From optimizers.
+
+    def on_step(self, optimizer: FusedOptimizer) -> None:
+        """An optimizer is about to take a step."""
+        return None
+
+    def on_new_settings(self, optimizer: FusedOptimizer) -> None:
+        """An optimizer has found that its rate, or another setting, was changed."""
+        return None
+
+    def has_written(self, storage: Storage) -> bool:
+        """Tell whether a traced kernel has written to a storage."""
+        return False
+
+    # Code that users write. The tracer makes these calls itself, so that it can repeat them.
+
+    def run_forward(
+        self, function: type[Function], ctx: Context, inputs: Sequence[object]
+    ) -> object:
+        """Return function.forward(ctx, *inputs)."""
+        return function.forward(ctx, *inputs)
+
+    def run_backward(
+        self, function: type[Function], ctx: Context, gradients: Sequence[Tensor | None]
+    ) -> object:
+        """Return function.backward(ctx, *gradients)."""
+        return function.backward(ctx, *gradients)
+
+    def run_schedule(
+        self,
+        schedule: LRScheduler,
+        method: Callable[..., object],
+        args: tuple[object, ...],
+        kwargs: dict[str, object],
+    ) -> object:
+        """Return method(schedule, *args, **kwargs)."""
+        return method(schedule, *args, **kwargs)
