@@ -18,7 +18,6 @@ from .activations import (
     Tanh,
 )
 from .attention import MultiheadAttention
-from .carry import Carry
 from .convolution import AvgPool2d, Conv1d, Conv2d, MaxPool2d, ZeroPad1d, ZeroPad2d
 from .layers import Dropout, Embedding, Flatten, Identity, Linear, Permute, Sequential
 from .losses import (
@@ -33,12 +32,9 @@ from .losses import (
     PerceptronLoss,
 )
 from .module import Module, Parameter
-from .networks import MLP, Perceptron
-from .normalization import Normalization
-from .norms import BatchNorm1d, BatchNorm2d, LayerNorm
-from .recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
-from .recurrent_layer import Recurrent
-from .sequences import EncoderDecoder, ManyToMany, ManyToOne, OneToMany
+from .networks import MLP, EncoderDecoder, ManyToMany, ManyToOne, OneToMany, Perceptron
+from .normalization import BatchNorm1d, BatchNorm2d, LayerNorm, Normalization
+from .recurrent import GRU, LSTM, RNN, Carry, GRUCell, LSTMCell, Recurrent, RNNCell
 
 if not TYPE_CHECKING:  # so that type checkers still report unknown names
 

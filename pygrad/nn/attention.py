@@ -7,7 +7,7 @@ from ..functions import concatenate
 from ..tensor import Tensor, as_tensor
 from . import init
 from .functional import layers as F
-from .functional.attention import additive, attention_weights, causal
+from .functional.sequences import additive, attention_weights, causal
 from .layers import Linear
 from .module import Module, Parameter, check_size
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from ..functions import concatenate
 from ..tensor import Tensor, as_tensor
-from .functional import sliding as F
-from .functional.padding import resized, zero_padding
+from .functional import convolution as F
+from .functional.sequences import resized, zero_padding
 from .layers import uniform_parameter
 from .module import Module, check_size
 

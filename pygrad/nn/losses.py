@@ -4,7 +4,7 @@ from typing import Any
 
 from ..tensor import Tensor
 from . import functional as F
-from .functional.pairing import check_reduction
+from .functional.losses import check_reduction
 from .module import Module, refuse_data, refusing_data
 
 

@@ -1,17 +1,25 @@
-"""The perceptron and the multilayer perceptron."""
+"""Complete networks: the perceptron, the MLP, and four for tasks on sequences."""
 
-from collections.abc import Sequence, Sized
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence, Sized
 from itertools import pairwise
 from typing import Any
 
+from ..autograd import no_grad
 from ..creation import zeros
-from ..tensor import Tensor
+from ..functions import concatenate, where
+from ..random import rand_like
+from ..tensor import Tensor, as_tensor
 from . import functional as F
 from . import init
 from .activations import BY_NAME, check_activation
+from .functional import embedding
 from .functional.layers import check_dropout
-from .layers import Dropout, Linear, Sequential
+from .functional.sequences import real_steps
+from .layers import Dropout, Embedding, Linear, Sequential, uniform_parameter
 from .module import Module, Parameter, check_size
+from .recurrent import BY_CELL, Carry, state_parts
 
 _RELU_LIKE = ("relu", "leaky_relu", "elu", "gelu", "silu")
 
@@ -109,3 +117,353 @@ def _filled_in(sizes: Sequence[int | str]) -> list[int]:
         gap = stop - start
         filled += [round(first * (last / first) ** (i / gap)) for i in range(1, gap)] + [last]
     return filled
+
+
+class SequenceNetwork(Module):
+    """The base of the four networks: an optional embedding, recurrent layers and a linear head."""
+
+    reads_steps = True  # whether the input has a time axis
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        output_size: int,
+        cell: str = "rnn",
+        vocab_size: int | None = None,
+        output: str | None = None,
+        num_layers: int = 1,
+    ) -> None:
+        if cell not in BY_CELL:
+            raise ValueError(f"cell is one of {list(BY_CELL)}, not {cell!r}")
+        self.input_size = check_size("input_size", input_size)
+        self.hidden_size = check_size("hidden_size", hidden_size)
+        self.output_size = check_size("output_size", output_size)
+        self.cell = cell
+        self.vocab_size = None if vocab_size is None else check_size("vocab_size", vocab_size)
+        self.output = check_activation(output)
+        self.num_layers = check_size("num_layers", num_layers)
+        self.embedding = None if vocab_size is None else Embedding(vocab_size, input_size)
+        self._add_recurrent_layers()
+        self.head = Linear(hidden_size, output_size)
+
+    def _add_recurrent_layers(self) -> None:
+        self.rnn = self._recurrent(self.input_size)
+
+    def _recurrent(self, inputs: int) -> Module:
+        return BY_CELL[self.cell](inputs, self.hidden_size, self.num_layers, batch_first=True)
+
+    def _features(self, x: Any, lengths: Any = None) -> Tensor:
+        axes = ["batch", *["steps"] * self.reads_steps, *["features"] * (self.embedding is None)]
+        tensor = as_tensor(x)
+        if tensor.ndim != len(axes):
+            raise ValueError(
+                f"this {type(self).__name__} needs {'tokens' if self.embedding else 'input'} of "
+                f"shape ({', '.join(axes)}), not {tensor.shape}"
+            )
+        if self.embedding is None:
+            return as_tensor(x, self.head.weight.dtype)
+        if lengths is not None:  # the padding may hold values that are not valid tokens
+            tensor = where(real_steps(lengths, tensor)[1], tensor, 0)
+        features: Tensor = self.embedding(tensor)
+        return features
+
+    def _read(self, x: Any, lengths: Any, carry: Carry | None) -> Any:
+        features = self._features(x, lengths)
+        if carry is None:
+            return self.rnn(features, None, lengths)
+        return carry.run(self.rnn, features, lengths)
+
+    def _activated(self, scores: Tensor) -> Any:
+        return scores if self.output is None else BY_NAME[self.output]()(scores)
+
+
+class ManyToOne(SequenceNetwork):
+    """Returns output(h Wᵀ + b) for the state h after each sequence's last unpadded step.
+
+    From (batch, steps, input_size) to (batch, output_size), as for a sentence's sentiment.
+
+    Args:
+        input_size: The number of input features, or with `vocab_size`, the width of the embedding.
+        hidden_size: The width of the recurrent state.
+        output_size: The number of output values or classes.
+        cell: The kind of recurrent layer: "rnn", "lstm" or "gru".
+        vocab_size: The number of different tokens. If it is given, the input is integer tokens with
+            no feature axis, and the network learns their embedding.
+        output: The name of an activation for the result, such as "softmax", or None for raw scores.
+        num_layers: The number of stacked recurrent layers.
+
+    Call:
+        `net(x, lengths=None, carry=None)`. `lengths` (batch,) gives each sequence's length before
+        padding. With a `Carry`, it starts from the state in which its last call ended.
+
+    Example:
+        >>> net = nn.ManyToOne(4, 8, 2, cell="lstm", vocab_size=10)
+        >>> net([[3, 1, 4], [5, 9, 0]], lengths=[3, 2]).shape
+        (2, 2)
+    """
+
+    def forward(self, x: Any, lengths: Any = None, carry: Carry | None = None) -> Any:
+        _, state = self._read(x, lengths, carry)
+        return self._activated(self.head(state_parts(state)[0][-1]))
+
+
+class ManyToMany(SequenceNetwork):
+    """Returns output(hₜ Wᵀ + b) at every step t, as for tagging or the next character.
+
+    From (batch, steps, input_size) to (batch, steps, output_size).
+
+    Args:
+        input_size: The number of input features, or with `vocab_size`, the width of the embedding.
+        hidden_size: The width of the recurrent state.
+        output_size: The number of output values or classes.
+        cell: The kind of recurrent layer: "rnn", "lstm" or "gru".
+        vocab_size: The number of different tokens. If it is given, the input is integer tokens with
+            no feature axis, and the network learns their embedding.
+        output: The name of an activation for the result, such as "softmax", or None for raw scores.
+        num_layers: The number of stacked recurrent layers.
+
+    Call:
+        `net(x, lengths=None, carry=None)`. `lengths` (batch,) gives each sequence's length before
+        padding. With a `Carry`, it starts from the state in which its last call ended.
+
+    Example:
+        >>> nn.ManyToMany(3, 8, 2)(pg.ones(4, 5, 3)).shape
+        (4, 5, 2)
+    """
+
+    def forward(self, x: Any, lengths: Any = None, carry: Carry | None = None) -> Any:
+        states, _ = self._read(x, lengths, carry)
+        return self._activated(self.head(states))
+
+
+class Decoding(SequenceNetwork):
+    """Generates `steps` outputs. Each step reads a context vector and the previous output.
+
+    Given the true outputs as `teacher`, it reads those instead. `feedback` says how an output is
+    read: "class" (the greatest), "binary" (0 or 1 each), "value" (as it is) or "none". Unless you
+    set it, it follows the loss that `Model.compile` was given.
+    """
+
+    decoder: Module
+    task: str | None = None  # see `tell_task`
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        output_size: int,
+        steps: int,
+        cell: str = "rnn",
+        vocab_size: int | None = None,
+        output: str | None = None,
+        num_layers: int = 1,
+        feedback: str | None = None,
+    ) -> None:
+        if feedback not in (None, "class", "binary", "value", "none"):
+            raise ValueError(f"feedback is 'class', 'binary', 'value' or 'none', not {feedback!r}")
+        super().__init__(input_size, hidden_size, output_size, cell, vocab_size, output, num_layers)
+        self.steps = check_size("steps", steps)
+        self.feedback = feedback
+        self.feedback_weight = uniform_parameter((output_size, hidden_size), 1, None)
+
+    def _feedback_for(self, task: str) -> str:
+        return task
+
+    def _feedback(self) -> str:
+        has_classes = self.vocab_size or self.output in ("softmax", "log_softmax")
+        return self.feedback or self._feedback_for(
+            self.task or ("class" if has_classes else "value")
+        )
+
+    def _begin(self, x: Any, lengths: Any) -> tuple[Tensor, Any]:
+        """Return the context, and the decoder's first state."""
+        raise NotImplementedError
+
+    def _decode(self, context: Tensor, previous: Tensor, state: Any) -> tuple[Tensor, Any]:
+        repeated = context[:, None].broadcast_to((*previous.shape[:2], context.shape[1]))
+        states, state = self.decoder(concatenate([repeated, previous], -1), state)
+        return self.head(states), state
+
+    def _embedded(self, outputs: Tensor) -> Tensor:
+        """From (batch, steps) classes or (batch, steps, output_size) to the decoder's input."""
+        weight = self.feedback_weight
+        if self._feedback() == "none":
+            return zeros(*outputs.shape[:2], self.hidden_size, dtype=weight.dtype)
+        if outputs.ndim == 3:
+            return outputs.astype(weight.dtype) @ weight
+        if self._feedback() != "class":
+            raise ValueError("to read class labels, this network needs feedback='class'")
+        return embedding(outputs, weight)
+
+    def _taught(self, context: Tensor, state: Any, teacher: Any) -> Tensor:
+        """Decode with teacher forcing: each step reads the true previous output."""
+        target = as_tensor(teacher)
+        if target.ndim == 2 and self.output_size == 1:
+            target = target[..., None]
+        if (
+            target.ndim < 2
+            or len(target) != len(context)
+            or target.shape[2:] not in ((), (self.output_size,))
+        ):
+            raise ValueError(
+                f"the teacher has shape {target.shape}, but must be ({len(context)}, steps) labels "
+                f"or ({len(context)}, steps, {self.output_size}) values"
+            )
+        previous = self._embedded(target[:, :-1]).pad([(0, 0), (1, 0), (0, 0)])
+        return self._decode(context, previous, state)[0]
+
+    def _free(
+        self, context: Tensor, state: Any, steps: int, choose: Callable[[Tensor], Tensor]
+    ) -> tuple[Tensor, list[Tensor]]:
+        """Decode a step at a time, feeding back `choose(scores)`. Return scores and choices."""
+        previous = zeros(len(context), 1, self.hidden_size, dtype=context.dtype)
+        scores, chosen = [], []
+        for _ in range(steps):
+            score, state = self._decode(context, previous, state)
+            scores.append(score)
+            chosen.append(choose(score))
+            previous = self._embedded(chosen[-1])
+        return concatenate(scores, 1), chosen
+
+    def _likeliest(self, scores: Tensor) -> Any:
+        if self._feedback() == "class":
+            return scores.argmax(-1)
+        return scores > 0 if self._feedback() == "binary" else self._activated(scores)
+
+    def _run(self, x: Any, lengths: Any, teacher: Any) -> Any:
+        context, state = self._begin(x, lengths)
+        if teacher is None and self._feedback() == "none":
+            teacher = zeros(len(context), self.steps)
+        if teacher is None:
+            return self._activated(self._free(context, state, self.steps, self._likeliest)[0])
+        return self._activated(self._taught(context, state, teacher))
+
+    @no_grad()
+    def sample(
+        self, x: Any, steps: int | None = None, temperature: float = 1.0, lengths: Any = None
+    ) -> Tensor:
+        """Return (batch, steps) classes, each drawn from softmax(scores / temperature).
+
+        Args:
+            x: The input, as for a call of the network.
+            steps: The number of steps to generate, by default the network's own.
+            temperature: 0 always picks the highest score. The higher it is, the more the draws
+                vary.
+            lengths: The length of each input sequence before padding, for an `EncoderDecoder`.
+
+        Raises:
+            ValueError: If the feedback is not "class", or the temperature is negative.
+
+        Example:
+            >>> nn.OneToMany(3, 8, 5, steps=4, feedback="class").sample(pg.ones(2, 3), 6).shape
+            (2, 6)
+        """
+        if self._feedback() != "class":
+            raise ValueError(f"sampling needs feedback='class', not {self._feedback()!r}")
+        if not temperature >= 0:
+            raise ValueError(f"the temperature cannot be {temperature}")
+
+        def draw(scores: Tensor) -> Tensor:  # Gumbel-max trick: add noise, then take the argmax
+            return (scores - temperature * (-rand_like(scores).clip(1e-30).log()).log()).argmax(-1)
+
+        count = self.steps if steps is None else check_size("steps", steps)
+        return concatenate(self._free(*self._begin(x, lengths), count, draw)[1], 1)
+
+
+class OneToMany(Decoding):
+    """From (batch, input_size) to (batch, steps, output_size), as for text from its first letter.
+
+    Each step reads the input and the previous output. By default only classes are fed back, as the
+    errors in values would add up from step to step.
+
+    Args:
+        input_size: The number of input features, or with `vocab_size`, the width of the embedding.
+        hidden_size: The width of the recurrent state.
+        output_size: The number of output values or classes.
+        steps: The number of steps to generate.
+        cell: The kind of recurrent layer: "rnn", "lstm" or "gru".
+        vocab_size: The number of different tokens. If it is given, the input is integer tokens with
+            no feature axis, and the network learns their embedding.
+        output: The name of an activation for the result, such as "softmax", or None for raw scores.
+        num_layers: The number of stacked recurrent layers.
+        feedback: How a step reads the previous output: "class" (the highest-scoring one), "binary"
+            (0 or 1 each), "value" (as it is) or "none". By default it follows the loss given to
+            `Model.compile`. Before that, it is "class" if there is a `vocab_size` or a softmax
+            output.
+
+    Call:
+        `net(x, teacher=None)`. `teacher` holds the true outputs, as labels (batch, steps) or values
+        (batch, steps, output_size). They are fed back in place of the network's own (teacher
+        forcing), and set the number of steps. `net.sample(x)` draws classes at random.
+
+    Example:
+        >>> net = nn.OneToMany(3, 8, 5, steps=4, output="softmax")
+        >>> net(pg.ones(2, 3)).shape, net.sample(pg.ones(2, 3)).shape
+        ((2, 4, 5), (2, 4))
+    """
+
+    reads_steps = False
+
+    def _add_recurrent_layers(self) -> None:
+        self.decoder = self._recurrent(self.input_size + self.hidden_size)
+
+    def _feedback_for(self, task: str) -> str:
+        return "class" if task == "class" else "none"
+
+    def _begin(self, x: Any, lengths: Any) -> tuple[Tensor, Any]:
+        return self._features(x), None
+
+    def forward(self, x: Any, teacher: Any = None) -> Any:
+        return self._run(x, None, teacher)
+
+
+class EncoderDecoder(Decoding):
+    """From (batch, any steps, input_size) to (batch, steps, output_size), as for translation.
+
+    The decoder starts from the encoder's last state, and also reads that state at every step.
+
+    Args:
+        input_size: The number of input features, or with `vocab_size`, the width of the embedding.
+        hidden_size: The width of the recurrent state.
+        output_size: The number of output values or classes.
+        steps: The number of steps to generate.
+        cell: The kind of recurrent layer: "rnn", "lstm" or "gru".
+        vocab_size: The number of different tokens. If it is given, the input is integer tokens with
+            no feature axis, and the network learns their embedding.
+        output: The name of an activation for the result, such as "softmax", or None for raw scores.
+        num_layers: The number of stacked recurrent layers.
+        feedback: How a step reads the previous output: "class" (the highest-scoring one), "binary"
+            (0 or 1 each), "value" (as it is) or "none". By default it follows the loss given to
+            `Model.compile`. Before that, it is "class" if there is a `vocab_size` or a softmax
+            output.
+
+    Call:
+        `net(x, lengths=None, teacher=None)`. `lengths` (batch,) gives each input's length before
+        padding. `teacher` holds the true outputs, as labels (batch, steps) or values
+        (batch, steps, output_size). They are fed back in place of the network's own (teacher
+        forcing), and set the number of steps. `net.sample(x)` draws classes at random.
+
+    Example:
+        >>> net = nn.EncoderDecoder(4, 8, 6, steps=5, cell="gru", vocab_size=10)
+        >>> net([[3, 1, 4]]).shape, net([[3, 1, 4]], teacher=[[2, 5]]).shape
+        ((1, 5, 6), (1, 2, 6))
+    """
+
+    def _add_recurrent_layers(self) -> None:
+        self.encoder = self._recurrent(self.input_size)
+        self.decoder = self._recurrent(2 * self.hidden_size)
+
+    def _begin(self, x: Any, lengths: Any) -> tuple[Tensor, Any]:
+        _, state = self.encoder(self._features(x, lengths), None, lengths)
+        return state_parts(state)[0][-1], state
+
+    def forward(self, x: Any, lengths: Any = None, teacher: Any = None) -> Any:
+        return self._run(x, lengths, teacher)
+
+
+def tell_task(network: Module, task: str | None) -> None:
+    """Tell a network's decoders whether their targets are of "class", "binary" or "value"."""
+    for module in network.modules():
+        if isinstance(module, Decoding):
+            module.task = task

@@ -1,5 +1,8 @@
 """Recurrent layers: Elman's, the LSTM and the GRU, over whole sequences or a step at a time."""
 
+from __future__ import annotations
+
+from collections.abc import Callable
 from typing import Any
 
 from ..creation import zeros
@@ -8,7 +11,7 @@ from ..kernels.recurrence import CELLS
 from ..ops.recurrence import recur, step
 from ..tensor import Tensor, as_tensor
 from .functional import layers as F
-from .functional.padding import real_steps
+from .functional.sequences import real_steps
 from .layers import uniform_parameter
 from .module import Module, check_size
 
@@ -356,3 +359,121 @@ class GRUCell(_Cell):
     """
 
     _cell = "gru"
+
+
+BY_CELL: dict[str, Callable[..., Module]] = {"rnn": RNN, "lstm": LSTM, "gru": GRU}
+
+
+class Recurrent(Module):
+    """A recurrent layer that returns one tensor, so that it fits in a Sequential.
+
+    From (batch, steps, input_size) to (batch, hidden_size): the state after the last unpadded step.
+
+    Args:
+        input_size: The number of features at each step.
+        hidden_size: The width of the state h.
+        cell: The kind of recurrent layer: "rnn", "lstm" or "gru".
+        return_sequences: If True, it returns the state at every step, of shape
+            (batch, steps, hidden_size), with zeros at padded steps.
+        nonlinearity: "tanh", or with cell="rnn" also "relu".
+        bias: Whether to learn biases.
+
+    Call:
+        `layer(x, lengths=None, carry=None)`. `lengths` (batch,) gives each sequence's length before
+        padding. With a `Carry`, it starts from the state in which its last call ended.
+
+    Example:
+        >>> net = nn.Sequential(nn.Recurrent(3, 8, cell="gru"), nn.Linear(8, 1))
+        >>> net(pg.ones(2, 5, 3), lengths=[5, 2]).shape
+        (2, 1)
+    """
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        cell: str = "rnn",
+        return_sequences: bool = False,
+        nonlinearity: str = "tanh",
+        bias: bool = True,
+    ) -> None:
+        if cell not in BY_CELL:
+            raise ValueError(f"cell is one of {list(BY_CELL)}, not {cell!r}")
+        if cell != "rnn" and nonlinearity != "tanh":
+            raise ValueError(f"only cell='rnn' has a choice of nonlinearity, not {cell!r}")
+        self.input_size = check_size("input_size", input_size)
+        self.hidden_size = check_size("hidden_size", hidden_size)
+        self.cell = cell
+        self.return_sequences = bool(return_sequences)
+        self.nonlinearity = nonlinearity
+        self.bias = bool(bias)
+        options = {} if nonlinearity == "tanh" else {"nonlinearity": nonlinearity}
+        self.rnn = BY_CELL[cell](input_size, hidden_size, bias=bias, batch_first=True, **options)
+
+    def forward(self, x: Any, lengths: Any = None, carry: Carry | None = None) -> Tensor:
+        x = as_tensor(x, vars(self.rnn)["weight_ih_l0"].dtype)
+        if x.ndim != 3:
+            raise ValueError(
+                f"this Recurrent needs input of shape (batch, steps, {self.input_size}), not "
+                f"{x.shape}"
+            )
+        states, last = carry.run(self.rnn, x, lengths) if carry else self.rnn(x, None, lengths)
+        output: Tensor = states if self.return_sequences else state_parts(last)[0][-1]
+        return output
+
+
+class Carry:
+    """Holds networks' states from one chunk of their sequences to the next: `net(x, carry=carry)`.
+
+    No gradient flows back through it, which is truncated backpropagation through time. Each batch
+    size has a state of its own.
+
+    Example:
+        >>> layer, x, carry = nn.Recurrent(3, 8), pg.randn(2, 6, 3), nn.Carry()
+        >>> first = layer(x[:, :4], carry=carry)
+        >>> second = layer(x[:, 4:], carry=carry)  # goes on from step 4
+        >>> np.allclose(second.tolist(), layer(x).tolist(), atol=1e-5)
+        True
+    """
+
+    def __init__(self) -> None:
+        self._states: dict[tuple[Module, int], list[Tensor]] = {}
+
+    def reset(self, when: Any = True) -> None:
+        """Set the states to zero, so that the next call starts new sequences.
+
+        Args:
+            when: Whether to do so. It may be a bool tensor, for use under `jit`.
+        """
+        for parts in self._states.values():
+            for part in parts:
+                part.copy_(where(when, 0, part))
+
+    def run(self, layer: Module, x: Tensor, lengths: Any = None) -> Any:
+        """Call a batch-first recurrent layer from the state in which its last call ended.
+
+        Args:
+            layer: An `RNN`, `LSTM` or `GRU` with batch_first=True.
+            x: The next chunk, of shape (batch, steps, features).
+            lengths: The length of each sequence within this chunk, of shape (batch,), or None.
+
+        Returns:
+            What the layer returns: (outputs, last state).
+        """
+        kept = self._states.get((layer, len(x)))
+        outputs, state = layer(x, kept and whole_state([part.clone() for part in kept]), lengths)
+        if kept is None:
+            self._states[layer, len(x)] = [part.detach().clone() for part in state_parts(state)]
+        for old, new in zip(kept or (), state_parts(state)):
+            old.copy_(new.detach())
+        return outputs, state
+
+
+def state_parts(state: Any) -> tuple[Tensor, ...]:
+    """Return a recurrent layer's state as (h,), or an LSTM's as (h, c)."""
+    return state if isinstance(state, tuple) else (state,)
+
+
+def whole_state(parts: list[Tensor]) -> Any:
+    """Undo `state_parts`."""
+    return tuple(parts) if len(parts) > 1 else parts[0]

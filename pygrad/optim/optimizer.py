@@ -1,15 +1,17 @@
-"""What every optimizer has: parameter groups, state, and saving both."""
+"""Optimizer, the base class: parameter groups, state, and saving both."""
+
+from __future__ import annotations
 
 import copy
+import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from ..autograd.gradients import as_tuple
 from ..tensor import Tensor
-from .state_array import StateArray
 
 Group = dict[str, Any]
 
@@ -181,3 +183,29 @@ def _in_order(params: Any) -> list[Any]:
     if isinstance(params, set | frozenset):
         raise TypeError("parameters need a fixed order, for saved state to match them; pass a list")
     return list(as_tuple(params))
+
+
+class _Scalar:
+    def __init__(self, array: StateArray) -> None:
+        self.values = np.array(array)
+
+
+class StateArray(np.ndarray[Any, Any]):
+    """A NumPy array, made by `values.view(StateArray)`.
+
+    PyTorch's `load_state_dict` rebuilds anything that it can iterate as type(value)(items). A plain
+    array fails at that, and this one becomes the tensor that PyTorch needs.
+    """
+
+    def __new__(cls, items: Iterable[Any]) -> Any:
+        torch, parts = sys.modules["torch"], list(items)
+        if parts and isinstance(parts[0], torch.Tensor):
+            return torch.stack(parts)
+        is_scalar = parts and isinstance(parts[0], _Scalar)
+        return torch.from_numpy(parts[0].values if is_scalar else np.array(parts))
+
+    def __iter__(self) -> Iterator[Any]:
+        return super().__iter__() if self.ndim else iter([_Scalar(self)])
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if return_scalar else np.asarray(array)  # arithmetic gives plain arrays

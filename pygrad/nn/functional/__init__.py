@@ -1,13 +1,6 @@
 """Layers, activations and losses as plain functions."""
 
-from .attention import scaled_dot_product_attention
-from .classification import (
-    binary_cross_entropy,
-    binary_cross_entropy_with_logits,
-    cross_entropy,
-    nll_loss,
-    perceptron_loss,
-)
+from .convolution import avg_pool2d, conv1d, conv2d, max_pool2d
 from .layers import (
     dropout,
     elu,
@@ -24,10 +17,20 @@ from .layers import (
     softplus,
     step,
     tanh,
-)  # fmt: skip
-from .norms import batch_norm, layer_norm
-from .regression import half_sse_loss, huber_loss, l1_loss, mse_loss
-from .sliding import avg_pool2d, conv1d, conv2d, max_pool2d
+)
+from .losses import (
+    binary_cross_entropy,
+    binary_cross_entropy_with_logits,
+    cross_entropy,
+    half_sse_loss,
+    huber_loss,
+    l1_loss,
+    mse_loss,
+    nll_loss,
+    perceptron_loss,
+)
+from .normalization import batch_norm, layer_norm
+from .sequences import scaled_dot_product_attention
 
 __all__ = [
     "avg_pool2d",

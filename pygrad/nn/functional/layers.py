@@ -17,6 +17,12 @@ relu, sigmoid, tanh = functions.relu, functions.sigmoid, functions.tanh
 softmax, log_softmax = functions.softmax, functions.log_softmax
 
 
+def as_floats(input: Any) -> Tensor:
+    """Return a prediction as a float tensor."""
+    x = as_tensor(input)
+    return x if x._array.layout.dtype.kind == "f" else x.astype(dtypes.default_float)
+
+
 def step(input: Any) -> Tensor:
     """Return 1 where x > 0, and 0 elsewhere. Train it with `perceptron_loss`.
 

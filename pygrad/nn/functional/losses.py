@@ -1,7 +1,10 @@
-"""Losses of class scores. Given a softmax, sigmoid or step, they compute from its logits."""
+"""The losses. Given the result of a softmax, a sigmoid or a step, they compute from its logits."""
+
+from __future__ import annotations
 
 from typing import Any
 
+from ...creation import ones_like
 from ...functions import where
 from ...kernels.checks import check_probabilities, checked_labels
 from ...kernels.dtypes import FLOAT64
@@ -9,11 +12,99 @@ from ...kernels.layout import one_axis
 from ...ops import losses as fused
 from ...ops import mixtures, origin
 from ...ops.activations import softplus
+from ...ops.losses import huber, mean_squared_error, squared_error
 from ...ops.rows import chain
 from ...ops.shapes import COPY
 from ...ops.windows import permute
 from ...tensor import Tensor, as_tensor
-from .pairing import as_floats, check_reduction, paired, per_row, reduced, weighted, with_shape
+from .layers import as_floats
+
+
+def mse_loss(input: Any, target: Any, reduction: str = "mean", weight: Any = None) -> Tensor:
+    """Return the squared error (input - target)², reduced over all elements.
+
+    Args:
+        input: Predictions, of any shape.
+        target: True values, of the same shape. (N,) also pairs with (N, 1).
+        reduction: "mean", "sum", or "none" for a loss per element.
+        weight: A factor for each element's loss, which broadcasts to the input's shape. "mean" then
+            divides by the sum of the weights.
+
+    Raises:
+        ValueError: If the shapes differ. The target is never broadcast.
+
+    Example:
+        >>> F.mse_loss([1.0, 3.0], [0.0, 0.0])
+        Tensor(5.)
+    """
+    x, y = paired(input, target)
+    if weight is None and reduction == "mean":
+        return mean_squared_error(x, y)
+    return _weighted_mean(squared_error(x, y), weight, reduction)
+
+
+def l1_loss(input: Any, target: Any, reduction: str = "mean", weight: Any = None) -> Tensor:
+    """Return the absolute error |input - target|, reduced over all elements.
+
+    Args:
+        input: Predictions, of any shape.
+        target: True values, of the same shape. (N,) also pairs with (N, 1).
+        reduction: "mean", "sum", or "none" for a loss per element.
+        weight: A factor for each element's loss, which broadcasts to the input's shape. "mean" then
+            divides by the sum of the weights.
+
+    Example:
+        >>> F.l1_loss([1.0, -3.0], [0.0, 0.0])
+        Tensor(2.)
+    """
+    x, y = paired(input, target)
+    return _weighted_mean(abs(x - y), weight, reduction)
+
+
+def huber_loss(
+    input: Any, target: Any, reduction: str = "mean", delta: float = 1.0, weight: Any = None
+) -> Tensor:
+    """Squared error for small differences and absolute for large ones, so outliers count less.
+
+    With d = input - target, it is d² / 2 if |d| ≤ delta, and delta (|d| - delta / 2) otherwise.
+
+    Args:
+        input: Predictions, of any shape.
+        target: True values, of the same shape. (N,) also pairs with (N, 1).
+        reduction: "mean", "sum", or "none" for a loss per element.
+        delta: The difference at which the loss turns linear. It must be above 0.
+        weight: A factor for each element's loss, which broadcasts to the input's shape. "mean"
+            still divides by the number of elements.
+
+    Example:
+        >>> F.huber_loss([0.5, 3.0], [0.0, 0.0], reduction="none")
+        Tensor([0.125, 2.5  ])
+    """
+    if not delta > 0:
+        raise ValueError(f"delta must be above 0, not {delta}")
+    x, y = paired(input, target)
+    return reduced(weighted(huber(x, y, x._operand(delta)), weight), reduction)
+
+
+def half_sse_loss(input: Any, target: Any, reduction: str = "mean") -> Tensor:
+    """Return the textbook error ½ Σ (input - target)² of each row, reduced over the rows.
+
+    Args:
+        input: Predictions, of shape (rows, ...).
+        target: True values, of the same shape. (N,) also pairs with (N, 1).
+        reduction: "mean", "sum", or "none" for a loss per row.
+
+    Example:
+        >>> F.half_sse_loss([[1.0, 3.0], [2.0, 0.0]], pg.zeros(2, 2), reduction="none")
+        Tensor([5., 2.])
+    """
+    return reduced(per_row(squared_error(*paired(input, target))), reduction) * 0.5
+
+
+def _weighted_mean(losses: Tensor, weight: Any, reduction: str) -> Tensor:
+    if weight is None or reduction != "mean":
+        return reduced(weighted(losses, weight), reduction)
+    return weighted(losses, weight).sum() / weighted(ones_like(losses), weight).sum()
 
 
 def cross_entropy(
@@ -298,3 +389,56 @@ def perceptron_loss(output: Any, target: Any, reduction: str = "mean") -> Tensor
     if origin.kind_of(fired) != "step" or (z := origin.logits_of(fired)) is None:
         raise ValueError("perceptron_loss needs the unchanged output of a Perceptron or of step")
     return reduced(per_row((fired.detach() - y) * z), reduction)
+
+
+def with_shape(target: Tensor, shape: tuple[int, ...]) -> Tensor | None:
+    """Reshape the target by adding or dropping a last axis of length 1, or else return None."""
+    own = target._array.layout.shape
+    if own == shape:
+        return target
+    return target.reshape(shape) if own == (*shape, 1) or (*own, 1) == shape else None
+
+
+def paired(input: Any, target: Any) -> tuple[Tensor, Tensor]:
+    """Return the input and the target in the input's shape and dtype, without broadcasting."""
+    x = as_floats(input)
+    layout = x._array.layout
+    given = as_tensor(target, layout.dtype)
+    if (y := with_shape(given, layout.shape)) is None:
+        raise ValueError(
+            f"the prediction has shape {x.shape} and the target {given.shape}: they must match"
+        )
+    return x, y
+
+
+def reduced(losses: Tensor, reduction: str) -> Tensor:
+    """Return the losses' "mean" or "sum", or with "none" the losses themselves."""
+    if check_reduction(reduction) == "mean":
+        return losses.mean()
+    return losses.sum() if reduction == "sum" else losses
+
+
+def check_reduction(reduction: str) -> str:
+    """Return the reduction, or raise if it is not a known one."""
+    if reduction not in ("mean", "sum", "none"):
+        raise ValueError(f"reduction is 'mean', 'sum' or 'none', not {reduction!r}")
+    return reduction
+
+
+def per_row(losses: Tensor) -> Tensor:
+    """Sum over all axes but the first."""
+    return losses.sum(tuple(range(1, losses.ndim))) if losses.ndim > 1 else losses
+
+
+def weighted(losses: Tensor, weight: Any, name: str = "weight") -> Tensor:
+    """Multiply by a weight that broadcasts to the losses' shape. (N,) pairs with (N, 1)."""
+    if weight is None:
+        return losses
+    given = as_tensor(weight, losses.dtype)
+    if (factor := with_shape(given, losses.shape)) is None:
+        factor = given
+        if given.ndim > losses.ndim or any(
+            n not in (1, m) for n, m in zip(given.shape[::-1], losses.shape[::-1])
+        ):
+            raise ValueError(f"a {name} of shape {given.shape} does not fit shape {losses.shape}")
+    return losses * factor

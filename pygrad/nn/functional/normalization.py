@@ -9,7 +9,7 @@ from ...ops.rows import KERNELS
 from ...ops.standardize import standardize
 from ...ops.windows import permute
 from ...tensor import Tensor, as_tensor
-from .pairing import as_floats
+from .layers import as_floats
 
 
 def _checked(x: Tensor, shape: Shape, **given: Any) -> tuple[Tensor, list[Any]]:

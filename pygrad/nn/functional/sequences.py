@@ -1,15 +1,48 @@
-"""Attention, from two matrix products and a softmax."""
+"""Functions of sequences: masks for padded steps, and attention."""
+
+from __future__ import annotations
 
 import math
 from typing import Any
 
+from ...creation import arange
 from ...functions import where
-from ...kernels.dtypes import BOOL, DType
+from ...kernels.checks import checked_lengths
+from ...kernels.dtypes import BOOL, FLOAT64, INT64, DType
 from ...kernels.elementwise import band
 from ...kernels.layout import broadcast_shapes
 from ...tensor import Tensor, as_tensor
-from .layers import dropout
-from .pairing import as_floats
+from .layers import as_floats, dropout
+
+
+def real_steps(lengths: Any, x: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the lengths as int64, and a mask for x (batch, steps, ...), False at padding."""
+    (batch, steps), given = x.shape[:2], as_tensor(lengths)
+    if given.shape != (batch,):
+        raise ValueError(f"{batch} sequences need {batch} lengths, not shape {given.shape}")
+    checked = Tensor._wrap(checked_lengths(given._array, steps))
+    mask = arange(steps, dtype=FLOAT64) < checked[:, None]  # the C kernels compare only floats
+    return checked, mask.reshape(batch, steps, *[1] * (x.ndim - 2))
+
+
+def real_columns(lengths: Any, x: Tensor) -> Tensor:
+    """Return the mask of `real_steps` for x (batch, channels, steps)."""
+    if x.ndim != 3:
+        raise ValueError(f"lengths= needs input of shape (batch, channels, steps), not {x.shape}")
+    return real_steps(lengths, x.swapaxes(1, 2))[1].swapaxes(1, 2)
+
+
+def zero_padding(x: Tensor, lengths: Any) -> Tensor:
+    """Return x (batch, channels, steps) with zeros at its padded steps."""
+    return where(real_columns(lengths, x), x, 0)
+
+
+def resized(lengths: Any, added: int, stride: int = 1) -> Tensor:
+    """Return ⌈(lengths + added) / stride⌉, or 0 where that is negative."""
+    if not added and stride == 1:
+        return as_tensor(lengths)
+    steps = as_tensor(lengths, FLOAT64) + (added + stride - 1)  # as floats, for the C kernels
+    return (steps / stride).floor().clip(0).astype(INT64)
 
 
 def additive(mask: Any, dtype: DType, true_attends: bool) -> Tensor:

@@ -1,0 +1,283 @@
+"""Convolution and pooling, on (batch, channels, ...) or on one (channels, ...)."""
+
+import functools
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from ...creation import arange
+from ...kernels.convolution import Convolution, Sliding
+from ...kernels.dtypes import FLOAT64, INT64, floating
+from ...kernels.layout import Shape, look_up
+from ...ops import sliding as ops
+from ...tensor import Tensor, as_tensor
+from .layers import as_floats
+
+MAX_PLANE = 1 << 32  # values in a padded image; keeps the kernels' offsets far from overflow
+MAX_TAPS = 1 << 24  # elements in a window; float32 holds each index up to this exactly
+
+
+def per_axis(name: str, value: Any, axes: int, least: int = 1) -> Shape:
+    """Return one whole number for each axis, given a single number or a sequence."""
+    values = tuple(value) if isinstance(value, tuple | list) else (value,)
+    if len(values) not in (1, axes) or not all(
+        hasattr(n, "__index__") and n >= least for n in values
+    ):
+        raise ValueError(
+            f"{name} must be one or {axes} whole numbers of at least {least}, not {value!r}"
+        )
+    return tuple(map(operator.index, values)) * (axes // len(values))
+
+
+def padding_pairs(padding: Any, window: Shape, stride: Shape, dilation: Shape) -> tuple[Shape, ...]:
+    """Return the padding (before, after) each axis. An odd "same" total puts more after."""
+    if not isinstance(padding, str):
+        return tuple((n, n) for n in per_axis("padding", padding, len(window), 0))
+    if padding not in ("valid", "same") or (padding == "same" and set(stride) != {1}):
+        raise ValueError(
+            f"padding is numbers, 'valid', or at a stride of 1, 'same'; not {padding!r} at {stride}"
+        )
+    totals = [(size - 1) * step * (padding == "same") for size, step in zip(window, dilation)]
+    return tuple((total // 2, total - total // 2) for total in totals)
+
+
+@functools.lru_cache(maxsize=256)
+def _sliding(
+    size: Shape,
+    window: Shape,
+    stride: Shape,
+    pairs: tuple[Shape, ...],
+    dilation: Shape,
+    ceil_mode: bool = False,
+) -> Sliding:
+    out = []
+    for length, taps, step, (before, after), gap in zip(size, window, stride, pairs, dilation):
+        slack = length + before + after - (taps - 1) * gap - 1
+        count = (slack + (step - 1) * ceil_mode) // step + 1
+        # Drop a last window that would start beyond the input's end.
+        out.append(count - (ceil_mode and (count - 1) * step >= length + before))
+    if min(out) < 1 or min(size) < 1:
+        raise ValueError(
+            f"a window of {window} with dilation {dilation} does not fit an input of {size} with "
+            f"padding {pairs}"
+        )
+    extents = [n + sum(pair) + step for n, pair, step in zip(size, pairs, stride)]
+    if max(math.prod(extents), *dilation) > MAX_PLANE or math.prod(window) > MAX_TAPS:
+        raise ValueError(
+            f"a plane padded to {extents}, or a window of {window} with dilation {dilation}, is "
+            f"over the limit of {MAX_PLANE} values or {MAX_TAPS} taps"
+        )
+    fields = size, tuple(out), window, stride, tuple(before for before, _ in pairs), dilation
+    if len(size) == 1:  # treat a sequence as an image of height 1
+        return Sliding(*((int(i != 4), *pair) for i, pair in enumerate(fields)))
+    return Sliding(*fields)
+
+
+def _convolved(axes: int, input: Any, weight: Any, bias: Any, *options: Any) -> Tensor:
+    stride, padding, dilation, groups = options
+    w = as_tensor(weight)
+    w = w.astype(floating(w.dtype))
+    x, b = as_tensor(input, w.dtype), None if bias is None else as_tensor(bias, w.dtype)
+    if (
+        w.ndim != axes + 2
+        or not w.size
+        or groups < 1
+        or len(w) % groups
+        or (b is not None and b.shape != w.shape[:1])
+    ):
+        raise ValueError(
+            f"conv{axes}d needs a weight (out, in / groups, *{axes} window lengths) and a bias "
+            f"(out,), with out a multiple of {groups} groups; not {w.shape} and "
+            f"{None if b is None else b.shape}"
+        )
+    channels = w.shape[1] * groups
+    if x.ndim not in (axes + 1, axes + 2) or x.shape[-axes - 1] != channels:
+        names = "length" if axes == 1 else "height, width"
+        hint = "; for one channel, pass x[:, None]" * (channels == 1 and x.ndim == axes + 1)
+        raise ValueError(
+            f"a weight of shape {w.shape} needs input of shape (batch, {channels}, {names}), "
+            f"with the channels first, not {x.shape}{hint}"
+        )
+    stride, dilation = per_axis("stride", stride, axes), per_axis("dilation", dilation, axes)
+    pairs = padding_pairs(padding, w.shape[2:], stride, dilation)
+    sliding = _sliding(x.shape[-axes:], w.shape[2:], stride, pairs, dilation)
+    batch = x.shape[: -axes - 1]
+    sizes = Convolution(sliding, batch[0] if batch else 1, channels, len(w), groups, w.dtype)
+    if x.ndim == 4:
+        return ops.convolve(x, w, b, sizes)
+    planes = x.reshape(sizes.batch, channels, *sliding.size)
+    y = ops.convolve(planes, w.reshape(*w.shape[:2], *sliding.window), b, sizes)
+    return y.reshape(*batch, len(w), *sliding.out[-axes:])
+
+
+def conv1d(
+    input: Any,
+    weight: Any,
+    bias: Any = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Return y[n, o, i] = bias[o] + Σ weight[o, c, k] x[n, c, i · stride + k · dilation - padding].
+
+    x is (batch, channels, length), and the weight (out, channels / groups, window).
+
+    Args:
+        input: The values x, of shape (batch, channels, L), or (channels, L) for one sequence.
+        weight: The filters, of shape (out, channels / groups, window).
+        bias: A vector of shape (out,), or None.
+        stride: How far the window moves from one output to the next.
+        padding: The number of zeros to add at each end, "valid" for none, or "same" to keep the
+            size. "same" needs a stride of 1.
+        dilation: The distance between the elements that a window reads.
+        groups: Splits the input and output channels into this many groups. Each output group reads
+            only its own input group.
+
+    Returns:
+        (batch, out, L'), where L' = ⌊(L + 2 padding - dilation (window - 1) - 1) / stride⌋ + 1.
+
+    Raises:
+        ValueError: If the shapes do not fit, or the window is larger than the padded input.
+
+    Example:
+        >>> F.conv1d([[[1.0, 2.0, 4.0, 8.0]]], weight=[[[-1.0, 1.0]]])
+        Tensor([[[1., 2., 4.]]])
+    """
+    return _convolved(1, input, weight, bias, stride, padding, dilation, groups)
+
+
+def conv2d(
+    input: Any,
+    weight: Any,
+    bias: Any = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Return `conv1d` over two axes. Stride, padding and dilation are each one number or a pair.
+
+    Args:
+        input: Images of shape (batch, channels, height, width), or one without the batch axis.
+        weight: The filters, of shape (out, channels / groups, window height, window width).
+        bias: A vector of shape (out,), or None.
+        stride: How far the window moves from one output to the next.
+        padding: The number of zeros to add at each end, "valid" for none, or "same" to keep the
+            size. "same" needs a stride of 1.
+        dilation: The distance between the elements that a window reads.
+        groups: Splits the input and output channels into this many groups. Each output group reads
+            only its own input group.
+
+    Returns:
+        (batch, out, height', width'), where each axis changes as L does in `conv1d`.
+
+    Example:
+        >>> F.conv2d(pg.arange(9.0).reshape(1, 1, 3, 3), weight=pg.ones(1, 1, 2, 2))
+        Tensor([[[[ 8., 12.],
+                  [20., 24.]]]])
+    """
+    return _convolved(2, input, weight, bias, stride, padding, dilation, groups)
+
+
+@functools.lru_cache(maxsize=256)
+def _pooling(
+    shape: Shape, ceil_mode: bool, window: Any, stride: Any, padding: Any, dilation: Any
+) -> Sliding:
+    if len(shape) not in (3, 4):
+        raise ValueError(
+            f"pooling needs input of shape (batch, channels, height, width), not {shape}"
+        )
+    window, dilation = per_axis("kernel_size", window, 2), per_axis("dilation", dilation, 2)
+    stride = window if stride is None else per_axis("stride", stride, 2)
+    pairs = tuple((n, n) for n in per_axis("padding", padding, 2, 0))
+    if any(2 * before > taps for (before, _), taps in zip(pairs, window)):
+        raise ValueError(f"padding {padding} is over half of the window {window}")
+    return _sliding(shape[-2:], window, stride, pairs, dilation, ceil_mode)
+
+
+def max_pool2d(
+    input: Any,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """Return the greatest value in each window of (batch, channels, height, width).
+
+    Args:
+        input: Images of shape (batch, channels, height, width), or one without the batch axis.
+        kernel_size: The size of the window. Like the other sizes, it is one number or a pair
+            (height, width).
+        stride: How far the window moves from one output to the next. By default, its own size.
+        padding: How far the window may reach past each edge, up to half of its size.
+        dilation: The distance between the elements that a window reads.
+        ceil_mode: Whether to keep a last window that only partly fits.
+        return_indices: Whether to return (values, indices). The index of a greatest value is row ·
+            width + column in the input.
+
+    Returns:
+        (batch, channels, height', width'). With the defaults, each axis is divided by the window's
+        size and rounded down.
+
+    Example:
+        >>> F.max_pool2d([[[[1.0, 9.0, 2.0, 0.0], [3.0, 4.0, 8.0, 5.0]]]], 2, return_indices=True)
+        (Tensor([[[[9., 8.]]]]), Tensor([[[[1, 6]]]]))
+    """
+    x = as_floats(input)
+    sliding = look_up(_pooling, (x.shape, bool(ceil_mode)), kernel_size, stride, padding, dilation)
+    y, which = ops.max_pool(x, sliding)
+    if not return_indices:
+        return y
+    places = arange(x.shape[-2] * x.shape[-1], dtype=FLOAT64).reshape(x.shape[-2:])
+    return y, ops.pool(places.broadcast_to(x.shape), sliding, which).astype(INT64)
+
+
+def avg_pool2d(
+    input: Any,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    """Return the mean of each window of (batch, channels, height, width).
+
+    Args:
+        input: Images of shape (batch, channels, height, width), or one without the batch axis.
+        kernel_size: The size of the window. Like the other sizes, it is one number or a pair
+            (height, width).
+        stride: How far the window moves from one output to the next. By default, its own size.
+        padding: The number of zeros to add at each edge, up to half of the window's size.
+        ceil_mode: Whether to keep a last window that only partly fits.
+        count_include_pad: Whether those zeros count in the mean.
+        divisor_override: A number to divide each window's sum by, instead of its count of values.
+
+    Returns:
+        (batch, channels, height', width'), with the sizes that `max_pool2d` gives.
+
+    Example:
+        >>> F.avg_pool2d(pg.arange(8.0).reshape(1, 1, 2, 4), 2)
+        Tensor([[[[2.5, 4.5]]]])
+    """
+    x = as_floats(input)
+    sliding = look_up(_pooling, (x.shape, bool(ceil_mode)), kernel_size, stride, padding, 1)
+    if divisor_override == 0:
+        raise ValueError("divisor_override cannot be 0")
+    mean: Tensor = ops.pool(x, sliding) / (divisor_override or _counts(sliding, count_include_pad))
+    return mean
+
+
+@functools.lru_cache(maxsize=256)
+def _counts(sliding: Sliding, with_padding: bool) -> Any:
+    counts = []
+    for size, out, window, stride, padding, _ in zip(*sliding):
+        starts, margin = np.arange(out) * stride - padding, padding * with_padding
+        counts.append(np.minimum(starts + window, size + margin) - np.maximum(starts, -margin))
+    table = np.outer(*counts).astype(np.float32)
+    return float(table[0, 0]) if np.ptp(table) == 0 else table
