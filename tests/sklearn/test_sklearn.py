@@ -18,9 +18,9 @@ import pygrad as pg
 from pygrad.sklearn import MLPClassifier, MLPRegressor, Perceptron
 from tests import fit_helpers
 from tests.fit_helpers import LABELS, NAMES
+from tests.sklearn.helpers import TARGETS, X, fitted_attributes, fitted_values
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-X = fit_helpers.X.astype(float)
 
 
 def exemptions(estimator):
@@ -43,17 +43,6 @@ def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
 
-def fitted_attributes(estimator):
-    return {name for name in vars(estimator) if name.endswith("_") and name[0] != "_"}
-
-
-TARGETS = {
-    "text": ("MLPClassifier", NAMES),
-    "binary": ("MLPClassifier", np.where(X[:, 0] > 0, 7, -1)),
-    "multilabel": ("MLPClassifier", (X[:, :3] > 0).astype(int)),
-    "values": ("MLPRegressor", X[:, 0] * X[:, 1]),
-    "several values": ("MLPRegressor", X[:, :2] ** 2),
-}
 OPTIONS = [
     {"epsilon": 1e-14},  # scikit-learn adds it before the bias correction
     {"solver": "sgd", "learning_rate_init": 0.05, "activation": "tanh", "alpha": 0.1},
@@ -270,10 +259,6 @@ def test_sparse_labels_are_predicted_sparse(method):
     theirs = neural_network.MLPClassifier(max_iter=1).fit(X, scipy.sparse.csr_matrix(y)).predict(X)
     assert (type(sparse), type(dense)) == (type(theirs), np.ndarray)
     assert np.array_equal(sparse.toarray(), dense)
-
-
-def fitted_values(estimator):
-    return {name: getattr(estimator, name) for name in fitted_attributes(estimator)}
 
 
 REJECTED = {

@@ -6,8 +6,7 @@ import sklearn
 from sklearn import linear_model, neural_network
 
 import pygrad.sklearn
-
-from .test_sklearn import TARGETS, X, fitted_values
+from tests.sklearn.helpers import TARGETS, X, fitted_values
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 NOISY = (X[:, :3] + np.random.default_rng(5).normal(size=(70, 3))).argmax(1)
