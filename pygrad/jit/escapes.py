@@ -26,10 +26,9 @@ from ..optim import Optimizer
 from ..optim.fused import FusedOptimizer
 from ..tensor import Tensor
 from . import libraries
-from .captured import Captured, describe
 from .errors import DECLARE_IT, DRAW_TENSORS
-from .guards import MISSING, items_of, keys_of
-from .libraries import CACHE, is_fixed, namespace_of, native_base, own_attributes
+from .guards import Captured, describe, items_of, keys_of
+from .libraries import CACHE, MISSING, is_trusted_class, namespace_of, native_base, own_attributes
 
 ANY_NAME = "*"
 _READ_BY_NAME = (operator.attrgetter, operator.methodcaller, getattr, hasattr, vars, dir)
@@ -67,7 +66,7 @@ class Escapes:
         elif type(value) is MethodType:
             self.escape(value.__func__)
             self.escape(value.__self__)
-        elif not is_fixed(type(value)):
+        elif not is_trusted_class(type(value)):
             self.escape(type(value))
 
     def escape_all(self, values: Iterable[object], owner: object = None) -> None:
@@ -106,9 +105,13 @@ class Escapes:
             self.escape_all([value.get(None), *gc.get_referents(value)], value)
         elif base in (FunctionType, BuiltinFunctionType) or not libraries.has_visible_state(kind):
             self._function(value)
-        if not is_fixed(kind):
+        if not is_trusted_class(kind):
             self.escape(kind)
-        if base in (object, type) or not is_fixed(kind) or own_attributes(value) is not None:
+        if (
+            base in (object, type)
+            or not is_trusted_class(kind)
+            or own_attributes(value) is not None
+        ):
             self._instance(value)
 
     def _function(self, function: Any) -> None:
@@ -148,7 +151,7 @@ class Escapes:
             self._optimizer(value)
         elif issubclass(kind, type):
             self._class(value)
-        elif kind.__module__ == f"{__package__}.jitted":  # another jitted function
+        elif kind.__module__ == f"{__package__}.api":  # another jitted function
             self.captured.declare(getattr(value, "_static", ()))
             self.escape_all([getattr(value, "__wrapped__", None)], value)
             return
@@ -246,7 +249,7 @@ class Escapes:
         else:
             captured.guard_key(own, "training")
             captured.guard_key(own, "_forward_hooks")
-        if not (read and is_fixed(kind)):
+        if not (read and is_trusted_class(kind)):
             self.escape_attribute(module, "forward")
             self.escape(captured.guard_lookup(kind, "__call__"))
             captured.guard(getattr, module, "__class__", "a module's class")
@@ -277,7 +280,7 @@ class Escapes:
         captured.guards.add_container(groups, f"the groups of {type(optimizer).__name__}")
         for group in groups:
             self.escape(captured.guard_key(captured.found(group), "params"))
-        for method in ("step", "zero_grad") if not is_fixed(type(optimizer)) else ():
+        for method in ("step", "zero_grad") if not is_trusted_class(type(optimizer)) else ():
             self.escape_attribute(optimizer, method)
         self.escape_all([own.get("step"), own.get("zero_grad")])
 
@@ -285,7 +288,7 @@ class Escapes:
 def _own_classes(value: Any) -> list[type]:
     """Return the classes that a value or a class gets attributes from, if they can change."""
     kind = value if issubclass(type(value), type) else type(value)
-    return [base for base in kind.__mro__ if not is_fixed(base)]
+    return [base for base in kind.__mro__ if not is_trusted_class(base)]
 
 
 def _types_in(namespace: dict[str, Any], _: object) -> tuple[type, ...]:
@@ -315,7 +318,9 @@ def _function_in(member: Any) -> FunctionType | None:
 @libraries.cached_by_class
 def _names_read_by(kind: type) -> frozenset[str]:
     """Return the names in the code of pygrad's layers that this class is or extends."""
-    layers = [c for c in kind.__mro__ if is_fixed(c) and issubclass(c, Module) and c is not Module]
+    layers = [
+        c for c in kind.__mro__ if is_trusted_class(c) and issubclass(c, Module) and c is not Module
+    ]
     members = [x for layer in layers for x in vars(layer).values()]
     functions = (getattr(x, "fget", getattr(x, "__wrapped__", x)) for x in members)
     codes = [f.__code__ for f in functions if type(f) is FunctionType]

@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .guards import MISSING
+MISSING: Any = object()
 
 _Result = TypeVar("_Result")
 
@@ -210,7 +210,7 @@ def native_base(kind: type) -> Any:
 
 
 @cached_by_class
-def is_fixed(kind: type) -> bool:
+def is_trusted_class(kind: type) -> bool:
     """Tell whether a class's attributes need no guard."""
     return is_trusted(str(kind.__module__)) or _is_native(kind)
 
@@ -247,3 +247,6 @@ def own_attributes(value: object) -> dict[str, Any] | None:
 def referent(proxy: Any) -> object:
     """Return the object behind a `weakref.proxy`, which binds methods to that."""
     return proxy.__reduce_ex__.__self__
+
+
+is_fixed = is_trusted_class  # FORWARD

@@ -15,9 +15,9 @@ from ..nn import Module, Parameter
 from ..optim.lr_scheduler import LRScheduler
 from ..tensor import Tensor
 from . import libraries
+from .bytecode import Shadow
 from .errors import DRAW_TENSORS, Line
 from .reads import DRAWS_A_SEED, Reads
-from .shadow import Shadow
 
 _Result = TypeVar("_Result")
 
@@ -160,7 +160,9 @@ def _is_long_and_built_in(frame: FrameType) -> bool:
         is_plain = all(node.op in built_in and not node.hooks for node in nodes)
         return is_plain and len(nodes) >= _NODES_WORTH_A_PAUSE
     layer, arguments = variables.get("self"), [x for k, x in variables.items() if k != "self"]
-    is_layer = _PAUSES_ARE_CHEAP and isinstance(layer, Module) and libraries.is_fixed(type(layer))
+    is_layer = (
+        _PAUSES_ARE_CHEAP and isinstance(layer, Module) and libraries.is_trusted_class(type(layer))
+    )
     return is_layer and _INERT.issuperset(map(type, (*arguments, *vars(layer).values())))
 
 
