@@ -24,8 +24,8 @@ def agree(scenario):
 
     def counting_jit(function, **options):
         jitted = pg.jit(function, **options)
-        run_body = jitted._run_body
-        jitted._run_body = lambda *args: replays.pop() and run_body(*args)
+        run_body = jitted._cache.run_body
+        jitted._cache.run_body = lambda *args: replays.pop() and run_body(*args)
 
         def call(*args, **kwargs):
             replays.append(1)

@@ -1,19 +1,26 @@
-"""A call's arguments, and the key that like calls share."""
+"""A call's arguments, and their cache key: all about them that a recording depends on."""
 
+from collections.abc import Sequence
 from types import MethodType
-from typing import Any
+from typing import Any, TypeAlias
 
 from ..graph import mode
 from ..kernels import dispatch
+from ..kernels.memory import Storage
 from ..tensor import Tensor
 from . import trees
 from .errors import jit_error, users_line
-from .trees import PLAIN
+
+Key: TypeAlias = tuple[object, ...]
 
 
-def plain_key(args: Any) -> Any:
-    """Return the key if all are untracked tensors on memory of their own, as is usual."""
-    key: Any = (mode.grad_enabled, dispatch.generation)
+def plain_key(args: Sequence[Any]) -> Key | None:
+    """Return the key of the usual call, or None if the call is not of that kind.
+
+    In the usual call, each argument is a tensor that has no graph, gradient or remembered logits,
+    and shares memory with no other.
+    """
+    key: Key = (mode.grad_enabled, dispatch.generation)
     storages = []
     for x in args:
         if x.__class__ is not Tensor or x._node is not None or x._grad is not None:
@@ -27,26 +34,28 @@ def plain_key(args: Any) -> Any:
 
 
 class Arguments:
-    """`args` and `kwargs` have tensors in place of arrays. `objects` count by their identity."""
+    """The arguments of any call. The body gets `args` and `kwargs`, with tensors for arrays."""
 
-    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self.tensors: list[Tensor] = []
-        self.objects: list[Any] = []
-        self.copied: list[int] = []  # the tensors that stand for arrays
-        self._memories: list[Any] = []
-        self.args = [trees.rebuild(x, self._take) for x in args]
-        self.kwargs = kwargs and trees.rebuild(kwargs, self._take)
-        self.key = ((not kwargs and plain_key(self.args)) or self._full_key()) + tuple(self.copied)
+    def __init__(self, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
+        self.tensors: list[Tensor] = []  # the inputs of the program
+        self.copied: list[int] = []  # the indices of those that were copied from arrays
+        self.objects: list[object] = []  # the arguments that are keyed by identity
+        self._origins: list[object] = []  # of the tensors that are probabilities
+        self.args = [trees.rebuild(x, self._convert) for x in args]
+        self.kwargs = trees.rebuild(kwargs, self._convert) if kwargs else kwargs
+        key = None if kwargs else plain_key(self.args)
+        self.key: Key = (key or self._full_key()) + tuple(self.copied)
 
-    def _take(self, x: Any) -> Any:
+    def _convert(self, x: Any) -> object:
+        """Note one leaf of the arguments, and return what the body gets in its place."""
         if not isinstance(x, Tensor):
             if trees.is_array(x):
                 self.copied.append(len(self.tensors))
                 self.tensors.append(Tensor(x))
                 return self.tensors[-1]
-            if type(x) is MethodType:  # each mention makes a new one
+            if type(x) is MethodType:  # each `owner.method` makes a new object
                 self.objects += (x.__self__, x.__func__)
-            elif not isinstance(x, PLAIN) and type(x) is not slice:
+            elif not isinstance(x, trees.PLAIN) and type(x) is not slice:
                 self.objects.append(x)
             return x
         if not x.is_leaf:
@@ -58,30 +67,32 @@ class Arguments:
                     users_line(),
                 )
             x = x.detach()
-        memory, logits = (None, None) if x._node else trees.memory_of(x)
-        if memory:
-            x = trees.revived(x._array, memory, logits)
-            self._memories.append((len(self.tensors), memory))
+        # A probability remembers its logits, for the losses. They are one more input.
+        origin, logits = (None, None) if x._node else trees.memory_of(x)
+        if origin:
+            x = trees.revived(x._array, origin, logits)
+            self._origins.append((len(self.tensors), origin))
         self.tensors += [x] if logits is None else [x, Tensor._wrap(logits)]
         return x
 
-    def _full_key(self) -> Any:
-        notes = []
-        same_tensor: dict[int, int] = {}
-        same_storage: dict[Any, int] = {}
+    def _full_key(self) -> Key:
+        tensor_keys = []
+        first_with_id: dict[int, int] = {}
+        first_with_storage: dict[Storage, int] = {}
         for i, x in enumerate(self.tensors):
-            first = same_storage.setdefault(x._array.storage, i)
-            distance = x._array.address - self.tensors[first]._array.address
-            sharing = same_tensor.setdefault(id(x), i), first, distance
-            hooks = x._node and x._node.hooks and tuple(x._node.hooks)
-            notes.append(
-                (type(x), x._array.layout, x._node is None, x._grad is None, hooks or None, sharing)
+            array, node = x._array, x._node
+            first = first_with_storage.setdefault(array.storage, i)
+            offset = array.address - self.tensors[first]._array.address
+            aliasing = first_with_id.setdefault(id(x), i), first, offset
+            hooks = tuple(node.hooks) if node and node.hooks else None
+            tensor_keys.append(
+                (type(x), array.layout, node is None, x._grad is None, hooks, aliasing)
             )
-        structure = trees.signature((self.args, self.kwargs), _identity)
-        return mode.grad_enabled, dispatch.generation, structure, *notes, *self._memories
+        structure = trees.signature((self.args, self.kwargs), _leaf_key)
+        return mode.grad_enabled, dispatch.generation, structure, *tensor_keys, *self._origins
 
 
-def _identity(x: object) -> object:
+def _leaf_key(x: object) -> object:
     if type(x) is MethodType:
         return id(x.__self__), id(x.__func__)
-    return isinstance(x, Tensor) or id(x)
+    return Tensor if isinstance(x, Tensor) else id(x)

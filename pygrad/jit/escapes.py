@@ -151,9 +151,9 @@ class Escapes:
             self._optimizer(value)
         elif issubclass(kind, type):
             self._class(value)
-        elif kind.__module__ == f"{__package__}.api":  # another jitted function
-            self.captured.declare(getattr(value, "_static", ()))
-            self.escape_all([getattr(value, "__wrapped__", None)], value)
+        elif kind.__name__ == "Jitted" and is_trusted_class(kind):  # another jitted function
+            self.captured.declare(value._cache.static)
+            self.escape_all([value.__wrapped__], value)
             return
         elif str(kind.__module__).startswith("tqdm."):  # a progress bar
             self.escape_attribute(value, "iterable")

@@ -607,8 +607,8 @@ def test_a_guard_reads_no_more_than_the_body_does(read):
     results = [function(pg.ones(2)).tolist() for _ in range(5)]
     assert results[-1] == pytest.approx([1 / read(data), 2 / read(data)])
     assert function.explain().startswith("The last call was replayed")
-    (variant,) = next(iter(function._cache.values())).variants
-    fetched = [guard.now() for guard in variant.guards._guards.values()]
+    (entry,) = next(iter(function._cache.buckets.values())).entries
+    fetched = [guard.now() for guard in entry.guards._guards.values()]
     assert max(len(repr(x)) for x in fetched if type(x) is tuple) < 200
     assert len(fetched) < 40
 
