@@ -5,9 +5,11 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import Any, BinaryIO, TypeAlias
 
 Path = str | os.PathLike[str]
+#: Nested data from a file, or for one. Nothing is known of its form until it has been checked.
+Json: TypeAlias = Any
 SUFFIXES = (".safetensors", ".h5")  # those that load again
 
 

@@ -1,5 +1,6 @@
 """A network as an ONNX file. Each function here adds one type of layer to the graph."""
 
+import json
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -8,9 +9,23 @@ import numpy as np
 
 from .. import nn
 from ..nn.activations import BY_NAME
+from ..nn.module import takes
 from . import onnx_sliding as sliding
+from .checkpoint import ModelState
+from .files import Path, write_whole
 from .onnx_graph import Graph
 from .primitives import Primitive, Shape, flatten, reads_tokens, reordered, single_layers
+
+
+def write(state: ModelState, path: Path, row: Shape | None, lengths: bool | None) -> None:
+    """Write a model whose input rows have this shape. With None, `lengths` are as in `fit`."""
+    network, facts = state.network, state.facts
+    if lengths and not (facts.has_lengths or takes(network, "lengths")):
+        raise ValueError(f"no layer of this {type(network).__name__} takes lengths")
+    lengths = facts.has_lengths if lengths is None else lengths
+    labels = {"classes": facts.classes, "columns": facts.columns}
+    metadata = {key: json.dumps(names) for key, names in labels.items() if names}
+    write_whole(path, to_bytes(network, row, lengths, metadata))
 
 
 def to_bytes(
