@@ -31,8 +31,16 @@ from .creation import (
     full,
     full_like,
     linspace,
+    manual_seed,
+    multinomial,
     ones,
     ones_like,
+    rand,
+    rand_like,
+    randint,
+    randn,
+    randn_like,
+    randperm,
     zeros,
     zeros_like,
 )
@@ -103,16 +111,6 @@ from .functions import (
     where,
 )
 from .jit import jit
-from .random import (
-    manual_seed,
-    multinomial,
-    rand,
-    rand_like,
-    randint,
-    randn,
-    randn_like,
-    randperm,
-)
 from .tensor import Tensor, as_tensor
 from .transforms import grad, hessian, jacobian, value_and_grad
 

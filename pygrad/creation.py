@@ -1,13 +1,18 @@
-"""New tensors. Floats take the default dtype, float32, unless `dtype` says otherwise."""
+"""New tensors, constant or random. Floats take the default dtype unless `dtype` says otherwise.
 
+One seed gives the same draws on every backend, ISA and thread count.
+"""
+
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from .kernels import dtypes, elementwise
+from .kernels import dtypes, elementwise, random
 from .kernels.array import Array, can_share, sharing
-from .kernels.dtypes import DType, NDArray
+from .kernels.dispatch import run_numpy
+from .kernels.dtypes import FLOAT64, INT64, DType, NDArray
 from .kernels.layout import Layout, dense, integers
 from .tensor import Tensor, as_tensor
 
@@ -218,3 +223,171 @@ def linspace(
     """
     values = np.linspace(np.asarray(start, float), np.asarray(stop, float), num, endpoint)
     return Tensor(values, requires_grad, chosen_dtype(dtype))
+
+
+MAX_RANDINT_RANGE = 2**53
+
+
+def manual_seed(seed: int) -> None:
+    """Restart the generator behind all random tensors, initial weights, dropout and shuffling.
+
+    Args:
+        seed: An integer. The same seed gives the same draws.
+
+    Example:
+        >>> pg.manual_seed(1)
+        >>> first = pg.rand(3).tolist()
+        >>> pg.manual_seed(1)
+        >>> pg.rand(3).tolist() == first
+        True
+    """
+    random.seed(operator.index(seed))
+
+
+def _floats(
+    draw: Callable[..., Any], shape: Sequence[Any], dtype: Any, requires_grad: bool
+) -> Tensor:
+    if (dtype := chosen_dtype(dtype)).kind != "f":
+        raise TypeError(f"these draws are floats, not {dtype}; randint gives integers")
+    return Tensor._wrap(draw(integers(shape), dtype)).requires_grad_(requires_grad)
+
+
+def rand(*shape: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor:
+    """Return draws from the uniform distribution on [0, 1).
+
+    Args:
+        *shape: The length of each axis, one by one or as a tuple.
+        dtype: float32 or float64. None means the default float dtype.
+        requires_grad: Whether `backward` should fill the result's `.grad`.
+
+    Example:
+        >>> x = pg.rand(2, 3)
+        >>> x.shape, bool(((x >= 0) & (x < 1)).all())
+        ((2, 3), True)
+    """
+    return _floats(random.uniform, shape, dtype, requires_grad)
+
+
+def randn(*shape: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor:
+    """Return draws from N(0, 1), as √(-2 ln u) cos(2π v) for uniform u and v.
+
+    Args:
+        *shape: The length of each axis, one by one or as a tuple.
+        dtype: float32 or float64. None means the default float dtype.
+        requires_grad: Whether `backward` should fill the result's `.grad`.
+
+    Example:
+        >>> x = pg.randn(1000)
+        >>> round(x.mean().item()), round(x.std().item())
+        (0, 1)
+    """
+    return _floats(random.normal, shape, dtype, requires_grad)
+
+
+def rand_like(x: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor:
+    """Return `rand` with the shape and dtype of x.
+
+    Args:
+        x: The tensor, array or list whose shape to take.
+        dtype: float32 or float64. None means the dtype of x, which must then be one of those.
+        requires_grad: Whether `backward` should fill the result's `.grad`.
+
+    Example:
+        >>> pg.rand_like(pg.zeros(2, 3)).shape
+        (2, 3)
+    """
+    x = as_tensor(x)
+    return rand(x.shape, dtype=x.dtype if dtype is None else dtype, requires_grad=requires_grad)
+
+
+def randn_like(x: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor:
+    """Return `randn` with the shape and dtype of x.
+
+    Args:
+        x: The tensor, array or list whose shape to take.
+        dtype: float32 or float64. None means the dtype of x, which must then be one of those.
+        requires_grad: Whether `backward` should fill the result's `.grad`.
+
+    Example:
+        >>> pg.randn_like(pg.zeros(2, 3)).shape
+        (2, 3)
+    """
+    x = as_tensor(x)
+    return randn(x.shape, dtype=x.dtype if dtype is None else dtype, requires_grad=requires_grad)
+
+
+def randint(low: int, high: int | None = None, size: int | Sequence[int] = ()) -> Tensor:
+    """Return int64 draws from low to high - 1, or from 0 to low - 1. At most 2⁵³ values.
+
+    Args:
+        low: The least value. With no `high`, it is the upper bound, and the least value is 0.
+        high: The upper bound, which is never drawn.
+        size: The shape of the result. The default gives one number.
+
+    Example:
+        >>> dice = pg.randint(1, 7, size=1000)
+        >>> dice.min().item(), dice.max().item()
+        (1, 6)
+    """
+    if isinstance(high, (tuple, list)):
+        raise TypeError(f"randint is called as in NumPy: write randint({low}, size={high})")
+    low, high = integers((0, low) if high is None else (low, high))
+    if not 0 < high - low <= MAX_RANDINT_RANGE:
+        raise ValueError(f"randint needs low < high <= low + 2**53, not {low} and {high}")
+    if low < -(2**63) or high > 2**63:
+        raise OverflowError(f"randint gives int64, which cannot hold {low} to {high - 1}")
+    return Tensor._wrap(random.integers(integers([size]), low, high))
+
+
+def randperm(n: int) -> Tensor:
+    """Return 0, ..., n - 1 in a random order.
+
+    Args:
+        n: How many integers.
+
+    Example:
+        >>> pg.randperm(5).sort()
+        Tensor([0, 1, 2, 3, 4])
+    """
+    return Tensor._wrap(random.permutation(operator.index(n)))
+
+
+def multinomial(weights: Any, num_samples: int, replacement: bool = False) -> Tensor:
+    """Draw indices with chances in proportion to weights of shape (classes,) or (rows, classes).
+
+    The result is (num_samples,) or (rows, num_samples).
+
+    Args:
+        weights: Finite numbers that are not negative. They need not sum to 1.
+        num_samples: How many indices to draw from each row.
+        replacement: Whether an index may be drawn more than once.
+
+    Raises:
+        ValueError: If a weight is negative or not finite, or a row has too few positive weights.
+
+    Example:
+        >>> pg.multinomial([0.0, 5.0, 0.0], 3, replacement=True)
+        Tensor([1, 1, 1])
+    """
+    weights = as_tensor(weights).detach().astype(FLOAT64)
+    if weights.ndim not in (1, 2) or operator.index(num_samples) < 1:
+        raise ValueError(f"cannot draw {num_samples} samples from weights of shape {weights.shape}")
+    needed = 1 if replacement else num_samples
+
+    def draw_classes(chances: NDArray, uniform: NDArray) -> Any:
+        bad = ~(np.isfinite(chances) & (chances >= 0))
+        if bad.any():
+            raise ValueError(
+                f"weights must be finite and not negative, but one is {chances[bad][0]}"
+            )
+        if (fewest := (chances > 0).sum(-1).min(initial=needed)) < needed:
+            raise ValueError(f"the draw needs {needed} positive weights, but a row has {fewest}")
+        chances = chances / chances.max(-1, keepdims=True)
+        if not replacement:  # draw an exponential time at each class's rate; the least win
+            return np.argsort(-np.log1p(-uniform) / chances)[..., :num_samples]
+        rows = zip(np.atleast_2d(chances).cumsum(1), np.atleast_2d(uniform))
+        return np.reshape([np.searchsorted(c, u * c[-1], "right") for c, u in rows], shape)
+
+    shape = (*weights.shape[:-1], num_samples)
+    uniform = rand(shape if replacement else weights.shape, dtype=FLOAT64)
+    return Tensor._wrap(run_numpy(draw_classes, shape, INT64, weights._array, uniform._array))

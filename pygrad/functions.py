@@ -5,10 +5,9 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
-from .ops import activations, arrange, diagonals, elementary, indexing, linalg, reductions, shapes
+from .ops import activations, arrange, indexing, linalg, reductions, views
 from .ops import einsum as summation
 from .ops import elementwise as each
-from .ops import softmax as softmaxes
 from .tensor import Tensor, as_tensor
 
 _Options = ParamSpec("_Options")
@@ -49,7 +48,7 @@ def _of_many(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 ELEMENTARY: dict[str, Callable[[object], Tensor]] = {
-    name: _of_one(row) for name, row in elementary.ROWS.items()
+    name: _of_one(row) for name, row in each.UNARY_METHODS.items()
 }
 exp = ELEMENTARY["exp"]
 expm1 = ELEMENTARY["expm1"]
@@ -73,8 +72,8 @@ clip = _of_one(each.clip)
 tanh = _of_one(activations.tanh)
 sigmoid = _of_one(activations.sigmoid)
 relu = _of_one(activations.relu)
-softmax = _of_one(softmaxes.softmax)
-log_softmax = _of_one(softmaxes.log_softmax)
+softmax = _of_one(activations.softmax)
+log_softmax = _of_one(activations.log_softmax)
 sum = _of_one(reductions.sum)
 mean = _of_one(reductions.mean)
 prod = _of_one(reductions.prod)
@@ -89,13 +88,13 @@ argmax = _of_one(reductions.argmax)
 argmin = _of_one(reductions.argmin)
 any = _of_one(reductions.any)
 all = _of_one(reductions.all)
-reshape = _of_one(shapes.reshape)
-flatten = _of_one(shapes.flatten)
-transpose = _of_one(shapes.transpose)
-swapaxes = _of_one(shapes.swapaxes)
-squeeze = _of_one(shapes.squeeze)
-expand_dims = _of_one(shapes.expand_dims)
-broadcast_to = _of_one(shapes.broadcast_to)
+reshape = _of_one(views.reshape)
+flatten = _of_one(views.flatten)
+transpose = _of_one(views.transpose)
+swapaxes = _of_one(views.swapaxes)
+squeeze = _of_one(views.squeeze)
+expand_dims = _of_one(views.expand_dims)
+broadcast_to = _of_one(views.broadcast_to)
 split = _of_one(arrange.split)
 pad = _of_one(arrange.pad)
 flip = _of_one(arrange.flip)
@@ -105,8 +104,8 @@ triu = _of_one(arrange.triu)
 sort = _of_one(arrange.sort)
 argsort = _of_one(arrange.argsort)
 take_along_axis = _of_one(indexing.take_along_axis)
-diag = _of_one(diagonals.diag)
-trace = _of_one(diagonals.trace)
+diag = _of_one(arrange.diag)
+trace = _of_one(arrange.trace)
 maximum = _of_two(each.maximum)
 minimum = _of_two(each.minimum)
 matmul = _of_two(linalg.matmul)

@@ -36,7 +36,7 @@ class _Mode(threading.local):
 mode = _Mode()
 #: One entry for each `detect_anomaly` block that is open.
 anomaly_checks: list[object] = []
-#: A node's `hooks` once a loss has skipped it to go straight to the logits. See `ops.origin`.
+#: A node's `hooks` once a loss has skipped it to go straight to the logits. See `ops.provenance`.
 BYPASSED: dict[Any, Any] = {}
 
 
@@ -133,12 +133,12 @@ def walk(
     was_enabled, mode.grad_enabled = mode.grad_enabled, create_graph
     try:
         # The loop is kept out of this block: at a Ctrl-C in one, Python 3.13 may skip `finally`.
-        return _carry_back(seeds, targets, retain_graph)
+        return _backpropagate(seeds, targets, retain_graph)
     finally:
         mode.grad_enabled = was_enabled
 
 
-def _carry_back(
+def _backpropagate(
     seeds: Sequence[tuple[Node, Tensor]], targets: Collection[Node] | None, retain_graph: bool
 ) -> dict[Node, Tensor]:
     nodes = ancestors(dict(seeds))
@@ -152,7 +152,7 @@ def _carry_back(
             pieces.setdefault(node, []).append(g)
             return
         if g._array.layout is not node.layout:  # type: ignore[union-attr]
-            g = g._fitted_to(node.layout)  # type: ignore[union-attr]
+            g = g._unbroadcast(node.layout)  # type: ignore[union-attr]
         pending[node] = pending[node] + g if node in pending else g  # type: ignore[assignment]
 
     for node, seed in seeds:

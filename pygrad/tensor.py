@@ -20,23 +20,21 @@ from .kernels.layout import Shape
 from .kernels.memory import Storage, next_sequence_number
 from .ops import (
     activations,
-    aliases,
     arrange,
-    diagonals,
-    exits,
+    graph_breaks,
     indexing,
+    inplace,
+    interop,
     linalg,
-    numpy_protocol,
-    origin,
+    provenance,
     reductions,
-    shapes,
+    views,
 )
 from .ops import elementwise as each
-from .ops import softmax as softmaxes
-from .ops.elementary import Elementary
-from .ops.exits import watching
+from .ops.elementwise import UnaryMethods
+from .ops.graph_breaks import watching
 from .ops.inplace import assign, in_place
-from .ops.rows import KERNELS, Binary
+from .ops.table import KERNELS, Binary
 
 _new = object.__new__
 
@@ -59,7 +57,7 @@ class Handle:
 
 
 @with_hints
-class Tensor(Elementary):
+class Tensor(UnaryMethods):
     """An n-dimensional array. With `requires_grad`, `backward` finds gradients with respect to it.
 
     `data` is copied. NumPy arrays keep their dtype; Python floats take the default, float32.
@@ -85,13 +83,14 @@ class Tensor(Elementary):
     _node: Node | None  # None unless the tensor needs a gradient
     _grad: Tensor | None = None
     _seen = False  # True on a `.grad` that the user may hold, so replay must not reuse it
-    _frozen: Node | None = None  # a leaf's node, with its hooks, while requires_grad is off
+    _frozen_node: Node | None = None  # a leaf's node, with its hooks, while requires_grad is off
     _base: Tensor | None = None  # for a view, the tensor whose memory it shares
-    _through: Tensor | None = None  # if this view came from a view outside the graph, that one
+    _parent_view: Tensor | None = None  # if this view came from a view outside the graph, that one
     _views: dict[weakref.ref[Tensor], None] | None = None  # a base's live views, in order
-    _aliases: dict[weakref.ref[Tensor], int] | None = None  # see `ops.aliases`
+    _aliases: dict[weakref.ref[Tensor], int] | None = None  # see `ops.inplace.set_data`
     _is_alias = False
-    _origin: origin.Origin | None = None
+    _provenance: provenance.Provenance | None = None
+    _origin = property(lambda self: self._provenance)  # FORWARD
 
     def __init__(self, data: Any, requires_grad: bool = False, dtype: Any = None) -> None:
         if requires_grad is not False and requires_grad not in (True, False):
@@ -136,7 +135,7 @@ class Tensor(Elementary):
                     result._node = Node(op, array.layout, parents, saved, options)
                 elif watching:
                     for each_input in inputs:
-                        exits.leave(each_input)
+                        graph_breaks.report(each_input)
                 break
         return result
 
@@ -154,7 +153,7 @@ class Tensor(Elementary):
             return self._operand(value.item())
         return self._wrap(to_array(value, floats=dtype if dtype.kind == "f" else None))
 
-    def _comparand(self, value: Any) -> Tensor:
+    def _comparison_operand(self, value: Any) -> Tensor:
         """Like `_operand`, but a Python float compared with integers stays float64, unrounded."""
         operand = self._operand(value)
         if operand.dtype.kind == "f" and self.dtype.kind != "f":
@@ -162,7 +161,7 @@ class Tensor(Elementary):
         return operand
 
     @staticmethod
-    def _tensor(value: Any) -> Tensor:
+    def _as_tensor(value: Any) -> Tensor:
         return value if isinstance(value, Tensor) else Tensor(value)
 
     @staticmethod
@@ -171,10 +170,10 @@ class Tensor(Elementary):
         if set(map(type, values)) == {Tensor}:
             return list(values)
         lead = next((v for v in values if isinstance(v, Tensor | np.ndarray)), values[0])
-        first = Tensor._tensor(lead)
+        first = Tensor._as_tensor(lead)
         return [first if value is lead else first._operand(value) for value in values]
 
-    _fitted_to = reductions.fitted_to
+    _unbroadcast = reductions.unbroadcast
 
     # Gradients.
 
@@ -209,20 +208,20 @@ class Tensor(Elementary):
         if requires_grad and self._node is None:
             if self.dtype.kind != "f":
                 raise TypeError(f"only floats have gradients, not {self.dtype}; use .astype first")
-            if self._frozen is not None:
-                self._node = self._frozen
+            if self._frozen_node is not None:
+                self._node = self._frozen_node
             else:
                 self._node = Node(LEAF, self._array.layout)
             self._node.owner = weakref.ref(self)
             if self._base is not None:
-                kind, self._base = origin.kind_of(self), None
+                kind, self._base = provenance.activation_of(self), None
                 if kind:
-                    origin.remember(self, kind, None)
+                    provenance.record(self, kind, None)
         elif not requires_grad and self._node is not None:
             if not self.is_leaf:
                 raise RuntimeError("only a leaf can stop needing a gradient; use .detach()")
             self._node.owner = None
-            self._frozen, self._node = self._node, None
+            self._frozen_node, self._node = self._node, None
         return self
 
     @property
@@ -235,7 +234,7 @@ class Tensor(Elementary):
     @grad.setter
     def grad(self, value: Any) -> None:
         if value is not None:
-            value = self._like_self(value, "a gradient")
+            value = self._matching(value, "a gradient")
             layout = value._array.layout
             if not (layout.contiguous and value._array.storage.writable):
                 value = value.clone()
@@ -250,7 +249,7 @@ class Tensor(Elementary):
                 self.grad = self._grad.detach()
             assign(self._grad, 0)
 
-    def _like_self(self, value: Any, role: str) -> Tensor:
+    def _matching(self, value: Any, role: str) -> Tensor:
         """Return a value as a tensor of this dtype, or raise if its shape differs."""
         tensor = self._operand(value)
         if tensor._array.layout is self._array.layout:
@@ -267,7 +266,7 @@ class Tensor(Elementary):
                 "requires_grad=True, or it was computed under no_grad"
             )
         if gradient is not None:
-            return self._node, self._like_self(gradient, "the starting gradient")
+            return self._node, self._matching(gradient, "the starting gradient")
         layout = self._array.layout
         if layout.size != 1:
             raise RuntimeError(
@@ -308,7 +307,7 @@ class Tensor(Elementary):
         if this_thread.tracer is not None:
             this_thread.tracer.on_backward(self._node)
         if watching and not create_graph:
-            exits.leave(self, "backward without create_graph=True")
+            graph_breaks.report(self, "backward without create_graph=True")
         used: set[Storage] = set()
         root, seed = self._seed(gradient)
         if gradient is not None:
@@ -318,7 +317,7 @@ class Tensor(Elementary):
             if leaf is None:
                 continue
             if leaf._grad is None:
-                leaf._grad = g._exclusive(used)
+                leaf._grad = g._unshared(used)
             elif create_graph:
                 leaf.grad = leaf._grad + g
             elif leaf._grad._node is not None:
@@ -326,7 +325,7 @@ class Tensor(Elementary):
             else:
                 KERNELS["add"].into(leaf._grad._array, leaf._grad._array, g._array)
 
-    def _exclusive(self, used: set[Storage]) -> Tensor:
+    def _unshared(self, used: set[Storage]) -> Tensor:
         """Return this gradient in memory of its own: a rule may send one tensor to two inputs."""
         array = self._array
         fresh = array.storage.writable and array.storage not in used and self._node is None
@@ -335,7 +334,7 @@ class Tensor(Elementary):
             return self if self._base is None else self._wrap(array)
         copied = self._wrap(copy(array))
         if self._node is not None:
-            copied._node = Node(shapes.COPY, copied._array.layout, [self._node])
+            copied._node = Node(views.COPY, copied._array.layout, [self._node])
             copied._seen = True  # replay cannot rebuild its graph, so must not reuse it
         return copied
 
@@ -370,7 +369,7 @@ class Tensor(Elementary):
 
         def on_a_copy(g: Tensor) -> Tensor:
             result = hook(g.clone())  # the hook may keep or change what it sees
-            return g if result is None else g._like_self(result, "a hook's result").clone()
+            return g if result is None else g._matching(result, "a hook's result").clone()
 
         on_a_copy.__wrapped__ = hook  # type: ignore[attr-defined]
         node = self._tracked_node("register_hook")
@@ -413,7 +412,7 @@ class Tensor(Elementary):
     @property
     def T(self) -> Tensor:
         """The view with the axes reversed."""
-        return shapes.transpose(self)
+        return views.transpose(self)
 
     @property
     def data(self) -> Tensor:
@@ -428,21 +427,21 @@ class Tensor(Elementary):
     def data(self, value: Any) -> None:
         if not (isinstance(value, Tensor) and value._array is self._array):
             if watching and isinstance(value, Tensor):
-                exits.leave(value, "assigning it to .data")
-            aliases.set_data(self, self._like_self(value, "the new data"))
+                graph_breaks.report(value, "assigning it to .data")
+            inplace.set_data(self, self._matching(value, "the new data"))
 
     def _set_array(self, array: Array) -> None:
         """Move a leaf to other memory, which may have another dtype."""
-        self._array, self._base, self._origin = array, None, None
+        self._array, self._base, self._provenance = array, None, None
         array.storage.version = next_sequence_number()  # a graph that saved the old values is stale
-        for node in filter(None, (self._node, self._frozen)):
+        for node in filter(None, (self._node, self._frozen_node)):
             node.layout = array.layout
         self.grad = None if self._grad is None else self._grad.detach()
 
     def numpy(self) -> NDArray:
         """Return a NumPy copy."""
         if watching:
-            exits.leave(self, exits.TO_PYTHON)
+            graph_breaks.report(self, graph_breaks.TO_PYTHON)
         return download(self._array)
 
     def tolist(self) -> Any:
@@ -452,7 +451,7 @@ class Tensor(Elementary):
     def item(self) -> Any:
         """Return the only element as a Python number."""
         if watching:
-            exits.leave(self, exits.TO_PYTHON)
+            graph_breaks.report(self, graph_breaks.TO_PYTHON)
         return self._scalar()
 
     def _scalar(self) -> Any:
@@ -536,8 +535,8 @@ class Tensor(Elementary):
         return self
 
     __hash__ = object.__hash__
-    __array_ufunc__ = numpy_protocol.array_ufunc
-    __array_function__ = numpy_protocol.array_function
+    __array_ufunc__ = interop.array_ufunc
+    __array_function__ = interop.array_function
 
     # The ops, as operators and methods.
 
@@ -554,25 +553,25 @@ class Tensor(Elementary):
     __xor__, __rxor__, __ixor__ = _operators(each.bitwise_xor)
     __lt__, __le__ = each.less, each.less_equal
     __gt__, __ge__ = each.greater, each.greater_equal
-    __neg__, __abs__, __invert__ = each.negative, Elementary.abs, each.invert
+    __neg__, __abs__, __invert__ = each.negative, UnaryMethods.abs, each.invert
     __getitem__, __setitem__, copy_ = indexing.get, indexing.put, assign
 
     clip, maximum, minimum = each.clip, each.maximum, each.minimum
     tanh, sigmoid, relu = activations.tanh, activations.sigmoid, activations.relu
-    softmax, log_softmax = softmaxes.softmax, softmaxes.log_softmax
+    softmax, log_softmax = activations.softmax, activations.log_softmax
     sum, mean, prod = reductions.sum, reductions.mean, reductions.prod
     max, min, var = reductions.max, reductions.min, reductions.var
     std, norm, logsumexp = reductions.std, reductions.norm, reductions.logsumexp
     cumsum, argmax, argmin = reductions.cumsum, reductions.argmax, reductions.argmin
     any, all = reductions.any, reductions.all
-    clone, detach, astype = shapes.clone, shapes.detach, shapes.astype
-    reshape, flatten, transpose = shapes.reshape, shapes.flatten, shapes.transpose
-    swapaxes, squeeze, expand_dims = shapes.swapaxes, shapes.squeeze, shapes.expand_dims
-    broadcast_to = shapes.broadcast_to
+    clone, detach, astype = each.clone, graph_breaks.detach, each.astype
+    reshape, flatten, transpose = views.reshape, views.flatten, views.transpose
+    swapaxes, squeeze, expand_dims = views.swapaxes, views.squeeze, views.expand_dims
+    broadcast_to = views.broadcast_to
     split, pad, flip, roll = arrange.split, arrange.pad, arrange.flip, arrange.roll
     tril, triu, sort, argsort = arrange.tril, arrange.triu, arrange.sort, arrange.argsort
     take_along_axis = indexing.take_along_axis
-    matmul, outer, diag, trace = linalg.matmul, linalg.outer, diagonals.diag, diagonals.trace
+    matmul, outer, diag, trace = linalg.matmul, linalg.outer, arrange.diag, arrange.trace
 
 
 @planner

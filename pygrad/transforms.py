@@ -13,7 +13,7 @@ import numpy as np
 from .autograd import functional, is_grad_enabled
 from .functions import stack
 from .kernels.dtypes import FLOAT64, transforms
-from .ops.exits import is_differentiating
+from .ops.graph_breaks import is_differentiating
 from .tensor import Tensor
 
 Function = Callable[..., Any]

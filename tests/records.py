@@ -17,7 +17,7 @@ import pygrad as pg
 from pygrad import Tensor
 from pygrad.kernels.recurrence import CELLS
 from pygrad.nn import functional as F
-from pygrad.ops import activations, elementwise, linalg, losses, recurrence, reductions, rows
+from pygrad.ops import activations, elementwise, layer_ops, linalg, losses, reductions, table
 from pygrad.testing import tensors
 
 
@@ -183,28 +183,28 @@ record(
     several(ANY, ANY, ANY),
     elementwise.scaled_difference,
 )
-record("blend", lambda x, y, z: (1 - z) * x + z * y, several(ANY, ANY, ANY), elementwise.blend)
+record("blend", lambda x, y, z: (1 - z) * x + z * y, several(ANY, ANY, ANY), elementwise.lerp)
 record(
     "inverse_root",
     lambda x, y: (x + y) ** -0.5,
     several(POSITIVE, POSITIVE),
     elementwise.inverse_root,
 )
-record("attains", lambda x: (x > 0) * 1.0, function=lambda x: elementwise.attains(x, abs(x)))
+record("attains", lambda x: (x > 0) * 1.0, function=lambda x: elementwise.equal_or_nan(x, abs(x)))
 record("where", arguments=several(ANY, ANY, ANY, bools=1))
 record("clip", arguments=several(ANY, ANY, ANY))
 record("clip one side", np.clip, with_options(pick(None, -0.5), pick(0.5)), pg.clip)
-record("chain", np.multiply, several(ANY, ANY), rows.chain)
-record("steep_chain", np.multiply, several(ANY, ANY), rows.steep_chain)
-record("steep_slope", lambda x, y, z: x * z + 0 * y, several(ANY, ANY, ANY), rows._steep_slope)
+record("chain", np.multiply, several(ANY, ANY), table.masked_product)
+record("steep_chain", np.multiply, several(ANY, ANY), table.cusp_product)
+record("steep_slope", lambda x, y, z: x * z + 0 * y, several(ANY, ANY, ANY), table._cusp_slope)
 record(
     "norm_gradient",
     lambda x, y, z: x * y / z,
     several(ANY, ANY, POSITIVE),
     reductions.norm_gradient,
 )
-record("gradient_product", np.multiply, several(ANY, ANY), rows.gradient_product)
-record("only", np.multiply, several(ANY, ANY, bools=1), elementwise.only)
+record("gradient_product", np.multiply, several(ANY, ANY), table.gradient_product)
+record("a bool mask", np.multiply, several(ANY, ANY, bools=1), table.masked_product)
 for name, reference in {
     "relu_gradient": lambda g, y: g * (y > 0),
     "tanh_gradient": lambda g, y: g * (1 - y * y),
@@ -527,7 +527,7 @@ record("diag", arguments=lambda shapes: matrix(shapes) | st.tuples(tensors((2,))
 record("trace", arguments=matrix)
 record("linear", linear, layer, linalg.linear)
 for cells in (("tanh", "relu"), ("lstm",), ("gru",)):
-    record(f"recurrence {cells[0]}", recurred, sequence(*cells), recurrence.recur)
+    record(f"recurrence {cells[0]}", recurred, sequence(*cells), layer_ops.recur)
 record("embedding", lambda index, weight: weight[index], lookup)
 record(
     "one_hot", lambda index, _: np.eye(4, dtype=int)[index], lookup, lambda i, _: F.one_hot(i, 4)

@@ -1,10 +1,9 @@
 """Gradients as values, user-defined ops, grad modes and numerical checks."""
 
 from . import functional
-from .checks import gradcheck, gradgradcheck
+from .finite_differences import gradcheck, gradgradcheck
 from .function import Function
-from .functional import hessian, hvp, jacobian, jvp, vhp, vjp
-from .gradients import grad
+from .functional import grad, hessian, hvp, jacobian, jvp, vhp, vjp
 from .modes import detect_anomaly, enable_grad, is_grad_enabled, no_grad
 
 __all__ = [

@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+import threading
+from collections.abc import Mapping, Sequence
+from types import EllipsisType
 from typing import Any
+
+import numpy as np
 
 from ..graph import Needs, Node, Op, SliceGradient, mode
 from ..kernels import dtypes
@@ -10,9 +15,8 @@ from ..kernels.dispatch import this_thread
 from ..kernels.elementwise import copy, zeros
 from ..kernels.layout import Layout, dense
 from ..kernels.memory import next_sequence_number
-from ..ops import exits
+from ..ops import graph_breaks
 from ..tensor import Tensor, as_tensor
-from . import second_order
 from .modes import no_grad
 
 
@@ -60,8 +64,8 @@ class _Reads:
             Tensor
         ] = []  # tensors it used that need a gradient but are not inputs
 
-    def __call__(self, x: Tensor, route: str | None) -> None:
-        self.floats |= route is not None and x.dtype.kind == "f"
+    def __call__(self, x: Tensor, cause: str | None) -> None:
+        self.floats |= cause is not None and x.dtype.kind == "f"
         if (node := x._node) and node not in self._parents and node.sequence_number < self.started:
             self.undeclared.append(x)
 
@@ -132,9 +136,11 @@ class Function:
         parents = [x._node if isinstance(x, Tensor) and mode.grad_enabled else None for x in inputs]
         ctx, reads = Context(tuple(node is not None for node in parents)), _Reads(parents)
         with no_grad():
-            result = exits.watched(reads, _forward, cls, ctx, inputs)
+            result = graph_breaks.run_watched(reads, _forward, cls, ctx, inputs)
         for x in reads.undeclared:
-            exits.leave(x, f"giving it to {cls.__name__} other than as an argument of its own")
+            graph_breaks.report(
+                x, f"giving it to {cls.__name__} other than as an argument of its own"
+            )
         if not any(parents):
             return result
         outputs = list(result) if isinstance(result, tuple) else [result]
@@ -186,7 +192,7 @@ def _record(
         x for x in saved if isinstance(x, Tensor) and not (x._node and x._node in parents)
     ]:
         kept["saved_tensors"] = others
-    graphless = second_order.graphless_attribute(kept, inputs, read_floats) if kept else None
+    graphless = graphless_attribute(kept, inputs, read_floats) if kept else None
     ctx.saved_tensors = ctx._constant_outputs = ()
 
     def rule(g: _Gradients, needs: Needs, *values: Any) -> list[Tensor | None]:
@@ -195,9 +201,9 @@ def _record(
             x if index is None else _output(name, x, x._node, index)
             for x, index in zip(values, own)
         )
-        lost = second_order.LostPaths(name, graphless, parents) if mode.grad_enabled else None
+        lost = LostPaths(name, graphless, parents) if mode.grad_enabled else None
         try:
-            result = exits.watched(lost, _backward, function, ctx, gradients)
+            result = graph_breaks.run_watched(lost, _backward, function, ctx, gradients)
         finally:
             ctx.saved_tensors = ()
         checked = _checked(name, result if isinstance(result, tuple | list) else (result,), needs)
@@ -249,3 +255,78 @@ def _checked(name: str, gradients: Any, parents: Any) -> list[Tensor | None]:
             )
         checked.append(g.clone() if mode.grad_enabled else Tensor._wrap(copy(g._array)))
     return checked
+
+
+_DISCRETE = (int, str, bytes, slice, range, type, np.dtype, EllipsisType, type(None))
+
+
+class _Guards(threading.local):
+    enabled = True  # except in `gradgradcheck`, which reports the wrong value instead
+
+
+guards = _Guards()
+
+
+def graphless_attribute(
+    kept: Mapping[str, Any], inputs: Sequence[Any], read_floats: bool
+) -> str | None:
+    """Return the name of something on ctx that may vary with the inputs, yet has no graph.
+
+    Python's and NumPy's floats can vary only if forward has read floats out of a tensor.
+    """
+    seen = set(map(id, inputs))
+
+    def may_vary(value: Any) -> bool:
+        if id(value) in seen or isinstance(value, _DISCRETE):
+            return False
+        seen.add(id(value))
+        if isinstance(value, Tensor):
+            return value.dtype.kind == "f"
+        if isinstance(value, list | tuple | dict):
+            return any(map(may_vary, value.values() if isinstance(value, dict) else value))
+        if isinstance(value, float | np.generic | np.ndarray):
+            return read_floats and np.asarray(value).dtype.kind not in "biu"
+        return True
+
+    return next((name for name, value in kept.items() if may_vary(value)), None)
+
+
+class LostPaths:
+    """Watches one call of a Function's backward, for the nodes that it uses outside the graph."""
+
+    def __init__(self, name: str, graphless: str | None, inputs: Sequence[Node | None]) -> None:
+        self._name = name
+        self._causes: dict[Node, str] = {}
+        for node in filter(None, inputs) if graphless else ():
+            self._causes[node] = f"ctx.{graphless} holds a value that forward made with no graph"
+
+    def __call__(self, x: Tensor, cause: str | None) -> None:
+        if x._node is not None:
+            how = "NumPy or Python numbers" if cause else "detach or no_grad"
+            self._causes.setdefault(x._node, f"its backward leaves the graph, through {how}")
+
+    def guarded(self, gradient: Tensor | None) -> Tensor | None:
+        """Return the gradient, with a node that raises if a derivative needs a lost path."""
+        if gradient is None or not (self._causes and guards.enabled):
+            return gradient
+        parents = [gradient._node, *self._causes]
+        options = self._name, list(self._causes.values())
+        node = Node(
+            Op(f"{self._name}.backward", _raise_if_needed),
+            gradient._array.layout,
+            parents,
+            (),
+            options,
+        )
+        return Tensor._wrap(gradient._array, node)
+
+
+def _raise_if_needed(g: Tensor, needs: Needs, name: str, causes: list[str]) -> list[Tensor]:
+    for need, cause in zip(needs[1:], causes):
+        if need:
+            raise RuntimeError(
+                f"the gradient of {name} cannot be differentiated: {cause}. Keep only inputs, "
+                "outputs and bool masks, with ctx.save_for_backward, and have backward compute the "
+                "rest from them with tensor ops, or with another Function"
+            )
+    return [g]

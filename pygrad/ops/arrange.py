@@ -1,4 +1,4 @@
-"""Joining, splitting, padding and reordering, mostly written in terms of indexing."""
+"""Rearranging elements: joining, splitting, padding, reordering, and diagonals and triangles."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from ..graph import Needs, gradient_of
 from ..kernels import dtypes
 from ..kernels.array import Array
 from ..kernels.dispatch import Plan, bit, planner, run_numpy
@@ -27,12 +28,15 @@ from ..kernels.layout import (
     one_axis,
     sliced,
     some_axes,
+    strided,
 )
+from ..kernels.reductions import reduce
 from ..kernels.series import tiling_plan
-from . import origin
-from .elementwise import choose
+from . import provenance
+from .elementwise import select
 from .indexing import take_along_axis
-from .windows import WINDOW, tile, view
+from .table import masked_product
+from .views import SLICE, contiguous_layout, join_disjoint, join_slices, view
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -60,8 +64,8 @@ def concatenate(tensors: Sequence[Tensor], axis: int | None = 0) -> Tensor:
     """
     if axis is None:
         return concatenate([x.flatten() for x in tensors])
-    out = tile(*_joined(operator.index(axis), False, *map(_layout_of, tensors)), tensors)
-    return origin.carry(out, lambda *logits: concatenate(logits, axis), *tensors)
+    out = join_disjoint(*_joined(operator.index(axis), False, *map(_layout_of, tensors)), tensors)
+    return provenance.propagate(out, lambda *logits: concatenate(logits, axis), *tensors)
 
 
 def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
@@ -77,8 +81,8 @@ def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
                 [2, 5],
                 [3, 6]])
     """
-    out = tile(*_joined(operator.index(axis), True, *map(_layout_of, tensors)), tensors)
-    return origin.carry(out, lambda *logits: stack(logits, axis), *tensors)
+    out = join_disjoint(*_joined(operator.index(axis), True, *map(_layout_of, tensors)), tensors)
+    return provenance.propagate(out, lambda *logits: stack(logits, axis), *tensors)
 
 
 @partial(planner, size=64)  # each may have thousands of parts
@@ -99,8 +103,8 @@ def _joined(axis: int, is_new: bool, *parts: Layout) -> Tiling:
         ends.append(ends[-1] + (1 if is_new else shape[axis]))
     whole = following(parts, (*before, ends[-1], *after), dtypes.promote(*{x.dtype for x in parts}))
     places = [start if is_new else slice(start, end) for start, end in pairwise(ends)]
-    windows = [sliced(whole, _along(axis, place)) for place in places]
-    return tiling_plan(whole, windows, parts), windows
+    regions = [sliced(whole, _along(axis, place)) for place in places]
+    return tiling_plan(whole, regions, parts), regions
 
 
 def split(x: Tensor, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
@@ -121,7 +125,7 @@ def split(x: Tensor, indices_or_sections: int | Sequence[int], axis: int = 0) ->
         [Tensor([1]), Tensor([2, 3, 4])]
     """
     sections = look_up(_sections, (x._array.layout,), indices_or_sections, axis)
-    return [view(x, WINDOW, *section) for section in sections]
+    return [view(x, SLICE, *section) for section in sections]
 
 
 @lru_cache(maxsize=64)
@@ -169,8 +173,8 @@ def pad(x: Tensor, pad_width: Any, mode: str = "constant", *, constant_values: A
         raise ValueError(f"constant_values is one number, not an array of shape {value.shape}")
     if value._node is not None:
         value = value.astype(x.dtype)  # only floats keep a gradient
-    plan, windows = look_up(_framed, (x._array.layout, value._array.layout), pad_width)
-    return tile(plan, windows, [x, *[value] * (len(windows) - 1)])
+    plan, regions = look_up(_framed, (x._array.layout, value._array.layout), pad_width)
+    return join_disjoint(plan, regions, [x, *[value] * (len(regions) - 1)])
 
 
 @planner
@@ -186,8 +190,8 @@ def _framed(x: Layout, value: Layout, pad_width: Any) -> Tiling:
     ]
     # If all the margins are empty, keep one, so that the value still gets a gradient (of 0).
     margins = [margin for margin in margins if margin[0].size] or margins[:1]
-    windows = [sliced(whole, middle), *margins]
-    return tiling_plan(whole, windows, [x, *[value] * len(margins)]), windows
+    regions = [sliced(whole, middle), *margins]
+    return tiling_plan(whole, regions, [x, *[value] * len(margins)]), regions
 
 
 def _pairs(shape: Shape, widths: NDArray) -> list[list[int]]:
@@ -262,7 +266,7 @@ def tril(x: Tensor, k: int = 0) -> Tensor:
                 [3, 4]])
     """
     below, zero = _triangle(x._array.layout, operator.index(k))
-    return choose(x._wrap(below), x, x._wrap(zero))
+    return select(x._wrap(below), x, x._wrap(zero))
 
 
 def triu(x: Tensor, k: int = 0) -> Tensor:
@@ -278,7 +282,7 @@ def triu(x: Tensor, k: int = 0) -> Tensor:
                 [0, 4]])
     """
     below, zero = _triangle(x._array.layout, operator.index(k) - 1)
-    return choose(x._wrap(below), x._wrap(zero), x)
+    return select(x._wrap(below), x._wrap(zero), x)
 
 
 def argsort(x: Tensor, axis: int | None = -1) -> Tensor:
@@ -312,10 +316,67 @@ def sort(x: Tensor, axis: int | None = -1) -> Tensor:
         Tensor([10, 20, 30])
     """
     x, axis = (x.flatten(), 0) if axis is None else (x, one_axis(axis, x.ndim))
-    if x._node is not None or origin.kind_of(x):
+    if x._node is not None or provenance.activation_of(x):
         return take_along_axis(x, argsort(x, axis), axis)
 
     def sort_values(values: NDArray) -> Any:
         return np.sort(values, axis)
 
     return x._wrap(run_numpy(sort_values, x.shape, x.dtype, x._array))
+
+
+@lru_cache(maxsize=256)
+def _diagonal(x: Layout, k: int) -> StridedView:
+    (rows, cols), (down, across) = x.shape, x.strides
+    start = k * across if k > 0 else -k * down
+    length = max(0, min(rows + min(k, 0), cols - max(k, 0)))
+    return strided((length,), (down + across,), x.dtype), start if length else 0
+
+
+def diag(x: Tensor, k: int = 0) -> Tensor:
+    """Return a matrix's diagonal x[i, i + k], or the matrix with a vector on that diagonal.
+
+    Args:
+        x: A matrix or a vector. The diagonal of a matrix is a view of it.
+        k: Which diagonal. 0 is the main one, 1 is above it, and -1 is below.
+
+    Example:
+        >>> pg.diag([[1, 2], [3, 4]])
+        Tensor([1, 4])
+        >>> pg.diag([1, 4])
+        Tensor([[1, 0],
+                [0, 4]])
+    """
+    k = operator.index(k)
+    if x.ndim == 2:
+        whole = contiguous_layout(x)
+        return view(x, SLICE, *_diagonal(x._array.layout, k), _diagonal(whole, k), whole)
+    if x.ndim != 1:
+        raise ValueError(f"diag needs a vector or a matrix, not shape {x.shape}")
+    whole = dense((x.size + abs(k),) * 2, x.dtype)
+    return join_slices(whole, [_diagonal(whole, k)], [x])
+
+
+def trace(x: Tensor, offset: int = 0) -> Tensor:
+    """Return Σᵢ x[i, i + offset] for a matrix.
+
+    Args:
+        x: A matrix, which need not be square.
+        offset: Which diagonal. 0 is the main one, 1 is above it, and -1 is below.
+
+    Example:
+        >>> pg.trace([[1, 2], [3, 4]])
+        Tensor(5)
+    """
+    layout = x._array.layout
+    if len(layout.shape) != 2:
+        raise ValueError(f"trace needs a matrix, not shape {x.shape}")
+    out = reduce(
+        "sum", x._array.view(*_diagonal(layout, offset := operator.index(offset))), None, False
+    )
+    return x._apply(_trace_backward, out, (x,), (), (layout.shape, offset))
+
+
+@gradient_of("trace")
+def _trace_backward(g: Tensor, needs: Needs, shape: Shape, k: int) -> list[Tensor]:
+    return [masked_product(g._wrap(band(*shape, k, k, g.dtype)), g)]

@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, TypeAlias
 
 from ..kernels.layout import Shape, strided
-from .windows import look, permute, whole_of
+from .views import as_strided, contiguous_layout, permute
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -26,17 +26,17 @@ def einsum(subscripts: str, operands: Sequence[Tensor]) -> Tensor:
         raise TypeError(
             f"einsum starts with subscripts such as 'ij,jk->ik', not a {type(subscripts).__name__}"
         )
-    inputs, output, sizes = _read(subscripts, *[x.shape for x in operands])
-    terms = [_distinct(x, letters, sizes) for x, letters in zip(operands, inputs)]
+    inputs, output, sizes = _analyse(subscripts, *[x.shape for x in operands])
+    terms = [_simplify(x, letters, sizes) for x, letters in zip(operands, inputs)]
     while len(terms) > 1:
         first, second, kept = _cheapest_pair(terms, output, sizes)
-        product = _contracted(terms[first], terms[second], kept, sizes)
+        product = _contract(terms[first], terms[second], kept, sizes)
         terms = [*(term for i, term in enumerate(terms) if i not in (first, second)), product]
-    return _arranged(terms[0], output)
+    return _sum_and_permute(terms[0], output)
 
 
 @lru_cache(maxsize=256)
-def _read(subscripts: str, *shapes: Shape) -> tuple[list[str], str, dict[str, int]]:
+def _analyse(subscripts: str, *shapes: Shape) -> tuple[list[str], str, dict[str, int]]:
     """Return the letters of each input and of the output, and each letter's length."""
     inputs, output = _parse(subscripts, list(map(len, shapes)))
     sizes: dict[str, int] = {}
@@ -73,7 +73,7 @@ def _parse(subscripts: str, ranks: list[int]) -> tuple[list[str], str]:
     return inputs, output
 
 
-def _distinct(x: Tensor, letters: str, sizes: dict[str, int]) -> Term:
+def _simplify(x: Tensor, letters: str, sizes: dict[str, int]) -> Term:
     """Take the diagonal of axes with one letter, and drop an axis that only broadcasts."""
     if 1 not in x.shape and len(set(letters)) == len(letters):
         return x, letters
@@ -81,9 +81,9 @@ def _distinct(x: Tensor, letters: str, sizes: dict[str, int]) -> Term:
     shape = tuple(sizes[k] for k in kept)
     if len(set(letters)) == len(letters):
         return x if kept == letters else x.reshape(shape), kept
-    steps = whole_of(x).strides
+    steps = contiguous_layout(x).strides
     strides = tuple(sum(step for k, step in zip(letters, steps) if k == letter) for letter in kept)
-    return look(x, (strided(shape, strides, x.dtype), 0), whole_of(x)), kept
+    return as_strided(x, (strided(shape, strides, x.dtype), 0), contiguous_layout(x)), kept
 
 
 def _cheapest_pair(terms: list[Term], output: str, sizes: dict[str, int]) -> tuple[int, int, str]:
@@ -100,7 +100,7 @@ def _cheapest_pair(terms: list[Term], output: str, sizes: dict[str, int]) -> tup
     return min(cost(i, j) for j in range(len(terms)) for i in range(j))[1:]
 
 
-def _arranged(term: Term, wanted: str) -> Tensor:
+def _sum_and_permute(term: Term, wanted: str) -> Tensor:
     """Sum over the letters that are not wanted, and put the others in order."""
     x, letters = term
     if letters == wanted:
@@ -110,7 +110,7 @@ def _arranged(term: Term, wanted: str) -> Tensor:
     return x if letters == wanted else permute(x, tuple(map(letters.index, wanted)))
 
 
-def _contracted(a: Term, b: Term, kept: str, sizes: dict[str, int]) -> Term:
+def _contract(a: Term, b: Term, kept: str, sizes: dict[str, int]) -> Term:
     batch = "".join(k for k in kept if k in a[1] and k in b[1])
     inner = "".join(k for k in a[1] if k in b[1] and k not in kept)
     rows, cols = (
@@ -119,7 +119,7 @@ def _contracted(a: Term, b: Term, kept: str, sizes: dict[str, int]) -> Term:
 
     def matrices(term: Term, *merged: str) -> Tensor:
         lengths = [math.prod(map(sizes.__getitem__, letters)) for letters in (*batch, *merged)]
-        x = _arranged(term, batch + "".join(merged))
+        x = _sum_and_permute(term, batch + "".join(merged))
         return x if len(lengths) == x.ndim and all(merged) else x.reshape(lengths)
 
     if batch and not (rows or cols):  # many separate dot products

@@ -8,19 +8,56 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .elementary import Elementary
-from .rows import binary, chain, flat, steep_chain, ternary, unary
+from ..kernels import dtypes, special
+from ..kernels.elementwise import copy
+from . import provenance
+from .table import binary, cusp_product, masked_product, ternary, unary, zero_gradient
+from .views import COPY
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
 
 
-def only(chosen: Tensor, g: Tensor) -> Tensor:
-    """Return g where chosen and 0 elsewhere, even if g is infinite there."""
-    return chain(chosen, g)
+class UnaryMethods:
+    """Tensor inherits each row as a method. It is also `pg.name`, and what `np.name` calls."""
+
+    __slots__ = ()
+
+    # fmt: off
+    exp = unary("exp", "eˣ", np.exp, lambda out: out, example=(1.0, 2.7183))
+    expm1 = unary("expm1", "eˣ - 1, accurate near 0", np.expm1, lambda x: x.exp(),
+                  example=(0.1, 0.1052))
+    log = unary("log", "ln x", np.log, lambda x: 1 / x, example=(10.0, 2.3026))
+    log1p = unary("log1p", "ln(1 + x), accurate near 0", np.log1p, lambda x: 1 / (x + 1),
+                  example=(0.1, 0.0953))
+    sqrt = unary("sqrt", "√x", np.sqrt, lambda g, out: cusp_product(g, 0.5 / out),
+                 example=([4.0, 9.0], [2.0, 3.0]))
+    square = unary("square", "x²", np.square, lambda x: x + x, result="same",
+                   example=([-2, 3], [4, 9]))
+    abs = unary("abs", "|x|", np.abs, lambda x: x.sign(), result="same", example=([-2, 3], [2, 3]))
+    sign = unary("sign", "-1, 0 or 1", np.sign, zero_gradient, result="same",
+                 example=([-5, 0, 3], [-1, 0, 1]))
+    sin = unary("sin", "sin x", np.sin, lambda x: x.cos(), example=(1.0, 0.8415))
+    cos = unary("cos", "cos x", np.cos, lambda x: -x.sin(), example=(1.0, 0.5403))
+    tan = unary("tan", "tan x", np.tan, lambda out: out**2 + 1, example=(1.0, 1.5574))
+    sinh = unary("sinh", "sinh x", np.sinh, lambda x: x.cosh(), example=(1.0, 1.1752))
+    cosh = unary("cosh", "cosh x", np.cosh, lambda x: x.sinh(), example=(1.0, 1.5431))
+    arctan = unary("arctan", "arctan x", np.arctan, lambda x: 1 / (x**2 + 1), example=(1.0, 0.7854))
+    erf = unary("erf", "(2/√π) ∫₀ˣ exp(-t²) dt", special.erf,
+                lambda x: (-x * x).exp() * (2 / math.sqrt(math.pi)), example=(1.0, 0.8427))
+    floor = unary("floor", "the whole number at or below x", np.floor, zero_gradient, result="same",
+                  example=([-1.5, 1.5], [-2.0, 1.0]))
+    isnan = unary("isnan", "whether x is NaN", np.isnan, result="bool",
+                  example=([1.0, math.nan], [False, True]))
+    isfinite = unary("isfinite", "whether x is neither NaN nor ±∞", np.isfinite, result="bool",
+                     example=([1.0, math.inf, math.nan], [True, False, False]))
+    # fmt: on
 
 
-def like(wide: Tensor, x: Tensor) -> Any:
+UNARY_METHODS = {name: row for name, row in vars(UnaryMethods).items() if not name.startswith("_")}
+
+
+def cast_like(x: Tensor, wide: Tensor) -> Any:
     """Cast x to the dtype of `wide`, so that a derivative computed from x loses no precision."""
     return x if x._array.layout.dtype is wide._array.layout.dtype else x.astype(wide.dtype)
 
@@ -30,14 +67,15 @@ add = binary("add", "x + y", np.add, lambda g: g, lambda g: g)
 subtract = binary("subtract", "x - y", np.subtract, lambda g: g, lambda g: -g)
 multiply = binary("multiply", "x * y", np.multiply, lambda y: y, lambda x: x)
 divide = binary("divide", "x / y", np.divide,
-                lambda g, y: chain(g, 1 / like(g, y)), lambda x, y: -(x / y) / y, result="float")
-floor_divide = binary("floor_divide", "x // y", np.floor_divide, flat, flat)
+                lambda g, y: masked_product(g, 1 / cast_like(y, g)),
+                lambda x, y: -(x / y) / y, result="float")
+floor_divide = binary("floor_divide", "x // y", np.floor_divide, zero_gradient, zero_gradient)
 remainder = binary("remainder", "x % y", np.remainder, lambda g: g, lambda x, y: -(x // y))
 # The masks give 0**0 the slope 0 in x, and 0**y the slope 0 in y.
 _power = binary("power", "x ** y", np.power,
-                lambda g, x, y: steep_chain(
-                    g, y * x ** (like(g, y) - 1 + ((x == 0) & (y == 0)))),
-                lambda x, out: out * (like(out, x) + (x == 0)).log())
+                lambda g, x, y: cusp_product(
+                    g, y * x ** (cast_like(y, g) - 1 + ((x == 0) & (y == 0)))),
+                lambda x, out: out * (cast_like(x, out) + (x == 0)).log())
 # A tie shares the gradient equally.
 maximum = binary("maximum", "the greater of x and y", np.maximum,
                  lambda g, x, y: _share(g, x < y, x == y), lambda g, x, y: _share(g, y < x, x == y),
@@ -49,17 +87,19 @@ add_product = ternary("add_product", "x + y z", lambda x, y, z: x + y * z,
                       lambda g: g, lambda z: z, lambda y: y)
 scaled_difference = ternary("scaled_difference", "(x - y) z", lambda x, y, z: (x - y) * z,
                             lambda z: z, lambda z: -z, lambda x, y: x - y)
-blend = ternary("blend", "x moved towards y by the fraction z", lambda x, y, z: x + (y - x) * z,
-                lambda g, z: chain(g, 1 - like(g, z)), lambda z: z, lambda x, y: y - x)
+lerp = ternary("blend", "x moved towards y by the fraction z", lambda x, y, z: x + (y - x) * z,
+               lambda g, z: masked_product(g, 1 - cast_like(z, g)),
+               lambda z: z, lambda x, y: y - x)
 inverse_root = binary("inverse_root", "1 / √(x + y)", lambda x, y: 1 / np.sqrt(x + y),
                       lambda out: out**3 * -0.5, lambda out: out**3 * -0.5, result="float")
-choose: Callable[..., Tensor] = ternary(
+select: Callable[..., Tensor] = ternary(
     "where", "y where x, and z elsewhere", np.where,
-    flat, lambda g, x: only(x, g), lambda g, x: choose(x, g._operand(0), g))
+    zero_gradient, lambda g, x: masked_product(x, g),
+    lambda g, x: select(x, g._operand(0), g))
 _clip = ternary("clip", "x, but at least y and at most z", np.clip,
                 lambda g, x, y, z: where(x < y, 0, where(x > z, 0, g)),
-                lambda g, x, y, z: only((x < y) & (y <= z), g),
-                lambda g, x, y, z: only((x > z) | (y > z), g))
+                lambda g, x, y, z: masked_product((x < y) & (y <= z), g),
+                lambda g, x, y, z: masked_product((x > z) | (y > z), g))
 
 negative = unary("negative", "-x", np.negative, lambda g: -g, result="same")
 reciprocal = unary("reciprocal", "1 / x", np.reciprocal, lambda out: -out * out)
@@ -70,7 +110,7 @@ less = binary("less", "x < y", np.less, result="bool")
 less_equal = binary("less_equal", "x <= y", np.less_equal, result="bool")
 greater = binary("greater", "x > y", np.greater, result="bool")
 greater_equal = binary("greater_equal", "x >= y", np.greater_equal, result="bool")
-attains = binary("attains", "1 where x is y or NaN, else 0", lambda x, y: (x == y) | (x != x))
+equal_or_nan = binary("attains", "1 where x is y or NaN, else 0", lambda x, y: (x == y) | (x != x))
 bitwise_and = binary("bitwise_and", "x & y", np.bitwise_and)
 bitwise_or = binary("bitwise_or", "x | y", np.bitwise_or)
 bitwise_xor = binary("bitwise_xor", "x ^ y", np.bitwise_xor)
@@ -85,8 +125,8 @@ def _share(g: Tensor, lost: Tensor, tied: Tensor) -> Tensor:
 
 _SIMPLE_POWERS: dict[float, Any] = {
     -1: reciprocal,
-    0.5: Elementary.sqrt,
-    2: Elementary.square,
+    0.5: UnaryMethods.sqrt,
+    2: UnaryMethods.square,
     3: lambda x: x.square() * x,
     4: lambda x: x.square().square(),
 }
@@ -114,7 +154,7 @@ def where(condition: Tensor, x: Any, y: Any) -> Tensor:
     """
     if condition.dtype.kind != "b":
         condition = condition != 0
-    return choose(condition, *condition._operands(x, y))
+    return select(condition, *condition._operands(x, y))
 
 
 def clip(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
@@ -134,3 +174,39 @@ def clip(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
     if max is None and x.dtype.kind != "f":
         return maximum(x, low)
     return _clip(x, low, x._operand(widest[1] if max is None else max))
+
+
+def clone(x: Tensor) -> Tensor:
+    """Return a contiguous copy that stays in the graph.
+
+    Args:
+        x: The tensor to copy.
+
+    Example:
+        >>> x = Tensor([1.0, 2.0], requires_grad=True)
+        >>> x.clone().sum().backward()
+        >>> x.grad
+        Tensor([1., 1.])
+    """
+    return provenance.propagate(x._apply(COPY, copy(x._array), (x,)), clone, x)
+
+
+def astype(x: Tensor, dtype: Any) -> Tensor:
+    """Return x in another dtype, or x itself if it has that one. Only floats keep a gradient.
+
+    Args:
+        x: The tensor to cast.
+        dtype: float32, float64, an integer type or bool, as a name or a NumPy dtype.
+
+    Example:
+        >>> Tensor([1.7, -1.7]).astype("int64")
+        Tensor([ 1, -1])
+    """
+    own = x._array.layout.dtype
+    if dtype is own or (dtype := dtypes.supported(dtype)) is own:
+        return x
+    if dtype.kind != "f":
+        return x._wrap(copy(x._array, dtype))
+    return provenance.propagate(
+        x._apply(COPY, copy(x._array, dtype), (x,)), lambda t: astype(t, dtype), x
+    )

@@ -16,10 +16,10 @@ from ..kernels.dtypes import INT64
 from ..kernels.elementwise import copy, zeros
 from ..kernels.indexing import ALONG, ARRAY, Template
 from ..kernels.layout import Layout, Shape, dense, one_axis, sliced
-from . import origin
-from .elementwise import only
-from .inplace import assign, current, fitted, is_recorded
-from .windows import WINDOW, view, whole_of
+from . import provenance
+from .inplace import assign, broadcastable_to, must_record, reconnected
+from .table import masked_product
+from .views import SLICE, contiguous_layout, view
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -49,19 +49,19 @@ def put(x: Tensor, key: Any, value: Any) -> None:
         return
     check_writable(x._array)
     arrays = [index._array for index in indices]
-    value = fitted(
+    value = broadcastable_to(
         x._operand(value), kernels.taken_shape(x.shape, template, [i.shape for i in indices])
     )
-    if is_recorded(x, value):
-        assign(x, _replaced(current(x), value, template, indices))
+    if must_record(x, value):
+        assign(x, _replaced(reconnected(x), value, template, indices))
     else:
         kernels.put_into(x._array, value._array, template, arrays)
 
 
 def _slice(x: Tensor, key: Template) -> Tensor:
-    window, whole = sliced(x._array.layout, key), whole_of(x)
-    in_gradient = window if x._node is None or x._array.layout is whole else sliced(whole, key)
-    return view(x, WINDOW, *window, in_gradient, whole)
+    region, whole = sliced(x._array.layout, key), contiguous_layout(x)
+    in_gradient = region if x._node is None or x._array.layout is whole else sliced(whole, key)
+    return view(x, SLICE, *region, in_gradient, whole)
 
 
 def _parse(x: Tensor, key: Any) -> tuple[Template, list[Tensor]]:
@@ -108,7 +108,7 @@ def _item(x: Tensor, item: Any) -> Any:
         return item
     if isinstance(item, np.integer):
         return operator.index(item)
-    index = x._tensor(np.zeros(0, int) if isinstance(item, list) and not item else item)
+    index = x._as_tensor(np.zeros(0, int) if isinstance(item, list) and not item else item)
     if index.dtype.kind == "f" or (index.dtype.kind == "b" and not index.ndim):
         raise IndexError(
             "an index is an integer, a slice, None, ..., or an array of integers or bools; "
@@ -135,22 +135,22 @@ def _positions(mask: Tensor, shape: Shape, axis: int) -> list[Tensor]:
 def take(x: Tensor, template: Template, indices: list[Tensor], from_end: bool = True) -> Tensor:
     """Return x[key] for a parsed key."""
     array = kernels.take(x._array, template, [index._array for index in indices], from_end)
-    out = x._apply(_take, array, (x,), indices, (template, x.shape))
-    if origin.kind_of(x):
+    out = x._apply(_take_backward, array, (x,), indices, (template, x.shape))
+    if provenance.activation_of(x):
         kept = [index.clone() for index in indices]
-        origin.carry(out, lambda logits: take(logits, template, kept), x)
+        provenance.propagate(out, lambda logits: take(logits, template, kept), x)
     return out
 
 
 @gradient_of("take")
-def _take(g: Tensor, needs: Needs, *saved: Any) -> list[Tensor]:
+def _take_backward(g: Tensor, needs: Needs, *saved: Any) -> list[Tensor]:
     *indices, template, shape = saved
     array = kernels.scatter_add(g._array, shape, template, [index._array for index in indices])
-    return [g._apply(_scatter_add, array, (g,), indices, (template,))]
+    return [g._apply(_scatter_add_backward, array, (g,), indices, (template,))]
 
 
 @gradient_of("scatter_add")
-def _scatter_add(g: Tensor, needs: Needs, *saved: Any) -> list[Tensor]:
+def _scatter_add_backward(g: Tensor, needs: Needs, *saved: Any) -> list[Tensor]:
     *indices, template = saved
     return [take(g, template, indices)]
 
@@ -158,11 +158,11 @@ def _scatter_add(g: Tensor, needs: Needs, *saved: Any) -> list[Tensor]:
 def _replaced(x: Tensor, value: Tensor, template: Template, indices: list[Tensor]) -> Tensor:
     array = copy(x._array)
     kernels.put_into(array, value._array, template, [index._array for index in indices])
-    return x._apply(_put, array, (x, value), indices, (template,))
+    return x._apply(_put_backward, array, (x, value), indices, (template,))
 
 
 @gradient_of("put")
-def _put(g: Tensor, needs: Needs, *saved: Any) -> list[Any]:
+def _put_backward(g: Tensor, needs: Needs, *saved: Any) -> list[Any]:
     *indices, template = saved
     outside = needs[0] and _replaced(g, g._operand(0), template, indices)
     if not needs[1]:
@@ -171,7 +171,7 @@ def _put(g: Tensor, needs: Needs, *saved: Any) -> list[Any]:
     inside = take(g, template, indices)
     numbers = g._wrap(upload(np.arange(inside.size).reshape(inside.shape), INT64))
     stayed = _replaced(g._wrap(zeros(dense(g.shape, INT64))), numbers, template, indices)
-    return [outside, only(take(stayed, template, indices) == numbers, inside)]
+    return [outside, masked_product(take(stayed, template, indices) == numbers, inside)]
 
 
 def take_along_axis(x: Tensor, indices: Any, axis: int | None = -1) -> Tensor:
@@ -187,7 +187,7 @@ def take_along_axis(x: Tensor, indices: Any, axis: int | None = -1) -> Tensor:
         Tensor([[20],
                 [30]])
     """
-    indices = x._tensor(indices)
+    indices = x._as_tensor(indices)
     x, axis = (x.flatten(), 0) if axis is None else (x, operator.index(axis))
     return take(x, _along(x._array.layout, indices._array.layout, axis), [indices])
 

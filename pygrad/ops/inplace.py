@@ -6,17 +6,21 @@ same memory. Ops that saved the old values find out from the storage's version.
 
 from __future__ import annotations
 
+import math
+import weakref
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..graph import LEAF, Needs, Node, gradient_of, mode
 from ..kernels import elementwise as kernels
 from ..kernels.array import Array
-from ..kernels.dispatch import bit, empty
-from ..kernels.layout import Layout, StridedView, broadcast
-from . import exits
-from .rows import KERNELS, Binary
-from .shapes import COPY
-from .windows import WINDOW, follow_base, look, same_view, window_of
+from ..kernels.dispatch import bit, check_writable, empty, this_thread
+from ..kernels.elementwise import copy
+from ..kernels.layout import Layout, StridedView, broadcast, dense
+from ..kernels.memory import next_sequence_number
+from . import graph_breaks
+from .table import KERNELS, Binary
+from .views import COPY, SLICE, as_strided, region_in_base, register_view, same_view
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -29,13 +33,13 @@ def in_place(function: Binary) -> Binary:
 
     def update(x: Tensor, y: Any) -> Tensor:
         y = x._operand(y)
-        recorded = is_recorded(x, y)
+        recorded = must_record(x, y)
         if kernel and not recorded:
             _check_result(name, x, kernel.plan(x._array.layout, y._array.layout).out)
             kernel.into(x._array, x._array, y._array)
             return x
         # The op may save its inputs, and x is about to change.
-        result = function(current(x).clone(), y.clone() if y._array.overlaps(x._array) else y)
+        result = function(reconnected(x).clone(), y.clone() if y._array.overlaps(x._array) else y)
         _check_result(name, x, result)
         return assign(x, result)
 
@@ -51,7 +55,7 @@ def _check_result(name: str, x: Tensor, result: Any) -> None:
         raise TypeError(f"{name} in place gives {result.dtype}, which does not fit {x.dtype}")
 
 
-def is_recorded(x: Tensor, value: Tensor) -> bool:
+def must_record(x: Tensor, value: Tensor) -> bool:
     """Tell whether writing this value to x must enter the graph; raise if it must but cannot."""
     if x._base is not None and x._base._array.storage is not x._array.storage:
         x._base = None  # the base has been cast, and has moved
@@ -64,13 +68,13 @@ def is_recorded(x: Tensor, value: Tensor) -> bool:
             "view of one; do it under pg.no_grad(), or write to a .clone()"
         )
     if base._is_alias and base._node is None:  # the tensor that it came from gets no node
-        exits.leave(value, "writing it through .data or detach")
+        graph_breaks.report(value, "writing it through .data or detach")
     if not base._array.layout.packed:
         raise RuntimeError("cannot record a write to this strided tensor; write to a .clone()")
     return True
 
 
-def current(x: Tensor) -> Tensor:
+def reconnected(x: Tensor) -> Tensor:
     """Return x, reconnected to its base's graph if it is a view made under `no_grad`."""
     if x._node is None and x._base is not None and x._base._node is not None:
         return same_view(x._base, x)
@@ -91,8 +95,8 @@ def assign(x: Tensor, value: Any) -> Tensor:
         >>> pg.zeros(3).copy_(7)
         Tensor([7., 7., 7.])
     """
-    value = fitted(x._operand(value), x.shape)
-    if not is_recorded(x, value):
+    value = broadcastable_to(x._operand(value), x.shape)
+    if not must_record(x, value):
         kernels.COPY.into(x._array, value._array)
         return x
 
@@ -100,14 +104,16 @@ def assign(x: Tensor, value: Any) -> Tensor:
     kernels.COPY.into(x._array, value._array)
     whole, before = base._array.layout, base._node
     if x is base and value._node is not None:
-        _renew(base, Node(COPY, whole, [value._node]))
+        _replace_node(base, Node(COPY, whole, [value._node]))
     else:
-        window = (whole, 0) if x is base else window_of(x)
-        _renew(base, Node(_overwrite, whole, [base._node, value._node], (), [window, whole]))
+        region = (whole, 0) if x is base else region_in_base(x)
+        _replace_node(
+            base, Node(_overwrite_backward, whole, [base._node, value._node], (), [region, whole])
+        )
     views = [reference() for reference in list(base._views or ())]
-    for written in (x, x._through):  # a view made under `no_grad` is listed only now
+    for written in (x, x._parent_view):  # a view made under `no_grad` is listed only now
         if written is not None and written._base is base and not any(v is written for v in views):
-            follow_base(written)
+            register_view(written)
             views.append(written)
     for other in views:
         if other is not None and other._base is base and other._array.storage is x._array.storage:
@@ -119,15 +125,15 @@ def _reattach(view: Tensor, old_base: Node | None, written: Array) -> None:
     """Have the later uses of a view send their gradient to the new node of its base."""
     assert view._base is not None
     old = view._node
-    if old and old.op is WINDOW and old.parents[0] is old_base:  # same as `else`, but faster
-        new: Node | None = Node(WINDOW, old.layout, [view._base._node], (), old.options)
+    if old and old.op is SLICE and old.parents[0] is old_base:  # same as `else`, but faster
+        new: Node | None = Node(SLICE, old.layout, [view._base._node], (), old.options)
     else:
         new = same_view(view._base, view)._node
     if old and new and (old.owner or old.hooks) and _are_apart(view._array, written):
         # Its values are the same, so `.grad` and hooks get the uses before the write and after.
         view._node, new.owner, new.hooks = new, old.owner, old.hooks
     else:
-        _renew(view, new)
+        _replace_node(view, new)
 
 
 def _are_apart(a: Array, b: Array) -> bool:
@@ -135,7 +141,7 @@ def _are_apart(a: Array, b: Array) -> bool:
     return a_stop <= b_start or b_stop <= a_start
 
 
-def fitted(value: Tensor, shape: tuple[int, ...]) -> Tensor:
+def broadcastable_to(value: Tensor, shape: tuple[int, ...]) -> Tensor:
     """Check that a value can fill a shape. As in NumPy, extra leading 1s are dropped."""
     spare = value.ndim - len(shape)
     if spare > 0 and set(value.shape[:spare]) == {1}:
@@ -144,18 +150,64 @@ def fitted(value: Tensor, shape: tuple[int, ...]) -> Tensor:
     return value
 
 
-def _renew(x: Tensor, node: Node | None) -> None:
+def _replace_node(x: Tensor, node: Node | None) -> None:
     if x._node is not None and node is not None:  # `retain_grad` follows the tensor
         node.owner, x._node.owner = x._node.owner, None
     x._node = node
 
 
 @gradient_of("overwrite")
-def _overwrite(g: Tensor, needs: Needs, window: StridedView, whole: Layout) -> list[Any]:
+def _overwrite_backward(g: Tensor, needs: Needs, region: StridedView, whole: Layout) -> list[Any]:
     """The old values get g outside the written region, and the new values get g inside it."""
     outside = None
     if needs[0]:
         kernels.COPY.into(cleared := empty(whole), g._array)
-        kernels.COPY.into(cleared.view(*window), bit(False, g.dtype))
-        outside = g._apply(_overwrite, cleared, (g,), (), (window, whole))
-    return [outside, look(g, window, whole) if len(needs) > 1 and needs[1] else None]
+        kernels.COPY.into(cleared.view(*region), bit(False, g.dtype))
+        outside = g._apply(_overwrite_backward, cleared, (g,), (), (region, whole))
+    return [outside, as_strided(g, region, whole) if len(needs) > 1 and needs[1] else None]
+
+
+def set_data(x: Tensor, value: Tensor) -> None:
+    """Give x and its views new values, outside the graph, and leave all others as they are."""
+    check_writable(x._array)
+    is_view = x._base is not None and x._base._array.storage is x._array.storage
+    base = x._base if is_view and x._base is not None else x
+    if base._is_alias:  # the memory belongs to the tensor that it was detached from
+        _move_to_copy([y for y in _live_aliases(base) if y is base or y._base is base], base)
+        base._aliases, base._is_alias = None, False
+    else:
+        if this_thread.tracer is not None:
+            this_thread.tracer.on_assign(base)
+        separate_aliases(base)
+    kernels.COPY.into(x._array, value._array)
+
+
+def separate_aliases(x: Tensor, made_before: float = math.inf) -> None:
+    """Move x's aliases to a copy of its memory, if made before the given sequence number."""
+    if x._aliases:
+        _move_to_copy(_live_aliases(x, made_before), x)
+
+
+def _live_aliases(x: Tensor, made_before: float = math.inf) -> list[Tensor]:
+    listed = (ref() for ref, made in (x._aliases or {}).copy().items() if made < made_before)
+    return [y for y in listed if y is not None and y._array.storage is x._array.storage]
+
+
+def _move_to_copy(tensors: Sequence[Tensor], base: Tensor) -> None:
+    """Copy the base's memory, and point these tensors, which lie within it, at the copy."""
+    old = base._array
+    if not (tensors and old.layout.size):
+        return
+    (low, high), itemsize = old.layout.span, old.layout.dtype.itemsize
+    whole = old.view(dense(((high - low) // itemsize,), old.layout.dtype), low // itemsize)
+    new = copy(whole)
+    new.storage.version = old.storage.version  # a graph that saved them is as valid as it was
+    listed = base._aliases or {}
+    moved: dict[weakref.ref[Tensor], int] = {}
+    for y in tensors:
+        y._array = new.view(y._array.layout, (y._array.address - whole.address) // itemsize)
+        y._aliases = moved
+        moved[weakref.ref(y, moved.pop)] = next_sequence_number()
+    for ref in listed.copy():
+        if (alias := ref()) is not None and alias._aliases is moved:
+            del listed[ref]

@@ -12,7 +12,7 @@ from ..kernels.layout import Layout
 from ..kernels.matmul import PRODUCTS
 from .activations import FUSED_GRADIENTS
 from .elementwise import multiply
-from .rows import KERNELS
+from .table import KERNELS
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -44,11 +44,11 @@ def matmul(a: Tensor, b: Any) -> Tensor:
     # Each factor is needed only for the gradient of the other.
     saved_a = a if b._node is not None else None
     saved_b = b if a._node is not None else None
-    return a._apply(_matmul, out, (a, b), (saved_a, saved_b), (x.layout, y.layout))
+    return a._apply(_matmul_backward, out, (a, b), (saved_a, saved_b), (x.layout, y.layout))
 
 
 @gradient_of("matmul")
-def _matmul(
+def _matmul_backward(
     g: Tensor, needs: Needs, a: Tensor, b: Tensor, a_layout: Layout, b_layout: Layout
 ) -> list[Any]:
     """For c = a b, the gradients are g bᵀ and aᵀ g."""
@@ -65,7 +65,7 @@ def _matmul(
     d_b = None
     if needs[1]:
         if len(b_shape) <= 2:  # one b serves the whole batch
-            a, g = _rows(a), _rows(g)
+            a, g = _as_matrix(a), _as_matrix(g)
         d_b = _product(a, g, True, False)
         if len(b_shape) == 1:
             d_b = d_b[:, 0]
@@ -81,14 +81,16 @@ def _product(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> Tens
         return a._wrap(out)
     saved_a = a if b._node is not None else None
     saved_b = b if a._node is not None else None
-    return a._apply(_transposed_matmul, out, (a, b), (saved_a, saved_b), (transpose_a, transpose_b))
+    return a._apply(
+        _transposed_matmul_backward, out, (a, b), (saved_a, saved_b), (transpose_a, transpose_b)
+    )
 
 
-@gradient_of("turned_matmul")
-def _transposed_matmul(
+@gradient_of("transposed_matmul")
+def _transposed_matmul_backward(
     g: Tensor, needs: Needs, a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool
 ) -> list[Any]:
-    """As for `_matmul`, but the gradient of a transposed factor is transposed back."""
+    """As for `_matmul_backward`, but the gradient of a transposed factor is transposed back."""
     d_a = d_b = None
     if needs[0]:
         if transpose_a:
@@ -103,7 +105,7 @@ def _transposed_matmul(
     return [d_a, d_b]
 
 
-def _rows(x: Tensor) -> Tensor:
+def _as_matrix(x: Tensor) -> Tensor:
     """Merge all the leading axes, so that one product sums a weight's gradient over them."""
     shape = x._array.layout.shape
     return x if len(shape) == 2 else x.reshape(math.prod(shape[:-1]), shape[-1])
@@ -111,7 +113,7 @@ def _rows(x: Tensor) -> Tensor:
 
 def weight_gradient(g: Tensor, x: Tensor) -> Tensor:
     """Return the gradient of the weight in x weightᵀ."""
-    return _product(_rows(g), _rows(x), True, False)
+    return _product(_as_matrix(g), _as_matrix(x), True, False)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None = None) -> Tensor:
@@ -127,11 +129,11 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | Non
         weight if x._node is not None else None,
         out if activation else None,
     )
-    return x._apply(_linear, out, inputs, saved, (activation,))
+    return x._apply(_linear_backward, out, inputs, saved, (activation,))
 
 
 @gradient_of("linear")
-def _linear(
+def _linear_backward(
     g: Tensor, needs: Needs, x: Tensor, weight: Tensor, out: Tensor, activation: str | None
 ) -> list[Any]:
     if activation:

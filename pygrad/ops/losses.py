@@ -14,7 +14,7 @@ from ..kernels import special
 from ..kernels.reductions import reduce
 from ..kernels.special import LOG_FLOOR, STEEPEST
 from .elementwise import add, where
-from .rows import KERNELS, Binary, binary, chain, gradient_product, ternary
+from .table import KERNELS, Binary, binary, gradient_product, masked_product, ternary
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -41,7 +41,8 @@ log_loss = binary(
     lambda x: (-x).log1p().clip(LOG_FLOOR) - x.log().clip(LOG_FLOOR), result="float")
 log_loss_slope: Binary = binary(
     "log_loss_slope", "(1 - y) / (1 - x) - y / x", special.log_loss_slope,
-    lambda x, y: add(chain(1 - y, _log_slope(1 - x, 0) ** 2), chain(y, _log_slope(x, 0) ** 2)),
+    lambda x, y: add(masked_product(1 - y, _log_slope(1 - x, 0) ** 2),
+                     masked_product(y, _log_slope(x, 0) ** 2)),
     lambda x: -_log_slope(1 - x, STEEPEST) - _log_slope(x, STEEPEST), result="float")
 # fmt: on
 
@@ -53,11 +54,11 @@ def _log_slope(p: Tensor, at_zero: float) -> Any:
 def mean_squared_error(x: Tensor, y: Tensor) -> Tensor:
     """Return the mean of (x - y)² for tensors of one shape."""
     out = reduce("mean", KERNELS["squared_error"](x._array, y._array), None, False)
-    return x._apply(_mean_squared_error, out, (x, y), (x, y))
+    return x._apply(_mean_squared_error_backward, out, (x, y), (x, y))
 
 
 @gradient_of("mean_squared_error")
-def _mean_squared_error(g: Tensor, needs: Needs, x: Tensor, y: Tensor) -> list[Any]:
+def _mean_squared_error_backward(g: Tensor, needs: Needs, x: Tensor, y: Tensor) -> list[Any]:
     g_each = g / (x._array.layout.size or 1)
     return [
         needs[0] and squared_error_gradient(g_each, x, y),
@@ -77,11 +78,11 @@ def cross_entropy(
         logits._array, labels._array, ignored, reduction, normalised, tracked
     )
     saved = (logits._wrap(slope), None if normalised else logits, labels)
-    return logits._apply(_cross_entropy, loss, (logits,), saved, (ignored, reduction))
+    return logits._apply(_cross_entropy_backward, loss, (logits,), saved, (ignored, reduction))
 
 
 @gradient_of("cross_entropy")
-def _cross_entropy(
+def _cross_entropy_backward(
     g: Tensor,
     needs: Needs,
     slope: Tensor,
@@ -93,5 +94,7 @@ def _cross_entropy(
     if mode.grad_enabled and logits is not None:  # the same slope again, but with a graph
         counted = (labels != ignored)[:, None]
         errors = logits.softmax() - (labels[:, None] == np.arange(logits.shape[1]))
-        slope = chain(counted, errors / counted.sum().clip(1) if reduction == "mean" else errors)
-    return [chain(g[:, None] if reduction == "none" else g, slope)]
+        slope = masked_product(
+            counted, errors / counted.sum().clip(1) if reduction == "mean" else errors
+        )
+    return [masked_product(g[:, None] if reduction == "none" else g, slope)]

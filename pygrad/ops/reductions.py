@@ -31,10 +31,9 @@ from ..kernels.layout import (
 from ..kernels.lists import joint_norm
 from ..kernels.reductions import reduce, reduced_shape
 from .arrange import concatenate
-from .elementwise import attains, only, where
-from .rows import KERNELS, chain, cusps, gradient_product, ternary
-from .shapes import COPY
-from .windows import permute
+from .elementwise import equal_or_nan, where
+from .table import KERNELS, cusps, gradient_product, masked_product, ternary
+from .views import COPY, permute
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -48,16 +47,16 @@ def _count(shape: Shape, axis: Axes) -> int:
     return math.prod(shape[i] for i in some_axes(axis, len(shape)))
 
 
-def _kept(g: Tensor, shape: Shape, axis: Axes) -> Tensor:
+def _keep_dims(g: Tensor, shape: Shape, axis: Axes) -> Tensor:
     """Put the reduced axes back with length 1, so that g broadcasts against `shape`."""
     if axis is not None and len(g._array.layout.shape) != len(shape):
         return g.reshape(reduced_shape(shape, axis, True))
     return g
 
 
-def _spread(g: Tensor, shape: Shape, axis: Axes) -> Tensor:
+def _expand(g: Tensor, shape: Shape, axis: Axes) -> Tensor:
     """Repeat a reduced tensor over the axes that were reduced."""
-    g = g if axis is None else _kept(g, shape, axis)
+    g = g if axis is None else _keep_dims(g, shape, axis)
     return g._apply(COPY, g._array.view(broadcast(g._array.layout, shape)), (g,))
 
 
@@ -77,13 +76,13 @@ def sum(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """
     axis = _hashable(axis)
     return x._apply(
-        _sum, reduce("sum", x._array, axis, keepdims), (x,), (), (x._array.layout, axis)
+        _sum_backward, reduce("sum", x._array, axis, keepdims), (x,), (), (x._array.layout, axis)
     )
 
 
 @gradient_of("sum")
-def _sum(g: Tensor, needs: Needs, x: Layout, axis: Axes) -> list[Tensor]:
-    return [_spread(g, x.shape, axis)]
+def _sum_backward(g: Tensor, needs: Needs, x: Layout, axis: Axes) -> list[Tensor]:
+    return [_expand(g, x.shape, axis)]
 
 
 def mean(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
@@ -100,20 +99,20 @@ def mean(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """
     axis = _hashable(axis)
     out = reduce("mean", x._array, axis, keepdims)
-    return x._apply(_mean, out, (x,), (), (x._array.layout, axis))
+    return x._apply(_mean_backward, out, (x,), (), (x._array.layout, axis))
 
 
 @gradient_of("mean")
-def _mean(g: Tensor, needs: Needs, x: Layout, axis: Axes) -> list[Tensor]:
-    return [_spread(g / (x.size // (g.size or 1)), x.shape, axis)]
+def _mean_backward(g: Tensor, needs: Needs, x: Layout, axis: Axes) -> list[Tensor]:
+    return [_expand(g / (x.size // (g.size or 1)), x.shape, axis)]
 
 
-def fitted_to(g: Tensor, layout: Layout) -> Tensor:
+def unbroadcast(g: Tensor, layout: Layout) -> Tensor:
     """Undo broadcasting and promotion: sum a gradient down to a shape, and cast it to a dtype."""
     have = g._array.layout
     if have.shape != layout.shape:
         axes, keepdims = _broadcast_axes(have.shape, layout.shape)
-        g = g._apply(_sum, reduce("sum", g._array, axes, keepdims), (g,), (), (have, axes))
+        g = g._apply(_sum_backward, reduce("sum", g._array, axes, keepdims), (g,), (), (have, axes))
         if keepdims and len(have.shape) != len(layout.shape):
             g = g.reshape(layout.shape)
     return g if have.dtype is layout.dtype else g.astype(layout.dtype)
@@ -148,9 +147,9 @@ _ONE_AXIS = "The axis to search. None gives an index into the flattened tensor."
 def _extreme(name: str, word: str, example: str) -> Callable[..., Tensor]:
     @gradient_of(name)
     def rule(g: Tensor, needs: Needs, x: Tensor, out: Tensor, axis: Axes) -> list[Tensor]:
-        best = attains(x, _spread(out, x.shape, axis))
+        best = equal_or_nan(x, _expand(out, x.shape, axis))
         ties = sum(best, axis).reshape(g.shape)
-        return [only(best, _spread(g / ties, x.shape, axis))]
+        return [masked_product(best, _expand(g / ties, x.shape, axis))]
 
     def extreme(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         axis = _hashable(axis)
@@ -180,22 +179,22 @@ def prod(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         Tensor([ 2., 12.])
     """
     axis = _hashable(axis)
-    return x._apply(_prod, reduce("prod", x._array, axis, keepdims), (x,), (x,), (axis,))
+    return x._apply(_prod_backward, reduce("prod", x._array, axis, keepdims), (x,), (x,), (axis,))
 
 
 @gradient_of("prod")
-def _prod(g: Tensor, needs: Needs, x: Tensor, axis: Axes) -> list[Tensor]:
+def _prod_backward(g: Tensor, needs: Needs, x: Tensor, axis: Axes) -> list[Tensor]:
     gone = some_axes(axis, x.ndim)
     if len(gone) == 1 and not mode.grad_enabled:
         others = g._wrap(kernels.other_factors(x._array, gone[0]))
-        return [chain(_spread(g, x.shape, axis), others)]
+        return [masked_product(_expand(g, x.shape, axis), others)]
     order = (*gone, *(i for i in range(x.ndim) if i not in gone))
     factors = permute(x, order)
     rows = factors.reshape(_count(x.shape, axis), g.size)
     if mode.grad_enabled:  # float64 has room for the products of the pairs
         spread = _times_the_others(g.flatten(), rows.astype(dtypes.FLOAT64))
     else:
-        spread = chain(g.flatten(), g._wrap(kernels.other_factors(rows._array, 0)))
+        spread = masked_product(g.flatten(), g._wrap(kernels.other_factors(rows._array, 0)))
     return [permute(spread.reshape(factors.shape), inverse(order))]
 
 
@@ -206,10 +205,13 @@ def _times_the_others(g: Tensor, factors: Tensor) -> Tensor:
         return g.broadcast_to(factors.shape)
     if odd:
         rest, last = factors[:-1], factors[-1]
-        ends = [_times_the_others(chain(g, last), rest), chain(g, prod(rest, 0))[None]]
+        ends = [
+            _times_the_others(masked_product(g, last), rest),
+            masked_product(g, prod(rest, 0))[None],
+        ]
         return concatenate(ends)
     pairs = factors.reshape(2, half, g.size)
-    return chain(_times_the_others(g, prod(pairs, 0)), pairs[::-1]).reshape(factors.shape)
+    return masked_product(_times_the_others(g, prod(pairs, 0)), pairs[::-1]).reshape(factors.shape)
 
 
 def var(x: Tensor, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
@@ -256,7 +258,7 @@ def _dispersion(x: Tensor, axis: Axes, ddof: float, keepdims: bool, root: bool) 
     squares = reduce("sum", KERNELS["squared_error"](values, centre), axis, keepdims)
     out = moments.spread(values, squares, centre, axis, freedom, root)
     saved = (x, x._wrap(centre), out if root else None)
-    return x._apply(_std if root else _var, out, (x,), saved, (axis, freedom))
+    return x._apply(_std_backward if root else _var_backward, out, (x,), saved, (axis, freedom))
 
 
 def _deviations(x: Tensor, centre: Tensor, axis: Axes) -> Tensor:
@@ -267,17 +269,19 @@ def _deviations(x: Tensor, centre: Tensor, axis: Axes) -> Tensor:
 
 
 @gradient_of("var")
-def _var(
+def _var_backward(
     g: Tensor, needs: Needs, x: Tensor, centre: Tensor, _: None, axis: Axes, freedom: float
 ) -> list[Tensor]:
-    return [chain(_kept(g / (freedom / 2), x.shape, axis), _deviations(x, centre, axis))]
+    return [
+        masked_product(_keep_dims(g / (freedom / 2), x.shape, axis), _deviations(x, centre, axis))
+    ]
 
 
 @gradient_of("std")
-def _std(
+def _std_backward(
     g: Tensor, needs: Needs, x: Tensor, centre: Tensor, out: Tensor, axis: Axes, freedom: float
 ) -> list[Tensor]:
-    g, out = _kept(g / freedom, x.shape, axis), _kept(out, x.shape, axis)
+    g, out = _keep_dims(g / freedom, x.shape, axis), _keep_dims(out, x.shape, axis)
     return [norm_gradient(g, _deviations(x, centre, axis), out)]
 
 
@@ -318,7 +322,7 @@ def norm(x: Tensor, ord: Any = None, axis: Axes = None, *, keepdims: bool = Fals
     else:
         squares = reduce("sum", KERNELS["square"](values), axis, keepdims)
         out = moments.spread(values, squares, ABSENT, axis, 1, True)
-    return x._apply(_norm, out, (x,), (x, out), (ord, axis))
+    return x._apply(_norm_backward, out, (x,), (x, out), (ord, axis))
 
 
 def _other_norm(sizes: Tensor, ord: float, axis: Axes, keepdims: bool) -> Tensor:
@@ -336,22 +340,24 @@ def _other_norm(sizes: Tensor, ord: float, axis: Axes, keepdims: bool) -> Tensor
 
 
 @gradient_of("norm")
-def _norm(g: Tensor, needs: Needs, x: Tensor, out: Tensor, ord: float, axis: Axes) -> list[Tensor]:
-    g, out = _kept(g, x.shape, axis), _kept(out, x.shape, axis)
+def _norm_backward(
+    g: Tensor, needs: Needs, x: Tensor, out: Tensor, ord: float, axis: Axes
+) -> list[Tensor]:
+    g, out = _keep_dims(g, x.shape, axis), _keep_dims(out, x.shape, axis)
     if ord == 2 and mode.grad_enabled:
         return [norm_gradient(g, x, out)]
     if ord == 2:  # the same, with one division for each norm
-        return [chain(norm_gradient(g, g._operand(1), out), x)]
+        return [masked_product(norm_gradient(g, g._operand(1), out), x)]
     slope = x.sign()
     if math.isinf(ord):
-        best = attains(abs(x), out)
+        best = equal_or_nan(abs(x), out)
         slope, g = slope * best, g / sum(best, axis, keepdims=True)
     elif ord != 1:
-        slope = chain(slope, (abs(x) / where(out == 0, 1, out)) ** (ord - 1))
+        slope = masked_product(slope, (abs(x) / where(out == 0, 1, out)) ** (ord - 1))
     return [norm_gradient(g, slope, out != 0)]
 
 
-# A norm has a cusp at 0, so a second derivative there can be 0 · ∞, as in ‖x‖². See `steep_chain`.
+# A norm has a cusp at 0, so a second derivative there can be 0 · ∞, as in ‖x‖². See `cusp_product`.
 norm_gradient: Callable[..., Tensor] = ternary(
     "norm_gradient", "chain(x, y / z), with 0 for y / z if z is 0 or subnormal",
     special.norm_gradient,
@@ -397,11 +403,13 @@ def cumsum(x: Tensor, axis: int | None = None) -> Tensor:
 
 
 def _running_sum(x: Tensor, axis: int, reverse: bool) -> Tensor:
-    return x._apply(_cumsum, kernels.cumsum(x._array, axis, reverse), (x,), (), (axis, reverse))
+    return x._apply(
+        _cumsum_backward, kernels.cumsum(x._array, axis, reverse), (x,), (), (axis, reverse)
+    )
 
 
 @gradient_of("cumsum")
-def _cumsum(g: Tensor, needs: Needs, axis: int, reverse: bool) -> list[Tensor]:
+def _cumsum_backward(g: Tensor, needs: Needs, axis: int, reverse: bool) -> list[Tensor]:
     return [_running_sum(g, axis, not reverse)]
 
 

@@ -147,10 +147,10 @@ def test_a_step_leaves_no_reference_cycles_and_frees_as_it_goes():
 
 
 def test_the_slices_of_one_tensor_are_joined_once(monkeypatch):
-    from pygrad.ops import windows
+    from pygrad.ops import views
 
-    calls, assemble = [], windows.assemble
-    monkeypatch.setattr(windows, "assemble", lambda *a: calls.append(a) or assemble(*a))
+    calls, join_slices = [], views.join_slices
+    monkeypatch.setattr(views, "join_slices", lambda *a: calls.append(a) or join_slices(*a))
     x = pg.ones(50, 2, requires_grad=True)
     assert grads(sum(row * i for i, row in enumerate(x)), x) == [[i, i] for i in range(50)]
     assert len(calls) == 1

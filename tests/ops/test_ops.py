@@ -11,7 +11,7 @@ from hypothesis.extra.numpy import array_shapes
 import pygrad as pg
 from pygrad import Tensor, functions, graph
 from pygrad.nn import functional
-from pygrad.ops.rows import KERNELS
+from pygrad.ops.table import KERNELS
 from pygrad.testing import assert_close, check_op, tensors
 from tests.jit_helpers import agree
 from tests.records import RECORDS

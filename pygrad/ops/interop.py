@@ -12,13 +12,11 @@ from ..kernels.dispatch import download
 from . import (
     activations,
     arrange,
-    diagonals,
-    elementary,
     elementwise,
     indexing,
     linalg,
     reductions,
-    shapes,
+    views,
 )
 from .einsum import einsum
 
@@ -44,24 +42,28 @@ _OURS: dict[Any, Callable[..., Any]] = {
         "reciprocal equal not_equal less less_equal greater greater_equal bitwise_and bitwise_or "
         "bitwise_xor invert where",
     ),
-    **{getattr(np, name): row for name, row in elementary.ROWS.items() if hasattr(np, name)},
+    **{
+        getattr(np, name): row
+        for name, row in elementwise.UNARY_METHODS.items()
+        if hasattr(np, name)
+    },
     **_same_name(reductions, "sum mean prod max min var std cumsum"),
-    **_same_name(shapes, "squeeze expand_dims broadcast_to swapaxes"),
+    **_same_name(views, "squeeze expand_dims broadcast_to swapaxes"),
     **_same_name(arrange, "concatenate stack split pad flip roll tril triu sort"),
     **_same_name(linalg, "matmul outer"),
-    **_same_name(diagonals, "diag trace"),
+    **_same_name(arrange, "diag trace"),
     np.tanh: activations.tanh,
     np.take_along_axis: indexing.take_along_axis,
     np.linalg.norm: reductions.norm,
     np.amax: reductions.max,
     np.amin: reductions.min,
-    np.ravel: shapes.flatten,
+    np.ravel: views.flatten,
     np.dot: _dot,
     np.clip: lambda x, a_min=None, a_max=None, *, min=None, max=None: elementwise.clip(
         x, min if a_min is None else a_min, max if a_max is None else a_max
     ),
-    np.reshape: lambda x, shape: shapes.reshape(x, shape),
-    np.transpose: lambda x, axes=None: shapes.transpose(x, axes),
+    np.reshape: lambda x, shape: views.reshape(x, shape),
+    np.transpose: lambda x, axes=None: views.transpose(x, axes),
 }
 
 _NO_GRADIENT = {

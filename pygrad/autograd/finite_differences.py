@@ -8,9 +8,9 @@ import numpy as np
 from ..kernels.blocks import Setting
 from ..kernels.dtypes import FLOAT64, NDArray
 from ..tensor import Tensor
-from .gradients import as_tuple, grad
+from .function import guards
+from .functional import as_tuple, grad
 from .modes import enable_grad
-from .second_order import guards
 
 
 def gradcheck(

@@ -1,0 +1,211 @@
+"""The single ops behind whole layers: convolution, pooling, normalization and recurrence."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from ..graph import Needs, gradient_of, mode, walk
+from ..kernels import convolution, recurrence
+from ..kernels.array import Array
+from ..kernels.convolution import Convolution, Sliding
+from ..kernels.layout import Shape
+from ..kernels.moments import restandardize
+from ..kernels.recurrence import CELLS
+from ..kernels.reductions import reduce
+from .arrange import concatenate, stack
+from .elementwise import add_product, lerp, scaled_difference, where
+from .linalg import linear, weight_gradient
+from .table import KERNELS, masked_product
+
+if TYPE_CHECKING:
+    from ..tensor import Tensor
+
+
+# Convolution and pooling. Each gradient is another op of the same family, to any order.
+
+
+def convolve(x: Tensor, w: Tensor, bias: Tensor | None, sizes: Convolution) -> Tensor:
+    """Return y[n, o] = bias[o] + Σ_c w[o, c] ⋆ x[n, c], over the channels of o's group."""
+    y = convolution.convolve(sizes, x._array, w._array, None if bias is None else bias._array)
+    inputs = (x, w) if bias is None else (x, w, bias)
+    return x._apply(_convolve_backward, y, inputs, (w._node and x, x._node and w), (sizes,))
+
+
+def _to_input(y: Tensor, w: Tensor, sizes: Convolution) -> Tensor:
+    x = convolution.convolve_to_input(sizes, y._array, w._array)
+    return y._apply(_convolve_to_input_backward, x, (y, w), (y, w), (sizes,))
+
+
+def _to_weight(x: Tensor, y: Tensor, sizes: Convolution) -> Tensor:
+    w = convolution.convolve_to_weight(sizes, x._array, y._array)
+    return x._apply(_convolve_to_weight_backward, w, (x, y), (x, y), (sizes,))
+
+
+@gradient_of("convolve")
+def _convolve_backward(
+    g: Tensor, needs: Needs, x: Tensor, w: Tensor, sizes: Convolution
+) -> list[Any]:
+    d_bias = g.sum((2, 3)).sum(0) if len(needs) > 2 and needs[2] else None
+    return [needs[0] and _to_input(g, w, sizes), needs[1] and _to_weight(x, g, sizes), d_bias]
+
+
+@gradient_of("convolve_to_input")
+def _convolve_to_input_backward(
+    g: Tensor, needs: Needs, y: Tensor, w: Tensor, sizes: Convolution
+) -> list[Any]:
+    return [needs[0] and convolve(g, w, None, sizes), needs[1] and _to_weight(g, y, sizes)]
+
+
+@gradient_of("convolve_to_weight")
+def _convolve_to_weight_backward(
+    g: Tensor, needs: Needs, x: Tensor, y: Tensor, sizes: Convolution
+) -> list[Any]:
+    return [needs[0] and _to_input(y, g, sizes), needs[1] and convolve(x, g, None, sizes)]
+
+
+def max_pool(x: Tensor, sliding: Sliding) -> tuple[Tensor, Tensor]:
+    """Return each window's greatest value, and its position in the window. The first wins a tie."""
+    y, which = convolution.max_pool(sliding, x._array)
+    taps = x._wrap(which)
+    return x._apply(_pool_backward, y, (x,), (taps,), (sliding, False)), taps
+
+
+def pool(
+    x: Tensor, sliding: Sliding, which: Tensor | None = None, backwards: bool = False
+) -> Tensor:
+    """Return each window's sum, or its element at `which`. `backwards` gives the gradient."""
+    y = convolution.pool(sliding, x._array, None if which is None else which._array, backwards)
+    return x._apply(_pool_backward, y, (x,), (which,), (sliding, backwards))
+
+
+@gradient_of("pool")
+def _pool_backward(
+    g: Tensor, needs: Needs, which: Tensor | None, sliding: Sliding, backwards: bool
+) -> list[Tensor]:
+    return [pool(g, sliding, which, not backwards)]
+
+
+# Layer norm and batch norm.
+
+
+def standardize(x: Tensor, axes: Shape, eps: float, keepdims: bool) -> tuple[Tensor, Array, Array]:
+    """Return (x - mean) / √(variance + eps), the mean and the variance, over the axes.
+
+    Leading axes need no `keepdims`, as the statistics broadcast without them.
+    """
+    values = x._array
+    mean = reduce("mean", values, axes, keepdims)
+    variance = reduce("mean", KERNELS["squared_error"](values, mean), axes, keepdims)
+    scale = KERNELS["inverse_root"](variance, x._operand(eps)._array)
+    out = KERNELS["scaled_difference"](values, mean, scale)
+    restandardize(out, mean, variance, scale, values, axes, eps)
+    # The scale's own node serves only higher derivatives.
+    tracked = x._apply(_scale_backward, scale, (x,), (x, scale), (axes, eps, keepdims))
+    return x._apply(_standardize_backward, out, (x,), (out, tracked), (axes,)), mean, variance
+
+
+@gradient_of("standardize")
+def _standardize_backward(
+    g: Tensor, needs: Needs, out: Tensor, scale: Tensor, axes: Shape
+) -> list[Tensor]:
+    """Shifting or rescaling x leaves `out` as it is, so subtract those components of g."""
+    ignored = add_product(g.mean(axes, keepdims=True), out, (g * out).mean(axes, keepdims=True))
+    return [scaled_difference(g, ignored, scale)]
+
+
+@gradient_of("standardize_scale")
+def _scale_backward(
+    g: Tensor, needs: Needs, x: Tensor, scale: Tensor, axes: Shape, eps: float, keepdims: bool
+) -> list[Tensor]:
+    """The slope is -scale² out / n."""
+    out = standardize(x, axes, eps, keepdims)[0]
+    return [masked_product(masked_product(g, scale * scale / -(x.size // (scale.size or 1))), out)]
+
+
+# A recurrent layer over a whole sequence.
+
+
+def recur(
+    projected: Tensor,
+    first: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    lengths: Tensor | None,
+    cell: str,
+    reverse: bool,
+) -> Tensor:
+    """Return every state of `cell_step`, from `first` on.
+
+    The cell is "tanh", "relu", "lstm" or "gru".
+
+    `projected` is the input projection, of shape (batch, steps, gates · hidden). The result, of
+    shape (batch, steps + 1, state), begins with `first`, or ends with it if time runs in `reverse`.
+    Row i keeps its state at times from lengths[i] on.
+    """
+    inputs = (projected, first, weight) if bias is None else (projected, first, weight, bias)
+    is_tracked = mode.grad_enabled and any(x._node for x in inputs)
+    arrays = [None if x is None else x._array for x in (bias, lengths)]
+    states, gates = recurrence.forward(
+        CELLS[cell],
+        projected._array,
+        first._array,
+        weight._array,
+        arrays[0],
+        arrays[1],
+        reverse,
+        is_tracked,
+    )
+    saved = (states, gates and projected._wrap(gates), projected, weight, bias, lengths)
+    return projected._apply(_recur_backward, states, inputs, saved, (cell, reverse))
+
+
+def cell_step(
+    cell: str, projected: Tensor, state: list[Tensor], weight: Tensor, bias: Tensor | None
+) -> list[Tensor]:
+    """Return the next [h], or an LSTM's [h, c], from plain ops: these are the cells' equations."""
+    h, sums = state[0], linear(state[0], weight, bias)
+    if cell == "lstm":
+        i, f, g, o = (projected + sums).split(4, -1)
+        c = add_product(f.sigmoid() * state[1], i.sigmoid(), g.tanh())
+        return [o.sigmoid() * c.tanh(), c]
+    if cell == "gru":
+        (x_r, x_z, x_n), (h_r, h_z, h_n) = projected.split(3, -1), sums.split(3, -1)
+        candidate = add_product(x_n, (x_r + h_r).sigmoid(), h_n).tanh()
+        return [lerp(candidate, h, (x_z + h_z).sigmoid())]
+    return [(projected + sums).tanh() if cell == "tanh" else (projected + sums).relu()]
+
+
+@gradient_of("recurrence")
+def _recur_backward(
+    g: Tensor, needs: Needs, states: Tensor, gates: Tensor | None, *rest: Any
+) -> list[Any]:
+    projected, weight, bias, lengths, cell, reverse = rest
+    if mode.grad_enabled:
+        inputs = [projected, states[:, -1 if reverse else 0], weight, bias]
+        return _through_plain_ops(g, inputs, lengths, cell, reverse)
+    kept, limits = (None if x is None else x._array for x in (gates, lengths))
+    arrays = recurrence.backward(
+        CELLS[cell], g._array, states._array, kept, weight._array, limits, reverse
+    )
+    d_projected, d_first, d_sums = map(g._wrap, arrays)
+    before = states[:, slice(1, None) if reverse else slice(-1), : weight.shape[1]]
+    return [d_projected, d_first, needs[2] and weight_gradient(d_sums, before), d_sums]
+
+
+def _through_plain_ops(
+    g: Tensor, inputs: list[Any], lengths: Tensor | None, cell: str, reverse: bool
+) -> list[Any]:
+    """Redo the forward pass in plain ops and backpropagate, so the gradients have a graph."""
+    # Each copy has its own node, so the walk stops there even if one input came from another.
+    own: list[Any] = [None if x is None else x.clone() for x in inputs]
+    projected, state, weight, bias = own
+    states = [state]
+    for t, _, _ in recurrence.steps_in_order(projected.shape[1], reverse):
+        parts = states[-1].split(CELLS[cell].states, -1)
+        after = concatenate(cell_step(cell, projected[:, t], parts, weight, bias), -1)
+        states.append(after if lengths is None else where(lengths[:, None] <= t, states[-1], after))
+    result = stack(states[::-1] if reverse else states, 1)
+    nodes = [None if x is None else x._node for x in own]
+    assert result._node is not None
+    found = walk([(result._node, g)], set(filter(None, nodes)), True, True)
+    return [node and found.get(node) for node in nodes]

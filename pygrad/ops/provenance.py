@@ -1,0 +1,227 @@
+"""Provenance: which activation a tensor of probabilities came from, and from which logits.
+
+A probability rounds to 0 or 1 long before its logit stops carrying a gradient, so a loss is more
+accurate if it computes from the logits. Softmax, sigmoid and step therefore `record` them on their
+result. Views and ops that only copy or rearrange `propagate` the record. Arithmetic drops it, and
+so does a write to the tensor.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ..graph import BYPASSED, LEAF, Node, mode
+from ..kernels.array import Array
+from ..kernels.dispatch import download, tracing
+from ..kernels.memory import next_sequence_number
+from .views import same_view
+
+if TYPE_CHECKING:
+    from ..tensor import Tensor
+
+# After this many copies of copies, only the activation's name is kept and not the logits, so that a
+# loop does not keep every earlier tensor alive.
+MAX_DEPTH = 8
+
+
+class Provenance:
+    """Which function made a tensor, and when. `axis` is set on softmax's own result.
+
+    It holds the logits' array and node. Their tensor has a provenance too, so holding that would
+    keep all earlier values alive.
+    """
+
+    __slots__ = ("array", "axis", "kind", "logs", "node", "sequence_number")
+    kind: str
+    sequence_number: int
+    axis: int | None
+    array: Array
+    node: Node | None
+    logs: Tensor | None
+    depth = 0
+
+    def logits(self, like: Tensor) -> Tensor | None:
+        """Return what the function was given, or None if that has been overwritten."""
+        stale = self.array.storage.version > self.sequence_number
+        return None if stale else like._wrap(self.array, self.node)
+
+    def normalised(self, logits: Tensor) -> Tensor:
+        """Return the logits' log-softmax, cached until backward frees it, for losses on slices."""
+        logs, tracked = self.logs, logits._node is not None and mode.grad_enabled
+        if (
+            logs is None
+            or logs.requires_grad != tracked
+            or (logs._node and logs._node.saved is None)
+        ):
+            assert self.axis is not None
+            logs = self.logs = logits.log_softmax(self.axis)
+        return logs
+
+
+class _Rearranged(Provenance):
+    def __init__(self, kind: str, rearrange: Any, sources: Sequence[Tensor], depth: int) -> None:
+        self.kind, self.sequence_number, self.axis, self.depth = (
+            kind,
+            next_sequence_number(),
+            None,
+            depth,
+        )
+        self.rearrange = rearrange
+        self.sources = sources if depth <= MAX_DEPTH else ()
+
+    def logits(self, like: Tensor) -> Tensor | None:
+        found = [logits_of(x) if x.size else x for x in self.sources]
+        return self.rearrange(*found) if found and all(x is not None for x in found) else None
+
+
+def record(out: Tensor, kind: str, logits: Tensor | None, axis: int | None = None) -> Tensor:
+    """Note that `out` came from these logits, or with None, from logits no longer known."""
+    if logits is None:
+        out._provenance = _Rearranged(kind, None, (), 0)
+        return out
+    out._provenance = provenance = Provenance()
+    provenance.kind = kind
+    provenance.sequence_number = next_sequence_number()
+    provenance.axis = axis
+    provenance.logs = None
+    provenance.array = logits._array
+    provenance.node = out._node and logits._node
+    return out
+
+
+def propagate(out: Tensor, rearrange: Callable[..., Tensor], *sources: Tensor) -> Tensor:
+    """Pass the sources' provenance on to `out`, which is rearrange(*sources)."""
+    first = _of(sources[0] if sources[0]._array.layout.size else sources[-1])
+    if first is None or out.dtype.kind != "f":
+        return out
+    if any(x.size and activation_of(x) != first.kind for x in sources):
+        return out
+    depth = 1 + max(provenance.depth for provenance in map(_of, sources) if provenance)
+    if out._node is None:
+        sources = tuple(x.detach() for x in sources)
+    out._provenance = _Rearranged(first.kind, rearrange, sources, depth)
+    held = {x._array.storage for x in sources}
+    if (
+        out._node is None
+        and sum(storage.bytes.size for storage in held) > 4 * out._array.storage.bytes.size
+    ):
+        record(out, first.kind, logits_of(out))  # a small copy must not keep a large whole alive
+    return out
+
+
+def propagate_detached(out: Tensor, x: Tensor) -> None:
+    """Pass x's provenance on to `out`, its detached alias, which must not keep x's graph alive."""
+    provenance = _of(x)
+    if isinstance(provenance, _Rearranged):
+        sources = [source.detach() for source in provenance.sources]
+        out._provenance = _Rearranged(
+            provenance.kind, provenance.rearrange, sources, provenance.depth
+        )
+    elif provenance is not None:
+        out._provenance = detached = copy.copy(provenance)
+        detached.node = detached.logs = None
+
+
+def _of(x: Tensor) -> Provenance | None:
+    provenance = (x if x._base is None else x._base)._provenance
+    return (
+        provenance if provenance and x._array.storage.version < provenance.sequence_number else None
+    )
+
+
+def activation_of(x: Tensor) -> str | None:
+    """Return "softmax", "sigmoid" or "step" if x holds that function's result, and else None."""
+    provenance = _of(x)
+    return provenance.kind if provenance else None
+
+
+def logits_of(x: Tensor) -> Tensor | None:
+    """Return the logits that x came from, or None if it has none or they were overwritten.
+
+    For a softmax they are normalised: each is the logarithm of its probability.
+    """
+    provenance = _of(x)
+    if provenance is None or (logits := provenance.logits(x)) is None:
+        return None
+    if provenance.axis is not None:
+        logits = provenance.normalised(logits)
+    if x._base is not None:
+        logits = same_view(logits.astype(x.dtype), x)
+    return logits if x._node else logits.detach()
+
+
+def raw_logits(x: Tensor, axis: int) -> Tensor | None:
+    """Return what softmax was given, if x is its direct result along this axis."""
+    provenance = _of(x)
+    direct = provenance and x._base is None and provenance.axis in (axis, axis - x.ndim)
+    return provenance.logits(x) if provenance and direct else None
+
+
+def _nodes_after_logits(x: Tensor) -> Iterator[Node]:
+    yield from filter(None, (x._node, None if x._base is None else x._base._node))
+    if isinstance(provenance := _of(x), _Rearranged):
+        for source in provenance.sources:
+            yield from _nodes_after_logits(source)
+
+
+def try_bypass(x: Tensor) -> bool:
+    """Return whether a loss may send its gradient straight to x's logits.
+
+    It may not if a hook or `retain_grad` is waiting for the gradient of x itself. If it may, the
+    skipped nodes are marked, so that asking for their gradient later raises an error.
+    """
+    nodes = list(_nodes_after_logits(x)) if mode.grad_enabled else []
+    if any(node.hooks or node.owner for node in nodes):
+        return False
+    for node in nodes:
+        node.hooks = BYPASSED
+    return True
+
+
+# Ops that average, clip, scale, select or rearrange probabilities, or build them from eˣ.
+_MIXING = {
+    *("add", "subtract", "multiply", "divide", "reciprocal", "power", "sqrt", "square"),
+    *("sum", "mean", "max", "min", "prod", "pool", "maximum", "minimum", "clip", "where"),
+    *("copy", "reshape", "transpose", "slice", "join", "take", "put", "overwrite"),
+}
+_SQUASHING = {"softmax", "sigmoid", "exp"}
+
+
+def is_mixed_from_softmax(x: Tensor, axis: int) -> bool:
+    """Tell whether x is made of softmax results, and still sums to about 1 on this axis."""
+    if not is_mixed_from_probabilities(x) or not any(
+        node.op.name == "softmax" and node.layout.shape[node.options[0]] == x.shape[axis]
+        for node, _ in sources(x)
+    ):
+        return False
+    with tracing(None):  # the values can only lead to an error, so replay needs none
+        values = download(x._array)
+    return bool(values.size and (values >= 0).all() and (abs(values.sum(axis) - 1) < 0.1).all())
+
+
+def is_mixed_from_probabilities(output: Tensor) -> bool:
+    """Tell whether an output is computed only from probabilities and weights that mix them."""
+    found = False
+    for node, user in sources(output):
+        is_weight = node.op is LEAF and len(node.layout.shape) < 2 and user != "add"  # no bias
+        is_fused = node.op.name == "linear" and node.options[0] in _SQUASHING
+        if not (is_weight or is_fused or node.op.name in _SQUASHING):
+            return False
+        found = found or not is_weight
+    return found
+
+
+def sources(output: Tensor) -> Iterator[tuple[Node, str]]:
+    """Yield the nodes that are mixed into an output, each with the name of the op that uses it."""
+    pending, seen = [(output._node, "")], set()
+    while pending:
+        node, user = pending.pop()
+        if node is None or node in seen:
+            continue
+        if node.op.name in _MIXING:
+            seen.add(node)
+            pending += [(parent, node.op.name) for parent in node.parents]
+        else:
+            yield node, user

@@ -1,0 +1,295 @@
+"""Views: tensors that share the memory of a base tensor, such as slices, transposes and reshapes.
+
+A region (a `StridedView`) is a layout and an offset into an array that has no gaps. `as_strided`
+reads a region, and `join_slices` adds tensors into regions of an array of zeros. Each is the
+gradient of the other.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from ..graph import Needs, Op, SliceGradient, gradient_of, mode
+from ..kernels import elementwise as kernels
+from ..kernels import layout as layouts
+from ..kernels.dispatch import Plan, empty, run_into, run_many
+from ..kernels.elementwise import zeros
+from ..kernels.layout import (
+    Axes,
+    Layout,
+    Shape,
+    StridedView,
+    dense,
+    integers,
+    inverse,
+    one_axis,
+    some_axes,
+    strided,
+    transposed,
+)
+from ..kernels.memory import next_sequence_number
+from .table import KERNELS
+
+if TYPE_CHECKING:
+    from ..tensor import Tensor
+
+
+def view(x: Tensor, op: Op, layout: Layout, offset: int, *options: Any) -> Tensor:
+    """Return a view of x whose gradient follows the op's rule."""
+    out = x._apply(op, x._array.view(layout, offset), (x,), (), options)
+    out._base = base = x if x._base is None else x._base
+    if base._is_alias:
+        register_alias(out, base)
+    if mode.grad_enabled:
+        register_view(out)
+        if x._node is None and x._base is not None:  # x may not be listed with its base
+            out._parent_view = x if x._parent_view is None else x._parent_view
+    return out
+
+
+def register_view(x: Tensor) -> None:
+    """List a view with its base, so that a write to either can update the view's gradient."""
+    assert x._base is not None
+    views = x._base._views
+    if views is None:
+        views = x._base._views = {}
+    views[weakref.ref(x, views.pop)] = None
+
+
+def register_alias(alias: Tensor, source: Tensor) -> None:
+    """Add an alias to the list that its source and the source's other aliases share."""
+    listed = source._aliases
+    if listed is None:
+        listed = source._aliases = {}
+    alias._aliases, alias._is_alias = listed, True
+    listed[weakref.ref(alias, listed.pop)] = next_sequence_number()
+
+
+def permute(x: Tensor, axes: Shape) -> Tensor:
+    """Return the view whose axis i is x's axis axes[i], for axes counted from the front."""
+    return view(x, _permute_backward, transposed(x._array.layout, axes), 0, axes)
+
+
+@gradient_of("transpose")
+def _permute_backward(g: Tensor, needs: Needs, axes: Shape) -> list[Tensor]:
+    return [permute(g, inverse(axes))]
+
+
+def as_strided(x: Tensor, region: StridedView, whole: Layout) -> Tensor:
+    """Return a strided view of x, taken as if x were stored in the packed layout `whole`."""
+    x = _as_stored(x, whole)
+    return view(x, SLICE, *region, region, x._array.layout)
+
+
+def _as_stored(x: Tensor, whole: Layout) -> Tensor:
+    x = x if whole.contiguous else permute(x, whole.order)
+    return x if x._array.layout.contiguous else x.clone()
+
+
+@gradient_of("slice")
+def SLICE(g: Tensor, needs: Needs, region: StridedView, whole: Layout) -> list[SliceGradient]:
+    """The gradient of the base is g at the viewed elements, and zero elsewhere."""
+    return [SliceGradient(g, (region, whole), _join_gradients)]
+
+
+def _join_gradients(pieces: list[SliceGradient]) -> Tensor:
+    regions = [piece.place[0] for piece in pieces]
+    return join_slices(pieces[0].place[1], regions, [piece.gradient for piece in pieces])
+
+
+def join_slices(whole: Layout, regions: Sequence[StridedView], parts: Sequence[Tensor]) -> Tensor:
+    """Return zeros with each part added into its strided view."""
+    first = regions[0][0]
+    out = empty(whole) if first.size == whole.size and not first.repeats else zeros(whole)
+    for index, (region, part) in enumerate(zip(regions, parts)):
+        target = out.view(*region)
+        if index == 0:  # new memory, so nothing overlaps it
+            run_into(kernels.COPY.plan_into(region[0], part._array.layout), target, part._array)
+        else:
+            KERNELS["add"].into(target, target, part._array)
+    return parts[0]._apply(_join_backward, out, parts, (), (regions, whole))
+
+
+def join_disjoint(plan: Plan, regions: Sequence[StridedView], parts: Sequence[Tensor]) -> Tensor:
+    """A faster `join_slices`, for views that cover each element once. It takes a `tiling_plan`."""
+    out = run_many(plan, [part._array for part in parts])
+    return parts[0]._apply(_join_backward, out, parts, (), (regions, plan.out))
+
+
+@gradient_of("join")
+def _join_backward(
+    g: Tensor, needs: Needs, regions: Sequence[StridedView], whole: Layout
+) -> list[Any]:
+    g = _as_stored(g, whole)
+    return [need and as_strided(g, region, g._array.layout) for need, region in zip(needs, regions)]
+
+
+def region_in_base(x: Tensor) -> StridedView:
+    """Return where a view lies in its base, with each repeated element once."""
+    assert x._base is not None
+    layout, base = x._array.layout, x._base._array
+    shape = tuple(n if s or not layout.size else 1 for n, s in zip(layout.shape, layout.strides))
+    offset = (x._array.address - base.address) // layout.dtype.itemsize
+    return strided(shape, layout.strides, layout.dtype), offset
+
+
+def same_view(other: Tensor, x: Tensor) -> Tensor:
+    """Take from `other` the same elements that the view x takes from its base."""
+    assert x._base is not None
+    return as_strided(other, region_in_base(x), x._base._array.layout).broadcast_to(x.shape)
+
+
+def contiguous_layout(x: Tensor) -> Layout:
+    """Return the contiguous layout with x's shape and dtype."""
+    layout = x._array.layout
+    return layout if layout.contiguous else dense(layout.shape, layout.dtype)
+
+
+@gradient_of("copy")
+def COPY(g: Tensor, needs: Needs) -> list[Tensor]:
+    """The gradient passes through. The walk sums over what was broadcast, and casts it back."""
+    return [g]
+
+
+def broadcast_to(x: Tensor, shape: int | Sequence[int]) -> Tensor:
+    """Return a view that repeats x along new leading axes and axes of length 1.
+
+    Args:
+        x: The input, of any shape.
+        shape: The shape of the result.
+
+    Example:
+        >>> pg.broadcast_to([1, 2, 3], (2, 3))
+        Tensor([[1, 2, 3],
+                [1, 2, 3]])
+    """
+    return view(x, COPY, layouts.broadcast(x._array.layout, integers([shape])), 0)
+
+
+def reshape(x: Tensor, *shape: Any) -> Tensor:
+    """Return the same elements in C order with a new shape, in which one length may be -1.
+
+    The result is a view wherever strides can express it.
+
+    Args:
+        x: The input, of any shape.
+        *shape: The new lengths, one by one or as a tuple. A -1 is worked out from the others.
+
+    Raises:
+        ValueError: If the new shape holds a different number of elements.
+
+    Example:
+        >>> pg.arange(6).reshape(2, -1)
+        Tensor([[0, 1, 2],
+                [3, 4, 5]])
+    """
+    layout = layouts.reshaped(x._array.layout, integers(shape))
+    if layout is None:
+        return reshape(x.clone(), *shape)
+    return view(x, _reshape_backward, layout, 0, x._array.layout.shape)
+
+
+@gradient_of("reshape")
+def _reshape_backward(g: Tensor, needs: Needs, shape: Shape) -> list[Tensor]:
+    return [reshape(g, shape)]
+
+
+def flatten(x: Tensor) -> Tensor:
+    """Return the elements as one axis.
+
+    Args:
+        x: The input, of any shape.
+
+    Example:
+        >>> pg.flatten([[1, 2], [3, 4]])
+        Tensor([1, 2, 3, 4])
+    """
+    return reshape(x, -1)
+
+
+def squeeze(x: Tensor, axis: Axes = None) -> Tensor:
+    """Drop the given axes of length 1, or all of them.
+
+    Args:
+        x: The input, of any shape.
+        axis: An axis or a tuple of axes. None means all those of length 1.
+
+    Raises:
+        ValueError: If a given axis has another length.
+
+    Example:
+        >>> pg.zeros(1, 3, 1).squeeze().shape
+        (3,)
+    """
+    ones = [i for i, n in enumerate(x.shape) if n == 1]
+    gone = ones if axis is None else some_axes(axis, x.ndim)
+    if not set(gone) <= set(ones):
+        raise ValueError(f"cannot squeeze axis {axis} of shape {x.shape}: its length is not 1")
+    return reshape(x, [n for i, n in enumerate(x.shape) if i not in gone])
+
+
+def expand_dims(x: Tensor, axis: int | Sequence[int]) -> Tensor:
+    """Insert axes of length 1, at the given places of the result.
+
+    Args:
+        x: The input, of any shape.
+        axis: The position of the new axis, or a tuple of positions.
+
+    Example:
+        >>> pg.zeros(2, 3).expand_dims(1).shape
+        (2, 1, 3)
+    """
+    shape = list(x.shape)
+    for place in sorted(some_axes(axis, x.ndim + len(integers([axis])))):
+        shape.insert(place, 1)
+    return reshape(x, shape)
+
+
+def transpose(x: Tensor, *axes: Any) -> Tensor:
+    """Return the view with its axes in the given order, or reversed.
+
+    Args:
+        x: The input, of any shape.
+        *axes: Every axis of x in its new order, one by one or as a tuple. With none, the order is
+            reversed.
+
+    Raises:
+        ValueError: If an axis is missing, or for `transpose(0, 1)` of a matrix, which would do
+            nothing. Use `swapaxes` to exchange two axes.
+
+    Example:
+        >>> pg.zeros(2, 3, 4).transpose(2, 0, 1).shape
+        (4, 2, 3)
+    """
+    if not axes or axes[0] is None:
+        return permute(x, tuple(range(x.ndim - 1, -1, -1)))
+    order = some_axes(integers(axes), x.ndim)
+    if len(axes) == 2 and order == (0, 1) and x.ndim == 2:
+        raise ValueError(
+            "transpose(0, 1) swaps the axes in PyTorch and does nothing in NumPy; write .T to swap"
+        )
+    if len(order) != x.ndim:
+        raise ValueError(
+            f"transpose needs an order for all {x.ndim} axes of {x.shape}, not {integers(axes)}; "
+            "swapaxes exchanges two"
+        )
+    return permute(x, order)
+
+
+def swapaxes(x: Tensor, axis1: int, axis2: int) -> Tensor:
+    """Return the view with two axes exchanged.
+
+    Args:
+        x: The input, of any shape.
+        axis1: One axis.
+        axis2: The axis to exchange it with.
+
+    Example:
+        >>> pg.zeros(2, 3, 4).swapaxes(0, -1).shape
+        (4, 3, 2)
+    """
+    order, i, j = list(range(x.ndim)), one_axis(axis1, x.ndim), one_axis(axis2, x.ndim)
+    order[i], order[j] = j, i
+    return permute(x, tuple(order))
