@@ -1,4 +1,7 @@
-"""Layers, networks and losses."""
+"""Layers, networks and losses.
+
+A layer is a Module that holds its settings and parameters. Its arithmetic is in `functional`.
+"""
 
 from typing import TYPE_CHECKING, NoReturn
 

@@ -3,16 +3,18 @@
 `inplace` is accepted so that PyTorch code runs, but it is ignored: the input is never changed.
 """
 
-import math
-from typing import Any
+from __future__ import annotations
 
+import math
+
+from ..kernels.dtypes import TensorLike
 from ..tensor import Tensor
 from . import functional as F
-from .module import Module, refuse_data, refusing_data
+from .module import Module, check_not_data, checking_not_data
 
 
 class _WithoutSettings(Module):
-    @refusing_data
+    @checking_not_data
     def __init__(self) -> None:
         pass
 
@@ -25,7 +27,7 @@ class Step(_WithoutSettings):
         Tensor([0., 0., 1.])
     """
 
-    def forward(self, x: Any) -> Tensor:
+    def forward(self, x: TensorLike) -> Tensor:
         return F.step(x)
 
 
@@ -41,9 +43,9 @@ class ReLU(Module):
     """
 
     def __init__(self, inplace: bool = False) -> None:
-        refuse_data(self, inplace)
+        check_not_data(self, inplace)
 
-    def forward(self, x: Any) -> Tensor:
+    def forward(self, x: TensorLike) -> Tensor:
         return F.relu(x)
 
 
@@ -62,7 +64,7 @@ class LeakyReLU(Module):
     def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
         self.negative_slope = negative_slope
 
-    def forward(self, x: Any) -> Tensor:
+    def forward(self, x: TensorLike) -> Tensor:
         return F.leaky_relu(x, self.negative_slope)
 
 
@@ -81,7 +83,7 @@ class ELU(Module):
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
         self.alpha = alpha
 
-    def forward(self, x: Any) -> Tensor:
+    def forward(self, x: TensorLike) -> Tensor:
         return F.elu(x, self.alpha)
 
 
@@ -100,7 +102,7 @@ class GELU(Module):
     def __init__(self, approximate: str = "none") -> None:
         self.approximate = approximate
 
-    def forward(self, x: Any) -> Tensor:
+    def forward(self, x: TensorLike) -> Tensor:
         return F.gelu(x, self.approximate)
 
 
@@ -116,9 +118,9 @@ class SiLU(Module):
     """
 
     def __init__(self, inplace: bool = False) -> None:
-        refuse_data(self, inplace)
+        check_not_data(self, inplace)
 
-    def forward(self, x: Any) -> Tensor:
+    def forward(self, x: TensorLike) -> Tensor:
         return F.silu(x)
 
 
@@ -139,7 +141,7 @@ class Softplus(Module):
         self.beta = beta
         self.threshold = threshold
 
-    def forward(self, x: Any) -> Tensor:
+    def forward(self, x: TensorLike) -> Tensor:
         return F.softplus(x, self.beta, self.threshold)
 
 
@@ -151,7 +153,7 @@ class Sigmoid(_WithoutSettings):
         [0.269 0.5   0.731]
     """
 
-    def forward(self, x: Any) -> Tensor:
+    def forward(self, x: TensorLike) -> Tensor:
         return F.sigmoid(x)
 
 
@@ -163,7 +165,7 @@ class Tanh(_WithoutSettings):
         [-0.762  0.     0.762]
     """
 
-    def forward(self, x: Any) -> Tensor:
+    def forward(self, x: TensorLike) -> Tensor:
         return F.tanh(x)
 
 
@@ -179,10 +181,10 @@ class Softmax(Module):
     """
 
     def __init__(self, dim: int = -1) -> None:
-        refuse_data(self, dim)
+        check_not_data(self, dim)
         self.dim = dim
 
-    def forward(self, x: Any) -> Tensor:
+    def forward(self, x: TensorLike) -> Tensor:
         return F.softmax(x, self.dim)
 
 
@@ -198,13 +200,14 @@ class LogSoftmax(Module):
     """
 
     def __init__(self, dim: int = -1) -> None:
-        refuse_data(self, dim)
+        check_not_data(self, dim)
         self.dim = dim
 
-    def forward(self, x: Any) -> Tensor:
+    def forward(self, x: TensorLike) -> Tensor:
         return F.log_softmax(x, self.dim)
 
 
+#: The names by which networks, and files from other libraries, ask for an activation.
 BY_NAME: dict[str, type[Module]] = {
     "step": Step,
     "relu": ReLU,

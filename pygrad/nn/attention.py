@@ -1,13 +1,18 @@
 """Attention with several heads."""
 
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from numpy.typing import DTypeLike
 
 from ..creation import zeros
 from ..functions import concatenate
+from ..kernels.dtypes import TensorLike
 from ..tensor import Tensor, as_tensor
 from . import init
 from .functional import layers as F
-from .functional.sequences import additive, attention_weights, causal
+from .functional.sequences import additive_mask, attention_weights, causal_mask
 from .layers import Linear
 from .module import Module, Parameter, check_size
 
@@ -65,12 +70,10 @@ class MultiheadAttention(Module):
         kdim: int | None = None,
         vdim: int | None = None,
         batch_first: bool = False,
-        dtype: Any = None,
+        dtype: DTypeLike | None = None,
     ) -> None:
-        self.embed_dim, self.num_heads = (
-            check_size("embed_dim", embed_dim),
-            check_size("num_heads", num_heads),
-        )
+        self.embed_dim = check_size("embed_dim", embed_dim)
+        self.num_heads = check_size("num_heads", num_heads)
         if embed_dim % num_heads:
             raise ValueError(f"embed_dim {embed_dim} does not divide into {num_heads} heads")
         self.kdim = embed_dim if kdim is None else check_size("kdim", kdim)
@@ -78,99 +81,105 @@ class MultiheadAttention(Module):
         self.dropout, self.batch_first = F.check_dropout(dropout), bool(batch_first)
         self.bias, self.add_bias_kv, self.add_zero_attn = bool(bias), add_bias_kv, add_zero_attn
 
-        def drawn(*shape: int, fill: Any = init.xavier_uniform_) -> Parameter:
+        def parameter(
+            *shape: int, fill: Callable[[Tensor], Tensor] = init.xavier_uniform_
+        ) -> Parameter:
             return Parameter(fill(zeros(shape, dtype=dtype)))
 
         is_packed = self.kdim == self.vdim == embed_dim
-        self.in_proj_weight = drawn(3 * embed_dim, embed_dim) if is_packed else None
-        self.q_proj_weight = None if is_packed else drawn(embed_dim, embed_dim)
-        self.k_proj_weight = None if is_packed else drawn(embed_dim, self.kdim)
-        self.v_proj_weight = None if is_packed else drawn(embed_dim, self.vdim)
-        self.in_proj_bias = drawn(3 * embed_dim, fill=init.zeros_) if bias else None
-        self.bias_k = drawn(1, 1, embed_dim, fill=init.xavier_normal_) if add_bias_kv else None
-        self.bias_v = drawn(1, 1, embed_dim, fill=init.xavier_normal_) if add_bias_kv else None
+        self.in_proj_weight = parameter(3 * embed_dim, embed_dim) if is_packed else None
+        self.q_proj_weight = None if is_packed else parameter(embed_dim, embed_dim)
+        self.k_proj_weight = None if is_packed else parameter(embed_dim, self.kdim)
+        self.v_proj_weight = None if is_packed else parameter(embed_dim, self.vdim)
+        self.in_proj_bias = parameter(3 * embed_dim, fill=init.zeros_) if bias else None
+        self.bias_k = parameter(1, 1, embed_dim, fill=init.xavier_normal_) if add_bias_kv else None
+        self.bias_v = parameter(1, 1, embed_dim, fill=init.xavier_normal_) if add_bias_kv else None
         self.out_proj = Linear(embed_dim, embed_dim, bias, dtype)
         if self.out_proj.bias is not None:
             init.zeros_(self.out_proj.bias)
 
     def forward(
         self,
-        query: Any,
-        key: Any,
-        value: Any,
-        key_padding_mask: Any = None,
+        query: TensorLike,
+        key: TensorLike,
+        value: TensorLike,
+        key_padding_mask: TensorLike | None = None,
         need_weights: bool = True,
-        attn_mask: Any = None,
+        attn_mask: TensorLike | None = None,
         average_attn_weights: bool = True,
         is_causal: bool = False,
     ) -> tuple[Tensor, Tensor | None]:
-        q, k, v = self._projected(query, key, value)
-        is_single = q.ndim == 2
-        if is_single or not self.batch_first:
-            q, k, v = (x[None] if is_single else x.swapaxes(0, 1) for x in (q, k, v))
+        q, k, v = self._project(query, key, value)
+        is_unbatched = q.ndim == 2
+        if is_unbatched or not self.batch_first:
+            q, k, v = (x[None] if is_unbatched else x.swapaxes(0, 1) for x in (q, k, v))
         if len(q) != len(k) or k.shape != v.shape:
             raise ValueError(
                 f"with batch_first={self.batch_first}, (batch, steps) is {q.shape[:2]} for the "
                 f"query, for the key {k.shape[:2]} and for the value {v.shape[:2]}"
             )
-        mask = self._mask(q, k.shape[1], key_padding_mask, attn_mask, is_causal)
         keys = k.shape[1]
-        k, v = self._extended(k, self.bias_k), self._extended(v, self.bias_v)
+        mask = self._mask(q, keys, key_padding_mask, attn_mask, is_causal)
+        k, v = self._append_extra_steps(k, self.bias_k), self._append_extra_steps(v, self.bias_v)
         if mask is not None and k.shape[1] > keys:
             mask = mask.pad([*[(0, 0)] * (mask.ndim - 1), (0, k.shape[1] - keys)])
 
-        head = self.embed_dim // self.num_heads
-        q, k, v = (x.reshape(*x.shape[:2], self.num_heads, head).swapaxes(1, 2) for x in (q, k, v))
-        weights = F.dropout(attention_weights(q, k, mask, None), self.dropout, self.training)
-        output = self.out_proj(
-            (weights @ v).swapaxes(1, 2).reshape(len(q), q.shape[2], self.embed_dim)
+        head_dim = self.embed_dim // self.num_heads
+        q, k, v = (
+            x.reshape(*x.shape[:2], self.num_heads, head_dim).swapaxes(1, 2) for x in (q, k, v)
         )
-        output = output[0] if is_single else output if self.batch_first else output.swapaxes(0, 1)
+        weights = F.dropout(attention_weights(q, k, mask, None), self.dropout, self.training)
+        joined = (weights @ v).swapaxes(1, 2).reshape(len(q), q.shape[2], self.embed_dim)
+        output = self.out_proj(joined)
+        if is_unbatched or not self.batch_first:
+            output = output[0] if is_unbatched else output.swapaxes(0, 1)
         if not need_weights:
             return output, None
         weights = weights.mean(1) if average_attn_weights else weights
-        return output, weights[0] if is_single else weights
+        return output, weights[0] if is_unbatched else weights
 
-    def _projected(self, query: Any, key: Any, value: Any) -> list[Tensor]:
+    def _project(self, query: TensorLike, key: TensorLike, value: TensorLike) -> list[Tensor]:
         inputs = [as_tensor(x) for x in (query, key, value)]
         widths = self.embed_dim, self.kdim, self.vdim
-        if {x.ndim for x in inputs} not in ({2}, {3}) or tuple(
-            x.shape[-1] for x in inputs
-        ) != widths:
+        ranks = {x.ndim for x in inputs}
+        if ranks not in ({2}, {3}) or tuple(x.shape[-1] for x in inputs) != widths:
             raise ValueError(
                 f"query, key and value need two or three axes and the widths {widths}, not the "
                 f"shapes {[x.shape for x in inputs]}"
             )
-        packed, biases = self.in_proj_weight, self.in_proj_bias
-        if packed is not None and query is key is value:
-            return F.linear(inputs[0], packed, biases).split(3, -1)
-        own = self.q_proj_weight, self.k_proj_weight, self.v_proj_weight
-        thirds = (
-            own if packed is None else packed.split(3),
-            [None] * 3 if biases is None else biases.split(3),
-        )
-        return list(map(F.linear, inputs, *thirds))
+        packed, bias = self.in_proj_weight, self.in_proj_bias
+        if packed is not None and query is key is value:  # self-attention needs one product
+            return F.linear(inputs[0], packed, bias).split(3, -1)
+        separate = self.q_proj_weight, self.k_proj_weight, self.v_proj_weight
+        weights = [w for w in separate if w is not None] if packed is None else packed.split(3)
+        return list(map(F.linear, inputs, weights, [None] * 3 if bias is None else bias.split(3)))
 
     def _mask(
-        self, q: Tensor, keys: int, padding: Any, pairs: Any, is_causal: bool
+        self,
+        q: Tensor,
+        keys: int,
+        padding: TensorLike | None,
+        attn_mask: TensorLike | None,
+        is_causal: bool,
     ) -> Tensor | None:
+        """Return the sum of the masks, which broadcasts to (batch, heads, queries, keys)."""
         (batch, queries, _), heads, masks = q.shape, self.num_heads, []
-        if pairs is not None:
-            masks.append(mask := additive(pairs, q.dtype, False))
+        if attn_mask is not None:
+            mask = additive_mask(attn_mask, q.dtype, true_attends=False)
             allowed = (queries, keys), (batch * heads, queries, keys)
             if mask.shape not in allowed:
                 raise ValueError(f"attn_mask has shape {mask.shape}, not one of {allowed}")
-            masks[0] = mask if mask.ndim == 2 else mask.reshape(batch, heads, queries, keys)
+            masks.append(mask if mask.ndim == 2 else mask.reshape(batch, heads, queries, keys))
         if is_causal:
-            masks.append(additive(causal(queries, keys), q.dtype, True))
+            masks.append(causal_mask(queries, keys, q.dtype))
         if padding is not None:
-            mask = additive(padding, q.dtype, False)
+            mask = additive_mask(padding, q.dtype, true_attends=False)
             if (1,) * (2 - mask.ndim) + mask.shape != (batch, keys):
                 raise ValueError(f"key_padding_mask has shape {mask.shape}, not {(batch, keys)}")
             masks.append(mask.reshape(batch, 1, 1, keys))
         return sum(masks[1:], masks[0]) if masks else None
 
-    def _extended(self, x: Tensor, learned: Tensor | None) -> Tensor:
+    def _append_extra_steps(self, x: Tensor, learned: Tensor | None) -> Tensor:
         """Append the extra keys or values of `add_bias_kv` and `add_zero_attn`."""
         if learned is not None:
             x = concatenate([x, learned.broadcast_to((len(x), 1, self.embed_dim))], 1)

@@ -1,12 +1,19 @@
-"""Convolution and pooling layers. Channels come first, as in PyTorch."""
+"""Convolution, zero padding and pooling layers. Channels come first, as in PyTorch."""
+
+from __future__ import annotations
 
 import math
 from typing import Any
 
+from numpy.typing import DTypeLike
+
 from ..functions import concatenate
+from ..kernels.dtypes import TensorLike
+from ..kernels.layout import Shape
 from ..tensor import Tensor, as_tensor
 from .functional import convolution as F
-from .functional.sequences import resized, zero_padding
+from .functional.convolution import Sizes
+from .functional.sequences import strided_lengths, zero_padded_steps
 from .layers import uniform_parameter
 from .module import Module, check_size
 
@@ -20,14 +27,14 @@ class _Convolution(Module):
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: Any,
-        stride: Any = 1,
-        padding: Any = 0,
-        dilation: Any = 1,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes | str = 0,
+        dilation: Sizes = 1,
         groups: int = 1,
         bias: bool = True,
         padding_mode: str = "zeros",
-        dtype: Any = None,
+        dtype: DTypeLike | None = None,
     ) -> None:
         self.in_channels = check_size("in_channels", in_channels)
         self.out_channels = check_size("out_channels", out_channels)
@@ -45,26 +52,26 @@ class _Convolution(Module):
             padding if isinstance(padding, str) else F.per_axis("padding", padding, self._axes, 0)
         )
         self.padding_mode = padding_mode
-        self.padding_pairs()
+        self.padding_pairs()  # raises now for a padding that cannot work
         shape = (self.out_channels, self.in_channels // self.groups, *self.kernel_size)
         self.weight = uniform_parameter(shape, math.prod(shape[1:]), dtype)
         self.bias = uniform_parameter(shape[:1], math.prod(shape[1:]), dtype) if bias else None
 
-    def padding_pairs(self) -> tuple[tuple[int, ...], ...]:
+    def padding_pairs(self) -> tuple[Shape, ...]:
         """Return how much padding goes (before, after) each axis."""
         return F.padding_pairs(self.padding, self.kernel_size, self.stride, self.dilation)
 
-    def forward(self, x: Any) -> Tensor:
+    def forward(self, x: TensorLike) -> Tensor:
         padding = self.padding
         if self.padding_mode != "zeros":
             x, padding = as_tensor(x, self.weight.dtype), "valid"
             for axis, (before, after) in enumerate(self.padding_pairs(), -self._axes):
-                x = _extended(x, axis, before, after, self.padding_mode)
+                x = _pad_axis(x, axis, before, after, self.padding_mode)
         convolve = F.conv1d if self._axes == 1 else F.conv2d
         return convolve(x, self.weight, self.bias, self.stride, padding, self.dilation, self.groups)
 
 
-def _extended(x: Tensor, axis: int, before: int, after: int, mode: str) -> Tensor:
+def _pad_axis(x: Tensor, axis: int, before: int, after: int, mode: str) -> Tensor:
     """Pad one axis by joining slices. Unlike `pad`, this needs no Python when jit replays it."""
     line = x.swapaxes(axis, 0)
     if max(before, after) > {"reflect": len(line) - 1, "circular": len(line)}.get(mode, math.inf):
@@ -76,10 +83,8 @@ def _extended(x: Tensor, axis: int, before: int, after: int, mode: str) -> Tenso
     elif mode == "circular":
         ends = line[len(line) - before :], line[:after]
     else:
-        ends = (
-            line[:1].broadcast_to((before, *line.shape[1:])),
-            line[-1:].broadcast_to((after, *line.shape[1:])),
-        )
+        rest = line.shape[1:]
+        ends = line[:1].broadcast_to((before, *rest)), line[-1:].broadcast_to((after, *rest))
     return concatenate([ends[0].swapaxes(axis, 0), x, ends[1].swapaxes(axis, 0)], axis)
 
 
@@ -115,14 +120,14 @@ class Conv1d(_Convolution):
 
     _axes = 1
 
-    def forward(self, x: Any, lengths: Any = None) -> Tensor:
+    def forward(self, x: TensorLike, lengths: TensorLike | None = None) -> Tensor:
         if lengths is None:
             return super().forward(x)
         self._check_padding_mode()
-        y = super().forward(zero_padding(as_tensor(x, self.weight.dtype), lengths))
-        return zero_padding(y, self.output_lengths(lengths))
+        y = super().forward(zero_padded_steps(as_tensor(x, self.weight.dtype), lengths))
+        return zero_padded_steps(y, self.output_lengths(lengths))
 
-    def output_lengths(self, lengths: Any) -> Tensor:
+    def output_lengths(self, lengths: TensorLike) -> Tensor:
         """Return L' for each length L, or 0 for a sequence that is shorter than the kernel.
 
         Args:
@@ -132,7 +137,7 @@ class Conv1d(_Convolution):
             >>> nn.Conv1d(1, 1, 3, stride=2).output_lengths([7, 4, 2])
             Tensor([3, 1, 0])
         """
-        return resized(lengths, *self._resizing())
+        return strided_lengths(lengths, *self._resizing())
 
     def _check_padding_mode(self) -> None:
         if self.padding_mode != "zeros" and any(self.padding_pairs()[0]):
@@ -181,19 +186,18 @@ class Conv2d(_Convolution):
 class _ZeroPad(Module):
     _axes: int
 
-    def __init__(self, padding: Any) -> None:
+    def __init__(self, padding: Sizes) -> None:
         self.padding = F.per_axis("padding", padding, 2 * self._axes, -F.MAX_PLANE)
 
-    def padding_pairs(self) -> tuple[tuple[int, ...], ...]:
+    def padding_pairs(self) -> tuple[Shape, ...]:
         """Return how much padding goes (before, after) each axis."""
-        return tuple(zip(self.padding[::2], self.padding[1::2]))[::-1]
+        return tuple(zip(self.padding[::2], self.padding[1::2]))[::-1]  # given last axis first
 
-    def forward(self, x: Any) -> Tensor:
+    def forward(self, x: TensorLike) -> Tensor:
         x, pairs = as_tensor(x), self.padding_pairs()
-        kept = x[(..., *(slice(max(-a, 0), min(b, 0) or None) for a, b in pairs))]
+        cropped = x[(..., *(slice(max(-a, 0), min(b, 0) or None) for a, b in pairs))]
         added = [(max(a, 0), max(b, 0)) for a, b in pairs]
-        padded: Tensor = kept.pad([(0, 0)] * (x.ndim - self._axes) + added)
-        return padded
+        return cropped.pad([(0, 0)] * (x.ndim - self._axes) + added)
 
 
 class ZeroPad1d(_ZeroPad):
@@ -214,19 +218,19 @@ class ZeroPad1d(_ZeroPad):
 
     _axes = 1
 
-    def forward(self, x: Any, lengths: Any = None) -> Tensor:
+    def forward(self, x: TensorLike, lengths: TensorLike | None = None) -> Tensor:
         if lengths is None:
             return super().forward(x)
-        y = super().forward(zero_padding(as_tensor(x), lengths))
-        return zero_padding(y, self.output_lengths(lengths))
+        y = super().forward(zero_padded_steps(as_tensor(x), lengths))
+        return zero_padded_steps(y, self.output_lengths(lengths))
 
-    def output_lengths(self, lengths: Any) -> Tensor:
+    def output_lengths(self, lengths: TensorLike) -> Tensor:
         """Return max(0, L + left + right) for each length L, as `Conv1d.output_lengths` does.
 
         Args:
             lengths: The length of each input sequence, of shape (batch,).
         """
-        return resized(lengths, *self._resizing())
+        return strided_lengths(lengths, *self._resizing())
 
     def _resizing(self) -> tuple[int, int]:
         return sum(self.padding), 1
@@ -274,10 +278,10 @@ class MaxPool2d(Module):
 
     def __init__(
         self,
-        kernel_size: Any,
-        stride: Any = None,
-        padding: Any = 0,
-        dilation: Any = 1,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        dilation: Sizes = 1,
         return_indices: bool = False,
         ceil_mode: bool = False,
     ) -> None:
@@ -287,7 +291,7 @@ class MaxPool2d(Module):
         self.dilation = F.per_axis("dilation", dilation, 2)
         self.return_indices, self.ceil_mode = return_indices, ceil_mode
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: TensorLike) -> Any:
         window = self.kernel_size, self.stride, self.padding, self.dilation
         return F.max_pool2d(x, *window, self.ceil_mode, self.return_indices)
 
@@ -315,9 +319,9 @@ class AvgPool2d(Module):
 
     def __init__(
         self,
-        kernel_size: Any,
-        stride: Any = None,
-        padding: Any = 0,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
         ceil_mode: bool = False,
         count_include_pad: bool = True,
         divisor_override: int | None = None,
@@ -328,8 +332,7 @@ class AvgPool2d(Module):
         self.ceil_mode, self.count_include_pad = ceil_mode, count_include_pad
         self.divisor_override = divisor_override
 
-    def forward(self, x: Any) -> Tensor:
+    def forward(self, x: TensorLike) -> Tensor:
         window = self.kernel_size, self.stride, self.padding
-        return F.avg_pool2d(
-            x, *window, self.ceil_mode, self.count_include_pad, self.divisor_override
-        )
+        options = self.ceil_mode, self.count_include_pad, self.divisor_override
+        return F.avg_pool2d(x, *window, *options)

@@ -7,8 +7,8 @@ import math
 
 import numpy as np
 
+from ..creation import rand_like, randn, randn_like
 from ..kernels.dtypes import FLOAT64
-from ..random import rand_like, randn, randn_like
 from ..tensor import Tensor
 
 

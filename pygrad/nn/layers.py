@@ -1,22 +1,26 @@
-"""Feed-forward layers, and Sequential, which chains them."""
+"""The basic layers (linear, embedding, dropout, reshaping), and Sequential, which chains them."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
-from ..creation import zeros
+from numpy.typing import DTypeLike
+
+from ..creation import randn, zeros
+from ..kernels.dtypes import TensorLike
 from ..kernels.layout import one_axis, some_axes
-from ..random import randn
 from ..tensor import Tensor, as_tensor
 from . import init
 from .activations import ReLU, Sigmoid, Tanh
 from .functional import layers as F
-from .module import Module, Parameter, check_size, refuse_data, takes
+from .module import Module, Parameter, check_not_data, check_size, takes
+
+_Input = TypeVar("_Input")
 
 
-def uniform_parameter(shape: tuple[int, ...], fan: int, dtype: Any) -> Parameter:
+def uniform_parameter(shape: tuple[int, ...], fan: int, dtype: DTypeLike | None) -> Parameter:
     """Return a parameter drawn from U(-1/√fan, 1/√fan), PyTorch's default."""
     bound = 1 / math.sqrt(fan)
     return Parameter(init.uniform_(zeros(shape, dtype=dtype), -bound, bound))
@@ -42,14 +46,14 @@ class Linear(Module):
     """
 
     def __init__(
-        self, in_features: int, out_features: int, bias: bool = True, dtype: Any = None
+        self, in_features: int, out_features: int, bias: bool = True, dtype: DTypeLike | None = None
     ) -> None:
         self.in_features = check_size("in_features", in_features)
         self.out_features = check_size("out_features", out_features)
         self.weight = uniform_parameter((out_features, in_features), in_features, dtype)
         self.bias = uniform_parameter((out_features,), in_features, dtype) if bias else None
 
-    def forward(self, x: Any) -> Tensor:
+    def forward(self, x: TensorLike) -> Tensor:
         return F.activated_linear(x, self.weight, self.bias, None)
 
 
@@ -61,7 +65,7 @@ class Identity(Module):
         Tensor([1., 2.])
     """
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: _Input) -> _Input:
         return x
 
 
@@ -78,11 +82,11 @@ class Flatten(Module):
     """
 
     def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
-        refuse_data(self, start_dim)
+        check_not_data(self, start_dim)
         self.start_dim = start_dim
         self.end_dim = end_dim
 
-    def forward(self, x: Any) -> Tensor:
+    def forward(self, x: TensorLike) -> Tensor:
         tensor = as_tensor(x)
         shape = tensor.shape
         start, stop = one_axis(self.start_dim, len(shape)), one_axis(self.end_dim, len(shape)) + 1
@@ -107,7 +111,7 @@ class Permute(Module):
     def __init__(self, dims: Sequence[int]) -> None:
         self.dims = some_axes(tuple(dims), len(dims))
 
-    def forward(self, x: Any) -> Tensor:
+    def forward(self, x: TensorLike) -> Tensor:
         return as_tensor(x).transpose(self.dims)
 
 
@@ -130,10 +134,10 @@ class Dropout(Module):
     """
 
     def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
-        refuse_data(self, p)
+        check_not_data(self, p)
         self.p = F.check_dropout(p)
 
-    def forward(self, x: Any) -> Tensor:
+    def forward(self, x: TensorLike) -> Tensor:
         return F.dropout(x, self.p, self.training)
 
 
@@ -162,22 +166,23 @@ class Embedding(Module):
         num_embeddings: int,
         embedding_dim: int,
         padding_idx: int | None = None,
-        dtype: Any = None,
+        dtype: DTypeLike | None = None,
     ) -> None:
         self.num_embeddings = check_size("num_embeddings", num_embeddings)
         self.embedding_dim = check_size("embedding_dim", embedding_dim)
-        self.padding_idx = (
-            None if padding_idx is None else F.padding_row(padding_idx, num_embeddings)
-        )
+        if padding_idx is not None:
+            padding_idx = F.padding_row(padding_idx, num_embeddings)
+        self.padding_idx = padding_idx
         self.weight = Parameter(randn(num_embeddings, embedding_dim, dtype=dtype))
         if padding_idx is not None:
             self.weight.data[padding_idx] = 0
 
-    def forward(self, x: Any) -> Tensor:
+    def forward(self, x: TensorLike) -> Tensor:
         return F.embedding(x, self.weight, self.padding_idx)
 
 
-_FUSED = {ReLU: "relu", Tanh: "tanh", Sigmoid: "sigmoid"}
+#: The activations that the kernel of a Linear can apply in the same pass.
+_FUSED: dict[type | None, str] = {ReLU: "relu", Tanh: "tanh", Sigmoid: "sigmoid"}
 
 
 class Sequential(Module):
@@ -207,7 +212,7 @@ class Sequential(Module):
         for name, layer in enumerate(layers) if named is None else named.items():
             self._add(str(name), layer)
 
-    def _add(self, name: str, layer: Any) -> None:
+    def _add(self, name: str, layer: object) -> None:
         if not isinstance(layer, Module):
             raise TypeError(f"layer {name} must be a Module, such as nn.ReLU(), not {layer!r}")
         if hasattr(self, name):
@@ -249,7 +254,7 @@ class Sequential(Module):
 
     def forward(self, x: Any, **options: Any) -> Any:
         layers = []
-        kinds: list[Any] = []  # each layer's type, or None if a hook or patch rules out fusing it
+        kinds: list[type | None] = []  # None where a hook or a patch rules out fusing
         for m in self.__dict__.values():
             if isinstance(m, Module):
                 layers.append(m)
@@ -257,7 +262,7 @@ class Sequential(Module):
         for name in options:
             if not any(takes(m, name) for m in layers):
                 raise TypeError(f"no layer of this {type(self).__name__} takes {name}=")
-        kinds += [None, None]
+        kinds += [None, None]  # so that the loop can look two layers ahead
         i = 0
         while i < len(layers):
             layer: Any = layers[i]
@@ -266,7 +271,7 @@ class Sequential(Module):
                     f"{type(layer).__name__} needs one tensor, but {type(layers[i - 1]).__name__} "
                     "returns a tuple; nn.Recurrent and nn.ManyToOne wrap a recurrent layer for this"
                 )
-            if kinds[i] is Linear:  # its kernel can also apply the activation that follows
+            if kinds[i] is Linear:
                 activation = _FUSED.get(kinds[i + 1])
                 if activation == "sigmoid" and kinds[i + 2] is not Linear:
                     activation = None  # not fused, as a loss may need the sigmoid's logits
@@ -279,9 +284,9 @@ class Sequential(Module):
                 i += 1
         return x
 
-    forward.passes_options_on = True  # type: ignore[attr-defined]
+    forward.passes_options_on = True  # type: ignore[attr-defined]  # read by `takes`
 
-    def output_lengths(self, lengths: Any) -> Any:
+    def output_lengths(self, lengths: TensorLike) -> TensorLike:
         """Return the lengths after all the layers, as `Conv1d.output_lengths` does after one.
 
         Args:
@@ -292,6 +297,8 @@ class Sequential(Module):
         return lengths
 
 
-def _lengths_after(layer: Module, lengths: Any) -> Any:
+def _lengths_after(layer: Module, lengths: TensorLike) -> TensorLike:
     resize = getattr(layer, "output_lengths", None)
-    return resize(lengths) if callable(resize) and takes(layer, "lengths") else lengths
+    if callable(resize) and takes(layer, "lengths"):
+        lengths = resize(lengths)
+    return lengths

@@ -1,15 +1,16 @@
 """The losses as modules: each holds its options, and is called with (input, target)."""
 
-from typing import Any
+from __future__ import annotations
 
+from ..kernels.dtypes import TensorLike
 from ..tensor import Tensor
 from . import functional as F
 from .functional.losses import check_reduction
-from .module import Module, refuse_data, refusing_data
+from .module import Module, check_not_data, checking_not_data
 
 
 class _Loss(Module):
-    @refusing_data
+    @checking_not_data
     def __init__(self, reduction: str = "mean") -> None:
         self.reduction = check_reduction(reduction)
 
@@ -17,7 +18,7 @@ class _Loss(Module):
 class _WeightedLoss(_Loss):
     weight: Tensor | None
 
-    def __init__(self, weight: Any = None, reduction: str = "mean") -> None:
+    def __init__(self, weight: TensorLike | None = None, reduction: str = "mean") -> None:
         super().__init__(reduction)
         self.register_buffer("weight", weight)
 
@@ -36,7 +37,7 @@ class MSELoss(_Loss):
         Tensor(5.)
     """
 
-    def forward(self, input: Any, target: Any) -> Tensor:
+    def forward(self, input: TensorLike, target: TensorLike) -> Tensor:
         return F.mse_loss(input, target, self.reduction)
 
 
@@ -54,7 +55,7 @@ class HalfSSELoss(_Loss):
         Tensor(5.)
     """
 
-    def forward(self, input: Any, target: Any) -> Tensor:
+    def forward(self, input: TensorLike, target: TensorLike) -> Tensor:
         return F.half_sse_loss(input, target, self.reduction)
 
 
@@ -72,7 +73,7 @@ class L1Loss(_Loss):
         Tensor(2.)
     """
 
-    def forward(self, input: Any, target: Any) -> Tensor:
+    def forward(self, input: TensorLike, target: TensorLike) -> Tensor:
         return F.l1_loss(input, target, self.reduction)
 
 
@@ -95,7 +96,7 @@ class HuberLoss(_Loss):
         super().__init__(reduction)
         self.delta = delta
 
-    def forward(self, input: Any, target: Any) -> Tensor:
+    def forward(self, input: TensorLike, target: TensorLike) -> Tensor:
         return F.huber_loss(input, target, self.reduction, self.delta)
 
 
@@ -114,7 +115,7 @@ class PerceptronLoss(_Loss):
         Tensor(1.5)
     """
 
-    def forward(self, output: Any, target: Any) -> Tensor:
+    def forward(self, output: TensorLike, target: TensorLike) -> Tensor:
         return F.perceptron_loss(output, target, self.reduction)
 
 
@@ -138,18 +139,18 @@ class NLLLoss(_WeightedLoss):
 
     def __init__(
         self,
-        weight: Any = None,
+        weight: TensorLike | None = None,
         ignore_index: int = -100,
         reduction: str = "mean",
         *,
         axis: int | None = None,
     ) -> None:
         super().__init__(weight, reduction)
-        refuse_data(self, ignore_index)
+        check_not_data(self, ignore_index)
         self.ignore_index = ignore_index
         self.axis = axis
 
-    def forward(self, input: Any, target: Any) -> Tensor:
+    def forward(self, input: TensorLike, target: TensorLike) -> Tensor:
         options = (self.weight, self.ignore_index, self.reduction)
         return F.nll_loss(input, target, *options, axis=self.axis)
 
@@ -177,7 +178,7 @@ class CrossEntropyLoss(NLLLoss):
 
     def __init__(
         self,
-        weight: Any = None,
+        weight: TensorLike | None = None,
         ignore_index: int = -100,
         reduction: str = "mean",
         label_smoothing: float = 0.0,
@@ -187,7 +188,7 @@ class CrossEntropyLoss(NLLLoss):
         super().__init__(weight, ignore_index, reduction, axis=axis)
         self.label_smoothing = label_smoothing
 
-    def forward(self, input: Any, target: Any) -> Tensor:
+    def forward(self, input: TensorLike, target: TensorLike) -> Tensor:
         options = (self.weight, self.ignore_index, self.reduction, self.label_smoothing)
         return F.cross_entropy(input, target, *options, axis=self.axis)
 
@@ -207,7 +208,7 @@ class BCELoss(_WeightedLoss):
         1.204
     """
 
-    def forward(self, input: Any, target: Any) -> Tensor:
+    def forward(self, input: TensorLike, target: TensorLike) -> Tensor:
         return F.binary_cross_entropy(input, target, self.weight, self.reduction)
 
 
@@ -230,10 +231,15 @@ class BCEWithLogitsLoss(_WeightedLoss):
 
     pos_weight: Tensor | None
 
-    def __init__(self, weight: Any = None, reduction: str = "mean", pos_weight: Any = None) -> None:
+    def __init__(
+        self,
+        weight: TensorLike | None = None,
+        reduction: str = "mean",
+        pos_weight: TensorLike | None = None,
+    ) -> None:
         super().__init__(weight, reduction)
         self.register_buffer("pos_weight", pos_weight)
 
-    def forward(self, input: Any, target: Any) -> Tensor:
+    def forward(self, input: TensorLike, target: TensorLike) -> Tensor:
         options = (self.weight, self.reduction, self.pos_weight)
         return F.binary_cross_entropy_with_logits(input, target, *options)

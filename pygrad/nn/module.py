@@ -10,142 +10,66 @@ import threading
 from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, MappingView, Sequence
 from types import FrameType, MappingProxyType, SimpleNamespace
-from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, Protocol, TypeAlias, TypeVar, cast
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Literal,
+    NamedTuple,
+    ParamSpec,
+    Protocol,
+    TypeAlias,
+    TypeVar,
+    cast,
+)
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ..graph import LEAF
 from ..hints import with_hints
 from ..kernels import dtypes
 from ..kernels.dispatch import check_writable, this_thread
-from ..kernels.dtypes import NDArray
-from ..ops import exits
+from ..kernels.dtypes import NDArray, TensorLike
+from ..ops import graph_breaks
 from ..tensor import Handle, Tensor, as_tensor
-
-#: Types that cannot contain a member. Nearly all attributes and items have one of them.
-SCALARS = frozenset({type(None), bool, int, float, str, bytes})
-#: A container of at least this many items, none of them a member, is not searched again.
-LARGE = 256
-MAX_REMEMBERED = 4096
-
-_ORDERED = (list, tuple, dict, deque, MappingProxyType, UserList, UserDict, ChainMap)
-_plain_lengths: dict[int, int] = {}  # id -> length, for each large container with no members
-
-
-class Member:
-    """The base of Parameter and of Module, which are what `search` looks for."""
-
-    __slots__ = ()
-
-
-#: (name, value, holder). The value is a member, or a leaf tensor that requires a gradient. The
-#: holder is the type of an enclosing container with no stable item names, such as a set, or None.
-Found: TypeAlias = tuple[str, Any, type | None]
-
-
-def forget_plain_containers() -> None:
-    """Make the next search look inside large containers, even if their lengths are unchanged."""
-    _plain_lengths.clear()
-
-
-def search(name: str, value: Any, is_new: bool = False) -> list[Found]:
-    """Return the members and the leaves that require a gradient in a value, in order."""
-    items = value if type(value) is tuple and len(value) < LARGE else (value,)
-    for item in items:  # a fast path for plain settings and stored state, which hold no members
-        if not (type(item) in SCALARS or (type(item) is Tensor and not _is_tracked_leaf(item))):
-            break
-    else:
-        return []
-    found: list[Found] = []
-    _visit(name, value, None, (), found, is_new)
-    return found
-
-
-def _is_tracked_leaf(x: Tensor) -> bool:
-    return x._node is not None and x._node.op is LEAF
-
-
-def _visit(
-    name: str,
-    value: Any,
-    holder: type | None,
-    inside: tuple[int, ...],
-    found: list[Found],
-    is_new: bool,
-) -> int:
-    """Add to `found`, and return the number of items that were looked at."""
-    if isinstance(value, Member):
-        found.append((name, value, holder))
-        return 0
-    if isinstance(value, Tensor):
-        if _is_tracked_leaf(value):
-            found.append((name, value, holder))
-        return 0
-    key = id(value)
-    if key in inside or (contents := _contents(value)) is None:
-        return 0
-    container, has_names = contents
-    if is_new:  # it may reuse the id of a container that was freed
-        _plain_lengths.pop(key, None)
-    elif _plain_lengths.get(key) == len(container):
-        return 0
-    is_mapping = not isinstance(container, (list, tuple)) and isinstance(container, Mapping)
-    items = container.values() if is_mapping else container
-    kinds, count, before = set(map(type, items)), len(container), len(found)
-    if not kinds <= SCALARS:
-        holder = holder or (None if has_names else type(value))
-        labels: Iterable[Any] = container if is_mapping else range(count)
-        for label, item in zip(labels, items):
-            if type(item) not in SCALARS:
-                count += _visit(f"{name}.{label}", item, holder, (*inside, key), found, is_new)
-    # Remember a large container with no members, unless it is all None and so may be filled later.
-    if count >= LARGE and len(found) == before and kinds != {type(None)}:
-        if len(_plain_lengths) >= MAX_REMEMBERED:
-            forget_plain_containers()
-        _plain_lengths[key] = len(container)
-        return 0
-    return count
-
-
-def _contents(value: Any) -> tuple[Any, bool] | None:
-    """Return a container's items, and whether they have names that are the same in every run."""
-    if isinstance(value, _ORDERED):
-        return value, True
-    if isinstance(value, np.ndarray):
-        return (value.ravel(), True) if value.dtype == object else None
-    if isinstance(value, set | frozenset | MappingView):
-        return value, False
-    if isinstance(value, SimpleNamespace):
-        return vars(value), True
-    if dataclasses.is_dataclass(type(value)):
-        return {f.name: getattr(value, f.name, None) for f in dataclasses.fields(value)}, True
-    if isinstance(value, Collection) and hasattr(value, "__dict__"):  # its items may load lazily
-        return vars(value), False
-    return None
-
 
 _Self = TypeVar("_Self", bound="Module")
 _Init = TypeVar("_Init", bound=Callable[..., None])
 _Inputs = ParamSpec("_Inputs")
 _Output = TypeVar("_Output", covariant=True)
+_Item = TypeVar("_Item")
+_Hook: TypeAlias = Callable[..., Any]
+
+#: Types that cannot contain a member. Nearly all attributes and items have one of them.
+SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 
 
 class _HasForward(Protocol[_Inputs, _Output]):
     """Gives a module's call the types of its `forward`."""
 
-    _forward_hooks: dict[Any, Callable[..., Any]] | None
+    _forward_hooks: dict[int, _Hook] | None
 
     @property
     def forward(self) -> Callable[_Inputs, _Output]: ...
 
 
-class _Switching(threading.local):
-    modules: tuple[int, ...] = ()  # the ids of those whose `train` is running
-    calls_hooks = True  # except while a Model tries its network on data of its own making
-    log: dict[int, bool] | None = None  # while a Model is fitted: each mode that is set, by id
+class _PerThread(threading.local):
+    #: The ids of the modules whose `train` is running.
+    modules: tuple[int, ...] = ()
+    #: False while a Model probes its network with made-up data, which hooks should not see.
+    calls_hooks = True
+    #: While a Model is fitted, each `training` flag that is set, by the module's id.
+    log: dict[int, bool] | None = None
 
 
-switching = _Switching()
+per_thread = _PerThread()
+switching = per_thread  # FORWARD
+
+
+class Member:
+    """The base of Parameter and Module: the two things that a module finds in its attributes."""
+
+    __slots__ = ()
 
 
 class Parameter(Tensor, Member):
@@ -163,16 +87,19 @@ class Parameter(Tensor, Member):
 
     __slots__ = ("_grad",)  # quicker to reach than Tensor's, and read several times a step
 
-    def __init__(self, data: Any, requires_grad: bool = True, dtype: Any = None) -> None:
+    def __init__(
+        self, data: TensorLike, requires_grad: bool = True, dtype: DTypeLike | None = None
+    ) -> None:
         self._grad = None
-        super().__init__(_values(data, "making a Parameter of it"), requires_grad, dtype)
-        forget_plain_containers()  # it may take the place of an item in one
+        super().__init__(_detached(data, "making a Parameter of it"), requires_grad, dtype)
+        clear_search_cache()  # it may be put into a container that had no members
 
 
-def _values(data: Any, route: str) -> Any:
+def _detached(data: TensorLike, action: str) -> TensorLike:
+    """Take a tensor out of the graph. `action` names the cause, should a gradient be lost."""
     if not isinstance(data, Tensor):
         return data
-    exits.leave(data, route)
+    graph_breaks.report(data, action)
     return data.detach()
 
 
@@ -205,93 +132,10 @@ class Module(Member):
     """
 
     _buffers: Mapping[str, bool] = {}  # name: whether it is part of the state dict
-    _forward_hooks: dict[Any, Callable[..., Any]] | None = None
-    #: Attributes that may hold a leaf which is not trained: one that a method computes with,
-    #: or a deleted parameter's stand-in.
+    _forward_hooks: dict[int, _Hook] | None = None
+    #: Attributes that may hold a leaf tensor without its being an error: those set while
+    #: computing, and those that replace a deleted parameter.
     _untrained: frozenset[str] = frozenset()
-
-    def _set_attribute(self, name: str, value: Any) -> None:
-        old = self.__dict__.get(name)
-        if value is not None and value is not old:
-            if name in self._buffers:
-                self._check_buffer(name, value)
-            elif isinstance(old, Member):
-                self._check_replacement(name, old, value)
-            elif type(value) not in SCALARS and not isinstance(value, Member):
-                if type(old) in (list, tuple, dict) and type(value) in (list, tuple, dict):
-                    self._check_items(name, old, value)
-                self._check_contents(name, value)
-        super().__setattr__(name, value)
-
-    if not TYPE_CHECKING:  # which would then accept any misspelled attribute
-        __setattr__ = _set_attribute
-
-    def __delattr__(self, name: str) -> None:
-        if isinstance(vars(self).get(name), Parameter):
-            self._untrained |= {name}
-        super().__delattr__(name)
-
-    def _check_buffer(self, name: str, value: Any) -> None:
-        if isinstance(value, Parameter):
-            self._buffers = {k: saved for k, saved in self._buffers.items() if k != name}
-        elif not isinstance(value, Tensor):
-            raise TypeError(
-                f"{type(self).__name__}.{name} is a buffer, so it takes a Tensor or None, not a "
-                f"{type(value).__name__}; write pg.Tensor(values), or .{name}.data = values"
-            )
-
-    def _check_replacement(self, name: str, old: Member, value: Any) -> None:
-        kind: type
-        if isinstance(old, Parameter):
-            kind, fix = Parameter, "write nn.Parameter(values), or set its .data = values"
-        else:
-            kind, fix = Module, "wrap it in a Module, such as nn.Sequential, or use nn.Identity()"
-        if not isinstance(value, kind):
-            raise TypeError(
-                f"{type(self).__name__}.{name} is a {kind.__name__}, and a {type(value).__name__} "
-                f"in its place would not be trained or saved; {fix}. If that is meant, `del` the "
-                "attribute first"
-            )
-
-    def _check_items(self, name: str, old: Any, new: Any) -> None:
-        """Refuse a new container that has a tensor where the old one alone had a Parameter."""
-        if not (held := search(name, old)):
-            return
-        items = new.items() if type(new) is dict else enumerate(new)
-        tensors = {f"{name}.{key}": x for key, x in items if isinstance(x, Tensor)}
-        for place, member, _ in held:
-            if isinstance(member, Parameter) and place in tensors:
-                everywhere = self._tensors(True, lambda _: False, check=False)
-                if sum(x is member for _, x in everywhere) == 1:
-                    self._check_replacement(place, member, tensors[place])
-
-    def _check_contents(self, name: str, value: Any) -> None:
-        if name in self._untrained or not (held := search(name, value, is_new=True)):
-            return
-        strays = list(filter(_is_stray, held))
-        if strays and not any(isinstance(x, Member) for _, x, _ in strays) and _is_computing(self):
-            self._untrained |= {name}
-        elif strays:
-            self._refuse_strays(strays)
-
-    def _refuse_strays(self, strays: Sequence[Found]) -> None:
-        """Raise for any of these that is not also a proper part of this module."""
-        known = {id(module) for _, module in self._tree()}
-        known |= {id(x) for _, x in self._tensors(True, lambda _: True, check=False)}
-        for name, value, holder in strays:
-            if id(value) in known:
-                continue
-            if holder is not None and isinstance(value, Member):
-                raise TypeError(
-                    f"{type(self).__name__}.{name} is a {type(value).__name__} in a "
-                    f"{holder.__name__}, where it has no lasting name, so it would not be trained "
-                    "or saved; keep it in a list or a dict"
-                )
-            raise TypeError(
-                f"{type(self).__name__}.{name} needs a gradient but is no Parameter, so it would "
-                "not be trained or saved; write nn.Parameter(values). To keep a tensor that is not "
-                "trained, .detach() it, or use register_buffer, which keeps its gradient"
-            )
 
     @property
     def training(self) -> bool:
@@ -304,12 +148,12 @@ class Module(Member):
     def training(self, mode: bool) -> None:
         if (modes := this_thread.scope.modes) is None:
             self.__dict__["training"] = mode
-            if switching.log is not None:
-                switching.log[id(self)] = mode
+            if per_thread.log is not None:
+                per_thread.log[id(self)] = mode
         else:
             modes[id(self)] = mode
 
-    def _no_forward(self, *inputs: Any, **options: Any) -> Any:
+    def _no_forward(self, *inputs: object, **options: object) -> object:
         raise NotImplementedError(f"{type(self).__name__} needs a forward method")
 
     #: Computes the output. Call the module itself, so that its hooks run.
@@ -319,13 +163,13 @@ class Module(Member):
         self: _HasForward[_Inputs, _Output], *inputs: _Inputs.args, **options: _Inputs.kwargs
     ) -> _Output:
         output = self.forward(*inputs, **options)
-        if self._forward_hooks and switching.calls_hooks:
+        if self._forward_hooks and per_thread.calls_hooks:
             for hook in list(self._forward_hooks.values()):
                 result = hook(self, inputs, output)
                 output = output if result is None else result
         return output
 
-    def register_forward_hook(self, hook: Callable[[Any, tuple[Any, ...], Any], Any]) -> Handle:
+    def register_forward_hook(self, hook: _Hook) -> Handle:
         """Call hook(module, inputs, output) after each call. Any result replaces the output.
 
         Args:
@@ -338,7 +182,9 @@ class Module(Member):
             self._forward_hooks = {}
         return Handle(self._forward_hooks, hook)
 
-    def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
+    def register_buffer(
+        self, name: str, tensor: TensorLike | None, persistent: bool = True
+    ) -> None:
         """Add a tensor that is saved and cast with the parameters, but not trained.
 
         Args:
@@ -352,60 +198,71 @@ class Module(Member):
         super().__setattr__(name, tensor)
         self._buffers = {**self._buffers, name: persistent}
 
-    # Finding what a module holds.
+    # Finding parameters, buffers and inner modules.
 
-    def _members(self, strays: list[Found] | None = None) -> Iterator[tuple[str, Member]]:
-        """Yield what the attributes hold, and add to `strays` what would be left untrained."""
+    def _members(self, unregistered: list[Found] | None = None) -> Iterator[tuple[str, Member]]:
+        """Yield this module's own members. What would go untrained is added to `unregistered`."""
         for name, value in vars(self).items():
             if type(value) in SCALARS:
                 continue
             if isinstance(value, Member):
                 yield name, value
             elif name != "_buffers" and name not in self._buffers:
-                for found in search(name, value):
-                    if not _is_stray(found):
-                        yield found[:2]
-                    elif strays is not None and name not in self._untrained and not _is_used(found):
-                        strays.append(found)
+                for path, item, unordered in search(name, value):
+                    if unordered is None and isinstance(item, Member):
+                        yield path, item
+                    elif unregistered is None or name in self._untrained:
+                        continue
+                    # A forgotten weight would have raised before it ever got a gradient.
+                    elif isinstance(item, Member) or item._grad is None:
+                        unregistered.append((path, item, unordered))
 
     def _tree(
-        self, prefix: str = "", above: tuple[Module, ...] = ()
+        self, prefix: str = "", ancestors: tuple[Module, ...] = ()
     ) -> Iterator[tuple[str, Module]]:
-        """Yield each module under every name it has, with a trailing dot."""
+        """Yield (prefix, module) for every path to each module. A prefix is like "encoder.0."."""
         yield prefix, self
         for name, member in self._members():
-            if isinstance(member, Module) and not any(member is m for m in (self, *above)):
-                yield from member._tree(f"{prefix}{name}.", (self, *above))
+            if isinstance(member, Module) and not any(member is m for m in (self, *ancestors)):
+                yield from member._tree(f"{prefix}{name}.", (self, *ancestors))
 
-    def _tensors(
-        self, parameters: bool, buffers: Callable[[bool], bool], check: bool = True
+    def _named_tensors(
+        self,
+        parameters: bool = True,
+        buffers: Literal["all", "persistent", "none"] = "persistent",
+        check: bool = True,
     ) -> Iterator[tuple[str, Tensor]]:
+        """Yield tensors under every name that they have: by default, those of the state dict."""
         for prefix, module in self._tree():
-            strays: list[Found] = []
-            for name, member in module._members(strays) if parameters else ():
+            unregistered: list[Found] = []
+            for name, member in module._members(unregistered) if parameters else ():
                 if isinstance(member, Parameter):
                     yield prefix + name, member
-            if strays and check:
-                self._refuse_strays([(prefix + x[0], *x[1:]) for x in strays])
+            if unregistered and check:
+                self._reject_unregistered([(prefix + x[0], *x[1:]) for x in unregistered])
             for name, persistent in module._buffers.items():
-                if buffers(persistent) and (buffer := getattr(module, name, None)) is not None:
+                is_wanted = buffers == "all" or (persistent and buffers == "persistent")
+                if is_wanted and (buffer := getattr(module, name, None)) is not None:
                     yield prefix + name, buffer
+
+    def _tensors(self, *_: object) -> Iterator[tuple[str, Tensor]]:  # FORWARD
+        return self._named_tensors()  # FORWARD
 
     def named_parameters(self) -> Iterator[tuple[str, Tensor]]:
         """Yield (name, parameter) for this module and those inside. A shared one comes once."""
-        return _each_once(self._tensors(True, lambda _: False))
+        return _unique(self._named_tensors(buffers="none"))
 
     def named_buffers(self) -> Iterator[tuple[str, Tensor]]:
         """Yield (name, buffer) for this module and those inside."""
-        return _each_once(self._tensors(False, lambda _: True))
+        return _unique(self._named_tensors(parameters=False, buffers="all"))
 
     def named_modules(self) -> Iterator[tuple[str, Module]]:
         """Yield (name, module) for this module, named "", and all those inside."""
-        return _each_once((prefix[:-1], module) for prefix, module in self._tree())
+        return _unique((prefix[:-1], module) for prefix, module in self._tree())
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
         """Yield (name, module) for the modules directly inside."""
-        return _each_once(item for item in self._members() if isinstance(item[1], Module))
+        return _unique((name, x) for name, x in self._members() if isinstance(x, Module))
 
     def parameters(self) -> Iterator[Tensor]:
         """Yield each parameter once."""
@@ -423,7 +280,7 @@ class Module(Member):
         """Yield the modules directly inside."""
         return (module for _, module in self.named_children())
 
-    # Changing all of it.
+    # Acting on the module and all those inside.
 
     def apply(self: _Self, function: Callable[[Module], object]) -> _Self:
         """Call a function on every module, inner ones before the one that holds them.
@@ -443,15 +300,15 @@ class Module(Member):
             mode: True for training, and False for evaluation.
         """
         object.__setattr__(self, "training", mode)  # it needs none of `__setattr__`'s checks
-        before = switching.modules
-        busy = (*before, id(self))  # a child may hold its parent
+        before = per_thread.modules
+        busy = (*before, id(self))  # skip these, as a child may refer back to its parent
         children = [child for child in self.children() if id(child) not in busy]
         try:
-            switching.modules = busy
+            per_thread.modules = busy
             for child in children:
                 child.train(mode)  # a subclass may keep itself in one mode
         finally:
-            switching.modules = before
+            per_thread.modules = before
         return self
 
     def eval(self: _Self) -> _Self:
@@ -474,10 +331,10 @@ class Module(Member):
         Args:
             set_to_none: Whether each `.grad` becomes None. Otherwise it is filled with zeros.
         """
-        for _, parameter in self._tensors(True, lambda _: False, check=False):
+        for _, parameter in self._named_tensors(buffers="none", check=False):
             parameter._clear_grad(set_to_none)
 
-    def astype(self: _Self, dtype: Any) -> _Self:
+    def astype(self: _Self, dtype: DTypeLike) -> _Self:
         """Cast float parameters and buffers in place to float32 or float64.
 
         Args:
@@ -494,13 +351,15 @@ class Module(Member):
 
     def state_dict(self) -> dict[str, NDArray]:
         """Return read-only copies of the parameters and buffers, under PyTorch's names."""
-        forget_plain_containers()  # what is saved must be whole, whatever that costs
-        state = {name: x.numpy() for name, x in self._tensors(True, bool)}
+        clear_search_cache()  # a saved state must miss nothing
+        state = {name: x.numpy() for name, x in self._named_tensors()}
         for values in state.values():
             values.flags.writeable = False
         return state
 
-    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> UnmatchedKeys:
+    def load_state_dict(
+        self, state: Mapping[str, TensorLike], strict: bool = True
+    ) -> UnmatchedKeys:
         """Copy arrays or tensors in by name. If any does not fit, nothing changes.
 
         A tensor that has several names, such as a tied weight, needs only one of them.
@@ -522,12 +381,12 @@ class Module(Member):
             >>> layer.weight.item()
             3.0
         """
-        replaced = {
+        replaced = {  # buffers that take their shape or dtype from the state
             prefix + name: (module, name, buffer)
             for prefix, module in self._tree()
             for name, buffer in module._new_buffers(state, prefix).items()
         }
-        own = dict(self._tensors(True, bool))
+        own = dict(self._named_tensors())
         own |= {key: buffer for key, (_, _, buffer) in replaced.items()}
         given = {id(x) for name, x in own.items() if name in state}
         missing = [name for name, x in own.items() if id(x) not in given]
@@ -538,7 +397,7 @@ class Module(Member):
             )
         loaded = {}
         for name in (name for name in own if name in state):
-            loaded[name] = Tensor(_values(state[name], "loading it"), dtype=own[name].dtype)
+            loaded[name] = Tensor(_detached(state[name], "loading it"), dtype=own[name].dtype)
             if loaded[name].shape != own[name].shape:
                 raise ValueError(f"{name} has shape {own[name].shape}, not {loaded[name].shape}")
             check_writable(own[name]._array)
@@ -548,7 +407,7 @@ class Module(Member):
                 setattr(*replaced[name])
         return keys
 
-    def _new_buffers(self, state: Mapping[str, Any], prefix: str) -> dict[str, Tensor]:
+    def _new_buffers(self, state: Mapping[str, TensorLike], prefix: str) -> dict[str, Tensor]:
         """Return replacements for the buffers whose shape or dtype depends on the state."""
         return {}
 
@@ -558,38 +417,118 @@ class Module(Member):
 
     def extra_repr(self) -> str:
         """Return the settings that printing the module shows."""
-        plain = (bool, int, float, str)
-        shown = (x for x in vars(self).items() if x[0] != "training" and x[0][0] != "_")
         return ", ".join(
             f"{name}={value!r}"
-            for name, value in shown
-            if isinstance(value, plain) or (type(value) is tuple and set(map(type, value)) == {int})
+            for name, value in vars(self).items()
+            if name != "training" and not name.startswith("_") and _is_setting(value)
         )
 
     def __repr__(self) -> str:
         lines = [
             "  " * prefix.count(".")
-            + (prefix and f"{prefix[:-1]}: ")
+            + (f"{prefix[:-1]}: " if prefix else "")
             + f"{type(module).__name__}({module.extra_repr()})"
             for prefix, module in self._tree()
         ]
         return "\n".join(lines)
 
+    # Checking assignments, so that no weight goes untrained or unsaved in silence.
 
-def _is_stray(found: Found) -> bool:
-    _, value, holder = found
-    return holder is not None or not isinstance(value, Member)
+    def _set_attribute(self, name: str, value: object) -> None:
+        old = self.__dict__.get(name)
+        if value is not None and value is not old:
+            if name in self._buffers:
+                self._check_buffer(name, value)
+            elif isinstance(old, Member):
+                self._check_replacement(name, old, value)
+            elif type(value) not in SCALARS and not isinstance(value, Member):
+                if type(old) in (list, tuple, dict) and type(value) in (list, tuple, dict):
+                    self._check_items(name, old, value)
+                self._check_contents(name, value)
+        super().__setattr__(name, value)
+
+    if not TYPE_CHECKING:  # which would then accept any misspelled attribute
+        __setattr__ = _set_attribute
+
+    def __delattr__(self, name: str) -> None:
+        if isinstance(vars(self).get(name), Parameter):
+            self._untrained |= {name}
+        super().__delattr__(name)
+
+    def _check_buffer(self, name: str, value: object) -> None:
+        if isinstance(value, Parameter):
+            self._buffers = {k: saved for k, saved in self._buffers.items() if k != name}
+        elif not isinstance(value, Tensor):
+            raise TypeError(
+                f"{type(self).__name__}.{name} is a buffer, so it takes a Tensor or None, not a "
+                f"{type(value).__name__}; write pg.Tensor(values), or .{name}.data = values"
+            )
+
+    def _check_replacement(self, name: str, old: Member, value: object) -> None:
+        kind: type
+        if isinstance(old, Parameter):
+            kind, fix = Parameter, "write nn.Parameter(values), or set its .data = values"
+        else:
+            kind, fix = Module, "wrap it in a Module, such as nn.Sequential, or use nn.Identity()"
+        if not isinstance(value, kind):
+            raise TypeError(
+                f"{type(self).__name__}.{name} is a {kind.__name__}, and a {type(value).__name__} "
+                f"in its place would not be trained or saved; {fix}. If that is meant, `del` the "
+                "attribute first"
+            )
+
+    def _check_items(self, name: str, old: object, new: Any) -> None:
+        """Raise if the new container has a plain tensor in place of a Parameter's only use."""
+        if not (found := search(name, old)):
+            return
+        items = new.items() if type(new) is dict else enumerate(new)
+        tensors = {f"{name}.{key}": x for key, x in items if isinstance(x, Tensor)}
+        for place, member, _ in found:
+            if isinstance(member, Parameter) and place in tensors:
+                everywhere = self._named_tensors(buffers="none", check=False)
+                if sum(x is member for _, x in everywhere) == 1:
+                    self._check_replacement(place, member, tensors[place])
+
+    def _check_contents(self, name: str, value: object) -> None:
+        """Raise if the value has something in it that would silently go untrained."""
+        if name in self._untrained or not (found := search(name, value, is_new=True)):
+            return
+        if not (unregistered := list(filter(_is_unregistered, found))):
+            return
+        if not any(isinstance(x, Member) for _, x, _ in unregistered) and _is_computing(self):
+            self._untrained |= {name}
+        else:
+            self._reject_unregistered(unregistered)
+
+    def _reject_unregistered(self, unregistered: Sequence[Found]) -> None:
+        """Raise for any of these that is not also registered under some other name."""
+        known = {id(module) for _, module in self._tree()}
+        known |= {id(x) for _, x in self._named_tensors(buffers="all", check=False)}
+        for name, value, unordered in unregistered:
+            if id(value) in known:
+                continue
+            if unordered is not None and isinstance(value, Member):
+                raise TypeError(
+                    f"{type(self).__name__}.{name} is a {type(value).__name__} in a "
+                    f"{unordered.__name__}, where it has no lasting name, so it would not be "
+                    "trained or saved; keep it in a list or a dict"
+                )
+            raise TypeError(
+                f"{type(self).__name__}.{name} needs a gradient but is no Parameter, so it would "
+                "not be trained or saved; write nn.Parameter(values). To keep a tensor that is not "
+                "trained, .detach() it, or use register_buffer, which keeps its gradient"
+            )
 
 
-def _is_used(found: Found) -> bool:
-    """Tell whether a leaf has a gradient. A weight would have been refused before it got one."""
-    return not isinstance(found[1], Member) and found[1]._grad is not None
+def _is_setting(value: object) -> bool:
+    is_shape = type(value) is tuple and set(map(type, value)) == {int}
+    return is_shape or isinstance(value, int | float | str)
 
 
 def _is_computing(module: Module) -> bool:
-    """Tell whether the caller is computing with a module, and not building it.
+    """Tell from the call stack whether the module is being used, and not being built.
 
-    A leaf that is kept then is there to be differentiated by, as for a saliency map.
+    A leaf tensor that is stored then is an input to differentiate by, as for a saliency map.
     """
     methods = set()
     frame: FrameType | None = sys._getframe()
@@ -599,17 +538,20 @@ def _is_computing(module: Module) -> bool:
         if code is Module.__call__.__code__ or (is_method and frame.f_globals is not globals()):
             methods.add(code.co_name)
         frame = frame.f_back
-    return "__init__" not in methods and bool(
-        methods - {"__setattr__"} or exits.is_differentiating()
-    )
+    if "__init__" in methods:
+        return False
+    return bool(methods - {"__setattr__"}) or graph_breaks.is_differentiating()
 
 
-def _each_once(items: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+def _unique(items: Iterable[tuple[str, _Item]]) -> Iterator[tuple[str, _Item]]:
     seen = set()
     for name, item in items:
         if id(item) not in seen:
             seen.add(id(item))
             yield name, item
+
+
+# For those who write or call layers.
 
 
 def takes(module: Module, option: str) -> bool:
@@ -621,7 +563,7 @@ def takes(module: Module, option: str) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def _parameter_names(function: Callable[..., Any]) -> frozenset[str]:
+def _parameter_names(function: Callable[..., object]) -> frozenset[str]:
     return frozenset(inspect.signature(function).parameters)
 
 
@@ -632,19 +574,115 @@ def check_size(name: str, value: Any) -> int:
     return int(value)
 
 
-def refuse_data(layer: Module, *settings: Any) -> None:
+def check_not_data(layer: Module, *settings: object) -> None:
     """Raise if the class was called with the data that is meant for an instance of it."""
     if any(isinstance(x, list) or getattr(x, "ndim", 0) for x in settings):
         name = type(layer).__name__
         raise TypeError(f"{name}(...) makes a module, to be called on data: write {name}()(...)")
 
 
-def refusing_data(init: _Init) -> _Init:
-    """Have an `__init__` refuse data before Python objects to the number of arguments."""
+def checking_not_data(init: _Init) -> _Init:
+    """Have an `__init__` run `check_not_data` before Python objects to too many arguments."""
 
     @functools.wraps(init)
-    def checked(self: Module, *settings: Any, **options: Any) -> None:
-        refuse_data(self, *settings, *options.values())
+    def checked(self: Module, *settings: object, **options: object) -> None:
+        check_not_data(self, *settings, *options.values())
         init(self, *settings, **options)
 
     return cast(_Init, checked)
+
+
+# Searching inside containers.
+
+#: (path, item, unordered). The item is a member, or a leaf tensor that requires a gradient. If it
+#: lies in a container whose items have no stable names, such as a set, `unordered` is that type.
+Found: TypeAlias = tuple[str, Member | Tensor, type | None]
+
+_ORDERED = (list, tuple, dict, deque, MappingProxyType, UserList, UserDict, ChainMap)
+#: A container of at least this many items, none of them a member, is not searched again.
+_LARGE = 256
+_MAX_CACHED = 4096
+_searched_lengths: dict[int, int] = {}  # of those containers, by id
+
+
+def clear_search_cache() -> None:
+    """Make the next search go through large containers, even if their lengths are unchanged."""
+    _searched_lengths.clear()
+
+
+def search(name: str, value: object, is_new: bool = False) -> list[Found]:
+    """Return the members in a value, and the leaf tensors that require a gradient, in order."""
+    items = value if type(value) is tuple and len(value) < _LARGE else (value,)
+    for item in items:  # a fast path for plain settings and stored state, which have no members
+        if not (type(item) in SCALARS or (type(item) is Tensor and not _is_tracked_leaf(item))):
+            break
+    else:
+        return []
+    found: list[Found] = []
+    _visit(name, value, None, (), found, is_new)
+    return found
+
+
+def _is_tracked_leaf(x: Tensor) -> bool:
+    return x._node is not None and x._node.op is LEAF
+
+
+def _is_unregistered(found: Found) -> bool:
+    """Tell whether `parameters` and `state_dict` would leave this item out."""
+    _, item, unordered = found
+    return unordered is not None or not isinstance(item, Member)
+
+
+def _visit(
+    path: str,
+    value: object,
+    unordered: type | None,
+    ancestors: tuple[int, ...],
+    found: list[Found],
+    is_new: bool,
+) -> int:
+    """Add to `found`, and return how many items the next search would visit."""
+    if isinstance(value, Member) or (isinstance(value, Tensor) and _is_tracked_leaf(value)):
+        found.append((path, value, unordered))
+        return 0
+    key = id(value)
+    if isinstance(value, Tensor) or key in ancestors or (contents := _contents(value)) is None:
+        return 0
+    container, has_names = contents
+    if is_new:  # it may reuse the id of a container that was freed
+        _searched_lengths.pop(key, None)
+    elif _searched_lengths.get(key) == len(container):
+        return 0
+    is_mapping = not isinstance(container, (list, tuple)) and isinstance(container, Mapping)
+    items = container.values() if is_mapping else container
+    kinds, count, found_before = set(map(type, items)), len(container), len(found)
+    if not kinds <= SCALARS:
+        if unordered is None and not has_names:
+            unordered = type(value)
+        for name, item in zip(container if is_mapping else range(count), items):
+            if type(item) not in SCALARS:
+                count += _visit(f"{path}.{name}", item, unordered, (*ancestors, key), found, is_new)
+    # A container that is all None is not cached, as it is likely to be filled later.
+    if count >= _LARGE and len(found) == found_before and kinds != {type(None)}:
+        if len(_searched_lengths) >= _MAX_CACHED:
+            clear_search_cache()
+        _searched_lengths[key] = len(container)
+        return 0
+    return count
+
+
+def _contents(value: object) -> tuple[Any, bool] | None:
+    """Return a container's items, and whether they have names that are the same in every run."""
+    if isinstance(value, _ORDERED):
+        return value, True
+    if isinstance(value, np.ndarray):
+        return (value.ravel(), True) if value.dtype == object else None
+    if isinstance(value, set | frozenset | MappingView):
+        return value, False
+    if isinstance(value, SimpleNamespace):
+        return vars(value), True
+    if dataclasses.is_dataclass(kind := type(value)):
+        return {f.name: getattr(value, f.name, None) for f in dataclasses.fields(kind)}, True
+    if isinstance(value, Collection) and hasattr(value, "__dict__"):  # its items may load lazily
+        return vars(value), False
+    return None

@@ -4,22 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence, Sized
 from itertools import pairwise
-from typing import Any
 
 from ..autograd import no_grad
-from ..creation import zeros
+from ..creation import rand_like, zeros
 from ..functions import concatenate, where
-from ..random import rand_like
+from ..kernels.dtypes import TensorLike
 from ..tensor import Tensor, as_tensor
 from . import functional as F
 from . import init
 from .activations import BY_NAME, check_activation
-from .functional import embedding
 from .functional.layers import check_dropout
-from .functional.sequences import real_steps
+from .functional.sequences import lengths_and_mask
 from .layers import Dropout, Embedding, Linear, Sequential, uniform_parameter
 from .module import Module, Parameter, check_size
-from .recurrent import BY_CELL, Carry, state_parts
+from .recurrent import (
+    BY_CELL,
+    Carry,
+    RecurrentStack,
+    State,
+    check_cell,
+    top_hidden_state,
+)
 
 _RELU_LIKE = ("relu", "leaky_relu", "elu", "gelu", "silu")
 
@@ -49,7 +54,7 @@ class Perceptron(Module):
         self.weight = Parameter(zeros(n_outputs, n_features))
         self.bias = Parameter(zeros(n_outputs))
 
-    def forward(self, x: Any) -> Tensor:
+    def forward(self, x: TensorLike) -> Tensor:
         return F.step(F.linear(x, self.weight, self.bias))
 
 
@@ -94,22 +99,22 @@ class MLP(Sequential):
             check_activation(name)
         check_dropout(dropout)
         layers: list[Module] = []
-        for depth, (width_in, width_out) in enumerate(pairwise(_filled_in(sizes)), 2):
-            linear, hidden = Linear(width_in, width_out, bias), depth < len(sizes)
-            (init.kaiming_normal_ if activation in _RELU_LIKE else init.xavier_uniform_)(
-                linear.weight
-            )
+        initialize = init.kaiming_normal_ if activation in _RELU_LIKE else init.xavier_uniform_
+        for index, (width_in, width_out) in enumerate(pairwise(_resolve_auto_sizes(sizes))):
+            linear, is_hidden = Linear(width_in, width_out, bias), index < len(sizes) - 2
+            initialize(linear.weight)
             if linear.bias is not None:
                 init.zeros_(linear.bias)
             layers.append(linear)
-            if name := activation if hidden else output:
+            if name := activation if is_hidden else output:
                 layers.append(BY_NAME[name]())
-            if hidden and dropout:
+            if is_hidden and dropout:
                 layers.append(Dropout(dropout))
         super().__init__(*layers)
 
 
-def _filled_in(sizes: Sequence[int | str]) -> list[int]:
+def _resolve_auto_sizes(sizes: Sequence[int | str]) -> list[int]:
+    """Replace each run of "auto" by a geometric series between the sizes on either side."""
     ends = (0, len(sizes) - 1)
     given = {i: check_size("a size", n) for i, n in enumerate(sizes) if n != "auto" or i in ends}
     filled = [given[0]]
@@ -120,7 +125,10 @@ def _filled_in(sizes: Sequence[int | str]) -> list[int]:
 
 
 class SequenceNetwork(Module):
-    """The base of the four networks: an optional embedding, recurrent layers and a linear head."""
+    """The base of the networks for sequences: an embedding, recurrent layers and a linear head.
+
+    All are batch first. The embedding is there only if `vocab_size` is given.
+    """
 
     reads_steps = True  # whether the input has a time axis
 
@@ -134,8 +142,7 @@ class SequenceNetwork(Module):
         output: str | None = None,
         num_layers: int = 1,
     ) -> None:
-        if cell not in BY_CELL:
-            raise ValueError(f"cell is one of {list(BY_CELL)}, not {cell!r}")
+        check_cell(cell)
         self.input_size = check_size("input_size", input_size)
         self.hidden_size = check_size("hidden_size", hidden_size)
         self.output_size = check_size("output_size", output_size)
@@ -148,13 +155,16 @@ class SequenceNetwork(Module):
         self.head = Linear(hidden_size, output_size)
 
     def _add_recurrent_layers(self) -> None:
-        self.rnn = self._recurrent(self.input_size)
+        self.rnn = self._new_recurrent(self.input_size)
 
-    def _recurrent(self, inputs: int) -> Module:
+    def _new_recurrent(self, inputs: int) -> RecurrentStack[State]:
         return BY_CELL[self.cell](inputs, self.hidden_size, self.num_layers, batch_first=True)
 
-    def _features(self, x: Any, lengths: Any = None) -> Tensor:
-        axes = ["batch", *["steps"] * self.reads_steps, *["features"] * (self.embedding is None)]
+    def _features(self, x: TensorLike, lengths: TensorLike | None = None) -> Tensor:
+        """Check the input, and return what the recurrent layers read."""
+        axes = ["batch", "steps"] if self.reads_steps else ["batch"]
+        if self.embedding is None:
+            axes.append("features")
         tensor = as_tensor(x)
         if tensor.ndim != len(axes):
             raise ValueError(
@@ -164,18 +174,21 @@ class SequenceNetwork(Module):
         if self.embedding is None:
             return as_tensor(x, self.head.weight.dtype)
         if lengths is not None:  # the padding may hold values that are not valid tokens
-            tensor = where(real_steps(lengths, tensor)[1], tensor, 0)
-        features: Tensor = self.embedding(tensor)
-        return features
+            tensor = where(lengths_and_mask(lengths, tensor)[1], tensor, 0)
+        return self.embedding(tensor)
 
-    def _read(self, x: Any, lengths: Any, carry: Carry | None) -> Any:
+    def _run_recurrent(
+        self, x: TensorLike, lengths: TensorLike | None, carry: Carry | None
+    ) -> tuple[Tensor, State]:
         features = self._features(x, lengths)
         if carry is None:
             return self.rnn(features, None, lengths)
         return carry.run(self.rnn, features, lengths)
 
-    def _activated(self, scores: Tensor) -> Any:
-        return scores if self.output is None else BY_NAME[self.output]()(scores)
+    def _activate(self, scores: Tensor) -> Tensor:
+        if self.output is not None:
+            scores = BY_NAME[self.output]()(scores)
+        return scores
 
 
 class ManyToOne(SequenceNetwork):
@@ -203,9 +216,11 @@ class ManyToOne(SequenceNetwork):
         (2, 2)
     """
 
-    def forward(self, x: Any, lengths: Any = None, carry: Carry | None = None) -> Any:
-        _, state = self._read(x, lengths, carry)
-        return self._activated(self.head(state_parts(state)[0][-1]))
+    def forward(
+        self, x: TensorLike, lengths: TensorLike | None = None, carry: Carry | None = None
+    ) -> Tensor:
+        _, state = self._run_recurrent(x, lengths, carry)
+        return self._activate(self.head(top_hidden_state(state)))
 
 
 class ManyToMany(SequenceNetwork):
@@ -232,12 +247,14 @@ class ManyToMany(SequenceNetwork):
         (4, 5, 2)
     """
 
-    def forward(self, x: Any, lengths: Any = None, carry: Carry | None = None) -> Any:
-        states, _ = self._read(x, lengths, carry)
-        return self._activated(self.head(states))
+    def forward(
+        self, x: TensorLike, lengths: TensorLike | None = None, carry: Carry | None = None
+    ) -> Tensor:
+        states, _ = self._run_recurrent(x, lengths, carry)
+        return self._activate(self.head(states))
 
 
-class Decoding(SequenceNetwork):
+class DecoderNetwork(SequenceNetwork):
     """Generates `steps` outputs. Each step reads a context vector and the previous output.
 
     Given the true outputs as `teacher`, it reads those instead. `feedback` says how an output is
@@ -245,8 +262,8 @@ class Decoding(SequenceNetwork):
     set it, it follows the loss that `Model.compile` was given.
     """
 
-    decoder: Module
-    task: str | None = None  # see `tell_task`
+    decoder: RecurrentStack[State]
+    task: str | None = None  # see `set_decoder_task`
 
     def __init__(
         self,
@@ -267,25 +284,26 @@ class Decoding(SequenceNetwork):
         self.feedback = feedback
         self.feedback_weight = uniform_parameter((output_size, hidden_size), 1, None)
 
-    def _feedback_for(self, task: str) -> str:
+    def _default_feedback(self, task: str) -> str:
         return task
 
     def _feedback(self) -> str:
         has_classes = self.vocab_size or self.output in ("softmax", "log_softmax")
-        return self.feedback or self._feedback_for(
-            self.task or ("class" if has_classes else "value")
-        )
+        task = self.task or ("class" if has_classes else "value")
+        return self.feedback or self._default_feedback(task)
 
-    def _begin(self, x: Any, lengths: Any) -> tuple[Tensor, Any]:
+    def _encode(self, x: TensorLike, lengths: TensorLike | None) -> tuple[Tensor, State | None]:
         """Return the context, and the decoder's first state."""
         raise NotImplementedError
 
-    def _decode(self, context: Tensor, previous: Tensor, state: Any) -> tuple[Tensor, Any]:
+    def _decode(
+        self, context: Tensor, previous: Tensor, state: State | None
+    ) -> tuple[Tensor, State]:
         repeated = context[:, None].broadcast_to((*previous.shape[:2], context.shape[1]))
-        states, state = self.decoder(concatenate([repeated, previous], -1), state)
-        return self.head(states), state
+        outputs, last = self.decoder(concatenate([repeated, previous], -1), state)
+        return self.head(outputs), last
 
-    def _embedded(self, outputs: Tensor) -> Tensor:
+    def _embed_feedback(self, outputs: Tensor) -> Tensor:
         """From (batch, steps) classes or (batch, steps, output_size) to the decoder's input."""
         weight = self.feedback_weight
         if self._feedback() == "none":
@@ -294,27 +312,26 @@ class Decoding(SequenceNetwork):
             return outputs.astype(weight.dtype) @ weight
         if self._feedback() != "class":
             raise ValueError("to read class labels, this network needs feedback='class'")
-        return embedding(outputs, weight)
+        return F.embedding(outputs, weight)
 
-    def _taught(self, context: Tensor, state: Any, teacher: Any) -> Tensor:
+    def _decode_with_teacher(
+        self, context: Tensor, state: State | None, teacher: TensorLike
+    ) -> Tensor:
         """Decode with teacher forcing: each step reads the true previous output."""
         target = as_tensor(teacher)
         if target.ndim == 2 and self.output_size == 1:
             target = target[..., None]
-        if (
-            target.ndim < 2
-            or len(target) != len(context)
-            or target.shape[2:] not in ((), (self.output_size,))
-        ):
+        has_labels_or_values = target.ndim >= 2 and target.shape[2:] in ((), (self.output_size,))
+        if not has_labels_or_values or len(target) != len(context):
             raise ValueError(
                 f"the teacher has shape {target.shape}, but must be ({len(context)}, steps) labels "
                 f"or ({len(context)}, steps, {self.output_size}) values"
             )
-        previous = self._embedded(target[:, :-1]).pad([(0, 0), (1, 0), (0, 0)])
+        previous = self._embed_feedback(target[:, :-1]).pad([(0, 0), (1, 0), (0, 0)])
         return self._decode(context, previous, state)[0]
 
-    def _free(
-        self, context: Tensor, state: Any, steps: int, choose: Callable[[Tensor], Tensor]
+    def _decode_stepwise(
+        self, context: Tensor, state: State | None, steps: int, choose: Callable[[Tensor], Tensor]
     ) -> tuple[Tensor, list[Tensor]]:
         """Decode a step at a time, feeding back `choose(scores)`. Return scores and choices."""
         previous = zeros(len(context), 1, self.hidden_size, dtype=context.dtype)
@@ -323,25 +340,33 @@ class Decoding(SequenceNetwork):
             score, state = self._decode(context, previous, state)
             scores.append(score)
             chosen.append(choose(score))
-            previous = self._embedded(chosen[-1])
+            previous = self._embed_feedback(chosen[-1])
         return concatenate(scores, 1), chosen
 
-    def _likeliest(self, scores: Tensor) -> Any:
+    def _greedy(self, scores: Tensor) -> Tensor:
         if self._feedback() == "class":
             return scores.argmax(-1)
-        return scores > 0 if self._feedback() == "binary" else self._activated(scores)
+        return scores > 0 if self._feedback() == "binary" else self._activate(scores)
 
-    def _run(self, x: Any, lengths: Any, teacher: Any) -> Any:
-        context, state = self._begin(x, lengths)
+    def _generate(
+        self, x: TensorLike, lengths: TensorLike | None, teacher: TensorLike | None
+    ) -> Tensor:
+        context, state = self._encode(x, lengths)
         if teacher is None and self._feedback() == "none":
-            teacher = zeros(len(context), self.steps)
+            teacher = zeros(len(context), self.steps)  # it is not read, so all steps run at once
         if teacher is None:
-            return self._activated(self._free(context, state, self.steps, self._likeliest)[0])
-        return self._activated(self._taught(context, state, teacher))
+            scores, _ = self._decode_stepwise(context, state, self.steps, self._greedy)
+        else:
+            scores = self._decode_with_teacher(context, state, teacher)
+        return self._activate(scores)
 
     @no_grad()
     def sample(
-        self, x: Any, steps: int | None = None, temperature: float = 1.0, lengths: Any = None
+        self,
+        x: TensorLike,
+        steps: int | None = None,
+        temperature: float = 1.0,
+        lengths: TensorLike | None = None,
     ) -> Tensor:
         """Return (batch, steps) classes, each drawn from softmax(scores / temperature).
 
@@ -368,10 +393,10 @@ class Decoding(SequenceNetwork):
             return (scores - temperature * (-rand_like(scores).clip(1e-30).log()).log()).argmax(-1)
 
         count = self.steps if steps is None else check_size("steps", steps)
-        return concatenate(self._free(*self._begin(x, lengths), count, draw)[1], 1)
+        return concatenate(self._decode_stepwise(*self._encode(x, lengths), count, draw)[1], 1)
 
 
-class OneToMany(Decoding):
+class OneToMany(DecoderNetwork):
     """From (batch, input_size) to (batch, steps, output_size), as for text from its first letter.
 
     Each step reads the input and the previous output. By default only classes are fed back, as the
@@ -406,19 +431,19 @@ class OneToMany(Decoding):
     reads_steps = False
 
     def _add_recurrent_layers(self) -> None:
-        self.decoder = self._recurrent(self.input_size + self.hidden_size)
+        self.decoder = self._new_recurrent(self.input_size + self.hidden_size)
 
-    def _feedback_for(self, task: str) -> str:
+    def _default_feedback(self, task: str) -> str:
         return "class" if task == "class" else "none"
 
-    def _begin(self, x: Any, lengths: Any) -> tuple[Tensor, Any]:
+    def _encode(self, x: TensorLike, lengths: TensorLike | None) -> tuple[Tensor, State | None]:
         return self._features(x), None
 
-    def forward(self, x: Any, teacher: Any = None) -> Any:
-        return self._run(x, None, teacher)
+    def forward(self, x: TensorLike, teacher: TensorLike | None = None) -> Tensor:
+        return self._generate(x, None, teacher)
 
 
-class EncoderDecoder(Decoding):
+class EncoderDecoder(DecoderNetwork):
     """From (batch, any steps, input_size) to (batch, steps, output_size), as for translation.
 
     The decoder starts from the encoder's last state, and also reads that state at every step.
@@ -451,19 +476,21 @@ class EncoderDecoder(Decoding):
     """
 
     def _add_recurrent_layers(self) -> None:
-        self.encoder = self._recurrent(self.input_size)
-        self.decoder = self._recurrent(2 * self.hidden_size)
+        self.encoder = self._new_recurrent(self.input_size)
+        self.decoder = self._new_recurrent(2 * self.hidden_size)
 
-    def _begin(self, x: Any, lengths: Any) -> tuple[Tensor, Any]:
+    def _encode(self, x: TensorLike, lengths: TensorLike | None) -> tuple[Tensor, State | None]:
         _, state = self.encoder(self._features(x, lengths), None, lengths)
-        return state_parts(state)[0][-1], state
+        return top_hidden_state(state), state
 
-    def forward(self, x: Any, lengths: Any = None, teacher: Any = None) -> Any:
-        return self._run(x, lengths, teacher)
+    def forward(
+        self, x: TensorLike, lengths: TensorLike | None = None, teacher: TensorLike | None = None
+    ) -> Tensor:
+        return self._generate(x, lengths, teacher)
 
 
-def tell_task(network: Module, task: str | None) -> None:
-    """Tell a network's decoders whether their targets are of "class", "binary" or "value"."""
+def set_decoder_task(network: Module, task: str | None) -> None:
+    """Tell a network's decoders the kind of their targets: "class", "binary" or "value"."""
     for module in network.modules():
-        if isinstance(module, Decoding):
+        if isinstance(module, DecoderNetwork):
             module.task = task

@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ..autograd import no_grad
 from ..creation import ones, zeros
 from ..datasets.tables import as_numbers, column_names
 from ..functions import where
 from ..kernels.dispatch import bit
-from ..kernels.dtypes import FLOAT64, INT64, NDArray
+from ..kernels.dtypes import FLOAT64, INT64, NDArray, TensorLike
 from ..kernels.layout import integers, some_axes
 from ..ops.elementwise import scaled_difference
-from ..ops.rows import KERNELS
+from ..ops.table import KERNELS
 from ..tensor import Tensor, as_tensor
 from .functional import normalization as F
 from .functional.layers import as_floats
-from .functional.sequences import real_columns
+from .functional.sequences import channels_first_mask
 from .module import Module, Parameter, check_size
 
 
@@ -44,23 +45,23 @@ class LayerNorm(Module):
 
     def __init__(
         self,
-        normalized_shape: Any,
+        normalized_shape: int | Sequence[int],
         eps: float = 1e-5,
         elementwise_affine: bool = True,
         bias: bool = True,
-        dtype: Any = None,
+        dtype: DTypeLike | None = None,
     ) -> None:
         shape = tuple(check_size("normalized_shape", n) for n in integers([normalized_shape]))
         self.normalized_shape, self.eps, self.elementwise_affine = shape, eps, elementwise_affine
         self.weight = Parameter(ones(shape, dtype=dtype)) if elementwise_affine else None
         self.bias = Parameter(zeros(shape, dtype=dtype)) if elementwise_affine and bias else None
 
-    def forward(self, x: Any) -> Tensor:
+    def forward(self, x: TensorLike) -> Tensor:
         return F.layer_norm(x, self.normalized_shape, self.weight, self.bias, self.eps)
 
 
 class _BatchNorm(Module):
-    _shapes: dict[int, str]
+    _shapes: ClassVar[dict[int, str]]  # by the input's ndim, the axes after the channels
     running_mean: Tensor | None
     running_var: Tensor | None
     num_batches_tracked: Tensor | None
@@ -72,7 +73,7 @@ class _BatchNorm(Module):
         momentum: float | None = 0.1,
         affine: bool = True,
         track_running_stats: bool = True,
-        dtype: Any = None,
+        dtype: DTypeLike | None = None,
     ) -> None:
         if momentum is not None and not 0 <= momentum <= 1:
             raise ValueError(f"momentum is from 0 to 1, or None for a plain mean, not {momentum}")
@@ -81,45 +82,42 @@ class _BatchNorm(Module):
         self.affine, self.track_running_stats = affine, track_running_stats
         self.weight = Parameter(ones(size, dtype=dtype)) if affine else None
         self.bias = Parameter(zeros(size, dtype=dtype)) if affine else None
-        self.register_buffer(
-            "running_mean", zeros(size, dtype=dtype) if track_running_stats else None
-        )
-        self.register_buffer(
-            "running_var", ones(size, dtype=dtype) if track_running_stats else None
-        )
-        self.register_buffer(
-            "num_batches_tracked", zeros((), dtype=INT64) if track_running_stats else None
-        )
+        tracks = track_running_stats
+        self.register_buffer("running_mean", zeros(size, dtype=dtype) if tracks else None)
+        self.register_buffer("running_var", ones(size, dtype=dtype) if tracks else None)
+        self.register_buffer("num_batches_tracked", zeros((), dtype=INT64) if tracks else None)
 
-    def forward(self, x: Any) -> Tensor:
-        return self._normalized(as_tensor(x), None)
+    def forward(self, x: TensorLike) -> Tensor:
+        return self._normalize(as_tensor(x), None)
 
-    def _normalized(self, x: Tensor, lengths: Any) -> Tensor:
+    def _normalize(self, x: Tensor, lengths: TensorLike | None) -> Tensor:
         if len(shape := x.shape) not in self._shapes or shape[1] != self.num_features:
-            shapes = " or ".join(
-                f"(batch, {self.num_features}{rest})" for rest in self._shapes.values()
-            )
+            shapes = (f"(batch, {self.num_features}{rest})" for rest in self._shapes.values())
             raise ValueError(
-                f"this {type(self).__name__} needs input of shape {shapes}, not {x.shape}"
+                f"this {type(self).__name__} needs input of shape {' or '.join(shapes)}, "
+                f"not {x.shape}"
             )
-        seen = self.num_batches_tracked
-        counts = self.training and seen is not None
-        plain_mean = counts and self.momentum is None
-        momentum = 1 / (as_tensor(seen, FLOAT64) + 1) if plain_mean else self.momentum
-        statistics, own = (self.running_mean, self.running_var), self.training or seen is None
+        batches, training = self.num_batches_tracked, self.training
+        momentum: float | Tensor = 0.0 if self.momentum is None else self.momentum
+        if training and batches is not None and self.momentum is None:  # a plain mean
+            momentum = 1 / (as_tensor(batches, FLOAT64) + 1)
+        uses_batch = training or batches is None
         if lengths is None or x.ndim == 2:
-            y = F.batch_norm(x, *statistics, self.weight, self.bias, own, momentum, self.eps)
+            statistics = self.running_mean, self.running_var
+            y = F.batch_norm(x, *statistics, self.weight, self.bias, uses_batch, momentum, self.eps)
         else:
-            y = self._masked(x, real_columns(lengths, x), own, momentum)
-        if counts and seen is not None:  # add 1 as a float, so that a C kernel does it
-            KERNELS["add"].into(seen._array, seen._array, bit(True, FLOAT64))
+            y = self._normalize_padded(x, channels_first_mask(lengths, x), uses_batch, momentum)
+        if training and batches is not None:  # add 1 as a float, so that a C kernel does it
+            KERNELS["add"].into(batches._array, batches._array, bit(True, FLOAT64))
         return y
 
-    def _masked(self, x: Tensor, mask: Tensor, by_the_batch: bool, momentum: Any) -> Tensor:
+    def _normalize_padded(
+        self, x: Tensor, mask: Tensor, uses_batch: bool, momentum: float | Tensor
+    ) -> Tensor:
         """Normalise (batch, channels, steps), using only the steps where the mask is True."""
         like = self.running_mean if self.weight is None else self.weight
         x = where(mask, as_floats(x) if like is None else x.astype(like.dtype), 0)
-        if not by_the_batch:
+        if not uses_batch:
             statistics = self.running_mean, self.running_var
             y = F.batch_norm(x, *statistics, self.weight, self.bias, eps=self.eps)
             return where(mask, y, 0)
@@ -172,10 +170,10 @@ class BatchNorm1d(_BatchNorm):
         [2.]
     """
 
-    _shapes = {2: "", 3: ", length"}  # noqa: RUF012
+    _shapes: ClassVar = {2: "", 3: ", length"}
 
-    def forward(self, x: Any, lengths: Any = None) -> Tensor:
-        return self._normalized(as_tensor(x), lengths)
+    def forward(self, x: TensorLike, lengths: TensorLike | None = None) -> Tensor:
+        return self._normalize(as_tensor(x), lengths)
 
 
 class BatchNorm2d(_BatchNorm):
@@ -200,13 +198,17 @@ class BatchNorm2d(_BatchNorm):
         ((2, 3, 4, 4), (3,))
     """
 
-    _shapes = {4: ", height, width"}  # noqa: RUF012
+    _shapes: ClassVar = {4: ", height, width"}
 
+
+#: For each feature: the number of values, their mean, and their sum of squared deviations.
+_Moments: TypeAlias = tuple[NDArray, NDArray, NDArray]
+_Rows: TypeAlias = Sequence[int] | NDArray
 
 _BLOCK = 1 << 18  # values that `adapt` reads at a time
 # A mean more than this many standard deviations from 0 is kept in float64. At this distance,
 # float32 rounds a value by 1.5e-5 standard deviations.
-_FAR = 256
+_FAR_FROM_ZERO = 256
 
 
 class Normalization(Module):
@@ -239,7 +241,10 @@ class Normalization(Module):
     variance: Tensor
 
     def __init__(
-        self, axis: int | Sequence[int] | None = -1, mean: Any = None, variance: Any = None
+        self,
+        axis: int | Sequence[int] | None = -1,
+        mean: TensorLike | None = None,
+        variance: TensorLike | None = None,
     ) -> None:
         if (mean is None) != (variance is None):
             raise ValueError("give both mean and variance, or neither and then call adapt")
@@ -248,7 +253,9 @@ class Normalization(Module):
         self.register_buffer("mean", zeros(0))
         self.register_buffer("variance", zeros(0))
         if mean is not None:
-            self._set(*np.broadcast_arrays(np.asarray(mean, float), np.asarray(variance, float)))
+            self._set_statistics(
+                *np.broadcast_arrays(np.asarray(mean, float), np.asarray(variance, float))
+            )
 
     @property
     def is_adapted(self) -> bool:
@@ -260,7 +267,7 @@ class Normalization(Module):
         """Whether it needs float64 input, or may once it is adapted."""
         return self.mean.dtype is FLOAT64 or not self.is_adapted
 
-    def _is_far(self, deviations: float) -> bool:
+    def _mean_exceeds(self, deviations: float) -> bool:
         """Tell whether the mean is float64 and over this many standard deviations from 0."""
         if self.mean.dtype is not FLOAT64:
             return False
@@ -268,12 +275,12 @@ class Normalization(Module):
 
     def _float32_input_is_too_coarse(self) -> bool:
         """Tell whether float32 rounds some feature by a thousandth of its standard deviation."""
-        return self._is_far(1 << 14)
+        return self._mean_exceeds(1 << 14)
 
     def _float64_buffers(self) -> tuple[Tensor, ...]:
-        return (self.mean,) if self._is_far(_FAR) else ()
+        return (self.mean,) if self._mean_exceeds(_FAR_FROM_ZERO) else ()
 
-    def _new_buffers(self, state: Mapping[str, Any], prefix: str) -> dict[str, Tensor]:
+    def _new_buffers(self, state: Mapping[str, TensorLike], prefix: str) -> dict[str, Tensor]:
         found = {x: np.asarray(state[prefix + x]) for x in self._buffers if prefix + x in state}
         if {"mean", "variance"} - set(found):
             return {}
@@ -288,28 +295,31 @@ class Normalization(Module):
 
     def _as_buffers(self, mean: NDArray, variance: NDArray) -> tuple[Tensor, Tensor]:
         dtype = self.variance.dtype
-        is_far = mean.dtype == FLOAT64 and _distance_from_zero(mean, variance) > _FAR
+        is_far = mean.dtype == FLOAT64 and _distance_from_zero(mean, variance) > _FAR_FROM_ZERO
         return Tensor(mean, dtype=FLOAT64 if is_far else dtype), Tensor(variance, dtype=dtype)
 
-    def _set(self, mean: NDArray, variance: NDArray) -> None:
-        pair, dtype = self._as_buffers(mean, variance), self.variance.dtype
-        if not (pair[0].isfinite() & pair[1].isfinite() & (pair[1] >= 0)).all():
+    def _set_statistics(self, mean: NDArray, variance: NDArray) -> None:
+        (new_mean, new_variance), dtype = self._as_buffers(mean, variance), self.variance.dtype
+        if not (new_mean.isfinite() & new_variance.isfinite() & (new_variance >= 0)).all():
             raise ValueError(
                 f"a mean or variance is NaN, negative or too large for {dtype}; is a "
                 "value missing from the data?"
             )
-        if (lost := variance[(variance > 0) & (pair[1].numpy() == 0)]).size:
+        if (lost := variance[(variance > 0) & (new_variance.numpy() == 0)]).size:
             raise ValueError(
                 f"a variance of {lost[0]:.3g} is too small for {dtype}; scale that feature "
                 "up, or call .astype('float64') on the network"
             )
-        self.mean, self.variance = pair
+        self.mean, self.variance = new_mean, new_variance
 
     def _kept_axes(self, ndim: int) -> tuple[int, ...]:
+        """Return the axes of the features, which the statistics are not reduced over."""
         kept = () if self.axis is None else some_axes(self.axis, ndim)
         return tuple(sorted(set(kept) - {0}))  # the first axis is always the rows
 
-    def adapt(self, x: Any, lengths: Any = None, rows: Any = None) -> Normalization:
+    def adapt(
+        self, x: TensorLike, lengths: TensorLike | None = None, rows: _Rows | None = None
+    ) -> Normalization:
         """Set the mean and variance from data, and return this layer.
 
         Args:
@@ -328,43 +338,28 @@ class Normalization(Module):
         return self._adapt(x, lengths, rows, lambda moments: [moments])
 
     def _adapt(
-        self, x: Any, lengths: Any, rows: Any, of_each_shard: Callable[[Any], list[Any]]
+        self,
+        x: TensorLike,
+        lengths: TensorLike | None,
+        rows: Any,  # anything with a length, whose slices are arrays of row numbers
+        all_gather: Callable[[_Moments], list[_Moments]],
     ) -> Normalization:
+        """Adapt to the data of all processes. `all_gather` lists each one's moments."""
         values = as_numbers(x, "x")
         rows = range(len(values)) if rows is None else rows
         if not (values.size and len(rows)):
             raise ValueError(f"cannot adapt to data of shape {values.shape}: it has no values")
         kept = self._kept_axes(values.ndim)
         axes = tuple(axis for axis in range(values.ndim) if axis not in kept)
-        count = mean = squares = np.zeros(())
-        for start in range(0, len(rows), step := max(1, _BLOCK * len(values) // values.size)):
-            picks = np.asarray(rows[start : start + step])
-            block, mask = values[picks].astype(float), np.array(True)
-            if lengths is not None:
-                mask = np.arange(block.shape[1]) < np.asarray(lengths)[picks, None]
-                mask = mask.reshape(mask.shape + (1,) * (block.ndim - 2))
-            size = np.broadcast_to(mask, block.shape).sum(axes, keepdims=True)
-            before, total = mean, np.maximum(count + size, 1)
-            with np.errstate(all="ignore"):
-                for _ in range(2):  # the second pass corrects the first one's rounding error
-                    offsets = np.where(mask, block - mean, 0).sum(axes, keepdims=True)
-                    mean = mean + (offsets + count * (before - mean)) / total
-                own = np.square(np.where(mask, block - mean, 0)).sum(axes, keepdims=True)
-                squares = squares + own + count * (before - mean) * (before - mean)
-            count = count + size
-        if len(shards := of_each_shard((count, mean, squares))) > 1:
-            counts, means, each_squares = map(np.stack, zip(*shards))
-            count = counts.sum(0)
-            mean = (counts * means).sum(0) / np.maximum(count, 1)
-            squares = (each_squares + counts * (means - mean) ** 2).sum(0)
+        count, mean, squares = _merge(all_gather(_moments(values, lengths, rows, axes)))
         variance = squares / np.maximum(count, 1)
         # A variance this small is only rounding error: the feature is constant.
         variance = np.where(np.sqrt(variance) < abs(mean) * 1e-13, 0, variance)
-        self._set(np.squeeze(mean, axes), np.squeeze(variance, axes))
+        self._set_statistics(np.squeeze(mean, axes), np.squeeze(variance, axes))
         self.columns = column_names(x)
         return self
 
-    def forward(self, x: Any) -> Tensor:
+    def forward(self, x: TensorLike) -> Tensor:
         if not self.is_adapted:
             raise RuntimeError("this Normalization has no mean yet; call .adapt(x) on your data")
         x = as_tensor(x, self.mean.dtype)
@@ -380,10 +375,42 @@ class Normalization(Module):
         return scaled.astype(self.variance.dtype)
 
 
+def _moments(
+    values: NDArray, lengths: TensorLike | None, rows: _Rows, axes: tuple[int, ...]
+) -> _Moments:
+    """Reduce some rows over `axes`, a block at a time, so that the data is never copied whole."""
+    count = mean = squares = np.zeros(())
+    block_rows = max(1, _BLOCK * len(values) // values.size)
+    for start in range(0, len(rows), block_rows):
+        indices = np.asarray(rows[start : start + block_rows])
+        block, mask = values[indices].astype(float), np.array(True)
+        if lengths is not None:
+            mask = np.arange(block.shape[1]) < np.asarray(lengths)[indices, None]
+            mask = mask.reshape(mask.shape + (1,) * (block.ndim - 2))
+        size = np.broadcast_to(mask, block.shape).sum(axes, keepdims=True)
+        old_mean, total = mean, np.maximum(count + size, 1)
+        with np.errstate(all="ignore"):
+            for _ in range(2):  # the second pass corrects the first one's rounding error
+                offsets = np.where(mask, block - mean, 0).sum(axes, keepdims=True)
+                mean = mean + (offsets + count * (old_mean - mean)) / total
+            added = np.square(np.where(mask, block - mean, 0)).sum(axes, keepdims=True)
+            squares = squares + added + count * (old_mean - mean) * (old_mean - mean)
+        count = count + size
+    return count, mean, squares
+
+
+def _merge(shards: list[_Moments]) -> _Moments:
+    if len(shards) == 1:
+        return shards[0]
+    counts, means, squares = map(np.stack, zip(*shards))
+    mean = (counts * means).sum(0) / np.maximum(counts.sum(0), 1)
+    return counts.sum(0), mean, (squares + counts * (means - mean) ** 2).sum(0)
+
+
 def may_need_float64(sample: NDArray) -> bool:
     """Tell from a sample (rows, features) whether a Normalization may need a float64 mean."""
     with np.errstate(all="ignore"):
-        return _distance_from_zero(sample.mean(0, float), sample.var(0, float)) > _FAR / 4
+        return _distance_from_zero(sample.mean(0, float), sample.var(0, float)) > _FAR_FROM_ZERO / 4
 
 
 def _distance_from_zero(mean: NDArray, variance: NDArray) -> float:

@@ -3,37 +3,44 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Generic, TypeAlias, TypeVar
+
+from numpy.typing import DTypeLike
 
 from ..creation import zeros
 from ..functions import concatenate, stack, where
+from ..kernels.dtypes import TensorLike
 from ..kernels.recurrence import CELLS
-from ..ops.recurrence import recur, step
+from ..ops.layer_ops import cell_step, recur
 from ..tensor import Tensor, as_tensor
 from .functional import layers as F
-from .functional.sequences import real_steps
+from .functional.sequences import lengths_and_mask
 from .layers import uniform_parameter
 from .module import Module, check_size
 
+#: h, or for an LSTM, (h, c).
+State: TypeAlias = Tensor | tuple[Tensor, Tensor]
+_State = TypeVar("_State", bound=State, covariant=True)
 
-class _Recurrent(Module):
+
+class _RecurrentBase(Module, Generic[_State]):
     """The base of the layers and cells. Its weights have the same names as in PyTorch."""
 
-    _cell: str
+    _cell: str  # its key in the kernels' CELLS
 
     def __init__(self, input_size: int, hidden_size: int, bias: bool) -> None:
         self.input_size = check_size("input_size", input_size)
         self.hidden_size = check_size("hidden_size", hidden_size)
         self.bias = bool(bias)
 
-    def _add_weights(self, suffix: str, inputs: int, dtype: Any) -> None:
+    def _add_weights(self, suffix: str, inputs: int, dtype: DTypeLike | None) -> None:
         width, sums = self.hidden_size, CELLS[self._cell].sums * self.hidden_size
         shapes = {"weight_ih": (sums, inputs), "weight_hh": (sums, width)}
         for name, shape in (shapes | {"bias_ih": (sums,), "bias_hh": (sums,)}).items():
             wanted = self.bias or name in shapes
             setattr(self, name + suffix, uniform_parameter(shape, width, dtype) if wanted else None)
 
-    def _operands(self, x: Any, suffix: str) -> tuple[Tensor, Tensor, Tensor | None]:
+    def _operands(self, x: TensorLike, suffix: str) -> tuple[Tensor, Tensor, Tensor | None]:
         """Return the input projection x W_ihᵀ + b_ih, then W_hh, then b_hh for a GRU.
 
         Other cells add b_hh to the projection. A GRU cannot, as its reset gate scales b_hh.
@@ -45,35 +52,44 @@ class _Recurrent(Module):
         projection = F.activated_linear(x, getattr(self, f"weight_ih{suffix}"), input_bias, None)
         return projection, getattr(self, f"weight_hh{suffix}"), hidden_bias
 
-    def _state(self, hx: Any, leading: tuple[int, ...], like: Tensor) -> list[Tensor]:
+    def _state_parts(
+        self, hx: TensorLike | None, leading: tuple[int, ...], like: Tensor
+    ) -> list[Tensor]:
         """Return [h], or an LSTM's [h, c]."""
         count, shape = CELLS[self._cell].states, (*leading, self.hidden_size)
         if hx is None:
             return [zeros(shape, dtype=like.dtype)] * count
-        if count > 1 and not (isinstance(hx, tuple | list) and len(hx) == count):
+        if count == 1:
+            parts = [as_tensor(hx, like.dtype)]
+        elif isinstance(hx, tuple | list) and len(hx) == count:
+            parts = [as_tensor(part, like.dtype) for part in hx]
+        else:
             raise TypeError(f"an LSTM's state is a pair (h, c), each of shape {shape}")
-        parts = [as_tensor(part, like.dtype) for part in (hx if count > 1 else [hx])]
         for part in parts:
             if part.shape != shape:
                 raise ValueError(f"the state has shape {part.shape}, but this input needs {shape}")
         return parts
 
 
-class _Cell(_Recurrent):
+class _Cell(_RecurrentBase[_State]):
+    """The base of the cells, which take one step."""
+
     def __init__(
-        self, input_size: int, hidden_size: int, bias: bool = True, dtype: Any = None
+        self, input_size: int, hidden_size: int, bias: bool = True, dtype: DTypeLike | None = None
     ) -> None:
         super().__init__(input_size, hidden_size, bias)
         self._add_weights("", input_size, dtype)
 
-    def forward(self, x: Any, hx: Any = None) -> Any:
+    def forward(self, x: TensorLike, hx: TensorLike | None = None) -> _State:
         projection, weight, bias = self._operands(x, "")
-        before = self._state(hx, projection.shape[:-1], projection)
-        after = step(self._cell, projection, before, weight, bias)
-        return tuple(after) if len(after) > 1 else after[0]
+        before = self._state_parts(hx, projection.shape[:-1], projection)
+        after = cell_step(self._cell, projection, before, weight, bias)
+        return tuple(after) if len(after) > 1 else after[0]  # type: ignore[return-value]
 
 
-class _Layers(_Recurrent):
+class RecurrentStack(_RecurrentBase[_State]):
+    """The base of RNN, LSTM and GRU: stacked layers that each run over a whole sequence."""
+
     weight_ih_l0: Tensor
 
     def __init__(
@@ -85,7 +101,7 @@ class _Layers(_Recurrent):
         batch_first: bool | None = None,
         dropout: float = 0.0,
         bidirectional: bool = False,
-        dtype: Any = None,
+        dtype: DTypeLike | None = None,
     ) -> None:
         if batch_first is None:
             raise TypeError(
@@ -99,15 +115,16 @@ class _Layers(_Recurrent):
         self.bidirectional = bool(bidirectional)
         for layer in range(num_layers):
             suffixes = self._suffixes(layer)
+            inputs = hidden_size * len(suffixes) if layer else input_size
             for suffix in suffixes:
-                self._add_weights(
-                    suffix, hidden_size * len(suffixes) if layer else input_size, dtype
-                )
+                self._add_weights(suffix, inputs, dtype)
 
     def _suffixes(self, layer: int) -> list[str]:
         return [f"_l{layer}", f"_l{layer}_reverse"] if self.bidirectional else [f"_l{layer}"]
 
-    def forward(self, x: Any, hx: Any = None, lengths: Any = None) -> tuple[Tensor, Any]:
+    def forward(
+        self, x: TensorLike, hx: TensorLike | None = None, lengths: TensorLike | None = None
+    ) -> tuple[Tensor, _State]:
         x = as_tensor(x, self.weight_ih_l0.dtype)
         time_axis = int(self.batch_first and x.ndim == 3)
         if x.ndim not in (2, 3) or x.shape[-1] != self.input_size or not x.shape[time_axis]:
@@ -116,46 +133,54 @@ class _Layers(_Recurrent):
                 f"this {type(self).__name__} needs input of shape ({order}, {self.input_size}) "
                 f"with at least one step, not {x.shape}"
             )
-        slots = self.num_layers * (1 + self.bidirectional)
+        states = self.num_layers * (2 if self.bidirectional else 1)
         if x.ndim == 2:
             lengths = None if lengths is None else as_tensor(lengths).flatten()
-            outputs, last = self._run(x[None], self._joined(hx, (slots,), x)[:, None], lengths)
-            return outputs[0], self._parted(last[:, 0])
+            outputs, last = self._run(
+                x[None], self._packed_state(hx, (states,), x)[:, None], lengths
+            )
+            return outputs[0], self._unpacked_state(last[:, 0])
         x = x if self.batch_first else x.swapaxes(0, 1)
-        outputs, last = self._run(x, self._joined(hx, (slots, x.shape[0]), x), lengths)
-        return outputs if self.batch_first else outputs.swapaxes(0, 1), self._parted(last)
+        outputs, last = self._run(x, self._packed_state(hx, (states, x.shape[0]), x), lengths)
+        return outputs if self.batch_first else outputs.swapaxes(0, 1), self._unpacked_state(last)
 
-    def _joined(self, hx: Any, leading: tuple[int, ...], like: Tensor) -> Tensor:
+    def _packed_state(
+        self, hx: TensorLike | None, leading: tuple[int, ...], like: Tensor
+    ) -> Tensor:
         """Return the state as the kernel keeps it: an LSTM's h and c lie side by side."""
-        parts = self._state(hx, leading, like)
+        parts = self._state_parts(hx, leading, like)
         return concatenate(parts, -1) if len(parts) > 1 else parts[0]
 
-    def _parted(self, state: Tensor) -> Any:
-        return tuple(part.clone() for part in state.split(2, -1)) if self._cell == "lstm" else state
+    def _unpacked_state(self, state: Tensor) -> _State:
+        parts = tuple(x.clone() for x in state.split(2, -1)) if self._cell == "lstm" else state
+        return parts  # type: ignore[return-value]
 
-    def _run(self, x: Tensor, first: Tensor, lengths: Any) -> tuple[Tensor, Tensor]:
-        """Run on (batch, steps, features)."""
+    def _run(self, x: Tensor, first: Tensor, lengths: TensorLike | None) -> tuple[Tensor, Tensor]:
+        """Run on (batch, steps, features). `first` has a state for each layer and direction."""
         if lengths is not None:
-            lengths, mask = real_steps(lengths, x)
+            lengths, mask = lengths_and_mask(lengths, x)
             x = where(mask, x, 0)  # even NaN in the padding must not reach a gradient
 
         last: list[Tensor] = []
         for layer in range(self.num_layers):
-            x, outputs = F.dropout(x, self.dropout, self.training) if layer else x, []
+            if layer:
+                x = F.dropout(x, self.dropout, self.training)
+            outputs = []
             for reverse, suffix in zip((False, True), self._suffixes(layer)):
                 projection, weight, bias = self._operands(x, suffix)
-                states = recur(
-                    projection, first[len(last)], weight, bias, lengths, self._cell, reverse
-                )
-                outputs.append(
-                    states[:, slice(-1) if reverse else slice(1, None), : self.hidden_size]
-                )
+                start = first[len(last)]
+                # These have one step more than x: the first state, at the end where it starts.
+                states = recur(projection, start, weight, bias, lengths, self._cell, reverse)
+                steps = slice(-1) if reverse else slice(1, None)
+                outputs.append(states[:, steps, : self.hidden_size])
                 last.append(states[:, 0] if reverse else states[:, -1])
             x = concatenate(outputs, -1) if self.bidirectional else outputs[0]
         return x if lengths is None else where(mask, x, 0), stack(last)
 
 
-class _Elman(_Recurrent):
+class _Elman(_RecurrentBase[Tensor]):
+    """Names the kernel's cell after the nonlinearity."""
+
     nonlinearity: str
 
     @property
@@ -165,7 +190,7 @@ class _Elman(_Recurrent):
         return self.nonlinearity
 
 
-class RNN(_Elman, _Layers):
+class RNN(_Elman, RecurrentStack[Tensor]):
     """Elman's layers: h' = f(x W_ihᵀ + b_ih + h W_hhᵀ + b_hh). It returns (outputs, last state).
 
     With D = 2 if bidirectional, else 1, and (batch, steps) swapped unless `batch_first`:
@@ -211,7 +236,7 @@ class RNN(_Elman, _Layers):
         batch_first: bool | None = None,
         dropout: float = 0.0,
         bidirectional: bool = False,
-        dtype: Any = None,
+        dtype: DTypeLike | None = None,
     ) -> None:
         self.nonlinearity = nonlinearity
         super().__init__(
@@ -219,7 +244,7 @@ class RNN(_Elman, _Layers):
         )
 
 
-class LSTM(_Layers):
+class LSTM(RecurrentStack[tuple[Tensor, Tensor]]):
     """c' = σ(f) c + σ(i) tanh g, and h' = σ(o) tanh c'. Shapes are as in `RNN`, for a state (h, c).
 
     i, f, g and o are the four quarters of x W_ihᵀ + b_ih + h W_hhᵀ + b_hh.
@@ -251,7 +276,7 @@ class LSTM(_Layers):
     _cell = "lstm"
 
 
-class GRU(_Layers):
+class GRU(RecurrentStack[Tensor]):
     """h' = (1 - σ(z)) n + σ(z) h, with n = tanh(xₙ + σ(r) hₙ). Shapes are as in `RNN`.
 
     r and z are the first two thirds of (x W_ihᵀ + b_ih) + (h W_hhᵀ + b_hh), and xₙ and hₙ the last
@@ -284,7 +309,7 @@ class GRU(_Layers):
     _cell = "gru"
 
 
-class RNNCell(_Elman, _Cell):
+class RNNCell(_Elman, _Cell[Tensor]):
     """One step of `RNN`: x (batch, input_size) and h (batch, hidden_size), or zeros, give h'.
 
     Args:
@@ -310,13 +335,13 @@ class RNNCell(_Elman, _Cell):
         hidden_size: int,
         bias: bool = True,
         nonlinearity: str = "tanh",
-        dtype: Any = None,
+        dtype: DTypeLike | None = None,
     ) -> None:
         self.nonlinearity = nonlinearity
         super().__init__(input_size, hidden_size, bias, dtype)
 
 
-class LSTMCell(_Cell):
+class LSTMCell(_Cell[tuple[Tensor, Tensor]]):
     """One step of `LSTM`: x (batch, input_size) and (h, c), or zeros, give (h', c').
 
     Args:
@@ -339,7 +364,7 @@ class LSTMCell(_Cell):
     _cell = "lstm"
 
 
-class GRUCell(_Cell):
+class GRUCell(_Cell[Tensor]):
     """One step of `GRU`: x (batch, input_size) and h (batch, hidden_size), or zeros, give h'.
 
     Args:
@@ -361,7 +386,15 @@ class GRUCell(_Cell):
     _cell = "gru"
 
 
-BY_CELL: dict[str, Callable[..., Module]] = {"rnn": RNN, "lstm": LSTM, "gru": GRU}
+#: The layer that each value of a network's `cell=` argument stands for.
+BY_CELL: dict[str, Callable[..., RecurrentStack[State]]] = {"rnn": RNN, "lstm": LSTM, "gru": GRU}
+
+
+def check_cell(cell: str) -> str:
+    """Return the name if it is that of a recurrent layer."""
+    if cell not in BY_CELL:
+        raise ValueError(f"cell is one of {list(BY_CELL)}, not {cell!r}")
+    return cell
 
 
 class Recurrent(Module):
@@ -397,9 +430,7 @@ class Recurrent(Module):
         nonlinearity: str = "tanh",
         bias: bool = True,
     ) -> None:
-        if cell not in BY_CELL:
-            raise ValueError(f"cell is one of {list(BY_CELL)}, not {cell!r}")
-        if cell != "rnn" and nonlinearity != "tanh":
+        if check_cell(cell) != "rnn" and nonlinearity != "tanh":
             raise ValueError(f"only cell='rnn' has a choice of nonlinearity, not {cell!r}")
         self.input_size = check_size("input_size", input_size)
         self.hidden_size = check_size("hidden_size", hidden_size)
@@ -410,16 +441,17 @@ class Recurrent(Module):
         options = {} if nonlinearity == "tanh" else {"nonlinearity": nonlinearity}
         self.rnn = BY_CELL[cell](input_size, hidden_size, bias=bias, batch_first=True, **options)
 
-    def forward(self, x: Any, lengths: Any = None, carry: Carry | None = None) -> Tensor:
-        x = as_tensor(x, vars(self.rnn)["weight_ih_l0"].dtype)
+    def forward(
+        self, x: TensorLike, lengths: TensorLike | None = None, carry: Carry | None = None
+    ) -> Tensor:
+        x = as_tensor(x, self.rnn.weight_ih_l0.dtype)
         if x.ndim != 3:
             raise ValueError(
                 f"this Recurrent needs input of shape (batch, steps, {self.input_size}), not "
                 f"{x.shape}"
             )
         states, last = carry.run(self.rnn, x, lengths) if carry else self.rnn(x, None, lengths)
-        output: Tensor = states if self.return_sequences else state_parts(last)[0][-1]
-        return output
+        return states if self.return_sequences else top_hidden_state(last)
 
 
 class Carry:
@@ -439,7 +471,7 @@ class Carry:
     def __init__(self) -> None:
         self._states: dict[tuple[Module, int], list[Tensor]] = {}
 
-    def reset(self, when: Any = True) -> None:
+    def reset(self, when: bool | Tensor = True) -> None:
         """Set the states to zero, so that the next call starts new sequences.
 
         Args:
@@ -449,7 +481,9 @@ class Carry:
             for part in parts:
                 part.copy_(where(when, 0, part))
 
-    def run(self, layer: Module, x: Tensor, lengths: Any = None) -> Any:
+    def run(
+        self, layer: RecurrentStack[_State], x: Tensor, lengths: TensorLike | None = None
+    ) -> tuple[Tensor, _State]:
         """Call a batch-first recurrent layer from the state in which its last call ended.
 
         Args:
@@ -460,20 +494,23 @@ class Carry:
         Returns:
             What the layer returns: (outputs, last state).
         """
-        kept = self._states.get((layer, len(x)))
-        outputs, state = layer(x, kept and whole_state([part.clone() for part in kept]), lengths)
-        if kept is None:
-            self._states[layer, len(x)] = [part.detach().clone() for part in state_parts(state)]
-        for old, new in zip(kept or (), state_parts(state)):
-            old.copy_(new.detach())
+        key, first = (layer, len(x)), None
+        if (stored := self._states.get(key)) is not None:
+            first = tuple(part.clone() for part in stored) if len(stored) > 1 else stored[0].clone()
+        outputs, state = layer(x, first, lengths)
+        parts = _as_parts(state)
+        if stored is None:
+            self._states[key] = [part.detach().clone() for part in parts]
+        else:
+            for old, new in zip(stored, parts):
+                old.copy_(new.detach())  # in place, so that a replay sees it
         return outputs, state
 
 
-def state_parts(state: Any) -> tuple[Tensor, ...]:
-    """Return a recurrent layer's state as (h,), or an LSTM's as (h, c)."""
+def _as_parts(state: State) -> tuple[Tensor, ...]:
     return state if isinstance(state, tuple) else (state,)
 
 
-def whole_state(parts: list[Tensor]) -> Any:
-    """Undo `state_parts`."""
-    return tuple(parts) if len(parts) > 1 else parts[0]
+def top_hidden_state(state: State) -> Tensor:
+    """Return the last layer's h, of shape (batch, hidden_size)."""
+    return _as_parts(state)[0][-1]

@@ -1,13 +1,14 @@
 """Operations on all of a network's parameters at once."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterable
-from typing import Any
 
 from ..autograd import no_grad
-from ..autograd.gradients import as_tuple
+from ..autograd.functional import as_tuple
 from ..functions import concatenate, stack, where
-from ..kernels.dtypes import FLOAT64
+from ..kernels.dtypes import FLOAT64, TensorLike
 from ..kernels.lists import joint_norm
 from ..tensor import Tensor, as_tensor
 
@@ -41,9 +42,8 @@ def clip_grad_norm_(
     """
     if not max_norm >= 0:
         raise ValueError(f"max_norm cannot be {max_norm}")
-    gradients = [
-        p.grad for p in dict.fromkeys(as_tuple(parameters)) if p.grad is not None and p.size
-    ]
+    distinct = dict.fromkeys(as_tuple(parameters))
+    gradients = [p.grad for p in distinct if p.grad is not None and p.size]
     if not gradients:
         return Tensor(0.0)
     if norm_type == 2:
@@ -72,7 +72,7 @@ def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:
     return concatenate([p.flatten() for p in as_tuple(parameters)])
 
 
-def vector_to_parameters(vec: Any, parameters: Iterable[Tensor]) -> None:
+def vector_to_parameters(vec: TensorLike, parameters: Iterable[Tensor]) -> None:
     """Copy a vector into the parameters: the reverse of `parameters_to_vector`.
 
     Args:

@@ -1,7 +1,11 @@
-"""Optimizers whose update is one kernel, with all that changes between steps held in arrays."""
+"""FusedOptimizer, the base of the optimizers whose update is one kernel call for each group.
+
+All that changes between steps is held in arrays, settings included, so `jit` can replay a step.
+"""
+
+from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
 from typing import Any
 
 from ..autograd import enable_grad
@@ -12,29 +16,30 @@ from ..kernels.dispatch import ABSENT, check_writable, this_thread, tracing
 from ..kernels.dtypes import FLOAT64, INT64
 from ..kernels.layout import dense
 from ..tensor import Tensor
-from .optimizer import Group, Optimizer
+from .optimizer import Closure, Group, Optimizer, Params
 
 StateNames = tuple[str | None, str | None, str | None]
 _STEP = dense((), INT64)
 
 
 class FusedOptimizer(Optimizer):
-    """A subclass names its kernel's rule, and says which settings and state that rule reads."""
+    """A subclass names its kernel, and says which settings and state that kernel reads."""
 
-    _rule: str
+    _kernel: str
 
-    def _own_settings(self, group: Group) -> tuple[float, ...]:
+    def _kernel_settings(self, group: Group) -> tuple[float, ...]:
+        """Return what the kernel reads after lr, weight_decay and maximize."""
         raise NotImplementedError
 
     def _state_names(self, group: Group) -> StateNames:
         """Name the kernel's three state arrays, with None for any that is not in use."""
         raise NotImplementedError
 
-    def __init__(self, params: Any, **defaults: Any) -> None:
+    def __init__(self, params: Params, **defaults: object) -> None:
         self._settings: list[Tensor] = []  # for each group, as the kernel reads them
-        self._rows: list[list[float]] = []  # the values now in those tensors
-        self._names: tuple[StateNames, ...] = ()
-        self._seen: list[Group] | None = None  # the groups that all these were made from
+        self._setting_values: list[list[float]] = []  # the values now in those tensors
+        self._names: tuple[StateNames, ...] = ()  # for each group; jit guards its identity
+        self._groups_snapshot: list[Group] | None = None  # what all these were made from
         super().__init__(params, defaults)
 
     @property
@@ -52,40 +57,48 @@ class FusedOptimizer(Optimizer):
     def _refresh(self) -> None:
         """Copy any changed settings into their arrays."""
         try:
-            if self.param_groups == self._seen:
+            if self.param_groups == self._groups_snapshot:
                 return
         except ValueError:  # it compared two different parameters
             pass
         tracer = this_thread.tracer
-        # A setting may be a tensor. Replay itself refreshes an existing optimizer's settings.
-        is_older = tracer is not None and self._settings
-        with tracing(None) if is_older else contextlib.nullcontext():
+        # Reading a setting that is a tensor is not recorded, as each replay calls this again. That
+        # does not hold for an optimizer that is made inside the recording.
+        is_untraced = tracer is not None and self._settings
+        with tracing(None) if is_untraced else contextlib.nullcontext():
             for group in self.param_groups:
                 self._check(group)
             rows = [
-                [*map(float, (g["lr"], g["weight_decay"], g["maximize"], *self._own_settings(g)))]
+                [
+                    *map(
+                        float,
+                        (g["lr"], g["weight_decay"], g["maximize"], *self._kernel_settings(g)),
+                    )
+                ]
                 for g in self.param_groups
             ]
         for index, row in enumerate(rows):
             if index == len(self._settings):
                 self._settings.append(Tensor(row, dtype=FLOAT64))
-            elif row != self._rows[index]:
+            elif row != self._setting_values[index]:
                 self._settings[index].copy_(row)
                 if tracer:
                     tracer.on_new_settings(self)
         tensors = (x for g in self.param_groups for x in g.values() if isinstance(x, Tensor))
         if tracer and any(tracer.has_written(x._array.storage) for x in tensors):
             tracer.on_new_settings(self)  # even if by chance to the same value
-        self._rows[: len(rows)] = rows
+        self._setting_values[: len(rows)] = rows
         names = tuple(map(self._state_names, self.param_groups))
         self._names = self._names if names == self._names else names
-        # A copy would not show a change made inside a list or an array.
-        fixed = all(
+        # A shallow copy would not show a change made inside a list or an array.
+        are_immutable = all(
             isinstance(g[k], int | float | tuple) for g in self.param_groups for k in self.defaults
         )
-        self._seen = [dict(group) for group in self.param_groups] if fixed else None
+        self._groups_snapshot = (
+            [dict(group) for group in self.param_groups] if are_immutable else None
+        )
 
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+    def step(self, closure: Closure | None = None) -> Any:
         loss = None if closure is None else enable_grad()(closure)()
         if this_thread.tracer is not None:
             this_thread.tracer.on_step(self)
@@ -94,7 +107,7 @@ class FusedOptimizer(Optimizer):
         # All was checked above, so a step is never half taken.
         for (written, gradients), settings in zip(updates, self._settings):
             if gradients:
-                kernels.update(self._rule, written, gradients, settings._array)
+                kernels.update(self._kernel, written, gradients, settings._array)
         return loss
 
     def _operands(self, group: Group, state_names: StateNames) -> tuple[list[Array], list[Array]]:
@@ -105,7 +118,7 @@ class FusedOptimizer(Optimizer):
                 continue
             weight, gradient, state = p._array, p._grad._array, self.state[p]
             if gradient.layout is not weight.layout or not weight.storage.writable:
-                _check_fit(p, p._grad)
+                _check_updatable(p, p._grad)
             gradients.append(gradient)
             written.append(weight)
             for name in names:
@@ -113,16 +126,13 @@ class FusedOptimizer(Optimizer):
                     written.append(ABSENT)
                     continue
                 value, layout = state.get(name), _STEP if name == "step" else gradient.layout
-                if (
-                    value is None
-                    or value.__class__ is not Tensor
-                    or value._array.layout is not layout
-                ):
-                    value = state[name] = self._restored(p, name, value)
+                if type(value) is not Tensor or value._array.layout is not layout:
+                    value = state[name] = self._restore_state(p, name, value)
                 written.append(value._array)
         return written, gradients
 
-    def _restored(self, p: Tensor, name: str, value: Any) -> Tensor:
+    def _restore_state(self, p: Tensor, name: str, value: object) -> Tensor:
+        """Return a state in the layout that the kernel needs. None gives zeros."""
         like = zeros((), dtype=INT64) if name == "step" else zeros_like(p)
         if value is not None:
             if (shape := like._operand(value).shape) != like.shape:
@@ -133,7 +143,7 @@ class FusedOptimizer(Optimizer):
         return like
 
 
-def _check_fit(p: Tensor, grad: Tensor) -> None:
+def _check_updatable(p: Tensor, grad: Tensor) -> None:
     if (p.shape, p.dtype) != (grad.shape, grad.dtype):
         raise ValueError(
             f"a parameter is {p.dtype} of shape {p.shape}, but its gradient is {grad.dtype} of "

@@ -1,12 +1,12 @@
 """SGD, Adam, AdamW and RMSprop. In each, g is the gradient plus weight_decay · w."""
 
+from __future__ import annotations
+
 import math
-from collections.abc import Iterable, Mapping
-from typing import Any
 
 from ..tensor import Tensor
 from .fused import FusedOptimizer, StateNames
-from .optimizer import Group
+from .optimizer import Group, Params
 
 
 def _check_range(group: Group, *names: str, below: float = math.inf) -> None:
@@ -39,11 +39,11 @@ class SGD(FusedOptimizer):
         [0.5, -1.0]
     """
 
-    _rule = "sgd"
+    _kernel = "sgd"
 
     def __init__(
         self,
-        params: Iterable[Any],
+        params: Params,
         lr: float = 1e-3,
         momentum: float = 0,
         dampening: float = 0,
@@ -62,12 +62,12 @@ class SGD(FusedOptimizer):
         if group["nesterov"] and (not group["momentum"] or group["dampening"]):
             raise ValueError("nesterov needs a momentum above 0, and no dampening")
 
-    def _restored(self, p: Tensor, name: str, value: Any) -> Tensor:
+    def _restore_state(self, p: Tensor, name: str, value: object) -> Tensor:
         if name == "step" and value is None:  # PyTorch's state has a velocity but no count
             value = int("momentum_buffer" in self.state[p])
-        return super()._restored(p, name, value)
+        return super()._restore_state(p, name, value)
 
-    def _own_settings(self, group: Group) -> tuple[float, ...]:
+    def _kernel_settings(self, group: Group) -> tuple[float, ...]:
         return group["momentum"], group["dampening"], group["nesterov"]
 
     def _state_names(self, group: Group) -> StateNames:
@@ -99,11 +99,11 @@ class Adam(FusedOptimizer):
         array([ 0.9, -1.9], dtype=float32)
     """
 
-    _rule = "adam"
+    _kernel = "adam"
 
     def __init__(
         self,
-        params: Iterable[Any],
+        params: Params,
         lr: float = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
@@ -124,10 +124,10 @@ class Adam(FusedOptimizer):
         _check_range(group, "lr", "eps", "weight_decay")
         _check_range(group, "betas", below=1)
 
-    def _own_settings(self, group: Group) -> tuple[float, ...]:
+    def _kernel_settings(self, group: Group) -> tuple[float, ...]:
         return *group["betas"], group["eps"], group["amsgrad"], group["decoupled_weight_decay"]
 
-    def _completed(self, group: Mapping[str, Any]) -> Mapping[str, Any]:
+    def _fill_in_saved_group(self, group: Group) -> Group:
         is_decoupled = isinstance(self, AdamW) or group.get("decoupled_weight_decay", False)
         return {**group, "decoupled_weight_decay": is_decoupled}  # as PyTorch does
 
@@ -158,7 +158,7 @@ class AdamW(Adam):
 
     def __init__(
         self,
-        params: Iterable[Any],
+        params: Params,
         lr: float = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
@@ -197,11 +197,11 @@ class RMSprop(FusedOptimizer):
         array([ 0.9, -1.9], dtype=float32)
     """
 
-    _rule = "rmsprop"
+    _kernel = "rmsprop"
 
     def __init__(
         self,
-        params: Iterable[Any],
+        params: Params,
         lr: float = 1e-2,
         alpha: float = 0.99,
         eps: float = 1e-8,
@@ -220,7 +220,7 @@ class RMSprop(FusedOptimizer):
         _check_range(group, "lr", "eps", "weight_decay", "momentum")
         _check_range(group, "alpha", below=1)
 
-    def _own_settings(self, group: Group) -> tuple[float, ...]:
+    def _kernel_settings(self, group: Group) -> tuple[float, ...]:
         return group["alpha"], group["eps"], group["momentum"], group["centered"]
 
     def _state_names(self, group: Group) -> StateNames:

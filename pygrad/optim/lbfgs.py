@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from ..autograd import enable_grad, no_grad
@@ -13,9 +13,9 @@ from ..kernels.elementwise import contiguous
 from ..kernels.lists import pack, unpack
 from ..ops.elementwise import add_product
 from ..tensor import Tensor, as_tensor
-from .optimizer import Group, Optimizer
+from .optimizer import Closure, Group, Optimizer, ParameterState, Params
 
-LEAST_CURVATURE = 1e-10  # s·y of a pair worth keeping, against ‖s‖ ‖y‖
+MIN_CURVATURE = 1e-10  # a pair (s, y) is kept only if s·y is over this times ‖s‖ ‖y‖
 
 
 class LBFGS(Optimizer):
@@ -53,7 +53,7 @@ class LBFGS(Optimizer):
 
     def __init__(
         self,
-        params: Iterable[Any],
+        params: Params,
         lr: float = 1,
         max_iter: int = 20,
         max_eval: int | None = None,
@@ -73,7 +73,7 @@ class LBFGS(Optimizer):
         }
         super().__init__(params, defaults)
 
-    def add_param_group(self, group: Any) -> None:
+    def add_param_group(self, group: Mapping[str, object]) -> None:
         if self.param_groups:
             raise ValueError("LBFGS takes one group of parameters, which it treats as one vector")
         super().add_param_group(group)
@@ -83,17 +83,17 @@ class LBFGS(Optimizer):
             raise ValueError(
                 f"line_search_fn is None or 'strong_wolfe', not {group['line_search_fn']!r}"
             )
-        for name in ("lr", "max_iter", "max_eval", "history_size"):
-            if not group[name] >= (least := int(name != "lr")):
+        for name, least in {"lr": 0, "max_iter": 1, "max_eval": 1, "history_size": 1}.items():
+            if not group[name] >= least:
                 raise ValueError(f"{name} must be at least {least}, not {group[name]}")
 
-    def _restored(self, p: Tensor, name: str, value: Any) -> Any:
+    def _restore_state(self, p: Tensor, name: str, value: Any) -> object:
         if name == "pairs":
             return [tuple(map(Tensor, pair)) for pair in value]
-        return super()._restored(p, name, value)
+        return super()._restore_state(p, name, value)
 
     @no_grad()
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+    def step(self, closure: Closure | None = None) -> Any:
         """Iterate until the gradient or the change is small, and return the first loss.
 
         Args:
@@ -105,52 +105,45 @@ class LBFGS(Optimizer):
         (group,) = self.param_groups
         self._check(group)
         state = self.state[group["params"][0]]
-        _forget_other_parameters(state, group["params"])
-        problem = _Problem(group["params"], closure)
-        x, (first_loss, g) = problem.position(), problem.evaluate()
-        loss, least = float(first_loss), group["tolerance_change"]
+        _reset_if_frozen_changed(state, group["params"])
+        objective = _Objective(group["params"], closure)
+        x, (first_loss, g) = objective.position(), objective.evaluate()
+        loss, tolerance = float(first_loss), group["tolerance_change"]
         try:
             for iteration in range(1, group["max_iter"] + 1):
-                if _greatest(g) <= group["tolerance_grad"]:
+                if _max_abs(g) <= group["tolerance_grad"]:
                     break
                 has_history = "move" in state or "pairs" in state
                 direction = _direction(state, g, group["history_size"])
                 state["n_iter"] = state.get("n_iter", 0) + 1
                 start = Trial(0, loss, float(g @ direction), g)
-                if not start.slope < -least:
+                if not start.slope < -tolerance:
                     break
                 step = float(group["lr"])
                 if not has_history:  # there is no scale to go by yet
                     step *= min(1, 1 / float(abs(g).sum()))
-                attempt, largest = problem.along(x, direction), _greatest(direction)
+                try_step, largest = objective.along(x, direction), _max_abs(direction)
                 if group["line_search_fn"]:
-                    found = strong_wolfe(attempt, start, step, least / largest)
+                    found = strong_wolfe(try_step, start, step, tolerance / largest)
                 elif iteration < group["max_iter"]:
-                    found = attempt(step)
+                    found = try_step(step)
                 else:  # the next call evaluates it
                     found = start._replace(step=step)
                 state["move"], state["gradient"] = direction * found.step, g
-                x, g, change, loss = (
-                    x + state["move"],
-                    found.gradient,
-                    found.loss - loss,
-                    found.loss,
-                )
-                if (
-                    problem.evaluations >= group["max_eval"]
-                    or min(largest * found.step, abs(change)) <= least
-                ):
+                change = min(largest * found.step, abs(found.loss - loss))
+                x, g, loss = x + state["move"], found.gradient, found.loss
+                if objective.evaluations >= group["max_eval"] or change <= tolerance:
                     break
         finally:
-            problem.move_to(x)  # do not leave the weights at a line search's trial point
-            state["func_evals"] = state.get("func_evals", 0) + problem.evaluations
+            objective.move_to(x)  # do not leave the weights at a line search's trial point
+            state["func_evals"] = state.get("func_evals", 0) + objective.evaluations
         return first_loss
 
 
-class _Problem:
+class _Objective:
     """The parameters as one float64 vector, and the loss as a function of it."""
 
-    def __init__(self, parameters: list[Tensor], closure: Callable[[], Any]) -> None:
+    def __init__(self, parameters: list[Tensor], closure: Closure) -> None:
         self._parameters = [p for p in parameters if p.requires_grad] or parameters
         self._closure = enable_grad()(closure)
         self.evaluations = 0
@@ -161,24 +154,23 @@ class _Problem:
     def move_to(self, x: Tensor) -> None:
         unpack(x._array, [p._array for p in self._parameters])
 
-    def evaluate(self) -> tuple[Any, Tensor]:
+    def evaluate(self) -> tuple[Tensor | float, Tensor]:
         self.evaluations += 1
         if (loss := self._closure()) is None:
             raise TypeError("the closure of LBFGS.step must return the loss")
-        return loss, _flat(
-            [zeros_like(p) if p._grad is None else p._grad for p in self._parameters]
-        )
+        gradients = [zeros_like(p) if p._grad is None else p._grad for p in self._parameters]
+        return loss, _flat(gradients)
 
     def along(self, x: Tensor, direction: Tensor) -> Callable[[float], Trial]:
-        def attempt(step: float) -> Trial:
+        def try_step(step: float) -> Trial:
             self.move_to(x + direction * step)
             loss, g = self.evaluate()
             return Trial(step, float(loss), float(g @ direction), g)
 
-        return attempt
+        return try_step
 
 
-def _forget_other_parameters(state: dict[str, Any], parameters: list[Tensor]) -> None:
+def _reset_if_frozen_changed(state: ParameterState, parameters: list[Tensor]) -> None:
     """Drop a history that was made while other parameters were frozen."""
     trained = [p.requires_grad for p in parameters]
     if state.get("trained", trained) != trained:
@@ -191,17 +183,17 @@ def _flat(tensors: list[Tensor]) -> Tensor:
     return Tensor._wrap(pack([contiguous(x._array, FLOAT64) for x in tensors]))
 
 
-def _greatest(x: Tensor) -> float:
+def _max_abs(x: Tensor) -> float:
     return float(abs(x).max())
 
 
-def _direction(state: dict[str, Any], g: Tensor, size: int) -> Tensor:
+def _direction(state: ParameterState, g: Tensor, size: int) -> Tensor:
     """Add the last move to the history, and return -H g by the two-loop recursion."""
     pairs = state.get("pairs", [])
     if "move" in state:
         s, y = state.pop("move"), g - state.pop("gradient")
         curvature, y_squared = float(s @ y), float(y @ y)
-        if curvature > LEAST_CURVATURE * (float(s @ s) * y_squared) ** 0.5:
+        if curvature > MIN_CURVATURE * (float(s @ s) * y_squared) ** 0.5:
             pairs = state["pairs"] = [*pairs, (s, y, as_tensor(-1 / curvature, FLOAT64))][-size:]
             state["scale"] = curvature / y_squared
     direction, alphas = -g, []
@@ -214,8 +206,10 @@ def _direction(state: dict[str, Any], g: Tensor, size: int) -> Tensor:
     return direction
 
 
-ENOUGH_DECREASE = 1e-4
-FLAT_ENOUGH = 0.9
+# The line search, for the strong Wolfe conditions (Nocedal and Wright, section 3.5).
+
+SUFFICIENT_DECREASE = 1e-4  # c₁
+CURVATURE_CONDITION = 0.9  # c₂
 MAX_TRIALS = 25
 
 
@@ -225,24 +219,24 @@ class Trial(NamedTuple):
     step: float
     loss: float
     slope: float
-    gradient: Any
+    gradient: Tensor
 
 
 def strong_wolfe(
-    attempt: Callable[[float], Trial], start: Trial, step: float, least: float
+    try_step: Callable[[float], Trial], start: Trial, step: float, min_width: float
 ) -> Trial:
-    """Return a good trial, or else the lowest one found, which may be the start.
+    """Return a trial that meets the conditions, or else the lowest one, which may be the start.
 
-    Steps grow until they bracket a good one. The bracket then shrinks, down to a width of `least`.
+    Steps grow until they bracket a good one. The bracket then shrinks, down to `min_width`.
     """
     low, high = start, None
     for _ in range(MAX_TRIALS):
-        trial = attempt(step)
-        ceiling = start.loss + ENOUGH_DECREASE * step * start.slope
+        trial = try_step(step)
+        ceiling = start.loss + SUFFICIENT_DECREASE * step * start.slope
         is_lower = trial.loss <= ceiling and (low is start or trial.loss < low.loss)
         if not (is_lower and math.isfinite(trial.loss + trial.slope)):
             high = trial
-        elif abs(trial.slope) <= -FLAT_ENOUGH * start.slope:
+        elif abs(trial.slope) <= -CURVATURE_CONDITION * start.slope:
             return trial
         else:
             if trial.slope * (1 if high is None else high.step - low.step) >= 0:
@@ -252,7 +246,7 @@ def strong_wolfe(
             step = _cubic_minimum(previous, low, 1.1 * step, 10 * step)
             continue
         near, far = sorted((low.step, high.step))
-        if far - near <= least:
+        if far - near <= min_width:
             break
         step = _cubic_minimum(low, high, near + (far - near) / 10, far - (far - near) / 10)
     return low
@@ -260,9 +254,9 @@ def strong_wolfe(
 
 def _cubic_minimum(a: Trial, b: Trial, lowest: float, highest: float) -> float:
     """Return where the cubic through two trials is least, within bounds; else their middle."""
-    bend = a.slope + b.slope - 3 * (a.loss - b.loss) / (a.step - b.step)
-    square = bend * bend - a.slope * b.slope
-    root = math.copysign(math.sqrt(square), b.step - a.step) if square >= 0 else math.nan
-    divisor = b.slope - a.slope + 2 * root
-    step = b.step - (b.step - a.step) * (b.slope + root - bend) / divisor if divisor else math.nan
+    d1 = a.slope + b.slope - 3 * (a.loss - b.loss) / (a.step - b.step)
+    square = d1 * d1 - a.slope * b.slope
+    d2 = math.copysign(math.sqrt(square), b.step - a.step) if square >= 0 else math.nan
+    divisor = b.slope - a.slope + 2 * d2
+    step = b.step - (b.step - a.step) * (b.slope + d2 - d1) / divisor if divisor else math.nan
     return min(max(step, lowest), highest) if math.isfinite(step) else (lowest + highest) / 2

@@ -1,12 +1,14 @@
 """Learning-rate schedules. Call `step()` after each epoch, or give one to `Model.compile`."""
 
+from __future__ import annotations
+
 import copy
 import functools
 import inspect
 import math
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, SupportsFloat, TypeVar
 
 from ..kernels.dispatch import this_thread
 from .optimizer import Optimizer
@@ -14,7 +16,10 @@ from .optimizer import Optimizer
 __all__ = ["CosineAnnealingLR", "ExponentialLR", "LRScheduler", "ReduceLROnPlateau", "StepLR"]
 
 
-def _check(name: str, value: float, low: float, high: float = math.inf) -> Any:
+_Number = TypeVar("_Number", int, float)
+
+
+def _check_range(name: str, value: _Number, low: float, high: float = math.inf) -> _Number:
     if not low <= value < high:
         raise ValueError(f"{name} must be at least {low} and below {high}, not {value}")
     return value
@@ -29,11 +34,11 @@ def best_mode(metric: str, otherwise: str = "min") -> str:
     return "max" if is_score else otherwise
 
 
-def _replayed(method: Callable[..., Any]) -> Callable[..., Any]:
+def _replayable(method: Callable[..., object]) -> Callable[..., Any]:
     """Wrap a schedule's `step` so that `jit` records the call, and repeats it in each replay."""
 
     @functools.wraps(method)
-    def step(self: "LRScheduler", *args: object, **kwargs: object) -> object:
+    def step(self: LRScheduler, *args: object, **kwargs: object) -> object:
         if (tracer := this_thread.tracer) is None:
             return method(self, *args, **kwargs)
         return tracer.run_schedule(self, method, args, kwargs)
@@ -66,7 +71,8 @@ class LRScheduler:
         [0.5]
     """
 
-    _is_waiting = False  # for an attribute that its first step needs
+    #: True while the first step needs an attribute that a subclass's `__init__` has yet to set.
+    _is_waiting = False
 
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
         if not isinstance(optimizer, Optimizer):
@@ -78,16 +84,16 @@ class LRScheduler:
         self.optimizer = optimizer
         self.base_lrs = self._initial_rates()
         self.last_epoch = last_epoch
-        self._start()
+        self._try_first_step()
 
-    def __init_subclass__(cls, **options: Any) -> None:
+    def __init_subclass__(cls, **options: object) -> None:
         super().__init_subclass__(**options)
-        cls.step = _replayed(cls.step)  # type: ignore[method-assign]
+        cls.step = _replayable(cls.step)  # type: ignore[method-assign]
 
     def _initial_rates(self) -> list[float]:
         return [g.setdefault("initial_lr", float(g["lr"])) for g in self.optimizer.param_groups]
 
-    def _start(self) -> None:
+    def _try_first_step(self) -> None:
         """Take the first step. If it reads an attribute that is not set yet, retry once one is."""
         vars(self).pop("_is_waiting", None)
         before = dict(vars(self))
@@ -106,7 +112,7 @@ class LRScheduler:
     def __setattr__(self, name: str, value: object) -> None:
         super().__setattr__(name, value)
         if self._is_waiting:
-            self._start()
+            self._try_first_step()
 
     def get_lr(self) -> list[float]:
         """Return the next learning rate of each parameter group."""
@@ -116,7 +122,7 @@ class LRScheduler:
         """Return the learning rates in force."""
         return [float(group["lr"]) for group in self.optimizer.param_groups]
 
-    @_replayed
+    @_replayable
     def step(self) -> None:
         """Move on by one epoch."""
         if len(self.base_lrs) < len(self.optimizer.param_groups):  # a group has been added
@@ -136,7 +142,7 @@ class LRScheduler:
             {k: v for k, v in vars(self).items() if k != "optimizer" and not callable(v)}
         )
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: Mapping[str, object]) -> None:
         """Restore what `state_dict` returned.
 
         Args:
@@ -166,8 +172,8 @@ class StepLR(LRScheduler):
     """
 
     def __init__(self, optimizer: Optimizer, step_size: int, gamma: float = 0.1) -> None:
-        self.step_size = _check("step_size", step_size, 1)
-        self.gamma = _check("gamma", gamma, 0)
+        self.step_size = _check_range("step_size", step_size, 1)
+        self.gamma = _check_range("gamma", gamma, 0)
         super().__init__(optimizer)
 
     def get_lr(self) -> list[float]:
@@ -217,20 +223,22 @@ class CosineAnnealingLR(LRScheduler):
     """
 
     def __init__(self, optimizer: Optimizer, T_max: int, eta_min: float = 0.0) -> None:
-        self.T_max = _check("T_max", T_max, 1)
-        self.eta_min = _check("eta_min", eta_min, 0)
+        self.T_max = _check_range("T_max", T_max, 1)
+        self.eta_min = _check_range("eta_min", eta_min, 0)
         super().__init__(optimizer)
 
     def get_lr(self) -> list[float]:
-        before, fraction = self._share(self.last_epoch - 1), self._share(self.last_epoch)
+        before, fraction = self._cosine(self.last_epoch - 1), self._cosine(self.last_epoch)
         rates, floor = self.get_last_lr(), self.eta_min
         if self.last_epoch == 0:
             return rates
-        if (self.last_epoch - 1) % (2 * self.T_max) == self.T_max:  # no factor leads up from 0
+        if (self.last_epoch - 1) % (
+            2 * self.T_max
+        ) == self.T_max:  # at the lowest rate: `before` is 0
             return [lr + (first - floor) * fraction for lr, first in zip(rates, self.base_lrs)]
         return [floor + (lr - floor) * fraction / before for lr in rates]
 
-    def _share(self, epoch: int) -> float:
+    def _cosine(self, epoch: int) -> float:
         return (1 + math.cos(math.pi * epoch / self.T_max)) / 2
 
 
@@ -288,8 +296,8 @@ class ReduceLROnPlateau(LRScheduler):
         if isinstance(min_lr, list | tuple) and len(min_lr) != groups:
             raise ValueError(f"{groups} parameter groups need {groups} min_lr, not {len(min_lr)}")
         self.mode, self.threshold_mode, self.monitor = mode, threshold_mode, monitor
-        self.factor = _check("factor", factor, 0, 1)
-        self.patience = _check("patience", patience, 0)
+        self.factor = _check_range("factor", factor, 0, 1)
+        self.patience = _check_range("patience", patience, 0)
         self.threshold, self.cooldown, self.min_lr, self.eps = threshold, cooldown, min_lr, eps
         self.best = math.inf if mode == "min" else -math.inf
         self.num_bad_epochs = self.cooldown_counter = 0
@@ -297,20 +305,19 @@ class ReduceLROnPlateau(LRScheduler):
     def _improves(self, value: float) -> bool:
         sign = -1 if self.mode == "min" else 1
         margin = sign * self.threshold
-        bar = self.best * (1 + margin) if self.threshold_mode == "rel" else self.best + margin
-        return sign * value > sign * bar
+        to_beat = self.best * (1 + margin) if self.threshold_mode == "rel" else self.best + margin
+        return sign * value > sign * to_beat
 
     def get_lr(self) -> list[float]:
         rates = self.get_last_lr()
         if self.num_bad_epochs <= self.patience:
             return rates
-        floors = (
-            self.min_lr if isinstance(self.min_lr, list | tuple) else [self.min_lr] * len(rates)
-        )
+        min_lr = self.min_lr
+        floors = min_lr if isinstance(min_lr, list | tuple) else [min_lr] * len(rates)
         lowered = [max(lr * self.factor, floor) for lr, floor in zip(rates, floors)]
         return [new if old - new > self.eps else old for old, new in zip(rates, lowered)]
 
-    def step(self, metrics: Any) -> None:
+    def step(self, metrics: SupportsFloat) -> None:
         """Record one epoch's metric, and lower the rates if patience has run out.
 
         Args:

@@ -6,14 +6,22 @@ import copy
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..autograd.gradients import as_tuple
+from ..autograd.functional import as_tuple
+from ..kernels.dtypes import NDArray
 from ..tensor import Tensor
 
-Group = dict[str, Any]
+#: A parameter group: "params", and the settings that apply to them.
+Group: TypeAlias = dict[str, Any]
+#: What an optimizer remembers about one parameter.
+ParameterState: TypeAlias = dict[str, Any]
+#: The tensors to train, or groups of them.
+Params: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, object]]
+#: Computes the loss, calls `backward` on it, and returns it.
+Closure: TypeAlias = Callable[[], Any]
 
 
 class Optimizer:
@@ -46,15 +54,15 @@ class Optimizer:
     #: Whether `step` must be given a closure, as it evaluates the loss several times.
     needs_closure = False
 
-    def __init__(self, params: Iterable[Any], defaults: Group) -> None:
+    def __init__(self, params: Params, defaults: Group) -> None:
         if isinstance(params, Tensor) or not isinstance(params, Iterable) or callable(params):
             raise TypeError(
                 f"pass a list of tensors or module.parameters(), not a {type(params).__name__}"
             )
         self.defaults = defaults
         self.param_groups: list[Group] = []
-        self.state: dict[Tensor, dict[str, Any]] = defaultdict(dict)
-        items = _in_order(params)
+        self.state: dict[Tensor, ParameterState] = defaultdict(dict)
+        items = _as_list(params)
         if not items:
             raise ValueError("the optimizer got no parameters")
         for group in items if isinstance(items[0], Mapping) else [{"params": items}]:
@@ -67,7 +75,7 @@ class Optimizer:
             group: A dict with "params", a list of tensors that are in no other group, and any
                 settings that differ from the defaults.
         """
-        params = _in_order(group["params"])
+        params = _as_list(group["params"])
         known = {p for other in self.param_groups for p in other["params"]}
         for index, p in enumerate(params):
             if not isinstance(p, Tensor) or p.dtype.kind != "f":
@@ -86,7 +94,7 @@ class Optimizer:
     def _check(self, group: Group) -> None:
         """Raise if a group's settings are out of range."""
 
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+    def step(self, closure: Closure | None = None) -> Any:
         """Update each parameter that has a gradient.
 
         Args:
@@ -109,6 +117,7 @@ class Optimizer:
                 p._clear_grad(set_to_none)
 
     def _numbered(self) -> dict[Tensor, int]:
+        """Return the number under which each parameter is saved."""
         params = (p for group in self.param_groups for p in group["params"])
         return {p: number for number, p in enumerate(params)}
 
@@ -116,9 +125,10 @@ class Optimizer:
         """Return copies of the state, as NumPy arrays, and of the settings, in PyTorch's layout."""
         numbers = self._numbered()
 
-        def saved(value: Any) -> Any:
-            is_tensor = isinstance(value, Tensor)
-            return value.numpy().view(StateArray) if is_tensor else copy.deepcopy(value)
+        def saved(value: object) -> object:
+            if isinstance(value, Tensor):
+                return value.numpy().view(StateArray)
+            return copy.deepcopy(value)
 
         return {
             "state": {
@@ -150,14 +160,13 @@ class Optimizer:
             >>> new.param_groups[0]["lr"]
             0.5
         """
-        ours, theirs = (
-            [len(g["params"]) for g in gs] for gs in (self.param_groups, saved["param_groups"])
-        )
+        ours = [len(group["params"]) for group in self.param_groups]
+        theirs = [len(group["params"]) for group in saved["param_groups"]]
         if ours != theirs:
             raise ValueError(f"the saved groups have {theirs} parameters, but these have {ours}")
         groups, states = [], {}
         for group, given in zip(self.param_groups, saved["param_groups"]):
-            given = self._completed(given)
+            given = self._fill_in_saved_group(given)
             if missing := [name for name in self.defaults if name not in given]:
                 raise ValueError(
                     f"the saved state lacks {missing}: is it from a {type(self).__name__}?"
@@ -166,32 +175,37 @@ class Optimizer:
             self._check(groups[-1])
             for p, number in zip(group["params"], given["params"]):
                 state = saved["state"].get(number, {})
-                states[p] = {name: self._restored(p, name, value) for name, value in state.items()}
+                states[p] = {
+                    name: self._restore_state(p, name, value) for name, value in state.items()
+                }
         for group, loaded in zip(self.param_groups, groups):
             group.update(loaded)
         self.state = defaultdict(dict, states)
 
-    def _completed(self, group: Mapping[str, Any]) -> Mapping[str, Any]:
+    def _fill_in_saved_group(self, group: Group) -> Group:
         """Return a saved group with any settings that it may leave out."""
         return group
 
-    def _restored(self, p: Tensor, name: str, value: Any) -> Any:
+    def _restore_state(self, p: Tensor, name: str, value: object) -> object:
+        """Return the optimizer's own copy of one entry of a parameter's saved state."""
         return Tensor(value) if isinstance(value, Tensor | np.ndarray) else copy.deepcopy(value)
 
 
-def _in_order(params: Any) -> list[Any]:
+def _as_list(params: Params) -> list[Any]:
     if isinstance(params, set | frozenset):
         raise TypeError("parameters need a fixed order, for saved state to match them; pass a list")
     return list(as_tuple(params))
 
 
 class _Scalar:
+    """The one item of a StateArray that has no axes."""
+
     def __init__(self, array: StateArray) -> None:
         self.values = np.array(array)
 
 
-class StateArray(np.ndarray[Any, Any]):
-    """A NumPy array, made by `values.view(StateArray)`.
+class StateArray(NDArray):
+    """An array of a state dict, which PyTorch can load. Make one by `values.view(StateArray)`.
 
     PyTorch's `load_state_dict` rebuilds anything that it can iterate as type(value)(items). A plain
     array fails at that, and this one becomes the tensor that PyTorch needs.

@@ -14,7 +14,7 @@ from sklearn.utils import check_random_state
 from .. import nn, optim
 from ..callbacks import Callback
 from ..kernels.dtypes import NDArray
-from ..ops.rows import chain
+from ..ops.table import masked_product
 from ..tensor import Tensor
 from . import shared
 from .network import model_of
@@ -25,7 +25,7 @@ LEAST_ADAPTIVE_RATE = 1e-6
 
 def poisson_deviance(log_mean: Tensor, y: Tensor) -> Any:
     """Return Σ y ln(y / mean) - y + mean for each row."""
-    return (chain(y, y.log() - log_mean) - y + log_mean.exp()).sum(-1)
+    return (masked_product(y, y.log() - log_mean) - y + log_mean.exp()).sum(-1)
 
 
 def _initialize(mlp: Any, X: Any, outputs: int, random: Any) -> None:

@@ -1,37 +1,44 @@
 """Convolution and pooling, on (batch, channels, ...) or on one (channels, ...)."""
 
+from __future__ import annotations
+
 import functools
 import math
 import operator
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from ...creation import arange
 from ...kernels.convolution import Convolution, Sliding
-from ...kernels.dtypes import FLOAT64, INT64, floating
+from ...kernels.dtypes import FLOAT64, INT64, NDArray, TensorLike, floating
 from ...kernels.layout import Shape, look_up
-from ...ops import sliding as ops
+from ...ops import layer_ops as ops
 from ...tensor import Tensor, as_tensor
 from .layers import as_floats
 
+#: One number for all the axes, or one for each.
+Sizes: TypeAlias = int | Sequence[int]
+
 MAX_PLANE = 1 << 32  # values in a padded image; keeps the kernels' offsets far from overflow
-MAX_TAPS = 1 << 24  # elements in a window; float32 holds each index up to this exactly
+MAX_WINDOW = 1 << 24  # elements in a window; float32 holds each index up to this exactly
 
 
-def per_axis(name: str, value: Any, axes: int, least: int = 1) -> Shape:
+def per_axis(name: str, value: object, axes: int, minimum: int = 1) -> Shape:
     """Return one whole number for each axis, given a single number or a sequence."""
     values = tuple(value) if isinstance(value, tuple | list) else (value,)
-    if len(values) not in (1, axes) or not all(
-        hasattr(n, "__index__") and n >= least for n in values
-    ):
+    are_valid = all(hasattr(n, "__index__") and n >= minimum for n in values)
+    if len(values) not in (1, axes) or not are_valid:
         raise ValueError(
-            f"{name} must be one or {axes} whole numbers of at least {least}, not {value!r}"
+            f"{name} must be one or {axes} whole numbers of at least {minimum}, not {value!r}"
         )
     return tuple(map(operator.index, values)) * (axes // len(values))
 
 
-def padding_pairs(padding: Any, window: Shape, stride: Shape, dilation: Shape) -> tuple[Shape, ...]:
+def padding_pairs(
+    padding: Sizes | str, window: Shape, stride: Shape, dilation: Shape
+) -> tuple[Shape, ...]:
     """Return the padding (before, after) each axis. An odd "same" total puts more after."""
     if not isinstance(padding, str):
         return tuple((n, n) for n in per_axis("padding", padding, len(window), 0))
@@ -39,12 +46,12 @@ def padding_pairs(padding: Any, window: Shape, stride: Shape, dilation: Shape) -
         raise ValueError(
             f"padding is numbers, 'valid', or at a stride of 1, 'same'; not {padding!r} at {stride}"
         )
-    totals = [(size - 1) * step * (padding == "same") for size, step in zip(window, dilation)]
+    totals = [(n - 1) * gap if padding == "same" else 0 for n, gap in zip(window, dilation)]
     return tuple((total // 2, total - total // 2) for total in totals)
 
 
 @functools.lru_cache(maxsize=256)
-def _sliding(
+def _geometry(
     size: Shape,
     window: Shape,
     stride: Shape,
@@ -52,41 +59,46 @@ def _sliding(
     dilation: Shape,
     ceil_mode: bool = False,
 ) -> Sliding:
+    """Return where the windows lie on an input of this size, in the form that the kernels take."""
     out = []
-    for length, taps, step, (before, after), gap in zip(size, window, stride, pairs, dilation):
-        slack = length + before + after - (taps - 1) * gap - 1
-        count = (slack + (step - 1) * ceil_mode) // step + 1
-        # Drop a last window that would start beyond the input's end.
-        out.append(count - (ceil_mode and (count - 1) * step >= length + before))
+    for length, width, step, (before, after), gap in zip(size, window, stride, pairs, dilation):
+        slack = length + before + after - (width - 1) * gap - 1
+        count = (slack + step - 1 if ceil_mode else slack) // step + 1
+        if ceil_mode and (count - 1) * step >= length + before:
+            count -= 1  # the last window would start beyond the input's end
+        out.append(count)
     if min(out) < 1 or min(size) < 1:
         raise ValueError(
             f"a window of {window} with dilation {dilation} does not fit an input of {size} with "
             f"padding {pairs}"
         )
     extents = [n + sum(pair) + step for n, pair, step in zip(size, pairs, stride)]
-    if max(math.prod(extents), *dilation) > MAX_PLANE or math.prod(window) > MAX_TAPS:
+    if max(math.prod(extents), *dilation) > MAX_PLANE or math.prod(window) > MAX_WINDOW:
         raise ValueError(
             f"a plane padded to {extents}, or a window of {window} with dilation {dilation}, is "
-            f"over the limit of {MAX_PLANE} values or {MAX_TAPS} taps"
+            f"over the limit of {MAX_PLANE} values or {MAX_WINDOW} in a window"
         )
     fields = size, tuple(out), window, stride, tuple(before for before, _ in pairs), dilation
-    if len(size) == 1:  # treat a sequence as an image of height 1
-        return Sliding(*((int(i != 4), *pair) for i, pair in enumerate(fields)))
+    if len(size) == 1:  # treat a sequence as an image of height 1, with no padding above it
+        return Sliding(*((down, *across) for down, across in zip((1, 1, 1, 1, 0, 1), fields)))
     return Sliding(*fields)
 
 
-def _convolved(axes: int, input: Any, weight: Any, bias: Any, *options: Any) -> Tensor:
-    stride, padding, dilation, groups = options
+def _convolve(
+    axes: int,
+    input: TensorLike,
+    weight: TensorLike,
+    bias: TensorLike | None,
+    stride: Sizes,
+    padding: Sizes | str,
+    dilation: Sizes,
+    groups: int,
+) -> Tensor:
     w = as_tensor(weight)
     w = w.astype(floating(w.dtype))
     x, b = as_tensor(input, w.dtype), None if bias is None else as_tensor(bias, w.dtype)
-    if (
-        w.ndim != axes + 2
-        or not w.size
-        or groups < 1
-        or len(w) % groups
-        or (b is not None and b.shape != w.shape[:1])
-    ):
+    is_valid = w.ndim == axes + 2 and w.size and groups >= 1 and len(w) % groups == 0
+    if not is_valid or (b is not None and b.shape != w.shape[:1]):
         raise ValueError(
             f"conv{axes}d needs a weight (out, in / groups, *{axes} window lengths) and a bias "
             f"(out,), with out a multiple of {groups} groups; not {w.shape} and "
@@ -95,30 +107,30 @@ def _convolved(axes: int, input: Any, weight: Any, bias: Any, *options: Any) -> 
     channels = w.shape[1] * groups
     if x.ndim not in (axes + 1, axes + 2) or x.shape[-axes - 1] != channels:
         names = "length" if axes == 1 else "height, width"
-        hint = "; for one channel, pass x[:, None]" * (channels == 1 and x.ndim == axes + 1)
+        hint = "; for one channel, pass x[:, None]" if (channels, x.ndim) == (1, axes + 1) else ""
         raise ValueError(
             f"a weight of shape {w.shape} needs input of shape (batch, {channels}, {names}), "
             f"with the channels first, not {x.shape}{hint}"
         )
     stride, dilation = per_axis("stride", stride, axes), per_axis("dilation", dilation, axes)
     pairs = padding_pairs(padding, w.shape[2:], stride, dilation)
-    sliding = _sliding(x.shape[-axes:], w.shape[2:], stride, pairs, dilation)
+    geometry = _geometry(x.shape[-axes:], w.shape[2:], stride, pairs, dilation)
     batch = x.shape[: -axes - 1]
-    sizes = Convolution(sliding, batch[0] if batch else 1, channels, len(w), groups, w.dtype)
+    sizes = Convolution(geometry, batch[0] if batch else 1, channels, len(w), groups, w.dtype)
     if x.ndim == 4:
         return ops.convolve(x, w, b, sizes)
-    planes = x.reshape(sizes.batch, channels, *sliding.size)
-    y = ops.convolve(planes, w.reshape(*w.shape[:2], *sliding.window), b, sizes)
-    return y.reshape(*batch, len(w), *sliding.out[-axes:])
+    planes = x.reshape(sizes.batch, channels, *geometry.size)
+    y = ops.convolve(planes, w.reshape(*w.shape[:2], *geometry.window), b, sizes)
+    return y.reshape(*batch, len(w), *geometry.out[-axes:])
 
 
 def conv1d(
-    input: Any,
-    weight: Any,
-    bias: Any = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
+    input: TensorLike,
+    weight: TensorLike,
+    bias: TensorLike | None = None,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
     groups: int = 1,
 ) -> Tensor:
     """Return y[n, o, i] = bias[o] + Σ weight[o, c, k] x[n, c, i · stride + k · dilation - padding].
@@ -146,16 +158,16 @@ def conv1d(
         >>> F.conv1d([[[1.0, 2.0, 4.0, 8.0]]], weight=[[[-1.0, 1.0]]])
         Tensor([[[1., 2., 4.]]])
     """
-    return _convolved(1, input, weight, bias, stride, padding, dilation, groups)
+    return _convolve(1, input, weight, bias, stride, padding, dilation, groups)
 
 
 def conv2d(
-    input: Any,
-    weight: Any,
-    bias: Any = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
+    input: TensorLike,
+    weight: TensorLike,
+    bias: TensorLike | None = None,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
     groups: int = 1,
 ) -> Tensor:
     """Return `conv1d` over two axes. Stride, padding and dilation are each one number or a pair.
@@ -179,12 +191,17 @@ def conv2d(
         Tensor([[[[ 8., 12.],
                   [20., 24.]]]])
     """
-    return _convolved(2, input, weight, bias, stride, padding, dilation, groups)
+    return _convolve(2, input, weight, bias, stride, padding, dilation, groups)
 
 
 @functools.lru_cache(maxsize=256)
-def _pooling(
-    shape: Shape, ceil_mode: bool, window: Any, stride: Any, padding: Any, dilation: Any
+def _pooling_geometry(
+    shape: Shape,
+    ceil_mode: bool,
+    window: Sizes,
+    stride: Sizes | None,
+    padding: Sizes,
+    dilation: Sizes,
 ) -> Sliding:
     if len(shape) not in (3, 4):
         raise ValueError(
@@ -193,17 +210,17 @@ def _pooling(
     window, dilation = per_axis("kernel_size", window, 2), per_axis("dilation", dilation, 2)
     stride = window if stride is None else per_axis("stride", stride, 2)
     pairs = tuple((n, n) for n in per_axis("padding", padding, 2, 0))
-    if any(2 * before > taps for (before, _), taps in zip(pairs, window)):
+    if any(2 * before > width for (before, _), width in zip(pairs, window)):
         raise ValueError(f"padding {padding} is over half of the window {window}")
-    return _sliding(shape[-2:], window, stride, pairs, dilation, ceil_mode)
+    return _geometry(shape[-2:], window, stride, pairs, dilation, ceil_mode)
 
 
 def max_pool2d(
-    input: Any,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
-    dilation: Any = 1,
+    input: TensorLike,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Any:
@@ -229,19 +246,21 @@ def max_pool2d(
         (Tensor([[[[9., 8.]]]]), Tensor([[[[1, 6]]]]))
     """
     x = as_floats(input)
-    sliding = look_up(_pooling, (x.shape, bool(ceil_mode)), kernel_size, stride, padding, dilation)
-    y, which = ops.max_pool(x, sliding)
+    geometry = look_up(
+        _pooling_geometry, (x.shape, bool(ceil_mode)), kernel_size, stride, padding, dilation
+    )
+    y, argmax = ops.max_pool(x, geometry)
     if not return_indices:
         return y
-    places = arange(x.shape[-2] * x.shape[-1], dtype=FLOAT64).reshape(x.shape[-2:])
-    return y, ops.pool(places.broadcast_to(x.shape), sliding, which).astype(INT64)
+    indices = arange(x.shape[-2] * x.shape[-1], dtype=FLOAT64).reshape(x.shape[-2:])
+    return y, ops.pool(indices.broadcast_to(x.shape), geometry, argmax).astype(INT64)
 
 
 def avg_pool2d(
-    input: Any,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
+    input: TensorLike,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
     divisor_override: int | None = None,
@@ -266,18 +285,20 @@ def avg_pool2d(
         Tensor([[[[2.5, 4.5]]]])
     """
     x = as_floats(input)
-    sliding = look_up(_pooling, (x.shape, bool(ceil_mode)), kernel_size, stride, padding, 1)
+    geometry = look_up(
+        _pooling_geometry, (x.shape, bool(ceil_mode)), kernel_size, stride, padding, 1
+    )
     if divisor_override == 0:
         raise ValueError("divisor_override cannot be 0")
-    mean: Tensor = ops.pool(x, sliding) / (divisor_override or _counts(sliding, count_include_pad))
-    return mean
+    return ops.pool(x, geometry) / (divisor_override or _window_counts(geometry, count_include_pad))
 
 
 @functools.lru_cache(maxsize=256)
-def _counts(sliding: Sliding, with_padding: bool) -> Any:
+def _window_counts(geometry: Sliding, with_padding: bool) -> float | NDArray:
+    """Return the number of values in each window, or one number if they are all the same."""
     counts = []
-    for size, out, window, stride, padding, _ in zip(*sliding):
-        starts, margin = np.arange(out) * stride - padding, padding * with_padding
+    for size, out, window, stride, padding, _ in zip(*geometry):
+        starts, margin = np.arange(out) * stride - padding, padding if with_padding else 0
         counts.append(np.minimum(starts + window, size + margin) - np.maximum(starts, -margin))
     table = np.outer(*counts).astype(np.float32)
     return float(table[0, 0]) if np.ptp(table) == 0 else table

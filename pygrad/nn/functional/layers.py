@@ -1,12 +1,13 @@
-"""The functions behind the layers and activations."""
+"""The functions behind the activations and the basic layers: linear, dropout and embedding."""
+
+from __future__ import annotations
 
 import math
-from typing import Any
 
 from ... import functions
 from ...kernels import dtypes
 from ...kernels.checks import checked_labels
-from ...kernels.dtypes import INT64
+from ...kernels.dtypes import INT64, TensorLike
 from ...kernels.elementwise import band
 from ...kernels.indexing import ARRAY
 from ...kernels.random import keep_mask
@@ -17,13 +18,13 @@ relu, sigmoid, tanh = functions.relu, functions.sigmoid, functions.tanh
 softmax, log_softmax = functions.softmax, functions.log_softmax
 
 
-def as_floats(input: Any) -> Tensor:
-    """Return a prediction as a float tensor."""
+def as_floats(input: TensorLike) -> Tensor:
+    """Return the input as a tensor, with integers and bools cast to the default float."""
     x = as_tensor(input)
     return x if x._array.layout.dtype.kind == "f" else x.astype(dtypes.default_float)
 
 
-def step(input: Any) -> Tensor:
+def step(input: TensorLike) -> Tensor:
     """Return 1 where x > 0, and 0 elsewhere. Train it with `perceptron_loss`.
 
     Args:
@@ -36,7 +37,7 @@ def step(input: Any) -> Tensor:
     return activations.step(as_tensor(input))
 
 
-def leaky_relu(input: Any, negative_slope: float = 0.01) -> Tensor:
+def leaky_relu(input: TensorLike, negative_slope: float = 0.01) -> Tensor:
     """Return x where x > 0, and negative_slope · x elsewhere.
 
     Args:
@@ -50,7 +51,7 @@ def leaky_relu(input: Any, negative_slope: float = 0.01) -> Tensor:
     return activations.leaky_relu(as_tensor(input), negative_slope)
 
 
-def elu(input: Any, alpha: float = 1.0) -> Tensor:
+def elu(input: TensorLike, alpha: float = 1.0) -> Tensor:
     """Return x where x > 0, and alpha (eˣ - 1) elsewhere.
 
     Args:
@@ -64,7 +65,7 @@ def elu(input: Any, alpha: float = 1.0) -> Tensor:
     return activations.elu(as_tensor(input), alpha)
 
 
-def silu(input: Any) -> Tensor:
+def silu(input: TensorLike) -> Tensor:
     """Return x σ(x), where σ is the sigmoid.
 
     Args:
@@ -77,7 +78,7 @@ def silu(input: Any) -> Tensor:
     return activations.silu(as_tensor(input))
 
 
-def gelu(input: Any, approximate: str = "none") -> Tensor:
+def gelu(input: TensorLike, approximate: str = "none") -> Tensor:
     """Return x Φ(x), where Φ is the cumulative distribution function of the standard normal.
 
     Args:
@@ -98,7 +99,7 @@ def gelu(input: Any, approximate: str = "none") -> Tensor:
     return x * ((x + 0.044715 * x**3) * math.sqrt(8 / math.pi)).sigmoid()
 
 
-def softplus(input: Any, beta: float = 1.0, threshold: float = math.inf) -> Tensor:
+def softplus(input: TensorLike, beta: float = 1.0, threshold: float = math.inf) -> Tensor:
     """Return ln(1 + exp(beta x)) / beta, or x itself where beta x > threshold.
 
     Args:
@@ -116,7 +117,7 @@ def softplus(input: Any, beta: float = 1.0, threshold: float = math.inf) -> Tens
     return y if threshold == math.inf else functions.where(x * float(beta) > threshold, x, y)
 
 
-def linear(input: Any, weight: Any, bias: Any = None) -> Tensor:
+def linear(input: TensorLike, weight: TensorLike, bias: TensorLike | None = None) -> Tensor:
     """Return x weightᵀ + bias, from (..., in) to (..., out).
 
     Args:
@@ -137,7 +138,7 @@ def linear(input: Any, weight: Any, bias: Any = None) -> Tensor:
 
 
 def activated_linear(
-    input: Any, weight: Tensor, bias: Tensor | None, activation: str | None
+    input: TensorLike, weight: Tensor, bias: Tensor | None, activation: str | None
 ) -> Tensor:
     """Return `linear`, followed in the same kernel by "relu", "tanh", "sigmoid" or nothing."""
     layout = weight._array.layout
@@ -160,7 +161,7 @@ def check_dropout(p: float) -> float:
     return float(p)
 
 
-def dropout(input: Any, p: float = 0.5, training: bool = True) -> Tensor:
+def dropout(input: TensorLike, p: float = 0.5, training: bool = True) -> Tensor:
     """Zero each element with probability p and scale the rest by 1 / (1 - p), while training.
 
     Args:
@@ -180,7 +181,7 @@ def dropout(input: Any, p: float = 0.5, training: bool = True) -> Tensor:
     return x * Tensor._wrap(keep_mask(x.shape, dtypes.floating(x.dtype), p))
 
 
-def embedding(input: Any, weight: Any, padding_idx: int | None = None) -> Tensor:
+def embedding(input: TensorLike, weight: TensorLike, padding_idx: int | None = None) -> Tensor:
     """Return weight[input]: the row of a table for each index.
 
     Args:
@@ -219,7 +220,7 @@ def padding_row(padding_idx: int, rows: int) -> int:
     return padding_idx % rows
 
 
-def one_hot(labels: Any, num_classes: int = -1) -> Tensor:
+def one_hot(labels: TensorLike, num_classes: int = -1) -> Tensor:
     """Return int64 of shape (..., num_classes), with 1 at each label and 0 elsewhere.
 
     Args:

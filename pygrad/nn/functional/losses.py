@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from ...creation import ones_like
 from ...functions import where
 from ...kernels.checks import check_probabilities, checked_labels
-from ...kernels.dtypes import FLOAT64
+from ...kernels.dtypes import FLOAT64, TensorLike
 from ...kernels.layout import one_axis
 from ...ops import losses as fused
-from ...ops import mixtures, origin
+from ...ops import provenance
 from ...ops.activations import softplus
-from ...ops.losses import huber, mean_squared_error, squared_error
-from ...ops.rows import chain
-from ...ops.shapes import COPY
-from ...ops.windows import permute
+from ...ops.table import masked_product
+from ...ops.views import COPY, permute
 from ...tensor import Tensor, as_tensor
 from .layers import as_floats
 
+# Regression.
 
-def mse_loss(input: Any, target: Any, reduction: str = "mean", weight: Any = None) -> Tensor:
+
+def mse_loss(
+    input: TensorLike, target: TensorLike, reduction: str = "mean", weight: TensorLike | None = None
+) -> Tensor:
     """Return the squared error (input - target)², reduced over all elements.
 
     Args:
@@ -37,13 +37,15 @@ def mse_loss(input: Any, target: Any, reduction: str = "mean", weight: Any = Non
         >>> F.mse_loss([1.0, 3.0], [0.0, 0.0])
         Tensor(5.)
     """
-    x, y = paired(input, target)
+    x, y = _input_and_target(input, target)
     if weight is None and reduction == "mean":
-        return mean_squared_error(x, y)
-    return _weighted_mean(squared_error(x, y), weight, reduction)
+        return fused.mean_squared_error(x, y)
+    return _weighted_mean(fused.squared_error(x, y), weight, reduction)
 
 
-def l1_loss(input: Any, target: Any, reduction: str = "mean", weight: Any = None) -> Tensor:
+def l1_loss(
+    input: TensorLike, target: TensorLike, reduction: str = "mean", weight: TensorLike | None = None
+) -> Tensor:
     """Return the absolute error |input - target|, reduced over all elements.
 
     Args:
@@ -57,12 +59,16 @@ def l1_loss(input: Any, target: Any, reduction: str = "mean", weight: Any = None
         >>> F.l1_loss([1.0, -3.0], [0.0, 0.0])
         Tensor(2.)
     """
-    x, y = paired(input, target)
+    x, y = _input_and_target(input, target)
     return _weighted_mean(abs(x - y), weight, reduction)
 
 
 def huber_loss(
-    input: Any, target: Any, reduction: str = "mean", delta: float = 1.0, weight: Any = None
+    input: TensorLike,
+    target: TensorLike,
+    reduction: str = "mean",
+    delta: float = 1.0,
+    weight: TensorLike | None = None,
 ) -> Tensor:
     """Squared error for small differences and absolute for large ones, so outliers count less.
 
@@ -82,11 +88,11 @@ def huber_loss(
     """
     if not delta > 0:
         raise ValueError(f"delta must be above 0, not {delta}")
-    x, y = paired(input, target)
-    return reduced(weighted(huber(x, y, x._operand(delta)), weight), reduction)
+    x, y = _input_and_target(input, target)
+    return _reduce(_apply_weight(fused.huber(x, y, x._operand(delta)), weight), reduction)
 
 
-def half_sse_loss(input: Any, target: Any, reduction: str = "mean") -> Tensor:
+def half_sse_loss(input: TensorLike, target: TensorLike, reduction: str = "mean") -> Tensor:
     """Return the textbook error ½ Σ (input - target)² of each row, reduced over the rows.
 
     Args:
@@ -98,19 +104,19 @@ def half_sse_loss(input: Any, target: Any, reduction: str = "mean") -> Tensor:
         >>> F.half_sse_loss([[1.0, 3.0], [2.0, 0.0]], pg.zeros(2, 2), reduction="none")
         Tensor([5., 2.])
     """
-    return reduced(per_row(squared_error(*paired(input, target))), reduction) * 0.5
+    return (
+        _reduce(_sum_per_row(fused.squared_error(*_input_and_target(input, target))), reduction)
+        * 0.5
+    )
 
 
-def _weighted_mean(losses: Tensor, weight: Any, reduction: str) -> Tensor:
-    if weight is None or reduction != "mean":
-        return reduced(weighted(losses, weight), reduction)
-    return weighted(losses, weight).sum() / weighted(ones_like(losses), weight).sum()
+# Classification.
 
 
 def cross_entropy(
-    input: Any,
-    target: Any,
-    weight: Any = None,
+    input: TensorLike,
+    target: TensorLike,
+    weight: TensorLike | None = None,
     ignore_index: int = -100,
     reduction: str = "mean",
     label_smoothing: float = 0.0,
@@ -156,24 +162,25 @@ def cross_entropy(
             f"cross_entropy needs two classes or more, but axis {axis} of {x.shape} has "
             f"{x.shape[axis]}; for one output, use binary_cross_entropy_with_logits"
         )
-    x, normalised = _scores(x, axis)
+    x, is_log_prob = _logits(x, axis)
     y = as_tensor(target)
     if y.shape == x.shape:
         y = as_tensor(target, x.dtype)
         check_probabilities(y._array, "the target's probabilities")
         if label_smoothing:
             y = y * (1 - label_smoothing) + label_smoothing / x.shape[axis]
-        logs, y = (_classes_last(t, axis) for t in (x if normalised else x.log_softmax(axis), y))
-        return reduced(-chain(_by_class(y, weight), logs).sum(-1), reduction)
+        logs = x if is_log_prob else x.log_softmax(axis)
+        logs, y = _classes_last(logs, axis), _classes_last(y, axis)
+        return _reduce(-masked_product(_apply_class_weights(y, weight), logs).sum(-1), reduction)
 
     x, labels = _rows_and_labels(x, y, axis)
-    return _label_loss(x, labels, weight, ignore_index, reduction, label_smoothing, normalised)
+    return _label_loss(x, labels, weight, ignore_index, reduction, label_smoothing, is_log_prob)
 
 
 def nll_loss(
-    input: Any,
-    target: Any,
-    weight: Any = None,
+    input: TensorLike,
+    target: TensorLike,
+    weight: TensorLike | None = None,
     ignore_index: int = -100,
     reduction: str = "mean",
     *,
@@ -200,111 +207,8 @@ def nll_loss(
     return _label_loss(logs, labels, weight, ignore_index, reduction, 0, True)
 
 
-def _class_axis(x: Tensor, axis: int | None) -> int:
-    if axis is None and x.ndim > 2:
-        raise ValueError(
-            f"say which axis of {x.shape} holds the classes: axis=1 as in PyTorch, or axis=-1"
-        )
-    return one_axis(-1 if axis is None else axis, x.ndim)
-
-
-def _scores(x: Tensor, axis: int) -> tuple[Tensor, bool]:
-    """Return logits for x, and whether they are already log-probabilities."""
-    kind = origin.kind_of(x)
-    if kind is None:
-        if x._node and x._node.op.name != "linear" and mixtures.is_mixed_from_softmax(x, axis):
-            raise ValueError(
-                "cross_entropy would take these probabilities for logits, as they are no longer "
-                "the plain result of a softmax (they are averaged, clipped or copied into another "
-                "tensor); pass p.log(). If they are meant as logits, pass p.log_softmax()"
-            )
-        return x, False
-    if kind != "softmax":
-        raise ValueError(
-            f"cross_entropy needs logits or a softmax, but got the result of {kind}; remove it, or "
-            f"use {'binary_cross_entropy' if kind == 'sigmoid' else 'perceptron_loss'}"
-        )
-    direct = origin.bypass(x)
-    if direct and (raw := origin.raw_logits(x, axis)) is not None:
-        return raw, False
-    if (logs := origin.logits_of(x)) is None:
-        return x.log(), True
-    return logs if direct else _with_gradient_of(x.log(), logs), True
-
-
-def _with_gradient_of(rounded: Tensor, exact: Tensor) -> Tensor:
-    """Return the value of `exact` with the gradient of `rounded`.
-
-    `exact` comes from the logits. `rounded` comes from the probabilities, so a hook on them still
-    sees their gradient.
-    """
-    return rounded._apply(COPY, exact.detach().clone()._array, (rounded,))
-
-
-def _classes_last(x: Tensor, axis: int) -> Tensor:
-    return x if axis == x.ndim - 1 else permute(x, (*range(axis), *range(axis + 1, x.ndim), axis))
-
-
-def _rows_and_labels(x: Tensor, target: Tensor, axis: int) -> tuple[Tensor, Tensor]:
-    rows = _classes_last(x, axis)
-    if (labels := with_shape(target, rows.shape[:-1])) is None:
-        raise ValueError(
-            f"scores of shape {x.shape} need labels of shape {rows.shape[:-1]}, not {target.shape}"
-        )
-    return rows, labels
-
-
-def _by_class(x: Tensor, weight: Any) -> Tensor:
-    return x if weight is None else chain(_class_weights(x, weight), x)
-
-
-def _class_weights(x: Tensor, weight: Any) -> Tensor:
-    weights = as_tensor(weight, x.dtype)
-    if weights.shape != x.shape[-1:]:
-        raise ValueError(
-            f"weight needs one value for each of {x.shape[-1]} classes, not {weights.shape}"
-        )
-    return weights
-
-
-def _label_loss(
-    x: Tensor,
-    labels: Tensor,
-    weight: Any,
-    ignored: int,
-    reduction: str,
-    smoothing: float,
-    normalised: bool,
-) -> Tensor:
-    if weight is None and not smoothing:
-        options = ignored, check_reduction(reduction), normalised
-        if x.ndim == 2:
-            return fused.cross_entropy(x, labels, *options)
-        loss = fused.cross_entropy(x.reshape(labels.size, x.shape[-1]), labels.flatten(), *options)
-        return loss.reshape(labels.shape) if reduction == "none" else loss
-    logs = x if normalised else x.log_softmax()
-    classes = logs.shape[-1]
-    labels = Tensor._wrap(checked_labels(labels._array, classes, ignored))
-    counted = labels.astype(FLOAT64) != ignored  # the C kernels compare only floats
-    labels, loss_weights = where(counted, labels, 0), counted.astype(logs.dtype)
-    if weight is not None:
-        loss_weights = loss_weights * _class_weights(logs, weight)[labels]
-    picked = logs.take_along_axis(labels.reshape(*labels.shape, 1)).reshape(labels.shape)
-    losses = -chain(loss_weights, picked)
-    if smoothing:
-        spread = chain(counted, _by_class(logs, weight).sum(-1))
-        losses = losses * (1 - smoothing) - spread * (smoothing / classes)
-    return losses.sum() / loss_weights.sum() if reduction == "mean" else reduced(losses, reduction)
-
-
-def _binary_pair(input: Any, target: Any) -> tuple[Tensor, Tensor]:
-    x, y = paired(input, target)
-    check_probabilities(y._array, "binary targets")
-    return x, y
-
-
 def binary_cross_entropy(
-    input: Any, target: Any, weight: Any = None, reduction: str = "mean"
+    input: TensorLike, target: TensorLike, weight: TensorLike | None = None, reduction: str = "mean"
 ) -> Tensor:
     """Return -y ln p - (1 - y) ln(1 - p) for probabilities p, reduced over all elements.
 
@@ -322,19 +226,23 @@ def binary_cross_entropy(
         >>> print(F.binary_cross_entropy([0.9, 0.9], [1, 0], reduction="none").numpy().round(3))
         [0.105 2.303]
     """
-    p, y = _binary_pair(input, target)
-    logits = origin.logits_of(p) if origin.kind_of(p) == "sigmoid" else None
-    if logits is not None and origin.bypass(p):
-        return reduced(weighted(fused.logistic_loss(logits, y), weight), reduction)
+    p, y = _input_and_binary_target(input, target)
+    logits = provenance.logits_of(p) if provenance.activation_of(p) == "sigmoid" else None
+    if logits is not None and provenance.try_bypass(p):
+        return _reduce(_apply_weight(fused.logistic_loss(logits, y), weight), reduction)
     check_probabilities(p._array, "probabilities (binary_cross_entropy_with_logits takes logits)")
     losses = fused.log_loss(p, y)
     if logits is not None:
         losses = _with_gradient_of(losses, fused.logistic_loss(logits, y))
-    return reduced(weighted(losses, weight), reduction)
+    return _reduce(_apply_weight(losses, weight), reduction)
 
 
 def binary_cross_entropy_with_logits(
-    input: Any, target: Any, weight: Any = None, reduction: str = "mean", pos_weight: Any = None
+    input: TensorLike,
+    target: TensorLike,
+    weight: TensorLike | None = None,
+    reduction: str = "mean",
+    pos_weight: TensorLike | None = None,
 ) -> Tensor:
     """Return -pos_weight y ln σ(x) - (1 - y) ln σ(-x), reduced over all elements.
 
@@ -354,8 +262,8 @@ def binary_cross_entropy_with_logits(
         >>> print(losses.numpy().round(3))
         [0.127 2.127]
     """
-    x, y = _binary_pair(input, target)
-    if origin.kind_of(x) == "sigmoid":
+    x, y = _input_and_binary_target(input, target)
+    if provenance.activation_of(x) == "sigmoid":
         raise ValueError(
             "this loss applies a sigmoid itself, but got the result of one; remove it, or use "
             "binary_cross_entropy"
@@ -363,12 +271,12 @@ def binary_cross_entropy_with_logits(
     if pos_weight is None:
         losses = fused.logistic_loss(x, y)
     else:
-        positive = weighted(chain(y, softplus(-x)), pos_weight, "pos_weight")
-        losses = positive + chain(1 - y, softplus(x))
-    return reduced(weighted(losses, weight), reduction)
+        positive = _apply_weight(masked_product(y, softplus(-x)), pos_weight, "pos_weight")
+        losses = positive + masked_product(1 - y, softplus(x))
+    return _reduce(_apply_weight(losses, weight), reduction)
 
 
-def perceptron_loss(output: Any, target: Any, reduction: str = "mean") -> Tensor:
+def perceptron_loss(output: TensorLike, target: TensorLike, reduction: str = "mean") -> Tensor:
     """Return Σ (output - target) z for each row, where output = step(z), reduced over the rows.
 
     It is |z| for a wrong output and 0 for a right one, and its gradient is Rosenblatt's rule.
@@ -385,37 +293,39 @@ def perceptron_loss(output: Any, target: Any, reduction: str = "mean") -> Tensor
         >>> F.perceptron_loss(F.step([2.0, -3.0]), [1, 1], reduction="none")
         Tensor([0., 3.])
     """
-    fired, y = _binary_pair(output, target)
-    if origin.kind_of(fired) != "step" or (z := origin.logits_of(fired)) is None:
+    output, y = _input_and_binary_target(output, target)
+    if provenance.activation_of(output) != "step" or (z := provenance.logits_of(output)) is None:
         raise ValueError("perceptron_loss needs the unchanged output of a Perceptron or of step")
-    return reduced(per_row((fired.detach() - y) * z), reduction)
+    return _reduce(_sum_per_row((output.detach() - y) * z), reduction)
 
 
-def with_shape(target: Tensor, shape: tuple[int, ...]) -> Tensor | None:
-    """Reshape the target by adding or dropping a last axis of length 1, or else return None."""
-    own = target._array.layout.shape
-    if own == shape:
-        return target
-    return target.reshape(shape) if own == (*shape, 1) or (*own, 1) == shape else None
+# Matching a target to a prediction, weighting and reducing.
 
 
-def paired(input: Any, target: Any) -> tuple[Tensor, Tensor]:
+def _input_and_target(input: TensorLike, target: TensorLike) -> tuple[Tensor, Tensor]:
     """Return the input and the target in the input's shape and dtype, without broadcasting."""
     x = as_floats(input)
     layout = x._array.layout
     given = as_tensor(target, layout.dtype)
-    if (y := with_shape(given, layout.shape)) is None:
+    if (y := _match_last_axis(given, layout.shape)) is None:
         raise ValueError(
             f"the prediction has shape {x.shape} and the target {given.shape}: they must match"
         )
     return x, y
 
 
-def reduced(losses: Tensor, reduction: str) -> Tensor:
-    """Return the losses' "mean" or "sum", or with "none" the losses themselves."""
-    if check_reduction(reduction) == "mean":
-        return losses.mean()
-    return losses.sum() if reduction == "sum" else losses
+def _input_and_binary_target(input: TensorLike, target: TensorLike) -> tuple[Tensor, Tensor]:
+    x, y = _input_and_target(input, target)
+    check_probabilities(y._array, "binary targets")
+    return x, y
+
+
+def _match_last_axis(target: Tensor, shape: tuple[int, ...]) -> Tensor | None:
+    """Return the target in this shape, if they differ at most by a last axis of 1, else None."""
+    own = target._array.layout.shape
+    if own == shape:
+        return target
+    return target.reshape(shape) if own == (*shape, 1) or (*own, 1) == shape else None
 
 
 def check_reduction(reduction: str) -> str:
@@ -425,20 +335,133 @@ def check_reduction(reduction: str) -> str:
     return reduction
 
 
-def per_row(losses: Tensor) -> Tensor:
+def _reduce(losses: Tensor, reduction: str) -> Tensor:
+    """Return the losses' "mean" or "sum", or with "none" the losses themselves."""
+    if check_reduction(reduction) == "mean":
+        return losses.mean()
+    return losses.sum() if reduction == "sum" else losses
+
+
+def _sum_per_row(losses: Tensor) -> Tensor:
     """Sum over all axes but the first."""
     return losses.sum(tuple(range(1, losses.ndim))) if losses.ndim > 1 else losses
 
 
-def weighted(losses: Tensor, weight: Any, name: str = "weight") -> Tensor:
+def _apply_weight(losses: Tensor, weight: TensorLike | None, name: str = "weight") -> Tensor:
     """Multiply by a weight that broadcasts to the losses' shape. (N,) pairs with (N, 1)."""
     if weight is None:
         return losses
     given = as_tensor(weight, losses.dtype)
-    if (factor := with_shape(given, losses.shape)) is None:
-        factor = given
-        if given.ndim > losses.ndim or any(
-            n not in (1, m) for n, m in zip(given.shape[::-1], losses.shape[::-1])
-        ):
-            raise ValueError(f"a {name} of shape {given.shape} does not fit shape {losses.shape}")
-    return losses * factor
+    if (matched := _match_last_axis(given, losses.shape)) is not None:
+        return losses * matched
+    sizes = zip(reversed(given.shape), reversed(losses.shape))
+    if given.ndim > losses.ndim or any(n not in (1, wanted) for n, wanted in sizes):
+        raise ValueError(f"a {name} of shape {given.shape} does not fit shape {losses.shape}")
+    return losses * given
+
+
+def _weighted_mean(losses: Tensor, weight: TensorLike | None, reduction: str) -> Tensor:
+    if weight is None or reduction != "mean":
+        return _reduce(_apply_weight(losses, weight), reduction)
+    return _apply_weight(losses, weight).sum() / _apply_weight(ones_like(losses), weight).sum()
+
+
+# The parts of cross_entropy and nll_loss.
+
+
+def _class_axis(x: Tensor, axis: int | None) -> int:
+    if axis is None and x.ndim > 2:
+        raise ValueError(
+            f"say which axis of {x.shape} holds the classes: axis=1 as in PyTorch, or axis=-1"
+        )
+    return one_axis(-1 if axis is None else axis, x.ndim)
+
+
+def _logits(x: Tensor, axis: int) -> tuple[Tensor, bool]:
+    """Return x, or if it is a softmax its logits, and whether they are log-probabilities."""
+    kind = provenance.activation_of(x)
+    if kind is None:
+        if x._node and x._node.op.name != "linear" and provenance.is_mixed_from_softmax(x, axis):
+            raise ValueError(
+                "cross_entropy would take these probabilities for logits, as they are no longer "
+                "the plain result of a softmax (they are averaged, clipped or copied into another "
+                "tensor); pass p.log(). If they are meant as logits, pass p.log_softmax()"
+            )
+        return x, False
+    if kind != "softmax":
+        raise ValueError(
+            f"cross_entropy needs logits or a softmax, but got the result of {kind}; remove it, or "
+            f"use {'binary_cross_entropy' if kind == 'sigmoid' else 'perceptron_loss'}"
+        )
+    skips_softmax = provenance.try_bypass(x)
+    if skips_softmax and (raw := provenance.raw_logits(x, axis)) is not None:
+        return raw, False
+    if (logs := provenance.logits_of(x)) is None:
+        return x.log(), True
+    return logs if skips_softmax else _with_gradient_of(x.log(), logs), True
+
+
+def _with_gradient_of(rounded: Tensor, exact: Tensor) -> Tensor:
+    """Return the value of `exact` with the gradient of `rounded`.
+
+    `exact` comes from the logits. `rounded` comes from the probabilities, so a hook on them still
+    sees their gradient.
+    """
+    return rounded._apply(COPY, exact.detach().clone()._array, (rounded,))
+
+
+def _classes_last(x: Tensor, axis: int) -> Tensor:
+    return x if axis == x.ndim - 1 else permute(x, (*range(axis), *range(axis + 1, x.ndim), axis))
+
+
+def _rows_and_labels(x: Tensor, target: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+    rows = _classes_last(x, axis)
+    if (labels := _match_last_axis(target, rows.shape[:-1])) is None:
+        raise ValueError(
+            f"scores of shape {x.shape} need labels of shape {rows.shape[:-1]}, not {target.shape}"
+        )
+    return rows, labels
+
+
+def _apply_class_weights(x: Tensor, weight: TensorLike | None) -> Tensor:
+    return x if weight is None else masked_product(_class_weights(x, weight), x)
+
+
+def _class_weights(x: Tensor, weight: TensorLike | None) -> Tensor:
+    weights = as_tensor(weight, x.dtype)
+    if weights.shape != x.shape[-1:]:
+        raise ValueError(
+            f"weight needs one value for each of {x.shape[-1]} classes, not {weights.shape}"
+        )
+    return weights
+
+
+def _label_loss(
+    x: Tensor,
+    labels: Tensor,
+    weight: TensorLike | None,
+    ignore_index: int,
+    reduction: str,
+    smoothing: float,
+    is_log_prob: bool,
+) -> Tensor:
+    """Return the cross-entropy of x (..., classes) against labels (...)."""
+    if weight is None and not smoothing:  # one kernel does it all
+        options = ignore_index, check_reduction(reduction), is_log_prob
+        if x.ndim == 2:
+            return fused.cross_entropy(x, labels, *options)
+        loss = fused.cross_entropy(x.reshape(labels.size, x.shape[-1]), labels.flatten(), *options)
+        return loss.reshape(labels.shape) if reduction == "none" else loss
+    logs = x if is_log_prob else x.log_softmax()
+    classes = logs.shape[-1]
+    labels = Tensor._wrap(checked_labels(labels._array, classes, ignore_index))
+    counted = labels.astype(FLOAT64) != ignore_index  # the C kernels compare only floats
+    labels, loss_weights = where(counted, labels, 0), counted.astype(logs.dtype)
+    if weight is not None:
+        loss_weights = loss_weights * _class_weights(logs, weight)[labels]
+    picked = logs.take_along_axis(labels.reshape(*labels.shape, 1)).reshape(labels.shape)
+    losses = -masked_product(loss_weights, picked)
+    if smoothing:
+        spread = masked_product(counted, _apply_class_weights(logs, weight).sum(-1))
+        losses = losses * (1 - smoothing) - spread * (smoothing / classes)
+    return losses.sum() / loss_weights.sum() if reduction == "mean" else _reduce(losses, reduction)

@@ -1,20 +1,26 @@
 """Layer and batch normalisation: (x - mean) / √(variance + eps) · weight + bias."""
 
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Sequence
 
 from ...kernels.array import Array
+from ...kernels.dtypes import TensorLike
 from ...kernels.layout import Shape, integers, inverse
 from ...ops.elementwise import add_product, inverse_root, scaled_difference
-from ...ops.rows import KERNELS
-from ...ops.standardize import standardize
-from ...ops.windows import permute
+from ...ops.layer_ops import standardize
+from ...ops.table import KERNELS
+from ...ops.views import permute
 from ...tensor import Tensor, as_tensor
 from .layers import as_floats
 
 
-def _checked(x: Tensor, shape: Shape, **given: Any) -> tuple[Tensor, list[Any]]:
+def _check_operands(
+    x: Tensor, shape: Shape, **given: TensorLike | None
+) -> tuple[Tensor, list[Tensor | None]]:
     """Check that the given tensors have this shape, and cast x to the first float one's dtype."""
-    others, dtype = [], None
+    others: list[Tensor | None] = []
+    dtype = None
     for name, value in given.items():
         if value is not None:
             layout = (value := as_tensor(value))._array.layout
@@ -32,12 +38,15 @@ def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
     if weight is not None and bias is not None:
         return add_product(bias, x, weight)
     # Never return x itself: backward needs it, and the caller may change the result in place.
-    result: Tensor = x * (1 if weight is None else weight) if bias is None else x + bias
-    return result
+    return x * (1 if weight is None else weight) if bias is None else x + bias
 
 
 def layer_norm(
-    input: Any, normalized_shape: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5
+    input: TensorLike,
+    normalized_shape: int | Sequence[int],
+    weight: TensorLike | None = None,
+    bias: TensorLike | None = None,
+    eps: float = 1e-5,
 ) -> Tensor:
     """Return (x - mean) / √(variance + eps) · weight + bias, with statistics over the last axes.
 
@@ -57,18 +66,18 @@ def layer_norm(
     x, shape = as_tensor(input), integers([normalized_shape])
     if not shape or x.shape[-len(shape) :] != shape:
         raise ValueError(f"layer norm over {shape} needs input whose shape ends so, not {x.shape}")
-    x, affine = _checked(x, shape, weight=weight, bias=bias)
+    x, affine = _check_operands(x, shape, weight=weight, bias=bias)
     return _affine(standardize(x, tuple(range(-len(shape), 0)), eps, True)[0], *affine)
 
 
 def batch_norm(
-    input: Any,
-    running_mean: Any,
-    running_var: Any,
-    weight: Any = None,
-    bias: Any = None,
+    input: TensorLike,
+    running_mean: TensorLike | None,
+    running_var: TensorLike | None,
+    weight: TensorLike | None = None,
+    bias: TensorLike | None = None,
     training: bool = False,
-    momentum: Any = 0.1,
+    momentum: float | Tensor = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
     """Return (x - mean) / √(variance + eps) · weight + bias, with statistics for each channel.
@@ -101,11 +110,9 @@ def batch_norm(
     x = as_tensor(input)
     if len(shape := x.shape) < 2:
         raise ValueError(f"batch norm needs input of shape (batch, channels, ...), not {shape}")
-    x, (mean, variance, *affine) = _checked(
+    x, (mean, variance, *affine) = _check_operands(
         x, shape[1:2], running_mean=running_mean, running_var=running_var, weight=weight, bias=bias
     )
-    if not training and (mean is None or variance is None):
-        raise ValueError("batch norm needs running statistics unless it is training")
     if training and (mean is not running_mean or variance is not running_var):
         raise TypeError("training moves the running statistics in place, so they must be Tensors")
     if training and x.size // shape[1] < 2:
@@ -117,29 +124,32 @@ def batch_norm(
     order = (0, *range(2, len(shape)), 1)
     x = permute(x, order) if len(shape) > 2 else x
     if training:
-        standard = _by_the_batch(x, mean, variance, momentum, eps)
+        standardized = _standardize_batch(x, mean, variance, momentum, eps)
+    elif mean is None or variance is None:
+        raise ValueError("batch norm needs running statistics unless it is training")
     else:
-        standard = scaled_difference(x, mean, inverse_root(variance, eps))
-    y = _affine(standard, *affine)
+        standardized = scaled_difference(x, mean, inverse_root(variance, eps))
+    y = _affine(standardized, *affine)
     return permute(y, inverse(order)) if len(shape) > 2 else y
 
 
-def _by_the_batch(x: Tensor, mean: Any, variance: Any, momentum: Any, eps: float) -> Tensor:
+def _standardize_batch(
+    x: Tensor, mean: Tensor | None, variance: Tensor | None, momentum: float | Tensor, eps: float
+) -> Tensor:
     """Standardize each channel by its own statistics, and update the running ones."""
     layout = x._array.layout
     count = layout.size // layout.shape[-1]
-    standard, own_mean, own_variance = standardize(
-        x, tuple(range(len(layout.shape) - 1)), eps, False
-    )
+    axes = tuple(range(len(layout.shape) - 1))
+    standardized, batch_mean, batch_variance = standardize(x, axes, eps, False)
     if mean is not None:
-        _move(mean, own_mean, momentum)
+        _update_running(mean, batch_mean, momentum)
     if variance is not None:
         unbiased = x._operand(count / (count - 1))._array
-        _move(variance, KERNELS["multiply"](own_variance, unbiased), momentum)
-    return standard
+        _update_running(variance, KERNELS["multiply"](batch_variance, unbiased), momentum)
+    return standardized
 
 
-def _move(running: Tensor, latest: Array, momentum: Any) -> None:
+def _update_running(running: Tensor, latest: Array, momentum: float | Tensor) -> None:
     """Move a running statistic towards the batch's, outside the graph."""
     array = running._array
     if array.layout.dtype.kind != "f":

@@ -1,5 +1,5 @@
 """Moved."""  # FORWARD
 
-from .sequences import real_steps  # FORWARD
+from .sequences import lengths_and_mask as real_steps  # FORWARD
 
 __all__ = ["real_steps"]

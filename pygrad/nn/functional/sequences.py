@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from ...creation import arange
 from ...functions import where
 from ...kernels.checks import checked_lengths
-from ...kernels.dtypes import BOOL, FLOAT64, INT64, DType
+from ...kernels.dtypes import BOOL, FLOAT64, INT64, DType, TensorLike
 from ...kernels.elementwise import band
 from ...kernels.layout import broadcast_shapes
 from ...tensor import Tensor, as_tensor
 from .layers import as_floats, dropout
 
 
-def real_steps(lengths: Any, x: Tensor) -> tuple[Tensor, Tensor]:
+def lengths_and_mask(lengths: TensorLike, x: Tensor) -> tuple[Tensor, Tensor]:
     """Return the lengths as int64, and a mask for x (batch, steps, ...), False at padding."""
     (batch, steps), given = x.shape[:2], as_tensor(lengths)
     if given.shape != (batch,):
@@ -25,19 +24,19 @@ def real_steps(lengths: Any, x: Tensor) -> tuple[Tensor, Tensor]:
     return checked, mask.reshape(batch, steps, *[1] * (x.ndim - 2))
 
 
-def real_columns(lengths: Any, x: Tensor) -> Tensor:
-    """Return the mask of `real_steps` for x (batch, channels, steps)."""
+def channels_first_mask(lengths: TensorLike, x: Tensor) -> Tensor:
+    """Return the mask of `lengths_and_mask` for x (batch, channels, steps)."""
     if x.ndim != 3:
         raise ValueError(f"lengths= needs input of shape (batch, channels, steps), not {x.shape}")
-    return real_steps(lengths, x.swapaxes(1, 2))[1].swapaxes(1, 2)
+    return lengths_and_mask(lengths, x.swapaxes(1, 2))[1].swapaxes(1, 2)
 
 
-def zero_padding(x: Tensor, lengths: Any) -> Tensor:
+def zero_padded_steps(x: Tensor, lengths: TensorLike) -> Tensor:
     """Return x (batch, channels, steps) with zeros at its padded steps."""
-    return where(real_columns(lengths, x), x, 0)
+    return where(channels_first_mask(lengths, x), x, 0)
 
 
-def resized(lengths: Any, added: int, stride: int = 1) -> Tensor:
+def strided_lengths(lengths: TensorLike, added: int, stride: int = 1) -> Tensor:
     """Return ⌈(lengths + added) / stride⌉, or 0 where that is negative."""
     if not added and stride == 1:
         return as_tensor(lengths)
@@ -45,7 +44,7 @@ def resized(lengths: Any, added: int, stride: int = 1) -> Tensor:
     return (steps / stride).floor().clip(0).astype(INT64)
 
 
-def additive(mask: Any, dtype: DType, true_attends: bool) -> Tensor:
+def additive_mask(mask: TensorLike, dtype: DType, *, true_attends: bool) -> Tensor:
     """Return a mask as numbers to add to the scores, with -inf for a key that is left out."""
     mask = as_tensor(mask)
     if mask.dtype.kind == "f":
@@ -54,13 +53,14 @@ def additive(mask: Any, dtype: DType, true_attends: bool) -> Tensor:
         raise TypeError(
             f"an attention mask holds bools, or floats to add to the scores, not {mask.dtype}"
         )
-    choices = [as_tensor(value, dtype) for value in (0.0, -math.inf)]
-    return where(mask, *(choices if true_attends else choices[::-1]))
+    attend, ignore = as_tensor(0.0, dtype), as_tensor(-math.inf, dtype)
+    return where(mask, attend, ignore) if true_attends else where(mask, ignore, attend)
 
 
-def causal(queries: int, keys: int) -> Tensor:
-    """Return (queries, keys), true where the key comes no later than the query."""
-    return Tensor._wrap(band(queries, keys, -queries, 0, BOOL))
+def causal_mask(queries: int, keys: int, dtype: DType) -> Tensor:
+    """Return the additive mask (queries, keys) that hides from each query the keys after it."""
+    is_visible = Tensor._wrap(band(queries, keys, -queries, 0, BOOL))
+    return additive_mask(is_visible, dtype, true_attends=True)
 
 
 def attention_weights(
@@ -75,15 +75,14 @@ def attention_weights(
             f"a mask of shape {mask.shape} does not fit scores of shape {scores.shape}"
         )
     has_key = mask.detach().max(-1 if mask.ndim else None, keepdims=True) != -math.inf
-    weights: Tensor = (scores + where(has_key, mask, 0)).softmax() * has_key
-    return weights
+    return (scores + where(has_key, mask, 0)).softmax() * has_key
 
 
 def scaled_dot_product_attention(
-    query: Any,
-    key: Any,
-    value: Any,
-    attn_mask: Any = None,
+    query: TensorLike,
+    key: TensorLike,
+    value: TensorLike,
+    attn_mask: TensorLike | None = None,
     dropout_p: float = 0.0,
     is_causal: bool = False,
     scale: float | None = None,
@@ -116,8 +115,8 @@ def scaled_dot_product_attention(
             f"attention needs shapes (..., L, E), (..., S, E) and (..., S, V), not {q.shape}, "
             f"{k.shape} and {v.shape}"
         )
-    mask = None if attn_mask is None else additive(attn_mask, q.dtype, True)
+    mask = None if attn_mask is None else additive_mask(attn_mask, q.dtype, true_attends=True)
     if is_causal:
-        earlier = additive(causal(q.shape[-2], k.shape[-2]), q.dtype, True)
+        earlier = causal_mask(q.shape[-2], k.shape[-2], q.dtype)
         mask = earlier if mask is None else mask + earlier
     return dropout(attention_weights(q, k, mask, scale), dropout_p) @ v
