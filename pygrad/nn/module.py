@@ -567,6 +567,13 @@ def _parameter_names(function: Callable[..., object]) -> frozenset[str]:
     return frozenset(inspect.signature(function).parameters)
 
 
+def is_users_code(thing: object, *methods: str) -> bool:
+    """Tell whether an object's class is not pygrad's, or one of `methods` was replaced on it."""
+    if not type(thing).__module__.startswith("pygrad."):
+        return True
+    return bool(methods) and not vars(thing).keys().isdisjoint(methods)
+
+
 def check_size(name: str, value: Any) -> int:
     """Return a layer's size, which must be a whole number of at least 1."""
     if not hasattr(value, "__index__") or value < 1:
