@@ -30,12 +30,11 @@ from .errors import (
     jit_error,
     users_line,
 )
-from .escapes import Escapes
+from .escapes import CapturedState
 from .fingerprint import Fingerprint
-from .guards import Captured, Change, Guards, Place, same
-from .libraries import takes_by_name
+from .guards import Change, Guards, Source, same
+from .libraries import can_track_arguments
 from .observer import Observer
-from .reads import Reads
 from .recording import Recording, pinned_among
 from .replayer import UNFIT, Replayer
 
@@ -214,7 +213,7 @@ class Cache(Generic[_Replayer]):
         self.misses = 0  # calls since the last replay
         self.miss_reason: str | None = None
         #: The Python state that the previous call changed. Whoever replays must empty this.
-        self.side_effects: dict[Place, Change] = {}
+        self.side_effects: dict[Source, Change] = {}
         self._was_unguarded = False  # the last observed call used something that has no guard
         self._array_limit = 0  # as many elements as a call has copied into tensors
         #: Optimizers and schedules that took a step, though the observer never saw them.
@@ -257,28 +256,28 @@ class Cache(Generic[_Replayer]):
         if failures > CALLS_BETWEEN_RETRIES and failures % CALLS_BETWEEN_RETRIES:
             self.side_effects = {}
             return call()
-        escapes = captured = None
+        state = None
         if guards is None:
-            escapes = self._capture_inputs(arguments)
-            captured, guards = escapes.captured, escapes.captured.guards
+            state = self._capture_inputs(arguments)
+            guards = state.guards
             if not is_built_in:
-                call = functools.partial(Observer(Reads(escapes, arguments.tensors)).run, call)
+                call = functools.partial(Observer(state, arguments.tensors).run, call)
 
         recording = None if is_first else Recording(guards, arguments.tensors, self._first_line())
         if recording is None or not recording.is_possible:
             result = call()
             self.side_effects = guards.changes()
-            self._is_fully_guarded(bucket, captured, None)
+            self._is_fully_guarded(bucket, state, None)
             return result
 
-        if escapes is not None:
-            escapes.on_tensor = recording.hold
+        if state is not None:
+            state.on_tensor = recording.hold
         expected = pending.fingerprint if pending else None
         recording.recorder.may_be_undone = not is_built_in
         recording.recorder.expected = expected.calls if expected else ()
         try:
             result = recording.run(call)
-            is_guarded = self._is_fully_guarded(bucket, captured, recording)
+            is_guarded = self._is_fully_guarded(bucket, state, recording)
             is_repeatable = self._is_repeatable(bucket, recording)
             if not (is_guarded and is_repeatable and recording.is_possible):
                 return result
@@ -325,17 +324,16 @@ class Cache(Generic[_Replayer]):
             self.miss_reason = f"{failure.name} had changed{report.place(failure.line)}"
         return guards if guards is not None and guards.holds() else None
 
-    def _capture_inputs(self, arguments: Arguments) -> Escapes:
+    def _capture_inputs(self, arguments: Arguments) -> CapturedState:
         """Start a call's captured state with the function, the roots and the arguments."""
-        captured = Captured(self.static, self._array_limit)
-        captured.arguments.update(map(id, arguments.objects))
-        escapes = Escapes(captured)
-        if not takes_by_name(captured.found(self._function)):
-            escapes.escape(self._function)
-        escapes.escape_all([*self.roots, *self._extra_roots, *arguments.objects])
+        state = CapturedState(self.static, self._array_limit)
+        state.arguments.update(map(id, arguments.objects))
+        if not can_track_arguments(state.capture(self._function)):
+            state.escape(self._function)
+        state.capture_whole([*self.roots, *self._extra_roots, *arguments.objects])
         for x in arguments.tensors:
-            escapes.escape_hooks(x)
-        return escapes
+            state.escape_graph(x)
+        return state
 
     def _call_function(self, arguments: Arguments) -> object:
         passed = arguments.args, arguments.kwargs
@@ -347,18 +345,18 @@ class Cache(Generic[_Replayer]):
         return result
 
     def _is_fully_guarded(
-        self, bucket: Bucket[_Replayer], captured: Captured | None, recording: Recording | None
+        self, bucket: Bucket[_Replayer], state: CapturedState | None, recording: Recording | None
     ) -> bool:
         """Tell whether the guards cover all that the call read. If so, keep them for reuse.
 
         One call may use something unguardable, such as a file that it loads and caches. A second
         in a row is an error.
         """
-        if captured is None:  # the guards were reused
+        if state is None:  # the guards were reused
             return True
-        problem = captured.unguarded
-        if captured.large_array is not None:
-            size, array_problem = captured.large_array
+        problem = state.unguardable
+        if state.large_array is not None:
+            size, array_problem = state.large_array
             if recording is not None and size <= recording.recorder.uploaded:
                 self._array_limit = size  # checking it costs no more than eager mode's copy does
             elif problem is None:
@@ -371,11 +369,11 @@ class Cache(Generic[_Replayer]):
                     problem.fix,
                     problem.line or self._first_line(),
                 )
-        elif not captured.is_complete:
+        elif not state.is_complete:
             self.miss_reason = "an import, a debugger or a caught error hid a part of the call"
         self._was_unguarded = problem is not None
-        is_guarded = captured.is_complete and not (captured.unguarded or captured.large_array)
-        bucket.last_guards = captured.guards if is_guarded else None
+        is_guarded = state.is_complete and not (state.unguardable or state.large_array)
+        bucket.last_guards = state.guards if is_guarded else None
         return is_guarded
 
     def _is_repeatable(self, bucket: Bucket[_Replayer], recording: Recording) -> bool:

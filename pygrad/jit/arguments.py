@@ -26,7 +26,7 @@ def plain_key(args: Sequence[Any]) -> Key | None:
         if x.__class__ is not Tensor or x._node is not None or x._grad is not None:
             return None
         array = x._array
-        if array.storage in storages or (x if x._base is None else x._base)._origin:
+        if array.storage in storages or (x if x._base is None else x._base)._provenance:
             return None
         key += (array.layout,)
         storages.append(array.storage)

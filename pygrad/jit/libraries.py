@@ -1,4 +1,9 @@
-"""What jit knows about code that it does not follow: pygrad's, NumPy's, and Python's own in C."""
+"""What jit knows about code that it does not observe: pygrad's, NumPy's, and Python's own in C.
+
+- *Trusted* packages are taken not to be patched, and to have no state that a result depends on.
+- The *engine* is the trusted code that reads nothing but its arguments.
+- A function in C is *pure* if its result depends on its arguments alone. The rest are refused.
+"""
 
 import array
 import contextvars
@@ -13,11 +18,12 @@ import types
 import weakref
 from collections import OrderedDict, deque, namedtuple
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeGuard, TypeVar
 
 import numpy as np
 
-MISSING: Any = object()
+#: Stands for an attribute, an item or a variable that does not exist.
+MISSING = object()
 
 _Result = TypeVar("_Result")
 
@@ -26,20 +32,20 @@ _ENGINE = {
     "", "autograd", "creation", "functions", "graph", "hints", "jit", "kernels", "nn", "ops",
     "random", "tensor", "transforms",
 }  # fmt: skip
-_TABLES = {"pandas", "polars", "pyarrow"}
-#: Their own state is caches, settings and what is on the screen, which no result depends on.
+_DATAFRAME_PACKAGES = {"pandas", "polars", "pyarrow"}
+#: Their only state is caches, settings and what is on the screen.
 _TRUSTED = {
-    "pygrad", "numpy", *_TABLES, "abc", "inspect", "re", "tqdm", "typing", "warnings",
+    "pygrad", "numpy", *_DATAFRAME_PACKAGES, "abc", "inspect", "re", "tqdm", "typing", "warnings",
     "_py_warnings",
 }  # fmt: skip
-IMPORTS = ("importlib._bootstrap", "_frozen_importlib")
-#: Of Python's own modules, those that matter even where it is trusted code that calls them.
-_ALWAYS_FOLLOWED = {"copy", "copyreg", "random", "secrets"}
+IMPORT_MACHINERY = ("importlib._bootstrap", "_frozen_importlib")
+#: The modules of the standard library that are observed even if trusted code calls them.
+_ALWAYS_OBSERVED = {"copy", "copyreg", "random", "secrets"}
 _PRINTING = {
     "logging": {"debug", "info", "warning", "error", "exception", "critical", "log"},
     "pprint": {"pp", "pprint"},
 }
-#: Modules whose functions in C give a result that depends on their arguments alone...
+#: Modules whose functions in C are pure, as are those of trusted packages...
 _PURE_MODULES = {
     "array", "binascii", "bisect", "builtins", "cmath", "codecs", "collections",
     "datetime", "decimal", "functools", "hashlib", "heapq", "itertools", "json",
@@ -55,7 +61,8 @@ _IMPURE = {
         "sample", "save", "savetxt", "savez", "savez_compressed", "seed",
     },
 }  # fmt: skip
-_IMPURE_OF_TABLES = ("read_", "scan_", "sample", "shuffle", "now", "today", "utcnow")
+_IMPURE_DATAFRAME_PREFIXES = ("read_", "scan_", "sample", "shuffle", "now", "today", "utcnow")
+#: The pure functions of other modules.
 _PURE_FUNCTIONS = {
     "io": {"BytesIO", "StringIO"},
     "posix": {"fspath", "_path_normpath", "_path_splitroot_ex"},
@@ -83,13 +90,84 @@ WRAPPERS: tuple[Any, ...] = (
 )  # fmt: skip
 CONTAINERS = (list, dict, set, deque)
 BUFFERS = (np.ndarray, np.void, bytearray, memoryview, array.array)
-CACHE = type(functools.cache(len))
+LRU_CACHE = type(functools.cache(len))
+#: Types in C whose state the guards know how to read.
 _VISIBLE = (
-    *WRAPPERS, *CONTAINERS, *BUFFERS, CACHE, tuple, frozenset, int, float, str, bytes, type,
+    *WRAPPERS, *CONTAINERS, *BUFFERS, LRU_CACHE, tuple, frozenset, int, float, str, bytes, type,
     types.FunctionType, types.MethodType, types.ModuleType, types.SimpleNamespace,
     threading.local, weakref.ref, contextvars.ContextVar,
 )  # fmt: skip
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8  # among a type's flags
+
+
+# Modules and functions.
+
+
+def module_of(namespace: Mapping[str, object]) -> str:
+    """Return the name of the module that has these globals."""
+    return str(namespace.get("__name__"))
+
+
+def _package(module: str | None) -> str:
+    """A module in C, such as `_random`, counts as the package that it serves."""
+    return str(module).partition(".")[0].lstrip("_")
+
+
+def is_trusted_module(module: str) -> bool:
+    """Tell whether a module belongs to a trusted package."""
+    return module.partition(".")[0] in _TRUSTED
+
+
+def is_engine(module: str) -> bool:
+    """Tell whether a module's code reads nothing but its arguments, and need not be observed."""
+    package, _, rest = module.partition(".")
+    return rest.partition(".")[0] in _ENGINE if package == "pygrad" else package in _TRUSTED
+
+
+def is_helper(module: str) -> bool:
+    """Tell whether a module is in the standard library, and harmless if trusted code calls it."""
+    package = module.partition(".")[0]
+    is_stdlib = package in sys.stdlib_module_names or package.startswith("namedtuple_")
+    return is_stdlib and package not in _ALWAYS_OBSERVED
+
+
+def only_prints_or_imports(module: str, function: str) -> bool:
+    """Tell whether a function, with all that it calls, only prints or imports."""
+    return function in _PRINTING.get(module, ()) or module.startswith(IMPORT_MACHINERY)
+
+
+def is_observed(function: object) -> TypeGuard[types.FunctionType]:
+    """Tell whether a function will be observed if the user's code calls it."""
+    if type(function) is not types.FunctionType:
+        return False
+    module = module_of(function.__globals__)
+    return not (is_trusted_module(module) or only_prints_or_imports(module, function.__name__))
+
+
+def can_track_arguments(callee: object) -> bool:
+    """Tell whether a function is observed and has no *args or **kwargs, in which values hide."""
+    function = callee.__func__ if type(callee) is types.MethodType else callee
+    packs_arguments = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+    return is_observed(function) and not function.__code__.co_flags & packs_arguments
+
+
+def is_pure(module: str | None, name: str) -> bool:
+    """Tell whether a function that is not observed reads nothing but its arguments."""
+    package = _package(module)
+    if package in _DATAFRAME_PACKAGES:
+        return not name.startswith(_IMPURE_DATAFRAME_PREFIXES)
+    if package in _PURE_MODULES or package in _TRUSTED or is_trusted_module(str(module)):
+        return name not in _IMPURE.get(package, ())
+    return name in _PURE_FUNCTIONS.get(package, ())
+
+
+def samples_dataframe(frame: types.FrameType) -> bool:
+    """Tell whether this is a DataFrame's method that draws at random."""
+    is_named = frame.f_code.co_name in ("sample", "shuffle")
+    return is_named and _package(module_of(frame.f_globals)) in _DATAFRAME_PACKAGES
+
+
+# Classes.
 
 
 def cached_by_class(function: Callable[[type], _Result]) -> Callable[[type], _Result]:
@@ -106,113 +184,16 @@ def cached_by_class(function: Callable[[type], _Result]) -> Callable[[type], _Re
     return cached
 
 
-def module_of(namespace: Mapping[str, Any]) -> str:
-    """Return the name of the module that has these globals."""
-    return str(namespace.get("__name__"))
-
-
-def is_trusted(module: str) -> bool:
-    """Tell whether a module is one whose classes are taken not to be patched."""
-    return module.partition(".")[0] in _TRUSTED
-
-
-def is_table(kind: type) -> bool:
-    """Tell whether a class is that of a DataFrame, a Series or their like."""
-    return _package(kind.__module__) in _TABLES and hasattr(kind, "__len__")
-
-
-def keeps_own_state(kind: type) -> bool:
-    """Tell whether code that is not followed reads the attributes of this class's instances."""
-    package, *parts = str(kind.__module__).split(".")
-    return parts[:1] == ["nn"] if package == "pygrad" else package in ("numpy", *_TABLES)
-
-
-def is_engine(module: str) -> bool:
-    """Tell whether a module's code reads nothing but its arguments, and need not be followed."""
-    package, part, *_ = *module.split("."), ""
-    return part in _ENGINE if package == "pygrad" else package in _TRUSTED
-
-
-def is_skipped(module: str, function: str) -> bool:
-    """Tell whether a function, with all that it calls, only prints or imports."""
-    return function in _PRINTING.get(module, ()) or module.startswith(IMPORTS)
-
-
-def is_output(kind: type, method: str) -> bool:
-    """Tell whether a method of a file only writes to it."""
-    is_file = issubclass(kind, io.IOBase) or _package(kind.__module__) == "csv"
-    return is_file and method.startswith(("write", "flush"))
-
-
-def is_followed(function: object) -> bool:
-    """Tell whether a function will be followed if the user's code calls it."""
-    if type(function) is not types.FunctionType:
-        return False
-    module = module_of(function.__globals__)
-    return not (is_trusted(module) or is_skipped(module, function.__name__))
-
-
-def takes_by_name(function: Any) -> bool:
-    """Tell whether a function is followed, and has a variable for each argument."""
-    function = function.__func__ if type(function) is types.MethodType else function
-    is_packed = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
-    return is_followed(function) and not function.__code__.co_flags & is_packed
-
-
-def is_plumbing(module: str) -> bool:
-    """Tell whether a module is one of Python's that trusted code calls only for its own ends."""
-    package = module.partition(".")[0]
-    is_pythons = package in sys.stdlib_module_names or package.startswith("namedtuple_")
-    return is_pythons and package not in _ALWAYS_FOLLOWED
-
-
-def draws_rows(frame: types.FrameType) -> bool:
-    """Tell whether this is a table's method that draws at random."""
-    is_named = frame.f_code.co_name in ("sample", "shuffle")
-    return is_named and _package(module_of(frame.f_globals)) in _TABLES
-
-
-def is_pure(module: str | None, name: str) -> bool:
-    """Tell whether a function that is not followed reads nothing but its arguments."""
-    package = _package(module)
-    if package in _TABLES:
-        return not name.startswith(_IMPURE_OF_TABLES)
-    is_listed = package in _PURE_MODULES or is_trusted(package) or is_trusted(str(module))
-    is_listed = is_listed and name not in _IMPURE.get(package, ())
-    return is_listed or name in _PURE_FUNCTIONS.get(package, ())
-
-
-def is_pure_class(kind: type) -> bool:
-    """Tell whether making an instance runs no unknown code in C."""
-    is_numpys = _package(kind.__module__) == "numpy"
-    base = kind if is_numpys else native_base(kind)
-    return is_pure(base.__module__, base.__name__)
-
-
-def has_visible_state(kind: type) -> bool:
-    """Tell whether guards can see all that may change in an instance of a class."""
-    base = native_base(kind)
-    return base is object or issubclass(base, _VISIBLE) or _is_stateless(base)
-
-
-def _is_stateless(base: type) -> bool:
-    return issubclass(base, _STATELESS) or _package(base.__module__) in _STATELESS_MODULES
-
-
-def _package(module: str | None) -> str:
-    return str(module).partition(".")[0].lstrip("_")
+@cached_by_class
+def is_trusted_class(kind: type) -> bool:
+    """Tell whether a class is trusted or written in C, so that its attributes need no guard."""
+    return is_trusted_module(str(kind.__module__)) or _is_native(kind)
 
 
 @cached_by_class
 def native_base(kind: type) -> Any:
     """Return the nearest of a class and its bases that is written in C. Usually it is `object`."""
     return next(c for c in kind.__mro__ if _is_native(c) and c.__name__ != "Generic")
-
-
-@cached_by_class
-def is_trusted_class(kind: type) -> bool:
-    """Tell whether a class's attributes need no guard."""
-    return is_trusted(str(kind.__module__)) or _is_native(kind)
 
 
 def _is_native(kind: type) -> bool:
@@ -222,12 +203,43 @@ def _is_native(kind: type) -> bool:
     return any(isinstance(x, in_c) and x.__objclass__ is kind for x in vars(kind).values())
 
 
-def namespace_of(owner: type | types.MappingProxyType[Any, Any]) -> Any:
-    """Return the mapping itself, for which a class or a proxy gives only a read-only view."""
-    return gc.get_referents(vars(owner) if isinstance(owner, type) else owner)[0]
+def is_pure_class(kind: type) -> bool:
+    """Tell whether making an instance runs no unknown code in C."""
+    is_numpy = _package(kind.__module__) == "numpy"
+    base = kind if is_numpy else native_base(kind)
+    return is_pure(base.__module__, base.__name__)
 
 
-def lookup(kind: type, name: str) -> Any:
+def has_visible_state(kind: type) -> bool:
+    """Tell whether guards can see all that may change in an instance of a class."""
+    base = native_base(kind)
+    is_stateless = issubclass(base, _STATELESS) or _package(base.__module__) in _STATELESS_MODULES
+    return base is object or is_stateless or issubclass(base, _VISIBLE)
+
+
+def is_dataframe(kind: type) -> bool:
+    """Tell whether a class is that of a DataFrame, a Series or their like."""
+    return _package(kind.__module__) in _DATAFRAME_PACKAGES and hasattr(kind, "__len__")
+
+
+def reads_own_attributes(kind: type) -> bool:
+    """Tell whether code that is not observed reads the attributes of this class's instances."""
+    package, *parts = str(kind.__module__).split(".")
+    return (
+        parts[:1] == ["nn"] if package == "pygrad" else package in ("numpy", *_DATAFRAME_PACKAGES)
+    )
+
+
+def writes_to_file(kind: type, method: str) -> bool:
+    """Tell whether a method of a file only writes to it."""
+    is_file = issubclass(kind, io.IOBase) or _package(kind.__module__) == "csv"
+    return is_file and method.startswith(("write", "flush"))
+
+
+# Looking into objects without running any of the user's code.
+
+
+def class_attribute(kind: type, name: str) -> object:
     """Return what a class has or inherits under a name, without running a descriptor."""
     for base in kind.__mro__:
         if name in base.__dict__:
@@ -235,7 +247,7 @@ def lookup(kind: type, name: str) -> Any:
     return MISSING
 
 
-def own_attributes(value: object) -> dict[str, Any] | None:
+def instance_dict(value: object) -> dict[str, object] | None:
     """Return an instance's `__dict__`, without running any of its code."""
     try:
         own = native_base(type(value)).__getattribute__(value, "__dict__")
@@ -244,8 +256,13 @@ def own_attributes(value: object) -> dict[str, Any] | None:
     return own if isinstance(own, dict) else None
 
 
+def mapping_behind(proxy: types.MappingProxyType[str, object]) -> Any:
+    """Return the mapping of which a proxy, such as a class's `__dict__`, is a read-only view."""
+    return gc.get_referents(proxy)[0]
+
+
 def referent(proxy: Any) -> object:
-    """Return the object behind a `weakref.proxy`, which binds methods to that."""
+    """Return the object behind a `weakref.proxy`, by way of a method that is bound to it."""
     return proxy.__reduce_ex__.__self__
 
 

@@ -1,4 +1,10 @@
-"""Watches one call with Python's tracing hook, and has each function that runs in it followed."""
+"""Observes one call through `sys.settrace`, and decides which of its frames to look into.
+
+A frame of the user's code gets a `SymbolicFrame` as its trace function, which Python then tells of
+every instruction. A frame of the engine gets none, as it reads nothing but its arguments.
+"""
+
+from __future__ import annotations
 
 import sys
 import sysconfig
@@ -6,7 +12,7 @@ import traceback
 import weakref
 from collections.abc import Callable
 from types import FrameType
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING
 
 from .. import graph
 from ..kernels import dispatch
@@ -15,36 +21,50 @@ from ..nn import Module, Parameter
 from ..optim.lr_scheduler import LRScheduler
 from ..tensor import Tensor
 from . import libraries
-from .bytecode import Shadow
+from .bytecode import SymbolicFrame
 from .errors import DRAW_TENSORS, Line
-from .reads import DRAWS_A_SEED, Reads
+from .escapes import CapturedState
+from .reads import SYSTEM_SEED, Reads
 
-_Result = TypeVar("_Result")
+if TYPE_CHECKING:
+    from _typeshed import TraceFunction
 
 _PAUSES_ARE_CHEAP = sys.version_info < (3, 12)
 _NODES_WORTH_A_PAUSE = 8 if _PAUSES_ARE_CHEAP else 200
-_INERT = {Tensor, Parameter, type(None), bool, int, float, str}
-_SEARCHES_MODULE = Module._members.__code__
-_STEPS_SCHEDULE = LRScheduler.step.__code__  # the wrapper that each subclass's `step` has too
+_TYPES_WITHOUT_USER_CODE = {Tensor, Parameter, type(None), bool, int, float, str}
+_MODULE_MEMBERS = Module._members.__code__
+_SCHEDULE_STEP = LRScheduler.step.__code__  # the wrapper that each subclass's `step` has too
+#: The modules that call the `forward` and `backward` of a user's Function.
 _RUN_FUNCTIONS = ("pygrad.autograd.function", "pygrad.jit.functions")
 _STANDARD_LIBRARY = (sysconfig.get_path("stdlib"), "<frozen", "<string>")
 
-_engine_files: set[str] = set()  # nearly every call is to one of these
+_engine_files: set[str] = set()  # a cache, since nearly every call is to one of these
 
 
 class Observer(Block):
     """Inside its block, it is the thread's trace function in place of any debugger's."""
 
-    def __init__(self, reads: Reads) -> None:
+    def __init__(self, state: CapturedState, tensor_arguments: list[Tensor]) -> None:
         super().__init__()
-        self._reads, self._captured = reads, reads.captured
-        self._skipped: FrameType | None = None  # nothing is followed until this returns
-        self._pause: object = None  # a weak reference, whose death ends a pause
-        self._captured.current_line = _current_line
-        self._captured.is_excused = _is_inside_static_code
+        self._state, self._reads = state, Reads(state, tensor_arguments)
+        self._skipped: FrameType | None = None  # nothing is observed until this returns
+        self._pause: object = None  # see `_pause_until_return`
+        state.current_line, state.is_in_static_code = _current_line, _is_in_static_code
+
+    def run(self, function: Callable[[], object]) -> object:
+        """Return function(), with guards added for all that it read."""
+
+        def observed() -> object:
+            with self:
+                result = function()
+                if sys.gettrace() != self._on_call:
+                    self._state.is_complete = False
+                return result
+
+        return sys.call_tracing(observed, ())  # at a debugger's prompt, tracing would be off
 
     def _change(self) -> None:
-        sys._getframe().f_trace_opcodes = True  # Python 3.12 must hear of this before settrace
+        sys._getframe().f_trace_opcodes = True  # Python 3.12 needs this before settrace
         dispatch.set_tracing("is_observed", True)
         sys.settrace(self._on_call)
 
@@ -58,89 +78,81 @@ class Observer(Block):
 
         return undo
 
-    def run(self, function: Callable[[], _Result]) -> _Result:
-        """Return function(), with all that it read reported."""
-
-        def observed() -> _Result:
-            with self:
-                result = function()
-                if sys.gettrace() != self._on_call:
-                    self._captured.is_complete = False
-                return result
-
-        return sys.call_tracing(observed, ())  # at a debugger's prompt, tracing would be off
-
-    def _on_call(self, frame: FrameType, event: str, _: object) -> Any:
-        code, back = frame.f_code, frame.f_back
-        caller = back.f_trace if back is not None and type(back.f_trace) is Shadow else None
+    def _on_call(self, frame: FrameType, event: str, _: object) -> TraceFunction | None:
+        """Python calls this as each frame starts. Return that frame's trace function."""
         if self._skipped is not None:
             return None
+        code, back = frame.f_code, frame.f_back
+        caller = back.f_trace if back and type(back.f_trace) is SymbolicFrame else None
         is_engine = code.co_filename in _engine_files
         if is_engine and caller is None:
             is_long = code.co_name in ("walk", "forward") and _is_long_and_built_in(frame)
-            return self._pause_in(frame) if is_long else None
-        if caller is not None and libraries.draws_rows(frame):
-            self._captured.refuse("a random sample of a table", fix=DRAW_TENSORS)
-        awaiting = None
-        if caller is not None and caller.awaited is not None:
-            expected = caller.awaited.code
+            return self._pause_until_return(frame) if is_long else None
+        if caller is not None and libraries.samples_dataframe(frame):
+            self._state.refuse("a random sample of a table", fix=DRAW_TENSORS)
+        receiver = None  # the symbolic frame whose stack has a slot for this frame's result
+        if caller is not None and caller.pending is not None:
+            expected = caller.pending.code
             if code is expected or (expected is None and is_engine):
-                awaiting, caller.awaited = caller, None
-        tracer = None if is_engine else self._tracer(frame, caller, awaiting)
-        if tracer is None and awaiting is not None:
-            frame.f_trace_lines, tracer = False, awaiting.take_result
-        return tracer
+                receiver, caller.pending = caller, None
+        trace = None if is_engine else self._trace_function_for(frame, caller, receiver)
+        if trace is None and receiver is not None:
+            frame.f_trace_lines = False
+            return receiver.receive_result
+        return trace
 
-    def _tracer(self, frame: FrameType, caller: Shadow | None, awaiting: Shadow | None) -> Any:
-        """Return the trace function of a frame, if it needs one."""
+    def _trace_function_for(
+        self, frame: FrameType, caller: SymbolicFrame | None, receiver: SymbolicFrame | None
+    ) -> TraceFunction | None:
         code, module = frame.f_code, libraries.module_of(frame.f_globals)
-        if code is _SEARCHES_MODULE:
-            self._reads.escapes.members(frame.f_locals["self"])
-        if code is _STEPS_SCHEDULE and self._reads.schedule_step(frame.f_locals["self"]):
-            return self._skip(frame)
-        if code is DRAWS_A_SEED and awaiting is not None:
+        if code is _MODULE_MEMBERS:
+            self._state.guard_members(frame.f_locals["self"])
+        if code is _SCHEDULE_STEP and self._state.is_captured(frame.f_locals["self"]):
+            self._state.guard_schedule(frame.f_locals["self"])
+            return self._skip(frame)  # each replay runs this step again
+        if code is SYSTEM_SEED and receiver is not None:
             return self._skip(frame)
         if libraries.is_engine(module):
-            if code.co_filename[0] != "<" and code.co_filename != _SEARCHES_MODULE.co_filename:
+            if code.co_filename[0] != "<" and code.co_filename != _MODULE_MEMBERS.co_filename:
                 _engine_files.add(code.co_filename)
             return None
-        if libraries.is_trusted(module):
+        if libraries.is_trusted_module(module):
             # The rest of pygrad counts as the user's own code where that calls it.
             if caller is None or code.co_name in ("step", "zero_grad", "__init__"):
                 return None
-        elif libraries.is_skipped(module, code.co_name) or _needs_no_guards(frame):
+        elif libraries.only_prints_or_imports(module, code.co_name) or _needs_no_guards(frame):
             return self._skip(frame)
-        elif (
-            caller is None
-            and libraries.is_plumbing(module)
-            and code not in self._captured.functions
-        ):
+        elif caller is None and libraries.is_helper(module) and code not in self._state.functions:
             return None
         frame.f_trace_lines, frame.f_trace_opcodes = False, True
-        frame.f_trace = shadow = Shadow(self._reads, frame, awaiting)
-        return shadow
+        frame.f_trace = symbolic = SymbolicFrame(self._reads, frame, receiver)
+        return symbolic
 
-    def _skip(self, frame: FrameType) -> Any:
+    def _skip(self, frame: FrameType) -> TraceFunction:
+        """Ignore a frame and all that it calls."""
         self._skipped, frame.f_trace_lines = frame, False
         return self._on_skipped
 
-    def _on_skipped(self, frame: FrameType, event: str, result: object) -> Any:
+    def _on_skipped(self, frame: FrameType, event: str, result: object) -> TraceFunction:
         if event == "return" and frame is self._skipped:
             self._skipped = None
-            if libraries.module_of(frame.f_globals).startswith(libraries.IMPORTS):
-                self._reads.imported(frame, result)
+            if libraries.module_of(frame.f_globals).startswith(libraries.IMPORT_MACHINERY):
+                self._state.escape(result)
+                if result is not None and frame.f_code.co_name == "_find_and_load":
+                    self._state.is_complete = False  # a new module's code has run unobserved
         return self._on_skipped
 
-    def _pause_in(self, frame: FrameType) -> Any:
+    def _pause_until_return(self, frame: FrameType) -> TraceFunction:
         """Turn tracing off until a frame returns, since tracing triples the time of all Python.
 
-        With it off, nothing tells of the return. But the frame then lets go of its trace function,
-        which a weak reference notices.
+        With tracing off, Python reports no return. But the frame then drops its trace function,
+        and a weak reference to that turns tracing on again.
         """
         caller = frame.f_back
 
         def resume(_: object) -> None:
-            self._captured.is_complete &= sys._getframe(1) is caller  # an error makes it late
+            if sys._getframe(1) is not caller:  # a traceback kept the frame alive for longer
+                self._state.is_complete = False
             sys.settrace(self._on_call)
 
         def token(*_: object) -> None:
@@ -159,15 +171,16 @@ def _is_long_and_built_in(frame: FrameType) -> bool:
         built_in = {graph.LEAF, *graph.OPS.values()}
         is_plain = all(node.op in built_in and not node.hooks for node in nodes)
         return is_plain and len(nodes) >= _NODES_WORTH_A_PAUSE
-    layer, arguments = variables.get("self"), [x for k, x in variables.items() if k != "self"]
-    is_layer = (
-        _PAUSES_ARE_CHEAP and isinstance(layer, Module) and libraries.is_trusted_class(type(layer))
-    )
-    return is_layer and _INERT.issuperset(map(type, (*arguments, *vars(layer).values())))
+    layer = variables.get("self")
+    is_built_in = isinstance(layer, Module) and libraries.is_trusted_class(type(layer))
+    if not (_PAUSES_ARE_CHEAP and is_built_in):
+        return False
+    inputs = [*(x for name, x in variables.items() if name != "self"), *vars(layer).values()]
+    return _TYPES_WITHOUT_USER_CODE.issuperset(map(type, inputs))
 
 
 def _needs_no_guards(frame: FrameType) -> bool:
-    """Tell whether a function, by its caller, may read what it likes.
+    """Tell from its caller whether a function may read what it likes.
 
     A replay runs a Function's methods again, unless they build a graph. What dispatch calls is an
     allocator or a kernel.
@@ -177,23 +190,24 @@ def _needs_no_guards(frame: FrameType) -> bool:
     return module == dispatch.__name__ or (module in _RUN_FUNCTIONS and not graph.mode.grad_enabled)
 
 
-def _followed_frames() -> list[Any]:
+def _observed_frames() -> list[tuple[FrameType, SymbolicFrame]]:
     """Return those that are running, from the innermost."""
-    return [
-        frame for frame, _ in traceback.walk_stack(sys._getframe()) if type(frame.f_trace) is Shadow
-    ]
+    stack = traceback.walk_stack(sys._getframe(1))  # not this frame, which would hold itself
+    return [(frame, frame.f_trace) for frame, _ in stack if type(frame.f_trace) is SymbolicFrame]
 
 
-def _is_inside_static_code() -> bool:
-    return any(frame.f_trace.is_static for frame in _followed_frames()[:-1])
+def _is_in_static_code() -> bool:
+    """The outermost frame does not count, or `static=[self]` would excuse a whole method."""
+    return any(symbolic.is_static for _, symbolic in _observed_frames()[:-1])
 
 
 def _current_line() -> Line | None:
-    """Return the line to blame: the innermost that is not a library's, if there is one."""
+    """Return the line for a message: the innermost that is not a library's, if there is one."""
     line = None
-    for frame in _followed_frames():
-        line = path, _ = frame.f_code.co_filename, frame.f_lineno
-        is_trusted = libraries.is_trusted(libraries.module_of(frame.f_globals))
+    for frame, _ in _observed_frames():
+        path = frame.f_code.co_filename
+        line = path, frame.f_lineno
+        is_trusted = libraries.is_trusted_module(libraries.module_of(frame.f_globals))
         if not (is_trusted or path.startswith(_STANDARD_LIBRARY) or "-packages" in path):
             break
     return line

@@ -1,4 +1,8 @@
-"""Guards for an instruction that reads less than all of an object: an item, a length, a call."""
+"""The guards for an instruction that reads one part of an object, such as an attribute or an item.
+
+None of the user's code is run here. If an instruction will run some, that is observed in its turn.
+A read for which there is no rule lets the object escape.
+"""
 
 import contextlib
 import inspect
@@ -8,6 +12,7 @@ import re
 import sys
 import weakref
 from collections import deque
+from collections.abc import Callable
 from types import (
     BuiltinMethodType,
     CodeType,
@@ -22,450 +27,428 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..optim.lr_scheduler import LRScheduler
 from ..tensor import Tensor
 from . import libraries
 from .errors import DRAW_TENSORS
-from .escapes import ANY_NAME, Escapes
-from .guards import contents_of, describe, keys_of, name_of_item, same
-from .libraries import CONTAINERS, MISSING, is_trusted_class, lookup, own_attributes
+from .escapes import ALL_NAMES, CapturedState
+from .guards import cell_contents, describe, describe_key, keys_of, same
+from .libraries import CONTAINERS, MISSING, class_attribute, instance_dict, is_trusted_class
 from .trees import is_constant, is_plain
 
 #: Stands for a value that was computed, or that has escaped. Either way it needs no more guards.
-UNKNOWN: Any = object()
+UNKNOWN = object()
+_NO_RULE = object()
+#: The function with which NumPy's `RandomState` asks the system for a seed.
+SYSTEM_SEED = random.SystemRandom.getrandbits.__code__
 
-_ARRAY_FORM = ("shape", "ndim", "size", "dtype", "itemsize", "nbytes", "base")
-_GIVE_ALL_ATTRIBUTES = ("__getattribute__", "__getstate__", "__reduce__", "__reduce_ex__")
+_ARRAY_METADATA = ("shape", "ndim", "size", "dtype", "itemsize", "nbytes", "base")
+_EXPOSE_ALL_ATTRIBUTES = ("__getattribute__", "__getstate__", "__reduce__", "__reduce_ex__")
 _FIELD_WITH_A_DOT = re.compile(r"{[^}:]*\.")  # as in "{0.rate}".format(config)
-_GENERATOR_FLAGS = 0x20 | 0x80 | 0x200
+_GENERATOR_FLAGS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_SEQUENCE_GETITEM = (list.__getitem__, tuple.__getitem__, deque.__getitem__)
+_HASHED_CONTAINS = (dict.__contains__, set.__contains__, frozenset.__contains__)
+
+# Functions are listed by id, since a callable may have no hash.
+_READ_NOTHING = {*map(id, (print, isinstance, issubclass, callable, id))}
+_FOLDED = {*map(id, (abs, int, len, max, min, str))}
+_REFLECTIVE = {
+    *map(id, (getattr, hasattr, setattr, delattr, vars, dir)),
+    *map(id, (inspect.getmembers, inspect.getattr_static)),
+    *map(id, (object.__getattribute__, object.__setattr__)),
+}
 
 
-class ResultOf(NamedTuple):
-    """Stands for what the next function to start will return, if it has this code.
+class PendingResult(NamedTuple):
+    """Stands for the result of the next frame to start, if it has this code.
 
-    With no code, that is any function of the engine's.
+    If `code` is None, any function of the engine will do.
     """
 
     code: CodeType | None
 
 
-def result_of(function: object) -> Any:
+def _result_of(function: object) -> object:
     """Return what stands for the result of a function that is about to be called."""
     if type(function) is not FunctionType or function.__code__.co_flags & _GENERATOR_FLAGS:
         return UNKNOWN
-    return ResultOf(function.__code__)
+    return PendingResult(function.__code__)
 
 
-class Attributes:
-    """None of the user's code is run here. If a read will run some, that is followed in turn."""
+def fold(function: Callable[..., object] | None, operands: list[object]) -> object:
+    """Apply a function to constants, so that table[i + 1] guards one item and not all."""
+    if function is not None and all(map(is_constant, operands)):
+        with contextlib.suppress(Exception):  # which the instruction is about to raise
+            return function(*operands)
+    return UNKNOWN
 
-    def __init__(self, escapes: Escapes, tensor_arguments: list[Tensor]) -> None:
-        self._escapes, self._captured = escapes, escapes.captured
+
+class Reads:
+    """One method for each kind of read. It returns what the instruction will get, if it can."""
+
+    def __init__(self, state: CapturedState, tensor_arguments: list[Tensor]) -> None:
+        self.state = state
         self._tensor_arguments = set(map(id, tensor_arguments))
+        self._static_code: set[CodeType] = set()
+        self._inner_code: set[CodeType] = set()  # of the functions that this call may define
 
-    def read(self, owner: Any, name: str, may_lack: bool = False) -> Any:
-        """Guard `owner.name`, and return it if that is known. `may_lack` if it need not exist."""
-        captured, kind = self._captured, type(owner)
+    # Functions and their closures.
+
+    def enter_function(self, frame: FrameType) -> bool:
+        """Guard the code and defaults of a function that starts, and tell whether it is static."""
+        state, code = self.state, frame.f_code
+        for kind, name in state.methods.pop(code, ()):
+            state.guard_class_attribute(kind, name)
+        functions = state.functions.get(code)
+        while functions:
+            self._guard_function(functions.pop())
+        is_stdlib = libraries.module_of(frame.f_globals) in sys.stdlib_module_names
+        has_closure = code.co_freevars not in ((), ("__class__",))
+        if has_closure and not (functions is not None or is_stdlib or code in self._inner_code):
+            state.refuse(f"{code.co_name}, whose closure jit cannot find")
+        if code is random.Random.seed.__code__ and frame.f_locals["a"] is None:
+            state.refuse("a random seed from the system", fix=DRAW_TENSORS)
+        self._inner_code.update(inner for inner in code.co_consts if type(inner) is CodeType)
+        is_method = code.co_argcount > 0 and code.co_varnames[0] in ("self", "cls")
+        owner = frame.f_locals.get(code.co_varnames[0]) if is_method else None
+        return code in self._static_code or state.is_static(owner)
+
+    def _guard_function(self, function: FunctionType) -> None:
+        state, name = self.state, f"the function {function.__qualname__}"
+        if state.is_static(function):
+            self._static_code.add(function.__code__)
+        state.guard(getattr, function, "__code__", name)
+        if function.__defaults__:
+            defaults = state.guard(getattr, function, "__defaults__", name)
+            for value in defaults:
+                state.capture(value, defaults)
+        if function.__kwdefaults__:
+            defaults = state.guard(getattr, function, "__kwdefaults__", name)
+            for key in defaults:
+                state.guard_key(defaults, key)
+
+    def cell(self, name: str, value: object) -> None:
+        """Guard a closure's variable. A frame hides its cells, so find them by name and value."""
+        accessor = cell_contents if value is MISSING else getattr  # getattr is quicker to check
+        for cell, function in self.state.cells.pop((name, id(value)), ()):
+            self.state.guard(accessor, cell, "cell_contents", repr(name), function)
+
+    # Attributes, by Python's own rules for finding one.
+
+    def attribute(self, owner: object, name: str, is_optional: bool = False) -> object:
+        """Guard `owner.name`. It `is_optional` if its absence would be no error."""
+        state, kind = self.state, type(owner)
         if name == "grad":
-            captured.guards.reads_gradients = True
+            state.guards.reads_gradients = True
         if owner is UNKNOWN:
-            is_all = name == "__dict__" or name in _GIVE_ALL_ATTRIBUTES
-            self._escapes.name_read(ANY_NAME if is_all else name, may_lack)
+            reads_all = name == "__dict__" or name in _EXPOSE_ALL_ATTRIBUTES
+            state.read_from_unknown(ALL_NAMES if reads_all else name, is_optional)
             return UNKNOWN
-        if kind is str:
+        if type(owner) is str:
             if name.startswith("format") and _FIELD_WITH_A_DOT.search(owner):
-                self._escapes.name_read(ANY_NAME)
+                state.read_from_unknown(ALL_NAMES)
             return getattr(owner, name, UNKNOWN)
         if kind in weakref.ProxyTypes:
-            return self.read(captured.found(libraries.referent(owner), owner), name, may_lack)
-        if (
-            issubclass(kind, Tensor)
-            and is_trusted_class(kind)
-            and (member := lookup(kind, name)) is not MISSING
-        ):
-            self._escapes.escape(owner)
+            referent = state.capture(libraries.referent(owner), owner)
+            return self.attribute(referent, name, is_optional)
+        is_tensor = issubclass(kind, Tensor) and is_trusted_class(kind)
+        if is_tensor and (member := class_attribute(kind, name)) is not MISSING:
+            state.escape(owner)
             if type(member) is FunctionType:
                 return MethodType(member, owner)
-            return result_of(member.fget) if type(member) is property else UNKNOWN
-        if not captured.is_outside(owner):
-            return self._of_new_object(owner, name)
-        is_array = issubclass(kind, np.ndarray) or libraries.is_table(kind)
-        if is_array and name in _ARRAY_FORM:
-            return captured.guard(getattr, owner, name, f"the {name} of {describe(owner)}")
-        if libraries.is_output(kind, name):
-            return print
+            return _result_of(member.fget) if type(member) is property else UNKNOWN
+        if not state.is_captured(owner):
+            return self._attribute_of_local(owner, name)
+        is_array = issubclass(kind, np.ndarray) or libraries.is_dataframe(kind)
+        if is_array and name in _ARRAY_METADATA:
+            return state.guard(getattr, owner, name, f"the {name} of {describe(owner)}")
+        if libraries.writes_to_file(kind, name):
+            return print  # a call of which reads nothing
         if is_array or not libraries.has_visible_state(kind):
-            self._escapes.escape(owner)
+            state.escape(owner)
             return UNKNOWN
-        return self._of_outside_object(owner, name)
+        return self._attribute_of_captured(owner, name)
 
-    def _of_new_object(self, owner: Any, name: str) -> Any:
-        """Its own attributes escaped as they were set, but its class is from outside."""
-        kind, own = type(owner), own_attributes(owner) or {}
+    def _attribute_of_local(self, owner: object, name: str) -> object:
+        """The call made this object. Its attributes escaped as they were set, but not its class."""
+        state, kind, own = self.state, type(owner), instance_dict(owner) or {}
         if id(owner) in self._tensor_arguments and name in own:
             fix = "Pass it as an argument of its own."
-            self._captured.refuse(f"the attribute {name!r} of a tensor argument", fix=fix)
+            state.refuse(f"the attribute {name!r} of a tensor argument", fix=fix)
         if is_trusted_class(kind):
             return UNKNOWN
-        self._escapes.escape(kind)
-        if name in own and not _is_computed(kind, lookup(kind, name), is_own=True):
+        state.escape(kind)
+        if name in own and not _is_computed(kind, class_attribute(kind, name), in_instance=True):
             return own[name]
-        member = self._captured.guard_lookup(kind, name)
-        if type(member) is FunctionType and not _is_computed(kind, member, is_own=False):
+        member = state.guard_class_attribute(kind, name)
+        if type(member) is FunctionType and not _is_computed(kind, member, in_instance=False):
             return MethodType(member, owner)
-        self._escapes.escape(member)
+        state.escape(member)
         return UNKNOWN
 
-    def _of_outside_object(self, owner: Any, name: str) -> Any:
-        captured, kind, own = self._captured, type(owner), own_attributes(owner) or {}
+    def _attribute_of_captured(self, owner: Any, name: str) -> object:
+        state, kind, own = self.state, type(owner), instance_dict(owner) or {}
         is_class = issubclass(kind, type)
-        member = lookup(owner, name) if is_class else MISSING
-        member = lookup(kind, name) if member is MISSING else member
+        member = class_attribute(owner, name) if is_class else MISSING
+        if member is MISSING:
+            member = class_attribute(kind, name)
         if type(member) is not FunctionType and name != "optimizer":
-            captured.check_unscheduled(owner)
-        if name in _GIVE_ALL_ATTRIBUTES:
-            self._escapes.escape_attributes(owner)
-        self._escapes.escape(kind)  # for any __getattr__ or __setattr__ that is about to run
+            state.refuse_if_scheduled(owner)
+        if name in _EXPOSE_ALL_ATTRIBUTES:
+            state.escape_attributes(owner)
+        state.escape(kind)  # for any __getattr__ or __setattr__ that is about to run
         if _is_computed(kind, member, name in own):
-            return self._computed(owner, name, member)
+            return self._computed_attribute(owner, name, member)
         if kind is ModuleType and name in own:
-            return captured.guard_key(own, name, owner)
+            return state.guard_key(own, name, owner)
         if type(member) is FunctionType and not (is_class or name in own):
             return self._method(owner, name, member)
         value = getattr(owner, name, MISSING)
         if value is MISSING:
-            captured.guard(hasattr, owner, name, repr(name))
+            state.guard(hasattr, owner, name, repr(name))
             return UNKNOWN
-        is_method_in_c = type(value) is BuiltinMethodType and value.__self__ is owner
-        if is_method_in_c or not same(value, getattr(owner, name)):  # each read makes a new one
-            return captured.found(value, owner)
-        return captured.guard(getattr, owner, name, repr(name))
+        is_c_method = type(value) is BuiltinMethodType and value.__self__ is owner
+        if is_c_method or not same(value, getattr(owner, name)):  # each read makes a new object
+            return state.capture(value, owner)
+        return state.guard(getattr, owner, name, repr(name))
 
-    def _computed(self, owner: Any, name: str, member: Any) -> Any:
-        captured, kind = self._captured, type(owner)
-        is_usual = type(lookup(kind, "__getattribute__")) is not FunctionType
-        if is_usual and type(member) is property and not issubclass(kind, type):
-            captured.found(member.fget, captured.guard_lookup(kind, name, owner))
-            if not libraries.is_followed(member.fget):
-                self._escapes.escape(member.fget)
-                self._escapes.escape(owner)
-            return result_of(member.fget)
-        self._escapes.escape_attribute(owner, name)
-        self._escapes.escape(owner)
+    def _computed_attribute(self, owner: object, name: str, member: object) -> object:
+        """A property, a descriptor or a `__getattr__` is about to run."""
+        state, kind = self.state, type(owner)
+        has_usual_lookup = type(class_attribute(kind, "__getattribute__")) is not FunctionType
+        if has_usual_lookup and type(member) is property and not issubclass(kind, type):
+            state.capture(member.fget, state.guard_class_attribute(kind, name, owner))
+            if not libraries.is_observed(member.fget):
+                state.escape(member.fget, owner)
+            return _result_of(member.fget)
+        state.escape_attribute(owner, name)
+        state.escape(owner)
         if issubclass(kind, ModuleType):
-            self._escapes.escape_attribute(owner, "__getattr__")
-        return result_of(lookup(kind, "__getattr__")) if is_usual and member is MISSING else UNKNOWN
+            state.escape_attribute(owner, "__getattr__")
+        if has_usual_lookup and member is MISSING:
+            return _result_of(class_attribute(kind, "__getattr__"))
+        return UNKNOWN
 
     def _method(self, owner: object, name: str, function: FunctionType) -> MethodType:
         """Guard where the function was found, which is quicker than binding it for each check."""
-        captured = self._captured
-        if (own := own_attributes(owner)) is not None:
-            captured.guard_key(own, name, owner)
+        state = self.state
+        if (own := instance_dict(owner)) is not None:
+            state.guard_key(own, name, owner)
         if not is_trusted_class(type(owner)):
-            captured.guard(getattr, owner, "__class__", f"the class of {describe(owner)}")
-        captured.guard_lookup(type(owner), name, owner)
-        return MethodType(captured.found(function, owner), owner)
-
-
-def _is_computed(kind: type, member: Any, is_own: bool) -> bool:
-    """Tell whether getting an attribute, which the class has as `member`, runs code in Python."""
-    if type(lookup(kind, "__getattribute__")) is FunctionType:
-        return True
-    if member is MISSING:
-        has_fallback = lookup(kind, "__getattr__") is not MISSING or issubclass(kind, ModuleType)
-        return has_fallback and not is_own
-    descriptor = type(member)
-    if lookup(descriptor, "__get__") is MISSING or descriptor in libraries.PLAIN_DESCRIPTORS:
-        return False
-    return not is_own or lookup(descriptor, "__set__") is not MISSING
-
-
-DRAWS_A_SEED = random.SystemRandom.getrandbits.__code__
-# Functions, by their ids, as what is called may have no hash.
-_READ_NOTHING = {*map(id, (print, isinstance, issubclass, callable, id))}
-_READ_A_NAME = {
-    *map(id, (getattr, hasattr, setattr, delattr, vars, dir)),
-    *map(id, (inspect.getmembers, inspect.getattr_static)),
-    *map(id, (object.__getattribute__, object.__setattr__)),
-}
-_READ_AN_ATTRIBUTE = {id(vars): "__dict__", id(np.shape): "shape", id(np.ndim): "ndim"}
-_OF_CONSTANTS = {*map(id, (abs, int, len, max, min, str))}
-_SEQUENCES = (list.__getitem__, tuple.__getitem__, deque.__getitem__)
-_HASHED = (dict.__contains__, set.__contains__, frozenset.__contains__)
-
-
-class Reads:
-    """Each method that can returns the value that the instruction is about to get."""
-
-    def __init__(self, escapes: Escapes, tensor_arguments: list[Tensor]) -> None:
-        self.escapes, self.captured, self.escape = escapes, escapes.captured, escapes.escape
-        self.attribute = Attributes(escapes, tensor_arguments).read
-        self._static_code: set[CodeType] = set()
-        self._made_here: set[CodeType] = set()  # the code of inner functions
-
-    def escape_each(self, values: list[Any]) -> None:
-        """Let values escape, whether or not they are from outside."""
-        for value in values:
-            self.escape(value)
-
-    # Functions and their variables.
-
-    def function_started(self, frame: FrameType) -> bool:
-        """Guard the code and defaults of a function that runs, and tell whether it is static."""
-        captured, code = self.captured, frame.f_code
-        for kind, name in self.escapes.methods.pop(code, ()):
-            captured.guard_lookup(kind, name)
-        functions = captured.functions.get(code)
-        while functions:
-            self._guard_function(functions.pop())
-        is_pythons = libraries.module_of(frame.f_globals) in sys.stdlib_module_names
-        has_closure = code.co_freevars not in ((), ("__class__",))
-        if has_closure and not (functions is not None or is_pythons or code in self._made_here):
-            captured.refuse(f"{code.co_name}, whose closure jit cannot find")
-        if code is random.Random.seed.__code__ and frame.f_locals["a"] is None:
-            captured.refuse("a random seed from the system", fix=DRAW_TENSORS)
-        self._made_here.update(inner for inner in code.co_consts if type(inner) is CodeType)
-        is_method = code.co_argcount > 0 and code.co_varnames[0] in ("self", "cls")
-        owner = frame.f_locals.get(code.co_varnames[0]) if is_method else None
-        return code in self._static_code or captured.is_static(owner)
-
-    def _guard_function(self, function: FunctionType) -> None:
-        captured, name = self.captured, f"the function {function.__qualname__}"
-        if captured.is_static(function):
-            self._static_code.add(function.__code__)
-        captured.guard(getattr, function, "__code__", name)
-        if function.__defaults__:
-            for value in (defaults := captured.guard(getattr, function, "__defaults__", name)):
-                captured.found(value, defaults)
-        if function.__kwdefaults__:
-            defaults = captured.guard(getattr, function, "__kwdefaults__", name)
-            for key in defaults:
-                captured.guard_key(defaults, key)
-
-    def cell(self, name: str, value: object) -> None:
-        """A variable of an enclosing function is used. That function may be running still."""
-        for cell, function in self.captured.cells.pop((name, id(value)), ()):
-            fetch = contents_of if value is MISSING else getattr  # which is quicker
-            self.captured.guard(fetch, cell, "cell_contents", repr(name), function)
+            state.guard(getattr, owner, "__class__", f"the class of {describe(owner)}")
+        state.guard_class_attribute(type(owner), name, owner)
+        return MethodType(state.capture(function, owner), owner)
 
     # Containers.
 
-    def _has_parts(self, owner: object) -> bool:
-        """Tell whether to guard a part of this: it is from outside, and not whole or a log."""
-        captured, key = self.captured, id(owner)
-        return key in captured.outside and key not in captured.escaped and key not in captured.logs
+    def _is_guarded_by_parts(self, owner: object) -> bool:
+        """Tell whether an object is captured, and has neither escaped nor been appended to."""
+        state, key = self.state, id(owner)
+        return key in state.captured and key not in state.escaped and key not in state.before_append
 
-    def _is_lasting_key(self, key: object) -> bool:
+    def _is_stable_key(self, key: object) -> bool:
+        """Tell whether a key will find the same item in a later call."""
         if type(key) is tuple:
-            return all(map(self._is_lasting_key, key))
-        is_by_identity = type(key).__hash__ is object.__hash__ and self.captured.is_outside(key)
+            return all(map(self._is_stable_key, key))
+        is_by_identity = type(key).__hash__ is object.__hash__ and self.state.is_captured(key)
         return is_by_identity or is_plain(key)
 
-    def item(self, owner: Any, key: Any) -> Any:
-        """`owner[key]` is used."""
-        captured = self.captured
-        if type(owner) is MappingProxyType and captured.is_outside(owner):
-            owner = captured.found(libraries.namespace_of(owner), owner)
-        fetch, has_parts = lookup(type(owner), "__getitem__"), self._has_parts(owner)
-        if fetch is dict.__getitem__ and has_parts and self._is_lasting_key(key):
-            value = self._entry(owner, key)
-            if value is not MISSING or lookup(type(owner), "__missing__") is MISSING:
+    def item(self, owner: Any, key: object) -> object:
+        """Guard `owner[key]`."""
+        state = self.state
+        if type(owner) is MappingProxyType and state.is_captured(owner):
+            owner = state.capture(libraries.mapping_behind(owner), owner)
+        getitem = class_attribute(type(owner), "__getitem__")
+        by_parts = self._is_guarded_by_parts(owner)
+        if getitem is dict.__getitem__ and by_parts and self._is_stable_key(key):
+            value = self._dict_item(owner, key)
+            if value is not MISSING or class_attribute(type(owner), "__missing__") is MISSING:
                 return value
-        elif fetch in _SEQUENCES and type(key) is int and -len(owner) <= key < len(owner):
-            if not has_parts:
-                self.escape(owner)
+        elif getitem in _SEQUENCE_GETITEM and type(key) is int and -len(owner) <= key < len(owner):
+            if not by_parts:
+                state.escape(owner)
                 return owner[key]
-            if fetch is tuple.__getitem__:
-                return captured.found(owner[key], owner)
-            return captured.guard(operator.getitem, owner, key, name_of_item(key))
-        elif has_parts and (index := _array_index(owner, key)) is not MISSING:
-            self.escapes.escape_all(captured.guard_array(owner, index), owner)
-            self.escape(key)
+            if getitem is tuple.__getitem__:
+                return state.capture(owner[key], owner)
+            return state.guard(operator.getitem, owner, key, describe_key(key))
+        elif by_parts and (index := _array_index(owner, key)) is not MISSING:
+            state.capture_whole(state.guard_array(owner, index), owner)
+            state.escape(key)
             return UNKNOWN
-        self.escape_each([owner, key])
-        return result_of(fetch)
+        state.escape(owner, key)
+        return _result_of(getitem)
 
-    def _entry(self, mapping: dict[Any, Any], key: Any) -> Any:
-        if not same(key, "params"):
-            self.captured.check_unscheduled(mapping)
-        return self.captured.guard_key(mapping, key)
+    def _dict_item(self, mapping: dict[object, object], key: object) -> object:
+        if not same(key, "params"):  # the one item of a parameter group that no schedule changes
+            self.state.refuse_if_scheduled(mapping)
+        return self.state.guard_key(mapping, key)
 
-    def unpacked(self, value: Any, count: int) -> list[Any]:
-        """A value is unpacked into so many names."""
-        if lookup(type(value), "__getitem__") in _SEQUENCES and self._length(value) == count:
+    def unpack(self, value: object, count: int) -> list[object]:
+        """Guard `a, b = value`."""
+        is_sequence = class_attribute(type(value), "__getitem__") in _SEQUENCE_GETITEM
+        if is_sequence and self._length(value) == count:
             return [self.item(value, i) for i in range(count)]
-        self.escape(value)
+        self.state.escape(value)
         return [UNKNOWN] * count
 
-    def membership(self, owner: Any, key: Any) -> None:
-        """`key in owner` is asked."""
-        is_hashed = lookup(type(owner), "__contains__") in _HASHED
-        if is_hashed and self._has_parts(owner) and self._is_lasting_key(key):
-            self.captured.guard(operator.contains, owner, key, name_of_item(key))
+    def membership(self, owner: object, key: object) -> None:
+        """Guard `key in owner`."""
+        is_hashed = class_attribute(type(owner), "__contains__") in _HASHED_CONTAINS
+        if is_hashed and self._is_guarded_by_parts(owner) and self._is_stable_key(key):
+            self.state.guard(operator.contains, owner, key, describe_key(key))
         else:
-            self._read_whole([owner, key])
+            self._escape_operands([owner, key])
 
-    def truth(self, value: Any) -> None:
-        """A branch depends on a value."""
+    def truth(self, value: object) -> None:
+        """Guard `if value`."""
         kind = type(value)
-        if kind in CONTAINERS and self._has_parts(value):
-            self.captured.guard(_is_true, value, None, f"whether {describe(value)} is empty")
+        if kind in CONTAINERS and self._is_guarded_by_parts(value):
+            self.state.guard(_truth_of, value, None, f"whether {describe(value)} is empty")
         elif hasattr(kind, "__bool__") or hasattr(kind, "__len__"):
-            self.escape(value)
+            self.state.escape(value)
 
-    def _length(self, value: Any) -> Any:
-        kind, method = type(value), lookup(type(value), "__len__")
+    def _length(self, value: Any) -> object:
+        kind, method = type(value), class_attribute(type(value), "__len__")
         is_array = issubclass(kind, np.ndarray) and value.ndim > 0
         is_sized = is_array or issubclass(kind, (*CONTAINERS, tuple))
-        if (is_sized and type(method) is not FunctionType) or libraries.is_table(kind):
-            if self._has_parts(value):
-                return self.captured.guard(_length, value, None, f"the length of {describe(value)}")
-            self.escape(value)
-            return len(value)
-        self.escape(value)
-        return result_of(method)
+        is_known = (is_sized and type(method) is not FunctionType) or libraries.is_dataframe(kind)
+        if is_known and self._is_guarded_by_parts(value):
+            return self.state.guard(_length_of, value, None, f"the length of {describe(value)}")
+        self.state.escape(value)
+        return len(value) if is_known else _result_of(method)
 
-    def iteration(self, value: Any, names_items: bool) -> None:
-        """If a loop gives each item a name, a dict among them can be guarded key by key."""
-        captured = self.captured
-        if not (names_items and type(value) in (list, tuple) and self._has_parts(value)):
-            self.escape(value)
+    def iteration(self, value: Any, items_get_names: bool) -> None:
+        """Guard `for item in value`. If items get names, a dict among them is guarded by key."""
+        state, is_sequence = self.state, type(value) in (list, tuple)
+        if not (items_get_names and is_sequence and self._is_guarded_by_parts(value)):
+            state.escape(value)
             return
-        for item in value if type(value) is tuple else captured.guard_container(value):
-            if type(captured.found(item, value)) is dict:
-                captured.guard(keys_of, item, None, "the keys of a dict")
+        for item in value if type(value) is tuple else state.guard_container(value):
+            if type(state.capture(item, value)) is dict:
+                state.guard(keys_of, item, None, "the keys of a dict")
             else:
-                self.escape(item)
+                state.escape(item)
 
     # Operators and calls.
 
-    def operation(self, operands: list[Any], symbol: str) -> Any:
-        """An operator is applied, or a value is formatted."""
-        if symbol == "+=" and type(operands[0]) is list and self.captured.is_outside(operands[0]):
-            self._append(operands[0], operands[1:])
-            return operands[0]
-        self._read_whole(operands)
+    def operation(self, operands: list[object], symbol: str) -> object:
+        """Guard the operands of an operator, or a value that is formatted."""
         left, right = operands[0], operands[-1]
-        is_the_engines = isinstance(left, Tensor) or (is_plain(left) and isinstance(right, Tensor))
-        return ResultOf(None) if is_the_engines and symbol != "format" else UNKNOWN
+        if symbol == "+=" and type(left) is list and self.state.is_captured(left):
+            self._append(left, operands[1:])
+            return left
+        self._escape_operands(operands)
+        is_tensor_op = isinstance(left, Tensor) or (is_plain(left) and isinstance(right, Tensor))
+        return PendingResult(None) if is_tensor_op and symbol != "format" else UNKNOWN
 
-    def _read_whole(self, values: list[Any]) -> None:
+    def _escape_operands(self, values: list[object]) -> None:
         for value in values:
-            self.escape(value)
+            self.state.escape(value)
             if type(value) is SimpleNamespace:  # whose == and repr read its attributes in C
-                self.escapes.escape_attributes(value)
+                self.state.escape_attributes(value)
 
-    def call(self, function: Any, arguments: list[Any]) -> Any:
-        """A function is called. If some arguments have names, or are unpacked, one is UNKNOWN."""
-        code = function.__func__ if type(function) is MethodType else function
-        if libraries.is_followed(code):
-            if not libraries.takes_by_name(code):
-                self.escape_each([function, *arguments])
-            return result_of(code)
-        if (known := self._call_of_builtin(function, arguments)) is not None:
-            return known[0]
-        if isinstance(function, type) and not libraries.is_pure_class(function):
-            self.captured.refuse(describe(function), function)
-        self.escape_each([function, *arguments])
-        if _is_seeded_generator(function, arguments):
-            return ResultOf(DRAWS_A_SEED)
-        return result_of(code if type(code) is FunctionType else lookup(type(code), "__call__"))
+    def call(self, callee: object, arguments: list[object]) -> object:
+        """Guard a call. If it has keyword or unpacked arguments, the last argument is UNKNOWN."""
+        state, first = self.state, arguments[0] if arguments else UNKNOWN
+        function = callee.__func__ if type(callee) is MethodType else callee
+        if libraries.is_observed(function):
+            if not libraries.can_track_arguments(function):
+                state.escape(callee, *arguments)
+            return _result_of(function)
+        if (result := self._call_builtin(callee, first, arguments)) is not _NO_RULE:
+            return result
 
-    def _call_of_builtin(self, function: Any, arguments: list[Any]) -> tuple[Any] | None:
-        """Return the result, in a tuple, of one that reads less or more than escapes."""
-        first = arguments[0] if arguments else UNKNOWN
-        owner = function.__self__ if type(function) is BuiltinMethodType else None
-        if id(function) in _READ_NOTHING:
-            return (UNKNOWN,)
-        is_pure = id(function) in _OF_CONSTANTS or type(owner) is str
-        if is_pure and all(map(is_constant, arguments)):
-            with contextlib.suppress(Exception):  # which the instruction is about to raise
-                result = function(*arguments)
-                return (result if is_constant(result) else UNKNOWN,)
-        if len(arguments) == 1 and first is not UNKNOWN:
-            if function is len:
-                return (self._length(first),)
-            if function is type:
-                return (type(first),)
-            if function is vars or (
-                id(function) in _READ_AN_ATTRIBUTE and type(first) is np.ndarray
-            ):
-                return (self.attribute(first, _READ_AN_ATTRIBUTE[id(function)]),)
-        if function is inspect.signature and type(first) is FunctionType:
+        # These read more than an escape guards.
+        if callee is inspect.signature and type(first) is FunctionType:
             self._guard_function(first)
-        if function is str or function is repr:
-            self._read_whole(arguments)
-        elif id(function) in _READ_A_NAME:
-            return (self._by_name(function, first, arguments[1:]),)
-        elif type(owner) in (list, deque) and self.captured.is_outside(owner):
-            if function.__name__ in ("append", "extend"):
-                self._append(owner, arguments)
-                return (None,)
-        elif isinstance(owner, dict) and self._has_parts(owner) and self._is_lasting_key(first):
-            if function.__name__ in ("get", "setdefault"):
-                self.escape_each(arguments[1:])  # the default
-                return (self._entry(owner, first),)
-        elif function is operator.attrgetter and all(type(name) is str for name in arguments):
-            for name in ".".join(arguments).split("."):
-                self.attribute(UNKNOWN, name)
-            return (UNKNOWN,)
-        elif function is np.datetime64 and any(same(first, word) for word in ("now", "today")):
-            self.captured.refuse("the clock")
-        return None
+        elif callee is str or callee is repr:
+            self._escape_operands(arguments)
+        elif callee is np.datetime64 and (same(first, "now") or same(first, "today")):
+            state.refuse("the clock")
+        if isinstance(callee, type) and not libraries.is_pure_class(callee):
+            state.refuse(describe(callee), callee)
 
-    def _by_name(self, function: Any, owner: Any, others: list[Any]) -> Any:
-        self.escape_each(others)
-        is_outside = self.captured.is_outside(owner)
-        if others and type(others[0]) is str:
-            if function is object.__getattribute__ and is_outside:
-                self.escapes.escape_attribute(owner, others[0])
-            value = self.attribute(owner, others[0], may_lack=True)
-            return value if function is getattr else UNKNOWN
+        state.escape(callee, *arguments)
+        if isinstance(callee, type) and callee.__qualname__ == "RandomState" and type(first) is int:
+            return PendingResult(SYSTEM_SEED)  # which it then replaces with the one it was given
+        if type(function) is not FunctionType:
+            function = class_attribute(type(function), "__call__")
+        return _result_of(function)
+
+    def _call_builtin(self, callee: Any, first: object, arguments: list[object]) -> object:
+        """Guard a call of a builtin that reads only a part of its arguments, or return _NO_RULE."""
+        owner: Any = callee.__self__ if type(callee) is BuiltinMethodType else None
+        if id(callee) in _READ_NOTHING:
+            return UNKNOWN
+        is_foldable = id(callee) in _FOLDED or type(owner) is str
+        if is_foldable and (result := fold(callee, arguments)) is not UNKNOWN:
+            return result if is_constant(result) else UNKNOWN
+        if len(arguments) == 1 and first is not UNKNOWN:
+            if callee is len:
+                return self._length(first)
+            if callee is type:
+                return type(first)
+            if callee is vars:
+                return self.attribute(first, "__dict__")
+            if (callee is np.shape or callee is np.ndim) and type(first) is np.ndarray:
+                return self.attribute(first, callee.__name__)
+        if id(callee) in _REFLECTIVE:
+            return self._call_reflective(callee, first, arguments[1:])
+        if callee is operator.attrgetter and all(type(path) is str for path in arguments):
+            for name in ".".join(map(str, arguments)).split("."):
+                self.attribute(UNKNOWN, name)
+            return UNKNOWN
+        is_append = type(owner) in (list, deque) and callee.__name__ in ("append", "extend")
+        if is_append and self.state.is_captured(owner):
+            self._append(owner, arguments)
+            return None
+        is_get = isinstance(owner, dict) and callee.__name__ in ("get", "setdefault")
+        if is_get and self._is_guarded_by_parts(owner) and self._is_stable_key(first):
+            self.state.escape(*arguments[1:])  # the default
+            return self._dict_item(owner, first)
+        return _NO_RULE
+
+    def _call_reflective(self, callee: object, owner: object, others: list[object]) -> object:
+        """Guard getattr(owner, name) and its like. If the name is unknown, any may be read."""
+        state = self.state
+        state.escape(*others)
+        is_captured = state.is_captured(owner)
+        if others and type(name := others[0]) is str:
+            if callee is object.__getattribute__ and is_captured:
+                state.escape_attribute(owner, name)
+            value = self.attribute(owner, name, is_optional=True)
+            return value if callee is getattr else UNKNOWN
         if owner is UNKNOWN:
-            self.escapes.name_read(ANY_NAME)
+            state.read_from_unknown(ALL_NAMES)
         else:
-            self.escapes.escape_attributes(owner if is_outside else type(owner))
-            self.escape(owner)
+            state.escape_attributes(owner if is_captured else type(owner))
+            state.escape(owner)
         return UNKNOWN
 
-    def _append(self, log: Any, arguments: list[Any]) -> None:
-        """Like a print, this reads nothing, and will stop with the recording."""
-        if id(log) not in self.captured.logs:
-            self.captured.logs[id(log)] = log.copy()
-        self.escape_each(arguments)
+    def _append(self, log: list[object] | deque[object], arguments: list[object]) -> None:
+        """Like a print, this reads nothing, and it stops once the function is replayed."""
+        if id(log) not in self.state.before_append:
+            self.state.before_append[id(log)] = log.copy()
+        self.state.escape(*arguments)
 
-    # Calls that are not followed.
 
-    def imported(self, frame: FrameType, result: object) -> None:
-        """An import is over. If it loaded a module, what was read of that went unseen."""
-        self.escape(result)
-        self.captured.is_complete &= result is None or frame.f_code.co_name != "_find_and_load"
-
-    def schedule_step(self, schedule: LRScheduler) -> bool:
-        """Tell whether a replay will take this step again, as it does for one from outside."""
-        captured, guards = self.captured, self.captured.guards
-        if not captured.is_outside(schedule):
-            return False
-        optimizer = captured.guard(getattr, schedule, "optimizer", "a schedule's optimizer")
-        self.escape(optimizer)
-        if schedule not in guards.schedules:
-            guards.schedules.append(schedule)
-        guards.scheduled.update(map(id, (schedule, vars(schedule), *optimizer.param_groups)))
-        captured.escaped -= {*guards.scheduled, id(optimizer.param_groups)}
+def _is_computed(kind: type, member: object, in_instance: bool) -> bool:
+    """Tell whether getting an attribute, which the class has as `member`, runs code in Python."""
+    if type(class_attribute(kind, "__getattribute__")) is FunctionType:
         return True
+    if member is MISSING:
+        has_getattr = class_attribute(kind, "__getattr__") is not MISSING
+        return (has_getattr or issubclass(kind, ModuleType)) and not in_instance
+    descriptor = type(member)
+    has_get = class_attribute(descriptor, "__get__") is not MISSING
+    if not has_get or descriptor in libraries.PLAIN_DESCRIPTORS:
+        return False
+    return not in_instance or class_attribute(descriptor, "__set__") is not MISSING
 
 
-def _is_seeded_generator(function: object, arguments: list[Any]) -> bool:
-    """This one asks the system for a seed, and then takes the one that it was given."""
-    is_legacy = isinstance(function, type) and function.__qualname__ == "RandomState"
-    return is_legacy and bool(arguments) and type(arguments[0]) is int
-
-
-def _array_index(values: Any, key: Any) -> Any:
-    """Return an index of a NumPy array that will not change, or MISSING."""
-    if not isinstance(values, np.ndarray) or not (
-        is_constant(key) or type(key) in (list, np.ndarray)
-    ):
+def _array_index(values: object, key: Any) -> object:
+    """Return an index of a NumPy array in a form that cannot change, or MISSING."""
+    is_index = is_constant(key) or type(key) in (list, np.ndarray)
+    if not (isinstance(values, np.ndarray) and is_index):
         return MISSING
     try:
         index = key if is_constant(key) else np.array(key)
@@ -475,9 +458,9 @@ def _array_index(values: Any, key: Any) -> Any:
     return index
 
 
-def _is_true(container: Any, _: object) -> bool:
+def _truth_of(container: object, _: None) -> bool:
     return bool(container)
 
 
-def _length(container: Any, _: object) -> int:
+def _length_of(container: list[object], _: None) -> int:
     return len(container)

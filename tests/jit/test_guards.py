@@ -546,6 +546,24 @@ def test_ordinary_code_replays(read):
     assert agree(scenario) >= 4
 
 
+def test_an_optimizer_that_the_body_makes_replays_again_after_a_change():
+    def scenario(wrap):
+        config = Config()
+
+        def step(x):
+            z = pg.zeros(2, requires_grad=True)
+            inner = optim.SGD([z], lr=config.scale)
+            (z * x).sum().backward()
+            inner.step()
+            return z.detach()
+
+        function = wrap(step)
+        for config.scale in [1.0] * 5 + [2.0] * 5:
+            yield function(pg.ones(2))
+
+    assert agree(scenario) == 5
+
+
 def test_an_attribute_is_not_taken_for_a_global_of_the_same_name():
     script = """
 import pygrad as pg
@@ -608,7 +626,7 @@ def test_a_guard_reads_no_more_than_the_body_does(read):
     assert results[-1] == pytest.approx([1 / read(data), 2 / read(data)])
     assert function.explain().startswith("The last call was replayed")
     (entry,) = next(iter(function._cache.buckets.values())).entries
-    fetched = [guard.now() for guard in entry.guards._guards.values()]
+    fetched = [guard.current_value() for guard in entry.guards._guards.values()]
     assert max(len(repr(x)) for x in fetched if type(x) is tuple) < 200
     assert len(fetched) < 40
 
