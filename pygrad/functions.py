@@ -115,7 +115,7 @@ stack = _of_many(arrange.stack)
 
 
 @functools.wraps(each.where)
-def where(condition: object, x: object, y: object) -> Tensor:
+def where(condition: object, x: Any, y: Any) -> Tensor:
     """`_of_one` would take this `x` for its own."""
     return each.where(condition if type(condition) is Tensor else as_tensor(condition), x, y)
 

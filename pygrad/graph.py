@@ -13,7 +13,7 @@ import traceback
 import weakref
 from collections.abc import Callable, Collection, Sequence
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, final
 
 from .kernels.array import Array
 from .kernels.layout import Layout
@@ -23,21 +23,22 @@ if TYPE_CHECKING:
     from .tensor import Tensor
 
 #: For each input of an op, its node if its gradient is wanted, and None if not.
-Needs: TypeAlias = Sequence[object]
-#: rule(g, needs, *saved, *options) returns one gradient for each input. It computes with tensors,
-#: so it can be differentiated in turn. The walk undoes broadcasting and casts for it.
-Rule: TypeAlias = Callable[..., Sequence[Any]]
+Needs: TypeAlias = Sequence["Node | None"]
+#: For each input of an op, its gradient, or None if that is not wanted.
+Gradients: TypeAlias = Sequence["Tensor | SliceGradient | None"]
+#: rule(g, needs, *saved, *options) turns g, the gradient of an op's result, into its Gradients.
+#: It computes with tensors, so it can be differentiated in turn.
+Rule: TypeAlias = Callable[..., Gradients]
 
 
 class _Mode(threading.local):
     grad_enabled = True
 
 
+#: Whether this thread records a graph. `no_grad` switches it off.
 mode = _Mode()
 #: One entry for each `detect_anomaly` block that is open.
 anomaly_checks: list[object] = []
-#: A node's `hooks` once a loss has skipped it to go straight to the logits. See `ops.provenance`.
-BYPASSED: dict[Any, Any] = {}
 
 
 class Op:
@@ -48,7 +49,9 @@ class Op:
         self.rule = rule
 
 
+#: The built-in ops, by name.
 OPS: dict[str, Op] = {}
+#: The op of a tensor that the user made with requires_grad=True. It has no inputs.
 LEAF = Op("leaf", lambda g, needs: ())
 
 
@@ -63,10 +66,18 @@ def gradient_of(name: str) -> Callable[[Rule], Op]:
 
 
 class Node:
-    """One use of an op. `parents` has each input's node, or None if it needs no gradient.
+    """One use of an op.
 
-    `saved` holds the tensors that the rule reads. The op's own result is saved as a bare Array,
-    because its Tensor points here and would make a reference cycle.
+    Attributes:
+        parents: Each input's node, or None for an input that needs no gradient.
+        layout: The shape and dtype of the result, which its gradient must have too.
+        saved: The tensors that the rule reads, or None once backward has freed them. The op's own
+            result is saved as a bare Array, as its Tensor points here and would make a cycle.
+        options: The rule's other arguments, such as an axis.
+        sequence_number: Later nodes, and later writes to memory, get greater numbers.
+        owner: The tensor whose `.grad` receives this node's gradient, if there is one.
+        hooks: Functions that may replace the gradient, from `register_hook`.
+        trace: The call stack that made the node, under `detect_anomaly`.
     """
 
     __slots__ = (
@@ -94,19 +105,18 @@ class Node:
         self.parents = parents
         self.saved: Sequence[Tensor | Array | None] | None = saved
         self.options = options
-        self.sequence_number = (
-            next_sequence_number()
-        )  # a sequence number: later nodes and writes get greater ones
-        self.owner: weakref.ref[Tensor] | None = None  # the tensor that keeps this gradient
-        self.hooks: dict[object, Callable[[Tensor], Tensor]] | None = None
+        self.sequence_number = next_sequence_number()
+        self.owner: weakref.ref[Tensor] | None = None
+        self.hooks: dict[int, Callable[[Tensor], Tensor]] | None = None
         self.trace = traceback.extract_stack() if anomaly_checks else None
 
 
+@final
 class SliceGradient:
-    """A slice gradient: the gradient of part of a tensor, with the `place` of that part.
+    """The gradient of one slice of a tensor, and the `place` of that slice.
 
-    The walk collects a node's pieces, and calls `join(pieces)` once to make the whole gradient.
-    Padding each of n slices to the full size and adding them up would take n² steps.
+    The walk collects a node's slice gradients, and calls `join` on them once to make the whole
+    gradient. Padding each of n slices to the full size and adding them up would take n² steps.
     """
 
     __slots__ = ("gradient", "join", "place")
@@ -128,11 +138,12 @@ def walk(
     """Run backpropagation from the seeds, each a node and its starting gradient.
 
     Returns the gradient of each target. With no targets, it returns that of each node with an
-    owner: the leaves, and the tensors on which `retain_grad` was called.
+    owner: the leaves, and the tensors on which `retain_grad` was called. With `create_graph`, the
+    rules' own ops are recorded, so the gradients can be differentiated again.
     """
     was_enabled, mode.grad_enabled = mode.grad_enabled, create_graph
     try:
-        # The loop is kept out of this block: at a Ctrl-C in one, Python 3.13 may skip `finally`.
+        # A function of its own, as Python 3.13 may skip `finally` if Ctrl-C lands in a loop here.
         return _backpropagate(seeds, targets, retain_graph)
     finally:
         mode.grad_enabled = was_enabled
@@ -142,54 +153,60 @@ def _backpropagate(
     seeds: Sequence[tuple[Node, Tensor]], targets: Collection[Node] | None, retain_graph: bool
 ) -> dict[Node, Tensor]:
     nodes = ancestors(dict(seeds))
-    useful = None if targets is None else _leading_to(targets, nodes)
-    pending: dict[Node, Tensor] = {}  # the sum of the gradients that each node has had so far
-    pieces: dict[Node, list[SliceGradient]] = {}
-    found = {}
+    needed = None if targets is None else _leading_to(targets, nodes)
+    sums: dict[Node, Tensor] = {}  # the sum of the gradients that each node has received so far
+    slices: dict[Node, list[SliceGradient]] = {}
+    results = {}
 
-    def send(node: Node, g: Tensor | SliceGradient) -> None:
+    def accumulate(node: Node, g: Tensor | SliceGradient) -> None:
         if type(g) is SliceGradient:
-            pieces.setdefault(node, []).append(g)
+            slices.setdefault(node, []).append(g)
             return
-        if g._array.layout is not node.layout:  # type: ignore[union-attr]
-            g = g._unbroadcast(node.layout)  # type: ignore[union-attr]
-        pending[node] = pending[node] + g if node in pending else g  # type: ignore[assignment]
+        if g._array.layout is not node.layout:  # the op may have broadcast or cast this input
+            g = g._unbroadcast(node.layout)
+        sums[node] = sums[node] + g if node in sums else g
 
     for node, seed in seeds:
-        send(node, seed)
+        accumulate(node, seed)
     for node in nodes:
-        g = pending.pop(node, None)
-        if node in pieces:
-            parts = pieces.pop(node)
+        # 1. All the node's users are newer and have been visited, so its gradient is complete.
+        g = sums.pop(node, None)
+        if node in slices:
+            parts = slices.pop(node)
             g = parts[0].join(parts) if g is None else g + parts[0].join(parts)
         if g is None:
             continue
         if node.hooks:
             for hook in list(node.hooks.values()):
                 g = hook(g)
+
+        # 2. Keep it if the caller wants it.
         if targets is None:
             if node.owner is not None:
-                found[node] = g
+                results[node] = g
         elif node in targets:
-            found[node] = g
+            results[node] = g
 
+        # 3. Apply the op's rule, for the inputs that lead to something that the caller wants.
         needs = node.parents
         if not needs:  # a leaf
             continue
-        if useful is not None and not useful.issuperset(needs):
-            needs = [parent if parent in useful else None for parent in needs]
+        if needed is not None and not needed.issuperset(needs):
+            needs = [parent if parent in needed else None for parent in needs]
         if not any(needs):
             continue
-        saved = () if node.saved == () else _unpack(node, g)
+        saved = () if node.saved == () else _saved_tensors(node, g)
         gradients = node.op.rule(g, needs, *saved, *node.options)
         if node.saved and not retain_graph:
             node.saved = None
+
+        # 4. Pass each input its gradient.
         for parent, gradient in zip(needs, gradients):
             if parent is not None and gradient is not None:
                 if anomaly_checks:
                     _check_for_nan(node, gradient)
-                send(parent, gradient)
-    return found
+                accumulate(parent, gradient)
+    return results
 
 
 _sequence_number = attrgetter("sequence_number")
@@ -197,53 +214,56 @@ _sequence_number = attrgetter("sequence_number")
 
 def ancestors(roots: Collection[Node]) -> list[Node]:
     """Return the roots and all that they came from, newest first."""
-    seen: set[Node | None] = {None, *roots}
-    nodes = list(set(roots))
+    seen = set(roots)
+    nodes = list(seen)
     for node in nodes:  # the list grows as we go
         for parent in node.parents:
-            if parent not in seen:
+            if parent is not None and parent not in seen:
                 seen.add(parent)
-                nodes.append(parent)  # type: ignore[arg-type]
+                nodes.append(parent)
     nodes.sort(key=_sequence_number, reverse=True)
     return nodes
 
 
 def _leading_to(targets: Collection[Node], nodes: list[Node]) -> set[Node]:
     """Return the targets, and the nodes from which a gradient can flow back to one."""
-    useful = set(targets)
+    needed = set(targets)
     for node in reversed(nodes):
-        if not useful.isdisjoint(node.parents):
-            useful.add(node)
-    return useful
+        if not needed.isdisjoint(node.parents):
+            needed.add(node)
+    return needed
 
 
-def _unpack(node: Node, g: Tensor) -> list[Tensor | None]:
+def _saved_tensors(node: Node, g: Tensor) -> list[Tensor | None]:
     """Return a node's saved tensors, or raise if they have been freed or overwritten."""
     if node.saved is None:
         raise RuntimeError(
             f"backward has already been through this {node.op.name} and freed its saved values; "
-            f"pass retain_graph=True to the first call, or detach what is reused{_where(node)}"
+            "pass retain_graph=True to the first call, or detach what is reused"
+            + _forward_call(node)
         )
     values = []
-    value: Any
+    value: Any  # mypy cannot follow the test of its type
     for value in node.saved:
-        if type(value) is Array:
+        if type(value) is Array:  # the op's own result
             value = g._wrap(value, node)
         if value is not None and value._array.storage.version > node.sequence_number:
             raise RuntimeError(
                 f"the gradient of {node.op.name} needs a tensor of shape {value.shape} that has "
-                f"since been overwritten; write after backward, or to a .clone(){_where(node)}"
+                "since been overwritten; write after backward, or to a .clone()"
+                + _forward_call(node)
             )
         values.append(value)
     return values
 
 
 def _check_for_nan(node: Node, gradient: Tensor | SliceGradient) -> None:
-    if (gradient.gradient if isinstance(gradient, SliceGradient) else gradient).isnan().any():
-        raise RuntimeError(f"the gradient of {node.op.name} has a NaN{_where(node)}")
+    values = gradient.gradient if isinstance(gradient, SliceGradient) else gradient
+    if values.isnan().any():
+        raise RuntimeError(f"the gradient of {node.op.name} has a NaN{_forward_call(node)}")
 
 
-def _where(node: Node) -> str:
+def _forward_call(node: Node) -> str:
     """Name the user's lines that made the node, if `detect_anomaly` kept them."""
     if not node.trace:
         return ""

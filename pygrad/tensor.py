@@ -1,26 +1,32 @@
-"""The Tensor: an array that can remember how it was computed."""
+"""The Tensor: an array that can record how it was computed.
+
+Two methods make backpropagation work. Every op calls `_apply`, which adds a node to the graph, and
+`backward` walks that graph and fills `.grad`. The ops themselves are in `ops/`.
+"""
 
 from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from .graph import BYPASSED, LEAF, Node, Op, mode, walk
+from .graph import LEAF, Node, Op, mode, walk
 from .hints import with_hints
 from .kernels import dtypes
 from .kernels.array import Array
 from .kernels.convert import to_array
 from .kernels.dispatch import bit, constant, download, planner, this_thread
-from .kernels.dtypes import DType, NDArray
+from .kernels.dtypes import DType, NDArray, TensorLike
 from .kernels.elementwise import copy
 from .kernels.layout import Shape
 from .kernels.memory import Storage, next_sequence_number
 from .ops import (
     activations,
     arrange,
+    elementwise,
     graph_breaks,
     indexing,
     inplace,
@@ -30,30 +36,18 @@ from .ops import (
     reductions,
     views,
 )
-from .ops import elementwise as each
 from .ops.elementwise import UnaryMethods
 from .ops.graph_breaks import watching
 from .ops.inplace import assign, in_place
 from .ops.table import KERNELS, Binary
 
 _new = object.__new__
+_Hook = TypeVar("_Hook")
 
 
 def _operators(function: Binary) -> tuple[Binary, Binary, Binary]:
     """Return the methods for `x op y`, `y op x` and `x op= y`."""
     return function, lambda x, y: function(x._operand(y), x), in_place(function)
-
-
-class Handle:
-    """What registering a hook returns."""
-
-    def __init__(self, hooks: dict[Any, Any], hook: Callable[..., Any]) -> None:
-        self._hooks, self._key = hooks, next_sequence_number()
-        hooks[self._key] = hook
-
-    def remove(self) -> None:
-        """Stop calling the hook."""
-        self._hooks.pop(self._key, None)
 
 
 @with_hints
@@ -79,36 +73,40 @@ class Tensor(UnaryMethods):
     """
 
     __slots__ = ("__dict__", "__weakref__", "_array", "_node")
-    _array: Array
-    _node: Node | None  # None unless the tensor needs a gradient
+    _array: Array  # the values
+    _node: Node | None  # its place in the graph; None unless the tensor needs a gradient
     _grad: Tensor | None = None
-    _seen = False  # True on a `.grad` that the user may hold, so replay must not reuse it
-    _frozen_node: Node | None = None  # a leaf's node, with its hooks, while requires_grad is off
+
+    # Bookkeeping for views, writes in place, losses and jit. Skip it on a first reading.
     _base: Tensor | None = None  # for a view, the tensor whose memory it shares
-    _parent_view: Tensor | None = None  # if this view came from a view outside the graph, that one
+    _parent_view: Tensor | None = None  # the view that this is a view of, if that has no node
     _views: dict[weakref.ref[Tensor], None] | None = None  # a base's live views, in order
-    _aliases: dict[weakref.ref[Tensor], int] | None = None  # see `ops.inplace.set_data`
+    _aliases: dict[weakref.ref[Tensor], int] | None = None  # what `detach` has returned, and when
     _is_alias = False
+    _frozen_node: Node | None = None  # a leaf's node, with its hooks, while requires_grad is off
+    _seen = False  # True on a `.grad` that the user may hold, so replay must not reuse it
     _provenance: provenance.Provenance | None = None
     _origin = property(lambda self: self._provenance)  # FORWARD
 
-    def __init__(self, data: Any, requires_grad: bool = False, dtype: Any = None) -> None:
+    def __init__(
+        self, data: TensorLike, requires_grad: bool = False, dtype: DTypeLike | None = None
+    ) -> None:
         if requires_grad is not False and requires_grad not in (True, False):
             raise TypeError(f"requires_grad is True or False, not {requires_grad!r}; name dtype=")
-        if isinstance(data, Tensor) and not (data._node and mode.grad_enabled):
+        if isinstance(data, Tensor) and (data._node is None or not mode.grad_enabled):
             self._array = copy(data._array, None if dtype is None else dtypes.supported(dtype))
         else:
-            self._array = to_array(
-                data, dtype, ints=dtypes.default_float if requires_grad else None
-            )
+            int_dtype = dtypes.default_float if requires_grad else None
+            self._array = to_array(data, dtype, ints=int_dtype)
         self._node = None
         if requires_grad:
             self.requires_grad_()
 
-    # What ops call.
+    # Recording the graph.
 
     @staticmethod
     def _wrap(array: Array, node: Node | None = None) -> Tensor:
+        """Return a tensor on an array's own memory, without the copy that `__init__` makes."""
         tensor = _new(Tensor)
         tensor._array = array
         tensor._node = node
@@ -119,10 +117,13 @@ class Tensor(UnaryMethods):
         op: Op,
         array: Array,
         inputs: Sequence[Tensor],
-        saved: Sequence[Any] = (),
-        options: Sequence[Any] = (),
+        saved: Sequence[Tensor | Array | None] = (),
+        options: Sequence[object] = (),
     ) -> Tensor:
-        """Return an op's result as a tensor, and record the op if an input needs a gradient."""
+        """Return an op's result as a tensor, and record the op if an input needs a gradient.
+
+        `saved` and `options` are what the op's gradient rule will be given.
+        """
         result = _new(Tensor)
         result._array = array
         result._node = None
@@ -130,52 +131,16 @@ class Tensor(UnaryMethods):
             if x._node is not None:
                 if mode.grad_enabled:
                     parents = []
-                    for each_input in inputs:  # a comprehension would cost a call
-                        parents.append(each_input._node)
+                    for tensor in inputs:  # a comprehension would cost a call
+                        parents.append(tensor._node)
                     result._node = Node(op, array.layout, parents, saved, options)
-                elif watching:
-                    for each_input in inputs:
-                        graph_breaks.report(each_input)
+                elif watching:  # this is `no_grad`, in code that must know what leaves the graph
+                    for tensor in inputs:
+                        graph_breaks.report(tensor)
                 break
         return result
 
-    def _operand(self, value: Any) -> Tensor:
-        """Return a value as a tensor to combine with this one. Plain numbers take its dtype."""
-        kind, dtype = value.__class__, self._array.layout.dtype
-        if kind is float or kind is int or kind is bool:
-            if kind is float and dtype.kind != "f":
-                dtype = dtypes.python_floats()
-            # `_number` is cached. Its last argument tells 1 from 1.0 and True, and 0.0 from -0.0.
-            return _number(value, dtype, kind if value else repr(value))
-        if isinstance(value, Tensor):
-            return value
-        if isinstance(value, np.generic) and value.dtype.kind in "biuf":
-            return self._operand(value.item())
-        return self._wrap(to_array(value, floats=dtype if dtype.kind == "f" else None))
-
-    def _comparison_operand(self, value: Any) -> Tensor:
-        """Like `_operand`, but a Python float compared with integers stays float64, unrounded."""
-        operand = self._operand(value)
-        if operand.dtype.kind == "f" and self.dtype.kind != "f":
-            return _number(1.0, dtypes.FLOAT64, float)._operand(value)
-        return operand
-
-    @staticmethod
-    def _as_tensor(value: Any) -> Tensor:
-        return value if isinstance(value, Tensor) else Tensor(value)
-
-    @staticmethod
-    def _operands(*values: Any) -> list[Tensor]:
-        """Return values as tensors to combine with each other."""
-        if set(map(type, values)) == {Tensor}:
-            return list(values)
-        lead = next((v for v in values if isinstance(v, Tensor | np.ndarray)), values[0])
-        first = Tensor._as_tensor(lead)
-        return [first if value is lead else first._operand(value) for value in values]
-
-    _unbroadcast = reductions.unbroadcast
-
-    # Gradients.
+    # Computing gradients.
 
     @property
     def requires_grad(self) -> bool:
@@ -214,9 +179,7 @@ class Tensor(UnaryMethods):
                 self._node = Node(LEAF, self._array.layout)
             self._node.owner = weakref.ref(self)
             if self._base is not None:
-                kind, self._base = provenance.activation_of(self), None
-                if kind:
-                    provenance.record(self, kind, None)
+                provenance.forget_base(self)
         elif not requires_grad and self._node is not None:
             if not self.is_leaf:
                 raise RuntimeError("only a leaf can stop needing a gradient; use .detach()")
@@ -232,7 +195,7 @@ class Tensor(UnaryMethods):
         return self._grad
 
     @grad.setter
-    def grad(self, value: Any) -> None:
+    def grad(self, value: TensorLike | None) -> None:
         if value is not None:
             value = self._matching(value, "a gradient")
             layout = value._array.layout
@@ -241,42 +204,11 @@ class Tensor(UnaryMethods):
             value._seen = True
         self._grad = value
 
-    def _clear_grad(self, set_to_none: bool) -> None:
-        if set_to_none or self._grad is None:
-            self._grad = None
-        else:
-            if self._grad._node is not None:
-                self.grad = self._grad.detach()
-            assign(self._grad, 0)
-
-    def _matching(self, value: Any, role: str) -> Tensor:
-        """Return a value as a tensor of this dtype, or raise if its shape differs."""
-        tensor = self._operand(value)
-        if tensor._array.layout is self._array.layout:
-            return tensor
-        if tensor.shape != self.shape:
-            raise ValueError(f"{role} has shape {tensor.shape}, but its tensor has {self.shape}")
-        return tensor.astype(self.dtype)
-
-    def _seed(self, gradient: Any) -> tuple[Node, Tensor]:
-        """Return where a backward walk starts, and the gradient it starts with."""
-        if self._node is None:
-            raise RuntimeError(
-                "this tensor has no gradient to pass back: nothing it came from has "
-                "requires_grad=True, or it was computed under no_grad"
-            )
-        if gradient is not None:
-            return self._node, self._matching(gradient, "the starting gradient")
-        layout = self._array.layout
-        if layout.size != 1:
-            raise RuntimeError(
-                f"backward starts from one number, not shape {self.shape}; take .sum() or .mean() "
-                "first, or pass a gradient of that shape"
-            )
-        return self._node, self._wrap(bit(True, layout.dtype).view(layout))
-
     def backward(
-        self, gradient: Any = None, retain_graph: bool | None = None, create_graph: bool = False
+        self,
+        gradient: TensorLike | None = None,
+        retain_graph: bool | None = None,
+        create_graph: bool = False,
     ) -> None:
         """Add d(Σ self · gradient) / d(leaf) to `.grad` of every leaf that this came from.
 
@@ -303,34 +235,52 @@ class Tensor(UnaryMethods):
             >>> x.grad
             Tensor(16.)
         """
-        keep = create_graph if retain_graph is None else retain_graph
         if this_thread.tracer is not None:
             this_thread.tracer.on_backward(self._node)
         if watching and not create_graph:
             graph_breaks.report(self, "backward without create_graph=True")
-        used: set[Storage] = set()
+
         root, seed = self._seed(gradient)
         if gradient is not None:
             seed = seed.clone()  # the caller may have passed a `.grad`, which is about to change
-        for node, g in walk([(root, seed)], None, keep, create_graph).items():
+        retain = create_graph if retain_graph is None else retain_graph
+        used: set[Storage] = set()
+        for node, g in walk([(root, seed)], None, retain, create_graph).items():
             leaf = node.owner() if node.owner is not None else None
-            if leaf is None:
+            if leaf is None:  # nobody holds the tensor any more
                 continue
             if leaf._grad is None:
                 leaf._grad = g._unshared(used)
             elif create_graph:
                 leaf.grad = leaf._grad + g
-            elif leaf._grad._node is not None:
+            elif leaf._grad._node is not None:  # left by an earlier create_graph=True
                 leaf.grad = leaf._grad.detach() + g
-            else:
+            else:  # leaf.grad += g
                 KERNELS["add"].into(leaf._grad._array, leaf._grad._array, g._array)
+
+    def _seed(self, gradient: TensorLike | None) -> tuple[Node, Tensor]:
+        """Return where a backward walk starts, and the gradient it starts with."""
+        if self._node is None:
+            raise RuntimeError(
+                "this tensor has no gradient to pass back: nothing it came from has "
+                "requires_grad=True, or it was computed under no_grad"
+            )
+        if gradient is not None:
+            return self._node, self._matching(gradient, "the starting gradient")
+        layout = self._array.layout
+        if layout.size != 1:
+            raise RuntimeError(
+                f"backward starts from one number, not shape {self.shape}; take .sum() or .mean() "
+                "first, or pass a gradient of that shape"
+            )
+        return self._node, self._wrap(bit(True, layout.dtype).view(layout))  # d self / d self = 1
 
     def _unshared(self, used: set[Storage]) -> Tensor:
         """Return this gradient in memory of its own: a rule may send one tensor to two inputs."""
         array = self._array
-        fresh = array.storage.writable and array.storage not in used and self._node is None
+        is_unshared = array.storage.writable and array.storage not in used and self._node is None
         used.add(array.storage)
-        if fresh and array.layout.contiguous:
+        if is_unshared and array.layout.contiguous:
             return self if self._base is None else self._wrap(array)
         copied = self._wrap(copy(array))
         if self._node is not None:
@@ -367,27 +317,45 @@ class Tensor(UnaryMethods):
             Tensor([2., 3.])
         """
 
-        def on_a_copy(g: Tensor) -> Tensor:
+        def hook_on_a_copy(g: Tensor) -> Tensor:
             result = hook(g.clone())  # the hook may keep or change what it sees
             return g if result is None else g._matching(result, "a hook's result").clone()
 
-        on_a_copy.__wrapped__ = hook  # type: ignore[attr-defined]
+        hook_on_a_copy.__wrapped__ = hook  # type: ignore[attr-defined]
         node = self._tracked_node("register_hook")
         if not node.hooks:
             node.hooks = {}
-        return Handle(node.hooks, on_a_copy)
+        return Handle(node.hooks, hook_on_a_copy)
 
     def _tracked_node(self, action: str) -> Node:
+        """Return the node, or raise if no gradient will reach it."""
         if self._node is None:
             raise RuntimeError(f"{action} needs a tensor with requires_grad=True")
-        if self._node.hooks is BYPASSED:
+        if self._node.hooks is provenance.BYPASSED:
             raise RuntimeError(
                 f"{action} is too late: a loss has computed from this tensor's logits, and its "
                 "gradient goes straight to them; call .retain_grad() here before the loss"
             )
         return self._node
 
-    # Values.
+    def _clear_grad(self, set_to_none: bool) -> None:
+        if set_to_none or self._grad is None:
+            self._grad = None
+        else:
+            if self._grad._node is not None:
+                self.grad = self._grad.detach()
+            assign(self._grad, 0)
+
+    def _matching(self, value: TensorLike, role: str) -> Tensor:
+        """Return a value as a tensor of this dtype, or raise if its shape differs."""
+        tensor = self._operand(value)
+        if tensor._array.layout is self._array.layout:
+            return tensor
+        if tensor.shape != self.shape:
+            raise ValueError(f"{role} has shape {tensor.shape}, but its tensor has {self.shape}")
+        return tensor.astype(self.dtype)
+
+    # The rest is not about backpropagation. First, shapes and values.
 
     @property
     def shape(self) -> Shape:
@@ -424,7 +392,7 @@ class Tensor(UnaryMethods):
         return self.detach()
 
     @data.setter
-    def data(self, value: Any) -> None:
+    def data(self, value: TensorLike) -> None:
         if not (isinstance(value, Tensor) and value._array is self._array):
             if watching and isinstance(value, Tensor):
                 graph_breaks.report(value, "assigning it to .data")
@@ -452,40 +420,7 @@ class Tensor(UnaryMethods):
         """Return the only element as a Python number."""
         if watching:
             graph_breaks.report(self, graph_breaks.TO_PYTHON)
-        return self._scalar()
-
-    def _scalar(self) -> Any:
-        """Return `item`, for a use that has no derivative to lose, such as printing or `int`."""
-        if self.size != 1:
-            raise ValueError(
-                f"a tensor of shape {self.shape} is not one value; index it, or reduce it with "
-                ".sum(), .any() or .all()"
-            )
-        return download(self._array).item()
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
-        if self._node is not None and mode.grad_enabled:
-            raise TypeError(
-                "converting this tensor would drop its gradient; join tensors with pg.stack, or "
-                "call .detach().numpy() if you want the values alone"
-            )
-        if copy is False:
-            raise ValueError("a Tensor's values reach NumPy only as a copy")
-        return np.asarray(self.numpy(), dtype)
-
-    def __bool__(self) -> bool:
-        return bool(self._scalar())
-
-    def __float__(self) -> float:
-        return float(self.item())
-
-    def __int__(self) -> int:
-        return int(self._scalar())
-
-    def __index__(self) -> int:
-        if self.dtype.kind not in "iu" or self.ndim:
-            raise TypeError(f"{self.dtype} of shape {self.shape} is not one integer")
-        return int(self)
+        return interop.scalar(self)
 
     def __len__(self) -> int:
         if not self.ndim:
@@ -495,68 +430,85 @@ class Tensor(UnaryMethods):
     def __iter__(self) -> Iterator[Tensor]:
         return map(self.__getitem__, range(len(self)))
 
-    def __contains__(self, value: Any) -> bool:
+    def __contains__(self, value: object) -> bool:
         return bool((self == value).any())
-
-    def __format__(self, spec: str) -> str:
-        return format(self._scalar(), spec) if spec else repr(self)
-
-    def __repr__(self) -> str:
-        name = type(self).__name__
-        parts = [np.array2string(download(self._array), separator=", ", prefix=f"{name}(")]
-        if self.size == 0:
-            parts.append(f"shape={self.shape}")
-        if self.dtype not in (dtypes.default_float, int, bool):
-            parts.append(f"dtype={self.dtype}")
-        if self.requires_grad:
-            parts.append("requires_grad=True")
-        return f"{name}({', '.join(parts)})"
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        if not self.is_leaf:
-            raise TypeError(
-                "a tensor's graph cannot be copied or pickled; use .detach() or .clone()"
-            )
-        state = {name: value for name, value in vars(self).items() if not name.startswith("_")}
-        grad = None if self._grad is None else self._grad.detach()
-        return type(self), (self.numpy(), self.requires_grad), (state, {"_grad": grad})
 
     def __eq__(self, other: object) -> Tensor:  # type: ignore[override]
         if other is None or isinstance(other, str):
             return NotImplemented
-        return each.equal(self, other)
+        return elementwise.equal(self, other)
 
     def __ne__(self, other: object) -> Tensor:  # type: ignore[override]
         if other is None or isinstance(other, str):
             return NotImplemented
-        return each.not_equal(self, other)
+        return elementwise.not_equal(self, other)
 
     def __pos__(self) -> Tensor:
         return self
 
     __hash__ = object.__hash__
+    __bool__, __int__, __float__ = interop.to_bool, interop.to_int, interop.to_float
+    __index__, __array__, __reduce__ = interop.to_index, interop.to_array, interop.to_pickle
+    __repr__, __format__ = interop.to_repr, interop.to_formatted
     __array_ufunc__ = interop.array_ufunc
     __array_function__ = interop.array_function
 
+    # Turning numbers, lists and arrays into an op's operands.
+
+    def _operand(self, value: Any) -> Tensor:
+        """Return a value as a tensor to combine with this one. Plain numbers take its dtype."""
+        kind, dtype = value.__class__, self._array.layout.dtype
+        if kind is float or kind is int or kind is bool:
+            if kind is float and dtype.kind != "f":
+                dtype = dtypes.python_floats()
+            # `_number` is cached. Its last argument tells 1 from 1.0 and True, and 0.0 from -0.0.
+            return _number(value, dtype, kind if value else repr(value))
+        if isinstance(value, Tensor):
+            return value
+        if isinstance(value, np.generic) and value.dtype.kind in "biuf":
+            return self._operand(value.item())
+        return self._wrap(to_array(value, floats=dtype if dtype.kind == "f" else None))
+
+    def _comparison_operand(self, value: object) -> Tensor:
+        """Like `_operand`, but a Python float compared with integers stays float64, unrounded."""
+        operand = self._operand(value)
+        if operand.dtype.kind == "f" and self.dtype.kind != "f":
+            return _number(1.0, dtypes.FLOAT64, float)._operand(value)
+        return operand
+
+    @staticmethod
+    def _as_tensor(value: TensorLike) -> Tensor:
+        return value if isinstance(value, Tensor) else Tensor(value)
+
+    @staticmethod
+    def _operands(*values: Any) -> list[Tensor]:
+        """Return values as tensors to combine with each other."""
+        if set(map(type, values)) == {Tensor}:
+            return list(values)
+        leader = next((v for v in values if isinstance(v, Tensor | np.ndarray)), values[0])
+        first = Tensor._as_tensor(leader)
+        return [first if value is leader else first._operand(value) for value in values]
+
     # The ops, as operators and methods.
 
-    __add__, __radd__, __iadd__ = _operators(each.add)
-    __sub__, __rsub__, __isub__ = _operators(each.subtract)
-    __mul__, __rmul__, __imul__ = _operators(each.multiply)
-    __truediv__, __rtruediv__, __itruediv__ = _operators(each.divide)
-    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(each.floor_divide)
-    __mod__, __rmod__, __imod__ = _operators(each.remainder)
-    __pow__, __rpow__, __ipow__ = _operators(each.power)
+    __add__, __radd__, __iadd__ = _operators(elementwise.add)
+    __sub__, __rsub__, __isub__ = _operators(elementwise.subtract)
+    __mul__, __rmul__, __imul__ = _operators(elementwise.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _operators(elementwise.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(elementwise.floor_divide)
+    __mod__, __rmod__, __imod__ = _operators(elementwise.remainder)
+    __pow__, __rpow__, __ipow__ = _operators(elementwise.power)
     __matmul__, __rmatmul__, __imatmul__ = _operators(linalg.matmul)
-    __and__, __rand__, __iand__ = _operators(each.bitwise_and)
-    __or__, __ror__, __ior__ = _operators(each.bitwise_or)
-    __xor__, __rxor__, __ixor__ = _operators(each.bitwise_xor)
-    __lt__, __le__ = each.less, each.less_equal
-    __gt__, __ge__ = each.greater, each.greater_equal
-    __neg__, __abs__, __invert__ = each.negative, UnaryMethods.abs, each.invert
+    __and__, __rand__, __iand__ = _operators(elementwise.bitwise_and)
+    __or__, __ror__, __ior__ = _operators(elementwise.bitwise_or)
+    __xor__, __rxor__, __ixor__ = _operators(elementwise.bitwise_xor)
+    __lt__, __le__ = elementwise.less, elementwise.less_equal
+    __gt__, __ge__ = elementwise.greater, elementwise.greater_equal
+    __neg__, __abs__, __invert__ = elementwise.negative, UnaryMethods.abs, elementwise.invert
     __getitem__, __setitem__, copy_ = indexing.get, indexing.put, assign
+    _unbroadcast = reductions.unbroadcast
 
-    clip, maximum, minimum = each.clip, each.maximum, each.minimum
+    clip, maximum, minimum = elementwise.clip, elementwise.maximum, elementwise.minimum
     tanh, sigmoid, relu = activations.tanh, activations.sigmoid, activations.relu
     softmax, log_softmax = activations.softmax, activations.log_softmax
     sum, mean, prod = reductions.sum, reductions.mean, reductions.prod
@@ -564,7 +516,7 @@ class Tensor(UnaryMethods):
     std, norm, logsumexp = reductions.std, reductions.norm, reductions.logsumexp
     cumsum, argmax, argmin = reductions.cumsum, reductions.argmax, reductions.argmin
     any, all = reductions.any, reductions.all
-    clone, detach, astype = each.clone, graph_breaks.detach, each.astype
+    clone, detach, astype = elementwise.clone, graph_breaks.detach, elementwise.astype
     reshape, flatten, transpose = views.reshape, views.flatten, views.transpose
     swapaxes, squeeze, expand_dims = views.swapaxes, views.squeeze, views.expand_dims
     broadcast_to = views.broadcast_to
@@ -574,12 +526,24 @@ class Tensor(UnaryMethods):
     matmul, outer, diag, trace = linalg.matmul, linalg.outer, arrange.diag, arrange.trace
 
 
+class Handle:
+    """What registering a hook returns."""
+
+    def __init__(self, hooks: dict[int, _Hook], hook: _Hook) -> None:
+        self._hooks, self._key = hooks, next_sequence_number()
+        hooks[self._key] = hook
+
+    def remove(self) -> None:
+        """Stop calling the hook."""
+        self._hooks.pop(self._key, None)
+
+
 @planner
 def _number(value: float, beside: DType, _spelling: object) -> Tensor:
     return Tensor._wrap(constant(value, beside))
 
 
-def as_tensor(data: Any, dtype: Any = None) -> Tensor:
+def as_tensor(data: Any, dtype: DTypeLike | None = None) -> Tensor:
     """Return a tensor as it is, still in the graph, and copy anything else into a new one.
 
     Args:

@@ -1,4 +1,5 @@
 """The differentiable operations. Each is a function that calls a kernel, and its gradient rule.
 
-`Tensor` imports them as its methods. So they cannot import it, and use their arguments' methods.
+Start with `linalg`, which shows the pattern. `Tensor` imports the ops as its methods, so they
+cannot import it: they make tensors with their arguments' `_apply`, `_wrap` and `_operand`.
 """

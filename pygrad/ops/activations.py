@@ -8,12 +8,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..graph import Needs, gradient_of
-from ..kernels import softmax as softmax_kernels
+from ..graph import Gradients, Needs, gradient_of
+from ..kernels import softmax as kernels
 from ..kernels import special
 from . import provenance
 from .elementwise import cast_like, minimum, where
-from .table import Binary, binary, gradient_product, masked_product, ternary, unary, zero_gradient
+from .table import (
+    Binary,
+    Ternary,
+    Unary,
+    binary,
+    gradient_product,
+    masked_product,
+    ternary,
+    unary,
+    zero_gradient,
+)
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -27,7 +37,7 @@ relu_gradient: Binary = binary(
 tanh_gradient: Binary = binary(
     "tanh_gradient", "x (1 - y²)", lambda x, y: special.masked_product(x, 1 - y * y),
     lambda g, y: tanh_gradient(g, y), lambda g, x, y: tanh_curvature(g, x, y))
-tanh_curvature: Callable[..., Tensor] = ternary(
+tanh_curvature: Ternary = ternary(
     "tanh_curvature", "-2 x y z, but 0 wherever one of them is 0",
     lambda x, y, z: np.where((x == 0) | (y == 0) | (z == 0), 0, x * y * (z * -2)),
     lambda g, y, z: tanh_curvature(g, y, z), lambda g, x, z: tanh_curvature(g, x, z),
@@ -38,10 +48,10 @@ sigmoid_gradient: Binary = binary(
     lambda g, x, y: masked_product(gradient_product(g, x), 1 - y - y))
 
 # Composing these slopes from other rows would take several passes over memory.
-silu_slope: Callable[..., Any] = unary(
+silu_slope: Unary = unary(
     "silu_slope", "σ(x) + x σ(x) σ(-x)", special.silu_slope,
     lambda x: masked_product(_sigmoid(x) * _sigmoid(-x), 2 - x * tanh(x * 0.5)))
-gelu_slope: Callable[..., Any] = unary(
+gelu_slope: Unary = unary(
     "gelu_slope", "Φ(x) + x Φ'(x)", special.gelu_slope,
     lambda x: masked_product(_normal_density(x), 2 - x * x))
 leaky_relu_slope: Binary = binary(
@@ -55,7 +65,7 @@ elu_slope: Binary = binary(
 
 relu = unary("relu", "max(x, 0)", lambda x: np.maximum(x, 0),
              lambda g, out: relu_gradient(g, out), result="same", example=([-2, 3], [0, 3]))
-tanh: Callable[[Tensor], Tensor] = unary(
+tanh: Unary = unary(
     "tanh", "tanh x", np.tanh, lambda g, out: tanh_gradient(g, out), example=(1.0, 0.7616))
 _sigmoid: Callable[..., Any] = unary(
     "sigmoid", "σ(x)", special.sigmoid, lambda g, out: sigmoid_gradient(g, out))
@@ -108,14 +118,14 @@ def softmax(x: Tensor, axis: int = -1) -> Tensor:
         >>> print(pg.softmax([1.0, 2.0, 3.0]).numpy().round(3))
         [0.09  0.245 0.665]
     """
-    out = softmax_kernels.softmax(x._array, axis, False)
+    out = kernels.softmax(x._array, axis, False)
     return provenance.record(
         x._apply(_softmax_backward, out, (x,), (out,), (axis,)), "softmax", x, axis
     )
 
 
 @gradient_of("softmax")
-def _softmax_backward(g: Tensor, needs: Needs, out: Tensor, axis: int) -> list[Tensor]:
+def _softmax_backward(g: Tensor, needs: Needs, out: Tensor, axis: int) -> Gradients:
     # A class of probability 0 may get an infinite g, as from p ln p, and must not spread it.
     return [masked_product(out, g - masked_product(out, g).sum(axis, keepdims=True))]
 
@@ -131,10 +141,10 @@ def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
         >>> print(pg.log_softmax([1.0, 2.0, 3.0]).numpy().round(3))
         [-2.408 -1.408 -0.408]
     """
-    out = softmax_kernels.softmax(x._array, axis, True)
+    out = kernels.softmax(x._array, axis, True)
     return x._apply(_log_softmax_backward, out, (x,), (out,), (axis,))
 
 
 @gradient_of("log_softmax")
-def _log_softmax_backward(g: Tensor, needs: Needs, out: Tensor, axis: int) -> list[Tensor]:
+def _log_softmax_backward(g: Tensor, needs: Needs, out: Tensor, axis: int) -> Gradients:
     return [g - masked_product(g.sum(axis, keepdims=True), out.exp())]

@@ -6,15 +6,16 @@ import operator
 from collections.abc import Sequence
 from functools import lru_cache, partial
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ..graph import Needs, gradient_of
+from ..graph import Gradients, Needs, gradient_of
 from ..kernels import dtypes
 from ..kernels.array import Array
 from ..kernels.dispatch import Plan, bit, planner, run_numpy
-from ..kernels.dtypes import INT64, NDArray
+from ..kernels.dtypes import INT64, NDArray, TensorLike
 from ..kernels.elementwise import band
 from ..kernels.layout import (
     Axes,
@@ -41,11 +42,13 @@ from .views import SLICE, contiguous_layout, join_disjoint, join_slices, view
 if TYPE_CHECKING:
     from ..tensor import Tensor
 
+#: The plan that copies parts into one array, and the region that each fills.
 Tiling: TypeAlias = tuple[Plan, list[StridedView]]
 _layout_of = operator.attrgetter("_array.layout")
 
 
-def _along(axis: int, item: Any) -> tuple[Any, ...]:
+def _along(axis: int, item: object) -> tuple[object, ...]:
+    """Return the key that applies one index to one axis."""
     return (*[slice(None)] * axis, item)
 
 
@@ -64,7 +67,9 @@ def concatenate(tensors: Sequence[Tensor], axis: int | None = 0) -> Tensor:
     """
     if axis is None:
         return concatenate([x.flatten() for x in tensors])
-    out = join_disjoint(*_joined(operator.index(axis), False, *map(_layout_of, tensors)), tensors)
+    out = join_disjoint(
+        *_plan_join(operator.index(axis), False, *map(_layout_of, tensors)), tensors
+    )
     return provenance.propagate(out, lambda *logits: concatenate(logits, axis), *tensors)
 
 
@@ -81,28 +86,26 @@ def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
                 [2, 5],
                 [3, 6]])
     """
-    out = join_disjoint(*_joined(operator.index(axis), True, *map(_layout_of, tensors)), tensors)
+    out = join_disjoint(*_plan_join(operator.index(axis), True, *map(_layout_of, tensors)), tensors)
     return provenance.propagate(out, lambda *logits: stack(logits, axis), *tensors)
 
 
 @partial(planner, size=64)  # each may have thousands of parts
-def _joined(axis: int, is_new: bool, *parts: Layout) -> Tiling:
+def _plan_join(axis: int, stacking: bool, *parts: Layout) -> Tiling:
     """Plan joining the parts along an old or a new axis, and say where each goes."""
     first = parts[0].shape
-    axis = one_axis(axis, len(first) + is_new)
-    before, after = first[:axis], first[axis + (not is_new) :]
+    axis = one_axis(axis, len(first) + 1 if stacking else len(first))
+    before, after = first[:axis], first[axis if stacking else axis + 1 :]
     ends = [0]
     for shape in (x.shape for x in parts):
-        if is_new and shape != first:
+        if stacking and shape != first:
             raise ValueError(f"cannot stack shapes {first} and {shape}: they must be equal")
-        if not is_new and (len(shape), shape[:axis] + shape[axis + 1 :]) != (
-            len(first),
-            before + after,
-        ):
+        agree = len(shape) == len(first) and shape[:axis] + shape[axis + 1 :] == before + after
+        if not stacking and not agree:
             raise ValueError(f"cannot concatenate shapes {first} and {shape} along axis {axis}")
-        ends.append(ends[-1] + (1 if is_new else shape[axis]))
+        ends.append(ends[-1] + (1 if stacking else shape[axis]))
     whole = following(parts, (*before, ends[-1], *after), dtypes.promote(*{x.dtype for x in parts}))
-    places = [start if is_new else slice(start, end) for start, end in pairwise(ends)]
+    places = [start if stacking else slice(start, end) for start, end in pairwise(ends)]
     regions = [sliced(whole, _along(axis, place)) for place in places]
     return tiling_plan(whole, regions, parts), regions
 
@@ -129,7 +132,9 @@ def split(x: Tensor, indices_or_sections: int | Sequence[int], axis: int = 0) ->
 
 
 @lru_cache(maxsize=64)
-def _sections(x: Layout, indices_or_sections: Any, axis: int) -> list[tuple[Any, ...]]:
+def _sections(
+    x: Layout, indices_or_sections: int | Sequence[int], axis: int
+) -> list[tuple[Layout, int, StridedView, Layout]]:
     """Return each part's layout and offset, and where it lies in the gradient of x."""
     axis = one_axis(axis, len(x.shape))
     length, cuts = x.shape[axis], integers([indices_or_sections])
@@ -143,7 +148,9 @@ def _sections(x: Layout, indices_or_sections: Any, axis: int) -> list[tuple[Any,
     return [(*sliced(x, key), sliced(whole, key), whole) for key in keys]
 
 
-def pad(x: Tensor, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Tensor:
+def pad(
+    x: Tensor, pad_width: ArrayLike, mode: str = "constant", *, constant_values: TensorLike = 0
+) -> Tensor:
     """Add (before, after) elements to each axis, as `numpy.pad` does.
 
     The mode is "constant", with one value, or "edge", "reflect", "symmetric" or "wrap".
@@ -163,7 +170,7 @@ def pad(x: Tensor, pad_width: Any, mode: str = "constant", *, constant_values: A
         Tensor([3, 2, 1, 2, 3, 2, 1])
     """
     if mode in ("edge", "reflect", "symmetric", "wrap"):
-        for axis, pair in enumerate(_pairs(x.shape, np.asarray(pad_width))):
+        for axis, pair in enumerate(_pad_pairs(x.shape, np.asarray(pad_width))):
             x = x[_along(axis, np.pad(np.arange(x.shape[axis]), pair, mode))]  # type: ignore[call-overload]
         return x
     if mode != "constant":
@@ -173,14 +180,14 @@ def pad(x: Tensor, pad_width: Any, mode: str = "constant", *, constant_values: A
         raise ValueError(f"constant_values is one number, not an array of shape {value.shape}")
     if value._node is not None:
         value = value.astype(x.dtype)  # only floats keep a gradient
-    plan, regions = look_up(_framed, (x._array.layout, value._array.layout), pad_width)
+    plan, regions = look_up(_plan_pad, (x._array.layout, value._array.layout), pad_width)
     return join_disjoint(plan, regions, [x, *[value] * (len(regions) - 1)])
 
 
 @planner
-def _framed(x: Layout, value: Layout, pad_width: Any) -> Tiling:
+def _plan_pad(x: Layout, value: Layout, pad_width: ArrayLike) -> Tiling:
     """Plan copying x to the middle, and the value to each margin."""
-    pairs = _pairs(x.shape, np.asarray(pad_width))
+    pairs = _pad_pairs(x.shape, np.asarray(pad_width))
     whole = following([x], tuple(n + sum(pair) for n, pair in zip(x.shape, pairs)), x.dtype)
     middle = [slice(before, before + n) for n, (before, _) in zip(x.shape, pairs)]
     margins = [
@@ -194,7 +201,7 @@ def _framed(x: Layout, value: Layout, pad_width: Any) -> Tiling:
     return tiling_plan(whole, regions, [x, *[value] * len(margins)]), regions
 
 
-def _pairs(shape: Shape, widths: NDArray) -> list[list[int]]:
+def _pad_pairs(shape: Shape, widths: NDArray) -> list[list[int]]:
     ndim, counts = len(shape), widths.ravel().tolist()
     fits = widths.shape in ((), (1,), (2,), (1, 1), (1, 2), (ndim, 1), (ndim, 2))
     if not fits or (counts and (widths.dtype.kind not in "iu" or min(counts) < 0)):
@@ -245,7 +252,7 @@ def roll(x: Tensor, shift: int | Sequence[int], axis: Axes = None) -> Tensor:
 
 
 @planner
-def _triangle(x: Layout, k: int) -> tuple[Array, Array]:
+def _lower_mask(x: Layout, k: int) -> tuple[Array, Array]:
     """Return a mask of where j <= i + k, and a zero."""
     if len(x.shape) < 2:
         raise ValueError(f"a triangle needs a matrix or a stack of them, not shape {x.shape}")
@@ -265,7 +272,7 @@ def tril(x: Tensor, k: int = 0) -> Tensor:
         Tensor([[1, 0],
                 [3, 4]])
     """
-    below, zero = _triangle(x._array.layout, operator.index(k))
+    below, zero = _lower_mask(x._array.layout, operator.index(k))
     return select(x._wrap(below), x, x._wrap(zero))
 
 
@@ -281,7 +288,7 @@ def triu(x: Tensor, k: int = 0) -> Tensor:
         Tensor([[1, 2],
                 [0, 4]])
     """
-    below, zero = _triangle(x._array.layout, operator.index(k) - 1)
+    below, zero = _lower_mask(x._array.layout, operator.index(k) - 1)
     return select(x._wrap(below), x._wrap(zero), x)
 
 
@@ -298,7 +305,7 @@ def argsort(x: Tensor, axis: int | None = -1) -> Tensor:
     """
     x, axis = (x.flatten(), 0) if axis is None else (x, one_axis(axis, x.ndim))
 
-    def stable_argsort(values: NDArray) -> Any:
+    def stable_argsort(values: NDArray) -> NDArray:
         return values.argsort(axis, kind="stable")
 
     return x._wrap(run_numpy(stable_argsort, x.shape, INT64, x._array))
@@ -319,7 +326,7 @@ def sort(x: Tensor, axis: int | None = -1) -> Tensor:
     if x._node is not None or provenance.activation_of(x):
         return take_along_axis(x, argsort(x, axis), axis)
 
-    def sort_values(values: NDArray) -> Any:
+    def sort_values(values: NDArray) -> NDArray:
         return np.sort(values, axis)
 
     return x._wrap(run_numpy(sort_values, x.shape, x.dtype, x._array))
@@ -378,5 +385,5 @@ def trace(x: Tensor, offset: int = 0) -> Tensor:
 
 
 @gradient_of("trace")
-def _trace_backward(g: Tensor, needs: Needs, shape: Shape, k: int) -> list[Tensor]:
+def _trace_backward(g: Tensor, needs: Needs, shape: Shape, k: int) -> Gradients:
     return [masked_product(g._wrap(band(*shape, k, k, g.dtype)), g)]

@@ -1,17 +1,30 @@
-"""Elementwise arithmetic. Each row gives a name, a formula, NumPy's value and the derivatives."""
+"""Elementwise functions, arithmetic, comparisons and casts, mostly as rows of a table.
+
+`table` says how to write a row.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ..kernels import dtypes, special
+from ..kernels.dtypes import TensorLike
 from ..kernels.elementwise import copy
 from . import provenance
-from .table import binary, cusp_product, masked_product, ternary, unary, zero_gradient
+from .table import (
+    Ternary,
+    Unary,
+    binary,
+    cusp_product,
+    masked_product,
+    ternary,
+    unary,
+    zero_gradient,
+)
 from .views import COPY
 
 if TYPE_CHECKING:
@@ -19,7 +32,7 @@ if TYPE_CHECKING:
 
 
 class UnaryMethods:
-    """Tensor inherits each row as a method. It is also `pg.name`, and what `np.name` calls."""
+    """The public functions of one tensor. Tensor inherits them, and `np.name` calls them."""
 
     __slots__ = ()
 
@@ -71,17 +84,19 @@ divide = binary("divide", "x / y", np.divide,
                 lambda x, y: -(x / y) / y, result="float")
 floor_divide = binary("floor_divide", "x // y", np.floor_divide, zero_gradient, zero_gradient)
 remainder = binary("remainder", "x % y", np.remainder, lambda g: g, lambda x, y: -(x // y))
-# The masks give 0**0 the slope 0 in x, and 0**y the slope 0 in y.
+# The comparisons with 0 make the slope of 0**0 in x, and of 0**y in y, come out as 0 and not NaN.
 _power = binary("power", "x ** y", np.power,
                 lambda g, x, y: cusp_product(
                     g, y * x ** (cast_like(y, g) - 1 + ((x == 0) & (y == 0)))),
                 lambda x, out: out * (cast_like(x, out) + (x == 0)).log())
 # A tie shares the gradient equally.
 maximum = binary("maximum", "the greater of x and y", np.maximum,
-                 lambda g, x, y: _share(g, x < y, x == y), lambda g, x, y: _share(g, y < x, x == y),
+                 lambda g, x, y: _split_ties(g, x < y, x == y),
+                 lambda g, x, y: _split_ties(g, y < x, x == y),
                  example=([1, 5], 3, [3, 5]))
 minimum = binary("minimum", "the lesser of x and y", np.minimum,
-                 lambda g, x, y: _share(g, x > y, x == y), lambda g, x, y: _share(g, y > x, x == y),
+                 lambda g, x, y: _split_ties(g, x > y, x == y),
+                 lambda g, x, y: _split_ties(g, y > x, x == y),
                  example=([1, 5], 3, [1, 3]))
 add_product = ternary("add_product", "x + y z", lambda x, y, z: x + y * z,
                       lambda g: g, lambda z: z, lambda y: y)
@@ -92,7 +107,7 @@ lerp = ternary("blend", "x moved towards y by the fraction z", lambda x, y, z: x
                lambda z: z, lambda x, y: y - x)
 inverse_root = binary("inverse_root", "1 / √(x + y)", lambda x, y: 1 / np.sqrt(x + y),
                       lambda out: out**3 * -0.5, lambda out: out**3 * -0.5, result="float")
-select: Callable[..., Tensor] = ternary(
+select: Ternary = ternary(
     "where", "y where x, and z elsewhere", np.where,
     zero_gradient, lambda g, x: masked_product(x, g),
     lambda g, x: select(x, g._operand(0), g))
@@ -118,29 +133,28 @@ invert = unary("invert", "~x", np.invert, result="same")
 # fmt: on
 
 
-def _share(g: Tensor, lost: Tensor, tied: Tensor) -> Tensor:
+def _split_ties(g: Tensor, lost: Tensor, tied: Tensor) -> Tensor:
     """Return the gradient of one input of maximum or minimum: g, half of g in a tie, or 0."""
     return where(lost, 0, where(tied, g * 0.5, g))
 
 
-_SIMPLE_POWERS: dict[float, Any] = {
+_SIMPLE_POWERS: dict[float, Unary] = {
     -1: reciprocal,
     0.5: UnaryMethods.sqrt,
     2: UnaryMethods.square,
-    3: lambda x: x.square() * x,
+    3: lambda x: multiply(UnaryMethods.square(x), x),
     4: lambda x: x.square().square(),
 }
 
 
-def power(x: Tensor, y: Any) -> Tensor:
+def power(x: Tensor, y: object) -> Tensor:
     """Return x ** y, elementwise."""
-    if type(y) in (int, float) and y in _SIMPLE_POWERS and x.dtype.kind == "f":
-        result: Tensor = _SIMPLE_POWERS[y](x)
-        return result
+    if (type(y) is int or type(y) is float) and y in _SIMPLE_POWERS and x.dtype.kind == "f":
+        return _SIMPLE_POWERS[y](x)
     return _power(x, y)
 
 
-def where(condition: Tensor, x: Any, y: Any) -> Tensor:
+def where(condition: Tensor, x: TensorLike, y: TensorLike) -> Tensor:
     """Return x where the condition is true and y elsewhere. All three broadcast.
 
     Args:
@@ -157,7 +171,7 @@ def where(condition: Tensor, x: Any, y: Any) -> Tensor:
     return select(condition, *condition._operands(x, y))
 
 
-def clip(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
+def clip(x: Tensor, min: TensorLike | None = None, max: TensorLike | None = None) -> Tensor:
     """Return minimum(maximum(x, min), max). At a bound, the gradient goes to x.
 
     Args:
@@ -191,7 +205,7 @@ def clone(x: Tensor) -> Tensor:
     return provenance.propagate(x._apply(COPY, copy(x._array), (x,)), clone, x)
 
 
-def astype(x: Tensor, dtype: Any) -> Tensor:
+def astype(x: Tensor, dtype: DTypeLike) -> Tensor:
     """Return x in another dtype, or x itself if it has that one. Only floats keep a gradient.
 
     Args:
@@ -203,10 +217,10 @@ def astype(x: Tensor, dtype: Any) -> Tensor:
         Tensor([ 1, -1])
     """
     own = x._array.layout.dtype
-    if dtype is own or (dtype := dtypes.supported(dtype)) is own:
+    new = own if dtype is own else dtypes.supported(dtype)
+    if new is own:
         return x
-    if dtype.kind != "f":
-        return x._wrap(copy(x._array, dtype))
-    return provenance.propagate(
-        x._apply(COPY, copy(x._array, dtype), (x,)), lambda t: astype(t, dtype), x
-    )
+    if new.kind != "f":
+        return x._wrap(copy(x._array, new))
+    out = x._apply(COPY, copy(x._array, new), (x,))
+    return provenance.propagate(out, lambda logits: astype(logits, new), x)

@@ -1,14 +1,14 @@
-"""Detecting when a tensor's values are used outside the graph, which would lose a derivative.
+"""Graph breaks: uses of a tensor's values without its graph, which lose a derivative.
 
-`item`, `numpy`, `detach` and the like call `report`. Code that cares, such as `pg.grad`, runs the
-user's function under a watcher, which is told of each such call and may raise.
+`item`, `numpy`, `detach` and the like `report` each one. Code that cares, such as `pg.grad`, runs
+the user's function with a watcher, which gets the reports and may raise.
 """
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from ..graph import Node, mode
 from . import provenance
@@ -18,7 +18,7 @@ from .views import register_alias, register_view
 if TYPE_CHECKING:
     from ..tensor import Tensor
 
-#: Gets the tensor, and the cause by which it leaves: None for `detach` and `no_grad`.
+#: Gets the tensor, and words for what broke the graph. They are None for `detach` and `no_grad`.
 Watcher: TypeAlias = Callable[["Tensor", str | None], None]
 _Result = TypeVar("_Result")
 
@@ -43,7 +43,9 @@ def report(x: Tensor, cause: str | None = None) -> None:
         _this_thread.watcher(x, cause)
 
 
-def run_watched(watcher: Watcher | None, function: Callable[..., _Result], *args: Any) -> _Result:
+def run_watched(
+    watcher: Watcher | None, function: Callable[..., _Result], *args: object
+) -> _Result:
     """Return function(*args), with this watcher in place of the present one."""
     outer = _this_thread.watcher
     try:
@@ -74,7 +76,7 @@ class RaiseOnBreak:
             self._outer(x, cause)
 
     def _has_derivative(self, root: Node) -> bool:
-        """Tell whether a path leads to a variable, other than through an op such as `floor`."""
+        """Tell whether a path leads to one of the tensors, avoiding ops such as `floor`."""
         nodes, seen = [root], {None, root}
         for node in nodes:  # the list grows as we go
             if node in self._nodes:

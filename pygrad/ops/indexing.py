@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..graph import Needs, gradient_of
+from ..graph import Gradients, Needs, gradient_of
 from ..kernels import indexing as kernels
 from ..kernels.array import Array
 from ..kernels.dispatch import check_writable, this_thread, upload
-from ..kernels.dtypes import INT64
+from ..kernels.dtypes import INT64, TensorLike
 from ..kernels.elementwise import copy, zeros
 from ..kernels.indexing import ALONG, ARRAY, Template
 from ..kernels.layout import Layout, Shape, dense, one_axis, sliced
@@ -41,7 +41,7 @@ def get(x: Tensor, key: Any) -> Tensor:
     return out
 
 
-def put(x: Tensor, key: Any, value: Any) -> None:
+def put(x: Tensor, key: object, value: TensorLike) -> None:
     """Set x[key] = value. Where an index repeats, the last value stays."""
     template, indices = _parse(x, key)
     if not indices:
@@ -53,7 +53,7 @@ def put(x: Tensor, key: Any, value: Any) -> None:
         x._operand(value), kernels.taken_shape(x.shape, template, [i.shape for i in indices])
     )
     if must_record(x, value):
-        assign(x, _replaced(reconnected(x), value, template, indices))
+        assign(x, _put_on_copy(reconnected(x), value, template, indices))
     else:
         kernels.put_into(x._array, value._array, template, arrays)
 
@@ -64,7 +64,7 @@ def _slice(x: Tensor, key: Template) -> Tensor:
     return view(x, SLICE, *region, in_gradient, whole)
 
 
-def _parse(x: Tensor, key: Any) -> tuple[Template, list[Tensor]]:
+def _parse(x: Tensor, key: object) -> tuple[Template, list[Tensor]]:
     """Return a key of integers, slices, None and ARRAY, and the integer tensor for each ARRAY."""
     key = key if isinstance(key, tuple) else (key,)
     if _BASIC.issuperset(map(type, key)):
@@ -72,38 +72,39 @@ def _parse(x: Tensor, key: Any) -> tuple[Template, list[Tensor]]:
     arrays = [item for item in key if type(item) is not slice]
     if len(key) <= x.ndim and all(map(_is_index_array, arrays)):
         return tuple([item if type(item) is slice else ARRAY for item in key]), arrays
-    items = [_item(x, item) for item in key]
+    items = [_checked_item(x, item) for item in key]
     if len(items) == 1 and type(items[0]) is not int and items[0].dtype.kind != "b" and x.shape:
         return (ARRAY,), items
     spans = [_axes_used(item) for item in items]
-    spare = x.ndim - sum(spans)
-    if spare < 0:
+    unindexed = x.ndim - sum(spans)
+    if unindexed < 0:
         raise IndexError(f"{sum(spans)} indices are too many for shape {x.shape}")
     if sum(item is ... for item in items) > 1:
         raise IndexError("an index can have only one ellipsis (...)")
 
-    template: list[Any] = []
+    template: list[object] = []
     indices: list[Tensor] = []
     axis = 0
     for item, span in zip(items, spans):
         if item is ...:
-            span = spare
+            span = unindexed
             template.append(...)
         elif item is None or isinstance(item, int | slice):
             template.append(item)
         else:
-            indices += _positions(item, x.shape, axis) if item.dtype.kind == "b" else [item]
+            indices += _mask_to_indices(item, x.shape, axis) if item.dtype.kind == "b" else [item]
             template += [ARRAY] * span
         axis += span
     return tuple(template), indices
 
 
-def _is_index_array(item: Any) -> bool:
+def _is_index_array(item: object) -> bool:
     array = getattr(item, "_array", None)
     return type(array) is Array and array.layout.dtype is INT64 and array.layout.shape != ()
 
 
-def _item(x: Tensor, item: Any) -> Any:
+def _checked_item(x: Tensor, item: Any) -> Any:
+    """Return one item of a key as an int, a slice, None, ... or a tensor of integers or bools."""
     if type(item) in _BASIC:
         return item
     if isinstance(item, np.integer):
@@ -126,7 +127,7 @@ def _axes_used(item: Any) -> int:
     return int(item.ndim) if item.dtype.kind == "b" else 1
 
 
-def _positions(mask: Tensor, shape: Shape, axis: int) -> list[Tensor]:
+def _mask_to_indices(mask: Tensor, shape: Shape, axis: int) -> list[Tensor]:
     if mask.shape != shape[axis : axis + mask.ndim]:
         raise IndexError(f"a mask of shape {mask.shape} does not fit axis {axis} of shape {shape}")
     return [mask._wrap(upload(index, INT64)) for index in np.nonzero(mask.numpy())]
@@ -143,38 +144,38 @@ def take(x: Tensor, template: Template, indices: list[Tensor], from_end: bool = 
 
 
 @gradient_of("take")
-def _take_backward(g: Tensor, needs: Needs, *saved: Any) -> list[Tensor]:
+def _take_backward(g: Tensor, needs: Needs, *saved: Any) -> Gradients:
     *indices, template, shape = saved
     array = kernels.scatter_add(g._array, shape, template, [index._array for index in indices])
     return [g._apply(_scatter_add_backward, array, (g,), indices, (template,))]
 
 
 @gradient_of("scatter_add")
-def _scatter_add_backward(g: Tensor, needs: Needs, *saved: Any) -> list[Tensor]:
+def _scatter_add_backward(g: Tensor, needs: Needs, *saved: Any) -> Gradients:
     *indices, template = saved
     return [take(g, template, indices)]
 
 
-def _replaced(x: Tensor, value: Tensor, template: Template, indices: list[Tensor]) -> Tensor:
+def _put_on_copy(x: Tensor, value: Tensor, template: Template, indices: list[Tensor]) -> Tensor:
     array = copy(x._array)
     kernels.put_into(array, value._array, template, [index._array for index in indices])
     return x._apply(_put_backward, array, (x, value), indices, (template,))
 
 
 @gradient_of("put")
-def _put_backward(g: Tensor, needs: Needs, *saved: Any) -> list[Any]:
+def _put_backward(g: Tensor, needs: Needs, *saved: Any) -> Gradients:
     *indices, template = saved
-    outside = needs[0] and _replaced(g, g._operand(0), template, indices)
+    outside = _put_on_copy(g, g._operand(0), template, indices) if needs[0] else None
     if not needs[1]:
         return [outside, None]
     # Where an index repeats, only the last value written there gets a gradient.
     inside = take(g, template, indices)
     numbers = g._wrap(upload(np.arange(inside.size).reshape(inside.shape), INT64))
-    stayed = _replaced(g._wrap(zeros(dense(g.shape, INT64))), numbers, template, indices)
-    return [outside, masked_product(take(stayed, template, indices) == numbers, inside)]
+    last_written = _put_on_copy(g._wrap(zeros(dense(g.shape, INT64))), numbers, template, indices)
+    return [outside, masked_product(take(last_written, template, indices) == numbers, inside)]
 
 
-def take_along_axis(x: Tensor, indices: Any, axis: int | None = -1) -> Tensor:
+def take_along_axis(x: Tensor, indices: TensorLike, axis: int | None = -1) -> Tensor:
     """Return out[i, j] = x[i, indices[i, j]] for axis 1, and likewise for any axis.
 
     Args:
@@ -189,11 +190,11 @@ def take_along_axis(x: Tensor, indices: Any, axis: int | None = -1) -> Tensor:
     """
     indices = x._as_tensor(indices)
     x, axis = (x.flatten(), 0) if axis is None else (x, operator.index(axis))
-    return take(x, _along(x._array.layout, indices._array.layout, axis), [indices])
+    return take(x, _template_along(x._array.layout, indices._array.layout, axis), [indices])
 
 
 @lru_cache(maxsize=256)
-def _along(x: Layout, indices: Layout, axis: int) -> Template:
+def _template_along(x: Layout, indices: Layout, axis: int) -> Template:
     axis, ndim = one_axis(axis, len(x.shape)), len(x.shape)
     if len(indices.shape) != ndim or indices.dtype.kind not in "iu":
         raise ValueError(

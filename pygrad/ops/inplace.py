@@ -9,9 +9,9 @@ from __future__ import annotations
 import math
 import weakref
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from ..graph import LEAF, Needs, Node, gradient_of, mode
+from ..graph import LEAF, Gradients, Needs, Node, gradient_of, mode
 from ..kernels import elementwise as kernels
 from ..kernels.array import Array
 from ..kernels.dispatch import bit, check_writable, empty, this_thread
@@ -31,7 +31,7 @@ def in_place(function: Binary) -> Binary:
     name = function.__name__
     kernel = KERNELS.get(name)
 
-    def update(x: Tensor, y: Any) -> Tensor:
+    def update(x: Tensor, y: object) -> Tensor:
         y = x._operand(y)
         recorded = must_record(x, y)
         if kernel and not recorded:
@@ -46,7 +46,7 @@ def in_place(function: Binary) -> Binary:
     return update
 
 
-def _check_result(name: str, x: Tensor, result: Any) -> None:
+def _check_result(name: str, x: Tensor, result: Tensor | Layout) -> None:
     if result.shape != x.shape:
         raise ValueError(
             f"{name} in place gives shape {result.shape}, which does not fit {x.shape}"
@@ -60,7 +60,9 @@ def must_record(x: Tensor, value: Tensor) -> bool:
     if x._base is not None and x._base._array.storage is not x._array.storage:
         x._base = None  # the base has been cast, and has moved
     base = x if x._base is None else x._base
-    if not ((x._node or value._node or base._node) and mode.grad_enabled and x.dtype.kind == "f"):
+    if x._node is None and value._node is None and base._node is None:
+        return False
+    if not mode.grad_enabled or x.dtype.kind != "f":
         return False
     if base._node is not None and base._node.op is LEAF:
         raise RuntimeError(
@@ -81,7 +83,7 @@ def reconnected(x: Tensor) -> Tensor:
     return x
 
 
-def assign(x: Tensor, value: Any) -> Tensor:
+def assign(x: Tensor, value: object) -> Tensor:
     """Copy a value into x, broadcast to x's shape and cast to its dtype, and return x.
 
     Args:
@@ -96,12 +98,16 @@ def assign(x: Tensor, value: Any) -> Tensor:
         Tensor([7., 7., 7.])
     """
     value = broadcastable_to(x._operand(value), x.shape)
-    if not must_record(x, value):
-        kernels.COPY.into(x._array, value._array)
-        return x
-
-    base = x if x._base is None else x._base
+    recorded = must_record(x, value)
     kernels.COPY.into(x._array, value._array)
+    if recorded:
+        _record_write(x, value)
+    return x
+
+
+def _record_write(x: Tensor, value: Tensor) -> None:
+    """Give new nodes to x's base and to all its live views."""
+    base = x if x._base is None else x._base
     whole, before = base._array.layout, base._node
     if x is base and value._node is not None:
         _replace_node(base, Node(COPY, whole, [value._node]))
@@ -111,14 +117,13 @@ def assign(x: Tensor, value: Any) -> Tensor:
             base, Node(_overwrite_backward, whole, [base._node, value._node], (), [region, whole])
         )
     views = [reference() for reference in list(base._views or ())]
-    for written in (x, x._parent_view):  # a view made under `no_grad` is listed only now
+    for written in (x, x._parent_view):  # those made under `no_grad` are not registered yet
         if written is not None and written._base is base and not any(v is written for v in views):
             register_view(written)
             views.append(written)
     for other in views:
         if other is not None and other._base is base and other._array.storage is x._array.storage:
             _reattach(other, before, x._array)
-    return x
 
 
 def _reattach(view: Tensor, old_base: Node | None, written: Array) -> None:
@@ -129,23 +134,23 @@ def _reattach(view: Tensor, old_base: Node | None, written: Array) -> None:
         new: Node | None = Node(SLICE, old.layout, [view._base._node], (), old.options)
     else:
         new = same_view(view._base, view)._node
-    if old and new and (old.owner or old.hooks) and _are_apart(view._array, written):
-        # Its values are the same, so `.grad` and hooks get the uses before the write and after.
+    if old and new and (old.owner or old.hooks) and _are_disjoint(view._array, written):
+        # The write missed it, so its `.grad` and hooks count both its earlier and later uses.
         view._node, new.owner, new.hooks = new, old.owner, old.hooks
     else:
         _replace_node(view, new)
 
 
-def _are_apart(a: Array, b: Array) -> bool:
+def _are_disjoint(a: Array, b: Array) -> bool:
     (a_start, a_stop), (b_start, b_stop) = a.extent(), b.extent()
     return a_stop <= b_start or b_stop <= a_start
 
 
 def broadcastable_to(value: Tensor, shape: tuple[int, ...]) -> Tensor:
     """Check that a value can fill a shape. As in NumPy, extra leading 1s are dropped."""
-    spare = value.ndim - len(shape)
-    if spare > 0 and set(value.shape[:spare]) == {1}:
-        value = value.reshape(value.shape[spare:])
+    extra = value.ndim - len(shape)
+    if extra > 0 and set(value.shape[:extra]) == {1}:
+        value = value.reshape(value.shape[extra:])
     broadcast(value._array.layout, shape)
     return value
 
@@ -157,7 +162,7 @@ def _replace_node(x: Tensor, node: Node | None) -> None:
 
 
 @gradient_of("overwrite")
-def _overwrite_backward(g: Tensor, needs: Needs, region: StridedView, whole: Layout) -> list[Any]:
+def _overwrite_backward(g: Tensor, needs: Needs, region: StridedView, whole: Layout) -> Gradients:
     """The old values get g outside the written region, and the new values get g inside it."""
     outside = None
     if needs[0]:
@@ -167,11 +172,17 @@ def _overwrite_backward(g: Tensor, needs: Needs, region: StridedView, whole: Lay
     return [outside, as_strided(g, region, whole) if len(needs) > 1 and needs[1] else None]
 
 
+# Assigning to `.data`. Afterwards x has the new values, and its aliases (what `detach` and `.data`
+# returned before, and their views) still have the old. It is the aliases that move to a copy, so
+# the addresses that jit has recorded for x stay valid.
+
+
 def set_data(x: Tensor, value: Tensor) -> None:
     """Give x and its views new values, outside the graph, and leave all others as they are."""
     check_writable(x._array)
-    is_view = x._base is not None and x._base._array.storage is x._array.storage
-    base = x._base if is_view and x._base is not None else x
+    base = x
+    if x._base is not None and x._base._array.storage is x._array.storage:
+        base = x._base
     if base._is_alias:  # the memory belongs to the tensor that it was detached from
         _move_to_copy([y for y in _live_aliases(base) if y is base or y._base is base], base)
         base._aliases, base._is_alias = None, False
@@ -189,8 +200,8 @@ def separate_aliases(x: Tensor, made_before: float = math.inf) -> None:
 
 
 def _live_aliases(x: Tensor, made_before: float = math.inf) -> list[Tensor]:
-    listed = (ref() for ref, made in (x._aliases or {}).copy().items() if made < made_before)
-    return [y for y in listed if y is not None and y._array.storage is x._array.storage]
+    aliases = (ref() for ref, made in (x._aliases or {}).copy().items() if made < made_before)
+    return [y for y in aliases if y is not None and y._array.storage is x._array.storage]
 
 
 def _move_to_copy(tensors: Sequence[Tensor], base: Tensor) -> None:
@@ -202,12 +213,12 @@ def _move_to_copy(tensors: Sequence[Tensor], base: Tensor) -> None:
     whole = old.view(dense(((high - low) // itemsize,), old.layout.dtype), low // itemsize)
     new = copy(whole)
     new.storage.version = old.storage.version  # a graph that saved them is as valid as it was
-    listed = base._aliases or {}
+    aliases = base._aliases or {}
     moved: dict[weakref.ref[Tensor], int] = {}
     for y in tensors:
         y._array = new.view(y._array.layout, (y._array.address - whole.address) // itemsize)
         y._aliases = moved
         moved[weakref.ref(y, moved.pop)] = next_sequence_number()
-    for ref in listed.copy():
+    for ref in aliases.copy():
         if (alias := ref()) is not None and alias._aliases is moved:
-            del listed[ref]
+            del aliases[ref]

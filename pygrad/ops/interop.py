@@ -1,41 +1,111 @@
-"""NumPy's functions on tensors: each differentiates, has no gradient by nature, or raises."""
+"""A tensor as Python and NumPy see it: conversion, printing, pickling and NumPy's functions.
+
+A NumPy function on a tensor differentiates, has no gradient by nature, or raises.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ..graph import mode
+from ..kernels import dtypes
 from ..kernels.dispatch import download
-from . import (
-    activations,
-    arrange,
-    elementwise,
-    indexing,
-    linalg,
-    reductions,
-    views,
-)
+from ..kernels.dtypes import NDArray, TensorLike
+from . import activations, arrange, elementwise, indexing, linalg, reductions, views
 from .einsum import einsum
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
 
 
-def _dot(a: Tensor, b: Any) -> Any:
+def scalar(x: Tensor) -> Any:
+    """Return `item`, for a use that has no derivative to lose, such as printing or `int`."""
+    if x.size != 1:
+        raise ValueError(
+            f"a tensor of shape {x.shape} is not one value; index it, or reduce it with "
+            ".sum(), .any() or .all()"
+        )
+    return download(x._array).item()
+
+
+def to_bool(x: Tensor) -> bool:
+    """Handle `if x:`."""
+    return bool(scalar(x))
+
+
+def to_int(x: Tensor) -> int:
+    """Handle `int(x)`."""
+    return int(scalar(x))
+
+
+def to_float(x: Tensor) -> float:
+    """Handle `float(x)`."""
+    return float(x.item())
+
+
+def to_index(x: Tensor) -> int:
+    """Handle `items[x]` and `range(x)`."""
+    if x.dtype.kind not in "iu" or x.ndim:
+        raise TypeError(f"{x.dtype} of shape {x.shape} is not one integer")
+    return int(x)
+
+
+def to_array(x: Tensor, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray:
+    """Handle `np.asarray(x)`."""
+    if x._node is not None and mode.grad_enabled:
+        raise TypeError(
+            "converting this tensor would drop its gradient; join tensors with pg.stack, or "
+            "call .detach().numpy() if you want the values alone"
+        )
+    if copy is False:
+        raise ValueError("a Tensor's values reach NumPy only as a copy")
+    return np.asarray(x.numpy(), dtype)
+
+
+def to_repr(x: Tensor) -> str:
+    """Handle `repr(x)` and `print(x)`."""
+    name = type(x).__name__
+    parts = [np.array2string(download(x._array), separator=", ", prefix=f"{name}(")]
+    if x.size == 0:
+        parts.append(f"shape={x.shape}")
+    if x.dtype not in (dtypes.default_float, int, bool):
+        parts.append(f"dtype={x.dtype}")
+    if x.requires_grad:
+        parts.append("requires_grad=True")
+    return f"{name}({', '.join(parts)})"
+
+
+def to_formatted(x: Tensor, spec: str) -> str:
+    """Handle `f"{x:.2f}"`."""
+    return format(scalar(x), spec) if spec else repr(x)
+
+
+def to_pickle(x: Tensor) -> tuple[object, ...]:
+    """Handle `pickle` and `copy`."""
+    if not x.is_leaf:
+        raise TypeError("a tensor's graph cannot be copied or pickled; use .detach() or .clone()")
+    state = {name: value for name, value in vars(x).items() if not name.startswith("_")}
+    grad = None if x._grad is None else x._grad.detach()
+    return type(x), (x.numpy(), x.requires_grad), (state, {"_grad": grad})
+
+
+def _dot(a: Tensor, b: TensorLike) -> Tensor:
     b = a._operand(b)
     if b.ndim > 2:
         raise TypeError(f"np.dot with shape {b.shape} is not differentiable here; use @")
     return a @ b if a.ndim and b.ndim else a * b
 
 
-def _same_name(module: Any, names: str) -> dict[Any, Callable[..., Any]]:
+def _same_name(module: object, names: str) -> dict[object, Callable[..., object]]:
     return {getattr(np, name): getattr(module, name) for name in names.split()}
 
 
-_OURS: dict[Any, Callable[..., Any]] = {
+#: NumPy's differentiable functions, each with the op that takes its place.
+_OPS: dict[object, Callable[..., object]] = {
     **_same_name(
         elementwise,
         "add subtract multiply divide floor_divide remainder power maximum minimum negative "
@@ -49,9 +119,8 @@ _OURS: dict[Any, Callable[..., Any]] = {
     },
     **_same_name(reductions, "sum mean prod max min var std cumsum"),
     **_same_name(views, "squeeze expand_dims broadcast_to swapaxes"),
-    **_same_name(arrange, "concatenate stack split pad flip roll tril triu sort"),
+    **_same_name(arrange, "concatenate stack split pad flip roll tril triu sort diag trace"),
     **_same_name(linalg, "matmul outer"),
-    **_same_name(arrange, "diag trace"),
     np.tanh: activations.tanh,
     np.take_along_axis: indexing.take_along_axis,
     np.linalg.norm: reductions.norm,
@@ -74,28 +143,40 @@ _NO_GRADIENT = {
 }  # fmt: skip
 
 
-def array_ufunc(x: Tensor, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+def array_ufunc(
+    x: Tensor, ufunc: np.ufunc, method: str, *args: TensorLike, **kwargs: object
+) -> Any:
     """Handle `np.exp(x)` and `array * x`."""
-    if method == "__call__" and ufunc in _OURS and not kwargs:
-        return _OURS[ufunc](*x._operands(*args))
-    return _on_values(x, getattr(ufunc, method), ufunc.__name__, args, kwargs)
+    if method == "__call__" and ufunc in _OPS and not kwargs:
+        return _OPS[ufunc](*x._operands(*args))
+    return _call_on_arrays(getattr(ufunc, method), ufunc.__name__, args, kwargs)
 
 
-def array_function(x: Tensor, function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def array_function(
+    x: Tensor,
+    function: Callable[..., object],
+    types: object,
+    args: Sequence[Any],
+    kwargs: dict[str, object],
+) -> object:
     """Handle `np.sum(x)` and `np.concatenate([x, y])`."""
     if function is np.einsum and isinstance(args[0], str) and set(kwargs) <= {"optimize"}:
         return einsum(args[0], x._operands(*args[1:]))
-    if function not in _OURS or not args or (function is np.where and len(args) == 1):
-        return _on_values(x, function, function.__name__, args, kwargs)
+    if function not in _OPS or not args or (function is np.where and len(args) == 1):
+        return _call_on_arrays(function, function.__name__, args, kwargs)
     joins = function in (np.concatenate, np.stack)
     first = x._operands(*args[0]) if joins else x._operand(args[0])
-    return _OURS[function](first, *args[1:], **kwargs)
+    return _OPS[function](first, *args[1:], **kwargs)
 
 
-def _on_values(x: Tensor, function: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
-    def values(item: Any) -> Any:
+def _call_on_arrays(
+    function: Callable[..., object], name: str, args: Sequence[object], kwargs: dict[str, object]
+) -> object:
+    """Call a NumPy function on copies of the tensors' values, unless that drops a gradient."""
+
+    def as_arrays(item: Any) -> Any:
         if type(item) in (list, tuple):
-            return type(item)(map(values, item))
+            return type(item)(map(as_arrays, item))
         if not hasattr(item, "_node"):
             return item
         if item._node is not None and mode.grad_enabled and name not in _NO_GRADIENT:
@@ -107,4 +188,4 @@ def _on_values(x: Tensor, function: Any, name: str, args: Any, kwargs: dict[str,
         copy.flags.writeable = False  # a write to the copy would be lost
         return copy
 
-    return function(*values(args), **{key: values(item) for key, item in kwargs.items()})
+    return function(*as_arrays(args), **{key: as_arrays(item) for key, item in kwargs.items()})

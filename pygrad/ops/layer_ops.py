@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ..graph import Needs, gradient_of, mode, walk
+from ..graph import Gradients, Needs, gradient_of, mode, walk
 from ..kernels import convolution, recurrence
 from ..kernels.array import Array
 from ..kernels.convolution import Convolution, Sliding
@@ -28,15 +28,16 @@ def convolve(x: Tensor, w: Tensor, bias: Tensor | None, sizes: Convolution) -> T
     """Return y[n, o] = bias[o] + Σ_c w[o, c] ⋆ x[n, c], over the channels of o's group."""
     y = convolution.convolve(sizes, x._array, w._array, None if bias is None else bias._array)
     inputs = (x, w) if bias is None else (x, w, bias)
-    return x._apply(_convolve_backward, y, inputs, (w._node and x, x._node and w), (sizes,))
+    saved = (None if w._node is None else x, None if x._node is None else w)
+    return x._apply(_convolve_backward, y, inputs, saved, (sizes,))
 
 
-def _to_input(y: Tensor, w: Tensor, sizes: Convolution) -> Tensor:
+def _input_gradient(y: Tensor, w: Tensor, sizes: Convolution) -> Tensor:
     x = convolution.convolve_to_input(sizes, y._array, w._array)
     return y._apply(_convolve_to_input_backward, x, (y, w), (y, w), (sizes,))
 
 
-def _to_weight(x: Tensor, y: Tensor, sizes: Convolution) -> Tensor:
+def _weight_gradient(x: Tensor, y: Tensor, sizes: Convolution) -> Tensor:
     w = convolution.convolve_to_weight(sizes, x._array, y._array)
     return x._apply(_convolve_to_weight_backward, w, (x, y), (x, y), (sizes,))
 
@@ -44,30 +45,36 @@ def _to_weight(x: Tensor, y: Tensor, sizes: Convolution) -> Tensor:
 @gradient_of("convolve")
 def _convolve_backward(
     g: Tensor, needs: Needs, x: Tensor, w: Tensor, sizes: Convolution
-) -> list[Any]:
+) -> Gradients:
     d_bias = g.sum((2, 3)).sum(0) if len(needs) > 2 and needs[2] else None
-    return [needs[0] and _to_input(g, w, sizes), needs[1] and _to_weight(x, g, sizes), d_bias]
+    d_x = _input_gradient(g, w, sizes) if needs[0] else None
+    d_w = _weight_gradient(x, g, sizes) if needs[1] else None
+    return [d_x, d_w, d_bias]
 
 
 @gradient_of("convolve_to_input")
 def _convolve_to_input_backward(
     g: Tensor, needs: Needs, y: Tensor, w: Tensor, sizes: Convolution
-) -> list[Any]:
-    return [needs[0] and convolve(g, w, None, sizes), needs[1] and _to_weight(g, y, sizes)]
+) -> Gradients:
+    d_y = convolve(g, w, None, sizes) if needs[0] else None
+    d_w = _weight_gradient(g, y, sizes) if needs[1] else None
+    return [d_y, d_w]
 
 
 @gradient_of("convolve_to_weight")
 def _convolve_to_weight_backward(
     g: Tensor, needs: Needs, x: Tensor, y: Tensor, sizes: Convolution
-) -> list[Any]:
-    return [needs[0] and _to_input(y, g, sizes), needs[1] and convolve(x, g, None, sizes)]
+) -> Gradients:
+    d_x = _input_gradient(y, g, sizes) if needs[0] else None
+    d_y = convolve(x, g, None, sizes) if needs[1] else None
+    return [d_x, d_y]
 
 
 def max_pool(x: Tensor, sliding: Sliding) -> tuple[Tensor, Tensor]:
     """Return each window's greatest value, and its position in the window. The first wins a tie."""
     y, which = convolution.max_pool(sliding, x._array)
-    taps = x._wrap(which)
-    return x._apply(_pool_backward, y, (x,), (taps,), (sliding, False)), taps
+    positions = x._wrap(which)
+    return x._apply(_pool_backward, y, (x,), (positions,), (sliding, False)), positions
 
 
 def pool(
@@ -81,7 +88,7 @@ def pool(
 @gradient_of("pool")
 def _pool_backward(
     g: Tensor, needs: Needs, which: Tensor | None, sliding: Sliding, backwards: bool
-) -> list[Tensor]:
+) -> Gradients:
     return [pool(g, sliding, which, not backwards)]
 
 
@@ -107,7 +114,7 @@ def standardize(x: Tensor, axes: Shape, eps: float, keepdims: bool) -> tuple[Ten
 @gradient_of("standardize")
 def _standardize_backward(
     g: Tensor, needs: Needs, out: Tensor, scale: Tensor, axes: Shape
-) -> list[Tensor]:
+) -> Gradients:
     """Shifting or rescaling x leaves `out` as it is, so subtract those components of g."""
     ignored = add_product(g.mean(axes, keepdims=True), out, (g * out).mean(axes, keepdims=True))
     return [scaled_difference(g, ignored, scale)]
@@ -116,7 +123,7 @@ def _standardize_backward(
 @gradient_of("standardize_scale")
 def _scale_backward(
     g: Tensor, needs: Needs, x: Tensor, scale: Tensor, axes: Shape, eps: float, keepdims: bool
-) -> list[Tensor]:
+) -> Gradients:
     """The slope is -scale² out / n."""
     out = standardize(x, axes, eps, keepdims)[0]
     return [masked_product(masked_product(g, scale * scale / -(x.size // (scale.size or 1))), out)]
@@ -144,19 +151,15 @@ def recur(
     """
     inputs = (projected, first, weight) if bias is None else (projected, first, weight, bias)
     is_tracked = mode.grad_enabled and any(x._node for x in inputs)
-    arrays = [None if x is None else x._array for x in (bias, lengths)]
-    states, gates = recurrence.forward(
-        CELLS[cell],
-        projected._array,
-        first._array,
-        weight._array,
-        arrays[0],
-        arrays[1],
-        reverse,
-        is_tracked,
-    )
-    saved = (states, gates and projected._wrap(gates), projected, weight, bias, lengths)
+    arrays = projected._array, first._array, weight._array, _array_of(bias), _array_of(lengths)
+    states, gates = recurrence.forward(CELLS[cell], *arrays, reverse, is_tracked)
+    saved_gates = None if gates is None else projected._wrap(gates)
+    saved = (states, saved_gates, projected, weight, bias, lengths)
     return projected._apply(_recur_backward, states, inputs, saved, (cell, reverse))
+
+
+def _array_of(x: Tensor | None) -> Array | None:
+    return None if x is None else x._array
 
 
 def cell_step(
@@ -178,23 +181,21 @@ def cell_step(
 @gradient_of("recurrence")
 def _recur_backward(
     g: Tensor, needs: Needs, states: Tensor, gates: Tensor | None, *rest: Any
-) -> list[Any]:
+) -> Gradients:
     projected, weight, bias, lengths, cell, reverse = rest
     if mode.grad_enabled:
         inputs = [projected, states[:, -1 if reverse else 0], weight, bias]
-        return _through_plain_ops(g, inputs, lengths, cell, reverse)
-    kept, limits = (None if x is None else x._array for x in (gates, lengths))
-    arrays = recurrence.backward(
-        CELLS[cell], g._array, states._array, kept, weight._array, limits, reverse
-    )
-    d_projected, d_first, d_sums = map(g._wrap, arrays)
+        return _recur_backward_with_graph(g, inputs, lengths, cell, reverse)
+    arrays = g._array, states._array, _array_of(gates), weight._array, _array_of(lengths)
+    gradients = recurrence.backward(CELLS[cell], *arrays, reverse)
+    d_projected, d_first, d_sums = map(g._wrap, gradients)
     before = states[:, slice(1, None) if reverse else slice(-1), : weight.shape[1]]
-    return [d_projected, d_first, needs[2] and weight_gradient(d_sums, before), d_sums]
+    return [d_projected, d_first, weight_gradient(d_sums, before) if needs[2] else None, d_sums]
 
 
-def _through_plain_ops(
-    g: Tensor, inputs: list[Any], lengths: Tensor | None, cell: str, reverse: bool
-) -> list[Any]:
+def _recur_backward_with_graph(
+    g: Tensor, inputs: list[Tensor | None], lengths: Tensor | None, cell: str, reverse: bool
+) -> Gradients:
     """Redo the forward pass in plain ops and backpropagate, so the gradients have a graph."""
     # Each copy has its own node, so the walk stops there even if one input came from another.
     own: list[Any] = [None if x is None else x.clone() for x in inputs]
@@ -208,4 +209,4 @@ def _through_plain_ops(
     nodes = [None if x is None else x._node for x in own]
     assert result._node is not None
     found = walk([(result._node, g)], set(filter(None, nodes)), True, True)
-    return [node and found.get(node) for node in nodes]
+    return [None if node is None else found.get(node) for node in nodes]

@@ -1,13 +1,19 @@
-"""Matrix products."""
+"""Matrix products. Like every op, each comes in two parts.
+
+The function computes a result with a kernel, and calls `_apply` to record it, with the tensors that
+its gradient will need. The rule, marked `gradient_of`, gets those back, along with the gradient g
+of the result, and returns the gradient of each input.
+"""
 
 from __future__ import annotations
 
 import math
 from typing import TYPE_CHECKING, Any
 
-from ..graph import Needs, gradient_of, mode
+from ..graph import Gradients, Needs, gradient_of, mode
 from ..kernels import matmul as kernels
 from ..kernels.dispatch import ABSENT, run
+from ..kernels.dtypes import TensorLike
 from ..kernels.layout import Layout
 from ..kernels.matmul import PRODUCTS
 from .activations import FUSED_GRADIENTS
@@ -37,7 +43,7 @@ def matmul(a: Tensor, b: Any) -> Tensor:
     if b.__class__ is not a.__class__:
         b = a._operand(b)
     x, y = a._array, b._array
-    plan = PRODUCTS[0][0][x.layout][y.layout]
+    plan = PRODUCTS[False][False][x.layout][y.layout]  # a cached shortcut to `kernels.matmul`
     out = kernels.matmul(x, y) if plan is None else run(plan, x, y)
     if a._node is None and b._node is None:
         return a._wrap(out)
@@ -50,7 +56,7 @@ def matmul(a: Tensor, b: Any) -> Tensor:
 @gradient_of("matmul")
 def _matmul_backward(
     g: Tensor, needs: Needs, a: Tensor, b: Tensor, a_layout: Layout, b_layout: Layout
-) -> list[Any]:
+) -> Gradients:
     """For c = a b, the gradients are g bᵀ and aᵀ g."""
     a_shape, b_shape = a_layout.shape, b_layout.shape
     if len(b_shape) == 1:  # treat the vector b as a column
@@ -61,19 +67,20 @@ def _matmul_backward(
         g = g[..., None, :]
         if needs[1]:
             a = a[None]
-    d_a = _product(g, b, False, True) if needs[0] else None
-    d_b = None
+    d_a = d_b = None
+    if needs[0]:
+        d_a = _transposed_matmul(g, b, False, True)  # g bᵀ
     if needs[1]:
-        if len(b_shape) <= 2:  # one b serves the whole batch
+        if len(b_shape) <= 2:  # one b serves the whole batch, so sum its gradient over that
             a, g = _as_matrix(a), _as_matrix(g)
-        d_b = _product(a, g, True, False)
+        d_b = _transposed_matmul(a, g, True, False)  # aᵀ g
         if len(b_shape) == 1:
             d_b = d_b[:, 0]
     return [d_a, d_b]
 
 
-def _product(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> Tensor:
-    """Multiply stacks of matrices, transposing either one without the cost of making a view."""
+def _transposed_matmul(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> Tensor:
+    """Return a @ b with either one transposed first, which is quicker than making the view a.T."""
     x, y = a._array, b._array
     plan = PRODUCTS[transpose_a][transpose_b][x.layout][y.layout]
     out = kernels.matmul(x, y, transpose_a, transpose_b) if plan is None else run(plan, x, y)
@@ -89,19 +96,19 @@ def _product(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> Tens
 @gradient_of("transposed_matmul")
 def _transposed_matmul_backward(
     g: Tensor, needs: Needs, a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool
-) -> list[Any]:
-    """As for `_matmul_backward`, but the gradient of a transposed factor is transposed back."""
+) -> Gradients:
+    """For second derivatives. The gradient of a transposed factor is transposed back."""
     d_a = d_b = None
     if needs[0]:
         if transpose_a:
-            d_a = _product(b, g, transpose_b, True)
+            d_a = _transposed_matmul(b, g, transpose_b, True)
         else:
-            d_a = _product(g, b, False, not transpose_b)
+            d_a = _transposed_matmul(g, b, False, not transpose_b)
     if needs[1]:
         if transpose_b:
-            d_b = _product(g, a, True, transpose_a)
+            d_b = _transposed_matmul(g, a, True, transpose_a)
         else:
-            d_b = _product(a, g, not transpose_a, False)
+            d_b = _transposed_matmul(a, g, not transpose_a, False)
     return [d_a, d_b]
 
 
@@ -113,7 +120,7 @@ def _as_matrix(x: Tensor) -> Tensor:
 
 def weight_gradient(g: Tensor, x: Tensor) -> Tensor:
     """Return the gradient of the weight in x weightᵀ."""
-    return _product(_as_matrix(g), _as_matrix(x), True, False)
+    return _transposed_matmul(_as_matrix(g), _as_matrix(x), True, False)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None = None) -> Tensor:
@@ -135,19 +142,20 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | Non
 @gradient_of("linear")
 def _linear_backward(
     g: Tensor, needs: Needs, x: Tensor, weight: Tensor, out: Tensor, activation: str | None
-) -> list[Any]:
+) -> Gradients:
+    """Go back through the activation, and then through the product."""
     if activation:
         g = FUSED_GRADIENTS[activation](g, out)
     ndim = len(g._array.layout.shape)
     d_x = d_weight = None
     if needs[0]:
-        d_x = _product(g if ndim > 1 else g[None], weight, False, False)
+        d_x = _transposed_matmul(g if ndim > 1 else g[None], weight, False, False)
     if needs[1]:
-        d_weight = _product(g, x, True, False) if ndim == 2 else weight_gradient(g, x)
+        d_weight = _transposed_matmul(g, x, True, False) if ndim == 2 else weight_gradient(g, x)
     return [d_x, d_weight, g]  # the walk sums g down to the shape of the bias
 
 
-def outer(a: Tensor, b: Any) -> Tensor:
+def outer(a: Tensor, b: TensorLike) -> Tensor:
     """Return out[i, j] = a[i] b[j], of the flattened tensors.
 
     Args:

@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..graph import Needs, gradient_of, mode
+from ..graph import Gradients, Needs, gradient_of, mode
 from ..kernels import softmax as kernels
 from ..kernels import special
 from ..kernels.reductions import reduce
 from ..kernels.special import LOG_FLOOR, STEEPEST
 from .elementwise import add, where
-from .table import KERNELS, Binary, binary, gradient_product, masked_product, ternary
+from .table import KERNELS, Binary, Ternary, binary, gradient_product, masked_product, ternary
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
 
 # fmt: off
-squared_error_gradient: Callable[..., Tensor] = ternary(
-    "squared_error_gradient", "chain(x, 2 (y - z))",
+squared_error_gradient: Ternary = ternary(
+    "squared_error_gradient", "2 x (y - z), but 0 wherever x is 0",
     lambda x, y, z: special.masked_product(x, 2 * (y - z)),
     lambda g, y, z: squared_error_gradient(g, y, z),
     lambda g, x: gradient_product(g, x * 2), lambda g, x: gradient_product(g, x * -2))
@@ -47,7 +46,8 @@ log_loss_slope: Binary = binary(
 # fmt: on
 
 
-def _log_slope(p: Tensor, at_zero: float) -> Any:
+def _log_slope(p: Tensor, at_zero: float) -> Tensor:
+    """Return the slope of ln p, which is 0 where the loss clips that at LOG_FLOOR."""
     return where(p == 0, at_zero, where(p < math.exp(LOG_FLOOR), 0, 1 / p))
 
 
@@ -58,11 +58,11 @@ def mean_squared_error(x: Tensor, y: Tensor) -> Tensor:
 
 
 @gradient_of("mean_squared_error")
-def _mean_squared_error_backward(g: Tensor, needs: Needs, x: Tensor, y: Tensor) -> list[Any]:
-    g_each = g / (x._array.layout.size or 1)
+def _mean_squared_error_backward(g: Tensor, needs: Needs, x: Tensor, y: Tensor) -> Gradients:
+    g_each = g / (x._array.layout.size or 1)  # x may be empty
     return [
-        needs[0] and squared_error_gradient(g_each, x, y),
-        needs[1] and squared_error_gradient(g_each, y, x),
+        squared_error_gradient(g_each, x, y) if needs[0] else None,
+        squared_error_gradient(g_each, y, x) if needs[1] else None,
     ]
 
 
@@ -90,7 +90,7 @@ def _cross_entropy_backward(
     labels: Tensor,
     ignored: int,
     reduction: str,
-) -> list[Tensor]:
+) -> Gradients:
     if mode.grad_enabled and logits is not None:  # the same slope again, but with a graph
         counted = (labels != ignored)[:, None]
         errors = logits.softmax() - (labels[:, None] == np.arange(logits.shape[1]))

@@ -10,9 +10,9 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from ..graph import BYPASSED, LEAF, Node, mode
+from ..graph import LEAF, Node, mode
 from ..kernels.array import Array
 from ..kernels.dispatch import download, tracing
 from ..kernels.memory import next_sequence_number
@@ -24,22 +24,24 @@ if TYPE_CHECKING:
 # After this many copies of copies, only the activation's name is kept and not the logits, so that a
 # loop does not keep every earlier tensor alive.
 MAX_DEPTH = 8
+#: A node's `hooks` once a loss has skipped it to go straight to the logits.
+BYPASSED: dict[int, Callable[[Tensor], Tensor]] = {}
 
 
 class Provenance:
-    """Which function made a tensor, and when. `axis` is set on softmax's own result.
+    """Which activation made a tensor, from what, and when. `axis` is set on softmax's own result.
 
     It holds the logits' array and node. Their tensor has a provenance too, so holding that would
     keep all earlier values alive.
     """
 
-    __slots__ = ("array", "axis", "kind", "logs", "node", "sequence_number")
-    kind: str
+    __slots__ = ("activation", "array", "axis", "log_probs", "node", "sequence_number")
+    activation: str
     sequence_number: int
     axis: int | None
     array: Array
     node: Node | None
-    logs: Tensor | None
+    log_probs: Tensor | None
     depth = 0
 
     def logits(self, like: Tensor) -> Tensor | None:
@@ -49,25 +51,26 @@ class Provenance:
 
     def normalised(self, logits: Tensor) -> Tensor:
         """Return the logits' log-softmax, cached until backward frees it, for losses on slices."""
-        logs, tracked = self.logs, logits._node is not None and mode.grad_enabled
-        if (
-            logs is None
-            or logs.requires_grad != tracked
-            or (logs._node and logs._node.saved is None)
-        ):
+        cached, tracked = self.log_probs, logits._node is not None and mode.grad_enabled
+        is_freed = cached is not None and cached._node is not None and cached._node.saved is None
+        if cached is None or is_freed or cached.requires_grad != tracked:
             assert self.axis is not None
-            logs = self.logs = logits.log_softmax(self.axis)
-        return logs
+            cached = self.log_probs = logits.log_softmax(self.axis)
+        return cached
 
 
 class _Rearranged(Provenance):
-    def __init__(self, kind: str, rearrange: Any, sources: Sequence[Tensor], depth: int) -> None:
-        self.kind, self.sequence_number, self.axis, self.depth = (
-            kind,
-            next_sequence_number(),
-            None,
-            depth,
-        )
+    """The provenance of rearrange(*sources), whose logits are theirs, rearranged likewise."""
+
+    def __init__(
+        self,
+        activation: str,
+        rearrange: Callable[..., Tensor],
+        sources: Sequence[Tensor],
+        depth: int,
+    ) -> None:
+        self.activation, self.axis, self.depth = activation, None, depth
+        self.sequence_number = next_sequence_number()
         self.rearrange = rearrange
         self.sources = sources if depth <= MAX_DEPTH else ()
 
@@ -76,65 +79,70 @@ class _Rearranged(Provenance):
         return self.rearrange(*found) if found and all(x is not None for x in found) else None
 
 
-def record(out: Tensor, kind: str, logits: Tensor | None, axis: int | None = None) -> Tensor:
+def record(out: Tensor, activation: str, logits: Tensor | None, axis: int | None = None) -> Tensor:
     """Note that `out` came from these logits, or with None, from logits no longer known."""
     if logits is None:
-        out._provenance = _Rearranged(kind, None, (), 0)
+        out._provenance = _Rearranged(activation, lambda x: x, (), 0)
         return out
     out._provenance = provenance = Provenance()
-    provenance.kind = kind
+    provenance.activation = activation
     provenance.sequence_number = next_sequence_number()
     provenance.axis = axis
-    provenance.logs = None
+    provenance.log_probs = None
     provenance.array = logits._array
-    provenance.node = out._node and logits._node
+    provenance.node = None if out._node is None else logits._node
     return out
 
 
 def propagate(out: Tensor, rearrange: Callable[..., Tensor], *sources: Tensor) -> Tensor:
     """Pass the sources' provenance on to `out`, which is rearrange(*sources)."""
-    first = _of(sources[0] if sources[0]._array.layout.size else sources[-1])
+    first = _valid_provenance(sources[0] if sources[0]._array.layout.size else sources[-1])
     if first is None or out.dtype.kind != "f":
         return out
-    if any(x.size and activation_of(x) != first.kind for x in sources):
+    if any(x.size and activation_of(x) != first.activation for x in sources):
         return out
-    depth = 1 + max(provenance.depth for provenance in map(_of, sources) if provenance)
+    depth = 1 + max(
+        provenance.depth for provenance in map(_valid_provenance, sources) if provenance
+    )
     if out._node is None:
         sources = tuple(x.detach() for x in sources)
-    out._provenance = _Rearranged(first.kind, rearrange, sources, depth)
-    held = {x._array.storage for x in sources}
-    if (
-        out._node is None
-        and sum(storage.bytes.size for storage in held) > 4 * out._array.storage.bytes.size
-    ):
-        record(out, first.kind, logits_of(out))  # a small copy must not keep a large whole alive
+    out._provenance = _Rearranged(first.activation, rearrange, sources, depth)
+    held = sum(storage.bytes.size for storage in {x._array.storage for x in sources})
+    if out._node is None and held > 4 * out._array.storage.bytes.size:
+        record(out, first.activation, logits_of(out))  # so a small copy keeps no large source alive
     return out
 
 
 def propagate_detached(out: Tensor, x: Tensor) -> None:
     """Pass x's provenance on to `out`, its detached alias, which must not keep x's graph alive."""
-    provenance = _of(x)
+    provenance = _valid_provenance(x)
     if isinstance(provenance, _Rearranged):
         sources = [source.detach() for source in provenance.sources]
         out._provenance = _Rearranged(
-            provenance.kind, provenance.rearrange, sources, provenance.depth
+            provenance.activation, provenance.rearrange, sources, provenance.depth
         )
     elif provenance is not None:
         out._provenance = detached = copy.copy(provenance)
-        detached.node = detached.logs = None
+        detached.node = detached.log_probs = None
 
 
-def _of(x: Tensor) -> Provenance | None:
-    provenance = (x if x._base is None else x._base)._provenance
-    return (
-        provenance if provenance and x._array.storage.version < provenance.sequence_number else None
-    )
+def forget_base(x: Tensor) -> None:
+    """Make a view a tensor in its own right. It keeps its activation, but not the logits."""
+    activation, x._base = activation_of(x), None
+    if activation is not None:
+        record(x, activation, None)
+
+
+def _valid_provenance(x: Tensor) -> Provenance | None:
+    """Return that of x or of its base, unless x has been written to since it was recorded."""
+    found = (x if x._base is None else x._base)._provenance
+    return found if found and x._array.storage.version < found.sequence_number else None
 
 
 def activation_of(x: Tensor) -> str | None:
     """Return "softmax", "sigmoid" or "step" if x holds that function's result, and else None."""
-    provenance = _of(x)
-    return provenance.kind if provenance else None
+    provenance = _valid_provenance(x)
+    return provenance.activation if provenance else None
 
 
 def logits_of(x: Tensor) -> Tensor | None:
@@ -142,7 +150,7 @@ def logits_of(x: Tensor) -> Tensor | None:
 
     For a softmax they are normalised: each is the logarithm of its probability.
     """
-    provenance = _of(x)
+    provenance = _valid_provenance(x)
     if provenance is None or (logits := provenance.logits(x)) is None:
         return None
     if provenance.axis is not None:
@@ -154,14 +162,15 @@ def logits_of(x: Tensor) -> Tensor | None:
 
 def raw_logits(x: Tensor, axis: int) -> Tensor | None:
     """Return what softmax was given, if x is its direct result along this axis."""
-    provenance = _of(x)
-    direct = provenance and x._base is None and provenance.axis in (axis, axis - x.ndim)
-    return provenance.logits(x) if provenance and direct else None
+    provenance = _valid_provenance(x)
+    if provenance is None or x._base is not None or provenance.axis not in (axis, axis - x.ndim):
+        return None
+    return provenance.logits(x)
 
 
 def _nodes_after_logits(x: Tensor) -> Iterator[Node]:
     yield from filter(None, (x._node, None if x._base is None else x._base._node))
-    if isinstance(provenance := _of(x), _Rearranged):
+    if isinstance(provenance := _valid_provenance(x), _Rearranged):
         for source in provenance.sources:
             yield from _nodes_after_logits(source)
 
@@ -179,6 +188,8 @@ def try_bypass(x: Tensor) -> bool:
         node.hooks = BYPASSED
     return True
 
+
+# Arithmetic drops the record, as in a mean of two softmaxes, so the rest searches the graph.
 
 # Ops that average, clip, scale, select or rearrange probabilities, or build them from eˣ.
 _MIXING = {

@@ -5,13 +5,13 @@ from __future__ import annotations
 import builtins
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..graph import Needs, gradient_of, mode
+from ..graph import Gradients, Needs, gradient_of, mode
 from ..kernels import dtypes, moments, special
 from ..kernels import reductions as kernels
 from ..kernels.dispatch import ABSENT, Plan, planner, run
@@ -32,14 +32,14 @@ from ..kernels.lists import joint_norm
 from ..kernels.reductions import reduce, reduced_shape
 from .arrange import concatenate
 from .elementwise import equal_or_nan, where
-from .table import KERNELS, cusps, gradient_product, masked_product, ternary
+from .table import KERNELS, Ternary, cusps, gradient_product, masked_product, ternary
 from .views import COPY, permute
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
 
 
-def _hashable(axis: Any) -> Axes:
+def _hashable(axis: Axes | Sequence[int]) -> Axes:
     return axis if axis is None or type(axis) is int else integers((axis,))
 
 
@@ -81,7 +81,7 @@ def sum(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
 
 
 @gradient_of("sum")
-def _sum_backward(g: Tensor, needs: Needs, x: Layout, axis: Axes) -> list[Tensor]:
+def _sum_backward(g: Tensor, needs: Needs, x: Layout, axis: Axes) -> Gradients:
     return [_expand(g, x.shape, axis)]
 
 
@@ -103,7 +103,7 @@ def mean(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
 
 
 @gradient_of("mean")
-def _mean_backward(g: Tensor, needs: Needs, x: Layout, axis: Axes) -> list[Tensor]:
+def _mean_backward(g: Tensor, needs: Needs, x: Layout, axis: Axes) -> Gradients:
     return [_expand(g / (x.size // (g.size or 1)), x.shape, axis)]
 
 
@@ -146,10 +146,10 @@ _ONE_AXIS = "The axis to search. None gives an index into the flattened tensor."
 
 def _extreme(name: str, word: str, example: str) -> Callable[..., Tensor]:
     @gradient_of(name)
-    def rule(g: Tensor, needs: Needs, x: Tensor, out: Tensor, axis: Axes) -> list[Tensor]:
-        best = equal_or_nan(x, _expand(out, x.shape, axis))
-        ties = sum(best, axis).reshape(g.shape)
-        return [masked_product(best, _expand(g / ties, x.shape, axis))]
+    def rule(g: Tensor, needs: Needs, x: Tensor, out: Tensor, axis: Axes) -> Gradients:
+        is_extreme = equal_or_nan(x, _expand(out, x.shape, axis))
+        ties = sum(is_extreme, axis).reshape(g.shape)
+        return [masked_product(is_extreme, _expand(g / ties, x.shape, axis))]
 
     def extreme(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         axis = _hashable(axis)
@@ -183,12 +183,12 @@ def prod(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
 
 
 @gradient_of("prod")
-def _prod_backward(g: Tensor, needs: Needs, x: Tensor, axis: Axes) -> list[Tensor]:
-    gone = some_axes(axis, x.ndim)
-    if len(gone) == 1 and not mode.grad_enabled:
-        others = g._wrap(kernels.other_factors(x._array, gone[0]))
+def _prod_backward(g: Tensor, needs: Needs, x: Tensor, axis: Axes) -> Gradients:
+    reduced = some_axes(axis, x.ndim)
+    if len(reduced) == 1 and not mode.grad_enabled:
+        others = g._wrap(kernels.other_factors(x._array, reduced[0]))
         return [masked_product(_expand(g, x.shape, axis), others)]
-    order = (*gone, *(i for i in range(x.ndim) if i not in gone))
+    order = (*reduced, *(i for i in range(x.ndim) if i not in reduced))
     factors = permute(x, order)
     rows = factors.reshape(_count(x.shape, axis), g.size)
     if mode.grad_enabled:  # float64 has room for the products of the pairs
@@ -229,7 +229,7 @@ def var(x: Tensor, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False
         >>> pg.var([1.0, 5.0], ddof=1)
         Tensor(8.)
     """
-    return _dispersion(x, _hashable(axis), ddof, keepdims, False)
+    return _var_or_std(x, _hashable(axis), ddof, keepdims, False)
 
 
 def std(x: Tensor, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
@@ -245,47 +245,48 @@ def std(x: Tensor, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False
         >>> pg.std([1.0, 5.0])
         Tensor(2.)
     """
-    return _dispersion(x, _hashable(axis), ddof, keepdims, True)
+    return _var_or_std(x, _hashable(axis), ddof, keepdims, True)
 
 
-def _dispersion(x: Tensor, axis: Axes, ddof: float, keepdims: bool, root: bool) -> Tensor:
+def _var_or_std(x: Tensor, axis: Axes, ddof: float, keepdims: bool, root: bool) -> Tensor:
     values = x._array
     if (dtype := values.layout.dtype).kind != "f":
-        exact = _dispersion(x.astype(dtypes.exact_float(dtype)), axis, ddof, keepdims, root)
+        exact = _var_or_std(x.astype(dtypes.exact_float(dtype)), axis, ddof, keepdims, root)
         return exact.astype(dtypes.floating(dtype))
-    freedom = builtins.max(_count(x.shape, axis) - float(ddof), 0)
+    divisor = builtins.max(_count(x.shape, axis) - float(ddof), 0)
     centre = reduce("mean", values, axis, True)
     squares = reduce("sum", KERNELS["squared_error"](values, centre), axis, keepdims)
-    out = moments.spread(values, squares, centre, axis, freedom, root)
+    out = moments.spread(values, squares, centre, axis, divisor, root)
     saved = (x, x._wrap(centre), out if root else None)
-    return x._apply(_std_backward if root else _var_backward, out, (x,), saved, (axis, freedom))
+    return x._apply(_std_backward if root else _var_backward, out, (x,), saved, (axis, divisor))
 
 
 def _deviations(x: Tensor, centre: Tensor, axis: Axes) -> Tensor:
     """Return x - mean. The second mean takes out the rounding of the first."""
     shifted = x - centre
-    deviations: Tensor = shifted - mean(shifted, axis, keepdims=True)
-    return deviations
+    return shifted - mean(shifted, axis, keepdims=True)
 
 
 @gradient_of("var")
 def _var_backward(
-    g: Tensor, needs: Needs, x: Tensor, centre: Tensor, _: None, axis: Axes, freedom: float
-) -> list[Tensor]:
+    g: Tensor, needs: Needs, x: Tensor, centre: Tensor, _: None, axis: Axes, divisor: float
+) -> Gradients:
     return [
-        masked_product(_keep_dims(g / (freedom / 2), x.shape, axis), _deviations(x, centre, axis))
+        masked_product(_keep_dims(g / (divisor / 2), x.shape, axis), _deviations(x, centre, axis))
     ]
 
 
 @gradient_of("std")
 def _std_backward(
-    g: Tensor, needs: Needs, x: Tensor, centre: Tensor, out: Tensor, axis: Axes, freedom: float
-) -> list[Tensor]:
-    g, out = _keep_dims(g / freedom, x.shape, axis), _keep_dims(out, x.shape, axis)
+    g: Tensor, needs: Needs, x: Tensor, centre: Tensor, out: Tensor, axis: Axes, divisor: float
+) -> Gradients:
+    g, out = _keep_dims(g / divisor, x.shape, axis), _keep_dims(out, x.shape, axis)
     return [norm_gradient(g, _deviations(x, centre, axis), out)]
 
 
-def norm(x: Tensor, ord: Any = None, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+def norm(
+    x: Tensor, ord: float | str | None = None, axis: Axes = None, *, keepdims: bool = False
+) -> Tensor:
     """Return (Σ |x|^ord)^(1/ord) along one axis, as `numpy.linalg.norm`; its gradient at 0 is 0.
 
     With no `ord`, or "fro", it is √Σ x² over any axes. Other matrix norms are refused.
@@ -306,7 +307,8 @@ def norm(x: Tensor, ord: Any = None, axis: Axes = None, *, keepdims: bool = Fals
         >>> pg.norm([3.0, -4.0], 1)
         Tensor(7.)
     """
-    x, axis = x.astype(dtype := dtypes.floating(x._array.layout.dtype)), _hashable(axis)
+    dtype = dtypes.floating(x._array.layout.dtype)
+    x, axis = x.astype(dtype), _hashable(axis)
     if ord not in (None, "fro") and (isinstance(ord, str) or len(some_axes(axis, x.ndim)) > 1):
         raise ValueError(
             f"ord={ord!r} over axes {some_axes(axis, x.ndim)} of {x.shape} is a matrix norm; give "
@@ -314,9 +316,9 @@ def norm(x: Tensor, ord: Any = None, axis: Axes = None, *, keepdims: bool = Fals
         )
     if ord == 0:
         return sum(abs(x.sign()), axis, keepdims=keepdims)
-    values, ord = x._array, 2 if ord in (None, "fro") else float(ord)
+    values, ord = x._array, 2 if ord is None or ord == "fro" else float(ord)
     if ord != 2:
-        out = _other_norm(abs(x._wrap(values)), ord, axis, keepdims)._array
+        out = _p_norm(abs(x._wrap(values)), ord, axis, keepdims)._array
     elif axis is None and not keepdims:
         out = contiguous(joint_norm([values]), dtype)
     else:
@@ -325,24 +327,23 @@ def norm(x: Tensor, ord: Any = None, axis: Axes = None, *, keepdims: bool = Fals
     return x._apply(_norm_backward, out, (x,), (x, out), (ord, axis))
 
 
-def _other_norm(sizes: Tensor, ord: float, axis: Axes, keepdims: bool) -> Tensor:
-    if ord == 1 or (ord > 0 and not sizes.size):
-        return sum(sizes, axis, keepdims=keepdims)
+def _p_norm(magnitudes: Tensor, ord: float, axis: Axes, keepdims: bool) -> Tensor:
+    if ord == 1 or (ord > 0 and not magnitudes.size):
+        return sum(magnitudes, axis, keepdims=keepdims)
     extreme = min if ord < 0 else max
     if math.isinf(ord):
-        return extreme(sizes, axis, keepdims=keepdims)
+        return extreme(magnitudes, axis, keepdims=keepdims)
     # Scale so that the greatest power is 1. Then none overflows, and underflow does no harm.
-    top = (extreme if sizes.size else sum)(sizes, axis, keepdims=True)
-    unit = where(top.isfinite() & (top > 0), top, 1)
-    total = sum((sizes / unit) ** ord, axis, keepdims=keepdims)
-    result: Tensor = total ** (1 / ord) * unit.reshape(total.shape)
-    return result
+    top = (extreme if magnitudes.size else sum)(magnitudes, axis, keepdims=True)  # 0 if empty
+    scale = where(top.isfinite() & (top > 0), top, 1)
+    total = sum((magnitudes / scale) ** ord, axis, keepdims=keepdims)
+    return total ** (1 / ord) * scale.reshape(total.shape)
 
 
 @gradient_of("norm")
 def _norm_backward(
     g: Tensor, needs: Needs, x: Tensor, out: Tensor, ord: float, axis: Axes
-) -> list[Tensor]:
+) -> Gradients:
     g, out = _keep_dims(g, x.shape, axis), _keep_dims(out, x.shape, axis)
     if ord == 2 and mode.grad_enabled:
         return [norm_gradient(g, x, out)]
@@ -350,16 +351,16 @@ def _norm_backward(
         return [masked_product(norm_gradient(g, g._operand(1), out), x)]
     slope = x.sign()
     if math.isinf(ord):
-        best = equal_or_nan(abs(x), out)
-        slope, g = slope * best, g / sum(best, axis, keepdims=True)
+        is_extreme = equal_or_nan(abs(x), out)
+        slope, g = slope * is_extreme, g / sum(is_extreme, axis, keepdims=True)
     elif ord != 1:
         slope = masked_product(slope, (abs(x) / where(out == 0, 1, out)) ** (ord - 1))
     return [norm_gradient(g, slope, out != 0)]
 
 
 # A norm has a cusp at 0, so a second derivative there can be 0 · ∞, as in ‖x‖². See `cusp_product`.
-norm_gradient: Callable[..., Tensor] = ternary(
-    "norm_gradient", "chain(x, y / z), with 0 for y / z if z is 0 or subnormal",
+norm_gradient: Ternary = ternary(
+    "norm_gradient", "x y / z, but 0 wherever x is 0, or z is 0 or subnormal",
     special.norm_gradient,
     lambda g, x, y, z: norm_gradient(
         g, y, where((x == 0) & (z == 0), math.nan, z) if cusps.give_nan else z),
@@ -381,7 +382,7 @@ def logsumexp(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor
         1000.69
     """
     x = x.astype(dtypes.floating(x.dtype))
-    top = (max if x.size else sum)(x._wrap(x._array), axis, keepdims=True)
+    top = (max if x.size else sum)(x._wrap(x._array), axis, keepdims=True)  # 0 if empty
     shift = where(top.isfinite(), top, 0)
     total = sum((x - shift).exp(), axis, keepdims=keepdims)
     return total.log() + shift.reshape(total.shape)
@@ -409,7 +410,7 @@ def _running_sum(x: Tensor, axis: int, reverse: bool) -> Tensor:
 
 
 @gradient_of("cumsum")
-def _cumsum_backward(g: Tensor, needs: Needs, axis: int, reverse: bool) -> list[Tensor]:
+def _cumsum_backward(g: Tensor, needs: Needs, axis: int, reverse: bool) -> Gradients:
     return [_running_sum(g, axis, not reverse)]
 
 

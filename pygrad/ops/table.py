@@ -14,9 +14,9 @@ import threading
 from collections.abc import Callable
 from itertools import product
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from ..graph import Needs, Op, gradient_of
+from ..graph import Gradients, Needs, Op, gradient_of
 from ..kernels import special
 from ..kernels.dispatch import PlanTable, run
 from ..kernels.elementwise import Function, Result, zeros
@@ -25,10 +25,14 @@ from ..kernels.layout import dense
 if TYPE_CHECKING:
     from ..tensor import Tensor
 
-Derivative = Callable[..., Any]
-Binary = Callable[["Tensor", Any], "Tensor"]
+Unary: TypeAlias = Callable[["Tensor"], "Tensor"]
+Binary: TypeAlias = Callable[["Tensor", object], "Tensor"]
+Ternary: TypeAlias = Callable[["Tensor", "Tensor", "Tensor"], "Tensor"]
+Derivative: TypeAlias = Callable[..., "Tensor"]
 #: Each input, and then the result: an exact list, or one number rounded to 4 places.
-Example = tuple[Any, ...]
+Example: TypeAlias = tuple[object, ...]
+#: Given (*inputs, out, None), returns what to save for backward, with None for the others.
+_Saver: TypeAlias = Callable[[tuple[object, ...]], tuple["Tensor | None", ...]]
 
 #: The kernel of each row, by name.
 KERNELS: dict[str, Function] = {}
@@ -38,12 +42,12 @@ PIECEWISE_CONSTANT: set[Op] = set()
 
 def _declare(
     name: str,
-    numpy: Callable[..., Any],
+    numpy: Callable[..., object],
     derivatives: tuple[Derivative, ...],
     result: Result,
-    inputs: tuple[str, ...],
-) -> tuple[PlanTable, Op | None, dict[tuple[bool, ...], Any]]:
-    """Return the plans, the op, and what to save, keyed by which inputs need a gradient."""
+    inputs: str,
+) -> tuple[PlanTable, Op | None, dict[tuple[bool, ...], _Saver]]:
+    """Return a row's plans, its op, and a saver for each choice of inputs that need a gradient."""
     KERNELS[name] = Function(name, numpy, result)
     plans = PlanTable(KERNELS[name].plan, len(inputs))
     if not derivatives:
@@ -53,26 +57,29 @@ def _declare(
     gradients = [_gradient(d, read, ("g", *names)) for d, read in zip(derivatives, reads)]
 
     @gradient_of(name)
-    def op(g: Tensor, needs: Needs, *saved: Tensor) -> list[Any]:
+    def op(g: Tensor, needs: Needs, *saved: Tensor) -> Gradients:
         values = (g, *saved)
         if len(needs) == 1:
             return [gradients[0](values)]
-        if len(needs) == 2:  # a comprehension would cost a call
-            return [needs[0] and gradients[0](values), needs[1] and gradients[1](values)]
-        return [need and gradient(values) for need, gradient in zip(needs, gradients)]
+        if len(needs) == 2:  # written out, as a comprehension would cost a call
+            d_x = gradients[0](values) if needs[0] else None
+            return [d_x, gradients[1](values) if needs[1] else None]
+        return [gradient(values) if need else None for need, gradient in zip(needs, gradients)]
 
     if set(derivatives) == {zero_gradient}:
         PIECEWISE_CONSTANT.add(op)
-    savers = {}
-    for tracked in product((False, True), repeat=len(inputs)):
-        wanted = {name for on, read in zip(tracked, reads) if on for name in read} - {"g"}
-        places = [i if name in wanted else -1 for i, name in enumerate(names)]
-        savers[tracked] = itemgetter(*places) if wanted else itemgetter(slice(0))
+    savers: dict[tuple[bool, ...], _Saver] = {}
+    for needs in product((False, True), repeat=len(inputs)):
+        wanted = {name for need, read in zip(needs, reads) if need for name in read} - {"g"}
+        places = [i if name in wanted else -1 for i, name in enumerate(names)]  # -1 picks the None
+        savers[needs] = itemgetter(*places) if wanted else itemgetter(slice(0))
     return plans, op, savers
 
 
 def _gradient(d: Derivative, read: tuple[str, ...], names: tuple[str, ...]) -> Derivative:
+    """Return a function from a tuple of all the `names` to the gradient of one input."""
     places = [names.index(name) for name in read]
+    # With one index, itemgetter would not give a tuple.
     pick = itemgetter(*places) if len(places) > 1 else itemgetter(slice(places[0], places[0] + 1))
     if "g" in read:
         return lambda values: d(*pick(values))
@@ -91,9 +98,11 @@ _ARGS = {
 }
 
 
-def _document(function: Any, name: str, doc: str, inputs: str, example: Example = ()) -> None:
+def _document(
+    function: Callable[..., Tensor], name: str, formula: str, inputs: str, example: Example = ()
+) -> None:
     """Give a row's function its name and its docstring."""
-    lines = [f"Return {doc}, elementwise.", "", "Args:"]
+    lines = [f"Return {formula}, elementwise.", "", "Args:"]
     lines += [f"    {letter}: {_ARGS[letter]}" for letter in inputs]
     if example:
         *given, result = example
@@ -107,14 +116,14 @@ def _document(function: Any, name: str, doc: str, inputs: str, example: Example 
 
 def unary(
     name: str,
-    doc: str,
-    numpy: Callable[..., Any],
+    formula: str,
+    numpy: Callable[..., object],
     *derivative: Derivative,
     result: Result = "float",
     example: Example = (),
-) -> Callable[[Tensor], Tensor]:
+) -> Unary:
     """Declare a function of x."""
-    plans, op, savers = _declare(name, numpy, derivative, result, ("x",))
+    plans, op, savers = _declare(name, numpy, derivative, result, "x")
 
     def function(x: Tensor) -> Tensor:
         a = x._array
@@ -123,40 +132,40 @@ def unary(
             return x._wrap(out)
         return x._apply(op, out, (x,), savers[(True,)]((x, out, None)))
 
-    _document(function, name, doc, "x", example)
+    _document(function, name, formula, "x", example)
     return function
 
 
 def binary(
     name: str,
-    doc: str,
-    numpy: Callable[..., Any],
+    formula: str,
+    numpy: Callable[..., object],
     *derivatives: Derivative,
     result: Result = "same",
     example: Example = (),
 ) -> Binary:
     """Declare a function of x and y, which broadcast."""
-    plans, op, savers = _declare(name, numpy, derivatives, result, ("x", "y"))
+    plans, op, savers = _declare(name, numpy, derivatives, result, "xy")
 
     def function(x: Tensor, y: Any) -> Tensor:
         if y.__class__ is not x.__class__:
             y = x._comparison_operand(y) if result == "bool" else x._operand(y)
         a, b = x._array, y._array
         out = run(plans[a.layout][b.layout], a, b)
-        if op is None or x._node is y._node is None:
+        if op is None or (x._node is None and y._node is None):
             return x._wrap(out)
         save = savers[x._node is not None, y._node is not None]
         return x._apply(op, out, (x, y), save((x, y, out, None)))
 
-    _document(function, name, doc, "xy", example)
+    _document(function, name, formula, "xy", example)
     return function
 
 
 def ternary(
-    name: str, doc: str, numpy: Callable[..., Any], *derivatives: Derivative
-) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
+    name: str, formula: str, numpy: Callable[..., object], *derivatives: Derivative
+) -> Ternary:
     """Declare a function of three tensors x, y and z, which broadcast."""
-    plans, op, savers = _declare(name, numpy, derivatives, "same", ("x", "y", "z"))
+    plans, op, savers = _declare(name, numpy, derivatives, "same", "xyz")
     assert op is not None
 
     def function(x: Tensor, y: Tensor, z: Tensor) -> Tensor:
@@ -165,7 +174,7 @@ def ternary(
         save = savers[x._node is not None, y._node is not None, z._node is not None]
         return x._apply(op, out, (x, y, z), save((x, y, z, out, None)))
 
-    _document(function, name, doc, "xyz")
+    _document(function, name, formula, "xyz")
     return function
 
 
@@ -184,7 +193,7 @@ gradient_product: Binary = binary(
 
 
 class _Cusps(threading.local):
-    give_nan = True  # except in `jvp`, which differentiates a gradient to get a first derivative
+    give_nan = True  # False in `jvp`, which differentiates a gradient to get a first derivative
 
 
 cusps = _Cusps()
@@ -197,7 +206,7 @@ cusp_product: Binary = binary(
     lambda g, x, y: _cusp_slope(g, x, y) if cusps.give_nan else masked_product(g, y),
     lambda g, x: gradient_product(g, x),
 )  # fmt: skip
-_cusp_slope: Callable[..., Tensor] = ternary(
+_cusp_slope: Ternary = ternary(
     "steep_slope", "x * z, but 0 wherever x is 0, and NaN wherever y is 0 and z is infinite",
     special.steep_slope,
     lambda g, y, z: _cusp_slope(g, y, z), zero_gradient,

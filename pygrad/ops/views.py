@@ -9,9 +9,9 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from ..graph import Needs, Op, SliceGradient, gradient_of, mode
+from ..graph import Gradients, Needs, Op, SliceGradient, gradient_of, mode
 from ..kernels import elementwise as kernels
 from ..kernels import layout as layouts
 from ..kernels.dispatch import Plan, empty, run_into, run_many
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from ..tensor import Tensor
 
 
-def view(x: Tensor, op: Op, layout: Layout, offset: int, *options: Any) -> Tensor:
+def view(x: Tensor, op: Op, layout: Layout, offset: int, *options: object) -> Tensor:
     """Return a view of x whose gradient follows the op's rule."""
     out = x._apply(op, x._array.view(layout, offset), (x,), (), options)
     out._base = base = x if x._base is None else x._base
@@ -44,13 +44,13 @@ def view(x: Tensor, op: Op, layout: Layout, offset: int, *options: Any) -> Tenso
         register_alias(out, base)
     if mode.grad_enabled:
         register_view(out)
-        if x._node is None and x._base is not None:  # x may not be listed with its base
+        if x._node is None and x._base is not None:  # x may have been made under `no_grad`
             out._parent_view = x if x._parent_view is None else x._parent_view
     return out
 
 
 def register_view(x: Tensor) -> None:
-    """List a view with its base, so that a write to either can update the view's gradient."""
+    """Add a view to its base's list, so that a write to either can give the view a new node."""
     assert x._base is not None
     views = x._base._views
     if views is None:
@@ -59,12 +59,12 @@ def register_view(x: Tensor) -> None:
 
 
 def register_alias(alias: Tensor, source: Tensor) -> None:
-    """Add an alias to the list that its source and the source's other aliases share."""
-    listed = source._aliases
-    if listed is None:
-        listed = source._aliases = {}
-    alias._aliases, alias._is_alias = listed, True
-    listed[weakref.ref(alias, listed.pop)] = next_sequence_number()
+    """Add what `detach` returned, or a view of that, to the list of its source's aliases."""
+    aliases = source._aliases
+    if aliases is None:
+        aliases = source._aliases = {}
+    alias._aliases, alias._is_alias = aliases, True
+    aliases[weakref.ref(alias, aliases.pop)] = next_sequence_number()
 
 
 def permute(x: Tensor, axes: Shape) -> Tensor:
@@ -73,34 +73,35 @@ def permute(x: Tensor, axes: Shape) -> Tensor:
 
 
 @gradient_of("transpose")
-def _permute_backward(g: Tensor, needs: Needs, axes: Shape) -> list[Tensor]:
+def _permute_backward(g: Tensor, needs: Needs, axes: Shape) -> Gradients:
     return [permute(g, inverse(axes))]
 
 
 def as_strided(x: Tensor, region: StridedView, whole: Layout) -> Tensor:
-    """Return a strided view of x, taken as if x were stored in the packed layout `whole`."""
+    """Return a region of x, taken as if x were stored in the layout `whole`, which has no gaps."""
     x = _as_stored(x, whole)
     return view(x, SLICE, *region, region, x._array.layout)
 
 
 def _as_stored(x: Tensor, whole: Layout) -> Tensor:
+    """Return x with its elements in the order in which `whole` stores them."""
     x = x if whole.contiguous else permute(x, whole.order)
     return x if x._array.layout.contiguous else x.clone()
 
 
 @gradient_of("slice")
-def SLICE(g: Tensor, needs: Needs, region: StridedView, whole: Layout) -> list[SliceGradient]:
+def SLICE(g: Tensor, needs: Needs, region: StridedView, whole: Layout) -> Gradients:
     """The gradient of the base is g at the viewed elements, and zero elsewhere."""
     return [SliceGradient(g, (region, whole), _join_gradients)]
 
 
-def _join_gradients(pieces: list[SliceGradient]) -> Tensor:
-    regions = [piece.place[0] for piece in pieces]
-    return join_slices(pieces[0].place[1], regions, [piece.gradient for piece in pieces])
+def _join_gradients(slices: list[SliceGradient]) -> Tensor:
+    regions = [each.place[0] for each in slices]
+    return join_slices(slices[0].place[1], regions, [each.gradient for each in slices])
 
 
 def join_slices(whole: Layout, regions: Sequence[StridedView], parts: Sequence[Tensor]) -> Tensor:
-    """Return zeros with each part added into its strided view."""
+    """Return zeros of the layout `whole`, with each part added into its region."""
     first = regions[0][0]
     out = empty(whole) if first.size == whole.size and not first.repeats else zeros(whole)
     for index, (region, part) in enumerate(zip(regions, parts)):
@@ -113,7 +114,7 @@ def join_slices(whole: Layout, regions: Sequence[StridedView], parts: Sequence[T
 
 
 def join_disjoint(plan: Plan, regions: Sequence[StridedView], parts: Sequence[Tensor]) -> Tensor:
-    """A faster `join_slices`, for views that cover each element once. It takes a `tiling_plan`."""
+    """A faster `join_slices`, for regions that cover each element once, by a `tiling_plan`."""
     out = run_many(plan, [part._array for part in parts])
     return parts[0]._apply(_join_backward, out, parts, (), (regions, plan.out))
 
@@ -121,16 +122,19 @@ def join_disjoint(plan: Plan, regions: Sequence[StridedView], parts: Sequence[Te
 @gradient_of("join")
 def _join_backward(
     g: Tensor, needs: Needs, regions: Sequence[StridedView], whole: Layout
-) -> list[Any]:
+) -> Gradients:
     g = _as_stored(g, whole)
-    return [need and as_strided(g, region, g._array.layout) for need, region in zip(needs, regions)]
+    stored = g._array.layout
+    return [as_strided(g, region, stored) if need else None for need, region in zip(needs, regions)]
 
 
 def region_in_base(x: Tensor) -> StridedView:
     """Return where a view lies in its base, with each repeated element once."""
     assert x._base is not None
     layout, base = x._array.layout, x._base._array
-    shape = tuple(n if s or not layout.size else 1 for n, s in zip(layout.shape, layout.strides))
+    shape = layout.shape
+    if layout.size:
+        shape = tuple(1 if stride == 0 else n for n, stride in zip(shape, layout.strides))
     offset = (x._array.address - base.address) // layout.dtype.itemsize
     return strided(shape, layout.strides, layout.dtype), offset
 
@@ -148,7 +152,7 @@ def contiguous_layout(x: Tensor) -> Layout:
 
 
 @gradient_of("copy")
-def COPY(g: Tensor, needs: Needs) -> list[Tensor]:
+def COPY(g: Tensor, needs: Needs) -> Gradients:
     """The gradient passes through. The walk sums over what was broadcast, and casts it back."""
     return [g]
 
@@ -168,7 +172,7 @@ def broadcast_to(x: Tensor, shape: int | Sequence[int]) -> Tensor:
     return view(x, COPY, layouts.broadcast(x._array.layout, integers([shape])), 0)
 
 
-def reshape(x: Tensor, *shape: Any) -> Tensor:
+def reshape(x: Tensor, *shape: int | Sequence[int]) -> Tensor:
     """Return the same elements in C order with a new shape, in which one length may be -1.
 
     The result is a view wherever strides can express it.
@@ -192,7 +196,7 @@ def reshape(x: Tensor, *shape: Any) -> Tensor:
 
 
 @gradient_of("reshape")
-def _reshape_backward(g: Tensor, needs: Needs, shape: Shape) -> list[Tensor]:
+def _reshape_backward(g: Tensor, needs: Needs, shape: Shape) -> Gradients:
     return [reshape(g, shape)]
 
 
@@ -224,10 +228,10 @@ def squeeze(x: Tensor, axis: Axes = None) -> Tensor:
         (3,)
     """
     ones = [i for i, n in enumerate(x.shape) if n == 1]
-    gone = ones if axis is None else some_axes(axis, x.ndim)
-    if not set(gone) <= set(ones):
+    dropped = ones if axis is None else some_axes(axis, x.ndim)
+    if not set(dropped) <= set(ones):
         raise ValueError(f"cannot squeeze axis {axis} of shape {x.shape}: its length is not 1")
-    return reshape(x, [n for i, n in enumerate(x.shape) if i not in gone])
+    return reshape(x, [n for i, n in enumerate(x.shape) if i not in dropped])
 
 
 def expand_dims(x: Tensor, axis: int | Sequence[int]) -> Tensor:
@@ -247,7 +251,7 @@ def expand_dims(x: Tensor, axis: int | Sequence[int]) -> Tensor:
     return reshape(x, shape)
 
 
-def transpose(x: Tensor, *axes: Any) -> Tensor:
+def transpose(x: Tensor, *axes: int | Sequence[int] | None) -> Tensor:
     """Return the view with its axes in the given order, or reversed.
 
     Args:
