@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from numpy.typing import DTypeLike
 
@@ -16,8 +16,6 @@ from . import init
 from .activations import ReLU, Sigmoid, Tanh
 from .functional import layers as F
 from .module import Module, Parameter, check_not_data, check_size, takes
-
-_Input = TypeVar("_Input")
 
 
 def uniform_parameter(shape: tuple[int, ...], fan: int, dtype: DTypeLike | None) -> Parameter:
@@ -65,7 +63,7 @@ class Identity(Module):
         Tensor([1., 2.])
     """
 
-    def forward(self, x: _Input) -> _Input:
+    def forward(self, x: Any) -> Any:
         return x
 
 

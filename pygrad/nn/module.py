@@ -139,7 +139,7 @@ class Module(Member):
 
     @property
     def training(self) -> bool:
-        """Whether dropout and its kin are on. While a Model runs, its thread has its own answer."""
+        """Whether layers such as dropout train. A running Model overrides it in its own thread."""
         own: bool = self.__dict__.get("training", True)
         modes = this_thread.scope.modes
         return own if modes is None else modes.get(id(self), own)
@@ -649,11 +649,12 @@ def _visit(
     is_new: bool,
 ) -> int:
     """Add to `found`, and return how many items the next search would visit."""
-    if isinstance(value, Member) or (isinstance(value, Tensor) and _is_tracked_leaf(value)):
-        found.append((path, value, unordered))
+    if isinstance(value, (Member, Tensor)):
+        if isinstance(value, Member) or _is_tracked_leaf(value):
+            found.append((path, value, unordered))
         return 0
     key = id(value)
-    if isinstance(value, Tensor) or key in ancestors or (contents := _contents(value)) is None:
+    if key in ancestors or (contents := _contents(value)) is None:
         return 0
     container, has_names = contents
     if is_new:  # it may reuse the id of a container that was freed

@@ -19,7 +19,7 @@ Group: TypeAlias = dict[str, Any]
 #: What an optimizer remembers about one parameter.
 ParameterState: TypeAlias = dict[str, Any]
 #: The tensors to train, or groups of them.
-Params: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, object]]
+Params: TypeAlias = Iterable[Tensor | Mapping[str, object]]
 #: Computes the loss, calls `backward` on it, and returns it.
 Closure: TypeAlias = Callable[[], Any]
 

@@ -13,7 +13,7 @@ import pygrad as pg
 from pygrad import Tensor, nn
 
 
-class Holder(nn.Module):
+class Parent(nn.Module):
     def __init__(self, held=None):
         self.held = held
         self.layer = nn.Linear(2, 1)
@@ -54,13 +54,13 @@ def test_a_parameter_is_replaced_only_by_a_parameter(value):
 
 
 def test_buffers_and_modules_keep_their_kind():
-    norm, holder = nn.BatchNorm1d(2), Holder()
+    norm, parent = nn.BatchNorm1d(2), Parent()
     with pytest.raises(TypeError, match="is a buffer"):
         norm.running_mean = np.zeros(2)
     with pytest.raises(TypeError, match="is a Parameter"):
         norm.register_buffer("weight", pg.ones(2))
     with pytest.raises(TypeError, match="is a Module"):
-        holder.layer = lambda x: x
+        parent.layer = lambda x: x
 
 
 def test_proper_replacements_are_allowed():
@@ -86,12 +86,12 @@ def test_a_deleted_parameter_may_have_any_stand_in():
     "wrap", [lambda x: x, lambda x: [x], lambda x: {"a": (1, x)}, lambda x: {x}]
 )
 def test_a_leaf_that_would_never_be_trained_is_refused(wrap):
-    with pytest.raises(TypeError, match=r"Holder.held.* is no Parameter"):
-        Holder(wrap(leaf()))
+    with pytest.raises(TypeError, match=r"Parent.held.* is no Parameter"):
+        Parent(wrap(leaf()))
 
 
 def test_a_leaf_that_arrives_later_is_refused_when_parameters_are_asked_for():
-    in_a_list, unfrozen = Holder([]), Holder(pg.ones(2))
+    in_a_list, unfrozen = Parent([]), Parent(pg.ones(2))
     in_a_list.held.append(leaf())
     unfrozen.held.requires_grad_()
     for module in (in_a_list, unfrozen):
@@ -100,7 +100,7 @@ def test_a_leaf_that_arrives_later_is_refused_when_parameters_are_asked_for():
 
 
 def test_a_call_may_keep_its_input_and_its_output():
-    class Keeper(Holder):
+    class Keeper(Parent):
         def forward(self, x):
             self.input, self.output = x, self.layer(x)
             return self.output
@@ -126,8 +126,8 @@ def test_a_call_may_keep_its_input_and_its_output():
 )
 def test_modules_are_found_in_any_ordered_container(wrap, name):
     inner = nn.Linear(1, 1)
-    holder = Holder(wrap(inner)).eval()
-    assert f"held.{name}.weight" in holder.state_dict()
+    parent = Parent(wrap(inner)).eval()
+    assert f"held.{name}.weight" in parent.state_dict()
     assert not inner.training
 
 
@@ -136,10 +136,10 @@ def test_modules_are_found_in_any_ordered_container(wrap, name):
 )
 def test_a_module_without_a_name_is_refused_unless_it_has_one_elsewhere(wrap):
     with pytest.raises(TypeError, match="keep it in a list or a dict"):
-        Holder(wrap(nn.Linear(1, 1)))
-    holder = Holder()
-    holder.held = wrap(holder.layer)
-    assert list(holder.state_dict()) == ["layer.weight", "layer.bias"]
+        Parent(wrap(nn.Linear(1, 1)))
+    parent = Parent()
+    parent.held = wrap(parent.layer)
+    assert list(parent.state_dict()) == ["layer.weight", "layer.bias"]
 
 
 class CountsReads(dict):
@@ -182,7 +182,7 @@ def lines_run(function):
 def test_plain_data_costs_predict_and_fit_nothing(data):
     x, y, work = np.ones((4, 2)), np.ones(4), []
     for held in (None, data()):
-        model = pg.Model(Holder(held))
+        model = pg.Model(Parent(held))
         model.compile("sgd", "mse")
 
         def run(model=model):
@@ -203,10 +203,10 @@ def test_a_module_put_among_plain_data_is_found():
         (list(range(999)), 5, lambda: nn.Linear(1, 1)),
         ([None] * 999, 5, lambda: older),
     ]:
-        holder = Holder(held)
-        assert len(list(holder.children())) == 1
+        parent = Parent(held)
+        assert len(list(parent.children())) == 1
         held[place] = make()
-        assert len(list(holder.children())) == 2
+        assert len(list(parent.children())) == 2
 
 
 def tied():
@@ -247,7 +247,7 @@ def test_a_module_with_no_parameters_has_a_gradient_norm_of_zero():
     assert nn.utils.clip_grad_norm_(nn.ReLU().parameters(), 1).item() == 0
 
 
-class Saliency(Holder):
+class Saliency(Parent):
     def forward(self, x):
         self.input = x.detach().requires_grad_()
         return self.layer(self.input)
@@ -275,7 +275,7 @@ def test_a_method_that_init_calls_is_still_building():
 
 
 def test_a_hook_may_collect_inputs():
-    module = Holder([])
+    module = Parent([])
     module.layer.register_forward_hook(lambda _, inputs, output: module.held.extend(inputs))
     output = module(leaf())
     module.zero_grad()
@@ -285,7 +285,7 @@ def test_a_hook_may_collect_inputs():
 
 def test_a_new_container_is_searched_whatever_was_known_of_its_parts():
     dropout, inner = nn.Dropout(), [0] * 300
-    module = Holder(inner)
+    module = Parent(inner)
     assert len(list(module.modules())) == 2
     inner[0] = dropout
     module.held = [inner]
@@ -294,8 +294,8 @@ def test_a_new_container_is_searched_whatever_was_known_of_its_parts():
 
 @pytest.mark.parametrize("wrap", [lambda x: [x], lambda x: (x,), lambda x: {"w": x}])
 def test_a_container_of_parameters_is_not_replaced_by_one_of_tensors(wrap):
-    module = Holder(wrap(weight := nn.Parameter([1.0])))
-    with pytest.raises(TypeError, match=r"Holder.held.\w is a Parameter"):
+    module = Parent(wrap(weight := nn.Parameter([1.0])))
+    with pytest.raises(TypeError, match=r"Parent.held.\w is a Parameter"):
         module.held = wrap(weight - 1)
     module.held = wrap(nn.Parameter([2.0]))
     module.fast = wrap(module.layer.weight)  # it has another name, so nothing is lost

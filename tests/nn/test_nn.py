@@ -93,11 +93,11 @@ def test_a_state_dict_is_a_frozen_copy_and_loads_whole_or_not_at_all():
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
 def test_a_copy_keeps_its_sharing_and_is_independent(duplicate):
     net = Net()
-    twin = duplicate(net)
-    assert twin.extra["tied"][0] is twin.blocks[0]
-    assert_close(twin([[1, 2]]), net([[1, 2]]), 0, 0)
-    twin([[1, 2]]).backward()
-    assert twin.scale.grad is not None
+    copied = duplicate(net)
+    assert copied.extra["tied"][0] is copied.blocks[0]
+    assert_close(copied([[1, 2]]), net([[1, 2]]), 0, 0)
+    copied([[1, 2]]).backward()
+    assert copied.scale.grad is not None
     assert net.scale.grad is None
 
 

@@ -79,13 +79,13 @@ def test_training_resumes_bit_for_bit(kind, _, options):
     fresh.load_state_dict(net.state_dict())
     loaded = kind(fresh.parameters())
     loaded.load_state_dict(optimizer.state_dict())
-    twins = [
+    copies = [
         (fresh, loaded),
         copy.deepcopy((net, optimizer)),
         pickle.loads(pickle.dumps((net, optimizer))),
     ]
     expected = train(net, optimizer, 3)
-    assert [train(*twin, 3) for twin in twins] == [expected] * 3
+    assert [train(*copied, 3) for copied in copies] == [expected] * 3
 
 
 def test_groups_frozen_parameters_and_closures():
@@ -105,9 +105,9 @@ def test_state_follows_a_cast_and_a_change_of_settings():
     net = nn.Linear(3, 2)
     optimizer = optim.Adam(net.parameters(), lr=0.1)
     train(net, optimizer, 1)
-    twin = copy.deepcopy((net, optimizer))
+    copied = copy.deepcopy((net, optimizer))
     net.astype("float64")
-    assert_close(train(net, optimizer, 2), train(*twin, 2), 1e-5)
+    assert_close(train(net, optimizer, 2), train(*copied, 2), 1e-5)
     optimizer.param_groups[0]["amsgrad"] = True
     train(net, optimizer, 1)
     assert optimizer.state[net.weight]["max_exp_avg_sq"].dtype == "float64"

@@ -300,3 +300,10 @@ def test_a_rejected_first_fit_leaves_it_unfitted(kind):
         estimator.fit(X[:5], [0, 1, 0, 1, 0])
     with pytest.raises(NotFittedError):
         estimator.predict(X)
+
+
+@pytest.mark.parametrize("kind", [MLPClassifier, MLPRegressor, Perceptron])
+def test_a_convergence_warning_points_at_the_call_of_fit(kind):
+    with pytest.warns(ConvergenceWarning) as caught:
+        kind(max_iter=1).fit(X, LABELS)
+    assert [warning.filename for warning in caught] == [__file__]

@@ -195,7 +195,7 @@ def conv2d(
 
 
 @functools.lru_cache(maxsize=256)
-def _pooling_geometry(
+def _pool_geometry(
     shape: Shape,
     ceil_mode: bool,
     window: Sizes,
@@ -246,9 +246,8 @@ def max_pool2d(
         (Tensor([[[[9., 8.]]]]), Tensor([[[[1, 6]]]]))
     """
     x = as_floats(input)
-    geometry = look_up(
-        _pooling_geometry, (x.shape, bool(ceil_mode)), kernel_size, stride, padding, dilation
-    )
+    sizes = kernel_size, stride, padding, dilation
+    geometry = look_up(_pool_geometry, (x.shape, bool(ceil_mode)), *sizes)
     y, argmax = ops.max_pool(x, geometry)
     if not return_indices:
         return y
@@ -285,9 +284,7 @@ def avg_pool2d(
         Tensor([[[[2.5, 4.5]]]])
     """
     x = as_floats(input)
-    geometry = look_up(
-        _pooling_geometry, (x.shape, bool(ceil_mode)), kernel_size, stride, padding, 1
-    )
+    geometry = look_up(_pool_geometry, (x.shape, bool(ceil_mode)), kernel_size, stride, padding, 1)
     if divisor_override == 0:
         raise ValueError("divisor_override cannot be 0")
     return ops.pool(x, geometry) / (divisor_override or _window_counts(geometry, count_include_pad))

@@ -104,10 +104,8 @@ def half_sse_loss(input: TensorLike, target: TensorLike, reduction: str = "mean"
         >>> F.half_sse_loss([[1.0, 3.0], [2.0, 0.0]], pg.zeros(2, 2), reduction="none")
         Tensor([5., 2.])
     """
-    return (
-        _reduce(_sum_per_row(fused.squared_error(*_input_and_target(input, target))), reduction)
-        * 0.5
-    )
+    x, y = _input_and_target(input, target)
+    return _reduce(_sum_per_row(fused.squared_error(x, y)), reduction) * 0.5
 
 
 # Classification.
