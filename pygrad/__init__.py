@@ -1,273 +1,65 @@
 """pygrad: reverse-mode autograd in readable Python, on C kernels."""
 
+# Type checkers take `import x as x` and `import *` as exports.
+# ruff: noqa: F403
+
 import importlib
 from typing import TYPE_CHECKING
 
-from numpy import float32, float64, int32, int64
+from numpy import float32 as float32
+from numpy import float64 as float64
+from numpy import int32 as int32
+from numpy import int64 as int64
 
-from . import autograd, hints, nn, optim, tensor
-from .autograd import (
-    detect_anomaly,
-    enable_grad,
-    gradcheck,
-    gradgradcheck,
-    is_grad_enabled,
-    no_grad,
-)
-from .config import (
-    __version__,
-    backend,
-    get_default_dtype,
-    get_num_threads,
-    set_default_dtype,
-    set_num_threads,
-    show_config,
-    use_backend,
-)
-from .creation import (
-    arange,
-    eye,
-    from_numpy,
-    full,
-    full_like,
-    linspace,
-    manual_seed,
-    multinomial,
-    ones,
-    ones_like,
-    rand,
-    rand_like,
-    randint,
-    randn,
-    randn_like,
-    randperm,
-    zeros,
-    zeros_like,
-)
-from .functions import (
-    abs,
-    all,
-    any,
-    arctan,
-    argmax,
-    argmin,
-    argsort,
-    broadcast_to,
-    clip,
-    concatenate,
-    cos,
-    cosh,
-    cumsum,
-    diag,
-    einsum,
-    erf,
-    exp,
-    expand_dims,
-    expm1,
-    flatten,
-    flip,
-    floor,
-    isfinite,
-    isnan,
-    log,
-    log1p,
-    log_softmax,
-    logsumexp,
-    matmul,
-    max,
-    maximum,
-    mean,
-    min,
-    minimum,
-    norm,
-    outer,
-    pad,
-    prod,
-    relu,
-    reshape,
-    roll,
-    sigmoid,
-    sign,
-    sin,
-    sinh,
-    softmax,
-    sort,
-    split,
-    sqrt,
-    square,
-    squeeze,
-    stack,
-    std,
-    sum,
-    swapaxes,
-    take_along_axis,
-    tan,
-    tanh,
-    trace,
-    transpose,
-    tril,
-    triu,
-    var,
-    where,
-)
-from .jit import jit
-from .tensor import Tensor, as_tensor
-from .transforms import grad, hessian, jacobian, value_and_grad
-
-if TYPE_CHECKING:
-    from . import callbacks, datasets, metrics, plot
-    from . import distributed as distributed
-    from . import sklearn as sklearn
-    from . import testing as testing
-    from .io import load, save
-    from .jit.errors import JitError
-    from .train import History, Model, load_model
-
-tensor.__class__ = hints.TensorModule
+from . import autograd as autograd
+from . import hints, tensor
+from . import nn as nn
+from . import optim as optim
+from .autograd.finite_differences import *
+from .autograd.modes import *
+from .config import *
+from .config import __version__ as __version__
+from .creation import *
+from .functions import *
+from .jit import jit as jit
+from .tensor import Tensor as Tensor
+from .tensor import as_tensor as as_tensor
+from .transforms import *
 
 # These load on first use, which keeps `import pygrad` quick.
-_LATER = dict.fromkeys(["History", "Model", "load_model"], "train")
-_LATER |= dict.fromkeys(["load", "save"], "io")
-_LATER["JitError"] = "jit.errors"
-_MODULES = ["callbacks", "datasets", "distributed", "metrics", "plot", "sklearn", "testing"]
-_LATER |= {name: name for name in _MODULES}
+_LAZY_MODULES = ["callbacks", "datasets", "metrics", "plot"]
+_NOT_IN_ALL = ["distributed", "sklearn", "testing"]  # so that `import *` needs no optional package
+_LAZY_NAMES = dict.fromkeys(["History", "Model", "load_model"], "train")
+_LAZY_NAMES |= {"load": "io", "save": "io", "JitError": "jit.errors"}
+
+if TYPE_CHECKING:
+    from . import callbacks as callbacks
+    from . import datasets as datasets
+    from . import distributed as distributed
+    from . import metrics as metrics
+    from . import plot as plot
+    from . import sklearn as sklearn
+    from . import testing as testing
+    from .io import load as load
+    from .io import save as save
+    from .jit.errors import JitError as JitError
+    from .train import History as History
+    from .train import Model as Model
+    from .train import load_model as load_model
+else:  # a type checker would take any misspelt name from `__getattr__`, and cannot read `__all__`
+    __all__ = ["__version__", "autograd", "nn", "optim", *_LAZY_MODULES, *_LAZY_NAMES]
+    __all__ += [name for name, value in globals().items() if callable(value)]
+
+    def __getattr__(name: str) -> object:
+        if name in _LAZY_MODULES or name in _NOT_IN_ALL:
+            return importlib.import_module(f".{name}", __name__)
+        if name not in _LAZY_NAMES:
+            hints.missing(__name__, name)
+        globals()[name] = getattr(importlib.import_module(f".{_LAZY_NAMES[name]}", __name__), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return __all__
 
 
-def _load(name: str) -> object:
-    if name not in _LATER:
-        hints.missing(__name__, name)
-    module = importlib.import_module(f".{_LATER[name]}", __name__)
-    globals()[name] = found = module if _LATER[name] == name else getattr(module, name)
-    return found
-
-
-if not TYPE_CHECKING:  # which would then accept any misspelled name
-    __getattr__ = _load
-
-
-def __dir__() -> list[str]:
-    return __all__
-
-
-__all__ = [
-    "History",
-    "JitError",
-    "Model",
-    "Tensor",
-    "__version__",
-    "abs",
-    "all",
-    "any",
-    "arange",
-    "arctan",
-    "argmax",
-    "argmin",
-    "argsort",
-    "as_tensor",
-    "autograd",
-    "backend",
-    "broadcast_to",
-    "callbacks",
-    "clip",
-    "concatenate",
-    "cos",
-    "cosh",
-    "cumsum",
-    "datasets",
-    "detect_anomaly",
-    "diag",
-    "einsum",
-    "enable_grad",
-    "erf",
-    "exp",
-    "expand_dims",
-    "expm1",
-    "eye",
-    "flatten",
-    "flip",
-    "float32",
-    "float64",
-    "floor",
-    "from_numpy",
-    "full",
-    "full_like",
-    "get_default_dtype",
-    "get_num_threads",
-    "grad",
-    "gradcheck",
-    "gradgradcheck",
-    "hessian",
-    "int32",
-    "int64",
-    "is_grad_enabled",
-    "isfinite",
-    "isnan",
-    "jacobian",
-    "jit",
-    "linspace",
-    "load",
-    "load_model",
-    "log",
-    "log1p",
-    "log_softmax",
-    "logsumexp",
-    "manual_seed",
-    "matmul",
-    "max",
-    "maximum",
-    "mean",
-    "metrics",
-    "min",
-    "minimum",
-    "multinomial",
-    "nn",
-    "no_grad",
-    "norm",
-    "ones",
-    "ones_like",
-    "optim",
-    "outer",
-    "pad",
-    "plot",
-    "prod",
-    "rand",
-    "rand_like",
-    "randint",
-    "randn",
-    "randn_like",
-    "randperm",
-    "relu",
-    "reshape",
-    "roll",
-    "save",
-    "set_default_dtype",
-    "set_num_threads",
-    "show_config",
-    "sigmoid",
-    "sign",
-    "sin",
-    "sinh",
-    "softmax",
-    "sort",
-    "split",
-    "sqrt",
-    "square",
-    "squeeze",
-    "stack",
-    "std",
-    "sum",
-    "swapaxes",
-    "take_along_axis",
-    "tan",
-    "tanh",
-    "trace",
-    "transpose",
-    "tril",
-    "triu",
-    "use_backend",
-    "value_and_grad",
-    "var",
-    "where",
-    "zeros",
-    "zeros_like",
-]
+tensor.__class__ = hints.TensorModule  # this makes it callable, so it comes after `__all__`

@@ -5,14 +5,23 @@ import functools
 import operator
 import os
 import sys
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .kernels import dispatch, dtypes, native
 from .kernels.blocks import Block, Undo
 from .kernels.cores import usable_cores
 
+__all__ = [
+    "backend",
+    "get_default_dtype",
+    "get_num_threads",
+    "set_default_dtype",
+    "set_num_threads",
+    "show_config",
+    "use_backend",
+]
 __version__ = "0.1.0"
 
 MAX_THREADS = 256
@@ -114,7 +123,7 @@ def get_default_dtype() -> dtypes.DType:
     return dtypes.default_float
 
 
-def set_default_dtype(dtype: Any) -> None:
+def set_default_dtype(dtype: DTypeLike) -> None:
     """Make float32 or float64 the dtype of Python floats, of the constructors and of new layers.
 
     Args:

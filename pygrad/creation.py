@@ -3,21 +3,46 @@
 One seed gives the same draws on every backend, ISA and thread count.
 """
 
+from __future__ import annotations
+
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .kernels import dtypes, elementwise, random
 from .kernels.array import Array, can_share, sharing
 from .kernels.dispatch import run_numpy
-from .kernels.dtypes import FLOAT64, INT64, DType, NDArray
-from .kernels.layout import Layout, dense, integers
+from .kernels.dtypes import FLOAT64, INT64, DType, NDArray, TensorLike
+from .kernels.layout import Layout, Shape, dense, integers
 from .tensor import Tensor, as_tensor
 
+__all__ = [
+    "arange",
+    "eye",
+    "from_numpy",
+    "full",
+    "full_like",
+    "linspace",
+    "manual_seed",
+    "multinomial",
+    "ones",
+    "ones_like",
+    "rand",
+    "rand_like",
+    "randint",
+    "randn",
+    "randn_like",
+    "randperm",
+    "zeros",
+    "zeros_like",
+]
 
-def chosen_dtype(dtype: Any) -> DType:
+MAX_RANDINT_RANGE = 2**53
+
+
+def chosen_dtype(dtype: DTypeLike | None) -> DType:
     """Return the dtype that was asked for, or the default."""
     return dtypes.python_floats() if dtype is None else dtypes.supported(dtype)
 
@@ -39,12 +64,16 @@ def from_numpy(array: NDArray) -> Tensor:
     if not isinstance(array, np.ndarray):
         raise TypeError(f"from_numpy needs a NumPy array, not {type(array).__name__}; use Tensor()")
     dtypes.supported(array.dtype)
-    plain = not hasattr(array, "mask") and can_share(array)
-    return Tensor._wrap(sharing(np.asarray(array))) if plain else Tensor(array)
+    if hasattr(array, "mask") or not can_share(array):
+        return Tensor(array)
+    return Tensor._wrap(sharing(np.asarray(array)))
 
 
 def full(
-    shape: int | Sequence[int], fill_value: Any, dtype: Any = None, requires_grad: bool = False
+    shape: int | Sequence[int],
+    fill_value: TensorLike,
+    dtype: DTypeLike | None = None,
+    requires_grad: bool = False,
 ) -> Tensor:
     """Return a tensor of one value, whose dtype follows `Tensor(fill_value)`.
 
@@ -63,13 +92,18 @@ def full(
 
 
 def _filled(
-    shape: Sequence[Any], fill: Callable[[Layout], Array], dtype: Any, requires_grad: bool
+    shape: Sequence[int | Sequence[int]],
+    fill: Callable[[Layout], Array],
+    dtype: DTypeLike | None,
+    requires_grad: bool,
 ) -> Tensor:
     array = fill(dense(integers(shape), chosen_dtype(dtype)))
     return Tensor._wrap(array).requires_grad_(requires_grad)
 
 
-def zeros(*shape: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor:
+def zeros(
+    *shape: int | Sequence[int], dtype: DTypeLike | None = None, requires_grad: bool = False
+) -> Tensor:
     """Return zeros, of a shape given as `zeros(2, 3)` or `zeros((2, 3))`.
 
     Args:
@@ -85,7 +119,9 @@ def zeros(*shape: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor
     return _filled(shape, elementwise.zeros, dtype, requires_grad)
 
 
-def ones(*shape: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor:
+def ones(
+    *shape: int | Sequence[int], dtype: DTypeLike | None = None, requires_grad: bool = False
+) -> Tensor:
     """Return ones, of a shape given as `ones(2, 3)` or `ones((2, 3))`.
 
     Args:
@@ -100,7 +136,12 @@ def ones(*shape: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor:
     return _filled(shape, elementwise.ones, dtype, requires_grad)
 
 
-def full_like(x: Any, fill_value: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor:
+def full_like(
+    x: TensorLike,
+    fill_value: TensorLike,
+    dtype: DTypeLike | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
     """Return a tensor of one value with the shape and dtype of x.
 
     Args:
@@ -117,7 +158,9 @@ def full_like(x: Any, fill_value: Any, dtype: Any = None, requires_grad: bool = 
     return full(x.shape, fill_value, x.dtype if dtype is None else dtype, requires_grad)
 
 
-def zeros_like(x: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor:
+def zeros_like(
+    x: TensorLike, dtype: DTypeLike | None = None, requires_grad: bool = False
+) -> Tensor:
     """Return zeros with the shape and dtype of x.
 
     Args:
@@ -133,7 +176,7 @@ def zeros_like(x: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor
     return _filled(x.shape, elementwise.zeros, x.dtype if dtype is None else dtype, requires_grad)
 
 
-def ones_like(x: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor:
+def ones_like(x: TensorLike, dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
     """Return ones with the shape and dtype of x.
 
     Args:
@@ -150,7 +193,11 @@ def ones_like(x: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor:
 
 
 def eye(
-    n: int, m: int | None = None, k: int = 0, dtype: Any = None, requires_grad: bool = False
+    n: int,
+    m: int | None = None,
+    k: int = 0,
+    dtype: DTypeLike | None = None,
+    requires_grad: bool = False,
 ) -> Tensor:
     """Return the (n, m) matrix with ones at [i, i + k].
 
@@ -173,7 +220,7 @@ def arange(
     start: float,
     stop: float | None = None,
     step: float = 1,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
     """Return start, start + step, ... up to but not including stop; integers give int64.
@@ -204,7 +251,7 @@ def linspace(
     stop: float,
     num: int = 50,
     endpoint: bool = True,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
     """Return `num` evenly spaced values from start to stop.
@@ -225,9 +272,6 @@ def linspace(
     return Tensor(values, requires_grad, chosen_dtype(dtype))
 
 
-MAX_RANDINT_RANGE = 2**53
-
-
 def manual_seed(seed: int) -> None:
     """Restart the generator behind all random tensors, initial weights, dropout and shuffling.
 
@@ -244,15 +288,20 @@ def manual_seed(seed: int) -> None:
     random.seed(operator.index(seed))
 
 
-def _floats(
-    draw: Callable[..., Any], shape: Sequence[Any], dtype: Any, requires_grad: bool
+def _random_floats(
+    draw: Callable[[Shape, DType], Array],
+    shape: Sequence[int | Sequence[int]],
+    dtype: DTypeLike | None,
+    requires_grad: bool,
 ) -> Tensor:
-    if (dtype := chosen_dtype(dtype)).kind != "f":
-        raise TypeError(f"these draws are floats, not {dtype}; randint gives integers")
-    return Tensor._wrap(draw(integers(shape), dtype)).requires_grad_(requires_grad)
+    if (chosen := chosen_dtype(dtype)).kind != "f":
+        raise TypeError(f"these draws are floats, not {chosen}; randint gives integers")
+    return Tensor._wrap(draw(integers(shape), chosen)).requires_grad_(requires_grad)
 
 
-def rand(*shape: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor:
+def rand(
+    *shape: int | Sequence[int], dtype: DTypeLike | None = None, requires_grad: bool = False
+) -> Tensor:
     """Return draws from the uniform distribution on [0, 1).
 
     Args:
@@ -265,10 +314,12 @@ def rand(*shape: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor:
         >>> x.shape, bool(((x >= 0) & (x < 1)).all())
         ((2, 3), True)
     """
-    return _floats(random.uniform, shape, dtype, requires_grad)
+    return _random_floats(random.uniform, shape, dtype, requires_grad)
 
 
-def randn(*shape: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor:
+def randn(
+    *shape: int | Sequence[int], dtype: DTypeLike | None = None, requires_grad: bool = False
+) -> Tensor:
     """Return draws from N(0, 1), as √(-2 ln u) cos(2π v) for uniform u and v.
 
     Args:
@@ -281,10 +332,10 @@ def randn(*shape: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor
         >>> round(x.mean().item()), round(x.std().item())
         (0, 1)
     """
-    return _floats(random.normal, shape, dtype, requires_grad)
+    return _random_floats(random.normal, shape, dtype, requires_grad)
 
 
-def rand_like(x: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor:
+def rand_like(x: TensorLike, dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
     """Return `rand` with the shape and dtype of x.
 
     Args:
@@ -300,7 +351,9 @@ def rand_like(x: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor:
     return rand(x.shape, dtype=x.dtype if dtype is None else dtype, requires_grad=requires_grad)
 
 
-def randn_like(x: Any, dtype: Any = None, requires_grad: bool = False) -> Tensor:
+def randn_like(
+    x: TensorLike, dtype: DTypeLike | None = None, requires_grad: bool = False
+) -> Tensor:
     """Return `randn` with the shape and dtype of x.
 
     Args:
@@ -352,7 +405,7 @@ def randperm(n: int) -> Tensor:
     return Tensor._wrap(random.permutation(operator.index(n)))
 
 
-def multinomial(weights: Any, num_samples: int, replacement: bool = False) -> Tensor:
+def multinomial(weights: TensorLike, num_samples: int, replacement: bool = False) -> Tensor:
     """Draw indices with chances in proportion to weights of shape (classes,) or (rows, classes).
 
     The result is (num_samples,) or (rows, num_samples).
@@ -374,7 +427,7 @@ def multinomial(weights: Any, num_samples: int, replacement: bool = False) -> Te
         raise ValueError(f"cannot draw {num_samples} samples from weights of shape {weights.shape}")
     needed = 1 if replacement else num_samples
 
-    def draw_classes(chances: NDArray, uniform: NDArray) -> Any:
+    def draw_classes(chances: NDArray, uniform: NDArray) -> NDArray:
         bad = ~(np.isfinite(chances) & (chances >= 0))
         if bad.any():
             raise ValueError(
@@ -383,7 +436,7 @@ def multinomial(weights: Any, num_samples: int, replacement: bool = False) -> Te
         if (fewest := (chances > 0).sum(-1).min(initial=needed)) < needed:
             raise ValueError(f"the draw needs {needed} positive weights, but a row has {fewest}")
         chances = chances / chances.max(-1, keepdims=True)
-        if not replacement:  # draw an exponential time at each class's rate; the least win
+        if not replacement:  # give each class an exponential waiting time, and take the shortest
             return np.argsort(-np.log1p(-uniform) / chances)[..., :num_samples]
         rows = zip(np.atleast_2d(chances).cumsum(1), np.atleast_2d(uniform))
         return np.reshape([np.searchsorted(c, u * c[-1], "right") for c, u in rows], shape)

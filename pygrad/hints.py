@@ -2,7 +2,7 @@
 
 import contextlib
 from types import ModuleType
-from typing import Any, NoReturn, TypeVar
+from typing import NoReturn, TypeVar
 
 _ON_THE_CPU = "pygrad runs on the CPU alone, so leave it out; .astype(dtype) changes the dtype"
 _DEVICES = dict.fromkeys(["to", "cpu", "cuda", "device"], _ON_THE_CPU)
@@ -93,35 +93,56 @@ def missing(owner: str, name: str) -> NoReturn:
     raise AttributeError(f"{owner} has no attribute {name!r}" + (f"; {hint}" if hint else ""))
 
 
-class _Absent:
-    def __init__(self, kind: Any, name: str) -> None:
+def with_hints(kind: _Class) -> _Class:
+    """Give a class a `__getattr__` with its hints. Type checkers miss it, so typos stay errors."""
+    hints = HINTS[kind.__name__]
+
+    def __getattr__(self: object, name: str) -> object:
+        if inherited := getattr(super(kind, self), "__getattr__", None):  # from a user's mixin
+            return inherited(name)
+        if name in hints and not hasattr(type(self), name):
+            missing(kind.__name__, name)
+        return object.__getattribute__(self, name)  # for Python's own error, or a property's
+
+    def __call__(self: object, *args: object, **options: object) -> NoReturn:
+        raise TypeError(f"a {kind.__name__} cannot be called; {hints['__call__']}")
+
+    for method in (__getattr__, __call__) if "__call__" in hints else (__getattr__,):
+        setattr(kind, method.__name__, method)
+    return kind
+
+
+class _Hint:
+    """Raises the hint for one name, unless an instance or another base class has that name."""
+
+    def __init__(self, kind: type[object], name: str) -> None:
         self._kind, self._name = kind, name
 
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
+    def __get__(self, instance: object, owner: type) -> object:
         later_bases = super(self._kind, owner if instance is None else instance)
         with contextlib.suppress(AttributeError):
-            return getattr(later_bases, self._name)  # a user's mixin may have the name
+            return getattr(later_bases, self._name)
         missing(self._kind.__name__, self._name)
 
 
-def with_hints(kind: _Class) -> _Class:
-    """Give a class its hints. A `__getattr__` would slow the lookup of every other attribute."""
+def with_hint_descriptors(kind: _Class) -> _Class:
+    """Like `with_hints`, for Tensor, where a `__getattr__` would slow a whole step by a tenth.
+
+    CPython 3.11 specialises no attribute load on a class that has one.
+    """
     hints = HINTS[kind.__name__]
 
-    def refuse_call(self: Any, *args: Any, **options: Any) -> NoReturn:
-        raise TypeError(f"a {kind.__name__} cannot be called; {hints['__call__']}")
-
-    def real_names(self: Any) -> list[str]:  # for tab completion and "Did you mean"
+    def __dir__(self: object) -> list[str]:  # for tab completion and "Did you mean"
         return [name for name in object.__dir__(self) if name not in hints or hasattr(self, name)]
 
-    members = {name: refuse_call if name == "__call__" else _Absent(kind, name) for name in hints}
-    for name, member in (members | {"__dir__": real_names}).items():
-        setattr(kind, name, member)
+    for name in hints:
+        setattr(kind, name, _Hint(kind, name))
+    setattr(kind, __dir__.__name__, __dir__)
     return kind
 
 
 class TensorModule(ModuleType):
     """`pg.tensor` is a module here, and a function in PyTorch."""
 
-    def __call__(self, *args: Any, **options: Any) -> NoReturn:
+    def __call__(self, *args: object, **options: object) -> NoReturn:
         raise TypeError("pg.tensor is a module; make a tensor with pg.Tensor(data)")

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .graph import LEAF, Node, Op, mode, walk
-from .hints import with_hints
+from .hints import with_hint_descriptors
 from .kernels import dtypes
 from .kernels.array import Array
 from .kernels.convert import to_array
@@ -36,22 +36,16 @@ from .ops import (
     reductions,
     views,
 )
-from .ops.elementwise import UnaryMethods
 from .ops.graph_breaks import watching
-from .ops.inplace import assign, in_place
-from .ops.table import KERNELS, Binary
+from .ops.interop import operators
+from .ops.table import KERNELS
 
 _new = object.__new__
 _Hook = TypeVar("_Hook")
 
 
-def _operators(function: Binary) -> tuple[Binary, Binary, Binary]:
-    """Return the methods for `x op y`, `y op x` and `x op= y`."""
-    return function, lambda x, y: function(x._operand(y), x), in_place(function)
-
-
-@with_hints
-class Tensor(UnaryMethods):
+@with_hint_descriptors
+class Tensor(elementwise.UnaryMethods):
     """An n-dimensional array. With `requires_grad`, `backward` finds gradients with respect to it.
 
     `data` is copied. NumPy arrays keep their dtype; Python floats take the default, float32.
@@ -344,9 +338,9 @@ class Tensor(UnaryMethods):
         else:
             if self._grad._node is not None:
                 self.grad = self._grad.detach()
-            assign(self._grad, 0)
+            inplace.assign(self._grad, 0)
 
-    def _matching(self, value: TensorLike, role: str) -> Tensor:
+    def _matching(self, value: object, role: str) -> Tensor:
         """Return a value as a tensor of this dtype, or raise if its shape differs."""
         tensor = self._operand(value)
         if tensor._array.layout is self._array.layout:
@@ -392,7 +386,7 @@ class Tensor(UnaryMethods):
         return self.detach()
 
     @data.setter
-    def data(self, value: TensorLike) -> None:
+    def data(self, value: object) -> None:
         if not (isinstance(value, Tensor) and value._array is self._array):
             if watching and isinstance(value, Tensor):
                 graph_breaks.report(value, "assigning it to .data")
@@ -491,21 +485,22 @@ class Tensor(UnaryMethods):
 
     # The ops, as operators and methods.
 
-    __add__, __radd__, __iadd__ = _operators(elementwise.add)
-    __sub__, __rsub__, __isub__ = _operators(elementwise.subtract)
-    __mul__, __rmul__, __imul__ = _operators(elementwise.multiply)
-    __truediv__, __rtruediv__, __itruediv__ = _operators(elementwise.divide)
-    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(elementwise.floor_divide)
-    __mod__, __rmod__, __imod__ = _operators(elementwise.remainder)
-    __pow__, __rpow__, __ipow__ = _operators(elementwise.power)
-    __matmul__, __rmatmul__, __imatmul__ = _operators(linalg.matmul)
-    __and__, __rand__, __iand__ = _operators(elementwise.bitwise_and)
-    __or__, __ror__, __ior__ = _operators(elementwise.bitwise_or)
-    __xor__, __rxor__, __ixor__ = _operators(elementwise.bitwise_xor)
+    __add__, __radd__, __iadd__ = operators(elementwise.add)
+    __sub__, __rsub__, __isub__ = operators(elementwise.subtract)
+    __mul__, __rmul__, __imul__ = operators(elementwise.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = operators(elementwise.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = operators(elementwise.floor_divide)
+    __mod__, __rmod__, __imod__ = operators(elementwise.remainder)
+    __pow__, __rpow__, __ipow__ = operators(elementwise.power)
+    __matmul__, __rmatmul__, __imatmul__ = operators(linalg.matmul)
+    __and__, __rand__, __iand__ = operators(elementwise.bitwise_and)
+    __or__, __ror__, __ior__ = operators(elementwise.bitwise_or)
+    __xor__, __rxor__, __ixor__ = operators(elementwise.bitwise_xor)
     __lt__, __le__ = elementwise.less, elementwise.less_equal
     __gt__, __ge__ = elementwise.greater, elementwise.greater_equal
-    __neg__, __abs__, __invert__ = elementwise.negative, UnaryMethods.abs, elementwise.invert
-    __getitem__, __setitem__, copy_ = indexing.get, indexing.put, assign
+    __neg__, __invert__ = elementwise.negative, elementwise.invert
+    __abs__ = elementwise.UnaryMethods.abs
+    __getitem__, __setitem__, copy_ = indexing.get, indexing.put, inplace.assign
     _unbroadcast = reductions.unbroadcast
 
     clip, maximum, minimum = elementwise.clip, elementwise.maximum, elementwise.minimum

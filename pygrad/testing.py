@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .autograd import enable_grad, grad, gradcheck, gradgradcheck
 from .config import use_backend
@@ -32,7 +33,7 @@ def tensors(
     shape: Sequence[int] | SearchStrategy[tuple[int, ...]] | None = None,
     low: float = -2.0,
     high: float = 2.0,
-    dtype: Any = FLOAT64,
+    dtype: DTypeLike = FLOAT64,
     requires_grad: bool = True,
 ) -> SearchStrategy[Tensor]:
     """Return a strategy for tensors, by default of up to 3 axes with lengths from 1 to 3.
@@ -98,8 +99,8 @@ def broadcastable_tensors(count: int = 2, **options: Any) -> SearchStrategy[tupl
 
 
 def assert_close(
-    actual: Any,
-    expected: Any,
+    actual: object,
+    expected: object,
     rtol: float | None = None,
     atol: float | None = None,
     message: str = "",
@@ -135,7 +136,7 @@ def assert_close(
 
 
 def check_op(
-    fn: Callable[..., Any], *inputs: Any, reference: Callable[..., Any] | None = None
+    fn: Callable[..., object], *inputs: object, reference: Callable[..., object] | None = None
 ) -> None:
     """Raise an AssertionError unless fn(*inputs) behaves as an op should.
 
@@ -154,7 +155,7 @@ def check_op(
         >>> check_op(lambda x: x * x.sin(), x, reference=lambda a: a * np.sin(a))
     """
     before = [_values(x) if isinstance(x, Tensor) else x for x in inputs]
-    outputs, gradients = _evaluate(fn, inputs)
+    outputs, gradients = _outputs_and_gradients(fn, inputs)
     for index, (x, values) in enumerate(zip(inputs, before)):
         if isinstance(x, Tensor):
             assert_close(x, values, 0, 0, f"because input {index} was changed")
@@ -162,16 +163,16 @@ def check_op(
         _compare(outputs, _listed(reference(*before)), "against the reference")
 
     for step in (2, -1):
-        spread = [_strided(x, step) if isinstance(x, Tensor) else x for x in inputs]
-        _compare(_flat(_evaluate(fn, spread)), outputs + gradients, "on strided inputs")
+        strided = [_strided(x, step) if isinstance(x, Tensor) else x for x in inputs]
+        _compare(_evaluate(fn, strided), outputs + gradients, "on strided inputs")
     for name in ["numpy"] if native.failure else ["numpy", "native"]:
         with use_backend(name):
-            _compare(_flat(_evaluate(fn, inputs)), outputs + gradients, f"on the {name} backend")
+            _compare(_evaluate(fn, inputs), outputs + gradients, f"on the {name} backend")
 
     def on_tensors(*given: Tensor) -> list[Tensor]:
         remaining = iter(given)
         arguments = [next(remaining) if isinstance(x, Tensor) else x for x in inputs]
-        return [y.detach() for y in _flat(_evaluate(fn, arguments))]
+        return [y.detach() for y in _evaluate(fn, arguments)]
 
     replayed = jit(on_tensors)
     with contextlib.suppress(JitError):
@@ -185,34 +186,39 @@ def check_op(
         gradgradcheck(fn, inputs)
 
 
-def _values(x: Any) -> NDArray:
+def _values(x: object) -> NDArray:
     return x.numpy() if isinstance(x, Tensor) else np.asarray(x)
 
 
-def _listed(result: Any) -> list[Any]:
+def _listed(result: object) -> list[Any]:
     return list(result) if isinstance(result, tuple | list) else [result]
 
 
-def _flat(results: tuple[list[Tensor], list[Tensor]]) -> list[Tensor]:
-    return results[0] + results[1]
-
-
-def _compare(actual: list[Tensor], expected: list[Any], when: str) -> None:
+def _compare(actual: list[Tensor], expected: Sequence[object], when: str) -> None:
     if len(actual) != len(expected):
         raise AssertionError(f"there are {len(actual)} results, not {len(expected)}, {when}")
     for index, (ours, theirs) in enumerate(zip(actual, expected)):
         assert_close(ours, theirs, message=f"in result {index} (outputs, then gradients) {when}")
 
 
-def _evaluate(fn: Callable[..., Any], inputs: Sequence[Any]) -> tuple[list[Tensor], list[Tensor]]:
+def _outputs_and_gradients(
+    fn: Callable[..., object], inputs: Sequence[object]
+) -> tuple[list[Tensor], list[Tensor]]:
     """Return the outputs, and the gradients under a random upstream gradient."""
     with enable_grad():
         outputs = _listed(fn(*inputs))
-    ends = [y for y in outputs if y.requires_grad]
+    differentiable = [y for y in outputs if y.requires_grad]
     random = np.random.default_rng(0)
-    upstream = [random.standard_normal(y.shape) for y in ends]
+    upstream = [random.standard_normal(y.shape) for y in differentiable]
     tracked = [x for x in inputs if isinstance(x, Tensor) and x.requires_grad]
-    return outputs, [g for g in grad(ends, tracked, upstream, allow_unused=True) if g is not None]
+    return outputs, [
+        g for g in grad(differentiable, tracked, upstream, allow_unused=True) if g is not None
+    ]
+
+
+def _evaluate(fn: Callable[..., object], inputs: Sequence[object]) -> list[Tensor]:
+    outputs, gradients = _outputs_and_gradients(fn, inputs)
+    return outputs + gradients
 
 
 def _strided(x: Tensor, step: int) -> Tensor:

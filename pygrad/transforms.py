@@ -16,15 +16,18 @@ from .kernels.dtypes import FLOAT64, transforms
 from .ops.graph_breaks import is_differentiating
 from .tensor import Tensor
 
+__all__ = ["grad", "hessian", "jacobian", "value_and_grad"]
+
 Function = Callable[..., Any]
 Argnums = int | tuple[int, ...]
 
 
-def _tensor_of(result: Any) -> Tensor:
+def _stacked(result: object) -> Tensor:
+    """Return a function's result, a tensor or nested lists with tensors in them, as one tensor."""
     if isinstance(result, list | tuple) and any(
         isinstance(x, Tensor | list | tuple) for x in result
     ):
-        return stack([_tensor_of(x) if isinstance(x, list | tuple) else x for x in result])
+        return stack([_stacked(x) if isinstance(x, list | tuple) else x for x in result])
     if not isinstance(result, Tensor):
         raise TypeError(
             f"the function returned a {type(result).__name__}, which has no derivative; compute "
@@ -33,51 +36,53 @@ def _tensor_of(result: Any) -> Tensor:
     return result
 
 
-def _as_numpy(result: Any) -> Any:
+def _as_numpy(result: Tensor | tuple[Tensor, ...]) -> object:
     return tuple(map(_as_numpy, result)) if isinstance(result, tuple) else result.numpy()[()]
 
 
-def _transform(derive: Function, function: Function, argnums: Argnums) -> Function:
+def _transform(differentiate: Function, function: Function, argnums: Argnums) -> Function:
     argnums = tuple(argnums) if isinstance(argnums, list) else argnums
-    places = argnums if isinstance(argnums, tuple) else (argnums,)
+    positions = argnums if isinstance(argnums, tuple) else (argnums,)
 
     @functools.wraps(function)
-    def derivative(*args: Any, **kwargs: Any) -> Any:
-        if not all(-len(args) <= i < len(args) for i in places):
+    def derivative(*args: object, **kwargs: object) -> object:
+        if not all(-len(args) <= i < len(args) for i in positions):
             raise TypeError(f"argnums is {argnums}, but the call has {len(args)} arguments")
-        if len({i % len(args) for i in places}) < len(places):
+        if len({i % len(args) for i in positions}) < len(positions):
             raise ValueError(f"argnums {argnums} names one argument twice")
 
         def of_chosen(*chosen: Tensor) -> Tensor:
             given = list(args)
-            for i, x in zip(places, chosen):
+            for i, x in zip(positions, chosen):
                 given[i] = x
             transforms.depth += 1
             try:
-                return _tensor_of(function(*given, **kwargs))
+                return _stacked(function(*given, **kwargs))
             finally:
                 transforms.depth -= 1
 
         # Inside another transform, the function may use that one's tensors, so keep the graph.
         is_nested = transforms.depth > 0 or is_differentiating()
         gives_tensors = is_nested or any(isinstance(x, Tensor) for x in args)
-        inputs = tuple(_float_tensor(args[i]) for i in places)
-        nested = inputs if isinstance(argnums, tuple) else inputs[0]
-        result = derive(of_chosen, nested, create_graph=gives_tensors and is_grad_enabled())
+        inputs = tuple(_float_tensor(args[i]) for i in positions)
+        point = inputs if isinstance(argnums, tuple) else inputs[0]
+        result = differentiate(of_chosen, point, create_graph=gives_tensors and is_grad_enabled())
         return result if gives_tensors else _as_numpy(result)
 
     return derivative
 
 
-def _float_tensor(x: Any) -> Tensor:
+def _float_tensor(x: object) -> Tensor:
     if isinstance(x, Tensor):
         return x if x.dtype.kind == "f" else x.astype(FLOAT64)
     return Tensor(np.asarray(x), dtype=FLOAT64)
 
 
-def _value_and_gradient(function: Function, inputs: Any, create_graph: bool) -> Any:
-    def one_number(*chosen: Tensor) -> Any:
-        value = function(*chosen)
+def _value_and_gradient(
+    function: Function, inputs: functional.Inputs, create_graph: bool
+) -> tuple[object, object]:
+    def one_number(*chosen: Tensor) -> Tensor:
+        value: Tensor = function(*chosen)
         if value.size != 1:
             raise ValueError(
                 f"grad needs a function that returns one number, not shape {value.shape}; sum it, "

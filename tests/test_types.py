@@ -4,6 +4,7 @@ import re
 
 from mypy import api
 
+import pygrad as pg
 from tests.helpers import ROOT
 
 SCRIPT = """
@@ -30,6 +31,13 @@ reveal_type(Net()(x, steps=2))  # list[Tensor]
 reveal_type(Net().double(x))  # Tensor
 reveal_type(step(x))  # tuple[Tensor, int]
 reveal_type(pg.jit(pg.exp)(x))  # Tensor
+reveal_type(pg.zeros((2, 3), dtype=pg.float64) @ [1, 2, 3])  # Tensor
+reveal_type(pg.concatenate([x, x]).reshape(-1, 2).astype("int64"))  # Tensor
+reveal_type(pg.where(x > 0, x, 0) * float(x.sum()))  # Tensor
+reveal_type(pg.gradcheck(lambda x, n: x**n, (x, 2)))  # bool
+reveal_type(pg.is_grad_enabled() and pg.get_num_threads() > 1)  # bool
+x.view(-1)  # attr-defined
+Net().fit(x)  # attr-defined
 pg.epx(x)  # attr-defined
 nn.Liner(2, 2)  # attr-defined
 x.summ()  # attr-defined
@@ -37,6 +45,8 @@ pg.sum(x, axes=0)  # call-arg
 Net()(x, steps="two")  # arg-type
 step()  # call-arg
 """
+# `__all__` is computed, so check that a type checker finds each of its names too.
+SCRIPT += "".join(f"pg.{name}\n" for name in pg.__all__)
 
 
 def test_a_users_script(tmp_path, monkeypatch):
@@ -47,3 +57,11 @@ def test_a_users_script(tmp_path, monkeypatch):
     found = {int(line): re.sub(r"(\w+\.)+", "", kind or error) for line, kind, error in said}
     lines = enumerate(SCRIPT.splitlines(), 1)
     assert found == {number: line.split("# ")[1] for number, line in lines if "# " in line}
+
+
+def test_only_public_names_are_exported():
+    assert {"Tensor", "einsum", "float32", "jit", "no_grad", "randn", "where"} <= set(pg.__all__)
+    assert len(set(pg.__all__)) == len(pg.__all__)
+    for name in set(pg.__all__) - {"__version__", "float32", "float64", "int32", "int64"}:
+        value = getattr(pg, name)
+        assert getattr(value, "__module__", value.__name__).startswith("pygrad")

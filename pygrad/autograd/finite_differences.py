@@ -1,4 +1,4 @@
-"""Gradients against finite differences."""
+"""Checking gradients against finite differences."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,14 +8,16 @@ import numpy as np
 from ..kernels.blocks import Setting
 from ..kernels.dtypes import FLOAT64, NDArray
 from ..tensor import Tensor
-from .function import guards
-from .functional import as_tuple, grad
+from .function import second_derivative_errors
+from .functional import as_tuple, pull_back
 from .modes import enable_grad
+
+__all__ = ["gradcheck", "gradgradcheck"]
 
 
 def gradcheck(
-    fn: Callable[..., Any],
-    inputs: Tensor | Sequence[Any],
+    fn: Callable[..., object],
+    inputs: Tensor | Sequence[object],
     eps: float = 1e-6,
     atol: float = 1e-7,
     rtol: float = 1e-5,
@@ -47,10 +49,12 @@ def gradcheck(
                 "output, neither of them empty"
             )
         # Rounding in f is magnified by 1 / eps, however small the derivative.
-        noise = np.abs(_joined(outputs))[:, None] * (8 * np.finfo(float).eps / eps)
+        noise = np.abs(_flattened(outputs))[:, None] * (8 * np.finfo(float).eps / eps)
         noise = np.where(np.isfinite(noise), noise, 0)
-        for index, exact in zip(checked, _by_backward(outputs, [copies[i] for i in checked])):
-            estimate = _by_differences(fn, copies, index, eps).reshape(exact.shape[::-1]).T
+        for index, exact in zip(
+            checked, _jacobians_by_backward(outputs, [copies[i] for i in checked])
+        ):
+            estimate = _jacobian_by_differences(fn, copies, index, eps).reshape(exact.shape[::-1]).T
             with np.errstate(invalid="ignore"):
                 wrong = ~(np.abs(exact - estimate) <= atol + noise + rtol * np.abs(estimate))
             if (wrong := wrong | np.isinf(estimate)).any():
@@ -66,8 +70,8 @@ def gradcheck(
 
 
 def gradgradcheck(
-    fn: Callable[..., Any],
-    inputs: Tensor | Sequence[Any],
+    fn: Callable[..., object],
+    inputs: Tensor | Sequence[object],
     eps: float = 1e-6,
     atol: float = 1e-7,
     rtol: float = 1e-5,
@@ -100,16 +104,16 @@ def gradgradcheck(
         shapes = [y.shape for y in _float_outputs(fn, copies)]
     upstream = [Tensor(random.standard_normal(shape), True, FLOAT64) for shape in shapes]
 
-    def gradients(*values: Any) -> list[Tensor]:
+    def gradients(*values: Tensor) -> Sequence[Tensor]:
         tracked = [x for x in values[:count] if isinstance(x, Tensor) and x.requires_grad]
         outputs = _float_outputs(fn, values[:count])
-        return _pull_back(outputs, values[count:], tracked, True) if outputs else []
+        return pull_back(outputs, tracked, values[count:], True) if outputs else []
 
-    with Setting(guards, "enabled", False):
+    with Setting(second_derivative_errors, "enabled", False):
         return gradcheck(gradients, [*copies, *upstream], eps, atol, rtol)
 
 
-def _float64_copies(inputs: Tensor | Sequence[Any]) -> list[Any]:
+def _float64_copies(inputs: Tensor | Sequence[object]) -> list[Any]:
     return [
         Tensor(x.numpy(), x.requires_grad, FLOAT64 if x.dtype.kind == "f" else None)
         if isinstance(x, Tensor)
@@ -118,46 +122,39 @@ def _float64_copies(inputs: Tensor | Sequence[Any]) -> list[Any]:
     ]
 
 
-def _float_outputs(fn: Callable[..., Any], inputs: Sequence[Any]) -> list[Tensor]:
+def _float_outputs(fn: Callable[..., object], inputs: Sequence[object]) -> list[Tensor]:
     result = fn(*inputs)
     outputs = result if isinstance(result, tuple | list) else [result]
     return [y for y in outputs if isinstance(y, Tensor) and y.dtype.kind == "f"]
 
 
-def _joined(tensors: Sequence[Tensor]) -> NDArray:
+def _flattened(tensors: Sequence[Tensor]) -> NDArray:
     return np.concatenate([x.numpy().ravel() for x in tensors], dtype=float)
 
 
-def _pull_back(
-    outputs: Sequence[Tensor], upstream: Sequence[Any], inputs: list[Tensor], create_graph: bool
-) -> list[Tensor]:
-    """Return `grad`, with zeros wherever the graph has no path."""
-    pairs = [(y, g) for y, g in zip(outputs, upstream) if y.requires_grad]
-    found = grad([y for y, _ in pairs], inputs, [g for _, g in pairs], True, create_graph, True)
-    return [Tensor(np.zeros(x.shape)) if g is None else g for x, g in zip(inputs, found)]
-
-
-def _by_backward(outputs: list[Tensor], inputs: list[Tensor]) -> list[NDArray]:
+def _jacobians_by_backward(outputs: list[Tensor], inputs: list[Tensor]) -> list[NDArray]:
     """Return each input's Jacobian, with one row for each element of the outputs."""
     rows = []
     for y in outputs:
         for at in np.ndindex(y.shape):
             unit = np.zeros(y.shape)
             unit[at] = 1
-            rows.append([g.numpy().ravel() for g in _pull_back([y], [unit], inputs, False)])
+            rows.append([g.numpy().ravel() for g in pull_back([y], inputs, [unit], False)])
     return [np.array(jacobian) for jacobian in zip(*rows)]
 
 
-def _by_differences(fn: Callable[..., Any], inputs: list[Any], index: int, eps: float) -> NDArray:
-    def moved(at: tuple[int, ...], step: float) -> tuple[NDArray, float]:
+def _jacobian_by_differences(
+    fn: Callable[..., object], inputs: list[Any], index: int, eps: float
+) -> NDArray:
+    def perturbed(at: tuple[int, ...], step: float) -> tuple[NDArray, float]:
         values = inputs[index].numpy()
         values[at] += step
         arguments = [*inputs[:index], Tensor(values, True), *inputs[index + 1 :]]
-        return _joined(_float_outputs(fn, arguments)), values[at]
+        return _flattened(_float_outputs(fn, arguments)), values[at]
 
     columns = []
     for at in np.ndindex(inputs[index].shape):
-        (above, high), (below, low) = moved(at, eps), moved(at, -eps)
+        (above, high), (below, low) = perturbed(at, eps), perturbed(at, -eps)
         with np.errstate(invalid="ignore"):
             columns.append((above - below) / (high - low))
     return np.array(columns)

@@ -1,4 +1,4 @@
-"""Ops that users define."""
+"""Ops that users define, and the error for a second derivative that such an op cannot give."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..graph import Needs, Node, Op, SliceGradient, mode
+from ..graph import Gradients, Needs, Node, Op, SliceGradient, mode
 from ..kernels import dtypes
 from ..kernels.dispatch import this_thread
 from ..kernels.elementwise import copy, zeros
@@ -54,26 +54,24 @@ class Context:
 _CONTEXT_FIELDS = frozenset(vars(Context(())))
 
 
-class _Reads:
-    """Watches a Function's forward, for what it uses outside the graph."""
+class _ForwardWatcher:
+    """Notes what a Function's forward uses outside the graph."""
 
     def __init__(self, parents: list[Node | None]) -> None:
         self._parents, self.started = parents, next_sequence_number()
-        self.floats = False  # whether it took float values out to Python or NumPy
-        self.undeclared: list[
-            Tensor
-        ] = []  # tensors it used that need a gradient but are not inputs
+        self.read_floats = False  # whether it took float values out to Python or NumPy
+        self.undeclared: list[Tensor] = []  # those that need a gradient, but are not its inputs
 
     def __call__(self, x: Tensor, cause: str | None) -> None:
-        self.floats |= cause is not None and x.dtype.kind == "f"
+        self.read_floats |= cause is not None and x.dtype.kind == "f"
         if (node := x._node) and node not in self._parents and node.sequence_number < self.started:
             self.undeclared.append(x)
 
 
-class _Gradients(dict[int, Tensor]):
+class _OutputGradients(dict[int, Tensor]):
     """The gradients of a Function's outputs, by position, sent to its node as one value."""
 
-    _wrap = staticmethod(Tensor._wrap)
+    _wrap = staticmethod(Tensor._wrap)  # the walk calls it on a gradient to restore saved outputs
 
 
 class Function:
@@ -134,10 +132,13 @@ class Function:
             What `forward` returned.
         """
         parents = [x._node if isinstance(x, Tensor) and mode.grad_enabled else None for x in inputs]
-        ctx, reads = Context(tuple(node is not None for node in parents)), _Reads(parents)
+        ctx, watcher = (
+            Context(tuple(node is not None for node in parents)),
+            _ForwardWatcher(parents),
+        )
         with no_grad():
-            result = graph_breaks.run_watched(reads, _forward, cls, ctx, inputs)
-        for x in reads.undeclared:
+            result = graph_breaks.run_watched(watcher, _forward, cls, ctx, inputs)
+        for x in watcher.undeclared:
             graph_breaks.report(
                 x, f"giving it to {cls.__name__} other than as an argument of its own"
             )
@@ -148,20 +149,19 @@ class Function:
             raise TypeError(
                 f"{cls.__name__}.forward returned no Tensor, but {type(result).__name__}"
             )
-        if any(
-            node and x._array.storage.version > reads.started for node, x in zip(parents, inputs)
-        ):
+        tracked = [x for node, x in zip(parents, inputs) if node is not None]
+        if any(x._array.storage.version > watcher.started for x in tracked):
             raise RuntimeError(f"{cls.__name__}.forward wrote to an input; write to a .clone()")
-        outputs = _record(cls, ctx, inputs, parents, outputs, reads.floats)
+        outputs = _record(cls, ctx, inputs, parents, outputs, watcher.read_floats)
         return tuple(outputs) if isinstance(result, tuple) else outputs[0]
 
 
-def _forward(function: type[Function], ctx: Context, inputs: tuple[Any, ...]) -> Any:
+def _forward(function: type[Function], ctx: Context, inputs: tuple[object, ...]) -> object:
     tracer = this_thread.tracer
     return tracer.run_forward(function, ctx, inputs) if tracer else function.forward(ctx, *inputs)
 
 
-def _backward(function: type[Function], ctx: Context, gradients: list[Tensor | None]) -> Any:
+def _backward(function: type[Function], ctx: Context, gradients: list[Tensor | None]) -> object:
     if this_thread.tracer:
         return this_thread.tracer.run_backward(function, ctx, gradients)
     return function.backward(ctx, *gradients)
@@ -170,11 +170,11 @@ def _backward(function: type[Function], ctx: Context, gradients: list[Tensor | N
 def _record(
     function: type[Function],
     ctx: Context,
-    inputs: tuple[Any, ...],
+    inputs: tuple[object, ...],
     parents: list[Node | None],
-    outputs: list[Any],
+    outputs: list[object],
     read_floats: bool,
-) -> list[Any]:
+) -> list[object]:
     """Add one node for the call, and one after it for each output."""
     name = function.__name__
     layouts = [x._array.layout if isinstance(x, Tensor) else None for x in outputs]
@@ -185,29 +185,36 @@ def _record(
         if not any(x is constant for constant in ctx._constant_outputs)
     }
     # A saved output must lead back to this call, so that second derivatives are right.
-    own = [None if any(x is y for y in inputs) else tracked.get(id(x)) for x in ctx.saved_tensors]
-    saved = [x if index is None else x._array for x, index in zip(ctx.saved_tensors, own)]  # type: ignore[union-attr]
+    output_indices = [
+        None if any(x is y for y in inputs) else tracked.get(id(x)) for x in ctx.saved_tensors
+    ]
+    saved = [
+        x if x is None or index is None else x._array
+        for x, index in zip(ctx.saved_tensors, output_indices)
+    ]
+    # Whatever else is on ctx has no graph, and may make them wrong.
     kept = {key: value for key, value in vars(ctx).items() if key not in _CONTEXT_FIELDS}
-    if others := [
-        x for x in saved if isinstance(x, Tensor) and not (x._node and x._node in parents)
-    ]:
+    others = [x for x in saved if isinstance(x, Tensor) and not (x._node and x._node in parents)]
+    if others:
         kept["saved_tensors"] = others
-    graphless = graphless_attribute(kept, inputs, read_floats) if kept else None
+    graphless = _attribute_without_graph(kept, inputs, read_floats) if kept else None
     ctx.saved_tensors = ctx._constant_outputs = ()
 
-    def rule(g: _Gradients, needs: Needs, *values: Any) -> list[Tensor | None]:
+    def rule(g: _OutputGradients, needs: Needs, *values: Any) -> Gradients:
         gradients = [g[i].clone() if i in g else _zeros(x) for i, x in enumerate(layouts)]
         ctx.saved_tensors = tuple(
             x if index is None else _output(name, x, x._node, index)
-            for x, index in zip(values, own)
+            for x, index in zip(values, output_indices)
         )
-        lost = LostPaths(name, graphless, parents) if mode.grad_enabled else None
+        watcher = _BackwardWatcher(name, graphless, parents) if mode.grad_enabled else None
         try:
-            result = graph_breaks.run_watched(lost, _backward, function, ctx, gradients)
+            result = graph_breaks.run_watched(watcher, _backward, function, ctx, gradients)
         finally:
             ctx.saved_tensors = ()
-        checked = _checked(name, result if isinstance(result, tuple | list) else (result,), needs)
-        return checked if lost is None else list(map(lost.guarded, checked))
+        checked = _checked_gradients(
+            name, result if isinstance(result, tuple | list) else (result,), needs
+        )
+        return checked if watcher is None else list(map(watcher.with_error_node, checked))
 
     call = Node(Op(name, rule), dense((), dtypes.FLOAT32), parents, saved)
     results = []
@@ -226,11 +233,11 @@ def _output(name: str, x: Tensor, call: Node, index: int) -> Tensor:
     return Tensor._wrap(x._array, Node(op, x._array.layout, [call]))
 
 
-def _by_output(pieces: list[SliceGradient]) -> _Gradients:
-    gradients = _Gradients()
-    for piece in pieces:
-        earlier = gradients.get(piece.place)
-        gradients[piece.place] = piece.gradient if earlier is None else earlier + piece.gradient
+def _by_output(parts: list[SliceGradient]) -> _OutputGradients:
+    gradients = _OutputGradients()
+    for part in parts:
+        earlier = gradients.get(part.place)
+        gradients[part.place] = part.gradient if earlier is None else earlier + part.gradient
     return gradients
 
 
@@ -238,7 +245,9 @@ def _zeros(layout: Layout | None) -> Tensor | None:
     return None if layout is None else Tensor._wrap(zeros(dense(layout.shape, layout.dtype)))
 
 
-def _checked(name: str, gradients: Any, parents: Any) -> list[Tensor | None]:
+def _checked_gradients(
+    name: str, gradients: Sequence[object], parents: Needs
+) -> list[Tensor | None]:
     if len(gradients) < len(parents) or any(g is not None for g in gradients[len(parents) :]):
         raise RuntimeError(
             f"{name}.backward returned {len(gradients)} gradients for {len(parents)} inputs"
@@ -257,18 +266,21 @@ def _checked(name: str, gradients: Any, parents: Any) -> list[Tensor | None]:
     return checked
 
 
+# Second derivatives. If backward computes outside the graph, its result lacks some paths back to
+# the inputs. Following one of them must raise, as the derivative would be silently wrong.
+
 _DISCRETE = (int, str, bytes, slice, range, type, np.dtype, EllipsisType, type(None))
 
 
-class _Guards(threading.local):
+class _Switch(threading.local):
     enabled = True  # except in `gradgradcheck`, which reports the wrong value instead
 
 
-guards = _Guards()
+second_derivative_errors = _Switch()
 
 
-def graphless_attribute(
-    kept: Mapping[str, Any], inputs: Sequence[Any], read_floats: bool
+def _attribute_without_graph(
+    kept: Mapping[str, object], inputs: Sequence[object], read_floats: bool
 ) -> str | None:
     """Return the name of something on ctx that may vary with the inputs, yet has no graph.
 
@@ -276,7 +288,7 @@ def graphless_attribute(
     """
     seen = set(map(id, inputs))
 
-    def may_vary(value: Any) -> bool:
+    def may_vary(value: object) -> bool:
         if id(value) in seen or isinstance(value, _DISCRETE):
             return False
         seen.add(id(value))
@@ -291,34 +303,29 @@ def graphless_attribute(
     return next((name for name, value in kept.items() if may_vary(value)), None)
 
 
-class LostPaths:
-    """Watches one call of a Function's backward, for the nodes that it uses outside the graph."""
+class _BackwardWatcher:
+    """Notes the nodes that one call of a Function's backward uses outside the graph."""
 
     def __init__(self, name: str, graphless: str | None, inputs: Sequence[Node | None]) -> None:
         self._name = name
         self._causes: dict[Node, str] = {}
-        for node in filter(None, inputs) if graphless else ():
-            self._causes[node] = f"ctx.{graphless} holds a value that forward made with no graph"
+        if graphless:
+            cause = f"ctx.{graphless} holds a value that forward made with no graph"
+            self._causes = dict.fromkeys(filter(None, inputs), cause)
 
     def __call__(self, x: Tensor, cause: str | None) -> None:
         if x._node is not None:
             how = "NumPy or Python numbers" if cause else "detach or no_grad"
             self._causes.setdefault(x._node, f"its backward leaves the graph, through {how}")
 
-    def guarded(self, gradient: Tensor | None) -> Tensor | None:
+    def with_error_node(self, gradient: Tensor | None) -> Tensor | None:
         """Return the gradient, with a node that raises if a derivative needs a lost path."""
-        if gradient is None or not (self._causes and guards.enabled):
+        if gradient is None or not (self._causes and second_derivative_errors.enabled):
             return gradient
         parents = [gradient._node, *self._causes]
         options = self._name, list(self._causes.values())
-        node = Node(
-            Op(f"{self._name}.backward", _raise_if_needed),
-            gradient._array.layout,
-            parents,
-            (),
-            options,
-        )
-        return Tensor._wrap(gradient._array, node)
+        op = Op(f"{self._name}.backward", _raise_if_needed)
+        return Tensor._wrap(gradient._array, Node(op, gradient._array.layout, parents, (), options))
 
 
 def _raise_if_needed(g: Tensor, needs: Needs, name: str, causes: list[str]) -> list[Tensor]:

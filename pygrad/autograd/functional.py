@@ -1,25 +1,31 @@
-"""Derivatives of a function of tensors, with PyTorch's arguments.
+"""Derivatives returned as values: `grad` of tensors, and `vjp`, `jacobian`, etc. of functions.
 
-`inputs` and the function's result are each a tensor or a tuple of them, and what is returned nests
-likewise. An input that an output does not depend on gives zeros, or with `strict`, an error. With
-`create_graph`, the results can be differentiated in turn.
+The latter take PyTorch's arguments. `inputs` and the function's result are each a tensor or a tuple
+of them, and what is returned nests likewise. An input that an output does not depend on gives
+zeros, or with `strict`, an error. With `create_graph`, the results can be differentiated in turn.
 """
+
+from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import GeneratorType
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 from ..creation import ones_like, zeros, zeros_like
 from ..functions import stack
 from ..graph import walk
 from ..kernels.blocks import Setting
+from ..kernels.dtypes import TensorLike
 from ..ops import graph_breaks
 from ..ops.table import cusps
 from ..tensor import Tensor, as_tensor
 from .modes import enable_grad, is_grad_enabled
 
-Tensors = Sequence[Tensor]
+Tensors: TypeAlias = Sequence[Tensor]
+Inputs: TypeAlias = "TensorLike | tuple[TensorLike, ...]"
+Outputs: TypeAlias = Tensor | tuple[Tensor, ...]
+_Item = TypeVar("_Item")
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
@@ -86,15 +92,16 @@ def grad(
                 raise TypeError(f"{role} {index} is a {type(x).__name__}, not a Tensor")
     nodes = [x._tracked_node(f"input {index} of grad") for index, x in enumerate(inputs)]
 
-    for output in outputs if graph_breaks.watching and not create_graph else ():
-        graph_breaks.report(output, "autograd.grad without create_graph=True")
+    if graph_breaks.watching and not create_graph:
+        for output in outputs:
+            graph_breaks.report(output, "autograd.grad without create_graph=True")
     seeds = [output._seed(g) for output, g in zip(outputs, grad_outputs)]
     if create_graph:  # the new graph must not see what the caller later does to a seed
         seeds = [(node, g.clone()) for node, g in seeds]
-    keep = create_graph if retain_graph is None else retain_graph
-    found = walk(seeds, set(nodes), keep, create_graph)
-    for index, node in enumerate(() if allow_unused else nodes):
-        if node not in found:
+    retain = create_graph if retain_graph is None else retain_graph
+    found = walk(seeds, set(nodes), retain, create_graph)
+    for index, node in enumerate(nodes):
+        if not allow_unused and node not in found:
             raise RuntimeError(
                 f"the outputs were not computed from input {index}, of shape {node.layout.shape}; "
                 "pass allow_unused=True to get None for it"
@@ -110,41 +117,46 @@ def _with_graph(function: Callable[_Arguments, _Result]) -> Callable[_Arguments,
     @functools.wraps(function)
     def call(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
         run = functools.partial(enabled, *args, **kwargs)
-        return (
-            graph_breaks.run_watched(None, run)
-            if graph_breaks.is_differentiating() and not is_grad_enabled()
-            else run()
-        )
+        if graph_breaks.is_differentiating() and not is_grad_enabled():
+            return graph_breaks.run_watched(None, run)
+        return run()
 
     return call
 
 
-def _parts(value: Any) -> tuple[Any, ...]:
+def _parts(value: object) -> tuple[Any, ...]:
     return value if isinstance(value, tuple) else (value,)
 
 
-def _nested_like(model: Any, parts: Sequence[Any]) -> Any:
+def _nested_like(model: object, parts: Sequence[_Item]) -> _Item | tuple[_Item, ...]:
     return tuple(parts) if isinstance(model, tuple) else parts[0]
 
 
-def _run(func: Callable[..., Any], inputs: Any, create_graph: bool) -> tuple[Tensors, Any]:
+def _call_on_copies(
+    func: Callable[..., Outputs], inputs: Inputs, create_graph: bool
+) -> tuple[Tensors, Outputs]:
     """Call the function on inputs with nodes of their own, which no other use of them shares."""
     given = list(map(as_tensor, _parts(inputs)))
-    for x in () if create_graph else given:
-        graph_breaks.report(x, "an inner derivative without create_graph=True")
-    own = [
+    if not create_graph:
+        for x in given:
+            graph_breaks.report(x, "an inner derivative without create_graph=True")
+    copies = [
         x.clone() if create_graph and x.requires_grad else x.detach().clone().requires_grad_()
         for x in given
     ]
-    result = graph_breaks.run_watched(graph_breaks.RaiseOnBreak(own), func, *own)
+    result = graph_breaks.run_watched(graph_breaks.RaiseOnBreak(copies), func, *copies)
     for output in _parts(result):
         if not isinstance(output, Tensor):
             raise TypeError(f"the function must return tensors, not a {type(output).__name__}")
-    return own, result
+    return copies, result
 
 
-def _pulled_back(
-    outputs: Tensors, inputs: Tensors, vectors: Tensors, create_graph: bool, strict: bool
+def pull_back(
+    outputs: Tensors,
+    inputs: Tensors,
+    vectors: Sequence[TensorLike],
+    create_graph: bool,
+    strict: bool = False,
 ) -> Tensors:
     """Return Σᵢ vectors[i] · d outputs[i] / d input, for each input."""
     pairs = [(output, v) for output, v in zip(outputs, vectors) if output.requires_grad]
@@ -155,7 +167,7 @@ def _pulled_back(
     return [zeros_like(x) if g is None else g for x, g in zip(inputs, found)]
 
 
-def _vectors(v: Any, like: Tensors) -> Tensors:
+def _checked_vectors(v: Inputs | None, like: Tensors) -> Tensors:
     if v is None and len(like) == 1 and like[0].size == 1:
         return [zeros_like(like[0]) + 1]
     vectors = [] if v is None else [as_tensor(part, x.dtype) for part, x in zip(_parts(v), like)]
@@ -166,31 +178,33 @@ def _vectors(v: Any, like: Tensors) -> Tensors:
     return vectors
 
 
-def _released(result: Any, create_graph: bool) -> Any:
+def _detached_unless(result: Outputs, create_graph: bool) -> Outputs:
     return _nested_like(result, [x if create_graph else x.detach() for x in _parts(result)])
 
 
-def _gradient_of(func: Callable[..., Any], strict: bool, values: list[Tensor]) -> Any:
+def _gradient_function(
+    func: Callable[..., Outputs], strict: bool, values: list[Tensor]
+) -> Callable[..., Outputs]:
     """Return the function that gives a scalar function's gradients, and keeps its values."""
 
     def gradients(*inputs: Tensor) -> tuple[Tensor, ...]:
         value = func(*inputs)
         if not isinstance(value, Tensor) or value.size != 1:
-            found = (
-                f"shape {value.shape}" if isinstance(value, Tensor) else f"a {type(value).__name__}"
-            )
+            found = f"a {type(value).__name__}"
+            if isinstance(value, Tensor):
+                found = f"shape {value.shape}"
             raise ValueError(f"a Hessian needs a function that returns one number, not {found}")
         values.append(value)
-        return tuple(_pulled_back([value], inputs, _vectors(None, [value]), True, strict))
+        return tuple(pull_back([value], inputs, _checked_vectors(None, [value]), True, strict))
 
     return gradients
 
 
 @_with_graph
 def vjp(
-    func: Callable[..., Any],
-    inputs: Any,
-    v: Any = None,
+    func: Callable[..., Outputs],
+    inputs: Inputs,
+    v: Inputs | None = None,
     create_graph: bool = False,
     strict: bool = False,
 ) -> tuple[Any, Any]:
@@ -207,17 +221,17 @@ def vjp(
         >>> pg.autograd.vjp(lambda x: x * x, Tensor([1.0, 2.0]), Tensor([1.0, 10.0]))
         (Tensor([1., 4.]), Tensor([ 2., 40.]))
     """
-    own, result = _run(func, inputs, create_graph)
+    copies, result = _call_on_copies(func, inputs, create_graph)
     outputs = _parts(result)
-    products = _pulled_back(outputs, own, _vectors(v, outputs), create_graph, strict)
-    return _released(result, create_graph), _nested_like(inputs, products)
+    products = pull_back(outputs, copies, _checked_vectors(v, outputs), create_graph, strict)
+    return _detached_unless(result, create_graph), _nested_like(inputs, products)
 
 
 @_with_graph
 def jvp(
-    func: Callable[..., Any],
-    inputs: Any,
-    v: Any = None,
+    func: Callable[..., Outputs],
+    inputs: Inputs,
+    v: Inputs | None = None,
     create_graph: bool = False,
     strict: bool = False,
 ) -> tuple[Any, Any]:
@@ -236,18 +250,18 @@ def jvp(
         >>> pg.autograd.jvp(lambda x: (x * x).sum(), Tensor([1.0, 2.0]), Tensor([0.0, 1.0]))
         (Tensor(5.), Tensor(4.))
     """
-    own, result = _run(func, inputs, create_graph)
+    copies, result = _call_on_copies(func, inputs, create_graph)
     u = [ones_like(x, x.dtype if x.dtype.kind == "f" else float, True) for x in _parts(result)]
-    linear = _pulled_back(_parts(result), own, u, True, strict)
+    linear = pull_back(_parts(result), copies, u, True, strict)
     with Setting(cusps, "give_nan", create_graph):  # a graph may serve a second derivative
-        products = _pulled_back(linear, u, _vectors(v, own), create_graph, strict)
-    return _released(result, create_graph), _nested_like(result, products)
+        products = pull_back(linear, u, _checked_vectors(v, copies), create_graph, strict)
+    return _detached_unless(result, create_graph), _nested_like(result, products)
 
 
 @_with_graph
 def jacobian(
-    func: Callable[..., Any],
-    inputs: Any,
+    func: Callable[..., Outputs],
+    inputs: Inputs,
     create_graph: bool = False,
     strict: bool = False,
     vectorize: bool = False,
@@ -272,7 +286,7 @@ def jacobian(
         Tensor([[2., 0.],
                 [0., 4.]])
     """
-    own, result = _run(func, inputs, create_graph)
+    copies, result = _call_on_copies(func, inputs, create_graph)
     blocks = []
     for output in _parts(result):
         rows = []
@@ -280,17 +294,19 @@ def jacobian(
             unit = zeros(output.size, dtype=output.dtype)
             unit[index] = 1
             rows.append(
-                _pulled_back([output], own, [unit.reshape(output.shape)], create_graph, strict)
+                pull_back([output], copies, [unit.reshape(output.shape)], create_graph, strict)
             )
-        columns = [stack(column) for column in zip(*rows)] or [zeros(0, dtype=x.dtype) for x in own]
-        shaped = [column.reshape(output.shape + x.shape) for column, x in zip(columns, own)]
+        columns = [stack(column) for column in zip(*rows)] or [
+            zeros(0, dtype=x.dtype) for x in copies
+        ]
+        shaped = [column.reshape(output.shape + x.shape) for column, x in zip(columns, copies)]
         blocks.append(_nested_like(inputs, shaped))
     return _nested_like(result, blocks)
 
 
 def hessian(
-    func: Callable[..., Any],
-    inputs: Any,
+    func: Callable[..., Outputs],
+    inputs: Inputs,
     create_graph: bool = False,
     strict: bool = False,
     vectorize: bool = False,
@@ -313,14 +329,14 @@ def hessian(
                 [2., 0.]])
     """
     return _nested_like(
-        inputs, jacobian(_gradient_of(func, strict, []), inputs, create_graph, strict)
+        inputs, jacobian(_gradient_function(func, strict, []), inputs, create_graph, strict)
     )
 
 
 def hvp(
-    func: Callable[..., Any],
-    inputs: Any,
-    v: Any = None,
+    func: Callable[..., Outputs],
+    inputs: Inputs,
+    v: Inputs | None = None,
     create_graph: bool = False,
     strict: bool = False,
 ) -> tuple[Any, Any]:
@@ -338,8 +354,8 @@ def hvp(
         (Tensor(9.), Tensor([ 6., 12.]))
     """
     values: list[Tensor] = []
-    _, products = vjp(_gradient_of(func, strict, values), inputs, v, create_graph, strict)
-    return _released(values[0], create_graph), products
+    _, products = vjp(_gradient_function(func, strict, values), inputs, v, create_graph, strict)
+    return _detached_unless(values[0], create_graph), products
 
 
 vhp = hvp  # the same function, because H is symmetric

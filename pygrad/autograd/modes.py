@@ -3,11 +3,13 @@
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import Any, TypeVar, cast
 
 from ..graph import anomaly_checks, mode
 from ..kernels.blocks import Block, Undo
+
+__all__ = ["detect_anomaly", "enable_grad", "is_grad_enabled", "no_grad"]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -40,14 +42,14 @@ class _GradMode(Block):
     def __call__(self, function: _Function) -> _Function:
         switch = type(self)
 
-        def call(*args: Any, **kwargs: Any) -> Any:
+        def call(*args: object, **kwargs: object) -> object:
             previous, mode.grad_enabled = mode.grad_enabled, switch.grad_enabled
             try:
                 return function(*args, **kwargs)
             finally:
                 mode.grad_enabled = previous
 
-        def generate(*args: Any, **kwargs: Any) -> Any:
+        def generate(*args: object, **kwargs: object) -> Generator[object, object, object]:
             # The mode holds while the generator runs, and not while its caller does.
             with contextlib.closing(function(*args, **kwargs)) as generator:
                 sent = None

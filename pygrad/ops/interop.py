@@ -1,4 +1,4 @@
-"""A tensor as Python and NumPy see it: conversion, printing, pickling and NumPy's functions.
+"""A tensor as Python and NumPy see it: operators, conversion, printing and NumPy's functions.
 
 A NumPy function on a tensor differentiates, has no gradient by nature, or raises.
 """
@@ -17,9 +17,16 @@ from ..kernels.dispatch import download
 from ..kernels.dtypes import NDArray, TensorLike
 from . import activations, arrange, elementwise, indexing, linalg, reductions, views
 from .einsum import einsum
+from .inplace import in_place
+from .table import Binary
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
+
+
+def operators(function: Binary) -> tuple[Binary, Binary, Binary]:
+    """Return the methods for `x op y`, `y op x` and `x op= y`."""
+    return function, lambda x, y: function(x._operand(y), x), in_place(function)
 
 
 def scalar(x: Tensor) -> Any:

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any
 from ..graph import Gradients, Needs, gradient_of, mode
 from ..kernels import matmul as kernels
 from ..kernels.dispatch import ABSENT, run
-from ..kernels.dtypes import TensorLike
 from ..kernels.layout import Layout
 from ..kernels.matmul import PRODUCTS
 from .activations import FUSED_GRADIENTS
@@ -155,7 +154,7 @@ def _linear_backward(
     return [d_x, d_weight, g]  # the walk sums g down to the shape of the bias
 
 
-def outer(a: Tensor, b: TensorLike) -> Tensor:
+def outer(a: Tensor, b: object) -> Tensor:
     """Return out[i, j] = a[i] b[j], of the flattened tensors.
 
     Args:

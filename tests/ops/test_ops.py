@@ -11,6 +11,7 @@ from hypothesis.extra.numpy import array_shapes
 import pygrad as pg
 from pygrad import Tensor, functions, graph
 from pygrad.nn import functional
+from pygrad.ops.elementwise import UNARY_METHODS
 from pygrad.ops.table import KERNELS
 from pygrad.testing import assert_close, check_op, tensors
 from tests.jit_helpers import agree
@@ -74,7 +75,7 @@ def test_empty_inputs(record, backend, data):
 
 def test_every_public_function_and_kernel_has_a_record():
     public = {name for name in pg.__all__ if hasattr(functions, name)} - {"Tensor", "as_tensor"}
-    assert public >= set(functions.ELEMENTARY)
+    assert public >= set(UNARY_METHODS)
     assert (public | set(functional.__all__) | set(KERNELS)) - set(RECORDS) == set()
 
 
