@@ -50,7 +50,7 @@ def write_model(
         from . import keras
 
         return keras.write(state, path, row_shape, lengths)
-    from . import onnx_export as onnx
+    from . import onnx
 
     onnx.write(state, path, row_shape, lengths)
     return []

@@ -10,7 +10,7 @@ from ..kernels.dispatch import tracing
 from ..kernels.dtypes import NDArray
 from ..kernels.tracer import Tracer
 from ..tensor import Tensor
-from .primitives import aside
+from .flatten import aside
 
 MAX_LAYERS = 10_000
 #: Constructor arguments that are not saved, as the saved arrays and inner layers cover them.

@@ -13,7 +13,7 @@ import numpy as np
 from ..extras import require
 from ..kernels.dtypes import NDArray
 
-_READER = os.path.join(os.path.dirname(__file__), "hdf5_reader.py")
+_READER = os.path.join(os.path.dirname(__file__), "keras", "hdf5_reader.py")
 
 
 class Content(NamedTuple):

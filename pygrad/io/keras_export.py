@@ -12,9 +12,9 @@ from ..kernels.dtypes import NDArray
 from ..tensor import Tensor
 from . import keras_write_sliding as sliding
 from .axis_order import CHANNELS_FIRST, ELEMENTWISE, Axes, AxisOrder, moved
+from .flatten import Primitive, reads_tokens, reordered
 from .hdf5 import Content
-from .keras_options import GRU_GATES, LEAST_VARIANCE, Written, complement
-from .primitives import Primitive, reads_tokens, reordered
+from .keras.translation import GRU_GATES, LEAST_VARIANCE, Written, complement
 
 
 def content_of(parts: list[Primitive], dtype: str, l2: Mapping[Tensor, float]) -> Content:

@@ -7,8 +7,8 @@ from .. import nn
 from ..kernels.dtypes import NDArray
 from ..nn.activations import BY_NAME
 from ..nn.module import check_size
-from .keras_options import Options
-from .primitives import Shape
+from .flatten import Shape
+from .keras.translation import Options
 
 #: Keras's names for functions that need no setting.
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {

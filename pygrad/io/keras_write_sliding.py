@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from .. import nn
-from .keras_options import Written, same_padding
-from .primitives import Primitive, pool_padding
+from .flatten import Primitive, pool_padding
+from .keras.translation import Written, same_padding
 
 _Pairs = Sequence[Sequence[int]]
 _LAST = {"data_format": "channels_last"}  # or Keras would follow its user's settings

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..config import __version__
 from ..extras import require
-from .primitives import Shape
+from .flatten import Shape
 
 OPSET, IR_VERSION = 17, 8  # those of ONNX 1.12, so that old runtimes load the file
 _MOST_BYTES = 2**31 - 2**20  # a protocol buffer stops at 2 GiB

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from .flatten import Primitive, pool_padding
 from .onnx_graph import Graph
-from .primitives import Primitive, pool_padding
 
 _Pairs = Sequence[Sequence[int]]
 _END = 2**62  # past the end of any axis

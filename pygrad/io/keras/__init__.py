@@ -5,11 +5,11 @@ import json
 from collections.abc import Callable
 
 from ...kernels import dtypes
-from .. import hdf5, keras_export, keras_import
+from .. import hdf5, keras_export
 from ..checkpoint import DataFacts, ModelState, Restored, Training, Uncompiled
 from ..files import Path, write_whole
-from ..primitives import Shape, flatten
-from . import training
+from ..flatten import Shape, flatten
+from . import network, training
 
 
 def write(state: ModelState, path: Path, row: Shape | None, lengths: bool | None) -> list[str]:
@@ -41,13 +41,13 @@ def read(
 ) -> tuple[Restored, list[str]]:
     """Return what `restore` makes of a file, compiled if it can be, and any warnings."""
     content = hdf5.read(path)
-    imported = keras_import.build(content, for_prediction)
+    imported = network.build(content, for_prediction)
     saved = json.loads(content.attributes.get("pygrad", '{"validates_on_last_rows": true}'))
     if None not in imported.row:
         saved["input_shape"] = imported.row
     # With the seed, validation_split holds out the same rows.
     state = ModelState(imported.network, DataFacts.within(saved), seed=saved.get("seed"))
-    config = keras_import.decoded(content.attributes.get("training_config", "null"))
+    config = network.decoded(content.attributes.get("training_config", "null"))
     try:
         if imported.passed_over:
             raise ValueError(f"this model was loaded without {', '.join(imported.passed_over)}")

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from ... import nn, optim
 from ..checkpoint import DataFacts, Loss, Metric, Training
 from ..files import Json
-from ..keras_options import Options
-from ..primitives import Shape
+from ..flatten import Shape
+from .translation import Options
 
 
 class Output(NamedTuple):

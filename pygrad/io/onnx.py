@@ -13,8 +13,8 @@ from ..nn.module import takes
 from . import onnx_sliding as sliding
 from .checkpoint import ModelState
 from .files import Path, write_whole
+from .flatten import Primitive, Shape, flatten, reads_tokens, reordered, single_layers
 from .onnx_graph import Graph
-from .primitives import Primitive, Shape, flatten, reads_tokens, reordered, single_layers
 
 
 def write(state: ModelState, path: Path, row: Shape | None, lengths: bool | None) -> None:

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import nn
-from ..nn.functional.sliding import per_axis
-from .keras_layer import Layer, activation, filled
-from .keras_options import same_padding
-from .primitives import Shape
+from ... import nn
+from ...nn.functional.sliding import per_axis
+from ..flatten import Shape
+from ..keras_layer import Layer, activation, filled
+from .translation import same_padding
 
 _Pairs = Sequence[tuple[int, int]]
 

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import nn
-from ..kernels.layout import some_axes
-from . import keras_read_sliding as sliding
-from .keras_layer import Layer, activation, filled
-from .keras_options import GRU_GATES, LEAST_VARIANCE, complement
-from .primitives import reordered
+from ... import nn
+from ...kernels.layout import some_axes
+from ..flatten import reordered
+from ..keras_layer import Layer, activation, filled
+from . import convolution as sliding
+from .translation import GRU_GATES, LEAST_VARIANCE, complement
 
 
 def _dense(layer: Layer) -> list[nn.Module]:

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ..kernels.dtypes import NDArray
-from ..tensor import Tensor
+from ...kernels.dtypes import NDArray
+from ...tensor import Tensor
 
 GRU_GATES = 1, 0, 2  # from our r, z, n to Keras's z, r, h, and back
 LEAST_VARIANCE = 1e-14  # Keras divides by a deviation of at least 1e-7

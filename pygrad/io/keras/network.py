@@ -5,15 +5,15 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from .. import nn
-from ..kernels.dtypes import NDArray
-from .architecture import MAX_LAYERS
-from .axis_order import CHANNELS_FIRST, ELEMENTWISE, AxisOrder, moved
-from .hdf5 import Content
-from .keras_layer import Layer
-from .keras_options import Options
-from .keras_read_layers import READERS
-from .primitives import Shape, aside
+from ... import nn
+from ...kernels.dtypes import NDArray
+from ..architecture import MAX_LAYERS
+from ..axis_order import CHANNELS_FIRST, ELEMENTWISE, AxisOrder, moved
+from ..flatten import Shape, aside
+from ..hdf5 import Content
+from ..keras_layer import Layer
+from .layers import READERS
+from .translation import Options
 
 _MODELS = ("Sequential", "Functional", "Model")
 _OF_TRAINING = ("_regularizer", "_constraint", "dropout", "noise_shape")  # how their names end
