@@ -18,8 +18,7 @@ from ..nn.module import check_size
 from . import checkpoint
 from .archive import load, save
 from .checkpoint import ModelState, OwnParts, Restored
-from .files import Path, reading, suffix_of
-from .foreign import refuse_foreign
+from .files import Path, check_not_foreign, reading, suffix_of
 
 __all__ = ["load", "save"]
 
@@ -68,7 +67,7 @@ def read_model(
     An error in `restore` counts as one in reading: it names the file, and `network` is left as it
     was.
     """
-    refuse_foreign(path, reads_hdf5=os.fspath(path).lower().endswith(".h5"))
+    check_not_foreign(path, reads_hdf5=os.fspath(path).lower().endswith(".h5"))
     if suffix_of(path, (".safetensors", ".h5")) == ".safetensors":
         return checkpoint.read(path, restore, network, own_parts), []
     if given := ["network"] if network is not None else list(own_parts):

@@ -1,8 +1,10 @@
-"""A network of pygrad's own layers as plain data, and back. Only listed types are ever built."""
+"""A network of pygrad's own layers as plain data, and back. Only `nn`'s public types are built.
+
+A layer's settings are its constructor's arguments, read from the attributes of the same names.
+"""
 
 import inspect
 from collections.abc import Mapping
-from typing import Any
 
 from .. import nn
 from ..kernels.array import Array
@@ -10,7 +12,8 @@ from ..kernels.dispatch import tracing
 from ..kernels.dtypes import NDArray
 from ..kernels.tracer import Tracer
 from ..tensor import Tensor
-from .flatten import aside
+from .files import Json
+from .flatten import isolated_scope
 
 MAX_LAYERS = 10_000
 #: Constructor arguments that are not saved, as the saved arrays and inner layers cover them.
@@ -22,21 +25,22 @@ _TYPES = {
 }
 
 
-def describe(module: nn.Module, seen: dict[int, int] | None = None) -> dict[str, Any]:
+def describe(module: nn.Module, seen: dict[int, int] | None = None) -> Json:
     """Return the type, settings, tensors and inner layers. A repeat is given by its number."""
     seen = {} if seen is None else seen
     if id(module) in seen:
         return {"same_as": seen[id(module)]}
-    seen[id(module)], kind, own = len(seen), type(module), vars(module)
-    if _TYPES.get(kind.__name__) is not kind or "forward" in own or module._forward_hooks:
+    seen[id(module)] = len(seen)
+    kind, attributes = type(module), vars(module)
+    if _TYPES.get(kind.__name__) is not kind or "forward" in attributes or module._forward_hooks:
         raise ValueError(f"{kind.__name__} has your own code or hooks")
-    entry: dict[str, Any] = {"type": kind.__name__, "settings": {}, "members": {}}
+    entry: Json = {"type": kind.__name__, "settings": {}, "members": {}}
     for name in _settings_of(kind):
-        value = own[name]
-        entry["settings"][name] = (
-            value is not None if name == "bias" and not isinstance(value, bool) else value
-        )
-    for name, value in own.items():
+        value = attributes[name]
+        if name == "bias" and not isinstance(value, bool):  # the attribute is the tensor, or None
+            value = value is not None
+        entry["settings"][name] = value
+    for name, value in attributes.items():
         if isinstance(value, nn.Module):
             entry["members"][name] = describe(value, seen)
         elif _is_member(module, name, value):
@@ -50,7 +54,7 @@ def describe(module: nn.Module, seen: dict[int, int] | None = None) -> dict[str,
     return entry
 
 
-def _is_member(module: nn.Module, name: str, value: Any) -> bool:
+def _is_member(module: nn.Module, name: str, value: object) -> bool:
     is_saved_buffer = isinstance(value, Tensor) and module._buffers.get(name, False)
     return is_saved_buffer or isinstance(value, nn.Module | nn.Parameter)
 
@@ -61,7 +65,7 @@ def _settings_of(kind: type) -> list[str]:
     return [name for name in inspect.signature(kind).parameters if name not in _NOT_SETTINGS]
 
 
-def build(description: Mapping[str, Any], weights: Mapping[str, NDArray]) -> nn.Module:
+def build(description: Json, weights: Mapping[str, NDArray]) -> nn.Module:
     """Return the module with these weights, which must be just those that it has."""
     module = _Builder(weights).module(description, "")
     if (own := {name for name, _ in module._tensors(True, bool)}) != set(weights):
@@ -70,20 +74,23 @@ def build(description: Mapping[str, Any], weights: Mapping[str, NDArray]) -> nn.
 
 
 class _Builder:
+    """Builds modules from a description that may be damaged, within limits on size and depth."""
+
     def __init__(self, weights: Mapping[str, NDArray]) -> None:
         self._weights = weights
-        self._seen: list[Any] = []
-        self._open: set[int] = set()
+        self._built: list[nn.Module | Tensor] = []  # in the order that "same_as" counts
+        self._inner_layers: dict[int, int] = {}  # of each finished module, by its id
         self._layers = 0
-        self._budget = _Budget(weights)
+        self._budget = _AllocationBudget(weights)
 
-    def module(self, entry: Mapping[str, Any], prefix: str) -> nn.Module:
+    def module(self, entry: Json, prefix: str) -> nn.Module:
         first = self._count(1)
         if "same_as" in entry:
-            module, inside = self._seen[entry["same_as"]]
-            if not isinstance(module, nn.Module) or id(module) in self._open:
+            module = self._shared(entry)
+            if not isinstance(module, nn.Module) or id(module) not in self._inner_layers:
                 raise ValueError(f"the layer {prefix[:-1]!r} contains itself")
-            self._count(inside)  # each of its names counts, or a few lines could make 2ⁿ
+            # Every use counts, or a short file could describe 2ⁿ layers.
+            self._count(self._inner_layers[id(module)])
             return module
         if entry["type"] not in _TYPES:
             raise ValueError(f"it has a layer of the unknown type {entry['type']!r}")
@@ -91,12 +98,11 @@ class _Builder:
         if unknown := set(entry["settings"]) - set(_settings_of(kind)):
             raise ValueError(f"a {entry['type']} has the unknown settings {sorted(unknown)}")
         is_sequential = issubclass(kind, nn.Sequential)
-        with aside(), tracing(self._budget):
+        with isolated_scope(), tracing(self._budget):
             module = object.__new__(kind) if is_sequential else kind(**entry["settings"])
-        self._seen.append(record := [module, 0])
-        self._open.add(id(module))
+        self._built.append(module)
         for name, member in entry["members"].items():
-            if "trained" in member or isinstance(self._target(member), Tensor):
+            if "trained" in member or isinstance(self._shared(member), Tensor):
                 self._set_tensor(module, name, member, prefix + name)
             elif isinstance(module, nn.Sequential):
                 module._add(name, self.module(member, f"{prefix}{name}."))
@@ -107,10 +113,10 @@ class _Builder:
         members = (name for name, x in vars(module).items() if _is_member(module, name, x))
         if missing := [name for name in members if name not in entry["members"]]:
             raise ValueError(f"a {entry['type']} lacks its {missing[0]}")
-        self._open.remove(id(module))
-        record[1] = self._layers - first
+        self._inner_layers[id(module)] = self._layers - first
         if isinstance(module, nn.Normalization):
-            module.columns = entry["columns"] and list(map(str, entry["columns"]))
+            columns = entry["columns"]
+            module.columns = None if columns is None else list(map(str, columns))
         return module
 
     def _count(self, layers: int) -> int:
@@ -119,27 +125,25 @@ class _Builder:
             raise ValueError(f"it has over {MAX_LAYERS} layers")
         return self._layers
 
-    def _target(self, member: Mapping[str, Any]) -> Any:
-        return self._seen[member["same_as"]][0] if "same_as" in member else None
+    def _shared(self, member: Json) -> nn.Module | Tensor | None:
+        return self._built[member["same_as"]] if "same_as" in member else None
 
-    def _set_tensor(
-        self, module: nn.Module, name: str, member: Mapping[str, Any], key: str
-    ) -> None:
+    def _set_tensor(self, module: nn.Module, name: str, member: Json, key: str) -> None:
         made, values = vars(module).get(name), self._weights[key]
-        is_free = name in module._buffers and (made is None or not made.size)
-        if not is_free and not (isinstance(made, Tensor) and made.shape == values.shape):
-            wanted = made.shape if isinstance(made, Tensor) else "no such array"
+        takes_any_shape = name in module._buffers and (made is None or not made.size)
+        wanted = made.shape if isinstance(made, Tensor) else "no such array"
+        if not takes_any_shape and wanted != values.shape:
             raise ValueError(f"{key} has shape {values.shape}, but its layer needs {wanted}")
-        if (tensor := self._target(member)) is None:
+        if (tensor := self._shared(member)) is None:
             kind = Tensor if name in module._buffers else nn.Parameter
             tensor = kind(values, member["trained"])
-            self._seen.append([tensor, 0])
-        if tensor.shape != values.shape:
+            self._built.append(tensor)
+        if not isinstance(tensor, Tensor) or tensor.shape != values.shape:
             raise ValueError(f"{key} is shared with an array of another shape")
         setattr(module, name, tensor)
 
 
-class _Budget(Tracer):
+class _AllocationBudget(Tracer):
     """Stops constructors from making far more than the file holds, whatever sizes it claims."""
 
     def __init__(self, weights: Mapping[str, NDArray]) -> None:

@@ -4,18 +4,16 @@ import hashlib
 import json
 import math
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import safetensors
 
 from ..kernels.dtypes import NDArray
 from ..tensor import Tensor
-from .files import Path, reading, replacing
-from .foreign import refuse_foreign
-from .migration import VERSION, check_version, migrated
+from .files import Json, Path, check_not_foreign, reading, replacing
 
-EXTRA = "pygrad/"  # starts the name of each array that is not a weight
+EXTRA_PREFIX = "pygrad/"  # starts the name of each array that is not a weight
 MAX_DEPTH = 100
 _DTYPES = {
     "BOOL": "?", "U8": "u1", "I8": "i1", "U16": "<u2", "I16": "<i2", "U32": "<u4", "I32": "<i4",
@@ -26,9 +24,20 @@ VALUES_PER_BLOCK = 1 << 18  # of a tensor, copied out at a time
 
 #: What is written. A tensor is copied only when it is about to be written.
 Values = NDArray | Tensor
+Key = TypeVar("Key")
 
 
-def save(state: Mapping[Any, Any], path: Path) -> None:
+def _from_version_1(model: Json) -> Json:
+    """Version 2 adds how far `fit` had come, and more of what it saw."""
+    return {"progress": None, "has_lengths": False, "validates_on_last_rows": False} | model
+
+
+#: Each takes a saved model from its own version, counted from 1, to the next.
+_MIGRATIONS = [_from_version_1]
+VERSION = len(_MIGRATIONS) + 1
+
+
+def save(state: Mapping[Key, object], path: Path) -> None:
     """Write a state dict as a safetensors file, which PyTorch can read too.
 
     Args:
@@ -45,13 +54,14 @@ def save(state: Mapping[Any, Any], path: Path) -> None:
         raise TypeError(
             f"pg.save takes a state dict, not a {type(state).__name__}; a Model has .save"
         )
-    if all(type(k) is str and not k.startswith(EXTRA) and _is_array(x) for k, x in state.items()):
-        write(path, state, {"order": list(state)})
+    weights = {str(key): x for key, x in state.items() if _is_weight(key, x)}
+    if len(weights) == len(state):
+        write(path, weights, {"order": list(weights)})
     else:
         write(path, {}, {"state": dict(state)})
 
 
-def load(path: Path) -> Any:
+def load(path: Path) -> Json:
     """Return the state dict in a safetensors file, with NumPy arrays. Half floats become float32.
 
     Args:
@@ -65,7 +75,7 @@ def load(path: Path) -> Any:
         >>> pg.load("state.safetensors")
         {'w': array([1., 2.]), 'epoch': 3}
     """
-    refuse_foreign(path)
+    check_not_foreign(path)
     with reading(path) as full:
         weights, content = read(full)
         if content is None:
@@ -73,19 +83,21 @@ def load(path: Path) -> Any:
         return content["state"] if "state" in content else {k: weights[k] for k in content["order"]}
 
 
-def write(path: Path, weights: Mapping[str, Any], content: dict[str, Any]) -> None:
+def write(path: Path, weights: Mapping[str, object], content: Json) -> None:
     """Write arrays under their own names, and any nested content."""
-    arrays = {name: _plain(x) for name, x in weights.items()}
-    if clash := [name for name in arrays if name.startswith(EXTRA) or name == "__metadata__"]:
+    arrays = {name: _to_values(x) for name, x in weights.items()}
+    if clash := [
+        name for name in arrays if name.startswith(EXTRA_PREFIX) or name == "__metadata__"
+    ]:
         raise ValueError(f"a weight cannot be saved under the name {clash[0]!r}")
-    text = json.dumps(_encoded(content, arrays, 0), separators=(",", ":"), allow_nan=False)
+    text = json.dumps(_encode(content, arrays, 0), separators=(",", ":"), allow_nan=False)
     metadata = {"format": "pt", "pygrad.version": str(VERSION), "pygrad.content": text}
     # The library's writer needs every array in memory at once, and then a copy of them all.
-    entries: dict[str, Any] = {}
+    entries: dict[str, Json] = {}
     end = 0
     for name, x in sorted(arrays.items(), key=lambda item: -item[1].dtype.itemsize):  # aligned
-        span = [end, end := end + x.size * x.dtype.itemsize]
-        entries[name] = {"dtype": _NAMES[x.dtype], "shape": x.shape, "data_offsets": span}
+        first, end = end, end + x.size * x.dtype.itemsize
+        entries[name] = {"dtype": _NAMES[x.dtype], "shape": x.shape, "data_offsets": [first, end]}
 
     def header(checksum: str) -> bytes:
         whole = {"__metadata__": metadata | {"pygrad.sha256": checksum}, **entries}
@@ -97,6 +109,7 @@ def write(path: Path, weights: Mapping[str, Any], content: dict[str, Any]) -> No
         file.seek(start + entries[name]["data_offsets"][0] + offset)
         file.write(block)
 
+    # The header holds the checksum, so it is written last, into the space left for it.
     start = len(header(hashlib.sha256().hexdigest()))
     with replacing(path) as file:
         checksum = _checksum(text, arrays, write_block)
@@ -104,7 +117,7 @@ def write(path: Path, weights: Mapping[str, Any], content: dict[str, Any]) -> No
         file.write(header(checksum))
 
 
-def read(path: str) -> tuple[dict[str, NDArray], Any]:
+def read(path: str) -> tuple[dict[str, NDArray], Json]:
     """Return the weights and the content, which is None if pygrad did not write the file."""
     # The library checks the header. Its own reading would hold the file in memory twice.
     with open(path, "rb") as file, safetensors.safe_open(path, "numpy"):
@@ -114,21 +127,29 @@ def read(path: str) -> tuple[dict[str, NDArray], Any]:
             first, end = entry["data_offsets"]
             file.seek(start + first)
             file.readinto(data := bytearray(end - first))
-            arrays[name] = _array(name, entry["dtype"], entry["shape"], data)
+            arrays[name] = _from_bytes(name, entry["dtype"], entry["shape"], data)
     if not any(key.startswith("pygrad.") for key in metadata):
         return arrays, None
-    version = check_version(metadata["pygrad.version"])
+    version = metadata["pygrad.version"]
+    if version not in map(str, range(1, VERSION + 1)):
+        raise ValueError(
+            f"it has format version {version}, and this pygrad reads up to {VERSION}; a newer "
+            "release is needed"
+        )
     if metadata["pygrad.sha256"] != _checksum(metadata["pygrad.content"], arrays):
         raise ValueError("its checksum does not match, so it was damaged or changed after saving")
     try:
-        content = _decoded(json.loads(metadata["pygrad.content"]), arrays, 0)
+        content = _decode(json.loads(metadata["pygrad.content"]), arrays, 0)
     except RecursionError:
         raise ValueError(f"its content nests deeper than {MAX_DEPTH} levels") from None
-    weights = {name: x for name, x in arrays.items() if not name.startswith(EXTRA)}
-    return weights, migrated(content, version)
+    weights = {name: x for name, x in arrays.items() if not name.startswith(EXTRA_PREFIX)}
+    if "network" in content:  # only a model's content has changed between versions
+        for migrate in _MIGRATIONS[int(version) - 1 :]:
+            content = migrate(content)
+    return weights, content
 
 
-def _array(name: str, dtype: str, shape: list[int], data: Any) -> NDArray:
+def _from_bytes(name: str, dtype: str, shape: list[int], data: bytearray) -> NDArray:
     if dtype not in _DTYPES:
         raise ValueError(f"{name} has the dtype {dtype}, which pygrad does not read")
     values = np.frombuffer(data, _DTYPES[dtype])
@@ -137,14 +158,20 @@ def _array(name: str, dtype: str, shape: list[int], data: Any) -> NDArray:
     return (values.astype(np.float32) if dtype == "F16" else values).reshape(shape)
 
 
-def _is_array(x: Any) -> bool:
+def _is_weight(key: object, x: object) -> bool:
+    return type(key) is str and not key.startswith(EXTRA_PREFIX) and _is_array(x)
+
+
+def _is_array(x: object) -> bool:
     return hasattr(x, "__array__") and not isinstance(x, np.generic)
 
 
-def _plain(x: Any) -> Values:
+def _to_values(x: object) -> Values:
     if isinstance(x, Tensor):
         return x
-    values = x.detach().numpy() if hasattr(x, "requires_grad") else np.asarray(x)
+    if hasattr(x, "requires_grad") and hasattr(x, "detach"):  # PyTorch's
+        x = x.detach().numpy()
+    values = np.asarray(x)
     if values.dtype.kind not in "biuf" or values.dtype.itemsize > 8:
         raise TypeError(f"cannot save an array of {values.dtype}, only one of real numbers")
     dtype = "<f4" if values.dtype.char == "e" else values.dtype.newbyteorder("<")
@@ -185,7 +212,7 @@ def _deeper(depth: int) -> int:
     return depth + 1
 
 
-def _encoded(value: Any, arrays: dict[str, Values], depth: int) -> Any:
+def _encode(value: object, arrays: dict[str, Values], depth: int) -> Json:
     """Return a value as JSON data. A type that JSON lacks becomes {"$type": ...}."""
     depth = _deeper(depth)
     value = value.item() if isinstance(value, np.generic) else value
@@ -194,29 +221,29 @@ def _encoded(value: Any, arrays: dict[str, Values], depth: int) -> Any:
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if isinstance(value, list | tuple):
-        items = [_encoded(item, arrays, depth) for item in value]
+        items = [_encode(item, arrays, depth) for item in value]
         return items if isinstance(value, list) else {"$tuple": items}
     if isinstance(value, Mapping):
         if all(type(key) is str and not key.startswith("$") for key in value):
-            return {key: _encoded(item, arrays, depth) for key, item in value.items()}
-        return {"$dict": [_encoded(list(pair), arrays, depth) for pair in value.items()]}
+            return {key: _encode(item, arrays, depth) for key, item in value.items()}
+        return {"$dict": [_encode(list(pair), arrays, depth) for pair in value.items()]}
     if not _is_array(value):
         raise TypeError(f"cannot save a {type(value).__name__}, only arrays, numbers and text")
-    arrays[name := f"{EXTRA}{len(arrays)}"] = _plain(value)
+    arrays[name := f"{EXTRA_PREFIX}{len(arrays)}"] = _to_values(value)
     return {"$array": name}
 
 
-def _decoded(value: Any, arrays: Mapping[str, NDArray], depth: int) -> Any:
+def _decode(value: Json, arrays: Mapping[str, NDArray], depth: int) -> Json:
     depth = _deeper(depth)
     if isinstance(value, list):
-        return [_decoded(item, arrays, depth) for item in value]
+        return [_decode(item, arrays, depth) for item in value]
     if not isinstance(value, dict):
         return value
-    items = {key: _decoded(item, arrays, depth) for key, item in value.items()}
-    kinds: dict[str, Any] = {
+    items = {key: _decode(item, arrays, depth) for key, item in value.items()}
+    decoders: dict[str, Callable[[Json], object]] = {
         "$float": float,
         "$tuple": tuple,
         "$dict": dict,
         "$array": arrays.__getitem__,
     }
-    return next((kinds[key](items[key]) for key in kinds if key in items), items)
+    return next((decoders[key](items[key]) for key in decoders if key in items), items)

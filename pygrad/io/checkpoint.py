@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 from .. import nn, optim
 from ..kernels.dtypes import NDArray
-from ..nn.sequences import Decoding, tell_task
+from ..nn.networks import Decoding, tell_task
 from ..optim import Optimizer, lr_scheduler
 from ..optim.lr_scheduler import LRScheduler
 from ..tensor import Tensor

@@ -1,9 +1,9 @@
-"""A network of pygrad's own types as a flat list of simple layers, which the exporters share."""
+"""A network of pygrad's own types as a flat list of simple layers, for the exporters."""
 
 import contextlib
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from .. import nn
 from ..autograd import no_grad
@@ -12,33 +12,44 @@ from ..kernels.dispatch import Scope, this_thread
 from ..kernels.dtypes import INT64, NDArray
 from ..kernels.random import new_state
 from ..nn.activations import BY_NAME
-from ..nn.sequences import CELLS
+from ..nn.recurrent import BY_CELL
+from ..tensor import Tensor
 
-Shape = tuple[int | None, ...]  # of one row, with None for any length
-_Named = Iterator[tuple[str, nn.Module]]
-_TELL_THE_SHAPE = "give save the input_shape= of one row, or fit the model first"
+RowShape: TypeAlias = tuple[int | None, ...]  # without the batch axis; None is any length
+Padding: TypeAlias = Sequence[Sequence[int]]  # (before, after) each spatial axis
+Pool: TypeAlias = nn.MaxPool2d | nn.AvgPool2d
+_NamedModules: TypeAlias = Iterable[tuple[str, nn.Module]]
+_GIVE_THE_SHAPE = "give save the input_shape= of one row, or fit the model first"
 
 
-class Primitive(NamedTuple):
-    """A layer that shares the network's parameters, and the rows that it takes and gives."""
+class Unsupported(Exception):
+    """Raised by an exporter's function for a layer, to say why its format cannot hold that."""
+
+
+class FlatLayer(NamedTuple):
+    """A layer that shares the network's parameters, with the shapes of its rows."""
 
     name: str
-    layer: Any
-    takes: Shape
-    gives: Shape
+    module: nn.Module
+    input_shape: RowShape
+    output_shape: RowShape
 
-    def refusal(self, why: str) -> ValueError:
-        """Return the error to raise if a format cannot hold it."""
-        return _refusal(self.name, self.layer, why)
+    @contextlib.contextmanager
+    def named_in_errors(self) -> Iterator[None]:
+        """Turn `Unsupported` into a ValueError that names this layer."""
+        try:
+            yield
+        except Unsupported as why:
+            raise _cannot_export(self.name, self.module, str(why)) from None
 
 
-def _refusal(name: str, layer: nn.Module, why: str) -> ValueError:
+def _cannot_export(name: str, layer: nn.Module, why: str) -> ValueError:
     what = f"the layer {name!r}" if name else "the network"
     return ValueError(f"cannot export {what} ({type(layer).__name__}): {why}")
 
 
 @contextlib.contextmanager
-def aside() -> Iterator[None]:
+def isolated_scope() -> Iterator[None]:
     """Run a block with its own random generator and layer modes, leaving the user's alone."""
     outer, this_thread.scope = this_thread.scope, Scope(new_state(0), {})
     try:
@@ -48,24 +59,24 @@ def aside() -> Iterator[None]:
 
 
 def flatten(
-    network: nn.Module, row: Shape | None, known: Collection[type], format_name: str
-) -> list[Primitive]:
-    """Return the layers in order, all of `known` types. `row` is the input's shape, if known."""
+    network: nn.Module, shape: RowShape | None, known: Collection[type], format_name: str
+) -> list[FlatLayer]:
+    """Return the layers in order, all of `known` types. `shape` is of an input row, if known."""
     for name, module in network.named_modules():
         if vars(nn).get(type(module).__name__) is not type(module) or "forward" in vars(module):
-            raise _refusal(name, module, "it is your own code; save it as .safetensors")
+            raise _cannot_export(name, module, "it is your own code; save it as .safetensors")
         if module._forward_hooks:
-            raise _refusal(name, module, "it has a hook; remove that first")
-    with aside(), no_grad():
+            raise _cannot_export(name, module, "it has a hook; remove that first")
+    with isolated_scope(), no_grad():
         layers = list(_walk("", network))
         for name, layer in layers:
             if type(layer) not in known:
-                raise _refusal(name, layer, f"pygrad has no form of it in {format_name}")
-        shapes = list(_shapes(layers, _input_shape([layer for _, layer in layers], row)))
-    return [Primitive(*named, *pair) for named, pair in zip(layers, pairwise(shapes))]
+                raise _cannot_export(name, layer, f"pygrad has no form of it in {format_name}")
+        shapes = list(_infer_shapes(layers, _input_shape([layer for _, layer in layers], shape)))
+    return [FlatLayer(*named, *pair) for named, pair in zip(layers, pairwise(shapes))]
 
 
-def _walk(name: str, module: nn.Module) -> _Named:
+def _walk(name: str, module: nn.Module) -> _NamedModules:
     if type(module) not in _COMPOSITES:
         yield name, module
         return
@@ -76,7 +87,7 @@ def _walk(name: str, module: nn.Module) -> _Named:
             yield name, part
 
 
-def _perceptron(module: nn.Perceptron) -> _Named:
+def _perceptron(module: nn.Perceptron) -> _NamedModules:
     linear = nn.Linear(module.n_features, module.n_outputs)
     linear.weight, linear.bias = module.weight, module.bias
     yield from (("", linear), ("", nn.Step()))
@@ -84,12 +95,12 @@ def _perceptron(module: nn.Perceptron) -> _Named:
 
 def single_layers(stack: Any, return_sequences: bool = True) -> list[nn.Recurrent]:
     """Return a Recurrent for each layer of a stack such as an RNN."""
-    cell = next((name for name, kind in CELLS.items() if kind is type(stack)), None)
+    cell = next((name for name, kind in BY_CELL.items() if kind is type(stack)), None)
     if cell is None or stack.bidirectional or not stack.batch_first:
-        raise _refusal("rnn", stack, "only one direction, batch first, is supported")
+        raise _cannot_export("rnn", stack, "only one direction, batch first, is supported")
     layers = []
     for depth in range(stack.num_layers):
-        with aside():
+        with isolated_scope():
             layer = nn.Recurrent(
                 stack.hidden_size if depth else stack.input_size,
                 stack.hidden_size,
@@ -104,14 +115,14 @@ def single_layers(stack: Any, return_sequences: bool = True) -> list[nn.Recurren
     return layers
 
 
-def _stack(stack: Any, return_sequences: bool) -> _Named:
+def _stack(stack: Any, return_sequences: bool) -> _NamedModules:
     for depth, layer in enumerate(single_layers(stack, return_sequences)):
         if depth and stack.dropout:
             yield "", nn.Dropout(stack.dropout)
         yield "", layer
 
 
-def _reader(network: nn.ManyToOne | nn.ManyToMany) -> _Named:
+def _sequence_network(network: nn.ManyToOne | nn.ManyToMany) -> _NamedModules:
     if network.embedding is not None:
         yield "embedding", network.embedding
     yield from _stack(network.rnn, type(network) is nn.ManyToMany)
@@ -120,29 +131,40 @@ def _reader(network: nn.ManyToOne | nn.ManyToMany) -> _Named:
         yield "", BY_NAME[network.output]()
 
 
-_COMPOSITES: dict[type, Callable[[Any], Any]] = {
+#: The modules that are exported as the layers that they are made of.
+_COMPOSITES: dict[type, Callable[..., _NamedModules]] = {
     nn.Sequential: nn.Sequential._named,
     nn.MLP: nn.Sequential._named,
     nn.Identity: lambda _: (),
     nn.Perceptron: _perceptron,
     nn.Recurrent: lambda layer: _stack(layer.rnn, layer.return_sequences),
-    nn.ManyToOne: _reader,
-    nn.ManyToMany: _reader,
+    nn.ManyToOne: _sequence_network,
+    nn.ManyToMany: _sequence_network,
 }
 
 
-def reads_tokens(layer: Any) -> bool:
+def reads_tokens(layer: nn.Module) -> bool:
     """Tell whether a layer's input is integers."""
     return type(layer) is nn.Embedding or getattr(layer, "embedding", None) is not None
 
 
-def reordered(array: NDArray, gates: Sequence[int]) -> NDArray:
+def needs_float64(layer: nn.Module) -> bool:
+    """Tell whether a first layer's input would lose digits in float32, as timestamps do."""
+    return isinstance(layer, nn.Normalization) and layer._float32_input_is_too_coarse()
+
+
+def as_arrays(*tensors: Tensor | None) -> list[NDArray]:
+    """Return the values of those tensors that exist, such as a weight and an optional bias."""
+    return [x.numpy() for x in tensors if x is not None]
+
+
+def reorder_gates(array: NDArray, gates: Sequence[int]) -> NDArray:
     """Return a cell's weights with the gates, which lie along the first axis, in another order."""
     return array.reshape(len(gates), -1)[list(gates)].reshape(array.shape)
 
 
-def pool_padding(pool: Any) -> list[tuple[int, int]]:
-    """Return padding (before, after) each axis that gives a pool's windows without ceil_mode."""
+def pool_padding(pool: Pool) -> Padding:
+    """Return the padding that gives a pool's windows without ceil_mode."""
     axes = zip(pool.padding, pool.kernel_size, pool.stride, getattr(pool, "dilation", (1, 1)))
     return [  # the last window must start before the input ends
         (n, min(n + step - 1, (taps - 1) * gap) if pool.ceil_mode else n)
@@ -150,52 +172,56 @@ def pool_padding(pool: Any) -> list[tuple[int, int]]:
     ]
 
 
-def _told_by(layers: list[Any]) -> Shape | None:
+def _implied_shape(layers: list[nn.Module]) -> RowShape | None:
     """Return the input's row shape, if the network begins with a layer that knows its channels."""
     first = layers[0] if layers else None
-    if type(first) in (nn.Conv1d, nn.Conv2d):
-        return (layers[0].in_channels, *[None] * len(layers[0].stride))
+    if isinstance(first, nn.Conv1d | nn.Conv2d):
+        return (first.in_channels, *[None] * len(first.stride))
     if type(first) is nn.BatchNorm2d:
         return (first.num_features, None, None)
     if type(first) in (nn.ZeroPad1d, nn.ZeroPad2d, nn.MaxPool2d, nn.AvgPool2d, nn.Dropout):
-        return _told_by(layers[1:])
-    if type(first) is nn.Permute and (row := _told_by(layers[1:])):
-        return tuple(n for _, n in sorted(zip(first.dims[1:], row)))
+        return _implied_shape(layers[1:])
+    if type(first) is nn.Permute and (shape := _implied_shape(layers[1:])):
+        return tuple(n for _, n in sorted(zip(first.dims[1:], shape)))
     return None
 
 
-def _input_shape(layers: list[nn.Module], row: Shape | None) -> Shape:
+def _input_shape(layers: list[nn.Module], shape: RowShape | None) -> RowShape:
     if not layers:
         raise ValueError("cannot export a network with no layers")
     tokens = reads_tokens(layers[0])
-    row = _told_by(layers) if row is None else row
-    if row is None and not tokens:
-        raise ValueError(f"cannot export before the input's shape is known; {_TELL_THE_SHAPE}")
-    row = (None,) if row is None else row
+    if shape is None:
+        shape = _implied_shape(layers)
+    if shape is None and not tokens:
+        raise ValueError(f"cannot export before the input's shape is known; {_GIVE_THE_SHAPE}")
+    shape = (None,) if shape is None else shape
     kinds = {type(layer) for layer in layers}
-    if kinds & {nn.Recurrent, nn.EncoderDecoder} and not tokens and len(row) == 1:
-        row = (None, *row)  # a Linear in front says nothing of steps
-    if len(row) > (not tokens) and kinds & {nn.Recurrent, nn.EncoderDecoder, nn.Embedding}:
+    if kinds & {nn.Recurrent, nn.EncoderDecoder} and not tokens and len(shape) == 1:
+        shape = (None, *shape)  # a Linear in front says nothing of steps
+    has_steps = len(shape) > (0 if tokens else 1)
+    if has_steps and kinds & {nn.Recurrent, nn.EncoderDecoder, nn.Embedding}:
         with contextlib.suppress(ValueError):  # unless some layer needs just this many steps
-            row, *_ = _shapes([("", layer) for layer in layers], (None, *row[1:]))
-    return row
+            shape, *_ = _infer_shapes([("", layer) for layer in layers], (None, *shape[1:]))
+    return shape
 
 
-def _shapes(layers: list[tuple[str, nn.Module]], row: Shape) -> Iterator[Shape]:
+def _infer_shapes(layers: list[tuple[str, nn.Module]], shape: RowShape) -> Iterator[RowShape]:
     """Yield the shape before and after each layer. An axis is free if two trials differ in it."""
     dtype = INT64 if reads_tokens(layers[0][1]) else None
-    trials = [zeros(2, *[n or free for n in row], dtype=dtype) for free in (32, 48)]
-    yield row
+    trials = [
+        zeros(2, *[free if n is None else n for n in shape], dtype=dtype) for free in (32, 48)
+    ]
+    yield shape
     for name, layer in layers:
         if type(layer) is nn.Flatten and (layer.start_dim, layer.end_dim) != (1, -1):
-            raise _refusal(name, layer, "only start_dim=1 with end_dim=-1 is supported")
+            raise _cannot_export(name, layer, "only start_dim=1 with end_dim=-1 is supported")
         if type(layer) is nn.Permute and layer.dims[0]:
-            raise _refusal(name, layer, "the batch must stay the first axis")
+            raise _cannot_export(name, layer, "the batch must stay the first axis")
         if getattr(layer, "return_indices", False):
-            raise _refusal(name, layer, "return_indices=True gives a second output")
+            raise _cannot_export(name, layer, "return_indices=True gives a second output")
         try:
             trials = [layer.eval()(x) for x in trials]
         except (ValueError, RuntimeError) as error:
-            why = f"it does not run on inputs of shape {row} ({error}); {_TELL_THE_SHAPE}"
-            raise _refusal(name, layer, why) from error
+            why = f"it does not run on inputs of shape {shape} ({error}); {_GIVE_THE_SHAPE}"
+            raise _cannot_export(name, layer, why) from error
         yield tuple(a if a == b else None for a, b in zip(*(x.shape[1:] for x in trials)))

@@ -1,3 +1,5 @@
 """Moved."""  # FORWARD
 
-from .flatten import aside as aside  # FORWARD
+from .flatten import isolated_scope
+
+aside = isolated_scope  # FORWARD

@@ -1,18 +1,31 @@
-"""Keras's .h5 files. See docs/exchange.md."""
+"""Keras's .h5 files: JSON attributes and each layer's arrays, in HDF5. See docs/exchange.md.
+
+`network` translates the attribute model_config, and `training` the attribute training_config.
+"""
 
 import contextlib
+import io
 import json
-from collections.abc import Callable
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Mapping
 
+import numpy as np
+
+from ...extras import require
 from ...kernels import dtypes
-from .. import hdf5, keras_export
 from ..checkpoint import DataFacts, ModelState, Restored, Training, Uncompiled
-from ..files import Path, write_whole
-from ..flatten import Shape, flatten
+from ..files import Json, Path, write_bytes
+from ..flatten import RowShape, flatten
 from . import network, training
+from .network import Weights
+from .translation import WRITERS
+
+_READER = os.path.join(os.path.dirname(__file__), "hdf5_reader.py")
 
 
-def write(state: ModelState, path: Path, row: Shape | None, lengths: bool | None) -> list[str]:
+def write(state: ModelState, path: Path, shape: RowShape | None, lengths: bool | None) -> list[str]:
     """Write a model whose input rows have this shape, and return any warnings."""
     if lengths is None and state.facts.has_lengths:
         raise ValueError(
@@ -20,19 +33,22 @@ def write(state: ModelState, path: Path, row: Shape | None, lengths: bool | None
             "read the padding as data; save it as .onnx or .safetensors, or pass lengths=False if "
             "its rows will have no padding"
         )
-    parts = flatten(state.network, row, keras_export.LAYERS, "Keras")
+    layers = flatten(state.network, shape, WRITERS, "Keras")
     first = next(state.network.parameters(), None)
     dtype = dtypes.default_float if first is None else dtypes.floating(first.dtype)
-    content = keras_export.content_of(parts, dtype.name, state.penalties)
-    facts = state.facts._asdict() | {"seed": state.seed}
-    attributes = {**content.attributes, "pygrad": json.dumps(facts)}
+    config, weights = network.write(layers, dtype.name, state.penalties)
+    attributes = {
+        "model_config": json.dumps(config, default=lambda x: x.item()),
+        "pygrad": json.dumps(state.facts._asdict() | {"seed": state.seed}),
+    }
     warnings: list[str] = []
     if isinstance(state.training, Training):
-        output = training.Output.of([x.layer for x in parts], parts[-1].gives, state.facts)
+        modules = [layer.module for layer in layers]
+        output = training.Output.of(modules, layers[-1].output_shape, state.facts)
         with contextlib.suppress(ValueError):  # Keras then loads it uncompiled, and says so
             config, warnings = training.write(state.training, state.network, output)
             attributes["training_config"] = json.dumps(config, default=float)
-    write_whole(path, hdf5.to_bytes(content._replace(attributes=attributes)))
+    write_bytes(path, _to_hdf5(attributes, weights))
     return warnings
 
 
@@ -40,22 +56,29 @@ def read(
     path: str, restore: Callable[[ModelState], Restored], for_prediction: bool
 ) -> tuple[Restored, list[str]]:
     """Return what `restore` makes of a file, compiled if it can be, and any warnings."""
-    content = hdf5.read(path)
-    imported = network.build(content, for_prediction)
-    saved = json.loads(content.attributes.get("pygrad", '{"validates_on_last_rows": true}'))
-    if None not in imported.row:
-        saved["input_shape"] = imported.row
+    attributes, weights = _read_hdf5(path)
+    is_theano = attributes.get("backend") == "theano"
+    imported = network.read(_parse(attributes["model_config"]), weights, is_theano)
+    if imported.skipped and not for_prediction:
+        raise ValueError(
+            f"pygrad cannot train with {', '.join(imported.skipped[:10])}; predictions do not "
+            "depend on that, so for those, use load_model(path, for_prediction=True)"
+        )
+    saved = json.loads(attributes.get("pygrad", '{"validates_on_last_rows": true}'))
+    if None not in imported.input_shape:
+        saved["input_shape"] = imported.input_shape
     # With the seed, validation_split holds out the same rows.
     state = ModelState(imported.network, DataFacts.within(saved), seed=saved.get("seed"))
-    config = network.decoded(content.attributes.get("training_config", "null"))
+    config = _parse(attributes.get("training_config", "null"))
     try:
-        if imported.passed_over:
-            raise ValueError(f"this model was loaded without {', '.join(imported.passed_over)}")
+        if imported.skipped:
+            raise ValueError(f"this model was loaded without {', '.join(imported.skipped)}")
         if config is None:
             raise ValueError("the file does not say how to train")
-        output = training.Output.of(list(imported.network), imported.output, state.facts)
+        output = training.Output.of(list(imported.network), imported.output_shape, state.facts)
         arguments, one_class, warnings = training.read(config, imported.network, output)
-        arguments = arguments._replace(l2=imported.l2 or 0.0)
+        if imported.l2:
+            arguments = arguments._replace(l2=imported.l2)
         facts = state.facts._replace(one_class=one_class)
         return restore(state._replace(facts=facts, training=arguments)), warnings
     except ValueError as error:
@@ -63,3 +86,50 @@ def read(
         if imported.l2:
             why += f"; its regularizers are l2={imported.l2}"
     return restore(state._replace(training=Uncompiled(why))), []
+
+
+def _parse(text: str) -> Json:
+    """Read Keras's JSON, in which tuples and arrays may be wrapped."""
+
+    def unwrap(x: Json) -> Json:
+        if x.get("class_name") == "__tuple__":
+            return x["items"] if "items" in x else x["config"]["value"]
+        return x["config"]["value"] if x.get("class_name") == "__numpy__" else x
+
+    return json.loads(text, object_hook=unwrap)
+
+
+def _to_hdf5(attributes: Mapping[str, str], weights: Weights) -> bytes:
+    buffer = io.BytesIO()
+    with require("h5py", "keras").File(buffer, "w") as file:
+        layers = file.create_group("model_weights")
+        for group in (file, layers):
+            group.attrs.update(backend="pygrad", keras_version="3.0.0")
+        file.attrs.update(attributes)
+        layers.attrs["layer_names"] = list(weights)
+        for name, arrays in weights.items():
+            group, names = layers.create_group(name), [f"weight_{i}" for i in range(len(arrays))]
+            group.attrs["weight_names"] = names
+            group.update(zip(names, arrays))
+    return buffer.getvalue()
+
+
+def _read_hdf5(path: str) -> tuple[Mapping[str, str], Weights]:
+    """Read in another process, as a damaged file can crash the HDF5 library or make it loop."""
+    require("h5py", "keras")
+    # "::" stops HDF5 from loading a plug-in that the file asks for.
+    settings = {"PYTHONPATH": os.pathsep.join(map(str, sys.path)), "HDF5_PLUGIN_PRELOAD": "::"}
+    with open(path, "rb") as file:
+        child = subprocess.run(
+            [sys.executable, _READER], stdin=file, capture_output=True, env=os.environ | settings
+        )
+    if child.returncode:
+        log = child.stderr.decode(errors="replace").strip()
+        how = "made no progress" if "Timeout" in log else f"stopped with code {child.returncode}"
+        raise ValueError(f"it is damaged (the HDF5 library {how}) {log[-200:]}".strip())
+    stream = io.BytesIO(child.stdout)
+    header = json.loads(stream.readline())
+    if "error" in header:
+        raise ValueError(header["error"])
+    weights = {name: [np.load(stream) for _ in range(n)] for name, n in header["counts"].items()}
+    return header["attributes"], weights

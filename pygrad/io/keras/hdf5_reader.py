@@ -1,4 +1,4 @@
-"""The program behind `hdf5.read`, with limits on its time and memory. It imports no pygrad.
+"""The child process that reads an .h5 file, with limits on time and memory. It imports no pygrad.
 
 The file is its standard input. It prints a line of JSON, and then each array as .npy.
 """
@@ -9,78 +9,77 @@ import json
 import math
 import os
 import sys
-from typing import Any
 
 import h5py
 import numpy as np
 
 ATTRIBUTES = ("model_config", "training_config", "pygrad")
-MOST_GROWTH = 20  # weights hardly compress, so an honest file is about as large as they are
+MAX_EXPANSION = 20  # weights hardly compress, so a real file is about as large as they are
 _FILTERS = {1, 2, 3, 32000}  # gzip, shuffle, checksum and LZF, which all come with h5py
 
 
-class Refusal(Exception):
+class Rejected(Exception):
     """The file is valid HDF5, but not a Keras model that is safe to read."""
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     return value.decode() if isinstance(value, bytes) else str(value)
 
 
-def _names(group: Any, key: str) -> list[str]:
+def _names(group: h5py.Group, key: str) -> list[str]:
     if key in group.attrs:
         return [_text(name) for name in group.attrs[key]]
-    parts: list[Any] = []  # Keras splits a long list over key0, key1, ...
+    parts: list[list[bytes]] = []  # Keras splits a long list over key0, key1, ...
     while (numbered := f"{key}{len(parts)}") in group.attrs:
         parts.append(group.attrs[numbered])
     if not parts:
-        raise Refusal(f"{group.name} has no {key}")
+        raise Rejected(f"{group.name} has no {key}")
     return [_text(name) for part in parts for name in part]
 
 
-def _member(group: Any, path: str) -> Any:
+def _member(group: h5py.Group, path: str) -> h5py.Group | h5py.Dataset:
     """Go down a name at a time, since HDF5 would follow a link anywhere in a longer path."""
     for name in path.split("/"):
         link = group.get(name, getlink=True) if name else None
         if link is None:
-            raise Refusal(f"it lacks {path!r}")
+            raise Rejected(f"it lacks {path!r}")
         if not isinstance(link, h5py.HardLink):
-            raise Refusal(f"{path!r} is a link ({type(link).__name__}), which is never followed")
+            raise Rejected(f"{path!r} is a link ({type(link).__name__}), which is never followed")
         group = group[name]
     return group
 
 
-def _checked_size(data: Any, room: int) -> int:
+def _checked_size(data: h5py.Group | h5py.Dataset, budget: int) -> int:
     if not isinstance(data, h5py.Dataset) or data.shape is None or data.dtype.kind not in "fiu":
-        raise Refusal(f"{data.name} is not an array of real numbers")
+        raise Rejected(f"{data.name} is not an array of real numbers")
     layout = data.id.get_create_plist()
     if data.is_virtual or layout.get_external_count():
-        raise Refusal(f"{data.name} has {'virtual' if data.is_virtual else 'external'} storage")
+        raise Rejected(f"{data.name} has {'virtual' if data.is_virtual else 'external'} storage")
     if unknown := {layout.get_filter(i)[0] for i in range(layout.get_nfilters())} - _FILTERS:
-        raise Refusal(f"{data.name} needs the HDF5 filter {min(unknown)}")
+        raise Rejected(f"{data.name} needs the HDF5 filter {min(unknown)}")
     count: int = max(math.prod(data.shape), math.prod(data.chunks or ()))
     size: int = count * max(4, data.dtype.itemsize)
-    if size > room:
-        raise Refusal(f"{data.name} claims the shape {data.shape}, far larger than the file")
+    if size > budget:
+        raise Rejected(f"{data.name} claims the shape {data.shape}, far larger than the file")
     if data.size and data.id.get_space_status() != h5py.h5d.SPACE_STATUS_ALLOCATED:
-        raise Refusal(f"{data.name} has values that were never written")
+        raise Rejected(f"{data.name} has values that were never written")
     return size
 
 
-def _content(file: Any, room: int) -> tuple[dict[str, Any], list[Any]]:
+def _content(file: h5py.File, budget: int) -> tuple[dict[str, object], list[np.ndarray]]:
     attributes = {key: _text(file.attrs[key]) for key in ATTRIBUTES if key in file.attrs}
     if "model_config" not in attributes:
-        raise Refusal("it has no model_config; Keras writes one with save, but not save_weights")
+        raise Rejected("it has no model_config; Keras writes one with save, but not save_weights")
     layers, counts, arrays = _member(file, "model_weights"), {}, []
     for group in (file, layers):
         if "backend" in group.attrs:
             attributes["backend"] = _text(group.attrs["backend"])
-    own = {"top_level_model_weights"} & set(layers)
-    for layer in dict.fromkeys([*_names(layers, "layer_names"), *own]):
+    top_level = {"top_level_model_weights"} & set(layers)
+    for layer in dict.fromkeys([*_names(layers, "layer_names"), *top_level]):
         group = _member(layers, layer)
         counts[layer] = len(names := _names(group, "weight_names"))
         for name in names:
-            room -= _checked_size(data := _member(group, name), room)
+            budget -= _checked_size(data := _member(group, name), budget)
             arrays.append(np.asarray(data[()]))
     return {"attributes": attributes, "counts": counts}, arrays
 
@@ -100,17 +99,17 @@ def _limit_memory(extra: int) -> None:
 def main() -> None:
     """Read standard input, and print what it holds or why it cannot be read."""
     size = os.fstat(0).st_size
-    room = MOST_GROWTH * size + 2**20
+    budget = MAX_EXPANSION * size + 2**20
     faulthandler.dump_traceback_later(3 + size / 5e6, exit=True)  # works while C code loops
-    _limit_memory(2 * room + 2**28)
-    arrays: list[Any] = []
+    _limit_memory(2 * budget + 2**28)
+    arrays: list[np.ndarray] = []
     try:
         with h5py.File(sys.stdin.buffer, "r") as file:
-            header, arrays = _content(file, room)
-    except Refusal as error:
-        header = {"refusal": str(error)}
+            header, arrays = _content(file, budget)
+    except Rejected as error:
+        header = {"error": str(error)}
     except Exception as error:
-        header = {"refusal": f"it is damaged or not HDF5 ({type(error).__name__}: {error})"}
+        header = {"error": f"it is damaged or not HDF5 ({type(error).__name__}: {error})"}
     faulthandler.cancel_dump_traceback_later()
     sys.stdout.buffer.write(json.dumps(header).encode() + b"\n")
     for array in arrays:

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from ... import nn, optim
 from ..checkpoint import DataFacts, Loss, Metric, Training
 from ..files import Json
-from ..flatten import Shape
-from .translation import Options
+from ..flatten import RowShape
+from .translation import Options, entry
 
 
 class Output(NamedTuple):
@@ -23,9 +23,9 @@ class Output(NamedTuple):
     one_class: bool | None  # whether the outputs compete, or None if that is not yet known
 
     @classmethod
-    def of(cls, layers: Sequence[nn.Module], shape: Shape, facts: DataFacts) -> "Output":
+    def of(cls, layers: Sequence[nn.Module], shape: RowShape, facts: DataFacts) -> "Output":
         """Describe the output of these layers, whose rows have this shape."""
-        shape = shape or (1,)
+        shape = shape if shape else (1,)
         return cls(_final_function(layers, len(shape)), shape[-1], facts.one_class)
 
 
@@ -47,12 +47,12 @@ def read(
 ) -> tuple[Training, bool | None, list[str]]:
     """Return the arguments but for l2, the `one_class` that the metrics need, and any warnings."""
     options = Options(entry("compile", config))
-    options.only(loss_weights=None, weighted_metrics=[], sample_weight_mode=None)
+    options.require(loss_weights=None, weighted_metrics=[], sample_weight_mode=None)
     options.ignore("run_eagerly", "steps_per_execution", "jit_compile")
     loss = _read_loss(options.take("loss"), output.function)
     metrics, one_class, warnings = _read_metrics(options.take("metrics") or [], loss, output)
     optimizer, clip_norm = _read_optimizer(Options(options.take("optimizer_config")), network)
-    options.finish()
+    options.check_all_taken()
     return Training(optimizer, loss, metrics, 0.0, clip_norm), one_class, warnings
 
 
@@ -64,11 +64,6 @@ def write(training: Training, network: nn.Module, output: Output) -> tuple[Json,
     metrics, warnings = _write_metrics(training.metrics, rule, is_sparse)
     config = {"loss": loss, "metrics": metrics or None, "loss_weights": None}
     return config | {"optimizer_config": _write_optimizer(training, network)}, warnings
-
-
-def entry(kind: str, config: Mapping[str, Json]) -> Json:
-    """Return an object as Keras describes one."""
-    return {"class_name": kind, "config": config}
 
 
 # Losses
@@ -94,15 +89,15 @@ def _read_loss(saved: Json, function: str | None) -> Loss:
     if not isinstance(saved, dict) or saved.get("class_name") not in _LOSS_NAMES.values():
         raise ValueError(f"pygrad lacks the loss {saved!r}")
     options = Options(saved)
-    if options.left.get("reduction") in ("auto", "sum_over_batch_size", "mean"):
+    if options.remaining.get("reduction") in ("auto", "sum_over_batch_size", "mean"):
         options.ignore("reduction")
-    options.only(reduction=None, axis=-1, ignore_class=None)
+    options.require(reduction=None, axis=-1, ignore_class=None)
     options.ignore("dtype", "fn")
 
     def check_output(probability: str) -> None:
         wanted = None if options.take("from_logits") else probability
         if function != wanted:
-            raise options.refusal(f"expects {wanted or 'logits'} as the network's output")
+            raise options.error(f"expects {wanted or 'logits'} as the network's output")
 
     loss: Loss
     if options.kind == "BinaryCrossentropy":
@@ -115,16 +110,15 @@ def _read_loss(saved: Json, function: str | None) -> Loss:
         loss = nn.HuberLoss(delta=options.take("delta", 1.0))
     else:
         loss = nn.MSELoss() if options.kind == "MeanSquaredError" else nn.L1Loss()
-    options.only(label_smoothing=0)
-    options.finish()
+    options.require(label_smoothing=0)
+    options.check_all_taken()
     return loss
 
 
 def _write_loss(loss: Loss, function: str | None) -> Json:
-    if not isinstance(loss, str):
-        is_mean = isinstance(loss, nn.Module) and getattr(loss, "reduction", None) == "mean"
-        if not is_mean or (isinstance(loss, nn.Module) and loss.state_dict()):
-            raise ValueError("Keras has only unweighted means")
+    is_mean = getattr(loss, "reduction", None) == "mean"
+    if isinstance(loss, nn.Module) and (not is_mean or loss.state_dict()):
+        raise ValueError("Keras has only unweighted means")
     options = {"from_logits": function is None}
     if type(loss) is nn.MSELoss:
         return entry("MeanSquaredError", {})
@@ -132,9 +126,8 @@ def _write_loss(loss: Loss, function: str | None) -> Json:
         return entry("MeanAbsoluteError", {})
     if type(loss) is nn.HuberLoss:
         return entry("Huber", {"delta": loss.delta})
-    if (function is None and type(loss) in (str, nn.BCEWithLogitsLoss)) or (
-        function == "sigmoid" and type(loss) in (str, nn.BCELoss)
-    ):
+    binary = nn.BCEWithLogitsLoss if function is None else nn.BCELoss
+    if function in (None, "sigmoid") and (loss == "binary_cross_entropy" or type(loss) is binary):
         return entry("BinaryCrossentropy", options)
     is_categorical = function in (None, "softmax")
     if type(loss) is nn.CrossEntropyLoss and is_categorical and loss.ignore_index == -100:
@@ -164,21 +157,21 @@ _OPTIMIZERS: dict[str, dict[str, tuple[str, float]]] = {
 def _read_optimizer(options: Options, network: nn.Module) -> tuple[optim.Optimizer, float | None]:
     """Return the optimizer, and the norm that gradients are clipped to."""
     kind = options.kind.removeprefix("Custom>")  # as Keras 2.11 and 2.12 name their own
-    if kind == "Adam" and options.left.get("weight_decay"):
+    if kind == "Adam" and options.remaining.get("weight_decay"):
         kind = "AdamW"  # Keras always keeps decay out of the gradient
     if kind not in _OPTIMIZERS:
-        raise options.refusal("is an optimizer that pygrad lacks")
+        raise options.error("is an optimizer that pygrad lacks")
     settings = {ours: options.take(x, default) for x, (ours, default) in _OPTIMIZERS[kind].items()}
     settings["lr"] = options.take("learning_rate", options.take("lr"))
     if not isinstance(settings["lr"], int | float):
-        raise options.refusal("has a schedule for its learning rate")
+        raise options.error("has a schedule for its learning rate")
     if kind.startswith("Adam"):
         settings["betas"] = options.take("beta_1", 0.9), options.take("beta_2", 0.999)
     clip_norm = options.take("global_clipnorm")
-    options.only(decay=0, weight_decay=0, clipnorm=None, clipvalue=None, use_ema=False)
-    options.only(loss_scale_factor=None, gradient_accumulation_steps=None)
+    options.require(decay=0, weight_decay=0, clipnorm=None, clipvalue=None, use_ema=False)
+    options.require(loss_scale_factor=None, gradient_accumulation_steps=None)
     options.ignore("ema_momentum", "ema_overwrite_frequency", "jit_compile", "is_legacy_optimizer")
-    options.finish()
+    options.check_all_taken()
     return getattr(optim, kind)(network.parameters(), **settings), clip_norm
 
 
@@ -266,10 +259,10 @@ def _list_metrics(saved: Json) -> list[tuple[str, str, float]]:
     is_wrapper = options.kind == "MeanMetricWrapper"
     metric = options.take("fn") if is_wrapper else (_ERRORS | _ACCURACIES).get(options.kind)
     if not isinstance(metric, str):
-        raise options.refusal("is a metric that pygrad lacks")
+        raise options.error("is a metric that pygrad lacks")
     threshold = float(options.take("threshold", 0.5))
     options.ignore("dtype")
-    options.finish()
+    options.check_all_taken()
     return [(options.name, metric, threshold)]
 
 
