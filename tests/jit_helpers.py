@@ -20,7 +20,7 @@ def agree(scenario):
 
     Returns how many calls were replayed, of which there must be some.
     """
-    replays, seen = bytearray(), []  # jit would watch a list that the function can reach
+    replays, seen = bytearray(), []  # jit would guard a list that the function can reach
 
     def counting_jit(function, **options):
         jitted = pg.jit(function, **options)
@@ -64,11 +64,14 @@ class Trainer:
         return losses, self.net.state_dict(), [p.grad for p in self.net.parameters()]
 
 
-def refusal_of(function, *args, **options):
+def jit_error_of(function, *args, **options):
     jitted = pg.jit(function, **options)
     for _ in range(3):
         try:
             jitted(*args)
         except pg.JitError as error:
             return str(error)
-    pytest.fail("jit took it")
+    pytest.fail("jit raised no error")
+
+
+refusal_of = jit_error_of  # FORWARD

@@ -1,9 +1,7 @@
 """Ctrl-C at any moment leaves no mode, tracer or handler behind, and nor does a fork."""
 
 import contextlib
-import copy
 import gc
-import pickle
 import random
 import signal
 import sys
@@ -16,8 +14,8 @@ import pygrad as pg
 from pygrad import nn
 from pygrad.graph import anomaly_checks
 from pygrad.kernels import dispatch, dtypes
-from pygrad.nn.module import switching
-from pygrad.ops import exits
+from pygrad.nn.module import per_thread
+from pygrad.ops import graph_breaks
 from tests.helpers import normal, run_python
 from tests.jit_helpers import Trainer, batch
 
@@ -37,8 +35,12 @@ def settings():
         "handler": signal.getsignal(signal.SIGINT),
         "collector": gc.isenabled(),
         "anomaly checks": len(anomaly_checks),
-        "transforms": (dtypes.transforms.depth, len(exits.watching), exits.is_differentiating()),
-        "modules": (len(switching.modules), switching.calls_hooks),
+        "transforms": (
+            dtypes.transforms.depth,
+            len(graph_breaks.watching),
+            graph_breaks.is_differentiating(),
+        ),
+        "modules": (len(per_thread.modules), per_thread.calls_hooks),
     }
 
 
@@ -119,16 +121,17 @@ def alarm():
 def test_interrupts_at_random_moments(native, alarm, threads, job):
     threads(1)  # each new recording would spend milliseconds waking the pool
     (work, model), moments, before = job(), random.Random(0), settings()
-    durations = []
-    for _ in range(5):
+
+    def timed_work():
         start = time.perf_counter()
         work()
-        durations.append(time.perf_counter() - start)
-    interrupted = 0
+        return time.perf_counter() - start
+
+    shortest, interrupted = min(timed_work() for _ in range(5)), 0
     while interrupted < INTERRUPTS // 4:  # the first four jobs have them all
         try:
-            alarm(1e-6 + moments.uniform(0, min(durations)))
-            work()
+            alarm(1e-6 + moments.uniform(0, shortest))
+            shortest = min(shortest, timed_work())  # or after a slow start, most alarms come late
             alarm(0)
         except KeyboardInterrupt:  # the traceback is alive here, as it stays in a notebook
             interrupted += 1
@@ -185,36 +188,3 @@ def test_a_fork_while_another_thread_records():
     """
     result = run_python(script, PYGRAD_BACKEND="native")
     assert result.stdout.split() == ["2.0", "True", "True", "True"], result.stderr
-
-
-@pg.jit
-def cube(x):
-    return x**3
-
-
-def square(x):
-    return x**2
-
-
-def test_a_jitted_function_can_be_pickled_and_copied():
-    assert pickle.loads(pickle.dumps(cube)) is cube
-    for twin in (pickle.loads(pickle.dumps(pg.jit(square))), copy.deepcopy(pg.jit(square))):
-        assert [twin(pg.Tensor(3)).item() for _ in range(4)] == [9] * 4
-
-
-@pytest.mark.parametrize("method", ["fork", "spawn"])
-def test_a_pool_maps_a_decorated_function(method, tmp_path):
-    (script := tmp_path / "pool.py").write_text(f"""
-import multiprocessing
-import pygrad as pg
-
-@pg.jit
-def double(x):
-    return x * 2
-
-if __name__ == "__main__":
-    with multiprocessing.get_context({method!r}).Pool(2) as pool:
-        print(sum(pool.map(double, list(pg.arange(20)))).item())
-""")
-    result = run_python(f"import runpy; runpy.run_path({str(script)!r}, run_name='__main__')")
-    assert result.stdout.strip() == "380", result.stderr

@@ -39,7 +39,7 @@ from pygrad.autograd import Function, grad
 from pygrad.jit import guards
 from pygrad.nn import functional as F
 from tests.helpers import T, run_python
-from tests.jit_helpers import Trainer, agree, batch, refusal_of
+from tests.jit_helpers import Trainer, agree, batch, jit_error_of
 
 pytestmark = pytest.mark.usefixtures("native")
 
@@ -78,10 +78,10 @@ def parser_method():
     return lambda: parser.getfloat("a", "b"), lambda: parser.set("a", "b", "2")
 
 
-def attribute_of(make, read=lambda holder: holder.scale):
+def attribute_of(make, read=lambda owner: owner.scale):
     def way():
-        holder = make()
-        return lambda: read(holder), lambda: setattr(holder, "scale", 2.0)
+        owner = make()
+        return lambda: read(owner), lambda: setattr(owner, "scale", 2.0)
 
     return way
 
@@ -140,9 +140,9 @@ def replaced_operator():
 
 
 def replaced_class():
-    holder = Plain()
+    owner = Plain()
     other = type("Other", (), {"scale": 2.0})
-    return lambda: holder.scale, lambda: setattr(holder, "__class__", other)
+    return lambda: owner.scale, lambda: setattr(owner, "__class__", other)
 
 
 def delegated():
@@ -311,7 +311,7 @@ rows = [row]; value = [r["b"] for r in rows][0]
 value = sum(r["b"] for r in table)
 value = {k: r[k] for r in table for k in r}["b"]
 other = row; value = other["b"]
-for (holder := Plain()).row in table: value = holder.row["b"]
+for (owner := Plain()).row in table: value = owner.row["b"]
 (first,) = table; value = first["b"]
 first, *rest = table; value = first["b"]
 value = (row if table else None)["b"]
@@ -438,7 +438,7 @@ def test_a_backup_of_data_outlives_a_replayed_assignment():
 
 
 @pytest.mark.parametrize("statement", ["import {0}", "from {0} import scaled, state"])
-def test_an_installed_module_is_watched_like_any_other(statement, tmp_path, monkeypatch):
+def test_an_installed_module_is_observed_like_any_other(statement, tmp_path, monkeypatch):
     name, folder = f"installed_{len(statement)}", tmp_path / "site-packages"
     folder.mkdir()
     (folder / f"{name}.py").write_text("state = [1]\ndef scaled(x):\n    return x * state[0]")
@@ -671,7 +671,7 @@ UNGUARDED = {
 
 @pytest.mark.parametrize("name", UNGUARDED)
 def test_what_cannot_be_guarded_is_refused_by_name_and_line(name):
-    message = refusal_of(UNGUARDED[name](), pg.ones(1))
+    message = jit_error_of(UNGUARDED[name](), pg.ones(1))
     assert name.split()[0] in message
     assert 'test_guards.py", line' in message
 
@@ -684,19 +684,23 @@ def test_a_counter_cannot_keep_the_optimizer_from_stepping():
         if next(counter) % 8 == 0:
             trainer.optimizer.step()
 
-    assert "if next(counter) % 8 == 0" in refusal_of(step, *batch(0))
+    assert "if next(counter) % 8 == 0" in jit_error_of(step, *batch(0))
 
 
 def test_a_log_may_be_written_but_not_read():
     log = []
-    assert "on every call" in refusal_of(lambda x: (log.append(0), x * (len(log) < 9)), pg.ones(1))
-    assert "on every call" in refusal_of(lambda x: (x * (len(log) < 9), log.append(0)), pg.ones(1))
+    assert "on every call" in jit_error_of(
+        lambda x: (log.append(0), x * (len(log) < 9)), pg.ones(1)
+    )
+    assert "on every call" in jit_error_of(
+        lambda x: (x * (len(log) < 9), log.append(0)), pg.ones(1)
+    )
 
 
 def test_an_attribute_of_a_tensor_argument_is_refused():
     x = pg.ones(1)
     x.scale = 2
-    assert "'scale' of a tensor" in refusal_of(lambda x: x * x.scale, x)
+    assert "'scale' of a tensor" in jit_error_of(lambda x: x * x.scale, x)
 
 
 def test_a_function_runs_again_so_it_may_draw_and_count():

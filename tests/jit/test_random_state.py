@@ -39,22 +39,22 @@ class Dynamic:
         return self.table[name]
 
 
-# Each way takes a value, and returns a holder, how to read that, and how to replace the value.
+# Each way takes a value, and returns an owner, how to read that, and how to replace the value.
 
 
 def in_item(make, key):
     def way(value, folder):
-        holder = make(value)
-        return holder, lambda x: x[key], functools.partial(holder.__setitem__, key)
+        owner = make(value)
+        return owner, lambda x: x[key], functools.partial(owner.__setitem__, key)
 
     return way
 
 
 def in_attribute(make, read=lambda x: x.held):
     def way(value, folder):
-        holder = make()
-        holder.held = value
-        return holder, read, functools.partial(setattr, holder, "held")
+        owner = make()
+        owner.held = value
+        return owner, read, functools.partial(setattr, owner, "held")
 
     return way
 
@@ -89,9 +89,9 @@ def in_class(value, folder):
 
 
 def in_getattr(value, folder):
-    holder = Dynamic()
-    holder.table = {"held": value}
-    return holder, lambda x: x.held, functools.partial(holder.table.__setitem__, "held")
+    owner = Dynamic()
+    owner.table = {"held": value}
+    return owner, lambda x: x.held, functools.partial(owner.table.__setitem__, "held")
 
 
 def in_cache(value, folder):
@@ -146,7 +146,7 @@ LEAF = st.tuples(st.sampled_from(list(LEAVES)), st.integers(0, 3))
 
 
 class Nest:
-    """A number inside holders inside each other. `writes[i]` replaces all from depth i inwards."""
+    """A number inside owners inside each other. `writes[i]` replaces all from depth i inwards."""
 
     def __init__(self, ways, leaf, folder):
         self.ways, self.folder = ways, folder
@@ -159,9 +159,9 @@ class Nest:
             self.leaf = LEAVES[leaf[0]](leaf[1])
             return self.leaf
         inner = self.build(depth + 1, leaf)
-        holder, read, self.writes[depth] = WAYS[self.ways[depth]](inner, self.folder)
+        owner, read, self.writes[depth] = WAYS[self.ways[depth]](inner, self.folder)
         self.reads[depth] = self.reads[depth] or read
-        return holder
+        return owner
 
     def change(self, depth, leaf):
         if depth < len(self.ways):
