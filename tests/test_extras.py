@@ -20,4 +20,4 @@ def test_an_old_threadpoolctl_is_named(monkeypatch):
     assert "threadpoolctl>=3.5" in LINES["sklearn"]
     monkeypatch.delattr("threadpoolctl.register")
     with pytest.raises(ImportError, match=r"threadpoolctl>=3\.5"):
-        runpy.run_path(str(ROOT / "pygrad/sklearn/threads.py"), run_name="pygrad.sklearn.again")
+        runpy.run_path(str(ROOT / "pygrad/sklearn/__init__.py"), run_name="pygrad.sklearn.again")

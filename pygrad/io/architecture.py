@@ -68,7 +68,7 @@ def _settings_of(kind: type) -> list[str]:
 def build(description: Json, weights: Mapping[str, NDArray]) -> nn.Module:
     """Return the module with these weights, which must be just those that it has."""
     module = _Builder(weights).module(description, "")
-    if (own := {name for name, _ in module._tensors(True, bool)}) != set(weights):
+    if (own := {name for name, _ in module._named_tensors()}) != set(weights):
         raise ValueError(f"its layers and its arrays differ in {sorted(own ^ set(weights))[:10]}")
     return module
 

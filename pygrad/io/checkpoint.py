@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 from .. import nn, optim
 from ..kernels.dtypes import NDArray
-from ..nn.networks import Decoding, tell_task
+from ..nn.networks import DecoderNetwork, set_decoder_task
 from ..optim import Optimizer, lr_scheduler
 from ..optim.lr_scheduler import LRScheduler
 from ..tensor import Tensor
@@ -99,7 +99,7 @@ def write(state: ModelState, path: Path) -> None:
         "frozen": [name for name, p in network.named_parameters() if not p.requires_grad],
         "eval_mode": [name for name, module in network.named_modules() if not module.training],
         **state.facts._asdict(),
-        "task": next((m.task for m in network.modules() if isinstance(m, Decoding)), None),
+        "task": next((m.task for m in network.modules() if isinstance(m, DecoderNetwork)), None),
         "epochs_trained": state.epochs_trained,
         "progress": state.progress,
         "seed": state.seed,
@@ -115,7 +115,7 @@ def _uncopied_weights(module: nn.Module) -> Mapping[str, Tensor | NDArray]:
     """Return `state_dict`, but with the tensors themselves, unless the user overrides it."""
     if getattr(module.state_dict, "__func__", None) is not nn.Module.state_dict:
         return module.state_dict()
-    return dict(module._tensors(True, bool))
+    return dict(module._named_tensors())
 
 
 def _uncopied_state(optimizer: Optimizer) -> Json:
@@ -263,7 +263,7 @@ def _restore_model(
         p.requires_grad_(name not in frozen)
     for name, module in network.named_modules():
         module.training = name not in in_eval_mode
-    tell_task(network, content["task"])
+    set_decoder_task(network, content["task"])
     saved = content["training"]
     training = None if saved is None else _build_training(saved, network, own_parts)
     state = ModelState(

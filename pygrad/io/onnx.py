@@ -15,7 +15,7 @@ from ..config import __version__
 from ..extras import require
 from ..nn.activations import BY_NAME
 from ..nn.module import takes
-from ..nn.networks import Decoding
+from ..nn.networks import DecoderNetwork
 from ..tensor import Tensor
 from .checkpoint import ModelState
 from .files import Path, write_bytes
@@ -389,7 +389,7 @@ def _encoder_decoder(g: Graph, network: nn.EncoderDecoder, x: str) -> str:
     return _decode(g, network, g("Squeeze", states[-1][0], [0]), states)
 
 
-def _decode(g: Graph, network: Decoding, context: str, states: list[list[str]]) -> str:
+def _decode(g: Graph, network: DecoderNetwork, context: str, states: list[list[str]]) -> str:
     """Add a decoder, with its steps unrolled."""
 
     def activate(scores: str) -> str:
