@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 from .. import nn, optim
 from ..kernels.dtypes import NDArray
+from ..nn.module import is_users_code
 from ..nn.networks import DecoderNetwork, set_decoder_task
 from ..optim import Optimizer, lr_scheduler
 from ..optim.lr_scheduler import LRScheduler
@@ -151,7 +152,7 @@ def _describe_loss(loss: Loss, weights: Mapping[str, NDArray]) -> Json:
 
 def _built_in_name(part: object) -> str | None:
     """Return the name of an object's type, or None if the user wrote that type."""
-    return type(part).__name__ if type(part).__module__.startswith("pygrad.") else None
+    return None if is_users_code(part) else type(part).__name__
 
 
 def _describe_training(training: Training | Uncompiled | None, network: nn.Module) -> Json:
@@ -161,7 +162,7 @@ def _describe_training(training: Training | Uncompiled | None, network: nn.Modul
         return training.training
     optimizer, loss, metrics, l2, clip_norm, schedule = training
     names: dict[Tensor, Json] = {}
-    if isinstance(loss, nn.Module) and not _built_in_name(loss):
+    if isinstance(loss, nn.Module) and is_users_code(loss):
         names = {p: {"loss": name} for name, p in loss.named_parameters()}
     names |= {p: name for name, p in network.named_parameters()}
     groups = [[names.get(p) for p in group["params"]] for group in optimizer.param_groups]

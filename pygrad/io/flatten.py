@@ -12,13 +12,14 @@ from ..kernels.dispatch import Scope, this_thread
 from ..kernels.dtypes import INT64, NDArray
 from ..kernels.random import new_state
 from ..nn.activations import BY_NAME
-from ..nn.recurrent import BY_CELL
+from ..nn.recurrent import BY_CELL, RecurrentStack
 from ..tensor import Tensor
 
 RowShape: TypeAlias = tuple[int | None, ...]  # without the batch axis; None is any length
 Padding: TypeAlias = Sequence[Sequence[int]]  # (before, after) each spatial axis
 Pool: TypeAlias = nn.MaxPool2d | nn.AvgPool2d
 _NamedModules: TypeAlias = Iterable[tuple[str, nn.Module]]
+_Stack: TypeAlias = RecurrentStack[Any]
 _GIVE_THE_SHAPE = "give save the input_shape= of one row, or fit the model first"
 
 
@@ -93,7 +94,7 @@ def _perceptron(module: nn.Perceptron) -> _NamedModules:
     yield from (("", linear), ("", nn.Step()))
 
 
-def single_layers(stack: Any, return_sequences: bool = True) -> list[nn.Recurrent]:
+def single_layers(stack: _Stack, return_sequences: bool = True) -> list[nn.Recurrent]:
     """Return a Recurrent for each layer of a stack such as an RNN."""
     cell = next((name for name, kind in BY_CELL.items() if kind is type(stack)), None)
     if cell is None or stack.bidirectional or not stack.batch_first:
@@ -115,7 +116,7 @@ def single_layers(stack: Any, return_sequences: bool = True) -> list[nn.Recurren
     return layers
 
 
-def _stack(stack: Any, return_sequences: bool) -> _NamedModules:
+def _stack(stack: _Stack, return_sequences: bool) -> _NamedModules:
     for depth, layer in enumerate(single_layers(stack, return_sequences)):
         if depth and stack.dropout:
             yield "", nn.Dropout(stack.dropout)

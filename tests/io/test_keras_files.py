@@ -143,7 +143,7 @@ def test_other_training_leaves_it_uncompiled(training, why, path):
 @pytest.mark.parametrize(
     "options", [{"recurrent_dropout": 0.1}, {"bias_constraint": L2}, {"kernel_regularizer": L2}]
 )
-def test_training_options_are_passed_over_only_on_request(options, path):
+def test_training_options_are_skipped_only_on_request(options, path):
     write(path, [rnn(**options)])
     with pytest.raises(ValueError, match=f"{next(iter(options))} of 'rnn'.*for_prediction=True"):
         pg.load_model(path)

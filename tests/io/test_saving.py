@@ -10,7 +10,7 @@ from pygrad import nn, optim
 from pygrad.optim import lr_scheduler
 from tests.fit_helpers import LABELS, NAMES, X, Y, same, weights
 from tests.helpers import ROOT
-from tests.nn.test_nn import MODULES
+from tests.nn.modules import MODULES
 
 FRAME = pd.DataFrame(X, columns=["a", 'b "é"', "$c", "d"])
 
