@@ -1,10 +1,10 @@
 """Optional packages, which load when a feature first needs them."""
 
 from importlib import import_module
-from typing import Any
+from types import ModuleType
 
 
-def require(module: str, extra: str) -> Any:
+def require(module: str, extra: str) -> ModuleType:
     """Import a module that one of pygrad's extras provides, or say how to install it."""
     try:
         return import_module(module)

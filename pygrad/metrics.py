@@ -8,8 +8,9 @@ for each label, and some row of `y_true` has several ones or none, each column i
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from .datasets.tables import as_array, as_numbers
+from .datasets.tables import as_array, as_numbers, check_finite
 from .kernels.dtypes import NDArray
 
 __all__ = ["accuracy", "confusion_matrix", "f1", "precision", "r2", "recall"]
@@ -18,7 +19,7 @@ MAX_CLASSES = 10_000  # in a confusion matrix
 Label: TypeAlias = str | float
 
 
-def accuracy(y_true: Any, y_pred: Any) -> float:
+def accuracy(y_true: ArrayLike, y_pred: ArrayLike) -> float:
     """Return the fraction of the labels that are predicted correctly.
 
     Args:
@@ -31,11 +32,13 @@ def accuracy(y_true: Any, y_pred: Any) -> float:
         >>> pg.metrics.accuracy([0, 1], [[0.9, 0.1], [0.2, 0.8]])
         1.0
     """
-    truth, guess, _ = _labels(y_true, y_pred)
-    return float(np.mean(truth == guess))
+    truth, prediction, _ = as_labels(y_true, y_pred)
+    return float(np.mean(truth == prediction))
 
 
-def confusion_matrix(y_true: Any, y_pred: Any, labels: Any = None) -> NDArray:
+def confusion_matrix(
+    y_true: ArrayLike, y_pred: ArrayLike, labels: ArrayLike | None = None
+) -> NDArray:
     """Return (classes, classes) counts: [i, j] is how often class i was predicted to be class j.
 
     Args:
@@ -49,20 +52,22 @@ def confusion_matrix(y_true: Any, y_pred: Any, labels: Any = None) -> NDArray:
         array([[1, 1],
                [0, 1]])
     """
-    truth, guess, multilabel = _labels(y_true, y_pred)
+    truth, prediction, multilabel = as_labels(y_true, y_pred)
     if multilabel:
         raise ValueError("a confusion matrix needs one label a row; pass one column at a time")
-    names = classes_of(y_true, y_pred) if labels is None else as_array(labels, "labels")
+    names = classes_of(y_true, y_pred) if labels is None else as_classes(labels)
     if (count := len(names)) > MAX_CLASSES:
         raise ValueError(f"{count} classes are over a confusion matrix's limit of {MAX_CLASSES}")
-    if not 0 < len(np.unique(names)) == count == names.size:
-        raise ValueError("labels must be a flat list that has each class once")
-    cells = class_numbers(truth, names) * count + class_numbers(guess, names)
+    cells = class_numbers(truth, names) * count + class_numbers(prediction, names)
     return np.bincount(cells.ravel(), minlength=count * count).reshape(count, count)
 
 
 def precision(
-    y_true: Any, y_pred: Any, average: str | None = "auto", *, pos_label: Label | None = None
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    average: str | None = "auto",
+    *,
+    pos_label: Label | None = None,
 ) -> Any:
     """Return the fraction of a class's predictions that are right: TP / (TP + FP), or 0 if none.
 
@@ -86,7 +91,11 @@ def precision(
 
 
 def recall(
-    y_true: Any, y_pred: Any, average: str | None = "auto", *, pos_label: Label | None = None
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    average: str | None = "auto",
+    *,
+    pos_label: Label | None = None,
 ) -> Any:
     """Return the fraction of a class's rows that are found: TP / (TP + FN), or 0 if it has none.
 
@@ -106,7 +115,11 @@ def recall(
 
 
 def f1(
-    y_true: Any, y_pred: Any, average: str | None = "auto", *, pos_label: Label | None = None
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    average: str | None = "auto",
+    *,
+    pos_label: Label | None = None,
 ) -> Any:
     """Return the harmonic mean of precision and recall: 2 TP / (2 TP + FP + FN).
 
@@ -123,7 +136,7 @@ def f1(
     return _score("f1", y_true, y_pred, average, pos_label)
 
 
-def r2(y_true: Any, y_pred: Any) -> float:
+def r2(y_true: ArrayLike, y_pred: ArrayLike) -> float:
     """Return R² = 1 - Σ (y - ŷ)² / Σ (y - mean y)²: 1 is perfect, and 0 no better than the mean.
 
     Args:
@@ -134,45 +147,55 @@ def r2(y_true: Any, y_pred: Any) -> float:
         >>> pg.metrics.r2([1.0, 2.0, 3.0], [1.0, 2.0, 4.0])
         0.5
     """
-    truth, guess = _paired(_finite(y_true, "y_true"), _finite(y_pred, "y_pred"))
+    truth = check_finite(as_numbers(y_true, "y_true"), "y_true")
+    truth, prediction = _match_shapes(truth, check_finite(as_numbers(y_pred, "y_pred"), "y_pred"))
     columns = truth.shape[-1] if truth.ndim > 1 else 1
-    truth, guess = (x.reshape(-1, columns).astype(float) for x in (truth, guess))
-    return r2_from_squares(np.square(truth - guess).mean(0), (truth - truth[0]).var(0))
+    truth, prediction = (x.reshape(-1, columns).astype(float) for x in (truth, prediction))
+    variance = (truth - truth[0]).var(0)  # shifted, so that a constant's is exactly 0
+    return r2_from_squares(np.square(truth - prediction).mean(0), variance)
 
 
-def classes_of(y_true: Any, y_pred: Any) -> NDArray:
+# What `Model` and `plot` share with the functions above. Counts let an epoch be columns in parts.
+
+
+def as_classes(labels: ArrayLike) -> NDArray:
+    """Return the argument `labels`, checked."""
+    classes = as_array(labels, "labels")
+    if not 0 < len(np.unique(classes)) == len(classes) == classes.size:
+        raise ValueError("labels must be a flat list that has each class once")
+    return classes
+
+
+def classes_of(y_true: ArrayLike, y_pred: ArrayLike) -> NDArray:
     """Return the labels that occur, in order, or those of the columns of scores."""
-    truth, guess, _ = _labels(y_true, y_pred)
-    scored = max(as_array(y, "y").size // truth.size for y in (y_true, y_pred))
-    found = np.union1d(truth, guess)
-    return _column_labels(found, scored) if scored > 1 else found
-
-
-# What `Model` shares with these, to score an epoch a part at a time.
+    truth, prediction, _ = as_labels(y_true, y_pred)
+    columns = max(as_array(y, "y").size // truth.size for y in (y_true, y_pred))
+    found = np.union1d(truth, prediction)
+    return _column_labels(found, columns) if columns > 1 else found
 
 
 def class_numbers(labels: NDArray, classes: NDArray) -> NDArray:
-    """Return each label's place among the classes."""
+    """Return each label's index among the classes."""
     order = np.argsort(classes)
     if (labels.dtype.kind == "U") == (classes.dtype.kind == "U"):
-        places: NDArray = order[np.searchsorted(classes, labels, sorter=order) % len(classes)]
-        labels = labels[classes[places] != labels]
+        indices: NDArray = order[np.searchsorted(classes, labels, sorter=order) % len(classes)]
+        labels = labels[classes[indices] != labels]
         if not labels.size:
-            return places
+            return indices
     raise ValueError(
         f"the label {labels.flat[0].item()!r} is not one of the classes "
         f"{np.array2string(classes, threshold=20, separator=', ')}"
     )
 
 
-def class_counts(truth: NDArray, guess: NDArray, classes: int | None) -> NDArray:
-    """Return (3, classes): how often each class is right, true and predicted.
+def class_counts(truth: NDArray, prediction: NDArray, classes: int | None) -> NDArray:
+    """Return (3, classes): how often each class is predicted correctly, is true, and is predicted.
 
     Both are class numbers, or with `classes` None, (rows, labels) bools.
     """
     if classes is None:
-        return np.stack([x.sum(0) for x in (truth & guess, truth, guess)])
-    found = truth[truth == guess], truth, guess
+        return np.stack([x.sum(0) for x in (truth & prediction, truth, prediction)])
+    found = truth[truth == prediction], truth, prediction
     return np.stack([np.bincount(x.ravel(), minlength=classes) for x in found])
 
 
@@ -198,9 +221,9 @@ def score_from_counts(
     `classes` has the label of each column, or is None if a row can have several labels.
     """
     check_average(average, pos_label)
-    right, true, predicted = counts.sum(1, keepdims=True) if average == "micro" else counts
-    whole = {"precision": predicted, "recall": true, "f1": (true + predicted) / 2}[name]
-    scores = right / np.where(whole, whole, 1)
+    correct, true, predicted = counts.sum(1, keepdims=True) if average == "micro" else counts
+    totals = {"precision": predicted, "recall": true, "f1": (true + predicted) / 2}[name]
+    scores = correct / np.where(totals, totals, 1)
     if pos_label is not None:
         if classes is None:
             raise ValueError("pos_label= needs one label a row; average=None scores each column")
@@ -220,26 +243,28 @@ def score_from_counts(
     return float(scores[-1])
 
 
-def r2_from_squares(residual: NDArray, spread: NDArray) -> float:
+def r2_from_squares(residual: NDArray, variance: NDArray) -> float:
     """Return R² from each output's squared error and variance. A constant one scores 1 or 0."""
-    ratios = np.where(spread > 0, residual / np.where(spread > 0, spread, 1), residual > 0)
+    ratios = np.where(variance > 0, residual / np.where(variance > 0, variance, 1), residual > 0)
     return float(1 - ratios.mean())
 
 
 def _score(
-    name: str, y_true: Any, y_pred: Any, average: str | None, pos_label: Label | None
+    name: str, y_true: ArrayLike, y_pred: ArrayLike, average: str | None, pos_label: Label | None
 ) -> Any:
-    truth, guess, multilabel = _labels(y_true, y_pred)
+    truth, prediction, multilabel = as_labels(y_true, y_pred)
     if multilabel:
-        truth, guess = (x.reshape(-1, x.shape[-1]) > 0 for x in (truth, guess))
-        return score_from_counts(name, class_counts(truth, guess, None), None, average, pos_label)
+        truth, prediction = (x.reshape(-1, x.shape[-1]) > 0 for x in (truth, prediction))
+        return score_from_counts(
+            name, class_counts(truth, prediction, None), None, average, pos_label
+        )
     classes = classes_of(y_true, y_pred)
     if len(classes) == 1:  # the positive class may never occur
         if pos_label is not None and isinstance(pos_label, str) == (classes.dtype.kind == "U"):
             classes = np.union1d(classes, [pos_label])
         elif classes.tolist() in ([-1], [0], [1]):
             classes = np.array([min(classes[0], 0), 1])
-    numbers = class_numbers(truth, classes), class_numbers(guess, classes)
+    numbers = class_numbers(truth, classes), class_numbers(prediction, classes)
     counts = class_counts(*numbers, len(classes))
     return score_from_counts(name, counts, classes, average, pos_label)
 
@@ -256,57 +281,53 @@ def _column_labels(truth: NDArray, columns: int) -> NDArray:
     return labels
 
 
-def _labels(y_true: Any, y_pred: Any) -> tuple[NDArray, NDArray, bool]:
-    """Return labels of one shape, and whether the last axis has a 0 or 1 for each of several."""
-    truth, guess = _text_or_finite(y_true, "y_true"), _text_or_finite(y_pred, "y_pred")
-    if (truth.dtype.kind == "U") != (guess.dtype.kind == "U"):
+def as_labels(y_true: ArrayLike, y_pred: ArrayLike) -> tuple[NDArray, NDArray, bool]:
+    """Return labels of one shape, and whether they are multi-label: a 0 or 1 for each column."""
+    truth, prediction = _text_or_finite(y_true, "y_true"), _text_or_finite(y_pred, "y_pred")
+    if (truth.dtype.kind == "U") != (prediction.dtype.kind == "U"):
         raise ValueError(
             "one of y_true and y_pred is text and the other numbers; `predict_classes` returns "
             "labels like those that the model was trained on"
         )
-    if truth.ndim > 1 and truth.shape[-1] == 1 < guess.shape[-1]:
+    if truth.ndim > 1 and truth.shape[-1] == 1 < prediction.shape[-1]:
         truth = truth[..., 0]
     if truth.dtype.kind == "U":
-        return *_paired(truth, guess), False
-    if guess.ndim > 1 and guess.shape[:-1] == truth.shape and guess.shape[-1] > 1:
-        guess = _column_labels(truth, guess.shape[-1])[guess.argmax(-1)]
-    elif truth.ndim > 1 and truth.shape[:-1] == guess.shape and truth.shape[-1] > 1:
-        truth = _column_labels(guess, truth.shape[-1])[truth.argmax(-1)]
-    truth, guess = _paired(truth, guess)
+        return *_match_shapes(truth, prediction), False
+    if prediction.ndim > 1 and prediction.shape[:-1] == truth.shape and prediction.shape[-1] > 1:
+        prediction = _column_labels(truth, prediction.shape[-1])[prediction.argmax(-1)]
+    elif truth.ndim > 1 and truth.shape[:-1] == prediction.shape and truth.shape[-1] > 1:
+        truth = _column_labels(prediction, truth.shape[-1])[truth.argmax(-1)]
+    truth, prediction = _match_shapes(truth, prediction)
 
     has_columns = truth.ndim > 1 and truth.shape[-1] > 1
     if has_columns and truth.min() >= 0 and np.allclose(truth.sum(-1), 1):
-        return truth.argmax(-1), guess.argmax(-1), False
+        return truth.argmax(-1), prediction.argmax(-1), False
     if (truth % 1).any():
         raise ValueError(f"y_true holds {truth[truth % 1 != 0][0]}, which is not a class label")
     is_binary = truth.min() >= 0 and truth.max() <= 1
-    if (guess % 1).any():
-        if not (is_binary and guess.min() >= 0 and guess.max() <= 1):
+    if (prediction % 1).any():
+        if not (is_binary and prediction.min() >= 0 and prediction.max() <= 1):
             raise ValueError(
                 "y_pred is neither labels nor probabilities of 0 and 1; use `predict_classes`"
             )
-        guess = guess > 0.5
-    multilabel = has_columns and is_binary and guess.min() >= 0 and guess.max() <= 1
-    return truth.astype(np.int64), guess.astype(np.int64), bool(multilabel)
+        prediction = prediction > 0.5
+    multilabel = has_columns and is_binary and prediction.min() >= 0 and prediction.max() <= 1
+    return truth.astype(np.int64), prediction.astype(np.int64), bool(multilabel)
 
 
-def _text_or_finite(y: Any, name: str) -> NDArray:
+def _text_or_finite(y: ArrayLike, name: str) -> NDArray:
     values = as_array(y, name)
-    return values if values.dtype.kind == "U" else _finite(values, name)
+    return values if values.dtype.kind == "U" else check_finite(as_numbers(values, name), name)
 
 
-def _finite(y: Any, name: str) -> NDArray:
-    values = as_numbers(y, name)
-    if not np.isfinite(values).all():
-        raise ValueError(f"{name} has NaN or inf in row {np.argwhere(~np.isfinite(values))[0, 0]}")
-    return values
-
-
-def _paired(truth: NDArray, guess: NDArray) -> tuple[NDArray, NDArray]:
-    if truth.shape not in (guess.shape, (*guess.shape, 1)) and guess.shape != (*truth.shape, 1):
+def _match_shapes(truth: NDArray, prediction: NDArray) -> tuple[NDArray, NDArray]:
+    if truth.shape not in (prediction.shape, (*prediction.shape, 1)) and prediction.shape != (
+        *truth.shape,
+        1,
+    ):
         raise ValueError(
-            f"y_true has shape {truth.shape} and y_pred {guess.shape}: they must match"
+            f"y_true has shape {truth.shape} and y_pred {prediction.shape}: they must match"
         )
     if not truth.size:
         raise ValueError("there are no rows to score")
-    return truth, guess.reshape(truth.shape)
+    return truth, prediction.reshape(truth.shape)

@@ -1,8 +1,6 @@
 """Data as NumPy arrays."""
 
-from .batching import batches
-from .digits import load_digits
-from .mnist import load_mnist
-from .sequences import pad, windows
+from .batching import batches, pad, windows
+from .images import load_digits, load_mnist
 
 __all__ = ["batches", "load_digits", "load_mnist", "pad", "windows"]

@@ -1,13 +1,16 @@
-"""One epoch of data, a batch at a time."""
+"""Cutting data into batches: shuffled rows, windows of a series, and padded sequences."""
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..kernels import random
 from ..kernels.dispatch import download
+from ..kernels.dtypes import NDArray
+from .tables import as_numbers
 
 
 def batches(
@@ -37,10 +40,78 @@ def batches(
         raise TypeError("batches takes arrays of rows, then keywords: batches(x, y, batch_size=32)")
     if len(set(lengths := [len(x) for x in data])) > 1:
         raise ValueError(f"the arrays must have equally many rows, but they have {lengths}")
-    if operator.index(batch_size) < 1:
-        raise ValueError(f"batch_size must be at least 1, not {batch_size}")
+    _check_positive(batch_size=batch_size)
     rows = lengths[0]
     order = download(random.permutation(rows)) if shuffle else np.arange(rows)
     starts = range(0, rows - batch_size + 1 if drop_last else rows, batch_size)
-    picks = (order[start : start + batch_size] for start in starts)
-    return (tuple(x[pick] for x in data) if len(data) > 1 else data[0][pick] for pick in picks)
+    indices = (order[start : start + batch_size] for start in starts)
+    return (tuple(x[i] for x in data) if len(data) > 1 else data[0][i] for i in indices)
+
+
+def windows(
+    series: ArrayLike, steps: int, horizon: int = 1, stride: int = 1
+) -> tuple[NDArray, NDArray]:
+    """Cut a series into (x, y) for forecasting: x[i] is a run of values, and y[i] a later value.
+
+    Args:
+        series: The values in order of time, (time,) or (time, features).
+        steps: The length of each window.
+        horizon: How far y lies after its window's last value. 1 is the next value.
+        stride: The distance from one window's start to the next one's.
+
+    Returns:
+        x, (rows, steps, features), and y, (rows, features): read-only views, in order of time.
+
+    Example:
+        >>> x, y = pg.datasets.windows([10, 20, 30, 40, 50], steps=3)
+        >>> x[:, :, 0].tolist(), y.tolist()
+        ([[10, 20, 30], [20, 30, 40]], [[40], [50]])
+    """
+    _check_positive(steps=steps, horizon=horizon, stride=stride)
+    values = as_numbers(series, "the series")
+    if values.ndim > 2 or len(values) < steps + horizon:
+        raise ValueError(
+            f"windows of {steps} steps and a horizon of {horizon} need a series of shape (time,) "
+            f"or (time, features) with {steps + horizon} times or more, not {values.shape}"
+        )
+    table = values.reshape(len(values), -1)
+    spans = np.lib.stride_tricks.sliding_window_view(table, steps + horizon, axis=0)[::stride]
+    return spans[..., :steps].swapaxes(1, 2), spans[..., -1]
+
+
+def pad(
+    sequences: Iterable[ArrayLike], value: float = 0, steps: int | None = None
+) -> tuple[NDArray, NDArray]:
+    """Pad sequences at their ends to one length, and return the array and their true lengths.
+
+    Args:
+        sequences: Lists or arrays, each (length, ...). Only their lengths may differ.
+        value: What to pad with.
+        steps: The length to pad to, by default the longest. A longer sequence loses its end.
+
+    Returns:
+        The array, (rows, steps, ...), and the lengths, (rows,), which `Model.fit` takes.
+
+    Example:
+        >>> x, lengths = pg.datasets.pad([[1, 2, 3], [4]])
+        >>> x.tolist(), lengths.tolist()
+        ([[1, 2, 3], [4, 0, 0]], [3, 1])
+    """
+    if steps is not None:
+        _check_positive(steps=steps)
+    rows = [as_numbers(row, f"sequence {i}")[:steps] for i, row in enumerate(sequences)]
+    nonempty = [row for row in rows if len(row)]
+    if len(shapes := {row.shape[1:] for row in nonempty}) != 1:
+        raise ValueError(f"the sequences need steps of one shape, but have {sorted(shapes)}")
+    lengths = np.array([len(row) for row in rows])
+    values = np.concatenate(nonempty)
+    shape = (len(rows), lengths.max() if steps is None else steps, *values.shape[1:])
+    padded = np.full(shape, value, np.result_type(values, value))
+    padded[np.arange(shape[1]) < lengths[:, None]] = values
+    return padded, lengths
+
+
+def _check_positive(**sizes: int) -> None:
+    for name, size in sizes.items():
+        if operator.index(size) < 1:
+            raise ValueError(f"{name} must be at least 1, not {size}")

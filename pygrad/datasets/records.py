@@ -1,15 +1,21 @@
-"""Rows whose fields have names, as a frame, so that they too are matched by name."""
+"""Dicts, records and structured arrays as a data frame, so that their fields match by name."""
 
-from collections.abc import Mapping, Sequence, Sized
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence, Sized
+from typing import Any, Protocol, TypeGuard
 
 import numpy as np
+
+
+class _Series(Protocol):
+    """What is used of a pandas Series."""
+
+    index: Iterable[object]
 
 
 class Columns:
     """A minimal data frame: only the methods that `tables` uses."""
 
-    def __init__(self, by_name: Mapping[Any, Any], role: str) -> None:
+    def __init__(self, by_name: Mapping[str, object], role: str) -> None:
         lengths = {name: len(x) if _is_column(x) else 1 for name, x in by_name.items()}
         if len(set(lengths.values())) > 1:
             raise ValueError(f"the columns of {role} differ in length: {lengths}")
@@ -17,16 +23,16 @@ class Columns:
         self.shape = max(lengths.values(), default=0), len(by_name)
 
     @property
-    def columns(self) -> list[Any]:
+    def columns(self) -> list[str]:
         """The names."""
         return list(self._by_name)
 
-    def __getitem__(self, name: Any) -> Any:
+    def __getitem__(self, name: str) -> object:
         column = self._by_name[name]
         return column if _is_column(column) else [column]
 
 
-def as_frame(data: Any, role: str, known: Sequence[str] | None = None) -> Any:
+def as_frame(data: object, role: str, known: Sequence[str] | None = None) -> Any:
     """Return `Columns` for a structured array, a dict or a list of records; other data as it is.
 
     A pandas Series may be a row, a column or a sequence. The `known` columns help to tell which.
@@ -45,21 +51,21 @@ def as_frame(data: Any, role: str, known: Sequence[str] | None = None) -> Any:
     return data
 
 
-def is_record(item: Mapping[Any, Any]) -> bool:
+def is_record(item: Mapping[str, object]) -> bool:
     """Tell whether a dict is one row, and not a batch of them."""
     return bool(item) and not _is_column(item.get("x", next(iter(item.values()))))
 
 
-def _is_column(value: Any) -> bool:
+def _is_column(value: object) -> TypeGuard[Sized]:
     is_sized = isinstance(value, Sized) and not isinstance(value, str | bytes)
     return is_sized and getattr(value, "ndim", 1) > 0
 
 
-def _is_series(data: Any) -> bool:
-    return hasattr(type(data), "iloc") and data.ndim == 1
+def _is_series(data: object) -> TypeGuard[_Series]:
+    return hasattr(type(data), "iloc") and getattr(data, "ndim", None) == 1
 
 
-def _has_text_index(series: Any) -> bool:
+def _has_text_index(series: _Series) -> bool:
     return any(isinstance(label, str) for label in series.index)
 
 
@@ -73,7 +79,7 @@ def _has_names(row: Any, known: Sequence[str] | None) -> bool:
     return isinstance(row, Mapping)
 
 
-def _from_records(rows: Sequence[Any], role: str, known: Sequence[str] | None) -> Any:
+def _from_records(rows: Sequence[object], role: str, known: Sequence[str] | None) -> object:
     records = [_fields(row, f"row {i} of {role}") for i, row in enumerate(rows)]
     names = dict.fromkeys(name for record in records for name in record)
     if _is_series(rows[0]) and not known and len(names) > len(records[0]):
@@ -81,7 +87,7 @@ def _from_records(rows: Sequence[Any], role: str, known: Sequence[str] | None) -
     return Columns({name: [record.get(name) for record in records] for name in names}, role)
 
 
-def _fields(row: Any, role: str) -> dict[str, Any]:
+def _fields(row: Any, role: str) -> dict[str, object]:
     if isinstance(row, np.void) and row.dtype.names:
         pairs = zip(row.dtype.names, row.item())
     elif hasattr(row, "_fields"):

@@ -1,10 +1,15 @@
-"""Users' data as NumPy arrays: lists, tensors, and pandas, polars or Arrow tables."""
+"""Users' data as NumPy arrays: lists, tensors, and pandas, polars or Arrow tables.
+
+Other libraries' types are recognised by their attributes, so none is imported. A `role` is what
+errors call the data, such as "x" or "y_true".
+"""
 
 import re
 from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ..kernels.dtypes import FLOAT64, INT64, DType, NDArray
 from .records import as_frame
@@ -23,27 +28,28 @@ class SparseRows:
     def __len__(self) -> int:
         return int(self.shape[0])
 
-    def __getitem__(self, rows: Any) -> Any:
-        return self._matrix[rows].toarray()
+    def __getitem__(self, rows: object) -> NDArray:
+        dense: NDArray = self._matrix[rows].toarray()
+        return dense
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray:
         return np.asarray(self[:], dtype)
 
 
-def is_frame(data: Any) -> bool:
+def is_frame(data: object) -> bool:
     """Tell whether the data is a table with named columns."""
     return hasattr(type(data), "columns") and hasattr(data, "shape")
 
 
-def _keys(frame: Any) -> list[Any]:
+def _column_keys(frame: Any) -> list[object]:
     return list(frame.column_names if hasattr(type(frame), "column_names") else frame.columns)
 
 
-def column_names(data: Any) -> list[str] | None:
+def column_names(data: object) -> list[str] | None:
     """Return a frame's column names as text, and None for other data."""
     if not is_frame(data := as_frame(data, "the data")):
         return None
-    names = list(map(str, _keys(data)))
+    names = list(map(str, _column_keys(data)))
     if len(set(names)) < len(names):
         twice = next(name for name in names if names.count(name) > 1)
         raise ValueError(f"two columns are named {twice!r}; rename or drop one")
@@ -57,13 +63,13 @@ def as_array(data: Any, role: str) -> NDArray:
     """
     data = as_frame(data, role)
     if not is_frame(data):
-        return _values(data, role)
-    if len(keys := _keys(data)) != 1:
-        return _table(data, role, keys, FLOAT64, True)
-    return _values(data[keys[0]], f"column {str(keys[0])!r} of {role}")[:, None]
+        return _from_array_like(data, role)
+    if len(keys := _column_keys(data)) != 1:
+        return _from_frame(data, role, keys, FLOAT64, True)
+    return _from_array_like(data[keys[0]], f"column {str(keys[0])!r} of {role}")[:, None]
 
 
-def _values(data: Any, role: str) -> NDArray:
+def _from_array_like(data: Any, role: str) -> NDArray:
     if type(data) is np.ndarray:
         values = data
     elif isinstance(data, SparseRows) or hasattr(data, "tocsr"):
@@ -72,7 +78,7 @@ def _values(data: Any, role: str) -> NDArray:
         # pygrad's own need no detach, which would hide a dropped derivative from `pg.grad`.
         values = (data if hasattr(data, "_node") else data.detach()).numpy()
     elif isinstance(data, np.ma.MaskedArray):
-        values = _unmasked(data)
+        values = _fill_masked(data.data, np.asarray(data.mask))
     elif hasattr(type(data), "dictionary_encode") and hasattr(data.type, "index_type"):
         # Arrow fills the gaps of a dictionary column with one of its values on the way to NumPy.
         values = _from_rows(data.cast(data.type.value_type), role)
@@ -84,7 +90,7 @@ def _values(data: Any, role: str) -> NDArray:
 
 
 def as_numbers(
-    data: Any,
+    data: object,
     role: str,
     floats: DType = FLOAT64,
     columns: Sequence[str] | None = None,
@@ -92,31 +98,38 @@ def as_numbers(
 ) -> NDArray:
     """Return `as_array`, refusing text. Of a frame, return just `columns`, in their order.
 
-    A frame becomes `floats`, unless all its columns are integers that are kept or are no wider.
+    A frame becomes `floats`. One of integers alone stays so if `keeps_integers`, or if they are no
+    wider than `floats`.
     """
     if type(data) is np.ndarray and data.ndim and data.dtype.kind in "biuf":
         return data
     data = as_frame(data, role, columns)
     if not is_frame(data):
-        return _without_text(_values(data, role), role)
-    keys = _keys(data)
+        return _check_no_text(_from_array_like(data, role), role)
+    keys = _column_keys(data)
     if columns is not None:
         by_name = dict(zip(column_names(data) or (), keys))
         if missing := [name for name in columns if name not in by_name]:
             raise ValueError(f"{role} lacks the columns {missing}; the model knows {list(columns)}")
         keys = [by_name[name] for name in columns]
-    return _table(data, role, keys, floats, keeps_integers)
+    return _from_frame(data, role, keys, floats, keeps_integers)
 
 
-def _unmasked(data: Any) -> NDArray:
-    gap = np.nan if data.dtype.kind in "biuf" else None
-    values: NDArray = (
-        np.where(data.mask, cast(Any, gap), data.data) if data.mask.any() else data.data
-    )
+def check_finite(values: NDArray, role: str) -> NDArray:
+    """Return the values, or raise for the first row that has NaN or inf."""
+    if not np.isfinite(values).all():
+        raise ValueError(f"{role} has NaN or inf in row {np.argwhere(~np.isfinite(values))[0, 0]}")
     return values
 
 
-def _from_rows(data: Any, role: str) -> NDArray:
+def _fill_masked(values: NDArray, mask: NDArray) -> NDArray:
+    """Return a masked array's values, with NaN or None for those that are missing."""
+    if not mask.any():
+        return values
+    return np.where(mask, np.nan if values.dtype.kind in "biuf" else np.array(None), values)
+
+
+def _from_rows(data: object, role: str) -> NDArray:
     try:
         values = np.asanyarray(data)
     except ValueError as error:
@@ -129,11 +142,15 @@ def _from_rows(data: Any, role: str) -> NDArray:
     return values if isinstance(values, np.memmap) else np.asarray(values)
 
 
-def _table(frame: Any, role: str, keys: list[Any], floats: DType, keeps_integers: bool) -> NDArray:
+def _from_frame(
+    frame: Any, role: str, keys: list[object], floats: DType, keeps_integers: bool
+) -> NDArray:
     if not keys:
         raise ValueError(f"{role} has no columns")
     roles = [f"column {str(key)!r} of {role}" for key in keys]
-    columns = [_without_text(_values(frame[key], name), name) for key, name in zip(keys, roles)]
+    columns = [
+        _check_no_text(_from_array_like(frame[key], name), name) for key, name in zip(keys, roles)
+    ]
     for name, column in zip(roles, columns):
         if column.ndim > 1:
             raise TypeError(f"{name} holds several values in each row")
@@ -143,14 +160,16 @@ def _table(frame: Any, role: str, keys: list[Any], floats: DType, keeps_integers
         if keeps_integers or common.itemsize <= floats.itemsize:
             dtype = INT64 if common.kind == "f" else common  # as for uint64 beside int64
     table = np.empty((frame.shape[0], len(keys)), dtype)
+    rows = max(1024, (1 << 17) // len(keys))  # a block that stays in cache while it is filled
     with np.errstate(over="ignore"):
-        for start in range(0, len(table), rows := max(1024, (1 << 17) // len(keys))):  # in cache
+        for start in range(0, len(table), rows):
             for j, column in enumerate(columns):
                 table[start : start + rows, j] = column[start : start + rows]
     return table
 
 
 def _from_objects(values: NDArray, role: str) -> NDArray:
+    """Return an array of any other dtype as text or numbers, or raise for the cell at fault."""
     if values.dtype.kind == "S":
         return values.astype(str)
     if values.dtype.kind not in "OT":
@@ -169,19 +188,19 @@ def _from_objects(values: NDArray, role: str) -> NDArray:
             continue
         if item is None or type(item).__name__ == "NAType" or (has_text and item != item):
             raise ValueError(
-                f"{role} has a missing value in {_cell(i, values)}; fill it or drop the row"
+                f"{role} has a missing value in {_where(i, values)}; fill it or drop the row"
             )
         try:
             numbers[i] = item
         except (TypeError, ValueError):
             raise TypeError(
-                f"{role} has a {type(item).__name__} in {_cell(i, values)}, where a number belongs"
+                f"{role} has a {type(item).__name__} in {_where(i, values)}, where a number belongs"
             ) from None
     if has_text:
         refuse_text_among_numbers(values, role)
         i = next(i for i, item in enumerate(items) if isinstance(item, str))
         raise TypeError(
-            f"{role} mixes numbers with text, such as {items[i][:40]!r} in {_cell(i, values)}; "
+            f"{role} mixes numbers with text, such as {items[i][:40]!r} in {_where(i, values)}; "
             "convert it with astype(float)"
         )
     return numbers.reshape(values.shape)
@@ -194,11 +213,11 @@ def refuse_text_among_numbers(values: NDArray, role: str) -> None:
     """
     cells = values.ravel().tolist()
     words = {cell for cell in set(cells) if not _is_number(cell)}
-    places = [i for i, cell in enumerate(cells) if cell in words]
-    if 0 < len(places) < len(cells):
+    bad = [i for i, cell in enumerate(cells) if cell in words]
+    if 0 < len(bad) < len(cells):
         raise TypeError(
-            f"{role} has {cells[places[0]][:40]!r} in {_cell(places[0], values)}, where a number "
-            f"belongs ({len(places)} of its {len(cells)} cells are no numbers); correct or drop "
+            f"{role} has {cells[bad[0]][:40]!r} in {_where(bad[0], values)}, where a number "
+            f"belongs ({len(bad)} of its {len(cells)} cells are no numbers); correct or drop "
             "such cells, and convert the rest with astype(float)"
         )
 
@@ -211,14 +230,14 @@ def _is_number(cell: str | float) -> bool:
     return True
 
 
-def _cell(place: int, values: NDArray) -> str:
-    row, *rest = map(int, np.unravel_index(place, values.shape))
+def _where(index: int, values: NDArray) -> str:
+    row, *rest = map(int, np.unravel_index(index, values.shape))
     if values.size == len(values):
         return f"row {row}"
     return f"row {row}, column {rest[0] if len(rest) == 1 else tuple(rest)}"
 
 
-def _without_text(values: NDArray, role: str) -> NDArray:
+def _check_no_text(values: NDArray, role: str) -> NDArray:
     if values.dtype.kind != "U":
         return values
     if not values.size:

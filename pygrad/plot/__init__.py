@@ -3,12 +3,9 @@
 matplotlib and graphviz load on first use. Nothing here calls `show`.
 """
 
-from .boundary import decision_boundary
-from .confusion import confusion_matrix
-from .curves import history
-from .flow import gradient_flow
+from .curves import gradient_flow, history
 from .graphs import graph, graph_source
-from .images import samples
+from .predictions import confusion_matrix, decision_boundary, samples
 
 __all__ = [
     "confusion_matrix",

@@ -1,26 +1,31 @@
-"""Training and validation curves."""
+"""Curves from training: losses and metrics by epoch, and gradient norms by layer."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from itertools import cycle
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..datasets.tables import as_numbers
-from ..extras import require
 from ..kernels.dtypes import NDArray
+from ..nn import Module
 from ..optim.lr_scheduler import best_mode
-from .canvas import COLOURS, add_grid, axes, legend, literal
+from . import canvas
+from .canvas import ALERT, COLOURS, matplotlib
 
 if TYPE_CHECKING:
+    from matplotlib.artist import Artist
     from matplotlib.axes import Axes
 
-LOG_SPAN = 100  # of the largest value over the smallest, from which the scale is logarithmic
+LOG_SPAN = 100  # the ratio of the largest value to the smallest at which a scale turns logarithmic
+LOG_LIMIT = 200  # matplotlib's ticks overflow on an axis that spans all of float64
+MAX_EPOCHS = 5  # of gradient norms, evenly spaced from the first to the last
 
 
-def history(history: Any, metric: str | Sequence[str] = "loss", ax: Axes | None = None) -> Axes:
+def history(history: object, metric: str | Sequence[str] = "loss", ax: Axes | None = None) -> Axes:
     """Draw training curves by epoch, and return the axes.
 
     A metric's validation curve is drawn too, if there is one, with its best epoch marked.
@@ -49,17 +54,18 @@ def history(history: Any, metric: str | Sequence[str] = "loss", ax: Axes | None 
             raise ValueError(f"the history has no {name!r}; it has {list(logs)}")
         curves |= {key: _curve(key, logs[key], getattr(history, "epoch", None)) for key in keys}
 
-    ax = axes(ax)
+    ax = canvas.get_axes(ax)
     measures = list(dict.fromkeys(key.removeprefix("val_") for key in curves))
     colours = dict(zip(measures, cycle(COLOURS)))
-    entries: list[tuple[Any, object]] = []
+    entries: list[tuple[Artist, object]] = []
     for key, (epochs, values) in curves.items():
         measure = key.removeprefix("val_")
-        validation = key != measure
-        colour = COLOURS[1] if validation and len(measures) == 1 else colours[measure]
-        style = "." * (len(values) <= 30) + ("--" if validation else "-")
-        entries.append((ax.plot(epochs, values, style, color=colour)[0], key))
-        if validation and not np.isnan(values).all():
+        is_validation = key != measure
+        colour = COLOURS[1] if is_validation and len(measures) == 1 else colours[measure]
+        marker = "." if len(values) <= 30 else ""
+        (line,) = ax.plot(epochs, values, marker + ("--" if is_validation else "-"), color=colour)
+        entries.append((line, key))
+        if is_validation and not np.isnan(values).all():
             rising = _should_rise(measure, curves.get(measure, curves[key])[1])
             best = np.nanargmax(values) if rising else np.nanargmin(values)
             (star,) = ax.plot(epochs[best], values[best], "*", color=colour, ms=13, mec="black")
@@ -71,17 +77,15 @@ def history(history: Any, metric: str | Sequence[str] = "loss", ax: Axes | None 
         ax.set_yscale("log")
     margin = max(0.5, 0.03 * np.ptp(epochs))  # set here, so that epochs of NaN show as a gap
     ax.set_xlim(epochs.min() - margin, epochs.max() + margin)
-    ticker = require("matplotlib.ticker", "plot")
-    ax.xaxis.set_major_locator(
-        ticker.MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5, 10])
-    )
-    ax.set(xlabel="epoch", ylabel=literal(", ".join(measures)))
-    add_grid(ax)
-    legend(ax, entries, loc="best")
+    locator = matplotlib("ticker").MaxNLocator
+    ax.xaxis.set_major_locator(locator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+    ax.set(xlabel="epoch", ylabel=canvas.escape(", ".join(measures)))
+    canvas.add_grid(ax)
+    canvas.add_legend(ax, entries, loc="best")
     return ax
 
 
-def _curve(key: str, logged: Any, epoch: Sequence[int] | None) -> tuple[NDArray, NDArray]:
+def _curve(key: str, logged: ArrayLike, epoch: Sequence[int] | None) -> tuple[NDArray, NDArray]:
     """Return epochs counted from 1, and their values with NaN for any that is not finite."""
     values = as_numbers(logged, repr(key)).astype(float)
     if values.ndim > 1 or not values.size:
@@ -95,5 +99,110 @@ def _curve(key: str, logged: Any, epoch: Sequence[int] | None) -> tuple[NDArray,
 def _should_rise(measure: str, training: NDArray) -> bool:
     """Tell whether more is better: by name, or else by the way that training moved it."""
     known = training[~np.isnan(training)]
-    rose = known.size and known[-1] > known[0]
+    rose = known.size > 0 and known[-1] > known[0]
     return best_mode(measure, "max" if rose else "min") == "max"
+
+
+def gradient_flow(source: object, ax: Axes | None = None) -> Axes:
+    """Draw each layer's gradient norm on a log axis, input side first, and return the axes.
+
+    Norms of zero are marked on the lower edge, and inf and NaN on the upper.
+
+    Args:
+        source: A GradientMonitor, a dict from layer name to a norm for each epoch, or a Module or
+            Model after `backward`. At most five epochs are drawn, evenly spaced.
+        ax: The matplotlib axes to draw on. By default a new figure is made.
+
+    Example:
+        >>> import matplotlib.pyplot as plt
+        >>> network = nn.MLP([4, 8, 8, 1], "sigmoid")
+        >>> network(pg.ones(2, 4)).sum().backward()
+        >>> ax = pg.plot.gradient_flow(network)
+        >>> ax.get_ylabel()
+        'gradient norm'
+        >>> plt.close(ax.figure)  # or plt.show(), to see it
+    """
+    source = source if isinstance(source, Module) else getattr(source, "network", source)
+    by_layer = (
+        _gradient_norms(source) if isinstance(source, Module) else getattr(source, "norms", source)
+    )
+    if not isinstance(by_layer, Mapping):
+        raise TypeError(
+            f"source is a GradientMonitor, a dict, a Module or a Model, not {type(source).__name__}"
+        )
+    norms = _norms_by_epoch(by_layer)
+    epochs = np.linspace(0, len(norms) - 1, min(len(norms), MAX_EPOCHS)).round().astype(int)
+    norms = norms[epochs]
+
+    ax = canvas.get_axes(ax)
+    drawable = np.isfinite(norms) & (norms > 0)
+    heights = np.where(drawable, norms, np.nan).clip(10.0**-LOG_LIMIT, 10.0**LOG_LIMIT)
+    _set_log_scale(ax, heights[drawable])
+    ax.set_xlim(-0.5, len(by_layer) - 0.5)
+    shades = matplotlib().colormaps["viridis"](np.linspace(0.85, 0, len(epochs)))
+    entries: list[tuple[Artist, object]] = []
+    for epoch, row, shade in zip(epochs, heights, shades):
+        (line,) = ax.plot(row, "o-", ms=4, color=shade if len(epochs) > 1 else COLOURS[0])
+        if not isinstance(source, Module):
+            entries.append((line, f"epoch {epoch + 1}"))
+    for label, found, marker, edge in (
+        ("zero", norms == 0, "v", 0),
+        ("inf", np.isinf(norms), "^", 1),
+        ("NaN", np.isnan(norms), "x", 1),
+    ):
+        if (layers := np.flatnonzero(found.any(0))).size:
+            y, transform = [edge] * len(layers), ax.get_xaxis_transform()  # y is from 0 to 1
+            (marks,) = ax.plot(layers, y, marker, c=ALERT, ms=8, transform=transform, clip_on=False)
+            entries.append((marks, label))
+    canvas.label_ticks(ax.xaxis, list(by_layer), canvas.size_in_points(ax)[0])
+    ax.set(xlabel="layer, from input to output", ylabel="gradient norm")
+    canvas.add_grid(ax)
+    if entries:
+        canvas.add_legend(ax, entries, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    return ax
+
+
+def _set_log_scale(ax: Axes, heights: NDArray) -> None:
+    """Give the y axis a range that holds these, and the norms on any axes that share it."""
+    shown = [heights]
+    for other in ax.get_shared_y_axes().get_siblings(ax):
+        shown += [np.asarray(x.get_ydata(), float) for x in other.lines if x.get_marker() == "o"]
+    values = np.concatenate(shown)
+    powers = np.log10(values[values > 0]) if (values > 0).any() else np.zeros(1)
+    margin = max(0.08 * np.ptp(powers), 0.6 - np.ptp(powers) / 2)  # at least a power of ten shows
+    ax.set_ylim(10 ** (powers.min() - margin), 10 ** (powers.max() + margin))
+    ax.set_yscale("log")
+
+
+def _gradient_norms(network: Module) -> dict[str, list[float]]:
+    """Return the norm of all the gradients of each layer that has any."""
+    norms: dict[str, list[float]] = {}
+    modules = dict(network.named_modules())
+    for name, parameter in network.named_parameters():
+        if parameter.grad is not None:
+            layer = name.rpartition(".")[0]
+            kind = type(modules[layer]).__name__ if layer in modules else ""
+            total = norms.setdefault(f"{layer} {kind}".strip(), [0.0])
+            # hypot does not square, so tiny and huge gradients keep their size.
+            values = parameter.grad.numpy().ravel()
+            with np.errstate(over="ignore"):
+                total[0] = float(np.hypot.reduce(values, dtype=float, initial=total[0]))
+    return norms
+
+
+def _norms_by_epoch(by_layer: Mapping[str, ArrayLike]) -> NDArray:
+    """Return (epochs, layers) norms."""
+    columns = [as_numbers(norms, f"layer {name!r}") for name, norms in by_layer.items()]
+    if not any(column.size for column in columns):
+        raise ValueError(
+            "there are no gradients to draw; call backward first, or fit with a GradientMonitor"
+        )
+    for name, column in zip(by_layer, columns):
+        if column.shape != (len(columns[0]),):
+            raise ValueError(
+                f"layer {name!r} needs a norm for each of {len(columns[0])} epochs, but has shape "
+                f"{column.shape}"
+            )
+        if (column < 0).any():
+            raise ValueError(f"layer {name!r} has a negative norm")
+    return np.stack(columns, 1).astype(float)

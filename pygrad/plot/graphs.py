@@ -5,17 +5,19 @@ from __future__ import annotations
 import io
 from collections import Counter
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ..extras import require
 from ..graph import LEAF, OPS, Node
 from ..nn import Module
 from ..tensor import Tensor
-from .canvas import axes, shortened
+from .canvas import get_axes, matplotlib, shorten
 
 if TYPE_CHECKING:
     from graphviz import Digraph
     from matplotlib.axes import Axes
+
+Names = Mapping[str, Tensor] | Module | None
 
 MAX_NODES = 300  # more cannot be read, and may take minutes to lay out
 MAX_CURVED_EDGES = 80
@@ -23,7 +25,7 @@ DPI = 150
 MAX_INCHES = 24
 
 
-def graph(tensor: Tensor, names: Any = None, ax: Axes | None = None) -> Axes:
+def graph(tensor: Tensor, names: Names = None, ax: Axes | None = None) -> Axes:
     """Draw the autograd graph of a tensor, and return the axes. It needs Graphviz's `dot` program.
 
     Args:
@@ -50,14 +52,14 @@ def graph(tensor: Tensor, names: Any = None, ax: Axes | None = None) -> Axes:
             "drawing a graph needs Graphviz's `dot` program on the PATH, and pip does not install "
             "it; run, for example, apt install graphviz or brew install graphviz"
         ) from None
-    image = require("matplotlib.image", "plot").imread(io.BytesIO(png))
-    ax = axes(ax, (image.shape[1] / DPI + 0.2, image.shape[0] / DPI + 0.2))
+    image = matplotlib("image").imread(io.BytesIO(png))
+    ax = get_axes(ax, (image.shape[1] / DPI + 0.2, image.shape[0] / DPI + 0.2))
     ax.imshow(image)
     ax.set_axis_off()
     return ax
 
 
-def graph_source(tensor: Tensor, names: Any = None) -> Digraph:
+def graph_source(tensor: Tensor, names: Names = None) -> Digraph:
     """Return a `graphviz.Digraph` of the ops and leaves that `tensor.backward()` would visit.
 
     Args:
@@ -93,26 +95,26 @@ def graph_source(tensor: Tensor, names: Any = None) -> Digraph:
         # Curving the long edges from a weight that every step uses would take minutes.
         source.attr(splines="line", nslimit="0.2", mclimit="0.1")
     for node, number in numbers.items():
-        leaf, last = node.op is LEAF, node is tensor._node
-        owner = tensor if last else node.owner and node.owner()
-        title = getattr(owner, "name", None) or titles.get(node)
-        heading = _literal(_heading(node, title))
-        # A dtype is news only where it starts, changes or ends.
-        dtype = node.layout.dtype
-        news = leaf or last or any(p and p.layout.dtype != dtype for p in node.parents)
+        is_leaf, is_root = node.op is LEAF, node is tensor._node
+        owner = None if node.owner is None else node.owner()
+        title = getattr(tensor if is_root else owner, "name", None) or titles.get(node)
+        parents, dtype = Counter(filter(None, node.parents)), node.layout.dtype
+        label = rf"{_escape(_heading(node, title))}\n{node.layout.shape}"
+        if is_leaf or is_root or any(parent.layout.dtype != dtype for parent in parents):
+            label += f" {dtype}"  # shown only where it starts, changes or ends
         source.node(
             number,
-            graphviz.nohtml(rf"{heading}\n{node.layout.shape}" + f" {dtype}" * news),
-            style="filled" if leaf else "filled,rounded",
-            fillcolor="#CCE6F6" if leaf else "#F8DFA8" if last else "#F2F2F2",
+            graphviz.nohtml(label),
+            style="filled" if is_leaf else "filled,rounded",
+            fillcolor="#CCE6F6" if is_leaf else "#F8DFA8" if is_root else "#F2F2F2",
         )
-        for parent, uses in Counter(filter(None, node.parents)).items():
+        for parent, uses in parents.items():
             source.edge(numbers[parent], number, f" ×{uses}" if uses > 1 else None)
     return source
 
 
 def _nodes(root: Node) -> list[Node]:
-    """Return `ancestors`, oldest first, but stop at the limit however large the graph is."""
+    """Return a node and its ancestors, oldest first. It stops early in a huge graph."""
     nodes, seen = [root], {root}
     for node in nodes:  # the list grows as we go
         for parent in filter(None, node.parents):
@@ -127,7 +129,7 @@ def _nodes(root: Node) -> list[Node]:
     return sorted(nodes, key=lambda node: node.sequence_number)
 
 
-def _titles(names: Any) -> dict[Node | None, object]:
+def _titles(names: Names) -> dict[Node | None, object]:
     if isinstance(names, Module):
         names = dict(names.named_parameters())
     if names is None:
@@ -149,9 +151,9 @@ def _heading(node: Node, title: object) -> str:
     return str(title) if node.op is LEAF else f"{title} = {op}"
 
 
-def _literal(value: object) -> str:
+def _escape(value: object) -> str:
     """Return text in which Graphviz finds no escape or entity. The package handles quotes."""
     text = "".join(
-        c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in shortened(value, 200)
+        c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in shorten(value, 200)
     )
     return text.replace("\\", "\\\\").replace("&", "&amp;").replace("\n", r"\n")

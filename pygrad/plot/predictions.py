@@ -449,7 +449,7 @@ def _label_pairs(
 
 
 def _are_scores_for(classes: NDArray, truth: NDArray, prediction: NDArray) -> bool:
-    """Tell whether `truth` is among these numbered classes, and `prediction` is scores, not labels."""
+    """Tell whether `truth` is among these numbered classes, and `prediction` is their scores."""
     if classes.dtype.kind == "U" or not np.isin(truth, classes).all():
         return False
     if prediction.size != truth.size:
