@@ -356,3 +356,11 @@ def test_a_convolutional_network_needs_its_input_shape_and_no_fit(path):
         model.save(path)
     model.save(path, input_shape=(4, 3))
     np.testing.assert_allclose(pg.load_model(path).predict(X), model.predict(X), atol=1e-6)
+
+
+def test_a_loss_is_not_written_for_a_softmax_that_a_permute_moves(path):
+    model = pg.Model(nn.Sequential(nn.ManyToMany(3, 4, 2, output="softmax"), nn.Permute((0, 2, 1))))
+    model.compile("adam", "cross_entropy")
+    model.save(path)
+    with h5py.File(path) as file:
+        assert "training_config" not in file.attrs  # Keras would take the steps for classes
