@@ -54,8 +54,8 @@ def test_a_view_from_no_grad_stays_constant_when_its_base_is_written():
 )
 def test_a_narrow_operand_does_not_round_a_float64_gradient(function, narrow):
     other = np.array([3.1, 7.3, 1.1e-3 if narrow == "float32" else 1]).astype(narrow)
-    x, twin = (Tensor(np.array([1.5, 0.3, 2.0]), requires_grad=True) for _ in range(2))
-    expected = grads(function(twin, Tensor(other.astype("float64"))), twin)
+    x, reference = (Tensor(np.array([1.5, 0.3, 2.0]), requires_grad=True) for _ in range(2))
+    expected = grads(function(reference, Tensor(other.astype("float64"))), reference)
     assert grads(function(x, Tensor(other)), x) == pytest.approx(expected, rel=1e-14, abs=0)
 
 

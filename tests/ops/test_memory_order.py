@@ -181,7 +181,7 @@ def initialised(x):
 
 
 def fitted(x):
-    class Turned(pg.nn.Module):
+    class Transposed(pg.nn.Module):
         def __init__(self):
             super().__init__()
             self.weight = pg.nn.Parameter(x * 1)
@@ -190,7 +190,7 @@ def fitted(x):
             return (self.weight @ rows.T).T.tanh()
 
     pg.manual_seed(0)
-    model = pg.Model(Turned())
+    model = pg.Model(Transposed())
     model.compile("adam", "mse")
     model.fit(x * 1, x[:, :3] * 1, epochs=30, batch_size=2, verbose=0)
     return [Tensor(model.predict(x * 1, batch_size=2)) for _ in range(30)]

@@ -1,6 +1,7 @@
 """Every record, through every generic check."""
 
 import warnings
+from itertools import product
 
 import numpy as np
 import pytest
@@ -89,8 +90,12 @@ def test_the_records_run_every_gradient_rule(monkeypatch):
 
         monkeypatch.setattr(op, "rule", spy)
 
-    for record in RECORDS.values():
+    # A few examples reach nearly every rule, so draw the usual number only while one is missing.
+    for count, record in product((3, settings.default.max_examples), RECORDS.values()):
+        if reached >= set(graph.OPS):
+            break
 
+        @settings(max_examples=count)
         @given(record.arguments(SHAPES), st.just(record.function))
         def differentiate_twice(arguments, function):
             leaves = [x for x in arguments if isinstance(x, Tensor) and x.requires_grad]
