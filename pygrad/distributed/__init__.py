@@ -1,5 +1,5 @@
 """Training on several processes or machines, over MPI."""
 
-from .model import DataParallel
+from .data_parallel import DataParallel
 
 __all__ = ["DataParallel"]

@@ -12,9 +12,9 @@ import numpy as np
 
 from ..jit.batch_loop import BatchLoop
 from ..kernels.checks import NotFinite
-from .data import Batching, Data
-from .safety import Snapshot, Undo
-from .tally import Outcome, Tally
+from .data.arrays import Batching, Data
+from .metrics import Outcome, Tally
+from .recovery import Snapshot, Undo
 
 SECONDS_AHEAD = 0.004  # the most work that a stop can waste
 FEWEST_EPOCHS = 4

@@ -14,7 +14,7 @@ from ..kernels.dtypes import INT64, NDArray
 from ..kernels.layout import Shape
 from ..ops import origin
 from ..tensor import Tensor
-from .data import Batching, Data
+from .data.arrays import Batching, Data
 from .rows import Picks, Rows
 from .target_sample import TargetSample
 from .weights import Weighting

@@ -9,7 +9,7 @@ from ..kernels.array import Array
 from ..kernels.dispatch import tracing
 from ..kernels.layout import Shape
 from ..kernels.tracer import Tracer
-from .data import Batching, Data
+from .data.arrays import Batching, Data
 
 #: The most values in one array of a batch. Validation's is lower, to add little memory to a fit.
 PREDICTION_VALUES, VALIDATION_VALUES = 1 << 21, 1 << 19

@@ -14,7 +14,7 @@ from .diagnosis import Curves, Diagnosis, diagnose
 from .target_sample import TargetSample
 
 if TYPE_CHECKING:
-    from .fitting import Fitting
+    from .loop import Fitting
 
 
 class History:

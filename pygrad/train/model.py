@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import nn
 from ..callbacks import Callback
-from ..callbacks.progress import Progress, report
+from ..callbacks.reporting import Progress, report
 from ..hints import with_hints
 from ..io.foreign import refuse_foreign
 from ..jit.batch_loop import BatchLoop
@@ -24,23 +24,24 @@ from ..optim import Optimizer
 from ..optim.lr_scheduler import LRScheduler
 from ..random import MAX_RANDINT_RANGE, randint
 from ..tensor import Tensor
-from . import exchange, preparation, saving
-from .checks import Place
-from .data import Batching
+from . import exchange, saving
+from .compile import Setup
+from .data import preparation
+from .data.arrays import Batching
+from .data.order import Split
+from .data.reader import Given, Reader
+from .data.spec import is_whole_batch, layers_in_order
+from .data.streams import Stream, is_stream
+from .data.validate import Place
 from .decisions import labels_of
-from .engine import Engine
-from .fitting import Fitting
 from .history import History
-from .inputs import is_whole_batch, layers_in_order
-from .order import Split
-from .reader import Given, Reader
+from .loop import Fitting
+from .process_group import ALONE, Team
 from .resuming import RunState
+from .runner import Engine
 from .schema import Schema
 from .scores import Scores
-from .setup import Setup
-from .streams import Stream, is_stream
 from .summary import describe
-from .team import ALONE, Team
 
 DEFAULT_BATCH = 32
 

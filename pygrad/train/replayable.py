@@ -6,7 +6,7 @@ from .. import nn, optim
 from ..config import backend
 from ..optim.fused import FusedOptimizer
 from ..tensor import Tensor
-from .inputs import is_built_in
+from .data.spec import is_built_in
 
 
 def why_eager(jit: bool | str, *parts: Any) -> str | None:

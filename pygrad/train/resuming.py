@@ -7,9 +7,9 @@ import numpy as np
 
 from ..kernels.array import Array
 from ..kernels.layout import dense
-from .data import Batch, Chunk, Data
-from .order import rows_at
-from .preparation import Source
+from .data.arrays import Batch, Chunk, Data
+from .data.order import rows_at
+from .data.preparation import Source
 
 SAMPLE_ROWS = 32
 

@@ -9,10 +9,10 @@ from .. import io, nn
 from ..io.checkpoint import DataFacts, Loss, ModelState, OwnParts, Training
 from ..io.checkpoint import Uncompiled as Uncompiled
 from ..io.files import Path
-from .engine import Engine
-from .inputs import intake_of
+from .data.spec import intake_of
 from .objective import BinaryCrossEntropy
 from .resuming import RunState
+from .runner import Engine
 from .schema import facts_of, schema_from
 
 if TYPE_CHECKING:

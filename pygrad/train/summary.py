@@ -9,8 +9,8 @@ from .. import nn
 from ..autograd import no_grad
 from ..kernels.layout import Shape
 from ..tensor import Tensor
-from .inputs import intake_of
-from .steps import Running
+from .data.spec import intake_of
+from .step import Running
 
 _ROWS, _STEPS = 2, 7  # of the input that is tried
 

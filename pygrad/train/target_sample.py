@@ -9,11 +9,11 @@ from .. import nn
 from ..autograd import no_grad
 from ..kernels.dtypes import INT64, NDArray
 from ..tensor import Tensor
-from .data import Data
-from .order import rows_at
-from .preparation import Source
+from .data.arrays import Data
+from .data.order import rows_at
+from .data.preparation import Source
 from .rows import Rows
-from .steps import Running
+from .step import Running
 from .weights import Weighting
 
 SAMPLE_VALUES, LEAST_ROWS, MOST_PARTS = 1 << 13, 64, 32

@@ -9,7 +9,7 @@ from ..datasets.tables import refuse_text_among_numbers
 from ..kernels.dtypes import INT64, DType, NDArray
 from ..kernels.layout import Shape
 from ..metrics import class_numbers
-from .checks import Place, outside_padding, refuse_missing, refuse_where
+from .data.validate import Place, outside_padding, refuse_missing, refuse_where
 from .objective import Objective
 from .rows import Rows
 from .schema import Schema

@@ -10,7 +10,7 @@ from ..datasets.tables import as_numbers
 from ..kernels.dtypes import INT64, NDArray
 from ..kernels.layout import Shape
 from ..metrics import class_numbers
-from .checks import Place, refuse_where
+from .data.validate import Place, refuse_where
 from .objective import Objective
 from .rows import Picks, Rows
 from .schema import Schema

@@ -17,7 +17,7 @@ from pygrad.callbacks import stopping
 from pygrad.jit import batch_loop
 from pygrad.kernels import optimizers as update_kernels
 from pygrad.optim import lr_scheduler
-from pygrad.train import fitting
+from pygrad.train import loop
 from tests.fit_helpers import LABELS, Each, X, Y, line, same, weights
 from tests.helpers import normal, run_python
 
@@ -206,7 +206,7 @@ def all_state(model):
 
 @pytest.mark.parametrize("seconds", [0, 1])
 def test_divergence_raises_and_leaves_finite_weights(compiled, seconds, monkeypatch):
-    monkeypatch.setattr(fitting, "SECONDS_BETWEEN_SNAPSHOTS", seconds)
+    monkeypatch.setattr(loop, "SECONDS_BETWEEN_SNAPSHOTS", seconds)
     model = compiled(nn.MLP([4, 8, 1], None), lambda ps: optim.SGD(ps, 0.5, 0.9), metrics=["mae"])
     with pytest.raises(FloatingPointError, match=r"epoch \d+, batch \d+.*lower learning rate"):
         model.fit(X, Y, 100, 30, verbose=0)

@@ -10,7 +10,7 @@ import pytest
 
 import pygrad as pg
 from pygrad import nn
-from pygrad.train import data, streams
+from pygrad.train.data import arrays, streams
 from tests.fit_helpers import LABELS, NAMES, X, Y, same, weights
 
 FRAME = pd.DataFrame(X, columns=list("abcd"))
@@ -272,7 +272,7 @@ def test_a_network_that_returns_a_pair_is_explained(compiled):
 def test_the_size_of_a_chunk_changes_nothing(compiled, shuffle, monkeypatch):
     options = {"shuffle": shuffle, "sample_weight": np.arange(70), "validation_split": 0.1}
     whole = trained(compiled, X, LABELS, **options)
-    monkeypatch.setattr(data, "CHUNK_BYTES", 700)
+    monkeypatch.setattr(arrays, "CHUNK_BYTES", 700)
     cut = trained(compiled, X, LABELS, **options)
     assert same(whole, cut)
     assert cut.history.history["loss"] == pytest.approx(whole.history.history["loss"])
@@ -327,8 +327,8 @@ def test_an_iterable_that_does_not_start_again_is_an_error(compiled):
     [("memmap", 0), ("memmap64", 0), ("float32", 0), ("uint8", 0), ("float64", 1), ("frame", 1)],
 )
 def test_fit_makes_at_most_one_copy_and_none_of_a_memmap(form, copies, tmp_path, monkeypatch):
-    monkeypatch.setattr(data, "CHUNK_BYTES", 1 << 20)
-    monkeypatch.setattr("pygrad.train.reader.VALUES_PER_LAYER", 1 << 16)
+    monkeypatch.setattr(arrays, "CHUNK_BYTES", 1 << 20)
+    monkeypatch.setattr("pygrad.train.data.reader.VALUES_PER_LAYER", 1 << 16)
     kind = {"memmap": "float32", "memmap64": "float64", "frame": "float64"}.get(form, form)
     x, y = np.ones((20_000, 500), kind), np.ones(20_000)
     x = mapped(x, tmp_path) if "memmap" in form else pd.DataFrame(x) if form == "frame" else x
@@ -409,7 +409,7 @@ def test_a_missing_value_or_text_names_its_column(library, column):
 
 
 def test_a_bad_value_past_the_first_block_is_named_by_its_own_row(monkeypatch):
-    monkeypatch.setattr("pygrad.train.checks.BLOCK_VALUES", 40)
+    monkeypatch.setattr("pygrad.train.data.validate.BLOCK_VALUES", 40)
     x, model = X.copy(), pg.Model(nn.Linear(4, 1))
     x[53, 2] = np.nan
     model.compile("sgd", "mse")

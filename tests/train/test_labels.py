@@ -7,7 +7,7 @@ import pytest
 
 import pygrad as pg
 from pygrad import nn
-from pygrad.train import streams
+from pygrad.train.data import streams
 from tests.fit_helpers import LABELS, NAMES, X, same, weights
 
 from .test_fit_data import Reused

@@ -11,7 +11,7 @@ import pygrad as pg
 from pygrad import nn
 from pygrad.jit.batch_loop import RecordedStep
 from pygrad.kernels.random import new_state
-from pygrad.train import checks, data, order
+from pygrad.train.data import arrays, order, validate
 from tests.fit_helpers import LABELS, NAMES, Spy, X, same
 from tests.helpers import normal
 
@@ -60,8 +60,8 @@ def test_a_file_sorted_by_class_is_learned(tmp_path):
 
 @pytest.mark.usefixtures("small_windows")
 def test_memory_does_not_grow_with_the_rows_of_a_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(data, "CHUNK_BYTES", 1 << 16)
-    monkeypatch.setattr(checks, "BLOCK_VALUES", 1 << 14)
+    monkeypatch.setattr(arrays, "CHUNK_BYTES", 1 << 16)
+    monkeypatch.setattr(validate, "BLOCK_VALUES", 1 << 14)
     monkeypatch.setattr(nn.normalization, "_BLOCK", 1 << 12)
     x = on_disk(np.ones((1_000_000, 2), "float32"), tmp_path / "x")
     y = on_disk(np.zeros(1_000_000, "uint8"), tmp_path / "y")

@@ -8,7 +8,7 @@ import pytest
 import pygrad as pg
 from pygrad import nn
 from pygrad.kernels import memory
-from pygrad.train import batch_size, safety
+from pygrad.train import batch_size, recovery
 from tests.fit_helpers import X, Y, weights
 
 STEPS, CLASSES = 64, 9000
@@ -89,7 +89,7 @@ def test_save_adds_less_than_a_tensor_and_load_reads_the_file_once(large, tmp_pa
 
 
 def test_a_large_snapshot_still_undoes_divergence(compiled, monkeypatch):
-    monkeypatch.setattr(safety, "LARGE_SNAPSHOT", 0)
+    monkeypatch.setattr(recovery, "LARGE_SNAPSHOT", 0)
     model = compiled(nn.Linear(4, 1), "sgd", lr=1e38)
     model.network.load_state_dict({"weight": [[1, 2, 3, 4]], "bias": [5]})
     with pytest.raises(FloatingPointError, match="weight became"):

@@ -6,7 +6,7 @@ import pytest
 
 import pygrad as pg
 from pygrad import nn
-from pygrad.train.order import Split
+from pygrad.train.data.order import Split
 from pygrad.train.overlap import are_windows
 
 RANDOM = np.random.default_rng(0)

@@ -17,12 +17,12 @@ from ..nn.functional.padding import real_steps
 from ..nn.module import takes
 from ..ops.elementwise import add_product
 from ..tensor import Tensor
-from .data import Batch
+from .compile import Setup
+from .data.arrays import Batch
+from .data.spec import float_dtype, input_dtype
 from .decisions import Reading, decide
-from .inputs import float_dtype, input_dtype
-from .padding import check_padding
-from .setup import Setup
-from .team import Team
+from .network import check_padding
+from .process_group import Team
 
 
 class Running(Setting):

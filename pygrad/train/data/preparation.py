@@ -4,19 +4,19 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .. import nn
-from ..datasets.tables import as_numbers, column_names, is_frame
-from ..nn.normalization import may_need_float64
-from .checks import Place
-from .data import Batching, Data
-from .inputs import input_dtype, layers_in_order
+from ... import nn
+from ...datasets.tables import as_numbers, column_names, is_frame
+from ...nn.normalization import may_need_float64
+from ..overlap import are_windows
+from ..process_group import Team
+from ..weights import read_class_weights
+from .arrays import Batching, Data
 from .labels import learn_labels
 from .order import Split
-from .overlap import are_windows
 from .reader import Given, Reader, unpack
+from .spec import input_dtype, layers_in_order
 from .streams import Stream, is_stream
-from .team import Team
-from .weights import read_class_weights
+from .validate import Place
 
 Source: TypeAlias = Data | Stream
 VALIDATION = "validation "

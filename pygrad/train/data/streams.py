@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ..datasets.records import is_record
-from ..kernels.dtypes import NDArray
-from .checks import Place
-from .data import CHUNK_BYTES, Batching, Chunk, Data
-from .inputs import is_whole_batch
+from ...datasets.records import is_record
+from ...kernels.dtypes import NDArray
+from .arrays import CHUNK_BYTES, Batching, Chunk, Data
 from .reader import Given, Reader, unpack
+from .spec import is_whole_batch
+from .validate import Place
 
 GROUP_BYTES = CHUNK_BYTES // 8
 

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import nn
-from ..datasets.tables import as_numbers, is_frame
-from ..kernels import dtypes
-from ..kernels.dtypes import FLOAT64, INT64, DType, NDArray
-from ..nn.activations import BY_NAME
-from ..nn.sequences import SequenceNetwork
-from .schema import Schema
+from ... import nn
+from ...datasets.tables import as_numbers, is_frame
+from ...kernels import dtypes
+from ...kernels.dtypes import FLOAT64, INT64, DType, NDArray
+from ...nn.activations import BY_NAME
+from ...nn.sequences import SequenceNetwork
+from ..schema import Schema
 
 _KEEP_THE_SHAPE = {nn.Dropout, nn.Identity, nn.Normalization, *BY_NAME.values()}
 _ONLY_MOVE_VALUES = {nn.Flatten, nn.Identity, nn.Permute}

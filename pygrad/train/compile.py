@@ -8,9 +8,9 @@ from typing import Any
 from .. import nn, optim
 from ..optim.lr_scheduler import LRScheduler
 from ..tensor import Tensor
-from .inputs import is_built_in
+from .data.spec import is_built_in
+from .metrics import named_metrics
 from .objective import Objective
-from .tally import named_metrics
 
 #: A name brings Keras's settings. The classes keep PyTorch's.
 OPTIMIZERS: dict[str, Any] = {

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..kernels.array import Array
-from ..kernels.dispatch import download, upload
-from ..kernels.dtypes import BOOL, INT64, DType, NDArray
+from ...kernels.array import Array
+from ...kernels.dispatch import download, upload
+from ...kernels.dtypes import BOOL, INT64, DType, NDArray
+from ..rows import Picks, Rows, is_on_disk
+from ..weights import Weighed, Weighting
 from .order import Selection, shuffled
-from .rows import Picks, Rows, is_on_disk
-from .weights import Weighed, Weighting
 
 CHUNK_BYTES = 8 << 20
 CHUNK_MULTIPLICATIONS = 4e10  # so that running metrics move every second or so

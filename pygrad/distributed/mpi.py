@@ -18,9 +18,9 @@ from ..kernels.layout import Layout, dense
 from ..kernels.lists import pack
 from ..tensor import Tensor
 from ..train import Model
-from ..train.data import Batching, Chunk, Data
-from ..train.preparation import Source
-from ..train.team import Team
+from ..train.data.arrays import Batching, Chunk, Data
+from ..train.data.preparation import Source
+from ..train.process_group import Team
 
 DRAWS_PER_RANK = 1 << 44  # in one epoch, so that no two ranks drop out alike
 

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from ..tensor import Tensor
-from .data import Batching, Chunk
+from .data.arrays import Batching, Chunk
 
 if TYPE_CHECKING:
+    from .data.preparation import Source
     from .model import Model
-    from .preparation import Source
 
 
 class Team:

@@ -8,11 +8,11 @@ from typing import Any
 from .. import nn
 from ..extras import require
 from ..train import History, Model
-from ..train.engine import Engine
+from ..train.process_group import ALONE, Team
+from ..train.runner import Engine
 from ..train.scores import Scores
-from ..train.team import ALONE, Team
 from .failure import Lookout, end_the_job_on_errors
-from .team import Ranks
+from .mpi import Ranks
 
 end_the_job_on_errors()  # now, since a rank may fail to load its data before it makes a model
 

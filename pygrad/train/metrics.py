@@ -14,8 +14,8 @@ from ..kernels.array import Array
 from ..kernels.dispatch import download
 from ..kernels.dtypes import NDArray
 from ..tensor import Tensor
-from .data import Chunk
-from .team import Team
+from .data.arrays import Chunk
+from .process_group import Team
 
 OF_CLASSES = ("accuracy", "precision", "recall", "f1")
 OF_VALUES = ("mae", "mse", "rmse", "r2")

@@ -19,7 +19,7 @@ from ..kernels.random import new_state
 from ..nn.activations import BY_NAME
 from ..nn.module import switching, takes
 from ..tensor import Tensor
-from .inputs import is_built_in
+from .data.spec import is_built_in
 
 ROWS = 8
 STEPS = 32

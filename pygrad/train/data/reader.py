@@ -7,23 +7,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import nn
-from ..autograd import enable_grad
-from ..datasets.records import as_frame
-from ..datasets.tables import as_array, as_numbers, column_names, is_frame
-from ..kernels.dtypes import FLOAT64, INT64, DType, NDArray
-from ..kernels.layout import Shape
-from ..nn.module import takes
-from ..tensor import Tensor
-from .checks import Place, blocks, refuse_missing, refuse_rounded_ids, refuse_where
-from .data import Batching, Data
-from .inputs import input_dtype, intake_of, read_inputs, read_lengths
-from .objective import Objective
-from .rows import Rows
-from .schema import Schema
-from .steps import Running
-from .targets import read_targets
-from .weights import Weighting, read_sample_weights
+from ... import nn
+from ...autograd import enable_grad
+from ...datasets.records import as_frame
+from ...datasets.tables import as_array, as_numbers, column_names, is_frame
+from ...kernels.dtypes import FLOAT64, INT64, DType, NDArray
+from ...kernels.layout import Shape
+from ...nn.module import takes
+from ...tensor import Tensor
+from ..objective import Objective
+from ..rows import Rows
+from ..schema import Schema
+from ..step import Running
+from ..targets import read_targets
+from ..weights import Weighting, read_sample_weights
+from .arrays import Batching, Data
+from .spec import input_dtype, intake_of, read_inputs, read_lengths
+from .validate import Place, blocks, refuse_missing, refuse_rounded_ids, refuse_where
 
 VALUES_PER_LAYER = 1 << 21  # in a batch of a dense network that is only being run
 MOST_ROWS = 1 << 14

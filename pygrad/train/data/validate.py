@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..kernels.checks import NotFinite, check_finite
-from ..kernels.dispatch import borrowed
-from ..kernels.dtypes import FLOAT32, FLOAT64, DType, NDArray
+from ...kernels.checks import NotFinite, check_finite
+from ...kernels.dispatch import borrowed
+from ...kernels.dtypes import FLOAT32, FLOAT64, DType, NDArray
 
 BLOCK_VALUES = 1 << 20
 

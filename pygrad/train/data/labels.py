@@ -5,14 +5,14 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ..kernels.dtypes import NDArray
-from ..kernels.layout import Shape
-from .checks import blocks, outside_padding
+from ...kernels.dtypes import NDArray
+from ...kernels.layout import Shape
+from ..process_group import Team
+from ..schema import Schema
+from ..targets import ROWS_THAT_TELL_THE_FORM, as_labels
 from .reader import Given, Reader
-from .schema import Schema
 from .streams import Stream
-from .targets import ROWS_THAT_TELL_THE_FORM, as_labels
-from .team import Team
+from .validate import blocks, outside_padding
 
 
 def learn_labels(

@@ -5,10 +5,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..kernels.array import Array
-from ..kernels.dispatch import download
-from ..kernels.dtypes import NDArray
-from ..kernels.random import new_state, permutation
+from ...kernels.array import Array
+from ...kernels.dispatch import download
+from ...kernels.dtypes import NDArray
+from ...kernels.random import new_state, permutation
 
 #: A file is shuffled a buffer (window) of rows at a time, small enough for the page cache.
 WINDOW_VALUES, WINDOW_ROWS = 1 << 26, 1 << 21

@@ -11,15 +11,15 @@ from ..kernels.array import Array
 from ..kernels.dispatch import download
 from ..kernels.dtypes import NDArray
 from .batch_size import PREDICTION_VALUES, VALIDATION_VALUES, BatchSizes
-from .data import Batching, Data
+from .compile import Setup
+from .data.arrays import Batching, Data
+from .data.preparation import Source
 from .decisions import decide, reading_of
-from .preparation import Source
+from .metrics import Metrics, Tally
+from .process_group import Team
 from .replayable import why_eager
 from .schema import Schema
-from .setup import Setup
-from .steps import EvaluationStep, Results, TrainingStep, predicting
-from .tally import Metrics, Tally
-from .team import Team
+from .step import EvaluationStep, Results, TrainingStep, predicting
 
 STEPS_BEFORE_RECORDING = 8  # of inference, whose shapes may never come again
 

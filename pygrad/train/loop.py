@@ -15,7 +15,7 @@ import numpy as np
 from .. import nn
 from ..callbacks import Callback, TimeLimit
 from ..callbacks.base import CallbackList, looked_up
-from ..callbacks.progress import Progress
+from ..callbacks.reporting import Progress
 from ..kernels.blocks import Setting
 from ..kernels.checks import NotFinite
 from ..kernels.dispatch import download
@@ -23,14 +23,14 @@ from ..kernels.dtypes import NDArray
 from ..nn.module import switching
 from ..optim.lr_scheduler import ReduceLROnPlateau
 from .ahead import LookAhead
-from .data import Batching, Chunk, Data
+from .data.arrays import Batching, Chunk, Data
+from .data.preparation import Source
+from .data.streams import Stream
 from .history import History
-from .preparation import Source
+from .metrics import OF_CLASSES, OF_VALUES, Tally
+from .recovery import Interrupts, Undo
 from .resuming import RunState, fingerprint, steps_in, without_first
-from .safety import Interrupts, Undo
-from .steps import Running
-from .streams import Stream
-from .tally import OF_CLASSES, OF_VALUES, Tally
+from .step import Running
 
 if TYPE_CHECKING:
     from .model import Model

@@ -1,0 +1,1 @@
+"""Getting the data of `fit` or `evaluate` ready."""
