@@ -221,7 +221,7 @@ OUR_LAYERS = {
 @pytest.mark.parametrize("name", OUR_LAYERS)
 def test_our_layers_go_there_and_come_back(name, path):
     model = pg.Model(nn.Sequential(*OUR_LAYERS[name]()))
-    model._schema = model._schema._replace(input_shape=IMAGES.shape[1:])
+    model._spec = model._spec._replace(input_shape=IMAGES.shape[1:])
     state = model.network.state_dict()
     model.network.load_state_dict(
         {key: drawn(key, x.shape) if x.shape else x for key, x in state.items()}

@@ -1,8 +1,7 @@
 """What `Model.fit` calls as it trains: stopping rules, checkpoints and a gradient monitor."""
 
 from .base import Callback
-from .checkpoint import Checkpoint
-from .gradients import GradientMonitor
+from .reporting import Checkpoint, GradientMonitor
 from .stopping import (
     EarlyStopping,
     GradientNormBelow,

@@ -3,13 +3,26 @@
 import copy
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol, TypeAlias, TypedDict
 
 from ..nn import PerceptronLoss
+from ..nn.module import is_users_code
 from ..optim.lr_scheduler import best_mode
 
-Logs = dict[str, Any]
+#: The loss and the metrics by name, and whatever else callbacks have added.
+Logs: TypeAlias = dict[str, Any]
+#: What a callback remembers: arrays, numbers, text, and lists and dicts of those.
+State: TypeAlias = Mapping[str, Any]
 _BATCH_HOOKS = ("on_train_batch_begin", "on_train_batch_end", "on_batch_begin", "on_batch_end")
+
+
+class RunningMetrics(Protocol):
+    """An epoch's metric accumulator, as `on_progress` sees it."""
+
+    size: float
+
+    def logs(self) -> dict[str, float]:
+        """Return the loss and the metrics so far."""
 
 
 class Callback:
@@ -39,7 +52,7 @@ class Callback:
     model: Any = None
     params: Mapping[str, Any] = {}
     stop_reason = "callback"
-    _only_reads_logs = False  # if True, LookAhead may train several epochs at once
+    _only_reads_logs = False  # if True, EpochsAhead may train several epochs at once
 
     def on_train_begin(self, logs: Logs) -> None:
         """Called once, before the first epoch.
@@ -117,7 +130,7 @@ class Callback:
             norms: Each layer's gradient norm before any clipping, as a mean over the batches.
         """
 
-    def on_progress(self, rows: int, tally: Any) -> None:
+    def on_progress(self, rows: int, tally: RunningMetrics) -> None:
         """Called between steps, about every 50 ms. Unlike a batch hook, it does not slow training.
 
         Args:
@@ -137,7 +150,7 @@ class Callback:
         """
         return {}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         """Called after `on_train_begin` when `fit` resumes an earlier run.
 
         Args:
@@ -151,22 +164,22 @@ class Callback:
         """Return the key that matches a saved state to a new callback of the same kind."""
         return " ".join([type(self).__name__, *self._monitored(None)])
 
-    def _monitored(self, loss: Any) -> list[str]:
+    def _monitored(self, loss: object) -> list[str]:
         """Return the names of the log entries that this needs when training with `loss`."""
         monitor = getattr(self, "monitor", None)
         if isinstance(loss, PerceptronLoss) and monitor in ("loss", "val_loss"):
             return [monitor, monitor.replace("loss", "accuracy")]
         return [monitor] if isinstance(monitor, str) else []
 
-    def _perceptron_errs(self, logs: Logs) -> bool:
+    def _perceptron_has_errors(self, logs: Logs) -> bool:
         """Tell whether the monitored loss is a perceptron's, and some of its rows are wrong."""
         accuracies = self._monitored(self.model._compiled().objective.loss)[1:]
         return any(logs.get(name, 1) < 1 for name in accuracies)
 
-    def _scores(self, logs: Logs) -> Logs:
-        """Return the logs, with NaN in place of a perceptron's loss of 0 if it still errs."""
+    def _comparable_logs(self, logs: Logs) -> Logs:
+        """Return the logs, with NaN in place of a perceptron's loss of 0 if it gets a row wrong."""
         monitor = getattr(self, "monitor", "")
-        is_misleading = logs.get(monitor) == 0 and self._perceptron_errs(logs)
+        is_misleading = logs.get(monitor) == 0 and self._perceptron_has_errors(logs)
         return logs | {monitor: math.nan} if is_misleading else logs
 
     def _on_unfinished_epoch(self, epoch: int, logs: Logs) -> None:
@@ -178,27 +191,43 @@ class Callback:
         """Called once all the callbacks have been told of an epoch's end."""
 
 
+_HOOKS = [name for name in vars(Callback) if name.startswith("on_")]
+
+
+class Stoppable(Protocol):
+    """What a CallbackList needs of its model."""
+
+    stop_training: bool
+
+
+class CallbackState(TypedDict):
+    """One callback's entry in a saved run. Files use these keys."""
+
+    name: str
+    state: State
+    behind: bool  # whether it has yet to be told that the last epoch has ended
+
+
 class CallbackList:
     """Calls each hook on the callbacks that override it, and notes who stops the training."""
 
-    def __init__(self, callbacks: Sequence[Callback]) -> None:
+    def __init__(self, callbacks: Sequence[Callback], model: Stoppable) -> None:
         for callback in callbacks:
             if not isinstance(callback, Callback):
                 raise TypeError(
                     f"{callback!r} is not an instance of pg.callbacks.Callback; a learning-rate "
                     "schedule goes in compile(schedule=)"
                 )
-        self.each = callbacks
+        self.each, self._model = callbacks, model
         self.stop_reason = Callback.stop_reason
-        self.are_built_in = all(map(_is_built_in, callbacks))
+        self.are_built_in = not any(is_users_code(x, *_HOOKS) for x in callbacks)
         self.only_read_logs = self.are_built_in and all(x._only_reads_logs for x in callbacks)
-        self._listeners: dict[str, list[Callback]] = {}
+        self._listeners: dict[str, list[Callback]] = {}  # by hook
         self._behind: list[Callback] = []  # those yet to be told that the last epoch has ended
-        self.watch_batches = bool(callbacks) and any(map(self._overriding, _BATCH_HOOKS))
-        self.watch_gradients = bool(self._overriding("on_gradients"))
+        self.has_batch_hooks = bool(callbacks) and any(map(self._overriding, _BATCH_HOOKS))
+        self.wants_gradients = bool(self._overriding("on_gradients"))
         # All get these hooks, whose defaults pass the call on to other ones.
         self._listeners |= {x: list(callbacks) for x in (*_BATCH_HOOKS, "_on_unfinished_epoch")}
-        self._has_last_word = not self.are_built_in and self._overriding("_after_callbacks")
 
     def _overriding(self, hook: str) -> list[Callback]:
         if hook not in self._listeners:
@@ -208,18 +237,17 @@ class CallbackList:
             ]
         return self._listeners[hook]
 
-    def join(self, model: Any, params: Mapping[str, Any]) -> None:
+    def attach(self, params: Mapping[str, int | None]) -> None:
         """Give each callback its `model` and `params`."""
-        self._model = model
         for callback in self.each:
-            callback.model, callback.params = model, params
+            callback.model, callback.params = self._model, params
 
-    def call(self, hook: str, *arguments: Any) -> None:
+    def call(self, hook: str, *arguments: object) -> None:
         """Call one hook."""
         for callback in self._overriding(hook):
             self._call(callback, hook, arguments)
 
-    def _call(self, callback: Callback, hook: str, arguments: tuple[Any, ...]) -> None:
+    def _call(self, callback: Callback, hook: str, arguments: tuple[object, ...]) -> None:
         was_stopping = self._model.stop_training
         getattr(callback, hook)(*arguments)
         if self._model.stop_training and not was_stopping:
@@ -232,14 +260,14 @@ class CallbackList:
             self._catch_up(epoch, logs)
         else:
             self.call("_on_unfinished_epoch", epoch, logs)
-        if self._has_last_word:
+        if not self.are_built_in:  # only a user's callback changes how training goes on
             self.call("_after_callbacks")
 
     def _catch_up(self, epoch: int, logs: Logs) -> None:
         while self._behind:
             self._call(self._behind.pop(0), "on_epoch_end", (epoch, logs))
 
-    def states(self) -> list[dict[str, Any]]:
+    def states(self) -> list[CallbackState]:
         """Return the state of each callback that has any.
 
         A Checkpoint saves before the callbacks after it in the list have had `on_epoch_end`. Those
@@ -248,47 +276,42 @@ class CallbackList:
         return [
             {
                 "name": x._state_name(),
-                "state": x.state_dict() if _is_built_in(x) else copy.deepcopy(x.state_dict()),
+                "state": _unshared(x.state_dict(), x),
                 "behind": any(x is other for other in self._behind),
             }
             for x in self.each
             if x._has_state()
         ]
 
-    def resume(self, states: list[dict[str, Any]], epoch: int, logs: Logs) -> None:
+    def resume(self, states: list[CallbackState], epoch: int, logs: Logs) -> None:
         """Restore each callback's state, and call `on_epoch_end` on those that had missed it."""
         unclaimed = states.copy()
         for callback in self.each:
             names = [x["name"] for x in unclaimed]
             if callback._state_name() in names:
                 saved = unclaimed.pop(names.index(callback._state_name()))
-                state = saved["state"] if _is_built_in(callback) else copy.deepcopy(saved["state"])
-                self._call(callback, "load_state_dict", (state,))
+                self._call(callback, "load_state_dict", (_unshared(saved["state"], callback),))
                 if saved["behind"] and set(callback._monitored(None)) <= set(logs):
                     self._behind.append(callback)
         self._catch_up(epoch, logs)
-
-    def progress(self, rows: int, tally: Any) -> bool:
-        """Report progress, and return whether to stop."""
-        self.call("on_progress", rows, tally)
-        return bool(self._model.stop_training)
 
     def close(self) -> None:
         """Close each callback."""
         self.call("close")
 
 
-def _is_built_in(callback: Callback) -> bool:
-    has_own_hook = any(name.startswith("on_") for name in vars(callback))
-    return type(callback).__module__.startswith("pygrad.") and not has_own_hook
+def _unshared(state: State, callback: Callback) -> State:
+    """Copy the state of a user's callback, which may go on to change it in place."""
+    return copy.deepcopy(state) if is_users_code(callback, *_HOOKS) else state
 
 
-def looked_up(logs: Mapping[str, Any], name: str) -> Any:
-    """Return a monitored value."""
+def monitored_value(logs: Logs, name: str) -> float:
+    """Return an entry of the logs, or raise an error that says how to get it."""
     if name not in logs:
-        fix = "pass validation_split or validation_data, or " * name.startswith("val_")
+        fix = "pass validation_split or validation_data, or " if name.startswith("val_") else ""
         raise ValueError(f"{name!r} is monitored but not logged; {fix}choose from {list(logs)}")
-    return logs[name]
+    value: float = logs[name]
+    return value
 
 
 class Best:
@@ -306,11 +329,13 @@ class Best:
         """Start again, so that any value is better."""
         self.value = -self._sign * math.inf
 
-    def is_beaten(self, logs: Mapping[str, Any]) -> bool:
+    def is_beaten(self, logs: Logs) -> bool:
         """Tell whether the logs' value is better by over `min_delta`. NaN never is."""
-        return self._sign * (float(looked_up(logs, self.monitor)) - self.value) > self.min_delta
+        return (
+            self._sign * (float(monitored_value(logs, self.monitor)) - self.value) > self.min_delta
+        )
 
-    def improves(self, logs: Mapping[str, Any]) -> bool:
+    def improves(self, logs: Logs) -> bool:
         """Take the logs' value if it beats the best, and tell whether it did."""
         if is_better := self.is_beaten(logs):
             self.value = float(logs[self.monitor])

@@ -3,18 +3,16 @@
 import math
 import time
 import zlib
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from ..kernels.dtypes import NDArray
 from ..nn.utils import parameters_to_vector
 from ..tensor import Tensor
-from .base import Best, Callback, Logs, looked_up
+from .base import Best, Callback, Logs, RunningMetrics, State, monitored_value
 
 
-def _check(name: str, value: float, most: float = math.inf) -> float:
+def _in_range(name: str, value: float, most: float = math.inf) -> float:
     if not 0 <= value <= most:
         raise ValueError(f"{name} must be from 0 to {most}, not {value}")
     return value
@@ -66,7 +64,7 @@ class EarlyStopping(Callback):
         restore_best_weights: bool = True,
         start_from_epoch: int = 0,
     ) -> None:
-        self.monitor, self.patience = monitor, _check("patience", patience)
+        self.monitor, self.patience = monitor, _in_range("patience", patience)
         self.min_delta, self.mode = min_delta, mode
         self.restore_best_weights, self.start_from_epoch = restore_best_weights, start_from_epoch
         self.on_train_begin({})
@@ -78,27 +76,27 @@ class EarlyStopping(Callback):
 
     def on_train_begin(self, logs: Logs) -> None:
         self._best = Best(self.monitor, self.mode)
-        self._last_gain = Best(self.monitor, self.mode, self.min_delta)  # resets patience
+        self._last_improvement = Best(self.monitor, self.mode, self.min_delta)  # resets patience
         self.best_epoch: int | None = None
         self._waited = 0
         self._weights: Weights | None = None  # the best, and once those are restored, the last
         self._restored: int | None = None  # the checksum of the best weights, once restored
-        self._ends_at_its_best = False  # whether it stopped within an epoch that beats the best
+        self._stopped_at_best = False  # whether it stopped within an epoch that beats the best
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         if epoch < self.start_from_epoch:
             return
-        logs = self._scores(logs)
+        logs = self._comparable_logs(logs)
         if self._best.improves(logs):
             self.best_epoch, self._weights = epoch, None  # one copy at a time is enough
             self._weights = self._present_weights() if self.restore_best_weights else None
-        self._waited = 0 if self._last_gain.improves(logs) else self._waited + 1
-        self.model.stop_training |= self._has_run_out()
+        self._waited = 0 if self._last_improvement.improves(logs) else self._waited + 1
+        self.model.stop_training |= self._is_out_of_patience()
 
     def _on_unfinished_epoch(self, epoch: int, logs: Logs) -> None:
-        self._ends_at_its_best = self._best.is_beaten(self._scores(logs))
+        self._stopped_at_best = self._best.is_beaten(self._comparable_logs(logs))
 
-    def _has_run_out(self) -> bool:
+    def _is_out_of_patience(self) -> bool:
         return self._waited >= max(self.patience, 1)
 
     def _present_weights(self) -> Weights:
@@ -112,24 +110,24 @@ class EarlyStopping(Callback):
         self.close()
 
     def close(self) -> None:
-        if self._weights is None or self._restored is not None or self._ends_at_its_best:
+        if self._weights is None or self._restored is not None or self._stopped_at_best:
             return
-        best, last = self._weights, None if self._has_run_out() else self._present_weights()
+        best, last = self._weights, None if self._is_out_of_patience() else self._present_weights()
         self._load_weights(best)
         self._restored = _checksum(best)
         self._weights = last if last and _checksum(last) != self._restored else None
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, object]:
         return {
             "best": self._best.value,
-            "last_gain": self._last_gain.value,
+            "last_gain": self._last_improvement.value,
             "best_epoch": self.best_epoch,
             "waited": self._waited,
             "weights": self._weights,
             "restored": self._restored,
         }
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         best = state["weights"]
         if state["restored"] is not None:
             best = self._present_weights()
@@ -137,9 +135,9 @@ class EarlyStopping(Callback):
                 return  # the user has put in other weights, of which the old scores say nothing
             self._load_weights(state["weights"] or [])
         self._weights = best if self.restore_best_weights else None
-        self._best.value, self._last_gain.value = state["best"], state["last_gain"]
+        self._best.value, self._last_improvement.value = state["best"], state["last_gain"]
         self.best_epoch, self._waited = state["best_epoch"], state["waited"]
-        self.model.stop_training |= self._has_run_out()
+        self.model.stop_training |= self._is_out_of_patience()
 
 
 class TimeLimit(Callback):
@@ -161,46 +159,49 @@ class TimeLimit(Callback):
     _only_reads_logs = True
 
     def __init__(self, seconds: float) -> None:
-        self.seconds = _check("seconds", seconds)
+        self.seconds = _in_range("seconds", seconds)
 
     def on_train_begin(self, logs: Logs) -> None:
         self._deadline = time.monotonic() + self.seconds
 
-    def on_progress(self, rows: int, tally: Any) -> None:
-        if time.monotonic() >= self._deadline:
-            self.model.stop_training = True
+    def on_progress(self, rows: int, tally: RunningMetrics) -> None:
+        self._check_time()
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
-        self.on_progress(0, None)
+        self._check_time()
+
+    def _check_time(self) -> None:
+        if time.monotonic() >= self._deadline:
+            self.model.stop_training = True
 
 
 class _Threshold(Callback):
     """Stops after the first epoch whose measure passes `value`. A resumed run stays stopped."""
 
     value: float
-    _figure = math.nan  # of the last epoch
+    _last = math.nan  # the measure of the last epoch
 
     def _measure(self, logs: Logs) -> float:
         raise NotImplementedError
 
-    def _passes(self, figure: float) -> bool:
-        return figure < self.value
+    def _passes(self, measure: float) -> bool:
+        return measure < self.value
 
-    def _judge(self, figure: float) -> None:
-        self._figure = figure
-        if self._passes(figure):
+    def _judge(self, measure: float) -> None:
+        self._last = measure
+        if self._passes(measure):
             self.model.stop_training = True
 
     def on_train_begin(self, logs: Logs) -> None:
-        self._figure = math.nan
+        self._last = math.nan
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         self._judge(float(self._measure(logs)))
 
-    def state_dict(self) -> dict[str, Any]:
-        return {"figure": self._figure}
+    def state_dict(self) -> dict[str, object]:
+        return {"figure": self._last}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         self._judge(state["figure"])
 
 
@@ -223,13 +224,13 @@ class TargetAccuracy(_Threshold):
     _only_reads_logs = True
 
     def __init__(self, value: float, monitor: str = "accuracy") -> None:
-        self.value, self.monitor = _check("an accuracy", value, 1), monitor
+        self.value, self.monitor = _in_range("an accuracy", value, 1), monitor
 
-    def _measure(self, logs: Logs) -> Any:
-        return looked_up(logs, self.monitor)
+    def _measure(self, logs: Logs) -> float:
+        return monitored_value(logs, self.monitor)
 
-    def _passes(self, figure: float) -> bool:
-        return figure >= self.value
+    def _passes(self, measure: float) -> bool:
+        return measure >= self.value
 
 
 class TargetLoss(_Threshold):
@@ -256,12 +257,12 @@ class TargetLoss(_Threshold):
     def __init__(self, value: float, monitor: str = "loss") -> None:
         self.value, self.monitor = float(value), monitor
 
-    def _measure(self, logs: Logs) -> Any:
-        figure = looked_up(logs, self.monitor)
-        return math.inf if self._passes(figure) and self._perceptron_errs(logs) else figure
+    def _measure(self, logs: Logs) -> float:
+        measure = monitored_value(logs, self.monitor)
+        return math.inf if self._passes(measure) and self._perceptron_has_errors(logs) else measure
 
-    def _passes(self, figure: float) -> bool:
-        return figure <= self.value
+    def _passes(self, measure: float) -> bool:
+        return measure <= self.value
 
 
 class WeightChangeBelow(_Threshold):
@@ -283,7 +284,7 @@ class WeightChangeBelow(_Threshold):
     _before: Tensor | None = None  # only within an epoch
 
     def __init__(self, value: float) -> None:
-        self.value = _check("a change of weights", value)
+        self.value = _in_range("a change of weights", value)
 
     def _weights(self) -> Tensor:
         return parameters_to_vector(p.detach() for p in self.model.network.parameters())
@@ -296,20 +297,21 @@ class WeightChangeBelow(_Threshold):
         if self._before is None:  # else the epoch was begun by an earlier fit
             self._before = self._weights()
 
-    def _change(self) -> Any:
-        return (self._weights() - self._before).astype(float).norm().item()
+    def _change(self) -> float:
+        assert self._before is not None
+        return float((self._weights() - self._before).astype(float).norm().item())
 
     def _on_unfinished_epoch(self, epoch: int, logs: Logs) -> None:
         logs["weight_change"] = self._change()
 
-    def _measure(self, logs: Logs) -> Any:
+    def _measure(self, logs: Logs) -> float:
         logs["weight_change"], self._before = self._change(), None
-        return logs["weight_change"]
+        return float(logs["weight_change"])
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, object]:
         return super().state_dict() | {"before": self._before}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
         self._before = None if state["before"] is None else Tensor(state["before"])
 
@@ -332,7 +334,7 @@ class GradientNormBelow(_Threshold):
     stop_reason = "gradient_norm"
 
     def __init__(self, value: float) -> None:
-        self.value = _check("a gradient's norm", value)
+        self.value = _in_range("a gradient's norm", value)
 
     def on_gradients(self, epoch: int, norms: dict[str, float]) -> None:
         """Do nothing. `fit` logs "gradient_norm" only if some callback defines this hook.
@@ -342,5 +344,5 @@ class GradientNormBelow(_Threshold):
             norms: Unused.
         """
 
-    def _measure(self, logs: Logs) -> Any:
-        return logs["gradient_norm"]
+    def _measure(self, logs: Logs) -> float:
+        return float(logs["gradient_norm"])

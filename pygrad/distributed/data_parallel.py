@@ -3,16 +3,19 @@
 import contextlib
 import functools
 import os
-from typing import Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
 
 from .. import nn
 from ..extras import require
 from ..train import History, Model
-from ..train.process_group import ALONE, Team
-from ..train.runner import Engine
-from ..train.scores import Scores
-from .failure import Lookout, end_the_job_on_errors
-from .mpi import Ranks
+from ..train.metrics import Scores
+from ..train.process_group import SINGLE_PROCESS, ProcessGroup
+from ..train.runner import Runner
+from .mpi import FailureMonitor, MPIGroup, end_the_job_on_errors
+
+if TYPE_CHECKING:
+    from mpi4py.MPI import Intracomm
 
 end_the_job_on_errors()  # now, since a rank may fail to load its data before it makes a model
 
@@ -37,7 +40,10 @@ class DataParallel(Model):
     """
 
     def __init__(
-        self, network: nn.Module | Model, sharded: bool = False, communicator: Any = None
+        self,
+        network: nn.Module | Model,
+        sharded: bool = False,
+        communicator: "Intracomm | None" = None,
     ) -> None:
         if isinstance(network, Model):
             vars(self).update(vars(network))
@@ -45,23 +51,23 @@ class DataParallel(Model):
             super().__init__(network)
         mpi = require("mpi4py.MPI", "distributed")
         communicator = (mpi.COMM_WORLD if communicator is None else communicator).Dup()
-        self._team, self._lookout, self._is_sharded = ALONE, None, sharded
+        self._group, self._monitor, self._is_sharded = SINGLE_PROCESS, None, sharded
         if communicator.size > 1:
-            self._team = ranks = Ranks(communicator, sharded)
-            self._lookout = Lookout(communicator)
-            ranks.share_cores()
-        # A Model's steps were recorded for its old team.
-        self._engine = Engine(self.network, self._engine.setup, self._engine.jit)
+            self._group = group = MPIGroup(communicator, sharded)
+            self._monitor = FailureMonitor(communicator)
+            group.share_cores()
+        # A Model's steps were recorded for its old group.
+        self._runner = Runner(self.network, self._runner.config, self._runner.jit)
 
     @property
     def size(self) -> int:
         """The number of ranks."""
-        return self._team.size
+        return self._group.size
 
     def _together(self, action: str) -> contextlib.AbstractContextManager[None]:
-        if self._lookout is None or self._fitting is not None:
+        if self._monitor is None or self._fitting is not None:
             return contextlib.nullcontext()
-        return self._lookout.together(action)
+        return self._monitor.together(action)
 
     @functools.wraps(Model.fit)
     def fit(self, *args: Any, **options: Any) -> History:
@@ -77,10 +83,12 @@ class DataParallel(Model):
         with self._together("evaluate") if self._is_sharded else contextlib.nullcontext():
             return super().evaluate(*args, **options)
 
-    def _evaluators(self) -> Team:
-        return self._team if self._is_sharded else ALONE  # so that one rank may ask on its own
+    def _evaluation_group(self) -> ProcessGroup:
+        return (
+            self._group if self._is_sharded else SINGLE_PROCESS
+        )  # so that one rank may ask on its own
 
-    def summary(self, input_shape: Any = None) -> None:
+    def summary(self, input_shape: Iterable[int] | None = None) -> None:
         """Print the summary, on rank 0.
 
         Args:
@@ -97,12 +105,12 @@ class DataParallel(Model):
             **options: The keywords of `Model.save`.
         """
         write = functools.partial(super().save, path, **options)
-        if self._lookout is None:
+        if self._monitor is None:
             write()
         else:
-            self._lookout.on_first_rank(write, os.fspath(path), self.epochs_trained)
+            self._monitor.on_first_rank(write, os.fspath(path), self.epochs_trained)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        of_the_job = "_team", "_lookout", "_is_sharded"
+    def __reduce__(self) -> tuple[object, ...]:
+        of_the_job = "_group", "_monitor", "_is_sharded"
         state = {name: x for name, x in self.__getstate__().items() if name not in of_the_job}
         return Model.__new__, (Model,), state  # a copy belongs to no job

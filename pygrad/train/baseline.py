@@ -1,5 +1,9 @@
-"""The loss of the best constant output, against which a History judges what was learned."""
+"""The loss of the best constant output, against which a History judges what was learned.
 
+It is computed only on request, from a small sample of the targets that the fit keeps.
+"""
+
+import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
@@ -7,19 +11,79 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import nn
-from ..autograd import enable_grad, grad
-from ..functions import where
+from ..autograd import enable_grad, grad, no_grad
 from ..io.primitives import aside
 from ..kernels.dtypes import INT64, NDArray
 from ..kernels.layout import Shape
-from ..ops import origin
+from ..ops import provenance
 from ..tensor import Tensor
-from .data.arrays import Batching, Data
-from .rows import Picks, Rows
-from .target_sample import TargetSample
-from .weights import Weighting
+from .data import Source
+from .data.arrays import Batching, ChunkIndex, Dataset, RowSource, Targets
+from .data.order import rows_at
+from .network import ForwardContext
+from .step import masked_targets
 
+SAMPLE_VALUES, LEAST_ROWS, MOST_PARTS = 1 << 13, 64, 32  # of the sample
 MOST_OUTPUTS, MOST_BATCHES, MOST_STEPS, PATIENCE = 1 << 21, 64, 200, 12  # of a search
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+class TargetSample:
+    """`parts` has targets from all over the data, each with the number of rows that it stands for.
+
+    A stream's parts come through `add_group`, as its first epoch goes by.
+    """
+
+    def __init__(self, source: Source, network: nn.Module, batch_size: int | None) -> None:
+        self.parts: list[tuple[Targets, int]] = []
+        self.batch_size, self._groups, self._stride = batch_size, 0, 1
+        if isinstance(source, Dataset):
+            self.parts.append(_sample_of(source, SAMPLE_VALUES, LEAST_ROWS))
+            self.floats = source.floats
+            x, lengths, objective = source.x.values, source.lengths, self.parts[0][0].objective
+        else:
+            assert source.reader.objective is not None
+            x, lengths, objective = source.first.x, source.first.lengths, source.reader.objective
+        if objective.task is None:
+            self._trial = network, np.array(x[:2]), None if lengths is None else lengths[:2].copy()
+
+    def add_group(self, data: Dataset, batch_size: int) -> None:
+        """Keep evenly spaced groups, however many will come."""
+        self.batch_size, self.floats = self.batch_size or batch_size, data.floats
+        if not self._groups % self._stride:
+            self.parts.append(_sample_of(data, SAMPLE_VALUES // 4, LEAST_ROWS // 4))
+        if len(self.parts) == MOST_PARTS:
+            self.parts, self._stride = self.parts[::2], 2 * self._stride
+        self._groups += 1
+
+    @no_grad()
+    def output(self) -> Tensor:
+        """Return the network's output for two rows, which shows what a user's loss takes."""
+        network, x, lengths = self._trial
+        with ForwardContext(network, False) as context:
+            return context.output(Tensor(x), None if lengths is None else Tensor(lengths))
+
+
+@functools.cache
+def _uneven_steps() -> NDArray:
+    """Return a jittered point in each [i, i + 1), to keep out of step with periodic data."""
+    whole = np.arange(SAMPLE_VALUES)
+    return whole + whole * _GOLDEN % 1
+
+
+def _sample_of(data: Dataset, values: int, least_rows: int) -> tuple[Targets, int]:
+    """Return a copy of some evenly spread targets, and the number of rows that they stand for."""
+    targets, rows = data.targets, data.rows
+    assert targets is not None
+    count = max(least_rows, values // max(1, targets.y.values[:1].size))
+    if len(rows) > count:
+        rows = rows_at(rows, (_uneven_steps()[:count] * (len(rows) / count)).astype(INT64))
+    index = slice(rows.start, rows.stop) if isinstance(rows, range) else rows[:]
+    lengths, sample_weights = (
+        None if x is None else np.array(x[index]) for x in (targets.lengths, targets.sample_weights)
+    )
+    y = RowSource(np.array(targets.y.values[index]), targets.y.dtype)
+    return targets._replace(y=y, lengths=lengths, sample_weights=sample_weights), len(data)
 
 
 class Bounds(NamedTuple):
@@ -59,67 +123,62 @@ def bounds_of(sample: TargetSample) -> Bounds:
         y = np.concatenate([x.y.values.reshape(-1, *x.output[-1:]) for x, _ in sample.parts])
         frequencies = np.atleast_1d((y > 0.5).mean(0))
         is_one_hot = len(frequencies) > 1 and math.isclose(frequencies.sum(), 1)
-        errors = (
-            1 - frequencies.max() if is_one_hot else np.minimum(frequencies, 1 - frequencies).mean()
-        )
-        return Bounds(0.0, 0.0, float(errors))
+        if is_one_hot:
+            return Bounds(0.0, 0.0, float(1 - frequencies.max()))
+        return Bounds(0.0, 0.0, float(np.minimum(frequencies, 1 - frequencies).mean()))
     if task == "class" and first.y.dtype is INT64:
-        return _of_labels(sample.parts)
+        return _cross_entropy_bounds(sample.parts)
     with aside(), np.errstate(all="ignore"):
         if task is None:
-            return _Search(sample, *_link_of(sample.output())).bounds()
+            return _ConstantSearch(sample, *_link_of(sample.output())).bounds()
         binary = _SIGMOID if isinstance(loss, nn.BCELoss) else _LOGITS
         link = {"class": _LOG_SOFTMAX, "binary": binary, "value": _IDENTITY}[task]
-        return _Search(sample, link, None).bounds()
+        return _ConstantSearch(sample, link, None).bounds()
 
 
 def _link_of(output: Tensor) -> tuple[Link, NDArray]:
     """Guess which link made an output. Return it, and the input that gives that output."""
     values = output.numpy()
-    if origin.kind_of(output) == "sigmoid":
+    if provenance.activation_of(output) == "sigmoid":
         return _SIGMOID, _SIGMOID.inverse(values)
-    for link, probabilities in ((_SOFTMAX, values), (_LOG_SOFTMAX, np.exp(values))):
-        is_wide = values.ndim > 1 and values.shape[-1] > 1
-        if (
-            is_wide
-            and probabilities.min() >= 0
-            and np.allclose(probabilities.sum(-1), 1, atol=1e-4)
-        ):
-            return link, _log(probabilities)
+    if values.ndim > 1 and values.shape[-1] > 1:
+        for link, p in ((_SOFTMAX, values), (_LOG_SOFTMAX, np.exp(values))):
+            if p.min() >= 0 and np.allclose(p.sum(-1), 1, atol=1e-4):
+                return link, _log(p)
     return _IDENTITY, values
 
 
-def _of_labels(parts: list[tuple[Weighting, int]]) -> Bounds:
-    """Return a cross-entropy's Bounds. The best constant is the weighted class frequencies."""
+def _cross_entropy_bounds(parts: list[tuple[Targets, int]]) -> Bounds:
+    """Return the Bounds for labels. The best constant is the weighted class frequencies."""
     first = parts[0][0]
     classes, smoothing = first.output[-1], getattr(first.objective.loss, "label_smoothing", 0)
     totals, steps = np.zeros(classes), 0.0
-    for weighting, rows in parts:
-        picks = Picks(slice(None), 1, len(weighting.y.values))
-        weights, (mask, labels) = weighting.of(picks).weights, weighting.labels(picks)
+    for targets, rows in parts:
+        index = ChunkIndex(slice(None), 1, len(targets.y.values))
+        weights, (mask, labels) = targets.weights(index).weights, targets.labels(index)
         weights = weights.reshape(weights.shape + (1,) * (mask.ndim - weights.ndim)) * mask
-        totals += rows / picks.batch * np.bincount(labels.ravel(), weights.ravel(), classes)
-        steps += rows / picks.batch * mask.sum()
-    own = np.ones(classes) if first.loss_weights is None else first.loss_weights
-    if not totals @ own:
+        totals += rows / index.batch * np.bincount(labels.ravel(), weights.ravel(), classes)
+        steps += rows / index.batch * mask.sum()
+    of_loss = np.ones(classes) if first.loss_class_weights is None else first.loss_class_weights
+    if not totals @ of_loss:
         return Bounds()
-    masses = own * ((1 - smoothing) * totals + smoothing / classes * totals.sum())
-    constant = -masses @ _log(masses / masses.sum()) / (totals @ own)
+    masses = of_loss * ((1 - smoothing) * totals + smoothing / classes * totals.sum())
+    constant = -masses @ _log(masses / masses.sum()) / (totals @ of_loss)
     smoothed = smoothing / classes + (1 - smoothing) * np.eye(1, classes)[0]
-    each = 1
+    scale = 1
     if first.objective.sums_rows:
-        each = steps / sum(rows for _, rows in parts) * (totals @ own) / totals.sum()
-    return Bounds(float(constant * each), float(-smoothed @ _log(smoothed) * each))
+        scale = steps / sum(rows for _, rows in parts) * (totals @ of_loss) / totals.sum()
+    return Bounds(float(constant * scale), float(-smoothed @ _log(smoothed) * scale))
 
 
 class _Batch(NamedTuple):
     y: Tensor
-    shares: Tensor | None
+    loss_weights: Tensor | None
     output: Shape
     factor: float  # the weight of its loss in the total
 
 
-class _Search:
+class _ConstantSearch:
     """Finds the constant output with the least loss. `known` holds valid inputs of the link."""
 
     def __init__(self, sample: TargetSample, link: Link, known: NDArray | None) -> None:
@@ -129,31 +188,35 @@ class _Search:
         self._totals = np.zeros(2)  # of the counts, and of the weights
         size = None if first.objective.task else sample.batch_size  # a user's loss may depend on it
         self._batches = [
-            batch for part in sample.parts for batch in self._cut(*part, size, len(sample.parts))
+            batch
+            for part in sample.parts
+            for batch in self._batches_of(*part, size, len(sample.parts))
         ]
         self._has_values = first.y.values.shape[1:] == first.output
         is_ragged = first.lengths is not None or len({x.output for x, _ in sample.parts}) > 1
         if self._has_values and not is_ragged and first.objective.task != "class":
             self._shape = first.output
         else:  # the same at every step
-            self._shape = first.output[is_ragged:][-1:]
+            self._shape = (first.output[1:] if is_ragged else first.output)[-1:]
 
-    def _cut(self, part: Weighting, rows: int, size: int | None, parts: int) -> Iterator[_Batch]:
-        data = Data(Rows(np.empty((len(part.y.values), 1)), self.floats), None, self.floats, part)
+    def _batches_of(
+        self, part: Targets, rows: int, size: int | None, parts: int
+    ) -> Iterator[_Batch]:
+        data = Dataset(
+            RowSource(np.empty((len(part.y.values), 1)), self.floats), None, self.floats, part
+        )
         most = max(2, MOST_OUTPUTS // parts // max(1, math.prod(part.output)))
         most = most if size is None else size * max(1, min(most // size, MOST_BATCHES // parts))
         data.rows = np.random.default_rng(0).permutation(len(data))[:most]
         self._totals += rows / len(data) * np.array(data.weight_sums())
-        for batches, sizes, _ in data.chunks(Batching(size or len(data))):
-            for step, count in enumerate(np.broadcast_to(sizes, batches.y.layout.shape[:1])):
-                y, mask, loss_weights = (
-                    x and Tensor._wrap(x)[step] for x in (batches.y, batches.real, batches.shares)
-                )
-                y = y if y.dtype is INT64 else y.astype(self.floats)
-                if mask is not None:
-                    y = where(mask.reshape(mask.shape + (1,) * (y.ndim - mask.ndim)), y, 0)
+        for chunk in data.chunks(Batching(size or len(data))):
+            stacked = chunk.batches.y, chunk.batches.mask, chunk.batches.loss_weights
+            for step, count in enumerate(np.broadcast_to(chunk.sizes, chunk.steps)):
+                y, mask, weights = (None if x is None else Tensor._wrap(x)[step] for x in stacked)
+                assert y is not None
+                y = masked_targets(y, mask, self.floats)
                 factor = rows / len(data) * (1 if self.objective.sums_rows else count)
-                yield _Batch(y, loss_weights, (len(y), *part.output), float(factor))
+                yield _Batch(y, weights, (len(y), *part.output), float(factor))
 
     def _loss(self, inputs: Iterable[Tensor]) -> Tensor | None:
         """Return the loss for each batch's input to the link, or None outside its domain."""
@@ -161,15 +224,14 @@ class _Search:
         try:
             for x, (y, loss_weights, shape, factor) in zip(inputs, self._batches):
                 output = self.link.forward(x.broadcast_to(shape))
-                total = total + self.objective(output, y, loss_weights) * float(
-                    factor / self._totals[1]
-                )
+                weight = float(factor / self._totals[1])
+                total = total + self.objective(output, y, loss_weights) * weight
         except ValueError:
             return None
         return total if math.isfinite(total.item()) else None
 
     @enable_grad()
-    def _at(self, point: NDArray) -> tuple[float, NDArray]:
+    def _loss_and_signs(self, point: NDArray) -> tuple[float, NDArray]:
         """Return a constant's loss, and the signs of its gradient."""
         x = Tensor(point, requires_grad=True, dtype=self.floats)
         if (loss := self._loss([x] * len(self._batches))) is None:
@@ -190,15 +252,15 @@ class _Search:
             spread = np.where(y.std(0) > 0, y.std(0), 1)
             exact = self._loss(Tensor(self.link.inverse(x), dtype=self.floats) for x in each)
             perfect = None if exact is None else exact.item()
-        constant = self._least(min(starts, key=lambda x: self._at(x)[0]), spread / 4)
+        constant = self._minimize(min(starts, key=lambda x: self._loss_and_signs(x)[0]), spread / 4)
         return Bounds(constant, perfect) if math.isfinite(constant) else Bounds()
 
-    def _least(self, point: NDArray, steps: NDArray) -> float:
+    def _minimize(self, point: NDArray, steps: NDArray) -> float:
         """Return the least loss found by Rprop, which handles any scale, and kinks as in |x|."""
-        least, signs = self._at(point)
+        least, signs = self._loss_and_signs(point)
         waited = 0
         for _ in range(MOST_STEPS):
-            loss, new = self._at(trial := point - steps * signs)
+            loss, new = self._loss_and_signs(trial := point - steps * signs)
             waited = 0 if loss < least - 1e-5 * abs(least) else waited + 1
             least = min(least, loss)
             if waited == PATIENCE:

@@ -1,20 +1,35 @@
-"""The record of a `fit`."""
+"""The record of a `fit`, and what its curves say: overfitting, underfitting, or neither."""
 
 import weakref
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from .. import nn, plot
-from ..callbacks import EarlyStopping
+from ..callbacks import Callback, EarlyStopping
 from ..kernels.dtypes import NDArray
-from .baseline import Bounds, bounds_of
-from .diagnosis import Curves, Diagnosis, diagnose
-from .target_sample import TargetSample
+from .baseline import Bounds, TargetSample, bounds_of
+from .compile import TrainingConfig
 
 if TYPE_CHECKING:
-    from .loop import Fitting
+    from matplotlib.axes import Axes
+
+# To be judged, losses are rescaled so that a perfect output scores 0, and the best constant 1.
+# Noise in the targets keeps even the best model far above 0, so a high loss alone proves little.
+NOTABLE = 0.05  # a smaller difference is taken for noise
+NEAR_CONSTANT = 0.8
+STRONG_PENALTY = 0.2
+
+
+class Diagnosis(NamedTuple):
+    """A verdict, "overfitting", "underfitting" or "good", with its evidence and what to try."""
+
+    verdict: str
+    explanation: str
+
+    def __str__(self) -> str:
+        return f"{self.verdict}: {self.explanation}"
 
 
 class History:
@@ -43,29 +58,31 @@ class History:
         self.epoch: list[int] = []
         self.stop_reason: str | None = None
         self._bounds: Bounds | TargetSample = Bounds(baseline)
-        self._used: set[str] = set()  # the remedies for overfitting that the fit used
+        self._remedies: set[str] = set()  # the remedies for overfitting that the fit used
         self._stopper: weakref.ref[EarlyStopping] | None = None  # weak, as it holds the model
         self._restored_epoch: int | None = None  # whose weights the model got back
         self._penalties: list[Mapping[str, float]] = []
 
     @classmethod
-    def _of(cls, fitting: "Fitting") -> "History":
+    def _for_fit(
+        cls,
+        sample: TargetSample,
+        config: TrainingConfig,
+        layers: Sequence[nn.Module],
+        callbacks: Sequence[Callback],
+    ) -> "History":
         history = cls()
-        history._bounds = TargetSample(
-            fitting.training, fitting.setup.network, fitting.batching.size
-        )
-        stoppers = [x for x in fitting.callbacks.each if isinstance(x, EarlyStopping)]
-        history._stopper = weakref.ref(stoppers[-1]) if stoppers else None
-        cures = {
-            "EarlyStopping": bool(stoppers),
-            "l2": bool(fitting.setup.penalties)
-            or any(group.get("weight_decay") for group in fitting.setup.optimizer.param_groups),
-            "dropout": any(map(_drops_out, fitting.layers)),
-        }
-        history._used = {name for name, is_used in cures.items() if is_used}
+        history._bounds = sample
+        if stoppers := [x for x in callbacks if isinstance(x, EarlyStopping)]:
+            history._stopper = weakref.ref(stoppers[-1])
+            history._remedies.add("EarlyStopping")
+        if config.penalties or any(x.get("weight_decay") for x in config.optimizer.param_groups):
+            history._remedies.add("l2")
+        if any(map(_drops_out, layers)):
+            history._remedies.add("dropout")
         return history
 
-    def _found_bounds(self) -> Bounds:
+    def _computed_bounds(self) -> Bounds:
         if isinstance(self._bounds, TargetSample):
             self._bounds = bounds_of(self._bounds)
         return self._bounds
@@ -73,13 +90,15 @@ class History:
     @property
     def baseline(self) -> float | None:
         """The loss of the best constant output, estimated from a sample of the training targets."""
-        return self._found_bounds().constant
+        return self._computed_bounds().constant
 
-    def __getstate__(self) -> dict[str, Any]:
-        bounds = self._found_bounds() if self.epoch else Bounds()  # so that a pickle holds no data
+    def __getstate__(self) -> dict[str, object]:
+        bounds = (
+            self._computed_bounds() if self.epoch else Bounds()
+        )  # so that a pickle holds no data
         return vars(self) | {"_stopper": None, "_bounds": bounds}
 
-    def add(self, epoch: int, logs: Mapping[str, Any], penalties: Mapping[str, float]) -> None:
+    def add(self, epoch: int, logs: Mapping[str, object], penalties: Mapping[str, float]) -> None:
         """Record one epoch. `fit` calls this.
 
         Args:
@@ -89,16 +108,17 @@ class History:
         """
         self.epoch.append(epoch)
         self._penalties.append(penalties)
-        if (stopper := self._stopper and self._stopper()) and stopper.restore_best_weights:
+        stopper = None if self._stopper is None else self._stopper()
+        if stopper is not None and stopper.restore_best_weights:
             self._restored_epoch = stopper.best_epoch
         for name, value in logs.items():
             self.history.setdefault(name, []).append(value)
 
-    def _misfit(self, name: str) -> NDArray:
+    def _without_penalty(self, name: str) -> NDArray:
         pairs = zip(self.history.get(name, []), self._penalties)
         return np.array([loss - penalties.get(name, 0) for loss, penalties in pairs])
 
-    def plot(self, metric: Any = "loss", ax: Any = None) -> Any:
+    def plot(self, metric: str | Sequence[str] = "loss", ax: "Axes | None" = None) -> Any:
         """Draw the training and validation curves, and return the axes.
 
         Args:
@@ -115,17 +135,17 @@ class History:
         if not self.history.get("loss"):
             raise ValueError("there is nothing to diagnose before the first epoch has ended")
         restored = self._restored_epoch
-        place = self.epoch.index(restored) if restored in self.epoch else None
+        index = self.epoch.index(restored) if restored in self.epoch else None
         penalties = np.array([each.get("loss", 0) for each in self._penalties])
-        losses, held_out = self._misfit("loss"), self._misfit("val_loss")
+        losses, held_out = self._without_penalty("loss"), self._without_penalty("val_loss")
         stopped_early = self.stop_reason == EarlyStopping.stop_reason
-        curves = Curves(self.epoch, losses, held_out, penalties, place, stopped_early)
-        bounds = self._found_bounds()
+        curves = _Curves(self.epoch, losses, held_out, penalties, index, stopped_early)
+        bounds = self._computed_bounds()
         if bounds.error_rate is not None and "accuracy" in self.history:
             errors = [1 - np.array(self.history.get(x, [])) for x in ("accuracy", "val_accuracy")]
             curves = curves._replace(losses=errors[0], held_out=errors[1], measure="error rate")
             bounds = Bounds(bounds.error_rate)
-        return diagnose(curves, bounds, self._used)
+        return _diagnose(curves, bounds, self._remedies)
 
     def __repr__(self) -> str:
         last = "".join(
@@ -139,3 +159,109 @@ class History:
 def _drops_out(module: nn.Module) -> bool:
     rate = module.p if isinstance(module, nn.Dropout) else vars(module).get("dropout")
     return isinstance(rate, float) and rate > 0
+
+
+class _Curves(NamedTuple):
+    """The losses without l2, by epoch. `held_out` is empty if there was no validation."""
+
+    epochs: Sequence[int]
+    losses: NDArray
+    held_out: NDArray
+    penalties: NDArray
+    restored: int | None  # the index of the epoch whose weights the model got back
+    stopped_early: bool
+    measure: str = "loss"
+
+
+def _diagnose(curves: _Curves, bounds: Bounds, used: Collection[str]) -> Diagnosis:
+    """Judge the restored epoch, or else the last tenth. `used` names the remedies in use."""
+    start = curves.losses[0] if bounds.constant is None else bounds.constant
+    fit = _RescaledCurves(curves, start, _floor(start, bounds.perfect, curves.losses.min()))
+    reference = "the first epoch" if bounds.constant is None else "a constant output"
+    loss = f"the training {curves.measure} is {curves.losses[fit.judged].mean():.3g}"
+    compared = f"{loss}, against {start:.3g} for {reference}"
+    held_out = "only validation data could show overfitting"
+    if len(curves.held_out):
+        held_out = f"the validation {curves.measure} is {curves.held_out[fit.judged].mean():.3g}"
+
+    if fit.is_overfitted():
+        best = curves.epochs[int(curves.held_out.argmin())] + 1
+        remedies = [x for x in ("EarlyStopping", "l2", "dropout") if x not in used]
+        advice = _advice(*remedies, "a smaller network", "more data")
+        return Diagnosis(
+            "overfitting", f"{loss}, but {held_out}, and was lowest at epoch {best}. {advice}"
+        )
+    if fit.is_underfitted():
+        remedies = ["more epochs", "a higher learning rate"]
+        if not fit.is_falling(0.01):
+            remedies = [f"less {x}" for x in ("l2", "dropout") if x in used]
+            if curves.stopped_early:
+                remedies.append("more patience")
+            remedies += ["a larger network", "another learning rate", "better inputs"]
+        return Diagnosis("underfitting", f"{compared}. {_advice(*remedies)}")
+    may_gain = fit.is_falling(0.01) and fit.training > NOTABLE
+    more = " It is still falling, so more epochs may help." if may_gain else ""
+    return Diagnosis("good", f"{compared}, and {held_out}.{more}")
+
+
+class _RescaledCurves:
+    """The rescaled curves. With no validation, the training curve stands for both."""
+
+    def __init__(self, curves: _Curves, start: float, floor: float) -> None:
+        span, self.stopped_early = max(start - floor, 1e-30), curves.stopped_early
+        self.losses = (curves.losses - floor) / span
+        self.held_out = (curves.held_out - floor) / span if len(curves.held_out) else self.losses
+        self.tail, index = max(1, len(self.losses) // 10), curves.restored
+        if index is None and self.losses[-1] <= 0:  # a perceptron gets there in one step
+            index = len(self.losses) - 1
+        self.judged = slice(-self.tail, None) if index is None else slice(index, index + 1)
+        self.training = float(self.losses[self.judged].mean())
+        self.validation = float(self.held_out[self.judged].mean())
+        self.late_penalties = curves.penalties[len(self.losses) * 2 // 3 :] / span
+
+    def is_falling(self, drop: float) -> bool:
+        """Tell whether both curves are this much lower in the last fifth than in the one before."""
+        n = min(2 * self.tail, len(self.losses) // 2)
+        return not self.stopped_early and all(
+            not n or x[-n:].mean() < x[-2 * n : -n].mean() - drop
+            for x in (self.losses, self.held_out)
+        )
+
+    def is_held_back(self) -> bool:
+        """Tell whether the loss is high, and l2 has settled at a large part of it."""
+        least, most = self.late_penalties.min(), self.late_penalties.max()
+        settled = 0.95 if self.stopped_early else 0.8  # a short run still has its initial weights
+        is_strong = least > max(STRONG_PENALTY, most * settled)
+        return bool(is_strong) and min(self.training, self.validation) > 0.5
+
+    def is_overfitted(self) -> bool:
+        training, validation = self.training, self.validation
+        gap, best = validation - training, int(self.held_out.argmin())
+        if gap < NOTABLE or training > NEAR_CONSTANT:
+            return False
+        if validation > 1 or gap > 1 / 3 > training or gap > max(0.2, 3 * training):
+            return True
+        rise = validation - self.held_out[best]
+        has_risen = rise > NOTABLE * self.held_out[best] and training < self.losses[best]
+        return bool(has_risen and (rise > NOTABLE or gap > training) and not self.is_held_back())
+
+    def is_underfitted(self) -> bool:
+        # An epoch's training loss lags behind the weights, and has dropout in it.
+        level = min(self.training, (self.training + self.validation) / 2)
+        if self.validation >= 1 or self.is_held_back():
+            return True
+        if self.is_falling(NOTABLE):
+            return level > 0.5
+        # Where longer training made validation worse, what is left is likely to be noise.
+        return level > (1 - 2 * NOTABLE if self.stopped_early else NEAR_CONSTANT)
+
+
+def _floor(start: float, perfect: float | None, lowest: float) -> float:
+    """Return the least possible loss. One that can be negative is taken to be a log-likelihood."""
+    if perfect is not None and perfect < start and perfect <= lowest:
+        return perfect
+    return 0 if min(start, lowest) >= 0 else min(start - 1, lowest)
+
+
+def _advice(*remedies: str) -> str:
+    return f"Try {', '.join(remedies[:-1])} or {remedies[-1]}."

@@ -1,53 +1,52 @@
 """Model: compile, fit, evaluate, predict and save a network, with no loop of your own."""
 
-import contextlib
 import operator
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from .. import nn
+from .. import io, nn
 from ..callbacks import Callback
-from ..callbacks.reporting import Progress, report
+from ..callbacks.reporting import Progress, format_logs
+from ..creation import MAX_RANDINT_RANGE, randint
 from ..hints import with_hints
-from ..io.foreign import refuse_foreign
+from ..io.checkpoint import ModelState, Training
 from ..jit.batch_loop import BatchLoop
 from ..kernels.blocks import Setting
 from ..kernels.checks import NotFinite
 from ..kernels.dtypes import NDArray
-from ..kernels.random import new_state
 from ..nn.module import check_size
-from ..nn.sequences import tell_task
+from ..nn.networks import set_decoder_task
 from ..optim import Optimizer
 from ..optim.lr_scheduler import LRScheduler
-from ..random import MAX_RANDINT_RANGE, randint
-from ..tensor import Tensor
-from . import exchange, saving
-from .compile import Setup
-from .data import preparation
+from . import data
+from .compile import LossLike, TrainingConfig
 from .data.arrays import Batching
 from .data.order import Split
-from .data.reader import Given, Reader
-from .data.spec import is_whole_batch, layers_in_order
+from .data.reader import Arrays, RawData, Reader
+from .data.spec import is_whole_batch
 from .data.streams import Stream, is_stream
-from .data.validate import Place
-from .decisions import labels_of
 from .history import History
-from .loop import Fitting
-from .process_group import ALONE, Team
-from .resuming import RunState
-from .runner import Engine
-from .schema import Schema
-from .scores import Scores
+from .loop import FitLoop
+from .metrics import MetricsLike, Scores
+from .network import layers_in_order
+from .process_group import ProcessGroup
+from .recovery import Rollback, RunState, remember
+from .runner import Runner
+from .state import TrainingState
 from .summary import describe
 
+#: An array, memmap, list, data frame or tensor, or an iterable of batches.
+DataLike: TypeAlias = ArrayLike | Iterable[object]
 DEFAULT_BATCH = 32
 
 
 @with_hints
-class Model:
+class Model(TrainingState):
     """Trains and runs a network: `compile` it, `fit` it, then `evaluate`, `predict` or `save`.
 
     Data is an array, memmap, list, data frame or tensor, or an iterable of (x, y) batches.
@@ -70,66 +69,49 @@ class Model:
         ['differ', 'same']
     """
 
-    _team: Team = ALONE
-
     def __init__(self, network: nn.Module) -> None:
         if not isinstance(network, nn.Module):
             raise TypeError(
                 f"a Model needs an nn.Module, such as nn.MLP([4, 8, 3]), not {network!r}"
             )
-        self.history: History | None = None  # of the latest fit, even if that was interrupted
-        self.epochs_trained = 0
-        self.stop_training = False
-        self._engine = Engine(network, None, "auto")
-        self._schema = Schema()
-        self._seed: int | None = None  # of the validation split; the first fit draws it
-        self._generator, self._shuffler = (
-            Tensor([0, 0]),
-            Tensor([0, 0]),
-        )  # random states: dropout, order
-        self._fitted_parameters = set(network.parameters())  # to notice a new head
-        self._fitting: Fitting | None = None
-        self._run_state: RunState | None = None  # of the latest fit since compile
-        self._uncompiled: saving.Uncompiled | None = None
+        super().__init__(network)
+        self._fitting: FitLoop | None = None
 
     @property
     def network(self) -> Any:
         """The Module that this trains."""
-        return self._engine.network
+        return self._runner.network
 
     @property
     def rank(self) -> int:
         """This process's number among those that train it: 0 unless it is a `DataParallel`."""
-        return self._team.rank
-
-    def _evaluators(self) -> Team:
-        return self._team
+        return self._group.rank
 
     @property
     def optimizer(self) -> Optimizer | None:
         """The optimizer from `compile`."""
-        return self._engine.setup.optimizer if self._engine.setup else None
+        return self._runner.config.optimizer if self._runner.config else None
 
     @property
     def schedule(self) -> LRScheduler | None:
         """The learning-rate schedule from `compile`."""
-        return self._engine.setup.schedule if self._engine.setup else None
+        return self._runner.config.schedule if self._runner.config else None
 
     @property
     def classes_(self) -> NDArray | None:
         """The labels that `fit` has seen, sorted: one for each output, or two for a single one."""
-        return self._schema.classes
+        return self._spec.classes
 
     @property
     def columns_(self) -> list[str] | None:
         """The names of the columns, if `fit` was given a frame."""
-        return self._schema.columns
+        return self._spec.columns
 
     def compile(
         self,
-        optimizer: Any = "adam",
-        loss: Any = None,
-        metrics: Any = (),
+        optimizer: str | Optimizer = "adam",
+        loss: LossLike | None = None,
+        metrics: MetricsLike = (),
         l2: float | Mapping[str, float] = 0.0,
         clip_norm: float | None = None,
         jit: bool | str = "auto",
@@ -166,15 +148,15 @@ class Model:
         """
         if jit not in (True, False, "auto"):
             raise ValueError(f"jit is True, False or 'auto', not {jit!r}")
-        self._refuse_inside_fit("compile")
-        setup = Setup(self.network, optimizer, loss, metrics, l2, clip_norm, schedule, lr)
-        before = self._engine.setup
-        if before and type(before.objective.loss) is not type(setup.objective.loss):
-            self._schema = self._schema._replace(one_class=None, threshold=None)
-        self._engine, self._uncompiled = Engine(self.network, setup, jit), None
-        self._run_state = None
-        self._fitted_parameters |= setup.loss_parameters()
-        tell_task(self.network, setup.objective.task)
+        self._check_not_fitting("compile")
+        config = TrainingConfig(self.network, optimizer, loss, metrics, l2, clip_norm, schedule, lr)
+        before = self._runner.config
+        if before and type(before.objective.loss) is not type(config.objective.loss):
+            self._spec = self._spec._replace(one_class=None, threshold=None)
+        self._runner = Runner(self.network, config, jit)
+        self._uncompiled = self._run_state = None
+        self._fitted_parameters |= config.loss_parameters()
+        set_decoder_task(self.network, config.objective.task)
 
     def manual_seed(self, seed: int) -> None:
         """Fix this model's own shuffling, dropout and validation split.
@@ -184,38 +166,24 @@ class Model:
         Args:
             seed: A whole number. It does not affect the initial weights.
         """
-        self._seed = operator.index(seed)
-        self._generator.copy_(Tensor._wrap(new_state(self._seed + 1)))
-        self._shuffler.copy_(Tensor._wrap(new_state(self._seed + 2)))
-
-    def _compiled(self) -> Setup:
-        if self._engine.setup is None:
-            why = (
-                self._uncompiled.why if self._uncompiled else "call compile(optimizer, loss) first"
-            )
-            raise RuntimeError(why)
-        return self._engine.setup
-
-    def _reader(self) -> Reader:
-        objective = self._engine.setup.objective if self._engine.setup else None
-        return Reader(self.network, self._schema, objective, self._engine.predict)
+        self._set_seed(seed)
 
     def fit(
         self,
-        x: Any,
-        y: Any = None,
+        x: DataLike,
+        y: DataLike | None = None,
         epochs: int = 1,
         batch_size: int | None = None,
         validation_split: float | None = 0.0,
-        validation_data: Any = None,
+        validation_data: Iterable[object] | None = None,
         shuffle: bool = True,
-        sample_weight: Any = None,
-        class_weight: Any = None,
-        lengths: Any = None,
+        sample_weight: DataLike | None = None,
+        class_weight: Mapping[Any, float] | str | None = None,
+        lengths: DataLike | None = None,
         callbacks: Sequence[Callback] | None = None,
         verbose: int | str = 1,
         *,
-        target_lengths: Any = None,
+        target_lengths: DataLike | None = None,
         truncate: int | None = None,
         initial_epoch: int | None = None,
     ) -> History:
@@ -280,38 +248,44 @@ class Model:
             >>> model.predict([[2.0]]).round(2)
             array([[7.]], dtype=float32)
         """
-        self._refuse_inside_fit("fit")
+        self._check_not_fitting("fit")
         parameters = self._compiled().check_parameters()
         self._check_plan(initial_epoch, epochs, batch_size, shuffle)
         _check_optional_size("truncate", truncate)
         if self._seed is None:
-            self.manual_seed(randint(MAX_RANDINT_RANGE).item())
-        reader = self._reader()
-        with Setting(self, "_fitting", None), self._attempt(reader, parameters):
-            reader.is_truncating = truncate is not None
-            training, validation = preparation.for_training(
+            self.manual_seed(int(randint(MAX_RANDINT_RANGE).item()))
+        reader = self._reader(is_truncating=truncate is not None)
+        with Setting(self, "_fitting", None), self._rollback_unless_trained():
+            # Infer the data's spec, and validate the data.
+            training, validation = data.for_training(
                 reader,
-                Given(x, y, sample_weight, lengths, target_lengths),
+                RawData(x, y, sample_weight, lengths, target_lengths),
                 validation_data,
-                Split(validation_split, self._team.gathered(self._seed)[0] if shuffle else None),
+                Split(validation_split, self._group.broadcast(self._seed) if shuffle else None),
                 class_weight,
-                epochs - (initial_epoch or 0),
-                self._team,
+                epochs=epochs - (initial_epoch or 0),
+                has_new_layers=not parameters <= self._fitted_parameters,
+                gather=self._group.gather_shards,
             )
-            batch_size = batch_size or (None if isinstance(training, Stream) else DEFAULT_BATCH)
+            # Commit the spec to the model.
+            self._spec, self._fitted_parameters = reader.spec, parameters
+            # Batch, step, and add up the metrics.
+            if batch_size is None and not isinstance(training, Stream):
+                batch_size = DEFAULT_BATCH
             generator = self._shuffler._array if shuffle else None
-            given = [callbacks] if isinstance(callbacks, Callback) else list(callbacks or ())
-            if verbose and not self.rank:
-                given.append(Progress(verbose))
             batching = Batching(batch_size, generator, truncate=truncate)
-            self._fitting = Fitting(self, training, validation, batching, given)
-            self._schema, self.history = reader.schema, History._of(self._fitting)
-            self._fitting.run(epochs, initial_epoch, self.history)
-            return self.history
+            callbacks = [callbacks] if isinstance(callbacks, Callback) else list(callbacks or ())
+            if verbose and self.rank == 0:
+                callbacks.append(Progress(verbose))
+            self._fitting = loop = FitLoop(self, training, validation, batching, callbacks)
+            self.history = loop.history
+            loop.run(epochs, initial_epoch)
+            return loop.history
 
-    def _present_run(self) -> RunState | None:
-        fitting = self._fitting
-        return fitting.state() if fitting and fitting.has_begun else self._run_state
+    def _reader(self, is_truncating: bool = False) -> Reader:
+        runner = self._runner
+        objective = None if runner.config is None else runner.config.objective
+        return Reader(runner.network, self._spec, objective, runner.predict, is_truncating)
 
     def _check_plan(
         self, initial_epoch: int | None, epochs: int, batch_size: int | None, shuffle: bool
@@ -319,47 +293,49 @@ class Model:
         if not 0 <= operator.index(initial_epoch or 0) <= operator.index(epochs):
             raise ValueError(f"cannot train from epoch {initial_epoch} up to epochs={epochs}")
         _check_optional_size("batch_size", batch_size)
-        plans = self._team.gathered((initial_epoch, epochs, batch_size, shuffle))
+        plans = self._group.all_gather((initial_epoch, epochs, batch_size, shuffle))
         if plans.count(plans[0]) < len(plans):
             raise ValueError(
                 "all ranks must pass the same (initial_epoch, epochs, batch_size, shuffle), not "
                 f"{plans}; to resume, each must load the checkpoint"
             )
 
-    @contextlib.contextmanager
-    def _attempt(self, reader: Reader, parameters: set[Tensor]) -> Iterator[None]:
-        """If the fit fails before it has trained, forget what was learned from its data."""
-        first = vars(next(layers_in_order(self.network), self.network))
-        before, attributes = (self._schema, self._fitted_parameters), first.copy()
-        reader.has_new_layers = not parameters <= self._fitted_parameters
-        self._fitted_parameters = parameters
-        try:
-            yield
-        except Exception:
-            if self._fitting is None or not self._fitting.has_trained:
-                self._schema, self._fitted_parameters = before
-                first.update(attributes)  # undoes the adapting of a Normalization
-            raise
+    def _rollback_unless_trained(self) -> Rollback:
+        """Return a context that forgets what a fit learned of its data, if it never trains."""
+        spec, parameters = self._spec, self._fitted_parameters
+        # The first layer may be a Normalization, which the fit adapts.
+        restore_first_layer = remember([next(layers_in_order(self.network), self.network)])
 
-    def _refuse_inside_fit(self, action: str) -> None:
+        def undo() -> None:
+            if self._fitting is None or not self._fitting.has_trained:
+                self._spec, self._fitted_parameters = spec, parameters
+                restore_first_layer()
+
+        return Rollback(undo)
+
+    def _check_not_fitting(self, action: str) -> None:
         # A forked child has none of the parent's other threads.
         if self._fitting is not None and self._fitting.process == os.getpid():
             raise RuntimeError(f"cannot {action} a model while it is being fitted")
 
-    def __getstate__(self) -> dict[str, Any]:
+    def _present_run(self) -> RunState | None:
+        loop = self._fitting
+        return loop.state() if loop and loop.has_begun else self._run_state
+
+    def __getstate__(self) -> dict[str, object]:
         # A callback may copy the model during a fit, and the copy must not be fitting.
         return vars(self) | {"_fitting": None, "_run_state": self._present_run()}
 
     def evaluate(
         self,
-        x: Any,
-        y: Any = None,
+        x: DataLike,
+        y: DataLike | None = None,
         batch_size: int | None = None,
-        sample_weight: Any = None,
-        lengths: Any = None,
+        sample_weight: DataLike | None = None,
+        lengths: DataLike | None = None,
         verbose: int | str = 0,
         *,
-        target_lengths: Any = None,
+        target_lengths: DataLike | None = None,
     ) -> Scores:
         """Return the loss and the metrics, with dropout off, as a dict that unpacks to its values.
 
@@ -382,23 +358,30 @@ class Model:
             >>> model.evaluate([[1.0], [2.0]], [2.0, 7.0])
             {'loss': 4.5, 'mae': 1.5}
         """
-        setup, reader = self._compiled(), self._reader()
-        reader.has_new_layers = not setup.parameters <= self._fitted_parameters
+        config, reader, group = self._compiled(), self._reader(), self._evaluation_group()
         _check_optional_size("batch_size", batch_size)
-        source = preparation.opened(reader, Given(x, y, sample_weight, lengths, target_lengths))
-        data = preparation.for_evaluation(reader, source, team := self._evaluators())
-        if isinstance(data, Stream):
-            reader.read(data.first, Place(""))  # to learn the classes
-        elif not setup.objective.task:
-            batch_size = batch_size or DEFAULT_BATCH  # a user's loss may depend on it
-        batching = self._engine.batching(data, batch_size)
-        logs = self._engine.evaluate(data, batching, setup.metrics, reader.schema, team).logs()
-        if verbose and not self.rank:
-            print(report(logs))
+        opened = data.open_data(reader, RawData(x, y, sample_weight, lengths, target_lengths))
+        has_new_layers = not config.parameters <= self._fitted_parameters
+        source = data.for_evaluation(reader, opened, has_new_layers, group.gather_shards)
+        if isinstance(source, Stream):
+            reader.read(source.first)  # to learn the classes
+        elif config.objective.task is None and batch_size is None:
+            batch_size = DEFAULT_BATCH  # a user's loss may depend on it
+        batching = self._runner.inference_batching(source, batch_size)
+        logs = self._runner.evaluate(source, batching, config.metrics, reader.spec, group).logs()
+        if verbose and self.rank == 0:
+            print(format_logs(logs))
         return Scores(logs)
 
+    def _evaluation_group(self) -> ProcessGroup:
+        return self._group
+
     def predict(
-        self, x: Any, batch_size: int | None = None, lengths: Any = None, verbose: int | str = 0
+        self,
+        x: DataLike,
+        batch_size: int | None = None,
+        lengths: DataLike | None = None,
+        verbose: int | str = 0,
     ) -> NDArray:
         """Return the network's output for each row, with dropout off. Threads may share a Model.
 
@@ -415,15 +398,15 @@ class Model:
             >>> pg.Model(nn.MLP([4, 8, 3])).predict(np.ones((5, 4))).shape
             (5, 3)
         """
-        is_plain = lengths is None and batch_size is None and not self._schema.has_lengths
+        is_plain = lengths is None and batch_size is None and not self._spec.has_lengths
         if is_plain and type(x) is np.ndarray:
-            output = self._engine.outputs.replay_once(x)
+            output = self._runner.output_loop.replay_once(x)
             if output is not None:
                 return output
-        return self._run(self._engine.outputs, x, batch_size, lengths)
+        return self._predict(self._runner.output_loop, x, batch_size, lengths)
 
     def predict_classes(
-        self, x: Any, batch_size: int | None = None, lengths: Any = None
+        self, x: DataLike, batch_size: int | None = None, lengths: DataLike | None = None
     ) -> NDArray:
         """Return each row's predicted label, in the form that `fit` was given: a number or text.
 
@@ -441,28 +424,35 @@ class Model:
             >>> model.predict_classes([[3.0], [-2.0]]).tolist()
             ['hot', 'cold']
         """
-        decisions = self._run(self._engine.decisions(self._schema), x, batch_size, lengths)
-        return labels_of(decisions, self._schema)
+        loop = self._runner.decision_loop(self._spec.decision_rule)
+        return self._spec.labels_of(self._predict(loop, x, batch_size, lengths))
 
-    def _run(self, scan: BatchLoop, x: Any, batch_size: int | None, lengths: Any) -> NDArray:
+    def _predict(
+        self, loop: BatchLoop, x: object, batch_size: int | None, lengths: object
+    ) -> NDArray:
         reader = self._reader()
         _check_optional_size("batch_size", batch_size)
-        if isinstance(x, list | tuple) and x and is_whole_batch(x[0], reader.intake, self._schema):
+        if (
+            isinstance(x, list | tuple)
+            and x
+            and is_whole_batch(x[0], reader.input_spec, self._spec)
+        ):
             x = x[0] if len(x) == 1 else iter(x)
         if is_stream(x):
             if lengths is not None:
                 raise TypeError("with an iterable of batches, lengths belongs in each batch")
-            groups = Stream(x, reader, "", has_targets=False).groups(batch_size)
-            return np.concatenate([self._engine.predict(*group, scan) for group in groups])
-        given = reader.arrays(Given(x, lengths=lengths))
-        if is_empty := not len(given.x):  # one row tells the shape of the output
-            row = given.x.shape[1:] or self._schema.input_shape or ()
-            given = Given(np.zeros((1, *row), given.x.dtype))
+            groups = Stream(x, reader, has_targets=False).groups(batch_size)
+            return np.concatenate([self._runner.predict(*group, loop) for group in groups])
+        arrays = reader.to_arrays(RawData(x, lengths=lengths))
+        if is_empty := not len(arrays.x):  # a made-up row tells the shape of the output
+            row = arrays.x.shape[1:] or self._spec.input_shape or ()
+            arrays = Arrays(np.zeros((1, *row), arrays.x.dtype))
         try:
-            data = reader.inputs(given, Place(""), check=lengths is not None)
-            outputs = self._engine.predict(data, batch_size, scan)
+            # Without padding, the step itself checks for NaN, which is quicker.
+            inputs = reader.read_inputs(arrays, checks_finite=lengths is not None)
+            outputs = self._runner.predict(inputs, batch_size, loop)
         except NotFinite:
-            reader.inputs(given, Place(""))  # raises an error that says where the value is
+            reader.read_inputs(arrays)  # raises an error that says where the value is
             raise
         return outputs[:0] if is_empty else outputs
 
@@ -483,8 +473,8 @@ class Model:
             Total: 40 parameters (0.2 kB), 40 trained
             ...
         """
-        shape = self._schema.input_shape if input_shape is None else tuple(input_shape)
-        print(describe(self.network, shape, self._engine.why_eager()))
+        shape = self._spec.input_shape if input_shape is None else tuple(input_shape)
+        print(describe(self.network, shape, self._runner.why_eager()))
 
     def save(
         self,
@@ -510,7 +500,9 @@ class Model:
             >>> pg.load_model("model.safetensors").network.weight.shape
             (3, 4)
         """
-        exchange.save(self, path, lengths, input_shape)
+        saved = self._to_saved(self._present_run())
+        for message in io.write_model(saved, path, lengths, input_shape):
+            warnings.warn(message, stacklevel=2)
 
 
 def _check_optional_size(name: str, size: int | None) -> None:
@@ -523,7 +515,7 @@ def load_model(
     network: nn.Module | None = None,
     *,
     for_prediction: bool = False,
-    **own_parts: Any,
+    **own_parts: object,
 ) -> Model:
     """Return the Model in a file that `Model.save` wrote, or in a Keras .h5 file.
 
@@ -548,5 +540,15 @@ def load_model(
         >>> np.array_equal(loaded.predict(x), model.predict(x))
         True
     """
-    refuse_foreign(path, reads_hdf5=os.fspath(path).lower().endswith(".h5"))
-    return exchange.load(Model, path, network, for_prediction, own_parts)
+    model, messages = io.read_model(path, _model_from, network, for_prediction, own_parts)
+    for message in messages:
+        warnings.warn(message, stacklevel=2)
+    return model
+
+
+def _model_from(saved: ModelState) -> Model:
+    model = Model(saved.network)
+    if isinstance(saved.training, Training):
+        model.compile(**saved.training._asdict(), jit=saved.jit)
+    model._load_saved(saved)
+    return model

@@ -1,109 +1,175 @@
-"""Checks that a network gives padded sequences the outputs that it gives them unpadded.
-
-Nothing tells which of a user's ops mix steps, so the network is tried on a few short sequences.
-"""
+"""Calling a Model's network: in the right mode and dtype, and with its padding masked."""
 
 import contextlib
 import weakref
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from .. import nn
 from ..autograd import no_grad
+from ..functions import where
+from ..kernels import dtypes
+from ..kernels.array import Array
 from ..kernels.blocks import Setting
 from ..kernels.dispatch import Scope, this_thread
-from ..kernels.dtypes import NDArray
+from ..kernels.dtypes import FLOAT64, INT64, DType, NDArray
 from ..kernels.random import new_state
 from ..nn.activations import BY_NAME
-from ..nn.module import switching, takes
+from ..nn.functional.sequences import lengths_and_mask
+from ..nn.module import is_users_code, per_thread, takes
 from ..tensor import Tensor
-from .data.spec import is_built_in
+from .recovery import remember
 
-ROWS = 8
-STEPS = 32
-EXTRA_STEPS = 8
+BatchNorm = nn.BatchNorm1d | nn.BatchNorm2d
+_ONLY_MOVE_VALUES = {nn.Flatten, nn.Identity, nn.Permute}
+
+
+def layers_in_order(network: nn.Module) -> Iterator[nn.Module]:
+    """Yield the modules that nested Sequentials call."""
+    if isinstance(network, nn.Sequential) and type(network).forward is nn.Sequential.forward:
+        for layer in network:
+            yield from layers_in_order(layer)
+    else:
+        yield network
+
+
+def float_dtype(network: nn.Module) -> DType:
+    """Return the dtype of the first parameter."""
+    first = next(network.parameters(), None)
+    return dtypes.default_float if first is None else dtypes.floating(first.dtype)
+
+
+def input_dtype(network: nn.Module) -> DType:
+    """Return the float dtype for x. A Normalization may need more digits than the weights have."""
+    for layer in layers_in_order(network):
+        if type(layer) not in _ONLY_MOVE_VALUES:
+            for part in layer.modules() if is_users_code(layer) else (layer,):
+                if isinstance(part, nn.Normalization) and part._reads_float64:
+                    return FLOAT64
+            break
+    return float_dtype(network)
+
+
+class ForwardContext(Setting):
+    """A context that runs a network in train or eval mode, without affecting other threads."""
+
+    _is_padding_checked = False
+
+    def __init__(self, network: nn.Module, training: bool, generator: Array | None = None) -> None:
+        self.network, self.floats = network, float_dtype(network)
+        super().__init__(this_thread, "scope", Scope(generator or this_thread.scope.generator, {}))
+        with self:
+            network.train(training)
+
+    def __enter__(self) -> "ForwardContext":  # type: ignore[override]
+        super().__enter__()
+        return self
+
+    def output(self, x: Tensor, lengths: Tensor | None, **options: object) -> Tensor:
+        """Return the network's output. Any padding in x is set to zero first."""
+        if x.dtype is not INT64 and x.dtype is not self.floats:
+            x = x.astype(input_dtype(self.network))
+        if lengths is not None:
+            x = where(lengths_and_mask(lengths, x)[1], x, 0)
+            if not self._is_padding_checked:
+                _check_padding(self.network, x, lengths)
+                self._is_padding_checked = True
+            if takes(self.network, "lengths"):
+                options["lengths"] = lengths
+        output = self.network(x, **options)
+        if not isinstance(output, Tensor):
+            raise TypeError(
+                f"a Model's network must return one Tensor, but {type(self.network).__name__} "
+                f"returns a {type(output).__name__}; nn.ManyToOne and its kin wrap an RNN for this"
+            )
+        if output.shape[:1] != x.shape[:1]:
+            raise ValueError(
+                f"the network must return a row for each row, but from {x.shape} it makes "
+                f"{output.shape}"
+            )
+        return output
+
+
+# Nothing tells which of a user's ops mix time steps. So a network that is given lengths is tried on
+# a few short sequences, with padding and without.
+
+TRIAL_ROWS, TRIAL_STEPS, EXTRA_STEPS = 8, 32, 8
 #: A difference counts if it is over this fraction of the outputs' range, and is more than rounding.
 TOLERANCE = 1e-3
 
 #: Networks of these alone need no trial.
-_SAFE = {
+_IGNORE_PADDING = {
     *(nn.Sequential, nn.MLP, nn.Linear, nn.Embedding, nn.Dropout, nn.Identity, nn.Recurrent),
     *(nn.RNN, nn.LSTM, nn.GRU, nn.ManyToOne, nn.ManyToMany, nn.EncoderDecoder),
     *BY_NAME.values(),
 }
-_passed: weakref.WeakValueDictionary[tuple[Any, ...], nn.Module] = weakref.WeakValueDictionary()
+_passed: weakref.WeakValueDictionary[object, nn.Module] = weakref.WeakValueDictionary()
 
 
-def check_padding(network: nn.Module, x: Tensor, lengths: Tensor) -> None:
+def _check_padding(network: nn.Module, x: Tensor, lengths: Tensor) -> None:
     """Raise if padding changes the output, in the present modes. Each network is tried once."""
     if this_thread.tracer is not None:  # the eager call before a recording has checked
         return
     modules = list(network.modules())
-    if all(type(m) in _SAFE and getattr(m, "dim", -1) == -1 for m in modules):
+    if all(type(m) in _IGNORE_PADDING and getattr(m, "dim", -1) == -1 for m in modules):
         return
     key = tuple((id(m), type(m), m.training) for m in modules)
     if key in _passed:
         return
-    values = x.numpy()
-    unpadded = values[np.arange(x.shape[1]) < lengths.numpy()[:, None]]
+    unpadded = x.numpy()[np.arange(x.shape[1]) < lengths.numpy()[:, None]]
     if not unpadded.size:
         return
-    # Randomness would hide the effect, so dropout is off. Users' random layers go to eval mode.
-    norms = {id(m) for m in modules if isinstance(m, nn.BatchNorm1d | nn.BatchNorm2d)}
-    for may_train in (norms | {id(m) for m in modules if not is_built_in(m)}, norms):
+    # Randomness would hide the effect, so dropout is off. If the output is still random, the user's
+    # own layers go to eval mode too.
+    norms = {id(m) for m in modules if isinstance(m, BatchNorm)}
+    trial = _PaddingTrial(network, unpadded, x.shape[1])
+    for may_train in (norms | {id(m) for m in modules if is_users_code(m)}, norms):
         modes = {id(m): m.training and id(m) in may_train for m in modules}
-        trial = _Trial(network, unpadded, x.shape[1])
-        if not _leaving_no_trace(trial.is_random, modules, modes):
-            if _leaving_no_trace(trial.run, modules, modes):
+        if not _without_side_effects(trial.is_random, modules, modes):
+            if _without_side_effects(trial.run, modules, modes):
                 _passed[key] = network
             return
     _passed[key] = network  # it draws at random in every mode, so no trial can tell
 
 
-def _leaving_no_trace(
+def _without_side_effects(
     test: Callable[[], bool], modules: list[nn.Module], modes: dict[int, bool]
 ) -> bool:
-    attributes = [(vars(module), vars(module).copy()) for module in modules]
-    held = (x for _, own in attributes for x in own.values() if type(x) is Tensor)
-    states = [(x, x._array.storage.version, x.detach().clone()) for x in held]
+    restore = remember(modules, (x for m in modules for x in vars(m).values() if type(x) is Tensor))
     scope = Setting(this_thread, "scope", Scope(new_state(0), modes))
     try:
-        with scope, Setting(switching, "calls_hooks", False), no_grad():
+        with scope, Setting(per_thread, "calls_hooks", False), no_grad():
             return test()
     finally:
-        for x, version, before in states:
-            if x._array.storage.version != version:
-                x.data.copy_(before)
-        for own, earlier in attributes:
-            for name in own.keys() - earlier.keys():
-                del own[name]
-            own.update(earlier)
+        restore()
 
 
-class _Trial:
+class _PaddingTrial:
     """Runs a network on sequences drawn from the unpadded steps of one batch."""
 
     def __init__(self, network: nn.Module, unpadded: NDArray, steps: int) -> None:
-        self._network, self._real, self._steps = network, unpadded, steps
-        self._widths = sorted({min(steps, STEPS), steps})  # the shorter, if the network takes it
-        self._picks = np.random.default_rng(0).integers(
-            len(unpadded), size=(ROWS, steps + EXTRA_STEPS)
+        self._network, self._unpadded, self._steps = network, unpadded, steps
+        self._widths = sorted(
+            {min(steps, TRIAL_STEPS), steps}
+        )  # the shorter, if the network takes it
+        self._draws = np.random.default_rng(0).integers(
+            len(unpadded), size=(TRIAL_ROWS, steps + EXTRA_STEPS)
         )
 
     def _output(self, length: int, width: int, zeroed: bool = True) -> NDArray | None:
-        """Return the output for sequences of one length, or None if the network refuses them."""
-        x = self._real[self._picks[:, :width]]
+        """Return the output for sequences of one length, or None if the network rejects them."""
+        x = self._unpadded[self._draws[:, :width]]
         if zeroed:
             x[:, length:] = 0
         choices: list[dict[str, Tensor]] = [{}]
         if takes(self._network, "lengths"):
             # A Sequential works out its layers' lengths, and must agree with using none.
             is_optional = length == width and type(self._network) is nn.Sequential
-            choices = [*choices * is_optional, {"lengths": Tensor([length] * ROWS)}]
+            with_lengths = {"lengths": Tensor([length] * TRIAL_ROWS)}
+            choices = [{}, with_lengths] if is_optional else [with_lengths]
         for options in choices:
-            with contextlib.suppress(Exception):  # any real fault shows in the real call
+            with contextlib.suppress(Exception):  # a true error shows in the call on the data
                 output: Tensor = self._network(Tensor(x), **options)
                 return output.numpy().astype(float)
         return None

@@ -1,14 +1,16 @@
-"""What keeps a model whole when training goes wrong or is interrupted."""
+"""Recovering from a failure or an interruption: rollback, snapshots, Ctrl-C, and resuming."""
 
 import signal
 import threading
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from types import FrameType
+from typing import Any, NamedTuple, TypedDict
 
+from ..callbacks.base import CallbackState
 from ..kernels.array import Array
-from ..kernels.blocks import Block
+from ..kernels.blocks import Block, Undo
 from ..kernels.checks import check_finite
-from ..kernels.dtypes import DType
+from ..kernels.dtypes import DType, NDArray
 from ..kernels.lists import pack, unpack
 from ..optim import Optimizer
 from ..tensor import Tensor
@@ -16,8 +18,46 @@ from ..tensor import Tensor
 LARGE_SNAPSHOT = 1 << 22  # values
 
 
+class Rollback:
+    """A context that calls `undo` if its block raises. Ctrl-C counts only if `on` includes it."""
+
+    def __init__(self, undo: Undo, on: type[BaseException] = Exception) -> None:
+        self._undo, self._on = undo, on
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, self._on):
+            self._undo()
+
+
+def remember(objects: Iterable[object], tensors: Iterable[Tensor] = ()) -> Undo:
+    """Return a function that restores the objects' attributes and the tensors' contents."""
+    attributes = [(vars(x), vars(x).copy()) for x in objects]
+    contents = [
+        (x, x._array, x._array.storage.version, x.detach().clone(), x.requires_grad)
+        for x in tensors
+    ]
+
+    def restore() -> None:
+        for x, array, version, values, requires_grad in contents:
+            if x._array is not array:
+                x._set_array(array)
+            if array.storage.version != version:
+                x.data.copy_(values)
+            if x.requires_grad != requires_grad:
+                x.requires_grad_(requires_grad)
+        for present, earlier in attributes:
+            for name in present.keys() - earlier.keys():
+                del present[name]
+            present.update(earlier)
+
+    return restore
+
+
 class Snapshot:
-    """A copy of all that a step changes. Making one raises NotFinite if a float is not finite.
+    """A packed copy of all that a step changes. It raises NotFinite if a float is not finite.
 
     NaN and inf spread and stay, so checking now and then finds all that checking every step would.
     """
@@ -48,28 +88,29 @@ def _by_dtype(tensors: Sequence[Tensor], optimizer: Optimizer) -> dict[DType, li
     return groups
 
 
-class Undo:
-    """An error inside this block restores the snapshot. Ctrl-C does not."""
+class Snapshots:
+    """Keeps the latest finite Snapshot of some tensors and an optimizer."""
 
-    snapshot: Snapshot | None = None
-    has_restored = False
+    def __init__(self, optimizer: Optimizer) -> None:
+        self._optimizer = optimizer
+        self.tensors: list[Tensor] = []
+        self.latest: Snapshot | None = None
+        self.has_restored = False
 
-    def renew(self, tensors: Sequence[Tensor], optimizer: Optimizer) -> None:
+    def take(self) -> None:
         """Take a new snapshot, or raise NotFinite and keep the old one."""
-        if self.snapshot is not None and self.snapshot.size > LARGE_SNAPSHOT:
-            # Checking first lets the old one go before the new one is made.
-            for dtype, arrays in _by_dtype(tensors, optimizer).items():
+        if self.latest is not None and self.latest.size > LARGE_SNAPSHOT:
+            # Checking first lets the old one be freed before the new one is made.
+            for dtype, arrays in _by_dtype(self.tensors, self._optimizer).items():
                 for x in arrays if dtype.kind == "f" else ():
                     check_finite(x, dtype)
-            self.snapshot = None
-        self.snapshot = Snapshot(tensors, optimizer)
+            self.latest = None
+        self.latest = Snapshot(self.tensors, self._optimizer)
 
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        if isinstance(error, Exception) and self.snapshot is not None:
-            self.snapshot.restore()
+    def restore(self) -> None:
+        """Go back to the latest snapshot, if there is one."""
+        if self.latest is not None:
+            self.latest.restore()
             self.has_restored = True
 
 
@@ -78,36 +119,62 @@ class Interrupts(Block):
 
     def __init__(self) -> None:
         super().__init__()
-        self._previous: Any = None
+        self._previous: Callable[[int, FrameType | None], object] = signal.default_int_handler
         self._is_updating = False
-        self._waiting: tuple[Any, ...] = ()
+        self._delayed: tuple[int, FrameType | None] | None = None
 
     def _change(self) -> None:
+        self._is_updating, self._delayed = False, None
         previous = signal.getsignal(signal.SIGINT)
-        if callable(previous) and threading.current_thread() is threading.main_thread():
+        is_main = threading.current_thread() is threading.main_thread()
+        if is_main and callable(previous) and not self._is_installed():
             self._previous = previous
             signal.signal(signal.SIGINT, self)
 
-    def _undo(self) -> Callable[[], None]:
-        return self._put_back
+    def _is_installed(self) -> bool:
+        return id(signal.getsignal(signal.SIGINT)) == id(self)
 
-    def _put_back(self) -> None:
-        if self._previous and id(signal.getsignal(signal.SIGINT)) == id(self):
+    def _undo(self) -> Undo:
+        return self._uninstall
+
+    def _uninstall(self) -> None:
+        if self._is_installed():
             signal.signal(signal.SIGINT, self._previous)
 
-    def __call__(self, *arguments: Any) -> None:
-        if self._is_updating and not self._waiting:  # a second one does not wait
-            self._waiting = arguments
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        if self._is_updating and self._delayed is None:  # a second Ctrl-C does not wait
+            self._delayed = number, frame
         else:
-            self._previous(*arguments)
+            self._previous(number, frame)
 
-    def wait_for(self, update: Callable[[], Any]) -> None:
+    def wait_for(self, update: Callable[[], object]) -> None:
         """Call `update`, and delay any Ctrl-C until it returns."""
         try:
             self._is_updating = True
             update()
         finally:
             self._is_updating = False
-            waiting, self._waiting = self._waiting, ()
-            if waiting:
-                self._previous(*waiting)
+            delayed, self._delayed = self._delayed, None
+            if delayed is not None:
+                self._previous(*delayed)
+
+
+class EpochPosition(TypedDict):
+    """How far an unfinished epoch has got. Saved files use these keys."""
+
+    fingerprint: int  # of the rows, their batching and the metrics
+    shuffler: NDArray  # the random state from which the epoch drew its order
+    steps: int
+    tally: dict[str, object]  # the metric accumulator's state
+    carried: list[list[Any]]  # see `TrainingStep.recurrent_states`
+
+
+class RunState(NamedTuple):
+    """The state needed to resume a fit, as plain data. See `progress` in docs/files.md."""
+
+    epoch: int  # the next to finish, as that fit numbered them
+    logs: dict[str, float]  # of the last that finished
+    callbacks: list[CallbackState]
+    modes: dict[str, bool]  # the train or eval modes that callbacks have set, by module name
+    position: EpochPosition | None
+    fingerprint: int | None  # of the data, while the run is unfinished

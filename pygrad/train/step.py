@@ -6,250 +6,217 @@ from typing import Any, NamedTuple
 from .. import nn
 from ..autograd import enable_grad, grad, no_grad
 from ..functions import where
-from ..jit.jitted import Jitted
+from ..jit.api import Jitted
 from ..kernels.array import Array
-from ..kernels.blocks import Setting
 from ..kernels.checks import check_finite
-from ..kernels.dispatch import Scope, this_thread
-from ..kernels.dtypes import INT64
+from ..kernels.dispatch import download
+from ..kernels.dtypes import INT64, DType
 from ..kernels.lists import sums_of_squares
-from ..nn.functional.padding import real_steps
 from ..nn.module import takes
+from ..ops import provenance
 from ..ops.elementwise import add_product
 from ..tensor import Tensor
-from .compile import Setup
-from .data.arrays import Batch
-from .data.spec import float_dtype, input_dtype
-from .decisions import Reading, decide
-from .network import check_padding
-from .process_group import Team
+from .compile import BINARY_LOSSES, BinaryCrossEntropy, TrainingConfig
+from .data.arrays import Chunk
+from .data.spec import DecisionRule
+from .metrics import StepResults
+from .network import BatchNorm, ForwardContext
+from .process_group import ProcessGroup
+from .recovery import Interrupts
 
 
-class Running(Setting):
-    """A context that runs a network in train or eval mode, without affecting other threads."""
+class Batch(NamedTuple):
+    """One entry of `data.arrays.Batches`, which describes the fields."""
 
-    _is_padding_checked = False
-
-    def __init__(self, network: nn.Module, training: bool, generator: Array | None = None) -> None:
-        self.network, self.floats = network, float_dtype(network)
-        super().__init__(this_thread, "scope", Scope(generator or this_thread.scope.generator, {}))
-        with self:
-            network.train(training)
-
-    def __enter__(self) -> "Running":  # type: ignore[override]
-        super().__enter__()
-        return self
-
-    def output(self, x: Tensor, lengths: Tensor | None, **options: Any) -> Tensor:
-        """Return the network's output. Any padding in x is set to zero first."""
-        if x.dtype is not INT64 and x.dtype is not self.floats:
-            x = x.astype(input_dtype(self.network))
-        if lengths is not None:
-            x = where(real_steps(lengths, x)[1], x, 0)
-            if not self._is_padding_checked:
-                check_padding(self.network, x, lengths)
-                self._is_padding_checked = True
-            if takes(self.network, "lengths"):
-                options["lengths"] = lengths
-        output = self.network(x, **options)
-        if not isinstance(output, Tensor):
-            raise TypeError(
-                f"a Model's network must return one Tensor, but {type(self.network).__name__} "
-                f"returns a {type(output).__name__}; nn.ManyToOne and its kin wrap an RNN for this"
-            )
-        if output.shape[:1] != x.shape[:1]:
-            raise ValueError(
-                f"the network must return a row for each row, but from {x.shape} it makes "
-                f"{output.shape}"
-            )
-        return output
+    x: Tensor
+    lengths: Tensor | None
+    y: Tensor
+    mask: Tensor | None
+    loss_weights: Tensor | None
+    starts: Tensor | None
+    shard_fraction: Tensor | None
 
 
-def _training_mode(network: nn.Module, generator: Array, switched: Mapping[int, bool]) -> Running:
-    """Put all in training mode, except what callbacks have switched, and frozen batch norms."""
-    with Running(network, True, generator) as running:
-        for layer in network.modules():  # outer ones first, so an inner one's mode wins
-            mode = switched.get(id(layer), layer.training) and not _is_frozen_batch_norm(layer)
-            if mode != layer.training:
-                layer.train(mode)
-    return running
+def masked_targets(y: Tensor, mask: Tensor | None, floats: DType) -> Tensor:
+    """Return y as the loss takes it: labels or floats, with 0 in place of padding."""
+    if y.dtype is not INT64:
+        y = y.astype(floats)
+    if mask is None:
+        return y
+    return where(mask.reshape(mask.shape + (1,) * (y.ndim - mask.ndim)), y, 0)
 
 
-def _is_frozen_batch_norm(layer: nn.Module) -> bool:
-    """As in Keras, freezing such a layer holds its running statistics too."""
-    is_norm = isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d) and layer.affine
-    return is_norm and not any(p.requires_grad for p in layer.parameters())
+def decide(output: Tensor, loss: object, rule: DecisionRule) -> Tensor:
+    """Return the predicted class number, or if the outputs are independent, a bool for each."""
+    (one_class, classes, threshold), activation = rule, provenance.activation_of(output)
+    is_squashed = activation in ("sigmoid", "step")
+    if one_class is None:
+        is_binary = is_squashed or isinstance(loss, BINARY_LOSSES)
+        one_class = isinstance(loss, nn.NLLLoss) or not is_binary
+    if one_class and output.ndim > 1 and output.shape[-1] > 1:
+        logits = (
+            provenance.logits_of(output) if is_squashed else None
+        )  # these have no ties at 0 or 1
+        return (output if logits is None else logits)[..., :classes].argmax(-1)
+    if activation is not None:
+        threshold = 0.5
+    elif threshold is None:
+        takes_logits = loss is None or isinstance(loss, BinaryCrossEntropy | nn.BCEWithLogitsLoss)
+        threshold = 0 if takes_logits else 0.5
+    return output > threshold
 
 
-def predicting(
-    network: nn.Module, finish: Callable[[Tensor], Tensor] | None
+def prediction_step(
+    network: nn.Module, finish: Callable[[Tensor], Tensor] | None = None
 ) -> Callable[..., tuple[Tensor]]:
     """Return the step that gives the output for x and its lengths, or finish(output)."""
 
     def predict(x: Tensor, lengths: Tensor | None) -> tuple[Tensor]:
-        with Running(network, False) as running, no_grad():
+        with ForwardContext(network, False) as context, no_grad():
             if x.dtype.kind == "f" and lengths is None:
-                check_finite(x._array, running.floats)
-            output = running.output(x, lengths)
+                check_finite(x._array, context.floats)
+            output = context.output(x, lengths)
             return (Tensor._wrap((finish(output) if finish else output)._array),)
 
     return predict
 
 
-class Results(NamedTuple):
-    """Which results a step gives after its loss and its penalty."""
-
-    outputs: bool
-    decisions: bool
-    gradients: bool  # Σ g² for each of `TrainingStep.trained`
-
-
 class EvaluationStep:
-    """Gives a batch's loss, any l2 penalty, and then the results that are wanted."""
+    """Computes a batch's loss, any l2 penalty, and the other fields of StepResults in `wanted`.
 
-    def __init__(self, setup: Setup, reading: Reading, results: Results) -> None:
-        self.setup, self.reading, self.results = setup, reading, results
+    A replayed function must return a plain tuple, so `named` gives the results their names again.
+    """
+
+    def __init__(self, config: TrainingConfig, rule: DecisionRule, wanted: frozenset[str]) -> None:
+        self.config, self._rule = config, rule
+        self._fields = ("loss", *(["penalty"] if config.penalties else []), *sorted(wanted))
+        self._has_metrics = "outputs" in wanted or "decisions" in wanted
 
     def __call__(self, *tensors: Tensor | None) -> tuple[Tensor, ...]:
-        with Running(self.setup.network, False) as running, no_grad():
-            for loss in self.setup.modules[1:]:
+        with ForwardContext(self.config.network, False) as context, no_grad():
+            for loss in self.config.modules[1:]:
                 loss.eval()
-            batch, l2_scale = self._rescaled(Batch(*tensors))
-            return self._reported(*self._forward(running, batch), l2_scale)
+            batch, l2_scale = self._rescaled(Batch._make(tensors))
+            results = self._results(*self._forward(context, batch), l2_scale)
+        return tuple([results[name] for name in self._fields])
+
+    def named(self, chunk: Chunk, stacked: list[Array]) -> StepResults:
+        """Bring the results of a chunk's steps to NumPy, with its targets if metrics need them."""
+        y = mask = None
+        if self._has_metrics:
+            batches = chunk.batches
+            y = None if batches.y is None else download(batches.y)
+            mask = None if batches.mask is None else download(batches.mask)
+        return StepResults(chunk.sizes, y, mask, **dict(zip(self._fields, map(download, stacked))))
 
     def _rescaled(self, batch: Batch) -> tuple[Batch, Tensor | float | None]:
         """Return the batch, and any factor of its l2 penalty."""
-        if not self.setup.divides_by_batch_weight:
+        if not self.config.divides_by_batch_weight:
             return batch, None
-        if batch.shares is None:
+        if batch.loss_weights is None:
             return batch, 1 / len(batch.x)
-        total = batch.shares.sum()
+        total = batch.loss_weights.sum()
         total = where(total > 0, total, 1)
-        return batch._replace(shares=batch.shares / total), 1 / len(batch.x) / total
+        return batch._replace(loss_weights=batch.loss_weights / total), 1 / len(batch.x) / total
 
-    def _forward(self, running: Running, batch: Batch, **options: Any) -> tuple[Tensor, Tensor]:
-        y = batch.y if batch.y.dtype is INT64 else batch.y.astype(running.floats)
-        if batch.real is not None:
-            mask = batch.real.reshape(batch.real.shape + (1,) * (y.ndim - batch.real.ndim))
-            y = where(mask, y, 0)
-        if takes(running.network, "teacher"):
+    def _forward(
+        self, context: ForwardContext, batch: Batch, **options: object
+    ) -> tuple[Tensor, Tensor]:
+        """Return the loss and the network's output."""
+        y = masked_targets(batch.y, batch.mask, context.floats)
+        if takes(context.network, "teacher"):
             options["teacher"] = y
-        output = running.output(batch.x, batch.lengths, **options)
-        return self.setup.objective(output, y, batch.shares), output
+        output = context.output(batch.x, batch.lengths, **options)
+        return self.config.objective(output, y, batch.loss_weights), output
 
     @no_grad()
-    def _reported(
+    def _results(
         self, loss: Tensor, output: Tensor, l2_scale: Tensor | float | None
-    ) -> tuple[Tensor, ...]:
-        results = [loss]
-        if penalties := self.setup.penalties:
-            squares = _squares(weight for weight, _ in penalties)
+    ) -> dict[str, Tensor]:
+        """Return the results by name, without their graphs."""
+        results = {"loss": Tensor._wrap(loss._array)}
+        if penalties := self.config.penalties:
+            squares = _sums_of_squares(weight for weight, _ in penalties)
             penalty = (squares * [l2 for _, l2 in penalties]).sum()
-            results.append(penalty if l2_scale is None else penalty * l2_scale)
-        if self.results.outputs:
-            results.append(output)
-        if self.results.decisions:
-            results.append(decide(output, self.setup.objective.loss, self.reading))
-        return tuple(Tensor._wrap(x._array) for x in results)
+            results["penalty"] = penalty if l2_scale is None else penalty * l2_scale
+        if "outputs" in self._fields:
+            results["outputs"] = Tensor._wrap(output._array)
+        if "decisions" in self._fields:
+            results["decisions"] = decide(output, self.config.objective.loss, self._rule)
+        return results
 
 
 class TrainingStep(EvaluationStep):
     """Like EvaluationStep, but also updates the weights.
 
-    Call `refresh` when the network or the optimizer may have changed.
+    Call `refresh` when the network or the optimizer may have changed. may_replay() tells whether
+    the network and the loss can be recorded.
     """
 
     def __init__(
-        self, setup: Setup, reading: Reading, results: Results, generator: Array, team: Team
+        self,
+        config: TrainingConfig,
+        rule: DecisionRule,
+        wanted: frozenset[str],
+        generator: Array,
+        group: ProcessGroup,
+        may_replay: Callable[[], bool],
     ) -> None:
-        super().__init__(setup, reading, results)
-        self.generator, self._team = generator, team
-        self.uninterrupted: Callable[[Callable[[], Any]], Any] = lambda update: update()
-        self.may_replay: Callable[[], bool] = lambda: False
-        self.switched: dict[int, bool] = {}  # the modes that callbacks have set, by module id
-        self._carries: dict[int, nn.Carry] = {}
+        super().__init__(config, rule, wanted)
+        self._generator, self._group, self._may_replay = generator, group, may_replay
+        self.interrupts = Interrupts()
+        self.modes: dict[int, bool] = {}  # train or eval, as callbacks have set them, by module id
+        self._carries: dict[int, nn.Carry] = {}  # under truncation, by batch size
         self.refresh()
 
     def refresh(self) -> None:
         """Find again which parameters are trained, and which mode each layer is in."""
-        groups = self.setup.optimizer.param_groups
-        self.setup.optimizer.zero_grad()  # a frozen parameter's old gradient would still move it
+        groups = self.config.optimizer.param_groups
+        self.config.optimizer.zero_grad()  # a frozen parameter's old gradient would still move it
         self.trained = [p for group in groups for p in group["params"] if p.requires_grad]
-        self._running: Running | None = None
+        self._context: ForwardContext | None = None
 
-    def set_modes(self) -> Running:
+    def set_modes(self) -> ForwardContext:
         """Call the network's `train` now. Otherwise the next step that runs in Python does."""
-        self._running = _training_mode(self.setup.network, self.generator, self.switched)
-        return self._running
-
-    def carried(self) -> list[Any]:
-        """Return the recurrent states kept under `truncate`: [batch size, layer, rows, state]."""
-        names = {layer: name for name, layer in self.setup.network.named_modules()}
-        return [
-            [batch, names[layer], rows, [part.numpy() for part in parts]]
-            for batch, carry in self._carries.items()
-            for (layer, rows), parts in carry._states.items()
-            if layer in names
-        ]
-
-    def carry_on(self, carried: list[Any]) -> None:
-        """Restore the recurrent states that `carried` returned."""
-        layers = dict(self.setup.network.named_modules())
-        for batch, name, rows, parts in carried:
-            states = self._carries.setdefault(batch, nn.Carry())._states
-            kept = states.setdefault((layers[name], rows), list(map(Tensor, parts)))
-            for old, new in zip(kept, parts):
-                old.copy_(new)  # in place, as a recording may hold it
+        self._context = _training_context(self.config.network, self._generator, self.modes)
+        return self._context
 
     def __call__(self, *tensors: Tensor | None) -> tuple[Tensor, ...]:
-        batch, options = Batch(*tensors), {}
+        batch, options = Batch._make(tensors), {}
         if batch.starts is not None:
             options["carry"] = carry = self._carries.setdefault(len(batch.x), nn.Carry())
             carry.reset(batch.starts)
-        with self._running or self.set_modes() as running:
+        optimizer = self.config.optimizer
+        with self._context or self.set_modes() as context:
             try:
-                return self._update(lambda: self._find_gradients(running, batch, options))
+                if optimizer.needs_closure:
+                    return self._search(lambda: self._backward(context, batch, options))
+                results = self._backward(context, batch, options)
+                self.interrupts.wait_for(optimizer.step)
+                return results
             finally:
                 for p in self.trained:
                     p._grad = None
 
-    def _update(self, find_gradients: Callable[[], tuple[Tensor, ...]]) -> tuple[Tensor, ...]:
-        optimizer = self.setup.optimizer
-        if not optimizer.needs_closure:
-            results = find_gradients()
-            self.uninterrupted(optimizer.step)
-            return results
-        if self.may_replay():  # the optimizer cannot be replayed, but its closure can
-            find_gradients = Jitted(find_gradients, [self.setup.network, self.setup.objective.loss])
-        first: list[tuple[Tensor, ...]] = []
-
-        def closure() -> Any:
-            results = find_gradients()
-            if not first:  # the results from before the weights moved
-                first.append(results)
-            return results[0] + results[1] if self.setup.penalties else results[0]
-
-        optimizer.step(closure)
-        return first[0]
-
-    def _find_gradients(
-        self, running: Running, batch: Batch, options: dict[str, Any]
+    def _backward(
+        self, context: ForwardContext, batch: Batch, options: Mapping[str, object]
     ) -> tuple[Tensor, ...]:
+        """Set each trained parameter's gradient, and return the step's results."""
         batch, l2_scale = self._rescaled(batch)
         with enable_grad():
-            loss, output = self._forward(running, batch, **options)
-            results = self._reported(loss, output, l2_scale)
+            loss, output = self._forward(context, batch, **options)
+            results = self._results(loss, output, l2_scale)
             if not loss.requires_grad:
                 raise RuntimeError(
                     "the loss has no gradient: it does not depend on a parameter that needs one"
                 )
-            seed = batch.portion
-            if seed is not None and self.setup.objective.sums_rows:
+            seed = batch.shard_fraction
+            if seed is not None and self.config.objective.sums_rows:
                 seed = seed > 0
-            gradients = dict(zip(self.trained, grad(loss, self.trained, seed, allow_unused=True)))
+            own = grad(loss, self.trained, seed, allow_unused=True)
         with no_grad():
-            gradients = self._team.summed(gradients, self.may_replay)
-            for weight, l2 in self.setup.penalties:
+            gradients = self._group.all_reduce(dict(zip(self.trained, own)), self._may_replay)
+            for weight, l2 in self.config.penalties:
                 if weight in gradients:
                     g = gradients[weight]
                     g = weight._operand(0) if g is None else g
@@ -257,13 +224,67 @@ class TrainingStep(EvaluationStep):
                     gradients[weight] = add_product(g, weight._operand(slope), weight)
             for p, g in gradients.items():
                 p._grad = g
-            if self.results.gradients:
-                nothing = loss._operand(0)
-                results += (_squares(nothing if g is None else g for g in gradients.values()),)
-            if self.setup.clip_norm is not None:
-                nn.utils.clip_grad_norm_(self.trained, self.setup.clip_norm)
-        return results
+            if "gradient_squares" in self._fields:
+                zero = loss._operand(0)
+                each = (zero if g is None else g for g in gradients.values())
+                results["gradient_squares"] = _sums_of_squares(each)
+            if self.config.clip_norm is not None:
+                nn.utils.clip_grad_norm_(self.trained, self.config.clip_norm)
+        return tuple([results[name] for name in self._fields])
+
+    def _search(self, backward: Callable[[], tuple[Tensor, ...]]) -> tuple[Tensor, ...]:
+        """Step an optimizer that tries several points. Return the results of the first one."""
+        if self._may_replay():  # the optimizer cannot be replayed, but its closure can
+            backward = Jitted(backward, [self.config.network, self.config.objective.loss])
+        first: list[tuple[Tensor, ...]] = []
+
+        def closure() -> Tensor:
+            results = backward()
+            if not first:
+                first.append(results)
+            named = dict(zip(self._fields, results))
+            return named["loss"] + named["penalty"] if "penalty" in named else named["loss"]
+
+        self.config.optimizer.step(closure)
+        return first[0]
+
+    def recurrent_states(self) -> list[list[Any]]:
+        """Return each state kept under `truncate`, as [batch size, layer, rows, its arrays]."""
+        names = {layer: name for name, layer in self.config.network.named_modules()}
+        return [
+            [batch, names[layer], rows, [part.numpy() for part in parts]]
+            for batch, carry in self._carries.items()
+            for (layer, rows), parts in carry._states.items()
+            if layer in names
+        ]
+
+    def load_recurrent_states(self, saved: list[list[Any]]) -> None:
+        """Restore what `recurrent_states` returned."""
+        layers = dict(self.config.network.named_modules())
+        for batch, name, rows, parts in saved:
+            states = self._carries.setdefault(batch, nn.Carry())._states
+            kept = states.setdefault((layers[name], rows), list(map(Tensor, parts)))
+            for old, new in zip(kept, parts):
+                old.copy_(new)  # in place, as a recording may hold it
 
 
-def _squares(tensors: Iterable[Tensor]) -> Tensor:
+def _training_context(
+    network: nn.Module, generator: Array, modes: Mapping[int, bool]
+) -> ForwardContext:
+    """Put all layers in training mode, except those that `modes` names, and frozen batch norms."""
+    with ForwardContext(network, True, generator) as context:
+        for layer in network.modules():  # outer ones first, so an inner one's mode wins
+            mode = modes.get(id(layer), layer.training) and not _is_frozen_batch_norm(layer)
+            if mode != layer.training:
+                layer.train(mode)
+    return context
+
+
+def _is_frozen_batch_norm(layer: nn.Module) -> bool:
+    """As in Keras, freezing such a layer holds its running statistics too."""
+    has_weights = isinstance(layer, BatchNorm) and layer.affine
+    return has_weights and not any(p.requires_grad for p in layer.parameters())
+
+
+def _sums_of_squares(tensors: Iterable[Tensor]) -> Tensor:
     return Tensor._wrap(sums_of_squares([x._array for x in tensors]))

@@ -1,7 +1,6 @@
 """A table of a network's layers."""
 
 import contextlib
-from typing import Any
 
 import numpy as np
 
@@ -9,8 +8,8 @@ from .. import nn
 from ..autograd import no_grad
 from ..kernels.layout import Shape
 from ..tensor import Tensor
-from .data.spec import intake_of
-from .step import Running
+from .data.spec import input_spec
+from .network import ForwardContext
 
 _ROWS, _STEPS = 2, 7  # of the input that is tried
 
@@ -35,38 +34,39 @@ def describe(network: nn.Module, input_shape: Shape | None, why_eager: str | Non
     frozen = sum(p.size for p in network.parameters() if not p.requires_grad)
     size = sum(p.size * p.dtype.itemsize for p in network.parameters())
     rule = "-" * len(lines[0])
-    return "\n".join([
-        lines[0], rule, *lines[1:], rule,
-        f"Total: {total:,} parameters ({size / 1000:,.1f} kB), {total - frozen:,} trained",
-        "Steps are replayed in C." if why_eager is None else f"Steps run eagerly, as {why_eager}.",
-    ])  # fmt: skip
+    totals = f"Total: {total:,} parameters ({size / 1000:,.1f} kB), {total - frozen:,} trained"
+    speed = (
+        "Steps are replayed in C." if why_eager is None else f"Steps run eagerly, as {why_eager}."
+    )
+    return "\n".join([lines[0], rule, *lines[1:], rule, totals, speed])
 
 
 def _output_shapes(network: nn.Module, input_shape: Shape | None) -> dict[int, str]:
-    intake = intake_of(network)
-    row = intake.row if input_shape is None else input_shape
+    """Run the network on zeros, and return each layer's output shape as text, by its id."""
+    needed = input_spec(network)
+    row = needed.row if input_shape is None else input_shape
     if row is None:
         return {}
     shapes = {}
 
-    def note(module: nn.Module, inputs: Any, output: Any) -> None:
+    def note(module: nn.Module, inputs: object, output: object) -> None:
         first = output[0] if isinstance(output, tuple) else output
         if isinstance(first, Tensor):
-            axes: list[Any] = (
-                [None, *first.shape[1:]] if first.shape[:1] == (_ROWS,) else [*first.shape]
-            )
+            axes: list[int | None] = list(first.shape)
+            if axes[:1] == [_ROWS]:
+                axes[0] = None
             if row[:1] == (None,) and axes[1:2] == [_STEPS] and first.ndim > 2:
                 axes[1] = None
             shapes[id(module)] = str(tuple(axes))
 
     shape = (_ROWS, *(_STEPS if n is None else n for n in row))
-    x = Tensor(np.zeros(shape, int if intake.integers == "tokens" else intake.floats))
+    x = Tensor(np.zeros(shape, int if needed.integers == "tokens" else needed.floats))
     with contextlib.ExitStack() as stack:
         for module in network.modules():
             stack.callback(module.register_forward_hook(note).remove)
             if isinstance(module, nn.Normalization) and not module.is_adapted:
                 vars(module)["forward"] = lambda x: x
                 stack.callback(vars(module).pop, "forward")
-        with Running(network, False) as running, no_grad():
-            running.output(x, None)
+        with ForwardContext(network, False) as context, no_grad():
+            context.output(x, None)
     return shapes

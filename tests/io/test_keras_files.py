@@ -94,7 +94,7 @@ def test_a_stack_predicts_as_its_weights_say(version, functional, path):
         states.append(np.tanh(X[:, step] @ W + states[-1] @ U + B))
     scores = np.exp(np.maximum(np.hstack(states[1:]) @ V + C, 0))
     np.testing.assert_allclose(model.predict(X), scores / scores.sum(1)[:, None], atol=1e-6)
-    assert model._schema.input_shape == (4, 3)
+    assert model._spec.input_shape == (4, 3)
     with pytest.raises(RuntimeError, match="call compile"):
         model.evaluate(X, [0] * 5)
     model.save(other := path.with_suffix(".safetensors"))

@@ -7,17 +7,17 @@ from sklearn.base import clone
 import pygrad as pg
 from pygrad import nn
 from pygrad.sklearn import MLPClassifier
-from pygrad.train import ahead
+from pygrad.train import runner
 from tests.fit_helpers import LABELS, Each, X, Y, line, same, weights
 
 
 @pytest.fixture(autouse=True)
 def bursts(monkeypatch):
     """Lists the count of epochs in each, whatever the machine's speed."""
-    counts, train = [], ahead.LookAhead._train
-    monkeypatch.setattr(ahead, "SECONDS_AHEAD", 1e6)
+    counts, train = [], runner.EpochsAhead._train
+    monkeypatch.setattr(runner, "SECONDS_AHEAD", 1e6)
     monkeypatch.setattr(
-        ahead.LookAhead, "_train", lambda *given: counts.append(given[1]) or train(*given)
+        runner.EpochsAhead, "_train", lambda *given: counts.append(given[1]) or train(*given)
     )
     with pg.use_backend("native"):
         yield counts
@@ -112,7 +112,7 @@ def test_an_estimator_stops_at_the_same_weights(bursts, monkeypatch):
     hurried = MLPClassifier((9,), batch_size=32, tol=3e-3, learning_rate_init=0.02, random_state=0)
     plain = clone(hurried)
     hurried.fit(X, LABELS)
-    monkeypatch.setattr(ahead, "SECONDS_AHEAD", 0)
+    monkeypatch.setattr(runner, "SECONDS_AHEAD", 0)
     plain.fit(X, LABELS)
     assert len(bursts) == 1
     assert 200 - bursts[0] < hurried.n_iter_ < 200

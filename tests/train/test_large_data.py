@@ -18,8 +18,8 @@ from tests.helpers import normal
 
 @pytest.fixture
 def small_windows(monkeypatch):
-    monkeypatch.setattr(order, "WINDOW_ROWS", 2048)
-    monkeypatch.setattr(order, "BLOCKS_PER_WINDOW", 64)
+    monkeypatch.setattr(order, "BUFFER_ROWS", 2048)
+    monkeypatch.setattr(order, "BLOCKS_PER_BUFFER", 64)
 
 
 def on_disk(values, path):

@@ -8,7 +8,7 @@ import pytest
 import pygrad as pg
 from pygrad import nn
 from pygrad.kernels import memory
-from pygrad.train import batch_size, recovery
+from pygrad.train import recovery, runner
 from tests.fit_helpers import X, Y, weights
 
 STEPS, CLASSES = 64, 9000
@@ -65,7 +65,7 @@ def test_a_wide_middle_of_own_code_counts_too(backend):
 
     x = np.ones((20, 600), "float32")
     assert pg.Model(net := Pairs()).predict(x).tolist() == [16 * 600**2] * 20
-    assert max(net.rows) == batch_size.PREDICTION_VALUES // 600**2
+    assert max(net.rows) == runner.PREDICTION_VALUES // 600**2
 
 
 @pytest.fixture(scope="module")

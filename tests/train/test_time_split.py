@@ -6,8 +6,7 @@ import pytest
 
 import pygrad as pg
 from pygrad import nn
-from pygrad.train.data.order import Split
-from pygrad.train.overlap import are_windows
+from pygrad.train.data.order import Split, are_windows
 
 RANDOM = np.random.default_rng(0)
 TIME = np.arange(300.0)

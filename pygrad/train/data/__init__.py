@@ -1,1 +1,189 @@
-"""Getting the data of `fit` or `evaluate` ready."""
+"""Getting the data of `fit` or `evaluate` ready: read it, infer its spec, validate it, weigh it."""
+
+import zlib
+from typing import TypeAlias
+
+import numpy as np
+
+from ... import nn
+from ...datasets.tables import column_names
+from ...kernels.dtypes import NDArray
+from ..network import input_dtype, layers_in_order
+from .arrays import Dataset
+from .labels import GatherShards, infer_labels
+from .order import Split, are_windows
+from .reader import Arrays, RawData, Reader, unpack
+from .streams import Stream, first_batch, is_stream
+from .validate import checked_class_weights
+
+#: Data that is ready to be cut into batches.
+Source: TypeAlias = Dataset | Stream
+VALIDATION = "validation "
+FINGERPRINT_ROWS = 32
+
+
+def for_training(
+    reader: Reader,
+    raw: RawData,
+    validation_data: object,
+    split: Split,
+    class_weight: object,
+    epochs: int,
+    has_new_layers: bool,
+    gather: GatherShards,
+) -> tuple[Source, Source | None]:
+    """Return the training data and any validation data. `reader.spec` then describes them.
+
+    A leading Normalization is adapted on the way, as the network cannot run without that.
+    `has_new_layers` says that the outputs may stand for other labels than in the last fit.
+    """
+    # Read.
+    normalization = _unadapted_normalization(reader)
+    if normalization is not None:
+        reader.avoid_float64(raw.x)
+    if has_new_layers and set(column_names(raw.y) or ()) != set(reader.spec.target_columns or ()):
+        reader.spec = reader.spec._replace(target_columns=None)
+    source = open_data(reader, raw)
+    first = first_batch(source)
+    reader.require_lengths_like(first)
+    held_out = _open_validation(reader, validation_data, raw, split)
+    sources = [source] if held_out is None else [source, held_out]
+    for each in sources:
+        if isinstance(each, Stream) and epochs > 1:
+            each.require_repeatable(f"epochs={epochs}")
+
+    # Check x, and split its rows. Of a stream, only the first batch is checked before training.
+    data = reader.read_inputs(first)
+    if isinstance(source, Stream) and split.fraction:
+        raise ValueError(
+            "validation_split needs arrays; with an iterable of batches, pass validation_data"
+        )
+    if isinstance(source, Stream) and normalization is not None:
+        raise ValueError("call adapt on the Normalization layer, with a sample of the batches' x")
+    if reader.spec.validates_on_last_rows:
+        split = Split(split.fraction, None, as_keras=True)
+    elif split.fraction and split.seed is not None and are_windows(first.x, first.y):
+        split = Split(split.fraction, None)
+    training_rows, validation_rows = split.rows(len(data))
+    if normalization is not None:
+        normalization._adapt(data.x.values, data.lengths, training_rows, gather)
+        normalization.columns = reader.spec.columns
+        reader.x_floats = input_dtype(reader.network)
+
+    # Infer the labels, and check y. For both, the network is tried on the first two of these rows.
+    data.rows = validation_rows if split.fraction else training_rows
+    if first.y is not None:
+        output = reader.output_shape(data, first.y)
+        reader.spec = infer_labels(reader, output, sources, has_new_layers, gather)
+    data.targets = reader.read_targets(first, data)
+    reader.spec = reader.spec._replace(input_shape=data.x.values.shape[1:])
+    if epochs > 1 and not isinstance(source, Stream):
+        data.x = data.x.compacted(reader.x_floats)
+    data.row_cost = max(1, sum(p.size for p in reader.network.parameters()))
+
+    # Weigh.
+    validation = None
+    if split.fraction:
+        validation = _with_scaled_weights(data.subset(validation_rows), gather)
+    elif held_out is not None:
+        validation = for_evaluation(reader, held_out, False, gather, VALIDATION)
+    training = source if isinstance(source, Stream) else data.subset(training_rows)
+    if class_weight is not None:
+        _set_class_weights(training, class_weight, reader.spec.classes, gather)
+    return _with_scaled_weights(training, gather), validation
+
+
+def for_evaluation(
+    reader: Reader,
+    source: Arrays | Stream,
+    has_new_layers: bool,
+    gather: GatherShards,
+    prefix: str = "",
+) -> Source:
+    """Return what `open_data` gave as checked data, with its weights scaled."""
+    first, objective = first_batch(source), reader.objective
+    has_numbers = first.y is not None and first.y.dtype.kind != "U"
+    is_classifier = objective and objective.reads_labels(1) and reader.spec.one_class is not False
+    if has_numbers and is_classifier and (reader.spec.classes is None or has_new_layers):
+        output = reader.output_shape(reader.read_inputs(first, prefix), first.y)
+        reader.spec = infer_labels(reader, output, [source], has_new_layers, gather)
+    data = source if isinstance(source, Stream) else reader.read(source, prefix)
+    return _with_scaled_weights(data, gather)
+
+
+def open_data(reader: Reader, raw: RawData, prefix: str = "") -> Arrays | Stream:
+    """Return the data as arrays with at least one row, or as a Stream of batches."""
+    if raw.y is None and is_stream(raw.x):
+        if extra := [name for name, part in zip(raw._fields[2:], raw[2:]) if part is not None]:
+            raise TypeError(f"with an iterable of batches, {extra[0]} belongs in each batch")
+        return Stream(raw.x, reader, prefix)
+    arrays = reader.to_arrays(raw, prefix)
+    if not len(arrays.x):
+        raise ValueError(f"{prefix}x has no rows")
+    return arrays
+
+
+def _open_validation(
+    reader: Reader, data: object, training: RawData, split: Split
+) -> Arrays | Stream | None:
+    if data is None:
+        return None
+    if split.fraction:
+        raise ValueError("pass validation_split or validation_data, not both")
+    raw = RawData(data) if is_stream(data) else unpack(data, "validation_data")
+    is_triple = isinstance(data, tuple | list) and len(data) == 3 and raw.y is not None
+    if is_triple and training.lengths is not None and training.sample_weight is None:
+        raise ValueError(
+            "the third part of validation_data is its sample weights; to give its lengths, pass "
+            "{'x': x, 'y': y, 'lengths': lengths}"
+        )
+    return open_data(reader, raw, VALIDATION)
+
+
+def _unadapted_normalization(reader: Reader) -> nn.Normalization | None:
+    """Return a first layer that is yet to be adapted. An adapted one fixes the columns' order."""
+    first = next(layers_in_order(reader.network), None)
+    if not isinstance(first, nn.Normalization):
+        return None
+    if reader.spec.columns is None:
+        reader.spec = reader.spec._replace(columns=first.columns)
+    return None if first.is_adapted else first
+
+
+def _set_class_weights(
+    source: Source, given: object, classes: NDArray | None, gather: GatherShards
+) -> None:
+    if classes is None:
+        raise ValueError("class_weight needs one class for each row; use sample_weight instead")
+    if isinstance(given, str) and given == "balanced":
+        weights = 1 / np.maximum(sum(gather(source.class_sizes(max(2, len(classes))))), 1)
+    else:
+        weights = checked_class_weights(given, classes)
+    if isinstance(source, Stream):
+        source.class_weights = weights
+    elif source.targets is not None:
+        source.targets = source.targets._replace(class_weights=weights)
+
+
+def _with_scaled_weights(source: Source, gather: GatherShards) -> Source:
+    """Scale any sample and class weights to mean 1."""
+    if isinstance(source, Stream):
+        is_weighted = source.class_weights is not None or source.first.sample_weight is not None
+    else:
+        is_weighted = source.targets is not None and source.targets.is_weighted
+    if is_weighted:
+        counts, weights = np.sum(gather(source.weight_sums()), 0)
+        if not weights > 0:
+            raise ValueError("all the weights of the training or validation rows are 0")
+        source.weight_scale = counts / weights
+    return source
+
+
+def fingerprint(source: Source | None, *settings: object) -> int:
+    """Return a checksum of some settings, and of a sample of the data's rows and their count."""
+    rows = len(source) if isinstance(source, Dataset) else None
+    crc = zlib.crc32(repr((rows, *settings)).encode())
+    with np.errstate(all="ignore"):  # padding may hold anything
+        for x in [] if source is None else source.sample(FINGERPRINT_ROWS):
+            crc = zlib.crc32(np.asarray(x, "<U32" if x.dtype.kind == "U" else "<f4").tobytes(), crc)
+    return crc

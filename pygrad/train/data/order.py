@@ -1,18 +1,20 @@
-"""The order in which an epoch visits the rows, in bounded memory however many there are."""
+"""Which rows train and which validate, and the order of an epoch, in bounded memory."""
 
+import math
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
+from ...datasets.tables import SparseRows
 from ...kernels.array import Array
 from ...kernels.dispatch import download
 from ...kernels.dtypes import NDArray
 from ...kernels.random import new_state, permutation
 
-#: A file is shuffled a buffer (window) of rows at a time, small enough for the page cache.
-WINDOW_VALUES, WINDOW_ROWS = 1 << 26, 1 << 21
-BLOCKS_PER_WINDOW = 1024
+#: A file is shuffled a buffer of rows at a time, small enough for the page cache.
+BUFFER_VALUES, BUFFER_ROWS = 1 << 26, 1 << 21
+BLOCKS_PER_BUFFER = 1024
 
 
 class Periodic:
@@ -20,47 +22,26 @@ class Periodic:
 
     def __init__(self, pattern: NDArray, period: int, count: int) -> None:
         self._pattern, self._period = pattern, period
-        self._length = count // period * len(pattern) + int(
-            np.searchsorted(pattern, count % period)
-        )
+        periods, rest = divmod(count, period)
+        self._length = periods * len(pattern) + int(np.searchsorted(pattern, rest))
 
     def __len__(self) -> int:
         return self._length
 
-    def __getitem__(self, places: Any) -> Any:
-        if isinstance(places, slice):
-            places = np.arange(*places.indices(self._length))
-        periods, within = np.divmod(places, len(self._pattern))
-        return periods * self._period + self._pattern[within]
+    def __getitem__(self, indices: slice | NDArray) -> NDArray:
+        if isinstance(indices, slice):
+            indices = np.arange(*indices.indices(self._length))
+        periods, within = np.divmod(indices, len(self._pattern))
+        return np.asarray(periods * self._period + self._pattern[within])
 
 
 #: Row numbers, in rising order.
 Selection: TypeAlias = range | NDArray | Periodic
 
 
-class Split:
-    """Holds out a fraction of the rows: random ones given a seed, and otherwise the last."""
-
-    def __init__(self, share: float | None, seed: int | None, as_keras: bool = False) -> None:
-        if share and not 0 < share < 1:
-            raise ValueError(f"validation_split is a share from 0 up to 1, not {share}")
-        self.share, self.seed = share or 0, seed
-        self._slack = 0 if as_keras else 1e-9  # 100 * (1 - 0.34) is a little under 66
-
-    def rows(self, count: int) -> tuple[Selection, Selection]:
-        """Return the rows for training, and those for validation."""
-        is_random = self.seed is not None and self.share
-        period = min(count, WINDOW_ROWS) if is_random else count  # beyond it, the pattern repeats
-        kept = int(period * (1 - self.share) + self._slack)
-        if self.share and not 0 < kept < period:
-            raise ValueError(f"validation_split={self.share} of {count} rows leaves one side empty")
-        if not is_random:
-            return range(kept), range(kept, count)
-        is_kept = download(permutation(period, new_state(self.seed or 0))) < kept
-        first, second = np.flatnonzero(is_kept), np.flatnonzero(~is_kept)
-        if period == count:
-            return first, second
-        return Periodic(first, period, count), Periodic(second, period, count)
+def rows_at(rows: Selection, indices: NDArray) -> NDArray:
+    """Return the row numbers at some indices of a selection."""
+    return indices + rows.start if isinstance(rows, range) else rows[indices]
 
 
 def shuffled(rows: Selection, generator: Array, values_on_disk: int) -> Iterator[NDArray]:
@@ -71,19 +52,146 @@ def shuffled(rows: Selection, generator: Array, values_on_disk: int) -> Iterator
     yet a file that is sorted by class still gives mixed batches.
     """
     count = len(rows)
-    window = min(WINDOW_ROWS, WINDOW_VALUES // values_on_disk) if values_on_disk else count
-    if count <= window:
+    buffer = min(BUFFER_ROWS, BUFFER_VALUES // values_on_disk) if values_on_disk else count
+    if count <= buffer:
         yield rows_at(rows, download(permutation(count, generator)))
         return
-    block = max(1, window // BLOCKS_PER_WINDOW)
-    starts = download(permutation(-(-count // block), generator)) * block
-    # Windows of equal size, as a small last one would hold few classes.
-    for chosen in np.array_split(starts, -(-len(starts) // BLOCKS_PER_WINDOW)):
-        places = (chosen[:, None] + np.arange(block)).ravel()
-        places = places[places < count]
-        yield rows_at(rows, places[download(permutation(len(places), generator))])
+    block = max(1, buffer // BLOCKS_PER_BUFFER)
+    starts = download(permutation(math.ceil(count / block), generator)) * block
+    # The buffers are of equal size, as a small last one would hold few classes.
+    for chosen in np.array_split(starts, math.ceil(len(starts) / BLOCKS_PER_BUFFER)):
+        indices = (chosen[:, None] + np.arange(block)).ravel()
+        indices = indices[indices < count]
+        yield rows_at(rows, indices[download(permutation(len(indices), generator))])
 
 
-def rows_at(rows: Selection, places: NDArray) -> Any:
-    """Return the numbers of the rows at some places in a selection."""
-    return places + rows.start if isinstance(rows, range) else rows[places]
+class Split:
+    """Holds out a fraction of the rows: random ones given a seed, and otherwise the last."""
+
+    def __init__(self, fraction: float | None, seed: int | None, as_keras: bool = False) -> None:
+        if fraction and not 0 < fraction < 1:
+            raise ValueError(f"validation_split is a share from 0 up to 1, not {fraction}")
+        self.fraction, self.seed = fraction or 0, seed
+        self._slack = 0 if as_keras else 1e-9  # 100 * (1 - 0.34) is a little under 66
+
+    def rows(self, count: int) -> tuple[Selection, Selection]:
+        """Return the rows for training, and those for validation."""
+        seed = self.seed if self.fraction else None
+        period = count if seed is None else min(count, BUFFER_ROWS)  # then the pattern repeats
+        kept = int(period * (1 - self.fraction) + self._slack)
+        if self.fraction and not 0 < kept < period:
+            raise ValueError(
+                f"validation_split={self.fraction} of {count} rows leaves one side empty"
+            )
+        if seed is None:
+            return range(kept), range(kept, count)
+        is_kept = download(permutation(period, new_state(seed))) < kept
+        training, validation = np.flatnonzero(is_kept), np.flatnonzero(~is_kept)
+        if period == count:
+            return training, validation
+        return Periodic(training, period, count), Periodic(validation, period, count)
+
+
+# Neighbouring windows of a series overlap, so a random split would leak training data. By the time
+# windows reach `fit` they may be sliced, scaled, cast or reshaped, so their values are compared.
+
+GROUPS, PAIRS = 4, 16  # the sample: so many groups of so many pairs of neighbouring rows
+MOST_STRIDE, MOST_COLUMNS, MOST_SOURCES = 32, 4096, 64
+LEAST_VALUES = 8  # fewer can lie on a line by chance
+# Multiples of the golden ratio cover the rows evenly, and fall in step with no season.
+_POSITIONS = np.arange(GROUPS * PAIRS) * 0.6180339887 % 1
+
+
+def are_windows(x: NDArray, y: NDArray | None) -> bool:
+    """Tell whether each row of x repeats values from the row before it, or from that row's y."""
+    if isinstance(x, SparseRows) or x.ndim < 2 or len(x) < 2 or not x.size:
+        return False
+    if _is_sliding_view(x):
+        return True
+    x = _cropped(x, MOST_COLUMNS)
+    rows = (_POSITIONS * (len(x) - 1)).astype(np.intp)
+    steps = [n for n in x.shape[1:] if n > 1][:1] or [1]
+    earlier, later = (np.asarray(x[i]).reshape(len(rows), *steps, -1) for i in (rows, rows + 1))
+    targets = np.empty((len(rows), 0))
+    if y is not None and y.dtype.kind != "U":
+        targets = _cropped(y, MOST_SOURCES)[rows]
+    with np.errstate(all="ignore"):  # padding may hold anything, and a column may be constant
+        return (
+            _are_shifted(earlier, later)
+            or _are_shifted_and_rescaled(earlier[:PAIRS, :, 0], later[:PAIRS, :, 0])
+            or _share_a_column(_columns(earlier), _columns(targets), _columns(later))
+        )
+
+
+def _is_sliding_view(x: NDArray) -> bool:
+    """Tell whether x came from `sliding_window_view`, even if its windows do not overlap."""
+    base: object = x
+    while isinstance(base, np.ndarray):
+        base = base.base
+    return type(base).__module__.startswith("numpy.lib") and not x.flags.writeable
+
+
+def _cropped(values: NDArray, most: int) -> NDArray:
+    """Return a view with no more than so many values in a row."""
+    while values[0].size > most:
+        axis = 1 + int(np.argmax(values.shape[1:]))
+        values = np.array_split(values, 2, axis)[0]
+    return values
+
+
+def _are_shifted(earlier: NDArray, later: NDArray) -> bool:
+    """Tell whether (pairs, steps, features) rows move along by some steps, as tokens do."""
+    if (steps := earlier.shape[1]) <= 2:
+        return False
+    first, second = memoryview(earlier[0].tobytes()), later[0].tobytes()
+    for stride in range(1, 1 + min(steps // 2, MOST_STRIDE)):
+        if second.startswith(first[stride * earlier[0, 0].nbytes :]):
+            tail, head = earlier[:, stride:], later[:, :-stride]
+            moved = (tail == head).all((1, 2)) & (earlier != later).any((1, 2))
+            by_chance = (tail[1:] == head[:-1]).all((1, 2))
+            if moved.mean() - by_chance.mean() >= 0.5:
+                return True
+    return False
+
+
+def _are_shifted_and_rescaled(earlier: NDArray, later: NDArray) -> bool:
+    """Tell whether (pairs, steps) rows move along by one, with a scale and an offset for each."""
+    if earlier.shape[1] <= LEAST_VALUES:
+        return False
+    head, *others = _standardized(np.stack([later[:, :-1], earlier[:, 1:], earlier[:, :-1]]), -1)
+    moved, unmoved = (head * others).sum(-1)
+    return bool(_fits_far_better(moved, unmoved).mean() >= 0.5)
+
+
+def _share_a_column(earlier: NDArray, targets: NDArray, later: NDArray) -> bool:
+    """Tell whether a column is another column of the row before, with its own scale and offset.
+
+    That finds any order of the axes, and lags among other features. A few groups of pairs may
+    miss it, where one series ends and the next begins.
+    """
+    stride = 1 + (earlier.shape[-1] - 1) // MOST_SOURCES
+    sources = np.concatenate([earlier[..., ::-stride], targets], -1)
+    now, before, sources = (_standardized(x, 1) for x in (later, earlier, sources))
+    fits = _fits_far_better(now.swapaxes(1, 2) @ sources, (now * before).sum(1)[..., None])
+    if not fits.any():
+        return False
+    distinct = 1 + np.count_nonzero(np.diff(np.sort(later, 1), axis=1), 1)
+    return bool(((fits & (distinct >= LEAST_VALUES)[..., None]).sum(0) >= GROUPS // 2).any())
+
+
+def _columns(rows: NDArray) -> NDArray:
+    return rows.reshape(GROUPS, PAIRS, rows[0].size)
+
+
+def _standardized(values: NDArray, axis: int) -> NDArray:
+    """Return values whose products along the axis sum to their correlations."""
+    centred = values.astype(float)
+    centred -= centred.sum(axis, keepdims=True) / values.shape[axis]
+    centred /= np.sqrt(np.square(centred).sum(axis, keepdims=True))
+    return centred
+
+
+def _fits_far_better(shifted: NDArray, unshifted: NDArray) -> NDArray:
+    """Compare correlations. In sorted data, rows resemble their neighbours with no shift at all."""
+    better: NDArray = shifted > 1 + 1e-13 - 1e-4 * (1 - np.abs(unshifted))
+    return better

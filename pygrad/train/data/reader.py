@@ -1,4 +1,4 @@
-"""Turns the arguments of fit, evaluate or predict into checked Data, or says what is wrong."""
+"""Turning what the user passed into arrays, and those into a checked Dataset."""
 
 import contextlib
 import functools
@@ -14,268 +14,274 @@ from ...datasets.tables import as_array, as_numbers, column_names, is_frame
 from ...kernels.dtypes import FLOAT64, INT64, DType, NDArray
 from ...kernels.layout import Shape
 from ...nn.module import takes
+from ...nn.normalization import may_need_float64
 from ...tensor import Tensor
-from ..objective import Objective
-from ..rows import Rows
-from ..schema import Schema
-from ..step import Running
-from ..targets import read_targets
-from ..weights import Weighting, read_sample_weights
-from .arrays import Batching, Data
-from .spec import input_dtype, intake_of, read_inputs, read_lengths
-from .validate import Place, blocks, refuse_missing, refuse_rounded_ids, refuse_where
+from ..compile import Objective
+from ..network import ForwardContext, input_dtype
+from . import validate
+from .arrays import Batching, Dataset, RowSource, Targets
+from .spec import DataSpec, input_spec
+from .validate import Argument
 
 VALUES_PER_LAYER = 1 << 21  # in a batch of a dense network that is only being run
 MOST_ROWS = 1 << 14
 
 
-class Given(NamedTuple):
-    """The parts of a data set, as the user gave them."""
+class RawData(NamedTuple):
+    """The parts of a data set, in whatever form the user gave them."""
 
-    x: Any
-    y: Any = None
-    sample_weight: Any = None
-    lengths: Any = None
-    target_lengths: Any = None
+    x: object
+    y: object = None
+    sample_weight: object = None
+    lengths: object = None
+    target_lengths: object = None
 
 
-def unpack(item: Any, role: str) -> Given:
-    """Read (x, y), a longer tuple in the order of `Given`, or a dict with its names."""
-    if isinstance(item, Mapping) and "x" in item and set(item) <= set(Given._fields):
-        return Given(**item)
-    if isinstance(item, tuple | list) and 1 <= len(item) <= len(Given._fields):
-        return Given(*item)
+class Arrays(NamedTuple):
+    """The same parts as arrays with equally many rows. Their values are not checked yet."""
+
+    x: NDArray
+    y: NDArray | None = None
+    sample_weight: NDArray | None = None
+    lengths: NDArray | None = None
+    target_lengths: NDArray | None = None
+
+
+def unpack(item: object, role: str) -> RawData:
+    """Read (x, y), a longer tuple in the order of `RawData`, or a dict with its names."""
+    if isinstance(item, Mapping) and "x" in item and set(item) <= set(RawData._fields):
+        return RawData(**item)
+    if isinstance(item, tuple | list) and 1 <= len(item) <= len(RawData._fields):
+        return RawData(*item)
     raise TypeError(
         f"{role} must be (x, y), (x, y, sample_weight), or a dict with keys among "
-        f"{Given._fields}, not a {type(item).__name__}; did you forget y?"
+        f"{RawData._fields}, not a {type(item).__name__}; did you forget y?"
     )
 
 
 class Reader:
-    """Checks data, and notes what it learns in `schema`. The Model keeps that only on success."""
+    """Reads data for one network. `prefix` arguments name the data in errors, as "validation ".
+
+    What the data shows goes into `spec`, a draft that the Model takes only once all is checked.
+    """
 
     def __init__(
         self,
         network: nn.Module,
-        schema: Schema,
+        spec: DataSpec,
         objective: Objective | None,
-        run: Callable[[Data], NDArray],
+        predict: Callable[[Dataset], NDArray],
+        is_truncating: bool = False,
     ) -> None:
-        self.network, self.schema, self.objective = network, schema, objective
-        self.intake = intake_of(network)
-        self.is_truncating = False
-        self.has_new_layers = False  # since the last fit, so the outputs may stand for other labels
-        self._run = run
-        self._outputs: dict[Shape, Shape] = {}
+        self.network, self.spec, self.objective = network, spec, objective
+        self.input_spec = input_spec(network)
+        self._predict, self._is_truncating = predict, is_truncating
+        self._output_shapes: dict[Shape, Shape] = {}  # by the shape of a row of x
 
     @functools.cached_property
     def x_floats(self) -> DType:
         """The dtype for an x that must be converted. Most need not be, so it is found lazily."""
         return input_dtype(self.network)
 
+    def avoid_float64(self, x: object) -> None:
+        """Read a frame in the weights' dtype, unless an unadapted Normalization needs more digits.
+
+        A frame is copied, which takes half the memory in float32.
+        """
+        frame: Any = x
+        if is_frame(frame) and len(frame):
+            head = as_numbers(frame[:1024], "x", columns=self.spec.columns)
+            if not may_need_float64(head):
+                self.x_floats = self.input_spec.floats
+
     @functools.cached_property
     def _may_read_ids(self) -> bool:
         """Whether some column may be looked up in an Embedding, and so must not be rounded."""
-        if self.intake.integers == "cast":
+        if self.input_spec.integers == "cast":
             return False
         return any(isinstance(module, nn.Embedding) for module in self.network.modules())
 
-    def arrays(self, given: Given, prefix: str = "") -> Given:
-        """Return each part as an array, checked for its count of rows."""
-        x, floats = as_frame(given.x, prefix + "x", self.schema.columns), FLOAT64
-        if is_frame(x):
-            self.schema = self.schema._replace(columns=self.schema.columns or column_names(x))
+    # From the user's objects to arrays.
+
+    def to_arrays(self, raw: RawData, prefix: str = "") -> Arrays:
+        """Return each part as an array. Frames are matched to the known columns by name."""
+        x, floats = as_frame(raw.x, prefix + "x", self.spec.columns), FLOAT64
+        if has_columns := is_frame(x):
+            self.spec = self.spec._replace(columns=self.spec.columns or column_names(x))
             floats = FLOAT64 if self._may_read_ids else self.x_floats
-        if given.y is not None and len(names := column_names(given.y) or []) > 1:
-            self.schema = self.schema._replace(target_columns=self.schema.target_columns or names)
-            given = given._replace(
-                y=as_numbers(given.y, prefix + "y", columns=self.schema.target_columns)
-            )
-        x = read_inputs(x, prefix + "x", self.intake, self.schema, floats)
-        parts: list[Any] = [x]
-        for name, part in zip(Given._fields[1:], given[1:]):
-            parts.append(part if part is None else np.asanyarray(as_array(part, prefix + name)))
-            if part is not None and len(parts[-1]) != len(x):
-                raise ValueError(
-                    f"{prefix}x has {len(x)} rows, but {prefix}{name} has {len(parts[-1])}"
-                )
-        if self.schema.has_lengths and given.lengths is None:
+        if raw.y is not None and len(names := column_names(raw.y) or []) > 1:
+            self.spec = self.spec._replace(target_columns=self.spec.target_columns or names)
+            raw = raw._replace(y=as_numbers(raw.y, prefix + "y", columns=self.spec.target_columns))
+        keeps_integers = self.input_spec.integers != "cast"
+        x = as_numbers(x, prefix + "x", floats, self.spec.columns, keeps_integers)
+        x = validate.checked_shape(x, prefix + "x", self.input_spec, self.spec, has_columns)
+        others = {}
+        for name, part in zip(RawData._fields[1:], raw[1:]):
+            if part is not None:
+                others[name] = np.asanyarray(as_array(part, prefix + name))
+                if (rows := len(others[name])) != len(x):
+                    raise ValueError(f"{prefix}x has {len(x)} rows, but {prefix}{name} has {rows}")
+        arrays = Arrays(x, **others)
+        if self.spec.has_lengths and arrays.lengths is None:
             raise ValueError(
                 f"this model was fitted with lengths=, but {prefix}x comes without them, so any "
                 "padding would be read as data; pass lengths=, or for validation_data or a batch "
                 "of an iterable, {'x': x, 'y': y, 'lengths': lengths}. If no row is padded, "
                 "lengths is [x.shape[1]] * len(x)"
             )
-        needs_own = self.schema.has_target_lengths and given.y is not None
-        if needs_own and self._own_target_lengths(given) is None:
+        needs_target_lengths = self.spec.has_target_lengths and arrays.y is not None
+        if needs_target_lengths and self._target_lengths(arrays) is None:
             raise ValueError(
                 f"this model was fitted on padded targets, but {prefix}y comes without their "
                 "lengths, so any padding would be scored; pass target_lengths=. If no row is "
                 "padded, it is [y.shape[1]] * len(y)"
             )
-        return Given(*parts)
+        return arrays
 
-    def remember_lengths(self, given: Given) -> None:
+    # Whose lengths are which.
+
+    def _input_lengths(self, arrays: Arrays) -> NDArray | None:
+        """Return x's lengths. A decoder that reads no sequence takes `lengths` to mean y's."""
+        if arrays.lengths is None:
+            return None
+        is_decoder_only = takes(self.network, "teacher") and not takes(self.network, "lengths")
+        return None if is_decoder_only else arrays.lengths
+
+    def _target_lengths(self, arrays: Arrays) -> NDArray | None:
+        """Return the lengths that belong to y alone."""
+        if arrays.target_lengths is None and self._input_lengths(arrays) is None:
+            return arrays.lengths
+        return arrays.target_lengths
+
+    def require_lengths_like(self, arrays: Arrays) -> None:
         """If the training data is padded, require lengths of all data from now on."""
-        if given.lengths is not None and not self._lengths_are_the_targets(given):
-            self.schema = self.schema._replace(has_lengths=True)
-        if self._own_target_lengths(given) is not None:
-            self.schema = self.schema._replace(has_target_lengths=True)
+        if self._input_lengths(arrays) is not None:
+            self.spec = self.spec._replace(has_lengths=True)
+        if self._target_lengths(arrays) is not None:
+            self.spec = self.spec._replace(has_target_lengths=True)
 
-    def inputs(self, given: Given, place: Place, check: bool = True) -> Data:
-        """Return x and its lengths, from what `arrays` returned."""
-        x, lengths, prefix = given.x, given.lengths, place.role
-        if self._lengths_are_the_targets(given):
-            lengths = None
-        elif lengths is not None:
-            lengths = read_lengths(lengths, prefix + "lengths", x)
-        elif self.is_truncating and x.ndim > 1:
-            lengths = np.full(len(x), x.shape[1])
-        place = Place(prefix + "x", place.first_row, self.schema.columns)
-        if check:
-            refuse_missing(x, self.intake.floats, lengths, place)
-        if self.intake.integers == "tokens":
-            self._check_tokens(x, lengths, place)
-        elif x.dtype.char == "d" and self._may_read_ids:
-            refuse_rounded_ids(x, self.x_floats, lengths, place)
-        dtype = self.intake.dtype_for(x.dtype)
-        data = Data(Rows(x, self.x_floats if dtype is None else dtype), lengths, self.intake.floats)
-        if (
-            len(x) > data.quick_batch
-            and self.intake.row
-            and (x.ndim == 2 or self.intake.flattens)
-            and self.intake.integers == "cast"
-        ):
-            widest = max(max(p.shape, default=1) for p in self.network.parameters())
-            data.quick_batch = max(data.quick_batch, min(VALUES_PER_LAYER // widest, MOST_ROWS))
+    def label_lengths(self, arrays: Arrays, y: NDArray) -> NDArray | None:
+        """Return the lengths of y if it has a label for each step, and None if for each row."""
+        lengths = self._target_lengths(arrays)
+        if lengths is None and not takes(self.network, "teacher"):
+            lengths = arrays.lengths
+        if lengths is None or y.ndim < 2 or y.shape[1] < 2:
+            return None
+        return _read_lengths(lengths, "lengths", y)
+
+    # From arrays to a checked Dataset.
+
+    def read(self, arrays: Arrays, prefix: str = "", first_row: int = 0) -> Dataset:
+        """Return the checked inputs and targets."""
+        data = self.read_inputs(arrays, prefix, first_row)
+        data.targets = self.read_targets(arrays, data, prefix, first_row)
         return data
 
-    def _lengths_are_the_targets(self, given: Given) -> bool:
-        if given.lengths is None:
-            return False
-        return takes(self.network, "teacher") and not takes(self.network, "lengths")
+    def read_inputs(
+        self, arrays: Arrays, prefix: str = "", first_row: int = 0, checks_finite: bool = True
+    ) -> Dataset:
+        """Return a Dataset of x and its lengths."""
+        x, lengths, needed = arrays.x, self._input_lengths(arrays), self.input_spec
+        if lengths is not None:
+            lengths = _read_lengths(lengths, prefix + "lengths", x)
+        elif self._is_truncating and arrays.lengths is None and x.ndim > 1:
+            lengths = np.full(len(x), x.shape[1])
+        argument = Argument(prefix + "x", first_row, lengths, self.spec.columns)
+        if checks_finite:
+            validate.check_no_missing(x, needed.floats, argument)
+        if needed.integers == "tokens":
+            embedding = next(m for m in self.network.modules() if type(m) is nn.Embedding)
+            validate.check_tokens(x, len(embedding.weight), argument)
+        elif x.dtype.char == "d" and self._may_read_ids:
+            validate.check_exact_ids(x, self.x_floats, argument)
+        dtype = needed.dtype_for(x.dtype)
+        rows = RowSource(x, self.x_floats if dtype is None else dtype)
+        data = Dataset(rows, lengths, needed.floats)
+        is_dense = needed.row and needed.integers == "cast" and (x.ndim == 2 or needed.flattens)
+        if is_dense and len(x) > data.default_batch:
+            widest = max(max(p.shape, default=1) for p in self.network.parameters())
+            data.default_batch = max(data.default_batch, min(VALUES_PER_LAYER // widest, MOST_ROWS))
+        return data
 
-    def _check_tokens(self, x: NDArray, lengths: NDArray | None, place: Place) -> None:
-        count = len(next(m for m in self.network.modules() if type(m) is nn.Embedding).weight)
-        problem = f", which is not one of the {count} tokens: a whole number from 0 to {count - 1}"
-        refuse_where(
-            lambda x: (x < 0) | (x >= count) | (x != np.floor(x)), x, lengths, place, problem
-        )
-
-    def with_targets(self, data: Data, given: Given, place: Place) -> Data:
-        """Add y and its weights to what `inputs` returned."""
-        assert self.objective is not None
-        y, prefix = given.y, place.role
+    def read_targets(
+        self, arrays: Arrays, inputs: Dataset, prefix: str = "", first_row: int = 0
+    ) -> Targets:
+        """Return y and its weights, for the inputs that `read_inputs` returned."""
+        y, objective, network = arrays.y, self.objective, self.network
+        assert objective is not None
         if y is None:
             raise TypeError(f"{prefix}y is missing; pass (x, y), or an iterable of such batches")
-        output, is_taught = self.output_for(data, y), takes(self.network, "teacher")
-        lengths = self._target_lengths(data, given, output, prefix)
-        if self.is_truncating and (
-            is_taught or lengths is None or not takes(self.network, "carry")
-        ):
+        output, is_decoder = self.output_shape(inputs, y), takes(network, "teacher")
+        if (lengths := self._target_lengths(arrays)) is not None:
+            lengths = _read_lengths(lengths, prefix + "target_lengths", y)
+        elif inputs.lengths is not None and not is_decoder and self._is_per_step(inputs, output):
+            lengths = inputs.lengths
+        if self._is_truncating and (is_decoder or lengths is None or not takes(network, "carry")):
             raise ValueError(
                 "truncate needs a network with an output at every step whose forward takes "
                 "carry=, such as nn.ManyToMany"
             )
-        if data.lengths is not None and lengths is None and not takes(self.network, "lengths"):
-            raise TypeError(
-                f"the forward method of {type(self.network).__name__} takes no lengths="
-            )
+        if inputs.lengths is not None and lengths is None and not takes(network, "lengths"):
+            raise TypeError(f"the forward method of {type(network).__name__} takes no lengths=")
         if lengths is not None and y.shape[1:2] != output[:1]:
             raise ValueError(
                 f"{prefix}y has shape {y.shape}, but needs the same steps on its second axis as "
                 f"the output, {(len(y), *output)}"
             )
 
-        floats = self.intake.floats
-        targets, self.schema = read_targets(
-            y,
-            output,
-            self.objective,
-            self.schema,
-            floats,
-            lengths,
-            place._replace(role=prefix + "y"),
+        argument = Argument(prefix + "y", first_row, lengths)
+        rows, self.spec = validate.checked_targets(
+            y, output, objective, self.spec, self.input_spec.floats, argument
         )
-        weights = given.sample_weight
-        if weights is not None:
-            per_step = len(output) > 1 or lengths is not None
-            role = place._replace(role=prefix + "sample_weight")
-            weights = read_sample_weights(weights, targets.values, per_step, lengths, role)
-        ignores = (
-            self.objective.task == "class"
-            and targets.dtype is INT64
-            and any(
-                (targets.values[rows] == self.objective.loss.ignore_index).any()
-                for rows in blocks(targets.values)
-            )
-        )
-        data.weighting = Weighting(targets, self.objective, output, lengths, weights, None, ignores)
-        return data
+        if (weights := arrays.sample_weight) is not None:
+            argument = argument._replace(name=prefix + "sample_weight")
+            is_per_step = len(output) > 1 or lengths is not None
+            weights = as_numbers(weights, argument.name)
+            weights = validate.checked_sample_weights(weights, rows.values, is_per_step, argument)
+        has_ignored = False
+        if objective.task == "class" and rows.dtype is INT64:
+            blocks = validate.blocks(rows.values)
+            has_ignored = any((rows.values[block] == objective.ignored).any() for block in blocks)
+        return Targets(rows, objective, output, lengths, weights, None, has_ignored)
 
-    def _target_lengths(
-        self, data: Data, given: Given, output: Shape, prefix: str
-    ) -> NDArray | None:
-        """Return y's own lengths, or else x's if y has a target at each of its steps."""
-        if (own := self._own_target_lengths(given)) is not None:
-            return read_lengths(own, prefix + "target_lengths", given.y)
-        if data.lengths is None or takes(self.network, "teacher"):
-            return None
-        return data.lengths if self._is_per_step(data, output) else None
+    # What the network returns, found by running it on two rows.
 
-    def _own_target_lengths(self, given: Given) -> Any:
-        is_misnamed = given.target_lengths is None and self._lengths_are_the_targets(given)
-        return given.lengths if is_misnamed else given.target_lengths
-
-    def lengths_of_labels(self, given: Given) -> NDArray | None:
-        """Return the lengths of a y that has one label for each row, or for each step."""
-        lengths = self._own_target_lengths(given)
-        if lengths is None and not takes(self.network, "teacher"):
-            lengths = given.lengths
-        is_per_step = lengths is not None and given.y.ndim > 1 and given.y.shape[1] > 1
-        return read_lengths(lengths, "lengths", given.y) if is_per_step else None
-
-    def output_for(self, data: Data, y: NDArray) -> Shape:
+    def output_shape(self, inputs: Dataset, y: NDArray | None = None) -> Shape:
         """Return the shape of a row's output. A decoder writes as many steps as y has."""
-        output = self._output_shape(data)
-        return (
-            (y.shape[1], *output[1:]) if y.ndim > 1 and takes(self.network, "teacher") else output
-        )
-
-    def read(self, given: Given, place: Place) -> Data:
-        """Return x and y, from what `arrays` returned."""
-        return self.with_targets(self.inputs(given, place), given, place)
-
-    def _output_shape(self, data: Data) -> Shape:
-        """Return the shape of a row's output, found by running two rows."""
-        row = data.x.values.shape[1:]
-        if row not in self._outputs:
-            outputs = self._run(two_rows := data.part(data.rows[:2]))
-            if not self._outputs and self.objective and self.objective.doubts(outputs):
+        row = inputs.x.values.shape[1:]
+        if row not in self._output_shapes:
+            outputs = self._predict(two_rows := inputs.subset(inputs.rows[:2]))
+            if not self._output_shapes and self.objective and self.objective.is_suspicious(outputs):
                 self.objective.check_output(self._with_graph(two_rows, outputs))
-            self._outputs[row] = outputs.shape[1:]
-        return self._outputs[row]
+            self._output_shapes[row] = outputs.shape[1:]
+        shape = self._output_shapes[row]
+        if y is not None and y.ndim > 1 and takes(self.network, "teacher"):
+            return y.shape[1], *shape[1:]
+        return shape
 
-    def _with_graph(self, data: Data, outputs: NDArray) -> Tensor:
+    def _with_graph(self, inputs: Dataset, outputs: NDArray) -> Tensor:
         """Compute some outputs again, with their graph if the network's code allows one."""
-        batches = next(data.chunks(Batching(None))).batches
-        x, lengths = (part and Tensor._wrap(part)[0] for part in (batches.x, batches.lengths))
+        batches = next(inputs.chunks(Batching(None))).batches
+        x = Tensor._wrap(batches.x)[0]
+        lengths = None if batches.lengths is None else Tensor._wrap(batches.lengths)[0]
         is_frozen = not any(p.requires_grad for p in self.network.parameters())
         no_graph = contextlib.suppress(RuntimeError, TypeError)
-        with no_graph, Running(self.network, False) as running, enable_grad():
+        with no_graph, ForwardContext(self.network, False) as context, enable_grad():
             if is_frozen and x.dtype.kind == "f":
-                x = x.clone().requires_grad_().clone()
-            return running.output(x, lengths)
+                x = x.clone().requires_grad_().clone()  # not a leaf, so forward may write to it
+            return context.output(x, lengths)
         return Tensor(outputs)
 
-    def _is_per_step(self, data: Data, output: Shape) -> bool:
-        x = data.x.values
+    def _is_per_step(self, inputs: Dataset, output: Shape) -> bool:
+        x = inputs.x.values
         if output[:1] != x.shape[1:2]:
             return False
         if len(output) > 1 or output == (1,):
             return len(output) > 1
-        # One output for each step, or by chance as many outputs as steps?
-        shorter = Data(
-            Rows(np.zeros_like(x[:2, :1]), data.x.dtype), np.ones(len(x[:2]), INT64), data.floats
-        )
-        return self._output_shape(shorter) == (1,)
+        # One output for each step, or by chance as many outputs as steps? Try a single step.
+        step = RowSource(np.zeros_like(x[:2, :1]), inputs.x.dtype)
+        return self.output_shape(Dataset(step, np.ones(len(x[:2]), INT64), inputs.floats)) == (1,)
+
+
+def _read_lengths(lengths: NDArray, role: str, padded: NDArray) -> NDArray:
+    return validate.checked_lengths(as_numbers(lengths, role), role, padded)

@@ -1,29 +1,29 @@
-"""Reading x: what a network's first layer needs, and converting or rejecting data to match."""
+"""What data must look like: what the network's first layer needs, and what `fit` has seen."""
 
 import math
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from ... import nn
-from ...datasets.tables import as_numbers, is_frame
 from ...kernels import dtypes
-from ...kernels.dtypes import FLOAT64, INT64, DType, NDArray
+from ...kernels.dtypes import INT64, DType, NDArray
 from ...nn.activations import BY_NAME
-from ...nn.sequences import SequenceNetwork
-from ..schema import Schema
+from ...nn.module import is_users_code
+from ...nn.networks import SequenceNetwork
+from ..network import float_dtype, layers_in_order
 
 _KEEP_THE_SHAPE = {nn.Dropout, nn.Identity, nn.Normalization, *BY_NAME.values()}
-_ONLY_MOVE_VALUES = {nn.Flatten, nn.Identity, nn.Permute}
-_CAST_IN_C = "fd?Bi"
+_CAST_IN_C = "fd?Bi"  # the codes of the dtypes that a replayed step can convert
 
 
-class Intake(NamedTuple):
-    """The input spec: the dtype and the shape that a network is known to need."""
+class InputSpec(NamedTuple):
+    """The dtype and the shape that a network is known to need, from its layers alone."""
 
     floats: DType
-    integers: str = "kept"  # or "cast" to floats, or "tokens", which floats become too
+    #: Whether integers stay integers, are cast to floats, or are tokens, as floats then are too.
+    integers: Literal["kept", "cast", "tokens"] = "kept"
     row: tuple[int | None, ...] | None = None  # the last axes, with None for any length
     flattens: bool = False  # so that only the size of `row` counts
 
@@ -34,125 +34,112 @@ class Intake(NamedTuple):
         return dtypes.supported(given) if given.char in _CAST_IN_C else None
 
 
-def float_dtype(network: nn.Module) -> DType:
-    """Return the dtype of the first parameter."""
-    first = next(network.parameters(), None)
-    return dtypes.default_float if first is None else dtypes.floating(first.dtype)
-
-
-def input_dtype(network: nn.Module) -> DType:
-    """Return the float dtype for x. A Normalization may need more digits than the weights have."""
-    for layer in layers_in_order(network):
-        if type(layer) not in _ONLY_MOVE_VALUES:
-            for part in (layer,) if is_built_in(layer) else layer.modules():
-                if isinstance(part, nn.Normalization) and part._reads_float64:
-                    return FLOAT64
-            break
-    return float_dtype(network)
-
-
-def layers_in_order(network: nn.Module) -> Iterator[nn.Module]:
-    """Yield the modules that nested Sequentials call."""
-    if isinstance(network, nn.Sequential) and type(network).forward is nn.Sequential.forward:
-        for layer in network:
-            yield from layers_in_order(layer)
-    else:
-        yield network
-
-
-def intake_of(network: nn.Module) -> Intake:
+def input_spec(network: nn.Module) -> InputSpec:
     """Return the input spec, from the first layer that constrains its input's shape."""
     floats, flattens = float_dtype(network), False
-    layer: Any
     for layer in layers_in_order(network):
-        kind = type(layer)
-        if kind is nn.Flatten and (layer.start_dim, layer.end_dim) == (1, -1):
+        if type(layer) is nn.Flatten and (layer.start_dim, layer.end_dim) == (1, -1):
             flattens = True
-        elif kind is nn.Linear or kind is nn.Perceptron:
-            return Intake(floats, "cast", layer.weight.shape[1:], flattens)
-        elif kind is nn.Embedding:
-            return Intake(floats, "tokens")
-        elif kind is nn.Recurrent:
-            return Intake(floats, "cast", (None, layer.input_size))
-        elif isinstance(layer, SequenceNetwork) and is_built_in(layer):
-            steps = (None,) * layer.reads_steps
+        elif type(layer) is nn.Linear or type(layer) is nn.Perceptron:
+            return InputSpec(floats, "cast", layer.weight.shape[1:], flattens)
+        elif type(layer) is nn.Embedding:
+            return InputSpec(floats, "tokens")
+        elif type(layer) is nn.Recurrent:
+            return InputSpec(floats, "cast", (None, layer.input_size))
+        elif isinstance(layer, SequenceNetwork) and not is_users_code(layer):
+            steps = (None,) if layer.reads_steps else ()
             if layer.embedding is not None:
-                return Intake(floats, "tokens", steps)
-            return Intake(floats, "cast", (*steps, layer.input_size))
-        elif kind not in _KEEP_THE_SHAPE:
+                return InputSpec(floats, "tokens", steps)
+            return InputSpec(floats, "cast", (*steps, layer.input_size))
+        elif type(layer) not in _KEEP_THE_SHAPE:
             break
-    return Intake(floats)
+    return InputSpec(floats)
 
 
-def is_built_in(thing: Any) -> bool:
-    """Tell whether something is exactly of one of pygrad's types."""
-    return type(thing).__module__.startswith("pygrad.")
+class DecisionRule(NamedTuple):
+    """The part of a DataSpec that turns an output into classes. It is hashable, to key a cache."""
+
+    one_class: bool | None
+    classes: int | None  # how many outputs stand for a label, if not all do
+    threshold: float | None
 
 
-def is_whole_batch(x: Any, intake: Intake, schema: Schema, is_in_batch: bool = False) -> bool:
+class DataSpec(NamedTuple):
+    """What a Model remembers of its training data. Saved files use these names.
+
+    Each field is None or False until `fit` has seen it.
+    """
+
+    input_shape: tuple[int, ...] | None = None  # of one row
+    columns: list[str] | None = None
+    target_columns: list[str] | None = None
+    classes: NDArray | None = None
+    label_dtype: str | None = None  # of labels that are neither text nor int64
+    one_class: bool | None = None  # whether the outputs compete, or each is a yes or no of its own
+    threshold: float | None = None  # above which an output means yes, under a user's own loss
+    has_lengths: bool = False  # whether x was padded, so that later data needs lengths too
+    has_target_lengths: bool = False  # likewise for a y with lengths of its own
+    validates_on_last_rows: bool = False  # as a model from Keras does under validation_split
+
+    @property
+    def label_table(self) -> NDArray | None:
+        """The label of each output, or None if each label is the number of its own output."""
+        classes = self.classes
+        if classes is None or classes.dtype.kind == "U":
+            return classes
+        return None if classes[0] == 0 and classes[-1] == len(classes) - 1 else classes
+
+    @property
+    def is_signed(self) -> bool:
+        """Whether the classes are -1 and 1."""
+        return self.classes is not None and self.classes[:3].tolist() == [-1, 1]
+
+    @property
+    def decision_rule(self) -> DecisionRule:
+        """How to turn an output into classes."""
+        table = self.label_table
+        return DecisionRule(self.one_class, None if table is None else len(table), self.threshold)
+
+    def labels_of(self, decisions: NDArray) -> NDArray:
+        """Convert class numbers, or a bool for each output, to labels like those of `fit`."""
+        if decisions.dtype == bool:
+            if decisions.ndim > 1 and decisions.shape[-1] > 1:
+                return decisions.astype(bool if self.label_dtype == "bool" else np.int64)
+            decisions = (decisions[..., 0] if decisions.ndim > 1 else decisions).astype(np.int64)
+        if (table := self.label_table) is not None:
+            return table.take(decisions, mode="clip")
+        return decisions.astype(self.label_dtype) if self.label_dtype else decisions
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the fields as plain data."""
+        classes = None if self.classes is None else self.classes.tolist()
+        return self._asdict() | {"classes": classes}
+
+    @staticmethod
+    def from_dict(saved: Mapping[str, Any]) -> "DataSpec":
+        """Return the spec that `to_dict` describes. What it leaves out is unknown."""
+        readers: dict[str, Callable[..., Any]] = {
+            "input_shape": lambda shape: tuple(map(int, shape)),
+            "columns": lambda names: list(map(str, names)),
+            "target_columns": lambda names: list(map(str, names)),
+            "classes": lambda labels: np.array(labels, saved.get("label_dtype")),
+            "label_dtype": lambda name: np.dtype(name).name,
+            "threshold": float,
+        }  # the other fields are flags
+        known = [name for name in DataSpec._fields if saved.get(name) is not None]
+        return DataSpec(**{name: readers.get(name, bool)(saved[name]) for name in known})
+
+
+def is_whole_batch(x: object, needed: InputSpec, seen: DataSpec, is_in_batch: bool = False) -> bool:
     """Tell whether an item of a list is many rows, as in Keras's `predict([x])`, and not one."""
-    if not hasattr(x, "shape") or not x.shape:
+    if not (shape := getattr(x, "shape", ())):
         return False
     if isinstance(x, np.ndarray) and x.dtype.names:
         return True
-    if schema.input_shape is not None:
-        return len(x.shape) == 1 + len(schema.input_shape)
-    if intake.flattens and intake.row:
-        return len(x.shape) > 1 and math.prod(x.shape[1:]) == intake.row[0]
-    return (
-        len(x.shape) == 1 + len(intake.row)
-        if intake.row is not None
-        else is_in_batch and len(x.shape) > 1
-    )
-
-
-def read_inputs(x: Any, role: str, intake: Intake, schema: Schema, floats: DType) -> NDArray:
-    """Return rows of numbers in a shape that the network can take. A frame becomes `floats`."""
-    values = as_numbers(x, role, floats, schema.columns, intake.integers != "cast")
-    row, known = intake.row, schema.input_shape
-    expected: tuple[int | None, ...] = (row or ()) if known is None else known
-    is_usual = values.shape[1:] == known and not (row and row[-1:] != expected[-1:])
-    if is_usual or not len(values):
-        return values
-    axes = len(expected)
-    if values.ndim == axes and expected[-1] == 1 and (axes == 1 or values.shape[-1] != 1):
-        return values[..., None]  # one feature needs no axis of its own
-    size = math.prod(values.shape[1:])
-    fits_flat = intake.flattens and row is not None and size == row[0]
-    if not fits_flat and (values.ndim <= axes or (intake.flattens and row == (values.size,))):
-        raise ValueError(
-            f"{role} has shape {values.shape}, but needs a first axis for its rows, each of shape "
-            f"{_shown(expected)}; for a single row, pass x[None]"
-        )
-    width = size if intake.flattens else values.shape[-1]
-    if row and row[-1] not in (None, width):
-        raise ValueError(
-            f"{role} of shape {values.shape} has {width} features, but the network takes {row[-1]}"
-            + (
-                f"; its columns are {np.array2string(np.array(schema.columns), threshold=30)}"
-                if is_frame(x)
-                else ""
-            )
-        )
-    return values
-
-
-def read_lengths(lengths: Any, role: str, padded: NDArray) -> NDArray:
-    """Return int64 lengths of (rows, steps, ...) data."""
-    values = as_numbers(lengths, role)
-    if padded.ndim < 2 or values.shape not in (padded.shape[:1], (len(padded), 1)):
-        raise ValueError(
-            f"{role} needs one number for each row of (rows, steps, ...) data, but it has shape "
-            f"{values.shape} and the data {padded.shape}"
-        )
-    values, steps = values.ravel(), padded.shape[1]
-    if (bad := ~((values >= 0) & (values <= steps) & (values == np.floor(values)))).any():
-        raise ValueError(
-            f"{role} has {values[bad][0]} in row {bad.argmax()}, which is not a whole number from "
-            f"0 to {steps}"
-        )
-    return values.astype(INT64)
-
-
-def _shown(shape: tuple[int | None, ...]) -> str:
-    return str(shape).replace("None", "steps")
+    if seen.input_shape is not None:
+        return len(shape) == 1 + len(seen.input_shape)
+    if needed.row is None:
+        return is_in_batch and len(shape) > 1
+    if needed.flattens and needed.row:
+        return len(shape) > 1 and math.prod(shape[1:]) == needed.row[0]
+    return len(shape) == 1 + len(needed.row)

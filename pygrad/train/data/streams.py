@@ -1,28 +1,28 @@
 """Data that comes a batch at a time, from any iterable."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TypeGuard
 
 import numpy as np
 
 from ...datasets.records import is_record
 from ...kernels.dtypes import NDArray
-from .arrays import CHUNK_BYTES, Batching, Chunk, Data
-from .reader import Given, Reader, unpack
+from .arrays import CHUNK_BYTES, Batching, Chunk, Dataset
+from .reader import Arrays, RawData, Reader, unpack
 from .spec import is_whole_batch
-from .validate import Place
 
 GROUP_BYTES = CHUNK_BYTES // 8
 
 
-def is_stream(x: Any) -> bool:
+def is_stream(x: object) -> TypeGuard[Iterable[object]]:
     """Tell whether x is an iterable of batches, and not itself rows."""
     if isinstance(x, list | tuple):
         first = x[0] if x else None
-        is_batch = isinstance(first, tuple | list) and 0 < len(first) <= len(Given._fields)
-        has_arrays = is_batch and bool(getattr(x[0][0], "shape", ())) and type(x[-1]) is type(first)
-        return not is_record(first) if isinstance(first, Mapping) else has_arrays
+        if isinstance(first, Mapping):
+            return not is_record(first)
+        is_batch = isinstance(first, tuple | list) and 0 < len(first) <= len(RawData._fields)
+        return is_batch and bool(getattr(x[0][0], "shape", ())) and type(x[-1]) is type(first)
     is_rows = hasattr(x, "shape") or isinstance(x, str | bytes | range | Mapping)
     return isinstance(x, Iterable) and not is_rows
 
@@ -34,13 +34,12 @@ class Stream:
     """
 
     def __init__(
-        self, source: Iterable[Any], reader: Reader, prefix: str, has_targets: bool = True
+        self, source: Iterable[object], reader: Reader, prefix: str = "", has_targets: bool = True
     ) -> None:
-        self.source, self.reader, self.prefix = source, reader, prefix
-        self.has_targets = has_targets
-        self.by_class: NDArray | None = None
-        self.scale = 1.0
-        self.on_first_pass: Callable[[Data, int], None] | None = None  # sees each group of `chunks`
+        self._source, self.reader = source, reader
+        self._prefix, self._has_targets = prefix, has_targets
+        self.class_weights: NDArray | None = None
+        self.weight_scale = 1.0
         items = iter(source)
         self.is_one_shot = items is source
         try:
@@ -49,125 +48,140 @@ class Stream:
             raise ValueError(
                 f"the {prefix}data has no rows: its iterable is empty or used up"
             ) from None
-        self.first = _kept(self._arrays(first))
-        self._begun: Iterator[Any] | None = itertools.chain([first], items)
+        self.first = _safe_to_keep(self._to_arrays(first))
+        self._first_pass: Iterator[object] | None = itertools.chain([first], items)
 
-    def needs_another_pass(self, reason: str) -> None:
+    def require_repeatable(self, reason: str) -> None:
         """Raise if the source can be read only once."""
         if self.is_one_shot:
             raise ValueError(
-                f"the {self.prefix}data is a one-shot generator, but {reason} reads it more than "
+                f"the {self._prefix}data is a one-shot generator, but {reason} reads it more than "
                 "once; pass a list, or an object whose __iter__ starts again"
             )
 
-    def _arrays(self, item: Any) -> Given:
+    def _to_arrays(self, item: object) -> Arrays:
         reader = self.reader
-        is_bare = not self.has_targets and not isinstance(item, tuple | Mapping)
-        if is_bare and isinstance(item, list) and item:  # rows, or [x, y] as from a DataLoader?
-            is_bare = not is_whole_batch(item[0], reader.intake, reader.schema, True)
-        given = Given(item) if is_bare else unpack(item, f"each batch of the {self.prefix}data")
-        given = given if self.has_targets else Given(given.x, lengths=given.lengths)
-        return Given(
-            *[x if x is None else np.asarray(x) for x in self.reader.arrays(given, self.prefix)]
-        )
+        is_x_alone = not self._has_targets and not isinstance(item, tuple | Mapping)
+        if is_x_alone and isinstance(item, list) and item:  # rows, or [x, y] as from a DataLoader?
+            is_x_alone = not is_whole_batch(item[0], reader.input_spec, reader.spec, True)
+        raw = RawData(item) if is_x_alone else unpack(item, f"each batch of the {self._prefix}data")
+        if not self._has_targets:
+            raw = RawData(raw.x, lengths=raw.lengths)
+        arrays = reader.to_arrays(raw, self._prefix)
+        return Arrays._make([x if x is None else np.asarray(x) for x in arrays])
 
-    def peek(self) -> Iterator[Given]:
+    def peek(self) -> Iterator[Arrays]:
         """Yield the first batches, as many as a chunk holds. The first pass still gives them."""
-        assert self._begun is not None
-        items, room = self._begun, CHUNK_BYTES
-        seen: list[Given] = []
-        self._begun = itertools.chain(seen, items)
-        for given in map(self._arrays, items):
-            seen.append(_kept(given))
-            yield given
-            if (room := room - _bytes(given)) <= 0:
+        assert self._first_pass is not None
+        items, room = self._first_pass, CHUNK_BYTES
+        seen: list[Arrays] = []
+        self._first_pass = itertools.chain(seen, items)
+        for batch in map(self._to_arrays, items):
+            seen.append(_safe_to_keep(batch))
+            yield batch
+            if (room := room - _bytes(batch)) <= 0:
                 return
 
-    def batches(self) -> Iterator[Given]:
+    def batches(self) -> Iterator[Arrays]:
         """Go through the source once."""
-        items, self._begun = self._begun or iter(self.source), None
-        count = 0
-        for given in map(self._arrays, items):
-            if [part is None for part in given] != [part is None for part in self.first]:
-                raise ValueError(f"every batch of the {self.prefix}data needs the same parts")
-            count += len(given.x)
-            if len(given.x):
-                yield given
-        if not count:
+        items, self._first_pass = self._first_pass or iter(self._source), None
+        is_empty = True
+        for batch in map(self._to_arrays, items):
+            if [part is None for part in batch] != [part is None for part in self.first]:
+                raise ValueError(f"every batch of the {self._prefix}data needs the same parts")
+            if len(batch.x):
+                is_empty = False
+                yield batch
+        if is_empty:
             raise ValueError(
-                f"the {self.prefix}data has no rows this time through; its __iter__ must start "
+                f"the {self._prefix}data has no rows this time through; its __iter__ must start "
                 "again from the beginning"
             )
 
-    def groups(self, size: int | None, one_at_a_time: bool = False) -> Iterator[tuple[Data, int]]:
-        """Yield checked rows, with their batch size."""
+    def groups(
+        self, size: int | None = None, one_at_a_time: bool = False
+    ) -> Iterator[tuple[Dataset, int]]:
+        """Yield each group as a checked Dataset, with its batch size."""
+        read = self.reader.read if self._has_targets else self.reader.read_inputs
         first_row = 0
-        for given, batch in _grouped(self.batches(), size, 0 if one_at_a_time else GROUP_BYTES):
-            place = Place(self.prefix, first_row)
-            if not self.has_targets:
-                data = self.reader.inputs(given, place)
-            elif (data := self.reader.read(given, place)).weighting:
-                data.weighting = data.weighting._replace(by_class=self.by_class)
-            data.scale = self.scale
+        for group, batch in _grouped(self.batches(), size, 0 if one_at_a_time else GROUP_BYTES):
+            data = read(group, self._prefix, first_row)
+            if data.targets is not None:
+                data.targets = data.targets._replace(class_weights=self.class_weights)
+            data.weight_scale = self.weight_scale
             first_row += len(data)
             yield data, batch
 
+    def sample(self, count: int) -> list[NDArray]:
+        """Return x and y of at most `count` rows of the first batch."""
+        return [part[:count] for part in self.first[:2] if part is not None]
+
     def weight_sums(self) -> tuple[float, float]:
-        """Return `Data.weight_sums` of all the data."""
-        self.needs_another_pass("scaling the weights to mean 1")
-        counts, weights = np.sum([data.weight_sums() for data, _ in self.groups(None)], 0)
+        """Return `Dataset.weight_sums` of all the data."""
+        self.require_repeatable("scaling the weights to mean 1")
+        counts, weights = np.sum([data.weight_sums() for data, _ in self.groups()], 0)
         return counts, weights
 
+    def class_sizes(self, classes: int) -> NDArray:
+        """Return `Dataset.class_sizes` of all the data."""
+        self.require_repeatable("balancing the classes")
+        return np.asarray(sum(data.class_sizes(classes) for data, _ in self.groups()))
+
     def chunks(self, batching: Batching) -> Iterator[Chunk]:
-        """Yield one epoch. Rows that are cut anew are shuffled within each group."""
+        """Yield one epoch. Rows that are batched again are shuffled within each group."""
         generator = batching.generator if batching.size else None
-        observe, self.on_first_pass = self.on_first_pass, None
         for data, size in self.groups(batching.size, batching.one_at_a_time and not batching.size):
-            if observe is not None:
-                observe(data, size)
+            if batching.on_group is not None:
+                batching.on_group(data, size)
             yield from data.chunks(batching._replace(size=size, generator=generator))
 
 
+def first_batch(source: Arrays | Stream) -> Arrays:
+    """Return a stream's first batch, or the whole of arrays."""
+    return source.first if isinstance(source, Stream) else source
+
+
 def _grouped(
-    batches: Iterator[Given], size: int | None, enough: int
-) -> Iterator[tuple[Given, int]]:
-    waiting: list[Given] = []
-    form, batch, held = None, 0, 0
-    for given in batches:
-        new_form = [x is None or (x.shape[1:], x.dtype.kind) for x in given]
-        if waiting and (new_form != form or (size or len(given.x)) != batch):
-            yield _joined(waiting), batch
-            waiting, held = [], 0
-        form, batch = new_form, size or len(given.x)
-        held += _bytes(given)
-        if held < enough:
-            # A copy, as the source may reuse its arrays.
-            waiting.append(_sliced(given, slice(None), copy=True))
+    batches: Iterator[Arrays], size: int | None, least_bytes: int
+) -> Iterator[tuple[Arrays, int]]:
+    """Join neighbouring batches of one form into groups, and yield each with its batch size."""
+    pending: list[Arrays] = []
+    form, batch_size, pending_bytes = None, 0, 0
+    for batch in batches:
+        new_form = [None if x is None else (x.shape[1:], x.dtype.kind) for x in batch]
+        new_size = size or len(batch.x)
+        if pending and (new_form != form or new_size != batch_size):
+            yield _joined(pending), batch_size
+            pending, pending_bytes = [], 0
+        form, batch_size = new_form, new_size
+        pending_bytes += _bytes(batch)
+        if pending_bytes < least_bytes:
+            pending.append(_sliced(batch, slice(None), copy=True))  # the source may reuse arrays
             continue
-        group = _joined([*waiting, given])
-        whole = len(group.x) // batch * batch
+        group = _joined([*pending, batch])
+        whole = len(group.x) // batch_size * batch_size
         if whole:
-            yield _sliced(group, slice(whole)), batch
-        waiting = [_sliced(group, slice(whole, None), copy=True)] if whole < len(group.x) else []
-        held = 0
-    if waiting:
-        yield _joined(waiting), batch
+            yield _sliced(group, slice(whole)), batch_size
+        pending = [_sliced(group, slice(whole, None), copy=True)] if whole < len(group.x) else []
+        pending_bytes = 0
+    if pending:
+        yield _joined(pending), batch_size
 
 
-def _bytes(given: Given) -> int:
-    return sum(x.nbytes for x in given if x is not None)
+def _bytes(batch: Arrays) -> int:
+    return sum(x.nbytes for x in batch if x is not None)
 
 
-def _kept(given: Given) -> Given:
+def _safe_to_keep(batch: Arrays) -> Arrays:
     """Return a copy, as the source may reuse its arrays. `peek` never goes past a large batch."""
-    return _sliced(given, slice(None), copy=_bytes(given) < CHUNK_BYTES)
+    return _sliced(batch, slice(None), copy=_bytes(batch) < CHUNK_BYTES)
 
 
-def _sliced(given: Given, rows: slice, copy: bool = False) -> Given:
-    return Given(*[x if x is None else x[rows].copy() if copy else x[rows] for x in given])
+def _sliced(batch: Arrays, rows: slice, copy: bool = False) -> Arrays:
+    return Arrays._make([x if x is None else x[rows].copy() if copy else x[rows] for x in batch])
 
 
-def _joined(batches: list[Given]) -> Given:
+def _joined(batches: list[Arrays]) -> Arrays:
     if len(batches) == 1:
         return batches[0]
-    return Given(*[None if parts[0] is None else np.concatenate(parts) for parts in zip(*batches)])
+    return Arrays._make([None if x[0] is None else np.concatenate(x) for x in zip(*batches)])
