@@ -115,10 +115,10 @@ def alarm():
         signal.signal(number, handler)
 
 
-# Python drops an exception in a finalizer, such as that of a generator which is being freed.
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("job", JOBS)
-def test_interrupts_at_random_moments(native, alarm, threads, job):
+def test_interrupts_at_random_moments(native, alarm, threads, monkeypatch, job):
+    # Python drops an exception in a finalizer, such as that of a generator which is being freed.
+    monkeypatch.setattr(sys, "unraisablehook", lambda _: None)
     threads(1)  # each new recording would spend milliseconds waking the pool
     (work, model), moments, before = job(), random.Random(0), settings()
 
