@@ -35,7 +35,11 @@ _TYPES_WITHOUT_USER_CODE = {Tensor, Parameter, type(None), bool, int, float, str
 _MODULE_MEMBERS = Module._members.__code__
 _SCHEDULE_STEP = LRScheduler.step.__code__  # the wrapper that each subclass's `step` has too
 #: The modules that call the `forward` and `backward` of a user's Function.
-_RUN_FUNCTIONS = ("pygrad.autograd.function", "pygrad.jit.functions")
+_RUN_FUNCTIONS = (
+    "pygrad.autograd.function",
+    "pygrad.jit.python_steps",
+    "pygrad.jit.functions",  # FORWARD
+)
 _STANDARD_LIBRARY = (sysconfig.get_path("stdlib"), "<frozen", "<string>")
 
 _engine_files: set[str] = set()  # a cache, since nearly every call is to one of these
