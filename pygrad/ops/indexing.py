@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from functools import lru_cache
+from types import EllipsisType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -119,12 +120,12 @@ def _checked_item(x: Tensor, item: Any) -> Any:
     return int(index) if not index.ndim and this_thread.tracer is None else index
 
 
-def _axes_used(item: Any) -> int:
-    if type(item) in (int, slice):
+def _axes_used(item: int | slice | EllipsisType | Tensor | None) -> int:
+    if isinstance(item, int | slice):
         return 1
     if item is None or item is ...:
         return 0
-    return int(item.ndim) if item.dtype.kind == "b" else 1
+    return item.ndim if item.dtype.kind == "b" else 1
 
 
 def _mask_to_indices(mask: Tensor, shape: Shape, axis: int) -> list[Tensor]:

@@ -152,7 +152,7 @@ _NO_GRADIENT = {
 
 def array_ufunc(
     x: Tensor, ufunc: np.ufunc, method: str, *args: TensorLike, **kwargs: object
-) -> Any:
+) -> object:
     """Handle `np.exp(x)` and `array * x`."""
     if method == "__call__" and ufunc in _OPS and not kwargs:
         return _OPS[ufunc](*x._operands(*args))
@@ -181,7 +181,7 @@ def _call_on_arrays(
 ) -> object:
     """Call a NumPy function on copies of the tensors' values, unless that drops a gradient."""
 
-    def as_arrays(item: Any) -> Any:
+    def as_arrays(item: Any) -> object:
         if type(item) in (list, tuple):
             return type(item)(map(as_arrays, item))
         if not hasattr(item, "_node"):
@@ -195,4 +195,4 @@ def _call_on_arrays(
         copy.flags.writeable = False  # a write to the copy would be lost
         return copy
 
-    return function(*as_arrays(args), **{key: as_arrays(item) for key, item in kwargs.items()})
+    return function(*map(as_arrays, args), **{key: as_arrays(item) for key, item in kwargs.items()})
