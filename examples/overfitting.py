@@ -1,4 +1,4 @@
-"""A large network memorises a few images with some wrong labels. Three cures are tried in turn."""
+"""A large network memorises a few images with some wrong labels. Three remedies are compared."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ import pygrad as pg
 from pygrad import nn
 
 ROWS, HELD_OUT = 400, 200  # images to train on, and to validate on
-WRONG = 0.3  # the share of labels that are replaced by random ones
+WRONG = 0.3  # the fraction of labels that are replaced by random ones
 
 
 class Trial(NamedTuple):

@@ -86,9 +86,9 @@ def only_sigmoids_starve(results):
     return starved and not none and sigmoid.value < 0.3 and relu.value > 0.7
 
 
-def every_cure_helps(results):
-    (plain, verdict), *cured = results.values()
-    return verdict == "overfitting" and all(x.value > plain.value + 0.02 for x, _ in cured)
+def every_remedy_helps(results):
+    (plain, verdict), *remedied = results.values()
+    return verdict == "overfitting" and all(x.value > plain.value + 0.02 for x, _ in remedied)
 
 
 #: Each example's options, what writes its file, and what it must have learned.
@@ -96,7 +96,7 @@ CASES = {
     "logic_gates": ([], write_gates, only_xor_needs_a_hidden_layer),
     "nine_weights": ([], write_targets, lambda r: r[0] < 1e-12 and r[1].value < r[1].baseline / 3),
     "vanishing_gradients": ([], write_images, only_sigmoids_starve),
-    "overfitting": ([], write_images, every_cure_helps),
+    "overfitting": ([], write_images, every_remedy_helps),
     "mnist": (["--epochs=10"], write_images, lambda s: s.value > 0.9 > 0.2 > s.baseline),
     "cnn": ([], write_images, lambda s: s.value > 0.95 > 0.2 > s.baseline),
     "penguins": ([], write_birds, lambda s: s.value > 0.85 > 0.5 > s.baseline),

@@ -1,4 +1,4 @@
-"""The mistakes that beginners are likeliest to make. Each error names the cause and the mend."""
+"""The mistakes that beginners are likeliest to make. Each error names the cause and the fix."""
 
 import re
 

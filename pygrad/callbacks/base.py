@@ -331,9 +331,8 @@ class Best:
 
     def is_beaten(self, logs: Logs) -> bool:
         """Tell whether the logs' value is better by over `min_delta`. NaN never is."""
-        return (
-            self._sign * (float(monitored_value(logs, self.monitor)) - self.value) > self.min_delta
-        )
+        change = float(monitored_value(logs, self.monitor)) - self.value
+        return self._sign * change > self.min_delta
 
     def improves(self, logs: Logs) -> bool:
         """Take the logs' value if it beats the best, and tell whether it did."""

@@ -85,9 +85,8 @@ class Progress(Callback):
             self._bar.update(rows - self._bar.n)
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
-        self._write(
-            f"{self._title}  {time.perf_counter() - self._start:.2f} s  {format_logs(logs)}"
-        )
+        seconds = time.perf_counter() - self._start
+        self._write(f"{self._title}  {seconds:.2f} s  {format_logs(logs)}")
 
     def on_train_end(self, logs: Logs) -> None:
         if (reason := self.model.history.stop_reason) != "epochs":
@@ -173,17 +172,16 @@ class GradientMonitor(Callback):
         lines = [f"{'Layer':<{width}}  First norm   Last norm"]
         for name, norms in self.norms.items():
             problem = next((problem for problem, layers in problems.items() if name in layers), "")
-            lines.append(
-                f"{name:<{width}}  {norms[0]:10.3g}  {norms[-1]:10.3g}  {problem}".rstrip()
-            )
+            line = f"{name:<{width}}  {norms[0]:10.3g}  {norms[-1]:10.3g}  {problem}"
+            lines.append(line.rstrip())
         lines += [
             f"Gradients are {problem} in {', '.join(map(repr, layers))}. {_REMEDIES[problem]}"
             for problem, layers in problems.items()
             if layers
         ]
-        return "\n".join(
-            lines if any(problems.values()) else [*lines, "The gradients look healthy."]
-        )
+        if not any(problems.values()):
+            lines.append("The gradients look healthy.")
+        return "\n".join(lines)
 
 
 class Checkpoint(Callback):
@@ -220,9 +218,7 @@ class Checkpoint(Callback):
         self.path = os.fspath(path)
         self.monitor = monitor if save_best_only else None
         self._best = Best(monitor, mode)  # kept from fit to fit, like the file
-        self._score_fingerprint: int | None = (
-            None  # a fingerprint of the model, the data and the loss
-        )
+        self._score_fingerprint: int | None = None  # of the model, the data and the loss
         self._has_read_file = False
         self._written: tuple[str, str] | None = None  # in this epoch: a path, and fit's settings
 

@@ -72,9 +72,8 @@ class DataParallel(Model):
     @functools.wraps(Model.fit)
     def fit(self, *args: Any, **options: Any) -> History:
         with self._together("fit"):
-            if self.size > 1 and (
-                options.get("truncate") or self._compiled().optimizer.needs_closure
-            ):
+            is_truncated = options.get("truncate")
+            if self.size > 1 and (is_truncated or self._compiled().optimizer.needs_closure):
                 raise ValueError("several ranks can train neither with truncate nor with LBFGS")
             return super().fit(*args, **options)
 
@@ -84,9 +83,8 @@ class DataParallel(Model):
             return super().evaluate(*args, **options)
 
     def _evaluation_group(self) -> ProcessGroup:
-        return (
-            self._group if self._is_sharded else SINGLE_PROCESS
-        )  # so that one rank may ask on its own
+        # If every rank has all the data, one of them may evaluate on its own.
+        return self._group if self._is_sharded else SINGLE_PROCESS
 
     def summary(self, input_shape: Iterable[int] | None = None) -> None:
         """Print the summary, on rank 0.

@@ -56,9 +56,8 @@ class MPIGroup(ProcessGroup):
         neighbours = sum(not mine.isdisjoint(cores) for cores in host.allgather(mine))
         host.Free()
         if not os.environ.get("PYGRAD_NUM_THREADS"):
-            config.set_num_threads(
-                min(config.get_num_threads(), max(1, usable_cores() // neighbours))
-            )
+            cores_each = max(1, usable_cores() // neighbours)
+            config.set_num_threads(min(config.get_num_threads(), cores_each))
 
     def all_gather(self, value: T) -> list[T]:
         return self.communicator.allgather(value)

@@ -187,11 +187,9 @@ class _ConstantSearch:
         self.floats = sample.floats
         self._totals = np.zeros(2)  # of the counts, and of the weights
         size = None if first.objective.task else sample.batch_size  # a user's loss may depend on it
-        self._batches = [
-            batch
-            for part in sample.parts
-            for batch in self._batches_of(*part, size, len(sample.parts))
-        ]
+        self._batches: list[_Batch] = []
+        for part, rows in sample.parts:
+            self._batches += self._batches_of(part, rows, size, len(sample.parts))
         self._has_values = first.y.values.shape[1:] == first.output
         is_ragged = first.lengths is not None or len({x.output for x, _ in sample.parts}) > 1
         if self._has_values and not is_ragged and first.objective.task != "class":
@@ -202,9 +200,8 @@ class _ConstantSearch:
     def _batches_of(
         self, part: Targets, rows: int, size: int | None, parts: int
     ) -> Iterator[_Batch]:
-        data = Dataset(
-            RowSource(np.empty((len(part.y.values), 1)), self.floats), None, self.floats, part
-        )
+        unused_x = RowSource(np.empty((len(part.y.values), 1)), self.floats)
+        data = Dataset(unused_x, None, self.floats, part)
         most = max(2, MOST_OUTPUTS // parts // max(1, math.prod(part.output)))
         most = most if size is None else size * max(1, min(most // size, MOST_BATCHES // parts))
         data.rows = np.random.default_rng(0).permutation(len(data))[:most]

@@ -215,9 +215,8 @@ class Objective:
 
     def __call__(self, output: Tensor, y: Tensor, weights: Tensor | None) -> Tensor:
         """Return the loss. With loss weights, (rows,) or (rows, steps), it is Σ weight · loss."""
-        is_unmarked = self._expects_mark and not provenance.activation_of(
-            output
-        )  # as by dropout in training
+        # The check of the output was in eval mode, and dropout in training may remove its mark.
+        is_unmarked = self._expects_mark and not provenance.activation_of(output)
         if is_unmarked and provenance.is_mixed_from_probabilities(output):
             raise self._probabilities_error()
         if weights is None:

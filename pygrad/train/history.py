@@ -93,9 +93,8 @@ class History:
         return self._computed_bounds().constant
 
     def __getstate__(self) -> dict[str, object]:
-        bounds = (
-            self._computed_bounds() if self.epoch else Bounds()
-        )  # so that a pickle holds no data
+        # The bounds replace the sample, so that a pickle holds no data.
+        bounds = self._computed_bounds() if self.epoch else Bounds()
         return vars(self) | {"_stopper": None, "_bounds": bounds}
 
     def add(self, epoch: int, logs: Mapping[str, object], penalties: Mapping[str, float]) -> None:

@@ -123,9 +123,8 @@ class FitLoop:
         norms = self._batch_norms if config.network.training else ()
         step.modes = {id(norm): False for norm in norms if not norm.training}
         self.group.broadcast_state([*config.modules, config.optimizer, config.schedule])
-        model._seed, model.epochs_trained = self.group.broadcast(
-            (model._seed, model.epochs_trained)
-        )
+        model._seed = self.group.broadcast(model._seed)
+        model.epochs_trained = self.group.broadcast(model.epochs_trained)
         self._refresh()
         if not step.trained:
             raise ValueError("there is nothing to train: all the optimizer's parameters are frozen")

@@ -184,9 +184,8 @@ class MetricAccumulator:
 
     def needs(self) -> frozenset[str]:
         """Return the fields of StepResults that the metrics read."""
-        return frozenset(
-            [*self._sum_functions, "outputs"] if self._users_functions else self._sum_functions
-        )
+        fields = frozenset(self._sum_functions)
+        return fields | {"outputs"} if self._users_functions else fields
 
     def add(self, results: StepResults, steps: slice) -> bool:
         """Add some of a chunk's steps, and tell whether the loss is still finite."""

@@ -432,11 +432,8 @@ class Model(TrainingState):
     ) -> NDArray:
         reader = self._reader()
         _check_optional_size("batch_size", batch_size)
-        if (
-            isinstance(x, list | tuple)
-            and x
-            and is_whole_batch(x[0], reader.input_spec, self._spec)
-        ):
+        needed = reader.input_spec
+        if isinstance(x, list | tuple) and x and is_whole_batch(x[0], needed, self._spec):
             x = x[0] if len(x) == 1 else iter(x)
         if is_stream(x):
             if lengths is not None:

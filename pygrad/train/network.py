@@ -150,12 +150,9 @@ class _PaddingTrial:
 
     def __init__(self, network: nn.Module, unpadded: NDArray, steps: int) -> None:
         self._network, self._unpadded, self._steps = network, unpadded, steps
-        self._widths = sorted(
-            {min(steps, TRIAL_STEPS), steps}
-        )  # the shorter, if the network takes it
-        self._draws = np.random.default_rng(0).integers(
-            len(unpadded), size=(TRIAL_ROWS, steps + EXTRA_STEPS)
-        )
+        self._widths = sorted({min(steps, TRIAL_STEPS), steps})  # the shorter is tried first
+        shape = TRIAL_ROWS, steps + EXTRA_STEPS
+        self._draws = np.random.default_rng(0).integers(len(unpadded), size=shape)
 
     def _output(self, length: int, width: int, zeroed: bool = True) -> NDArray | None:
         """Return the output for sequences of one length, or None if the network rejects them."""

@@ -57,14 +57,14 @@ class Runner:
         self,
         step: Callable[..., tuple[Tensor, ...]],
         parts: list[object],
-        is_eager_first: bool = True,
+        is_training: bool = False,
     ) -> BatchLoop:
         return BatchLoop(
             step,
             parts,
             lambda: _why_eager(self.jit, parts) is None,
             lambda: _why_eager("auto", parts) is None,
-            STEPS_BEFORE_RECORDING if is_eager_first and self.jit is not True else 0,
+            0 if is_training or self.jit is True else STEPS_BEFORE_RECORDING,
         )
 
     def why_eager(self) -> str | None:
@@ -94,7 +94,7 @@ class Runner:
         key = step, *(step.modes.get(id(layer)) for layer in layers)
         if key not in self._training_loops:
             parts = [self.network, step.config.objective.loss, step.config.optimizer]
-            self._training_loops[key] = self._new_loop(step, parts, is_eager_first=False)
+            self._training_loops[key] = self._new_loop(step, parts, is_training=True)
         return self._training_loops[key]
 
     def evaluate(

@@ -54,9 +54,8 @@ def decide(output: Tensor, loss: object, rule: DecisionRule) -> Tensor:
         is_binary = is_squashed or isinstance(loss, BINARY_LOSSES)
         one_class = isinstance(loss, nn.NLLLoss) or not is_binary
     if one_class and output.ndim > 1 and output.shape[-1] > 1:
-        logits = (
-            provenance.logits_of(output) if is_squashed else None
-        )  # these have no ties at 0 or 1
+        # Squashed outputs tie at 0 or 1, where their logits do not.
+        logits = provenance.logits_of(output) if is_squashed else None
         return (output if logits is None else logits)[..., :classes].argmax(-1)
     if activation is not None:
         threshold = 0.5

@@ -35,10 +35,8 @@ def describe(network: nn.Module, input_shape: Shape | None, why_eager: str | Non
     size = sum(p.size * p.dtype.itemsize for p in network.parameters())
     rule = "-" * len(lines[0])
     totals = f"Total: {total:,} parameters ({size / 1000:,.1f} kB), {total - frozen:,} trained"
-    speed = (
-        "Steps are replayed in C." if why_eager is None else f"Steps run eagerly, as {why_eager}."
-    )
-    return "\n".join([lines[0], rule, *lines[1:], rule, totals, speed])
+    steps = f"Steps run eagerly, as {why_eager}." if why_eager else "Steps are replayed in C."
+    return "\n".join([lines[0], rule, *lines[1:], rule, totals, steps])
 
 
 def _output_shapes(network: nn.Module, input_shape: Shape | None) -> dict[int, str]:

@@ -307,7 +307,7 @@ def disagree():
         model.fit([(X[:9], Y[:9])] * (2 + rank()), epochs=2)
 
 
-def test_ranks_that_would_take_different_steps_are_refused():
+def test_ranks_that_would_take_different_steps_are_rejected():
     succeeds(2, disagree)
 
 

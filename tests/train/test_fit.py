@@ -352,11 +352,11 @@ def test_only_the_optimizers_unfrozen_parameters_move(compiled):
 def test_a_copy_trains_on_alike_and_apart(compiled, clone):
     model = compiled(nn.MLP([4, 8, 3], dropout=0.2), loss="cross_entropy", metrics=["accuracy"])
     model.fit(X, NAMES, 2, 8, verbose=0, callbacks=[pg.callbacks.TimeLimit(99)])
-    twin = clone(model)
+    copied = clone(model)
     model.fit(X, NAMES, 2, 8, verbose=0)
-    assert not same(model, twin)
-    twin.fit(X, NAMES, 2, 8, verbose=0)
-    assert same(model, twin)
+    assert not same(model, copied)
+    copied.fit(X, NAMES, 2, 8, verbose=0)
+    assert same(model, copied)
 
 
 def test_fit_trains_under_no_grad(compiled):
@@ -479,7 +479,7 @@ def test_a_refused_fit_leaves_nothing_from_its_data(compiled, tmp_path):
         assert (model.network[0].is_adapted, model.classes_) == (False, None)
 
 
-def test_changes_that_training_would_miss_are_refused(compiled):
+def test_changes_that_training_would_miss_are_rejected(compiled):
     model = compiled(nn.MLP([4, 8, 1]))
     with pytest.raises(RuntimeError, match="cannot compile a model while"):
         model.fit(X, Y, callbacks=[Each(lambda model, *_: model.compile("sgd", "mse"))], verbose=0)

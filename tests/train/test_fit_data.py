@@ -197,7 +197,7 @@ BAD = [
 
 
 @pytest.mark.parametrize(("arguments", "message"), BAD, ids=[message for _, message in BAD])
-def test_bad_data_is_refused_before_the_first_step(arguments, message, backend):
+def test_bad_data_is_rejected_before_the_first_step(arguments, message, backend):
     model = pg.Model(classifier())
     model.compile("adam", "cross_entropy")
     before = weights(model)

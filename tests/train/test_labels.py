@@ -71,7 +71,7 @@ def test_a_model_that_was_never_fitted_scores_them_too(compiled):
     assert model.evaluate(X, LABELS + 1) == model.evaluate(X, LABELS)
 
 
-def test_labels_that_do_not_match_the_outputs_are_refused(compiled):
+def test_labels_that_do_not_match_the_outputs_are_rejected(compiled):
     with pytest.raises(ValueError, match=r"y has 5 in row.*exactly 3 different"):
         fitted(compiled, X, YES * 5)
     model = fitted(compiled, X, LABELS + 1)
@@ -203,14 +203,14 @@ def test_logged_scores_of_text_labels(compiled, outputs, tmp_path):
     model = fitted(compiled, X, y, outputs, loss, metrics)
     model.network[0].load_state_dict({"weight": np.zeros((outputs, 4)), "bias": [0, 1][-outputs:]})
     model.save(tmp_path / "m.safetensors")
-    share = YES.mean()
+    fraction = YES.mean()
     for each in (model, pg.load_model(tmp_path / "m.safetensors")):
         scores = each.evaluate(X, y)
         assert (scores["recall"], scores["forged"]) == (0.5, 0)
-        assert scores["weighted"] == pytest.approx(share * 2 * share / (1 + share))
+        assert scores["weighted"] == pytest.approx(fraction * 2 * fraction / (1 + fraction))
 
 
-def test_an_unknown_positive_class_is_refused_before_training(compiled):
+def test_an_unknown_positive_class_is_rejected_before_training(compiled):
     metric = functools.partial(pg.metrics.recall, pos_label="eel")
     model = compiled(nn.Linear(4, 3), loss="cross_entropy", metrics=[metric])
     before = weights(model)

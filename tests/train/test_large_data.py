@@ -17,7 +17,7 @@ from tests.helpers import normal
 
 
 @pytest.fixture
-def small_windows(monkeypatch):
+def small_buffers(monkeypatch):
     monkeypatch.setattr(order, "BUFFER_ROWS", 2048)
     monkeypatch.setattr(order, "BLOCKS_PER_BUFFER", 64)
 
@@ -27,17 +27,17 @@ def on_disk(values, path):
     return np.memmap(path, values.dtype, "r", shape=values.shape)
 
 
-@pytest.mark.usefixtures("small_windows")
+@pytest.mark.usefixtures("small_buffers")
 def test_a_file_is_read_in_blocks_from_all_over_it():
-    windows = list(order.shuffled(range(20_011), new_state(0), 5))
-    assert sorted(np.concatenate(windows)) == list(range(20_011))
-    for window in windows:
-        assert len(np.unique(window // 32)) in (62, 63)
-        assert len(np.unique(window[:200] // 5003)) == 4
+    buffers = list(order.shuffled(range(20_011), new_state(0), 5))
+    assert sorted(np.concatenate(buffers)) == list(range(20_011))
+    for buffer in buffers:
+        assert len(np.unique(buffer // 32)) in (62, 63)
+        assert len(np.unique(buffer[:200] // 5003)) == 4
     assert len(list(order.shuffled(range(20_011), new_state(0), 0))) == 1
 
 
-@pytest.mark.usefixtures("small_windows")
+@pytest.mark.usefixtures("small_buffers")
 def test_every_row_of_a_file_is_trained_on_or_held_out(tmp_path):
     x, model = on_disk(np.arange(5003.0)[:, None], tmp_path / "x"), pg.Model(Spy())
     model.compile("sgd", "mae", lr=0)
@@ -48,7 +48,7 @@ def test_every_row_of_a_file_is_trained_on_or_held_out(tmp_path):
     assert len(np.unique(np.array(trained[:1000]) // 43)) < 100  # of 117 blocks
 
 
-@pytest.mark.usefixtures("small_windows")
+@pytest.mark.usefixtures("small_buffers")
 def test_a_file_sorted_by_class_is_learned(tmp_path):
     y = np.repeat(np.arange(10), 3000)
     x = on_disk((normal(30_000, 10) + 4 * np.eye(10)[y]).astype("float32"), tmp_path / "x")
@@ -58,7 +58,7 @@ def test_a_file_sorted_by_class_is_learned(tmp_path):
     assert model.evaluate(x, y)["accuracy"] > 0.96
 
 
-@pytest.mark.usefixtures("small_windows")
+@pytest.mark.usefixtures("small_buffers")
 def test_memory_does_not_grow_with_the_rows_of_a_file(tmp_path, monkeypatch):
     monkeypatch.setattr(arrays, "CHUNK_BYTES", 1 << 16)
     monkeypatch.setattr(validate, "BLOCK_VALUES", 1 << 14)

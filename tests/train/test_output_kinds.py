@@ -66,7 +66,7 @@ def task(outputs):
 
 @pytest.mark.parametrize("is_frozen", [False, True])
 @pytest.mark.parametrize(("outputs", "finish"), MISREAD)
-def test_changed_probabilities_are_refused(backend, outputs, finish, is_frozen):
+def test_changed_probabilities_are_rejected(backend, outputs, finish, is_frozen):
     model, (loss, y) = pg.Model(Two(outputs, finish).requires_grad_(not is_frozen)), task(outputs)
     model.compile("adam", loss)
     for call in (model.evaluate, model.fit):
@@ -87,7 +87,7 @@ def test_what_the_error_advises_gives_the_true_loss(compiled):
 
 
 @pytest.mark.parametrize(("outputs", "activation"), [(3, nn.Softmax), (1, nn.Sigmoid)])
-def test_dropout_after_the_activation_is_refused(compiled, outputs, activation):
+def test_dropout_after_the_activation_is_rejected(compiled, outputs, activation):
     loss, y = task(outputs)
     model = compiled(nn.Sequential(nn.Linear(4, outputs), activation(), nn.Dropout()), loss=loss)
     before = weights(model)
@@ -157,7 +157,7 @@ def test_a_function_takes_any_output_as_it_is(backend):
         lambda: Two(1, lambda a, b, w: a.softmax()[:, 0].clip(0.01, 0.99)),
     ],
 )
-def test_a_softmax_over_one_output_is_refused(compiled, network, loss):
+def test_a_softmax_over_one_output_is_rejected(compiled, network, loss):
     with pytest.raises(ValueError, match=r"softmax over one output.*use a sigmoid"):
         compiled(network, loss=loss).fit(X, YES)
 

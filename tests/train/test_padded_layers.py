@@ -1,4 +1,4 @@
-"""With `lengths`, layers that mix steps leave the padding out, or the Model refuses them."""
+"""With `lengths`, layers that mix steps leave the padding out, or the Model rejects them."""
 
 import numpy as np
 import onnxruntime
@@ -79,16 +79,16 @@ def test_the_amount_of_padding_changes_nothing(make, compiled):
 
 
 @pytest.mark.parametrize("affine", [True, False])
-def test_batch_norm_takes_the_statistics_of_the_real_steps(affine, backend):
+def test_batch_norm_takes_the_statistics_of_the_unpadded_steps(affine, backend):
     masked, plain = nn.BatchNorm1d(3, affine=affine), nn.BatchNorm1d(3, affine=affine)
-    real = np.arange(12) < LENGTHS[:, None]
-    x, rows = Tensor(padded(12), True), Tensor(padded(12)[real], True)
+    mask = np.arange(12) < LENGTHS[:, None]
+    x, rows = Tensor(padded(12), True), Tensor(padded(12)[mask], True)
     y, expected = masked(x.swapaxes(1, 2), LENGTHS).swapaxes(1, 2), plain(rows)
     for output in (y, expected):
         output.sin().sum().backward()
     for ours, right in ((y, expected), (x.grad, rows.grad)):
-        assert ours.numpy()[real] == pytest.approx(right.numpy(), abs=1e-5)
-        assert not ours.numpy()[~real].any()
+        assert ours.numpy()[mask] == pytest.approx(right.numpy(), abs=1e-5)
+        assert not ours.numpy()[~mask].any()
     for name, values in plain.state_dict().items():
         assert masked.state_dict()[name] == pytest.approx(values, abs=1e-6)
 
@@ -139,7 +139,7 @@ WRONG = {
 
 
 @pytest.mark.parametrize("make", WRONG.values(), ids=WRONG)
-def test_a_network_that_reads_the_padding_is_refused(make, compiled):
+def test_a_network_that_reads_the_padding_is_rejected(make, compiled):
     model, x = compiled(make), padded(12)
     for call in (
         model.fit,
@@ -158,7 +158,7 @@ def test_a_network_that_reads_the_padding_is_refused(make, compiled):
         lambda m, x, n: m.dropout(F.batch_norm(x, None, None, training=True)) if m.training else x,
     ],
 )
-def test_reading_it_only_while_training_is_refused_before_anything_moves(mix, compiled):
+def test_reading_it_only_while_training_is_rejected_before_anything_moves(mix, compiled):
     model = compiled(Own(mix))
     before = model.network.state_dict()
     with pytest.raises(ValueError, match="padding must have no effect"):

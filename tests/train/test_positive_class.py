@@ -45,7 +45,7 @@ def test_a_positive_class_that_never_occurs_scores_zero():
         ({"average": "macro", "pos_label": "forged"}, "leave out average"),
     ],
 )
-def test_an_unclear_positive_class_is_refused(options, message):
+def test_an_unclear_positive_class_is_rejected(options, message):
     with pytest.raises(ValueError, match=message):
         metrics.recall(TRUE, NONE_FOUND, **options)
 

@@ -29,7 +29,7 @@ def compiled_model():
         lambda model: model.fit(X, Y, verbose=0),
     ],
 )
-def test_data_without_lengths_is_refused(call, as_stream):
+def test_data_without_lengths_is_rejected(call, as_stream):
     model = compiled_model()
     model.fit(**({"x": [PADDED]} if as_stream else PADDED), verbose=0)
     with pytest.raises(ValueError, match=r"fitted with lengths=.*If no row is padded"):
@@ -37,7 +37,7 @@ def test_data_without_lengths_is_refused(call, as_stream):
 
 
 @pytest.mark.parametrize("validation", [(X, Y), [(X, Y)]])
-def test_validation_without_lengths_is_refused_before_training(validation):
+def test_validation_without_lengths_is_rejected_before_training(validation):
     model = compiled_model()
     before = model.predict(X)
     with pytest.raises(ValueError, match="validation x comes without them"):

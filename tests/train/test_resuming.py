@@ -41,7 +41,7 @@ def fresh(jit="auto", schedule=lambda adam: lr_scheduler.ReduceLROnPlateau(adam,
     return model
 
 
-def watchers(folder):
+def stateful(folder):
     folder.mkdir(exist_ok=True)
     return [
         cb.Checkpoint(folder / "last.safetensors"),
@@ -74,7 +74,7 @@ def ending(model, folder):
     ]
 
 
-def unbroken(folder, make=watchers, **options):
+def unbroken(folder, make=stateful, **options):
     fit(model := fresh(**options), make(folder))
     return model.epochs_trained, ending(model, folder)
 
@@ -92,8 +92,8 @@ def test_a_kill_after_any_epoch_changes_nothing(backend, go_on, tmp_path):
     for epoch in range(epochs):
         folder = tmp_path / str(epoch)
         with pytest.raises(Killed):
-            fit(fresh(), [*watchers(folder), kill_after(epoch)])
-        assert ending(resume(folder, watchers(folder), go_on=go_on), folder) == expected
+            fit(fresh(), [*stateful(folder), kill_after(epoch)])
+        assert ending(resume(folder, stateful(folder), go_on=go_on), folder) == expected
 
 
 def test_an_interrupted_model_goes_on_for_the_rest(tmp_path):
@@ -101,8 +101,8 @@ def test_an_interrupted_model_goes_on_for_the_rest(tmp_path):
     for epoch in range(epochs):
         folder = tmp_path / str(epoch)
         with pytest.raises(Killed):
-            fit(model := fresh(), [*watchers(folder), kill_after(epoch)])
-        assert for_the_rest(model, watchers(folder)).epoch == list(range(epoch + 1, epochs))
+            fit(model := fresh(), [*stateful(folder), kill_after(epoch)])
+        assert for_the_rest(model, stateful(folder)).epoch == list(range(epoch + 1, epochs))
         assert ending(model, folder) == expected
 
 
@@ -112,10 +112,10 @@ def test_callbacks_may_come_in_any_order_with_a_kill_between_any_two(order, tmp_
     best = expected[1][1][0] - 1
     for epoch in (best, best + 1, epochs - 1):
         folder = tmp_path / str(epoch)
-        callbacks = [*watchers(folder), kill_after(epoch)]
+        callbacks = [*stateful(folder), kill_after(epoch)]
         with pytest.raises(Killed):
             fit(fresh(), [callbacks[i] for i in order])
-        callbacks = watchers(folder)
+        callbacks = stateful(folder)
         assert ending(resume(folder, [callbacks[i] for i in order if i < 3]), folder) == expected
 
 
@@ -125,7 +125,7 @@ def test_a_process_that_is_killed_again_and_again_between_writes_gets_there(tmp_
         f"""
         import os, pathlib, signal, sys
         sys.path.insert(0, {str(ROOT)!r})
-        from tests.train.test_resuming import fit, fresh, pg, watchers
+        from tests.train.test_resuming import fit, fresh, pg, stateful
         folder, replace = pathlib.Path({str(tmp_path)!r}), os.replace
         last = folder / "last.safetensors"
         for start in range(99):
@@ -133,7 +133,7 @@ def test_a_process_that_is_killed_again_and_again_between_writes_gets_there(tmp_
                 signals = iter([0] * (start % 3) + [signal.SIGKILL])
                 os.replace = lambda *paths: (replace(*paths), os.kill(os.getpid(), next(signals)))
                 model = pg.load_model(last) if last.exists() else fresh()
-                fit(model, watchers(folder), initial_epoch=model.epochs_trained)
+                fit(model, stateful(folder), initial_epoch=model.epochs_trained)
                 os._exit(0)
             print(status := os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
             if status != -signal.SIGKILL:
@@ -142,7 +142,7 @@ def test_a_process_that_is_killed_again_and_again_between_writes_gets_there(tmp_
     )
     *kills, status = map(int, result.stdout.split())
     assert (set(kills), status) == ({-signal.SIGKILL}, 0), result.stderr
-    assert ending(resume(tmp_path, watchers(tmp_path)), tmp_path) == expected
+    assert ending(resume(tmp_path, stateful(tmp_path)), tmp_path) == expected
 
 
 @pytest.mark.parametrize("route", ["same objects", "new callbacks", "saved afterwards"])
@@ -150,11 +150,11 @@ def test_a_run_may_be_given_more_epochs(route, tmp_path):
     epochs, expected = unbroken(tmp_path)
     for first in range(1, epochs + 2):
         folder = tmp_path / str(first)
-        fit(model := fresh(), callbacks := watchers(folder), first)  # which restores the best
+        fit(model := fresh(), callbacks := stateful(folder), first)  # which restores the best
         if route == "saved afterwards":
             model.save(folder / "paused.safetensors")
             model = pg.load_model(folder / "paused.safetensors")
-        callbacks = callbacks if route == "same objects" else watchers(folder)
+        callbacks = callbacks if route == "same objects" else stateful(folder)
         fit(model, callbacks, initial_epoch=min(first, epochs))
         assert ending(model, folder) == expected
 
@@ -162,13 +162,13 @@ def test_a_run_may_be_given_more_epochs(route, tmp_path):
 @pytest.mark.parametrize("go_on", [from_the_epoch, for_the_rest])
 def test_the_best_file_can_be_resumed_from(go_on, tmp_path):
     _, expected = unbroken(tmp_path)
-    assert ending(resume(tmp_path, watchers(tmp_path), "best", go_on), tmp_path) == expected
+    assert ending(resume(tmp_path, stateful(tmp_path), "best", go_on), tmp_path) == expected
 
 
 @pytest.mark.parametrize("route", ["same model", "saved", "compiled again", "from epoch 0"])
 def test_a_new_run_on_the_same_data_keeps_a_better_file(route, tmp_path):
     best = tmp_path / "best.safetensors"
-    fit(model := fresh(), watchers(tmp_path)[:2], 20)
+    fit(model := fresh(), stateful(tmp_path)[:2], 20)
     before = best.read_bytes()
     if route == "saved":
         model.save(tmp_path / "last.safetensors")
@@ -177,13 +177,13 @@ def test_a_new_run_on_the_same_data_keeps_a_better_file(route, tmp_path):
     if route == "compiled again":
         model.compile("sgd", "mse", lr=0)
     options = {"initial_epoch": 0} if route == "from epoch 0" else {}
-    assert fit(model, watchers(tmp_path), 2, **options).epoch == [0, 1]
+    assert fit(model, stateful(tmp_path), 2, **options).epoch == [0, 1]
     assert best.read_bytes() == before
 
 
 @pytest.mark.parametrize("change", ["model", "trained model", "loss"])
 def test_a_best_file_gives_way_to_scores_that_do_not_compare(change, tmp_path):
-    fit(model := fresh(), watchers(tmp_path))
+    fit(model := fresh(), stateful(tmp_path))
     before = (tmp_path / "best.safetensors").read_bytes()
     if change == "loss":
         model.compile("sgd", lambda output, y: (output - y).abs().mean() + 99)
@@ -191,7 +191,7 @@ def test_a_best_file_gives_way_to_scores_that_do_not_compare(change, tmp_path):
         (model := pg.Model(nn.MLP([4, 1]))).compile("sgd", "mse", lr=0)
     if change == "trained model":
         fit(model, [], 1, shuffle=False)
-    fit(model, watchers(tmp_path), 1)
+    fit(model, stateful(tmp_path), 1)
     assert (tmp_path / "best.safetensors").read_bytes() != before
 
 
@@ -202,14 +202,14 @@ def test_a_better_file_than_the_resumed_model_knows_of_is_kept(recompiles, tmp_p
     before, model = (tmp_path / "best.safetensors").read_bytes(), pg.load_model(early)
     if recompiles:
         model.compile("sgd", "mse", lr=0)
-    fit(model, watchers(tmp_path), 2, initial_epoch=1)
+    fit(model, stateful(tmp_path), 2, initial_epoch=1)
     assert (tmp_path / "best.safetensors").read_bytes() == before
 
 
 def test_numbered_best_files_are_the_same_ones(tmp_path):
     def numbered(folder):
         best = cb.Checkpoint(folder / "{epoch}.safetensors", save_best_only=True)
-        return [*watchers(folder), best]
+        return [*stateful(folder), best]
 
     epochs, _ = unbroken(whole := tmp_path / "whole", numbered)
     fit(fresh(), numbered(broken := tmp_path / "broken"), epochs - 2)
@@ -221,7 +221,7 @@ def test_numbered_best_files_are_the_same_ones(tmp_path):
 def test_a_run_on_other_targets_inherits_nothing(initial_epoch, tmp_path):
     unbroken(tmp_path)
     model = pg.load_model(tmp_path / "last.safetensors")
-    trained, callbacks = model.epochs_trained, watchers(tmp_path)
+    trained, callbacks = model.epochs_trained, stateful(tmp_path)
     options = {"validation_split": 0.3, "callbacks": callbacks, "verbose": 0}
     assert model.fit(X, TARGET * 9, 2, **options, **initial_epoch).epoch == [0, 1]
     assert callbacks[2].best > 9
@@ -230,9 +230,9 @@ def test_a_run_on_other_targets_inherits_nothing(initial_epoch, tmp_path):
 
 @pytest.mark.parametrize("change", ["patience", "compile", "weights"])
 def test_a_stopped_run_goes_on_if_the_reason_has_gone(change, tmp_path):
-    fit(model := fresh(), watchers(tmp_path))
+    fit(model := fresh(), stateful(tmp_path))
     first = model.epochs_trained
-    assert not fit(model, watchers(tmp_path), initial_epoch=first).epoch
+    assert not fit(model, stateful(tmp_path), initial_epoch=first).epoch
     if change == "compile":
         model.compile("adam", "mse")
     if change == "weights":
@@ -285,7 +285,7 @@ def test_own_callbacks_after_the_checkpoint_are_part_of_it(tmp_path):
 
     def own(folder):
         scored = cb.EarlyStopping("score", 4, mode="max", restore_best_weights=False)
-        return [*watchers(folder)[:2], Each(change), scored, Counts(), cb.GradientMonitor()]
+        return [*stateful(folder)[:2], Each(change), scored, Counts(), cb.GradientMonitor()]
 
     fit(model := fresh(), whole := own(tmp_path))
     for epoch in range(1, model.epochs_trained):
@@ -299,7 +299,7 @@ def test_own_callbacks_after_the_checkpoint_are_part_of_it(tmp_path):
 
 @pytest.fixture
 def _step_clock(monkeypatch):
-    """Makes each look at the clock take a second, and has fit look after every step."""
+    """Makes each reading of the clock take a second, and has fit read it after every step."""
     monkeypatch.setattr(batch_loop, "SECONDS_PER_SLICE", 0)
     monkeypatch.setattr(stopping.time, "monotonic", itertools.count().__next__)
 
@@ -318,7 +318,7 @@ def in_time_slices(model, path, train, seconds, **own_parts):
 def test_time_slices_add_up_to_the_unbroken_run(backend, seconds, reloads, tmp_path):
     def train(model, limit, **options):
         last[:] = [cb.GradientMonitor(), cb.WeightChangeBelow(0), Counts()]
-        return fit(model, [*limit, *watchers(folder), *last], **options)
+        return fit(model, [*limit, *stateful(folder), *last], **options)
 
     last, folder = [], tmp_path / "whole"
     whole = train(model := fresh(), [])
@@ -376,8 +376,8 @@ def test_a_model_saved_from_a_batch_hook_resumes_there(tmp_path):
             if (self.model.epochs_trained, batch) == (2, 3):
                 self.model.save(tmp_path / "batch.safetensors")
 
-    _, expected = unbroken(tmp_path, lambda folder: [*watchers(folder), Saves()])
-    assert ending(resume(tmp_path, watchers(tmp_path), "batch"), tmp_path) == expected
+    _, expected = unbroken(tmp_path, lambda folder: [*stateful(folder), Saves()])
+    assert ending(resume(tmp_path, stateful(tmp_path), "batch"), tmp_path) == expected
 
 
 # Paths
@@ -397,7 +397,7 @@ def test_a_model_saved_from_a_batch_hook_resumes_there(tmp_path):
     ],
     ids=lambda x: x[:20],
 )
-def test_a_checkpoint_that_could_not_be_written_is_refused_before_training(name, cause, tmp_path):
+def test_a_checkpoint_that_could_not_be_written_is_rejected_before_training(name, cause, tmp_path):
     (tmp_path / "folder.safetensors").mkdir()
     (tmp_path / "locked").mkdir(0o500)
     if name.startswith("locked") and os.access(tmp_path / "locked", os.W_OK):

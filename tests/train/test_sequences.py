@@ -87,7 +87,7 @@ def test_padded_batches_replay_in_c_as_they_run_eagerly(case, cell, monkeypatch)
     assert all(call.plan.struct for runner in runners for call in runner.calls)
 
 
-def test_the_loss_is_a_mean_over_the_real_steps(compiled, cell):
+def test_the_loss_is_a_mean_over_the_unpadded_steps(compiled, cell):
     model = compiled(nn.ManyToMany(3, 5, 4, cell), loss="cross_entropy", metrics=["accuracy"])
     alone = np.concatenate([model.predict(x[None, :n])[0] for x, n in zip(VALUES, LENGTHS)])
     labels = np.concatenate([y[:n] for y, n in zip(TOKENS, LENGTHS)])

@@ -46,7 +46,7 @@ def test_ordinary_features_stay_in_float32():
     assert {x.dtype.name for x in layer.state_dict().values()} == {"float32"}
 
 
-def test_a_variance_that_would_round_to_zero_is_refused():
+def test_a_variance_that_would_round_to_zero_is_rejected():
     with pytest.raises(ValueError, match="too small for float32"):
         nn.Normalization().adapt(X * 1e-30)
 
