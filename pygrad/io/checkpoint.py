@@ -4,11 +4,12 @@ import contextlib
 import copy
 import inspect
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from types import ModuleType
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 from .. import nn, optim
+from ..kernels.blocks import Undo
 from ..kernels.dtypes import NDArray
 from ..nn.module import is_users_code
 from ..nn.networks import DecoderNetwork, set_decoder_task
@@ -204,7 +205,10 @@ def read(
             if not has_model:
                 raise ValueError(f"it holds weights alone; {_PASS_NETWORK}")
             return _restore_model(restore, _build_network(content, weights), content, own_parts)
-        with _rolled_back_on_error(network), _rolled_back_on_error(own_parts.get("loss")):
+        given = [x for x in (network, own_parts.get("loss")) if isinstance(x, nn.Module)]
+        tensors = [x for part in given for x in (*part.parameters(), *part.buffers())]
+        undo = remember([module for part in given for module in part.modules()], tensors)
+        try:
             floats = {x.dtype for x in weights.values() if x.dtype.kind == "f"}
             if has_model and len(floats) == 1:
                 network.astype(*floats)
@@ -212,6 +216,9 @@ def read(
             if not has_model:
                 return restore(ModelState(network))
             return _restore_model(restore, network, content, own_parts)
+        except BaseException:
+            undo()
+            raise
 
 
 def _check_own_parts(network: object, own_parts: OwnParts) -> None:
@@ -233,24 +240,28 @@ def _build_network(content: Json, weights: Mapping[str, NDArray]) -> nn.Module:
         raise ValueError(f"{error}; if you changed its layers by hand, {_PASS_NETWORK}") from error
 
 
-@contextlib.contextmanager
-def _rolled_back_on_error(network: object) -> Iterator[None]:
-    if not isinstance(network, nn.Module):
-        yield
-        return
-    tensors = [*network.parameters(), *network.buffers()]
-    states = [(x, x._array, x.detach().clone(), x.requires_grad) for x in tensors]
-    modules = [(vars(module), dict(vars(module))) for module in network.modules()]
-    try:
-        yield
-    except BaseException:
-        for x, array, values, requires_grad in states:
-            x._set_array(array)
-            x.requires_grad_(requires_grad).data.copy_(values)
-        for attributes, before in modules:
-            attributes.clear()
-            attributes.update(before)
-        raise
+def remember(objects: Iterable[object], tensors: Iterable[Tensor] = ()) -> Undo:
+    """Return a function that restores the objects' attributes and the tensors' contents."""
+    attributes = [(vars(x), vars(x).copy()) for x in objects]
+    contents = [
+        (x, x._array, x._array.storage.version, x.detach().clone(), x.requires_grad)
+        for x in tensors
+    ]
+
+    def restore() -> None:
+        for x, array, version, values, requires_grad in contents:
+            if x._array is not array:
+                x._set_array(array)
+            if array.storage.version != version:
+                x.data.copy_(values)
+            if x.requires_grad != requires_grad:
+                x.requires_grad_(requires_grad)
+        for present, earlier in attributes:
+            for name in present.keys() - earlier.keys():
+                del present[name]
+            present.update(earlier)
+
+    return restore
 
 
 def _restore_model(

@@ -12,6 +12,7 @@ from ..kernels.dispatch import Scope, this_thread
 from ..kernels.dtypes import INT64, NDArray
 from ..kernels.random import new_state
 from ..nn.activations import BY_NAME
+from ..nn.module import is_users_code
 from ..nn.recurrent import BY_CELL, RecurrentStack
 from ..tensor import Tensor
 
@@ -64,7 +65,7 @@ def flatten(
 ) -> list[FlatLayer]:
     """Return the layers in order, all of `known` types. `shape` is of an input row, if known."""
     for name, module in network.named_modules():
-        if vars(nn).get(type(module).__name__) is not type(module) or "forward" in vars(module):
+        if is_users_code(module, "forward"):
             raise _cannot_export(name, module, "it is your own code; save it as .safetensors")
         if module._forward_hooks:
             raise _cannot_export(name, module, "it has a hook; remove that first")
@@ -168,8 +169,8 @@ def pool_padding(pool: Pool) -> Padding:
     """Return the padding that gives a pool's windows without ceil_mode."""
     axes = zip(pool.padding, pool.kernel_size, pool.stride, getattr(pool, "dilation", (1, 1)))
     return [  # the last window must start before the input ends
-        (n, min(n + step - 1, (taps - 1) * gap) if pool.ceil_mode else n)
-        for n, taps, step, gap in axes
+        (n, min(n + step - 1, (size - 1) * gap) if pool.ceil_mode else n)
+        for n, size, step, gap in axes
     ]
 
 
@@ -188,14 +189,16 @@ def _implied_shape(layers: list[nn.Module]) -> RowShape | None:
 
 
 def _input_shape(layers: list[nn.Module], shape: RowShape | None) -> RowShape:
+    """Return the shape of an input row, with any number of steps if the layers allow that."""
     if not layers:
         raise ValueError("cannot export a network with no layers")
     tokens = reads_tokens(layers[0])
     if shape is None:
         shape = _implied_shape(layers)
-    if shape is None and not tokens:
+    if shape is None and tokens:
+        shape = (None,)
+    if shape is None:
         raise ValueError(f"cannot export before the input's shape is known; {_GIVE_THE_SHAPE}")
-    shape = (None,) if shape is None else shape
     kinds = {type(layer) for layer in layers}
     if kinds & {nn.Recurrent, nn.EncoderDecoder} and not tokens and len(shape) == 1:
         shape = (None, *shape)  # a Linear in front says nothing of steps
@@ -209,9 +212,8 @@ def _input_shape(layers: list[nn.Module], shape: RowShape | None) -> RowShape:
 def _infer_shapes(layers: list[tuple[str, nn.Module]], shape: RowShape) -> Iterator[RowShape]:
     """Yield the shape before and after each layer. An axis is free if two trials differ in it."""
     dtype = INT64 if reads_tokens(layers[0][1]) else None
-    trials = [
-        zeros(2, *[free if n is None else n for n in shape], dtype=dtype) for free in (32, 48)
-    ]
+    trial_shapes = ([length if n is None else n for n in shape] for length in (32, 48))
+    trials = [zeros(2, *sizes, dtype=dtype) for sizes in trial_shapes]
     yield shape
     for name, layer in layers:
         if type(layer) is nn.Flatten and (layer.start_dim, layer.end_dim) != (1, -1):
