@@ -253,20 +253,19 @@ class Objective:
             raise TypeError(f"the loss must return a Tensor, not a {type(result).__name__}")
         return result
 
-    @no_grad()
-    @aside()
     def threshold(self, output: Shape, floats: DType) -> float:
         """Return the threshold between classes 0 and 1 for a user's loss: 0 for logits, else 0.5.
 
         To tell which, try a target of 0: only a loss of logits is lower at an output of -1 than 0.
         """
-        if isinstance(self.loss, nn.Module):
-            self.loss.eval()  # made-up data must not move its buffers
-        y = zeros(2, *output, dtype=floats)
-        try:
-            return 0.0 if self(y - 1, y, None) < self(y, y, None) else 0.5
-        except ValueError:  # it takes only probabilities
-            return 0.5
+        with no_grad(), aside():
+            if isinstance(self.loss, nn.Module):
+                self.loss.eval()  # made-up data must not move its buffers
+            y = zeros(2, *output, dtype=floats)
+            try:
+                return 0.0 if self(y - 1, y, None) < self(y, y, None) else 0.5
+            except ValueError:  # it takes only probabilities
+                return 0.5
 
     # A softmax or sigmoid marks its result as probabilities (see `ops.provenance`). Arithmetic on
     # that result drops the mark, and the loss would then take it for logits.

@@ -14,7 +14,7 @@ from ..callbacks import Callback
 from ..callbacks.reporting import Progress, format_logs
 from ..creation import MAX_RANDINT_RANGE, randint
 from ..hints import with_hints
-from ..io.checkpoint import ModelState, Training
+from ..io.checkpoint import ModelState, Training, remember
 from ..jit.batch_loop import BatchLoop
 from ..kernels.blocks import Setting
 from ..kernels.checks import NotFinite
@@ -35,7 +35,7 @@ from .loop import FitLoop
 from .metrics import MetricsLike, Scores
 from .network import layers_in_order
 from .process_group import ProcessGroup
-from .recovery import Rollback, RunState, remember
+from .recovery import Rollback, RunState
 from .runner import Runner
 from .state import TrainingState
 from .summary import describe

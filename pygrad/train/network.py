@@ -9,6 +9,7 @@ import numpy as np
 from .. import nn
 from ..autograd import no_grad
 from ..functions import where
+from ..io.checkpoint import remember
 from ..kernels import dtypes
 from ..kernels.array import Array
 from ..kernels.blocks import Setting
@@ -19,7 +20,6 @@ from ..nn.activations import BY_NAME
 from ..nn.functional.sequences import lengths_and_mask
 from ..nn.module import is_users_code, per_thread, takes
 from ..tensor import Tensor
-from .recovery import remember
 
 BatchNorm = nn.BatchNorm1d | nn.BatchNorm2d
 _ONLY_MOVE_VALUES = {nn.Flatten, nn.Identity, nn.Permute}

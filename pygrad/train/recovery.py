@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any, NamedTuple, TypedDict
 
@@ -30,30 +30,6 @@ class Rollback:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, self._on):
             self._undo()
-
-
-def remember(objects: Iterable[object], tensors: Iterable[Tensor] = ()) -> Undo:
-    """Return a function that restores the objects' attributes and the tensors' contents."""
-    attributes = [(vars(x), vars(x).copy()) for x in objects]
-    contents = [
-        (x, x._array, x._array.storage.version, x.detach().clone(), x.requires_grad)
-        for x in tensors
-    ]
-
-    def restore() -> None:
-        for x, array, version, values, requires_grad in contents:
-            if x._array is not array:
-                x._set_array(array)
-            if array.storage.version != version:
-                x.data.copy_(values)
-            if x.requires_grad != requires_grad:
-                x.requires_grad_(requires_grad)
-        for present, earlier in attributes:
-            for name in present.keys() - earlier.keys():
-                del present[name]
-            present.update(earlier)
-
-    return restore
 
 
 class Snapshot:
