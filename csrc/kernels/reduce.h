@@ -1,11 +1,15 @@
 /* Sum, product, max and min over the middle axis of (outer, length, inner).
  *
- * One pass reduces pieces of fixed length; more passes reduce the results. That keeps a long
- * float32 sum accurate, and makes it the same at any thread count. */
+ * All combine their values pairwise: neighbours, then neighbouring pairs, and so on. That keeps a
+ * long float32 sum accurate. It also lets anyone cut the axis into pieces whose length is a power
+ * of two, reduce each, and reduce the results, and still get the same bits. Threads do that, and so
+ * do the tiles of a fused loop. */
 
-#define REDUCE_RUN 4096  /* a piece of a contiguous axis */
-#define REDUCE_ROWS 128  /* a piece of any other */
-#define REDUCE_COLS 1024 /* partial results that stay in L1 */
+#define REDUCE_VECTORS 1024                 /* whose results stay in L1 */
+#define REDUCE_RUN (REDUCE_VECTORS * LANES) /* a piece of a contiguous axis */
+#define REDUCE_ROWS 128                     /* a piece of any other */
+#define REDUCE_COLS 512
+#define ROWS_AT_ONCE 8
 
 typedef vec (*combiner)(vec, vec);
 
@@ -15,7 +19,7 @@ typedef struct {
     int64_t length, inner, pieces, strips;
 } reduce_job;
 
-/* The result is in every lane. */
+/* The quickest order for one run, where the order does not matter. The result is in every lane. */
 INLINE vec reduce_run(combiner combine, real neutral, const real *x, int64_t length) {
     vec total = v_all(neutral);
     int64_t i = 0;
@@ -34,50 +38,100 @@ INLINE vec reduce_run(combiner combine, real neutral, const real *x, int64_t len
     return v_across(combine, total);
 }
 
-/* `vectors` side by side down the rows, of which the last holds `last` values. */
-INLINE void reduce_down(combiner combine, int vectors, real *out, int fresh, const real *x,
-                        int64_t rows, int64_t row, int64_t last) {
-    vec totals[4];
-    const real *start = fresh ? x : out;
-    unrolled_for (int v = 0; v < vectors; v++) totals[v] = v_load_upto(start + v * LANES, last);
-    for (int64_t i = fresh; i < rows; i++)
-        unrolled_for (int v = 0; v < vectors; v++)
-            totals[v] = combine(totals[v], v_load_upto(x + i * row + v * LANES, last));
-    unrolled_for (int v = 0; v < vectors; v++) v_store_upto(out + v * LANES, totals[v], last);
+/* Reduces each vector of each row, of which the last may be partial, to one value. */
+INLINE void reduce_vectors(combiner combine, real neutral, real *out, const real *x, int64_t rows,
+                           int64_t length) {
+    if (length % LANES == 0) length *= rows, rows = 1;
+    int64_t count = rows * ceil_div(length, LANES), left = length;
+    for (int64_t i = 0; i < count; i += LANES) {
+        vec parts[LANES];
+        if (left > LANES * LANES || (left == LANES * LANES && rows == 1)) {
+            unrolled_for (int v = 0; v < LANES; v++) parts[v] = v_load(x + v * LANES);
+            x += LANES * LANES, left -= LANES * LANES;
+        } else if (length < LANES && i + LANES <= count) {
+            unrolled_for (int v = 0; v < LANES; v++, x += length)
+                parts[v] = v_load_padded(x, length, neutral);
+        } else {
+            unrolled_for (int v = 0; v < LANES; v++) parts[v] = v_all(neutral);
+            for (int64_t v = 0; v < least(LANES, count - i); v++) {
+                parts[v] = v_load_padded(x, left, neutral);
+                x += least(left, LANES), left = left > LANES ? left - LANES : length;
+            }
+        }
+        v_store_upto(out + i, v_combine_each(combine, parts), count - i);
+    }
 }
 
-INLINE void reduce_columns(combiner combine, real *out, const real *x, int64_t rows, int64_t row,
-                           int64_t cols) {
-    int64_t band = cols > 4 * LANES ? 8 : rows; /* few enough rows for the prefetcher to follow */
-    for (int64_t i = 0; i < rows; i += band, x += band * row) {
-        int64_t height = least(band, rows - i), j = 0;
-        for (; j + 4 * LANES <= cols; j += 4 * LANES)
-            reduce_down(combine, 4, out + j, !i, x + j, height, row, LANES);
-        for (; j < cols; j += LANES)
-            reduce_down(combine, 1, out + j, !i, x + j, height, row, cols - j);
+INLINE void reduce_rows(combiner combine, real neutral, real *out, const real *x, int64_t rows,
+                        int64_t length) {
+    real partial[REDUCE_VECTORS];
+    for (int is_last = 0; !is_last; x = partial, length = ceil_div(length, LANES)) {
+        is_last = length <= LANES;
+        reduce_vectors(combine, neutral, is_last ? out : partial, x, rows, length);
+    }
+}
+
+INLINE void reduce_few_rows(combiner combine, int rows, real *out, const real *x, int64_t row,
+                            int64_t cols) {
+    for (int64_t j = 0; j < cols; j += LANES) {
+        vec parts[ROWS_AT_ONCE];
+        if (j + LANES <= cols)
+            unrolled_for (int i = 0; i < rows; i++) parts[i] = v_load(x + i * row + j);
+        else unrolled_for (int i = 0; i < rows; i++) parts[i] = v_load_part(x + i * row + j, cols - j);
+        unrolled_for (int gap = 1; gap < ROWS_AT_ONCE; gap *= 2)
+            unrolled_for (int i = 0; i < ROWS_AT_ONCE; i += 2 * gap)
+                if (i + gap < rows) parts[i] = combine(parts[i], parts[i + gap]);
+        v_store_upto(out + j, parts[0], cols - j);
+    }
+}
+
+INLINE void reduce_down(combiner combine, real *out, const real *x, int64_t rows, int64_t row,
+                        int64_t cols) {
+    real *partial = rows > ROWS_AT_ONCE ? (real *)pg_scratch() : NULL;
+    int64_t width = round_up(cols, LANES);
+    for (int is_last = 0; !is_last; x = partial, row = width, rows = ceil_div(rows, ROWS_AT_ONCE)) {
+        is_last = rows <= ROWS_AT_ONCE;
+        real *to = is_last ? out : partial;
+        for (int64_t i = 0; i < rows; i += ROWS_AT_ONCE, to += width) {
+#define FEW(count) reduce_few_rows(combine, count, to, x + i * row, row, cols); break
+            switch (rows - i) { /* with a constant count, the rows stay in registers */
+            case 1: FEW(1);
+            case 2: FEW(2);
+            case 3: FEW(3);
+            case 4: FEW(4);
+            case 5: FEW(5);
+            case 6: FEW(6);
+            case 7: FEW(7);
+            default: FEW(8);
+            }
+        }
     }
 }
 
 INLINE void reduce_pieces(combiner combine, real neutral, const reduce_job *job, int64_t begin,
                           int64_t end) {
     int64_t length = job->length, inner = job->inner, size = inner == 1 ? REDUCE_RUN : REDUCE_ROWS;
-    int64_t strip = begin % job->strips, result = begin / job->strips;
-    int64_t piece = result % job->pieces, outer = result / job->pieces;
-    for (int64_t task = begin; task < end; task++) {
+    int64_t strip = 0, result = 0, piece = 0, outer = 0;
+    if (begin > 0) {
+        strip = begin % job->strips, result = begin / job->strips;
+        piece = result % job->pieces, outer = result / job->pieces;
+    }
+    /* Short rows go many at a time, so that their results fill vectors. */
+    int64_t batch = inner == 1 && job->pieces == 1 ? REDUCE_VECTORS / ceil_div(length, LANES) : 1;
+    for (int64_t task = begin; task < end; task += batch) {
         int64_t count = least(size, length - piece * size), j = strip * REDUCE_COLS;
         const real *x = job->x + (outer * length + piece * size) * inner + j;
-        if (inner == 1) job->out[result] = reduce_run(combine, neutral, x, count)[0];
-        else
-            reduce_columns(combine, job->out + result * inner + j, x, count, inner,
-                           least(REDUCE_COLS, inner - j));
+        real *out = job->out + result * inner + j;
+        if (inner == 1) reduce_rows(combine, neutral, out, x, least(batch, end - task), count);
+        else reduce_down(combine, out, x, count, inner, least(REDUCE_COLS, inner - j));
         if (++strip < job->strips) continue;
-        strip = 0, result++;
-        if (++piece == job->pieces) piece = 0, outer++;
+        strip = 0, result += batch;
+        if (++piece == job->pieces) piece = 0, outer += batch;
     }
 }
 
 static void sum_pieces(const void *job, int64_t begin, int64_t end) {
-    reduce_pieces(v_add, 0, job, begin, end);
+    reduce_pieces(v_add, -0.0, job, begin, end); /* adding 0 would lose the sign of -0 */
 }
 static void prod_pieces(const void *job, int64_t begin, int64_t end) {
     reduce_pieces(v_multiply, 1, job, begin, end);
@@ -95,7 +149,7 @@ static int reduce(pg_task task, real *out, const real *x, int64_t outer, int64_t
     real *partial = pieces > 1 ? pg_allocate(outer * pieces * inner * REAL_BYTES) : out;
     if (!partial) return PG_NO_MEMORY;
     reduce_job job = {partial, x, length, inner, pieces, ceil_div(inner, REDUCE_COLS)};
-    int64_t vectors = inner == 1 ? ceil_div(length, LANES) + 6 : length * ceil_div(inner, LANES);
+    int64_t vectors = inner == 1 ? ceil_div(length, LANES) + 1 : length * ceil_div(inner, LANES);
     pg_parallel(task, &job, outer * pieces * job.strips, 1.5 * (double)(outer * vectors));
     if (pieces == 1) return PG_OK;
     int status = reduce(task, out, partial, outer, pieces, inner);

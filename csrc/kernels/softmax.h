@@ -105,6 +105,30 @@ static void log_softmax_rows(const void *context, int64_t begin, int64_t end) {
     }
 }
 
+/* `vectors` side by side down the rows, of which the last holds `last` values. */
+INLINE void greatest_down(int vectors, real *out, int fresh, const real *x,
+                        int64_t rows, int64_t row, int64_t last) {
+    vec totals[4];
+    const real *start = fresh ? x : out;
+    unrolled_for (int v = 0; v < vectors; v++) totals[v] = v_load_upto(start + v * LANES, last);
+    for (int64_t i = fresh; i < rows; i++)
+        unrolled_for (int v = 0; v < vectors; v++)
+            totals[v] = v_larger(totals[v], v_load_upto(x + i * row + v * LANES, last));
+    unrolled_for (int v = 0; v < vectors; v++) v_store_upto(out + v * LANES, totals[v], last);
+}
+
+INLINE void greatest_of_columns(real *out, const real *x, int64_t rows, int64_t row,
+                           int64_t cols) {
+    int64_t band = cols > 4 * LANES ? 8 : rows; /* few enough rows for the prefetcher to follow */
+    for (int64_t i = 0; i < rows; i += band, x += band * row) {
+        int64_t height = least(band, rows - i), j = 0;
+        for (; j + 4 * LANES <= cols; j += 4 * LANES)
+            greatest_down(4, out + j, !i, x + j, height, row, LANES);
+        for (; j < cols; j += LANES)
+            greatest_down(1, out + j, !i, x + j, height, row, cols - j);
+    }
+}
+
 /* Down strips of columns, with one column to a lane. */
 INLINE void softmax_down(int logarithm, const softmax_job job, int64_t begin, int64_t end) {
     int64_t length = job.cols, inner = job.inner, strips = ceil_div(inner, STRIP_VECTORS * LANES);
@@ -115,7 +139,7 @@ INLINE void softmax_down(int logarithm, const softmax_job job, int64_t begin, in
         real *out = job.out + (x - job.x);
         vec top[STRIP_VECTORS] = {{0}}, scale[STRIP_VECTORS];
         double totals[STRIP_VECTORS * LANES] = {0};
-        reduce_columns(v_larger, (real *)top, x, length, inner, width);
+        greatest_of_columns((real *)top, x, length, inner, width);
         for (int64_t start = 0; start < length; start += STRIP_ROWS)
             for (int64_t j = 0; j < width; j += LANES) {
                 vec sum = {0};

@@ -140,6 +140,32 @@ INLINE vec v_sum_each(vec x[LANES]) {
     return x[0];
 }
 
+/* A level of `v_combine_each`. The lanes that have `bit` set take their pair from b. */
+#define LEFT_OF(i, bit) ((i) & (bit) ? LANES + ((i) ^ (bit)) : (i))
+#define RIGHT_OF(i, bit) ((i) & (bit) ? LANES + (i) : (i) ^ (bit))
+#define LEFT_1(i) LEFT_OF(i, 1)
+#define LEFT_2(i) LEFT_OF(i, 2 % LANES)
+#define LEFT_4(i) LEFT_OF(i, 4 % LANES)
+#define LEFT_8(i) LEFT_OF(i, 8 % LANES)
+#define RIGHT_1(i) RIGHT_OF(i, 1)
+#define RIGHT_2(i) RIGHT_OF(i, 2 % LANES)
+#define RIGHT_4(i) RIGHT_OF(i, 4 % LANES)
+#define RIGHT_8(i) RIGHT_OF(i, 8 % LANES)
+#define COMBINE_PAIRS(bit)                                                                         \
+    unrolled_for (int i = 0; i < LANES / (2 * bit); i++)                                           \
+        x[i] = combine(SHUFFLE(x[2 * i], x[2 * i + 1], LEFT_##bit),                                \
+                       SHUFFLE(x[2 * i], x[2 * i + 1], RIGHT_##bit))
+
+/* Lane i of the result combines x[i]'s lanes: neighbours, then neighbouring pairs, and so on.
+ * Overwrites x. */
+INLINE vec v_combine_each(vec (*combine)(vec, vec), vec x[LANES]) {
+    COMBINE_PAIRS(1);
+    COMBINE_PAIRS(2);
+    COMBINE_PAIRS(4);
+    COMBINE_PAIRS(8);
+    return x[0];
+}
+
 INLINE void v_transpose(vec x[LANES]) {
     unrolled_for (int n = LANES; n > 1; n /= 2) {
         vec zipped[LANES];
