@@ -37,19 +37,6 @@ typedef struct {
 } pg_named_kernel;
 
 typedef struct {
-    void *data;
-    int64_t row;  /* elements from one row to the next */
-    int64_t step; /* 1, or 0 where one value fills the row */
-} pg_block;
-
-struct pg_function {
-    const char *name;
-    void (*apply)(int64_t rows, int64_t cols, const pg_block *out_and_inputs);
-    int inputs, gives_bools;
-    int cost; /* cycles per vector, roughly */
-};
-
-typedef struct {
     const pg_named_kernel *kernels;
     const pg_function *functions;
 } pg_build;
@@ -65,7 +52,10 @@ int pg_threads_for(double cycles);
  * At -1, even a small job is shared, which pays if its data is already on both cores. */
 void pg_set_grain_level(int level);
 
-/* This thread's working memory. Never NULL inside a kernel or a task. */
+int pg_kernel_loop(const void *plan, char *const *data);
+
+/* This thread's working memory. Never NULL inside a kernel or a task. The kernels that run on the
+ * tiles of a fused loop keep to its first half, and the tiles lie in the second. */
 #define PG_SCRATCH_BYTES (2 << 20)
 char *pg_scratch(void);
 

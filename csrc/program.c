@@ -8,7 +8,7 @@
 #define RUNS_BETWEEN_TRIALS 1000
 #define NANOSECONDS_BETWEEN_CHECKS 20000
 
-static int run_call(const int64_t *call, char *const *bases) {
+INLINE int run_call(const int64_t *call, char *const *bases) {
     char *few[STACK_OPERANDS];
     int64_t count = call[1];
     char **data = count <= STACK_OPERANDS ? few : malloc((size_t)count * sizeof *data);
@@ -55,8 +55,7 @@ static int64_t run_trial(pg_program *program, char **bases) {
     return error;
 }
 
-int64_t pg_run_program(pg_program *program, char **bases, int64_t *nanoseconds) {
-    if (!pg_scratch()) return PG_NO_MEMORY;
+static int64_t run_once(pg_program *program, char **bases, int64_t *nanoseconds) {
     if (!nanoseconds && !__atomic_exchange_n(&program->tuning, 1, __ATOMIC_ACQUIRE)) {
         int due = program->trial || program->runs++ % RUNS_BETWEEN_TRIALS == 0;
         int64_t error = due ? run_trial(program, bases) : 0;
@@ -67,18 +66,77 @@ int64_t pg_run_program(pg_program *program, char **bases, int64_t *nanoseconds) 
     return run_calls(program->calls, bases, nanoseconds, level);
 }
 
-int64_t pg_run_steps(pg_program *program, char **bases, int slots, const int64_t *advance,
-                     int64_t *steps, double seconds) {
-    int64_t wanted = *steps, start = wanted > 1 ? pg_nanoseconds() : 0, next_check = 1;
-    for (*steps = 0; *steps < wanted;) {
-        int64_t error = pg_run_program(program, bases, NULL);
+int64_t pg_run_program(pg_program *program, char **bases, pg_options *options) {
+    if (!pg_scratch()) return PG_NO_MEMORY;
+    if (!options) return run_once(program, bases, NULL);
+    int64_t wanted = options->steps, start = pg_nanoseconds(), next_check = 1;
+    for (options->steps = 0; options->steps < wanted;) {
+        int64_t error = run_once(program, bases, options->nanoseconds);
         if (error) return error;
-        for (int slot = 0; slot < slots; slot++)
-            if (advance[slot]) bases[slot] += advance[slot];
-        if (++*steps < next_check || *steps == wanted) continue;
+        for (int slot = 0; slot < options->slots; slot++)
+            if (options->advance[slot]) bases[slot] += options->advance[slot];
+        if (++options->steps < next_check) continue;
         int64_t elapsed = pg_nanoseconds() - start; /* which costs a twentieth of a tiny step */
-        if ((double)elapsed >= seconds * 1e9) break;
-        next_check += most(1, *steps * NANOSECONDS_BETWEEN_CHECKS / (elapsed + 1));
+        if ((double)elapsed >= options->seconds * 1e9) break;
+        next_check += most(1, options->steps * NANOSECONDS_BETWEEN_CHECKS / (elapsed + 1));
     }
     return 0;
+}
+
+typedef struct {
+    const pg_loop_plan *plan;
+    char *const *data;
+    int *status;
+} loop_job;
+
+static int run_iterations(const pg_loop *loop, char *const *data, char **bases, int64_t begin,
+                          int64_t end) {
+    int64_t index[PG_MAX_DIMS], left = begin;
+    for (int64_t d = loop->ndim - 1; d >= 0; left /= loop->grid[d--])
+        index[d] = left % loop->grid[d];
+    for (int64_t iteration = begin; iteration < end; iteration++) {
+        for (int64_t i = 0; i < loop->cursor_count; i++) {
+            const pg_cursor *cursor = &loop->cursors[i];
+            int64_t offset = cursor->offset, mask = cursor->alternates ? 1 : -1;
+            for (int64_t d = 0; d < loop->ndim; d++) offset += (index[d] & mask) * cursor->steps[d];
+            bases[2 + i] = data[cursor->operand] + offset;
+        }
+        for (const int64_t *call = loop->calls; *call; call += 2 + 2 * call[1]) {
+            int status = run_call(call, bases);
+            if (status) return status;
+        }
+        for (int64_t d = loop->ndim - 1; d >= 0 && ++index[d] == loop->grid[d]; d--) index[d] = 0;
+    }
+    return PG_OK;
+}
+
+/* The iterations of all the plan's loops are numbered as one range. */
+static void run_loops(const void *context, int64_t begin, int64_t end) {
+    const loop_job *job = context;
+    const pg_loop_plan *plan = job->plan;
+    int64_t slots = 2, arena_bytes = round_up(plan->arena_bytes, 64);
+    for (int64_t i = 0; i < plan->count; i++) slots = most(slots, 2 + plan->loops[i].cursor_count);
+    int64_t bytes = arena_bytes + slots * (int64_t)sizeof(char *);
+    int in_scratch = plan->cycles > 0 && bytes <= PG_SCRATCH_BYTES / 2;
+    char *arena = in_scratch ? pg_scratch() + PG_SCRATCH_BYTES / 2 : pg_allocate(bytes);
+    int status = arena ? PG_OK : PG_NO_MEMORY;
+    for (int64_t i = 0, first = 0; i < plan->count && !status; i++) {
+        const pg_loop *loop = &plan->loops[i];
+        char **bases = (char **)(arena + arena_bytes);
+        bases[0] = NULL, bases[1] = arena;
+        int64_t from = most(begin - first, 0), to = least(end - first, loop->iterations);
+        if (from < to) status = run_iterations(loop, job->data, bases, from, to);
+        first += loop->iterations;
+    }
+    if (!in_scratch) free(arena);
+    if (status) __atomic_store_n(job->status, status, __ATOMIC_RELAXED);
+}
+
+int pg_kernel_loop(const void *arguments, char *const *data) {
+    const pg_loop_plan *plan = arguments;
+    int status = PG_OK;
+    int64_t iterations = 0;
+    for (int64_t i = 0; i < plan->count; i++) iterations += plan->loops[i].iterations;
+    pg_parallel(run_loops, &(loop_job){plan, data, &status}, iterations, plan->cycles);
+    return status;
 }

@@ -14,7 +14,22 @@ enum pg_type { PG_FLOAT32, PG_FLOAT64, PG_BOOL, PG_UINT8, PG_INT32, PG_INT64 };
 
 /* Every plan starts with the kernel that runs it. */
 typedef int (*pg_kernel)(const void *plan, char *const *data);
-typedef struct pg_function pg_function; /* an elementwise function */
+
+/* Rows of values for an elementwise function. */
+typedef struct {
+    void *data;
+    int64_t row;  /* elements from one row to the next */
+    int64_t step; /* 1, or 0 where one value fills the row */
+} pg_block;
+
+/* A row of kernels/function_table.h. */
+typedef struct {
+    const char *name;
+    void (*apply)(int64_t rows, int64_t cols, const pg_block *out_and_inputs);
+    int inputs, gives_bools;
+    int cost;   /* cycles per vector, roughly */
+    int opcode; /* in scalar code */
+} pg_function;
 
 int pg_isa_available(enum pg_isa isa);
 pg_kernel pg_find_kernel(enum pg_isa isa, enum pg_type type, const char *name);
@@ -32,18 +47,52 @@ typedef struct {
     int64_t calls[];
 } pg_program;
 
-/* Returns 0, or 4 * (the index of the call that refused) + its status.
- * If `nanoseconds` is not NULL, each call's time is added there. */
-int64_t pg_run_program(pg_program *program, char **bases, int64_t *nanoseconds);
+/* A program runs up to `steps` times, until a call fails or `seconds` have passed, and the count
+ * of finished steps is left there. After each, a base moves on by its entry in `advance`. */
+typedef struct {
+    int64_t steps;
+    double seconds;
+    int64_t *nanoseconds; /* if not NULL, each call's time is added there */
+    int64_t slots, advance[];
+} pg_options;
 
-/* Runs a program up to *steps times, adding advance[slot] bytes to each base after each, until
- * one refuses or `seconds` have passed. Leaves the count of finished steps in *steps. */
-int64_t pg_run_steps(pg_program *program, char **bases, int slots, const int64_t *advance,
-                     int64_t *steps, double seconds);
+/* Returns 0, or 4 * (the index of the call that failed) + its status. With no options it runs once.
+ */
+int64_t pg_run_program(pg_program *program, char **bases, pg_options *options);
 
 void pg_set_threads(int count);
 
-/* "map": out = function(x, y, z), over at least two dimensions. */
+/* "loop": runs each loop's calls for each index in its grid. They are written as a program's are.
+ * Slot 0 is address 0, slot 1 is an arena, and each later slot is a cursor into the data. */
+typedef struct {
+    int64_t operand, offset, steps[PG_MAX_DIMS]; /* in bytes */
+    int alternates;                              /* it follows the index modulo 2 */
+} pg_cursor;
+typedef struct {
+    int64_t iterations, ndim, grid[PG_MAX_DIMS], cursor_count;
+    const pg_cursor *cursors;
+    const int64_t *calls;
+} pg_loop;
+typedef struct {
+    pg_kernel kernel;
+    double cycles; /* an estimate if threads may share the iterations, and else 0 */
+    int64_t arena_bytes, count;
+    pg_loop loops[];
+} pg_loop_plan;
+
+/* "scalar": a register machine. An instruction sets register `out` to a function of registers x, y
+ * and z, or else moves a value between `out` and byte y of operand x. A constant's bits are in x
+ * and y. A register's number counts bytes. */
+enum pg_opcode {
+    PG_STOP, PG_CONSTANT, PG_LOAD, PG_STORE, PG_LOAD_BOOL, PG_STORE_BOOL, PG_FIRST_FUNCTION
+};
+typedef struct {
+    pg_kernel kernel;
+    int32_t code[]; /* opcode, out, x, y and z of each instruction */
+} pg_scalar_plan;
+
+/* "map": out = function(x, y, z), over at least two dimensions. "map_directly" is the same on one
+ * thread, for at most three dimensions of operands that the function can use where they lie. */
 typedef struct {
     pg_kernel kernel;
     const pg_function *function;

@@ -11,6 +11,7 @@
 #include "matrix.h"
 #include "functions.h"
 #include "map.h"
+#include "scalar.h"
 #include "logical.h"
 #include "series.h"
 #include "matmul_tiles.h"
@@ -42,7 +43,8 @@
 #define KERNEL(name) {#name, kernel_##name}
 // clang-format off
 static const pg_named_kernel kernels[] = {
-    KERNEL(map), KERNEL(logical), KERNEL(series),
+    KERNEL(map), KERNEL(map_directly), KERNEL(logical), KERNEL(series),
+    KERNEL(scalar), {"loop", pg_kernel_loop},
     KERNEL(matmul), KERNEL(recurrence), KERNEL(recurrence_backward),
     KERNEL(convolve), KERNEL(convolve_to_input), KERNEL(convolve_to_weight),
     KERNEL(max_pool), KERNEL(pool), KERNEL(unpool),

@@ -6,7 +6,7 @@ INLINE vec v_logistic_loss(vec x, vec y) {
     return v_keep(share_wrong != 0, share_wrong * v_abs(x)) + v_log1p_decay(x);
 }
 
-/* ops/rows.py explains the NaN. */
+/* ops/table.py explains the NaN. */
 INLINE vec v_steep_slope(vec x, vec y, vec z) {
     return v_select((y == 0) & (v_abs(z) == (real)INFINITY), v_all(NAN), v_keep(x != 0, x * z));
 }
@@ -77,11 +77,18 @@ INLINE void apply_to_block(vec (*value)(vec, vec, vec), int inputs, int gives_bo
 #include "function_table.h"
 #undef ROW
 
+#define ROW(name, inputs, gives_bools, cost, expression) OPCODE_##name,
+enum {
+    BEFORE_FIRST_FUNCTION = PG_FIRST_FUNCTION - 1,
+#include "function_table.h"
+};
+#undef ROW
+
 #define ROW(name, inputs, gives_bools, cost, expression)                                           \
-    {#name, apply_##name, inputs, gives_bools, cost},
+    {#name, apply_##name, inputs, gives_bools, cost, OPCODE_##name},
 static const pg_function functions[] = {
 #include "function_table.h"
-    {NULL, NULL, 0, 0, 0}};
+    {NULL, NULL, 0, 0, 0, 0}};
 #undef ROW
 
 /* x = function(x, other) for two blocks whose rows are `row` apart. */

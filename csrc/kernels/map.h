@@ -4,7 +4,7 @@
  * lies (another dtype, or gaps between its columns) is staged through scratch memory. */
 
 #define MAP_TILE 2048      /* elements: four staged operands fit in L1 */
-#define MAP_TURNED_COLS 64 /* a tile's width when some operand runs down the columns */
+#define MAP_TRANSPOSED_COLS 64 /* a tile's width when some operand runs down the columns */
 
 static const int64_t type_bytes[] = {[PG_FLOAT32] = 4, [PG_FLOAT64] = 8, [PG_BOOL] = 1,
                                      [PG_UINT8] = 1,   [PG_INT32] = 4,   [PG_INT64] = 8};
@@ -113,17 +113,31 @@ static void map_tiles(const void *context, int64_t begin, int64_t end) {
     }
 }
 
+static int kernel_map_directly(const void *arguments, char *const *data) {
+    const pg_map_plan *plan = arguments;
+    int down = plan->ndim - 2, across = plan->ndim - 1;
+    pg_block blocks[PG_MAP_OPERANDS];
+    for (int k = 0; k < plan->operands; k++)
+        blocks[k] = (pg_block){data[k], plan->strides[k][down], plan->strides[k][across]};
+    for (int64_t left = down ? plan->shape[0] : 1;;) {
+        plan->function->apply(plan->shape[down], plan->shape[across], blocks);
+        if (--left == 0) return PG_OK;
+        for (int k = 0; k < plan->operands; k++)
+            blocks[k].data = (char *)blocks[k].data + plan->strides[k][0] * type_bytes[plan->types[k]];
+    }
+}
+
 static int kernel_map(const void *arguments, char *const *data) {
     const pg_map_plan *plan = arguments;
     int down = plan->ndim - 2, across = plan->ndim - 1, cost = plan->function->cost, staged = 0,
-        turned = 0;
+        transposes = 0;
     int64_t rows = plan->shape[down], cols = plan->shape[across], outer = 1;
     pg_block blocks[PG_MAP_OPERANDS] = {{0}};
     for (int k = 0; k < plan->operands; k++) {
         const int64_t *strides = plan->strides[k];
         blocks[k] = (pg_block){data[k], strides[down], strides[across]};
         staged += !is_usable(plan, k);
-        turned |= llabs(strides[across]) > 1 && strides[down] == 1 && rows > 1;
+        transposes |= llabs(strides[across]) > 1 && strides[down] == 1 && rows > 1;
     }
     for (int d = 0; d < down; d++) outer *= plan->shape[d];
     double cycles = (double)(outer * rows * ceil_div(cols, LANES)) * (cost + 4 * staged);
@@ -134,7 +148,7 @@ static int kernel_map(const void *arguments, char *const *data) {
 
     int64_t tile = staged ? MAP_TILE : 2 * MAP_TILE;
     map_job job = {
-        .plan = plan, .data = data, .tile_cols = least(cols, turned ? MAP_TURNED_COLS : tile)};
+        .plan = plan, .data = data, .tile_cols = least(cols, transposes ? MAP_TRANSPOSED_COLS : tile)};
     job.tile_rows = tile / job.tile_cols;
     job.tiles_down = ceil_div(rows, job.tile_rows);
     job.tiles_across = ceil_div(cols, job.tile_cols);

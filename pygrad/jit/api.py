@@ -18,24 +18,25 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 from ..graph import anomaly_checks
 from ..kernels import dispatch, native
+from ..kernels.blocks import collector_paused
 from ..tensor import Tensor
-from . import report, trees
+from . import trees
 from .arguments import Arguments, Key, plain_key
-from .collector import collector_paused
 from .errors import (
     CHANGE_RATES_OUTSIDE,
     KEEP_STATE_IN_TENSORS,
     JitError,
     Line,
     jit_error,
+    place,
     users_line,
 )
 from .escapes import CapturedState
-from .fingerprint import Fingerprint
 from .guards import Change, Guards, Source, same
+from .ir import listing
 from .libraries import can_track_arguments
 from .observer import Observer
-from .recording import Recording, pinned_among
+from .recording import Fingerprint, Recording, pinned_among
 from .replayer import UNFIT, Replayer
 
 _Inputs = ParamSpec("_Inputs")
@@ -95,7 +96,7 @@ class Jitted(Generic[_Inputs, _Output]):
             return (
                 "not recorded yet: call it three times with like arguments, on the native backend"
             )
-        return report.listing(self._cache.latest.executor.calls)
+        return listing(self._cache.latest.executor.calls)
 
     def explain(self) -> str:
         """Say whether the function replays, which guard failed last, and which calls run in Python.
@@ -109,8 +110,20 @@ class Jitted(Generic[_Inputs, _Output]):
             True
         """
         cache = self._cache
-        calls = None if cache.latest is None else cache.latest.executor.calls
-        return report.explanation(calls, cache.misses, cache.miss_reason)
+        misses, reason = cache.misses, cache.miss_reason
+        if misses:
+            lines = [f"The last {'call' if misses == 1 else f'{misses} calls'} ran the body."]
+        elif cache.latest is None:
+            lines = ["Nothing is recorded: call it three times, on the native backend."]
+        else:
+            lines = ["The last call was replayed."]
+        lines.append(f"The last miss: {reason}." if reason else "No guard has failed.")
+        if cache.latest is not None:
+            calls = cache.latest.executor.calls
+            in_python = [f"  {call}" for call in calls if call.plan.struct is None]
+            lines.append(f"Calls in Python: {len(in_python)} of the latest program's {len(calls)}.")
+            lines += in_python
+        return "\n".join(lines)
 
     def profile(self, *args: Any, repeats: int = 20, **kwargs: Any) -> str:
         """Return each kernel call's time and GFLOP/s. It really calls the function, many times."""
@@ -127,7 +140,7 @@ class Jitted(Generic[_Inputs, _Output]):
             is_valid = any(x.replayer is replayer and x.guards.holds() for x in entries)
             if not is_valid or replayer.replay(arguments.tensors, nanoseconds) is UNFIT:
                 return "not replayed with these arguments: something changes from call to call"
-        return report.listing(calls, [total / repeats for total in nanoseconds])
+        return listing(calls, [total / repeats for total in nanoseconds])
 
     def __str__(self) -> str:
         return self.program()
@@ -271,7 +284,7 @@ class Cache(Generic[_Replayer]):
             return result
 
         if state is not None:
-            state.on_tensor = recording.hold
+            state.on_tensor = recording.add_tensor
         expected = pending.fingerprint if pending else None
         recording.recorder.may_be_undone = not is_built_in
         recording.recorder.expected = expected.calls if expected else ()
@@ -321,7 +334,7 @@ class Cache(Generic[_Replayer]):
         guards = None if bucket.last_guards is None else bucket.last_guards.renewed()
         newest = bucket.entries[0].guards if bucket.entries else guards
         if newest is not None and (failure := next(newest.failures(), None)):
-            self.miss_reason = f"{failure.name} had changed{report.place(failure.line)}"
+            self.miss_reason = f"{failure.name} had changed{place(failure.line)}"
         return guards if guards is not None and guards.holds() else None
 
     def _capture_inputs(self, arguments: Arguments) -> CapturedState:
@@ -362,7 +375,7 @@ class Cache(Generic[_Replayer]):
             elif problem is None:
                 problem = array_problem
         if problem is not None:
-            self.miss_reason = f"the function used {problem.what}{report.place(problem.line)}"
+            self.miss_reason = f"the function used {problem.what}{place(problem.line)}"
             if self._was_unguarded and recording is not None:
                 raise jit_error(
                     f"the function uses {problem.what}, and replay could not tell if that changed",
@@ -388,7 +401,7 @@ class Cache(Generic[_Replayer]):
             if id(optimizer) in recorder.retuned:
                 changes[(id(optimizer),)] = Change("an optimizer's settings")
         for source, change in changes.items():
-            self.miss_reason = f"the function changed {change.name}{report.place(change.line)}"
+            self.miss_reason = f"the function changed {change.name}{place(change.line)}"
             if source in previous and same(previous[source].after, change.before):
                 is_rate = change.name in ("'lr'", "an optimizer's settings")
                 raise jit_error(

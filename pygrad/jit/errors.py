@@ -3,7 +3,7 @@
 import linecache
 import os
 import sys
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 Line: TypeAlias = tuple[str, int]
 
@@ -37,9 +37,19 @@ def jit_error(problem: str, fix: str, line: Line) -> JitError:
     return JitError(f'{problem}\n  File "{line[0]}", line {line[1]}\n    {source}\n{fix}')
 
 
-def users_line(ours: int = 1) -> Line:
-    """Return the innermost line that is not pygrad's or NumPy's, past `ours` frames that are."""
-    frame: Any = sys._getframe(ours)
+def short(line: Line) -> str:
+    """Return a line as `file.py:12`."""
+    return f"{os.path.basename(line[0])}:{line[1]}"
+
+
+def place(line: Line | None) -> str:
+    """Return a line as the end of a sentence."""
+    return "" if line is None else f" ({short(line)})"
+
+
+def users_line() -> Line:
+    """Return the innermost line that is not pygrad's or NumPy's."""
+    frame = sys._getframe(1)
     while _is_ours[frame.f_code.co_filename] and frame.f_back:
         frame = frame.f_back
     return frame.f_code.co_filename, frame.f_lineno

@@ -1,55 +1,42 @@
-"""A program in the form that C runs, with any steps in Python between the runs of C."""
+"""Runs a program: in C, with any steps in Python between the runs of C."""
 
 import math
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
-from typing import Any
+from typing import NamedTuple
+
+import numpy as np
 
 from ..kernels import native
 from ..kernels.array import Array
-from ..kernels.dispatch import ABSENT, Plan, explain, run, run_into
-from ..kernels.dtypes import BOOL
-from ..kernels.layout import dense
+from ..kernels.dispatch import ABSENT, Plan, open_at, raise_failure, run, run_into
+from ..kernels.dtypes import BOOL, FLOAT32, NDArray
+from ..kernels.layout import Shape, dense
 from ..kernels.memory import next_sequence_number
-from .arena import place
+from ..kernels.native import CData
 from .ir import Buffer, Call, Operand, view_of
+from .passes import plan_memory
 
-_FIXED, _ARENA, _FIRST_GIVEN = range(3)  # the slots
+#: C finds an operand at an offset from one of a run's base addresses, called slots.
+_FIXED, _ARENA, _FIRST_GIVEN = range(3)
 MAX_KEPT_ARENA_BYTES = 1 << 16
 _NULL = ABSENT.address
 
 
-class Executor:
-    """Runs calls on the arrays given for some buffers. Several threads may use one at once."""
+class _Code:
+    """A program's calls with each buffer given its slot and offset."""
 
     def __init__(self, calls: list[Call], given: Sequence[Buffer | None]) -> None:
         self.calls = calls
-        self._slots = {buffer: slot for slot, buffer in enumerate(given, _FIRST_GIVEN)}
-        self._offsets, size = place(calls)
-        self._arena = Plan("arena", dense((size,), BOOL), None)
-        # A large arena goes back to the common spares, where other programs can use it.
-        self._idle_arenas: deque[Array] = deque(maxlen=int(size <= MAX_KEPT_ARENA_BYTES))
-        # Each stage is the index of its first call, and its code, or None for a call in Python.
-        self._stages: list[tuple[int, Any]] = []
-        places = {buffer: (_ARENA, offset) for buffer, offset in self._offsets.items()}
-        places |= {buffer: (slot, 0) for buffer, slot in self._slots.items() if buffer}
-        for in_c, group in groupby(range(len(calls)), lambda i: calls[i].plan.struct is not None):
-            indices = list(group)
-            if in_c:
-                self._stages.append((indices[0], self._encode([calls[i] for i in indices], places)))
-            else:
-                self._stages += [(i, None) for i in indices]
+        offsets, self.arena_bytes = plan_memory(calls)
+        self.places = {buffer: (_ARENA, offset) for buffer, offset in offsets.items()}
+        self.places |= {x: (slot, 0) for slot, x in enumerate(given, _FIRST_GIVEN) if x}
 
-        written = {x.buffer: None for call in calls for x in call.written}
-        self.written_inputs = [self._slots[b] - _FIRST_GIVEN for b in written if b.kind == "input"]
-        self.written_externals = [b.array.storage for b in written if b.array]
-        self.is_all_in_c = len(self._stages) == 1 and self._stages[0][1] is not None
-        only_reads = not (self.written_inputs or self.written_externals)
-        self._only_code = self._stages[0][1] if self.is_all_in_c and only_reads else None
-
-    def _encode(self, calls: list[Call], places: dict[Buffer, tuple[int, int]]) -> Any:
+    def encoded(self, start: int, stop: int) -> list[int]:
+        """Return some calls in the form that `pg_program` describes."""
+        calls, places = self.calls[start:stop], self.places
         addresses = {plan: native.address_of(plan.struct) for plan in {call.plan for call in calls}}
         code: list[int] = []
         for call in calls:
@@ -62,15 +49,65 @@ class Executor:
                     assert buffer.array is not None
                     where = places[buffer] = _FIXED, native.address_of(buffer.array.address)
                 code += (where[0], where[1] + operand.offset)
-        return native.ffi.new("pg_program *", {"calls": [*code, 0]})
+        return [*code, 0]
 
-    def _start(self, given: list[Array]) -> tuple[Array, list[Any]]:
-        """Date the writes to come, and return an arena and the slots' addresses."""
-        now = next_sequence_number()
-        for storage in self.written_externals:
-            storage.version = now
-        for index in self.written_inputs:
-            given[index].storage.version = now
+    def address(self, operand: Operand, bases: Sequence[CData]) -> CData:
+        slot, offset = self.places[operand.buffer]
+        return bases[slot] + offset + operand.offset
+
+    def raise_failure(self, status: int, call: Call, bases: Sequence[CData]) -> None:
+        values = [open_at(self.address(x, bases), x.layout) if x else None for x in call.operands]
+        raise_failure(status, call.plan, values)
+
+
+class Executor(_Code):
+    """Runs calls on the arrays given for some buffers. Several threads may use one at once."""
+
+    def __init__(self, calls: list[Call], given: Sequence[Buffer | None]) -> None:
+        super().__init__(calls, given)
+        self._arena = Plan("arena", dense((self.arena_bytes,), BOOL), None)
+        # A large arena goes back to the free lists, where other programs can use it.
+        self._idle_arenas = deque[Array](maxlen=int(self.arena_bytes <= MAX_KEPT_ARENA_BYTES))
+        # Each stage is the index of its first call, and its program, or None for a call in Python.
+        self._stages: list[tuple[int, CData]] = []
+        for in_c, group in groupby(range(len(calls)), lambda i: calls[i].plan.struct is not None):
+            indices = list(group)
+            if in_c:
+                code = {"calls": self.encoded(indices[0], indices[-1] + 1)}
+                self._stages.append((indices[0], native.ffi.new("pg_program *", code)))
+            else:
+                self._stages += [(i, None) for i in indices]
+
+        written = {x.buffer for call in calls for x in call.written}
+        self.written_inputs = [
+            i for i, x in enumerate(given) if x and x in written and x.kind == "input"
+        ]
+        self.written_externals = [x.array.storage for x in written if x.array]
+        self.is_all_in_c = len(self._stages) == 1 and self._stages[0][1] is not None
+
+    def run(
+        self,
+        given: Sequence[Array],
+        steps: int = 1,
+        advance: Sequence[int] = (),
+        seconds: float = math.inf,
+        nanoseconds: CData = None,
+    ) -> int:
+        """Run up to `steps` times, and return how many were done when `seconds` had passed.
+
+        Args:
+            given: An array for each given buffer. C needs no more of them than their addresses.
+            steps: Only a program that is all in C can take more than one.
+            advance: How many bytes each given array moves on after a step.
+            seconds: The time after which it starts no more steps.
+            nanoseconds: A C array to which each call's time is added.
+        """
+        if self.written_externals or self.written_inputs:
+            now = next_sequence_number()
+            for storage in self.written_externals:
+                storage.version = now
+            for index in self.written_inputs:
+                given[index].storage.version = now
         try:
             arena = self._idle_arenas.pop()
         except IndexError:
@@ -78,88 +115,115 @@ class Executor:
         bases = [_NULL, arena.address]
         for array in given:
             bases.append(array.address)
-        return arena, bases
 
-    def run(self, given: list[Array], nanoseconds: Any = None) -> None:
-        """Run once. If given a C array, add each call's time to it."""
-        arena, bases = self._start(given)
-        contexts: dict[Any, Any] = {}
-        for first, code in self._stages:
-            if code is not None:
-                times = _NO_TIMES if nanoseconds is None else nanoseconds + first
-                if refused := _run_program(code, bases, times):
-                    self._explain(first, refused, arena, given)
+        contexts: dict[object, object] = {}
+        for first, program in self._stages:
+            if program is None:
+                self._run_in_python(first, [ABSENT, arena, *given], contexts, nanoseconds)
                 continue
-            call, start = self.calls[first], time.perf_counter_ns()
-            if call.python:
-                call.python(self._arrays(call, arena, given), contexts)
-            else:
-                run_into(call.plan, *self._arrays(call, arena, given))
-            if nanoseconds is not None:
-                nanoseconds[first] += time.perf_counter_ns() - start
+            options = _ONCE
+            if steps > 1 or nanoseconds is not None:
+                times = native.ffi.NULL if nanoseconds is None else nanoseconds + first
+                moves = [0, 0, *advance]
+                options = native.ffi.new("pg_options *", (steps, seconds, times, len(moves), moves))
+            failure = _run_program(program, bases, options)
+            if options is not _ONCE:
+                steps = options.steps
+            if failure:
+                for slot, move in enumerate(advance if options is not _ONCE else (), _FIRST_GIVEN):
+                    bases[slot] += move * steps
+                index, status = divmod(failure, 4)
+                self.raise_failure(status, self.calls[first + index], bases)
         self._idle_arenas.append(arena)
+        return steps
 
-    def run_steps(
-        self, given: list[Array], advance: Sequence[int], steps: int, seconds: float
-    ) -> int:
-        """Run up to `steps` times, and return how many were done when `seconds` had passed.
-
-        After each step, given[i] moves on by advance[i] bytes, so the caller must own that much
-        memory behind it. A program with a step in Python is run once.
-        """
-        if not self.is_all_in_c:
-            self.run(given)
-            return 1
-        arena, bases = self._start(given)
-        done, strides = native.ffi.new("int64_t *", steps), [0, 0, *advance]
-        refused = native.lib.pg_run_steps(
-            self._stages[0][1], bases, len(bases), strides, done, seconds
-        )
-        if refused:
-            moved = [array.view(array.layout) for array in given]
-            for array, stride in zip(moved, advance):
-                array.address += stride * done[0]
-            self._explain(0, refused, arena, moved)
-        self._idle_arenas.append(arena)
-        return int(done[0])
-
-    def stretches(self, given: list[Array], advance: Sequence[int], steps: int) -> Iterator[bool]:
-        """Do `run_steps` again and again, and yield after each whether no kernel refused."""
-        _arena, addresses = self._start(given)
-        ffi, code = native.ffi, self._stages[0][1]
-        bases, strides = ffi.new("char *[]", addresses), ffi.new("int64_t[]", [0, 0, *advance])
-        count = ffi.new("int64_t *", steps)
-        while True:  # C moves the bases on
-            yield not native.lib.pg_run_steps(code, bases, len(bases), strides, count, math.inf)
-
-    def run_on_buffers(self, x: Any, out: Any) -> bool:
-        """Run on NumPy's memory if it only reads x and writes out, and tell whether it did."""
-        if self._only_code is None:
-            return False
-        try:
-            arena = self._idle_arenas.pop()
-        except IndexError:
-            arena = run(self._arena)
-        bases = [_NULL, arena.address, _from_buffer(x), _from_buffer(out)]
-        refused = _run_program(self._only_code, bases, _NO_TIMES)
-        self._idle_arenas.append(arena)
-        return not refused
-
-    def _explain(self, first: int, refused: int, arena: Array, given: list[Array]) -> None:
-        index, status = divmod(refused, 4)
-        call = self.calls[first + index]
-        explain(status, call.plan, self._arrays(call, arena, given))
-
-    def _arrays(self, call: Call, arena: Array, given: list[Array]) -> list[Array]:
+    def _run_in_python(
+        self, index: int, slots: list[Array], contexts: dict[object, object], nanoseconds: CData
+    ) -> None:
         def array(operand: Operand) -> Array:
-            buffer = operand.buffer
-            if buffer.kind == "temporary":
-                return view_of(operand, arena, self._offsets[buffer])
-            return view_of(operand, buffer.array or given[self._slots[buffer] - _FIRST_GIVEN])
+            if operand.buffer.array:
+                return view_of(operand, operand.buffer.array)
+            slot, offset = self.places[operand.buffer]
+            return view_of(operand, slots[slot], offset)
 
-        return [array(operand) if operand else ABSENT for operand in call.operands]
+        call, start = self.calls[index], time.perf_counter_ns()
+        arrays = [array(operand) if operand else ABSENT for operand in call.operands]
+        if call.python:
+            call.python(arrays, contexts)
+        else:
+            run_into(call.plan, *arrays)
+        if nanoseconds is not None:
+            nanoseconds[index] += time.perf_counter_ns() - start
 
 
-_run_program: Any = native.lib and native.lib.pg_run_program
-_from_buffer: Any = native.lib and native.ffi.from_buffer
-_NO_TIMES = native.lib and native.ffi.cast("int64_t *", 0)
+class Cursor(NamedTuple):
+    """Where a buffer of a loop's body lies in each iteration."""
+
+    operand: int  # of the loop's call
+    offset: int = 0  # in bytes, as are the steps
+    steps: Shape = ()  # for each of the loop's indices
+    alternates: bool = False  # it follows the index modulo 2, and so goes back and forth
+
+
+class Body(NamedTuple):
+    """Calls that run once for each index in a grid of this shape."""
+
+    grid: Shape
+    calls: list[Call]
+    cursors: Mapping[Buffer, Cursor]
+
+
+def loop_plan(
+    op: str, bodies: list[Body], attributes: dict[str, object], writes: int, cycles: float = 0
+) -> Plan:
+    """Plan one call that runs these loops in C, and writes to its first few operands.
+
+    With an estimate of its `cycles`, the iterations are independent, and threads share them.
+    """
+    codes = [_Code(body.calls, list(body.cursors)) for body in bodies]
+    arrays = []  # that the struct points to
+    for body, code in zip(bodies, codes):
+        cursors = [(*x[:2], x.steps, x.alternates) for x in body.cursors.values()]
+        calls = code.encoded(0, len(body.calls))
+        arrays.append((native.ffi.new("pg_cursor[]", cursors), native.ffi.new("int64_t[]", calls)))
+    loops = [
+        (math.prod(body.grid), len(body.grid), body.grid, len(cursors), cursors, calls)
+        for body, (cursors, calls) in zip(bodies, arrays)
+    ]
+    arena_bytes = max(code.arena_bytes for code in codes)
+
+    def reference(*operands: NDArray) -> None:
+        """Run the calls one by one, to find the one that fails and raise its error."""
+        arena = run(Plan("arena", dense((arena_bytes,), BOOL), None))
+        starts = [native.pointer(x.ctypes.data) for x in operands]
+        for body, code, _ in zip(bodies, codes, arrays):
+            for index in np.ndindex(*body.grid):
+                bases = [_NULL, arena.address]
+                for x in body.cursors.values():
+                    moves = (
+                        step * (i % 2 if x.alternates else i) for step, i in zip(x.steps, index)
+                    )
+                    bases.append(starts[x.operand] + x.offset + sum(moves))
+                for call in body.calls:
+                    addresses = [code.address(x, bases) if x else _NULL for x in call.operands]
+                    if status := native.lib.pg_run_list(call.plan.struct, addresses):
+                        code.raise_failure(status, call, bases)
+
+    struct = native.plan(
+        "loop",
+        "loop",
+        FLOAT32,
+        cycles=cycles,
+        arena_bytes=arena_bytes,
+        count=len(loops),
+        loops=loops,
+    )
+    flops = sum(math.prod(body.grid) * call.plan.flops for body in bodies for call in body.calls)
+    is_pure = all(call.plan.pure for body in bodies for call in body.calls)
+    return Plan(
+        op, dense((), BOOL), reference, struct, attributes, writes=writes, pure=is_pure, flops=flops
+    )
+
+
+_run_program: CData = native.lib and native.lib.pg_run_program
+_ONCE: CData = native.lib and native.ffi.cast("pg_options *", 0)

@@ -1,7 +1,5 @@
-"""A program: a flat list of kernel calls on buffers."""
+"""The intermediate representation: a program is a flat list of kernel calls on buffers."""
 
-import math
-import os
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
 
@@ -9,11 +7,12 @@ from ..kernels.array import Array
 from ..kernels.dispatch import Plan
 from ..kernels.layout import Layout
 from ..kernels.matmul import Product
-from .errors import Line
+from .errors import Line, short
 
 #: An input is given to each run. An external, such as a weight, and a constant stay where they
 #: are. A result is new memory for the caller, and a temporary lives in the arena.
 Kind: TypeAlias = Literal["input", "external", "constant", "result", "temporary"]
+LEGEND = "i input, e external, c constant, t temporary, r result; * is strided"
 
 
 class Buffer:
@@ -57,7 +56,7 @@ class Operand:
 
 
 #: Runs a user's op on its operands, with a dict that lasts for one run of the program.
-PythonStep: TypeAlias = Callable[[list[Array], dict[Any, Any]], None]
+PythonStep: TypeAlias = Callable[[list[Array], dict[object, Any]], None]
 
 
 class Call:
@@ -66,40 +65,26 @@ class Call:
     __slots__ = ("line", "operands", "plan", "python", "read", "written")
 
     def __init__(
-        self, plan: Plan, operands: list[Any], line: Line, python: PythonStep | None = None
+        self,
+        plan: Plan,
+        operands: Sequence[Operand | None],
+        line: Line,
+        python: PythonStep | None = None,
     ) -> None:
         self.plan = plan
         self.line = line
         self.python = python
-        self.operands: tuple[Operand | None, ...] = (every := tuple(operands))
-        written, read = every[: plan.writes], every[plan.writes :]
-        if None in every:
-            written, read = tuple(filter(None, written)), tuple(filter(None, read))
-        self.written: tuple[Operand, ...] = written
-        self.read: tuple[Operand, ...] = read
-
-    @property
-    def flops(self) -> int:
-        """Its multiplications and additions, if it is made of matrix products, and else 0."""
-        plan = self.plan
-        if isinstance(plan.detail, Product):
-            return 2 * plan.out.size * plan.detail.a.shape[-2 if plan.detail.transpose_a else -1]
-        sizes = plan.struct
-        if plan.name.startswith("recurrence") and sizes is not None:
-            return 2 * math.prod((sizes.steps, sizes.batch, sizes.width, sizes.sums_width))
-        if plan.name.startswith("convolve") and sizes is not None:
-            pairs = sizes.channels * sizes.out_channels // sizes.groups
-            return 2 * math.prod((sizes.batch, pairs, *sizes.out, *sizes.window))
-        return 0
+        self.operands = operands
+        self.written = [x for x in operands[: plan.writes] if x]
+        self.read = [x for x in operands[plan.writes :] if x]
 
     def __str__(self) -> str:
-        name, detail = self.plan.name, self.plan.detail
-        if isinstance(detail, Product):
-            name += f"_{'NT'[detail.transpose_a]}{'NT'[detail.transpose_b]}"
-            name += f"+{detail.epilogue.name}" if detail.epilogue else ""
+        attributes = self.plan.attributes
+        name = str(attributes) if isinstance(attributes, Product) else self.plan.op
         host = "" if self.plan.struct is not None else " in Python"
-        where = f"{os.path.basename(self.line[0])}:{self.line[1]}"
-        return f"{_some(self.written) or '_'} = {name}({_some(self.read)}){host}  # {where}"
+        return (
+            f"{_some(self.written) or '_'} = {name}({_some(self.read)}){host}  # {short(self.line)}"
+        )
 
 
 def _some(operands: Sequence[Operand]) -> str:
@@ -112,3 +97,17 @@ def view_of(operand: Operand, start: Array, offset: int = 0) -> Array:
     view = start.view(operand.layout)
     view.address += offset + operand.offset
     return view
+
+
+def listing(calls: Sequence[Call], nanoseconds: Sequence[float] | None = None) -> str:
+    """Return one line for each call, with its time and speed if they are given."""
+    if nanoseconds is None:
+        return "\n".join([f"{len(calls)} calls ({LEGEND})", *map(str, calls)])
+
+    def row(time: float, flops: int, text: object) -> str:
+        speed = f"{flops / time:.1f}" if flops and time else ""
+        return f"{time / 1000:9.2f} {speed:>8}  {text}"
+
+    rows = [row(time, call.plan.flops, call) for call, time in zip(calls, nanoseconds)]
+    total = row(sum(nanoseconds), sum(call.plan.flops for call in calls), f"all {len(calls)} calls")
+    return "\n".join([f"{'µs':>9} {'GFLOP/s':>8}  ({LEGEND})", *rows, total])

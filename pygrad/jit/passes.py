@@ -1,10 +1,9 @@
-"""Passes: each takes a program's calls, and returns fewer that give the same bits."""
+"""Passes: each rewrites a program's calls into fewer that give the same bits."""
 
-from collections import Counter
-from typing import Any
+from collections import Counter, defaultdict
 
 from ..kernels.dispatch import ABSENT, empty, run_into
-from ..kernels.elementwise import COPY, Function
+from ..kernels.elementwise import COPY, Function, Map
 from ..kernels.matmul import Product
 from .ir import Buffer, Call, view_of
 
@@ -65,17 +64,19 @@ def fold_constants(calls: list[Call]) -> list[Call]:
 
 
 def _is_plain_copy(call: Call) -> bool:
-    return call.plan.detail is COPY and call.read[0].layout is call.plan.out
+    attributes = call.plan.attributes
+    is_copy = type(attributes) is Map and attributes.function is COPY
+    return is_copy and call.read[0].layout is call.plan.out
 
 
 def share_repeats(calls: list[Call]) -> list[Call]:
     """Compute once what two calls compute from the same unchanged operands."""
     kept = []
     same: dict[Buffer, Buffer] = {}
-    known: dict[tuple[Any, ...], Buffer] = {}
+    known: dict[tuple[object, ...], Buffer] = {}
     last_write: dict[Buffer, Call] = {}
     for call in calls:
-        key: tuple[Any, ...] = (call.plan,)  # the plan fixes the layouts
+        key: tuple[object, ...] = (call.plan,)  # the plan fixes the layouts
         for operand in call.read:
             operand.buffer = buffer = same.get(operand.buffer, operand.buffer)
             key += (buffer, operand.offset, last_write.get(buffer))
@@ -98,13 +99,14 @@ def fold_epilogues(calls: list[Call]) -> list[Call]:
     products: dict[Buffer, int] = {}
     last_write: dict[Buffer, int] = {}
     for at, call in enumerate(calls):
-        detail = call.plan.detail
+        attributes = call.plan.attributes
         if call.python:
             products.clear()
-        elif type(detail) is Product:
-            if detail.epilogue is None and (made := _sole_result(call)) and reads[made] == 1:
+        elif type(attributes) is Product:
+            made = _sole_result(call)
+            if attributes.epilogue is None and made and reads[made] == 1:
                 products[made] = at
-        elif type(detail) is Function:
+        elif type(attributes) is Map:
             for operand in call.read:
                 if (since := products.get(operand.buffer)) is None:
                     continue
@@ -113,7 +115,7 @@ def fold_epilogues(calls: list[Call]) -> list[Call]:
                     if last_write.get(factor.buffer, -1) > since:
                         break
                 else:
-                    fused = _with_epilogue(product, call)
+                    fused = _with_epilogue(product, call, attributes.function)
                     if fused is None:
                         continue
                     kept[since], kept[at] = None, fused
@@ -123,8 +125,8 @@ def fold_epilogues(calls: list[Call]) -> list[Call]:
     return [call for call in kept if call]
 
 
-def _with_epilogue(product: Call, call: Call) -> Call | None:
-    function, layout, made = call.plan.detail, product.plan.out, product.written[0].buffer
+def _with_epilogue(product: Call, call: Call, function: Function) -> Call | None:
+    layout, made = product.plan.out, product.written[0].buffer
     out, inputs = call.written[0], call.read
     if function.name == "add" and inputs[1].buffer is made:
         inputs = inputs[::-1]
@@ -137,7 +139,52 @@ def _with_epilogue(product: Call, call: Call) -> Call | None:
         and out.buffer.writes == 1
     ):
         return None
-    plan = product.plan.detail.plan_with(function)
+    assert type(product.plan.attributes) is Product
+    plan = product.plan.attributes.plan_with(function)
     addend = product.operands[3] if len(product.operands) > 3 else None
     operands = [out, *product.operands[1:3], addend, *inputs[1:]]
     return None if plan.struct is None else Call(plan, operands, product.line)
+
+
+def plan_memory(calls: list[Call]) -> tuple[dict[Buffer, int], int]:
+    """Return each temporary's offset in the arena, and the bytes in all.
+
+    A new one takes the place of the latest to die of its size, which is likely still in cache.
+    """
+    last_use = {x.buffer: call for call in calls for x in call.operands if x}
+    offsets: dict[Buffer, int] = {}
+    free: dict[int, list[int]] = defaultdict(list)
+    end = 0
+    for call in calls:
+        dying: list[Buffer] = []
+        for operand in call.read + call.written:
+            buffer = operand.buffer
+            if buffer.kind != "temporary":
+                continue
+            if buffer not in offsets:
+                size = buffer.layout.block_size
+                if dying and (donor := _overwritable(call, buffer, dying)):
+                    dying.remove(donor)
+                    offsets[buffer] = offsets[donor]
+                elif free[size]:
+                    offsets[buffer] = free[size].pop()
+                else:
+                    offsets[buffer], end = end, end + size
+            if last_use[buffer] is call and buffer not in dying:
+                dying.append(buffer)
+        for buffer in dying:
+            free[buffer.layout.block_size].append(offsets[buffer])
+    return offsets, end
+
+
+def _overwritable(call: Call, new: Buffer, dying: list[Buffer]) -> Buffer | None:
+    """Return a dying input that an elementwise call reads in just the order that it writes."""
+    layout = new.layout
+    if type(call.plan.attributes) is not Map or call.written[0].layout is not layout:
+        return None
+    for buffer in dying:
+        if buffer.layout is layout and all(
+            x.layout is layout for x in call.read if x.buffer is buffer
+        ):
+            return buffer
+    return None

@@ -1,48 +1,47 @@
-"""Listens at the dispatch point while a function runs eagerly, and writes down its program."""
+"""The tracer that writes down a function's kernel calls while it runs eagerly."""
 
 import gc
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
 from ..graph import Node
 from ..kernels.array import Array
 from ..kernels.dispatch import ABSENT, Plan, tracing
 from ..kernels.elementwise import COPY, copy
 from ..kernels.memory import Storage, next_sequence_number
+from ..kernels.native import CData
 from ..kernels.tracer import Tracer
 from ..ops import aliases
 from ..optim.fused import FusedOptimizer
 from ..tensor import Tensor
-from . import functions, schedules
 from .errors import Line, jit_error, users_line
-from .guards import Guards
 from .ir import Buffer, Call, Kind, Operand
 
 
 class Recorder(Tracer):
     """Sorts each storage that a kernel touches: an input, made by the function, or from outside."""
 
-    def __init__(self, inputs: Iterable[Array | None], guards: Guards | None = None) -> None:
+    def __init__(self, inputs: Iterable[Array | None]) -> None:
         self.calls: list[Call] = []
         #: An earlier recording's calls. Where this one repeats them, it takes their lines.
         self.expected: Sequence[Call] = ()
-        self.guards = guards or Guards()
-        self.stepped: list[weakref.ref[Any]] = []  # the optimizers and schedules that took a step
+        self.stepped: list[
+            weakref.ref[object]
+        ] = []  # the optimizers and schedules that took a step
         self.assigned: list[weakref.ref[Tensor]] = []  # the tensors that were given new `.data`
         self.undo_steps: list[Callable[[], None]] = []  # of the schedules
         self.retuned: set[int] = set()  # the ids of optimizers whose settings it changed
-        self.walked: set[Any] = set()  # the nodes that backward started from
+        self.walked: set[Node | None] = set()  # the nodes that backward started from
         self.may_be_undone = True  # for which it copies all that the function overwrites
         self.uploaded = 0  # elements
         self._started = next_sequence_number()
         self._inputs: list[Array | None] = []  # held, so that their storage is not reused
-        self._buffers: dict[Storage, tuple[Operand, Any]] = {}  # as first seen, and at what address
+        self._buffers: dict[Storage, tuple[Operand, CData]] = {}  # as first seen, and where
         # By each temporary's number: its array, while that lives, and the next call's index.
         self._made: list[weakref.ref[Array]] = []
         self._made_at: list[int] = []
-        self._before: dict[tuple[Any, ...], tuple[Array, Array]] = {}
-        self._stand_ins: list[tuple[Buffer, Buffer, int]] = []
+        self._before: dict[tuple[object, ...], tuple[Array, Array]] = {}
+        self._copied_views: list[tuple[Buffer, Buffer, int]] = []
         self._outside = 0
         for array in inputs:
             self.add_input(array)
@@ -53,11 +52,11 @@ class Recorder(Tracer):
             self._enter(array, Buffer("input", len(self._inputs), array.layout))
         self._inputs.append(array)
 
-    def _enter(self, array: Array, buffer: Buffer) -> tuple[Operand, Any]:
+    def _enter(self, array: Array, buffer: Buffer) -> tuple[Operand, CData]:
         known = self._buffers[array.storage] = Operand(buffer, 0, array.layout), array.address
         return known
 
-    def _enter_outside(self, array: Array, constant: bool) -> tuple[Operand, Any]:
+    def _enter_outside(self, array: Array, constant: bool) -> tuple[Operand, CData]:
         self._outside += 1
         kind: Kind = "constant" if constant else "external"
         return self._enter(array, Buffer(kind, self._outside - 1, array.layout, array))
@@ -71,7 +70,7 @@ class Recorder(Tracer):
             return first
         return Operand(first.buffer, array.address - address, array.layout)
 
-    # What dispatch and Function call.
+    # The events of a Tracer.
 
     def on_allocate(self, array: Array) -> None:
         """A storage has been allocated; if it was seen before, that was another life."""
@@ -80,7 +79,7 @@ class Recorder(Tracer):
         self._made.append(weakref.ref(array))
         self._made_at.append(len(self.calls))
 
-    def on_call(self, plan: Plan, arrays: Sequence[Array], python: Any = None) -> None:
+    def on_call(self, plan: Plan, arrays: Sequence[Array]) -> None:
         """A kernel is about to run."""
         operands: list[Operand | None] = []
         known = self._buffers
@@ -92,7 +91,7 @@ class Recorder(Tracer):
                 operands.append(None if array is ABSENT else self.operand(array))
         at, expected = len(self.calls), self.expected
         repeated = at < len(expected) and expected[at].plan is plan
-        call = Call(plan, operands, expected[at].line if repeated else users_line(4), python)
+        call = Call(plan, operands, expected[at].line if repeated else users_line())
         self.calls.append(call)
         for out in call.written:
             out.buffer.writes += 1
@@ -106,7 +105,7 @@ class Recorder(Tracer):
 
     def on_copy_for_view(self, copied: Array, source: Array) -> None:
         """A copy has been made where eager mode makes a view."""
-        self._stand_ins.append(
+        self._copied_views.append(
             (self.operand(copied).buffer, self.operand(source).buffer, len(self.calls))
         )
 
@@ -140,10 +139,6 @@ class Recorder(Tracer):
             users_line(),
         )
 
-    run_forward = functions.forward
-    run_backward = functions.backward
-    run_schedule = schedules.step
-
     def forget(self, storage: Storage) -> None:
         """A storage has been allocated during a pause, so it is no longer what it was."""
         self._buffers.pop(storage, None)
@@ -166,15 +161,15 @@ class Recorder(Tracer):
             undo_step()
 
     def broken_view(self) -> Line | None:
-        """Return the line of a write that a stand-in for a view should have passed on or seen."""
-        if not self._stand_ins:
+        """Return the line of a write that would differ if a copy had been a view."""
+        if not self._copied_views:
             return None
         last_use = {x.buffer: at for at, call in enumerate(self.calls) for x in call.operands if x}
         writes: dict[Buffer, list[int]] = {}
         for at, call in enumerate(self.calls):
             for out in call.written:
                 writes.setdefault(out.buffer, []).append(at)
-        for copied, source, since in self._stand_ins:
+        for copied, source, since in self._copied_views:
             for buffer, until in ((copied, len(self.calls)), (source, last_use[copied])):
                 for at in writes.get(buffer, ()):
                     if since <= at < until:

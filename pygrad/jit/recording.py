@@ -1,36 +1,81 @@
 """One recording of a function: its program, and what it does to tensors and returns."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from ..autograd import no_grad
 from ..graph import ancestors
-from ..kernels.dispatch import tracing
+from ..kernels import native
+from ..kernels.dispatch import download, tracing
 from ..tensor import Tensor
 from . import trees
 from .errors import Line, jit_error
-from .fingerprint import Fingerprint
 from .guards import Guards
 from .ir import Buffer, Call, Operand
-from .recorder import Recorder
+from .python_steps import StepRecorder
 from .trees import PLAIN
 
 
 class Output(NamedTuple):
-    """A returned tensor: one of the holders, or elements, maybe with the logits behind them."""
+    """A returned tensor: one of `Recording.tensors`, or elements, maybe with their logits."""
 
-    holder: int | None
+    number: int | None
     operand: Operand
     memory: trees.Memory | None
     logits: Operand | None
     tracked: bool  # a new leaf that needs a gradient
 
 
+class Fingerprint(NamedTuple):
+    """What two recordings must agree on: the calls, and what the function returns and sets."""
+
+    calls: list[Call]
+    facts: object
+    ends: list[Operand | None]
+    line: Line
+
+    def first_difference(self, other: "Fingerprint") -> Line | None:
+        """Return the line at which the two part."""
+        identity = functools.cache(_identity)
+
+        def is_same(x: Operand | None, y: Operand | None) -> bool:
+            if x is None or y is None:
+                return x is y
+            if x.offset != y.offset or (
+                x.layout is not y.layout and repr(x.layout) != repr(y.layout)
+            ):
+                return False
+            if x.buffer.kind == "temporary" == y.buffer.kind:  # too many to cache
+                return x.buffer.number == y.buffer.number
+            return identity(x.buffer) == identity(y.buffer)
+
+        def are_same(xs: Sequence[Operand | None], ys: Sequence[Operand | None]) -> bool:
+            return len(xs) == len(ys) and all(map(is_same, xs, ys))
+
+        for ours, theirs in zip(self.calls, other.calls):
+            is_alike = ours.plan is theirs.plan or repr(ours.plan) == repr(theirs.plan)
+            if not (is_alike and are_same(ours.operands, theirs.operands)):
+                return ours.line
+        if extra := self.calls[len(other.calls) :] or other.calls[len(self.calls) :]:
+            return extra[0].line
+        return None if self.facts == other.facts and are_same(self.ends, other.ends) else self.line
+
+
+def _identity(buffer: Buffer) -> object:
+    """Return a value that is equal for the buffers of two recordings that play the same part."""
+    if buffer.array is None:
+        return buffer.kind, buffer.number
+    if buffer.kind == "constant":
+        return download(buffer.array).tobytes()
+    return native.address_of(buffer.array.address)
+
+
 class Recording:
     """Runs the function eagerly, once.
 
-    The holders are the tensors whose `.grad` it can change: the arguments, then those that it
-    reaches. Input i is argument i, and after them come the holders' gradients.
+    `tensors` are those whose `.grad` it can change: the arguments, then the captured ones. Input i
+    is argument i, and after the arguments come the gradients of `tensors`.
     """
 
     def __init__(self, guards: Guards, arguments: list[Tensor], line: Line) -> None:
@@ -38,22 +83,22 @@ class Recording:
         #: Arguments on memory that the function also reaches by name. They count as external.
         self.pinned = pinned_among(arguments, guards)
         inputs = [None if i in self.pinned else x._array for i, x in enumerate(arguments)]
-        self.recorder = Recorder(inputs, guards)
-        self.holders: list[Tensor] = []
+        self.recorder = StepRecorder(inputs, guards)
+        self.tensors: list[Tensor] = []
         self._before: list[tuple[Tensor | None, bool]] = []
-        self._places: dict[int, int] = {}  # of each holder, where it is first listed
+        self._places: dict[int, int] = {}  # of each tensor, where it is first listed
         for x in (*arguments, *guards.tensors):
-            self.hold(x)
+            self.add_tensor(x)
         self.calls: list[Call] = self.recorder.calls
         self.outputs: list[Output] = []
-        self.template: Any = None
-        self.gradients: dict[int, Operand | None] = {}  # by holder, where they were replaced
+        self.template: object = None
+        self.gradients: dict[int, Operand | None] = {}  # by tensor, where they were replaced
         self.tracking: dict[int, bool] = {}  # likewise requires_grad
 
-    def hold(self, x: Tensor) -> None:
-        """Add a holder, before the function has used it."""
-        is_new = self._places.setdefault(id(x), len(self.holders)) == len(self.holders)
-        self.holders.append(x)
+    def add_tensor(self, x: Tensor) -> None:
+        """Add to `tensors`, before the function has used it."""
+        is_new = self._places.setdefault(id(x), len(self.tensors)) == len(self.tensors)
+        self.tensors.append(x)
         self._before.append((x._grad, x.requires_grad))
         self.recorder.add_input(x._grad._array if is_new and x._grad is not None else None)
 
@@ -62,11 +107,11 @@ class Recording:
         """Not if a gradient shares its storage, or if an argument was found by name only late."""
         gradients = (self._before[i][0] for i in self._places.values())
         storages = [g._array.storage for g in gradients if g is not None]
-        storages += {x._array.storage for x in (*self.holders, *self.guards.optimizer_state)}
+        storages += {x._array.storage for x in (*self.tensors, *self.guards.optimizer_state)}
         is_known = self.pinned.keys() == pinned_among(self._arguments, self.guards).keys()
         return is_known and len(set(storages)) == len(storages)
 
-    def run(self, call: Callable[[], Any]) -> Any:
+    def run(self, call: Callable[[], object]) -> object:
         """Return the function's result, outside any graph."""
         with tracing(self.recorder):
             results: list[Tensor] = []
@@ -74,7 +119,7 @@ class Recording:
             for optimizer in self.guards.optimizers:
                 optimizer._refresh()  # which reports settings that changed after its step
         for i in self._places.values():
-            x, (gradient, tracked) = self.holders[i], self._before[i]
+            x, (gradient, tracked) = self.tensors[i], self._before[i]
             if x._grad is not gradient:
                 if x._grad is not None:
                     self._refuse_graph(x._grad, "a .grad")
@@ -83,11 +128,9 @@ class Recording:
                 )
             if x.requires_grad != tracked:
                 self.tracking[i] = x.requires_grad
-        return trees.rebuild(
-            self.template, lambda x: results[x.index] if type(x) is trees.Place else x
-        )
+        return trees.put_tensors(self.template, results)
 
-    def _note_output(self, x: Any, results: list[Tensor]) -> Any:
+    def _note_output(self, x: object, results: list[Tensor]) -> object:
         if isinstance(x, PLAIN):
             return x
         if not isinstance(x, Tensor):
@@ -95,12 +138,12 @@ class Recording:
             raise jit_error(
                 problem, "Return tensors and numbers, in tuples, lists and dicts.", self.line
             )
-        holder = self._places.get(id(x))
-        if holder is None:
+        number = self._places.get(id(x))
+        if number is None:
             self._refuse_graph(x, "a result")
         memory = logits = None
-        tracked = holder is None and x.requires_grad and x.is_leaf
-        if holder is None:
+        tracked = number is None and x.requires_grad and x.is_leaf
+        if number is None:
             if x._grad is not None:
                 problem = "a tensor that the function makes and returns has a .grad"
                 raise jit_error(problem, "Return the gradient as a result of its own.", self.line)
@@ -109,7 +152,7 @@ class Recording:
             x = trees.revived(x._array, memory, logits).requires_grad_(tracked)
         operand = self.recorder.operand
         self.outputs.append(
-            Output(holder, operand(x._array), memory, operand(logits) if logits else None, tracked)
+            Output(number, operand(x._array), memory, operand(logits) if logits else None, tracked)
         )
         results.append(x)
         return trees.Place(len(results) - 1)
@@ -140,9 +183,9 @@ class Recording:
 
     @property
     def assigned(self) -> list[int]:
-        """The holders whose `.data` the function assigns."""
-        tensors = {id(x()) for x in self.recorder.assigned}
-        return [i for i, x in enumerate(self.holders) if id(x) in tensors]
+        """The places of the tensors whose `.data` the function assigns."""
+        assigned = {id(x()) for x in self.recorder.assigned}
+        return [i for i, x in enumerate(self.tensors) if id(x) in assigned]
 
     def check(self, earlier: Fingerprint | None, copied: list[int]) -> Fingerprint:
         """Return the fingerprint, or raise if replay could differ from running the function."""
@@ -175,12 +218,12 @@ class Recording:
     def undo(self) -> None:
         """Put weights and gradients back as they were before the call."""
         self.recorder.undo()
-        for x, (gradient, _) in zip(self.holders, self._before):
+        for x, (gradient, _) in zip(self.tensors, self._before):
             x._grad = gradient
 
     def _fingerprint(self) -> Fingerprint:
         shape = trees.signature(self.template, lambda place: place.index)
-        outputs = [(x.holder, x.memory, x.tracked) for x in self.outputs]
+        outputs = [(x.number, x.memory, x.tracked) for x in self.outputs]
         facts = shape, outputs, list(self.gradients), self.tracking
         return Fingerprint(self.calls, facts, self.ends(), self.line)
 

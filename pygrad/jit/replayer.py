@@ -1,11 +1,13 @@
 """Does what a recorded function did: runs its program, sets gradients and builds its result."""
 
+import math
 from collections import Counter
 from typing import Any
 
 from ..kernels.array import Array
 from ..kernels.dispatch import Plan, run
 from ..kernels.layout import Layout
+from ..kernels.native import CData
 from ..ops import aliases
 from ..tensor import Tensor
 from . import trees
@@ -19,7 +21,7 @@ UNFIT = object()
 
 
 class Replayer:
-    """The runner is given the arguments, then the gradients that it reads, then its results."""
+    """The executor is given the arguments, then the gradients that it reads, then its results."""
 
     def __init__(self, recording: Recording, arguments: int) -> None:
         results = recording.results()
@@ -30,14 +32,14 @@ class Replayer:
         used = {x.buffer: None for call in calls for x in call.operands if x}
         used |= {x.buffer: None for x in ends if x}
         inputs = {buffer.number: buffer for buffer in used if buffer.kind == "input"}
-        # Input `arguments + i` is the gradient of holder i.
+        # Input `arguments + i` is the gradient of tensor i.
         self._read_gradients = [number - arguments for number in inputs if number >= arguments]
         given = [inputs.get(i) for i in range(arguments)]
         given += [inputs[arguments + i] for i in self._read_gradients] + results
         self._places = {buffer: place for place, buffer in enumerate(given)}
         self.executor = Executor(calls, given)
 
-        self._reached = recording.guards.tensors
+        self._captured = recording.guards.tensors
         self._assigned = recording.assigned
         outside = [buffer for buffer in used if buffer.kind == "external"]
         self._externals = {b.array.storage for b in outside if b.array}
@@ -50,15 +52,15 @@ class Replayer:
         self._plan_results(results, recording.gradients, ends)
         # Old gradients that the caller will get to see.
         seen = (x.buffer.number for x in ends if x and x.buffer.kind == "input")
-        self._lent = [number - arguments for number in seen if number >= arguments]
+        self._exposed = [number - arguments for number in seen if number >= arguments]
 
     def _place_of_sole_result(self) -> int | None:
         """Return the place of what is returned, if that is one plain new tensor, as is usual."""
         if type(self._template) is not trees.Place:
             return None
-        holder, operand, memory, _, tracked = self._outputs[0]
+        number, operand, memory, _, tracked = self._outputs[0]
         is_new = operand.buffer.kind == "result" and operand.layout is operand.buffer.layout
-        plain = is_new and holder is None and not (memory or tracked)
+        plain = is_new and number is None and not (memory or tracked)
         return self._places[operand.buffer] if plain else None
 
     def _plan_results(
@@ -71,69 +73,68 @@ class Replayer:
         uses = Counter(x.buffer for x in ends if x)
         owners: dict[Buffer, tuple[int, Layout]] = {}
         self._gradients = []  # the others
-        for holder, x in gradients.items():
-            if x and x.is_whole and uses[x.buffer] == 1 and holder not in self._read_gradients:
-                owners[x.buffer] = holder, x.layout
+        for number, x in gradients.items():
+            if x and x.is_whole and uses[x.buffer] == 1 and number not in self._read_gradients:
+                owners[x.buffer] = number, x.layout
             else:
-                self._gradients.append((holder, x))
+                self._gradients.append((number, x))
         self._results = []
         for buffer in results:
             owner, layout = owners.get(buffer, (None, buffer.layout))
             self._results.append((Plan("result", layout, None), owner))
 
-    def replay(self, arguments: list[Tensor], nanoseconds: Any = None) -> Any:
+    def replay(self, arguments: list[Tensor], nanoseconds: CData = None) -> Any:
         """Return what the function would, or UNFIT."""
-        holders: list[Any] = arguments + self._reached
+        tensors: list[Any] = arguments + self._captured
         given = []
         usual = not self._pinned
         for x in arguments:
             array = x._array
             given.append(array)
             usual = usual and array.storage.is_ours and array.storage not in self._externals
-        for holder in self._read_gradients:
-            gradient = holders[holder]._grad
+        for number in self._read_gradients:
+            gradient = tensors[number]._grad
             given.append(gradient._array)
             usual = usual and not gradient._seen
         if not usual and not self._fits(arguments, given):
             return UNFIT
 
-        if self._assigned or self._lent:
-            self._hand_over(holders)
+        if self._assigned or self._exposed:
+            self._hand_over(tensors)
         renewed = []
         for allocation, owner in self._results:
-            old = None if owner is None else holders[owner]._grad
+            old = None if owner is None else tensors[owner]._grad
             if old is None or old._seen:
                 given.append(run(allocation))
                 if owner is not None:
-                    renewed.append((holders[owner], given[-1]))
+                    renewed.append((tensors[owner], given[-1]))
             else:
                 given.append(old._array)
-        self.executor.run(given, nanoseconds)
+        self.executor.run(given, 1, (), math.inf, nanoseconds)
 
         if renewed or self._tracking or self._gradients:
-            self._set_gradients(holders, renewed, given)
-        template = self._template
+            self._set_gradients(tensors, renewed, given)
         if self._sole_result is not None:
             return Tensor._wrap(given[self._sole_result])
-        made = [self._output(output, given, holders) for output in self._outputs]
-        return trees.rebuild(template, lambda x: made[x.index] if type(x) is trees.Place else x)
+        made = [self._output(output, given, tensors) for output in self._outputs]
+        return trees.put_tensors(self._template, made)
 
-    def _hand_over(self, holders: list[Any]) -> None:
+    def _hand_over(self, tensors: list[Any]) -> None:
         """Keep the run from overwriting old values that the caller has, or is about to get."""
-        for holder in self._assigned:
-            aliases.release(holders[holder])
-        for holder in self._lent:
-            holders[holder]._grad._seen = True
+        for number in self._assigned:
+            aliases.release(tensors[number])
+        for number in self._exposed:
+            tensors[number]._grad._seen = True
 
     def _set_gradients(
-        self, holders: list[Tensor], renewed: list[tuple[Tensor, Array]], given: list[Array]
+        self, tensors: list[Tensor], renewed: list[tuple[Tensor, Array]], given: list[Array]
     ) -> None:
-        for holder, tracked in self._tracking:
-            holders[holder].requires_grad_(tracked)
+        for number, tracked in self._tracking:
+            tensors[number].requires_grad_(tracked)
         for x, array in renewed:
             x._grad = Tensor._wrap(array)
-        for holder, operand in self._gradients:
-            holders[holder].grad = (
+        for number, operand in self._gradients:
+            tensors[number].grad = (
                 None if operand is None else Tensor._wrap(self._array(operand, given))
             )
 
@@ -145,10 +146,10 @@ class Replayer:
             else view_of(operand, start)
         )
 
-    def _output(self, output: Output, given: list[Array], holders: list[Tensor]) -> Tensor:
-        holder, operand, memory, logits, tracked = output
-        if holder is not None:
-            return holders[holder]
+    def _output(self, output: Output, given: list[Array], tensors: list[Tensor]) -> Tensor:
+        number, operand, memory, logits, tracked = output
+        if number is not None:
+            return tensors[number]
         array = self._array(operand, given)
         if memory is None and not tracked:
             return Tensor._wrap(array)

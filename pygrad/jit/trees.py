@@ -1,7 +1,7 @@
 """Taking apart the tuples, lists and dicts that go into and come out of a jitted function."""
 
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,19 +21,19 @@ def is_plain(value: object) -> bool:
     return type(value) in _PLAIN_TYPES or issubclass(type(value), _NUMPY_PLAIN)
 
 
-def is_constant(value: Any) -> bool:
+def is_constant(value: object) -> bool:
     """Tell whether a value is plain, or is a slice or a tuple of such."""
     if type(value) is slice:
         return is_constant((value.start, value.stop, value.step))
     return all(map(is_constant, value)) if type(value) is tuple else is_plain(value)
 
 
-def is_array(value: Any) -> bool:
+def is_array(value: object) -> bool:
     """Tell whether an argument is data that the function gets as a tensor."""
     return hasattr(type(value), "__array__") and not isinstance(value, (Tensor, *PLAIN))
 
 
-def rebuild(value: Any, leaf: Callable[[Any], Any]) -> Any:
+def rebuild(value: Any, leaf: Callable[[Any], object]) -> Any:
     """Return the same structure with leaf(item) for each item that is not a container."""
     kind = type(value)
     if kind is tuple or kind is list:
@@ -45,7 +45,7 @@ def rebuild(value: Any, leaf: Callable[[Any], Any]) -> Any:
     return leaf(value)
 
 
-def signature(value: Any, leaf: Callable[[Any], Any]) -> Any:
+def signature(value: Any, leaf: Callable[[Any], object]) -> object:
     """Return a key that is equal for equal structures, plain values and leaf(other item)."""
     kind = type(value)
     if kind is tuple or kind is list or (isinstance(value, tuple) and hasattr(value, "_make")):
@@ -62,6 +62,24 @@ class Place:
 
     def __init__(self, index: int) -> None:
         self.index = index
+
+
+def take_tensors(value: object) -> tuple[object, list[Tensor]]:
+    """Return a template with a Place for each tensor, and the tensors."""
+    tensors: list[Tensor] = []
+
+    def placed(x: object) -> object:
+        if not isinstance(x, Tensor):
+            return x
+        tensors.append(x)
+        return Place(len(tensors) - 1)
+
+    return rebuild(value, placed), tensors
+
+
+def put_tensors(template: object, tensors: Sequence[object]) -> Any:
+    """Undo `take_tensors`."""
+    return rebuild(template, lambda x: tensors[x.index] if type(x) is Place else x)
 
 
 #: What made a probability, and the axis if its logits are a softmax's own input.

@@ -1,13 +1,12 @@
 """The arrays that kernels read and write: a layout at an address."""
 
-from typing import Any
-
 import numpy as np
 
 from . import dtypes
 from .dtypes import NDArray
 from .layout import Layout, strided
 from .memory import PooledBuffer, Storage
+from .native import CData
 
 
 class Array:
@@ -15,7 +14,7 @@ class Array:
 
     __slots__ = ("__weakref__", "address", "keeps", "layout", "storage")
     layout: Layout
-    address: Any  # see native.pointer
+    address: CData
     storage: Storage
     keeps: "PooledBuffer | Array | None"  # what stops the storage from being reused
 

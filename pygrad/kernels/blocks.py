@@ -5,6 +5,7 @@ sure to run. But a `with` statement holds what it looked up as `__exit__` until 
 however that happens. If that object dies without having finished, a weak reference does its work.
 """
 
+import gc
 import os
 import weakref
 from collections.abc import Callable
@@ -69,3 +70,32 @@ def after_fork(function: Callable[[], object]) -> None:
     """Have a forked child call this, to end the blocks of threads that it does not inherit."""
     if hasattr(os, "register_at_fork"):  # Windows does not fork
         os.register_at_fork(after_in_child=function)
+
+
+_pauses: set[Block] = set()  # those that found the collector on
+
+
+class collector_paused(Block):
+    """Turns off the cycle collector, which would keep rereading a recording's many objects."""
+
+    def _change(self) -> None:
+        if gc.isenabled():
+            _pauses.add(self)
+            gc.disable()
+
+    def _undo(self) -> Undo:
+        return self._resume
+
+    def _resume(self) -> None:
+        if self in _pauses:
+            gc.enable()
+            _pauses.discard(self)
+
+
+def _end_pauses() -> None:
+    if _pauses:
+        gc.enable()
+        _pauses.clear()
+
+
+after_fork(_end_pauses)

@@ -1,15 +1,18 @@
 """Checks of values. A planner cannot make them, as values are data."""
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
 from . import native
 from .array import Array
-from .dispatch import Plan, planner, run_into, run_numpy
+from .dispatch import Plan, Reference, planner, run_into, run_numpy
 from .dtypes import FLOAT64, INT64, DType, NDArray
 from .elementwise import contiguous
 from .layout import Layout
+
+#: Takes the values, their limit, and one value that is excepted.
+_Validator = Callable[[NDArray, int, int | None], NDArray]
 
 
 class NotFinite(ValueError):
@@ -49,38 +52,38 @@ def valid_labels(labels: NDArray, classes: int, ignored: int | None) -> NDArray:
     return labels
 
 
-def _valid_lengths(lengths: NDArray, limit: int, _: None) -> NDArray:
+def _valid_lengths(lengths: NDArray, limit: int, _: int | None) -> NDArray:
     if (bad := _outside(lengths, limit, None)).any():
         raise ValueError(f"length {lengths[bad][0]} is not a whole number from 0 to {limit - 1}")
     return lengths
 
 
-def _outside(values: NDArray, limit: int, exception: int | None) -> Any:
-    bad = ~((values >= 0) & (values < limit))
+def _outside(values: NDArray, limit: int, exception: int | None) -> NDArray:
+    bad: NDArray = ~((values >= 0) & (values < limit))
     if values.dtype.kind == "f":
         bad |= values != np.floor(values)
     return bad if exception is None else bad & (values != exception)
 
 
-def _checked_integers(x: Array, valid: Any, limit: int, exception: int | None) -> Array:
+def _checked_integers(x: Array, valid: _Validator, limit: int, exception: int | None) -> Array:
     if x.layout.dtype is INT64:
         x = contiguous(x, INT64)
         run_into(_integers_plan(x.layout, valid, limit, exception), x)
         return x
 
-    def check_integers(values: NDArray) -> Any:
+    def check_integers(values: NDArray) -> NDArray:
         return valid(values, limit, exception)
 
     return run_numpy(check_integers, x.layout.shape, INT64, x)
 
 
-def _plan(name: str, x: Layout, reference: Any, dtype: DType, **limits: Any) -> Plan:
+def _plan(name: str, x: Layout, reference: Reference, dtype: DType, **limits: object) -> Plan:
     struct = native.plan("check", "check_range", dtype, count=x.size, **limits)
-    return Plan(name, x, reference, struct, writes=0, pure=False)
+    return Plan(name, x, reference, struct, limits, writes=0, pure=False)
 
 
 @planner
-def _integers_plan(x: Layout, valid: Any, limit: int, exception: int | None) -> Plan:
+def _integers_plan(x: Layout, valid: _Validator, limit: int, exception: int | None) -> Plan:
     return _plan(
         "check_integers", x, lambda values: valid(values, limit, exception), FLOAT64,
         integers=True, high=limit - 1,

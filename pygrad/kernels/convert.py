@@ -1,8 +1,7 @@
 """Users' data as arrays."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import DTypeLike
 
 from . import dtypes
 from .array import Array
@@ -11,7 +10,10 @@ from .dtypes import DType
 
 
 def to_array(
-    data: Any, dtype: Any = None, floats: DType | None = None, ints: DType | None = None
+    data: object,
+    dtype: DTypeLike | None = None,
+    floats: DType | None = None,
+    ints: DType | None = None,
 ) -> Array:
     """Copy numbers, nested lists, or anything NumPy can read.
 
@@ -29,14 +31,14 @@ def to_array(
         values = np.array(values.tolist())
     if dtype is None or values.dtype.kind not in "biuf":
         dtype = values.dtype
-        if _is_plain_python(data):
-            dtype = {"f": floats or dtypes.python_floats(), "i": ints or dtype}.get(
-                dtype.kind, dtype
-            )
+        if dtype.kind == "f" and _is_plain_python(data):
+            dtype = dtypes.python_floats() if floats is None else floats
+        elif dtype.kind == "i" and ints is not None and _is_plain_python(data):
+            dtype = ints
     return upload(values, dtypes.supported(dtype))
 
 
-def _is_plain_python(data: Any) -> bool:
+def _is_plain_python(data: object) -> bool:
     while isinstance(data, list | tuple | range) and len(data):
         data = data[0]
     return type(data) in (float, int, bool, list, tuple, range)

@@ -7,7 +7,7 @@ In pooling, `which` numbers the tap that each result takes, and None sums them a
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,8 @@ from .dispatch import ABSENT, Plan, empty, planner, run, run_into
 from .dtypes import DType, NDArray, accumulator
 from .elementwise import contiguous
 from .layout import Shape, dense
-from .matmul import in_pieces
+from .matmul import accurate_product
+from .native import CData
 
 
 class Sliding(NamedTuple):
@@ -30,7 +31,7 @@ class Sliding(NamedTuple):
     padding: Shape
     dilation: Shape
 
-    def struct(self, kernel: str, dtype: DType, batch: int, channels: int, **fields: int) -> Any:
+    def struct(self, kernel: str, dtype: DType, batch: int, channels: int, **fields: int) -> CData:
         """Return the plan for C. A stride that is never taken would only widen its frame."""
         stride = [step if count > 1 else 1 for step, count in zip(self.stride, self.out)]
         sizes = {"in": self.size, "out": self.out, "window": self.window, "stride": stride}
@@ -108,7 +109,7 @@ def _plans(sizes: Convolution) -> list[Plan]:
         count = max(1, UNFOLDED_VALUES // (channels * taps * results))
         return (slice(start, start + count) for start in range(0, batch, count))
 
-    def columns(x: NDArray) -> Any:
+    def columns(x: NDArray) -> NDArray:
         return np.stack(list(sliding.taps(sliding.padded(x))), 2).reshape(
             -1, groups, depth, results
         )
@@ -118,14 +119,14 @@ def _plans(sizes: Convolution) -> list[Plan]:
 
     def to_output(y: NDArray, x: NDArray, w: NDArray, bias: NDArray | None) -> None:
         for rows in few_images():
-            made = in_pieces(w.reshape(groups, outputs, depth), columns(x[rows]))
+            made = accurate_product(w.reshape(groups, outputs, depth), columns(x[rows]))
             y[rows] = made.reshape(y[rows].shape)
         if bias is not None:
             y += bias[:, None, None]
 
     def to_input(x: NDArray, y: NDArray, w: NDArray) -> None:
         for rows in few_images():
-            parts = in_pieces(w.reshape(groups, outputs, depth).mT, by_group(y[rows]))
+            parts = accurate_product(w.reshape(groups, outputs, depth).mT, by_group(y[rows]))
             frame, inside = sliding.frame(x[rows].shape[:2], accumulator(dtype, taps))
             for tap, met in enumerate(sliding.taps(frame)):
                 met += parts.reshape(-1, channels, taps, *sliding.out)[:, :, tap]
@@ -136,7 +137,7 @@ def _plans(sizes: Convolution) -> list[Plan]:
         for rows in few_images():
             left = by_group(y[rows]).transpose(1, 2, 0, 3).reshape(groups, outputs, -1)
             right = columns(x[rows]).transpose(1, 2, 0, 3).reshape(groups, depth, -1)
-            totals += in_pieces(left, right.mT)
+            totals += accurate_product(left, right.mT)
         w[...] = totals.reshape(w.shape)
 
     return [
@@ -145,6 +146,8 @@ def _plans(sizes: Convolution) -> list[Plan]:
             dense(shape, dtype),
             reference,
             sliding.struct(name, dtype, batch, channels, out_channels=out_channels, groups=groups),
+            sizes,
+            flops=2 * batch * out_channels * results * depth,
         )
         for name, shape, reference in (
             ("convolve", (batch, out_channels, *sliding.out), to_output),
@@ -200,7 +203,8 @@ def _pooling_plans(sliding: Sliding, planes: Shape, dtype: DType) -> list[Plan]:
             dense(planes + size, dtype),
             reference,
             sliding.struct(name, dtype, 1, math.prod(planes)),
-            writes,
+            sliding,
+            writes=writes,
         )
         for name, size, reference, writes in (
             ("max_pool", sliding.out, greatest, 2),

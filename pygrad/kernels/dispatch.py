@@ -5,9 +5,9 @@ follows from them; its result is cached, so a repeated call only allocates and r
 """
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, partial
-from typing import Any, Literal, NamedTuple, TypeVar, cast
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from .blocks import Block, Undo, after_fork
 from .dtypes import DType, NDArray
 from .layout import Layout, Shape, dense
 from .memory import PooledBuffer, allocate, next_sequence_number
+from .native import CData
 from .tracer import Tracer
 
 PLANS_PER_KERNEL = 512
@@ -95,54 +96,68 @@ def _forget_other_threads() -> None:
 after_fork(_forget_other_threads)
 
 
+#: A kernel in NumPy. It takes the operands, results first, and None for an absent one.
+Reference: TypeAlias = Callable[..., object]
+
+
 class Plan:
     """One kernel, specialised to its operands' layouts.
 
-    `reference` is the NumPy kernel, which takes the operands, results first. The first
-    `writes` operands are written; `out` is the layout of the first. `struct` is the plan for C.
-    A `pure` plan cannot fail and changes nothing else. `detail` is for replay's passes.
+    Attributes:
+        op: The name of what it computes.
+        attributes: All else that the result depends on, apart from the operands. Where a pass of
+            `jit` reads them, they are a named tuple, such as `matmul.Product`.
+        out: The layout of the first result.
+        reference: The NumPy kernel, which is both the fallback and what the tests hold C to.
+        struct: The plan for C, if C can run it.
+        writes: How many of the operands it writes. Those come first.
+        pure: Whether it cannot fail, and changes nothing but those.
+        flops: Its multiplications and additions, if it is made of matrix products.
     """
 
-    __slots__ = ("detail", "name", "out", "pure", "reference", "struct", "writes")
+    __slots__ = ("attributes", "flops", "op", "out", "pure", "reference", "struct", "writes")
 
     def __init__(
         self,
-        name: str,
+        op: str,
         out: Layout,
-        reference: Any,
-        struct: Any = None,
+        reference: Reference | None,
+        struct: CData = None,
+        attributes: tuple[object, ...] | dict[str, object] = (),
+        *,
         writes: int = 1,
         pure: bool = True,
-        detail: Any = None,
+        flops: int = 0,
     ) -> None:
-        self.name = name
-        self.out = out
+        self.op, self.attributes, self.out = op, attributes, out
         self.reference = reference
         self.struct = struct if out.size else None
-        self.writes = writes
-        self.pure = pure
-        self.detail = detail
+        self.writes, self.pure, self.flops = writes, pure, flops
+
+    def __repr__(self) -> str:
+        return f"{self.op}({self.attributes}) -> {self.out}"
 
 
-_Planner = TypeVar("_Planner", bound=Callable[..., Any])
-_planners: list[Any] = []
+_Planner = TypeVar("_Planner", bound=Callable[..., object])
+_cache_clears: list[Callable[[], None]] = []
 
 
 def planner(function: _Planner, size: int = PLANS_PER_KERNEL) -> _Planner:
     """Cache a function of layouts and options."""
-    _planners.append(lru_cache(maxsize=size)(function))
-    return cast(_Planner, _planners[-1])
+    cached = lru_cache(maxsize=size)(function)
+    _cache_clears.append(cached.cache_clear)
+    return cast(_Planner, cached)
 
 
 class PlanTable(dict[Layout, Any]):
     """A planner's results as `table[a][b]`, which is quicker than calling even a cached planner."""
 
-    def __init__(self, plan: Callable[..., Any], arity: int, *known: Layout) -> None:
+    def __init__(self, plan: Callable[..., object], arity: int, *known: Layout) -> None:
         self._plan, self._arity, self._known = plan, arity, known
         if not known:
-            _planners.append(self)
+            _cache_clears.append(self.clear)
 
-    def __missing__(self, layout: Layout) -> Any:
+    def __missing__(self, layout: Layout) -> object:
         if len(self) >= LAYOUTS_PER_TABLE:
             self.clear()
         key = (*self._known, layout)
@@ -152,22 +167,20 @@ class PlanTable(dict[Layout, Any]):
         )
         return entry
 
-    cache_clear = dict.clear
-
 
 def forget_plans() -> None:
     """Empty the caches, because a setting that planners read has changed."""
     global generation
     generation += 1
-    for cached in _planners:
-        cached.cache_clear()
+    for clear in _cache_clears:
+        clear()
 
 
 #: Stands for an operand that a call does not have. The reference gets None.
 ABSENT = Array()
 ABSENT.address = native.pointer(0)
 
-_run_in_c: Any = native.lib and native.lib.pg_run
+_run_in_c: CData = native.lib and native.lib.pg_run
 
 
 def run(plan: Plan, a: Array = ABSENT, b: Array = ABSENT, c: Array = ABSENT) -> Array:
@@ -193,10 +206,10 @@ def run(plan: Plan, a: Array = ABSENT, b: Array = ABSENT, c: Array = ABSENT) -> 
                 tracer.on_call(plan, arrays)
         if not use_c or struct is None:
             if plan.reference is not None:
-                _run_reference(plan, arrays)
+                _run_reference(plan, map(_open, arrays))
             return out
     if status := _run_in_c(struct, address, a.address, b.address, c.address):
-        explain(status, plan, [x for x in (out, a, b, c) if x is not ABSENT])
+        raise_failure(status, plan, [_open(x) for x in (out, a, b, c) if x is not ABSENT])
     return out
 
 
@@ -231,9 +244,9 @@ def run_into(plan: Plan, *arrays: Array) -> None:
         this_thread.tracer.on_call(plan, arrays)
     if use_c and plan.struct is not None:
         if status := native.lib.pg_run_list(plan.struct, [array.address for array in arrays]):
-            explain(status, plan, arrays)
+            raise_failure(status, plan, list(map(_open, arrays)))
     else:
-        _run_reference(plan, arrays)
+        _run_reference(plan, map(_open, arrays))
 
 
 def check_writable(array: Array) -> None:
@@ -244,7 +257,7 @@ def check_writable(array: Array) -> None:
         raise ValueError("cannot write to a broadcast view, whose elements share memory")
 
 
-def run_numpy(function: Callable[..., Any], shape: Shape, dtype: DType, *arrays: Array) -> Array:
+def run_numpy(function: Reference, shape: Shape, dtype: DType, *arrays: Array) -> Array:
     """Run a rare kernel that has no C version: `function` returns the result's values."""
 
     def reference(out: NDArray, *inputs: NDArray) -> None:
@@ -316,14 +329,23 @@ def _open(array: Array) -> NDArray:
     return values
 
 
+def open_at(address: CData, layout: Layout) -> NDArray:
+    """Return NumPy's view of memory that a C program was given."""
+    low, high = layout.span
+    strides = [stride * layout.dtype.itemsize for stride in layout.strides]
+    memory = native.ffi.buffer(address + low, high - low)
+    return np.ndarray(layout.shape, layout.dtype, memory, -low, strides)
+
+
 @np.errstate(all="ignore")  # inf and NaN are values, as they are in C
-def _run_reference(plan: Plan, arrays: Sequence[Array]) -> None:
-    plan.reference(*map(_open, arrays))
+def _run_reference(plan: Plan, values: Iterable[NDArray | None]) -> None:
+    assert plan.reference is not None
+    plan.reference(*values)
 
 
-def explain(status: int, plan: Plan, arrays: Sequence[Array]) -> None:
-    """Raise for a kernel that refused to run. The NumPy kernel names a value out of range."""
+def raise_failure(status: int, plan: Plan, values: Sequence[NDArray | None]) -> None:
+    """Raise for a C kernel that failed. The NumPy kernel names a value that is out of range."""
     if status == native.lib.PG_OUT_OF_RANGE:
-        _run_reference(plan, arrays)
+        _run_reference(plan, values)
     else:
-        raise MemoryError(f"no working memory for {plan.name} with result {plan.out.shape}")
+        raise MemoryError(f"no working memory for {plan.op} with result {plan.out.shape}")

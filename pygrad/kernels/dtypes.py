@@ -4,10 +4,11 @@ import threading
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 DType: TypeAlias = np.dtype[Any]
 NDArray: TypeAlias = np.ndarray[Any, Any]
+Floats: TypeAlias = np.ndarray[Any, np.dtype[np.floating]]
 #: What a function takes where a tensor is due: a Tensor, an array, a table, lists or a number.
 TensorLike: TypeAlias = ArrayLike
 
@@ -17,7 +18,7 @@ FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 
 # Equal dtypes map to one object, so that `is` compares them.
-_SUPPORTED = {
+_SUPPORTED: dict[object, DType] = {
     dtype: dtype for dtype in map(np.dtype, ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"])
 } | {FLOAT32: FLOAT32, FLOAT64: FLOAT64}
 
@@ -40,7 +41,7 @@ def python_floats() -> DType:
     return FLOAT64 if transforms.depth else default_float
 
 
-def supported(dtype: Any) -> DType:
+def supported(dtype: DTypeLike) -> DType:
     """Return the dtype in this machine's byte order, or raise if a tensor cannot have it."""
     found = _SUPPORTED.get(dtype) or _SUPPORTED.get(np.dtype(dtype).newbyteorder("="))
     if found is None:

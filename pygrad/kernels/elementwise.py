@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import lru_cache
 from operator import attrgetter
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -22,11 +22,19 @@ from .layout import (
     strided,
     transposed,
 )
+from .native import CData
 
 #: The result's dtype: the operands' common one, that made a float, or bool.
 Result = Literal["same", "float", "bool"]
 _layout_of = attrgetter("layout")
 _LOGIC = ["bitwise_and", "bitwise_or", "bitwise_xor"]  # in the order of pg_logic
+
+
+class Map(NamedTuple):
+    """The attributes of an elementwise plan."""
+
+    function: "Function"
+    dtype: DType  # in which it computes
 
 
 class Function:
@@ -38,6 +46,9 @@ class Function:
         self.result = result
         self.plan = planner(self._plan)
         self.plan_into = planner(self._plan_for)
+
+    def __repr__(self) -> str:
+        return self.name
 
     def __call__(self, *inputs: Array) -> Array:
         return run(self.plan(*map(_layout_of, inputs)), *inputs)
@@ -75,11 +86,10 @@ class Function:
         if is_plain:  # NumPy's own choice may differ: the square of a bool is an int8
             is_plain = self.numpy(*[np.empty(0, working)] * len(inputs)).dtype == out.dtype
         struct = self._struct(working, [out, *(broadcast(x, out.shape) for x in inputs)])
-        return Plan(
-            self.name, out, reference_without_casts if is_plain else reference, struct, detail=self
-        )
+        numpy_kernel = reference_without_casts if is_plain else reference
+        return Plan(self.name, out, numpy_kernel, struct, Map(self, working))
 
-    def _struct(self, working: DType, operands: list[Layout]) -> Any:
+    def _struct(self, working: DType, operands: list[Layout]) -> CData:
         types, out = [x.dtype for x in operands], operands[0]
         if self.name in _LOGIC and working is BOOL and out.packed and set(operands) == {out}:
             return native.plan(
@@ -120,12 +130,20 @@ def copy_plan(x: Layout, dtype: DType | None) -> Plan:
     return COPY._plan_for(dense(x.shape, x.dtype if dtype is None else dtype), x)
 
 
-def reordering_plan(x: Layout, axes: Shape, dtype: DType) -> Plan:
+class Transpose(NamedTuple):
+    """The attributes of a copy that reorders the axes."""
+
+    axes: Shape
+
+
+def transpose_plan(x: Layout, axes: Shape, dtype: DType) -> Plan:
     """Plan a contiguous copy with its axes in a new order."""
     plan = copy_plan(transposed(x, axes), dtype)
-    return Plan(
-        plan.name, plan.out, lambda out, x: plan.reference(out, x.transpose(axes)), plan.struct
-    )
+
+    def reference(out: NDArray, values: NDArray) -> None:
+        out[...] = values.transpose(axes)
+
+    return Plan("transpose", plan.out, reference, plan.struct, Transpose(axes))
 
 
 def contiguous(x: Array, dtype: DType) -> Array:

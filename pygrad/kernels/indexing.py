@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,6 +13,7 @@ from .dispatch import Plan, planner, run, run_into, run_many
 from .dtypes import FLOAT32, INT64, SHORT_SUM, DType, NDArray, accumulator
 from .elementwise import contiguous, copy, zeros
 from .layout import Layout, Shape, broadcast, dense, sliced
+from .native import CData
 
 #: A NumPy index in which `ARRAY` marks the place of each index array. One that has a single ARRAY
 #: may have `ALONG` for all the other axes, which then go along with the index's own axes.
@@ -46,16 +48,17 @@ def put_into(out: Array, values: Array, template: Template, indices: list[Array]
         target[_key(target.shape, template, arrays)] = source
 
     inputs = [copy(x) if x.overlaps(out) else x for x in (values, *indices)]
-    run_into(Plan("put_elements", out.layout, put_elements, pure=False), out, *inputs)
+    plan = Plan("put_elements", out.layout, put_elements, None, {"key": template}, pure=False)
+    run_into(plan, out, *inputs)
 
 
 def taken_shape(shape: Shape, template: Template, indices: list[Shape]) -> Shape:
     """Return the shape of x[key], by asking NumPy about arrays that hold nothing."""
-    stand_ins = [np.broadcast_to(0, index) for index in indices]
-    return tuple(np.shape(np.empty(shape, [])[_key(shape, template, stand_ins)]))
+    empty_indices = [np.broadcast_to(0, index) for index in indices]
+    return tuple(np.shape(np.empty(shape, [])[_key(shape, template, empty_indices)]))
 
 
-def _key(shape: Shape, template: Template, arrays: Any) -> tuple[Any, ...]:
+def _key(shape: Shape, template: Template, arrays: Sequence[NDArray]) -> Template:
     if ALONG in template:
         lengths = [n if item is ALONG else 0 for n, item in zip(shape, template)]
         places = np.indices(lengths, sparse=True)
@@ -90,7 +93,9 @@ def _take_plan(x: Layout, template: Template, *indices: Layout) -> Plan:
 
     shape = taken_shape(x.shape, template, [index.shape for index in indices])
     struct = _struct("take_elements", FLOAT32, x, template, indices, shape)
-    return Plan("take_elements", dense(shape, x.dtype), reference, struct, pure=False)
+    return Plan(
+        "take_elements", dense(shape, x.dtype), reference, struct, {"key": template}, pure=False
+    )
 
 
 @planner
@@ -103,21 +108,20 @@ def _add_plan(x: Layout, template: Template, *indices: Layout) -> Plan:
         out[...] = totals
 
     shape = taken_shape(x.shape, template, [index.shape for index in indices])
-    return Plan(
-        "add_elements", x, reference, _struct("add_elements", x.dtype, x, template, indices, shape)
-    )
+    struct = _struct("add_elements", x.dtype, x, template, indices, shape)
+    return Plan("add_elements", x, reference, struct, {"key": template})
 
 
 def _struct(
     kernel: str, dtype: DType, x: Layout, key: Template, indices: tuple[Layout, ...], shape: Shape
-) -> Any:
+) -> CData:
     """Say how far a step along each axis of the result moves in x, and in each index."""
     if not native.lib or 0 in shape or max(len(shape), len(indices)) > native.lib.PG_MAX_DIMS:
         return None
     view, start = sliced(x, [slice(None) if item in (ARRAY, ALONG) else item for item in key])
     kept = [item for item in key if type(item) is not int]  # each is an axis of the view, but ...
-    spare = len(view.shape) - len(kept)
-    axes = [i + spare * (... in kept[:i]) for i, item in enumerate(kept) if item is ARRAY]
+    skipped = len(view.shape) - len(kept)
+    axes = [i + skipped * (... in kept[:i]) for i, item in enumerate(kept) if item is ARRAY]
     strides = [stride for i, stride in enumerate(view.strides) if i not in axes]
 
     # NumPy puts the indices' axes where they stood if they stood together, and else first.
@@ -167,7 +171,7 @@ def _check_rows(index: NDArray, rows: int, lowest: int) -> NDArray:
     return index
 
 
-def _rows_struct(kernel: str, shape: Shape, dtype: DType, count: int, lowest: int) -> Any:
+def _rows_struct(kernel: str, shape: Shape, dtype: DType, count: int, lowest: int) -> CData:
     return native.plan(
         "rows", kernel, FLOAT32 if kernel == "take_rows" else dtype, count=count, rows=shape[0],
         row_bytes=math.prod(shape[1:]) * dtype.itemsize, lowest_index=lowest,
@@ -182,9 +186,8 @@ def _take_rows_plan(x: Layout, index_shape: Shape, from_end: bool) -> Plan:
         out[...] = values[_check_rows(index, len(values), lowest)]
 
     struct = _rows_struct("take_rows", x.shape, x.dtype, math.prod(index_shape), lowest)
-    return Plan(
-        "take_rows", dense(index_shape + x.shape[1:], x.dtype), reference, struct, pure=False
-    )
+    out = dense(index_shape + x.shape[1:], x.dtype)
+    return Plan("take_rows", out, reference, struct, {"from_end": from_end}, pure=False)
 
 
 @planner

@@ -42,6 +42,9 @@ class Layout:
         self.free_list = memory.free_list_of(self.block_size)
         self.release = self.free_list.append
 
+    def __repr__(self) -> str:
+        return f"{self.dtype}{list(self.shape)} with strides {self.strides}"
+
     @property
     def repeats(self) -> bool:
         """Whether several elements share one place in memory, as after broadcasting."""
@@ -62,7 +65,7 @@ class Layout:
 #: Part of an array: its layout, and the offset of its first element.
 StridedView: TypeAlias = tuple[Layout, int]
 
-_alive: weakref.WeakValueDictionary[Any, Layout] = weakref.WeakValueDictionary()
+_alive: weakref.WeakValueDictionary[object, Layout] = weakref.WeakValueDictionary()
 
 
 def _dense_strides(shape: Shape) -> Shape:
@@ -88,13 +91,19 @@ def dense(shape: Shape, dtype: DType) -> Layout:
     return strided(shape, _dense_strides(shape), dtype)
 
 
+@_cached
+def packed(shape: Shape, order: Shape, dtype: DType) -> Layout:
+    """Return the layout with no gaps whose axes lie in this order, outermost first."""
+    return transposed(dense(tuple(shape[axis] for axis in order), dtype), inverse(order))
+
+
 def following(inputs: Sequence[Layout], shape: Shape, dtype: DType) -> Layout:
     """Return a packed layout with the order of most inputs, so that they need no transposing."""
-    votes = []
-    for x in inputs:
-        if len(x.shape) == len(shape) and all(s or n == 1 for s, n in zip(x.strides, shape)):
-            stored = dense(tuple(shape[axis] for axis in x.order), dtype)
-            votes.append(transposed(stored, inverse(x.order)))
+    votes = [
+        packed(shape, x.order, dtype)
+        for x in inputs
+        if len(x.shape) == len(shape) and all(s or n == 1 for s, n in zip(x.strides, shape))
+    ]
     return max(dict.fromkeys([dense(shape, dtype), *votes]), key=votes.count)
 
 
@@ -114,7 +123,7 @@ def integers(values: Sequence[Any]) -> Shape:
     return tuple(map(operator.index, values))
 
 
-def look_up(cached: Any, known: tuple[Any, ...], *options: Any) -> Any:
+def look_up(cached: Any, known: tuple[object, ...], *options: object) -> Any:
     """Return cached(*known, *options), for options just as a user gave them.
 
     Only whole numbers use the cache: 2.0 is refused where 2 is not, yet they are equal as keys.
@@ -126,7 +135,7 @@ def look_up(cached: Any, known: tuple[Any, ...], *options: Any) -> Any:
     return cached(*known, *keys)
 
 
-def _as_key(option: Any) -> Any:
+def _as_key(option: object) -> Any:
     if isinstance(option, (tuple, list)):
         return tuple([x if type(x) is int or x is None else _as_key(x) for x in option])
     if not hasattr(option, "__array__"):
@@ -221,8 +230,8 @@ def sliced(layout: Layout, key: Sequence[Any]) -> StridedView:
     """Index with integers, slices, None and at most one ellipsis."""
     old_shape, old_strides = layout.shape, layout.strides
     ellipses = key.count(...)
-    spare = len(old_shape) - len(key) + key.count(None) + ellipses
-    if spare < 0 or ellipses > 1:
+    skipped = len(old_shape) - len(key) + key.count(None) + ellipses
+    if skipped < 0 or ellipses > 1:
         raise IndexError(f"the index {tuple(key)} has too many parts for shape {old_shape}")
     shape: Shape = ()
     strides: Shape = ()
@@ -231,9 +240,9 @@ def sliced(layout: Layout, key: Sequence[Any]) -> StridedView:
         if item is None:
             shape, strides = (*shape, 1), (*strides, 0)
         elif item is ...:
-            shape += old_shape[axis : axis + spare]
-            strides += old_strides[axis : axis + spare]
-            axis += spare
+            shape += old_shape[axis : axis + skipped]
+            strides += old_strides[axis : axis + skipped]
+            axis += skipped
         elif type(item) is slice:
             start, stop, step = item.indices(old_shape[axis])
             shape += (len(range(start, stop, step)),)

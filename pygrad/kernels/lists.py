@@ -1,7 +1,6 @@
 """Kernels over a list of arrays, such as all of a network's gradients."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from .dtypes import FLOAT64, DType, NDArray, promote
 from .elementwise import COPY, contiguous, copy
 from .layout import Layout, dense
 from .moments import LEAST_SQUARES, exact_moments
+from .native import CData
 
 
 def sums_of_squares(arrays: Sequence[Array]) -> Array:
@@ -45,7 +45,7 @@ def unpack(vector: Array, arrays: Sequence[Array]) -> None:
         start += x.layout.size
 
 
-def _struct(kernel: str, dtype: DType, sizes: Sequence[int], **fields: Any) -> Any:
+def _struct(kernel: str, dtype: DType, sizes: Sequence[int], **fields: object) -> CData:
     return native.plan("list", kernel, dtype, arrays=len(sizes), sizes=sizes, **fields)
 
 
@@ -84,5 +84,6 @@ def _pack_plan(only_finite: bool, *layouts: Layout) -> tuple[Plan, bool]:
     dtype, sizes = layouts[0].dtype, [x.size for x in layouts]
     moved_as = FLOAT64 if dtype.itemsize == 8 else dtype  # its bits are unchanged
     struct = _struct("pack", moved_as, sizes, only_finite=only_finite)
-    plan = Plan("pack", dense((sum(sizes),), dtype), reference, struct, pure=not only_finite)
+    out = dense((sum(sizes),), dtype)
+    plan = Plan("pack", out, reference, struct, {"only_finite": only_finite}, pure=not only_finite)
     return plan, all(x.contiguous for x in layouts)

@@ -1,13 +1,13 @@
 """Matrix products, with an optional addend and elementwise epilogue."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from . import dtypes, native
 from .array import Array
 from .dispatch import ABSENT, Plan, PlanTable, planner, run
-from .dtypes import FLOAT32, NDArray
+from .dtypes import FLOAT32, Floats, NDArray
 from .elementwise import Function, contiguous, copy
 from .layout import Layout, broadcast, broadcast_shapes, dense, merge_axes, sliced, transposed
 
@@ -34,15 +34,13 @@ def matmul(
     )
 
 
-def in_pieces(x: NDArray, y: NDArray) -> Any:
+def accurate_product(x: Floats, y: Floats) -> Floats:
     """Return NumPy's x @ y, with the pieces of a long float32 sum added in float64."""
     if x.shape[-1] <= NUMPY_DEPTH or x.dtype != FLOAT32:
         return x @ y
-    total: Any = np.float64(0)
-    for start in range(0, x.shape[-1], NUMPY_DEPTH):
-        piece = slice(start, start + NUMPY_DEPTH)
-        total += x[..., piece] @ (y[piece] if y.ndim == 1 else y[..., piece, :])
-    return total
+    pieces = [slice(start, start + NUMPY_DEPTH) for start in range(0, x.shape[-1], NUMPY_DEPTH)]
+    products = (x[..., at] @ (y[at] if y.ndim == 1 else y[..., at, :]) for at in pieces)
+    return sum(products, next(products).astype(float))
 
 
 def _products(transpose_a: bool, transpose_b: bool) -> PlanTable:
@@ -62,7 +60,7 @@ PRODUCTS = [
 
 
 class Product(NamedTuple):
-    """What a matmul plan was made from."""
+    """The attributes of a matmul plan."""
 
     a: Layout
     b: Layout
@@ -71,14 +69,19 @@ class Product(NamedTuple):
     addend: Layout | None
     epilogue: Function | None
 
+    def __str__(self) -> str:
+        """As in BLAS, T is a transposed factor and N a normal one."""
+        epilogue = f"+{self.epilogue.name}" if self.epilogue else ""
+        return f"matmul_{'NT'[self.transpose_a]}{'NT'[self.transpose_b]}{epilogue}"
+
     def plan_with(self, epilogue: Function) -> Plan:
         """Plan it with an epilogue. The operands are out, a, b, the addend and `other`."""
         return _plan(self.a, self.b, self.transpose_a, self.transpose_b, self.addend, epilogue)
 
 
-def _turned(layout: Layout, turn: bool) -> Layout:
+def _matrices(layout: Layout, transpose: bool) -> Layout:
     ndim = len(layout.shape)
-    return transposed(layout, (*range(ndim - 2), ndim - 1, ndim - 2)) if turn else layout
+    return transposed(layout, (*range(ndim - 2), ndim - 1, ndim - 2)) if transpose else layout
 
 
 @planner
@@ -91,7 +94,7 @@ def _plan(
     epilogue: Function | None,
 ) -> Plan:
     product = Product(a, b, transpose_a, transpose_b, addend, epilogue)
-    a, b = _turned(a, transpose_a), _turned(b, transpose_b)
+    a, b = _matrices(a, transpose_a), _matrices(b, transpose_b)
     if not a.shape or not b.shape:
         raise ValueError(f"cannot multiply {a.shape} by {b.shape} as matrices; use * for a scalar")
     given, a_is_vector, b_is_vector = (a.shape, b.shape), len(a.shape) == 1, len(b.shape) == 1
@@ -117,14 +120,15 @@ def _plan(
     ) -> None:
         x, y = x.mT if transpose_a else x, y.mT if transpose_b else y
         if added is not None:
-            np.add(in_pieces(x, y), added, out=result)
+            np.add(accurate_product(x, y), added, out=result)
         elif depth > NUMPY_DEPTH:
-            result[...] = in_pieces(x, y)
+            result[...] = accurate_product(x, y)
         else:
             np.matmul(x, y, out=result)
         if epilogue:
             result[...] = epilogue.numpy(result) if other is None else epilogue.numpy(result, other)
 
+    flops = 2 * out.size * depth
     function = epilogue and native.function(epilogue.name, a.dtype)
     a, b = broadcast(a, (*batch, rows, depth)), broadcast(b, (*batch, depth, cols))
     axes = merge_axes(batch, a.strides, b.strides)
@@ -149,11 +153,11 @@ def _plan(
         or len(axes) > native.lib.PG_MAX_DIMS
         or (epilogue and not function)
     ):
-        return Plan("matmul", out, reference)
+        return Plan("matmul", out, reference, None, product, flops=flops)
     struct = native.plan(
         "matmul", "matmul", a.dtype, epilogue=function or native.ffi.NULL,
         rows=rows, cols=cols, depth=depth, a_row=a_row, a_col=a_col, b_row=b_row, b_col=b_col,
         has_addend=addend is not None, addend_row=cols if by_row else 0, batch_ndim=len(axes),
         **dict(zip(("batch_shape", "a_batch", "b_batch"), zip(*axes))),
     )  # fmt: skip
-    return Plan("matmul", out, reference, struct, detail=product)
+    return Plan("matmul", out, reference, struct, product, flops=flops)

@@ -1,4 +1,4 @@
-"""Aligned blocks of memory, and the spare ones kept for reuse.
+"""Aligned blocks of memory, and the free lists that keep them for reuse.
 
 A training step asks for the same sizes again and again. Reusing a block skips the allocator and,
 for a large one, the page faults, which can cost more than the kernel that fills it.
@@ -25,7 +25,7 @@ next_sequence_number = itertools.count(1).__next__
 
 
 class Storage:
-    """A run of bytes. `version` is the next_sequence_number of the last write in place."""
+    """A run of bytes. `version` is the sequence number of the last write in place."""
 
     __slots__ = ("address", "bytes", "constant", "is_ours", "last_opened", "version", "writable")
 
@@ -39,8 +39,8 @@ class Storage:
         self.last_opened: tuple[Any, ...] = (None,)  # a layout, an address, and their NumPy array
 
 
-class PooledBuffer(weakref.ref[Any]):
-    """Puts itself, and so its storage, among the free_list when the array that holds it dies.
+class PooledBuffer(weakref.ref[object]):
+    """Puts itself, and so its storage, on a free list when the array that holds it dies.
 
     A `__del__` method would do the same, but Python drops a Ctrl-C that arrives inside one.
     """
@@ -53,13 +53,13 @@ _free_lists: dict[int, deque[PooledBuffer]] = {}
 
 
 def block_size(nbytes: int) -> int:
-    """Round up to one of four sizes per doubling, so that near sizes share their free_list."""
+    """Round up to one of four sizes per doubling, so that near sizes share a free list."""
     step = max(ALIGNMENT, 1 << max(nbytes.bit_length() - 3, 0))
     return max(ALIGNMENT, -(-nbytes // step) * step)
 
 
 def free_list_of(size: int) -> deque[PooledBuffer]:
-    """Return the spare blocks of one block size."""
+    """Return the free blocks of one size."""
     if size not in _free_lists:
         most = max(FREE_BYTES_PER_SIZE // (size + BOOKKEEPING_BYTES), size <= FREE_BYTES)
         _free_lists.setdefault(size, deque(maxlen=most))
@@ -67,11 +67,11 @@ def free_list_of(size: int) -> deque[PooledBuffer]:
 
 
 def allocate(size: int) -> Storage:
-    """Return a new block, first letting go of free_list if there are too many."""
+    """Return a new block, first emptying some free lists if they hold too much."""
     if size >= LARGE:
         kept = 0
-        for spare_size, free_list in sorted(_free_lists.copy().items()):
-            kept += (spare_size + BOOKKEEPING_BYTES) * len(free_list)
+        for free_size, free_list in sorted(_free_lists.copy().items()):
+            kept += (free_size + BOOKKEEPING_BYTES) * len(free_list)
             if kept > FREE_BYTES:
                 free_list.clear()
     raw = np.empty(size + ALIGNMENT, np.uint8)

@@ -6,7 +6,7 @@ values from their sums, and computes those again in float64.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from .array import Array
 from .dispatch import ABSENT, Plan, planner, run, run_into
 from .dtypes import FLOAT32, FLOAT64, NDArray
 from .layout import Axes, Layout, Shape, merge_axes, some_axes
+from .native import CData
 
 LEAST_SQUARES = {FLOAT32: 1e-30, FLOAT64: 1e-290}  # of a sum that may have lost terms to underflow
 # How many standard deviations from 0 a mean may lie. Its rounding goes into each standardized
@@ -58,8 +59,8 @@ def exact_moments(x: NDArray, axes: Shape, centred: bool) -> Moments:
     return Moments(np.isfinite(top), unit, mean, deviations, squares)
 
 
-def _inexact(squares: NDArray, mean: NDArray | None, least_ratio: float, eps: float = 0) -> Any:
-    fine = (squares + eps > LEAST_SQUARES[squares.dtype]) & (squares < np.inf)
+def _inexact(squares: NDArray, mean: NDArray | None, least_ratio: float, eps: float = 0) -> NDArray:
+    fine: NDArray = (squares + eps > LEAST_SQUARES[squares.dtype]) & (squares < np.inf)
     if mean is not None:
         fine &= (mean * mean * least_ratio).reshape(squares.shape) <= squares
     return ~fine
@@ -72,7 +73,9 @@ def _spread_plan(
     gone = some_axes(axes, len(x.shape))
     least_ratio = centred * math.prod(x.shape[i] for i in gone) / FARTHEST_FOR_VARIANCE**2
 
-    def reference(result: NDArray, values: NDArray, squares: NDArray, mean: Any = None) -> None:
+    def reference(
+        result: NDArray, values: NDArray, squares: NDArray, mean: NDArray | None = None
+    ) -> None:
         result[...] = np.sqrt(squares / divisor) if root else squares / divisor
         if x.size and (inexact := _inexact(squares, mean, least_ratio)).any():
             m = exact_moments(values, gone, centred)
@@ -83,7 +86,7 @@ def _spread_plan(
             np.copyto(result, exact.reshape(out.shape), where=redone)
 
     struct = _struct("spread", x, x, gone, divisor=divisor, least_ratio=least_ratio, root=root)
-    return Plan("spread", out, reference, struct)
+    return Plan("spread", out, reference, struct, {"axes": gone, "divisor": divisor, "root": root})
 
 
 @planner
@@ -106,10 +109,10 @@ def _restandardize_plan(out: Layout, x: Layout, axes: Shape, eps: float) -> Plan
             np.copyto(statistic.reshape(redone.shape), values, where=redone)
 
     struct = _struct("restandardize", x, out, gone, eps=eps, least_ratio=least_ratio)
-    return Plan("restandardize", out, reference, struct, writes=4)
+    return Plan("restandardize", out, reference, struct, {"axes": gone, "eps": eps}, writes=4)
 
 
-def _struct(kernel: str, x: Layout, out: Layout, gone: Shape, **fields: Any) -> Any:
+def _struct(kernel: str, x: Layout, out: Layout, gone: Shape, **fields: object) -> CData:
     kept = [i for i in range(len(x.shape)) if i not in gone]
     for name, size, axes in (
         ("across", "groups", kept),

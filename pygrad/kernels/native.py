@@ -2,11 +2,14 @@
 
 import importlib
 import os
-from typing import Any
+from typing import Any, TypeAlias
 
 from .dtypes import DType
 
 ISAS = ("avx512", "avx2", "neon", "portable")  # best first
+
+#: A pointer, struct or function of the C core. cffi makes their types at run time.
+CData: TypeAlias = Any
 
 ffi: Any = None
 lib: Any = None
@@ -20,16 +23,16 @@ def available_isas() -> list[str]:
     return [name for name in ISAS if lib and lib.pg_isa_available(_constant(name))]
 
 
-def _constant(name: str) -> Any:
+def _constant(name: str) -> int | None:
     return getattr(lib, f"PG_{name.upper()}", None)
 
 
-def pointer(address: int) -> Any:
+def pointer(address: int) -> CData:
     """Return an address in the form that is quickest to pass to C. It still adds and subtracts."""
     return ffi.cast("char *", address) if lib else address
 
 
-def address_of(target: Any) -> int:
+def address_of(target: CData) -> int:
     """Return a C pointer as a number."""
     return int(ffi.cast("intptr_t", target))
 
@@ -39,14 +42,14 @@ def type_code(dtype: DType) -> int | None:
     return _TYPE_CODES.get(dtype.char)
 
 
-def function(name: str, dtype: DType) -> Any:
+def function(name: str, dtype: DType) -> CData:
     """Return the core's elementwise function, or None if it has none for this dtype."""
     if not lib or dtype.kind != "f":
         return None
     return lib.pg_find_function(_constant(isa), type_code(dtype), name.encode()) or None
 
 
-def plan(kind: str, kernel: str, dtype: DType, **fields: Any) -> Any:
+def plan(kind: str, kernel: str, dtype: DType, **fields: object) -> CData:
     """Return a filled `pg_<kind>_plan`, or None if the core has no such kernel for this dtype."""
     if not lib or dtype.kind != "f":
         return None

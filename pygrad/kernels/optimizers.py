@@ -1,14 +1,13 @@
 """Optimizer updates. The step count and the settings are arrays, like the rest of the state."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from . import native
 from .array import Array
 from .dispatch import Plan, planner, run_into
-from .dtypes import NDArray
+from .dtypes import Floats, NDArray
 from .elementwise import COPY, contiguous
 from .layout import Layout
 
@@ -39,13 +38,13 @@ def update(rule: str, written: list[Array], gradients: list[Array], settings: Ar
 
 
 def _sgd(
-    g: NDArray,
+    g: Floats,
     step: NDArray,
-    state: Sequence[NDArray],
+    state: Sequence[Floats],
     momentum: float,
     dampening: float,
     nesterov: float,
-) -> Any:
+) -> Floats:
     if not momentum:
         return g
     velocity = state[0]
@@ -56,23 +55,24 @@ def _sgd(
 
 
 def _adam(
-    g: NDArray, step: NDArray, state: Sequence[NDArray], beta1: float, beta2: float, eps: float,
+    g: Floats, step: NDArray, state: Sequence[Floats], beta1: float, beta2: float, eps: float,
     amsgrad: float, _decoupled: float,
-) -> Any:  # fmt: skip
+) -> Floats:  # fmt: skip
     mean, square, greatest = state
     step += 1
     _blend(mean, g, beta1)
     _blend(square, g * g, beta2)
     if amsgrad:
         square = np.maximum(greatest, square, out=greatest)
-    root = np.sqrt(square) / (1 - beta2 ** int(step)) ** 0.5
-    return mean / (1 - beta1 ** int(step)) / (root + eps)
+    root: Floats = np.sqrt(square) / (1 - beta2 ** int(step)) ** 0.5
+    direction: Floats = mean / (1 - beta1 ** int(step)) / (root + eps)
+    return direction
 
 
 def _rmsprop(
-    g: NDArray, step: NDArray, state: Sequence[NDArray], alpha: float, eps: float, momentum: float,
+    g: Floats, step: NDArray, state: Sequence[Floats], alpha: float, eps: float, momentum: float,
     centered: float,
-) -> Any:  # fmt: skip
+) -> Floats:  # fmt: skip
     velocity, variance, mean = state
     step += 1
     _blend(variance, g * g, alpha)
@@ -92,7 +92,7 @@ def _blend(average: NDArray, latest: NDArray, decay: float) -> None:
     average += (1 - decay) * latest
 
 
-_RULES: dict[str, Callable[..., Any]] = {"sgd": _sgd, "adam": _adam, "rmsprop": _rmsprop}
+_RULES: dict[str, Callable[..., Floats]] = {"sgd": _sgd, "adam": _adam, "rmsprop": _rmsprop}
 
 
 def _update_one(
@@ -123,4 +123,4 @@ def _plan(rule: str, *weights: Layout) -> Plan | None:
 
     sizes = [x.size for x in weights]
     struct = native.plan("update", rule, weights[0].dtype, parameters=len(sizes), sizes=sizes)
-    return Plan(rule, weights[0], reference, struct, writes)
+    return Plan(rule, weights[0], reference, struct, writes=writes)

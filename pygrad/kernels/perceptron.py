@@ -74,11 +74,12 @@ class Perceptrons:
                     w -= step
                     taken += step
 
+        options: dict[str, object] = {"has_bias": learns_bias, "decay": decay, "pull": pull}
         struct = native.plan(
             "perceptron", "perceptron", dtype, rows=rows, features=features, outputs=outputs,
-            sparse=is_sparse, has_bias=learns_bias, decay=decay, pull=pull,
+            sparse=is_sparse, **options,
         )  # fmt: skip
-        self._plan = Plan("perceptron", self.weights.layout, reference, struct, writes=5)
+        self._plan = Plan("perceptron", self.weights.layout, reference, struct, options, writes=5)
 
     def epoch(self, rates: NDArray, generator: Array | None) -> NDArray:
         """Go through the rows, shuffled if there is a generator, and return each one's summed loss.

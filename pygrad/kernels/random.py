@@ -2,15 +2,14 @@
 
 import os
 import threading
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from . import native
 from .array import Array
-from .blocks import after_fork
-from .dispatch import Plan, empty, planner, run, this_thread, upload
+from .blocks import Block, Setting, after_fork
+from .dispatch import Plan, Reference, Scope, empty, planner, run, this_thread, upload
 from .dtypes import FLOAT64, INT64, DType, NDArray
 from .elementwise import COPY
 from .layout import Layout, Shape, dense
@@ -42,6 +41,11 @@ def seed(value: int) -> None:
     COPY.into(_state(), new_state(value))
 
 
+def isolated_scope() -> Block:
+    """Give a block its own generator and layer modes, leaving the user's alone."""
+    return Setting(this_thread, "scope", Scope(new_state(0), {}))
+
+
 def _state() -> Array:
     return this_thread.scope.generator or _shared_state
 
@@ -71,15 +75,13 @@ def permutation(count: int, state: Array | None = None) -> Array:
     return run(_permutation_plan(count), state or _state())
 
 
-def _hash(z: NDArray) -> Any:
+def _hash(z: npt.NDArray[np.uint64]) -> NDArray:
     z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9
     z = (z ^ z >> 27) * 0x94D049BB133111EB
     return z ^ z >> 31
 
 
-def _plan(
-    name: str, out: Layout, shaped: Callable[..., Any], draws: int = 1, **fields: Any
-) -> Plan:
+def _plan(name: str, out: Layout, shaped: Reference, draws: int = 1, **fields: object) -> Plan:
     """Plan out = shaped(*vectors), for `draws` vectors of as many uniform numbers as it has."""
     dtype = out.dtype if out.dtype.kind == "f" else FLOAT64
     digits, count = np.finfo(dtype).nmant + 1, draws * out.size
@@ -93,7 +95,7 @@ def _plan(
         result.reshape(-1)[:] = shaped(*vectors)
 
     struct = native.plan("random", name, dtype, count=out.size, **fields)
-    return Plan(name, out, reference, struct, pure=False)
+    return Plan(name, out, reference, struct, fields, pure=False)
 
 
 @planner

@@ -6,17 +6,17 @@ c side by side. A row past its length keeps its state. The batch comes first so 
 rows are one run of memory, here and in the products around.
 """
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from . import native
 from .array import Array
-from .dispatch import ABSENT, Plan, empty, planner, run_into
-from .dtypes import INT64, DType, NDArray
+from .dispatch import ABSENT, Plan, Reference, empty, planner, run_into
+from .dtypes import INT64, DType, Floats, NDArray
 from .elementwise import contiguous
-from .layout import Shape, dense
+from .layout import Layout, Shape, dense
 from .special import masked_product, sigmoid
 
 GATE_PARTS = 4
@@ -33,19 +33,19 @@ class Cell(NamedTuple):
     name: str
     states: int
     sums: int
-    forward: Callable[..., Any]
-    backward: Callable[..., Any]
+    forward: Callable[..., tuple[NDArray, NDArray | None]]
+    backward: Callable[..., Sequence[NDArray]]
 
 
-def _sigmoid_gradient(g: NDArray, out: NDArray) -> Any:
+def _sigmoid_gradient(g: NDArray, out: NDArray) -> Floats:
     return masked_product(g, out * (1 - out))
 
 
-def _tanh_gradient(g: NDArray, out: NDArray) -> Any:
+def _tanh_gradient(g: NDArray, out: NDArray) -> Floats:
     return masked_product(g, 1 - out * out)
 
 
-def _elman(name: str, activation: Callable[..., Any], gradient: Callable[..., Any]) -> Cell:
+def _elman(name: str, activation: Callable[..., Floats], gradient: Callable[..., Floats]) -> Cell:
     return Cell(
         name, 1, 1,
         lambda projection, sums, before: (activation(projection + sums), None),
@@ -53,14 +53,16 @@ def _elman(name: str, activation: Callable[..., Any], gradient: Callable[..., An
     )  # fmt: skip
 
 
-def _lstm_forward(projection: NDArray, sums: NDArray, before: NDArray) -> Any:
+def _lstm_forward(projection: NDArray, sums: NDArray, before: NDArray) -> tuple[NDArray, NDArray]:
     i, f, g, o = np.hsplit(projection + sums, 4)
     i, f, g, o = sigmoid(i), sigmoid(f), np.tanh(g), sigmoid(o)
     c = f * np.hsplit(before, 2)[1] + i * g
     return np.hstack([o * np.tanh(c), c]), np.hstack([i, f, g, o])
 
 
-def _lstm_backward(d_state: NDArray, after: NDArray, before: NDArray, gates: NDArray) -> Any:
+def _lstm_backward(
+    d_state: NDArray, after: NDArray, before: NDArray, gates: NDArray
+) -> Sequence[NDArray]:
     (i, f, g, o), (d_h, d_c) = np.hsplit(gates, 4), np.hsplit(d_state, 2)
     squashed = np.tanh(np.hsplit(after, 2)[1])
     d_c = d_c + _tanh_gradient(d_h * o, squashed)
@@ -69,14 +71,16 @@ def _lstm_backward(d_state: NDArray, after: NDArray, before: NDArray, gates: NDA
     return d_sums, d_sums, np.hstack([np.zeros_like(d_h), d_c * f])
 
 
-def _gru_forward(projection: NDArray, sums: NDArray, before: NDArray) -> Any:
+def _gru_forward(projection: NDArray, sums: NDArray, before: NDArray) -> tuple[NDArray, NDArray]:
     (x_r, x_z, x_n), (h_r, h_z, h_n) = np.hsplit(projection, 3), np.hsplit(sums, 3)
     r, z = sigmoid(x_r + h_r), sigmoid(x_z + h_z)
     candidate = np.tanh(x_n + r * h_n)
     return candidate + z * (before - candidate), np.hstack([r, z, h_n, candidate])
 
 
-def _gru_backward(d_h: NDArray, after: NDArray, before: NDArray, gates: NDArray) -> Any:
+def _gru_backward(
+    d_h: NDArray, after: NDArray, before: NDArray, gates: NDArray
+) -> Sequence[NDArray]:
     r, z, h_n, candidate = np.hsplit(gates, 4)
     d_inner = _tanh_gradient(d_h * (1 - z), candidate)
     d_r, d_z = _sigmoid_gradient(d_inner * h_n, r), _sigmoid_gradient(d_h * (before - candidate), z)
@@ -157,26 +161,34 @@ def _plain(x: Array | None, dtype: DType) -> Array:
     return ABSENT if x is None else contiguous(x, dtype)
 
 
-def _struct(
-    kernel: str, cell: Cell, function: str, shape: Shape, dtype: DType, **fields: Any
-) -> Any:
+def _plan(
+    kernel: str,
+    cell: Cell,
+    function: str,
+    shape: Shape,
+    out: Layout,
+    reference: Reference,
+    writes: int,
+    **options: object,
+) -> Plan:
     batch, steps, width = shape
-    return native.plan(
-        "recurrence", kernel, dtype, cell={"lstm": 1, "gru": 2}.get(cell.name, 0),
-        function=native.lib and (native.function(function, dtype) or native.ffi.NULL), steps=steps,
-        batch=batch, width=width, state_width=cell.states * width, sums_width=cell.sums * width,
-        **fields,
+    struct = native.plan(
+        "recurrence", kernel, out.dtype, cell={"lstm": 1, "gru": 2}.get(cell.name, 0),
+        function=native.lib and (native.function(function, out.dtype) or native.ffi.NULL),
+        steps=steps, batch=batch, width=width, state_width=cell.states * width,
+        sums_width=cell.sums * width, **options,
     )  # fmt: skip
+    op = kernel.replace("recurrence", f"recurrence_{cell.name}")
+    flops = 2 * batch * steps * width * cell.sums * width
+    return Plan(op, out, reference, struct, options, writes=writes, flops=flops)
 
 
 @planner
 def _forward_plan(cell: Cell, shape: Shape, dtype: DType, reverse: bool, keeps_gates: bool) -> Plan:
     batch, steps, width = shape
 
-    def reference(
-        states: NDArray, gates: Any, projection: NDArray, first: NDArray, *rest: Any
-    ) -> None:
-        weight, bias, lengths = rest
+    def reference(states: NDArray, gates: NDArray | None, *inputs: NDArray) -> None:
+        projection, first, weight, bias, lengths = inputs
         states[:, -1 if reverse else 0] = first
         for t, before, after in steps_in_order(steps, reverse):
             sums = states[:, before, :width] @ weight.T
@@ -187,30 +199,19 @@ def _forward_plan(cell: Cell, shape: Shape, dtype: DType, reverse: bool, keeps_g
             if lengths is not None:
                 np.copyto(states[:, after], states[:, before], where=lengths[:, None] <= t)
 
-    struct = _struct(
-        "recurrence", cell, cell.name, shape, dtype, reverse=reverse, keeps_gates=keeps_gates
-    )
-    return Plan(
-        f"recurrence_{cell.name}",
-        dense((batch, steps + 1, cell.states * width), dtype),
-        reference,
-        struct,
-        writes=2,
-    )
+    out = dense((batch, steps + 1, cell.states * width), dtype)
+    options = {"reverse": reverse, "keeps_gates": keeps_gates}
+    return _plan("recurrence", cell, cell.name, shape, out, reference, 2, **options)
 
 
 @planner
 def _backward_plan(cell: Cell, shape: Shape, dtype: DType, reverse: bool) -> Plan:
     batch, steps, width = shape
 
-    def reference(
-        d_projection: NDArray, d_first: NDArray, d_sums: Any, d_states: NDArray, *rest: Any
-    ) -> None:
-        states, gates, weight, lengths = rest
-        d_state, d_sums = (
-            d_states[:, 0 if reverse else -1],
-            d_projection if d_sums is None else d_sums,
-        )
+    def reference(*operands: NDArray) -> None:
+        d_projection, d_first, d_sums, d_states, states, gates, weight, lengths = operands
+        d_state = d_states[:, 0 if reverse else -1]
+        d_sums = d_projection if d_sums is None else d_sums
         for t, before, after in reversed(list(steps_in_order(steps, reverse))):
             kept = None if gates is None else gates[:, t]
             found = cell.backward(d_state, states[:, after], states[:, before], kept)
@@ -225,8 +226,5 @@ def _backward_plan(cell: Cell, shape: Shape, dtype: DType, reverse: bool) -> Pla
             d_state[:, :width] += d_sums[:, t] @ weight
         d_first[...] = d_state
 
-    struct = _struct(
-        "recurrence_backward", cell, f"{cell.name}_gradient", shape, dtype, reverse=reverse
-    )
-    out = dense((batch, steps, cell.sums * width), dtype)
-    return Plan(f"recurrence_{cell.name}_backward", out, reference, struct, writes=3)
+    out, function = dense((batch, steps, cell.sums * width), dtype), f"{cell.name}_gradient"
+    return _plan("recurrence_backward", cell, function, shape, out, reference, 3, reverse=reverse)

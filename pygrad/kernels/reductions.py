@@ -3,7 +3,7 @@
 import math
 from functools import lru_cache
 from itertools import groupby
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,11 +11,28 @@ from . import dtypes, native
 from .array import Array
 from .dispatch import Plan, planner, run
 from .dtypes import FLOAT64, INT64, DType, NDArray
-from .elementwise import contiguous, copy_plan, reordering_plan
-from .layout import Axes, Layout, Shape, dense, some_axes
+from .elementwise import contiguous, copy_plan, transpose_plan
+from .layout import Axes, Layout, Shape, dense, packed, some_axes
+from .native import CData
 from .series import in_series
 
-_UFUNCS: dict[str, Any] = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
+_UFUNCS: dict[str, np.ufunc] = {
+    "sum": np.add,
+    "prod": np.multiply,
+    "max": np.maximum,
+    "min": np.minimum,
+}
+#: Adjacent axes are reduced together until they have this many elements. Fusion can follow the
+#: order of a sum only if it goes axis by axis, but a pass over short rows is slow.
+LONG_RUN = 128
+
+
+class Reduction(NamedTuple):
+    """The attributes of one pass, over axes that are adjacent in memory. Then it divides."""
+
+    name: str
+    axes: Shape
+    divisor: float
 
 
 def reduce(name: str, x: Array, axes: Axes, keepdims: bool) -> Array:
@@ -55,7 +72,13 @@ def _cumsum_plan(x: Layout, axis: int, reverse: bool) -> Plan:
         out[...] = values.cumsum(axis, FLOAT64 if x.dtype.kind == "f" else None)
 
     struct = _running_struct("cumsum", x, axis, reverse=reverse)
-    return Plan("cumsum", dense(x.shape, sum_dtype(x.dtype)), reference, struct)
+    return Plan(
+        "cumsum",
+        dense(x.shape, sum_dtype(x.dtype)),
+        reference,
+        struct,
+        {"axis": axis, "reverse": reverse},
+    )
 
 
 def other_factors(x: Array, axis: int) -> Array:
@@ -71,11 +94,13 @@ def _other_factors_plan(x: Layout, axis: int) -> Plan:
         (before, up), (after, down) = map(_running_products, (values[:-1], values[:0:-1]))
         out[...] = np.ldexp(before * after[::-1], up + down[::-1])
 
-    return Plan("other_factors", x, reference, _running_struct("other_factors", x, axis))
+    return Plan(
+        "other_factors", x, reference, _running_struct("other_factors", x, axis), {"axis": axis}
+    )
 
 
-def _is_abnormal(x: NDArray) -> Any:
-    return ~np.isfinite(x) | (abs(x) < np.finfo(x.dtype).tiny)
+def _is_abnormal(x: NDArray) -> NDArray:
+    return np.asarray(~np.isfinite(x) | (abs(x) < np.finfo(x.dtype).tiny))
 
 
 def _running_products(x: NDArray) -> tuple[NDArray, NDArray]:
@@ -88,7 +113,7 @@ def _running_products(x: NDArray) -> tuple[NDArray, NDArray]:
     return fractions, exponents
 
 
-def _running_struct(kernel: str, x: Layout, axis: int, **fields: Any) -> Any:
+def _running_struct(kernel: str, x: Layout, axis: int, **fields: object) -> CData:
     outer, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
     return native.plan(
         "running", kernel, x.dtype, outer=outer, length=x.shape[axis], inner=inner, **fields
@@ -118,48 +143,62 @@ def _plans(name: str, x: Layout, axes: Axes, keepdims: bool) -> list[Plan]:
     dtype = dtypes.exact_float(x.dtype) if name == "mean" else dtype
 
     plans = []
-    order = x.order
-    kept = [axis for axis in order if axis not in gone and x.shape[axis] != 1]
+    out = dense(reduced_shape(x.shape, axes, keepdims), dtype)
+    kept = [axis for axis in x.order if axis not in gone and x.shape[axis] != 1]
     needs_float = name == "mean" and dtype is not x.dtype
+    floats = dtypes.floating(x.dtype)
     if needs_float or kept != sorted(kept) or not x.packed:
         plans.append(copy_plan(x, dtype))
-        order = tuple(sorted(order))
-
-    runs = [
-        (reduced, math.prod(x.shape[axis] for axis in run))
-        for reduced, run in groupby((i for i in order if x.shape[i] != 1), gone.__contains__)
-    ]
-    if not any(reduced for reduced, _ in runs):
-        runs.insert(0, (True, 1))
-    lengths = [length for _, length in runs]
-    passes = [i for i, (reduced, _) in enumerate(runs) if reduced]
-    if name == "prod" and len(passes) > 1:  # an earlier pass could leave the range of its dtype
+    source = plans[0].out if plans else x
+    runs = _runs(source, gone, math.inf if name == "prod" else LONG_RUN)
+    if name == "prod" and len(runs) > 1:  # an earlier pass could leave the range of its dtype
         others = [axis for axis in range(len(x.shape)) if axis not in gone]
-        out = dense(reduced_shape(x.shape, axes, keepdims), dtype)
-        together = reordering_plan(x, (*others, *gone), dtype)
-        return in_series([together, _one_pass(name, out, (out.size, count, 1), 1)])
-    left: float = count  # to divide a mean by
-    for i in passes:
-        sizes = math.prod(lengths[:i]), lengths[i], math.prod(lengths[i + 1 :])
-        lengths[i], last = 1, i == passes[-1]
-        shape = reduced_shape(x.shape, axes, keepdims) if last else tuple(lengths)
+        together = transpose_plan(x, (*others, *gone), dtype)
+        last_axes = tuple(range(len(others), len(x.shape)))
+        return in_series([together, one_pass(Reduction(name, last_axes, 1), together.out, out)])
+    left: float = count if name == "mean" else 1  # to divide by
+    for run_axes in runs[:-1]:
         # Earlier passes divide by a power of two, which is exact, so that none of them overflows.
-        divisor = 1 if name != "mean" else left if last else 1 << sizes[1].bit_length()
-        left /= divisor or 1
-        plans.append(_one_pass(name, dense(shape, dtype), sizes, divisor))
-    if needs_float and dtype is not dtypes.floating(x.dtype):
-        plans.append(copy_plan(plans[-1].out, dtypes.floating(x.dtype)))
+        length = math.prod(x.shape[axis] for axis in run_axes)
+        divisor = 1 << length.bit_length() if name == "mean" else 1
+        left /= divisor
+        result = packed(reduced_shape(source.shape, run_axes, True), source.order, dtype)
+        plans.append(one_pass(Reduction(name, run_axes, divisor), source, result))
+        source = result
+    plans.append(one_pass(Reduction(name, runs[-1], left), source, out))
+    if needs_float and dtype is not floats:
+        plans.append(copy_plan(out, floats))
     return in_series(plans)
 
 
-def _one_pass(name: str, out: Layout, sizes: tuple[int, int, int], divisor: float) -> Plan:
+def _runs(x: Layout, gone: Shape, long: float) -> list[Shape]:
+    """Group the reduced axes into passes, in the order in which those run."""
+    runs: list[Shape] = []
+    for is_reduced, adjacent in groupby((i for i in x.order if x.shape[i] != 1), gone.__contains__):
+        size = long
+        for axis in reversed(list(adjacent)) if is_reduced else ():
+            if size >= long:
+                runs.append(())
+                size = 1
+            runs[-1], size = (axis, *runs[-1]), size * x.shape[axis]
+    return runs or [()]
+
+
+@planner
+def one_pass(reduction: Reduction, x: Layout, out: Layout) -> Plan:
+    """Plan a pass over a packed x. The other axes lie in the same order in the result."""
+    name, axes, divisor = reduction
+    first = min(map(x.order.index, axes), default=0)
+    outer = math.prod(x.shape[axis] for axis in x.order[:first])
+    length = math.prod(x.shape[axis] for axis in axes)
+    inner = math.prod(x.shape[axis] for axis in x.order[first:] if axis not in axes)
     kernel = "sum" if name == "mean" else name
     # NumPy adds rows one by one, which loses a long float32 sum. A product needs the range.
     wide = FLOAT64 if kernel in ("sum", "prod") and out.dtype.kind == "f" else out.dtype
     combine = _UFUNCS[kernel].reduce
 
-    def reference(result: NDArray, x: NDArray) -> None:
-        lines = x.ravel("K").reshape(sizes)
+    def reference(result: NDArray, values: NDArray) -> None:
+        lines = values.transpose(x.order).reshape(outer, length, inner)
         total = combine(lines, axis=1, dtype=wide)
         if divisor != 1:
             total /= divisor
@@ -168,10 +207,10 @@ def _one_pass(name: str, out: Layout, sizes: tuple[int, int, int], divisor: floa
         elif kernel == "prod" and wide is FLOAT64 and (lost := _is_abnormal(total)).any():
             fractions, exponents = _running_products(lines.swapaxes(0, 1))
             total[lost] = np.ldexp(fractions[-1], exponents[-1])[lost]
-        result[...] = total.reshape(out.shape)
+        stored = result.transpose(out.order)
+        stored[...] = total.reshape(stored.shape)
 
-    outer, length, inner = sizes
     struct = native.plan(
         "reduce", kernel, out.dtype, outer=outer, length=length, inner=inner, divisor=divisor
     )
-    return Plan(name, out, reference, struct if length else None)
+    return Plan(name, out, reference, struct if length else None, reduction)

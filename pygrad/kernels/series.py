@@ -1,7 +1,7 @@
 """Several kernels in one call to C, since the call costs more than a small kernel does."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,27 +10,19 @@ from .dispatch import Plan
 from .dtypes import FLOAT32, NDArray
 from .elementwise import COPY
 from .layout import Layout, StridedView
+from .native import CData
 
 
-class Step(NamedTuple):
-    """A plan, and the places of its result and its input, as in `pg_step`."""
+class Chain(NamedTuple):
+    """The attributes of a plan that runs several, each on the result of the one before."""
 
-    plan: Plan
-    out: int
-    source: int
-    out_offset: int = 0
+    plans: tuple[Plan, ...]
 
 
-class Series(tuple[Step, ...]):
-    """What a merged plan was made from. It keeps alive the structs that C points to."""
+class Join(NamedTuple):
+    """The attributes of a plan that copies each input to its own part of the result."""
 
-    def plan(self, name: str, out: Layout, reference: Any) -> Plan:
-        """Plan all the steps as one kernel."""
-        steps = [(step.plan.struct, *step[1:]) for step in self]
-        struct = None
-        if all(step.plan.struct for step in self):
-            struct = native.plan("series", "series", FLOAT32, count=len(steps), steps=steps)
-        return Plan(name, out, reference, struct, detail=self)
+    places: tuple[StridedView, ...]
 
 
 def in_series(plans: list[Plan]) -> list[Plan]:
@@ -42,31 +34,42 @@ def in_series(plans: list[Plan]) -> list[Plan]:
         return plans
 
     def reference(out: NDArray, x: NDArray) -> None:
-        for plan in earlier:
-            plan.reference(made := np.empty(plan.out.shape, plan.out.dtype), x)
-            x = made
-        last.reference(out, x)
+        for plan in plans:
+            assert plan.reference is not None
+            result = out
+            if plan is not last:
+                result = _view(plan.out, np.empty(plan.out.size, plan.out.dtype), 0)
+            plan.reference(result, x)
+            x = result
 
     places = [1, *(-1 - i % 2 for i in range(len(earlier))), 0]
-    steps = Series(map(Step, plans, places[1:], places))
-    return [steps.plan(last.name, last.out, reference)]
+    struct = _struct([(plan.struct, *ends, 0) for plan, *ends in zip(plans, places[1:], places)])
+    return [Plan(last.op, last.out, reference, struct, Chain(tuple(plans)))]
 
 
-def tiling_plan(whole: Layout, windows: Sequence[StridedView], parts: Sequence[Layout]) -> Plan:
-    """Plan copying each part into its window of a new array. The windows cover it once."""
-    item = whole.dtype.itemsize
-    copies = Series(
-        Step(COPY.plan_into(window, part), 0, place, offset * item)
-        for place, ((window, offset), part) in enumerate(zip(windows, parts), 1)
-        if window.size
-    )
+def tiling_plan(whole: Layout, places: Sequence[StridedView], parts: Sequence[Layout]) -> Plan:
+    """Plan copying each part into its place in a new array. The places cover it once."""
+    copies = [
+        (COPY.plan_into(place, part), operand, offset * whole.dtype.itemsize)
+        for operand, ((place, offset), part) in enumerate(zip(places, parts), 1)
+        if place.size
+    ]
 
     def reference(*arrays: NDArray) -> None:
         memory = arrays[0].ravel("K")
-        for plan, _, place, offset in copies:
-            strides = [stride * item for stride in plan.out.strides]
-            plan.reference(
-                np.ndarray(plan.out.shape, whole.dtype, memory, offset, strides), arrays[place]
-            )
+        for plan, operand, offset in copies:
+            _view(plan.out, memory, offset)[...] = arrays[operand]
 
-    return copies.plan("join", whole, reference)
+    steps = [(plan.struct, 0, operand, offset) for plan, operand, offset in copies]
+    struct = _struct(steps) if all(plan.struct for plan, _, _ in copies) else None
+    return Plan("join", whole, reference, struct, Join(tuple(places)))
+
+
+def _struct(steps: Sequence[tuple[object, ...]]) -> CData:
+    """Each step is a `pg_step`. The structs that it points to live as long as the reference."""
+    return native.plan("series", "series", FLOAT32, count=len(steps), steps=steps)
+
+
+def _view(layout: Layout, memory: NDArray, offset: int) -> NDArray:
+    strides = [stride * layout.dtype.itemsize for stride in layout.strides]
+    return np.ndarray(layout.shape, layout.dtype, memory, offset, strides)

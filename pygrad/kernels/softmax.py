@@ -7,7 +7,7 @@ from .array import Array
 from .checks import checked_labels, valid_labels
 from .dispatch import ABSENT, Plan, empty, planner, run, run_into
 from .dtypes import FLOAT64, INT64, NDArray
-from .elementwise import contiguous, reordering_plan
+from .elementwise import contiguous, transpose_plan
 from .layout import Layout, dense, one_axis
 from .series import in_series
 
@@ -56,10 +56,10 @@ def _softmax_plans(x: Layout, axis: int, log: bool) -> list[Plan]:
         return [_plan(x, axis, log)]
     order = list(range(len(x.shape)))
     order[axis], order[-1] = order[-1], axis
-    first = reordering_plan(x, tuple(order), dtype)
+    first = transpose_plan(x, tuple(order), dtype)
     plans = [first, _plan(first.out, len(order) - 1, log)]
     if axis != len(order) - 1 or dtype is not dtypes.floating(x.dtype):
-        plans.append(reordering_plan(first.out, tuple(order), dtypes.floating(x.dtype)))
+        plans.append(transpose_plan(first.out, tuple(order), dtypes.floating(x.dtype)))
     return in_series(plans)
 
 
@@ -73,9 +73,8 @@ def _plan(x: Layout, axis: int, log: bool) -> Plan:
 
     name, cols, inner = "log_softmax" if log else "softmax", x.shape[axis], x.strides[axis] or 1
     rows = x.size // max(cols * inner, 1)
-    return Plan(
-        name, x, reference, native.plan("softmax", name, x.dtype, rows=rows, cols=cols, inner=inner)
-    )
+    struct = native.plan("softmax", name, x.dtype, rows=rows, cols=cols, inner=inner)
+    return Plan(name, x, reference, struct, {"axis": axis})
 
 
 @planner
@@ -98,10 +97,11 @@ def _cross_entropy_plan(x: Layout, ignored: int, reduction: str, normalised: boo
         slope /= slope.dtype.type(divisor)
         slope[~counted] = 0
 
-    struct = native.plan(
-        "cross_entropy", "cross_entropy", x.dtype,
-        rows=rows, cols=cols, ignored_label=ignored, mean=mean, each_row=each_row,
-        normalised=normalised,
-    )  # fmt: skip
+    options = dict[str, object](
+        ignored_label=ignored, mean=mean, each_row=each_row, normalised=normalised
+    )
+    struct = native.plan("cross_entropy", "cross_entropy", x.dtype, rows=rows, cols=cols, **options)
     out = dense((rows,) * each_row, x.dtype)
-    return Plan("cross_entropy", out, reference, struct if x.size else None, writes=2, pure=False)
+    return Plan(
+        "cross_entropy", out, reference, struct if x.size else None, options, writes=2, pure=False
+    )

@@ -1,11 +1,11 @@
-"""Each pass, the arena and the runner, on small recorded programs."""
+"""Each pass, the arena and the executor, on small recorded programs."""
 
 import numpy as np
 import pytest
 
 import pygrad as pg
 from pygrad import Tensor
-from pygrad.jit import arena, passes
+from pygrad.jit import passes
 from pygrad.jit.executor import Executor
 from pygrad.jit.recorder import Recorder
 from pygrad.kernels.dispatch import tracing
@@ -89,21 +89,21 @@ def test_the_arena_reuses_memory():
         return x
 
     block = 64
-    assert arena.place(record(lambda x: chain(x, pg.tanh))[0])[1] == block
-    assert arena.place(record(lambda x: chain(x, lambda y: y.T.tanh()))[0])[1] == 2 * block
+    assert passes.plan_memory(record(lambda x: chain(x, pg.tanh))[0])[1] == block
+    assert passes.plan_memory(record(lambda x: chain(x, lambda y: y.T.tanh()))[0])[1] == 2 * block
 
 
 def test_many_steps_in_one_call():
     logits, total = pg.randn(1, 3), pg.zeros(())
     labels = Tensor(np.array([[0], [2], [1], [7]]))
     calls, given = record(lambda y: total.__iadd__(F.cross_entropy(logits, y)) * 1, labels[0])
-    runner, first = Executor(calls[:-1], given), [labels[0]._array]
+    executor, first = Executor(calls[:-1], given), [labels[0]._array]
     expected = F.cross_entropy(logits.broadcast_to((3, 3)), labels[:3], reduction="sum").item()
 
-    assert runner.run_steps(first, [8], 3, seconds=0) == 1
+    assert executor.run(first, 3, [8], seconds=0) == 1
     total.copy_(0)
-    assert runner.run_steps(first, [8], 3, seconds=10) == 3
+    assert executor.run(first, 3, [8], seconds=10) == 3
     assert total.item() == pytest.approx(expected)
     with pytest.raises(ValueError, match="label 7"):
-        runner.run_steps(first, [8], 4, seconds=10)
+        executor.run(first, 4, [8], seconds=10)
     assert total.item() == pytest.approx(2 * expected)
