@@ -30,7 +30,7 @@ FUNCTION(attains, 2, 3, v_flag((x == y) | (x != x)))
 FUNCTION(clip, 3, 4, v_min(v_max(x, y), z))
 FUNCTION(where, 3, 4, v_select(x != 0, y, z))
 
-/* TEST(name, inputs, comparison) writes bools, to contiguous rows only. */
+/* TEST(name, inputs, comparison) writes bools. */
 TEST(equal, 2, x == y)
 TEST(not_equal, 2, x != y)
 TEST(less, 2, x < y)

@@ -59,6 +59,12 @@ static void unstage(const real *restrict staged, operand x, int64_t rows, int64_
     }
 }
 
+static void unstage_bools(const uint8_t *restrict staged, operand x, int64_t rows, int64_t cols) {
+    do {
+        EACH_ELEMENT(uint8_t, line[at] = staged[j]);
+    } while (0);
+}
+
 /* Whether the function can use operand k where it lies. */
 INLINE int is_usable(const pg_map_plan *plan, int k) {
     int64_t step = plan->strides[k][plan->ndim - 1];
@@ -98,7 +104,9 @@ static void map_tile(const map_job *job, int64_t outer, int64_t i, int64_t j) {
         else stage(staged, x, x.row ? rows : 1, width);
     }
     plan->function->apply(rows, cols, blocks);
-    if (staged_out.data) unstage(blocks[0].data, staged_out, rows, cols);
+    if (!staged_out.data) return;
+    if (plan->function->gives_bools) unstage_bools(blocks[0].data, staged_out, rows, cols);
+    else unstage(blocks[0].data, staged_out, rows, cols);
 }
 
 static void map_tiles(const void *context, int64_t begin, int64_t end) {

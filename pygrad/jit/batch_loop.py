@@ -233,7 +233,7 @@ def _one_round(parts: list[_Part]) -> Executor:
             for i, (buffer, x) in enumerate(zip(step.given, layouts))
             if buffer
         }
-        plan = loop_plan("repeat", [Body((count,), step.executor.calls, cursors)], {}, writes=0)
+        plan = loop_plan("repeat", [Body((count,), step.executor.calls, cursors)], (), writes=0)
         calls.append(Call(plan, own, ("", 0)))
         given += [x.buffer for x in own]
     executor = Executor(calls, given)

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
@@ -13,16 +13,60 @@ from ..kernels import native
 from ..kernels.array import Array
 from ..kernels.dispatch import ABSENT, Plan, open_at, raise_failure, run, run_into
 from ..kernels.dtypes import BOOL, FLOAT32, NDArray
+from ..kernels.elementwise import Map
 from ..kernels.layout import Shape, dense
 from ..kernels.memory import next_sequence_number
 from ..kernels.native import CData
 from .ir import Buffer, Call, Operand, view_of
-from .passes import plan_memory
 
 #: C finds an operand at an offset from one of a run's base addresses, called slots.
 _FIXED, _ARENA, _FIRST_GIVEN = range(3)
 MAX_KEPT_ARENA_BYTES = 1 << 16
 _NULL = ABSENT.address
+
+
+def plan_memory(calls: list[Call]) -> tuple[dict[Buffer, int], int]:
+    """Return each temporary's offset in the arena, and the bytes in all.
+
+    A new one takes the place of the latest to die of its size, which is likely still in cache.
+    """
+    last_use = {x.buffer: call for call in calls for x in call.operands if x}
+    offsets: dict[Buffer, int] = {}
+    free: dict[int, list[int]] = defaultdict(list)
+    end = 0
+    for call in calls:
+        dying: list[Buffer] = []
+        for operand in call.read + call.written:
+            buffer = operand.buffer
+            if buffer.kind != "temporary":
+                continue
+            if buffer not in offsets:
+                size = buffer.layout.block_size
+                if dying and (donor := _overwritable(call, buffer, dying)):
+                    dying.remove(donor)
+                    offsets[buffer] = offsets[donor]
+                elif free[size]:
+                    offsets[buffer] = free[size].pop()
+                else:
+                    offsets[buffer], end = end, end + size
+            if last_use[buffer] is call and buffer not in dying:
+                dying.append(buffer)
+        for buffer in dying:
+            free[buffer.layout.block_size].append(offsets[buffer])
+    return offsets, end
+
+
+def _overwritable(call: Call, new: Buffer, dying: list[Buffer]) -> Buffer | None:
+    """Return a dying input that an elementwise call reads in just the order that it writes."""
+    layout = new.layout
+    if type(call.plan.attributes) is not Map or call.written[0].layout is not layout:
+        return None
+    for buffer in dying:
+        if buffer.layout is layout and all(
+            x.layout is layout for x in call.read if x.buffer is buffer
+        ):
+            return buffer
+    return None
 
 
 class _Code:
@@ -174,7 +218,7 @@ class Body(NamedTuple):
 
 
 def loop_plan(
-    op: str, bodies: list[Body], attributes: dict[str, object], writes: int, cycles: float = 0
+    op: str, bodies: list[Body], attributes: tuple[object, ...], writes: int, cycles: float = 0
 ) -> Plan:
     """Plan one call that runs these loops in C, and writes to its first few operands.
 

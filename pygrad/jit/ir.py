@@ -1,18 +1,20 @@
 """The intermediate representation: a program is a flat list of kernel calls on buffers."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, TypeAlias
 
 from ..kernels.array import Array
 from ..kernels.dispatch import Plan
 from ..kernels.layout import Layout
-from ..kernels.matmul import Product
 from .errors import Line, short
 
 #: An input is given to each run. An external, such as a weight, and a constant stay where they
 #: are. A result is new memory for the caller, and a temporary lives in the arena.
 Kind: TypeAlias = Literal["input", "external", "constant", "result", "temporary"]
-LEGEND = "i input, e external, c constant, t temporary, r result; * is strided"
+LEGEND = "i input, e external, c constant, t and u temporary, r result; * is strided"
+_numbers = itertools.count(-1, -1)  # the recorder counts up
 
 
 class Buffer:
@@ -52,7 +54,8 @@ class Operand:
         offset = f"+{self.offset // self.layout.dtype.itemsize}" if self.offset else ""
         strided = "" if self.layout.contiguous else "*"
         shape = ",".join(map(str, self.layout.shape))
-        return f"{buffer.kind[0]}{buffer.number}{offset}[{shape}]{strided}"
+        name = f"{buffer.kind[0]}{buffer.number}".replace("t-", "u")
+        return f"{name}{offset}[{shape}]{strided}"
 
 
 #: Runs a user's op on its operands, with a dict that lasts for one run of the program.
@@ -79,12 +82,40 @@ class Call:
         self.read = [x for x in operands[plan.writes :] if x]
 
     def __str__(self) -> str:
-        attributes = self.plan.attributes
-        name = str(attributes) if isinstance(attributes, Product) else self.plan.op
+        name = getattr(self.plan.attributes, "label", self.plan.op)
         host = "" if self.plan.struct is not None else " in Python"
         return (
             f"{_some(self.written) or '_'} = {name}({_some(self.read)}){host}  # {short(self.line)}"
         )
+
+
+def new_temporary(layout: Layout) -> Operand:
+    """Return the whole of a buffer that a pass adds, and that one call will write."""
+    buffer = Buffer("temporary", next(_numbers), layout)
+    buffer.writes = 1
+    return Operand(buffer, 0, layout)
+
+
+def drop_dead_calls(calls: list[Call]) -> list[Call]:
+    """Drop calls whose results nothing reads."""
+    needed: set[Buffer] = set()
+    kept = []
+    for call in reversed(calls):
+        for out in call.written:
+            if out.buffer in needed or out.buffer.kind != "temporary":
+                break
+        else:
+            if call.plan.pure:
+                continue
+        kept.append(call)
+        for operand in call.written + call.read:
+            needed.add(operand.buffer)
+    return kept[::-1]
+
+
+def summary(ops: Iterable[str]) -> str:
+    """Return the names of the ops that one call stands for, with their counts."""
+    return ", ".join(op if count == 1 else f"{op} ×{count}" for op, count in Counter(ops).items())
 
 
 def _some(operands: Sequence[Operand]) -> str:

@@ -1,18 +1,33 @@
 """Passes: each rewrites a program's calls into fewer that give the same bits."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 
 from ..kernels.dispatch import ABSENT, empty, run_into
-from ..kernels.elementwise import COPY, Function, Map
+from ..kernels.elementwise import COPY, Function, Map, Transpose
+from ..kernels.layout import transposed
 from ..kernels.matmul import Product
-from .ir import Buffer, Call, view_of
+from ..kernels.series import Chain, Join
+from .fusion import fuse_loops
+from .ir import Buffer, Call, Operand, drop_dead_calls, new_temporary, view_of
+from .scalar import scalarise
 
 MAX_FOLDED_BYTES = 1 << 20  # a larger constant costs more to fetch than to make
+MAX_SPLIT_PARTS = 16
 
 
 def optimise(calls: list[Call]) -> list[Call]:
-    """Run all the passes."""
-    return fold_epilogues(drop_dead_calls(share_repeats(fold_constants(calls))))
+    """Run all the passes, in this order."""
+    for each in (
+        fold_constants,
+        share_repeats,
+        drop_dead_calls,
+        fold_epilogues,
+        split_series,
+        fuse_loops,
+        scalarise,
+    ):
+        calls = each(calls)
+    return calls
 
 
 def _sole_result(call: Call) -> Buffer | None:
@@ -23,23 +38,6 @@ def _sole_result(call: Call) -> Buffer | None:
         if buffer.writes == 1 and buffer.kind == "temporary" and out.layout is buffer.layout:
             return buffer
     return None
-
-
-def drop_dead_calls(calls: list[Call]) -> list[Call]:
-    """Drop calls whose results nothing reads."""
-    needed: set[Buffer] = set()
-    kept = []
-    for call in reversed(calls):
-        for out in call.written:
-            if out.buffer in needed or out.buffer.kind != "temporary":
-                break
-        else:
-            if call.plan.pure:
-                continue
-        kept.append(call)
-        for operand in call.written + call.read:
-            needed.add(operand.buffer)
-    return kept[::-1]
 
 
 def fold_constants(calls: list[Call]) -> list[Call]:
@@ -146,45 +144,34 @@ def _with_epilogue(product: Call, call: Call, function: Function) -> Call | None
     return None if plan.struct is None else Call(plan, operands, product.line)
 
 
-def plan_memory(calls: list[Call]) -> tuple[dict[Buffer, int], int]:
-    """Return each temporary's offset in the arena, and the bytes in all.
-
-    A new one takes the place of the latest to die of its size, which is likely still in cache.
-    """
-    last_use = {x.buffer: call for call in calls for x in call.operands if x}
-    offsets: dict[Buffer, int] = {}
-    free: dict[int, list[int]] = defaultdict(list)
-    end = 0
-    for call in calls:
-        dying: list[Buffer] = []
-        for operand in call.read + call.written:
-            buffer = operand.buffer
-            if buffer.kind != "temporary":
-                continue
-            if buffer not in offsets:
-                size = buffer.layout.block_size
-                if dying and (donor := _overwritable(call, buffer, dying)):
-                    dying.remove(donor)
-                    offsets[buffer] = offsets[donor]
-                elif free[size]:
-                    offsets[buffer] = free[size].pop()
-                else:
-                    offsets[buffer], end = end, end + size
-            if last_use[buffer] is call and buffer not in dying:
-                dying.append(buffer)
-        for buffer in dying:
-            free[buffer.layout.block_size].append(offsets[buffer])
-    return offsets, end
+def split_series(calls: list[Call]) -> list[Call]:
+    """Undo the merging of small kernels. It spares eager mode calls, but hides them from fusion."""
+    return [part for call in calls for part in (_parts(call) if call.plan.struct else [call])]
 
 
-def _overwritable(call: Call, new: Buffer, dying: list[Buffer]) -> Buffer | None:
-    """Return a dying input that an elementwise call reads in just the order that it writes."""
-    layout = new.layout
-    if type(call.plan.attributes) is not Map or call.written[0].layout is not layout:
-        return None
-    for buffer in dying:
-        if buffer.layout is layout and all(
-            x.layout is layout for x in call.read if x.buffer is buffer
-        ):
-            return buffer
-    return None
+def _parts(call: Call) -> list[Call]:
+    attributes = call.plan.attributes
+    if type(attributes) is Transpose:
+        (out,), (x,) = call.written, call.read
+        return [
+            _copy(out, Operand(x.buffer, x.offset, transposed(x.layout, attributes.axes)), call)
+        ]
+    if type(attributes) is Join and len(attributes.places) <= MAX_SPLIT_PARTS:
+        (out,) = call.written
+        parts = [
+            _copy(Operand(out.buffer, out.offset + offset * place.dtype.itemsize, place), x, call)
+            for (place, offset), x in zip(attributes.places, call.read)
+            if place.size
+        ]
+        out.buffer.writes += len(parts) - 1
+        return parts
+    if type(attributes) is Chain:
+        values = [call.read[0]]
+        values += [new_temporary(plan.out) for plan in attributes.plans[:-1]] + call.written
+        steps = zip(attributes.plans, values[1:], values)
+        return split_series([Call(plan, [out, x], call.line) for plan, out, x in steps])
+    return [call]
+
+
+def _copy(out: Operand, x: Operand, source: Call) -> Call:
+    return Call(COPY.plan_into(out.layout, x.layout), [out, x], source.line)

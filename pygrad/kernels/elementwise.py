@@ -1,7 +1,7 @@
 """Elementwise functions with broadcasting, and copies."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
@@ -26,6 +26,7 @@ from .native import CData
 
 #: The result's dtype: the operands' common one, that made a float, or bool.
 Result = Literal["same", "float", "bool"]
+SMALL = 1024  # elements, which are not worth a thread
 _layout_of = attrgetter("layout")
 _LOGIC = ["bitwise_and", "bitwise_or", "bitwise_xor"]  # in the order of pg_logic
 
@@ -46,6 +47,7 @@ class Function:
         self.result = result
         self.plan = planner(self._plan)
         self.plan_into = planner(self._plan_for)
+        self.plan_tile = planner(partial(self._plan_for, is_tile=True))
 
     def __repr__(self) -> str:
         return self.name
@@ -69,7 +71,7 @@ class Function:
         shape = broadcast_shapes(*(x.shape for x in inputs))
         return self._plan_for(following(inputs, shape, dtype), *inputs)
 
-    def _plan_for(self, out: Layout, *inputs: Layout) -> Plan:
+    def _plan_for(self, out: Layout, *inputs: Layout, is_tile: bool = False) -> Plan:
         if out.repeats:
             raise ValueError("cannot write to a broadcast view, whose elements share memory")
         working = self._working_dtype(inputs)
@@ -85,11 +87,11 @@ class Function:
         is_plain = isinstance(self.numpy, np.ufunc) and all(x.dtype is working for x in inputs)
         if is_plain:  # NumPy's own choice may differ: the square of a bool is an int8
             is_plain = self.numpy(*[np.empty(0, working)] * len(inputs)).dtype == out.dtype
-        struct = self._struct(working, [out, *(broadcast(x, out.shape) for x in inputs)])
+        struct = self._struct(working, [out, *(broadcast(x, out.shape) for x in inputs)], is_tile)
         numpy_kernel = reference_without_casts if is_plain else reference
         return Plan(self.name, out, numpy_kernel, struct, Map(self, working))
 
-    def _struct(self, working: DType, operands: list[Layout]) -> CData:
+    def _struct(self, working: DType, operands: list[Layout], is_tile: bool) -> CData:
         types, out = [x.dtype for x in operands], operands[0]
         if self.name in _LOGIC and working is BOOL and out.packed and set(operands) == {out}:
             return native.plan(
@@ -110,9 +112,12 @@ class Function:
             return None
         axes = [(1,) * (len(operands) + 1)] * (2 - len(axes)) + axes
         lengths, *steps = zip(*axes)
+        wanted = [BOOL if self.result == "bool" else working, *[working] * (len(types) - 1)]
+        is_direct = types == wanted and steps[0][-1] == 1 and all(x[-1] in (0, 1) for x in steps)
+        is_direct &= len(axes) <= 3 and (is_tile or out.size <= SMALL)
         return native.plan(
-            "map", "map", working, function=function, ndim=len(axes), operands=len(operands),
-            shape=lengths, strides=steps, types=codes,
+            "map", "map_directly" if is_direct else "map", working, function=function,
+            ndim=len(axes), operands=len(operands), shape=lengths, strides=steps, types=codes,
         )  # fmt: skip
 
 

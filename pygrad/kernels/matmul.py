@@ -69,7 +69,8 @@ class Product(NamedTuple):
     addend: Layout | None
     epilogue: Function | None
 
-    def __str__(self) -> str:
+    @property
+    def label(self) -> str:
         """As in BLAS, T is a transposed factor and N a normal one."""
         epilogue = f"+{self.epilogue.name}" if self.epilogue else ""
         return f"matmul_{'NT'[self.transpose_a]}{'NT'[self.transpose_b]}{epilogue}"

@@ -6,7 +6,7 @@ import pytest
 import pygrad as pg
 from pygrad import Tensor
 from pygrad.jit import passes
-from pygrad.jit.executor import Executor
+from pygrad.jit.executor import Executor, plan_memory
 from pygrad.jit.recorder import Recorder
 from pygrad.kernels.dispatch import tracing
 from pygrad.nn import functional as F
@@ -89,8 +89,8 @@ def test_the_arena_reuses_memory():
         return x
 
     block = 64
-    assert passes.plan_memory(record(lambda x: chain(x, pg.tanh))[0])[1] == block
-    assert passes.plan_memory(record(lambda x: chain(x, lambda y: y.T.tanh()))[0])[1] == 2 * block
+    assert plan_memory(record(lambda x: chain(x, pg.tanh))[0])[1] == block
+    assert plan_memory(record(lambda x: chain(x, lambda y: y.T.tanh()))[0])[1] == 2 * block
 
 
 def test_many_steps_in_one_call():
