@@ -21,7 +21,7 @@ def _python_microseconds(w: Workload) -> float:
     """Return a call's time less that of the C runner alone, looping over the same program."""
     step, [(x, y), *_] = step_and_batches("pygrad", "jit", w)
     whole = harness.best_seconds("step(x, y)", {"step": step, "x": x, "y": y}, 0.3)
-    runner, given = step._latest.runner, []
+    runner, given = step._cache.latest.executor, []
     runner.run = lambda arrays, _: given.extend(arrays)
     step(x, y)
     names = {"run": runner.run_steps, "given": given, "still": [0] * len(given)}
@@ -57,7 +57,7 @@ def _warm_up(make: Callable[[], tuple[Any, list[Any]]], rounds: int) -> tuple[fl
         step, [arguments, *_] = make()
         eager += [seconds(step, arguments, 3) / 3 for _ in range(2)]
         recorded.append(seconds(jitted := pg.jit(step), arguments, 3))
-        assert jitted._latest is not None
+        assert jitted._cache.latest is not None
     return min(eager), min(recorded)
 
 

@@ -27,7 +27,9 @@ def _rk4(slope: Callable[[Any], Any], y: Any, dt: float) -> Any:
     return y + dt / 6 * (k1 + 2 * k2 + 2 * k3 + k4)
 
 
-def gpt(lib: Any, draw: Draw, layers: int, head: int, heads: int, steps: int, batch: int) -> Program:
+def gpt(
+    lib: Any, draw: Draw, layers: int, head: int, heads: int, steps: int, batch: int
+) -> Program:
     """A pre-norm transformer over 65 tokens."""
     width = head * heads
     p = {"token": draw(65, width) * 0.02, "place": draw(steps, width) * 0.02}
@@ -43,7 +45,9 @@ def gpt(lib: Any, draw: Draw, layers: int, head: int, heads: int, steps: int, ba
         for i in range(layers):
             qkv = lib.layer_norm(x, p[f"gaina{i}"], p[f"biasa{i}"]) @ p[f"qkv{i}"]
             q, k, v = (
-                qkv[..., j * width : (j + 1) * width].reshape(batch, steps, heads, head).swapaxes(1, 2)
+                qkv[..., j * width : (j + 1) * width]
+                .reshape(batch, steps, heads, head)
+                .swapaxes(1, 2)
                 for j in range(3)
             )
             mixed = lib.causal_attention(q, k, v).swapaxes(1, 2).reshape(batch, steps, width)
@@ -56,7 +60,7 @@ def gpt(lib: Any, draw: Draw, layers: int, head: int, heads: int, steps: int, ba
 
 
 def resnet(lib: Any, draw: Draw, channels: int, side: int, batch: int) -> Program:
-    """Nine 3 x 3 convolutions with batch norm, in three stages that each end in a residual block."""
+    """Nine 3 x 3 convolutions with batch norm, in three stages with a residual block each."""
     p, before = {"out": draw(4 * channels, 10) * 0.1}, 3
     for i in range(9):
         after = channels << i // 3

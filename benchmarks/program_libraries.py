@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 RATE = 1e-3
-SHARED = "exp log tanh sqrt sin cos stack roll where maximum concatenate cumsum".split()
+SHARED = ["exp", "log", "tanh", "sqrt", "sin", "cos", "stack", "roll", "where", "maximum"]
 #: Takes a program's parameters, data and loss, and returns a function that takes one step.
 Trainer = Callable[[dict[str, np.ndarray], dict[str, np.ndarray], Any], Callable[[], Any]]
 

@@ -1,4 +1,4 @@
-"""A step of hand-written programs (loss, gradient, Adam), beside PyTorch and two releases of JAX."""
+"""A step of hand-written programs (loss, gradient, Adam), beside PyTorch and two JAX releases."""
 
 import math
 import sys
@@ -60,7 +60,11 @@ def _cases(seed: int | None, dtype: str) -> dict[str, list[Any]]:
     """With a seed, each size is from half to one and a half times the usual one."""
     factor = np.random.default_rng(seed).uniform
     return {
-        name: [name, [n if seed is None else max(2, round(n * factor(0.5, 1.5))) for n in sizes], dtype]
+        name: [
+            name,
+            [n if seed is None else max(2, round(n * factor(0.5, 1.5))) for n in sizes],
+            dtype,
+        ]
         for name, (_, sizes) in PROGRAMS.items()
     }
 

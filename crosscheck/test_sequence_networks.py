@@ -7,7 +7,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import pygrad as pg
 from pygrad import nn
-from pygrad.nn.sequences import CELLS
+from pygrad.nn.recurrent import BY_CELL
 
 from .compare import Floats, Ints, Side, assert_same
 
@@ -60,7 +60,7 @@ def scores_of(kind, twin, x, teacher):
 
 
 @pytest.mark.parametrize("vocab_size", [None, 9])
-@pytest.mark.parametrize("cell", CELLS)
+@pytest.mark.parametrize("cell", BY_CELL)
 @pytest.mark.parametrize(
     ("kind", "is_taught"), [(x, False) for x in NETWORKS] + [(x, True) for x in NETWORKS[2:]]
 )
@@ -90,7 +90,7 @@ def test_normalization_is_a_batch_norm_that_has_seen_all_the_data(dtype):
 
 
 @pytest.mark.parametrize("return_sequences", [False, True])
-@pytest.mark.parametrize("cell", CELLS)
+@pytest.mark.parametrize("cell", BY_CELL)
 def test_a_recurrent_layer(cell, return_sequences, dtype):
     layer = nn.Recurrent(7, 11, cell, return_sequences).astype(dtype)
     x = np.random.default_rng(0).normal(size=(3, 5, 7)).astype(dtype)

@@ -80,7 +80,6 @@ class Tensor(elementwise.UnaryMethods):
     _frozen_node: Node | None = None  # a leaf's node, with its hooks, while requires_grad is off
     _seen = False  # True on a `.grad` that the user may hold, so replay must not reuse it
     _provenance: provenance.Provenance | None = None
-    _origin = property(lambda self: self._provenance)  # FORWARD
 
     def __init__(
         self, data: TensorLike, requires_grad: bool = False, dtype: DTypeLike | None = None

@@ -72,6 +72,3 @@ def jit_error_of(function, *args, **options):
         except pg.JitError as error:
             return str(error)
     pytest.fail("jit raised no error")
-
-
-refusal_of = jit_error_of  # FORWARD

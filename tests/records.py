@@ -183,20 +183,22 @@ record(
     several(ANY, ANY, ANY),
     elementwise.scaled_difference,
 )
-record("blend", lambda x, y, z: (1 - z) * x + z * y, several(ANY, ANY, ANY), elementwise.lerp)
+record("lerp", lambda x, y, z: (1 - z) * x + z * y, several(ANY, ANY, ANY), elementwise.lerp)
 record(
     "inverse_root",
     lambda x, y: (x + y) ** -0.5,
     several(POSITIVE, POSITIVE),
     elementwise.inverse_root,
 )
-record("attains", lambda x: (x > 0) * 1.0, function=lambda x: elementwise.equal_or_nan(x, abs(x)))
+record(
+    "equal_or_nan", lambda x: (x > 0) * 1.0, function=lambda x: elementwise.equal_or_nan(x, abs(x))
+)
 record("where", arguments=several(ANY, ANY, ANY, bools=1))
 record("clip", arguments=several(ANY, ANY, ANY))
 record("clip one side", np.clip, with_options(pick(None, -0.5), pick(0.5)), pg.clip)
-record("chain", np.multiply, several(ANY, ANY), table.masked_product)
-record("steep_chain", np.multiply, several(ANY, ANY), table.cusp_product)
-record("steep_slope", lambda x, y, z: x * z + 0 * y, several(ANY, ANY, ANY), table._cusp_slope)
+record("masked_product", np.multiply, several(ANY, ANY), table.masked_product)
+record("cusp_product", np.multiply, several(ANY, ANY), table.cusp_product)
+record("cusp_slope", lambda x, y, z: x * z + 0 * y, several(ANY, ANY, ANY), table._cusp_slope)
 record(
     "norm_gradient",
     lambda x, y, z: x * y / z,

@@ -7,7 +7,7 @@ INLINE vec v_logistic_loss(vec x, vec y) {
 }
 
 /* ops/table.py explains the NaN. */
-INLINE vec v_steep_slope(vec x, vec y, vec z) {
+INLINE vec v_cusp_slope(vec x, vec y, vec z) {
     return v_select((y == 0) & (v_abs(z) == (real)INFINITY), v_all(NAN), v_keep(x != 0, x * z));
 }
 

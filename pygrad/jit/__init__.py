@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 
 if TYPE_CHECKING:
-    from .jitted import Jitted
+    from .api import Jitted
 
 _Inputs = ParamSpec("_Inputs")
 _Output = TypeVar("_Output")
@@ -47,7 +47,7 @@ def jit(function: Callable[..., Any] | None = None, *, static: Iterable[object] 
     """
     # Imported on first use, which keeps `import pygrad` quick.
     from . import trees
-    from .jitted import Jitted
+    from .api import Jitted
 
     if not isinstance(static, list | tuple | set):
         raise TypeError(f"static is a list of objects, not a {type(static).__name__}")

@@ -165,8 +165,6 @@ class Jitted(Generic[_Inputs, _Output]):
             pass
         return Jitted, (self.__wrapped__, self._cache.roots, self._cache.static)
 
-    _latest = property(lambda self: self._cache.latest)  # FORWARD
-
 
 def _array_to_tensor(x: Any) -> object:
     return Tensor(x) if trees.is_array(x) else x
@@ -420,6 +418,3 @@ class Cache(Generic[_Replayer]):
         """Return the function's first line, which an error names if it has no better one."""
         code = getattr(inspect.unwrap(self._function), "__code__", None)
         return (code.co_filename, code.co_firstlineno) if code else users_line()
-
-    def __len__(self) -> int:  # FORWARD
-        return len(self.buckets)

@@ -30,7 +30,7 @@ _Result = TypeVar("_Result")
 #: Of pygrad, the parts whose only state is that of the tensors and modules that they are given.
 _ENGINE = {
     "", "autograd", "creation", "functions", "graph", "hints", "jit", "kernels", "nn", "ops",
-    "random", "tensor", "transforms",
+    "tensor", "transforms",
 }  # fmt: skip
 _DATAFRAME_PACKAGES = {"pandas", "polars", "pyarrow"}
 #: Their only state is caches, settings and what is on the screen.
@@ -264,6 +264,3 @@ def mapping_behind(proxy: types.MappingProxyType[str, object]) -> Any:
 def referent(proxy: Any) -> object:
     """Return the object behind a `weakref.proxy`, by way of a method that is bound to it."""
     return proxy.__reduce_ex__.__self__
-
-
-is_fixed = is_trusted_class  # FORWARD

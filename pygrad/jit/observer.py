@@ -38,7 +38,6 @@ _SCHEDULE_STEP = LRScheduler.step.__code__  # the wrapper that each subclass's `
 _RUN_FUNCTIONS = (
     "pygrad.autograd.function",
     "pygrad.jit.python_steps",
-    # FORWARD
 )
 _STANDARD_LIBRARY = (sysconfig.get_path("stdlib"), "<frozen", "<string>")
 

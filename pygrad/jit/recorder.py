@@ -11,7 +11,7 @@ from ..kernels.elementwise import COPY, copy
 from ..kernels.memory import Storage, next_sequence_number
 from ..kernels.native import CData
 from ..kernels.tracer import Tracer
-from ..ops import aliases
+from ..ops import inplace
 from ..optim.fused import FusedOptimizer
 from ..tensor import Tensor
 from .errors import Line, jit_error, users_line
@@ -113,7 +113,7 @@ class Recorder(Tracer):
         """`.data` is being assigned. Aliases from before the call are no part of the program."""
         self.assigned.append(weakref.ref(x))
         with tracing(None):
-            aliases.release(x, made_before=self._started)
+            inplace.separate_aliases(x, made_before=self._started)
 
     def on_backward(self, node: Node | None) -> None:
         self.walked.add(node)

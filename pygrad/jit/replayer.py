@@ -8,7 +8,7 @@ from ..kernels.array import Array
 from ..kernels.dispatch import Plan, run
 from ..kernels.layout import Layout
 from ..kernels.native import CData
-from ..ops import aliases
+from ..ops import inplace
 from ..tensor import Tensor
 from . import trees
 from .executor import Executor
@@ -122,7 +122,7 @@ class Replayer:
     def _hand_over(self, tensors: list[Any]) -> None:
         """Keep the run from overwriting old values that the caller has, or is about to get."""
         for number in self._assigned:
-            aliases.release(tensors[number])
+            inplace.separate_aliases(tensors[number])
         for number in self._exposed:
             tensors[number]._grad._seen = True
 

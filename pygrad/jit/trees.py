@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..kernels.array import Array
-from ..ops import origin
+from ..ops import provenance
 from ..tensor import Tensor
 
 #: Values that cannot change, and count by what they equal.
@@ -88,10 +88,10 @@ Memory = tuple[str, int | None]
 
 def memory_of(x: Tensor) -> tuple[Memory | None, Array | None]:
     """Return what a tensor remembers of its logits, so that it can cross into or out of jit."""
-    if (kind := origin.kind_of(x)) is None:
+    if (kind := provenance.activation_of(x)) is None:
         return None, None
-    axis = x._origin.axis if x._base is None and x._origin else None
-    logits = origin.logits_of(x) if axis is None else origin.raw_logits(x, axis % x.ndim)
+    axis = x._provenance.axis if x._base is None and x._provenance else None
+    logits = provenance.logits_of(x) if axis is None else provenance.raw_logits(x, axis % x.ndim)
     return (kind, axis), None if logits is None else logits._array
 
 
@@ -102,6 +102,6 @@ def revived(array: Array, memory: Memory | None, logits: Array | None) -> Tensor
         return x
     if not array.layout.packed:  # views find their logits by their place in a packed base
         x = x.clone()
-    return origin.remember(
+    return provenance.record(
         x, memory[0], None if logits is None else Tensor._wrap(logits), memory[1]
     )

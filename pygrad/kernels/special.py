@@ -94,7 +94,7 @@ def doubly_masked_product(x: Floats, y: Floats) -> Floats:
     return np.where((x == 0) | (y == 0), 0, x * y)
 
 
-def steep_slope(x: Floats, y: Floats, z: Floats) -> Floats:
+def cusp_slope(x: Floats, y: Floats, z: Floats) -> Floats:
     """Return masked_product(x, z), but NaN wherever y is 0 and z is infinite."""
     return np.where((y == 0) & np.isinf(z), np.nan, masked_product(x, z))
 

@@ -63,7 +63,6 @@ class _PerThread(threading.local):
 
 
 per_thread = _PerThread()
-switching = per_thread  # FORWARD
 
 
 class Member:
@@ -244,9 +243,6 @@ class Module(Member):
                 is_wanted = buffers == "all" or (persistent and buffers == "persistent")
                 if is_wanted and (buffer := getattr(module, name, None)) is not None:
                     yield prefix + name, buffer
-
-    def _tensors(self, *_: object) -> Iterator[tuple[str, Tensor]]:  # FORWARD
-        return self._named_tensors()  # FORWARD
 
     def named_parameters(self) -> Iterator[tuple[str, Tensor]]:
         """Yield (name, parameter) for this module and those inside. A shared one comes once."""

@@ -102,7 +102,7 @@ add_product = ternary("add_product", "x + y z", lambda x, y, z: x + y * z,
                       lambda g: g, lambda z: z, lambda y: y)
 scaled_difference = ternary("scaled_difference", "(x - y) z", lambda x, y, z: (x - y) * z,
                             lambda z: z, lambda z: -z, lambda x, y: x - y)
-lerp = ternary("blend", "x moved towards y by the fraction z", lambda x, y, z: x + (y - x) * z,
+lerp = ternary("lerp", "x moved towards y by the fraction z", lambda x, y, z: x + (y - x) * z,
                lambda g, z: masked_product(g, 1 - cast_like(z, g)),
                lambda z: z, lambda x, y: y - x)
 inverse_root = binary("inverse_root", "1 / √(x + y)", lambda x, y: 1 / np.sqrt(x + y),
@@ -125,7 +125,8 @@ less = binary("less", "x < y", np.less, result="bool")
 less_equal = binary("less_equal", "x <= y", np.less_equal, result="bool")
 greater = binary("greater", "x > y", np.greater, result="bool")
 greater_equal = binary("greater_equal", "x >= y", np.greater_equal, result="bool")
-equal_or_nan = binary("attains", "1 where x is y or NaN, else 0", lambda x, y: (x == y) | (x != x))
+equal_or_nan = binary("equal_or_nan", "1 where x is y or NaN, else 0",
+                      lambda x, y: (x == y) | (x != x))
 bitwise_and = binary("bitwise_and", "x & y", np.bitwise_and)
 bitwise_or = binary("bitwise_or", "x | y", np.bitwise_or)
 bitwise_xor = binary("bitwise_xor", "x ^ y", np.bitwise_xor)

@@ -181,7 +181,7 @@ def ternary(
 # The chain rule's product, g · derivative. A branch that `where` did not take gets g = 0, and must
 # add nothing even if its derivative is infinite there. So 0 · ∞ is 0 here, and not NaN.
 masked_product: Binary = binary(
-    "chain", "x * y, but 0 wherever x is 0", special.masked_product,
+    "masked_product", "x * y, but 0 wherever x is 0", special.masked_product,
     lambda y: y, lambda g, x: gradient_product(g, x),
 )  # fmt: skip
 
@@ -202,13 +202,13 @@ cusps = _Cusps()
 # 0. There g = 0 may also come from a factor of 0, as in (√x)², and then 0 · ∞ has no known value.
 # So the derivative with respect to g is NaN. A branch that was not taken drops that NaN as usual.
 cusp_product: Binary = binary(
-    "steep_chain", "x * y, but 0 wherever x is 0", special.masked_product,
+    "cusp_product", "x * y, but 0 wherever x is 0", special.masked_product,
     lambda g, x, y: _cusp_slope(g, x, y) if cusps.give_nan else masked_product(g, y),
     lambda g, x: gradient_product(g, x),
 )  # fmt: skip
 _cusp_slope: Ternary = ternary(
-    "steep_slope", "x * z, but 0 wherever x is 0, and NaN wherever y is 0 and z is infinite",
-    special.steep_slope,
+    "cusp_slope", "x * z, but 0 wherever x is 0, and NaN wherever y is 0 and z is infinite",
+    special.cusp_slope,
     lambda g, y, z: _cusp_slope(g, y, z), zero_gradient,
     lambda g, x: gradient_product(g, x),
 )  # fmt: skip

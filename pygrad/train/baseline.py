@@ -12,9 +12,9 @@ import numpy as np
 
 from .. import nn
 from ..autograd import enable_grad, grad, no_grad
-from ..io.primitives import aside
 from ..kernels.dtypes import INT64, NDArray
 from ..kernels.layout import Shape
+from ..kernels.random import isolated_scope
 from ..ops import provenance
 from ..tensor import Tensor
 from .data import Source
@@ -128,7 +128,7 @@ def bounds_of(sample: TargetSample) -> Bounds:
         return Bounds(0.0, 0.0, float(np.minimum(frequencies, 1 - frequencies).mean()))
     if task == "class" and first.y.dtype is INT64:
         return _cross_entropy_bounds(sample.parts)
-    with aside(), np.errstate(all="ignore"):
+    with isolated_scope(), np.errstate(all="ignore"):
         if task is None:
             return _ConstantSearch(sample, *_link_of(sample.output())).bounds()
         binary = _SIGMOID if isinstance(loss, nn.BCELoss) else _LOGITS

@@ -12,9 +12,9 @@ import numpy as np
 from .. import nn, optim
 from ..autograd import no_grad
 from ..creation import zeros
-from ..io.primitives import aside
 from ..kernels.dtypes import DType, NDArray
 from ..kernels.layout import Shape
+from ..kernels.random import isolated_scope
 from ..nn import functional as F
 from ..nn.losses import _Loss
 from ..nn.module import is_users_code
@@ -258,7 +258,7 @@ class Objective:
 
         To tell which, try a target of 0: only a loss of logits is lower at an output of -1 than 0.
         """
-        with no_grad(), aside():
+        with no_grad(), isolated_scope():
             if isinstance(self.loss, nn.Module):
                 self.loss.eval()  # made-up data must not move its buffers
             y = zeros(2, *output, dtype=floats)

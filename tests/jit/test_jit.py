@@ -17,7 +17,7 @@ from pygrad import Tensor, nn, optim
 from pygrad.autograd import Function, grad
 from pygrad.nn import functional as F
 from tests.helpers import T, normal
-from tests.jit_helpers import Trainer, agree, batch, refusal_of
+from tests.jit_helpers import Trainer, agree, batch, jit_error_of
 
 SCALE = 1.0
 
@@ -421,7 +421,7 @@ def test_the_cache_and_memory_are_bounded():
     trainer = Trainer(pg.jit)
     for rows in range(1, 60):
         trainer.train(4, rows)
-    assert len(trainer.step._cache) == 32
+    assert len(trainer.step._cache.buckets) == 32
     data, held = batch(0, 59), []
     tracemalloc.start()
     try:
@@ -514,7 +514,7 @@ def test_a_jitted_method_does_not_keep_its_instances():
     holder = Holder()
     assert [holder.double(pg.ones(())).item() for _ in range(5)] == [2] * 5
     del holder
-    assert not Holder.double._cache
+    assert not Holder.double._cache.buckets
 
 
 def test_never_replaying_is_reported():
@@ -540,7 +540,7 @@ def test_never_replaying_is_reported():
     ],
 )
 def test_a_value_may_not_leave(leave):
-    message = refusal_of(lambda x: (leave(x), x)[1], pg.ones(2))
+    message = jit_error_of(lambda x: (leave(x), x)[1], pg.ones(2))
     assert f'test_jit.py", line {leave.__code__.co_firstlineno}\n' in message
     assert "pg.where" in message
 
@@ -563,7 +563,7 @@ def test_a_refused_call_changes_nothing():
 def test_python_random_state_is_refused():
     generator = np.random.default_rng()
     for draw in (lambda: np.random.rand(), lambda: random.random(), lambda: generator.random()):
-        assert "pg.rand" in refusal_of(lambda x, f: x * (f() < 2), pg.ones(1), draw)
+        assert "pg.rand" in jit_error_of(lambda x, f: x * (f() < 2), pg.ones(1), draw)
 
 
 def test_rebinding_is_refused_at_its_line():
@@ -578,9 +578,9 @@ def test_rebinding_is_refused_at_its_line():
     def carries(x):
         module.state = module.state + x
 
-    assert "'count' on every call" in (message := refusal_of(counts, pg.ones(1)))
+    assert "'count' on every call" in (message := jit_error_of(counts, pg.ones(1)))
     assert "count += 1" in message
-    assert "module.state = module.state + x" in refusal_of(carries, pg.ones(1))
+    assert "module.state = module.state + x" in jit_error_of(carries, pg.ones(1))
 
 
 def test_recording_differently_is_refused_at_its_line():
@@ -590,36 +590,36 @@ def test_recording_differently_is_refused_at_its_line():
         y = x + 1
         return y * next(numbers)
 
-    assert "return y * next(numbers)" in refusal_of(drifts, pg.ones(1))
-    assert "ran differently" in refusal_of(drifts, pg.ones(1), static=[numbers])
-    assert "ran differently" in refusal_of(lambda x: next(numbers), pg.ones(1), static=[numbers])
+    assert "return y * next(numbers)" in jit_error_of(drifts, pg.ones(1))
+    assert "ran differently" in jit_error_of(drifts, pg.ones(1), static=[numbers])
+    assert "ran differently" in jit_error_of(lambda x: next(numbers), pg.ones(1), static=[numbers])
 
 
 def test_a_tensor_may_not_escape():
     log = []
-    assert "kept outside" in refusal_of(lambda x: log.append(x * 2), pg.ones(1))
+    assert "kept outside" in jit_error_of(lambda x: log.append(x * 2), pg.ones(1))
 
 
 def test_no_graph_goes_in_or_comes_out():
     w = T([1.0])
-    assert ".detach()" in refusal_of(lambda x: x.detach(), w * 2)
-    assert "no_grad" in refusal_of(lambda x: x * w, pg.ones(1))
+    assert ".detach()" in jit_error_of(lambda x: x.detach(), w * 2)
+    assert "no_grad" in jit_error_of(lambda x: x * w, pg.ones(1))
 
 
 def test_writes_that_replay_would_lose_are_refused():
     def through_a_row(x, i):
         x[i][0] = 1
 
-    assert "Pass a Tensor" in refusal_of(lambda x: x.copy_(0), np.ones(2))
+    assert "Pass a Tensor" in jit_error_of(lambda x: x.copy_(0), np.ones(2))
     clear = pg.jit(lambda x: x.copy_(0))
     [clear(pg.ones(2, dtype="float64")) for _ in range(4)]
     with pytest.raises(pg.JitError, match="Pass a Tensor"):
         [clear(np.ones(2)) for _ in range(2)]
-    assert "x[i][0] = 1" in refusal_of(through_a_row, pg.zeros(2, 2), Tensor(1))
+    assert "x[i][0] = 1" in jit_error_of(through_a_row, pg.zeros(2, 2), Tensor(1))
 
 
 def test_other_results_are_refused():
-    assert "SimpleNamespace" in refusal_of(lambda x: types.SimpleNamespace(x=x), pg.ones(1))
+    assert "SimpleNamespace" in jit_error_of(lambda x: types.SimpleNamespace(x=x), pg.ones(1))
 
 
 def test_state_in_containers_is_refused():
@@ -632,10 +632,10 @@ def test_state_in_containers_is_refused():
         optimizer.param_groups[0]["lr"] *= 0.5
         optimizer.step()
 
-    assert 'state["n"] += 1' in refusal_of(counts, pg.ones(1))
-    assert "item 0" in refusal_of(lambda x: slots.__setitem__(0, slots[0] + 1), pg.ones(1))
-    assert "on every call" in refusal_of(decays, pg.ones(1))
-    assert "it was passed" in refusal_of(lambda s: s.update(h=s["h"] + 1), {"h": pg.ones(1)})
+    assert 'state["n"] += 1' in jit_error_of(counts, pg.ones(1))
+    assert "item 0" in jit_error_of(lambda x: slots.__setitem__(0, slots[0] + 1), pg.ones(1))
+    assert "on every call" in jit_error_of(decays, pg.ones(1))
+    assert "it was passed" in jit_error_of(lambda s: s.update(h=s["h"] + 1), {"h": pg.ones(1)})
 
 
 def test_what_a_function_could_hide_is_refused():
@@ -644,10 +644,10 @@ def test_what_a_function_could_hide_is_refused():
         return type("Custom", (Function,), methods).apply
 
     in_a_list, writes = custom(lambda ctx, xs: xs[0] * 2), custom(lambda ctx, x: x.copy_(0) * 1)
-    assert "argument of its own" in refusal_of(lambda x: in_a_list([x]), pg.ones(1))
-    assert "writes to one of its inputs" in refusal_of(writes, pg.ones(1))
+    assert "argument of its own" in jit_error_of(lambda x: in_a_list([x]), pg.ones(1))
+    assert "writes to one of its inputs" in jit_error_of(writes, pg.ones(1))
     second = lambda x: grad(ThroughNumpy.apply(x, 2), x, create_graph=True)[0].detach()  # noqa: E731
-    assert "save_for_backward" in refusal_of(second, T([1.0]))
+    assert "save_for_backward" in jit_error_of(second, T([1.0]))
 
 
 def test_a_temporary_that_is_also_read_transposed_is_not_overwritten():

@@ -16,7 +16,7 @@ from pygrad.kernels import matmul, native
 from pygrad.kernels.dispatch import run_into
 from pygrad.nn import functional as F
 from pygrad.ops import linalg
-from pygrad.ops.rows import KERNELS
+from pygrad.ops.table import KERNELS
 from pygrad.testing import assert_close
 from tests.helpers import T, normal
 

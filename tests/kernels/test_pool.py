@@ -49,7 +49,7 @@ def test_callers_share_a_program_while_it_is_tuned(threads):
     values = [i % 7 for i in range(100)]
     with ThreadPoolExecutor(4) as callers:
         assert list(callers.map(work, values)) == [[128 * (128 * v * v + 1)] for v in values]
-    assert jitted._latest is not None
+    assert jitted._cache.latest is not None
 
 
 def test_every_thread_leaves_a_kernel_with_subnormals_on(threads):

@@ -42,7 +42,9 @@ def test_without_the_core_numpy_runs_and_says_why(tmp_path):
     (tmp_path / "pygrad/kernels/build_error.txt").write_text("no compiler")
     # An editable install's finder would bring the checkout's core back.
     hide = "import sys; sys.modules['pygrad.kernels._core'] = None\n"
-    demo = run_python(hide + "from pygrad import demo; demo.main()", tmp_path, PYGRAD_BACKEND="")
+    demo = run_python(
+        hide + "from pygrad.__main__ import demo; demo()", tmp_path, PYGRAD_BACKEND=""
+    )
     assert "backend: numpy, because no compiler" in demo.stdout
     assert demo.stdout.count("test accuracy") == 3
     forced = run_python(hide + SHOW, tmp_path, PYGRAD_BACKEND="native")

@@ -7,7 +7,7 @@ import pygrad as pg
 from pygrad import Tensor, nn, optim
 from pygrad.optim import lr_scheduler as schedules
 from tests.helpers import T
-from tests.jit_helpers import Trainer, agree, batch, refusal_of
+from tests.jit_helpers import Trainer, agree, batch, jit_error_of
 
 
 class WarmUp(schedules.LRScheduler):
@@ -149,7 +149,7 @@ def test_a_hundred_jitted_steps_halve_the_rate_ten_times(backend):
 )
 def test_what_the_step_changes_may_not_be_read_after_it(native, read):
     schedule = schedules.StepLR(sgd(), 10)
-    assert "has stepped" in refusal_of(lambda: (schedule.step(), read(schedule)))
+    assert "has stepped" in jit_error_of(lambda: (schedule.step(), read(schedule)))
     assert schedule.last_epoch == 1  # the refused call is undone
 
 
@@ -170,7 +170,7 @@ def test_a_rate_in_a_tensor_may_not_change_before_the_step_that_uses_it(native):
         lr.copy_(pg.where(count > 10, 0.1, 1))
         optimizer.step()
 
-    assert "an optimizer's settings" in refusal_of(step)
+    assert "an optimizer's settings" in jit_error_of(step)
 
 
 @pytest.mark.parametrize("in_group", [False, True])

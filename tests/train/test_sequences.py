@@ -9,7 +9,7 @@ import pygrad as pg
 from pygrad import nn, optim
 from pygrad.jit.batch_loop import RecordedStep
 from pygrad.nn import functional as F
-from pygrad.nn.sequences import CELLS
+from pygrad.nn.recurrent import BY_CELL
 from pygrad.testing import assert_close
 from tests.fit_helpers import weights
 from tests.helpers import normal
@@ -19,7 +19,7 @@ TOKENS, LENGTHS = RANDOM.integers(4, size=(40, 6)), RANDOM.integers(1, 7, 40)
 VALUES = normal(40, 6, 3, dtype="float32")
 
 
-@pytest.fixture(params=CELLS)
+@pytest.fixture(params=BY_CELL)
 def cell(request):
     return request.param
 

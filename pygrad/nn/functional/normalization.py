@@ -154,4 +154,4 @@ def _update_running(running: Tensor, latest: Array, momentum: float | Tensor) ->
     array = running._array
     if array.layout.dtype.kind != "f":
         raise TypeError(f"running statistics are floats, not {running.dtype}")
-    KERNELS["blend"].into(array, array, latest, running._operand(momentum)._array)
+    KERNELS["lerp"].into(array, array, latest, running._operand(momentum)._array)

@@ -1,5 +1,0 @@
-"""Moved."""  # FORWARD
-
-from .functional import as_tuple
-
-__all__ = ["as_tuple"]

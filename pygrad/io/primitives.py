@@ -1,5 +1,0 @@
-"""Moved."""  # FORWARD
-
-from .flatten import isolated_scope
-
-aside = isolated_scope  # FORWARD

@@ -1,5 +1,0 @@
-"""Moved."""  # FORWARD
-
-from .module import SCALARS, search  # FORWARD
-
-__all__ = ["SCALARS", "search"]

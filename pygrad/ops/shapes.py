@@ -1,5 +1,0 @@
-"""Moved."""  # FORWARD
-
-from .views import COPY
-
-__all__ = ["COPY"]

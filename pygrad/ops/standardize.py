@@ -1,5 +1,0 @@
-"""Moved."""  # FORWARD
-
-from .layer_ops import standardize
-
-__all__ = ["standardize"]

@@ -1,5 +1,0 @@
-"""Moved."""  # FORWARD
-
-from .views import permute
-
-__all__ = ["permute"]
