@@ -19,7 +19,7 @@ lint: $(VENV)/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/lint-imports --config tools/import_cycles.ini
+	$(BIN)/lint-imports tools/import_cycles.ini
 
 # DATA=folder gives the estimators real tables.
 bench: $(VENV)/built-strictly

@@ -10,10 +10,10 @@ from .. import nn
 from ..kernels.array import Array
 from ..kernels.dispatch import tracing
 from ..kernels.dtypes import NDArray
+from ..kernels.random import isolated_scope
 from ..kernels.tracer import Tracer
 from ..tensor import Tensor
 from .files import Json
-from .flatten import isolated_scope
 
 MAX_LAYERS = 10_000
 #: Constructor arguments that are not saved, as the saved arrays and inner layers cover them.

@@ -8,9 +8,8 @@ from typing import Any, NamedTuple, TypeAlias
 from .. import nn
 from ..autograd import no_grad
 from ..creation import zeros
-from ..kernels.dispatch import Scope, this_thread
 from ..kernels.dtypes import INT64, NDArray
-from ..kernels.random import new_state
+from ..kernels.random import isolated_scope
 from ..nn.activations import BY_NAME
 from ..nn.module import is_users_code
 from ..nn.recurrent import BY_CELL, RecurrentStack
@@ -48,16 +47,6 @@ class FlatLayer(NamedTuple):
 def _cannot_export(name: str, layer: nn.Module, why: str) -> ValueError:
     what = f"the layer {name!r}" if name else "the network"
     return ValueError(f"cannot export {what} ({type(layer).__name__}): {why}")
-
-
-@contextlib.contextmanager
-def isolated_scope() -> Iterator[None]:
-    """Run a block with its own random generator and layer modes, leaving the user's alone."""
-    outer, this_thread.scope = this_thread.scope, Scope(new_state(0), {})
-    try:
-        yield
-    finally:
-        this_thread.scope = outer
 
 
 def flatten(

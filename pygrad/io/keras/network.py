@@ -8,11 +8,12 @@ import numpy as np
 
 from ... import nn
 from ...kernels.dtypes import NDArray
+from ...kernels.random import isolated_scope
 from ...nn.activations import BY_NAME
 from ...tensor import Tensor
 from ..architecture import MAX_LAYERS
 from ..files import Json
-from ..flatten import FlatLayer, RowShape, isolated_scope, needs_float64, reads_tokens
+from ..flatten import FlatLayer, RowShape, needs_float64, reads_tokens
 from . import convolution, layers  # noqa: F401 (importing them fills READERS and WRITERS)
 from .translation import (
     CHANNELS_FIRST,
