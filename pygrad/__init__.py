@@ -31,6 +31,7 @@ _LAZY_MODULES = ["callbacks", "datasets", "metrics", "plot"]
 _NOT_IN_ALL = ["distributed", "sklearn", "testing"]  # so that `import *` needs no optional package
 _LAZY_NAMES = dict.fromkeys(["History", "Model", "load_model"], "train")
 _LAZY_NAMES |= {"load": "io", "save": "io", "JitError": "jit.errors"}
+_LAZY_NAMES |= {"scan": "jit.scan", "checkpoint": "jit.checkpoint"}
 
 if TYPE_CHECKING:
     from . import callbacks as callbacks
@@ -42,7 +43,9 @@ if TYPE_CHECKING:
     from . import testing as testing
     from .io import load as load
     from .io import save as save
+    from .jit.checkpoint import checkpoint as checkpoint
     from .jit.errors import JitError as JitError
+    from .jit.scan import scan as scan
     from .train import History as History
     from .train import Model as Model
     from .train import load_model as load_model

@@ -225,6 +225,18 @@ def ancestors(roots: Collection[Node]) -> list[Node]:
     return nodes
 
 
+def ancestors_since(roots: Collection[Node], start: int) -> list[Node]:
+    """Return those of the roots and their ancestors whose sequence numbers come after `start`."""
+    nodes = [node for node in dict.fromkeys(roots) if node.sequence_number > start]
+    seen = set(nodes)
+    for node in nodes:  # the list grows as we go
+        for parent in node.parents:
+            if parent is not None and parent.sequence_number > start and parent not in seen:
+                seen.add(parent)
+                nodes.append(parent)
+    return nodes
+
+
 def _leading_to(targets: Collection[Node], nodes: list[Node]) -> set[Node]:
     """Return the targets, and the nodes from which a gradient can flow back to one."""
     needed = set(targets)

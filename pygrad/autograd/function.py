@@ -68,7 +68,7 @@ class _ForwardWatcher:
             self.undeclared.append(x)
 
 
-class _OutputGradients(dict[int, Tensor]):
+class OutputGradients(dict[int, Tensor]):
     """The gradients of a Function's outputs, by position, sent to its node as one value."""
 
     _wrap = staticmethod(Tensor._wrap)  # the walk calls it on a gradient to restore saved outputs
@@ -200,10 +200,10 @@ def _record(
     graphless = _attribute_without_graph(kept, inputs, read_floats) if kept else None
     ctx.saved_tensors = ctx._constant_outputs = ()
 
-    def rule(g: _OutputGradients, needs: Needs, *values: Any) -> Gradients:
+    def rule(g: OutputGradients, needs: Needs, *values: Any) -> Gradients:
         gradients = [g[i].clone() if i in g else _zeros(x) for i, x in enumerate(layouts)]
         ctx.saved_tensors = tuple(
-            x if index is None else _output(name, x, x._node, index)
+            x if index is None else output_of(name, x, x._node, index)
             for x, index in zip(values, output_indices)
         )
         watcher = _BackwardWatcher(name, graphless, parents) if mode.grad_enabled else None
@@ -223,18 +223,19 @@ def _record(
             # An output may be an input, or a view of one; a later write must not reach that.
             shared = any(isinstance(y, Tensor) and x._array.overlaps(y._array) for y in inputs)
             fresh = Tensor._wrap(copy(x._array) if shared or x._base is not None else x._array)
-            x = _output(name, fresh, call, index) if id(x) in tracked else fresh
+            x = output_of(name, fresh, call, index) if id(x) in tracked else fresh
         results.append(x)
     return results
 
 
-def _output(name: str, x: Tensor, call: Node, index: int) -> Tensor:
+def output_of(name: str, x: Tensor, call: Node, index: int) -> Tensor:
+    """Return one output of a call that has several. The call's rule gets `OutputGradients`."""
     op = Op(name, lambda g, needs: [SliceGradient(g, index, _by_output)])
     return Tensor._wrap(x._array, Node(op, x._array.layout, [call]))
 
 
-def _by_output(parts: list[SliceGradient]) -> _OutputGradients:
-    gradients = _OutputGradients()
+def _by_output(parts: list[SliceGradient]) -> OutputGradients:
+    gradients = OutputGradients()
     for part in parts:
         earlier = gradients.get(part.place)
         gradients[part.place] = part.gradient if earlier is None else earlier + part.gradient

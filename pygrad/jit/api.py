@@ -18,7 +18,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 from ..graph import anomaly_checks
 from ..kernels import dispatch, native
-from ..kernels.blocks import collector_paused
+from ..kernels.blocks import Setting, collector_paused
 from ..tensor import Tensor
 from . import trees
 from .arguments import Arguments, Key, plain_key
@@ -349,7 +349,8 @@ class Cache(Generic[_Replayer]):
     def _call_function(self, arguments: Arguments) -> object:
         passed = arguments.args, arguments.kwargs
         before = trees.signature(passed, id)
-        result = self._function(*arguments.args, **arguments.kwargs)
+        with Setting(dispatch.this_thread, "may_trace_loops", lambda: True):
+            result = self._function(*arguments.args, **arguments.kwargs)
         if trees.signature(passed, id) != before:
             problem = "the function changes a list or dict that it was passed, and replay would not"
             raise jit_error(problem, "Return the new value.", self._first_line())

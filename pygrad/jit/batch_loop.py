@@ -10,6 +10,7 @@ from ..autograd import enable_grad
 from ..graph import anomaly_checks
 from ..kernels import dispatch, native
 from ..kernels.array import Array
+from ..kernels.blocks import Setting
 from ..kernels.dispatch import empty, planner
 from ..kernels.dtypes import NDArray
 from ..kernels.elementwise import COPY, copy, copy_plan
@@ -135,7 +136,9 @@ class BatchLoop:
             else:
                 tensors = tuple(Tensor._wrap(copy(_entry(x, done))) if x else None for x in inputs)
                 if recordings is None:
-                    results = self._function(*tensors)
+                    # `scan` then gives the same bits before the step is recorded as after.
+                    with Setting(dispatch.this_thread, "may_trace_loops", self._may_replay):
+                        results = self._function(*tensors)
                 else:
                     results = recordings.run_body(tensors, self._is_built_in())
                 outputs = outputs or [_stack_of(x._array.layout, steps) for x in results]

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import defaultdict, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -214,7 +214,7 @@ class Body(NamedTuple):
 
     grid: Shape
     calls: list[Call]
-    cursors: Mapping[Buffer, Cursor]
+    cursors: dict[Buffer, Cursor]
 
 
 def loop_plan(

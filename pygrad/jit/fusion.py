@@ -5,6 +5,7 @@ it if the two are independent, or waits until after it. The loop may cut an axis
 each call there reads just the part of that axis which the same tile wrote.
 """
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable
@@ -13,9 +14,9 @@ from ..kernels.elementwise import Map
 from ..kernels.layout import Layout, Shape
 from ..kernels.reductions import Reduction
 from .ir import Buffer, Call, Operand, drop_dead_calls, new_temporary
-from .tiling import FEWEST_COLUMNS, Group, Member, Span, spans_of, tiled
+from .tiling import MIN_COLUMNS, SHORT_AXIS, Group, Member, Span, cost_per_vector, spans_of, tiled
 
-FEWEST_ELEMENTS = 4096  # a smaller array is in L1 anyway
+MIN_ELEMENTS = 4096  # a smaller array is in L1 anyway
 MAX_MEMBERS = 128
 MAX_WAITING = 64
 MAX_SPANS = 8  # different ones along an axis, as each needs its own tiles
@@ -23,23 +24,25 @@ MAX_DIMS = 6
 #: The most elements that a value may have along the axes that are not cut. It may have more if its
 #: rows are long, as a tile then needs only one of them.
 MAX_UNCUT, MAX_UNCUT_IN_LONG_ROWS = 256, 8192
-#: From these sizes in bytes, a value is computed again by up to so many calls, and not stored.
-RECOMPUTED = {1 << 20: 2, 16 << 20: 10}
+#: A value has left the cache once this many bytes of others have been computed.
+CACHE_BYTES = 4 << 20
+#: Such a value is computed again, and not stored, if that takes at most so many cycles a vector.
+#: For one that would not fit in any cache, the memory is worth more.
+MAX_RECOMPUTED_CYCLES, MAX_RECOMPUTED_CYCLES_IF_HUGE, HUGE_BYTES = 8, 60, 16 << 20
 
 
 def fuse_loops(calls: list[Call]) -> list[Call]:
     """Replace each group of calls by one loop."""
-    scheduler = _Scheduler()
+    if all(call.plan.out.size < MIN_ELEMENTS for call in calls):
+        return calls
+    scheduler = _Scheduler(calls)
     for call in calls:
         scheduler.add(call)
     while scheduler.group:
         scheduler.close()
 
-    every = [x if isinstance(x, Call) else None for x in scheduler.done]
-    groups = [x for x in scheduler.done if not isinstance(x, Call)]
-    if not groups:
-        return list(filter(None, every))
-    uses = _uses([*filter(None, every), *(m.call for group in groups for m in group.members)])
+    uses = _uses(x for x in scheduler.done if isinstance(x, Call))
+    uses += _uses(m.call for x in scheduler.done if isinstance(x, Group) for m in x.members)
     fused: list[Call] = []
     known: dict[object, tuple[list[Buffer], list[Call]]] = {}
     for item in scheduler.done:
@@ -103,14 +106,14 @@ class _OpenGroup:
         self.members: list[Member] = []
         self.lengths = {axis: n for axis, n in enumerate(whole.shape) if n > 1}
         self.axes: dict[Buffer, dict[int, int | None]] = {}
-        self.largest = whole
+        self.largest, self._order = whole, whole.order
         self.waiting: list[Call] = []
         self.copies: dict[Buffer, Buffer] = {}  # of the values that it computes again
         #: The buffers that members and waiting calls read and write, and the waiting calls alone.
         self.touched: tuple[set[Buffer], set[Buffer]] = set(), set()
         self.touched_later: tuple[set[Buffer], set[Buffer]] = set(), set()
         self.has_side_effects = False
-        self._by_shape: dict[Shape, dict[int, int | None]] = {
+        self._by_shape: dict[Shape, dict[int, int]] = {
             whole.shape: {axis: axis for axis in self.lengths}
         }
         self._reads: dict[Buffer, list[tuple[Member, Operand]]] = {}  # of other buffers
@@ -126,6 +129,22 @@ class _OpenGroup:
             reads.update([x.buffer for x in call.read])
             writes.update([x.buffer for x in call.written])
         self.has_side_effects |= any(x.buffer.kind in ("input", "external") for x in call.written)
+
+    def on_copies(self, call: Call, *kept: Buffer) -> Call:
+        """Return a call that reads the recomputed values. It writes a new buffer, unless `kept`."""
+        names = {x.buffer: self.copies.get(x.buffer, x.buffer) for x in call.read}
+        return _renamed([call], names | dict(zip(kept, kept)))[0]
+
+    def recompute(self, call: Call) -> bool:
+        """Compute again what a call of an earlier group did, and tell whether that fits here."""
+        out, space = call.written[0].buffer, _space(call)
+        if out not in self.copies:
+            copy = self.on_copies(call)
+            is_stale = any(x.buffer in self.touched[1] for x in call.read)
+            if space is None or is_stale or not self.take(copy, space):
+                return False
+            self.copies[out] = copy.written[0].buffer
+        return True
 
     def take(self, call: Call, space: Layout) -> bool:
         """Add a call if the tiles would still fit in cache, and tell whether they would."""
@@ -144,11 +163,14 @@ class _OpenGroup:
         largest = max(self.largest, space, out.buffer.layout, key=lambda x: x.size)
         if not (axes and self._fits(largest, axes, bool(reduced))):
             return False
+        outermost = next((axis for axis in self._order if self.lengths.get(axis, 0) > SHORT_AXIS), None)
+        if outermost is not None and outermost not in axes:  # tiles would be narrow columns
+            return False
 
         self.lengths = {axis: self.lengths[axis] for axis in axes}
         self.largest, self._reduced, self.axes[out.buffer] = largest, reduced, axes
-        if None not in axes.values():
-            self._by_shape.setdefault(out.buffer.layout.shape, axes)
+        if len(whole := {a: i for a, i in axes.items() if i is not None}) == len(axes):
+            self._by_shape.setdefault(out.buffer.layout.shape, whole)
         for axis in axes:
             self._spans[axis].add(member.spans[axis][:2])
         self._reads.pop(out.buffer, None)
@@ -167,19 +189,31 @@ class _OpenGroup:
                 if (spans := spans_of(x.buffer.layout, member.view(x), x.offset)) is None:
                     return False
                 found.append((spans, self.axes[x.buffer]))
-        if not found:  # any pairing of axes is right, and that of a like shape is likely to last
+        if not found:
             shape = call.written[0].buffer.layout.shape
             if type(call.plan.attributes) is Reduction:
                 shape = member.space.shape
                 written = tuple(Span(0, n, axis) for axis, n in enumerate(shape))
-            if shape not in self._by_shape:
+            if (axes := self._guess_axes(shape)) is None:
                 return False
-            found.append((written, self._by_shape[shape]))
+            found.append((written, axes))
         for axis in self.lengths:
             span, *others = {_along(spans, axes[axis]) for spans, axes in found}
             if span is not None and span.step == 1 and not others:
                 member.spans[axis] = span
         return True
+
+    def _guess_axes(self, shape: Shape) -> dict[int, int | None] | None:
+        """Match the loop's axes to those of a call that shares no value with the group.
+
+        Any match of equal lengths is right. That of a similar shape is likely to suit later calls.
+        """
+        for other, axes in sorted(self._by_shape.items(), key=lambda item: item[0] != shape):
+            for shift in (0, len(shape) - len(other)):
+                guess = {axis: axes[axis] + shift for axis in self.lengths}
+                if all(shape[i : i + 1] == (self.lengths[a],) and i >= 0 for a, i in guess.items()):
+                    return dict(guess)
+        return None
 
     def _axes_of_result(self, member: Member, written: tuple[Span, ...]) -> dict[int, int | None]:
         """Return which axis of the result each axis of the loop is, for those that can be cut."""
@@ -200,7 +234,7 @@ class _OpenGroup:
     def _fits(self, largest: Layout, axes: Iterable[int], is_reduced: bool) -> bool:
         uncut = largest.size // math.prod(self.lengths[axis] for axis in axes)
         row = next((n for n, stride in zip(largest.shape, largest.strides) if stride == 1), 1)
-        has_long_rows = row >= FEWEST_COLUMNS and not (is_reduced and uncut > 2 * MAX_UNCUT)
+        has_long_rows = row >= MIN_COLUMNS and not (is_reduced and uncut > 2 * MAX_UNCUT)
         return uncut <= (MAX_UNCUT_IN_LONG_ROWS if has_long_rows else MAX_UNCUT)
 
 
@@ -219,16 +253,21 @@ def _depends(call: Call, touched: tuple[set[Buffer], set[Buffer]]) -> bool:
 class _Scheduler:
     """Puts the calls in `done`, alone or in groups, in an order that gives the same results."""
 
-    def __init__(self) -> None:
+    def __init__(self, calls: list[Call]) -> None:
         self.done: list[Call | Group] = []
         self.group: _OpenGroup | None = None
-        self._producers: dict[Buffer, Call] = {}  # of large values whose inputs are unchanged
+        self._producers: dict[Buffer, Call] = {}  # of fused values whose inputs are unchanged
+        self._made_from: dict[Buffer, list[Buffer]] = {}
+        # A call's time is the count of bytes that the calls before it compute.
+        sizes = (call.plan.out.block_size for call in calls)
+        self._times = dict(zip(calls, itertools.accumulate(sizes)))
+        self._last_read = {x.buffer: self._times[call] for call in calls for x in call.read}
 
     def add(self, call: Call) -> None:
         space, group = _space(call), self.group
         size = 0 if space is None else max(space.size, call.written[0].buffer.layout.size)
         if group is None:
-            if space is None or size < FEWEST_ELEMENTS:
+            if space is None or size < MIN_ELEMENTS:
                 self._emit(call)
             else:
                 self._open(call, space)
@@ -236,7 +275,7 @@ class _Scheduler:
 
         is_pure, is_dependent = call.plan.pure, _depends(call, group.touched)
         # A much larger call should choose the axes itself.
-        is_near = size <= 16 * group.largest.size and (is_dependent or size >= FEWEST_ELEMENTS)
+        is_near = size <= 16 * group.largest.size and (is_dependent or size >= MIN_ELEMENTS)
         may_join = is_near and len(group.members) < MAX_MEMBERS
         if (
             space
@@ -245,7 +284,7 @@ class _Scheduler:
             and self._join(call, space)
         ):
             return
-        is_minor = size < max(FEWEST_ELEMENTS, group.largest.size // 4)
+        is_minor = size < max(MIN_ELEMENTS, group.largest.size // 4)
         if (
             is_minor
             and not is_dependent
@@ -266,49 +305,45 @@ class _Scheduler:
             self._emit(call)
 
     def _join(self, call: Call, space: Layout) -> bool:
-        """Add a call to the open group, after those that compute its large inputs again."""
+        """Add a call to the open group, after those that compute its old inputs again."""
         group = self.group
         assert group is not None
         for x in call.read:
             if x.buffer in self._producers and x.buffer not in group.copies:
-                for original in self._recomputation(x.buffer):
-                    (out,) = original.written
-                    if out.buffer not in group.copies and not self._recompute(group, original):
+                for original in self._recomputation(x.buffer, self._times[call]):
+                    if not group.recompute(original):
                         break
-        # What was left out must be read from memory.
-        names = {x.buffer: group.copies.get(x.buffer, x.buffer) for x in call.read + call.written}
-        has_copies = any(old is not new for old, new in names.items())
-        if has_copies and group.take(_renamed([call], names)[0], space):
+        # What could not be computed again is read from memory.
+        has_copies = any(x.buffer in group.copies for x in call.read)
+        if has_copies and group.take(group.on_copies(call, call.written[0].buffer), space):
             return True
         return group.take(call, space)
 
-    def _recompute(self, group: _OpenGroup, call: Call) -> bool:
-        space = _space(call)
-        assert space is not None
-        names = {x.buffer: group.copies.get(x.buffer, x.buffer) for x in call.read}
-        (copy,) = _renamed([call], names)
-        if is_taken := not _depends(copy, group.touched_later) and group.take(copy, space):
-            group.copies[call.written[0].buffer] = copy.written[0].buffer
-        return is_taken
+    def _recomputation(self, buffer: Buffer, now: int) -> list[Call]:
+        """Return the calls that make a value, if they cost less than to store it and load it."""
+        if now - self._times.get(self._producers[buffer], now) < CACHE_BYTES:
+            return []
+        size = buffer.layout.block_size
+        budget = MAX_RECOMPUTED_CYCLES_IF_HUGE if size >= HUGE_BYTES else MAX_RECOMPUTED_CYCLES
+        calls: list[Call] = []
 
-    def _recomputation(self, buffer: Buffer) -> list[Call]:
-        """Return the calls that make a value, if they are few and read no more than it holds."""
-        most = max((n for size, n in RECOMPUTED.items() if buffer.layout.block_size >= size))
-        calls: dict[Call, None] = {}
-        sources: dict[Buffer, int] = {}
+        def visit(value: Buffer) -> bool:
+            """Tell whether the value is at hand, or can be made within the budget."""
+            nonlocal budget
+            is_kept = value.kind != "temporary" or self._last_read[value] > now - CACHE_BYTES
+            is_huge = value.layout.block_size >= HUGE_BYTES
+            call = self._producers.get(value)
+            if value is not buffer and (call is None or not is_huge):
+                if value.layout.block_size <= size // 8 or (is_kept and value.layout.block_size <= size):
+                    return True
+            if call is None or call in calls:
+                return call is not None
+            budget -= cost_per_vector(call)
+            is_possible = budget >= 0 and all(visit(x.buffer) for x in call.read)
+            calls.append(call)
+            return is_possible
 
-        def visit(value: Buffer, depth: int) -> None:
-            if (call := self._producers.get(value)) is None or depth > most:
-                # A large temporary would only be stored in this one's place.
-                sources[value] = value.layout.block_size * (8 if value.kind == "temporary" else 1)
-            elif call not in calls:
-                for x in call.read:
-                    visit(x.buffer, depth + 1)
-                calls[call] = None
-
-        visit(buffer, 1)
-        is_cheap = len(calls) <= most and sum(sources.values()) <= 1.25 * buffer.layout.block_size
-        return list(calls) if is_cheap else []
+        return calls if visit(buffer) else []
 
     def _emit(self, call: Call) -> None:
         self.done.append(call)
@@ -316,9 +351,12 @@ class _Scheduler:
             self._forget_producers(call)
 
     def _forget_producers(self, call: Call) -> None:
-        """Forget how values were made, once something that they were made from may have changed."""
-        if call.python or any(x.buffer.writes > 1 or not x.is_whole for x in call.written):
+        """Forget how values were made, if this call may change what they were made from."""
+        if call.python:
             self._producers.clear()
+        for x in call.written:
+            for value in self._made_from.pop(x.buffer, ()):
+                self._producers.pop(value, None)
 
     def close(self) -> None:
         """Put the open group in `done`, and go on with the calls that waited for it."""
@@ -330,8 +368,10 @@ class _Scheduler:
             self.done += [member.call for member in group.members]
         for member in group.members:
             out = member.call.written[0].buffer
-            if out.layout.block_size >= min(RECOMPUTED):
+            if out.writes == 1 and member.call in self._times:
                 self._producers[out] = member.call
+                for x in member.call.read:
+                    self._made_from.setdefault(x.buffer, []).append(out)
             self._forget_producers(member.call)
         for call in group.waiting:
             self.add(call)

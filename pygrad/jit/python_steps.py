@@ -20,7 +20,7 @@ from ..kernels.dispatch import ABSENT, Plan, empty, tracing
 from ..kernels.dtypes import BOOL, DType
 from ..kernels.layout import Shape, dense
 from ..kernels.memory import Storage
-from ..kernels.tracer import Tracer
+from ..kernels.tracer import Tracer, Untraced
 from ..optim.fused import FusedOptimizer
 from ..optim.lr_scheduler import LRScheduler
 from ..tensor import Tensor, as_tensor
@@ -33,13 +33,6 @@ from .recorder import Recorder
 Results = list[Tensor | None]
 #: Takes the arguments, and a dict that lasts for one run of the program.
 Step = Callable[[Any, dict[object, Any]], Results]
-
-
-class _Untraced(Tracer):
-    """Only makes the calls."""
-
-
-_UNTRACED = _Untraced()
 
 
 class _InsideFunction(Tracer):
@@ -166,7 +159,7 @@ class StepRecorder(Recorder):
         kwargs: dict[str, object],
     ) -> object:
         # The observer skips what this module calls, so another tracer calls the user's `step`.
-        call = _UNTRACED.run_schedule
+        call = Untraced().run_schedule
         self.stepped.append(weakref.ref(schedule))
         if schedule not in self._guards.schedules:  # made in the body, so its rates are constants
             return call(schedule, method, args, kwargs)

@@ -153,6 +153,10 @@ class Recorder(Tracer):
 
     # Afterwards.
 
+    def living_arrays(self) -> list[Array]:
+        """Return the arrays that the function made and something still holds."""
+        return [array for reference in self._made if (array := reference())]
+
     def undo(self) -> None:
         """Put back what the function wrote to memory that it did not make."""
         for array, before in reversed(self._before.values()):

@@ -19,7 +19,7 @@ from ..kernels.reductions import Reduction
 from .ir import Buffer, Call, Operand, summary, view_of
 
 MAX_ELEMENTS = 6  # with more, a kernel call is as quick
-FEWEST_CALLS = 6
+MIN_CALLS = 6
 MAX_CALLS = 1 << 14  # so that the registers fit in a thread's working memory
 _COMBINERS = {"sum": "add", "max": "maximum", "min": "minimum"}
 
@@ -43,7 +43,7 @@ def scalarise(calls: list[Call]) -> list[Call]:
     last_use: dict[Buffer, int] = {}
     for dtype, run in itertools.groupby(range(len(calls)), lambda i: _dtype_of(calls[i])):
         indices = list(run)
-        if dtype is None or len(indices) < FEWEST_CALLS:
+        if dtype is None or len(indices) < MIN_CALLS:
             result += calls[indices[0] : indices[-1] + 1]
             continue
         last_use = last_use or {x.buffer: i for i, c in enumerate(calls) for x in c.operands if x}

@@ -21,8 +21,8 @@ from .ir import Buffer, Call, Operand, drop_dead_calls, new_temporary, summary
 TILE_BYTES = 12 << 10  # of the largest value, so that the few that are alive stay in L1
 VECTOR_BYTES = 64  # for estimates only
 SHORT_AXIS = 16  # is left whole if it can be
-FEWEST_COLUMNS = 32  # along the axis that is vectorised
-FEWEST_ROWS, ENOUGH_ROWS = 8, 16  # of an axis that is reduced, as each tile leaves a partial result
+MIN_COLUMNS = 32  # along the axis that is vectorised
+MIN_ROWS, ENOUGH_ROWS = 8, 16  # of an axis that is reduced, as each tile leaves a partial result
 
 
 class Span(NamedTuple):
@@ -101,8 +101,8 @@ def tiled(group: Group, stored: Collection[Buffer]) -> list[Call]:
     inner_first = sorted(group.lengths, key=lambda a: _stride(largest.space, largest.spans[a]))
     loop = _Loop(group, stored, inner_first, None)
     # Rows as short as a point's three coordinates would waste most of each vector.
-    long = [axis for axis in inner_first if group.lengths[axis] >= FEWEST_COLUMNS]
-    if long and min(_row_length(x) for x in [largest.space, *layouts]) < FEWEST_COLUMNS:
+    long = [axis for axis in inner_first if group.lengths[axis] >= MIN_COLUMNS]
+    if long and min(_row_length(x) for x in [largest.space, *layouts]) < MIN_COLUMNS:
         other = _Loop(group, stored, inner_first, long[0])
         loop = min(loop, other, key=_Loop.cycles)
     return loop.calls()
@@ -155,9 +155,9 @@ class _Loop:
         reduced = {axis for member in members for axis in member.reduced(lengths)}
         if self.vectorised is not None:
             inner_first = [self.vectorised, *inner_first]
-        grow(inner_first[0], FEWEST_COLUMNS, must=self.vectorised is not None or bool(reduced))
+        grow(inner_first[0], MIN_COLUMNS, must=self.vectorised is not None or bool(reduced))
         for axis in reduced:
-            grow(axis, FEWEST_ROWS, must=True)
+            grow(axis, MIN_ROWS, must=True)
         for axis in inner_first:
             grow(axis, SHORT_AXIS * (lengths[axis] <= SHORT_AXIS))
         for axis in reduced:
@@ -346,7 +346,8 @@ class _Tile:
             return True
         axis = self._loop.vector_axis(member)
         is_strided = axis is not None and member.view(out).strides[axis] > 1
-        return is_strided and out.is_whole and out.buffer.writes == 1
+        is_sole_write = out.is_whole and out.buffer.writes == 1
+        return is_strided and is_sole_write and out.layout.dtype.kind == "f"
 
     def _target(self, member: Member, shape: Shape) -> Operand:
         """Return where the call writes."""
@@ -434,6 +435,14 @@ def _reduce(reduction: Reduction, out: Operand, x: Operand, line: Line) -> list[
     return calls if result is out else [*calls, _map(COPY, out, [result], line)]
 
 
+def cost_per_vector(call: Call) -> int:
+    """Return the cycles that `function_table.h` gives an elementwise call, or else a sum's."""
+    attributes = call.plan.attributes
+    if type(attributes) is not Map:
+        return 3
+    return int(native.function(attributes.function.name, attributes.dtype).cost)
+
+
 def _cycles(call: Call) -> float:
     """Estimate the time of a call on data in cache."""
     attributes, space = call.plan.attributes, max((x.layout for x in call.operands if x), key=_size)
@@ -442,9 +451,8 @@ def _cycles(call: Call) -> float:
     vectors = math.ceil(row * space.dtype.itemsize / VECTOR_BYTES)
     if type(attributes) is not Map:
         return 60 + space.size / row * (1 + 1.5 * vectors)
-    function = native.function(attributes.function.name, attributes.dtype)
     staged = sum(step not in (0, 1) for step in steps)
-    return float(30 + space.size / row * (8 + vectors * function.cost / 2 + staged * row / 2))
+    return float(30 + space.size / row * (8 + vectors * cost_per_vector(call) / 2 + staged * row / 2))
 
 
 def _size(layout: Layout) -> int:

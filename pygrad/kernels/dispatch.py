@@ -7,7 +7,7 @@ follows from them; its result is cached, so a repeated call only allocates and r
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, partial
-from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, cast
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from .array import Array, can_share, sharing
 from .blocks import Block, Undo, after_fork
 from .dtypes import DType, NDArray
 from .layout import Layout, Shape, dense
-from .memory import PooledBuffer, allocate, next_sequence_number
+from .memory import PooledBuffer, Storage, allocate, next_sequence_number
 from .native import CData
 from .tracer import Tracer
 
@@ -40,11 +40,31 @@ class Scope(NamedTuple):
     modes: dict[int, bool] | None = None  # in place of each module's `training`, by its id
 
 
+class Deferrer(Protocol):
+    """May put off kernel calls until their results are read, so as to fuse them."""
+
+    def on_allocate(self, array: Array) -> None:
+        """A new array has been made."""
+
+    def takes(self, plan: Plan, arrays: Sequence[Array]) -> bool:
+        """Tell whether it will run this call later. If not, it has run all the earlier ones."""
+
+    def flush(self) -> None:
+        """Run the calls that it has put off."""
+
+    def forget(self, storage: Storage) -> None:
+        """A new array has been filled from Python."""
+
+
 class _ThisThread(threading.local):
     scope = Scope()
     tracer: Tracer | None = None
+    deferrer: "Deferrer | None" = None
     #: Whether jit is watching what the thread's code reads. See `jit.observer`.
     is_observed = False
+
+    #: Tells whether `scan` may run its function only a few times, as it may under jit.
+    may_trace_loops: Callable[[], bool] = staticmethod(bool)
 
     def is_traced(self) -> bool:
         """Tell whether this thread is in the body of a jitted function."""
@@ -52,19 +72,20 @@ class _ThisThread(threading.local):
 
 
 this_thread = _ThisThread()
-#: The threads in which each of those attributes is set.
-_threads: dict[str, set[int]] = {"tracer": set(), "is_observed": set()}
+_Hook: TypeAlias = Literal["tracer", "deferrer", "is_observed"]
+#: The threads in which each of these attributes of `this_thread` is set.
+_threads: dict[_Hook, set[int]] = {"tracer": set(), "deferrer": set(), "is_observed": set()}
 
 
 def choose_backend(c: bool) -> None:
     """Run plans in C where they can, or always in NumPy."""
     global use_c, direct, may_replay
-    use_c, direct = c, c and not _threads["tracer"]
+    use_c, direct = c, c and not (_threads["tracer"] or _threads["deferrer"])
     may_replay = direct and not _threads["is_observed"]
 
 
-def set_tracing(name: Literal["tracer", "is_observed"], value: object) -> None:
-    """Set one of those attributes of `this_thread`."""
+def set_tracing(name: _Hook, value: object) -> None:
+    """Set an attribute of `this_thread` that takes kernel calls off their quickest path."""
     setattr(this_thread, name, value)
     if value:
         _threads[name].add(threading.get_ident())
@@ -74,17 +95,17 @@ def set_tracing(name: Literal["tracer", "is_observed"], value: object) -> None:
 
 
 class tracing(Block):
-    """Makes this the thread's tracer inside a block. None pauses tracing."""
+    """Makes this the thread's tracer, or its deferrer, inside a block. None pauses that."""
 
-    def __init__(self, tracer: Tracer | None) -> None:
+    def __init__(self, value: Tracer | Deferrer | None, name: _Hook = "tracer") -> None:
         super().__init__()
-        self._tracer = tracer
+        self._name, self._value = name, value
 
     def _change(self) -> None:
-        set_tracing("tracer", self._tracer)
+        set_tracing(self._name, self._value)
 
     def _undo(self) -> Undo:
-        return partial(set_tracing, "tracer", this_thread.tracer)
+        return partial(set_tracing, self._name, getattr(this_thread, self._name))
 
 
 def _forget_other_threads() -> None:
@@ -204,6 +225,10 @@ def run(plan: Plan, a: Array = ABSENT, b: Array = ABSENT, c: Array = ABSENT) -> 
             tracer.on_allocate(out)
             if plan.reference is not None:
                 tracer.on_call(plan, arrays)
+        if not direct and (deferrer := this_thread.deferrer) is not None:
+            deferrer.on_allocate(out)
+            if plan.reference is None or deferrer.takes(plan, arrays):
+                return out
         if not use_c or struct is None:
             if plan.reference is not None:
                 _run_reference(plan, map(_open, arrays))
@@ -240,8 +265,11 @@ def run_into(plan: Plan, *arrays: Array) -> None:
             if not storage.writable:
                 check_writable(array)
             storage.version = now
-    if not direct and this_thread.tracer is not None:
-        this_thread.tracer.on_call(plan, arrays)
+    if not direct:
+        if this_thread.tracer is not None:
+            this_thread.tracer.on_call(plan, arrays)
+        if this_thread.deferrer is not None and this_thread.deferrer.takes(plan, arrays):
+            return
     if use_c and plan.struct is not None:
         if status := native.lib.pg_run_list(plan.struct, [array.address for array in arrays]):
             raise_failure(status, plan, list(map(_open, arrays)))
@@ -274,6 +302,8 @@ def upload(values: NDArray, dtype: DType) -> Array:
             out = upload(values, dtype)
         return tracer.on_upload(out)
     out = empty(dense(values.shape, dtype))
+    if not direct and this_thread.deferrer is not None:
+        this_thread.deferrer.forget(out.storage)
     if values.dtype is dtype:
         _open(out)[...] = values
     else:
@@ -290,8 +320,11 @@ def borrowed(values: NDArray, dtype: DType) -> Array:
 
 def download(array: Array) -> NDArray:
     """Copy an array out to NumPy."""
-    if not direct and this_thread.tracer is not None:
-        this_thread.tracer.on_download(array)
+    if not direct:
+        if this_thread.tracer is not None:
+            this_thread.tracer.on_download(array)
+        if this_thread.deferrer is not None:
+            this_thread.deferrer.flush()
     return _open(array).copy()
 
 

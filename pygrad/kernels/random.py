@@ -38,7 +38,7 @@ def new_state(seed: int) -> Array:
 
 def seed(value: int) -> None:
     """Restart the stream in use."""
-    COPY.into(_state(), new_state(value))
+    COPY.into(state(), new_state(value))
 
 
 def isolated_scope() -> Block:
@@ -46,33 +46,34 @@ def isolated_scope() -> Block:
     return Setting(this_thread, "scope", Scope(new_state(0), {}))
 
 
-def _state() -> Array:
+def state() -> Array:
+    """Return the state of the stream in use."""
     return this_thread.scope.generator or _shared_state
 
 
 def uniform(shape: Shape, dtype: DType) -> Array:
     """Return draws from [0, 1)."""
-    return run(_uniform_plan(shape, dtype), _state())
+    return run(_uniform_plan(shape, dtype), state())
 
 
 def normal(shape: Shape, dtype: DType) -> Array:
     """Return draws from N(0, 1)."""
-    return run(_normal_plan(shape, dtype), _state())
+    return run(_normal_plan(shape, dtype), state())
 
 
 def integers(shape: Shape, low: int, high: int) -> Array:
     """Return int64 draws from low to high - 1."""
-    return run(_integers_plan(shape, low, high), _state())
+    return run(_integers_plan(shape, low, high), state())
 
 
 def keep_mask(shape: Shape, dtype: DType, p: float) -> Array:
     """Return 0 with probability p, and otherwise 1 / (1 - p)."""
-    return run(_keep_mask_plan(shape, dtype, p), _state())
+    return run(_keep_mask_plan(shape, dtype, p), state())
 
 
-def permutation(count: int, state: Array | None = None) -> Array:
+def permutation(count: int, stream: Array | None = None) -> Array:
     """Return 0, ..., count - 1 in a random order, from this stream or the one in use."""
-    return run(_permutation_plan(count), state or _state())
+    return run(_permutation_plan(count), stream or state())
 
 
 def _hash(z: npt.NDArray[np.uint64]) -> NDArray:
@@ -95,7 +96,7 @@ def _plan(name: str, out: Layout, shaped: Reference, draws: int = 1, **fields: o
         result.reshape(-1)[:] = shaped(*vectors)
 
     struct = native.plan("random", name, dtype, count=out.size, **fields)
-    return Plan(name, out, reference, struct, fields, pure=False)
+    return Plan(name, out, reference, struct, fields, writes=2, pure=False)
 
 
 @planner

@@ -89,3 +89,7 @@ class Tracer(Protocol):
     ) -> object:
         """Return method(schedule, *args, **kwargs)."""
         return method(schedule, *args, **kwargs)
+
+
+class Untraced(Tracer):
+    """Ignores every event, and only makes the calls."""

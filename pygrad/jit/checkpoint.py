@@ -1,0 +1,203 @@
+"""`checkpoint`: drop what a function saves for its gradient, and compute it again when needed.
+
+The function runs once, with a recorder listening. Its graph stays as it is, but each saved tensor
+becomes a place in the recording. Backward runs the recorded kernels again, and not the function.
+"""
+
+import copy as copying
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, ParamSpec, TypeVar
+
+from ..graph import Node, ancestors_since, mode
+from ..kernels import random
+from ..kernels.array import Array
+from ..kernels.dispatch import ABSENT, Plan, empty, run_into, this_thread, tracing
+from ..kernels.elementwise import copy
+from ..kernels.memory import Storage, next_sequence_number
+from ..kernels.tracer import Tracer, Untraced
+from ..tensor import Tensor
+from . import trees
+from .ir import Buffer, Operand, view_of
+from .recorder import Recorder
+
+_Inputs = ParamSpec("_Inputs")
+_Output = TypeVar("_Output")
+
+
+def checkpoint(function: Callable[_Inputs, _Output]) -> Callable[_Inputs, _Output]:
+    """Return a function that keeps its inputs for the backward pass, and recomputes the rest.
+
+    That trades a second forward pass for memory. Values and gradients of every order are those of
+    the function itself, bit for bit. Its Python runs once, so dropout draws the same mask, and a
+    batch norm updates its statistics once.
+
+    Args:
+        function: A function or a module, which returns tensors in tuples, lists and dicts.
+
+    Raises:
+        RuntimeError: From backward, if a tensor that the function read has been overwritten.
+
+    Example:
+        >>> x = pg.Tensor(2.0, requires_grad=True)
+        >>> pg.checkpoint(lambda x: (x * x) * (x * x))(x).backward()
+        >>> x.grad
+        Tensor(32.)
+    """
+    if not callable(function):
+        raise TypeError(f"checkpoint takes a function, not a {type(function).__name__}")
+
+    @functools.wraps(function, updated=())
+    def checkpointed(*args: _Inputs.args, **kwargs: _Inputs.kwargs) -> _Output:
+        if not mode.grad_enabled:
+            return function(*args, **kwargs)
+        start, tape = next_sequence_number(), _Tape(this_thread.tracer)
+        with tracing(tape):
+            result = function(*args, **kwargs)
+        if tape.broken_view():
+            raise RuntimeError(
+                "inside checkpoint, x[i] with a tensor i is a copy and not a view, so a write to "
+                "either differs; assign in one step, as in x[i, j] = value, or take x[i].clone()"
+            )
+        roots = [x._node for x in trees.take_tensors(result)[1] if x._node]
+        for node in ancestors_since(roots, start):
+            if node.saved and not isinstance(node.saved, _Dropped):
+                node.saved = _Dropped(tape, node.saved)
+        return result
+
+    return checkpointed
+
+
+class _Tape(Recorder):
+    """Records kernel calls so as to run them again. An outer tracer still hears of everything."""
+
+    def __init__(self, outer: Tracer | None) -> None:
+        super().__init__([])
+        self.may_be_undone, self._outer = False, outer
+        self.wanted: dict[Buffer, int] = {}  # the dropped values, with their versions
+        self._versions: list[list[tuple[Storage, int]]] = []  # of what each call read from outside
+        self._recomputed: tuple[object, dict[Buffer, Array]] | None = None
+        told = outer or Untraced()
+        for name in ("on_download", "on_assign", "on_backward", "on_step", "on_new_settings"):
+            setattr(self, name, getattr(told, name))
+        for name in ("has_written", "run_forward", "run_backward", "run_schedule"):
+            setattr(self, name, functools.partial(_unheard, outer, getattr(told, name)))
+
+    def on_allocate(self, array: Array) -> None:
+        super().on_allocate(array)
+        if self._outer:
+            self._outer.on_allocate(array)
+
+    def on_upload(self, array: Array) -> Array:
+        return self._outer.on_upload(array) if self._outer else array
+
+    def on_copy_for_view(self, copied: Array, source: Array) -> None:
+        super().on_copy_for_view(copied, source)
+        if self._outer:
+            self._outer.on_copy_for_view(copied, source)
+
+    def on_call(self, plan: Plan, arrays: Sequence[Array]) -> None:
+        for array in arrays:
+            if array is not ABSENT:
+                self.is_its_own(array)
+        # A draw moves the generator on, so it is repeated from a copy of the state before it.
+        kept = [_unheard(self._outer, copy, x) if x is random.state() else x for x in arrays]
+        for old, new in zip(arrays, kept):
+            if new is not old:
+                self.forget(new.storage)
+                self.operand(new).buffer.kind = "input"
+        super().on_call(plan, kept)
+        outside = (x.buffer.array for x in self.calls[-1].read)
+        self._versions.append([(x.storage, x.storage.version) for x in outside if x])
+        if self._outer:
+            self._outer.on_call(plan, arrays)
+
+    def is_its_own(self, array: Array) -> bool:
+        """Tell whether a recorded call made this. Other code may have reused dead memory."""
+        if array.storage not in self._buffers:
+            return False
+        buffer = self._buffers[array.storage][0].buffer
+        if buffer.kind == "temporary" and self._made[buffer.number]() is None:
+            self.forget(array.storage)
+            return False
+        return buffer.kind == "temporary"
+
+    def recomputed(self) -> dict[Buffer, Array]:
+        """Return the dropped values. Each recording of a backward pass must see them being made."""
+        if self._recomputed is None or self._recomputed[0] is not this_thread.tracer:
+            self._recomputed = this_thread.tracer, self._run_again()
+        return self._recomputed[1]
+
+    def _run_again(self) -> dict[Buffer, Array]:
+        needed, steps = set(self.wanted), []
+        for call, versions in zip(reversed(self.calls), reversed(self._versions)):
+            if any(x.buffer in needed for x in call.written):
+                is_stale = any(storage.version != version for storage, version in versions)
+                if is_stale or any(x.buffer.kind == "external" for x in call.written):
+                    raise RuntimeError(
+                        f"checkpoint must compute {call.plan.op} again, but a tensor that it read "
+                        "has since been overwritten; write after backward, or to a .clone()"
+                    )
+                needed.update(x.buffer for x in call.read if x.buffer.kind == "temporary")
+                steps.append(call)
+
+        made: dict[Buffer, Array] = {}
+        last_use = {x.buffer: call for call in steps[::-1] for x in call.written + call.read}
+
+        def array_of(x: Operand) -> Array:
+            if (outside := x.buffer.array) is not None:
+                return copy(outside) if x.buffer.kind == "input" else view_of(x, outside)
+            if x.buffer not in made:
+                made[x.buffer] = empty(x.buffer.layout)
+            return view_of(x, made[x.buffer])
+
+        # With plans of their own, jit does not take these calls for repeats and keep the first's.
+        plan_like = functools.cache(copying.copy)
+        for call in reversed(steps):
+            run_into(plan_like(call.plan), *[array_of(x) if x else ABSENT for x in call.operands])
+            for x in call.written + call.read:
+                if last_use[x.buffer] is call and x.buffer not in self.wanted:
+                    made.pop(x.buffer, None)
+        for buffer, version in self.wanted.items():
+            if buffer not in made:  # no call wrote to it, as it has no elements
+                made[buffer] = empty(buffer.layout)
+            made[buffer].storage.version = version
+        return made
+
+
+def _unheard(tracer: Tracer | None, function: Callable[..., _Output], *args: object) -> _Output:
+    """Call a function, telling only the outer tracer."""
+    with tracing(tracer):
+        return function(*args)
+
+
+class _Place(NamedTuple):
+    """Where a saved tensor is in the recording. A node's own result is saved as a bare array."""
+
+    operand: Operand
+    node: Node | None
+    is_bare: bool
+
+
+class _Dropped(Sequence[Tensor | Array | None]):
+    """Stands for a node's saved tensors, and makes them when the walk reads them."""
+
+    def __init__(self, tape: _Tape, saved: Sequence[Tensor | Array | None]) -> None:
+        self._tape = tape
+        self._items: list[Tensor | Array | _Place | None] = list(saved)
+        for i, x in enumerate(saved):
+            array, node = (x._array, x._node) if isinstance(x, Tensor) else (x, None)
+            if array is not None and array is not ABSENT and tape.is_its_own(array):
+                operand = tape.operand(array)
+                self._items[i] = _Place(operand, node, array is x)
+                tape.wanted[operand.buffer] = array.storage.version
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __getitem__(self, index: Any) -> Any:
+        item = self._items[index]
+        if not isinstance(item, _Place):
+            return item
+        array = view_of(item.operand, self._tape.recomputed()[item.operand.buffer])
+        return array if item.is_bare else Tensor._wrap(array, item.node)

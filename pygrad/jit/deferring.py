@@ -1,0 +1,71 @@
+"""Fuses huge arrays' calls even while the body's Python runs, as it does in the first calls.
+
+Otherwise those calls would need all the memory that fusion saves. Replay gives eager mode's bits,
+so the body cannot tell. Memory that is allocated but never written costs nothing.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from ..kernels.array import Array
+from ..kernels.dispatch import ABSENT, Plan, tracing
+from ..kernels.memory import Storage
+from .executor import Executor
+from .passes import optimise
+from .recorder import Recorder
+
+MIN_BYTES = 32 << 20  # one pass over this many takes as long as planning the loops
+_Result = TypeVar("_Result")
+
+
+def run_deferred(function: Callable[[], _Result]) -> _Result:
+    """Return function(), once all its kernels have run."""
+    deferrer = _Deferrer()
+    try:
+        with tracing(deferrer, "deferrer"):
+            return function()
+    finally:
+        deferrer.flush()
+
+
+class _Deferrer:
+    """From a huge result on, it records the calls that cannot fail, and does not run them."""
+
+    def __init__(self) -> None:
+        self._recorder: Recorder | None = None
+
+    def on_allocate(self, array: Array) -> None:
+        if self._recorder is None and array.layout.block_size >= MIN_BYTES:
+            self._recorder = Recorder([])
+            self._recorder.may_be_undone = False
+        if self._recorder is not None:
+            self._recorder.on_allocate(array)
+
+    def takes(self, plan: Plan, arrays: Sequence[Array]) -> bool:
+        if self._recorder is None:
+            return False
+        # NumPy could read the memory that it shares with a tensor at any time.
+        is_private = all(x is ABSENT or x.storage.is_ours for x in arrays[: plan.writes])
+        if plan.pure and plan.struct is not None and is_private:
+            self._recorder.on_call(plan, arrays)
+            return True
+        self.flush()
+        return False
+
+    def forget(self, storage: Storage) -> None:
+        if self._recorder is not None:
+            self._recorder.forget(storage)
+
+    def flush(self) -> None:
+        recorder, self._recorder = self._recorder, None
+        if recorder is None:
+            return
+        arrays = recorder.living_arrays()
+        buffers = [recorder.operand(x).buffer for x in arrays]
+        for buffer in buffers:
+            buffer.kind = "result" if buffer.kind == "temporary" else buffer.kind
+        # The writes were dated when they were put off, and the graph relies on those dates.
+        with tracing(None), tracing(None, "deferrer"):
+            executor = Executor(optimise(recorder.calls), buffers)
+            executor.written_externals = []
+            executor.run(arrays)

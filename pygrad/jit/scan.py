@@ -1,0 +1,345 @@
+"""`scan`: a loop that `jit` records once and C repeats, forwards and backwards.
+
+The first step runs as usual. The next is *traced*: recorded on its own, with its graph cut off from
+the rest. The arrays that this graph keeps are the *residuals*, and the loop stores them for every
+step. Walking that graph under a recorder then gives the body of the backward loop.
+"""
+
+import gc
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+from ..autograd import enable_grad
+from ..autograd.function import OutputGradients, output_of
+from ..functions import concatenate, stack
+from ..graph import (
+    Gradients,
+    Needs,
+    Node,
+    Op,
+    ancestors,
+    ancestors_since,
+    anomaly_checks,
+    mode,
+    walk,
+)
+from ..kernels import dispatch, random
+from ..kernels.array import Array
+from ..kernels.blocks import Setting
+from ..kernels.dispatch import this_thread
+from ..kernels.dtypes import FLOAT32
+from ..kernels.elementwise import copy, zeros
+from ..kernels.layout import dense
+from ..kernels.layout import sliced as sliced_layout
+from ..kernels.memory import next_sequence_number
+from ..ops import provenance, views
+from ..tensor import Tensor, as_tensor
+from . import trees
+from .errors import jit_error, users_line
+from .libraries import is_trusted_module, module_of
+from .repeat import NeedsPython, Trace
+
+MIN_STEPS = 4  # that are worth a loop in C
+MAX_PLAIN_STEPS = 4  # in which the carry's dtypes, and f's caches, may settle
+MAX_OBJECTS = 2000  # that are searched for Python state
+
+
+def scan(
+    f: Callable[[Any, Any], tuple[object, object]],
+    init: object,
+    xs: object = None,
+    length: int | None = None,
+) -> tuple[Any, Any]:
+    """Loop over the first axis of xs: carry, ys[t] = f(carry, xs[t]). Return (carry, ys).
+
+    Eagerly this is a Python loop. Under `jit`, f runs only a few times, and C repeats its kernels.
+    Gradients of any order flow to init, to xs, and to the tensors that f uses by name.
+
+    Args:
+        f: Takes the carry and one entry of xs, and returns the next carry and an output y. All of
+            these are tensors, or tuples, lists and dicts of them, or None.
+        init: The first carry. Each later one has the same structure and shapes.
+        xs: Tensors or arrays of shape (steps, ...), or None.
+        length: The number of steps, which is needed if xs is None.
+
+    Returns:
+        The last carry, and each tensor of y stacked to shape (steps, ...).
+
+    Raises:
+        ValueError: If the lengths disagree, or the carry or y changes its shapes.
+
+    Example:
+        >>> total, running = pg.scan(lambda c, x: (c + x, c + x), 0.0, pg.Tensor([1.0, 2.0, 3.0]))
+        >>> total, running
+        (Tensor(6.), Tensor([1., 3., 6.]))
+    """
+    step = _Step(f, init, xs)
+    lengths = {len(x) for x in step.xs} | (
+        {operator.index(length)} if length is not None else set()
+    )
+    if len(lengths) != 1 or (count := min(lengths)) < 0:
+        found = sorted(lengths) or "none"
+        raise ValueError(f"scan needs one number of steps, from xs or length=, but got {found}")
+    if not count:  # only a call shows the shapes of y
+        blanks = [Tensor._wrap(zeros(dense(x.shape[1:], x.dtype))) for x in step.xs]
+        ys = step([x.clone() for x in step.init], blanks)[1]
+        return step.results(step.init, [y.detach()[None][:0] for y in ys])
+
+    carry, outputs = [x.clone() for x in step.init], []  # f may write to its carry
+    may_trace = dispatch.use_c and not anomaly_checks and this_thread.may_trace_loops()
+    for t in range(count):
+        may_trace = may_trace and t < MAX_PLAIN_STEPS and count - t > MIN_STEPS
+        before = _python_state(f) if may_trace else []
+        carry, ys = step(carry, [x[t] for x in step.xs])
+        outputs.append([y.clone() for y in ys])  # the next step may write to these
+        if may_trace and _is_same(before, _python_state(f)):
+            try:
+                loop = _Loop(step, carry, [x[t + 1 :] for x in step.xs], count - t - 1, before)
+            except NeedsPython:
+                continue
+            carry, later = loop.run()
+            return step.results(
+                carry, [concatenate([stack(y), rest]) for y, rest in zip(zip(*outputs), later)]
+            )
+    return step.results(carry, [stack(y) for y in zip(*outputs)])
+
+
+class _Step:
+    """The user's function, on flat lists of tensors."""
+
+    def __init__(self, f: Callable[[Any, Any], tuple[object, object]], init: object, xs: object):
+        self.f = f
+        self._carry, self.init = _flattened(init)
+        self._x, self.xs = _flattened(xs)
+        self._y: object = None
+        self._shapes = {"the carry": _shapes(self._carry, self.init)}
+
+    def __call__(self, carry: list[Tensor], x: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        result = self.f(trees.put_tensors(self._carry, carry), trees.put_tensors(self._x, x))
+        if not (isinstance(result, tuple | list) and len(result) == 2):
+            raise TypeError("scan's function must return a pair (carry, y); y may be None")
+        (template, carry), (self._y, ys) = map(_flattened, result)
+        for role, shapes in ("the carry", _shapes(template, carry)), ("y", _shapes(self._y, ys)):
+            if (first := self._shapes.setdefault(role, shapes)) != shapes:
+                raise ValueError(f"in scan, {role} must keep its shapes {first}, but has {shapes}")
+        return carry, ys
+
+    def results(self, carry: list[Tensor], ys: list[Tensor]) -> tuple[Any, Any]:
+        return trees.put_tensors(self._carry, carry), trees.put_tensors(self._y, ys)
+
+
+def _flattened(tree: object) -> tuple[object, list[Tensor]]:
+    return trees.take_tensors(trees.rebuild(tree, lambda x: None if x is None else as_tensor(x)))
+
+
+def _shapes(template: object, tensors: list[Tensor]) -> object:
+    return trees.put_tensors(template, [x.shape for x in tensors])
+
+
+def _python_state(f: object) -> list[object]:
+    """Return the objects that a function can reach. If a step changes them, each step must run."""
+    found, seen = [f], {id(f)}
+    for value in found:  # the list grows as we go
+        if len(seen) > MAX_OBJECTS or isinstance(value, Tensor | type | ModuleType | CodeType):
+            continue
+        if isinstance(value, FunctionType) and is_trusted_module(module_of(value.__globals__)):
+            held = [getattr(value, "__wrapped__", None)]
+        elif isinstance(value, FunctionType):
+            named = [value.__globals__.get(name) for name in value.__code__.co_names]
+            held = [*(value.__closure__ or ()), value.__defaults__, *named]
+        else:
+            held = gc.get_referents(value)
+            if len(held) > MAX_OBJECTS // 16:  # of a long list, the ends and the length will do
+                held = [held[0], held[-1], len(held)]
+        found += [x for x in held if id(x) not in seen or trees.is_plain(x)]
+        seen.update(map(id, held))
+    return found
+
+
+def _is_same(a: list[object], b: list[object]) -> bool:
+    return len(a) == len(b) and all(
+        x is y or (type(x) is type(y) is int and x == y) for x, y in zip(a, b)
+    )
+
+
+def _input(array: Array, needs_gradient: bool) -> Tensor:
+    """Return a tensor at which a walk stops. Unlike a leaf, it may be written to."""
+    return Tensor._wrap(array, Node(views.COPY, array.layout) if needs_gradient else None)
+
+
+def _cut_off(outputs: Iterable[Tensor], start: int, keep_path: bool) -> dict[Node, Node]:
+    """Put a new node in front of each one from before `start` that the outputs use.
+
+    A walk to the new nodes gives the gradient of each of those on its own, even if one was computed
+    from another. Returns the new node of each.
+    """
+    fronts: dict[Node, Node] = {}
+    for node in ancestors_since([x._node for x in outputs if x._node], start):
+        node.parents = parents = list(node.parents)
+        for i, parent in enumerate(parents):
+            if parent is not None and parent.sequence_number < start:
+                front = Node(views.COPY, parent.layout, [parent] if keep_path else ())
+                front.sequence_number = start
+                parents[i] = fronts.setdefault(parent, front)
+    return fronts
+
+
+def _first(stacked: Array) -> Array:
+    return stacked.view(*sliced_layout(stacked.layout, [0]))
+
+
+class _Loop:
+    """The steps that C runs, as one op. Making it raises NeedsPython if C cannot."""
+
+    def __init__(
+        self, step: _Step, carry: list[Tensor], xs: list[Tensor], count: int, state: list[object]
+    ) -> None:
+        self._step, self._count, self._state = step, count, state
+        self._inputs, self._carried = [*carry, *xs], len(carry)
+        first = self._trace()
+        self._forward = self._trace()
+        if not (self._forward.is_like(first) and self._has_same_state()):
+            raise jit_error(
+                "scan's function differs from step to step, so it depends on Python state that "
+                "changes, such as a counter, an iterator or a random generator",
+                "Keep what changes in the carry, or pass it in xs.",
+                users_line(),
+            )
+
+    def _has_same_state(self) -> bool:
+        return _is_same(self._state, _python_state(self._step.f))
+
+    def _trace(self) -> Trace:
+        """Record one step, and keep its graph."""
+        carried, given = self._carried, self._inputs
+
+        def step(arrays: list[Array]) -> list[Array]:
+            start = next_sequence_number()
+            # Copies, so that they can be residuals like any others.
+            inputs = [_input(copy(array), x.requires_grad) for array, x in zip(arrays, given)]
+            self._input_nodes = [x._node for x in inputs]
+            carry, ys = self._step(inputs[:carried], inputs[carried:])
+            is_settled = all(
+                (new.dtype, new.requires_grad)
+                == (old.dtype, old.requires_grad and mode.grad_enabled)
+                for new, old in zip(carry, given)
+            )
+            writes_xs = any(x._array.storage.version > start for x in inputs[carried:])
+            # A loss could not find the logits behind a probability that came out of the loop.
+            if writes_xs or not is_settled or any(map(provenance.activation_of, (*carry, *ys))):
+                raise NeedsPython
+            outputs = [x.clone() for x in (*carry, *ys)]
+            self._output_nodes = [x._node for x in outputs]
+            self._closed_over = _cut_off(outputs, start, keep_path=False)
+            return [x._array for x in outputs]
+
+        return Trace(
+            step, [x._array if i < carried else _first(x._array) for i, x in enumerate(given)]
+        )
+
+    def run(self) -> tuple[list[Tensor], list[Tensor]]:
+        """Return the last carry, and the stacked outputs."""
+        trace, carried, inputs, self._inputs = self._forward, self._carried, self._inputs, []
+        self._generator = copy(random.state()) if trace.draws else None
+        self._versions = {
+            x.storage: x.storage.version for x in trace.externals if x is not random.state()
+        }
+        arrays = [x._array for x in inputs]
+        results = map(Tensor._wrap, trace.repeat(self._count, arrays[:carried], arrays[carried:]))
+        outputs = [x for _, x in zip(self._output_nodes, results)]
+        if any(self._output_nodes):
+            parents = [*(x._node for x in inputs), *self._closed_over]
+            node = Node(
+                Op("scan", self._backward), dense((), FLOAT32), parents, [*inputs, *results]
+            )
+            for i, tracked in enumerate(self._output_nodes):
+                outputs[i] = output_of("scan", outputs[i], node, i) if tracked else outputs[i]
+        return outputs[:carried], outputs[carried:]
+
+    def _backward(self, g: OutputGradients, needs: Needs, *saved: Tensor) -> Gradients:
+        inputs, residuals = saved[: len(self._input_nodes)], saved[len(self._input_nodes) :]
+        if not mode.grad_enabled:
+            try:
+                return self._backward_in_c(g, needs, [x._array for x in residuals])
+            except NeedsPython:
+                pass
+        return self._backward_in_python(g, needs, inputs)
+
+    def _backward_in_c(self, g: OutputGradients, needs: Needs, stacks: list[Array]) -> Gradients:
+        """Loop in reverse. It carries the carry's gradient, and sums those of what f closes over."""
+        carried, outs = self._carried, self._output_nodes
+        sources = [*self._input_nodes, *self._closed_over.values()]
+        # The carries that lead to an output with a gradient, over any number of steps.
+        active, reached = set(g), set[Node | None]()
+        for _ in range(carried + 1):
+            reached = set(ancestors([node for i in active if (node := outs[i])]))
+            if not (more := {i for i in range(carried) if sources[i] in reached} - active):
+                break
+            active |= more
+        carries, ys = (
+            sorted(i for i in active if (i < carried) == is_carry) for is_carry in (1, 0)
+        )
+        wanted = [i for i in range(carried, len(sources)) if needs[i] and sources[i] in reached]
+        xs, sums = ([i for i in wanted if (i < len(self._input_nodes)) == is_x] for is_x in (1, 0))
+
+        def blank(i: int) -> Array:
+            node = sources[i]
+            assert node is not None
+            return zeros(dense(node.layout.shape, node.layout.dtype))
+
+        first = [g[i]._array if i in g else blank(i) for i in carries] + [*map(blank, sums)]
+        sliced = [g[i]._array for i in ys]
+
+        def step(arrays: list[Array]) -> list[Array]:
+            given = list(map(Tensor._wrap, arrays))
+            seeds = zip([*carries, *ys], [*given[: len(carries)], *given[len(first) :]])
+            targets = {node for i in (*carries, *wanted) if (node := sources[i])}
+            found = walk([(node, x) for i, x in seeds if (node := outs[i])], targets, True, False)
+
+            def gradient(i: int) -> Tensor:
+                node = sources[i]
+                return found[node] if node in found else Tensor._wrap(blank(i))
+
+            totals = [total + gradient(i) for total, i in zip(given[len(carries) :], sums)]
+            return [copy(x._array) for x in (*map(gradient, carries), *totals, *map(gradient, xs))]
+
+        trace = Trace(step, [*first, *map(_first, sliced)], self._forward.residuals)
+        results = trace.repeat(self._count, first, [*sliced, *stacks], reverse=True)
+        gradients = dict(zip([*carries, *sums, *xs], map(Tensor._wrap, results)))
+        return [gradients.get(i) for i in range(len(sources))]
+
+    def _backward_in_python(
+        self, g: OutputGradients, needs: Needs, inputs: Sequence[Tensor]
+    ) -> Gradients:
+        """Run the steps again as a plain loop, whose gradient can be differentiated in turn."""
+        is_unchanged = all(
+            storage.version == version for storage, version in self._versions.items()
+        )
+        if not (is_unchanged and self._has_same_state()):
+            raise jit_error(
+                "a higher derivative of scan calls its function again, but a variable or a tensor "
+                "that the function uses has changed since",
+                "Take the gradient first, or bind the value, as in lambda c, x, layer=layer: ...",
+                users_line(),
+            )
+        scope = this_thread.scope
+        if self._generator is not None:
+            scope = scope._replace(generator=copy(self._generator))
+        with enable_grad(), Setting(this_thread, "scope", scope):
+            # An input may be used by name too, and each use needs a gradient of its own.
+            inputs, start = [x.clone() for x in inputs], next_sequence_number()
+            carry, outputs = [x.clone() for x in inputs[: self._carried]], []
+            for t in range(self._count):
+                carry, ys = self._step(carry, [x[t] for x in inputs[self._carried :]])
+                outputs.append([y.clone() for y in ys])
+            results = [*(x.clone() for x in carry), *(stack(y) for y in zip(*outputs))]
+        fronts = _cut_off(results, start, keep_path=True)
+        sources = [
+            fronts.get(x) if x else None for x in (*(x._node for x in inputs), *self._closed_over)
+        ]
+        seeds = [(node, x) for i, x in g.items() if (node := results[i]._node)]
+        targets = {node for node, need in zip(sources, needs) if node and need}
+        found = walk(seeds, targets, True, mode.grad_enabled)
+        return [found.get(node) if node else None for node in sources]
