@@ -22,6 +22,7 @@ from ..kernels.blocks import Setting, collector_paused
 from ..tensor import Tensor
 from . import trees
 from .arguments import Arguments, Key, plain_key
+from .deferring import run_deferred
 from .errors import (
     CHANGE_RATES_OUTSIDE,
     KEEP_STATE_IN_TENSORS,
@@ -274,6 +275,7 @@ class Cache(Generic[_Replayer]):
             if not is_built_in:
                 call = functools.partial(Observer(state, arguments.tensors).run, call)
 
+        call = functools.partial(run_deferred, call)
         recording = None if is_first else Recording(guards, arguments.tensors, self._first_line())
         if recording is None or not recording.is_possible:
             result = call()

@@ -60,12 +60,12 @@ class _Deferrer:
         recorder, self._recorder = self._recorder, None
         if recorder is None:
             return
-        arrays = recorder.living_arrays()
-        buffers = [recorder.operand(x).buffer for x in arrays]
-        for buffer in buffers:
-            buffer.kind = "result" if buffer.kind == "temporary" else buffer.kind
+        living = {recorder.operand(x).buffer: x for x in recorder.living_arrays()}
+        results = {buffer: x for buffer, x in living.items() if buffer.kind == "temporary"}
+        for buffer in results:
+            buffer.kind = "result"
         # The writes were dated when they were put off, and the graph relies on those dates.
         with tracing(None), tracing(None, "deferrer"):
-            executor = Executor(optimise(recorder.calls), buffers)
+            executor = Executor(optimise(recorder.calls), list(results))
             executor.written_externals = []
-            executor.run(arrays)
+            executor.run(list(results.values()))

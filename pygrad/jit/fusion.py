@@ -163,7 +163,9 @@ class _OpenGroup:
         largest = max(self.largest, space, out.buffer.layout, key=lambda x: x.size)
         if not (axes and self._fits(largest, axes, bool(reduced))):
             return False
-        outermost = next((axis for axis in self._order if self.lengths.get(axis, 0) > SHORT_AXIS), None)
+        outermost = next(
+            (axis for axis in self._order if self.lengths.get(axis, 0) > SHORT_AXIS), None
+        )
         if outermost is not None and outermost not in axes:  # tiles would be narrow columns
             return False
 
@@ -330,12 +332,11 @@ class _Scheduler:
         def visit(value: Buffer) -> bool:
             """Tell whether the value is at hand, or can be made within the budget."""
             nonlocal budget
+            its_size, call = value.layout.block_size, self._producers.get(value)
             is_kept = value.kind != "temporary" or self._last_read[value] > now - CACHE_BYTES
-            is_huge = value.layout.block_size >= HUGE_BYTES
-            call = self._producers.get(value)
-            if value is not buffer and (call is None or not is_huge):
-                if value.layout.block_size <= size // 8 or (is_kept and value.layout.block_size <= size):
-                    return True
+            is_at_hand = its_size <= size // 8 or (is_kept and its_size <= size)
+            if value is not buffer and is_at_hand and (call is None or its_size < HUGE_BYTES):
+                return True
             if call is None or call in calls:
                 return call is not None
             budget -= cost_per_vector(call)

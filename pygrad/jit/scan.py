@@ -268,7 +268,7 @@ class _Loop:
         return self._backward_in_python(g, needs, inputs)
 
     def _backward_in_c(self, g: OutputGradients, needs: Needs, stacks: list[Array]) -> Gradients:
-        """Loop in reverse. It carries the carry's gradient, and sums those of what f closes over."""
+        """Loop in reverse. It carries the carry's gradient, and the sums for the closure."""
         carried, outs = self._carried, self._output_nodes
         sources = [*self._input_nodes, *self._closed_over.values()]
         # The carries that lead to an output with a gradient, over any number of steps.

@@ -38,7 +38,9 @@ class Span(NamedTuple):
 def spans_of(whole: Layout, view: Layout, offset: int) -> tuple[Span, ...] | None:
     """Return a view's span along each axis of a buffer, or None if it is not just a slice of it."""
     index = offset // whole.dtype.itemsize
-    if not (whole.packed and view.dtype is whole.dtype and 0 <= index < whole.size):
+    low, high = (offset + edge for edge in view.span)
+    is_inside = low >= 0 and high <= whole.span[1]
+    if not (whole.packed and view.dtype is whole.dtype and is_inside):
         return None
     spans = [Span(index // (stride or 1) % n) for n, stride in zip(whole.shape, whole.strides)]
     for axis, (length, stride) in enumerate(zip(view.shape, view.strides)):
@@ -452,7 +454,9 @@ def _cycles(call: Call) -> float:
     if type(attributes) is not Map:
         return 60 + space.size / row * (1 + 1.5 * vectors)
     staged = sum(step not in (0, 1) for step in steps)
-    return float(30 + space.size / row * (8 + vectors * cost_per_vector(call) / 2 + staged * row / 2))
+    return float(
+        30 + space.size / row * (8 + vectors * cost_per_vector(call) / 2 + staged * row / 2)
+    )
 
 
 def _size(layout: Layout) -> int:

@@ -7,7 +7,7 @@ follows from them; its result is cached, so a repeated call only allocates and r
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, partial
-from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar, cast
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -16,9 +16,9 @@ from .array import Array, can_share, sharing
 from .blocks import Block, Undo, after_fork
 from .dtypes import DType, NDArray
 from .layout import Layout, Shape, dense
-from .memory import PooledBuffer, Storage, allocate, next_sequence_number
+from .memory import PooledBuffer, allocate, next_sequence_number
 from .native import CData
-from .tracer import Tracer
+from .tracer import Deferrer, Tracer
 
 PLANS_PER_KERNEL = 512
 LAYOUTS_PER_TABLE = 128
@@ -40,26 +40,10 @@ class Scope(NamedTuple):
     modes: dict[int, bool] | None = None  # in place of each module's `training`, by its id
 
 
-class Deferrer(Protocol):
-    """May put off kernel calls until their results are read, so as to fuse them."""
-
-    def on_allocate(self, array: Array) -> None:
-        """A new array has been made."""
-
-    def takes(self, plan: Plan, arrays: Sequence[Array]) -> bool:
-        """Tell whether it will run this call later. If not, it has run all the earlier ones."""
-
-    def flush(self) -> None:
-        """Run the calls that it has put off."""
-
-    def forget(self, storage: Storage) -> None:
-        """A new array has been filled from Python."""
-
-
 class _ThisThread(threading.local):
     scope = Scope()
     tracer: Tracer | None = None
-    deferrer: "Deferrer | None" = None
+    deferrer: Deferrer | None = None
     #: Whether jit is watching what the thread's code reads. See `jit.observer`.
     is_observed = False
 

@@ -93,3 +93,19 @@ class Tracer(Protocol):
 
 class Untraced(Tracer):
     """Ignores every event, and only makes the calls."""
+
+
+class Deferrer(Protocol):
+    """May put off kernel calls until their results are read, so as to fuse them."""
+
+    def on_allocate(self, array: Array) -> None:
+        """A new array has been made."""
+
+    def takes(self, plan: Plan, arrays: Sequence[Array]) -> bool:
+        """Tell whether it will run this call later. If not, it has run all the earlier ones."""
+
+    def flush(self) -> None:
+        """Run the calls that it has put off."""
+
+    def forget(self, storage: Storage) -> None:
+        """A new array has been filled from Python."""

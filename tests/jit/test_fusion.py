@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import pygrad as pg
 from pygrad import Tensor, autograd
-from pygrad.jit import fusion, scalar, tiling
+from pygrad.jit import deferring, fusion, scalar, tiling
 from pygrad.nn import functional as F
 from tests.helpers import normal
 
@@ -151,6 +151,7 @@ def test_random_programs_in_tiny_tiles(isa, dtype, threads, steps, shapes, order
         patch.setattr(tiling, "SHORT_AXIS", 3)
         patch.setattr(tiling, "MIN_COLUMNS", 8)
         patch.setattr(tiling, "MIN_ROWS", 2)
+        patch.setattr(deferring, "MIN_BYTES", 4 * tile_bytes)
         patch.setattr(tiling, "_cycles", lambda call: 1000 * cycles(call))  # so threads share it
         check(steps, shapes, order, dtype, threads)
 
@@ -272,15 +273,15 @@ def test_fit_and_predict_are_fused_too(native):
         def forward(self, x):
             return (-((x[:, None] - self.centres) ** 2).sum(-1)).exp().sum(-1, keepdims=True)
 
-    x, y, predictions = normal(512, 3), normal(512, 1), []
+    x, y, predictions, loops = normal(512, 3), normal(512, 1), [], []
     for jit in (True, False):
         pg.manual_seed(0)
         model = pg.Model(Radial())
         model.compile("adam", "mse", jit=jit)
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(fusion, "tiled", lambda *a: loops.append(1) or tiling.tiled(*a))
-            loops = []
             model.fit(x, y, epochs=3, batch_size=128, verbose=0)
         assert bool(loops) == jit
+        loops.clear()
         predictions.append(model.predict(x))
     np.testing.assert_equal(*predictions)

@@ -157,7 +157,8 @@ def test_loops_of_many_kinds(loss, order):
         jitted = pg.jit(function)
         for _ in range(3):
             jitted(leaf(), leaf(seed=1))
-    assert (loops := str(jitted).count("= scan×")) >= 1
+    loops = str(jitted).count("= scan×")
+    assert loops >= 1
     same_under_jit(function, leaf(), leaf(seed=1), loops=loops)
 
 
