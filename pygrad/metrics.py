@@ -5,7 +5,9 @@ label, or one probability of class 1. `y_true` is labels or one-hot rows. Where 
 for each label, and some row of `y_true` has several ones or none, each column is a task of its own.
 """
 
-from typing import Any, TypeAlias
+import re
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -155,7 +157,7 @@ def r2(y_true: ArrayLike, y_pred: ArrayLike) -> float:
     return r2_from_squares(np.square(truth - prediction).mean(0), variance)
 
 
-# What `Model` and `plot` share with the functions above. Counts let an epoch be columns in parts.
+# What `Model` and `plot` share with the functions above. Counts can be added up by batch.
 
 
 def as_classes(labels: ArrayLike) -> NDArray:
@@ -331,3 +333,88 @@ def _match_shapes(truth: NDArray, prediction: NDArray) -> tuple[NDArray, NDArray
     if not truth.size:
         raise ValueError("there are no rows to score")
     return truth, prediction.reshape(truth.shape)
+
+
+# The metrics that `Model.compile` knows by name. `train/metrics.py` adds them up over an epoch.
+
+#: Running totals by name: counts, or arrays of them. An unfinished epoch saves them in a file.
+Sums: TypeAlias = dict[str, Any]
+
+
+class Predictions(NamedTuple):
+    """Targets and what was predicted for them, without padding.
+
+    Both are (rows, width) floats for a metric that reads "outputs". For "decisions", they are class
+    numbers, or (rows, labels) bools if each output is a yes or no.
+    """
+
+    y: NDArray
+    predicted: NDArray
+    classes: int | None = None  # how many there are, unless a row can have several
+    center: NDArray | float = 0.0  # subtracted from y before squaring, to avoid cancellation
+
+
+def _match_sums(p: Predictions) -> Sums:
+    return {"labels": p.y.size, "right": np.count_nonzero(p.y == p.predicted)}
+
+
+def _count_sums(p: Predictions) -> Sums:
+    return {"counts": class_counts(p.y, p.predicted, p.classes)}
+
+
+def error_sums(p: Predictions) -> Sums:
+    error, offset = np.abs(p.y - p.predicted), p.y - p.center
+    sums = [x.sum(0) for x in (error, error**2, offset, offset**2)]
+    return {"values": len(p.y), "errors": np.stack(sums)}
+
+
+def _mae_from_sums(sums: Sums) -> float:
+    return float((sums["errors"][0] / sums["values"]).mean())
+
+
+def _mse_from_sums(sums: Sums) -> float:
+    return float((sums["errors"][1] / sums["values"]).mean())
+
+
+def _r2_from_sums(sums: Sums) -> float:
+    _, squared, offset, offset_squared = sums["errors"] / sums["values"]
+    return r2_from_squares(squared, offset_squared - offset**2)
+
+
+class Metric(NamedTuple):
+    """A metric with a name. A `sums` function that several metrics use runs only once."""
+
+    reads: Literal["decisions", "outputs"]  # the predicted classes, or the network's values
+    sums: Callable[[Predictions], Sums]  # what some batches add to the totals
+    value: Callable[[Sums], float] | None  # None for those of `score_from_counts`
+    higher_is_better: bool
+
+
+METRICS = {
+    "accuracy": Metric(
+        "decisions", _match_sums, lambda s: s["right"] / s["labels"], higher_is_better=True
+    ),
+    "precision": Metric("decisions", _count_sums, None, higher_is_better=True),
+    "recall": Metric("decisions", _count_sums, None, higher_is_better=True),
+    "f1": Metric("decisions", _count_sums, None, higher_is_better=True),
+    "mae": Metric("outputs", error_sums, _mae_from_sums, higher_is_better=False),
+    "mse": Metric("outputs", error_sums, _mse_from_sums, higher_is_better=False),
+    "rmse": Metric(
+        "outputs", error_sums, lambda s: _mse_from_sums(s) ** 0.5, higher_is_better=False
+    ),
+    "r2": Metric("outputs", error_sums, _r2_from_sums, higher_is_better=True),
+}
+
+
+def best_mode(metric: str, otherwise: str = "min") -> str:
+    """Return "max" if higher is better for an entry of the logs, and "min" if lower is.
+
+    METRICS says which for its own names. For any other, it is guessed from the words in the name.
+    """
+    if known := METRICS.get(metric.removeprefix("val_")):
+        return "max" if known.higher_is_better else "min"
+    name = metric.lower()
+    if re.search(r"loss|error|(\b|_)(err|r?mse|mae)(\b|_)", name):
+        return "min"
+    is_score = re.search(r"accuracy|acc(?![a-z])|precision|recall|f1|r2|auc|score", name)
+    return "max" if is_score else otherwise

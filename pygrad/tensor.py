@@ -424,7 +424,8 @@ class Tensor(elementwise.UnaryMethods):
         return map(self.__getitem__, range(len(self)))
 
     def __contains__(self, value: object) -> bool:
-        return bool((self == value).any())
+        is_equal = self.__eq__(value)
+        return is_equal is not NotImplemented and bool(is_equal.any())
 
     def __eq__(self, other: object) -> Tensor:  # type: ignore[override]
         if other is None or isinstance(other, str):

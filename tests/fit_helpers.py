@@ -45,3 +45,16 @@ class Spy(nn.Module):
     def forward(self, x):
         self.seen[self.training] += x[:, 0].tolist()
         return self.layer(x)
+
+
+class Reused:
+    """Batches of some sizes, all in one buffer."""
+
+    def __init__(self, y, *sizes):
+        self.y, self.ends = y, np.cumsum([0, *sizes])
+
+    def __iter__(self):
+        buffer = np.empty_like(X)
+        for start, stop in zip(self.ends, self.ends[1:]):
+            buffer[: stop - start] = X[start:stop]
+            yield buffer[: stop - start], self.y[start:stop]

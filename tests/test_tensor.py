@@ -295,3 +295,8 @@ def test_grad_returns_nothing_that_shares_its_seed():
 
 def test_the_norm_of_huge_float32_values_is_finite():
     assert Tensor([3e30, 4e30]).norm().item() == pytest.approx(5e30)
+
+
+def test_what_is_no_number_is_not_in_a_tensor():
+    x = pg.Tensor([1.0, 2.0])
+    assert [value in x for value in (None, "a", 3, 2)] == [False, False, False, True]

@@ -5,9 +5,9 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, TypeAlias, TypedDict
 
+from ..metrics import best_mode
 from ..nn import PerceptronLoss
 from ..nn.module import is_users_code
-from ..optim.lr_scheduler import best_mode
 
 #: The loss and the metrics by name, and whatever else callbacks have added.
 Logs: TypeAlias = dict[str, Any]

@@ -16,8 +16,22 @@ from ..tensor import Tensor
 from .files import Json
 
 MAX_LAYERS = 10_000
-#: Constructor arguments that are not saved, as the saved arrays and inner layers cover them.
-_NOT_SETTINGS = {"dtype", "inplace", "weight", "pos_weight", "mean", "variance", "layers"}
+#: The constructor arguments that are not saved, each with the classes in which it is not.
+_NOT_SETTINGS = {
+    # The saved arrays have it.
+    "dtype": {
+        nn.Linear, nn.Embedding, nn.Conv1d, nn.Conv2d, nn.MultiheadAttention, nn.LayerNorm,
+        nn.BatchNorm1d, nn.BatchNorm2d, nn.RNN, nn.LSTM, nn.GRU, nn.RNNCell, nn.LSTMCell,
+        nn.GRUCell,
+    },
+    # It is ignored.
+    "inplace": {nn.ReLU, nn.LeakyReLU, nn.ELU, nn.SiLU, nn.Dropout},
+    # These are buffers, and are saved as arrays.
+    "weight": {nn.NLLLoss, nn.CrossEntropyLoss, nn.BCELoss, nn.BCEWithLogitsLoss},
+    "pos_weight": {nn.BCEWithLogitsLoss},
+    "mean": {nn.Normalization},
+    "variance": {nn.Normalization},
+}  # fmt: skip
 _TYPES = {
     name: kind
     for name, kind in vars(nn).items()
@@ -62,7 +76,8 @@ def _is_member(module: nn.Module, name: str, value: object) -> bool:
 def _settings_of(kind: type) -> list[str]:
     if issubclass(kind, nn.Sequential):
         return []
-    return [name for name in inspect.signature(kind).parameters if name not in _NOT_SETTINGS]
+    arguments = inspect.signature(kind).parameters
+    return [name for name in arguments if kind not in _NOT_SETTINGS.get(name, ())]
 
 
 def build(description: Json, weights: Mapping[str, NDArray]) -> nn.Module:

@@ -6,11 +6,11 @@ import copy
 import functools
 import inspect
 import math
-import re
 from collections.abc import Callable, Mapping
 from typing import Any, SupportsFloat, TypeVar
 
 from ..kernels.dispatch import this_thread
+from ..metrics import best_mode
 from .optimizer import Optimizer
 
 __all__ = ["CosineAnnealingLR", "ExponentialLR", "LRScheduler", "ReduceLROnPlateau", "StepLR"]
@@ -23,15 +23,6 @@ def _check_range(name: str, value: _Number, low: float, high: float = math.inf) 
     if not low <= value < high:
         raise ValueError(f"{name} must be at least {low} and below {high}, not {value}")
     return value
-
-
-def best_mode(metric: str, otherwise: str = "min") -> str:
-    """Return "min" for the name of a loss or an error, and "max" for that of a score."""
-    name = metric.lower()
-    if re.search(r"loss|error|(\b|_)(err|r?mse|mae)(\b|_)", name):
-        return "min"
-    is_score = re.search(r"accuracy|acc(?![a-z])|precision|recall|f1|r2|auc|score", name)
-    return "max" if is_score else otherwise
 
 
 def _replayable(method: Callable[..., object]) -> Callable[..., Any]:

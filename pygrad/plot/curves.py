@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 
 from ..datasets.tables import as_numbers
 from ..kernels.dtypes import NDArray
+from ..metrics import best_mode
 from ..nn import Module
-from ..optim.lr_scheduler import best_mode
 from . import canvas
 from .canvas import ALERT, COLOURS, matplotlib
 

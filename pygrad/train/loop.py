@@ -19,6 +19,7 @@ from ..kernels.blocks import Setting
 from ..kernels.checks import NotFinite
 from ..kernels.dispatch import download
 from ..kernels.dtypes import NDArray
+from ..metrics import METRICS
 from ..nn.module import per_thread
 from ..optim.lr_scheduler import ReduceLROnPlateau
 from .baseline import TargetSample
@@ -26,7 +27,7 @@ from .data import Source, fingerprint
 from .data.arrays import Batching, Chunk, Dataset
 from .data.streams import Stream
 from .history import History
-from .metrics import METRICS, MetricAccumulator
+from .metrics import MetricAccumulator
 from .network import BatchNorm, ForwardContext
 from .recovery import EpochPosition, Rollback, RunState, Snapshots
 from .runner import EpochsAhead

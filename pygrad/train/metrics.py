@@ -1,68 +1,19 @@
-"""The metrics that `compile` knows by name, and adding them up over an epoch with the loss."""
+"""Checking the `metrics` of `compile`, and adding them up over an epoch with the loss."""
 
 import copy
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict
+from typing import Any, NamedTuple, TypeAlias, TypedDict
 
 import numpy as np
 
 from .. import metrics as public
 from ..autograd import no_grad
 from ..kernels.dtypes import NDArray
+from ..metrics import METRICS, Predictions, Sums, error_sums
 from ..tensor import Tensor
 
-#: Running totals by name: counts, or arrays of them. An unfinished epoch saves them in a file.
-Sums: TypeAlias = dict[str, Any]
-
-
-class Predictions(NamedTuple):
-    """Targets and what was predicted for them, one to a row, without padding."""
-
-    y: NDArray
-    predicted: NDArray
-    classes: int | None = None  # how many there are, unless a row can have several
-    centre: NDArray | float = 0.0  # near the targets' mean, so their variance keeps its digits
-
-
-def _matches(p: Predictions) -> Sums:
-    return {"labels": p.y.size, "right": np.count_nonzero(p.y == p.predicted)}
-
-
-def _class_counts(p: Predictions) -> Sums:
-    return {"counts": public.class_counts(p.y, p.predicted, p.classes)}
-
-
-def _errors(p: Predictions) -> Sums:
-    error, offset = np.abs(p.y - p.predicted), p.y - p.centre
-    sums = [x.sum(0) for x in (error, error**2, offset, offset**2)]
-    return {"values": len(p.y), "errors": np.stack(sums)}
-
-
-def _r2(sums: Sums) -> float:
-    _, squared, offset, offset_squared = sums["errors"] / sums["values"]
-    return public.r2_from_squares(squared, offset_squared - offset**2)
-
-
-class Metric(NamedTuple):
-    """A metric with a name. Metrics that have one `sums` function share its work."""
-
-    reads: Literal["decisions", "outputs"]  # the predicted classes, or the network's values
-    sums: Callable[[Predictions], Sums]  # what some batches add to the totals
-    value: Callable[[Sums], float] | None  # None for a score by class, which takes ScoreOptions
-
-
-METRICS = {
-    "accuracy": Metric("decisions", _matches, lambda s: s["right"] / s["labels"]),
-    "precision": Metric("decisions", _class_counts, None),
-    "recall": Metric("decisions", _class_counts, None),
-    "f1": Metric("decisions", _class_counts, None),
-    "mae": Metric("outputs", _errors, lambda s: (s["errors"][0] / s["values"]).mean()),
-    "mse": Metric("outputs", _errors, lambda s: (s["errors"][1] / s["values"]).mean()),
-    "rmse": Metric("outputs", _errors, lambda s: (s["errors"][1] / s["values"]).mean() ** 0.5),
-    "r2": Metric("outputs", _errors, _r2),
-}
 _ALIASES = {
     "acc": "accuracy",
     "binary_accuracy": "accuracy",
@@ -72,7 +23,9 @@ _ALIASES = {
     "mean_squared_error": "mse",
 }
 
-_CLASS_SCORES = [name for name, metric in METRICS.items() if metric.value is None]
+#: What `fit` and the callbacks log themselves. So is any name that starts with "val_".
+_RESERVED_NAMES = ("loss", "learning_rate", "gradient_norm", "weight_change")
+_USERS_SUM = "own "  # the prefix, in files too, of the sum for a function of the user's
 _OF_CLASSES = ", ".join(name for name, metric in METRICS.items() if metric.reads == "decisions")
 _OF_VALUES = ", ".join(name for name, metric in METRICS.items() if metric.reads == "outputs")
 
@@ -99,7 +52,12 @@ def named_metrics(given: MetricsLike) -> Metrics:
     named: Metrics = {}
     for name, metric in pairs:
         checked = _checked(metric)
-        if name in ("loss", *named):
+        if name in _RESERVED_NAMES or str(name).startswith("val_"):
+            raise ValueError(
+                f"a metric cannot be named {name!r}: the logs use {_RESERVED_NAMES} and the prefix "
+                "'val_'; pass a dict to give it another name"
+            )
+        if name in named:
             raise ValueError(f"two metrics are named {name!r}; pass a dict to give others")
         named[name] = checked
     return named
@@ -112,23 +70,31 @@ def _is_public(metric: object) -> bool:
 def _name_of(metric: object) -> str:
     if isinstance(metric, functools.partial) and _is_public(metric.func):
         metric = metric.func
+    if isinstance(metric, Mapping):
+        return str(metric.get("name"))
     return metric if isinstance(metric, str) else getattr(metric, "__name__", type(metric).__name__)
 
 
-def _checked(metric: object) -> str | ScoreOptions | Callable[..., object]:
-    if isinstance(metric, functools.partial) and _is_public(metric.func):
-        metric = {"name": _name_of(metric), **metric.keywords}
-    elif _is_public(metric):
+def _checked(given: object) -> str | ScoreOptions | Callable[..., object]:
+    metric, options = given, {}
+    if isinstance(given, functools.partial) and _is_public(given.func) and not given.args:
+        metric, options = given.func, given.keywords
+    elif isinstance(given, Mapping):
+        options = dict(given)
+        metric = str(options.pop("name", None))
+    if _is_public(metric):
         metric = _name_of(metric)
-    if isinstance(metric, str) and (name := _ALIASES.get(metric, metric)) in METRICS:
-        return name
-    if isinstance(metric, Mapping) and metric.get("name") in _CLASS_SCORES:
-        return _score_options(**metric)
     if callable(metric):
         return metric
-    raise ValueError(
-        f"a metric is one of {tuple(METRICS)} or a function of (y_true, y_pred), not {metric!r}"
-    )
+    if not isinstance(metric, str) or (name := _ALIASES.get(metric, metric)) not in METRICS:
+        raise ValueError(
+            f"a metric is one of {tuple(METRICS)} or a function of (y_true, y_pred), not {given!r}"
+        )
+    allowed = ("average", "pos_label") if METRICS[name].value is None else ()
+    if unknown := [key for key in options if key not in allowed]:
+        known = " and ".join(allowed) if allowed else "no options"
+        raise ValueError(f"the metric {name!r} takes {known}, not {unknown[0]!r}")
+    return _score_options(name, **options) if options else name
 
 
 def _score_options(name: str, average: str | None = "auto", pos_label: Any = None) -> ScoreOptions:
@@ -144,7 +110,7 @@ class StepResults(NamedTuple):
     The fields from `loss` on come from the steps themselves, and those before it from their data.
     """
 
-    sizes: NDArray | int  # how much each batch counts in the mean loss
+    batch_weights: NDArray | int  # how much each batch counts in the mean loss
     y: NDArray | None
     mask: NDArray | None  # False for a target that is padding
     loss: NDArray
@@ -154,8 +120,11 @@ class StepResults(NamedTuple):
     gradient_squares: NDArray | None = None  # Σ g² for each trained parameter
 
 
-#: The attributes of an accumulator that change. Without the underscore, they are keys in a file.
-_STATE = ("size", "_loss", "_penalty", "_gradients", "_sums", "_centre", "_is_multilabel")
+#: The attributes of an accumulator that change, by their keys in a file.
+_STATE = {
+    "size": "size", "loss": "_loss", "penalty": "_penalty", "gradients": "_gradients",
+    "sums": "_sums", "centre": "_center", "is_multilabel": "_is_multilabel",
+}  # fmt: skip
 
 
 class MetricAccumulator:
@@ -166,10 +135,13 @@ class MetricAccumulator:
 
     def __init__(self, metrics: Metrics, sums_rows: bool, classes: NDArray | None) -> None:
         self._metrics, self._sums_rows, self._classes = metrics, sums_rows, classes
-        self.size = self._loss = self._penalty = 0.0
+        self.size = 0.0  # the total weight of the batches so far: usually, the number of rows
+        self._loss = self._penalty = 0.0
         self._gradients: list[NDArray] = []
         self._sums: Sums = {}
-        self._centre: NDArray | None = None
+        #: The function that makes each sum. "errors" is always taken, as `all_reduced` adjusts it.
+        self._made_by: dict[str, object] = {"errors": error_sums}
+        self._center: NDArray | None = None
         self._is_multilabel = False
         self._users_functions: dict[str, Callable[..., object]] = {}
         self._sum_functions: dict[str, set[Callable[[Predictions], Sums]]] = {}  # by what they read
@@ -177,8 +149,8 @@ class MetricAccumulator:
             if callable(metric):
                 self._users_functions[name] = metric
                 continue
-            row = METRICS[metric if isinstance(metric, str) else metric["name"]]
-            self._sum_functions.setdefault(row.reads, set()).add(row.sums)
+            known = METRICS[metric if isinstance(metric, str) else metric["name"]]
+            self._sum_functions.setdefault(known.reads, set()).add(known.sums)
             if isinstance(metric, dict) and classes is not None:  # raise now, not after an epoch
                 self._class_score(metric, np.zeros((3, len(classes))))
 
@@ -189,37 +161,46 @@ class MetricAccumulator:
 
     def add(self, results: StepResults, steps: slice) -> bool:
         """Add some of a chunk's steps, and tell whether the loss is still finite."""
-        losses, sizes = results.loss[steps], results.sizes
-        if isinstance(sizes, int):
-            self.size += sizes * len(losses)
+        losses, batch_weights = results.loss[steps], results.batch_weights
+        if isinstance(batch_weights, int):
+            self.size += batch_weights * len(losses)
         else:
-            sizes = sizes[steps]
-            self.size += float(sizes.sum())
-        self._loss += _weighted_sum(losses, 1 * (sizes > 0) if self._sums_rows else sizes)
+            batch_weights = batch_weights[steps]
+            self.size += float(batch_weights.sum())
+        factors = batch_weights
+        if self._sums_rows:  # each loss is already a sum, so it counts once, or not at all
+            factors = (
+                min(batch_weights, 1) if isinstance(batch_weights, int) else np.sign(batch_weights)
+            )
+        self._loss += _weighted_sum(losses, factors)
         if results.penalty is not None:
-            self._penalty += _weighted_sum(results.penalty[steps], sizes)
+            self._penalty += _weighted_sum(results.penalty[steps], batch_weights)
         if not math.isfinite(self._loss):
             return False
-        if results.y is not None and np.any(sizes):
+        if results.y is not None and np.any(batch_weights):
             y, mask = results.y[steps], None if results.mask is None else results.mask[steps]
             if results.outputs is not None:
                 with np.errstate(all="ignore"):
-                    self._add_outputs(y, results.outputs[steps], mask, sizes)
+                    self._add_outputs(y, results.outputs[steps], mask, batch_weights)
             if results.decisions is not None:
                 self._add_decisions(*_unpadded(mask, y, results.decisions[steps]))
         if results.gradient_squares is not None:
             self._gradients.append(results.gradient_squares[steps])
         return True
 
-    def _add_sums(self, sums: Sums) -> None:
+    def _add_sums(self, sums: Sums, function: object) -> None:
         for name, value in sums.items():
+            if name not in self._made_by:
+                self._made_by[name] = function
+            elif self._made_by[name] is not function:
+                raise ValueError(f"two metrics have different sums named {name!r}; rename one")
             self._sums[name] = self._sums.get(name, 0) + value
 
     def _add_outputs(
-        self, y: NDArray, outputs: NDArray, mask: NDArray | None, sizes: NDArray | int
+        self, y: NDArray, outputs: NDArray, mask: NDArray | None, batch_weights: NDArray | int
     ) -> None:
         if self._users_functions:
-            self._add_users_metrics(y, outputs, mask, np.broadcast_to(sizes, len(y)))
+            self._add_users_metrics(y, outputs, mask, np.broadcast_to(batch_weights, len(y)))
         if "outputs" not in self._sum_functions:
             return
         if y.shape != outputs.shape:
@@ -229,20 +210,20 @@ class MetricAccumulator:
             )
         width = y.shape[-1] if y.ndim > (2 if mask is None else mask.ndim) else 1
         y, outputs = (x.reshape(-1, width).astype(float) for x in _unpadded(mask, y, outputs))
-        if self._centre is None:
-            self._centre = y[:1].sum(0)
+        if self._center is None:
+            self._center = y[:1].sum(0)
         for sums_of in self._sum_functions["outputs"]:
-            self._add_sums(sums_of(Predictions(y, outputs, None, self._centre)))
+            self._add_sums(sums_of(Predictions(y, outputs, None, self._center)), sums_of)
 
     @no_grad()
     def _add_users_metrics(
-        self, y: NDArray, outputs: NDArray, mask: NDArray | None, sizes: NDArray
+        self, y: NDArray, outputs: NDArray, mask: NDArray | None, batch_weights: NDArray
     ) -> None:
-        for step in np.flatnonzero(sizes):
+        for step in np.flatnonzero(batch_weights):
             pair = [x[step] if mask is None else x[step][mask[step]] for x in (y, outputs)]
             for name, function in self._users_functions.items():
                 value = np.asarray(function(*map(Tensor, pair))).mean(dtype=float)
-                self._add_sums({f"own {name}": sizes[step] * value})
+                self._add_sums({f"{_USERS_SUM}{name}": batch_weights[step] * value}, function)
 
     def _add_decisions(self, y: NDArray, decisions: NDArray) -> None:
         classes = self._classes
@@ -266,7 +247,7 @@ class MetricAccumulator:
                     f"labels from 0 to {count - 1}; renumber them, or use a named loss"
                 )
         for sums_of in self._sum_functions["decisions"]:
-            self._add_sums(sums_of(Predictions(y, decisions, count)))
+            self._add_sums(sums_of(Predictions(y, decisions, count)), sums_of)
 
     def logs(self, prefix: str = "") -> dict[str, float]:
         """Return the loss and the metrics so far."""
@@ -281,7 +262,7 @@ class MetricAccumulator:
     def _value(self, name: str) -> float:
         metric = self._metrics[name]
         if callable(metric):
-            return float(self._sums[f"own {name}"] / self.size)
+            return float(self._sums[f"{_USERS_SUM}{name}"] / self.size)
         if isinstance(metric, str):
             if value_of := METRICS[metric].value:
                 return value_of(self._sums)
@@ -305,35 +286,38 @@ class MetricAccumulator:
 
     def all_reduced(self, all_gather: Callable[[Any], list[Any]]) -> "MetricAccumulator":
         """Return an accumulator with the sums of all the ranks. Each rank gets the same one."""
-        own = self.size, self._loss, self._penalty, self._centre, self._is_multilabel, self._sums
-        whole = copy.copy(self)
-        *totals, centres, are_multilabel, sums_by_rank = zip(*all_gather(own))
-        whole.size, whole._loss, whole._penalty = map(sum, totals)
-        whole._sums, whole._is_multilabel = {}, any(are_multilabel)
-        common = next((centre for centre in centres if centre is not None), None)
-        for centre, sums in zip(centres, sums_by_rank):
-            if "errors" in sums:  # measure this rank's targets from the common centre
-                shift, errors = centre - common, sums["errors"]
+        local = self.size, self._loss, self._penalty, self._center, self._is_multilabel, self._sums
+        combined = copy.copy(self)
+        *totals, centers, are_multilabel, sums_by_rank = zip(*all_gather(local))
+        combined.size, combined._loss, combined._penalty = map(sum, totals)
+        combined._sums, combined._is_multilabel = {}, any(are_multilabel)
+        common = next((center for center in centers if center is not None), None)
+        for center, sums in zip(centers, sums_by_rank):
+            if "errors" in sums:  # measure this rank's targets from the common center
+                shift, errors = center - common, sums["errors"]
                 errors[3] += shift * (2 * errors[2] + sums["values"] * shift)
                 errors[2] += sums["values"] * shift
-            whole._add_sums(sums)
-        return whole
+            for name, value in sums.items():
+                combined._sums[name] = combined._sums.get(name, 0) + value
+        return combined
 
     def state_dict(self) -> dict[str, object]:
         """Return a copy of the sums so far, for an epoch that is finished later."""
-        return {name.lstrip("_"): copy.deepcopy(getattr(self, name)) for name in _STATE}
+        return {key: copy.deepcopy(getattr(self, name)) for key, name in _STATE.items()}
 
     def load_state_dict(self, state: Mapping[str, object]) -> None:
         """Go on from what `state_dict` returned."""
-        for name in _STATE:
-            setattr(self, name, copy.deepcopy(state[name.lstrip("_")]))
+        for key, name in _STATE.items():
+            setattr(self, name, copy.deepcopy(state[key]))
 
 
-def _weighted_sum(values: NDArray, sizes: NDArray | int) -> float:
-    if isinstance(sizes, int) and len(values) < 50:  # Python's sum starts sooner than NumPy's
-        return float(sizes * sum(values.tolist()))
+def _weighted_sum(values: NDArray, batch_weights: NDArray | int) -> float:
+    if (
+        isinstance(batch_weights, int) and len(values) < 50
+    ):  # Python's sum starts sooner than NumPy's
+        return float(batch_weights * sum(values.tolist()))
     with np.errstate(all="ignore"):
-        return float((values.astype(float) * sizes).sum())
+        return float((values.astype(float) * batch_weights).sum())
 
 
 def _unpadded(mask: NDArray | None, *arrays: NDArray) -> list[NDArray]:

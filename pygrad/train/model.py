@@ -290,7 +290,9 @@ class Model(TrainingState):
     def _check_plan(
         self, initial_epoch: int | None, epochs: int, batch_size: int | None, shuffle: bool
     ) -> None:
-        if not 0 <= operator.index(initial_epoch or 0) <= operator.index(epochs):
+        if operator.index(epochs) < 0:
+            raise ValueError(f"epochs must be 0 or more, not {epochs}")
+        if initial_epoch is not None and not 0 <= operator.index(initial_epoch) <= epochs:
             raise ValueError(f"cannot train from epoch {initial_epoch} up to epochs={epochs}")
         _check_optional_size("batch_size", batch_size)
         plans = self._group.all_gather((initial_epoch, epochs, batch_size, shuffle))

@@ -19,16 +19,16 @@ LARGE_SNAPSHOT = 1 << 22  # values
 
 
 class Rollback:
-    """A context that calls `undo` if its block raises. Ctrl-C counts only if `on` includes it."""
+    """A context that calls `undo` if its block raises. Ctrl-C undoes nothing."""
 
-    def __init__(self, undo: Undo, on: type[BaseException] = Exception) -> None:
-        self._undo, self._on = undo, on
+    def __init__(self, undo: Undo) -> None:
+        self._undo = undo
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, self._on):
+        if isinstance(error, Exception):
             self._undo()
 
 

@@ -9,7 +9,7 @@ import pytest
 import pygrad as pg
 from pygrad import nn
 
-from .test_keras_files import B, C, W, X, dense, layer, write
+from .keras_helpers import B, C, W, X, dense, layer, write
 
 ROWS = np.random.default_rng(0).normal(size=(50, 3)).astype(np.float32)
 SIGNS = (ROWS > 0).astype(int)
@@ -192,3 +192,15 @@ def test_a_file_from_keras_validates_on_the_last_rows(suffix, path, backend):
     model = pg.load_model(write(path, [layer("Dense", "d", W[:, :1], B[:1], units=1)], row=[3]))
     model.save(again := path.with_stem("again").with_suffix(suffix))
     assert held_out(model) == held_out(pg.load_model(again)) == [15, 16, 17, 18, 19]
+
+
+@pytest.mark.parametrize(
+    ("metrics", "options", "reason"),
+    [(["mae", "r2"], {}, "the metric r2"), ([], {"weight_decay": 0.1}, "SGD's weight_decay")],
+)
+def test_a_file_keeps_why_it_cannot_say_how_to_train(metrics, options, reason, path):
+    model = pg.Model(nn.Linear(3, 3))
+    model.compile(pg.optim.SGD(model.network.parameters(), 0.1, **options), "mse", metrics)
+    model.save(path)
+    with pytest.raises(RuntimeError, match=f"how to train, as Keras lacks {reason}"):
+        pg.load_model(path).fit(ROWS, ROWS, verbose=0)

@@ -5,7 +5,6 @@ import sys
 
 import numpy as np
 import onnx
-import onnxruntime
 import pandas as pd
 import pytest
 
@@ -13,32 +12,12 @@ import pygrad as pg
 from pygrad import nn
 from pygrad.nn.activations import BY_NAME
 
+from .onnx_helpers import check, floats, tokens
+
 
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "model.onnx"
-
-
-def floats(*shape):
-    return np.random.default_rng(0).normal(size=shape).astype(np.float32)
-
-
-def tokens(*shape):
-    return np.random.default_rng(0).integers(0, 7, shape)
-
-
-def check(model, path, *inputs, lengths=None, input_shape=None):
-    model = model if isinstance(model, pg.Model) else pg.Model(model)
-    model.save(path, lengths=lengths is not None, input_shape=input_shape)
-    onnx.checker.check_model(path, full_check=True)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    runtime = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-    for x in inputs:
-        feed = {"input": x} | ({} if lengths is None else {"lengths": np.array(lengths)})
-        ours, (theirs,) = model.predict(x, lengths=lengths), runtime.run(None, feed)
-        assert (theirs.shape, theirs.dtype) == (ours.shape, np.float32)
-        np.testing.assert_allclose(theirs, ours, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", BY_NAME)

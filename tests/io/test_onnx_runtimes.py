@@ -10,7 +10,7 @@ import pytest
 import pygrad as pg
 from pygrad import nn
 
-from .test_onnx import check, floats
+from .onnx_helpers import check, floats
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import safetensors.numpy
 
 import pygrad as pg
 from pygrad import nn, optim
+from pygrad.io import architecture
 from pygrad.optim import lr_scheduler
 from tests.fit_helpers import LABELS, NAMES, X, Y, same, weights
 from tests.helpers import ROOT
@@ -251,3 +252,18 @@ def test_a_version_2_file_opens_whole(backend):
     assert history["loss"] == pytest.approx([0.934046, 0.894164], abs=1e-5)
     assert history["learning_rate"] == pytest.approx([0.04267767, 0.0375])
     assert model.predict(**first)[0] == pytest.approx([0.375525, 0.387292, 0.237183], abs=1e-5)
+
+
+def test_a_new_layer_keeps_settings_whose_names_other_layers_leave_out(monkeypatch, tmp_path):
+    class Shift(nn.Module):
+        def __init__(
+            self, mean=0, variance=0, weight=0, pos_weight=0, layers=0, dtype=0, inplace=0
+        ):
+            self.mean, self.variance, self.weight = mean, variance, weight
+            self.pos_weight, self.layers, self.dtype = pos_weight, layers, dtype
+            self.inplace = inplace
+
+    monkeypatch.setitem(architecture._TYPES, "Shift", Shift)
+    layer = Shift(*range(1, 8))
+    pg.Model(nn.Sequential(nn.Linear(2, 2), layer)).save(path := tmp_path / "model.safetensors")
+    assert repr(pg.load_model(path).network[1]) == repr(layer)

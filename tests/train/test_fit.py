@@ -519,3 +519,18 @@ def test_two_labels_for_each_row_are_both_averaged(compiled):
     y = np.array([[1, 1], [0, 1], [1, 1], [1, 1]])
     x = np.array([[1.0, 0], [0, 0], [1, 0], [1, 1]])
     assert model.evaluate(x, y, verbose=0)["recall"] == approx((1 + 1 / 4) / 2)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"epochs": -1}, "epochs must be 0 or more, not -1"),
+        ({"epochs": 2, "initial_epoch": 3}, "from epoch 3 up to epochs=2"),
+        ({"validation_split": 1}, "at least 0 and below 1, not 1"),
+    ],
+)
+def test_a_number_out_of_range_is_refused_with_its_true_range(options, message):
+    model = pg.Model(nn.Linear(4, 1))
+    model.compile("sgd", "mse")
+    with pytest.raises(ValueError, match=message):
+        model.fit(X, Y, verbose=0, **options)

@@ -10,15 +10,13 @@ import pytest
 
 import pygrad as pg
 from pygrad import callbacks as cb
-from pygrad import nn, optim
+from pygrad import nn
 from pygrad.callbacks import stopping
 from pygrad.jit import batch_loop
-from pygrad.optim import lr_scheduler
 from tests.fit_helpers import Each, Spy, X, Y, line, same, weights
 from tests.helpers import ROOT, normal, run_python
 
-EPOCHS = 30
-TARGET = X[:, :1] + Y  # half of it is noise, so the network overfits
+from .resuming_helpers import EPOCHS, TARGET, fit, fresh, stateful
 
 
 class Killed(BaseException):
@@ -31,27 +29,6 @@ def kill_after(last_epoch):
             raise Killed
 
     return Each(kill)
-
-
-def fresh(jit="auto", schedule=lambda adam: lr_scheduler.ReduceLROnPlateau(adam, patience=1)):
-    pg.manual_seed(0)
-    net = nn.Sequential(nn.Linear(4, 24), nn.BatchNorm1d(24), nn.Dropout(0.2), nn.Linear(24, 1))
-    model, adam = pg.Model(net), optim.Adam(net.parameters(), 0.004)
-    model.compile(adam, "mse", ["mae"], jit=jit, schedule=schedule(adam))
-    return model
-
-
-def stateful(folder):
-    folder.mkdir(exist_ok=True)
-    return [
-        cb.Checkpoint(folder / "last.safetensors"),
-        cb.Checkpoint(folder / "best.safetensors", save_best_only=True),
-        cb.EarlyStopping(patience=3, min_delta=0.01),
-    ]
-
-
-def fit(model, callbacks, epochs=EPOCHS, **options):
-    return model.fit(X, TARGET, epochs, 8, 0.3, callbacks=callbacks, verbose=0, **options)
 
 
 def from_the_epoch(model, callbacks):
@@ -125,7 +102,8 @@ def test_a_process_that_is_killed_again_and_again_between_writes_gets_there(tmp_
         f"""
         import os, pathlib, signal, sys
         sys.path.insert(0, {str(ROOT)!r})
-        from tests.train.test_resuming import fit, fresh, pg, stateful
+        import pygrad as pg
+        from tests.train.resuming_helpers import fit, fresh, stateful
         folder, replace = pathlib.Path({str(tmp_path)!r}), os.replace
         last = folder / "last.safetensors"
         for start in range(99):

@@ -3,7 +3,6 @@
 `network` translates the attribute model_config, and `training` the attribute training_config.
 """
 
-import contextlib
 import io
 import json
 import os
@@ -37,17 +36,18 @@ def write(state: ModelState, path: Path, shape: RowShape | None, lengths: bool |
     first = next(state.network.parameters(), None)
     dtype = dtypes.default_float if first is None else dtypes.floating(first.dtype)
     config, weights = network.write(layers, dtype.name, state.penalties)
-    attributes = {
-        "model_config": json.dumps(config, default=lambda x: x.item()),
-        "pygrad": json.dumps(state.facts._asdict() | {"seed": state.seed}),
-    }
+    attributes = {"model_config": json.dumps(config, default=lambda x: x.item())}
+    extras = state.facts._asdict() | {"seed": state.seed}
     warnings: list[str] = []
     if isinstance(state.training, Training):
         modules = [layer.module for layer in layers]
         output = training.Output.of(modules, layers[-1].output_shape, state.facts)
-        with contextlib.suppress(ValueError):  # Keras then loads it uncompiled, and says so
+        try:
             config, warnings = training.write(state.training, state.network, output)
             attributes["training_config"] = json.dumps(config, default=float)
+        except ValueError as error:  # the file loads uncompiled, and `fit` then gives this reason
+            extras["why_uncompiled"] = str(error)
+    attributes["pygrad"] = json.dumps(extras)
     write_bytes(path, _to_hdf5(attributes, weights))
     return warnings
 
@@ -74,7 +74,8 @@ def read(
         if imported.skipped:
             raise ValueError(f"this model was loaded without {', '.join(imported.skipped)}")
         if config is None:
-            raise ValueError("the file does not say how to train")
+            reason = f", as {saved['why_uncompiled']}" if "why_uncompiled" in saved else ""
+            raise ValueError(f"the file does not say how to train{reason}")
         output = training.Output.of(list(imported.network), imported.output_shape, state.facts)
         arguments, one_class, warnings = training.read(config, imported.network, output)
         if imported.l2:

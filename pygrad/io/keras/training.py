@@ -183,8 +183,14 @@ def _write_optimizer(training: Training, network: nn.Module) -> Json:
     unmatched = ["maximize", "dampening"]
     if not (kind == "AdamW" and group["decoupled_weight_decay"]):
         unmatched.append("weight_decay")
-    if others or untrained or training.schedule or any(group.get(name) for name in unmatched):
-        raise ValueError("Keras lacks these settings")
+    in_use = {
+        "several parameter groups": others,
+        "an optimizer of only some of the parameters": untrained,
+        "this schedule": training.schedule,
+        **{f"{kind}'s {name}": group.get(name) for name in unmatched},
+    }
+    if lacking := [what for what, value in in_use.items() if value]:
+        raise ValueError(f"Keras lacks {' and '.join(lacking)}")
     config = {"learning_rate": float(group["lr"]), "global_clipnorm": training.clip_norm}
     config |= {theirs: group[ours] for theirs, (ours, _) in _OPTIMIZERS[kind].items()}
     config |= dict(zip(("beta_1", "beta_2"), group.get("betas", ())))

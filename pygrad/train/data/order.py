@@ -70,7 +70,7 @@ class Split:
 
     def __init__(self, fraction: float | None, seed: int | None, as_keras: bool = False) -> None:
         if fraction and not 0 < fraction < 1:
-            raise ValueError(f"validation_split is a fraction from 0 up to 1, not {fraction}")
+            raise ValueError(f"validation_split must be at least 0 and below 1, not {fraction}")
         self.fraction, self.seed = fraction or 0, seed
         self._slack = 0 if as_keras else 1e-9  # 100 * (1 - 0.34) is a little under 66
 

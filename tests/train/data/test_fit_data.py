@@ -11,7 +11,7 @@ import pytest
 import pygrad as pg
 from pygrad import nn
 from pygrad.train.data import arrays, streams
-from tests.fit_helpers import LABELS, NAMES, X, Y, same, weights
+from tests.fit_helpers import LABELS, NAMES, Reused, X, Y, same, weights
 
 FRAME = pd.DataFrame(X, columns=list("abcd"))
 
@@ -279,19 +279,6 @@ def test_the_size_of_a_chunk_changes_nothing(compiled, shuffle, monkeypatch):
     assert np.array_equal(
         cut.predict(X, 5), np.concatenate([cut.predict(x) for x in np.split(X, 14)])
     )
-
-
-class Reused:
-    """Batches of some sizes, all in one buffer."""
-
-    def __init__(self, y, *sizes):
-        self.y, self.ends = y, np.cumsum([0, *sizes])
-
-    def __iter__(self):
-        buffer = np.empty_like(X)
-        for start, stop in zip(self.ends, self.ends[1:]):
-            buffer[: stop - start] = X[start:stop]
-            yield buffer[: stop - start], self.y[start:stop]
 
 
 @pytest.mark.parametrize("group_bytes", [0, 300, 1 << 20])

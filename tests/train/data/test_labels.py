@@ -8,9 +8,7 @@ import pytest
 import pygrad as pg
 from pygrad import nn
 from pygrad.train.data import streams
-from tests.fit_helpers import LABELS, NAMES, X, same, weights
-
-from .test_fit_data import Reused
+from tests.fit_helpers import LABELS, NAMES, Reused, X, same, weights
 
 YES = (X[:, 0] > 0).astype(np.int64)
 METRICS = ["accuracy", "recall"]
