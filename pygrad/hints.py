@@ -6,7 +6,7 @@ from typing import NoReturn, TypeVar
 
 _ON_THE_CPU = "pygrad runs on the CPU alone, so leave it out; .astype(dtype) changes the dtype"
 _DEVICES = dict.fromkeys(["to", "cpu", "cuda", "device"], _ON_THE_CPU)
-_OF_TENSORS = {
+_TENSOR_FUNCTIONS = {
     **dict.fromkeys(["bmm", "dot", "mm"], "use a @ b"),
     "clamp": "use clip(min, max)",
     "gather": "use take_along_axis(indices, axis)",
@@ -15,13 +15,13 @@ _OF_TENSORS = {
     "unsqueeze": "use expand_dims(axis)",
 }
 _CASTS = {"double": 'use .astype("float64")', "float": 'use .astype("float32")'}
-_OF_NETWORKS = ["eval", "load_state_dict", "parameters", "state_dict", "zero_grad"]
-_OF_MODELS = ["compile", "evaluate", "fit", "predict", "save", "summary"]
+_MODULE_METHODS = ["eval", "load_state_dict", "parameters", "state_dict", "zero_grad"]
+_MODEL_METHODS = ["compile", "evaluate", "fit", "predict", "save", "summary"]
 _VALUES = "max and min return the values alone, argmax the indices, and .numpy() an array"
 _PREDICT = "use model.predict(x), or for a tensor with a gradient, model.network(x)"
 HINTS = {
     "pygrad": {
-        **_OF_TENSORS,
+        **_TENSOR_FUNCTIONS,
         **dict.fromkeys(["cuda", "device"], _ON_THE_CPU),
         **dict.fromkeys(["FloatTensor", "LongTensor", "array"], "use pg.Tensor(data, dtype=...)"),
         "Sequential": "use pg.Model(nn.Sequential(layer, ...))",
@@ -44,7 +44,7 @@ HINTS = {
     },
     "Tensor": {
         **_DEVICES,
-        **_OF_TENSORS,
+        **_TENSOR_FUNCTIONS,
         **_CASTS,
         **dict.fromkeys(["add_", "mul_", "sub_"], "use +=, *= or -=; on a parameter, in no_grad()"),
         **dict.fromkeys(["indices", "values"], _VALUES),
@@ -63,12 +63,12 @@ HINTS = {
     "Module": {
         **_DEVICES,
         **_CASTS,
-        **dict.fromkeys(_OF_MODELS, "wrap the network in pg.Model(network)"),
+        **dict.fromkeys(_MODEL_METHODS, "wrap the network in pg.Model(network)"),
         "add": "use a Sequential's append(layer)",
     },
     "Model": {
         **_DEVICES,
-        **{name: f"use model.network.{name}(...)" for name in _OF_NETWORKS},
+        **{name: f"use model.network.{name}(...)" for name in _MODULE_METHODS},
         "__call__": _PREDICT,
         "add": "give pg.Model the whole network, as nn.Sequential(layer, ...)",
         "forward": _PREDICT,

@@ -73,7 +73,7 @@ class Tensor(elementwise.UnaryMethods):
 
     # Bookkeeping for views, writes in place, losses and jit. Skip it on a first reading.
     _base: Tensor | None = None  # for a view, the tensor whose memory it shares
-    _parent_view: Tensor | None = None  # the view that this is a view of, if that has no node
+    _parent_view: Tensor | None = None  # the view this was taken from, if that one has no node
     _views: dict[weakref.ref[Tensor], None] | None = None  # a base's live views, in order
     _aliases: dict[weakref.ref[Tensor], int] | None = None  # what `detach` has returned, and when
     _is_alias = False
@@ -85,7 +85,9 @@ class Tensor(elementwise.UnaryMethods):
         self, data: TensorLike, requires_grad: bool = False, dtype: DTypeLike | None = None
     ) -> None:
         if requires_grad is not False and requires_grad not in (True, False):
-            raise TypeError(f"requires_grad is True or False, not {requires_grad!r}; name dtype=")
+            raise TypeError(
+                f"requires_grad is True or False, not {requires_grad!r}; pass a dtype as dtype="
+            )
         if isinstance(data, Tensor) and (data._node is None or not mode.grad_enabled):
             self._array = copy(data._array, None if dtype is None else dtypes.supported(dtype))
         else:
@@ -127,7 +129,7 @@ class Tensor(elementwise.UnaryMethods):
                     for tensor in inputs:  # a comprehension would cost a call
                         parents.append(tensor._node)
                     result._node = Node(op, array.layout, parents, saved, options)
-                elif watching:  # this is `no_grad`, in code that must know what leaves the graph
+                elif watching:  # under `no_grad`: tell `pg.grad` that these lose their gradient
                     for tensor in inputs:
                         graph_breaks.report(tensor)
                 break
@@ -190,7 +192,7 @@ class Tensor(elementwise.UnaryMethods):
     @grad.setter
     def grad(self, value: TensorLike | None) -> None:
         if value is not None:
-            value = self._matching(value, "a gradient")
+            value = self._as_like_self(value, "a gradient")
             layout = value._array.layout
             if not (layout.contiguous and value._array.storage.writable):
                 value = value.clone()
@@ -233,12 +235,14 @@ class Tensor(elementwise.UnaryMethods):
         if watching and not create_graph:
             graph_breaks.report(self, "backward without create_graph=True")
 
-        root, seed = self._seed(gradient)
+        root, grad_output = self._root_and_gradient(gradient)
         if gradient is not None:
-            seed = seed.clone()  # the caller may have passed a `.grad`, which is about to change
+            grad_output = (
+                grad_output.clone()
+            )  # the caller may have passed a `.grad`, which is about to change
         retain = create_graph if retain_graph is None else retain_graph
         used: set[Storage] = set()
-        for node, g in walk([(root, seed)], None, retain, create_graph).items():
+        for node, g in walk([(root, grad_output)], None, retain, create_graph).items():
             leaf = node.owner() if node.owner is not None else None
             if leaf is None:  # nobody holds the tensor any more
                 continue
@@ -251,7 +255,7 @@ class Tensor(elementwise.UnaryMethods):
             else:  # leaf.grad += g
                 KERNELS["add"].into(leaf._grad._array, leaf._grad._array, g._array)
 
-    def _seed(self, gradient: TensorLike | None) -> tuple[Node, Tensor]:
+    def _root_and_gradient(self, gradient: TensorLike | None) -> tuple[Node, Tensor]:
         """Return where a backward walk starts, and the gradient it starts with."""
         if self._node is None:
             raise RuntimeError(
@@ -259,7 +263,7 @@ class Tensor(elementwise.UnaryMethods):
                 "requires_grad=True, or it was computed under no_grad"
             )
         if gradient is not None:
-            return self._node, self._matching(gradient, "the starting gradient")
+            return self._node, self._as_like_self(gradient, "the starting gradient")
         layout = self._array.layout
         if layout.size != 1:
             raise RuntimeError(
@@ -291,7 +295,7 @@ class Tensor(elementwise.UnaryMethods):
             >>> y.grad
             Tensor(8.)
         """
-        self._tracked_node("retain_grad").owner = weakref.ref(self)
+        self._node_for_gradient("retain_grad").owner = weakref.ref(self)
 
     def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> Handle:
         """Call hook(gradient) in each backward pass. If it returns a tensor, that is used.
@@ -312,15 +316,15 @@ class Tensor(elementwise.UnaryMethods):
 
         def hook_on_a_copy(g: Tensor) -> Tensor:
             result = hook(g.clone())  # the hook may keep or change what it sees
-            return g if result is None else g._matching(result, "a hook's result").clone()
+            return g if result is None else g._as_like_self(result, "a hook's result").clone()
 
         hook_on_a_copy.__wrapped__ = hook  # type: ignore[attr-defined]
-        node = self._tracked_node("register_hook")
+        node = self._node_for_gradient("register_hook")
         if not node.hooks:
             node.hooks = {}
         return Handle(node.hooks, hook_on_a_copy)
 
-    def _tracked_node(self, action: str) -> Node:
+    def _node_for_gradient(self, action: str) -> Node:
         """Return the node, or raise if no gradient will reach it."""
         if self._node is None:
             raise RuntimeError(f"{action} needs a tensor with requires_grad=True")
@@ -339,7 +343,7 @@ class Tensor(elementwise.UnaryMethods):
                 self.grad = self._grad.detach()
             inplace.assign(self._grad, 0)
 
-    def _matching(self, value: object, role: str) -> Tensor:
+    def _as_like_self(self, value: object, role: str) -> Tensor:
         """Return a value as a tensor of this dtype, or raise if its shape differs."""
         tensor = self._operand(value)
         if tensor._array.layout is self._array.layout:
@@ -389,7 +393,7 @@ class Tensor(elementwise.UnaryMethods):
         if not (isinstance(value, Tensor) and value._array is self._array):
             if watching and isinstance(value, Tensor):
                 graph_breaks.report(value, "assigning it to .data")
-            inplace.set_data(self, self._matching(value, "the new data"))
+            inplace.set_data(self, self._as_like_self(value, "the new data"))
 
     def _set_array(self, array: Array) -> None:
         """Move a leaf to other memory, which may have another dtype."""
@@ -455,7 +459,8 @@ class Tensor(elementwise.UnaryMethods):
         if kind is float or kind is int or kind is bool:
             if kind is float and dtype.kind != "f":
                 dtype = dtypes.python_floats()
-            # `_number` is cached. Its last argument tells 1 from 1.0 and True, and 0.0 from -0.0.
+            # `_number` is cached. 1, 1.0 and True are equal as keys, and so are 0.0 and -0.0, so
+            # the last argument separates them.
             return _number(value, dtype, kind if value else repr(value))
         if isinstance(value, Tensor):
             return value
@@ -479,9 +484,9 @@ class Tensor(elementwise.UnaryMethods):
         """Return values as tensors to combine with each other."""
         if set(map(type, values)) == {Tensor}:
             return list(values)
-        leader = next((v for v in values if isinstance(v, Tensor | np.ndarray)), values[0])
-        first = Tensor._as_tensor(leader)
-        return [first if value is leader else first._operand(value) for value in values]
+        dtype_source = next((v for v in values if isinstance(v, Tensor | np.ndarray)), values[0])
+        first = Tensor._as_tensor(dtype_source)
+        return [first if value is dtype_source else first._operand(value) for value in values]
 
     # The ops, as operators and methods.
 
@@ -534,8 +539,8 @@ class Handle:
 
 
 @planner
-def _number(value: float, beside: DType, _spelling: object) -> Tensor:
-    return Tensor._wrap(constant(value, beside))
+def _number(value: float, other_dtype: DType, _cache_key: object) -> Tensor:
+    return Tensor._wrap(constant(value, other_dtype))
 
 
 def as_tensor(data: Any, dtype: DTypeLike | None = None) -> Tensor:

@@ -60,17 +60,17 @@ def tensors(
     from hypothesis import strategies
     from hypothesis.extra.numpy import array_shapes
 
-    def build(drawn: tuple[int, ...], seed: int, place: int) -> Tensor:
-        values = np.random.default_rng([seed, place]).uniform(low, high, drawn)
+    def build(drawn: tuple[int, ...], seed: int, number: int) -> Tensor:
+        values = np.random.default_rng([seed, number]).uniform(low, high, drawn)
         return Tensor(values, requires_grad, dtype)
 
     if shape is None:
         shape = array_shapes(min_dims=0, max_dims=3, max_side=3)
     shapes = strategies.just(tuple(shape)) if isinstance(shape, Sequence) else shape
     # Two tensors of one example often draw the same seed. Numbering them keeps their values apart.
-    places = strategies.shared(strategies.builds(itertools.count), key="pygrad.testing").map(next)
-    seeds = strategies.integers(0, 2**32 - 1)  # a longer seed could collide with (seed, place)
-    return strategies.builds(build, shapes, seeds, places)
+    numbers = strategies.shared(strategies.builds(itertools.count), key="pygrad.testing").map(next)
+    seeds = strategies.integers(0, 2**32 - 1)  # a longer seed could collide with (seed, number)
+    return strategies.builds(build, shapes, seeds, numbers)
 
 
 def broadcastable_tensors(count: int = 2, **options: Any) -> SearchStrategy[tuple[Tensor, ...]]:
@@ -123,16 +123,20 @@ def assert_close(
         Traceback (most recent call last):
         AssertionError: shape (2,) is not (3,)
     """
-    ours, theirs = _values(actual), _values(expected)
-    if ours.shape != theirs.shape:
-        raise AssertionError(f"shape {ours.shape} is not {theirs.shape} {message}".strip())
-    known = [TOLERANCES[x.dtype] for x in (ours, theirs) if x.dtype in TOLERANCES]
-    if not known and rtol is None and atol is None:
-        np.testing.assert_array_equal(ours, theirs, message)
+    actual_values, expected_values = _values(actual), _values(expected)
+    if actual_values.shape != expected_values.shape:
+        raise AssertionError(
+            f"shape {actual_values.shape} is not {expected_values.shape} {message}".strip()
+        )
+    tolerances = [
+        TOLERANCES[x.dtype] for x in (actual_values, expected_values) if x.dtype in TOLERANCES
+    ]
+    if not tolerances and rtol is None and atol is None:
+        np.testing.assert_array_equal(actual_values, expected_values, message)
         return
-    default = max(known, default=(0, 0))
+    default = max(tolerances, default=(0, 0))
     rtol, atol = default[0] if rtol is None else rtol, default[1] if atol is None else atol
-    np.testing.assert_allclose(ours, theirs, rtol, atol, err_msg=message)
+    np.testing.assert_allclose(actual_values, expected_values, rtol, atol, err_msg=message)
 
 
 def check_op(
@@ -180,8 +184,8 @@ def check_op(
             fresh = [Tensor(x.numpy(), x.requires_grad) for x in inputs if isinstance(x, Tensor)]
             _compare(replayed(*fresh), outputs + gradients, "under jit")
 
-    tracked = any(isinstance(x, Tensor) and x.requires_grad and x.size for x in inputs)
-    if tracked and any(y.size and y.dtype.kind == "f" for y in outputs):
+    needs_gradients = any(isinstance(x, Tensor) and x.requires_grad and x.size > 0 for x in inputs)
+    if needs_gradients and any(y.size and y.dtype.kind == "f" for y in outputs):
         gradcheck(fn, inputs)
         gradgradcheck(fn, inputs)
 
@@ -210,9 +214,9 @@ def _outputs_and_gradients(
     differentiable = [y for y in outputs if y.requires_grad]
     random = np.random.default_rng(0)
     upstream = [random.standard_normal(y.shape) for y in differentiable]
-    tracked = [x for x in inputs if isinstance(x, Tensor) and x.requires_grad]
+    sources = [x for x in inputs if isinstance(x, Tensor) and x.requires_grad]
     return outputs, [
-        g for g in grad(differentiable, tracked, upstream, allow_unused=True) if g is not None
+        g for g in grad(differentiable, sources, upstream, allow_unused=True) if g is not None
     ]
 
 

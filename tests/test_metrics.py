@@ -113,3 +113,10 @@ def test_r2():
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_metrics_name_says_which_way_is_better():
+    rising = ["val_accuracy", "acc", "top5_acc", "macro_f1", "r2_score", "AUC", "fscore"]
+    falling = ["val_loss", "f1_loss", "acceleration_error", "acceleration", "score_mse", "mae"]
+    modes = [metrics.best_mode(name) for name in rising + falling]
+    assert modes == ["max"] * len(rising) + ["min"] * len(falling)

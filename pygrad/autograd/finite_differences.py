@@ -49,20 +49,24 @@ def gradcheck(
                 "output, neither of them empty"
             )
         # Rounding in f is magnified by 1 / eps, however small the derivative.
-        noise = np.abs(_flattened(outputs))[:, None] * (8 * np.finfo(float).eps / eps)
-        noise = np.where(np.isfinite(noise), noise, 0)
+        rounding_error = np.abs(_flattened(outputs))[:, None] * (8 * np.finfo(float).eps / eps)
+        rounding_error = np.where(np.isfinite(rounding_error), rounding_error, 0)
         for index, exact in zip(
             checked, _jacobians_by_backward(outputs, [copies[i] for i in checked])
         ):
             estimate = _jacobian_by_differences(fn, copies, index, eps).reshape(exact.shape[::-1]).T
             with np.errstate(invalid="ignore"):
-                wrong = ~(np.abs(exact - estimate) <= atol + noise + rtol * np.abs(estimate))
+                wrong = ~(
+                    np.abs(exact - estimate) <= atol + rounding_error + rtol * np.abs(estimate)
+                )
             if (wrong := wrong | np.isinf(estimate)).any():
                 row, column = np.argwhere(wrong)[0]
-                places = [(k, at) for k, y in enumerate(outputs) for at in np.ndindex(y.shape)]
+                elements = [
+                    (k, position) for k, y in enumerate(outputs) for position in np.ndindex(y.shape)
+                ]
                 element = tuple(map(int, np.unravel_index(column, copies[index].shape)))
                 raise AssertionError(
-                    f"the derivative of output {places[row][0]} at {places[row][1]} by input "
+                    f"the derivative of output {elements[row][0]} at {elements[row][1]} by input "
                     f"{index} at {element} is {exact[row, column]:.9g} by backward, but "
                     f"{estimate[row, column]:.9g} by finite differences"
                 )
@@ -105,9 +109,9 @@ def gradgradcheck(
     upstream = [Tensor(random.standard_normal(shape), True, FLOAT64) for shape in shapes]
 
     def gradients(*values: Tensor) -> Sequence[Tensor]:
-        tracked = [x for x in values[:count] if isinstance(x, Tensor) and x.requires_grad]
+        differentiable = [x for x in values[:count] if isinstance(x, Tensor) and x.requires_grad]
         outputs = _float_outputs(fn, values[:count])
-        return pull_back(outputs, tracked, values[count:], True) if outputs else []
+        return pull_back(outputs, differentiable, values[count:], True) if outputs else []
 
     with Setting(second_derivative_errors, "enabled", False):
         return gradcheck(gradients, [*copies, *upstream], eps, atol, rtol)
@@ -136,25 +140,25 @@ def _jacobians_by_backward(outputs: list[Tensor], inputs: list[Tensor]) -> list[
     """Return each input's Jacobian, with one row for each element of the outputs."""
     rows = []
     for y in outputs:
-        for at in np.ndindex(y.shape):
-            unit = np.zeros(y.shape)
-            unit[at] = 1
-            rows.append([g.numpy().ravel() for g in pull_back([y], inputs, [unit], False)])
+        for position in np.ndindex(y.shape):
+            one_hot = np.zeros(y.shape)
+            one_hot[position] = 1
+            rows.append([g.numpy().ravel() for g in pull_back([y], inputs, [one_hot], False)])
     return [np.array(jacobian) for jacobian in zip(*rows)]
 
 
 def _jacobian_by_differences(
     fn: Callable[..., object], inputs: list[Any], index: int, eps: float
 ) -> NDArray:
-    def perturbed(at: tuple[int, ...], step: float) -> tuple[NDArray, float]:
+    def perturbed(position: tuple[int, ...], step: float) -> tuple[NDArray, float]:
         values = inputs[index].numpy()
-        values[at] += step
+        values[position] += step
         arguments = [*inputs[:index], Tensor(values, True), *inputs[index + 1 :]]
-        return _flattened(_float_outputs(fn, arguments)), values[at]
+        return _flattened(_float_outputs(fn, arguments)), values[position]
 
     columns = []
-    for at in np.ndindex(inputs[index].shape):
-        (above, high), (below, low) = perturbed(at, eps), perturbed(at, -eps)
+    for position in np.ndindex(inputs[index].shape):
+        (above, high), (below, low) = perturbed(position, eps), perturbed(position, -eps)
         with np.errstate(invalid="ignore"):
             columns.append((above - below) / (high - low))
     return np.array(columns)

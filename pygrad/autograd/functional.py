@@ -90,23 +90,23 @@ def grad(
         for index, x in enumerate(tensors):
             if not isinstance(x, Tensor):
                 raise TypeError(f"{role} {index} is a {type(x).__name__}, not a Tensor")
-    nodes = [x._tracked_node(f"input {index} of grad") for index, x in enumerate(inputs)]
+    nodes = [x._node_for_gradient(f"input {index} of grad") for index, x in enumerate(inputs)]
 
     if graph_breaks.watching and not create_graph:
         for output in outputs:
             graph_breaks.report(output, "autograd.grad without create_graph=True")
-    seeds = [output._seed(g) for output, g in zip(outputs, grad_outputs)]
-    if create_graph:  # the new graph must not see what the caller later does to a seed
-        seeds = [(node, g.clone()) for node, g in seeds]
+    roots = [output._root_and_gradient(g) for output, g in zip(outputs, grad_outputs)]
+    if create_graph:  # the new graph must not see what the caller later does to these
+        roots = [(node, g.clone()) for node, g in roots]
     retain = create_graph if retain_graph is None else retain_graph
-    found = walk(seeds, set(nodes), retain, create_graph)
+    found = walk(roots, set(nodes), retain, create_graph)
     for index, node in enumerate(nodes):
         if not allow_unused and node not in found:
             raise RuntimeError(
                 f"the outputs were not computed from input {index}, of shape {node.layout.shape}; "
                 "pass allow_unused=True to get None for it"
             )
-    used = {g._array.storage for _, g in seeds}
+    used = {g._array.storage for _, g in roots}
     return tuple([found[node]._unshared(used) if node in found else None for node in nodes])
 
 
@@ -124,19 +124,19 @@ def _with_graph(function: Callable[_Arguments, _Result]) -> Callable[_Arguments,
     return call
 
 
-def _parts(value: object) -> tuple[Any, ...]:
+def _as_items(value: object) -> tuple[Any, ...]:
     return value if isinstance(value, tuple) else (value,)
 
 
-def _nested_like(model: object, parts: Sequence[_Item]) -> _Item | tuple[_Item, ...]:
-    return tuple(parts) if isinstance(model, tuple) else parts[0]
+def _nested_like(template: object, parts: Sequence[_Item]) -> _Item | tuple[_Item, ...]:
+    return tuple(parts) if isinstance(template, tuple) else parts[0]
 
 
 def _call_on_copies(
     func: Callable[..., Outputs], inputs: Inputs, create_graph: bool
 ) -> tuple[Tensors, Outputs]:
     """Call the function on inputs with nodes of their own, which no other use of them shares."""
-    given = list(map(as_tensor, _parts(inputs)))
+    given = list(map(as_tensor, _as_items(inputs)))
     if not create_graph:
         for x in given:
             graph_breaks.report(x, "an inner derivative without create_graph=True")
@@ -145,7 +145,7 @@ def _call_on_copies(
         for x in given
     ]
     result = graph_breaks.run_watched(graph_breaks.RaiseOnBreak(copies), func, *copies)
-    for output in _parts(result):
+    for output in _as_items(result):
         if not isinstance(output, Tensor):
             raise TypeError(f"the function must return tensors, not a {type(output).__name__}")
     return copies, result
@@ -160,8 +160,8 @@ def pull_back(
 ) -> Tensors:
     """Return Σᵢ vectors[i] · d outputs[i] / d input, for each input."""
     pairs = [(output, v) for output, v in zip(outputs, vectors) if output.requires_grad]
-    tracked, seeds = [output for output, _ in pairs], [v for _, v in pairs]
-    found = grad(tracked, inputs, seeds, True, create_graph, allow_unused=True)
+    differentiable, grad_outputs = [output for output, _ in pairs], [v for _, v in pairs]
+    found = grad(differentiable, inputs, grad_outputs, True, create_graph, allow_unused=True)
     if strict and (unused := [i for i, g in enumerate(found) if g is None]):
         raise RuntimeError(f"an output does not depend on input {unused[0]}, and strict is True")
     return [zeros_like(x) if g is None else g for x, g in zip(inputs, found)]
@@ -170,8 +170,8 @@ def pull_back(
 def _checked_vectors(v: Inputs | None, like: Tensors) -> Tensors:
     if v is None and len(like) == 1 and like[0].size == 1:
         return [zeros_like(like[0]) + 1]
-    vectors = [] if v is None else [as_tensor(part, x.dtype) for part, x in zip(_parts(v), like)]
-    if len(_parts(v)) != len(like) or [x.shape for x in vectors] != [x.shape for x in like]:
+    vectors = [] if v is None else [as_tensor(part, x.dtype) for part, x in zip(_as_items(v), like)]
+    if len(_as_items(v)) != len(like) or [x.shape for x in vectors] != [x.shape for x in like]:
         raise ValueError(
             f"v needs the shapes {[x.shape for x in like]}, not {[x.shape for x in vectors]}"
         )
@@ -179,7 +179,7 @@ def _checked_vectors(v: Inputs | None, like: Tensors) -> Tensors:
 
 
 def _detached_unless(result: Outputs, create_graph: bool) -> Outputs:
-    return _nested_like(result, [x if create_graph else x.detach() for x in _parts(result)])
+    return _nested_like(result, [x if create_graph else x.detach() for x in _as_items(result)])
 
 
 def _gradient_function(
@@ -222,7 +222,7 @@ def vjp(
         (Tensor([1., 4.]), Tensor([ 2., 40.]))
     """
     copies, result = _call_on_copies(func, inputs, create_graph)
-    outputs = _parts(result)
+    outputs = _as_items(result)
     products = pull_back(outputs, copies, _checked_vectors(v, outputs), create_graph, strict)
     return _detached_unless(result, create_graph), _nested_like(inputs, products)
 
@@ -251,8 +251,8 @@ def jvp(
         (Tensor(5.), Tensor(4.))
     """
     copies, result = _call_on_copies(func, inputs, create_graph)
-    u = [ones_like(x, x.dtype if x.dtype.kind == "f" else float, True) for x in _parts(result)]
-    linear = pull_back(_parts(result), copies, u, True, strict)
+    u = [ones_like(x, x.dtype if x.dtype.kind == "f" else float, True) for x in _as_items(result)]
+    linear = pull_back(_as_items(result), copies, u, True, strict)
     with Setting(cusps, "give_nan", create_graph):  # a graph may serve a second derivative
         products = pull_back(linear, u, _checked_vectors(v, copies), create_graph, strict)
     return _detached_unless(result, create_graph), _nested_like(result, products)
@@ -287,21 +287,22 @@ def jacobian(
                 [0., 4.]])
     """
     copies, result = _call_on_copies(func, inputs, create_graph)
-    blocks = []
-    for output in _parts(result):
+    jacobians = []
+    for output in _as_items(result):
         rows = []
         for index in range(output.size):
-            unit = zeros(output.size, dtype=output.dtype)
-            unit[index] = 1
+            one_hot = zeros(output.size, dtype=output.dtype)
+            one_hot[index] = 1
             rows.append(
-                pull_back([output], copies, [unit.reshape(output.shape)], create_graph, strict)
+                pull_back([output], copies, [one_hot.reshape(output.shape)], create_graph, strict)
             )
-        columns = [stack(column) for column in zip(*rows)] or [
-            zeros(0, dtype=x.dtype) for x in copies
-        ]
-        shaped = [column.reshape(output.shape + x.shape) for column, x in zip(columns, copies)]
-        blocks.append(_nested_like(inputs, shaped))
-    return _nested_like(result, blocks)
+        if rows:
+            columns = [stack(column) for column in zip(*rows)]
+        else:
+            columns = [zeros(0, dtype=x.dtype) for x in copies]
+        reshaped = [column.reshape(output.shape + x.shape) for column, x in zip(columns, copies)]
+        jacobians.append(_nested_like(inputs, reshaped))
+    return _nested_like(result, jacobians)
 
 
 def hessian(

@@ -40,10 +40,10 @@ class _GradMode(Block):
         return _RESTORE[bool(mode.grad_enabled)]
 
     def __call__(self, function: _Function) -> _Function:
-        switch = type(self)
+        mode_class = type(self)
 
         def call(*args: object, **kwargs: object) -> object:
-            previous, mode.grad_enabled = mode.grad_enabled, switch.grad_enabled
+            previous, mode.grad_enabled = mode.grad_enabled, mode_class.grad_enabled
             try:
                 return function(*args, **kwargs)
             finally:
@@ -55,7 +55,7 @@ class _GradMode(Block):
                 sent = None
                 while True:
                     try:
-                        with switch():
+                        with mode_class():
                             item = generator.send(sent)
                     except StopIteration as stop:
                         return stop.value

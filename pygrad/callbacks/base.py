@@ -19,7 +19,7 @@ _BATCH_HOOKS = ("on_train_batch_begin", "on_train_batch_end", "on_batch_begin", 
 class RunningMetrics(Protocol):
     """An epoch's metric accumulator, as `on_progress` sees it."""
 
-    size: float
+    size: float  # the total weight of the batches so far: usually, the number of rows
 
     def logs(self) -> dict[str, float]:
         """Return the loss and the metrics so far."""
@@ -205,7 +205,7 @@ class CallbackState(TypedDict):
 
     name: str
     state: State
-    behind: bool  # whether it has yet to be told that the last epoch has ended
+    behind: bool  # whether it missed the last `on_epoch_end`, and gets it on resuming
 
 
 class CallbackList:
@@ -218,12 +218,12 @@ class CallbackList:
                     f"{callback!r} is not an instance of pg.callbacks.Callback; a learning-rate "
                     "schedule goes in compile(schedule=)"
                 )
-        self.each, self._model = callbacks, model
+        self.items, self._model = callbacks, model
         self.stop_reason = Callback.stop_reason
-        self.are_built_in = not any(is_users_code(x, *_HOOKS) for x in callbacks)
-        self.only_read_logs = self.are_built_in and all(x._only_reads_logs for x in callbacks)
+        self.have_no_user_code = not any(is_users_code(x, *_HOOKS) for x in callbacks)
+        self.only_read_logs = self.have_no_user_code and all(x._only_reads_logs for x in callbacks)
         self._listeners: dict[str, list[Callback]] = {}  # by hook
-        self._behind: list[Callback] = []  # those yet to be told that the last epoch has ended
+        self._missed_epoch_end: list[Callback] = []  # yet to get the last `on_epoch_end`
         self.has_batch_hooks = bool(callbacks) and any(map(self._overriding, _BATCH_HOOKS))
         self.wants_gradients = bool(self._overriding("on_gradients"))
         # All get these hooks, whose defaults pass the call on to other ones.
@@ -233,13 +233,13 @@ class CallbackList:
         if hook not in self._listeners:
             default = getattr(Callback, hook)
             self._listeners[hook] = [
-                x for x in self.each if getattr(getattr(x, hook), "__func__", None) is not default
+                x for x in self.items if getattr(getattr(x, hook), "__func__", None) is not default
             ]
         return self._listeners[hook]
 
     def attach(self, params: Mapping[str, int | None]) -> None:
         """Give each callback its `model` and `params`."""
-        for callback in self.each:
+        for callback in self.items:
             callback.model, callback.params = self._model, params
 
     def call(self, hook: str, *arguments: object) -> None:
@@ -256,16 +256,16 @@ class CallbackList:
     def end_epoch(self, epoch: int, logs: Logs, is_whole: bool) -> None:
         """Tell the callbacks that an epoch has ended, or has been cut short."""
         if is_whole:
-            self._behind = self._overriding("on_epoch_end").copy()
+            self._missed_epoch_end = self._overriding("on_epoch_end").copy()
             self._catch_up(epoch, logs)
         else:
             self.call("_on_unfinished_epoch", epoch, logs)
-        if not self.are_built_in:  # only a user's callback changes how training goes on
+        if not self.have_no_user_code:  # only a user's callback changes how training goes on
             self.call("_after_callbacks")
 
     def _catch_up(self, epoch: int, logs: Logs) -> None:
-        while self._behind:
-            self._call(self._behind.pop(0), "on_epoch_end", (epoch, logs))
+        while self._missed_epoch_end:
+            self._call(self._missed_epoch_end.pop(0), "on_epoch_end", (epoch, logs))
 
     def states(self) -> list[CallbackState]:
         """Return the state of each callback that has any.
@@ -277,22 +277,22 @@ class CallbackList:
             {
                 "name": x._state_name(),
                 "state": _unshared(x.state_dict(), x),
-                "behind": any(x is other for other in self._behind),
+                "behind": any(x is other for other in self._missed_epoch_end),
             }
-            for x in self.each
+            for x in self.items
             if x._has_state()
         ]
 
     def resume(self, states: list[CallbackState], epoch: int, logs: Logs) -> None:
         """Restore each callback's state, and call `on_epoch_end` on those that had missed it."""
         unclaimed = states.copy()
-        for callback in self.each:
+        for callback in self.items:
             names = [x["name"] for x in unclaimed]
             if callback._state_name() in names:
                 saved = unclaimed.pop(names.index(callback._state_name()))
                 self._call(callback, "load_state_dict", (_unshared(saved["state"], callback),))
                 if saved["behind"] and set(callback._monitored(None)) <= set(logs):
-                    self._behind.append(callback)
+                    self._missed_epoch_end.append(callback)
         self._catch_up(epoch, logs)
 
     def close(self) -> None:

@@ -29,13 +29,13 @@ _REMEDIES = {
 }
 
 
-def _renew_lock() -> None:
+def _reset_lock_after_fork() -> None:
     """The thread that held the bars' lock does not exist in a forked child."""
     if bars := getattr(sys.modules.get("tqdm.auto"), "tqdm", None):
         bars.set_lock(threading.RLock())
 
 
-after_fork(_renew_lock)
+after_fork(_reset_lock_after_fork)
 
 
 def format_logs(logs: Logs) -> str:
@@ -136,8 +136,8 @@ class GradientMonitor(Callback):
         self._unfinished = list(norms) if self.model._fitting.is_cut_short else []
 
     def state_dict(self) -> dict[str, object]:
-        whole = {k: x[: len(x) - (k in self._unfinished)] for k, x in self.norms.items()}
-        return {"norms": {name: norms for name, norms in whole.items() if norms}}
+        finished = {k: x[:-1] if k in self._unfinished else x for k, x in self.norms.items()}
+        return {"norms": {name: norms.copy() for name, norms in finished.items() if norms}}
 
     def load_state_dict(self, state: State) -> None:
         self.norms = {name: list(norms) for name, norms in state["norms"].items()}
@@ -237,8 +237,8 @@ class Checkpoint(Callback):
         self._written = None
         if self.monitor is not None:
             self._score_fingerprint = self.model._fitting.score_fingerprint(self.monitor)
-            has_trained = self.params["initial_epoch"] or self.model.epochs_trained
-            self._has_read_file = bool(has_trained) and self.model.rank == 0 and self._read_best()
+            has_trained = self.params["initial_epoch"] > 0 or self.model.epochs_trained > 0
+            self._has_read_file = has_trained and self.model.rank == 0 and self._read_best()
 
     def _read_best(self) -> bool:
         """Take the score to beat from the file, which may be newer than the resumed model."""
@@ -247,10 +247,13 @@ class Checkpoint(Callback):
         try:
             with reading(self.path) as full:
                 saved = archive.read(full)[1]["progress"]["callbacks"]
-                own = next(x["state"] for x in saved if x["name"] == self._state_name())
-                if not self.params["initial_epoch"] and own["scored_on"] != self._score_fingerprint:
+                state = next(x["state"] for x in saved if x["name"] == self._state_name())
+                if (
+                    not self.params["initial_epoch"]
+                    and state["scored_on"] != self._score_fingerprint
+                ):
                     return False  # a new run, and its scores do not compare with the file's
-                self._best.value = float(own["best"])
+                self._best.value = float(state["best"])
         except FileNotFoundError:
             self._best.forget()
         except ValueError:  # no Checkpoint of this score wrote it
@@ -282,7 +285,7 @@ class Checkpoint(Callback):
         self._written = path, self.model._fitting.settings()
 
     def _after_callbacks(self) -> None:
-        """Save again if a later callback has changed how training goes on, such as its rate."""
+        """Save again if a later callback has changed how training goes on, such as its lr."""
         written, self._written = self._written, None
         if written and written[1] != self.model._fitting.settings():
             self.model.save(written[0])

@@ -12,9 +12,9 @@ from ..tensor import Tensor
 from .base import Best, Callback, Logs, RunningMetrics, State, monitored_value
 
 
-def _in_range(name: str, value: float, most: float = math.inf) -> float:
-    if not 0 <= value <= most:
-        raise ValueError(f"{name} must be from 0 to {most}, not {value}")
+def _in_range(name: str, value: float, maximum: float = math.inf) -> float:
+    if not 0 <= value <= maximum:
+        raise ValueError(f"{name} must be from 0 to {maximum}, not {value}")
     return value
 
 
@@ -199,7 +199,7 @@ class _Threshold(Callback):
         self._judge(float(self._measure(logs)))
 
     def state_dict(self) -> dict[str, object]:
-        return {"figure": self._last}
+        return {"figure": self._last}  # the last measure, under its key in files
 
     def load_state_dict(self, state: State) -> None:
         self._judge(state["figure"])

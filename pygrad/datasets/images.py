@@ -15,7 +15,7 @@ Split = tuple[NDArray, NDArray]  # x and y
 
 TEST_EVERY = 5  # of the digits
 MAX_BYTES = 1 << 32  # in one IDX file
-_CHUNK = 1 << 24
+_READ_BYTES = 1 << 24
 
 
 def load_digits() -> tuple[Split, Split]:
@@ -66,7 +66,9 @@ def _load_split(folder: str, split: str) -> Split:
 
 
 def _find(folder: str, stem: str, ndim: int) -> str:
-    names = [f"{stem}{dash}idx{ndim}-ubyte{suffix}" for dash in "-." for suffix in (".gz", "")]
+    names = [
+        f"{stem}{separator}idx{ndim}-ubyte{suffix}" for separator in "-." for suffix in (".gz", "")
+    ]
     for name in names:
         if os.path.isfile(path := os.path.join(os.path.expanduser(folder), name)):
             return path
@@ -92,7 +94,7 @@ def _parse_idx(file: io.BufferedIOBase, ndim: int) -> NDArray:
     if (size := math.prod(shape)) > MAX_BYTES:
         raise ValueError(f"its shape {shape} is over the limit of {MAX_BYTES} bytes")
     data = bytearray()  # grows with what is really there, whatever the header claims
-    while chunk := file.read(min(_CHUNK, size + 1 - len(data))):
+    while chunk := file.read(min(_READ_BYTES, size + 1 - len(data))):
         data += chunk
     if len(data) != size:
         found = "more" if len(data) > size else f"only {len(data)}"

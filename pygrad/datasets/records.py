@@ -32,10 +32,10 @@ class Columns:
         return column if _is_column(column) else [column]
 
 
-def as_frame(data: object, role: str, known: Sequence[str] | None = None) -> Any:
+def as_frame(data: object, role: str, known_columns: Sequence[str] | None = None) -> Any:
     """Return `Columns` for a structured array, a dict or a list of records; other data as it is.
 
-    A pandas Series may be a row, a column or a sequence. The `known` columns help to tell which.
+    A pandas Series may be a row, a column or a sequence. `known_columns` helps to tell which.
     """
     if isinstance(data, np.ndarray | np.void):
         names = data.dtype.names
@@ -43,11 +43,17 @@ def as_frame(data: object, role: str, known: Sequence[str] | None = None) -> Any
     if isinstance(data, Mapping):
         return Columns(data, role)
     if isinstance(data, list | tuple):
-        return _from_records(data, role, known) if data and _has_names(data[0], known) else data
-    if known and _is_series(data):
+        return (
+            _from_records(data, role, known_columns)
+            if data and _has_names(data[0], known_columns)
+            else data
+        )
+    if known_columns and _is_series(data):
         labels = set(map(str, data.index))
-        if labels == set(known) or (_has_text_index(data) and not labels.isdisjoint(known)):
-            return _from_records([data], role, known)
+        if labels == set(known_columns) or (
+            _has_text_index(data) and not labels.isdisjoint(known_columns)
+        ):
+            return _from_records([data], role, known_columns)
     return data
 
 
@@ -69,9 +75,11 @@ def _has_text_index(series: _Series) -> bool:
     return any(isinstance(label, str) for label in series.index)
 
 
-def _has_names(row: Any, known: Sequence[str] | None) -> bool:
+def _has_names(row: Any, known_columns: Sequence[str] | None) -> bool:
     if _is_series(row):
-        return _has_text_index(row) or bool(known and set(known) <= set(map(str, row.index)))
+        return _has_text_index(row) or bool(
+            known_columns and set(known_columns) <= set(map(str, row.index))
+        )
     if isinstance(row, np.void):
         return bool(row.dtype.names)
     if names := getattr(row, "_fields", None):  # `itertuples` turns "a b" into "_1"
@@ -79,10 +87,10 @@ def _has_names(row: Any, known: Sequence[str] | None) -> bool:
     return isinstance(row, Mapping)
 
 
-def _from_records(rows: Sequence[object], role: str, known: Sequence[str] | None) -> object:
+def _from_records(rows: Sequence[object], role: str, known_columns: Sequence[str] | None) -> object:
     records = [_fields(row, f"row {i} of {role}") for i, row in enumerate(rows)]
     names = dict.fromkeys(name for record in records for name in record)
-    if _is_series(rows[0]) and not known and len(names) > len(records[0]):
+    if _is_series(rows[0]) and not known_columns and len(names) > len(records[0]):
         return rows  # pieces of a time series, whose labels are dates
     return Columns({name: [record.get(name) for record in records] for name in names}, role)
 

@@ -51,8 +51,8 @@ def column_names(data: object) -> list[str] | None:
         return None
     names = list(map(str, _column_keys(data)))
     if len(set(names)) < len(names):
-        twice = next(name for name in names if names.count(name) > 1)
-        raise ValueError(f"two columns are named {twice!r}; rename or drop one")
+        duplicate = next(name for name in names if names.count(name) > 1)
+        raise ValueError(f"two columns are named {duplicate!r}; rename or drop one")
     return names
 
 
@@ -92,14 +92,14 @@ def _from_array_like(data: Any, role: str) -> NDArray:
 def as_numbers(
     data: object,
     role: str,
-    floats: DType = FLOAT64,
+    float_dtype: DType = FLOAT64,
     columns: Sequence[str] | None = None,
     keeps_integers: bool = True,
 ) -> NDArray:
     """Return `as_array`, refusing text. Of a frame, return just `columns`, in their order.
 
-    A frame becomes `floats`. One of integers alone stays so if `keeps_integers`, or if they are no
-    wider than `floats`.
+    A frame becomes `float_dtype`. One that has only integers keeps them if `keeps_integers`, or if
+    they are no wider than `float_dtype`.
     """
     if type(data) is np.ndarray and data.ndim and data.dtype.kind in "biuf":
         return data
@@ -112,7 +112,7 @@ def as_numbers(
         if missing := [name for name in columns if name not in by_name]:
             raise ValueError(f"{role} lacks the columns {missing}; the model knows {list(columns)}")
         keys = [by_name[name] for name in columns]
-    return _from_frame(data, role, keys, floats, keeps_integers)
+    return _from_frame(data, role, keys, float_dtype, keeps_integers)
 
 
 def check_finite(values: NDArray, role: str) -> NDArray:
@@ -143,7 +143,7 @@ def _from_rows(data: object, role: str) -> NDArray:
 
 
 def _from_frame(
-    frame: Any, role: str, keys: list[object], floats: DType, keeps_integers: bool
+    frame: Any, role: str, keys: list[object], float_dtype: DType, keeps_integers: bool
 ) -> NDArray:
     if not keys:
         raise ValueError(f"{role} has no columns")
@@ -154,10 +154,10 @@ def _from_frame(
     for name, column in zip(roles, columns):
         if column.ndim > 1:
             raise TypeError(f"{name} holds several values in each row")
-    dtype = floats
+    dtype = float_dtype
     if all(column.dtype.kind in "biu" for column in columns):
         common = np.result_type(*columns)
-        if keeps_integers or common.itemsize <= floats.itemsize:
+        if keeps_integers or common.itemsize <= float_dtype.itemsize:
             dtype = INT64 if common.kind == "f" else common  # as for uint64 beside int64
     table = np.empty((frame.shape[0], len(keys)), dtype)
     rows = max(1024, (1 << 17) // len(keys))  # a block that stays in cache while it is filled
@@ -212,8 +212,8 @@ def refuse_text_among_numbers(values: NDArray, role: str) -> None:
     One "?" in a file makes text of its whole column, so the other cells are not to blame.
     """
     cells = values.ravel().tolist()
-    words = {cell for cell in set(cells) if not _is_number(cell)}
-    bad = [i for i, cell in enumerate(cells) if cell in words]
+    non_numbers = {cell for cell in set(cells) if not _is_number(cell)}
+    bad = [i for i, cell in enumerate(cells) if cell in non_numbers]
     if 0 < len(bad) < len(cells):
         raise TypeError(
             f"{role} has {cells[bad[0]][:40]!r} in {_where(bad[0], values)}, where a number "

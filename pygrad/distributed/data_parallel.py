@@ -51,9 +51,9 @@ class DataParallel(Model):
             super().__init__(network)
         mpi = require("mpi4py.MPI", "distributed")
         communicator = (mpi.COMM_WORLD if communicator is None else communicator).Dup()
-        self._group, self._monitor, self._is_sharded = SINGLE_PROCESS, None, sharded
+        self._process_group, self._monitor, self._is_sharded = SINGLE_PROCESS, None, sharded
         if communicator.size > 1:
-            self._group = group = MPIGroup(communicator, sharded)
+            self._process_group = group = MPIGroup(communicator, sharded)
             self._monitor = FailureMonitor(communicator)
             group.share_cores()
         # A Model's steps were recorded for its old group.
@@ -62,7 +62,7 @@ class DataParallel(Model):
     @property
     def size(self) -> int:
         """The number of ranks."""
-        return self._group.size
+        return self._process_group.size
 
     def _together(self, action: str) -> contextlib.AbstractContextManager[None]:
         if self._monitor is None or self._fitting is not None:
@@ -84,7 +84,7 @@ class DataParallel(Model):
 
     def _evaluation_group(self) -> ProcessGroup:
         # If every rank has all the data, one of them may evaluate on its own.
-        return self._group if self._is_sharded else SINGLE_PROCESS
+        return self._process_group if self._is_sharded else SINGLE_PROCESS
 
     def summary(self, input_shape: Iterable[int] | None = None) -> None:
         """Print the summary, on rank 0.
@@ -109,6 +109,6 @@ class DataParallel(Model):
             self._monitor.on_first_rank(write, os.fspath(path), self.epochs_trained)
 
     def __reduce__(self) -> tuple[object, ...]:
-        of_the_job = "_group", "_monitor", "_is_sharded"
-        state = {name: x for name, x in self.__getstate__().items() if name not in of_the_job}
+        job_attributes = "_process_group", "_monitor", "_is_sharded"
+        state = {name: x for name, x in self.__getstate__().items() if name not in job_attributes}
         return Model.__new__, (Model,), state  # a copy belongs to no job

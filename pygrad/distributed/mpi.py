@@ -52,11 +52,13 @@ class MPIGroup(ProcessGroup):
     def share_cores(self) -> None:
         """Divide this process's threads among the ranks on its host that may use the same cores."""
         host = self.communicator.Split_type(self._mpi.COMM_TYPE_SHARED)
-        mine = getattr(os, "sched_getaffinity", lambda _: {0})(0)
-        neighbours = sum(not mine.isdisjoint(cores) for cores in host.allgather(mine))
+        local_cores = getattr(os, "sched_getaffinity", lambda _: {0})(0)
+        ranks_sharing = sum(
+            not local_cores.isdisjoint(cores) for cores in host.allgather(local_cores)
+        )
         host.Free()
         if not os.environ.get("PYGRAD_NUM_THREADS"):
-            cores_each = max(1, usable_cores() // neighbours)
+            cores_each = max(1, usable_cores() // ranks_sharing)
             config.set_num_threads(min(config.get_num_threads(), cores_each))
 
     def all_gather(self, value: T) -> list[T]:
@@ -69,10 +71,12 @@ class MPIGroup(ProcessGroup):
         self.communicator.Allreduce(self._mpi.IN_PLACE, values)
         return values
 
-    def all_reduce(self, gradients: Gradients, is_static: Callable[[], bool]) -> Gradients:
+    def all_reduce(
+        self, gradients: Gradients, uses_fixed_parameters: Callable[[], bool]
+    ) -> Gradients:
         # One vector holds all the gradients. Unless every rank uses the same parameters, it ends
         # with a count of the ranks that used each.
-        dtype, needs_counts = promote(*(p.dtype for p in gradients)), not is_static()
+        dtype, needs_counts = promote(*(p.dtype for p in gradients)), not uses_fixed_parameters()
         arrays = [(zeros_like(p) if g is None else g)._array for p, g in gradients.items()]
         counts = np.array([g is not None for g in gradients.values()], dtype)
         if needs_counts:
@@ -107,18 +111,18 @@ class MPIGroup(ProcessGroup):
             buffer.data.copy_(values)
 
     def broadcast_generators(self, dropout: Tensor, shuffler: Tensor) -> None:
-        of_dropout, shuffler.data = self.broadcast([dropout.numpy(), shuffler.numpy()])
-        dropout.data = np.add(of_dropout, [0, self.rank * DRAWS_PER_RANK])
+        dropout_state, shuffler.data = self.broadcast([dropout.numpy(), shuffler.numpy()])
+        dropout.data = np.add(dropout_state, [0, self.rank * DRAWS_PER_RANK])
 
     def local_batching(self, batching: Batching) -> Batching:
         return batching if self.sharded else batching._replace(shard=(self.rank, self.size))
 
     def local_chunks(self, source: Source, batching: Batching) -> Iterator[Chunk]:
-        own = self._chunks_of_shard if self.sharded else self._chunks_of_common_data
-        for chunk in own(source, batching):
-            sizes = np.zeros(chunk.steps) + chunk.sizes
-            total = self._sum_in_place(sizes.copy())
-            fractions = upload(sizes / np.where(total > 0, total, 1), FLOAT64)
+        chunks_of = self._chunks_of_shard if self.sharded else self._chunks_of_common_data
+        for chunk in chunks_of(source, batching):
+            batch_weights = np.zeros(chunk.batch_count) + chunk.batch_weights
+            total = self._sum_in_place(batch_weights.copy())
+            fractions = upload(batch_weights / np.where(total > 0, total, 1), FLOAT64)
             yield chunk._replace(batches=chunk.batches._replace(shard_fraction=fractions))
 
     def _chunks_of_common_data(self, source: Source, batching: Batching) -> Iterator[Chunk]:
@@ -129,7 +133,12 @@ class MPIGroup(ProcessGroup):
         chunks = source.chunks(self.local_batching(batching))
         while True:
             chunk = next(chunks, None)
-            if len(set(self.all_gather(None if chunk is None else (chunk.steps, chunk.rows)))) > 1:
+            if (
+                len(
+                    set(self.all_gather(None if chunk is None else (chunk.batch_count, chunk.rows)))
+                )
+                > 1
+            ):
                 raise ValueError(f"the ranks have different batches; {fix}")
             if chunk is None:
                 return
@@ -139,18 +148,18 @@ class MPIGroup(ProcessGroup):
         """Split each batch in proportion to the shards' sizes. A rank that runs out adds zeros."""
         if (size := batching.size) is not None:
             if isinstance(source, Dataset):
-                steps = math.ceil(sum(self.all_gather(len(source))) / size)
-                size = math.ceil(len(source) / steps)
+                batch_count = math.ceil(sum(self.all_gather(len(source))) / size)
+                size = math.ceil(len(source) / batch_count)
             else:
                 size = math.ceil(size / self.size)
-            size = max(size, 1 + batching.joins_lone_row)
-        own = source.chunks(batching._replace(size=size, one_at_a_time=True))
-        first = next(own)
+            size = max(size, batching.min_rows)
+        shard_chunks = source.chunks(batching._replace(size=size, one_at_a_time=True))
+        first = next(shard_chunks)
         chunk: Chunk | None = first
-        idle = first._replace(sizes=0, rows=0)
+        idle = first._replace(batch_weights=0, rows=0)
         while any(self.all_gather(chunk is not None)):
             yield idle if chunk is None else chunk
-            chunk = next(own, None)
+            chunk = next(shard_chunks, None)
 
 
 def end_the_job_on_errors() -> None:

@@ -17,7 +17,7 @@ from .files import Json
 
 MAX_LAYERS = 10_000
 #: The constructor arguments that are not saved, each with the classes in which it is not.
-_NOT_SETTINGS = {
+_NOT_SETTINGS: dict[str, set[type]] = {
     # The saved arrays have it.
     "dtype": {
         nn.Linear, nn.Embedding, nn.Conv1d, nn.Conv2d, nn.MultiheadAttention, nn.LayerNorm,
@@ -83,8 +83,8 @@ def _settings_of(kind: type) -> list[str]:
 def build(description: Json, weights: Mapping[str, NDArray]) -> nn.Module:
     """Return the module with these weights, which must be just those that it has."""
     module = _Builder(weights).module(description, "")
-    if (own := {name for name, _ in module._named_tensors()}) != set(weights):
-        raise ValueError(f"its layers and its arrays differ in {sorted(own ^ set(weights))[:10]}")
+    if (names := {name for name, _ in module._named_tensors()}) != set(weights):
+        raise ValueError(f"its layers and its arrays differ in {sorted(names ^ set(weights))[:10]}")
     return module
 
 

@@ -31,23 +31,23 @@ OWN_PARTS = ("loss", "metrics", "optimizer", "schedule")
 _PASS_NETWORK = "build the network, and pass it as network="
 
 
-class DataFacts(NamedTuple):
-    """What `fit` learned of its data. The fields' names are keys in the files."""
+class SavedSpec(NamedTuple):
+    """A `DataSpec`, what `fit` learned of its data, as plain data. The names are keys in files."""
 
     input_shape: tuple[int, ...] | None = None
     columns: list[str] | None = None
     target_columns: list[str] | None = None
     classes: list[str | int | float] | None = None
     label_dtype: str | None = None
-    one_class: bool | None = None
+    one_class: bool | None = None  # whether each row has one class, and not a yes or no per output
     threshold: float | None = None
     has_lengths: bool = False
     has_target_lengths: bool = False
     validates_on_last_rows: bool = False
 
     @classmethod
-    def within(cls, content: Json) -> "DataFacts":
-        """Pick the facts out of a file's content."""
+    def from_content(cls, content: Json) -> "SavedSpec":
+        """Pick the spec out of a file's content."""
         return cls(**{key: content[key] for key in cls._fields if content.get(key) is not None})
 
 
@@ -73,7 +73,7 @@ class ModelState(NamedTuple):
     """All that a file can hold of a model. The defaults are those of a new one."""
 
     network: nn.Module
-    facts: DataFacts = DataFacts()
+    spec: SavedSpec = SavedSpec()
     training: Training | Uncompiled | None = None
     jit: bool | str = "auto"
     epochs_trained: int = 0
@@ -100,7 +100,7 @@ def write(state: ModelState, path: Path) -> None:
         "network_type": type(network).__name__,
         "frozen": [name for name, p in network.named_parameters() if not p.requires_grad],
         "eval_mode": [name for name, module in network.named_modules() if not module.training],
-        **state.facts._asdict(),
+        **state.spec._asdict(),
         "task": next((m.task for m in network.modules() if isinstance(m, DecoderNetwork)), None),
         "epochs_trained": state.epochs_trained,
         "progress": state.progress,
@@ -207,11 +207,11 @@ def read(
             return _restore_model(restore, _build_network(content, weights), content, own_parts)
         given = [x for x in (network, own_parts.get("loss")) if isinstance(x, nn.Module)]
         tensors = [x for part in given for x in (*part.parameters(), *part.buffers())]
-        undo = remember([module for part in given for module in part.modules()], tensors)
+        undo = snapshot_attributes([module for part in given for module in part.modules()], tensors)
         try:
-            floats = {x.dtype for x in weights.values() if x.dtype.kind == "f"}
-            if has_model and len(floats) == 1:
-                network.astype(*floats)
+            float_dtypes = {x.dtype for x in weights.values() if x.dtype.kind == "f"}
+            if has_model and len(float_dtypes) == 1:
+                network.astype(*float_dtypes)
             network.load_state_dict(weights)
             if not has_model:
                 return restore(ModelState(network))
@@ -240,7 +240,7 @@ def _build_network(content: Json, weights: Mapping[str, NDArray]) -> nn.Module:
         raise ValueError(f"{error}; if you changed its layers by hand, {_PASS_NETWORK}") from error
 
 
-def remember(objects: Iterable[object], tensors: Iterable[Tensor] = ()) -> Undo:
+def snapshot_attributes(objects: Iterable[object], tensors: Iterable[Tensor] = ()) -> Undo:
     """Return a function that restores the objects' attributes and the tensors' contents."""
     attributes = [(vars(x), vars(x).copy()) for x in objects]
     contents = [
@@ -280,7 +280,7 @@ def _restore_model(
     training = None if saved is None else _build_training(saved, network, own_parts)
     state = ModelState(
         network,
-        DataFacts.within(content),
+        SavedSpec.from_content(content),
         training,
         content["jit"],
         int(content["epochs_trained"]),
@@ -297,12 +297,12 @@ def _restore_model(
 
 
 def _build_training(saved: Json, network: nn.Module, own_parts: OwnParts) -> Training | Uncompiled:
-    is_users = {  # training can go on without the user's metrics
+    is_custom = {  # training can go on without the user's metrics
         "optimizer": not saved["optimizer"]["type"],
-        "schedule": saved["schedule"] and not saved["schedule"]["type"],
+        "schedule": saved["schedule"] is not None and not saved["schedule"]["type"],
         "loss": not saved["loss"],
     }
-    if missing := [name for name in is_users if is_users[name] and name not in own_parts]:
+    if missing := [name for name in is_custom if is_custom[name] and name not in own_parts]:
         keywords = ", ".join(f"{name}=..." for name in missing)
         return Uncompiled(
             f"this model was saved with your own {' and '.join(missing)}, and a file holds no "
@@ -331,15 +331,15 @@ def _public_subclass(package: ModuleType, name: str, base: type) -> Callable[...
 
 
 def _build_optimizer(saved: Json, network: nn.Module, loss: Loss) -> Optimizer:
-    of_network = dict(network.named_parameters())
-    of_loss = dict(loss.named_parameters()) if isinstance(loss, nn.Module) else {}
+    network_parameters = dict(network.named_parameters())
+    loss_parameters = dict(loss.named_parameters()) if isinstance(loss, nn.Module) else {}
 
     def parameter(name: Json) -> Tensor:
         if isinstance(name, str):
-            return of_network[name]
-        if name["loss"] not in of_loss:
+            return network_parameters[name]
+        if name["loss"] not in loss_parameters:
             raise ValueError(f"its loss had the parameter {name['loss']}, which loss= lacks")
-        return of_loss[name["loss"]]
+        return loss_parameters[name["loss"]]
 
     groups = [{"params": list(map(parameter, group))} for group in saved["parameters"]]
     optimizer: Optimizer = _public_subclass(optim, saved["type"], Optimizer)(groups)

@@ -50,9 +50,9 @@ def _cannot_export(name: str, layer: nn.Module, why: str) -> ValueError:
 
 
 def flatten(
-    network: nn.Module, shape: RowShape | None, known: Collection[type], format_name: str
+    network: nn.Module, shape: RowShape | None, supported: Collection[type], format_name: str
 ) -> list[FlatLayer]:
-    """Return the layers in order, all of `known` types. `shape` is of an input row, if known."""
+    """Return the layers in order, all of `supported` types. `shape` is an input row's, or None."""
     for name, module in network.named_modules():
         if is_users_code(module, "forward"):
             raise _cannot_export(name, module, "it is your own code; save it as .safetensors")
@@ -61,7 +61,7 @@ def flatten(
     with isolated_scope(), no_grad():
         layers = list(_walk("", network))
         for name, layer in layers:
-            if type(layer) not in known:
+            if type(layer) not in supported:
                 raise _cannot_export(name, layer, f"pygrad has no form of it in {format_name}")
         shapes = list(_infer_shapes(layers, _input_shape([layer for _, layer in layers], shape)))
     return [FlatLayer(*named, *pair) for named, pair in zip(layers, pairwise(shapes))]
@@ -199,10 +199,10 @@ def _input_shape(layers: list[nn.Module], shape: RowShape | None) -> RowShape:
 
 
 def _infer_shapes(layers: list[tuple[str, nn.Module]], shape: RowShape) -> Iterator[RowShape]:
-    """Yield the shape before and after each layer. An axis is free if two trials differ in it."""
+    """Yield the shape before and after each layer. An axis is free if two probes differ in it."""
     dtype = INT64 if reads_tokens(layers[0][1]) else None
-    trial_shapes = ([length if n is None else n for n in shape] for length in (32, 48))
-    trials = [zeros(2, *sizes, dtype=dtype) for sizes in trial_shapes]
+    probe_shapes = ([length if n is None else n for n in shape] for length in (32, 48))
+    probes = [zeros(2, *sizes, dtype=dtype) for sizes in probe_shapes]
     yield shape
     for name, layer in layers:
         if type(layer) is nn.Flatten and (layer.start_dim, layer.end_dim) != (1, -1):
@@ -212,8 +212,8 @@ def _infer_shapes(layers: list[tuple[str, nn.Module]], shape: RowShape) -> Itera
         if getattr(layer, "return_indices", False):
             raise _cannot_export(name, layer, "return_indices=True gives a second output")
         try:
-            trials = [layer.eval()(x) for x in trials]
+            probes = [layer.eval()(x) for x in probes]
         except (ValueError, RuntimeError) as error:
             why = f"it does not run on inputs of shape {shape} ({error}); {_GIVE_THE_SHAPE}"
             raise _cannot_export(name, layer, why) from error
-        yield tuple(a if a == b else None for a, b in zip(*(x.shape[1:] for x in trials)))
+        yield tuple(a if a == b else None for a, b in zip(*(x.shape[1:] for x in probes)))

@@ -41,15 +41,15 @@ _Norm = nn.BatchNorm1d | nn.BatchNorm2d | nn.LayerNorm
 
 def write(state: ModelState, path: Path, shape: RowShape | None, lengths: bool | None) -> None:
     """Write a model whose input rows have this shape. With None, `lengths` are as in `fit`."""
-    network, facts = state.network, state.facts
-    if lengths and not (facts.has_lengths or takes(network, "lengths")):
+    network, spec = state.network, state.spec
+    if lengths and not (spec.has_lengths or takes(network, "lengths")):
         raise ValueError(f"no layer of this {type(network).__name__} takes lengths")
     g, layers = Graph(), flatten(network, shape, LAYERS, "ONNX")
     first, shape = layers[0].module, layers[0].input_shape
     floats = "float64" if needs_float64(first) else "float32"
     dtype = "int64" if reads_tokens(first) else floats
     x = g.add_input("input", dtype, shape)
-    if lengths or (lengths is None and facts.has_lengths):
+    if lengths or (lengths is None and spec.has_lengths):
         g.lengths = g.add_input("lengths", "int64", ())
         mask = _step_mask(g, x)  # as in `predict`, no layer sees what the padding holds
         if features := list(range(2, 1 + len(shape))):
@@ -59,7 +59,7 @@ def write(state: ModelState, path: Path, shape: RowShape | None, lengths: bool |
         g.shape = layer.input_shape
         with layer.named_in_errors():
             x = _add(g, layer.module, x)
-    labels = {"classes": facts.classes, "columns": facts.columns}
+    labels = {"classes": spec.classes, "columns": spec.columns}
     metadata = {key: json.dumps(names) for key, names in labels.items() if names}
     write_bytes(path, g.serialize(x, layers[-1].output_shape, metadata))
 
@@ -153,7 +153,7 @@ def _add(g: Graph, layer: nn.Module, x: str) -> str:
         layer._check_padding_mode()
     y = LAYERS[type(layer)](g, layer, masked(x))
     if isinstance(layer, nn.Conv1d | nn.ZeroPad1d):
-        added, stride = layer._resizing()
+        added, stride = layer._length_change_and_stride()
         g.lengths = g("Div", g("Max", g("Add", g.lengths, added + stride - 1), 0), stride)
     return masked(y)
 

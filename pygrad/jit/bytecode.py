@@ -57,7 +57,7 @@ class SymbolicFrame:
             else:  # an exception, a return or a yield
                 self.escape_stack()
         except Exception as error:  # the fault is jit's, so the function carries on
-            self._state.refuse(f"an object that jit failed to inspect ({error!r})")
+            self._state.mark_unguardable(f"an object that jit failed to inspect ({error!r})")
         finally:
             del self._frame
         if self._has_cells:
@@ -195,8 +195,8 @@ class SymbolicFrame:
     def test(self) -> None:
         self._reads.truth(self._pop())
 
-    def iterate(self, items_get_names: bool) -> None:
-        self._reads.iteration(self._pop(), items_get_names)
+    def iterate(self, targets_are_variables: bool) -> None:
+        self._reads.iteration(self._pop(), targets_are_variables)
         self.push(UNKNOWN)
 
     # Calls.
@@ -307,8 +307,8 @@ def _decode(code: CodeType) -> dict[int, Actions]:
 
 def _actions_of(instruction: dis.Instruction, code: CodeType) -> Actions:
     name, value = instruction.opname, instruction.argval
-    growth = dis.stack_effect(instruction.opcode, instruction.arg)
-    operands = 1 - growth  # if the instruction pushes one result
+    stack_effect = dis.stack_effect(instruction.opcode, instruction.arg)
+    operands = 1 - stack_effect  # if the instruction pushes one result
     if name in _FIXED:
         return _FIXED[name]
     if name in _WITH_ARGUMENT:
@@ -316,11 +316,11 @@ def _actions_of(instruction: dis.Instruction, code: CodeType) -> Actions:
     if "_FAST" in name and name != "LOAD_FAST_AND_CLEAR":
         return _local_actions(name, value if isinstance(value, tuple) else (value,), code)
     if name == "LOAD_GLOBAL":
-        load, null = action("load_global", value), [_PUSH_NULL] if growth == 2 else []
+        load, null = action("load_global", value), [_PUSH_NULL] if stack_effect == 2 else []
         return [*null, load] if sys.version_info < (3, 13) else [load, *null]
     if name in ("LOAD_ATTR", "LOAD_METHOD"):
         load = action("load_attribute", value)
-        return [load, _PUSH_NULL] if growth == 1 else [load]
+        return [load, _PUSH_NULL] if stack_effect == 1 else [load]
     if name.startswith("CALL") and not name.startswith("CALL_INTRINSIC"):
         has_precall = name == "CALL" and sys.version_info[:2] == (3, 11)
         count = value + 2 if has_precall else operands
@@ -331,12 +331,12 @@ def _actions_of(instruction: dis.Instruction, code: CodeType) -> Actions:
     if name.startswith("POP_JUMP"):
         return [action("drop", 1) if name.endswith("NONE") else action("test")]
     if name in _ADDS_TO_A_CONTAINER:
-        return [action("build", -growth, None), action("drop", 1)]
+        return [action("build", -stack_effect, None), action("drop", 1)]
     if name.startswith(_BUILDS):
         return [action("build", operands, _FOLDED.get(name))]
     if name.startswith(("FORMAT_", "CONVERT_VALUE")):
-        is_plain = name.startswith("FORMAT_") and not instruction.arg
-        return [action("operate", operands, format if is_plain else None, "format")]
+        has_no_format_options = name.startswith("FORMAT_") and not instruction.arg
+        return [action("operate", operands, format if has_no_format_options else None, "format")]
     if name.startswith(("BINARY_", "INPLACE_", "UNARY_", "COMPARE_OP")):
         symbol = instruction.argrepr if name == "BINARY_OP" else _SYMBOLS.get(name, name)
         if symbol == "[]":

@@ -130,7 +130,7 @@ class CapturedState(GuardBuilder):
                 module = module or "builtins"
         if not (callable(value) and name and libraries.is_pure(module, name)):
             what = describe(value)
-            self.refuse(what, value, DRAW_TENSORS if "random" in what else DECLARE_IT)
+            self.mark_unguardable(what, value, DRAW_TENSORS if "random" in what else DECLARE_IT)
 
     def _guard_lru_cache(self, cache: Any) -> None:
         """A call may return any cached result. A bounded cache's table holds only list nodes."""
@@ -178,8 +178,8 @@ class CapturedState(GuardBuilder):
 
     def escape_attribute(self, owner: object, name: str) -> None:
         """Guard every place that `owner.name` could come from, and let what is there escape."""
-        if (own := instance_dict(owner)) is not None:
-            self.escape(self.guard_key(own, name, owner))
+        if (attributes := instance_dict(owner)) is not None:
+            self.escape(self.guard_key(attributes, name, owner))
         for kind in (owner, type(owner)) if isinstance(owner, type) else (type(owner),):
             member = self.guard_class_attribute(kind, name, owner)
             self.escape(member)
@@ -192,10 +192,10 @@ class CapturedState(GuardBuilder):
         """Let all of an object's attributes escape."""
         if isinstance(value, ModuleType) and libraries.is_trusted_module(value.__name__):
             return
-        self.refuse_if_scheduled(value)
+        self.check_not_changed_by_schedule(value)
         namespaces = [libraries.mapping_behind(vars(kind)) for kind in _untrusted_classes(value)]
-        if (own := instance_dict(value)) is not None:
-            namespaces.append(own)
+        if (attributes := instance_dict(value)) is not None:
+            namespaces.append(attributes)
         is_tensor = isinstance(value, Tensor)  # whose private attributes come and go
         for namespace in namespaces:
             if not is_tensor:
@@ -220,7 +220,7 @@ class CapturedState(GuardBuilder):
         classes = [kind for kind in _untrusted_classes(value) if name in vars(kind)]
         in_instance = name in (instance_dict(value) or ())
         if in_instance:
-            self.refuse_if_scheduled(value)
+            self.check_not_changed_by_schedule(value)
         if in_instance or classes or is_optional:
             for owner in (value, *classes):  # super() may look further than the first
                 self.escape_attribute(owner, name)
@@ -243,49 +243,53 @@ class CapturedState(GuardBuilder):
                 self.capture_whole([leaf])
 
     def _guard_module(self, module: Module) -> None:
-        kind, own = type(module), vars(module)
+        kind, attributes = type(module), vars(module)
         if read := _names_read_by_layer(kind):  # it is one of pygrad's layers, or extends one
-            self.guards.add_container(own, f"an attribute of a {kind.__name__}")
-            used = [x for name, x in own.items() if name in read or isinstance(x, Tensor | Module)]
+            self.guards.add_container(attributes, f"an attribute of a {kind.__name__}")
+            used = [
+                x
+                for name, x in attributes.items()
+                if name in read or isinstance(x, Tensor | Module)
+            ]
             self.capture_whole(used)
         else:
-            self.guard_key(own, "training")
-            self.guard_key(own, "_forward_hooks")
+            self.guard_key(attributes, "training")
+            self.guard_key(attributes, "_forward_hooks")
         if not (read and is_trusted_class(kind)):
             self.escape_attribute(module, "forward")
             self.escape(self.guard_class_attribute(kind, "__call__"))
             self.guard(getattr, module, "__class__", "a module's class")
-        self.capture_whole([own.get("forward"), module._forward_hooks])
+        self.capture_whole([attributes.get("forward"), module._forward_hooks])
 
     def guard_members(self, module: Module) -> None:
         """Guard what a search of a module finds, as for its parameters or its submodules."""
-        own = vars(module)
-        if id(module) not in self.captured or self.guards.get((id(own), _types_in, None)):
+        attributes = vars(module)
+        if id(module) not in self.captured or self.guards.get((id(attributes), _types_in, None)):
             return
         self.escape(module)
-        self.guard(_types_in, own, None, f"which attributes a {type(module).__name__} has")
+        self.guard(_types_in, attributes, None, f"which attributes a {type(module).__name__} has")
         members = list(module._members())
         with_members = {path.partition(".")[0] for path, _ in members} | set(module._buffers)
-        for name, value in list(own.items()):
+        for name, value in list(attributes.items()):
             if name in with_members:
-                self.escape(self.guard_key(own, name))
+                self.escape(self.guard_key(attributes, name))
             elif type(value) not in SCALARS and not isinstance(value, Tensor):
-                self.guard(_count_members, own, name, f"the layers in {name!r}")
+                self.guard(_count_members, attributes, name, f"the layers in {name!r}")
         self.capture_whole([member for _, member in members])
 
     def _guard_optimizer(self, optimizer: Optimizer) -> None:
-        own = vars(optimizer)
+        attributes = vars(optimizer)
         if isinstance(optimizer, FusedOptimizer) and optimizer not in self.guards.optimizers:
             with tracing(None):  # it copies in the settings, which is no part of a program
                 self.guards.add_optimizer(optimizer)
-        groups = self.guard_key(own, "param_groups")
+        groups = self.guard_key(attributes, "param_groups")
         self.guards.add_container(groups, f"the groups of {type(optimizer).__name__}")
         for group in groups:
             self.escape(self.guard_key(self.capture(group), "params"))
         if not is_trusted_class(type(optimizer)):
             self.escape_attribute(optimizer, "step")
             self.escape_attribute(optimizer, "zero_grad")
-        self.capture_whole([own.get("step"), own.get("zero_grad")])
+        self.capture_whole([attributes.get("step"), attributes.get("zero_grad")])
 
     def guard_schedule(self, schedule: LRScheduler) -> None:
         """Note a step of a captured schedule. Whatever that changes may not be read afterwards."""
@@ -294,8 +298,11 @@ class CapturedState(GuardBuilder):
         self.escape(optimizer)
         if schedule not in guards.schedules:
             guards.schedules.append(schedule)
-        guards.scheduled.update(map(id, (schedule, vars(schedule), *optimizer.param_groups)))
-        self.escaped -= {*guards.scheduled, id(optimizer.param_groups)}  # so a later read is seen
+        guards.changed_by_schedule.update(
+            map(id, (schedule, vars(schedule), *optimizer.param_groups))
+        )
+        # These no longer count as escaped, so that a later read is seen.
+        self.escaped -= {*guards.changed_by_schedule, id(optimizer.param_groups)}
 
 
 def _untrusted_classes(value: Any) -> list[type]:

@@ -153,29 +153,34 @@ class GuardBuilder:
             for name, cell in zip(value.__code__.co_freevars, value.__closure__ or ()):
                 self.cells.setdefault((name, id(cell_contents(cell))), []).append((cell, value))
 
-    def refuse(self, what: str, value: object = None, fix: str = DECLARE_IT) -> None:
+    def mark_unguardable(self, what: str, value: object = None, fix: str = DECLARE_IT) -> None:
         """Note something that no guard can check. The call goes on, but will not be replayed."""
         if not (self.unguardable or self.is_static(value) or self.is_in_static_code()):
             self.unguardable = self._describe_problem(what, value, fix)
 
-    def refuse_if_scheduled(self, owner: object) -> None:
-        """Refuse a read of what a schedule has just changed: a replay would have the old value."""
-        if id(owner) in self.guards.scheduled:
-            self.refuse("a rate or a count after its schedule has stepped", fix=READ_RATES_OUTSIDE)
+    def check_not_changed_by_schedule(self, owner: object) -> None:
+        """A read of what a schedule has just changed is unguardable: replay has the old value."""
+        if id(owner) in self.guards.changed_by_schedule:
+            self.mark_unguardable(
+                "a learning rate or a count after its schedule has stepped", fix=READ_RATES_OUTSIDE
+            )
 
     def _describe_problem(self, what: str, value: object, fix: str) -> Unguardable:
         name = None if callable(value) else self._names.get(id(value))
         return Unguardable(what if name is None else f"{what} ({name})", fix, self.current_line())
 
     def guard(
-        self, accessor: Accessor, owner: object, key: object, name: str, within: object = None
+        self, accessor: Accessor, owner: object, key: object, name: str, holder: object = None
     ) -> Any:
-        """Guard and return accessor(owner, key). If `owner` is a `__dict__`, `within` has it."""
-        within = owner if within is None else within
+        """Guard and return accessor(owner, key).
+
+        If `owner` is a `__dict__`, `holder` is the object that it belongs to.
+        """
+        holder = owner if holder is None else holder
         value, source = accessor(owner, key), (id(owner), accessor, key)
-        self.guards.reads_after_schedule = bool(self.guards.scheduled)
-        if self.is_static(within):
-            return self.capture(value, within)
+        self.guards.reads_after_schedule = bool(self.guards.changed_by_schedule)
+        if self.is_static(holder):
+            return self.capture(value, holder)
         if (earlier := self.guards.get(source)) is None:
             is_argument = accessor is getattr and id(owner) in self.arguments
             if is_argument and type(owner).__weakrefoffset__:
@@ -186,22 +191,22 @@ class GuardBuilder:
             return value  # the call has put it there, so it is not captured
         return self.capture(value)
 
-    def guard_key(self, mapping: dict[_Key, Any], key: _Key, within: object = None) -> Any:
+    def guard_key(self, mapping: dict[_Key, Any], key: _Key, holder: object = None) -> Any:
         """Guard and return one item of a dict, or else guard its absence and return MISSING."""
         name, is_present = describe_key(key), dict.__contains__(mapping, key)
         if not is_present or type(mapping) is not dict:  # a subclass may make up a missing item
-            self.guard(dict.__contains__, mapping, key, name, within)
+            self.guard(dict.__contains__, mapping, key, name, holder)
         accessor = operator.getitem if type(mapping) is dict else dict.get
-        return self.guard(accessor, mapping, key, name, within) if is_present else MISSING
+        return self.guard(accessor, mapping, key, name, holder) if is_present else MISSING
 
-    def guard_class_attribute(self, kind: type, name: str, within: object = None) -> object:
+    def guard_class_attribute(self, kind: type, name: str, holder: object = None) -> object:
         """Guard and return what a class has or inherits under a name."""
         for base in kind.__mro__:
             if is_trusted_class(base):
                 value = vars(base).get(name, MISSING)
             else:
                 namespace = mapping_behind(vars(base))
-                value = self.guard_key(namespace, name, base if within is None else within)
+                value = self.guard_key(namespace, name, base if holder is None else holder)
             if value is not MISSING:
                 return value
         return MISSING
@@ -230,7 +235,7 @@ class GuardBuilder:
 
     def guard_container(self, container: Collection[object]) -> tuple[object, ...]:
         """Guard which items a container has, and return them."""
-        self.refuse_if_scheduled(container)
+        self.check_not_changed_by_schedule(container)
         items = items_of(self.before_append.get(id(container), container))
         if self.is_static(container):
             return items
@@ -253,7 +258,7 @@ class Guards:
         self.optimizers: list[FusedOptimizer] = []
         self.optimizer_state: list[Tensor] = []
         self.schedules: list[LRScheduler] = []
-        self.scheduled: set[int] = set()  # the ids of the objects that their steps change
+        self.changed_by_schedule: set[int] = set()  # the ids of the objects that their steps change
         self.reads_after_schedule = False
         self.reads_gradients = False  # if so, which code runs may depend on whether one is None
 
@@ -295,12 +300,16 @@ class Guards:
     def add_container(
         self, container: list[_Value] | dict[_Key, _Value], name: str, line: Line | None = None
     ) -> None:
-        """Guard a container by == with a copy. One C call checks all such, but takes 1 for 1.0."""
+        """Guard a container by == with a copy.
+
+        One C call checks all such containers, but it cannot tell 1 from 1.0.
+        """
         items = items_of(container)
         guard = Guard(_items_of_copied, container, container.copy(), items, name, line)
         self.add((id(container),), guard)
         for key, item in container.items() if isinstance(container, dict) else enumerate(container):
-            if isinstance(item, Tensor) and item.size == 1:  # == could take another for it
+            # == on tensors of one element compares their values, so guard the identity too.
+            if isinstance(item, Tensor) and item.size == 1:
                 guard = Guard(operator.getitem, container, key, item, name)
                 self.add((id(container), operator.getitem, key), guard)
 
@@ -314,10 +323,11 @@ class Guards:
         """Guard which tensors hold an optimizer's state. Its settings are copied in each time."""
         optimizer._refresh()
         self.optimizers.append(optimizer)
-        name, own = f"the state of {type(optimizer).__name__}", vars(optimizer)
+        name, attributes = f"the state of {type(optimizer).__name__}", vars(optimizer)
         start = len(self._guards)
         for key in ("state", "_names"):
-            self.add((id(optimizer), key, name), Guard(operator.getitem, own, key, own[key], name))
+            guard = Guard(operator.getitem, attributes, key, attributes[key], name)
+            self.add((id(optimizer), key, name), guard)
         self.add_container(optimizer.state, name)
         for state in optimizer.state.values():
             self.add_container(state, name)
@@ -362,7 +372,8 @@ class Guards:
         """
         copy = Guards()
         copy._scope, copy.reads_gradients = self._scope, self.reads_gradients
-        copy.tensors, copy.schedules, copy.scheduled = self.tensors, self.schedules, self.scheduled
+        copy.tensors, copy.schedules = self.tensors, self.schedules
+        copy.changed_by_schedule = self.changed_by_schedule
         copy.reads_after_schedule = self.reads_after_schedule
         for source, guard in self._guards.items():
             if source not in self._optimizer_sources:
@@ -404,7 +415,7 @@ class Guards:
         if self._values_hold():
             return
         for (owner_id, *_), change in self.changes().items():
-            if owner_id not in self.scheduled:
+            if owner_id not in self.changed_by_schedule:
                 problem = f"{step} changes {change.name}, which the rest of the function reads"
                 raise jit_error(problem, "Change it outside the function.", line)
 

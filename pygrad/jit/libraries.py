@@ -1,8 +1,8 @@
 """What jit knows about code that it does not observe: pygrad's, NumPy's, and Python's own in C.
 
 - *Trusted* packages are taken not to be patched, and to have no state that a result depends on.
-- The *engine* is the trusted code that reads nothing but its arguments.
-- A function in C is *pure* if its result depends on its arguments alone. The rest are refused.
+- A *stateless library* is trusted code that reads nothing but its arguments.
+- A function in C is *pure* if its result depends on its arguments alone. No guard covers the rest.
 """
 
 import array
@@ -28,7 +28,7 @@ MISSING = object()
 _Result = TypeVar("_Result")
 
 #: Of pygrad, the parts whose only state is that of the tensors and modules that they are given.
-_ENGINE = {
+_STATELESS_PARTS = {
     "", "autograd", "creation", "functions", "graph", "hints", "jit", "kernels", "nn", "ops",
     "tensor", "transforms",
 }  # fmt: skip
@@ -118,13 +118,15 @@ def is_trusted_module(module: str) -> bool:
     return module.partition(".")[0] in _TRUSTED
 
 
-def is_engine(module: str) -> bool:
+def is_stateless_library(module: str) -> bool:
     """Tell whether a module's code reads nothing but its arguments, and need not be observed."""
     package, _, rest = module.partition(".")
-    return rest.partition(".")[0] in _ENGINE if package == "pygrad" else package in _TRUSTED
+    if package == "pygrad":
+        return rest.partition(".")[0] in _STATELESS_PARTS
+    return package in _TRUSTED
 
 
-def is_helper(module: str) -> bool:
+def is_benign_stdlib(module: str) -> bool:
     """Tell whether a module is in the standard library, and harmless if trusted code calls it."""
     package = module.partition(".")[0]
     is_stdlib = package in sys.stdlib_module_names or package.startswith("namedtuple_")
@@ -250,10 +252,10 @@ def class_attribute(kind: type, name: str) -> object:
 def instance_dict(value: object) -> dict[str, object] | None:
     """Return an instance's `__dict__`, without running any of its code."""
     try:
-        own = native_base(type(value)).__getattribute__(value, "__dict__")
+        attributes = native_base(type(value)).__getattribute__(value, "__dict__")
     except AttributeError:
         return None
-    return own if isinstance(own, dict) else None
+    return attributes if isinstance(attributes, dict) else None
 
 
 def mapping_behind(proxy: types.MappingProxyType[str, object]) -> Any:

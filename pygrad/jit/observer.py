@@ -1,7 +1,7 @@
 """Observes one call through `sys.settrace`, and decides which of its frames to look into.
 
 A frame of the user's code gets a `SymbolicFrame` as its trace function, which Python then tells of
-every instruction. A frame of the engine gets none, as it reads nothing but its arguments.
+every instruction. A stateless library's frame gets none, as it reads only its arguments.
 """
 
 from __future__ import annotations
@@ -41,7 +41,7 @@ _RUN_FUNCTIONS = (
 )
 _STANDARD_LIBRARY = (sysconfig.get_path("stdlib"), "<frozen", "<string>")
 
-_engine_files: set[str] = set()  # a cache, since nearly every call is to one of these
+_stateless_files: set[str] = set()  # a cache, since nearly every call is to one of these
 
 
 class Observer(Block):
@@ -87,18 +87,18 @@ class Observer(Block):
             return None
         code, back = frame.f_code, frame.f_back
         caller = back.f_trace if back and type(back.f_trace) is SymbolicFrame else None
-        is_engine = code.co_filename in _engine_files
-        if is_engine and caller is None:
-            is_long = code.co_name in ("walk", "forward") and _is_long_and_built_in(frame)
+        is_stateless = code.co_filename in _stateless_files
+        if is_stateless and caller is None:
+            is_long = code.co_name in ("walk", "forward") and _is_long_without_user_code(frame)
             return self._pause_until_return(frame) if is_long else None
         if caller is not None and libraries.samples_dataframe(frame):
-            self._state.refuse("a random sample of a table", fix=DRAW_TENSORS)
+            self._state.mark_unguardable("a random sample of a table", fix=DRAW_TENSORS)
         receiver = None  # the symbolic frame whose stack has a slot for this frame's result
         if caller is not None and caller.pending is not None:
             expected = caller.pending.code
-            if code is expected or (expected is None and is_engine):
+            if code is expected or (expected is None and is_stateless):
                 receiver, caller.pending = caller, None
-        trace = None if is_engine else self._trace_function_for(frame, caller, receiver)
+        trace = None if is_stateless else self._trace_function_for(frame, caller, receiver)
         if trace is None and receiver is not None:
             frame.f_trace_lines = False
             return receiver.receive_result
@@ -115,9 +115,9 @@ class Observer(Block):
             return self._skip(frame)  # each replay runs this step again
         if code is SYSTEM_SEED and receiver is not None:
             return self._skip(frame)
-        if libraries.is_engine(module):
+        if libraries.is_stateless_library(module):
             if code.co_filename[0] != "<" and code.co_filename != _MODULE_MEMBERS.co_filename:
-                _engine_files.add(code.co_filename)
+                _stateless_files.add(code.co_filename)
             return None
         if libraries.is_trusted_module(module):
             # The rest of pygrad counts as the user's own code where that calls it.
@@ -125,7 +125,11 @@ class Observer(Block):
                 return None
         elif libraries.only_prints_or_imports(module, code.co_name) or _needs_no_guards(frame):
             return self._skip(frame)
-        elif caller is None and libraries.is_helper(module) and code not in self._state.functions:
+        elif (
+            caller is None
+            and libraries.is_benign_stdlib(module)
+            and code not in self._state.functions
+        ):
             return None
         frame.f_trace_lines, frame.f_trace_opcodes = False, True
         frame.f_trace = symbolic = SymbolicFrame(self._reads, frame, receiver)
@@ -158,25 +162,25 @@ class Observer(Block):
                 self._state.is_complete = False
             sys.settrace(self._on_call)
 
-        def token(*_: object) -> None:
+        def sentinel(*_: object) -> None:
             pass
 
-        self._pause = weakref.ref(token, resume)
+        self._pause = weakref.ref(sentinel, resume)
         sys.settrace(None)
-        return token
+        return sentinel
 
 
-def _is_long_and_built_in(frame: FrameType) -> bool:
+def _is_long_without_user_code(frame: FrameType) -> bool:
     """Tell whether this is a backward pass or a layer that can run none of the user's code."""
     variables = frame.f_locals
     if frame.f_code is graph.walk.__code__:
         nodes = graph.ancestors([node for node, _ in variables["seeds"]])
-        built_in = {graph.LEAF, *graph.OPS.values()}
-        is_plain = all(node.op in built_in and not node.hooks for node in nodes)
-        return is_plain and len(nodes) >= _NODES_WORTH_A_PAUSE
+        pygrad_ops = {graph.LEAF, *graph.OPS.values()}
+        has_no_user_code = all(node.op in pygrad_ops and not node.hooks for node in nodes)
+        return has_no_user_code and len(nodes) >= _NODES_WORTH_A_PAUSE
     layer = variables.get("self")
-    is_built_in = isinstance(layer, Module) and libraries.is_trusted_class(type(layer))
-    if not (_PAUSES_ARE_CHEAP and is_built_in):
+    is_pygrad_layer = isinstance(layer, Module) and libraries.is_trusted_class(type(layer))
+    if not (_PAUSES_ARE_CHEAP and is_pygrad_layer):
         return False
     inputs = [*(x for name, x in variables.items() if name != "self"), *vars(layer).values()]
     return _TYPES_WITHOUT_USER_CODE.issuperset(map(type, inputs))

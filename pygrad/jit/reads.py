@@ -61,7 +61,7 @@ _REFLECTIVE = {
 class PendingResult(NamedTuple):
     """Stands for the result of the next frame to start, if it has this code.
 
-    If `code` is None, any function of the engine will do.
+    If `code` is None, any function of a stateless library will do.
     """
 
     code: CodeType | None
@@ -104,9 +104,9 @@ class Reads:
         is_stdlib = libraries.module_of(frame.f_globals) in sys.stdlib_module_names
         has_closure = code.co_freevars not in ((), ("__class__",))
         if has_closure and not (functions is not None or is_stdlib or code in self._inner_code):
-            state.refuse(f"{code.co_name}, whose closure jit cannot find")
+            state.mark_unguardable(f"{code.co_name}, whose closure jit cannot find")
         if code is random.Random.seed.__code__ and frame.f_locals["a"] is None:
-            state.refuse("a random seed from the system", fix=DRAW_TENSORS)
+            state.mark_unguardable("a random seed from the system", fix=DRAW_TENSORS)
         self._inner_code.update(inner for inner in code.co_consts if type(inner) is CodeType)
         is_method = code.co_argcount > 0 and code.co_varnames[0] in ("self", "cls")
         owner = frame.f_locals.get(code.co_varnames[0]) if is_method else None
@@ -170,15 +170,17 @@ class Reads:
 
     def _attribute_of_local(self, owner: object, name: str) -> object:
         """The call made this object. Its attributes escaped as they were set, but not its class."""
-        state, kind, own = self.state, type(owner), instance_dict(owner) or {}
-        if id(owner) in self._tensor_arguments and name in own:
+        state, kind, attributes = self.state, type(owner), instance_dict(owner) or {}
+        if id(owner) in self._tensor_arguments and name in attributes:
             fix = "Pass it as an argument of its own."
-            state.refuse(f"the attribute {name!r} of a tensor argument", fix=fix)
+            state.mark_unguardable(f"the attribute {name!r} of a tensor argument", fix=fix)
         if is_trusted_class(kind):
             return UNKNOWN
         state.escape(kind)
-        if name in own and not _is_computed(kind, class_attribute(kind, name), in_instance=True):
-            return own[name]
+        if name in attributes and not _is_computed(
+            kind, class_attribute(kind, name), in_instance=True
+        ):
+            return attributes[name]
         member = state.guard_class_attribute(kind, name)
         if type(member) is FunctionType and not _is_computed(kind, member, in_instance=False):
             return MethodType(member, owner)
@@ -186,21 +188,21 @@ class Reads:
         return UNKNOWN
 
     def _attribute_of_captured(self, owner: Any, name: str) -> object:
-        state, kind, own = self.state, type(owner), instance_dict(owner) or {}
+        state, kind, attributes = self.state, type(owner), instance_dict(owner) or {}
         is_class = issubclass(kind, type)
         member = class_attribute(owner, name) if is_class else MISSING
         if member is MISSING:
             member = class_attribute(kind, name)
         if type(member) is not FunctionType and name != "optimizer":
-            state.refuse_if_scheduled(owner)
+            state.check_not_changed_by_schedule(owner)
         if name in _EXPOSE_ALL_ATTRIBUTES:
             state.escape_attributes(owner)
         state.escape(kind)  # for any __getattr__ or __setattr__ that is about to run
-        if _is_computed(kind, member, name in own):
+        if _is_computed(kind, member, name in attributes):
             return self._computed_attribute(owner, name, member)
-        if kind is ModuleType and name in own:
-            return state.guard_key(own, name, owner)
-        if type(member) is FunctionType and not (is_class or name in own):
+        if kind is ModuleType and name in attributes:
+            return state.guard_key(attributes, name, owner)
+        if type(member) is FunctionType and not (is_class or name in attributes):
             return self._method(owner, name, member)
         value = getattr(owner, name, MISSING)
         if value is MISSING:
@@ -231,8 +233,8 @@ class Reads:
     def _method(self, owner: object, name: str, function: FunctionType) -> MethodType:
         """Guard where the function was found, which is quicker than binding it for each check."""
         state = self.state
-        if (own := instance_dict(owner)) is not None:
-            state.guard_key(own, name, owner)
+        if (attributes := instance_dict(owner)) is not None:
+            state.guard_key(attributes, name, owner)
         if not is_trusted_class(type(owner)):
             state.guard(getattr, owner, "__class__", f"the class of {describe(owner)}")
         state.guard_class_attribute(type(owner), name, owner)
@@ -279,7 +281,7 @@ class Reads:
 
     def _dict_item(self, mapping: dict[object, object], key: object) -> object:
         if not same(key, "params"):  # the one item of a parameter group that no schedule changes
-            self.state.refuse_if_scheduled(mapping)
+            self.state.check_not_changed_by_schedule(mapping)
         return self.state.guard_key(mapping, key)
 
     def unpack(self, value: object, count: int) -> list[object]:
@@ -316,10 +318,10 @@ class Reads:
         self.state.escape(value)
         return len(value) if is_known else _result_of(method)
 
-    def iteration(self, value: Any, items_get_names: bool) -> None:
-        """Guard `for item in value`. If items get names, a dict among them is guarded by key."""
+    def iteration(self, value: Any, targets_are_variables: bool) -> None:
+        """Guard `for item in value`. If `item` is a variable, a dict in it is guarded by key."""
         state, is_sequence = self.state, type(value) in (list, tuple)
-        if not (items_get_names and is_sequence and self._is_guarded_by_parts(value)):
+        if not (targets_are_variables and is_sequence and self._is_guarded_by_parts(value)):
             state.escape(value)
             return
         for item in value if type(value) is tuple else state.guard_container(value):
@@ -363,13 +365,14 @@ class Reads:
         elif callee is str or callee is repr:
             self._escape_operands(arguments)
         elif callee is np.datetime64 and (same(first, "now") or same(first, "today")):
-            state.refuse("the clock")
+            state.mark_unguardable("the clock")
         if isinstance(callee, type) and not libraries.is_pure_class(callee):
-            state.refuse(describe(callee), callee)
+            state.mark_unguardable(describe(callee), callee)
 
         state.escape(callee, *arguments)
         if isinstance(callee, type) and callee.__qualname__ == "RandomState" and type(first) is int:
-            return PendingResult(SYSTEM_SEED)  # which it then replaces with the one it was given
+            # `RandomState(n)` draws a seed from the system and discards it, so ignore that draw.
+            return PendingResult(SYSTEM_SEED)
         if type(function) is not FunctionType:
             function = class_attribute(type(function), "__call__")
         return _result_of(function)
@@ -424,10 +427,10 @@ class Reads:
             state.escape(owner)
         return UNKNOWN
 
-    def _append(self, log: list[object] | deque[object], arguments: list[object]) -> None:
+    def _append(self, sequence: list[object] | deque[object], arguments: list[object]) -> None:
         """Like a print, this reads nothing, and it stops once the function is replayed."""
-        if id(log) not in self.state.before_append:
-            self.state.before_append[id(log)] = log.copy()
+        if id(sequence) not in self.state.before_append:
+            self.state.before_append[id(sequence)] = sequence.copy()
         self.state.escape(*arguments)
 
 

@@ -10,11 +10,11 @@ import math
 from ..kernels.dtypes import TensorLike
 from ..tensor import Tensor
 from . import functional as F
-from .module import Module, check_not_data, checking_not_data
+from .module import Module, check_not_data, rejects_data_as_argument
 
 
 class _WithoutSettings(Module):
-    @checking_not_data
+    @rejects_data_as_argument
     def __init__(self) -> None:
         pass
 
@@ -207,7 +207,10 @@ class LogSoftmax(Module):
         return F.log_softmax(x, self.dim)
 
 
-#: The names by which networks, and files from other libraries, ask for an activation.
+#: The names by which networks, and files from other libraries, ask for an activation. Each needs no
+#: argument, keeps the shape, mixes values along no axis but the last, and has an entry in
+#: `onnx.LAYERS`. Except for "step", it is read for Keras's activation of that name, so it must mean
+#: the same, or be overridden in `io/keras/translation.py`.
 BY_NAME: dict[str, type[Module]] = {
     "step": Step,
     "relu": ReLU,

@@ -86,11 +86,11 @@ class MultiheadAttention(Module):
         ) -> Parameter:
             return Parameter(fill(zeros(shape, dtype=dtype)))
 
-        is_packed = self.kdim == self.vdim == embed_dim
-        self.in_proj_weight = parameter(3 * embed_dim, embed_dim) if is_packed else None
-        self.q_proj_weight = None if is_packed else parameter(embed_dim, embed_dim)
-        self.k_proj_weight = None if is_packed else parameter(embed_dim, self.kdim)
-        self.v_proj_weight = None if is_packed else parameter(embed_dim, self.vdim)
+        has_one_projection = self.kdim == self.vdim == embed_dim
+        self.in_proj_weight = parameter(3 * embed_dim, embed_dim) if has_one_projection else None
+        self.q_proj_weight = None if has_one_projection else parameter(embed_dim, embed_dim)
+        self.k_proj_weight = None if has_one_projection else parameter(embed_dim, self.kdim)
+        self.v_proj_weight = None if has_one_projection else parameter(embed_dim, self.vdim)
         self.in_proj_bias = parameter(3 * embed_dim, fill=init.zeros_) if bias else None
         self.bias_k = parameter(1, 1, embed_dim, fill=init.xavier_normal_) if add_bias_kv else None
         self.bias_v = parameter(1, 1, embed_dim, fill=init.xavier_normal_) if add_bias_kv else None
@@ -147,11 +147,15 @@ class MultiheadAttention(Module):
                 f"query, key and value need two or three axes and the widths {widths}, not the "
                 f"shapes {[x.shape for x in inputs]}"
             )
-        packed, bias = self.in_proj_weight, self.in_proj_bias
-        if packed is not None and query is key is value:  # self-attention needs one product
-            return F.linear(inputs[0], packed, bias).split(3, -1)
+        joint_weight, bias = self.in_proj_weight, self.in_proj_bias
+        if joint_weight is not None and query is key is value:  # self-attention needs one product
+            return F.linear(inputs[0], joint_weight, bias).split(3, -1)
         separate = self.q_proj_weight, self.k_proj_weight, self.v_proj_weight
-        weights = [w for w in separate if w is not None] if packed is None else packed.split(3)
+        weights = (
+            [w for w in separate if w is not None]
+            if joint_weight is None
+            else joint_weight.split(3)
+        )
         return list(map(F.linear, inputs, weights, [None] * 3 if bias is None else bias.split(3)))
 
     def _mask(

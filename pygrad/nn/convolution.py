@@ -73,19 +73,27 @@ class _Convolution(Module):
 
 def _pad_axis(x: Tensor, axis: int, before: int, after: int, mode: str) -> Tensor:
     """Pad one axis by joining slices. Unlike `pad`, this needs no Python when jit replays it."""
-    line = x.swapaxes(axis, 0)
-    if max(before, after) > {"reflect": len(line) - 1, "circular": len(line)}.get(mode, math.inf):
+    axis_first = x.swapaxes(axis, 0)
+    if max(before, after) > {"reflect": len(axis_first) - 1, "circular": len(axis_first)}.get(
+        mode, math.inf
+    ):
         raise ValueError(
             f"{mode} padding of {(before, after)} is too wide for axis {axis} of {x.shape}"
         )
     if mode == "reflect":
-        ends = line[1 : before + 1].flip(0), line[len(line) - 1 - after : -1].flip(0)
+        pads = (
+            axis_first[1 : before + 1].flip(0),
+            axis_first[len(axis_first) - 1 - after : -1].flip(0),
+        )
     elif mode == "circular":
-        ends = line[len(line) - before :], line[:after]
+        pads = axis_first[len(axis_first) - before :], axis_first[:after]
     else:
-        rest = line.shape[1:]
-        ends = line[:1].broadcast_to((before, *rest)), line[-1:].broadcast_to((after, *rest))
-    return concatenate([ends[0].swapaxes(axis, 0), x, ends[1].swapaxes(axis, 0)], axis)
+        rest = axis_first.shape[1:]
+        pads = (
+            axis_first[:1].broadcast_to((before, *rest)),
+            axis_first[-1:].broadcast_to((after, *rest)),
+        )
+    return concatenate([pads[0].swapaxes(axis, 0), x, pads[1].swapaxes(axis, 0)], axis)
 
 
 class Conv1d(_Convolution):
@@ -137,7 +145,7 @@ class Conv1d(_Convolution):
             >>> nn.Conv1d(1, 1, 3, stride=2).output_lengths([7, 4, 2])
             Tensor([3, 1, 0])
         """
-        return strided_lengths(lengths, *self._resizing())
+        return strided_lengths(lengths, *self._length_change_and_stride())
 
     def _check_padding_mode(self) -> None:
         if self.padding_mode != "zeros" and any(self.padding_pairs()[0]):
@@ -146,7 +154,7 @@ class Conv1d(_Convolution):
                 "lengths=, use padding_mode='zeros'"
             )
 
-    def _resizing(self) -> tuple[int, int]:
+    def _length_change_and_stride(self) -> tuple[int, int]:
         """Return the change in length at a stride of 1, and the stride."""
         span = self.dilation[0] * (self.kernel_size[0] - 1)
         return sum(self.padding_pairs()[0]) - span, self.stride[0]
@@ -187,7 +195,7 @@ class _ZeroPad(Module):
     _axes: int
 
     def __init__(self, padding: Sizes) -> None:
-        self.padding = F.per_axis("padding", padding, 2 * self._axes, -F.MAX_PLANE)
+        self.padding = F.per_axis("padding", padding, 2 * self._axes, -F.MAX_IMAGE_VALUES)
 
     def padding_pairs(self) -> tuple[Shape, ...]:
         """Return how much padding goes (before, after) each axis."""
@@ -195,7 +203,7 @@ class _ZeroPad(Module):
 
     def forward(self, x: TensorLike) -> Tensor:
         x, pairs = as_tensor(x), self.padding_pairs()
-        cropped = x[(..., *(slice(max(-a, 0), min(b, 0) or None) for a, b in pairs))]
+        cropped = x[(..., *(slice(max(-a, 0), b if b < 0 else None) for a, b in pairs))]
         added = [(max(a, 0), max(b, 0)) for a, b in pairs]
         return cropped.pad([(0, 0)] * (x.ndim - self._axes) + added)
 
@@ -230,9 +238,9 @@ class ZeroPad1d(_ZeroPad):
         Args:
             lengths: The length of each input sequence, of shape (batch,).
         """
-        return strided_lengths(lengths, *self._resizing())
+        return strided_lengths(lengths, *self._length_change_and_stride())
 
-    def _resizing(self) -> tuple[int, int]:
+    def _length_change_and_stride(self) -> tuple[int, int]:
         return sum(self.padding), 1
 
 

@@ -6,11 +6,11 @@ from ..kernels.dtypes import TensorLike
 from ..tensor import Tensor
 from . import functional as F
 from .functional.losses import check_reduction
-from .module import Module, check_not_data, checking_not_data
+from .module import Module, check_not_data, rejects_data_as_argument
 
 
 class _Loss(Module):
-    @checking_not_data
+    @rejects_data_as_argument
     def __init__(self, reduction: str = "mean") -> None:
         self.reduction = check_reduction(reduction)
 

@@ -59,7 +59,7 @@ class _PerThread(threading.local):
     #: False while a Model probes its network with made-up data, which hooks should not see.
     calls_hooks = True
     #: While a Model is fitted, each `training` flag that is set, by the module's id.
-    log: dict[int, bool] | None = None
+    mode_changes: dict[int, bool] | None = None
 
 
 per_thread = _PerThread()
@@ -139,16 +139,16 @@ class Module(Member):
     @property
     def training(self) -> bool:
         """Whether layers such as dropout train. A running Model overrides it in its own thread."""
-        own: bool = self.__dict__.get("training", True)
+        stored: bool = self.__dict__.get("training", True)
         modes = this_thread.scope.modes
-        return own if modes is None else modes.get(id(self), own)
+        return stored if modes is None else modes.get(id(self), stored)
 
     @training.setter
     def training(self, mode: bool) -> None:
         if (modes := this_thread.scope.modes) is None:
             self.__dict__["training"] = mode
-            if per_thread.log is not None:
-                per_thread.log[id(self)] = mode
+            if per_thread.mode_changes is not None:
+                per_thread.mode_changes[id(self)] = mode
         else:
             modes[id(self)] = mode
 
@@ -297,10 +297,10 @@ class Module(Member):
         """
         object.__setattr__(self, "training", mode)  # it needs none of `__setattr__`'s checks
         before = per_thread.modules
-        busy = (*before, id(self))  # skip these, as a child may refer back to its parent
-        children = [child for child in self.children() if id(child) not in busy]
+        in_progress = (*before, id(self))  # skip these, as a child may refer back to its parent
+        children = [child for child in self.children() if id(child) not in in_progress]
         try:
-            per_thread.modules = busy
+            per_thread.modules = in_progress
             for child in children:
                 child.train(mode)  # a subclass may keep itself in one mode
         finally:
@@ -382,23 +382,25 @@ class Module(Member):
             for prefix, module in self._tree()
             for name, buffer in module._new_buffers(state, prefix).items()
         }
-        own = dict(self._named_tensors())
-        own |= {key: buffer for key, (_, _, buffer) in replaced.items()}
-        given = {id(x) for name, x in own.items() if name in state}
-        missing = [name for name, x in own.items() if id(x) not in given]
-        keys = UnmatchedKeys(missing, [name for name in state if name not in own])
+        tensors = dict(self._named_tensors())
+        tensors |= {key: buffer for key, (_, _, buffer) in replaced.items()}
+        provided = {id(x) for name, x in tensors.items() if name in state}
+        missing = [name for name, x in tensors.items() if id(x) not in provided]
+        keys = UnmatchedKeys(missing, [name for name in state if name not in tensors])
         if strict and any(keys):
             raise ValueError(
                 f"the state lacks {keys.missing_keys} and has unexpected {keys.unexpected_keys}"
             )
         loaded = {}
-        for name in (name for name in own if name in state):
-            loaded[name] = Tensor(_detached(state[name], "loading it"), dtype=own[name].dtype)
-            if loaded[name].shape != own[name].shape:
-                raise ValueError(f"{name} has shape {own[name].shape}, not {loaded[name].shape}")
-            check_writable(own[name]._array)
+        for name in (name for name in tensors if name in state):
+            loaded[name] = Tensor(_detached(state[name], "loading it"), dtype=tensors[name].dtype)
+            if loaded[name].shape != tensors[name].shape:
+                raise ValueError(
+                    f"{name} has shape {tensors[name].shape}, not {loaded[name].shape}"
+                )
+            check_writable(tensors[name]._array)
         for name, values in loaded.items():
-            own[name].data.copy_(values)
+            tensors[name].data.copy_(values)
             if name in replaced:
                 setattr(*replaced[name])
         return keys
@@ -479,11 +481,11 @@ class Module(Member):
             return
         items = new.items() if type(new) is dict else enumerate(new)
         tensors = {f"{name}.{key}": x for key, x in items if isinstance(x, Tensor)}
-        for place, member, _ in found:
-            if isinstance(member, Parameter) and place in tensors:
+        for path, member, _ in found:
+            if isinstance(member, Parameter) and path in tensors:
                 everywhere = self._named_tensors(buffers="none", check=False)
                 if sum(x is member for _, x in everywhere) == 1:
-                    self._check_replacement(place, member, tensors[place])
+                    self._check_replacement(path, member, tensors[path])
 
     def _check_contents(self, name: str, value: object) -> None:
         """Raise if the value has something in it that would silently go untrained."""
@@ -530,7 +532,7 @@ def _is_computing(module: Module) -> bool:
     frame: FrameType | None = sys._getframe()
     while frame is not None:
         code = frame.f_code
-        is_method = code.co_argcount and frame.f_locals.get(code.co_varnames[0]) is module
+        is_method = code.co_argcount > 0 and frame.f_locals.get(code.co_varnames[0]) is module
         if code is Module.__call__.__code__ or (is_method and frame.f_globals is not globals()):
             methods.add(code.co_name)
         frame = frame.f_back
@@ -584,7 +586,7 @@ def check_not_data(layer: Module, *settings: object) -> None:
         raise TypeError(f"{name}(...) makes a module, to be called on data: write {name}()(...)")
 
 
-def checking_not_data(init: _Init) -> _Init:
+def rejects_data_as_argument(init: _Init) -> _Init:
     """Have an `__init__` run `check_not_data` before Python objects to too many arguments."""
 
     @functools.wraps(init)
@@ -603,7 +605,7 @@ Found: TypeAlias = tuple[str, Member | Tensor, type | None]
 
 _ORDERED = (list, tuple, dict, deque, MappingProxyType, UserList, UserDict, ChainMap)
 #: A container of at least this many items, none of them a member, is not searched again.
-_LARGE = 256
+_MIN_CACHED_ITEMS = 256
 _MAX_CACHED = 4096
 _searched_lengths: dict[int, int] = {}  # of those containers, by id
 
@@ -615,9 +617,11 @@ def clear_search_cache() -> None:
 
 def search(name: str, value: object, is_new: bool = False) -> list[Found]:
     """Return the members in a value, and the leaf tensors that require a gradient, in order."""
-    items = value if type(value) is tuple and len(value) < _LARGE else (value,)
+    items = value if type(value) is tuple and len(value) < _MIN_CACHED_ITEMS else (value,)
     for item in items:  # a fast path for plain settings and stored state, which have no members
-        if not (type(item) in SCALARS or (type(item) is Tensor and not _is_tracked_leaf(item))):
+        if not (
+            type(item) in SCALARS or (type(item) is Tensor and not _is_leaf_requiring_grad(item))
+        ):
             break
     else:
         return []
@@ -626,7 +630,7 @@ def search(name: str, value: object, is_new: bool = False) -> list[Found]:
     return found
 
 
-def _is_tracked_leaf(x: Tensor) -> bool:
+def _is_leaf_requiring_grad(x: Tensor) -> bool:
     return x._node is not None and x._node.op is LEAF
 
 
@@ -646,7 +650,7 @@ def _visit(
 ) -> int:
     """Add to `found`, and return how many items the next search would visit."""
     if isinstance(value, (Member, Tensor)):
-        if isinstance(value, Member) or _is_tracked_leaf(value):
+        if isinstance(value, Member) or _is_leaf_requiring_grad(value):
             found.append((path, value, unordered))
         return 0
     key = id(value)
@@ -667,7 +671,7 @@ def _visit(
             if type(item) not in SCALARS:
                 count += _visit(f"{path}.{name}", item, unordered, (*ancestors, key), found, is_new)
     # A container that is all None is not cached, as it is likely to be filled later.
-    if count >= _LARGE and len(found) == found_before and kinds != {type(None)}:
+    if count >= _MIN_CACHED_ITEMS and len(found) == found_before and kinds != {type(None)}:
         if len(_searched_lengths) >= _MAX_CACHED:
             clear_search_cache()
         _searched_lengths[key] = len(container)

@@ -119,8 +119,10 @@ def _resolve_auto_sizes(sizes: Sequence[int | str]) -> list[int]:
     given = {i: check_size("a size", n) for i, n in enumerate(sizes) if n != "auto" or i in ends}
     filled = [given[0]]
     for (start, first), (stop, last) in pairwise(given.items()):
-        gap = stop - start
-        filled += [round(first * (last / first) ** (i / gap)) for i in range(1, gap)] + [last]
+        intervals = stop - start
+        filled += [
+            round(first * (last / first) ** (i / intervals)) for i in range(1, intervals)
+        ] + [last]
     return filled
 
 
@@ -288,7 +290,7 @@ class DecoderNetwork(SequenceNetwork):
         return task
 
     def _feedback(self) -> str:
-        has_classes = self.vocab_size or self.output in ("softmax", "log_softmax")
+        has_classes = self.vocab_size is not None or self.output in ("softmax", "log_softmax")
         task = self.task or ("class" if has_classes else "value")
         return self.feedback or self._default_feedback(task)
 

@@ -115,8 +115,8 @@ class _BatchNorm(Module):
         self, x: Tensor, mask: Tensor, uses_batch: bool, momentum: float | Tensor
     ) -> Tensor:
         """Normalise (batch, channels, steps), using only the steps where the mask is True."""
-        like = self.running_mean if self.weight is None else self.weight
-        x = where(mask, as_floats(x) if like is None else x.astype(like.dtype), 0)
+        dtype_source = self.running_mean if self.weight is None else self.weight
+        x = where(mask, as_floats(x) if dtype_source is None else x.astype(dtype_source.dtype), 0)
         if not uses_batch:
             statistics = self.running_mean, self.running_var
             y = F.batch_norm(x, *statistics, self.weight, self.bias, eps=self.eps)
@@ -208,7 +208,7 @@ _Rows: TypeAlias = Sequence[int] | NDArray
 _BLOCK = 1 << 18  # values that `adapt` reads at a time
 # A mean more than this many standard deviations from 0 is kept in float64. At this distance,
 # float32 rounds a value by 1.5e-5 standard deviations.
-_FAR_FROM_ZERO = 256
+_MAX_FLOAT32_MEAN_OVER_STD = 256
 
 
 class Normalization(Module):
@@ -271,14 +271,14 @@ class Normalization(Module):
         """Tell whether the mean is float64 and over this many standard deviations from 0."""
         if self.mean.dtype is not FLOAT64:
             return False
-        return _distance_from_zero(self.mean.numpy(), self.variance.numpy()) > deviations
+        return _mean_over_std(self.mean.numpy(), self.variance.numpy()) > deviations
 
     def _float32_input_is_too_coarse(self) -> bool:
         """Tell whether float32 rounds some feature by a thousandth of its standard deviation."""
         return self._mean_exceeds(1 << 14)
 
     def _float64_buffers(self) -> tuple[Tensor, ...]:
-        return (self.mean,) if self._mean_exceeds(_FAR_FROM_ZERO) else ()
+        return (self.mean,) if self._mean_exceeds(_MAX_FLOAT32_MEAN_OVER_STD) else ()
 
     def _new_buffers(self, state: Mapping[str, TensorLike], prefix: str) -> dict[str, Tensor]:
         found = {x: np.asarray(state[prefix + x]) for x in self._buffers if prefix + x in state}
@@ -295,7 +295,9 @@ class Normalization(Module):
 
     def _as_buffers(self, mean: NDArray, variance: NDArray) -> tuple[Tensor, Tensor]:
         dtype = self.variance.dtype
-        is_far = mean.dtype == FLOAT64 and _distance_from_zero(mean, variance) > _FAR_FROM_ZERO
+        is_far = (
+            mean.dtype == FLOAT64 and _mean_over_std(mean, variance) > _MAX_FLOAT32_MEAN_OVER_STD
+        )
         return Tensor(mean, dtype=FLOAT64 if is_far else dtype), Tensor(variance, dtype=dtype)
 
     def _set_statistics(self, mean: NDArray, variance: NDArray) -> None:
@@ -305,9 +307,9 @@ class Normalization(Module):
                 f"a mean or variance is NaN, negative or too large for {dtype}; is a "
                 "value missing from the data?"
             )
-        if (lost := variance[(variance > 0) & (new_variance.numpy() == 0)]).size:
+        if (underflowed := variance[(variance > 0) & (new_variance.numpy() == 0)]).size:
             raise ValueError(
-                f"a variance of {lost[0]:.3g} is too small for {dtype}; scale that feature "
+                f"a variance of {underflowed[0]:.3g} is too small for {dtype}; scale that feature "
                 "up, or call .astype('float64') on the network"
             )
         self.mean, self.variance = new_mean, new_variance
@@ -410,10 +412,13 @@ def _merge(shards: list[_Moments]) -> _Moments:
 def may_need_float64(sample: NDArray) -> bool:
     """Tell from a sample (rows, features) whether a Normalization may need a float64 mean."""
     with np.errstate(all="ignore"):
-        return _distance_from_zero(sample.mean(0, float), sample.var(0, float)) > _FAR_FROM_ZERO / 4
+        return (
+            _mean_over_std(sample.mean(0, float), sample.var(0, float))
+            > _MAX_FLOAT32_MEAN_OVER_STD / 4
+        )
 
 
-def _distance_from_zero(mean: NDArray, variance: NDArray) -> float:
+def _mean_over_std(mean: NDArray, variance: NDArray) -> float:
     """Return the greatest |mean| in standard deviations, or NaN if a value is not usable."""
     with np.errstate(all="ignore"):
         return float(np.max(abs(mean) / np.sqrt(np.where(variance == 0, 1, variance)), initial=0))

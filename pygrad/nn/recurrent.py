@@ -34,9 +34,9 @@ class _RecurrentBase(Module, Generic[_State]):
         self.bias = bool(bias)
 
     def _add_weights(self, suffix: str, inputs: int, dtype: DTypeLike | None) -> None:
-        width, sums = self.hidden_size, CELLS[self._cell].sums * self.hidden_size
-        shapes = {"weight_ih": (sums, inputs), "weight_hh": (sums, width)}
-        for name, shape in (shapes | {"bias_ih": (sums,), "bias_hh": (sums,)}).items():
+        width, gate_rows = self.hidden_size, CELLS[self._cell].sums * self.hidden_size
+        shapes = {"weight_ih": (gate_rows, inputs), "weight_hh": (gate_rows, width)}
+        for name, shape in (shapes | {"bias_ih": (gate_rows,), "bias_hh": (gate_rows,)}).items():
             wanted = self.bias or name in shapes
             setattr(self, name + suffix, uniform_parameter(shape, width, dtype) if wanted else None)
 
@@ -126,7 +126,7 @@ class RecurrentStack(_RecurrentBase[_State]):
         self, x: TensorLike, hx: TensorLike | None = None, lengths: TensorLike | None = None
     ) -> tuple[Tensor, _State]:
         x = as_tensor(x, self.weight_ih_l0.dtype)
-        time_axis = int(self.batch_first and x.ndim == 3)
+        time_axis = 1 if self.batch_first and x.ndim == 3 else 0
         if x.ndim not in (2, 3) or x.shape[-1] != self.input_size or not x.shape[time_axis]:
             order = "batch, steps" if self.batch_first else "steps, batch"
             raise ValueError(
@@ -137,21 +137,21 @@ class RecurrentStack(_RecurrentBase[_State]):
         if x.ndim == 2:
             lengths = None if lengths is None else as_tensor(lengths).flatten()
             outputs, last = self._run(
-                x[None], self._packed_state(hx, (states,), x)[:, None], lengths
+                x[None], self._joined_state(hx, (states,), x)[:, None], lengths
             )
-            return outputs[0], self._unpacked_state(last[:, 0])
+            return outputs[0], self._split_state(last[:, 0])
         x = x if self.batch_first else x.swapaxes(0, 1)
-        outputs, last = self._run(x, self._packed_state(hx, (states, x.shape[0]), x), lengths)
-        return outputs if self.batch_first else outputs.swapaxes(0, 1), self._unpacked_state(last)
+        outputs, last = self._run(x, self._joined_state(hx, (states, x.shape[0]), x), lengths)
+        return outputs if self.batch_first else outputs.swapaxes(0, 1), self._split_state(last)
 
-    def _packed_state(
+    def _joined_state(
         self, hx: TensorLike | None, leading: tuple[int, ...], like: Tensor
     ) -> Tensor:
         """Return the state as the kernel keeps it: an LSTM's h and c lie side by side."""
         parts = self._state_parts(hx, leading, like)
         return concatenate(parts, -1) if len(parts) > 1 else parts[0]
 
-    def _unpacked_state(self, state: Tensor) -> _State:
+    def _split_state(self, state: Tensor) -> _State:
         parts = tuple(x.clone() for x in state.split(2, -1)) if self._cell == "lstm" else state
         return parts  # type: ignore[return-value]
 

@@ -62,32 +62,27 @@ class FusedOptimizer(Optimizer):
         except ValueError:  # it compared two different parameters
             pass
         tracer = this_thread.tracer
-        # Reading a setting that is a tensor is not recorded, as each replay calls this again. That
-        # does not hold for an optimizer that is made inside the recording.
-        is_untraced = tracer is not None and self._settings
+        # Each replay calls this again, so do not record the reads of settings that are tensors,
+        # unless the optimizer is being built inside the recording.
+        is_untraced = tracer is not None and len(self._settings) > 0
         with tracing(None) if is_untraced else contextlib.nullcontext():
             for group in self.param_groups:
                 self._check(group)
-            rows = [
-                [
-                    *map(
-                        float,
-                        (g["lr"], g["weight_decay"], g["maximize"], *self._kernel_settings(g)),
-                    )
-                ]
-                for g in self.param_groups
-            ]
-        for index, row in enumerate(rows):
+            values_by_group = []
+            for group in self.param_groups:
+                common = group["lr"], group["weight_decay"], group["maximize"]
+                values_by_group.append([float(x) for x in (*common, *self._kernel_settings(group))])
+        for index, values in enumerate(values_by_group):
             if index == len(self._settings):
-                self._settings.append(Tensor(row, dtype=FLOAT64))
-            elif row != self._setting_values[index]:
-                self._settings[index].copy_(row)
+                self._settings.append(Tensor(values, dtype=FLOAT64))
+            elif values != self._setting_values[index]:
+                self._settings[index].copy_(values)
                 if tracer:
                     tracer.on_new_settings(self)
         tensors = (x for g in self.param_groups for x in g.values() if isinstance(x, Tensor))
         if tracer and any(tracer.has_written(x._array.storage) for x in tensors):
             tracer.on_new_settings(self)  # even if by chance to the same value
-        self._setting_values[: len(rows)] = rows
+        self._setting_values[: len(values_by_group)] = values_by_group
         names = tuple(map(self._state_names, self.param_groups))
         self._names = self._names if names == self._names else names
         # A shallow copy would not show a change made inside a list or an array.
@@ -103,7 +98,7 @@ class FusedOptimizer(Optimizer):
         if this_thread.tracer is not None:
             this_thread.tracer.on_step(self)
         self._refresh()
-        updates = [self._operands(*each) for each in zip(self.param_groups, self._names)]
+        updates = [self._operands(*pair) for pair in zip(self.param_groups, self._names)]
         # All was checked above, so a step is never half taken.
         for (written, gradients), settings in zip(updates, self._settings):
             if gradients:

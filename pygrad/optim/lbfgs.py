@@ -83,9 +83,9 @@ class LBFGS(Optimizer):
             raise ValueError(
                 f"line_search_fn is None or 'strong_wolfe', not {group['line_search_fn']!r}"
             )
-        for name, least in {"lr": 0, "max_iter": 1, "max_eval": 1, "history_size": 1}.items():
-            if not group[name] >= least:
-                raise ValueError(f"{name} must be at least {least}, not {group[name]}")
+        for name, minimum in {"lr": 0, "max_iter": 1, "max_eval": 1, "history_size": 1}.items():
+            if not group[name] >= minimum:
+                raise ValueError(f"{name} must be at least {minimum}, not {group[name]}")
 
     def _restore_state(self, p: Tensor, name: str, value: Any) -> object:
         if name == "pairs":
@@ -144,7 +144,8 @@ class _Objective:
     """The parameters as one float64 vector, and the loss as a function of it."""
 
     def __init__(self, parameters: list[Tensor], closure: Closure) -> None:
-        self._parameters = [p for p in parameters if p.requires_grad] or parameters
+        trained = [p for p in parameters if p.requires_grad]
+        self._parameters = trained if trained else parameters
         self._closure = enable_grad()(closure)
         self.evaluations = 0
 
@@ -197,12 +198,12 @@ def _direction(state: ParameterState, g: Tensor, size: int) -> Tensor:
             pairs = state["pairs"] = [*pairs, (s, y, as_tensor(-1 / curvature, FLOAT64))][-size:]
             state["scale"] = curvature / y_squared
     direction, alphas = -g, []
-    for s, y, weight in reversed(pairs):
-        alphas.append((s @ direction) * weight)
+    for s, y, minus_rho in reversed(pairs):
+        alphas.append((s @ direction) * minus_rho)
         direction = add_product(direction, alphas[-1], y)
     direction = direction * state.get("scale", 1.0)
-    for (s, y, weight), alpha in zip(pairs, reversed(alphas)):
-        direction = add_product(direction, (y @ direction) * weight - alpha, s)
+    for (s, y, minus_rho), alpha in zip(pairs, reversed(alphas)):
+        direction = add_product(direction, (y @ direction) * minus_rho - alpha, s)
     return direction
 
 

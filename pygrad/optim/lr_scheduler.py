@@ -10,7 +10,6 @@ from collections.abc import Callable, Mapping
 from typing import Any, SupportsFloat, TypeVar
 
 from ..kernels.dispatch import this_thread
-from ..metrics import best_mode
 from .optimizer import Optimizer
 
 __all__ = ["CosineAnnealingLR", "ExponentialLR", "LRScheduler", "ReduceLROnPlateau", "StepLR"]
@@ -63,7 +62,7 @@ class LRScheduler:
     """
 
     #: True while the first step needs an attribute that a subclass's `__init__` has yet to set.
-    _is_waiting = False
+    _is_first_step_pending = False
 
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
         if not isinstance(optimizer, Optimizer):
@@ -86,7 +85,7 @@ class LRScheduler:
 
     def _try_first_step(self) -> None:
         """Take the first step. If it reads an attribute that is not set yet, retry once one is."""
-        vars(self).pop("_is_waiting", None)
+        vars(self).pop("_is_first_step_pending", None)
         before = dict(vars(self))
         try:
             inspect.signature(self.step).bind()
@@ -98,11 +97,11 @@ class LRScheduler:
         except AttributeError as error:
             if error.obj is not self:
                 raise
-            vars(self).update(before, _is_waiting=True)
+            vars(self).update(before, _is_first_step_pending=True)
 
     def __setattr__(self, name: str, value: object) -> None:
         super().__setattr__(name, value)
-        if self._is_waiting:
+        if self._is_first_step_pending:
             self._try_first_step()
 
     def get_lr(self) -> list[float]:
@@ -140,8 +139,8 @@ class LRScheduler:
             state: The state of a schedule of this kind. The rates are not in it, so load the
                 optimizer's state too.
         """
-        if set(state) != (own := set(self.state_dict())):
-            raise ValueError(f"a {type(self).__name__} has {sorted(own)}, not {sorted(state)}")
+        if set(state) != (expected := set(self.state_dict())):
+            raise ValueError(f"a {type(self).__name__} has {sorted(expected)}, not {sorted(state)}")
         vars(self).update(copy.deepcopy(state))
 
 
@@ -223,9 +222,8 @@ class CosineAnnealingLR(LRScheduler):
         rates, floor = self.get_last_lr(), self.eta_min
         if self.last_epoch == 0:
             return rates
-        if (self.last_epoch - 1) % (
-            2 * self.T_max
-        ) == self.T_max:  # at the lowest rate: `before` is 0
+        was_at_lowest = (self.last_epoch - 1) % (2 * self.T_max) == self.T_max
+        if was_at_lowest:  # so `before` is 0
             return [lr + (first - floor) * fraction for lr, first in zip(rates, self.base_lrs)]
         return [floor + (lr - floor) * fraction / before for lr in rates]
 
@@ -274,6 +272,8 @@ class ReduceLROnPlateau(LRScheduler):
         *,
         monitor: str | None = None,
     ) -> None:
+        from ..metrics import best_mode  # here, to keep it out of `import pygrad`
+
         super().__init__(optimizer)
         mode = mode or best_mode(monitor or "loss")
         if mode not in ("min", "max") or threshold_mode not in ("rel", "abs"):

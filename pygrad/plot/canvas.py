@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from matplotlib.axis import XAxis, YAxis
 
 # Okabe and Ito's palette, which stays distinct with colour blindness.
-COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#000000")
-ALERT = "#D55E00"
+COLORS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#000000")
+ALERT_COLOR = "#D55E00"
 LETTER_WIDTH = 0.64  # of a digit or a wide letter, as a fraction of the font size
 
 
@@ -43,7 +43,7 @@ def size_in_points(ax: Axes) -> tuple[float, float]:
 
 
 def shorten(value: object, limit: int) -> str:
-    """Return a value as text of at max_ticks `limit` letters."""
+    """Return a value as text of at most `limit` characters."""
     text = str(value)
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
@@ -68,11 +68,11 @@ def label_ticks(axis: XAxis | YAxis, names: Sequence[object], length: float) -> 
     round_steps = (k * 10**n for n in range(9) for k in (1, 2, 5))
     step = next(step for step in round_steps if step * max_ticks >= len(names))
     texts = [shorten(name, 30) for name in names[::step]]
-    room = length / len(texts)
+    points_per_label = length / len(texts)
     style: dict[str, Any] = {}
-    if axis.axis_name == "x" and max(map(len, texts)) * 10 * LETTER_WIDTH > room - 2:
+    if axis.axis_name == "x" and max(map(len, texts)) * 10 * LETTER_WIDTH > points_per_label - 2:
         slanted = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-        style = slanted if room > 18 else {"rotation": 90}
+        style = slanted if points_per_label > 18 else {"rotation": 90}
     axis.set_ticks(range(0, len(names), step), list(map(escape, texts)), **style)
 
 

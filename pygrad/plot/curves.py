@@ -14,14 +14,14 @@ from ..kernels.dtypes import NDArray
 from ..metrics import best_mode
 from ..nn import Module
 from . import canvas
-from .canvas import ALERT, COLOURS, matplotlib
+from .canvas import ALERT_COLOR, COLORS, matplotlib
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
     from matplotlib.axes import Axes
 
-LOG_SPAN = 100  # the ratio of the largest value to the smallest at which a scale turns logarithmic
-LOG_LIMIT = 200  # matplotlib's ticks overflow on an axis that spans all of float64
+MIN_RATIO_FOR_LOG_SCALE = 100  # of the largest value to the smallest
+MAX_EXPONENT = 200  # matplotlib's ticks overflow on an axis that spans all of float64
 MAX_EPOCHS = 5  # of gradient norms, evenly spaced from the first to the last
 
 
@@ -55,31 +55,31 @@ def history(history: object, metric: str | Sequence[str] = "loss", ax: Axes | No
         curves |= {key: _curve(key, logs[key], getattr(history, "epoch", None)) for key in keys}
 
     ax = canvas.get_axes(ax)
-    measures = list(dict.fromkeys(key.removeprefix("val_") for key in curves))
-    colours = dict(zip(measures, cycle(COLOURS)))
+    metric_names = list(dict.fromkeys(key.removeprefix("val_") for key in curves))
+    colors = dict(zip(metric_names, cycle(COLORS)))
     entries: list[tuple[Artist, object]] = []
     for key, (epochs, values) in curves.items():
-        measure = key.removeprefix("val_")
-        is_validation = key != measure
-        colour = COLOURS[1] if is_validation and len(measures) == 1 else colours[measure]
+        metric_name = key.removeprefix("val_")
+        is_validation = key != metric_name
+        color = COLORS[1] if is_validation and len(metric_names) == 1 else colors[metric_name]
         marker = "." if len(values) <= 30 else ""
-        (line,) = ax.plot(epochs, values, marker + ("--" if is_validation else "-"), color=colour)
+        (line,) = ax.plot(epochs, values, marker + ("--" if is_validation else "-"), color=color)
         entries.append((line, key))
         if is_validation and not np.isnan(values).all():
-            rising = _should_rise(measure, curves.get(measure, curves[key])[1])
+            rising = _is_higher_better(metric_name, curves.get(metric_name, curves[key])[1])
             best = np.nanargmax(values) if rising else np.nanargmin(values)
-            (star,) = ax.plot(epochs[best], values[best], "*", color=colour, ms=13, mec="black")
+            (star,) = ax.plot(epochs[best], values[best], "*", color=color, ms=13, mec="black")
             entries.append((star, f"best: {values[best]:.4g} at epoch {epochs[best]}"))
 
     epochs, values = map(np.concatenate, zip(*curves.values()))
     values = values[~np.isnan(values)]
-    if values.size and 0 < values.min() <= values.max() / LOG_SPAN:
+    if values.size and 0 < values.min() <= values.max() / MIN_RATIO_FOR_LOG_SCALE:
         ax.set_yscale("log")
     margin = max(0.5, 0.03 * np.ptp(epochs))  # set here, so that epochs of NaN show as a gap
     ax.set_xlim(epochs.min() - margin, epochs.max() + margin)
     locator = matplotlib("ticker").MaxNLocator
     ax.xaxis.set_major_locator(locator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
-    ax.set(xlabel="epoch", ylabel=canvas.escape(", ".join(measures)))
+    ax.set(xlabel="epoch", ylabel=canvas.escape(", ".join(metric_names)))
     canvas.add_grid(ax)
     canvas.add_legend(ax, entries, loc="best")
     return ax
@@ -96,11 +96,11 @@ def _curve(key: str, logged: ArrayLike, epoch: Sequence[int] | None) -> tuple[ND
     return epochs + 1, np.where(np.isfinite(values), values, np.nan)
 
 
-def _should_rise(measure: str, training: NDArray) -> bool:
+def _is_higher_better(metric_name: str, training: NDArray) -> bool:
     """Tell whether more is better: by name, or else by the way that training moved it."""
     known = training[~np.isnan(training)]
     rose = known.size > 0 and known[-1] > known[0]
-    return best_mode(measure, "max" if rose else "min") == "max"
+    return best_mode(metric_name, "max" if rose else "min") == "max"
 
 
 def gradient_flow(source: object, ax: Axes | None = None) -> Axes:
@@ -136,13 +136,13 @@ def gradient_flow(source: object, ax: Axes | None = None) -> Axes:
 
     ax = canvas.get_axes(ax)
     drawable = np.isfinite(norms) & (norms > 0)
-    heights = np.where(drawable, norms, np.nan).clip(10.0**-LOG_LIMIT, 10.0**LOG_LIMIT)
+    heights = np.where(drawable, norms, np.nan).clip(10.0**-MAX_EXPONENT, 10.0**MAX_EXPONENT)
     _set_log_scale(ax, heights[drawable])
     ax.set_xlim(-0.5, len(by_layer) - 0.5)
     shades = matplotlib().colormaps["viridis"](np.linspace(0.85, 0, len(epochs)))
     entries: list[tuple[Artist, object]] = []
     for epoch, row, shade in zip(epochs, heights, shades):
-        (line,) = ax.plot(row, "o-", ms=4, color=shade if len(epochs) > 1 else COLOURS[0])
+        (line,) = ax.plot(row, "o-", ms=4, color=shade if len(epochs) > 1 else COLORS[0])
         if not isinstance(source, Module):
             entries.append((line, f"epoch {epoch + 1}"))
     for label, found, marker, edge in (
@@ -152,7 +152,9 @@ def gradient_flow(source: object, ax: Axes | None = None) -> Axes:
     ):
         if (layers := np.flatnonzero(found.any(0))).size:
             y, transform = [edge] * len(layers), ax.get_xaxis_transform()  # y is from 0 to 1
-            (marks,) = ax.plot(layers, y, marker, c=ALERT, ms=8, transform=transform, clip_on=False)
+            (marks,) = ax.plot(
+                layers, y, marker, c=ALERT_COLOR, ms=8, transform=transform, clip_on=False
+            )
             entries.append((marks, label))
     canvas.label_ticks(ax.xaxis, list(by_layer), canvas.size_in_points(ax)[0])
     ax.set(xlabel="layer, from input to output", ylabel="gradient norm")

@@ -20,7 +20,7 @@ from ..nn import Module
 from ..nn.module import check_size
 from ..tensor import Tensor
 from . import canvas
-from .canvas import ALERT, COLOURS, LETTER_WIDTH, matplotlib
+from .canvas import ALERT_COLOR, COLORS, LETTER_WIDTH, matplotlib
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 # The confusion matrix
 
-SMALLEST_FONT = 5.5  # in points; below it, the cells are left blank
+MIN_FONT_SIZE = 5.5  # in points; below it, the cells are left blank
 
 
 def confusion_matrix(
@@ -69,9 +69,9 @@ def confusion_matrix(
     max_length = 0.8 * 72 * side if ax is None else math.inf
     margin = 0.08 * min(30, max(len(str(name)) for name in names))
     ax = canvas.get_axes(ax, (side + 1 + margin, side + margin / 2))
-    top = 1 if normalize or not cells.any() else cells.max()
+    max_value = 1 if normalize or not cells.any() else cells.max()
     # Cells forced to be square would make the layout push long labels off the figure.
-    image = ax.imshow(cells, cmap="Blues", vmin=0, vmax=top, aspect="auto")
+    image = ax.imshow(cells, cmap="Blues", vmin=0, vmax=max_value, aspect="auto")
     title = "share of the true class" if normalize else "count"
     bar = ax.figure.colorbar(image, cax=ax.inset_axes((1.03, 0, 0.04, 1)), label=title)
     are_integers = not normalize and not (cells % 1).any()
@@ -83,13 +83,16 @@ def confusion_matrix(
     ax.set(xlabel="predicted", ylabel="true")
     ax.grid(False)
 
-    spec = ".0f" if are_integers else ".2f"
-    font = min(12, 0.8 * length / len(cells) / (LETTER_WIDTH * max(2, len(format(top, spec)))))
-    if font >= SMALLEST_FONT:
+    number_format = ".0f" if are_integers else ".2f"
+    font_size = min(
+        12,
+        0.8 * length / len(cells) / (LETTER_WIDTH * max(2, len(format(max_value, number_format)))),
+    )
+    if font_size >= MIN_FONT_SIZE:
         for (row, column), value in np.ndenumerate(cells):
-            colour = "white" if value > 0.65 * top else "black" if value else "0.55"
-            text = format(value, spec) if value else "0"
-            ax.text(column, row, text, color=colour, size=font, ha="center", va="center")
+            color = "white" if value > 0.65 * max_value else "black" if value else "0.55"
+            text = format(value, number_format) if value else "0"
+            ax.text(column, row, text, color=color, size=font_size, ha="center", va="center")
     return ax
 
 
@@ -174,8 +177,12 @@ def samples(
     longest = max([1, *map(len, captions)])
     inches = min(max(1, 3 / max(grid), min(2, 0.07 * longest)), 12 / max(grid))
     ax = canvas.get_axes(ax, (grid[0] * inches + 0.2, grid[1] * inches + 0.2))
-    unit = min(np.divide(canvas.size_in_points(ax), grid))  # in points
-    font = min(12, 0.65 * CAPTION * unit, max(6, cell_width * unit / (LETTER_WIDTH * longest)))
+    points_per_unit = min(np.divide(canvas.size_in_points(ax), grid))  # in points
+    font_size = min(
+        12,
+        0.65 * CAPTION * points_per_unit,
+        max(6, cell_width * points_per_unit / (LETTER_WIDTH * longest)),
+    )
     for i, image in enumerate(images):
         left, top = i % columns * cell_width + GAP / 2, i // columns * cell_height + GAP / 2
         right, bottom = left + width, top + height
@@ -183,14 +190,14 @@ def samples(
         ax.imshow(image, "gray", vmin=0, vmax=1, extent=extent, interpolation="nearest")
         if wrong[i]:
             corners = [left, right, right, left], [top, top, bottom, bottom]
-            ax.fill(*corners, fc="none", ec=ALERT, lw=3)
+            ax.fill(*corners, fc="none", ec=ALERT_COLOR, lw=3)
         if captions:
             text = _shorten_caption(
-                captions[i], round(cell_width * unit / (LETTER_WIDTH * font)) + 1
+                captions[i], round(cell_width * points_per_unit / (LETTER_WIDTH * font_size)) + 1
             )
-            colour = ALERT if wrong[i] else matplotlib().rcParams["text.color"]
+            color = ALERT_COLOR if wrong[i] else matplotlib().rcParams["text.color"]
             middle = left + width / 2
-            ax.text(middle, bottom + 0.06, text, c=colour, size=font, ha="center", va="top")
+            ax.text(middle, bottom + 0.06, text, c=color, size=font_size, ha="center", va="top")
     ax.set(xlim=(0, grid[0]), ylim=(grid[1], 0))
     ax.set_axis_off()
     return ax
@@ -238,24 +245,23 @@ def _captions(
         values = (
             _row_labels(predicted, "predicted", rows) if y is None else _row_labels(y, "y", rows)
         )
-        spec = ".3g" if values.dtype.kind == "f" else ""
-        return [format(value, spec) for value in values[:count].tolist()], none_wrong
+        number_format = ".3g" if values.dtype.kind == "f" else ""
+        return [format(value, number_format) for value in values[:count].tolist()], none_wrong
     if (given := len(as_array(predicted, "predicted"))) != rows:
         raise ValueError(f"predicted has {given} rows, but x has {rows}")
     truth, prediction = (
         labels[:count] for labels in _label_pairs(_row_labels(y, "y", rows), predicted)
     )
-    return [
-        f"{t}" if t == g else f"{g} ≠ {t}" for t, g in zip(truth, prediction)
-    ], truth != prediction
+    captions = [f"{t}" if t == p else f"{p} ≠ {t}" for t, p in zip(truth, prediction)]
+    return captions, truth != prediction
 
 
 def _shorten_caption(caption: str, letters: int) -> str:
     """Shorten the two labels of a wrong prediction alike, so that both still show."""
     if len(caption) > letters:
         parts = caption.split(" ≠ ", 1)
-        each = max(2, (letters + 3) // len(parts) - 3)
-        caption = " ≠ ".join(canvas.shorten(part, each) for part in parts)
+        letters_each = max(2, (letters + 3) // len(parts) - 3)
+        caption = " ≠ ".join(canvas.shorten(part, letters_each) for part in parts)
     return canvas.escape(caption)
 
 
@@ -313,32 +319,32 @@ def decision_boundary(
         raise ValueError(f"{len(classes)} classes are over this picture's limit of {MAX_CLASSES}")
 
     ax = canvas.get_axes(ax)
-    colours = _palette(len(classes))
+    colors = _palette(len(classes))
     regions = metrics.class_numbers(prediction, classes).reshape(GRID_STEPS, GRID_STEPS)
     extent = xs[0], xs[-1], ys[0], ys[-1]
-    ax.imshow(_tint(colours)[regions], origin="lower", extent=extent, aspect="auto")
+    ax.imshow(_lightened(colors)[regions], origin="lower", extent=extent, aspect="auto")
     if (present := np.unique(regions)).size > 1:
         for number in present:  # one at a time: class 1 does not lie between 0 and 2
             ax.contour(xs, ys, regions == number, [0.5], colors="0.4", linewidths=0.7)
 
-    _draw_points(ax, points, truth, classes, colours)
+    _draw_points(ax, points, truth, classes, colors)
     names = names or model_columns or ["feature 0", "feature 1"]
     ax.set(xlabel=canvas.escape(names[0]), ylabel=canvas.escape(names[1]))
     return ax
 
 
 def _draw_points(
-    ax: Axes, points: NDArray, truth: NDArray | None, classes: NDArray, colours: NDArray
+    ax: Axes, points: NDArray, truth: NDArray | None, classes: NDArray, colors: NDArray
 ) -> None:
     """Draw the points, and a legend of their markers or, without labels, of the regions."""
     area = float(np.clip(6000 / len(points), 8, 70))
     style: dict[str, Any] = {"s": area, "edgecolors": "0.15", "linewidths": 0.5, "zorder": 3}
     entries: list[tuple[Artist, object]] = []
-    for label, colour, marker in zip(classes, colours, cycle("os^DvPX")):
+    for label, color, marker in zip(classes, colors, cycle("os^DvPX")):
         if truth is None:
-            artist = matplotlib("patches").Patch(facecolor=_tint(colour), edgecolor="0.4")
+            artist = matplotlib("patches").Patch(facecolor=_lightened(color), edgecolor="0.4")
         else:
-            artist = ax.scatter(*points[truth == label].T, color=colour, marker=marker, **style)
+            artist = ax.scatter(*points[truth == label].T, color=color, marker=marker, **style)
         entries.append((artist, canvas.shorten(label, 30)))
     if truth is None:
         ax.scatter(*points.T, color="white", **style)
@@ -347,17 +353,17 @@ def _draw_points(
         canvas.add_legend(ax, entries, title="class", markerscale=(50 / area) ** 0.5, **position)
 
 
-def _tint(colours: NDArray) -> NDArray:
-    return 0.72 + 0.28 * colours
+def _lightened(colors: NDArray) -> NDArray:
+    return 0.72 + 0.28 * colors
 
 
 def _palette(count: int) -> NDArray:
     """Return (count, 3) colours."""
-    if count <= len(COLOURS):
-        colours = matplotlib("colors").to_rgba_array(COLOURS[:count])
+    if count <= len(COLORS):
+        colors = matplotlib("colors").to_rgba_array(COLORS[:count])
     else:
-        colours = matplotlib().colormaps["viridis"](np.linspace(0, 1, count))
-    return np.asarray(colours[:, :3])
+        colors = matplotlib().colormaps["viridis"](np.linspace(0, 1, count))
+    return np.asarray(colors[:, :3])
 
 
 def _predict(model: object, grid: NDArray, truth: NDArray | None) -> NDArray:

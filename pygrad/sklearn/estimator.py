@@ -67,8 +67,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _as_floats(self, *data: Matrix, **options: bool) -> Any:
         """Return X, or (X, y), checked. X becomes an array or a CSR matrix of floats."""
-        floats = np.float64, np.float32
-        return validate_data(self, *data, accept_sparse="csr", dtype=floats, **options)
+        float_dtypes = np.float64, np.float32
+        return validate_data(self, *data, accept_sparse="csr", dtype=float_dtypes, **options)
 
     def _check_partial_fit_classes(self, classes: ArrayLike | None) -> None:
         if not hasattr(self, "classes_"):
@@ -79,10 +79,12 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                 f"classes {classes!s} differ from those of the last call, {self.classes_}"
             )
 
-    def _split_rows(self, rows: int, strata: NDArray | None, random: RandomState) -> list[NDArray]:
+    def _split_rows(
+        self, rows: int, stratify_by: NDArray | None, random: RandomState
+    ) -> list[NDArray]:
         """Return the numbers of the rows for training, and of those for validation."""
         options = {"test_size": self.validation_fraction, "random_state": random}
-        parts: list[NDArray] = train_test_split(np.arange(rows), stratify=strata, **options)
+        parts: list[NDArray] = train_test_split(np.arange(rows), stratify=stratify_by, **options)
         if len(parts[1]) < 2:
             raise ValueError(
                 "the validation set is too small: raise validation_fraction, or add rows"

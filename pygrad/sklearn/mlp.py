@@ -32,7 +32,7 @@ from ..train import Model
 from .estimator import Estimator, Matrix, Plateau, checked_weights, new_seed
 
 AUTO_BATCH_SIZE = 200
-MIN_ADAPTIVE_RATE = 1e-6
+MIN_ADAPTIVE_LR = 1e-6
 #: pygrad's names for scikit-learn's activations, where they differ. "exp" is applied afterwards.
 _ACTIVATIONS = {"identity": None, "exp": None, "logistic": "sigmoid"}
 
@@ -45,7 +45,7 @@ class _MLP(Estimator):
         power_t max_iter shuffle random_state tol verbose warm_start momentum nesterovs_momentum
         early_stopping validation_fraction beta_1 beta_2 epsilon n_iter_no_change max_fun
     """
-    _backend: _Backend | None = None
+    _shared: _SharedModel | None = None
 
     def _has_partial_fit(self) -> bool:
         if self.solver == "lbfgs":
@@ -63,10 +63,10 @@ class _MLP(Estimator):
         classes: ArrayLike | None = None,
     ) -> None:
         """Do `fit` or `partial_fit`: check the data, set up the network if it is new, and train."""
-        continues = is_partial or self.warm_start
-        with self._rollback_on_error(self._checkpoint() if continues else None):
+        is_continuing = is_partial or self.warm_start
+        with self._rollback_on_error(self._snapshot() if is_continuing else None):
             self._check_parameters()
-            is_new = not (continues and hasattr(self, "coefs_"))
+            is_new = not (is_continuing and hasattr(self, "coefs_"))
             is_numeric = not is_classifier(self)
             rows, labels = self._as_floats(
                 X, y, reset=is_new, multi_output=True, y_numeric=is_numeric
@@ -82,19 +82,21 @@ class _MLP(Estimator):
                 self._initialize_weights(rows.shape[1], outputs, rows.dtype, random)
             validation = None
             if self.early_stopping and self.solver != "lbfgs":
-                strata = targets if is_classifier(self) and outputs == 1 else None
-                data, validation = map(data.take, self._split_rows(len(targets), strata, random))
+                stratify_by = targets if is_classifier(self) and outputs == 1 else None
+                data, validation = map(
+                    data.take, self._split_rows(len(targets), stratify_by, random)
+                )
             self._train(data, validation, is_partial, random)
 
-    def _checkpoint(self) -> Callable[[], None] | None:
+    def _snapshot(self) -> Callable[[], None] | None:
         """Return a function that undoes what further training changes in place."""
-        if (backend := self._backend) is None:
+        if (shared := self._shared) is None:
             return None
-        optimizer, solver = backend.optimizer, backend.solver
+        optimizer, solver = shared.optimizer, shared.solver
         state = {} if optimizer is None else optimizer.state_dict()
-        shuffler = backend.model._shuffler
+        shuffler = shared.model._shuffler
         order, plateau = shuffler.numpy(), copy.copy(getattr(self, "_plateau", Plateau()))
-        arrays = [(array, array.copy()) for array in backend.arrays]
+        arrays = [(array, array.copy()) for array in shared.arrays]
         curves = [getattr(self, name, None) for name in ("loss_curve_", "validation_scores_")]
         lengths = [(curve, len(curve)) for curve in curves if curve is not None]
 
@@ -105,7 +107,7 @@ class _MLP(Estimator):
                 del curve[length:]
             if optimizer is not None:
                 optimizer.load_state_dict(state)
-            backend.optimizer, backend.solver, backend.compiled_l2 = optimizer, solver, None
+            shared.optimizer, shared.solver, shared.compiled_l2 = optimizer, solver, None
             shuffler.copy_(order)
             self._plateau = plateau
 
@@ -124,7 +126,7 @@ class _MLP(Estimator):
             self.coefs_.append(random.uniform(-bound, bound, (fan_in, fan_out)).astype(dtype))
             self.intercepts_.append(random.uniform(-bound, bound, fan_out).astype(dtype))
         self.n_layers_, self.n_outputs_, self.t_ = len(hidden) + 2, outputs, 0
-        self._backend, self._plateau = None, Plateau()
+        self._shared, self._plateau = None, Plateau()
         for name in ("loss_curve_", "best_loss_", "validation_scores_", "best_validation_score_"):
             self.__dict__.pop(name, None)
 
@@ -132,32 +134,32 @@ class _MLP(Estimator):
         self, data: _Data, validation: _Data | None, is_partial: bool, random: np.random.RandomState
     ) -> None:
         X, y, weights = data
-        batch_size, backend = self._batch_size_for(len(y)), self._synced_backend()
-        model, optimizer = backend.model, backend.optimizer
-        if optimizer is None or not is_partial or backend.solver != self.solver:
+        batch_size, shared = self._batch_size_for(len(y)), self._synced_model()
+        model, optimizer = shared.model, shared.optimizer
+        if optimizer is None or not is_partial or shared.solver != self.solver:
             model.manual_seed(new_seed(random))
             optimizer = self._new_optimizer(model.network.parameters())
-            backend.optimizer, backend.solver, backend.compiled_l2 = optimizer, self.solver, None
+            shared.optimizer, shared.solver, shared.compiled_l2 = optimizer, self.solver, None
         # Model.fit scales the weights to a mean of 1.
         l2 = self.alpha / (2 if weights is None else 2 * weights.mean())
-        if backend.compiled_l2 != l2:
+        if shared.compiled_l2 != l2:
             model.compile(optimizer, self._new_loss(), l2=l2, jit=True)
             model._compiled().divides_by_batch_weight = True
-            backend.compiled_l2 = l2
+            shared.compiled_l2 = l2
 
-        is_stochastic, monitor = self.solver != "lbfgs", _Monitor(self, len(y), validation)
+        is_stochastic, callback = self.solver != "lbfgs", _EpochCallback(self, len(y), validation)
         epochs, self.n_iter_ = self.max_iter if is_stochastic and not is_partial else 1, 0
         try:
             history = model.fit(
                 X, y, epochs, batch_size, shuffle=self.shuffle, sample_weight=weights,
-                callbacks=[monitor] if is_stochastic else [], verbose=0, initial_epoch=0,
+                callbacks=[callback] if is_stochastic else [], verbose=0, initial_epoch=0,
             )  # fmt: skip
         except FloatingPointError as error:
             message = f"the solver made non-finite weights; scale the data. {error}"
             raise ValueError(message) from error
         except KeyboardInterrupt:
             warnings.warn("Training interrupted by user.", stacklevel=4)
-            monitor.on_train_end({})
+            callback.on_train_end({})
             return
         model.history = None  # pickling a History computes its baseline, which is slow
         hit_limit = history.stop_reason == "epochs" and not is_partial
@@ -184,7 +186,7 @@ class _MLP(Estimator):
         if self.solver == "adam":
             return optim.Adam(parameters, lr, (self.beta_1, self.beta_2), self.epsilon)
         if self.solver == "sgd":
-            nesterov = bool(self.nesterovs_momentum and self.momentum)
+            nesterov = bool(self.nesterovs_momentum) and self.momentum > 0
             return optim.SGD(parameters, lr, self.momentum, nesterov=nesterov)
         limits = self.max_iter, self.max_fun, self.tol
         return optim.LBFGS(parameters, 1, *limits, history_size=10, line_search_fn="strong_wolfe")
@@ -202,14 +204,14 @@ class _MLP(Estimator):
         outputs = self.n_outputs_ if self.out_activation_ == "identity" else 1
         return loss if outputs == 1 else (loss - penalty) / outputs + penalty
 
-    def _synced_backend(self) -> _Backend:
-        """Return the backend, brought up to date if the user has replaced any weights."""
-        backend = self._backend
-        if backend is None or not backend.is_in_sync(self):
-            if backend is None or backend.structure != _structure(self):
-                backend = self._backend = _Backend(self)
-            backend.share_weights(self)
-        return backend
+    def _synced_model(self) -> _SharedModel:
+        """Return the shared Model, brought up to date if the user has replaced any weights."""
+        shared = self._shared
+        if shared is None or not shared.is_in_sync(self):
+            if shared is None or shared.structure != _structure(self):
+                shared = self._shared = _SharedModel(self)
+            shared.share_weights(self)
+        return shared
 
     def _outputs(self, X: Matrix) -> NDArray:
         """Check the rows, and return the values of the output layer."""
@@ -221,7 +223,7 @@ class _MLP(Estimator):
         return self._unchecked_outputs(X)
 
     def _unchecked_outputs(self, X: Any) -> NDArray:
-        outputs = self._synced_backend().model.predict(X)
+        outputs = self._synced_model().model.predict(X)
         return np.exp(outputs) if self.out_activation_ == "exp" else outputs
 
 
@@ -395,7 +397,7 @@ def poisson_deviance(log_mean: Tensor, y: Tensor) -> Tensor:
     return (masked_product(y, y.log() - log_mean) - y + log_mean.exp()).sum(-1)
 
 
-class _Backend:
+class _SharedModel:
     """The Model behind an estimator. Its parameters share memory with `coefs_` and `intercepts_`.
 
     So users may read or write those arrays at any time. If they replace one, it is shared anew.
@@ -451,7 +453,7 @@ def _share(parameter: Tensor, values: ArrayLike) -> NDArray:
     return array
 
 
-class _Monitor(Callback):
+class _EpochCallback(Callback):
     """Keeps an estimator's curves, and stops it or lowers its rate as scikit-learn would."""
 
     def __init__(self, mlp: _MLP, rows: int, validation: _Data | None) -> None:
@@ -486,10 +488,10 @@ class _Monitor(Callback):
 
         optimizer, schedule = self.model.optimizer, self._schedule
         if schedule == "invscaling":
-            _change_rate(optimizer, mlp.learning_rate_init / (mlp.t_ + 1) ** mlp.power_t)
+            _change_learning_rate(optimizer, mlp.learning_rate_init / (mlp.t_ + 1) ** mlp.power_t)
         if plateau.count > mlp.n_iter_no_change:
-            if schedule == "adaptive" and optimizer.lr > MIN_ADAPTIVE_RATE:
-                _change_rate(optimizer, optimizer.lr / 5)
+            if schedule == "adaptive" and optimizer.lr > MIN_ADAPTIVE_LR:
+                _change_learning_rate(optimizer, optimizer.lr / 5)
                 plateau.count = 0
             else:
                 self.model.stop_training = True
@@ -499,7 +501,7 @@ class _Monitor(Callback):
             self.model.network.load_state_dict(self._best_weights)
 
 
-def _change_rate(sgd: optim.SGD, rate: float) -> None:
+def _change_learning_rate(sgd: optim.SGD, rate: float) -> None:
     """Set the rate, but keep rate · buffer the same: that product is scikit-learn's velocity."""
     for state in sgd.state.values():
         if "momentum_buffer" in state:

@@ -128,44 +128,51 @@ class Perceptron(Estimator, linear_model.Perceptron):  # type: ignore[misc]
             table = by_class[:, None] * [[1], [-1]]
         else:
             table = np.where(np.eye(len(by_class)), -by_class, 1)
-        signed: NDArray = table[labels] if weights is None else table[labels] * weights[:, None]
-        return signed.astype(self.coef_.dtype)
+        signed_weights: NDArray = (
+            table[labels] if weights is None else table[labels] * weights[:, None]
+        )
+        return signed_weights.astype(self.coef_.dtype)
 
     def _train(self, X: Any, y: NDArray, sample_weight: ArrayLike | None, epochs: int) -> bool:
         """Train each perceptron until its loss levels off, and tell whether all of them did."""
         weights = checked_weights(sample_weight, len(y))
-        signed, random = self._signed_weights(y, weights), self.random_state
+        signed_weights, random = self._signed_weights(y, weights), self.random_state
         if self.early_stopping:
             kept, held_out = self._split_rows(len(y), y, random)
-            X_held_out, is_own_class = X[held_out], np.signbit(signed[held_out])
+            X_held_out, is_positive = X[held_out], np.signbit(signed_weights[held_out])
             held_out_weights = None if weights is None else weights[held_out]
             if held_out_weights is not None and not held_out_weights.any():
                 raise ValueError("the sample weights for the validation set are all zero")
             kept.sort()
-            X, signed = X[kept], signed[kept]
+            X, signed_weights = X[kept], signed_weights[kept]
         strength = self.eta0 * self.alpha if self.penalty else 0
         l1_fraction = {"l1": 1, "elasticnet": self.l1_ratio}.get(self.penalty, 0)
-        decay, shrink = max(0, 1 - strength * (1 - l1_fraction)), strength * l1_fraction
+        decay, l1_step = max(0, 1 - strength * (1 - l1_fraction)), strength * l1_fraction
         has_bias = bool(self.fit_intercept)
-        units = Perceptrons(X, signed, self.coef_, self.intercept_, decay, shrink, has_bias)
+        perceptrons = Perceptrons(
+            X, signed_weights, self.coef_, self.intercept_, decay, l1_step, has_bias
+        )
         generator = new_state(new_seed(random)) if self.shuffle else None
 
         rates = np.full(len(self.coef_), self.eta0, float)  # 0 for one that has stopped
         plateaus = [Plateau() for _ in self.coef_]
         for epoch in range(1, epochs + 1):
-            losses = (units.epoch(rates, generator) + units.penalties() / self.eta0) / len(signed)
+            losses = (
+                perceptrons.epoch(rates, generator) + perceptrons.penalties() / self.eta0
+            ) / len(signed_weights)
             if self.verbose:
                 print(f"Epoch {epoch}, loss = {losses.sum():.6f}")
             if self.early_stopping:  # each one's accuracy, negated
-                scores = X_held_out @ download(units.weights).T + download(units.bias)
-                losses = -np.average((scores > 0) == is_own_class, 0, held_out_weights)
-            for k, loss in enumerate(losses.tolist()) if self.tol is not None else ():
-                plateaus[k].add(loss, self.tol)
-                if plateaus[k].count >= self.n_iter_no_change:
-                    rates[k] = 0
+                scores = X_held_out @ download(perceptrons.weights).T + download(perceptrons.bias)
+                losses = -np.average((scores > 0) == is_positive, 0, held_out_weights)
+            if self.tol is not None:
+                for k, loss in enumerate(losses.tolist()):
+                    plateaus[k].add(loss, self.tol)
+                    if plateaus[k].count >= self.n_iter_no_change:
+                        rates[k] = 0
             if not rates.any():
                 break
-        coef, intercept = download(units.weights), download(units.bias)
+        coef, intercept = download(perceptrons.weights), download(perceptrons.bias)
         if not (np.isfinite(coef).all() and np.isfinite(intercept).all()):
             raise ValueError("the weights overflowed; scale the data, as with StandardScaler")
         self.coef_, self.intercept_, self.n_iter_ = coef, intercept, epoch

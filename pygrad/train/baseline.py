@@ -23,61 +23,61 @@ from .data.order import rows_at
 from .network import ForwardContext
 from .step import masked_targets
 
-SAMPLE_VALUES, LEAST_ROWS, MOST_PARTS = 1 << 13, 64, 32  # of the sample
-MOST_OUTPUTS, MOST_BATCHES, MOST_STEPS, PATIENCE = 1 << 21, 64, 200, 12  # of a search
+SAMPLE_VALUES, MIN_ROWS, MAX_PARTS = 1 << 13, 64, 32  # of the sample
+MAX_OUTPUTS, MAX_BATCHES, MAX_ITERATIONS, PATIENCE = 1 << 21, 64, 200, 12  # of a search
 _GOLDEN = (5**0.5 - 1) / 2
 
 
 class TargetSample:
-    """`parts` has targets from all over the data, each with the number of rows that it stands for.
+    """A sample of the targets. Each of `parts` is (targets, how many rows they represent).
 
-    A stream's parts come through `add_group`, as its first epoch goes by.
+    A stream's parts come through `add_merged`, during its first epoch.
     """
 
     def __init__(self, source: Source, network: nn.Module, batch_size: int | None) -> None:
         self.parts: list[tuple[Targets, int]] = []
-        self.batch_size, self._groups, self._stride = batch_size, 0, 1
+        self.batch_size, self._merged_count, self._stride = batch_size, 0, 1
         if isinstance(source, Dataset):
-            self.parts.append(_sample_of(source, SAMPLE_VALUES, LEAST_ROWS))
-            self.floats = source.floats
+            self.parts.append(_sample_of(source, SAMPLE_VALUES, MIN_ROWS))
+            self.float_dtype = source.float_dtype
             x, lengths, objective = source.x.values, source.lengths, self.parts[0][0].objective
         else:
             assert source.reader.objective is not None
             x, lengths, objective = source.first.x, source.first.lengths, source.reader.objective
         if objective.task is None:
-            self._trial = network, np.array(x[:2]), None if lengths is None else lengths[:2].copy()
+            self._probe = network, np.array(x[:2]), None if lengths is None else lengths[:2].copy()
 
-    def add_group(self, data: Dataset, batch_size: int) -> None:
-        """Keep evenly spaced groups, however many will come."""
-        self.batch_size, self.floats = self.batch_size or batch_size, data.floats
-        if not self._groups % self._stride:
-            self.parts.append(_sample_of(data, SAMPLE_VALUES // 4, LEAST_ROWS // 4))
-        if len(self.parts) == MOST_PARTS:
+    def add_merged(self, data: Dataset, batch_size: int) -> None:
+        """Sample a stream's merged batches, evenly spaced however many will come."""
+        self.batch_size, self.float_dtype = self.batch_size or batch_size, data.float_dtype
+        if not self._merged_count % self._stride:
+            self.parts.append(_sample_of(data, SAMPLE_VALUES // 4, MIN_ROWS // 4))
+        if len(self.parts) == MAX_PARTS:
             self.parts, self._stride = self.parts[::2], 2 * self._stride
-        self._groups += 1
+        self._merged_count += 1
 
     @no_grad()
     def output(self) -> Tensor:
         """Return the network's output for two rows, which shows what a user's loss takes."""
-        network, x, lengths = self._trial
+        network, x, lengths = self._probe
         with ForwardContext(network, False) as context:
             return context.output(Tensor(x), None if lengths is None else Tensor(lengths))
 
 
 @functools.cache
-def _uneven_steps() -> NDArray:
-    """Return a jittered point in each [i, i + 1), to keep out of step with periodic data."""
+def _jittered_positions() -> NDArray:
+    """Return a jittered point in each [i, i + 1), so as not to line up with periodic data."""
     whole = np.arange(SAMPLE_VALUES)
     return whole + whole * _GOLDEN % 1
 
 
-def _sample_of(data: Dataset, values: int, least_rows: int) -> tuple[Targets, int]:
+def _sample_of(data: Dataset, values: int, min_rows: int) -> tuple[Targets, int]:
     """Return a copy of some evenly spread targets, and the number of rows that they stand for."""
     targets, rows = data.targets, data.rows
     assert targets is not None
-    count = max(least_rows, values // max(1, targets.y.values[:1].size))
+    count = max(min_rows, values // max(1, targets.y.values[:1].size))
     if len(rows) > count:
-        rows = rows_at(rows, (_uneven_steps()[:count] * (len(rows) / count)).astype(INT64))
+        rows = rows_at(rows, (_jittered_positions()[:count] * (len(rows) / count)).astype(INT64))
     index = slice(rows.start, rows.stop) if isinstance(rows, range) else rows[:]
     lengths, sample_weights = (
         None if x is None else np.array(x[index]) for x in (targets.lengths, targets.sample_weights)
@@ -86,7 +86,7 @@ def _sample_of(data: Dataset, values: int, least_rows: int) -> tuple[Targets, in
     return targets._replace(y=y, lengths=lengths, sample_weights=sample_weights), len(data)
 
 
-class Bounds(NamedTuple):
+class ReferenceLosses(NamedTuple):
     """The loss of the best constant output, and that of a perfect one. Either may be unknown."""
 
     constant: float | None = None
@@ -113,10 +113,10 @@ _SIGMOID = Link(lambda x: x.sigmoid(), lambda p: _log(p) - _log(1 - p))
 _LOGITS = _SIGMOID._replace(forward=_IDENTITY.forward)
 
 
-def bounds_of(sample: TargetSample) -> Bounds:
-    """Return the Bounds, as `fit` would report a loss: weighted, and without padding or l2."""
+def reference_losses(sample: TargetSample) -> ReferenceLosses:
+    """Return the losses as `fit` would report them: weighted, and without padding or l2."""
     if not sample.parts:
-        return Bounds()
+        return ReferenceLosses()
     first = sample.parts[0][0]
     loss, task = first.objective.loss, first.objective.task
     if isinstance(loss, nn.PerceptronLoss):  # which is 0 for any score of 0
@@ -124,16 +124,16 @@ def bounds_of(sample: TargetSample) -> Bounds:
         frequencies = np.atleast_1d((y > 0.5).mean(0))
         is_one_hot = len(frequencies) > 1 and math.isclose(frequencies.sum(), 1)
         if is_one_hot:
-            return Bounds(0.0, 0.0, float(1 - frequencies.max()))
-        return Bounds(0.0, 0.0, float(np.minimum(frequencies, 1 - frequencies).mean()))
+            return ReferenceLosses(0.0, 0.0, float(1 - frequencies.max()))
+        return ReferenceLosses(0.0, 0.0, float(np.minimum(frequencies, 1 - frequencies).mean()))
     if task == "class" and first.y.dtype is INT64:
-        return _cross_entropy_bounds(sample.parts)
+        return _cross_entropy_references(sample.parts)
     with isolated_scope(), np.errstate(all="ignore"):
         if task is None:
-            return _ConstantSearch(sample, *_link_of(sample.output())).bounds()
+            return _ConstantSearch(sample, *_link_of(sample.output())).references()
         binary = _SIGMOID if isinstance(loss, nn.BCELoss) else _LOGITS
         link = {"class": _LOG_SOFTMAX, "binary": binary, "value": _IDENTITY}[task]
-        return _ConstantSearch(sample, link, None).bounds()
+        return _ConstantSearch(sample, link, None).references()
 
 
 def _link_of(output: Tensor) -> tuple[Link, NDArray]:
@@ -148,27 +148,30 @@ def _link_of(output: Tensor) -> tuple[Link, NDArray]:
     return _IDENTITY, values
 
 
-def _cross_entropy_bounds(parts: list[tuple[Targets, int]]) -> Bounds:
-    """Return the Bounds for labels. The best constant is the weighted class frequencies."""
+def _cross_entropy_references(parts: list[tuple[Targets, int]]) -> ReferenceLosses:
+    """Return the losses for labels. The best constant is the weighted class frequencies."""
     first = parts[0][0]
     classes, smoothing = first.output[-1], getattr(first.objective.loss, "label_smoothing", 0)
-    totals, steps = np.zeros(classes), 0.0
+    label_totals, target_count = np.zeros(classes), 0.0
     for targets, rows in parts:
         index = ChunkIndex(slice(None), 1, len(targets.y.values))
         weights, (mask, labels) = targets.weights(index).weights, targets.labels(index)
         weights = weights.reshape(weights.shape + (1,) * (mask.ndim - weights.ndim)) * mask
-        totals += rows / index.batch * np.bincount(labels.ravel(), weights.ravel(), classes)
-        steps += rows / index.batch * mask.sum()
-    of_loss = np.ones(classes) if first.loss_class_weights is None else first.loss_class_weights
-    if not totals @ of_loss:
-        return Bounds()
-    masses = of_loss * ((1 - smoothing) * totals + smoothing / classes * totals.sum())
-    constant = -masses @ _log(masses / masses.sum()) / (totals @ of_loss)
+        factor = rows / index.batch_size
+        label_totals += factor * np.bincount(labels.ravel(), weights.ravel(), classes)
+        target_count += factor * mask.sum()
+    if (loss_class_weights := first.loss_class_weights) is None:
+        loss_class_weights = np.ones(classes)
+    if not (denominator := label_totals @ loss_class_weights):
+        return ReferenceLosses()
+    smoothed_totals = (1 - smoothing) * label_totals + smoothing / classes * label_totals.sum()
+    class_totals = loss_class_weights * smoothed_totals
+    constant = -class_totals @ _log(class_totals / class_totals.sum()) / denominator
     smoothed = smoothing / classes + (1 - smoothing) * np.eye(1, classes)[0]
     scale = 1
     if first.objective.sums_rows:
-        scale = steps / sum(rows for _, rows in parts) * (totals @ of_loss) / totals.sum()
-    return Bounds(float(constant * scale), float(-smoothed @ _log(smoothed) * scale))
+        scale = target_count / sum(rows for _, rows in parts) * denominator / label_totals.sum()
+    return ReferenceLosses(float(constant * scale), float(-smoothed @ _log(smoothed) * scale))
 
 
 class _Batch(NamedTuple):
@@ -179,13 +182,13 @@ class _Batch(NamedTuple):
 
 
 class _ConstantSearch:
-    """Finds the constant output with the least loss. `known` holds valid inputs of the link."""
+    """Finds the constant output with the least loss, by searching the inputs of a Link."""
 
-    def __init__(self, sample: TargetSample, link: Link, known: NDArray | None) -> None:
+    def __init__(self, sample: TargetSample, link: Link, valid_inputs: NDArray | None) -> None:
         first = sample.parts[0][0]
-        self.objective, self.link, self.known = first.objective, link, known
-        self.floats = sample.floats
-        self._totals = np.zeros(2)  # of the counts, and of the weights
+        self.objective, self.link, self.valid_inputs = first.objective, link, valid_inputs
+        self.float_dtype = sample.float_dtype
+        self._totals = np.zeros(2)  # the sum of `Dataset.weight_sums`
         size = None if first.objective.task else sample.batch_size  # a user's loss may depend on it
         self._batches: list[_Batch] = []
         for part, rows in sample.parts:
@@ -200,24 +203,25 @@ class _ConstantSearch:
     def _batches_of(
         self, part: Targets, rows: int, size: int | None, parts: int
     ) -> Iterator[_Batch]:
-        unused_x = RowSource(np.empty((len(part.y.values), 1)), self.floats)
-        data = Dataset(unused_x, None, self.floats, part)
-        most = max(2, MOST_OUTPUTS // parts // max(1, math.prod(part.output)))
-        most = most if size is None else size * max(1, min(most // size, MOST_BATCHES // parts))
-        data.rows = np.random.default_rng(0).permutation(len(data))[:most]
+        unused_x = RowSource(np.empty((len(part.y.values), 1)), self.float_dtype)
+        data = Dataset(unused_x, None, self.float_dtype, part)
+        max_rows = max(2, MAX_OUTPUTS // parts // max(1, math.prod(part.output)))
+        if size is not None:
+            max_rows = size * max(1, min(max_rows // size, MAX_BATCHES // parts))
+        data.rows = np.random.default_rng(0).permutation(len(data))[:max_rows]
         self._totals += rows / len(data) * np.array(data.weight_sums())
         for chunk in data.chunks(Batching(size or len(data))):
             stacked = chunk.batches.y, chunk.batches.mask, chunk.batches.loss_weights
-            for step, count in enumerate(np.broadcast_to(chunk.sizes, chunk.steps)):
+            for step, count in enumerate(np.broadcast_to(chunk.batch_weights, chunk.batch_count)):
                 y, mask, weights = (None if x is None else Tensor._wrap(x)[step] for x in stacked)
                 assert y is not None
-                y = masked_targets(y, mask, self.floats)
+                y = masked_targets(y, mask, self.float_dtype)
                 factor = rows / len(data) * (1 if self.objective.sums_rows else count)
                 yield _Batch(y, weights, (len(y), *part.output), float(factor))
 
     def _loss(self, inputs: Iterable[Tensor]) -> Tensor | None:
         """Return the loss for each batch's input to the link, or None outside its domain."""
-        total = Tensor(0.0, dtype=self.floats)
+        total = Tensor(0.0, dtype=self.float_dtype)
         try:
             for x, (y, loss_weights, shape, factor) in zip(inputs, self._batches):
                 output = self.link.forward(x.broadcast_to(shape))
@@ -230,40 +234,44 @@ class _ConstantSearch:
     @enable_grad()
     def _loss_and_signs(self, point: NDArray) -> tuple[float, NDArray]:
         """Return a constant's loss, and the signs of its gradient."""
-        x = Tensor(point, requires_grad=True, dtype=self.floats)
+        x = Tensor(point, requires_grad=True, dtype=self.float_dtype)
         if (loss := self._loss([x] * len(self._batches))) is None:
             return math.inf, 0 * point
-        (slope,) = grad(loss, [x], allow_unused=True) if loss.requires_grad else [None]
-        return loss.item(), 0 * point if slope is None else np.nan_to_num(np.sign(slope.numpy()))
+        (gradient,) = grad(loss, [x], allow_unused=True) if loss.requires_grad else [None]
+        signs = 0 * point if gradient is None else np.nan_to_num(np.sign(gradient.numpy()))
+        return loss.item(), signs
 
-    def bounds(self) -> Bounds:
+    def references(self) -> ReferenceLosses:
         if not self._totals[1] > 0:
-            return Bounds()
-        starts, spread, perfect = [np.zeros(self._shape)], np.ones(self._shape), None
-        if self.known is not None:
-            starts.append(self.known.reshape(-1, *self._shape).mean(0))
+            return ReferenceLosses()
+        starts, scale, perfect = [np.zeros(self._shape)], np.ones(self._shape), None
+        if self.valid_inputs is not None:
+            starts.append(self.valid_inputs.reshape(-1, *self._shape).mean(0))
         if self._has_values:
-            each = [batch.y.numpy().astype(float) for batch in self._batches]
-            y = np.concatenate([x.reshape(-1, *self._shape) for x in each])
+            targets = [batch.y.numpy().astype(float) for batch in self._batches]
+            y = np.concatenate([x.reshape(-1, *self._shape) for x in targets])
             starts += [self.link.inverse(y.mean(0)), self.link.inverse(np.median(y, 0))]
-            spread = np.where(y.std(0) > 0, y.std(0), 1)
-            exact = self._loss(Tensor(self.link.inverse(x), dtype=self.floats) for x in each)
+            scale = np.where(y.std(0) > 0, y.std(0), 1)
+            exact = self._loss(
+                Tensor(self.link.inverse(x), dtype=self.float_dtype) for x in targets
+            )
             perfect = None if exact is None else exact.item()
-        constant = self._minimize(min(starts, key=lambda x: self._loss_and_signs(x)[0]), spread / 4)
-        return Bounds(constant, perfect) if math.isfinite(constant) else Bounds()
+        constant = self._minimize(min(starts, key=lambda x: self._loss_and_signs(x)[0]), scale / 4)
+        return ReferenceLosses(constant, perfect) if math.isfinite(constant) else ReferenceLosses()
 
-    def _minimize(self, point: NDArray, steps: NDArray) -> float:
+    def _minimize(self, point: NDArray, step_sizes: NDArray) -> float:
         """Return the least loss found by Rprop, which handles any scale, and kinks as in |x|."""
-        least, signs = self._loss_and_signs(point)
+        best_loss, signs = self._loss_and_signs(point)
         waited = 0
-        for _ in range(MOST_STEPS):
-            loss, new = self._loss_and_signs(trial := point - steps * signs)
-            waited = 0 if loss < least - 1e-5 * abs(least) else waited + 1
-            least = min(least, loss)
+        for _ in range(MAX_ITERATIONS):
+            loss, new_signs = self._loss_and_signs(candidate := point - step_sizes * signs)
+            waited = 0 if loss < best_loss - 1e-5 * abs(best_loss) else waited + 1
+            best_loss = min(best_loss, loss)
             if waited == PATIENCE:
                 break
             if math.isfinite(loss):
-                point, signs, steps = trial, new, steps * np.where(new * signs > 0, 1.3, 0.5)
+                step_sizes = step_sizes * np.where(new_signs * signs > 0, 1.3, 0.5)
+                point, signs = candidate, new_signs
             else:
-                steps = steps / 4
-        return least
+                step_sizes = step_sizes / 4
+        return best_loss

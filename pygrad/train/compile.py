@@ -33,12 +33,12 @@ class BinaryCrossEntropy(_Loss):
     def forward(self, output: Tensor, target: Tensor) -> Tensor:
         kind = provenance.activation_of(output)
         if kind == "step":
-            raise ValueError("a step has no gradient to pass on; train it with loss='perceptron'")
+            raise ValueError("the step activation has no gradient; train it with loss='perceptron'")
         loss = F.binary_cross_entropy if kind else F.binary_cross_entropy_with_logits
         return loss(output, target, reduction=self.reduction)
 
 
-#: A name brings Keras's settings. The classes keep PyTorch's.
+#: An optimizer that is chosen by name has Keras's defaults. The classes have PyTorch's.
 OPTIMIZERS: dict[str, Callable[..., optim.Optimizer]] = {
     "sgd": functools.partial(optim.SGD, lr=0.01),
     "adam": optim.Adam,
@@ -142,8 +142,10 @@ def _optimizer(given: object, parameters: list[Tensor], lr: float | None) -> opt
     if isinstance(given, optim.Optimizer):
         if lr is not None:
             raise TypeError("lr= goes with an optimizer's name; an optimizer object has its own")
-        own = set(parameters)
-        if not any(p in own for group in given.param_groups for p in group["params"]):
+        network_parameters = set(parameters)
+        if not any(
+            p in network_parameters for group in given.param_groups for p in group["params"]
+        ):
             raise ValueError("the optimizer has none of this network's parameters")
         return given
     if not isinstance(given, str) or given.lower() not in OPTIMIZERS:
@@ -185,12 +187,14 @@ class Objective:
         elif inspect.isfunction(loss) and loss in _BY_FUNCTION:
             loss = _BY_FUNCTION[loss]()
         self.loss: Any = loss
-        self.task: Literal["class", "binary", "value"] | None = None  # None for the user's own
+        #: "class" is multiclass, "binary" a yes or no for each output, "value" regression, and None
+        #: the user's own loss. A decoder's `feedback=` and saved files use the same words.
+        self.task: Literal["class", "binary", "value"] | None = None
         if isinstance(loss, _Loss):
             is_class, is_binary = isinstance(loss, nn.NLLLoss), isinstance(loss, BINARY_LOSSES)
             self.task = "class" if is_class else "binary" if is_binary else "value"
         self._takes_logits = type(loss) in (nn.CrossEntropyLoss, BinaryCrossEntropy)
-        self._has_checked_output = self._expects_mark = False
+        self._has_checked_output = self._expects_provenance = False
 
     def reads_labels(self, outputs: int) -> bool:
         """Tell whether, for so many outputs, a number in y is a label and not a value."""
@@ -205,7 +209,7 @@ class Objective:
 
     @property
     def sums_rows(self) -> bool:
-        """Whether a batch's loss is a sum over its rows. It is still reported for one row."""
+        """Whether a batch's loss is a sum over its rows. The logs still show the mean per row."""
         return getattr(self.loss, "reduction", None) == "sum"
 
     @property
@@ -215,9 +219,10 @@ class Objective:
 
     def __call__(self, output: Tensor, y: Tensor, weights: Tensor | None) -> Tensor:
         """Return the loss. With loss weights, (rows,) or (rows, steps), it is Σ weight · loss."""
-        # The check of the output was in eval mode, and dropout in training may remove its mark.
-        is_unmarked = self._expects_mark and not provenance.activation_of(output)
-        if is_unmarked and provenance.is_mixed_from_probabilities(output):
+        # `check_output` ran in eval mode. In training, dropout after a softmax drops its
+        # provenance, so check again.
+        has_lost_provenance = self._expects_provenance and not provenance.activation_of(output)
+        if has_lost_provenance and provenance.is_mixed_from_probabilities(output):
             raise self._probabilities_error()
         if weights is None:
             loss = self._call_loss(output, y, None)
@@ -253,7 +258,7 @@ class Objective:
             raise TypeError(f"the loss must return a Tensor, not a {type(result).__name__}")
         return result
 
-    def threshold(self, output: Shape, floats: DType) -> float:
+    def threshold(self, output: Shape, float_dtype: DType) -> float:
         """Return the threshold between classes 0 and 1 for a user's loss: 0 for logits, else 0.5.
 
         To tell which, try a target of 0: only a loss of logits is lower at an output of -1 than 0.
@@ -261,16 +266,16 @@ class Objective:
         with no_grad(), isolated_scope():
             if isinstance(self.loss, nn.Module):
                 self.loss.eval()  # made-up data must not move its buffers
-            y = zeros(2, *output, dtype=floats)
+            y = zeros(2, *output, dtype=float_dtype)
             try:
                 return 0.0 if self(y - 1, y, None) < self(y, y, None) else 0.5
             except ValueError:  # it takes only probabilities
                 return 0.5
 
-    # A softmax or sigmoid marks its result as probabilities (see `ops.provenance`). Arithmetic on
-    # that result drops the mark, and the loss would then take it for logits.
+    # The result of a softmax or sigmoid has provenance, which says that it is probabilities (see
+    # `ops.provenance`). Arithmetic on it drops that, and the loss would then take it for logits.
 
-    def is_suspicious(self, outputs: NDArray) -> bool:
+    def needs_output_check(self, outputs: NDArray) -> bool:
         """Tell whether outputs look like probabilities or a constant, and need `check_output`."""
         if self._has_checked_output or not outputs.size:
             return False
@@ -287,12 +292,12 @@ class Objective:
                 "for two classes, use a sigmoid with loss='binary_cross_entropy', or two outputs"
             )
         if self._takes_logits:
-            if self._holds_unmarked_probabilities(output):
+            if self._holds_probabilities_without_provenance(output):
                 raise self._probabilities_error()
-            self._expects_mark = provenance.activation_of(output) is not None
+            self._expects_provenance = provenance.activation_of(output) is not None
         self._has_checked_output = True
 
-    def _holds_unmarked_probabilities(self, output: Tensor) -> bool:
+    def _holds_probabilities_without_provenance(self, output: Tensor) -> bool:
         values, node = output.numpy(), output._node
         if provenance.activation_of(output) or not (values >= 0).all():
             return False

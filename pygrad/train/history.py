@@ -9,7 +9,7 @@ import numpy as np
 from .. import nn, plot
 from ..callbacks import Callback, EarlyStopping
 from ..kernels.dtypes import NDArray
-from .baseline import Bounds, TargetSample, bounds_of
+from .baseline import ReferenceLosses, TargetSample, reference_losses
 from .compile import TrainingConfig
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 # To be judged, losses are rescaled so that a perfect output scores 0, and the best constant 1.
 # Noise in the targets keeps even the best model far above 0, so a high loss alone proves little.
-NOTABLE = 0.05  # a smaller difference is taken for noise
+NOISE_LEVEL = 0.05  # a smaller difference is taken for noise
 NEAR_CONSTANT = 0.8
 STRONG_PENALTY = 0.2
 
@@ -57,7 +57,7 @@ class History:
         self.history: dict[str, list[Any]] = {}
         self.epoch: list[int] = []
         self.stop_reason: str | None = None
-        self._bounds: Bounds | TargetSample = Bounds(baseline)
+        self._references: ReferenceLosses | TargetSample = ReferenceLosses(baseline)
         self._remedies: set[str] = set()  # the remedies for overfitting that the fit used
         self._stopper: weakref.ref[EarlyStopping] | None = None  # weak, as it holds the model
         self._restored_epoch: int | None = None  # whose weights the model got back
@@ -72,7 +72,7 @@ class History:
         callbacks: Sequence[Callback],
     ) -> "History":
         history = cls()
-        history._bounds = sample
+        history._references = sample
         if stoppers := [x for x in callbacks if isinstance(x, EarlyStopping)]:
             history._stopper = weakref.ref(stoppers[-1])
             history._remedies.add("EarlyStopping")
@@ -82,20 +82,20 @@ class History:
             history._remedies.add("dropout")
         return history
 
-    def _computed_bounds(self) -> Bounds:
-        if isinstance(self._bounds, TargetSample):
-            self._bounds = bounds_of(self._bounds)
-        return self._bounds
+    def _computed_references(self) -> ReferenceLosses:
+        if isinstance(self._references, TargetSample):
+            self._references = reference_losses(self._references)
+        return self._references
 
     @property
     def baseline(self) -> float | None:
         """The loss of the best constant output, estimated from a sample of the training targets."""
-        return self._computed_bounds().constant
+        return self._computed_references().constant
 
     def __getstate__(self) -> dict[str, object]:
-        # The bounds replace the sample, so that a pickle holds no data.
-        bounds = self._computed_bounds() if self.epoch else Bounds()
-        return vars(self) | {"_stopper": None, "_bounds": bounds}
+        # The reference losses replace the sample, so that a pickle holds no data.
+        references = self._computed_references() if self.epoch else ReferenceLosses()
+        return vars(self) | {"_stopper": None, "_references": references}
 
     def add(self, epoch: int, logs: Mapping[str, object], penalties: Mapping[str, float]) -> None:
         """Record one epoch. `fit` calls this.
@@ -135,16 +135,16 @@ class History:
             raise ValueError("there is nothing to diagnose before the first epoch has ended")
         restored = self._restored_epoch
         index = self.epoch.index(restored) if restored in self.epoch else None
-        penalties = np.array([each.get("loss", 0) for each in self._penalties])
+        penalties = np.array([by_name.get("loss", 0) for by_name in self._penalties])
         losses, held_out = self._without_penalty("loss"), self._without_penalty("val_loss")
         stopped_early = self.stop_reason == EarlyStopping.stop_reason
         curves = _Curves(self.epoch, losses, held_out, penalties, index, stopped_early)
-        bounds = self._computed_bounds()
-        if bounds.error_rate is not None and "accuracy" in self.history:
+        references = self._computed_references()
+        if references.error_rate is not None and "accuracy" in self.history:
             errors = [1 - np.array(self.history.get(x, [])) for x in ("accuracy", "val_accuracy")]
             curves = curves._replace(losses=errors[0], held_out=errors[1], measure="error rate")
-            bounds = Bounds(bounds.error_rate)
-        return _diagnose(curves, bounds, self._remedies)
+            references = ReferenceLosses(references.error_rate)
+        return _diagnose(curves, references, self._remedies)
 
     def __repr__(self) -> str:
         last = "".join(
@@ -172,11 +172,11 @@ class _Curves(NamedTuple):
     measure: str = "loss"
 
 
-def _diagnose(curves: _Curves, bounds: Bounds, used: Collection[str]) -> Diagnosis:
+def _diagnose(curves: _Curves, references: ReferenceLosses, used: Collection[str]) -> Diagnosis:
     """Judge the restored epoch, or else the last tenth. `used` names the remedies in use."""
-    start = curves.losses[0] if bounds.constant is None else bounds.constant
-    fit = _RescaledCurves(curves, start, _floor(start, bounds.perfect, curves.losses.min()))
-    reference = "the first epoch" if bounds.constant is None else "a constant output"
+    start = curves.losses[0] if references.constant is None else references.constant
+    fit = _RescaledCurves(curves, start, _floor(start, references.perfect, curves.losses.min()))
+    reference = "the first epoch" if references.constant is None else "a constant output"
     loss = f"the training {curves.measure} is {curves.losses[fit.judged].mean():.3g}"
     compared = f"{loss}, against {start:.3g} for {reference}"
     held_out = "only validation data could show overfitting"
@@ -198,7 +198,7 @@ def _diagnose(curves: _Curves, bounds: Bounds, used: Collection[str]) -> Diagnos
                 remedies.append("more patience")
             remedies += ["a larger network", "another learning rate", "better inputs"]
         return Diagnosis("underfitting", f"{compared}. {_advice(*remedies)}")
-    may_gain = fit.is_falling(0.01) and fit.training > NOTABLE
+    may_gain = fit.is_falling(0.01) and fit.training > NOISE_LEVEL
     more = " It is still falling, so more epochs may help." if may_gain else ""
     return Diagnosis("good", f"{compared}, and {held_out}.{more}")
 
@@ -226,33 +226,35 @@ class _RescaledCurves:
             for x in (self.losses, self.held_out)
         )
 
-    def is_held_back(self) -> bool:
+    def is_over_regularized(self) -> bool:
         """Tell whether the loss is high, and l2 has settled at a large part of it."""
-        least, most = self.late_penalties.min(), self.late_penalties.max()
+        lowest, highest = self.late_penalties.min(), self.late_penalties.max()
         settled = 0.95 if self.stopped_early else 0.8  # a short run still has its initial weights
-        is_strong = least > max(STRONG_PENALTY, most * settled)
+        is_strong = lowest > max(STRONG_PENALTY, highest * settled)
         return bool(is_strong) and min(self.training, self.validation) > 0.5
 
     def is_overfitted(self) -> bool:
         training, validation = self.training, self.validation
         gap, best = validation - training, int(self.held_out.argmin())
-        if gap < NOTABLE or training > NEAR_CONSTANT:
+        if gap < NOISE_LEVEL or training > NEAR_CONSTANT:
             return False
         if validation > 1 or gap > 1 / 3 > training or gap > max(0.2, 3 * training):
             return True
         rise = validation - self.held_out[best]
-        has_risen = rise > NOTABLE * self.held_out[best] and training < self.losses[best]
-        return bool(has_risen and (rise > NOTABLE or gap > training) and not self.is_held_back())
+        has_risen = rise > NOISE_LEVEL * self.held_out[best] and training < self.losses[best]
+        return bool(
+            has_risen and (rise > NOISE_LEVEL or gap > training) and not self.is_over_regularized()
+        )
 
     def is_underfitted(self) -> bool:
         # An epoch's training loss lags behind the weights, and has dropout in it.
         level = min(self.training, (self.training + self.validation) / 2)
-        if self.validation >= 1 or self.is_held_back():
+        if self.validation >= 1 or self.is_over_regularized():
             return True
-        if self.is_falling(NOTABLE):
+        if self.is_falling(NOISE_LEVEL):
             return level > 0.5
         # Where longer training made validation worse, what is left is likely to be noise.
-        return level > (1 - 2 * NOTABLE if self.stopped_early else NEAR_CONSTANT)
+        return level > (1 - 2 * NOISE_LEVEL if self.stopped_early else NEAR_CONSTANT)
 
 
 def _floor(start: float, perfect: float | None, lowest: float) -> float:

@@ -52,9 +52,13 @@ class FitLoop:
         callbacks: Sequence[Callback],
     ) -> None:
         self.model, self.training, self.validation = model, training, validation
-        self.runner, self.config, self.group = model._runner, model._compiled(), model._group
+        self.runner, self.config, self.process_group = (
+            model._runner,
+            model._compiled(),
+            model._process_group,
+        )
         self.callbacks = CallbackList(callbacks, model)
-        self._has_batch_hooks = any(self.group.all_gather(self.callbacks.has_batch_hooks))
+        self._has_batch_hooks = any(self.process_group.all_gather(self.callbacks.has_batch_hooks))
         layers = [layer for module in self.config.modules for layer in module.modules()]
         self._batch_norms = [layer for layer in layers if isinstance(layer, BatchNorm)]
         #: These may keep their mode in attributes of their own, which all threads share.
@@ -66,14 +70,14 @@ class FitLoop:
         self.history = History._for_fit(sample, self.config, layers, callbacks)
         self.batching = batching._replace(
             one_at_a_time=self._has_batch_hooks,
-            joins_lone_row=bool(self._batch_norms),
-            on_group=sample.add_group if isinstance(training, Stream) else None,
+            min_rows=2 if self._batch_norms else 1,
+            on_merged=sample.add_merged if isinstance(training, Stream) else None,
         )
-        wanted = self._new_totals().needs()
+        wanted = self._new_accumulator().needs()
         if self.callbacks.wants_gradients:
             wanted |= {"gradient_squares"}
         self.step = self.runner.training_step(
-            model._spec.decision_rule, wanted, model._generator._array, self.group
+            model._spec.decision_rule, wanted, model._generator._array, self.process_group
         )
         self._snapshots = Snapshots(self.config.optimizer)
         self._rollback = Rollback(self._snapshots.restore)
@@ -81,25 +85,25 @@ class FitLoop:
         self._rows = len(training) if isinstance(training, Dataset) else None
         self._rows_done = self._next_epoch = 0
         self._position = self._snapshot_position = 0, 0  # the epoch, and the batches done in it
-        #: While an epoch is unfinished: the shuffler's state at its start, and its totals so far.
+        #: While an epoch is unfinished: the shuffler's state at its start, and its metrics so far.
         self._open_epoch: tuple[NDArray, MetricAccumulator] | None = None
         self._resumed_position: EpochPosition | None = None  # kept until that epoch begins
         self._logs: Logs = {}
         self.penalties: dict[str, float] = {}  # the l2 part of each loss in the logs
         self.has_begun = self.is_cut_short = False
         self.has_trained = False  # whether any training would survive an error's rollback
-        self.process = os.getpid()
+        self.pid = os.getpid()
 
     def _add_monitored_metrics(self) -> list[str]:
         """Measure what the callbacks and the schedule monitor, and return its names in the logs."""
         loss = self.config.objective.loss
-        monitored = [name for x in self.callbacks.each for name in x._monitored(loss)]
-        if isinstance(of_schedule := getattr(self.config.schedule, "monitor", None), str):
-            monitored.append(of_schedule)
-        for name in itertools.chain(*self.group.all_gather(monitored)):  # ranks may differ
+        monitored = [name for x in self.callbacks.items for name in x._monitored(loss)]
+        if isinstance(schedule_monitor := getattr(self.config.schedule, "monitor", None), str):
+            monitored.append(schedule_monitor)
+        for name in itertools.chain(*self.process_group.all_gather(monitored)):  # ranks may differ
             if (name := name.removeprefix("val_")) in METRICS:
                 self.metrics.setdefault(name, name)
-        if self.callbacks.are_built_in:  # a user's callback may add to the logs
+        if self.callbacks.have_no_user_code:  # a user's callback may add to the logs
             logged = ["loss", *self.metrics]
             if self.validation is not None:
                 logged += ["val_" + name for name in logged]
@@ -109,7 +113,7 @@ class FitLoop:
                 monitored_value(dict.fromkeys(logged, 0.0), name)
         return monitored
 
-    def _new_totals(self) -> MetricAccumulator:
+    def _new_accumulator(self) -> MetricAccumulator:
         sums_rows = self.config.objective.sums_rows
         return MetricAccumulator(self.metrics, sums_rows, self.model._spec.classes)
 
@@ -120,13 +124,14 @@ class FitLoop:
         if initial_epoch is None:
             initial_epoch = earlier.epoch if earlier else 0
             epochs += initial_epoch
-        # A batch norm in eval mode is meant to keep its statistics, unless the whole network is so.
+        # A batch norm that the user put in eval mode stays frozen, unless the whole network was in
+        # eval mode.
         norms = self._batch_norms if config.network.training else ()
         step.modes = {id(norm): False for norm in norms if not norm.training}
-        self.group.broadcast_state([*config.modules, config.optimizer, config.schedule])
-        model._seed = self.group.broadcast(model._seed)
-        model.epochs_trained = self.group.broadcast(model.epochs_trained)
-        self._refresh()
+        self.process_group.broadcast_state([*config.modules, config.optimizer, config.schedule])
+        model._seed = self.process_group.broadcast(model._seed)
+        model.epochs_trained = self.process_group.broadcast(model.epochs_trained)
+        self._sync_with_callbacks()
         if not step.trained:
             raise ValueError("there is nothing to train: all the optimizer's parameters are frozen")
         rows = self._rows
@@ -138,7 +143,7 @@ class FitLoop:
         try:
             with (
                 step.interrupts,
-                Setting(per_thread, "log", step.modes),
+                Setting(per_thread, "mode_changes", step.modes),
                 contextlib.closing(callbacks),
             ):
                 callbacks.call("on_train_begin", {})
@@ -149,7 +154,9 @@ class FitLoop:
             _restore_modes(self._layers_with_own_train)
             if self.has_begun:  # only now, as EarlyStopping has swapped the weights
                 model._run_state = self.state(self._is_unfinished())
-        self.group.broadcast_state(config.modules)  # rank 0's callbacks may have set the weights
+        self.process_group.broadcast_state(
+            config.modules
+        )  # rank 0's callbacks may have set the weights
 
     def _run_epochs(self, epochs: range) -> None:
         self._take_first_snapshot()
@@ -161,46 +168,50 @@ class FitLoop:
                 self._run_epoch(epoch, ahead, epochs.stop - epoch)
         finally:
             if ahead is not None:
-                self.step.interrupts.wait_for(ahead.rewind)
+                self.step.interrupts.run_uninterrupted(ahead.rewind)
         self.history.stop_reason = self.callbacks.stop_reason if self._is_stopping() else "epochs"
 
     def _epochs_ahead(self) -> EpochsAhead | None:
         """Return an EpochsAhead, unless something needs to see the weights after each epoch."""
         extras = self.validation, self.config.schedule, self.batching.truncate
-        is_plain = all(x is None for x in extras) and self.group.size == 1
-        is_unseen = self.callbacks.only_read_logs and not any(map(callable, self.metrics.values()))
-        if is_plain and is_unseen and isinstance(self.training, Dataset):
-            return EpochsAhead(self.training, self.batching, self.step, self._loop, self._snapshots)
+        has_no_extras = all(x is None for x in extras) and self.process_group.size == 1
+        nothing_reads_weights = self.callbacks.only_read_logs and not any(
+            map(callable, self.metrics.values())
+        )
+        if has_no_extras and nothing_reads_weights and isinstance(self.training, Dataset):
+            return EpochsAhead(
+                self.training, self.batching, self.step, self._batch_loop, self._snapshots
+            )
         return None
 
     def _is_stopping(self) -> bool:
         """Tell whether a callback has asked to stop, on any rank."""
-        own = self.callbacks.stop_reason if self.model.stop_training else None
-        if reason := next(filter(None, self.group.all_gather(own)), None):
+        local_reason = self.callbacks.stop_reason if self.model.stop_training else None
+        if reason := next(filter(None, self.process_group.all_gather(local_reason)), None):
             self.model.stop_training, self.callbacks.stop_reason = True, reason
         return self.model.stop_training
 
     def _run_epoch(self, epoch: int, ahead: EpochsAhead | None, epochs_left: int) -> None:
-        model, callbacks, totals = self.model, self.callbacks, self._new_totals()
+        model, callbacks, accumulator = self.model, self.callbacks, self._new_accumulator()
         callbacks.call("on_epoch_begin", epoch, {})
-        if not callbacks.are_built_in:  # a user's callback may have changed anything
-            self._refresh()
+        if not callbacks.have_no_user_code:  # a user's callback may have changed anything
+            self._sync_with_callbacks()
             self._take_first_snapshot()
         self._position = self._snapshot_position = epoch, 0
-        self.group.broadcast_generators(model._generator, model._shuffler)
-        if ahead and not self._resumed_position and ahead.take_epoch(totals, epochs_left):
+        self.process_group.broadcast_generators(model._generator, model._shuffler)
+        if ahead and not self._resumed_position and ahead.take_epoch(accumulator, epochs_left):
             self._rows_done += self._rows or 0
-            callbacks.call("on_progress", self._rows_done, totals)
+            callbacks.call("on_progress", self._rows_done, accumulator)
         else:
-            self._run_chunks(totals)
-        if self.group.size > 1:
-            self.group.broadcast_buffers(self.config.modules)
-            totals = self._all_reduced(totals)
+            self._run_chunks(accumulator)
+        if self.process_group.size > 1:
+            self.process_group.broadcast_buffers(self.config.modules)
+            accumulator = self._all_reduced(accumulator)
 
-        logs: Logs = totals.logs()
-        self.penalties = {"loss": totals.penalty}
+        logs: Logs = accumulator.logs()
+        self.penalties = {"loss": accumulator.penalty}
         if callbacks.wants_gradients:
-            squares = totals.gradient_squares
+            squares = accumulator.gradient_squares
             logs["gradient_norm"] = float(np.sqrt(squares.sum(1)).mean())
             callbacks.call("on_gradients", epoch, self._norms_by_layer(squares))
         if self.validation is not None:
@@ -215,37 +226,39 @@ class FitLoop:
         callbacks.end_epoch(epoch, logs, not self.is_cut_short)
         self.history.add(epoch, logs, self.penalties)
 
-    def _run_chunks(self, totals: MetricAccumulator) -> None:
+    def _run_chunks(self, accumulator: MetricAccumulator) -> None:
         """Train for one epoch, or until a callback stops it."""
-        callbacks, to_skip = self.callbacks, self._begin_epoch(totals)
-        chunks = self.group.local_chunks(self.training, self.batching)
-        if self.batching.on_group is not None:  # one epoch gives enough of a sample
-            self.batching = self.batching._replace(on_group=None)
+        callbacks, to_skip = self.callbacks, self._begin_epoch(accumulator)
+        chunks = self.process_group.local_chunks(self.training, self.batching)
+        if self.batching.on_merged is not None:  # one epoch gives enough of a sample
+            self.batching = self.batching._replace(on_merged=None)
         snapshot_due = time.perf_counter() + SECONDS_BETWEEN_SNAPSHOTS
         for index in itertools.count():
             with self._rollback:
                 if (chunk := next(chunks, None)) is None:
                     break
             if to_skip:
-                skipped = min(to_skip, chunk.steps)
+                skipped = min(to_skip, chunk.batch_count)
                 to_skip -= skipped
-                self._rows_done += chunk.rows * skipped // chunk.steps
-                if skipped == chunk.steps:
+                self._rows_done += chunk.rows * skipped // chunk.batch_count
+                if skipped == chunk.batch_count:
                     continue
                 chunk = chunk.without_first(skipped)
             if self._has_batch_hooks:
                 callbacks.call("on_train_batch_begin", index, {})
-                self._refresh()
+                self._sync_with_callbacks()
             with self._rollback:
-                is_whole = self._run_chunk(chunk, totals)
+                is_whole = self._run_chunk(chunk, accumulator)
                 is_late = time.perf_counter() > snapshot_due
-                if self._has_batch_hooks or any(self.group.all_gather(is_late)):
+                if self._has_batch_hooks or any(self.process_group.all_gather(is_late)):
                     self._take_snapshot()
                     snapshot_due = time.perf_counter() + SECONDS_BETWEEN_SNAPSHOTS
             if self._has_batch_hooks:
-                so_far = self._all_reduced(totals) if self.group.size > 1 else totals
+                so_far = (
+                    self._all_reduced(accumulator) if self.process_group.size > 1 else accumulator
+                )
                 callbacks.call("on_train_batch_end", index, so_far.logs())
-            self._report_progress(self._rows_done, totals)
+            self._report_progress(self._rows_done, accumulator)
             if self._is_stopping():
                 # Peeking at a one-shot generator would lose a batch.
                 is_one_shot = isinstance(self.training, Stream) and self.training.is_one_shot
@@ -254,38 +267,38 @@ class FitLoop:
         with self._rollback:
             self._take_snapshot()
 
-    def _run_chunk(self, chunk: Chunk, totals: MetricAccumulator) -> bool:
+    def _run_chunk(self, chunk: Chunk, accumulator: MetricAccumulator) -> bool:
         """Train on a chunk. Return False if a callback stopped it partway."""
-        (epoch, first), steps = self._position, chunk.steps
+        (epoch, first), batch_count = self._position, chunk.batch_count
 
-        def pause(done: int) -> bool:
-            self._report_progress(self._rows_done + chunk.rows * done // steps, totals)
+        def on_progress(done: int) -> bool:
+            self._report_progress(self._rows_done + chunk.rows * done // batch_count, accumulator)
             # A rank cannot stop alone, as the others would wait for its gradients.
-            return self.model.stop_training and self.group.size == 1
+            return self.model.stop_training and self.process_group.size == 1
 
-        stacked, done = self._loop(chunk.batches, pause)
-        self._rows_done += chunk.rows * done // steps
+        stacked, done = self._batch_loop(chunk.batches, on_progress)
+        self._rows_done += chunk.rows * done // batch_count
         self._position = epoch, first + done
-        results, own_failure = self.step.named(chunk, stacked), None
-        if not totals.add(results, slice(done)):
+        results, local_failure = self.step.to_results(chunk, stacked), None
+        if not accumulator.add(results, slice(done)):
             bad = int(np.isfinite(results.loss[:done]).argmin())
-            own_failure = bad, str(results.loss[bad])
-        if failures := [x for x in self.group.all_gather(own_failure) if x is not None]:
+            local_failure = bad, str(results.loss[bad])
+        if failures := [x for x in self.process_group.all_gather(local_failure) if x is not None]:
             bad, loss = min(failures)
             raise self._divergence_error(f"the loss became {loss} at", first + bad + 1)
-        return done == steps
+        return done == batch_count
 
-    def _report_progress(self, rows: int, totals: MetricAccumulator) -> None:
-        self.callbacks.call("on_progress", rows, totals)
-        if self._layers_with_own_train and not self.callbacks.are_built_in:
+    def _report_progress(self, rows: int, accumulator: MetricAccumulator) -> None:
+        self.callbacks.call("on_progress", rows, accumulator)
+        if self._layers_with_own_train and not self.callbacks.have_no_user_code:
             self._return_to_training_mode()  # a user's callback may have called predict
 
-    def _all_reduced(self, totals: MetricAccumulator) -> MetricAccumulator:
-        """Return the totals of all the ranks, and keep them for a checkpoint within the epoch."""
-        totals = totals.all_reduced(self.group.all_gather)
+    def _all_reduced(self, accumulator: MetricAccumulator) -> MetricAccumulator:
+        """Return the metrics of all the ranks, and keep them for a checkpoint within the epoch."""
+        accumulator = accumulator.all_reduced(self.process_group.all_gather)
         if self._open_epoch is not None:
-            self._open_epoch = self._open_epoch[0], totals
-        return totals
+            self._open_epoch = self._open_epoch[0], accumulator
+        return accumulator
 
     def _norms_by_layer(self, squares: NDArray) -> dict[str, float]:
         named = self.config.network.named_parameters()
@@ -293,7 +306,11 @@ class FitLoop:
         columns: dict[str, list[NDArray]] = {name: [] for name in layer_of.values()}
         for p, column in zip(self.step.trained, squares.T):
             columns.setdefault(layer_of.get(p, "(outside the network)"), []).append(column)
-        return {name: float(np.sqrt(sum(each)).mean()) for name, each in columns.items() if each}
+        return {
+            name: float(np.sqrt(sum(layer_columns)).mean())
+            for name, layer_columns in columns.items()
+            if layer_columns
+        }
 
     @functools.cached_property
     def _validation_batching(self) -> Batching:
@@ -303,7 +320,9 @@ class FitLoop:
     def _validate(self, source: Source) -> MetricAccumulator:
         self.callbacks.call("on_test_begin", {})
         batching = self._validation_batching
-        scores = self.runner.evaluate(source, batching, self.metrics, self.model._spec, self.group)
+        scores = self.runner.evaluate(
+            source, batching, self.metrics, self.model._spec, self.process_group
+        )
         if self._layers_with_own_train:
             self._return_to_training_mode()
         self.callbacks.call("on_test_end", scores.logs())
@@ -324,9 +343,9 @@ class FitLoop:
 
     # What callbacks may change: which parameters train, and the layers' modes.
 
-    def _refresh(self) -> None:
+    def _sync_with_callbacks(self) -> None:
         self.step.refresh()
-        self._loop = self.runner.training_loop(self.step)
+        self._batch_loop = self.runner.training_loop(self.step)
         if self._layers_with_own_train:
             self._return_to_training_mode()
         buffers = [x for module in self.config.modules for x in module.buffers()]
@@ -382,36 +401,40 @@ class FitLoop:
             # Epoch 0 starts a new run, unless the last one was cut short within it.
             return state if state and (initial_epoch or not state.epoch) else None
         resumes = state is not None and state.fingerprint is not None
-        if state and resumes and self.group.rank == 0:  # the other ranks may have other data
-            has_callbacks = any(type(x) is not Progress for x in self.callbacks.each)
+        if (
+            state and resumes and self.process_group.rank == 0
+        ):  # the other ranks may have other data
+            has_callbacks = any(type(x) is not Progress for x in self.callbacks.items)
             is_useful = bool(state.position) or has_callbacks
             resumes = is_useful and state.fingerprint == self._data_fingerprint
-        return state if all(self.group.all_gather(resumes)) else None
+        return state if all(self.process_group.all_gather(resumes)) else None
 
     def _resume(self, earlier: RunState | None) -> None:
         position = earlier.position if earlier else None
         if position is not None and position["fingerprint"] != self._epoch_fingerprint():
             position = None  # the data or batches changed, so the epoch starts again
-        self._resumed_position, self.has_begun = self.group.broadcast(position), True
+        self._resumed_position, self.has_begun = self.process_group.broadcast(position), True
         if earlier is not None:
             for name, layer in self.config.network.named_modules():
                 if name in earlier.modes:
                     layer.training = earlier.modes[name]
             self._logs = dict(earlier.logs)
             self.callbacks.resume(earlier.callbacks, earlier.epoch - 1, self._logs)
-            self._refresh()
+            self._sync_with_callbacks()
 
-    def _begin_epoch(self, totals: MetricAccumulator) -> int:
+    def _begin_epoch(self, accumulator: MetricAccumulator) -> int:
         """Restore the position in an interrupted epoch, if any, and return the steps to skip."""
         position, steps = self._resumed_position, 0
         if position is not None:
             self.model._shuffler.copy_(position["shuffler"])
             self.step.load_recurrent_states(position["carried"])
-            if self.group.rank == 0:  # the saved sums cover all ranks, so only one loads them
-                totals.load_state_dict(position["tally"])
+            if (
+                self.process_group.rank == 0
+            ):  # the saved sums cover all ranks, so only one loads them
+                accumulator.load_state_dict(position["tally"])
             steps = position["steps"]
             self._position = self._snapshot_position = self._position[0], steps
-        self._open_epoch = download(self.model._shuffler._array), totals
+        self._open_epoch = download(self.model._shuffler._array), accumulator
         self._resumed_position = None
         return steps
 
@@ -419,12 +442,12 @@ class FitLoop:
         """Return what a later fit needs to go on from here."""
         position = self._resumed_position
         if self._open_epoch is not None and not self._snapshots.has_restored:
-            shuffler, totals = self._open_epoch
+            shuffler, accumulator = self._open_epoch
             position = {
                 "fingerprint": self._epoch_fingerprint(),
                 "shuffler": shuffler,
                 "steps": self._position[1],
-                "tally": totals.state_dict(),
+                "tally": accumulator.state_dict(),
                 "carried": self.step.recurrent_states(),
             }
         modes = self.step.modes
@@ -450,8 +473,8 @@ class FitLoop:
     def _epoch_fingerprint(self) -> int:
         """Return a number that changes with the rows, their batches or their metrics."""
         measured = [*self.metrics, *(["gradient_norm"] if self.callbacks.wants_gradients else [])]
-        plan = self.batching.size, self.batching.generator is None, self.batching.truncate
-        return fingerprint(self.training, *plan, sorted(measured))
+        batch_settings = self.batching.size, self.batching.generator is None, self.batching.truncate
+        return fingerprint(self.training, *batch_settings, sorted(measured))
 
     @functools.cached_property
     def _data_fingerprint(self) -> int:
@@ -477,4 +500,4 @@ def _overrides_train(layer: nn.Module) -> bool:
 def _restore_modes(layers: Iterable[nn.Module]) -> None:
     """Call each layer's `train` with the mode that the layer has outside `fit`."""
     for layer in layers:
-        ForwardContext(layer, layer.training)
+        ForwardContext(layer, layer.training)  # its constructor calls `layer.train`

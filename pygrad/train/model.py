@@ -14,7 +14,7 @@ from ..callbacks import Callback
 from ..callbacks.reporting import Progress, format_logs
 from ..creation import MAX_RANDINT_RANGE, randint
 from ..hints import with_hints
-from ..io.checkpoint import ModelState, Training, remember
+from ..io.checkpoint import ModelState, Training, snapshot_attributes
 from ..jit.batch_loop import BatchLoop
 from ..kernels.blocks import Setting
 from ..kernels.checks import NotFinite
@@ -85,7 +85,7 @@ class Model(TrainingState):
     @property
     def rank(self) -> int:
         """This process's number among those that train it: 0 unless it is a `DataParallel`."""
-        return self._group.rank
+        return self._process_group.rank
 
     @property
     def optimizer(self) -> Optimizer | None:
@@ -152,7 +152,7 @@ class Model(TrainingState):
         config = TrainingConfig(self.network, optimizer, loss, metrics, l2, clip_norm, schedule, lr)
         before = self._runner.config
         if before and type(before.objective.loss) is not type(config.objective.loss):
-            self._spec = self._spec._replace(one_class=None, threshold=None)
+            self._spec = self._spec._replace(is_single_label=None, threshold=None)
         self._runner = Runner(self.network, config, jit)
         self._uncompiled = self._run_state = None
         self._fitted_parameters |= config.loss_parameters()
@@ -250,7 +250,7 @@ class Model(TrainingState):
         """
         self._check_not_fitting("fit")
         parameters = self._compiled().check_parameters()
-        self._check_plan(initial_epoch, epochs, batch_size, shuffle)
+        self._check_fit_settings(initial_epoch, epochs, batch_size, shuffle)
         _check_optional_size("truncate", truncate)
         if self._seed is None:
             self.manual_seed(int(randint(MAX_RANDINT_RANGE).item()))
@@ -261,11 +261,13 @@ class Model(TrainingState):
                 reader,
                 RawData(x, y, sample_weight, lengths, target_lengths),
                 validation_data,
-                Split(validation_split, self._group.broadcast(self._seed) if shuffle else None),
+                Split(
+                    validation_split, self._process_group.broadcast(self._seed) if shuffle else None
+                ),
                 class_weight,
                 epochs=epochs - (initial_epoch or 0),
                 has_new_layers=not parameters <= self._fitted_parameters,
-                gather=self._group.gather_shards,
+                gather=self._process_group.gather_shards,
             )
             # Commit the spec to the model.
             self._spec, self._fitted_parameters = reader.spec, parameters
@@ -287,7 +289,7 @@ class Model(TrainingState):
         objective = None if runner.config is None else runner.config.objective
         return Reader(runner.network, self._spec, objective, runner.predict, is_truncating)
 
-    def _check_plan(
+    def _check_fit_settings(
         self, initial_epoch: int | None, epochs: int, batch_size: int | None, shuffle: bool
     ) -> None:
         if operator.index(epochs) < 0:
@@ -295,18 +297,20 @@ class Model(TrainingState):
         if initial_epoch is not None and not 0 <= operator.index(initial_epoch) <= epochs:
             raise ValueError(f"cannot train from epoch {initial_epoch} up to epochs={epochs}")
         _check_optional_size("batch_size", batch_size)
-        plans = self._group.all_gather((initial_epoch, epochs, batch_size, shuffle))
-        if plans.count(plans[0]) < len(plans):
+        settings = self._process_group.all_gather((initial_epoch, epochs, batch_size, shuffle))
+        if settings.count(settings[0]) < len(settings):
             raise ValueError(
                 "all ranks must pass the same (initial_epoch, epochs, batch_size, shuffle), not "
-                f"{plans}; to resume, each must load the checkpoint"
+                f"{settings}; to resume, each must load the checkpoint"
             )
 
     def _rollback_unless_trained(self) -> Rollback:
         """Return a context that forgets what a fit learned of its data, if it never trains."""
         spec, parameters = self._spec, self._fitted_parameters
         # The first layer may be a Normalization, which the fit adapts.
-        restore_first_layer = remember([next(layers_in_order(self.network), self.network)])
+        restore_first_layer = snapshot_attributes(
+            [next(layers_in_order(self.network), self.network)]
+        )
 
         def undo() -> None:
             if self._fitting is None or not self._fitting.has_trained:
@@ -317,7 +321,7 @@ class Model(TrainingState):
 
     def _check_not_fitting(self, action: str) -> None:
         # A forked child has none of the parent's other threads.
-        if self._fitting is not None and self._fitting.process == os.getpid():
+        if self._fitting is not None and self._fitting.pid == os.getpid():
             raise RuntimeError(f"cannot {action} a model while it is being fitted")
 
     def _present_run(self) -> RunState | None:
@@ -360,23 +364,25 @@ class Model(TrainingState):
             >>> model.evaluate([[1.0], [2.0]], [2.0, 7.0])
             {'loss': 4.5, 'mae': 1.5}
         """
-        config, reader, group = self._compiled(), self._reader(), self._evaluation_group()
+        config, reader, process_group = self._compiled(), self._reader(), self._evaluation_group()
         _check_optional_size("batch_size", batch_size)
         opened = data.open_data(reader, RawData(x, y, sample_weight, lengths, target_lengths))
         has_new_layers = not config.parameters <= self._fitted_parameters
-        source = data.for_evaluation(reader, opened, has_new_layers, group.gather_shards)
+        source = data.for_evaluation(reader, opened, has_new_layers, process_group.gather_shards)
         if isinstance(source, Stream):
             reader.read(source.first)  # to learn the classes
         elif config.objective.task is None and batch_size is None:
             batch_size = DEFAULT_BATCH  # a user's loss may depend on it
         batching = self._runner.inference_batching(source, batch_size)
-        logs = self._runner.evaluate(source, batching, config.metrics, reader.spec, group).logs()
+        logs = self._runner.evaluate(
+            source, batching, config.metrics, reader.spec, process_group
+        ).logs()
         if verbose and self.rank == 0:
             print(format_logs(logs))
         return Scores(logs)
 
     def _evaluation_group(self) -> ProcessGroup:
-        return self._group
+        return self._process_group
 
     def predict(
         self,
@@ -400,8 +406,8 @@ class Model(TrainingState):
             >>> pg.Model(nn.MLP([4, 8, 3])).predict(np.ones((5, 4))).shape
             (5, 3)
         """
-        is_plain = lengths is None and batch_size is None and not self._spec.has_lengths
-        if is_plain and type(x) is np.ndarray:
+        has_no_extras = lengths is None and batch_size is None and not self._spec.has_lengths
+        if has_no_extras and type(x) is np.ndarray:
             output = self._runner.output_loop.replay_once(x)
             if output is not None:
                 return output
@@ -434,14 +440,14 @@ class Model(TrainingState):
     ) -> NDArray:
         reader = self._reader()
         _check_optional_size("batch_size", batch_size)
-        needed = reader.input_spec
-        if isinstance(x, list | tuple) and x and is_whole_batch(x[0], needed, self._spec):
+        input_spec = reader.input_spec
+        if isinstance(x, list | tuple) and x and is_whole_batch(x[0], input_spec, self._spec):
             x = x[0] if len(x) == 1 else iter(x)
         if is_stream(x):
             if lengths is not None:
                 raise TypeError("with an iterable of batches, lengths belongs in each batch")
-            groups = Stream(x, reader, has_targets=False).groups(batch_size)
-            return np.concatenate([self._runner.predict(*group, loop) for group in groups])
+            merged = Stream(x, reader, has_targets=False).merged_batches(batch_size)
+            return np.concatenate([self._runner.predict(rows, size, loop) for rows, size in merged])
         arrays = reader.to_arrays(RawData(x, lengths=lengths))
         if is_empty := not len(arrays.x):  # a made-up row tells the shape of the output
             row = arrays.x.shape[1:] or self._spec.input_shape or ()

@@ -9,7 +9,7 @@ import numpy as np
 from .. import nn
 from ..autograd import no_grad
 from ..functions import where
-from ..io.checkpoint import remember
+from ..io.checkpoint import snapshot_attributes
 from ..kernels import dtypes
 from ..kernels.array import Array
 from ..kernels.blocks import Setting
@@ -34,7 +34,7 @@ def layers_in_order(network: nn.Module) -> Iterator[nn.Module]:
         yield network
 
 
-def float_dtype(network: nn.Module) -> DType:
+def weights_dtype(network: nn.Module) -> DType:
     """Return the dtype of the first parameter."""
     first = next(network.parameters(), None)
     return dtypes.default_float if first is None else dtypes.floating(first.dtype)
@@ -48,7 +48,7 @@ def input_dtype(network: nn.Module) -> DType:
                 if isinstance(part, nn.Normalization) and part._reads_float64:
                     return FLOAT64
             break
-    return float_dtype(network)
+    return weights_dtype(network)
 
 
 class ForwardContext(Setting):
@@ -57,7 +57,7 @@ class ForwardContext(Setting):
     _is_padding_checked = False
 
     def __init__(self, network: nn.Module, training: bool, generator: Array | None = None) -> None:
-        self.network, self.floats = network, float_dtype(network)
+        self.network, self.float_dtype = network, weights_dtype(network)
         super().__init__(this_thread, "scope", Scope(generator or this_thread.scope.generator, {}))
         with self:
             network.train(training)
@@ -68,7 +68,7 @@ class ForwardContext(Setting):
 
     def output(self, x: Tensor, lengths: Tensor | None, **options: object) -> Tensor:
         """Return the network's output. Any padding in x is set to zero first."""
-        if x.dtype is not INT64 and x.dtype is not self.floats:
+        if x.dtype is not INT64 and x.dtype is not self.float_dtype:
             x = x.astype(input_dtype(self.network))
         if lengths is not None:
             x = where(lengths_and_mask(lengths, x)[1], x, 0)
@@ -81,7 +81,8 @@ class ForwardContext(Setting):
         if not isinstance(output, Tensor):
             raise TypeError(
                 f"a Model's network must return one Tensor, but {type(self.network).__name__} "
-                f"returns a {type(output).__name__}; nn.ManyToOne and its kin wrap an RNN for this"
+                f"returns a {type(output).__name__}; nn.Recurrent, nn.ManyToOne and "
+                "nn.ManyToMany wrap an RNN for this"
             )
         if output.shape[:1] != x.shape[:1]:
             raise ValueError(
@@ -91,31 +92,31 @@ class ForwardContext(Setting):
         return output
 
 
-# Nothing tells which of a user's ops mix time steps. So a network that is given lengths is tried on
+# Nothing tells which of a user's ops mix time steps. So a network that is given lengths is run on
 # a few short sequences, with padding and without.
 
-TRIAL_ROWS, TRIAL_STEPS, EXTRA_STEPS = 8, 32, 8
+PROBE_ROWS, PROBE_STEPS, EXTRA_STEPS = 8, 32, 8
 #: A difference counts if it is over this fraction of the outputs' range, and is more than rounding.
 TOLERANCE = 1e-3
 
-#: Networks of these alone need no trial.
+#: The padding check is skipped if every layer is one of these.
 _IGNORE_PADDING = {
     *(nn.Sequential, nn.MLP, nn.Linear, nn.Embedding, nn.Dropout, nn.Identity, nn.Recurrent),
     *(nn.RNN, nn.LSTM, nn.GRU, nn.ManyToOne, nn.ManyToMany, nn.EncoderDecoder),
     *BY_NAME.values(),
 }
-_passed: weakref.WeakValueDictionary[object, nn.Module] = weakref.WeakValueDictionary()
+_padding_checked: weakref.WeakValueDictionary[object, nn.Module] = weakref.WeakValueDictionary()
 
 
 def _check_padding(network: nn.Module, x: Tensor, lengths: Tensor) -> None:
-    """Raise if padding changes the output, in the present modes. Each network is tried once."""
+    """Raise if padding changes the output, in the present modes. Each network is probed once."""
     if this_thread.tracer is not None:  # the eager call before a recording has checked
         return
     modules = list(network.modules())
     if all(type(m) in _IGNORE_PADDING and getattr(m, "dim", -1) == -1 for m in modules):
         return
     key = tuple((id(m), type(m), m.training) for m in modules)
-    if key in _passed:
+    if key in _padding_checked:
         return
     unpadded = x.numpy()[np.arange(x.shape[1]) < lengths.numpy()[:, None]]
     if not unpadded.size:
@@ -123,20 +124,22 @@ def _check_padding(network: nn.Module, x: Tensor, lengths: Tensor) -> None:
     # Randomness would hide the effect, so dropout is off. If the output is still random, the user's
     # own layers go to eval mode too.
     norms = {id(m) for m in modules if isinstance(m, BatchNorm)}
-    trial = _PaddingTrial(network, unpadded, x.shape[1])
+    probe = _PaddingProbe(network, unpadded, x.shape[1])
     for may_train in (norms | {id(m) for m in modules if is_users_code(m)}, norms):
         modes = {id(m): m.training and id(m) in may_train for m in modules}
-        if not _without_side_effects(trial.is_random, modules, modes):
-            if _without_side_effects(trial.run, modules, modes):
-                _passed[key] = network
+        if not _without_side_effects(probe.is_random, modules, modes):
+            if _without_side_effects(probe.run, modules, modes):
+                _padding_checked[key] = network
             return
-    _passed[key] = network  # it draws at random in every mode, so no trial can tell
+    _padding_checked[key] = network  # it draws at random in every mode, so no probe can tell
 
 
 def _without_side_effects(
     test: Callable[[], bool], modules: list[nn.Module], modes: dict[int, bool]
 ) -> bool:
-    restore = remember(modules, (x for m in modules for x in vars(m).values() if type(x) is Tensor))
+    restore = snapshot_attributes(
+        modules, (x for m in modules for x in vars(m).values() if type(x) is Tensor)
+    )
     scope = Setting(this_thread, "scope", Scope(new_state(0), modes))
     try:
         with scope, Setting(per_thread, "calls_hooks", False), no_grad():
@@ -145,13 +148,13 @@ def _without_side_effects(
         restore()
 
 
-class _PaddingTrial:
+class _PaddingProbe:
     """Runs a network on sequences drawn from the unpadded steps of one batch."""
 
     def __init__(self, network: nn.Module, unpadded: NDArray, steps: int) -> None:
         self._network, self._unpadded, self._steps = network, unpadded, steps
-        self._widths = sorted({min(steps, TRIAL_STEPS), steps})  # the shorter is tried first
-        shape = TRIAL_ROWS, steps + EXTRA_STEPS
+        self._widths = sorted({min(steps, PROBE_STEPS), steps})  # the shorter is tried first
+        shape = PROBE_ROWS, steps + EXTRA_STEPS
         self._draws = np.random.default_rng(0).integers(len(unpadded), size=shape)
 
     def _output(self, length: int, width: int, zeroed: bool = True) -> NDArray | None:
@@ -163,7 +166,7 @@ class _PaddingTrial:
         if takes(self._network, "lengths"):
             # A Sequential works out its layers' lengths, and must agree with using none.
             is_optional = length == width and type(self._network) is nn.Sequential
-            with_lengths = {"lengths": Tensor([length] * TRIAL_ROWS)}
+            with_lengths = {"lengths": Tensor([length] * PROBE_ROWS)}
             choices = [{}, with_lengths] if is_optional else [with_lengths]
         for options in choices:
             with contextlib.suppress(Exception):  # a true error shows in the call on the data
@@ -184,8 +187,10 @@ class _PaddingTrial:
         for width in self._widths:
             sizes = [(width, width + EXTRA_STEPS)]
             sizes += [(n, width) for n in {width - 1, width // 2, 2, 1} if 0 < n < width]
-            tried = [self._compare(n, self._output(n, n), self._output(n, w)) for n, w in sizes]
-            if outcomes := [x for x in tried if x is not None]:
+            comparisons = [
+                self._compare(n, self._output(n, n), self._output(n, w)) for n, w in sizes
+            ]
+            if outcomes := [x for x in comparisons if x is not None]:
                 return any(outcomes)
 
         length, width = max(1, self._steps // 2), self._steps
@@ -197,13 +202,15 @@ class _PaddingTrial:
             padded = padded[:, :length]
         return bool(self._compare(length, padded, self._output(length, width, zeroed=False)))
 
-    def _compare(self, length: int, plain: NDArray | None, padded: NDArray | None) -> bool | None:
-        if plain is None or padded is None or plain.ndim != padded.ndim:
+    def _compare(
+        self, length: int, unpadded: NDArray | None, padded: NDArray | None
+    ) -> bool | None:
+        if unpadded is None or padded is None or unpadded.ndim != padded.ndim:
             return None
-        padded = padded[tuple(map(slice, plain.shape))]
-        if self._differ(plain, padded):
+        padded = padded[tuple(map(slice, unpadded.shape))]
+        if self._differ(unpadded, padded):
             raise self._error(f"its output for sequences of {length} steps changes with it")
-        return bool((plain != plain[:1]).any())
+        return bool((unpadded != unpadded[:1]).any())
 
     def _differ(self, a: NDArray, b: NDArray) -> bool:
         finite = a[np.isfinite(a)]

@@ -32,10 +32,12 @@ class ProcessGroup:
         """Return every rank's value if the ranks hold different data, and else just this one's."""
         return [value]
 
-    def all_reduce(self, gradients: Gradients, is_static: Callable[[], bool]) -> Gradients:
+    def all_reduce(
+        self, gradients: Gradients, uses_fixed_parameters: Callable[[], bool]
+    ) -> Gradients:
         """Return each parameter's gradient summed over the ranks, or None if no rank has one.
 
-        is_static() tells whether every batch uses the same parameters, as a replayed step does.
+        uses_fixed_parameters() tells whether every batch uses the same ones, as under replay.
         """
         return gradients
 

@@ -35,7 +35,7 @@ class Rollback:
 class Snapshot:
     """A packed copy of all that a step changes. It raises NotFinite if a float is not finite.
 
-    NaN and inf spread and stay, so checking now and then finds all that checking every step would.
+    NaN and inf persist, so an occasional check misses none.
     """
 
     def __init__(self, tensors: Sequence[Tensor], optimizer: Optimizer) -> None:
@@ -56,9 +56,9 @@ class Snapshot:
 
 
 def _by_dtype(tensors: Sequence[Tensor], optimizer: Optimizer) -> dict[DType, list[Array]]:
-    held = [x for state in optimizer.state.values() for x in state.values() if type(x) is Tensor]
+    states = [x for state in optimizer.state.values() for x in state.values() if type(x) is Tensor]
     groups: dict[DType, list[Array]] = {}
-    for x in (*tensors, *held):
+    for x in (*tensors, *states):
         if x._array.storage.writable:
             groups.setdefault(x._array.layout.dtype, []).append(x._array)
     return groups
@@ -123,7 +123,7 @@ class Interrupts(Block):
         else:
             self._previous(number, frame)
 
-    def wait_for(self, update: Callable[[], object]) -> None:
+    def run_uninterrupted(self, update: Callable[[], object]) -> None:
         """Call `update`, and delay any Ctrl-C until it returns."""
         try:
             self._is_updating = True
@@ -140,9 +140,9 @@ class EpochPosition(TypedDict):
 
     fingerprint: int  # of the rows, their batching and the metrics
     shuffler: NDArray  # the random state from which the epoch drew its order
-    steps: int
-    tally: dict[str, object]  # the metric accumulator's state
-    carried: list[list[Any]]  # see `TrainingStep.recurrent_states`
+    steps: int  # the batches done
+    tally: dict[str, object]  # the epoch's loss and metrics so far: a MetricAccumulator's state
+    carried: list[list[Any]]  # the recurrent states under `truncate`; see `recurrent_states`
 
 
 class RunState(NamedTuple):

@@ -32,10 +32,10 @@ from .step import EvaluationStep, TrainingStep, decide, prediction_step
 STEPS_BEFORE_RECORDING = 8  # of inference, whose shapes may never come again
 #: The most values in one array of a batch. Validation's is lower, to add little memory to a fit.
 PREDICTION_VALUES, VALIDATION_VALUES = 1 << 21, 1 << 19
-TRIAL_ROWS = 2
+PROBE_ROWS = 2
 MAX_SHAPES = 1024
 SECONDS_AHEAD = 0.004  # the most work that a stop can waste
-FEWEST_EPOCHS_AHEAD = 4
+MIN_EPOCHS_AHEAD = 4
 
 
 class Runner:
@@ -73,14 +73,18 @@ class Runner:
         return _why_eager(self.jit, [self.network, *parts])
 
     def training_step(
-        self, rule: DecisionRule, wanted: frozenset[str], generator: Array, group: ProcessGroup
+        self,
+        decision_rule: DecisionRule,
+        wanted: frozenset[str],
+        generator: Array,
+        process_group: ProcessGroup,
     ) -> TrainingStep:
         """Return the training step that gives the `wanted` fields of StepResults."""
         assert self.config is not None
-        if (key := (rule, wanted, generator)) not in self._training_steps:
+        if (key := (decision_rule, wanted, generator)) not in self._training_steps:
             parts = [self.network, self.config.objective.loss]
             self._training_steps[key] = TrainingStep(
-                self.config, *key, group, lambda: _why_eager(self.jit, parts) is None
+                self.config, *key, process_group, lambda: _why_eager(self.jit, parts) is None
             )
         return self._training_steps[key]
 
@@ -103,28 +107,34 @@ class Runner:
         batching: Batching,
         metrics: Metrics,
         spec: DataSpec,
-        group: ProcessGroup,
+        process_group: ProcessGroup,
     ) -> MetricAccumulator:
         """Go through the data once, without training."""
         assert self.config is not None
-        totals = MetricAccumulator(metrics, self.config.objective.sums_rows, spec.classes)
-        if (key := (spec.decision_rule, totals.needs())) not in self._evaluations:
+        accumulator = MetricAccumulator(metrics, self.config.objective.sums_rows, spec.classes)
+        if (key := (spec.decision_rule, accumulator.needs())) not in self._evaluations:
             step = EvaluationStep(self.config, *key)
             parts = [self.network, self.config.objective.loss]
             self._evaluations[key] = step, self._new_loop(step, parts)
         step, loop = self._evaluations[key]
-        for chunk in source.chunks(group.local_batching(batching)):
+        for chunk in source.chunks(process_group.local_batching(batching)):
             stacked, steps = loop(chunk.batches)
-            totals.add(step.named(chunk, stacked), slice(steps))
-        return totals.all_reduced(group.all_gather) if group.size > 1 else totals
+            accumulator.add(step.to_results(chunk, stacked), slice(steps))
+        return (
+            accumulator.all_reduced(process_group.all_gather)
+            if process_group.size > 1
+            else accumulator
+        )
 
-    def decision_loop(self, rule: DecisionRule) -> BatchLoop:
+    def decision_loop(self, decision_rule: DecisionRule) -> BatchLoop:
         """Return the loop that gives class numbers, or a yes or no for each output."""
-        if rule not in self._decision_loops:
+        if decision_rule not in self._decision_loops:
             loss = None if self.config is None else self.config.objective.loss
-            step = prediction_step(self.network, functools.partial(decide, loss=loss, rule=rule))
-            self._decision_loops[rule] = self._new_loop(step, [self.network])
-        return self._decision_loops[rule]
+            step = prediction_step(
+                self.network, functools.partial(decide, loss=loss, decision_rule=decision_rule)
+            )
+            self._decision_loops[decision_rule] = self._new_loop(step, [self.network])
+        return self._decision_loops[decision_rule]
 
     def predict(
         self, data: Dataset, batch_size: int | None = None, loop: BatchLoop | None = None
@@ -164,28 +174,29 @@ class Runner:
     def _widest(self) -> int:
         return max((n for p in self.network.parameters() for n in p.shape), default=1)
 
-    def _largest_batching(self, data: Dataset, values: int, least: int) -> Batching:
-        """Return batches of at least `least` rows, and otherwise with no array above `values`."""
+    def _largest_batching(self, data: Dataset, values: int, min_rows: int) -> Batching:
+        """Return batches of `min_rows` or more, and if possible with no array above `values`."""
         rows, row = min(len(data), data.default_batch), data.x.values.shape[1:]
         size = math.prod(row)
-        # No trial is needed if all would fit with each input widened, or paired with every other.
-        if rows <= max(least, TRIAL_ROWS) or rows * size * max(size, self._widest) <= values:
+        # Skip the probe if the batch fits even with size × the widest layer, or size², values in
+        # each row.
+        if rows <= max(min_rows, PROBE_ROWS) or rows * size * max(size, self._widest) <= values:
             return Batching(None)
         if (per_row := self._values_per_row.get(row)) is None:
             if len(self._values_per_row) >= MAX_SHAPES:
                 self._values_per_row.clear()
             per_row = self._values_per_row[row] = self._largest_array_per_row(data)
-        most = max(least, values // per_row)
+        max_rows = max(min_rows, values // per_row)
         # One at a time, as a chunk would pile up the outputs of its batches.
-        return Batching(None) if most >= rows else Batching(most, one_at_a_time=True)
+        return Batching(None) if max_rows >= rows else Batching(max_rows, one_at_a_time=True)
 
     def _largest_array_per_row(self, data: Dataset) -> int:
-        chunk = next(data.subset(data.rows[:TRIAL_ROWS]).chunks(Batching(None)))
+        chunk = next(data.subset(data.rows[:PROBE_ROWS]).chunks(Batching(None)))
         with tracing(allocations := _Allocations()):
             self.output_loop(chunk.batches[:2])
-        of_weights = {p.size for p in self.network.parameters()}  # these do not grow with rows
-        largest = max(allocations.sizes - of_weights, default=1)
-        return max(1, largest // TRIAL_ROWS, allocations.last // TRIAL_ROWS)
+        weight_sizes = {p.size for p in self.network.parameters()}  # these do not grow with rows
+        largest = max(allocations.sizes - weight_sizes, default=1)
+        return max(1, largest // PROBE_ROWS, allocations.last // PROBE_ROWS)
 
 
 class _Allocations(Tracer):
@@ -212,7 +223,7 @@ def _why_eager(jit: bool | str, parts: list[object]) -> str | None:
     if backend() != "native":
         return "the backend is NumPy"
     if any(getattr(part, "needs_closure", False) for part in parts):
-        return "the optimizer searches in Python"
+        return "the optimizer needs a closure"
     if jit != "auto":
         return None if jit else "compile had jit=False"
     for part in parts:
@@ -238,9 +249,9 @@ def _why_module_is_eager(module: nn.Module) -> str | None:
 class EpochsAhead:
     """Trains several short epochs at once, since each would spend most of its time in Python.
 
-    It hands out their results one by one: those of one epoch at a time, bit for bit. Nothing may
-    read or change the weights between those epochs. If training stops at an epoch that the weights
-    have already passed, `rewind` takes them back to it.
+    It hands out their results one by one, bit-identical to training one epoch at a time. Nothing
+    may read or change the weights between those epochs. If training stops at an epoch that the
+    weights have already passed, `rewind` takes them back to it.
     """
 
     def __init__(
@@ -252,22 +263,22 @@ class EpochsAhead:
         snapshots: Snapshots,
     ) -> None:
         self._data, self._batching, self._snapshots = data, batching, snapshots
-        self._step, self._loop = step, loop
-        self._most_epochs = data.epochs_in_a_chunk()
+        self._step, self._batch_loop = step, loop
+        self._max_epochs = data.epochs_in_a_chunk()
         self._last_asked = -np.inf, loop.eager_steps  # when, and the count of eager steps by then
-        self._quickest_epoch = np.inf  # seconds
+        self._fastest_epoch_seconds = np.inf  # seconds
         self._ready: deque[list[tuple[StepResults, slice]]] = deque()  # an entry for each epoch
         self._start: Snapshot | None = None  # the state to rewind to, while the weights are ahead
         self._handed_out = 0  # epochs since then
 
-    def take_epoch(self, totals: MetricAccumulator, epochs_left: int) -> bool:
+    def take_epoch(self, accumulator: MetricAccumulator, epochs_left: int) -> bool:
         """Add the next epoch to the totals. Return False if it must be trained as usual."""
         if not self._ready:
-            count = min(epochs_left, self._most_epochs, self._affordable_epochs())
-            if count < FEWEST_EPOCHS_AHEAD or not self._train(count):
+            count = min(epochs_left, self._max_epochs, self._affordable_epochs())
+            if count < MIN_EPOCHS_AHEAD or not self._train(count):
                 return False
         for results, steps in self._ready.popleft():
-            totals.add(results, steps)
+            accumulator.add(results, steps)
         self._handed_out += 1
         if not self._ready:
             self._start = None
@@ -276,17 +287,17 @@ class EpochsAhead:
     def _affordable_epochs(self) -> int:
         """Return how many epochs fit in SECONDS_AHEAD, or 0 if the last had any eager step."""
         (then, eager_then), now = self._last_asked, time.perf_counter()
-        self._last_asked = now, self._loop.eager_steps
-        self._quickest_epoch = min(self._quickest_epoch, now - then)
-        if self._loop.eager_steps != eager_then:
+        self._last_asked = now, self._batch_loop.eager_steps
+        self._fastest_epoch_seconds = min(self._fastest_epoch_seconds, now - then)
+        if self._batch_loop.eager_steps != eager_then:
             return 0
-        return int(SECONDS_AHEAD / self._quickest_epoch)
+        return int(SECONDS_AHEAD / self._fastest_epoch_seconds)
 
     def _train(self, count: int) -> bool:
         self._start, self._handed_out = self._snapshots.latest, 0
         chunks = self._data.epochs(self._batching, count)
-        if stacked := self._loop.interleaved([chunk.batches for chunk in chunks], count):
-            results = list(map(self._step.named, chunks, stacked))
+        if stacked := self._batch_loop.interleaved([chunk.batches for chunk in chunks], count):
+            results = list(map(self._step.to_results, chunks, stacked))
             if all(np.isfinite(x.loss).all() for x in results) and self._took_snapshot():
                 steps = [len(x.loss) // count for x in results]
                 self._ready += (
@@ -295,7 +306,7 @@ class EpochsAhead:
                 )
                 return True
         self.rewind()
-        self._most_epochs = 0  # one epoch at a time finds what went wrong, and says where
+        self._max_epochs = 0  # one epoch at a time finds what went wrong, and says where
         return False
 
     def _took_snapshot(self) -> bool:
@@ -312,4 +323,4 @@ class EpochsAhead:
             start.restore()
             for _ in range(self._handed_out):
                 for chunk in self._data.chunks(self._batching):
-                    self._loop(chunk.batches)
+                    self._batch_loop(chunk.batches)

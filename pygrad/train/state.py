@@ -3,11 +3,11 @@
 import operator
 
 from .. import nn
-from ..io.checkpoint import DataFacts, Loss, ModelState, Training, Uncompiled
+from ..io.checkpoint import Loss, ModelState, SavedSpec, Training, Uncompiled
 from ..kernels.random import new_state
 from ..tensor import Tensor
 from .compile import BinaryCrossEntropy, TrainingConfig
-from .data.spec import DataSpec, input_spec
+from .data.spec import DataSpec, input_spec_of
 from .history import History
 from .process_group import SINGLE_PROCESS, ProcessGroup
 from .recovery import RunState
@@ -17,7 +17,7 @@ from .runner import Runner
 class TrainingState:
     """The base class of Model: the attributes that the training loop reads and updates."""
 
-    _group: ProcessGroup = SINGLE_PROCESS
+    _process_group: ProcessGroup = SINGLE_PROCESS
 
     def __init__(self, network: nn.Module) -> None:
         self.history: History | None = None
@@ -58,14 +58,14 @@ class TrainingState:
             )
         return ModelState(
             network=network,
-            facts=DataFacts(**self._spec.to_dict()),
+            spec=SavedSpec(**self._spec.to_dict()),
             training=training,
             jit=self._runner.jit,
             epochs_trained=self.epochs_trained,
             progress=None if run is None else run._asdict(),
             seed=self._seed,
             random_states=(self._generator, self._shuffler),
-            default_input_shape=input_spec(network).row if shape is None else shape,
+            default_input_shape=input_spec_of(network).row if shape is None else shape,
             penalties={} if config is None else dict(config.penalties),
         )
 
@@ -73,7 +73,7 @@ class TrainingState:
         """Take on what a file held. The model must be compiled first, if the file allows that."""
         if not isinstance(saved.training, Training):
             self._runner, self._uncompiled = Runner(saved.network, None, saved.jit), saved.training
-        self._spec = DataSpec.from_dict(saved.facts._asdict())
+        self._spec = DataSpec.from_dict(saved.spec._asdict())
         self.epochs_trained = saved.epochs_trained
         self._run_state = RunState(**saved.progress) if saved.progress else None
         if saved.random_states is not None:

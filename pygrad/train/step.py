@@ -26,7 +26,7 @@ from .recovery import Interrupts
 
 
 class Batch(NamedTuple):
-    """One entry of `data.arrays.Batches`, which describes the fields."""
+    """One batch of `data.arrays.Batches`, which describes the fields."""
 
     x: Tensor
     lengths: Tensor | None
@@ -37,25 +37,28 @@ class Batch(NamedTuple):
     shard_fraction: Tensor | None
 
 
-def masked_targets(y: Tensor, mask: Tensor | None, floats: DType) -> Tensor:
+def masked_targets(y: Tensor, mask: Tensor | None, float_dtype: DType) -> Tensor:
     """Return y as the loss takes it: labels or floats, with 0 in place of padding."""
     if y.dtype is not INT64:
-        y = y.astype(floats)
+        y = y.astype(float_dtype)
     if mask is None:
         return y
     return where(mask.reshape(mask.shape + (1,) * (y.ndim - mask.ndim)), y, 0)
 
 
-def decide(output: Tensor, loss: object, rule: DecisionRule) -> Tensor:
+def decide(output: Tensor, loss: object, decision_rule: DecisionRule) -> Tensor:
     """Return the predicted class number, or if the outputs are independent, a bool for each."""
-    (one_class, classes, threshold), activation = rule, provenance.activation_of(output)
-    is_squashed = activation in ("sigmoid", "step")
-    if one_class is None:
-        is_binary = is_squashed or isinstance(loss, BINARY_LOSSES)
-        one_class = isinstance(loss, nn.NLLLoss) or not is_binary
-    if one_class and output.ndim > 1 and output.shape[-1] > 1:
-        # Squashed outputs tie at 0 or 1, where their logits do not.
-        logits = provenance.logits_of(output) if is_squashed else None
+    (is_single_label, classes, threshold), activation = (
+        decision_rule,
+        provenance.activation_of(output),
+    )
+    is_sigmoid_or_step = activation in ("sigmoid", "step")
+    if is_single_label is None:
+        is_binary = is_sigmoid_or_step or isinstance(loss, BINARY_LOSSES)
+        is_single_label = isinstance(loss, nn.NLLLoss) or not is_binary
+    if is_single_label and output.ndim > 1 and output.shape[-1] > 1:
+        # Saturated outputs tie at 0 or 1, where their logits do not.
+        logits = provenance.logits_of(output) if is_sigmoid_or_step else None
         return (output if logits is None else logits)[..., :classes].argmax(-1)
     if activation is not None:
         threshold = 0.5
@@ -73,7 +76,7 @@ def prediction_step(
     def predict(x: Tensor, lengths: Tensor | None) -> tuple[Tensor]:
         with ForwardContext(network, False) as context, no_grad():
             if x.dtype.kind == "f" and lengths is None:
-                check_finite(x._array, context.floats)
+                check_finite(x._array, context.float_dtype)
             output = context.output(x, lengths)
             return (Tensor._wrap((finish(output) if finish else output)._array),)
 
@@ -83,11 +86,13 @@ def prediction_step(
 class EvaluationStep:
     """Computes a batch's loss, any l2 penalty, and the other fields of StepResults in `wanted`.
 
-    A replayed function must return a plain tuple, so `named` gives the results their names again.
+    A replayed function must return a plain tuple, so `to_results` names the results again.
     """
 
-    def __init__(self, config: TrainingConfig, rule: DecisionRule, wanted: frozenset[str]) -> None:
-        self.config, self._rule = config, rule
+    def __init__(
+        self, config: TrainingConfig, decision_rule: DecisionRule, wanted: frozenset[str]
+    ) -> None:
+        self.config, self._decision_rule = config, decision_rule
         self._fields = ("loss", *(["penalty"] if config.penalties else []), *sorted(wanted))
         self._has_metrics = "outputs" in wanted or "decisions" in wanted
 
@@ -99,14 +104,16 @@ class EvaluationStep:
             results = self._results(*self._forward(context, batch), l2_scale)
         return tuple([results[name] for name in self._fields])
 
-    def named(self, chunk: Chunk, stacked: list[Array]) -> StepResults:
+    def to_results(self, chunk: Chunk, stacked: list[Array]) -> StepResults:
         """Bring the results of a chunk's steps to NumPy, with its targets if metrics need them."""
         y = mask = None
         if self._has_metrics:
             batches = chunk.batches
             y = None if batches.y is None else download(batches.y)
             mask = None if batches.mask is None else download(batches.mask)
-        return StepResults(chunk.sizes, y, mask, **dict(zip(self._fields, map(download, stacked))))
+        return StepResults(
+            chunk.batch_weights, y, mask, **dict(zip(self._fields, map(download, stacked)))
+        )
 
     def _rescaled(self, batch: Batch) -> tuple[Batch, Tensor | float | None]:
         """Return the batch, and any factor of its l2 penalty."""
@@ -122,9 +129,9 @@ class EvaluationStep:
         self, context: ForwardContext, batch: Batch, **options: object
     ) -> tuple[Tensor, Tensor]:
         """Return the loss and the network's output."""
-        y = masked_targets(batch.y, batch.mask, context.floats)
+        y = masked_targets(batch.y, batch.mask, context.float_dtype)
         if takes(context.network, "teacher"):
-            options["teacher"] = y
+            options["teacher"] = y  # teacher forcing: each step reads the true previous output
         output = context.output(batch.x, batch.lengths, **options)
         return self.config.objective(output, y, batch.loss_weights), output
 
@@ -141,7 +148,7 @@ class EvaluationStep:
         if "outputs" in self._fields:
             results["outputs"] = Tensor._wrap(output._array)
         if "decisions" in self._fields:
-            results["decisions"] = decide(output, self.config.objective.loss, self._rule)
+            results["decisions"] = decide(output, self.config.objective.loss, self._decision_rule)
         return results
 
 
@@ -155,14 +162,18 @@ class TrainingStep(EvaluationStep):
     def __init__(
         self,
         config: TrainingConfig,
-        rule: DecisionRule,
+        decision_rule: DecisionRule,
         wanted: frozenset[str],
         generator: Array,
-        group: ProcessGroup,
+        process_group: ProcessGroup,
         may_replay: Callable[[], bool],
     ) -> None:
-        super().__init__(config, rule, wanted)
-        self._generator, self._group, self._may_replay = generator, group, may_replay
+        super().__init__(config, decision_rule, wanted)
+        self._generator, self._process_group, self._may_replay = (
+            generator,
+            process_group,
+            may_replay,
+        )
         self.interrupts = Interrupts()
         self.modes: dict[int, bool] = {}  # train or eval, as callbacks have set them, by module id
         self._carries: dict[int, nn.Carry] = {}  # under truncation, by batch size
@@ -186,12 +197,15 @@ class TrainingStep(EvaluationStep):
             options["carry"] = carry = self._carries.setdefault(len(batch.x), nn.Carry())
             carry.reset(batch.starts)
         optimizer = self.config.optimizer
-        with self._context or self.set_modes() as context:
+        context = self._context
+        if context is None:
+            context = self.set_modes()
+        with context:
             try:
                 if optimizer.needs_closure:
-                    return self._search(lambda: self._backward(context, batch, options))
+                    return self._step_with_closure(lambda: self._backward(context, batch, options))
                 results = self._backward(context, batch, options)
-                self.interrupts.wait_for(optimizer.step)
+                self.interrupts.run_uninterrupted(optimizer.step)
                 return results
             finally:
                 for p in self.trained:
@@ -209,29 +223,31 @@ class TrainingStep(EvaluationStep):
                 raise RuntimeError(
                     "the loss has no gradient: it does not depend on a parameter that needs one"
                 )
-            seed = batch.shard_fraction
-            if seed is not None and self.config.objective.sums_rows:
-                seed = seed > 0
-            own = grad(loss, self.trained, seed, allow_unused=True)
+            grad_output = batch.shard_fraction
+            if grad_output is not None and self.config.objective.sums_rows:
+                grad_output = grad_output > 0
+            local_gradients = grad(loss, self.trained, grad_output, allow_unused=True)
         with no_grad():
-            gradients = self._group.all_reduce(dict(zip(self.trained, own)), self._may_replay)
+            gradients = self._process_group.all_reduce(
+                dict(zip(self.trained, local_gradients)), self._may_replay
+            )
             for weight, l2 in self.config.penalties:
                 if weight in gradients:
                     g = gradients[weight]
                     g = weight._operand(0) if g is None else g
-                    slope = 2 * l2 if l2_scale is None else 2 * l2 * l2_scale
-                    gradients[weight] = add_product(g, weight._operand(slope), weight)
+                    l2_factor = 2 * l2 if l2_scale is None else 2 * l2 * l2_scale
+                    gradients[weight] = add_product(g, weight._operand(l2_factor), weight)
             for p, g in gradients.items():
                 p._grad = g
             if "gradient_squares" in self._fields:
                 zero = loss._operand(0)
-                each = (zero if g is None else g for g in gradients.values())
-                results["gradient_squares"] = _sums_of_squares(each)
+                filled = (zero if g is None else g for g in gradients.values())
+                results["gradient_squares"] = _sums_of_squares(filled)
             if self.config.clip_norm is not None:
                 nn.utils.clip_grad_norm_(self.trained, self.config.clip_norm)
         return tuple([results[name] for name in self._fields])
 
-    def _search(self, backward: Callable[[], tuple[Tensor, ...]]) -> tuple[Tensor, ...]:
+    def _step_with_closure(self, backward: Callable[[], tuple[Tensor, ...]]) -> tuple[Tensor, ...]:
         """Step an optimizer that tries several points. Return the results of the first one."""
         if self._may_replay():  # the optimizer cannot be replayed, but its closure can
             backward = Jitted(backward, [self.config.network, self.config.objective.loss])

@@ -8,10 +8,10 @@ from .. import nn
 from ..autograd import no_grad
 from ..kernels.layout import Shape
 from ..tensor import Tensor
-from .data.spec import input_spec
+from .data.spec import input_spec_of
 from .network import ForwardContext
 
-_ROWS, _STEPS = 2, 7  # of the input that is tried
+_ROWS, _STEPS = 2, 7  # of the input that the network is run on
 
 
 def describe(network: nn.Module, input_shape: Shape | None, why_eager: str | None) -> str:
@@ -21,11 +21,11 @@ def describe(network: nn.Module, input_shape: Shape | None, why_eager: str | Non
     rows = [("Layer", "Type", "Output shape", "Parameters")]
     for name, module in network.named_modules():
         inner = {p for child in module.children() for p in child.parameters()}
-        own = set(module.parameters()) - inner
-        if own or not any(True for _ in module.children()):
-            count = sum(p.size for p in own - seen)
+        direct = set(module.parameters()) - inner
+        if direct or not any(True for _ in module.children()):
+            count = sum(p.size for p in direct - seen)
             rows.append((name, type(module).__name__, shapes.get(id(module), "?"), f"{count:,}"))
-            seen |= own
+            seen |= direct
     widths = [max(map(len, column)) for column in zip(*rows)]
     lines = [
         "   ".join([*map(str.ljust, row[:3], widths), row[3].rjust(widths[3])]) for row in rows
@@ -33,21 +33,21 @@ def describe(network: nn.Module, input_shape: Shape | None, why_eager: str | Non
     total = sum(p.size for p in network.parameters())
     frozen = sum(p.size for p in network.parameters() if not p.requires_grad)
     size = sum(p.size * p.dtype.itemsize for p in network.parameters())
-    rule = "-" * len(lines[0])
+    separator = "-" * len(lines[0])
     totals = f"Total: {total:,} parameters ({size / 1000:,.1f} kB), {total - frozen:,} trained"
     steps = f"Steps run eagerly, as {why_eager}." if why_eager else "Steps are replayed in C."
-    return "\n".join([lines[0], rule, *lines[1:], rule, totals, steps])
+    return "\n".join([lines[0], separator, *lines[1:], separator, totals, steps])
 
 
 def _output_shapes(network: nn.Module, input_shape: Shape | None) -> dict[int, str]:
     """Run the network on zeros, and return each layer's output shape as text, by its id."""
-    needed = input_spec(network)
-    row = needed.row if input_shape is None else input_shape
+    input_spec = input_spec_of(network)
+    row = input_spec.row if input_shape is None else input_shape
     if row is None:
         return {}
     shapes = {}
 
-    def note(module: nn.Module, inputs: object, output: object) -> None:
+    def record_shape(module: nn.Module, inputs: object, output: object) -> None:
         first = output[0] if isinstance(output, tuple) else output
         if isinstance(first, Tensor):
             axes: list[int | None] = list(first.shape)
@@ -58,10 +58,10 @@ def _output_shapes(network: nn.Module, input_shape: Shape | None) -> dict[int, s
             shapes[id(module)] = str(tuple(axes))
 
     shape = (_ROWS, *(_STEPS if n is None else n for n in row))
-    x = Tensor(np.zeros(shape, int if needed.integers == "tokens" else needed.floats))
+    x = Tensor(np.zeros(shape, int if input_spec.integers == "tokens" else input_spec.float_dtype))
     with contextlib.ExitStack() as stack:
         for module in network.modules():
-            stack.callback(module.register_forward_hook(note).remove)
+            stack.callback(module.register_forward_hook(record_shape).remove)
             if isinstance(module, nn.Normalization) and not module.is_adapted:
                 vars(module)["forward"] = lambda x: x
                 stack.callback(vars(module).pop, "forward")

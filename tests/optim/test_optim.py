@@ -193,10 +193,3 @@ def test_lbfgs_starts_afresh_when_other_parameters_are_frozen(before, after):
     optimizer = lbfgs([[1.0, 2.0], [0.5, -1.0]])
     fresh = lbfgs(step(optimizer, before))
     assert (step(optimizer, after) == step(fresh, after)) == (before != after)
-
-
-def test_a_metrics_name_says_which_way_is_better():
-    rising = ["val_accuracy", "acc", "top5_acc", "macro_f1", "r2_score", "AUC", "fscore"]
-    falling = ["val_loss", "f1_loss", "acceleration_error", "acceleration", "score_mse", "mae"]
-    modes = [optim.lr_scheduler.best_mode(name) for name in rising + falling]
-    assert modes == ["max"] * len(rising) + ["min"] * len(falling)

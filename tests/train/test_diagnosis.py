@@ -108,8 +108,10 @@ def test_a_sorted_stream_has_a_baseline(one_at_a_time, backend):
 
 
 def test_fit_leaves_the_search_until_it_is_asked_for(monkeypatch):
-    searches, search = [], history_module.bounds_of
-    monkeypatch.setattr(history_module, "bounds_of", lambda x: searches.append(1) or search(x))
+    searches, search = [], history_module.reference_losses
+    monkeypatch.setattr(
+        history_module, "reference_losses", lambda x: searches.append(1) or search(x)
+    )
     model, y = pg.Model(nn.Linear(2, 1)), np.arange(90, dtype=np.float32)
     model.compile("sgd", lambda a, b: abs(a - b).mean())
     history = model.fit(X[:, 0], y, verbose=0)

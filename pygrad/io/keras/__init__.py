@@ -14,7 +14,7 @@ import numpy as np
 
 from ...extras import require
 from ...kernels import dtypes
-from ..checkpoint import DataFacts, ModelState, Restored, Training, Uncompiled
+from ..checkpoint import ModelState, Restored, SavedSpec, Training, Uncompiled
 from ..files import Json, Path, write_bytes
 from ..flatten import RowShape, flatten
 from . import network, training
@@ -26,7 +26,7 @@ _READER = os.path.join(os.path.dirname(__file__), "hdf5_reader.py")
 
 def write(state: ModelState, path: Path, shape: RowShape | None, lengths: bool | None) -> list[str]:
     """Write a model whose input rows have this shape, and return any warnings."""
-    if lengths is None and state.facts.has_lengths:
+    if lengths is None and state.spec.has_lengths:
         raise ValueError(
             "this model was fitted with lengths=, which an .h5 file cannot take, so Keras would "
             "read the padding as data; save it as .onnx or .safetensors, or pass lengths=False if "
@@ -37,11 +37,11 @@ def write(state: ModelState, path: Path, shape: RowShape | None, lengths: bool |
     dtype = dtypes.default_float if first is None else dtypes.floating(first.dtype)
     config, weights = network.write(layers, dtype.name, state.penalties)
     attributes = {"model_config": json.dumps(config, default=lambda x: x.item())}
-    extras = state.facts._asdict() | {"seed": state.seed}
+    extras = state.spec._asdict() | {"seed": state.seed}
     warnings: list[str] = []
     if isinstance(state.training, Training):
         modules = [layer.module for layer in layers]
-        output = training.Output.of(modules, layers[-1].output_shape, state.facts)
+        output = training.Output.of(modules, layers[-1].output_shape, state.spec)
         try:
             config, warnings = training.write(state.training, state.network, output)
             attributes["training_config"] = json.dumps(config, default=float)
@@ -68,7 +68,7 @@ def read(
     if None not in imported.input_shape:
         saved["input_shape"] = imported.input_shape
     # With the seed, validation_split holds out the same rows.
-    state = ModelState(imported.network, DataFacts.within(saved), seed=saved.get("seed"))
+    state = ModelState(imported.network, SavedSpec.from_content(saved), seed=saved.get("seed"))
     config = _parse(attributes.get("training_config", "null"))
     try:
         if imported.skipped:
@@ -76,12 +76,12 @@ def read(
         if config is None:
             reason = f", as {saved['why_uncompiled']}" if "why_uncompiled" in saved else ""
             raise ValueError(f"the file does not say how to train{reason}")
-        output = training.Output.of(list(imported.network), imported.output_shape, state.facts)
-        arguments, one_class, warnings = training.read(config, imported.network, output)
+        output = training.Output.of(list(imported.network), imported.output_shape, state.spec)
+        arguments, is_single_label, warnings = training.read(config, imported.network, output)
         if imported.l2:
             arguments = arguments._replace(l2=imported.l2)
-        facts = state.facts._replace(one_class=one_class)
-        return restore(state._replace(facts=facts, training=arguments)), warnings
+        spec = state.spec._replace(one_class=is_single_label)
+        return restore(state._replace(spec=spec, training=arguments)), warnings
     except ValueError as error:
         why = f"call compile(optimizer, loss) first: {error}"
         if imported.l2:

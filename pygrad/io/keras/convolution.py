@@ -57,8 +57,8 @@ def _take_padding(layer: LayerIn, spans: Sequence[int], strides: Sequence[int]) 
         pair = _same_padding(size, span, stride) if name == "same" else (before, 0)
         if pair is None:
             raise layer.error("has padding='same' and a stride, so its input needs a fixed size")
-        is_centred = layer.kind.startswith("Conv") and pair[0] == span // 2
-        if layer.is_theano and name == "same" and not is_centred:
+        is_centered = layer.kind.startswith("Conv") and pair[0] == span // 2
+        if layer.is_theano and name == "same" and not is_centered:
             raise layer.error(
                 "has padding='same' and is from the Theano backend, which pads it differently from "
                 "the others; write its padding as a ZeroPadding layer"

@@ -254,9 +254,9 @@ def _sources(name: str, node: Json) -> Iterator[str]:
 
 def _leaves(saved: Json, is_trainable: bool) -> Iterator[LayerIn]:
     if saved["class_name"] in _MODELS:
-        entries, own = _entries(saved)
+        entries, is_group_trainable = _entries(saved)
         for inner in entries:
-            yield from _leaves(inner, is_trainable and own)
+            yield from _leaves(inner, is_trainable and is_group_trainable)
         return
     layer = LayerIn(saved)
     if layer.kind not in (*READERS, "InputLayer"):

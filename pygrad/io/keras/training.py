@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ... import nn, optim
-from ..checkpoint import DataFacts, Loss, Metric, Training
+from ..checkpoint import Loss, Metric, SavedSpec, Training
 from ..files import Json
 from ..flatten import RowShape
 from .translation import Options, entry
@@ -20,13 +20,13 @@ class Output(NamedTuple):
 
     function: str | None  # that makes it a probability
     width: int | None
-    one_class: bool | None  # whether the outputs compete, or None if that is not yet known
+    is_single_label: bool | None  # whether each row has one class; None if not yet known
 
     @classmethod
-    def of(cls, layers: Sequence[nn.Module], shape: RowShape, facts: DataFacts) -> "Output":
+    def of(cls, layers: Sequence[nn.Module], shape: RowShape, spec: SavedSpec) -> "Output":
         """Describe the output of these layers, whose rows have this shape."""
         shape = shape if shape else (1,)
-        return cls(_final_function(layers, len(shape)), shape[-1], facts.one_class)
+        return cls(_final_function(layers, len(shape)), shape[-1], spec.one_class)
 
 
 def _final_function(layers: Sequence[nn.Module], last_axis: int) -> str | None:
@@ -45,23 +45,23 @@ def _final_function(layers: Sequence[nn.Module], last_axis: int) -> str | None:
 def read(
     config: Json, network: nn.Module, output: Output
 ) -> tuple[Training, bool | None, list[str]]:
-    """Return the arguments but for l2, the `one_class` that the metrics need, and any warnings."""
+    """Return the arguments except l2, `is_single_label` as the metrics imply it, and warnings."""
     options = Options(entry("compile", config))
     options.require(loss_weights=None, weighted_metrics=[], sample_weight_mode=None)
     options.ignore("run_eagerly", "steps_per_execution", "jit_compile")
     loss = _read_loss(options.take("loss"), output.function)
-    metrics, one_class, warnings = _read_metrics(options.take("metrics") or [], loss, output)
+    metrics, is_single_label, warnings = _read_metrics(options.take("metrics") or [], loss, output)
     optimizer, clip_norm = _read_optimizer(Options(options.take("optimizer_config")), network)
     options.check_all_taken()
-    return Training(optimizer, loss, metrics, 0.0, clip_norm), one_class, warnings
+    return Training(optimizer, loss, metrics, 0.0, clip_norm), is_single_label, warnings
 
 
 def write(training: Training, network: nn.Module, output: Output) -> tuple[Json, list[str]]:
     """Return the training_config, and any warnings."""
     loss = _write_loss(training.loss, output.function)
-    rule = _decision_rule(training.loss, output)
+    decision_rule = _decision_rule_of(training.loss, output)
     is_sparse = loss["class_name"].startswith("Sparse")
-    metrics, warnings = _write_metrics(training.metrics, rule, is_sparse)
+    metrics, warnings = _write_metrics(training.metrics, decision_rule, is_sparse)
     config = {"loss": loss, "metrics": metrics or None, "loss_weights": None}
     return config | {"optimizer_config": _write_optimizer(training, network)}, warnings
 
@@ -210,22 +210,26 @@ _ACCURACIES = {
 _ARGMAX = "the largest output"
 _LEFT_OUT = "a metric is left out, as its figure would differ: "
 #: How outputs become classes: `_ARGMAX`, a threshold for each, or None if the targets will tell.
-_Rule = str | float | None
+_DecisionRule = str | float | None
 
 
-def _decision_rule(loss: Loss, output: Output) -> _Rule:
+def _decision_rule_of(loss: Loss, output: Output) -> _DecisionRule:
     """Return the rule that pygrad's metrics go by."""
     is_binary = isinstance(loss, str | nn.BCELoss | nn.BCEWithLogitsLoss)
     if output.width != 1:
-        if output.one_class or isinstance(loss, nn.NLLLoss):
+        if output.is_single_label or isinstance(loss, nn.NLLLoss):
             return _ARGMAX
-        if output.one_class is None and not is_binary:
+        if output.is_single_label is None and not is_binary:
             return None
     return 0.0 if is_binary and not output.function else 0.5
 
 
-def _in_words(rule: _Rule) -> str:
-    return rule if isinstance(rule, str) else f"whether each output is above {rule:g}"
+def _in_words(decision_rule: _DecisionRule) -> str:
+    return (
+        decision_rule
+        if isinstance(decision_rule, str)
+        else f"whether each output is above {decision_rule:g}"
+    )
 
 
 def _read_metrics(
@@ -233,26 +237,26 @@ def _read_metrics(
 ) -> tuple[dict[str, str], bool | None, list[str]]:
     metrics, warnings = {}, []
     for name, metric, threshold in _list_metrics(saved):
-        theirs: _Rule = None
+        theirs: _DecisionRule = None
         if metric in ("accuracy", "acc", *_ACCURACIES.values()):
             goes_by_shape = metric in ("accuracy", "acc")
             is_binary = metric == "binary_accuracy" or (goes_by_shape and output.width == 1)
             theirs = threshold if is_binary else _ARGMAX
-            if _decision_rule(loss, output) is None:
-                output = output._replace(one_class=not is_binary)
+            if _decision_rule_of(loss, output) is None:
+                output = output._replace(is_single_label=not is_binary)
         elif metric in ("precision", "recall"):
             if output.width != 1:
                 why = f"Keras's {name!r} pools the outputs, and pygrad's averages them"
                 warnings.append(_LEFT_OUT + why)
                 continue
             theirs = threshold
-        ours = _decision_rule(loss, output)
+        ours = _decision_rule_of(loss, output)
         if theirs is None or theirs == ours:
             metrics[name] = metric
         else:
             why = f"Keras's {name!r} goes by {_in_words(theirs)}, and pygrad's by {_in_words(ours)}"
             warnings.append(_LEFT_OUT + why)
-    return metrics, output.one_class, warnings
+    return metrics, output.is_single_label, warnings
 
 
 def _list_metrics(saved: Json) -> list[tuple[str, str, float]]:
@@ -273,7 +277,7 @@ def _list_metrics(saved: Json) -> list[tuple[str, str, float]]:
 
 
 def _write_metrics(
-    metrics: Mapping[str, Metric], rule: _Rule, is_sparse: bool
+    metrics: Mapping[str, Metric], decision_rule: _DecisionRule, is_sparse: bool
 ) -> tuple[list[Json], list[str]]:
     entries, warnings = [], []
     for name, metric in metrics.items():
@@ -282,11 +286,11 @@ def _write_metrics(
             entries.append(entry(kind, {"name": name}))
         elif metric != "accuracy":
             raise ValueError(f"Keras lacks the metric {name}")
-        elif rule is None:
+        elif decision_rule is None:
             why = f"until a fit, {name!r} may mean one class for each row or several"
             warnings.append(_LEFT_OUT + why)
-        elif rule != _ARGMAX:
-            entries.append(entry("BinaryAccuracy", {"name": name, "threshold": rule}))
+        elif decision_rule != _ARGMAX:
+            entries.append(entry("BinaryAccuracy", {"name": name, "threshold": decision_rule}))
         elif name in ("accuracy", "acc"):
             entries.append(name)  # which takes labels and one-hot rows alike
         else:

@@ -183,4 +183,4 @@ def writes(*kinds: type[nn.Module], channels_first: bool = False) -> Callable[[_
 
 def matrices_and_bias(matrices: int) -> CountWeights:
     """Count the weights of a layer that has so many matrices, and a bias unless it opts out."""
-    return lambda options: (matrices + bool(options.get("use_bias", True)), 0)
+    return lambda options: (matrices + 1 if options.get("use_bias", True) else matrices, 0)

@@ -21,7 +21,7 @@ from .layers import as_floats
 #: One number for all the axes, or one for each.
 Sizes: TypeAlias = int | Sequence[int]
 
-MAX_PLANE = 1 << 32  # values in a padded image; keeps the kernels' offsets far from overflow
+MAX_IMAGE_VALUES = 1 << 32  # values in a padded image; keeps the kernels' offsets far from overflow
 MAX_WINDOW = 1 << 24  # elements in a window; float32 holds each index up to this exactly
 
 
@@ -46,7 +46,7 @@ def padding_pairs(
         raise ValueError(
             f"padding is numbers, 'valid', or at a stride of 1, 'same'; not {padding!r} at {stride}"
         )
-    totals = [(n - 1) * gap if padding == "same" else 0 for n, gap in zip(window, dilation)]
+    totals = [(n - 1) * spacing if padding == "same" else 0 for n, spacing in zip(window, dilation)]
     return tuple((total // 2, total - total // 2) for total in totals)
 
 
@@ -61,9 +61,9 @@ def _geometry(
 ) -> Sliding:
     """Return where the windows lie on an input of this size, in the form that the kernels take."""
     out = []
-    for length, width, step, (before, after), gap in zip(size, window, stride, pairs, dilation):
-        slack = length + before + after - (width - 1) * gap - 1
-        count = (slack + step - 1 if ceil_mode else slack) // step + 1
+    for length, width, step, (before, after), spacing in zip(size, window, stride, pairs, dilation):
+        last_start = length + before + after - (width - 1) * spacing - 1
+        count = (last_start + step - 1 if ceil_mode else last_start) // step + 1
         if ceil_mode and (count - 1) * step >= length + before:
             count -= 1  # the last window would start beyond the input's end
         out.append(count)
@@ -73,14 +73,19 @@ def _geometry(
             f"padding {pairs}"
         )
     extents = [n + sum(pair) + step for n, pair, step in zip(size, pairs, stride)]
-    if max(math.prod(extents), *dilation) > MAX_PLANE or math.prod(window) > MAX_WINDOW:
+    if max(math.prod(extents), *dilation) > MAX_IMAGE_VALUES or math.prod(window) > MAX_WINDOW:
         raise ValueError(
             f"a plane padded to {extents}, or a window of {window} with dilation {dilation}, is "
-            f"over the limit of {MAX_PLANE} values or {MAX_WINDOW} in a window"
+            f"over the limit of {MAX_IMAGE_VALUES} values or {MAX_WINDOW} in a window"
         )
     fields = size, tuple(out), window, stride, tuple(before for before, _ in pairs), dilation
     if len(size) == 1:  # treat a sequence as an image of height 1, with no padding above it
-        return Sliding(*((down, *across) for down, across in zip((1, 1, 1, 1, 0, 1), fields)))
+        return Sliding(
+            *(
+                (height_value, *width_values)
+                for height_value, width_values in zip((1, 1, 1, 1, 0, 1), fields)
+            )
+        )
     return Sliding(*fields)
 
 
@@ -97,7 +102,7 @@ def _convolve(
     w = as_tensor(weight)
     w = w.astype(floating(w.dtype))
     x, b = as_tensor(input, w.dtype), None if bias is None else as_tensor(bias, w.dtype)
-    is_valid = w.ndim == axes + 2 and w.size and groups >= 1 and len(w) % groups == 0
+    is_valid = w.ndim == axes + 2 and w.size > 0 and groups >= 1 and len(w) % groups == 0
     if not is_valid or (b is not None and b.shape != w.shape[:1]):
         raise ValueError(
             f"conv{axes}d needs a weight (out, in / groups, *{axes} window lengths) and a bias "
@@ -119,8 +124,8 @@ def _convolve(
     sizes = Convolution(geometry, batch[0] if batch else 1, channels, len(w), groups, w.dtype)
     if x.ndim == 4:
         return ops.convolve(x, w, b, sizes)
-    planes = x.reshape(sizes.batch, channels, *geometry.size)
-    y = ops.convolve(planes, w.reshape(*w.shape[:2], *geometry.window), b, sizes)
+    images = x.reshape(sizes.batch, channels, *geometry.size)
+    y = ops.convolve(images, w.reshape(*w.shape[:2], *geometry.window), b, sizes)
     return y.reshape(*batch, len(w), *geometry.out[-axes:])
 
 

@@ -167,9 +167,11 @@ def cross_entropy(
         check_probabilities(y._array, "the target's probabilities")
         if label_smoothing:
             y = y * (1 - label_smoothing) + label_smoothing / x.shape[axis]
-        logs = x if is_log_prob else x.log_softmax(axis)
-        logs, y = _classes_last(logs, axis), _classes_last(y, axis)
-        return _reduce(-masked_product(_apply_class_weights(y, weight), logs).sum(-1), reduction)
+        log_probs = x if is_log_prob else x.log_softmax(axis)
+        log_probs, y = _classes_last(log_probs, axis), _classes_last(y, axis)
+        return _reduce(
+            -masked_product(_apply_class_weights(y, weight), log_probs).sum(-1), reduction
+        )
 
     x, labels = _rows_and_labels(x, y, axis)
     return _label_loss(x, labels, weight, ignore_index, reduction, label_smoothing, is_log_prob)
@@ -201,8 +203,8 @@ def nll_loss(
         Tensor([0.5 , 0.25])
     """
     x = as_floats(input)
-    logs, labels = _rows_and_labels(x, as_tensor(target), _class_axis(x, axis))
-    return _label_loss(logs, labels, weight, ignore_index, reduction, 0, True)
+    log_probs, labels = _rows_and_labels(x, as_tensor(target), _class_axis(x, axis))
+    return _label_loss(log_probs, labels, weight, ignore_index, reduction, 0, True)
 
 
 def binary_cross_entropy(
@@ -320,10 +322,14 @@ def _input_and_binary_target(input: TensorLike, target: TensorLike) -> tuple[Ten
 
 def _match_last_axis(target: Tensor, shape: tuple[int, ...]) -> Tensor | None:
     """Return the target in this shape, if they differ at most by a last axis of 1, else None."""
-    own = target._array.layout.shape
-    if own == shape:
+    target_shape = target._array.layout.shape
+    if target_shape == shape:
         return target
-    return target.reshape(shape) if own == (*shape, 1) or (*own, 1) == shape else None
+    return (
+        target.reshape(shape)
+        if target_shape == (*shape, 1) or (*target_shape, 1) == shape
+        else None
+    )
 
 
 def check_reduction(reduction: str) -> str:
@@ -394,9 +400,9 @@ def _logits(x: Tensor, axis: int) -> tuple[Tensor, bool]:
     skips_softmax = provenance.try_bypass(x)
     if skips_softmax and (raw := provenance.raw_logits(x, axis)) is not None:
         return raw, False
-    if (logs := provenance.logits_of(x)) is None:
+    if (log_probs := provenance.logits_of(x)) is None:
         return x.log(), True
-    return logs if skips_softmax else _with_gradient_of(x.log(), logs), True
+    return log_probs if skips_softmax else _with_gradient_of(x.log(), log_probs), True
 
 
 def _with_gradient_of(rounded: Tensor, exact: Tensor) -> Tensor:
@@ -450,16 +456,16 @@ def _label_loss(
             return fused.cross_entropy(x, labels, *options)
         loss = fused.cross_entropy(x.reshape(labels.size, x.shape[-1]), labels.flatten(), *options)
         return loss.reshape(labels.shape) if reduction == "none" else loss
-    logs = x if is_log_prob else x.log_softmax()
-    classes = logs.shape[-1]
+    log_probs = x if is_log_prob else x.log_softmax()
+    classes = log_probs.shape[-1]
     labels = Tensor._wrap(checked_labels(labels._array, classes, ignore_index))
     counted = labels.astype(FLOAT64) != ignore_index  # the C kernels compare only floats
-    labels, loss_weights = where(counted, labels, 0), counted.astype(logs.dtype)
+    labels, loss_weights = where(counted, labels, 0), counted.astype(log_probs.dtype)
     if weight is not None:
-        loss_weights = loss_weights * _class_weights(logs, weight)[labels]
-    picked = logs.take_along_axis(labels.reshape(*labels.shape, 1)).reshape(labels.shape)
+        loss_weights = loss_weights * _class_weights(log_probs, weight)[labels]
+    picked = log_probs.take_along_axis(labels.reshape(*labels.shape, 1)).reshape(labels.shape)
     losses = -masked_product(loss_weights, picked)
     if smoothing:
-        spread = masked_product(counted, _apply_class_weights(logs, weight).sum(-1))
-        losses = losses * (1 - smoothing) - spread * (smoothing / classes)
+        sum_over_classes = masked_product(counted, _apply_class_weights(log_probs, weight).sum(-1))
+        losses = losses * (1 - smoothing) - sum_over_classes * (smoothing / classes)
     return losses.sum() / loss_weights.sum() if reduction == "mean" else _reduce(losses, reduction)

@@ -19,7 +19,7 @@ def _check_operands(
     x: Tensor, shape: Shape, **given: TensorLike | None
 ) -> tuple[Tensor, list[Tensor | None]]:
     """Check that the given tensors have this shape, and cast x to the first float one's dtype."""
-    others: list[Tensor | None] = []
+    operands: list[Tensor | None] = []
     dtype = None
     for name, value in given.items():
         if value is not None:
@@ -30,8 +30,8 @@ def _check_operands(
                 )
             if dtype is None and layout.dtype.kind == "f":
                 dtype = layout.dtype
-        others.append(value)
-    return as_floats(x) if dtype is None else as_tensor(x, dtype), others
+        operands.append(value)
+    return as_floats(x) if dtype is None else as_tensor(x, dtype), operands
 
 
 def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:

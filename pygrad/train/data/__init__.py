@@ -1,4 +1,4 @@
-"""Getting the data of `fit` or `evaluate` ready: read it, infer its spec, validate it, weigh it."""
+"""Getting the data of `fit` or `evaluate` ready: read it, infer its spec, and validate it."""
 
 import zlib
 from typing import TypeAlias
@@ -48,9 +48,9 @@ def for_training(
     reader.require_lengths_like(first)
     held_out = _open_validation(reader, validation_data, raw, split)
     sources = [source] if held_out is None else [source, held_out]
-    for each in sources:
-        if isinstance(each, Stream) and epochs > 1:
-            each.require_repeatable(f"epochs={epochs}")
+    for part in sources:
+        if isinstance(part, Stream) and epochs > 1:
+            part.require_repeatable(f"epochs={epochs}")
 
     # Check x, and split its rows. Of a stream, only the first batch is checked before training.
     data = reader.read_inputs(first)
@@ -68,9 +68,10 @@ def for_training(
     if normalization is not None:
         normalization._adapt(data.x.values, data.lengths, training_rows, gather)
         normalization.columns = reader.spec.columns
-        reader.x_floats = input_dtype(reader.network)
+        reader.x_dtype = input_dtype(reader.network)
 
-    # Infer the labels, and check y. For both, the network is tried on the first two of these rows.
+    # Infer the labels, and check y. Both need the output's shape, which is found by running the
+    # network on the first two of these rows.
     data.rows = validation_rows if split.fraction else training_rows
     if first.y is not None:
         output = reader.output_shape(data, first.y)
@@ -78,10 +79,10 @@ def for_training(
     data.targets = reader.read_targets(first, data)
     reader.spec = reader.spec._replace(input_shape=data.x.values.shape[1:])
     if epochs > 1 and not isinstance(source, Stream):
-        data.x = data.x.compacted(reader.x_floats)
+        data.x = data.x.cached_copy(reader.x_dtype)
     data.row_cost = max(1, sum(p.size for p in reader.network.parameters()))
 
-    # Weigh.
+    # Compute the class weights, and the scale of the loss weights.
     validation = None
     if split.fraction:
         validation = _with_scaled_weights(data.subset(validation_rows), gather)
@@ -103,7 +104,8 @@ def for_evaluation(
     """Return what `open_data` gave as checked data, with its weights scaled."""
     first, objective = first_batch(source), reader.objective
     has_numbers = first.y is not None and first.y.dtype.kind != "U"
-    is_classifier = objective and objective.reads_labels(1) and reader.spec.one_class is not False
+    reads_labels = objective is not None and objective.reads_labels(1)
+    is_classifier = reads_labels and reader.spec.is_single_label is not False
     if has_numbers and is_classifier and (reader.spec.classes is None or has_new_layers):
         output = reader.output_shape(reader.read_inputs(first, prefix), first.y)
         reader.spec = infer_labels(reader, output, [source], has_new_layers, gather)
@@ -172,10 +174,10 @@ def _with_scaled_weights(source: Source, gather: GatherShards) -> Source:
     else:
         is_weighted = source.targets is not None and source.targets.is_weighted
     if is_weighted:
-        counts, weights = np.sum(gather(source.weight_sums()), 0)
+        denominators, weights = np.sum(gather(source.weight_sums()), 0)
         if not weights > 0:
             raise ValueError("all the weights of the training or validation rows are 0")
-        source.weight_scale = counts / weights
+        source.weight_scale = denominators / weights
     return source
 
 

@@ -31,13 +31,13 @@ class Batching(NamedTuple):
     generator: Array | None = None
     one_at_a_time: bool = False  # whether each chunk has a single batch
     truncate: int | None = None
-    joins_lone_row: bool = False  # a last batch of one row joins the one before, for batch norm
+    min_rows: int = 1  # a smaller last batch joins the one before; a batch norm needs 2
     shard: tuple[int, int] | None = None  # which of how many equal parts of each batch to take
-    on_group: "Callable[[Dataset, int], None] | None" = None  # sees each group that a stream reads
+    on_merged: "Callable[[Dataset, int], None] | None" = None  # sees a stream's merged batches
 
 
 class Batches(NamedTuple):
-    """The arguments of a step, stacked: each has an entry for each step of a chunk."""
+    """The arguments of a step, stacked: the first axis of each is the batches of a chunk."""
 
     x: Array
     lengths: Array | None = None
@@ -52,11 +52,11 @@ class Chunk(NamedTuple):
     """Some batches of one shape."""
 
     batches: Batches
-    sizes: NDArray | int  # how much each batch counts in the mean loss
+    batch_weights: NDArray | int  # how much each batch counts in the mean loss
     rows: int
 
     @property
-    def steps(self) -> int:
+    def batch_count(self) -> int:
         """The number of batches."""
         return self.batches.x.layout.shape[0]
 
@@ -64,47 +64,49 @@ class Chunk(NamedTuple):
         """Return the later batches."""
 
         def rest(x: Array) -> Array:
-            layout = dense((self.steps - skipped, *x.layout.shape[1:]), x.layout.dtype)
+            layout = dense((self.batch_count - skipped, *x.layout.shape[1:]), x.layout.dtype)
             return x.view(layout, x.layout.size - layout.size)
 
         batches = Batches._make(None if x is None else rest(x) for x in self.batches)
-        sizes = self.sizes if isinstance(self.sizes, int) else self.sizes[skipped:]
-        return Chunk(batches, sizes, self.rows - self.rows * skipped // self.steps)
+        batch_weights = self.batch_weights
+        if not isinstance(batch_weights, int):
+            batch_weights = batch_weights[skipped:]
+        return Chunk(batches, batch_weights, self.rows - self.rows * skipped // self.batch_count)
 
 
 class ChunkIndex(NamedTuple):
-    """Which rows make up a chunk of `steps` batches, each of `batch` rows."""
+    """Which rows make up a chunk of `batch_count` batches, each of `batch_size` rows."""
 
     rows: slice | NDArray
-    steps: int
-    batch: int
+    batch_count: int
+    batch_size: int
     uploaded: Array | None = None  # the same rows, for the kernels
 
     @staticmethod
-    def of_rows(rows: range | NDArray, steps: int, batch: int) -> "ChunkIndex":
+    def of_rows(rows: range | NDArray, batch_count: int, batch_size: int) -> "ChunkIndex":
         """Return the index of these rows."""
         if isinstance(rows, range):
-            return ChunkIndex(slice(rows.start, rows.stop), steps, batch)
-        return ChunkIndex(rows, steps, batch, upload(rows, INT64))
+            return ChunkIndex(slice(rows.start, rows.stop), batch_count, batch_size)
+        return ChunkIndex(rows, batch_count, batch_size, upload(rows, INT64))
 
-    def shard(self, rank: int, ranks: int, least: int) -> tuple["ChunkIndex", bool]:
+    def shard(self, rank: int, ranks: int, min_rows: int) -> tuple["ChunkIndex", bool]:
         """Return one rank's part of each batch, and whether it counts in the loss.
 
-        A part has at least `least` rows, so a small batch may have fewer parts than ranks. A rank
-        beyond them gets the first part again, which does not count.
+        A part has at least `min_rows` rows, so a small batch may have fewer parts than ranks. A
+        rank beyond them gets the first part again, which does not count.
         """
-        parts = max(1, min(ranks, self.batch // least))
+        parts = max(1, min(ranks, self.batch_size // min_rows))
         part = rank if rank < parts else 0
-        start, stop = (self.batch * i // parts for i in (part, part + 1))
+        start, stop = (self.batch_size * i // parts for i in (part, part + 1))
         rows = self.rows
         if isinstance(rows, slice):
             rows = np.arange(rows.start, rows.stop)
-        own = rows.reshape(self.steps, -1)[:, start:stop]
-        return ChunkIndex.of_rows(own.ravel(), *own.shape), rank < parts
+        local_rows = rows.reshape(self.batch_count, -1)[:, start:stop]
+        return ChunkIndex.of_rows(local_rows.ravel(), *local_rows.shape), rank < parts
 
     def select(self, values: NDArray) -> NDArray:
-        """Return these rows of `values`, as (steps, batch, ...)."""
-        return values[self.rows].reshape(self.steps, self.batch, *values.shape[1:])
+        """Return these rows of `values`, as (batches, rows, ...)."""
+        return values[self.rows].reshape(self.batch_count, self.batch_size, *values.shape[1:])
 
 
 class RowSource:
@@ -115,29 +117,29 @@ class RowSource:
         self._row_shape = values.shape[1:]
         self._row_size = math.prod(self._row_shape)
         self.row_bytes = self._row_size * dtype.itemsize
-        usable = (
+        is_shareable = (
             values.dtype == dtype
             and not isinstance(values, SparseRows)
             and values.flags.c_contiguous
             and can_share(values)
         )
-        self._shared = sharing(np.asarray(values)) if usable else None
+        self._shared = sharing(np.asarray(values)) if is_shareable else None
 
-    def compacted(self, floats: DType) -> "RowSource":
-        """Return rows that are quick to read many times, in a copy no larger than `floats`."""
-        dtype = floats if self.dtype.kind == "f" else self.dtype
-        is_quick = self._shared is not None and dtype.itemsize >= self.dtype.itemsize
+    def cached_copy(self, float_dtype: DType) -> "RowSource":
+        """Return rows that are quick to read many times, in a copy no larger than `float_dtype`."""
+        dtype = float_dtype if self.dtype.kind == "f" else self.dtype
+        is_zero_copy = self._shared is not None and dtype.itemsize >= self.dtype.itemsize
         is_large = _is_on_disk(self.values) or isinstance(self.values, SparseRows)
-        if is_quick or is_large or dtype.itemsize > floats.itemsize:
+        if is_zero_copy or is_large or dtype.itemsize > float_dtype.itemsize:
             return self
         with np.errstate(all="ignore"):  # padding may hold anything
             return RowSource(np.array(self.values, dtype, order="C"), dtype)
 
     def take(self, index: ChunkIndex) -> Array:
-        """Return some rows as a kernel Array, (steps, batch, ...)."""
+        """Return some rows as a kernel Array, (batches, rows, ...)."""
         if self._shared is None:
             return upload(index.select(self.values), self.dtype)
-        layout = dense((index.steps, index.batch, *self._row_shape), self.dtype)
+        layout = dense((index.batch_count, index.batch_size, *self._row_shape), self.dtype)
         if isinstance(index.rows, slice):
             return self._shared.view(layout, index.rows.start * self._row_size)
         rows = index.uploaded or upload(index.rows, INT64)
@@ -152,14 +154,14 @@ def _is_on_disk(values: object) -> bool:
 
 
 class TargetWeights(NamedTuple):
-    """How much each target of a chunk counts. Each is (steps, batch) or (steps, batch, time).
+    """How much each target of a chunk counts. Each is (batches, rows) or (batches, rows, time).
 
-    A batch's loss is Σ weight · mask · loss / Σ count.
+    A batch's loss is Σ weight · mask · loss / Σ denominator.
     """
 
     mask: NDArray  # False for padding
     weights: NDArray
-    counts: NDArray
+    denominators: NDArray
 
 
 class Targets(NamedTuple):
@@ -205,28 +207,29 @@ class Targets(NamedTuple):
 
     def _within_lengths(self, index: ChunkIndex) -> NDArray:
         if self.lengths is None:
-            return np.ones((index.steps, index.batch), bool)
+            return np.ones((index.batch_count, index.batch_size), bool)
         return np.arange(self.y.values.shape[1]) < index.select(self.lengths)[..., None]
 
     def weights(self, index: ChunkIndex) -> TargetWeights:
         """Return how much each target of a chunk counts."""
-        of_loss, mask = self.loss_class_weights, self._within_lengths(index)
-        weights = counts = np.ones(mask.shape)
-        if self.has_ignored or self.class_weights is not None or of_loss is not None:
+        loss_class_weights, mask = self.loss_class_weights, self._within_lengths(index)
+        weights = denominators = np.ones(mask.shape)
+        if self.has_ignored or self.class_weights is not None or loss_class_weights is not None:
             mask, labels = self.labels(index)
             weights = weights if self.class_weights is None else self.class_weights[labels]
-            counts = counts if of_loss is None else of_loss[labels]
+            if loss_class_weights is not None:
+                denominators = loss_class_weights[labels]
         if self.sample_weights is not None:
             given = index.select(self.sample_weights)
             weights = _with_axes(weights, given.ndim) * _with_axes(given, weights.ndim)
         shape = max(mask.shape, weights.shape, key=len)
-        mask, weights, counts = (
-            np.broadcast_to(_with_axes(x, len(shape)), shape) for x in (mask, weights, counts)
+        mask, weights, denominators = (
+            np.broadcast_to(_with_axes(x, len(shape)), shape) for x in (mask, weights, denominators)
         )
-        counts = counts * mask
+        denominators = denominators * mask
         if self.objective.sums_steps:
-            counts = mask / np.maximum(mask.sum(tuple(range(2, mask.ndim)), keepdims=True), 1)
-        return TargetWeights(mask, np.where(mask, weights, 0), counts)
+            denominators = mask / np.maximum(mask.sum(tuple(range(2, mask.ndim)), keepdims=True), 1)
+        return TargetWeights(mask, np.where(mask, weights, 0), denominators)
 
 
 def _with_axes(x: NDArray, ndim: int) -> NDArray:
@@ -238,9 +241,13 @@ class Dataset:
     """Arrays with equally many rows, of which `rows` are in use. To predict, it has no targets."""
 
     def __init__(
-        self, x: RowSource, lengths: NDArray | None, floats: DType, targets: Targets | None = None
+        self,
+        x: RowSource,
+        lengths: NDArray | None,
+        float_dtype: DType,
+        targets: Targets | None = None,
     ) -> None:
-        self.x, self.lengths, self.floats, self.targets = x, lengths, floats, targets
+        self.x, self.lengths, self.float_dtype, self.targets = x, lengths, float_dtype, targets
         self.rows: Selection = range(len(x.values))
         self.row_cost = 1.0  # multiplications for one row, roughly
         self.default_batch = 128  # the batch size where that cannot change the result
@@ -262,11 +269,13 @@ class Dataset:
         return [self.x.values[rows], self.targets.y.values[rows]]
 
     def weight_sums(self) -> tuple[float, float]:
-        """Return Σ count and Σ weight · count, whose ratio scales the weights to mean 1."""
+        """Return Σ denominator and Σ weight · denominator. Their ratio scales weights to mean 1."""
         assert self.targets is not None
         parts = map(self.targets.weights, self._indices(Batching(1)))
-        counts, weights = np.sum([(x.counts.sum(), (x.weights * x.counts).sum()) for x in parts], 0)
-        return counts, weights
+        denominators, weights = np.sum(
+            [(x.denominators.sum(), (x.weights * x.denominators).sum()) for x in parts], 0
+        )
+        return denominators, weights
 
     def class_sizes(self, classes: int) -> NDArray:
         """Return how many targets each class has."""
@@ -277,7 +286,7 @@ class Dataset:
 
     def chunks(self, batching: Batching) -> Iterator[Chunk]:
         """Yield one epoch."""
-        return self._gathered(self._indices(batching), batching)
+        return self._chunks_at(self._indices(batching), batching)
 
     def epochs_in_a_chunk(self) -> int:
         """Return how many whole epochs fit in a chunk: the largest `count` for `epochs`."""
@@ -285,13 +294,16 @@ class Dataset:
 
     def epochs(self, batching: Batching, count: int) -> list[Chunk]:
         """Return `count` epochs at once: one chunk for each batch size, holding all its batches."""
-        runs = [next(self._row_order(batching)) for _ in range(count)]
-        orders = np.array([np.arange(x.start, x.stop) if type(x) is range else x[:] for x in runs])
+        row_orders = [next(self._row_order(batching)) for _ in range(count)]
+        orders = np.array(
+            [np.arange(x.start, x.stop) if type(x) is range else x[:] for x in row_orders]
+        )
         merged, start = [], 0
-        for _, steps, batch, _ in self._indices(batching._replace(generator=None)):
-            rows, start = orders[:, start : start + steps * batch], start + steps * batch
-            merged.append(ChunkIndex.of_rows(rows.ravel(), count * steps, batch))
-        return list(self._gathered(merged, batching))
+        for _, batch_count, batch_size, _ in self._indices(batching._replace(generator=None)):
+            stop = start + batch_count * batch_size
+            rows, start = orders[:, start:stop].ravel(), stop
+            merged.append(ChunkIndex.of_rows(rows, count * batch_count, batch_size))
+        return list(self._chunks_at(merged, batching))
 
     def _row_bytes(self) -> int:
         """Return what a row takes in a chunk, with its target and its output."""
@@ -301,7 +313,7 @@ class Dataset:
         return max(1, self.x.row_bytes + self.targets.y.row_bytes + output_bytes)
 
     def _row_order(self, batching: Batching) -> Iterator[Selection]:
-        """Yield an epoch's row numbers, in one run or in several."""
+        """Yield an epoch's row numbers, in one piece or in several."""
         if batching.generator is None or (batching.size or self.default_batch) >= len(self):
             return iter([self.rows])
         values = self.x.values
@@ -310,67 +322,74 @@ class Dataset:
 
     def _indices(self, batching: Batching) -> Iterator[ChunkIndex]:
         """Yield the rows of an epoch's chunks: the full batches, and then any rows left over."""
-        left, size = len(self), min(batching.size or self.default_batch, len(self))
-        runs = self._row_order(batching)
-        most_rows = min(CHUNK_BYTES / self._row_bytes(), CHUNK_MULTIPLICATIONS / self.row_cost)
-        most_steps = 1 if batching.one_at_a_time else max(1, int(most_rows // size))
-        last = left % size
-        if last == 1 and batching.joins_lone_row:
+        remaining, size = len(self), min(batching.size or self.default_batch, len(self))
+        row_orders = self._row_order(batching)
+        max_rows = min(CHUNK_BYTES / self._row_bytes(), CHUNK_MULTIPLICATIONS / self.row_cost)
+        max_batches = 1 if batching.one_at_a_time else max(1, int(max_rows // size))
+        last = remaining % size
+        if 0 < last < batching.min_rows:
             last += size
-        run, start = next(runs), 0
-        while left:
-            steps, batch = 1, left
-            if left > last:
-                steps, batch = min(most_steps, (left - last) // size), size
-            while len(run) - start < steps * batch:
-                run, start = np.concatenate([run[start:], next(runs)[:]]), 0
-            yield ChunkIndex.of_rows(run[start : start + steps * batch], steps, batch)
-            start, left = start + steps * batch, left - steps * batch
+        row_order, start = next(row_orders), 0
+        while remaining:
+            batch_count, batch_size = 1, remaining
+            if remaining > last:
+                batch_count, batch_size = min(max_batches, (remaining - last) // size), size
+            rows = batch_count * batch_size
+            while len(row_order) - start < rows:
+                row_order, start = np.concatenate([row_order[start:], next(row_orders)[:]]), 0
+            yield ChunkIndex.of_rows(row_order[start : start + rows], batch_count, batch_size)
+            start, remaining = start + rows, remaining - rows
 
-    def _gathered(self, indices: Iterable[ChunkIndex], batching: Batching) -> Iterator[Chunk]:
+    def _chunks_at(self, indices: Iterable[ChunkIndex], batching: Batching) -> Iterator[Chunk]:
         targets = self.targets
-        is_uneven = targets is not None and (
+        needs_loss_weights = targets is not None and (
             targets.is_masked or targets.is_weighted or targets.loss_class_weights is not None
         )
         for index in indices:
-            rows, is_counted = index.steps * index.batch, True
+            rows, is_counted = index.batch_count * index.batch_size, True
             if batching.shard is not None:
-                index, is_counted = index.shard(*batching.shard, 1 + batching.joins_lone_row)
+                index, is_counted = index.shard(*batching.shard, batching.min_rows)
             lengths = None if self.lengths is None else upload(index.select(self.lengths), INT64)
             y = None if targets is None else targets.y.take(index)
             batches = Batches(self.x.take(index), lengths, y)
-            if targets is None or not is_uneven:
-                yield Chunk(batches, index.batch * is_counted, rows)
+            if targets is None or not needs_loss_weights:
+                yield Chunk(batches, index.batch_size if is_counted else 0, rows)
                 continue
-            each = targets.weights(index)
+            target_weights = targets.weights(index)
             if batching.truncate:
-                batches, each = _truncated(batches, each, batching.truncate)
-            sizes = each.counts.sum(tuple(range(1, each.counts.ndim)), keepdims=True)
-            divisors = 1 if targets.objective.sums_rows else np.where(sizes > 0, sizes, 1)
+                batches, target_weights = _truncated(batches, target_weights, batching.truncate)
+            mask, weights, denominators = target_weights
+            totals = denominators.sum(tuple(range(1, denominators.ndim)), keepdims=True)
+            divisors = 1 if targets.objective.sums_rows else np.where(totals > 0, totals, 1)
             batches = batches._replace(
-                mask=upload(each.mask, BOOL) if targets.is_masked else None,
-                loss_weights=upload(each.weights * (self.weight_scale / divisors), self.floats),
+                mask=upload(mask, BOOL) if targets.is_masked else None,
+                loss_weights=upload(weights * (self.weight_scale / divisors), self.float_dtype),
             )
-            if len(sizes):
-                yield Chunk(batches, sizes.ravel() * is_counted, rows)
+            if len(totals):
+                yield Chunk(batches, totals.ravel() if is_counted else np.zeros(len(totals)), rows)
 
 
-def _truncated(batches: Batches, each: TargetWeights, span: int) -> tuple[Batches, TargetWeights]:
-    """Cut each batch along time into batches of `span` steps, and drop those of padding alone."""
+def _truncated(
+    batches: Batches, target_weights: TargetWeights, span: int
+) -> tuple[Batches, TargetWeights]:
+    """Cut each batch along time into batches of `span` time steps. Drop any that is all padding."""
     assert batches.lengths is not None
     assert batches.y is not None
     lengths = download(batches.lengths)
-    (steps, batch), time = lengths.shape, batches.x.layout.shape[2]
-    span = min(span, time)
-    offsets = np.arange(0, time, span)
-    left = np.clip(lengths[:, None] - offsets[:, None], 0, span)  # (steps, time slices, batch)
-    kept = left.any(-1)
+    (batch_count, batch_size), time_steps = lengths.shape, batches.x.layout.shape[2]
+    span = min(span, time_steps)
+    offsets = np.arange(0, time_steps, span)
+    remaining = np.clip(lengths[:, None] - offsets[:, None], 0, span)  # (batches, slices, rows)
+    kept = remaining.any(-1)
 
     def cut(values: NDArray) -> NDArray:
-        padding = [(0, 0)] * 2 + [(0, -time % span)] + [(0, 0)] * (values.ndim - 3)
-        slices = np.pad(values, padding).reshape(steps, batch, -1, span, *values.shape[3:])
+        padding = [(0, 0)] * 2 + [(0, -time_steps % span)] + [(0, 0)] * (values.ndim - 3)
+        slices = np.pad(values, padding).reshape(
+            batch_count, batch_size, -1, span, *values.shape[3:]
+        )
         return np.asarray(slices.swapaxes(1, 2)[kept])
 
     x, y = (upload(cut(download(a)), a.layout.dtype) for a in (batches.x, batches.y))
     starts = upload(np.broadcast_to(offsets == 0, kept.shape)[kept], BOOL)
-    return Batches(x, upload(left[kept], INT64), y, starts=starts), TargetWeights(*map(cut, each))
+    truncated = Batches(x, upload(remaining[kept], INT64), y, starts=starts)
+    return truncated, TargetWeights(*map(cut, target_weights))

@@ -11,7 +11,7 @@ from ...kernels.layout import Shape
 from .reader import Arrays, Reader
 from .spec import DataSpec
 from .streams import Stream, first_batch
-from .validate import SAMPLE_ROWS, as_labels, blocks, padding_mask
+from .validate import SAMPLE_ROWS, as_labels, padding_mask, row_slices
 
 #: Given this process's value, returns that of each process that holds a part of the data.
 GatherShards: TypeAlias = Callable[[Any], list[Any]]
@@ -35,7 +35,7 @@ def infer_labels(
     width = output[-1] if output else 1
     count, known = max(width, 2), spec.classes
     if has_new_layers:
-        spec = spec._replace(one_class=None, threshold=None)
+        spec = spec._replace(is_single_label=None, threshold=None)
     if known is not None and (len(known) > count or (len(known) < count and not _is_text(known))):
         known = None
 
@@ -53,13 +53,17 @@ def infer_labels(
             return spec._replace(classes=None, label_dtype=None)
         return spec
     if not objective.reads_labels(width):
-        return _with_values(spec, y, width)
+        return _with_regression_labels(spec, y, width)
 
     known = None if known is None or _is_text(known) else known
     if known is None or has_new_layers:
         found = _find_numbers(reader, sources, count, gather)
         if known is None or not np.isin(found, known).all():
-            known = found if _are_codes(found, count, objective.ignored) else np.arange(count)
+            known = (
+                found
+                if _are_arbitrary_labels(found, count, objective.ignored)
+                else np.arange(count)
+            )
             spec = spec._replace(label_dtype=y.dtype.name)
     if _are_output_numbers(known, count):
         is_whole_floats = y.dtype.kind == "f" and _are_whole(y[:SAMPLE_ROWS])
@@ -68,13 +72,15 @@ def infer_labels(
     return spec._replace(classes=known.astype(spec.label_dtype or np.int64))
 
 
-def _with_values(spec: DataSpec, y: NDArray, width: int) -> DataSpec:
-    """Note bool or ±1 targets: values to the loss, but labels to `predict_classes`."""
+def _with_regression_labels(spec: DataSpec, y: NDArray, width: int) -> DataSpec:
+    """Note bool or ±1 targets. The loss takes them as numbers; `predict_classes` returns them."""
     first = y[:SAMPLE_ROWS]
-    if spec.is_signed:
+    if spec.is_plus_minus_one:
         spec = spec._replace(threshold=None)
-    is_signed = width == 1 and first.size and first.flat[0] in (-1, 1) and first.min() == -1
-    if is_signed and np.isin(first, (-1, 1)).all():
+    is_plus_minus_one = (
+        width == 1 and first.size > 0 and first.flat[0] in (-1, 1) and first.min() == -1
+    )
+    if is_plus_minus_one and np.isin(first, (-1, 1)).all():
         return spec._replace(classes=np.array([-1, 1], y.dtype), label_dtype=y.dtype.name)
     is_bool = y.dtype == bool and width <= 2
     return spec._replace(classes=None, label_dtype="bool" if is_bool else None)
@@ -122,7 +128,7 @@ def _find_numbers(
 def _distinct(reader: Reader, batch: Arrays, y: NDArray) -> NDArray:
     """Return the labels of a batch, but not its padding nor the one that the loss ignores."""
     lengths, parts = reader.label_lengths(batch, y), []
-    for rows in blocks(y):
+    for rows in row_slices(y):
         block = y[rows]
         if lengths is not None:
             block = block[np.broadcast_to(padding_mask(block, lengths[rows]), block.shape)]
@@ -131,7 +137,7 @@ def _distinct(reader: Reader, batch: Arrays, y: NDArray) -> NDArray:
             parts.append(np.flatnonzero(np.bincount(block.ravel().astype(np.intp))))  # no sorting
         else:
             parts.append(np.unique(block))
-    found = np.unique(np.concatenate(parts or [y.ravel()]))
+    found = np.unique(np.concatenate(parts) if parts else y)
     assert reader.objective is not None
     return found if _is_text(found) else found[found != reader.objective.ignored]
 
@@ -149,7 +155,7 @@ def _are_output_numbers(labels: NDArray, count: int) -> bool:
     return not len(labels) or bool(labels[0] >= 0 and labels[-1] < count)
 
 
-def _are_codes(labels: NDArray, count: int, ignored: int | None) -> bool:
+def _are_arbitrary_labels(labels: NDArray, count: int, ignored: int | None) -> bool:
     """Tell whether there is one label for each output, though they are not 0, 1, ..."""
     if len(labels) != count or _are_output_numbers(labels, count) or ignored in range(count):
         return False

@@ -72,13 +72,13 @@ class Split:
         if fraction and not 0 < fraction < 1:
             raise ValueError(f"validation_split must be at least 0 and below 1, not {fraction}")
         self.fraction, self.seed = fraction or 0, seed
-        self._slack = 0 if as_keras else 1e-9  # 100 * (1 - 0.34) is a little under 66
+        self._epsilon = 0 if as_keras else 1e-9  # 100 * (1 - 0.34) is a little under 66
 
     def rows(self, count: int) -> tuple[Selection, Selection]:
         """Return the rows for training, and those for validation."""
         seed = self.seed if self.fraction else None
         period = count if seed is None else min(count, BUFFER_ROWS)  # then the pattern repeats
-        kept = int(period * (1 - self.fraction) + self._slack)
+        kept = int(period * (1 - self.fraction) + self._epsilon)
         if self.fraction and not 0 < kept < period:
             raise ValueError(
                 f"validation_split={self.fraction} of {count} rows leaves one side empty"
@@ -96,9 +96,9 @@ class Split:
 # windows reach `fit` they may be sliced, scaled, cast or reshaped, so their values are compared.
 
 GROUPS, PAIRS = 4, 16  # the sample: so many groups of so many pairs of neighbouring rows
-MOST_STRIDE, MOST_COLUMNS, MOST_SOURCES = 32, 4096, 64
-LEAST_VALUES = 8  # fewer can lie on a line by chance
-# Multiples of the golden ratio cover the rows evenly, and fall in step with no season.
+MAX_STRIDE, MAX_COLUMNS, MAX_CANDIDATE_COLUMNS = 32, 4096, 64
+MIN_VALUES = 8  # fewer can lie on a line by chance
+# Multiples of the golden ratio cover the rows evenly, and do not line up with periodic data.
 _POSITIONS = np.arange(GROUPS * PAIRS) * 0.6180339887 % 1
 
 
@@ -108,13 +108,13 @@ def are_windows(x: NDArray, y: NDArray | None) -> bool:
         return False
     if _is_sliding_view(x):
         return True
-    x = _cropped(x, MOST_COLUMNS)
+    x = _cropped(x, MAX_COLUMNS)
     rows = (_POSITIONS * (len(x) - 1)).astype(np.intp)
-    steps = [n for n in x.shape[1:] if n > 1][:1] or [1]
-    earlier, later = (np.asarray(x[i]).reshape(len(rows), *steps, -1) for i in (rows, rows + 1))
+    time_steps = next((n for n in x.shape[1:] if n > 1), 1)
+    earlier, later = (np.asarray(x[i]).reshape(len(rows), time_steps, -1) for i in (rows, rows + 1))
     targets = np.empty((len(rows), 0))
     if y is not None and y.dtype.kind != "U":
-        targets = _cropped(y, MOST_SOURCES)[rows]
+        targets = _cropped(y, MAX_CANDIDATE_COLUMNS)[rows]
     with np.errstate(all="ignore"):  # padding may hold anything, and a column may be constant
         return (
             _are_shifted(earlier, later)
@@ -131,9 +131,9 @@ def _is_sliding_view(x: NDArray) -> bool:
     return type(base).__module__.startswith("numpy.lib") and not x.flags.writeable
 
 
-def _cropped(values: NDArray, most: int) -> NDArray:
+def _cropped(values: NDArray, max_values: int) -> NDArray:
     """Return a view with no more than so many values in a row."""
-    while values[0].size > most:
+    while values[0].size > max_values:
         axis = 1 + int(np.argmax(values.shape[1:]))
         values = np.array_split(values, 2, axis)[0]
     return values
@@ -144,7 +144,7 @@ def _are_shifted(earlier: NDArray, later: NDArray) -> bool:
     if (steps := earlier.shape[1]) <= 2:
         return False
     first, second = memoryview(earlier[0].tobytes()), later[0].tobytes()
-    for stride in range(1, 1 + min(steps // 2, MOST_STRIDE)):
+    for stride in range(1, 1 + min(steps // 2, MAX_STRIDE)):
         if second.startswith(first[stride * earlier[0, 0].nbytes :]):
             tail, head = earlier[:, stride:], later[:, :-stride]
             moved = (tail == head).all((1, 2)) & (earlier != later).any((1, 2))
@@ -156,7 +156,7 @@ def _are_shifted(earlier: NDArray, later: NDArray) -> bool:
 
 def _are_shifted_and_rescaled(earlier: NDArray, later: NDArray) -> bool:
     """Tell whether (pairs, steps) rows move along by one, with a scale and an offset for each."""
-    if earlier.shape[1] <= LEAST_VALUES:
+    if earlier.shape[1] <= MIN_VALUES:
         return False
     head, *others = _standardized(np.stack([later[:, :-1], earlier[:, 1:], earlier[:, :-1]]), -1)
     moved, unmoved = (head * others).sum(-1)
@@ -169,14 +169,18 @@ def _share_a_column(earlier: NDArray, targets: NDArray, later: NDArray) -> bool:
     That finds any order of the axes, and lags among other features. A few groups of pairs may
     miss it, where one series ends and the next begins.
     """
-    stride = 1 + (earlier.shape[-1] - 1) // MOST_SOURCES
-    sources = np.concatenate([earlier[..., ::-stride], targets], -1)
-    now, before, sources = (_standardized(x, 1) for x in (later, earlier, sources))
-    fits = _fits_far_better(now.swapaxes(1, 2) @ sources, (now * before).sum(1)[..., None])
+    stride = 1 + (earlier.shape[-1] - 1) // MAX_CANDIDATE_COLUMNS
+    candidate_columns = np.concatenate([earlier[..., ::-stride], targets], -1)
+    now, before, candidate_columns = (
+        _standardized(x, 1) for x in (later, earlier, candidate_columns)
+    )
+    fits = _fits_far_better(
+        now.swapaxes(1, 2) @ candidate_columns, (now * before).sum(1)[..., None]
+    )
     if not fits.any():
         return False
     distinct = 1 + np.count_nonzero(np.diff(np.sort(later, 1), axis=1), 1)
-    return bool(((fits & (distinct >= LEAST_VALUES)[..., None]).sum(0) >= GROUPS // 2).any())
+    return bool(((fits & (distinct >= MIN_VALUES)[..., None]).sum(0) >= GROUPS // 2).any())
 
 
 def _columns(rows: NDArray) -> NDArray:
@@ -185,10 +189,10 @@ def _columns(rows: NDArray) -> NDArray:
 
 def _standardized(values: NDArray, axis: int) -> NDArray:
     """Return values whose products along the axis sum to their correlations."""
-    centred = values.astype(float)
-    centred -= centred.sum(axis, keepdims=True) / values.shape[axis]
-    centred /= np.sqrt(np.square(centred).sum(axis, keepdims=True))
-    return centred
+    centered = values.astype(float)
+    centered -= centered.sum(axis, keepdims=True) / values.shape[axis]
+    centered /= np.sqrt(np.square(centered).sum(axis, keepdims=True))
+    return centered
 
 
 def _fits_far_better(shifted: NDArray, unshifted: NDArray) -> NDArray:

@@ -20,11 +20,11 @@ from ..compile import Objective
 from ..network import ForwardContext, input_dtype
 from . import validate
 from .arrays import Batching, Dataset, RowSource, Targets
-from .spec import DataSpec, input_spec
+from .spec import DataSpec, input_spec_of
 from .validate import Argument
 
 VALUES_PER_LAYER = 1 << 21  # in a batch of a dense network that is only being run
-MOST_ROWS = 1 << 14
+MAX_ROWS = 1 << 14
 
 
 class RawData(NamedTuple):
@@ -74,12 +74,12 @@ class Reader:
         is_truncating: bool = False,
     ) -> None:
         self.network, self.spec, self.objective = network, spec, objective
-        self.input_spec = input_spec(network)
+        self.input_spec = input_spec_of(network)
         self._predict, self._is_truncating = predict, is_truncating
         self._output_shapes: dict[Shape, Shape] = {}  # by the shape of a row of x
 
     @functools.cached_property
-    def x_floats(self) -> DType:
+    def x_dtype(self) -> DType:
         """The dtype for an x that must be converted. Most need not be, so it is found lazily."""
         return input_dtype(self.network)
 
@@ -92,7 +92,7 @@ class Reader:
         if is_frame(frame) and len(frame):
             head = as_numbers(frame[:1024], "x", columns=self.spec.columns)
             if not may_need_float64(head):
-                self.x_floats = self.input_spec.floats
+                self.x_dtype = self.input_spec.float_dtype
 
     @functools.cached_property
     def _may_read_ids(self) -> bool:
@@ -105,15 +105,15 @@ class Reader:
 
     def to_arrays(self, raw: RawData, prefix: str = "") -> Arrays:
         """Return each part as an array. Frames are matched to the known columns by name."""
-        x, floats = as_frame(raw.x, prefix + "x", self.spec.columns), FLOAT64
+        x, float_dtype = as_frame(raw.x, prefix + "x", self.spec.columns), FLOAT64
         if has_columns := is_frame(x):
             self.spec = self.spec._replace(columns=self.spec.columns or column_names(x))
-            floats = FLOAT64 if self._may_read_ids else self.x_floats
+            float_dtype = FLOAT64 if self._may_read_ids else self.x_dtype
         if raw.y is not None and len(names := column_names(raw.y) or []) > 1:
             self.spec = self.spec._replace(target_columns=self.spec.target_columns or names)
             raw = raw._replace(y=as_numbers(raw.y, prefix + "y", columns=self.spec.target_columns))
         keeps_integers = self.input_spec.integers != "cast"
-        x = as_numbers(x, prefix + "x", floats, self.spec.columns, keeps_integers)
+        x = as_numbers(x, prefix + "x", float_dtype, self.spec.columns, keeps_integers)
         x = validate.checked_shape(x, prefix + "x", self.input_spec, self.spec, has_columns)
         others = {}
         for name, part in zip(RawData._fields[1:], raw[1:]):
@@ -138,7 +138,8 @@ class Reader:
             )
         return arrays
 
-    # Whose lengths are which.
+    # Whether lengths are those of x or of y. A decoder is a network that takes `teacher=`: the true
+    # outputs, for teacher forcing.
 
     def _input_lengths(self, arrays: Arrays) -> NDArray | None:
         """Return x's lengths. A decoder that reads no sequence takes `lengths` to mean y's."""
@@ -181,26 +182,30 @@ class Reader:
         self, arrays: Arrays, prefix: str = "", first_row: int = 0, checks_finite: bool = True
     ) -> Dataset:
         """Return a Dataset of x and its lengths."""
-        x, lengths, needed = arrays.x, self._input_lengths(arrays), self.input_spec
+        x, lengths, input_spec = arrays.x, self._input_lengths(arrays), self.input_spec
         if lengths is not None:
             lengths = _read_lengths(lengths, prefix + "lengths", x)
         elif self._is_truncating and arrays.lengths is None and x.ndim > 1:
             lengths = np.full(len(x), x.shape[1])
         argument = Argument(prefix + "x", first_row, lengths, self.spec.columns)
         if checks_finite:
-            validate.check_no_missing(x, needed.floats, argument)
-        if needed.integers == "tokens":
+            validate.check_no_missing(x, input_spec.float_dtype, argument)
+        if input_spec.integers == "tokens":
             embedding = next(m for m in self.network.modules() if type(m) is nn.Embedding)
             validate.check_tokens(x, len(embedding.weight), argument)
         elif x.dtype.char == "d" and self._may_read_ids:
-            validate.check_exact_ids(x, self.x_floats, argument)
-        dtype = needed.dtype_for(x.dtype)
-        rows = RowSource(x, self.x_floats if dtype is None else dtype)
-        data = Dataset(rows, lengths, needed.floats)
-        is_dense = needed.row and needed.integers == "cast" and (x.ndim == 2 or needed.flattens)
+            validate.check_exact_ids(x, self.x_dtype, argument)
+        dtype = input_spec.dtype_for(x.dtype)
+        rows = RowSource(x, self.x_dtype if dtype is None else dtype)
+        data = Dataset(rows, lengths, input_spec.float_dtype)
+        is_dense = (
+            bool(input_spec.row)
+            and input_spec.integers == "cast"
+            and (x.ndim == 2 or input_spec.flattens)
+        )
         if is_dense and len(x) > data.default_batch:
             widest = max(max(p.shape, default=1) for p in self.network.parameters())
-            data.default_batch = max(data.default_batch, min(VALUES_PER_LAYER // widest, MOST_ROWS))
+            data.default_batch = max(data.default_batch, min(VALUES_PER_LAYER // widest, MAX_ROWS))
         return data
 
     def read_targets(
@@ -231,7 +236,7 @@ class Reader:
 
         argument = Argument(prefix + "y", first_row, lengths)
         rows, self.spec = validate.checked_targets(
-            y, output, objective, self.spec, self.input_spec.floats, argument
+            y, output, objective, self.spec, self.input_spec.float_dtype, argument
         )
         if (weights := arrays.sample_weight) is not None:
             argument = argument._replace(name=prefix + "sample_weight")
@@ -240,8 +245,10 @@ class Reader:
             weights = validate.checked_sample_weights(weights, rows.values, is_per_step, argument)
         has_ignored = False
         if objective.task == "class" and rows.dtype is INT64:
-            blocks = validate.blocks(rows.values)
-            has_ignored = any((rows.values[block] == objective.ignored).any() for block in blocks)
+            row_slices = validate.row_slices(rows.values)
+            has_ignored = any(
+                (rows.values[block] == objective.ignored).any() for block in row_slices
+            )
         return Targets(rows, objective, output, lengths, weights, None, has_ignored)
 
     # What the network returns, found by running it on two rows.
@@ -251,7 +258,11 @@ class Reader:
         row = inputs.x.values.shape[1:]
         if row not in self._output_shapes:
             outputs = self._predict(two_rows := inputs.subset(inputs.rows[:2]))
-            if not self._output_shapes and self.objective and self.objective.is_suspicious(outputs):
+            if (
+                not self._output_shapes
+                and self.objective
+                and self.objective.needs_output_check(outputs)
+            ):
                 self.objective.check_output(self._with_graph(two_rows, outputs))
             self._output_shapes[row] = outputs.shape[1:]
         shape = self._output_shapes[row]
@@ -280,7 +291,9 @@ class Reader:
             return len(output) > 1
         # One output for each step, or by chance as many outputs as steps? Try a single step.
         step = RowSource(np.zeros_like(x[:2, :1]), inputs.x.dtype)
-        return self.output_shape(Dataset(step, np.ones(len(x[:2]), INT64), inputs.floats)) == (1,)
+        return self.output_shape(Dataset(step, np.ones(len(x[:2]), INT64), inputs.float_dtype)) == (
+            1,
+        )
 
 
 def _read_lengths(lengths: NDArray, role: str, padded: NDArray) -> NDArray:

@@ -12,7 +12,7 @@ from ...kernels.dtypes import INT64, DType, NDArray
 from ...nn.activations import BY_NAME
 from ...nn.module import is_users_code
 from ...nn.networks import SequenceNetwork
-from ..network import float_dtype, layers_in_order
+from ..network import layers_in_order, weights_dtype
 
 _KEEP_THE_SHAPE = {nn.Dropout, nn.Identity, nn.Normalization, *BY_NAME.values()}
 _CAST_IN_C = "fd?Bi"  # the codes of the dtypes that a replayed step can convert
@@ -21,8 +21,8 @@ _CAST_IN_C = "fd?Bi"  # the codes of the dtypes that a replayed step can convert
 class InputSpec(NamedTuple):
     """The dtype and the shape that a network is known to need, from its layers alone."""
 
-    floats: DType
-    #: Whether integers stay integers, are cast to floats, or are tokens, as floats then are too.
+    float_dtype: DType
+    #: "kept": integers stay. "cast": they become floats. "tokens": all input becomes int64 ids.
     integers: Literal["kept", "cast", "tokens"] = "kept"
     row: tuple[int | None, ...] | None = None  # the last axes, with None for any length
     flattens: bool = False  # so that only the size of `row` counts
@@ -34,38 +34,38 @@ class InputSpec(NamedTuple):
         return dtypes.supported(given) if given.char in _CAST_IN_C else None
 
 
-def input_spec(network: nn.Module) -> InputSpec:
+def input_spec_of(network: nn.Module) -> InputSpec:
     """Return the input spec, from the first layer that constrains its input's shape."""
-    floats, flattens = float_dtype(network), False
+    float_dtype, flattens = weights_dtype(network), False
     for layer in layers_in_order(network):
         if type(layer) is nn.Flatten and (layer.start_dim, layer.end_dim) == (1, -1):
             flattens = True
         elif type(layer) is nn.Linear or type(layer) is nn.Perceptron:
-            return InputSpec(floats, "cast", layer.weight.shape[1:], flattens)
+            return InputSpec(float_dtype, "cast", layer.weight.shape[1:], flattens)
         elif type(layer) is nn.Embedding:
-            return InputSpec(floats, "tokens")
+            return InputSpec(float_dtype, "tokens")
         elif type(layer) is nn.Recurrent:
-            return InputSpec(floats, "cast", (None, layer.input_size))
+            return InputSpec(float_dtype, "cast", (None, layer.input_size))
         elif isinstance(layer, SequenceNetwork) and not is_users_code(layer):
             steps = (None,) if layer.reads_steps else ()
             if layer.embedding is not None:
-                return InputSpec(floats, "tokens", steps)
-            return InputSpec(floats, "cast", (*steps, layer.input_size))
+                return InputSpec(float_dtype, "tokens", steps)
+            return InputSpec(float_dtype, "cast", (*steps, layer.input_size))
         elif type(layer) not in _KEEP_THE_SHAPE:
             break
-    return InputSpec(floats)
+    return InputSpec(float_dtype)
 
 
 class DecisionRule(NamedTuple):
     """The part of a DataSpec that turns an output into classes. It is hashable, to key a cache."""
 
-    one_class: bool | None
+    is_single_label: bool | None
     classes: int | None  # how many outputs stand for a label, if not all do
     threshold: float | None
 
 
 class DataSpec(NamedTuple):
-    """What a Model remembers of its training data. Saved files use these names.
+    """What a Model remembers of its training data. Files hold it as a `SavedSpec`.
 
     Each field is None or False until `fit` has seen it.
     """
@@ -75,7 +75,7 @@ class DataSpec(NamedTuple):
     target_columns: list[str] | None = None
     classes: NDArray | None = None
     label_dtype: str | None = None  # of labels that are neither text nor int64
-    one_class: bool | None = None  # whether the outputs compete, or each is a yes or no of its own
+    is_single_label: bool | None = None  # False if each output is a yes or no of its own
     threshold: float | None = None  # above which an output means yes, under a user's own loss
     has_lengths: bool = False  # whether x was padded, so that later data needs lengths too
     has_target_lengths: bool = False  # likewise for a y with lengths of its own
@@ -90,7 +90,7 @@ class DataSpec(NamedTuple):
         return None if classes[0] == 0 and classes[-1] == len(classes) - 1 else classes
 
     @property
-    def is_signed(self) -> bool:
+    def is_plus_minus_one(self) -> bool:
         """Whether the classes are -1 and 1."""
         return self.classes is not None and self.classes[:3].tolist() == [-1, 1]
 
@@ -98,7 +98,9 @@ class DataSpec(NamedTuple):
     def decision_rule(self) -> DecisionRule:
         """How to turn an output into classes."""
         table = self.label_table
-        return DecisionRule(self.one_class, None if table is None else len(table), self.threshold)
+        return DecisionRule(
+            self.is_single_label, None if table is None else len(table), self.threshold
+        )
 
     def labels_of(self, decisions: NDArray) -> NDArray:
         """Convert class numbers, or a bool for each output, to labels like those of `fit`."""
@@ -113,7 +115,9 @@ class DataSpec(NamedTuple):
     def to_dict(self) -> dict[str, Any]:
         """Return the fields as plain data."""
         classes = None if self.classes is None else self.classes.tolist()
-        return self._asdict() | {"classes": classes}
+        fields = self._asdict() | {"classes": classes}
+        fields["one_class"] = fields.pop("is_single_label")  # its key in files
+        return fields
 
     @staticmethod
     def from_dict(saved: Mapping[str, Any]) -> "DataSpec":
@@ -126,20 +130,23 @@ class DataSpec(NamedTuple):
             "label_dtype": lambda name: np.dtype(name).name,
             "threshold": float,
         }  # the other fields are flags
+        saved = {**saved, "is_single_label": saved.get("one_class")}
         known = [name for name in DataSpec._fields if saved.get(name) is not None]
         return DataSpec(**{name: readers.get(name, bool)(saved[name]) for name in known})
 
 
-def is_whole_batch(x: object, needed: InputSpec, seen: DataSpec, is_in_batch: bool = False) -> bool:
+def is_whole_batch(
+    x: object, input_spec: InputSpec, data_spec: DataSpec, is_stream_item: bool = False
+) -> bool:
     """Tell whether an item of a list is many rows, as in Keras's `predict([x])`, and not one."""
     if not (shape := getattr(x, "shape", ())):
         return False
     if isinstance(x, np.ndarray) and x.dtype.names:
         return True
-    if seen.input_shape is not None:
-        return len(shape) == 1 + len(seen.input_shape)
-    if needed.row is None:
-        return is_in_batch and len(shape) > 1
-    if needed.flattens and needed.row:
-        return len(shape) > 1 and math.prod(shape[1:]) == needed.row[0]
-    return len(shape) == 1 + len(needed.row)
+    if data_spec.input_shape is not None:
+        return len(shape) == 1 + len(data_spec.input_shape)
+    if input_spec.row is None:
+        return is_stream_item and len(shape) > 1
+    if input_spec.flattens and input_spec.row:
+        return len(shape) > 1 and math.prod(shape[1:]) == input_spec.row[0]
+    return len(shape) == 1 + len(input_spec.row)

@@ -12,7 +12,7 @@ from .arrays import CHUNK_BYTES, Batching, Chunk, Dataset
 from .reader import Arrays, RawData, Reader, unpack
 from .spec import is_whole_batch
 
-GROUP_BYTES = CHUNK_BYTES // 8
+MERGE_BYTES = CHUNK_BYTES // 8
 
 
 def is_stream(x: object) -> TypeGuard[Iterable[object]]:
@@ -28,7 +28,7 @@ def is_stream(x: object) -> TypeGuard[Iterable[object]]:
 
 
 class Stream:
-    """An iterable of batches. Small ones are joined into groups, to be checked and run together.
+    """An iterable of batches. Small ones are merged, to be checked and run together.
 
     Without a batch size, the batches stay as they come. With one, the rows are batched again.
     """
@@ -73,13 +73,13 @@ class Stream:
     def peek(self) -> Iterator[Arrays]:
         """Yield the first batches, as many as a chunk holds. The first pass still gives them."""
         assert self._first_pass is not None
-        items, room = self._first_pass, CHUNK_BYTES
+        items, bytes_left = self._first_pass, CHUNK_BYTES
         seen: list[Arrays] = []
         self._first_pass = itertools.chain(seen, items)
         for batch in map(self._to_arrays, items):
             seen.append(_safe_to_keep(batch))
             yield batch
-            if (room := room - _bytes(batch)) <= 0:
+            if (bytes_left := bytes_left - _bytes(batch)) <= 0:
                 return
 
     def batches(self) -> Iterator[Arrays]:
@@ -98,14 +98,14 @@ class Stream:
                 "again from the beginning"
             )
 
-    def groups(
+    def merged_batches(
         self, size: int | None = None, one_at_a_time: bool = False
     ) -> Iterator[tuple[Dataset, int]]:
-        """Yield each group as a checked Dataset, with its batch size."""
+        """Yield each run of merged batches as a checked Dataset, with its batch size."""
         read = self.reader.read if self._has_targets else self.reader.read_inputs
         first_row = 0
-        for group, batch in _grouped(self.batches(), size, 0 if one_at_a_time else GROUP_BYTES):
-            data = read(group, self._prefix, first_row)
+        for merged, batch in _merged(self.batches(), size, 0 if one_at_a_time else MERGE_BYTES):
+            data = read(merged, self._prefix, first_row)
             if data.targets is not None:
                 data.targets = data.targets._replace(class_weights=self.class_weights)
             data.weight_scale = self.weight_scale
@@ -119,20 +119,22 @@ class Stream:
     def weight_sums(self) -> tuple[float, float]:
         """Return `Dataset.weight_sums` of all the data."""
         self.require_repeatable("scaling the weights to mean 1")
-        counts, weights = np.sum([data.weight_sums() for data, _ in self.groups()], 0)
-        return counts, weights
+        denominators, weights = np.sum([data.weight_sums() for data, _ in self.merged_batches()], 0)
+        return denominators, weights
 
     def class_sizes(self, classes: int) -> NDArray:
         """Return `Dataset.class_sizes` of all the data."""
         self.require_repeatable("balancing the classes")
-        return np.asarray(sum(data.class_sizes(classes) for data, _ in self.groups()))
+        return np.asarray(sum(data.class_sizes(classes) for data, _ in self.merged_batches()))
 
     def chunks(self, batching: Batching) -> Iterator[Chunk]:
-        """Yield one epoch. Rows that are batched again are shuffled within each group."""
+        """Yield one epoch. Rows that are batched again are shuffled among those merged."""
         generator = batching.generator if batching.size else None
-        for data, size in self.groups(batching.size, batching.one_at_a_time and not batching.size):
-            if batching.on_group is not None:
-                batching.on_group(data, size)
+        for data, size in self.merged_batches(
+            batching.size, batching.one_at_a_time and not batching.size
+        ):
+            if batching.on_merged is not None:
+                batching.on_merged(data, size)
             yield from data.chunks(batching._replace(size=size, generator=generator))
 
 
@@ -141,28 +143,28 @@ def first_batch(source: Arrays | Stream) -> Arrays:
     return source.first if isinstance(source, Stream) else source
 
 
-def _grouped(
-    batches: Iterator[Arrays], size: int | None, least_bytes: int
+def _merged(
+    batches: Iterator[Arrays], size: int | None, min_bytes: int
 ) -> Iterator[tuple[Arrays, int]]:
-    """Join neighbouring batches of one form into groups, and yield each with its batch size."""
+    """Merge adjacent batches whose row shapes and dtype kinds match. Yield each with its size."""
     pending: list[Arrays] = []
-    form, batch_size, pending_bytes = None, 0, 0
+    signature, batch_size, pending_bytes = None, 0, 0
     for batch in batches:
-        new_form = [None if x is None else (x.shape[1:], x.dtype.kind) for x in batch]
+        new_signature = [None if x is None else (x.shape[1:], x.dtype.kind) for x in batch]
         new_size = size or len(batch.x)
-        if pending and (new_form != form or new_size != batch_size):
+        if pending and (new_signature != signature or new_size != batch_size):
             yield _joined(pending), batch_size
             pending, pending_bytes = [], 0
-        form, batch_size = new_form, new_size
+        signature, batch_size = new_signature, new_size
         pending_bytes += _bytes(batch)
-        if pending_bytes < least_bytes:
+        if pending_bytes < min_bytes:
             pending.append(_sliced(batch, slice(None), copy=True))  # the source may reuse arrays
             continue
-        group = _joined([*pending, batch])
-        whole = len(group.x) // batch_size * batch_size
+        merged = _joined([*pending, batch])
+        whole = len(merged.x) // batch_size * batch_size
         if whole:
-            yield _sliced(group, slice(whole)), batch_size
-        pending = [_sliced(group, slice(whole, None), copy=True)] if whole < len(group.x) else []
+            yield _sliced(merged, slice(whole)), batch_size
+        pending = [_sliced(merged, slice(whole, None), copy=True)] if whole < len(merged.x) else []
         pending_bytes = 0
     if pending:
         yield _joined(pending), batch_size

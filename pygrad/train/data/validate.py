@@ -28,7 +28,7 @@ def padding_mask(values: NDArray, lengths: NDArray) -> NDArray:
     return mask.reshape(mask.shape + (1,) * (values.ndim - 2))
 
 
-def blocks(values: NDArray) -> Iterator[slice]:
+def row_slices(values: NDArray) -> Iterator[slice]:
     """Cut the rows into runs that are cheap to copy."""
     step = max(1, BLOCK_VALUES // max(1, values[:1].size))
     return (slice(start, start + step) for start in range(0, len(values), step))
@@ -46,7 +46,7 @@ class Argument(NamedTuple):
         self, values: NDArray, is_bad: Callable[[NDArray], NDArray | None], problem: str
     ) -> None:
         """Raise for the first bad value outside the padding. is_bad may return None for none."""
-        for rows in blocks(values):
+        for rows in row_slices(values):
             block = values[rows]
             if (bad := is_bad(block)) is None:
                 continue
@@ -63,37 +63,39 @@ class Argument(NamedTuple):
         return f", column {tuple(index)}" if index else ""
 
 
-def check_no_missing(values: NDArray, floats: DType, argument: Argument) -> None:
-    """Raise for a NaN, or a value that is infinite as `floats`."""
+def check_no_missing(values: NDArray, float_dtype: DType, argument: Argument) -> None:
+    """Raise for a NaN, or a value that is infinite as `float_dtype`."""
 
     def is_not_finite(block: NDArray) -> NDArray | None:
         try:
-            check_finite(borrowed(block, FLOAT32 if block.itemsize <= 4 else FLOAT64), floats)
+            check_finite(borrowed(block, FLOAT32 if block.itemsize <= 4 else FLOAT64), float_dtype)
         except NotFinite:
-            return np.asarray(~(np.abs(block, dtype=float) <= np.finfo(floats).max))
+            return np.asarray(~(np.abs(block, dtype=float) <= np.finfo(float_dtype).max))
         return None
 
     if values.dtype.kind == "f":
-        problem = f": NaN is a missing value, and all must be finite as {floats}; fill or drop it"
+        problem = (
+            f": NaN is a missing value, and all must be finite as {float_dtype}; fill or drop it"
+        )
         argument.check(values, is_not_finite, problem)
 
 
-def check_exact_ids(values: NDArray, floats: DType, argument: Argument) -> None:
-    """Raise for a whole number that would become another as `floats`."""
-    exact = 2.0 ** (np.finfo(floats).nmant + 1)
+def check_exact_ids(values: NDArray, float_dtype: DType, argument: Argument) -> None:
+    """Raise for a whole number that would become another as `float_dtype`."""
+    exact = 2.0 ** (np.finfo(float_dtype).nmant + 1)
 
     def is_rounded(block: NDArray) -> NDArray | None:
         if not (is_large := np.abs(block) > exact).any():
             return None
         with np.errstate(all="ignore"):
             is_whole = block == np.floor(block)
-            return np.asarray(is_large & is_whole & (block.astype(floats) != block))
+            return np.asarray(is_large & is_whole & (block.astype(float_dtype) != block))
 
-    if values.dtype.itemsize > floats.itemsize:
+    if values.dtype.itemsize > float_dtype.itemsize:
         problem = (
-            f", which {floats} would round, and the network has an Embedding. If it is an id, "
+            f", which {float_dtype} would round, and the network has an Embedding. If it is an id, "
             "make every column an integer, or use network.astype('float64'); if it is a "
-            f"quantity, cast it to {floats}"
+            f"quantity, cast it to {float_dtype}"
         )
         argument.check(values, is_rounded, problem)
 
@@ -105,29 +107,31 @@ def check_tokens(values: NDArray, count: int, argument: Argument) -> None:
 
 
 def checked_shape(
-    x: NDArray, name: str, needed: InputSpec, seen: DataSpec, is_frame: bool
+    x: NDArray, name: str, input_spec: InputSpec, data_spec: DataSpec, is_frame: bool
 ) -> NDArray:
     """Return x in a shape that the network can take."""
-    row, known = needed.row, seen.input_shape
+    row, known = input_spec.row, data_spec.input_shape
     expected: tuple[int | None, ...] = (row or ()) if known is None else known
-    is_usual = x.shape[1:] == known and not (row and row[-1:] != expected[-1:])
-    if is_usual or not len(x):
+    matches_fit_shape = x.shape[1:] == known and not (row and row[-1:] != expected[-1:])
+    if matches_fit_shape or not len(x):
         return x
     axes = len(expected)
     if x.ndim == axes and expected[-1] == 1 and (axes == 1 or x.shape[-1] != 1):
         return x[..., None]  # one feature needs no axis of its own
     size = math.prod(x.shape[1:])
-    fits_flat = needed.flattens and row is not None and size == row[0]
-    if not fits_flat and (x.ndim <= axes or (needed.flattens and row == (x.size,))):
+    fits_flat = input_spec.flattens and row is not None and size == row[0]
+    if not fits_flat and (x.ndim <= axes or (input_spec.flattens and row == (x.size,))):
         raise ValueError(
             f"{name} has shape {x.shape}, but needs a first axis for its rows, each of shape "
             f"{str(expected).replace('None', 'steps')}; for a single row, pass x[None]"
         )
-    width = size if needed.flattens else x.shape[-1]
+    width = size if input_spec.flattens else x.shape[-1]
     if row and row[-1] not in (None, width):
         problem = f"{name} of shape {x.shape} has {width} features, but the network takes {row[-1]}"
         if is_frame:
-            problem += f"; its columns are {np.array2string(np.array(seen.columns), threshold=30)}"
+            problem += (
+                f"; its columns are {np.array2string(np.array(data_spec.columns), threshold=30)}"
+            )
         raise ValueError(problem)
     return x
 
@@ -169,7 +173,7 @@ def checked_targets(
     output: Shape,
     objective: Objective,
     spec: DataSpec,
-    floats: DType,
+    float_dtype: DType,
     argument: Argument,
 ) -> tuple[RowSource, DataSpec]:
     """Return y as int64 labels, or as values in the shape of one row's `output`.
@@ -180,11 +184,11 @@ def checked_targets(
     is_text, table = y.dtype.kind == "U", spec.label_table
     if is_text:
         y = _text_as_numbers(y, table, max(width, 2), argument)
-    check_no_missing(y, floats, argument)
+    check_no_missing(y, float_dtype, argument)
     if table is not None and table.dtype.kind != "U" and as_labels(y, output) is not None:
         if objective.reads_labels(width):
-            y = _codes_as_numbers(y, table, objective.ignored, argument)
-        elif spec.is_signed:
+            y = _labels_as_numbers(y, table, objective.ignored, argument)
+        elif spec.is_plus_minus_one:
             spec = spec._replace(threshold=0.0)
     if task == "class" and width < 2:
         raise ValueError(
@@ -197,22 +201,22 @@ def checked_targets(
         sample = values[:SAMPLE_ROWS]
         is_unknown = task is None and spec.threshold is None and argument.lengths is None
         if is_unknown and _is_binary(sample):
-            spec = spec._replace(threshold=objective.threshold(output, floats))
+            spec = spec._replace(threshold=objective.threshold(output, float_dtype))
         if task == "class":
-            spec = _with_classes(spec, width, one_class=True)
+            spec = _with_classes(spec, width, is_single_label=True)
         elif width > 1:
-            spec = _with_one_class(spec, sample, objective, argument.lengths)
+            spec = _with_label_kind(spec, sample, objective, argument.lengths)
         elif task == "binary" or is_text:
-            spec = _with_classes(spec, 2, one_class=False)
-        return _as_values(values, floats), spec
+            spec = _with_classes(spec, 2, is_single_label=False)
+        return _as_values(values, float_dtype), spec
 
     labels = _in_shape(y, output[:-1]) if width > 1 else None
     if labels is not None and (objective.reads_labels(width) or (task and is_text)):
         _check_labels(labels, width, getattr(objective.loss, "ignore_index", 0), argument)
-        spec = _with_classes(spec, width, one_class=True)
+        spec = _with_classes(spec, width, is_single_label=True)
         if task == "class":
             return RowSource(labels, INT64), spec
-        return _as_values(labels[..., None] == np.arange(width), floats), spec
+        return _as_values(labels[..., None] == np.arange(width), float_dtype), spec
     if task is not None:
         also = f", or {(len(y), *output[:-1])} as labels" if task == "class" else ""
         hint = "" if labels is None else "; for labels, use loss='cross_entropy'"
@@ -221,37 +225,39 @@ def checked_targets(
             f"{(len(y), *output)}{also}{hint}"
         )
     if y.dtype.kind == "f" or labels is None:
-        return RowSource(y, floats if y.dtype.kind == "f" else INT64), spec
-    return RowSource(labels, INT64), _with_classes(spec, width, one_class=True)
+        return RowSource(y, float_dtype if y.dtype.kind == "f" else INT64), spec
+    return RowSource(labels, INT64), _with_classes(spec, width, is_single_label=True)
 
 
 def _is_binary(y: NDArray) -> bool:
     return bool(((y == 0) | (y == 1)).all())
 
 
-def _as_values(y: NDArray, floats: DType) -> RowSource:
-    return RowSource(y, np.dtype(y.dtype.char) if y.dtype.char in "fd?" else floats)
+def _as_values(y: NDArray, float_dtype: DType) -> RowSource:
+    return RowSource(y, np.dtype(y.dtype.char) if y.dtype.char in "fd?" else float_dtype)
 
 
-def _with_classes(spec: DataSpec, count: int, one_class: bool) -> DataSpec:
+def _with_classes(spec: DataSpec, count: int, is_single_label: bool) -> DataSpec:
     if spec.label_table is None and (spec.classes is None or len(spec.classes) != count):
         label_dtype = spec.label_dtype if count == 2 else None
         classes = np.arange(count).astype(label_dtype or INT64)
         spec = spec._replace(classes=classes, label_dtype=label_dtype)
-    return spec._replace(one_class=one_class)
+    return spec._replace(is_single_label=is_single_label)
 
 
-def _with_one_class(
+def _with_label_kind(
     spec: DataSpec, sample: NDArray, objective: Objective, lengths: NDArray | None
 ) -> DataSpec:
     """Note whether several outputs compete for one class, or each is a yes or no of its own."""
     if objective.task == "binary" and not isinstance(objective.loss, nn.PerceptronLoss):
-        return spec._replace(one_class=False)
-    if spec.one_class is not None:
+        return spec._replace(is_single_label=False)
+    if spec.is_single_label is not None:
         return spec
     if lengths is not None:
         sample = sample[lengths[: len(sample)] > 0, :1]
-    return spec._replace(one_class=not _is_binary(sample) or bool((sample.sum(-1) == 1).all()))
+    return spec._replace(
+        is_single_label=not _is_binary(sample) or bool((sample.sum(-1) == 1).all())
+    )
 
 
 def _check_probabilities(y: NDArray, task: str | None, width: int, argument: Argument) -> None:
@@ -275,34 +281,36 @@ def _check_labels(labels: NDArray, count: int, ignored: int, argument: Argument)
     argument.check(labels, is_bad, problem + _OR_OTHER_LABELS.format(count))
 
 
-def _text_as_numbers(y: NDArray, names: NDArray | None, most: int, argument: Argument) -> NDArray:
+def _text_as_numbers(
+    y: NDArray, names: NDArray | None, max_classes: int, argument: Argument
+) -> NDArray:
     if names is None or names.dtype.kind != "U":
         refuse_text_among_numbers(y, argument.name)
         raise ValueError(
             f"the labels are text, such as {str(y.flat[0])!r}, but this model was not fitted on "
             "text labels, so it cannot tell which output each one is; pass their numbers"
         )
-    if len(names) > most:
+    if len(names) > max_classes:
         refuse_text_among_numbers(y, argument.name)
         raise ValueError(
             f"the labels have {len(names)} classes, {np.array2string(names, threshold=10)}, but "
-            f"the network's output can tell only {most} apart"
+            f"the network's output can tell only {max_classes} apart"
         )
     if argument.lengths is not None:
         y = np.where(padding_mask(y, argument.lengths), y, names[0])
     return class_numbers(y, names)
 
 
-def _codes_as_numbers(
-    y: NDArray, codes: NDArray, ignored: int | None, argument: Argument
+def _labels_as_numbers(
+    y: NDArray, labels: NDArray, ignored: int | None, argument: Argument
 ) -> NDArray:
     """Replace labels such as 1 to K, or -1 and 1, with the numbers of their outputs."""
     problem = (
-        f", which is not one of the classes {np.array2string(codes, threshold=20, separator=', ')}"
+        f", which is not one of the classes {np.array2string(labels, threshold=20, separator=', ')}"
         "; for other labels, put in a new last layer, or make a new Model of the network"
     )
-    argument.check(y, lambda y: ~np.isin(y, codes) & (y != ignored), problem)
-    numbers = np.searchsorted(codes, y) % len(codes)
+    argument.check(y, lambda y: ~np.isin(y, labels) & (y != ignored), problem)
+    numbers = np.searchsorted(labels, y) % len(labels)
     return numbers if ignored is None else np.where(y == ignored, ignored, numbers)
 
 
@@ -312,7 +320,8 @@ def checked_sample_weights(
     """Return a weight for each row, or for each step of each row."""
     if weights.shape == (len(y), 1):
         weights = weights[:, 0]
-    if weights.shape not in (y.shape[:1], y.shape[: 1 + is_per_step]):
+    allowed = (y.shape[:1], y.shape[:2]) if is_per_step else (y.shape[:1],)
+    if weights.shape not in allowed:
         raise ValueError(
             f"{argument.name} has shape {weights.shape}, but needs a weight for each of {len(y)} "
             "rows"

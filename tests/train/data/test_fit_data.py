@@ -182,11 +182,11 @@ BAD = [
     ({"validation_data": (changed(X, (1, 1), np.nan), LABELS)}, "validation x has nan in row 1"),
     ({"validation_data": (X, LABELS + 1)}, "validation y has 3"),
     ({"validation_data": X}, "validation_data must be"),
-    ({"validation_split": 1.5}, "from 0 up to 1"),
+    ({"validation_split": 1.5}, "at least 0 and below 1"),
     ({"validation_split": 0.999}, "one side empty"),
     ({"validation_split": 0.1, "validation_data": (X, LABELS)}, "not both"),
     ({"batch_size": 0}, "batch_size"),
-    ({"epochs": -1}, "epochs=-1"),
+    ({"epochs": -1}, "epochs must be 0 or more, not -1"),
     ({"verbose": 7}, "verbose"),
     ({"callbacks": [pg.callbacks.EarlyStopping()]}, "'val_loss'.*validation_split"),
     ({"callbacks": [pg.callbacks.EarlyStopping]}, "not an instance"),
@@ -264,7 +264,7 @@ def test_predict_refuses_missing_values(compiled):
 
 
 def test_a_network_that_returns_a_pair_is_explained(compiled):
-    with pytest.raises(TypeError, match=r"returns a tuple; nn\.ManyToOne"):
+    with pytest.raises(TypeError, match=r"returns a tuple; nn\.Recurrent, nn\.ManyToOne"):
         compiled(nn.RNN(1, 2, batch_first=True)).fit(X[..., None], Y)
 
 
@@ -281,10 +281,10 @@ def test_the_size_of_a_chunk_changes_nothing(compiled, shuffle, monkeypatch):
     )
 
 
-@pytest.mark.parametrize("group_bytes", [0, 300, 1 << 20])
+@pytest.mark.parametrize("merge_bytes", [0, 300, 1 << 20])
 @pytest.mark.parametrize("y", [LABELS, NAMES], ids=["numbers", "text"])
-def test_an_iterable_gives_what_its_rows_give(compiled, y, group_bytes, monkeypatch):
-    monkeypatch.setattr(streams, "GROUP_BYTES", group_bytes)
+def test_an_iterable_gives_what_its_rows_give(compiled, y, merge_bytes, monkeypatch):
+    monkeypatch.setattr(streams, "MERGE_BYTES", merge_bytes)
     options = {"shuffle": False, "class_weight": "balanced"}
     clean = trained(compiled, X, y, **options)
     as_they_come = trained(compiled, Reused(y, *[8] * 8, 6), batch_size=None, **options)
