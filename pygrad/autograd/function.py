@@ -59,13 +59,13 @@ class _ForwardWatcher:
 
     def __init__(self, parents: list[Node | None]) -> None:
         self._parents, self.started = parents, next_sequence_number()
-        self.read_floats = False  # whether it took float values out to Python or NumPy
-        self.undeclared: list[Tensor] = []  # those that need a gradient, but are not its inputs
+        self.has_read_floats = False  # whether it took float values out to Python or NumPy
+        self.non_input_tensors: list[Tensor] = []  # only those that need a gradient
 
     def __call__(self, x: Tensor, cause: str | None) -> None:
-        self.read_floats |= cause is not None and x.dtype.kind == "f"
+        self.has_read_floats |= cause is not None and x.dtype.kind == "f"
         if (node := x._node) and node not in self._parents and node.sequence_number < self.started:
-            self.undeclared.append(x)
+            self.non_input_tensors.append(x)
 
 
 class OutputGradients(dict[int, Tensor]):
@@ -138,7 +138,7 @@ class Function:
         )
         with no_grad():
             result = graph_breaks.run_watched(watcher, _forward, cls, ctx, inputs)
-        for x in watcher.undeclared:
+        for x in watcher.non_input_tensors:
             graph_breaks.report(
                 x, f"giving it to {cls.__name__} other than as an argument of its own"
             )
@@ -149,10 +149,10 @@ class Function:
             raise TypeError(
                 f"{cls.__name__}.forward returned no Tensor, but {type(result).__name__}"
             )
-        tracked = [x for node, x in zip(parents, inputs) if node is not None]
-        if any(x._array.storage.version > watcher.started for x in tracked):
+        differentiable = [x for node, x in zip(parents, inputs) if node is not None]
+        if any(x._array.storage.version > watcher.started for x in differentiable):
             raise RuntimeError(f"{cls.__name__}.forward wrote to an input; write to a .clone()")
-        outputs = _record(cls, ctx, inputs, parents, outputs, watcher.read_floats)
+        outputs = _record(cls, ctx, inputs, parents, outputs, watcher.has_read_floats)
         return tuple(outputs) if isinstance(result, tuple) else outputs[0]
 
 
@@ -173,12 +173,12 @@ def _record(
     inputs: tuple[object, ...],
     parents: list[Node | None],
     outputs: list[object],
-    read_floats: bool,
+    has_read_floats: bool,
 ) -> list[object]:
     """Add one node for the call, and one after it for each output."""
     name = function.__name__
     layouts = [x._array.layout if isinstance(x, Tensor) else None for x in outputs]
-    tracked = {
+    index_by_output_id = {
         id(x): index
         for index, x in enumerate(outputs)
         if isinstance(x, Tensor) and x.dtype.kind == "f"
@@ -186,18 +186,21 @@ def _record(
     }
     # A saved output must lead back to this call, so that second derivatives are right.
     output_indices = [
-        None if any(x is y for y in inputs) else tracked.get(id(x)) for x in ctx.saved_tensors
+        None if any(x is y for y in inputs) else index_by_output_id.get(id(x))
+        for x in ctx.saved_tensors
     ]
     saved = [
         x if x is None or index is None else x._array
         for x, index in zip(ctx.saved_tensors, output_indices)
     ]
     # Whatever else is on ctx has no graph, and may make them wrong.
-    kept = {key: value for key, value in vars(ctx).items() if key not in _CONTEXT_FIELDS}
+    attributes = {key: value for key, value in vars(ctx).items() if key not in _CONTEXT_FIELDS}
     others = [x for x in saved if isinstance(x, Tensor) and not (x._node and x._node in parents)]
     if others:
-        kept["saved_tensors"] = others
-    graphless = _attribute_without_graph(kept, inputs, read_floats) if kept else None
+        attributes["saved_tensors"] = others
+    graphless_attribute = (
+        _attribute_without_graph(attributes, inputs, has_read_floats) if attributes else None
+    )
     ctx.saved_tensors = ctx._constant_outputs = ()
 
     def rule(g: OutputGradients, needs: Needs, *values: Any) -> Gradients:
@@ -206,7 +209,9 @@ def _record(
             x if index is None else output_of(name, x, x._node, index)
             for x, index in zip(values, output_indices)
         )
-        watcher = _BackwardWatcher(name, graphless, parents) if mode.grad_enabled else None
+        watcher = (
+            _BackwardWatcher(name, graphless_attribute, parents) if mode.grad_enabled else None
+        )
         try:
             result = graph_breaks.run_watched(watcher, _backward, function, ctx, gradients)
         finally:
@@ -223,18 +228,18 @@ def _record(
             # An output may be an input, or a view of one; a later write must not reach that.
             shared = any(isinstance(y, Tensor) and x._array.overlaps(y._array) for y in inputs)
             fresh = Tensor._wrap(copy(x._array) if shared or x._base is not None else x._array)
-            x = output_of(name, fresh, call, index) if id(x) in tracked else fresh
+            x = output_of(name, fresh, call, index) if id(x) in index_by_output_id else fresh
         results.append(x)
     return results
 
 
 def output_of(name: str, x: Tensor, call: Node, index: int) -> Tensor:
     """Return one output of a call that has several. The call's rule gets `OutputGradients`."""
-    op = Op(name, lambda g, needs: [SliceGradient(g, index, _by_output)])
+    op = Op(name, lambda g, needs: [SliceGradient(g, index, _sum_by_output)])
     return Tensor._wrap(x._array, Node(op, x._array.layout, [call]))
 
 
-def _by_output(parts: list[SliceGradient]) -> OutputGradients:
+def _sum_by_output(parts: list[SliceGradient]) -> OutputGradients:
     gradients = OutputGradients()
     for part in parts:
         earlier = gradients.get(part.place)
@@ -273,15 +278,15 @@ def _checked_gradients(
 _DISCRETE = (int, str, bytes, slice, range, type, np.dtype, EllipsisType, type(None))
 
 
-class _Switch(threading.local):
+class _SecondDerivativeErrors(threading.local):
     enabled = True  # except in `gradgradcheck`, which reports the wrong value instead
 
 
-second_derivative_errors = _Switch()
+second_derivative_errors = _SecondDerivativeErrors()
 
 
 def _attribute_without_graph(
-    kept: Mapping[str, object], inputs: Sequence[object], read_floats: bool
+    attributes: Mapping[str, object], inputs: Sequence[object], has_read_floats: bool
 ) -> str | None:
     """Return the name of something on ctx that may vary with the inputs, yet has no graph.
 
@@ -298,20 +303,22 @@ def _attribute_without_graph(
         if isinstance(value, list | tuple | dict):
             return any(map(may_vary, value.values() if isinstance(value, dict) else value))
         if isinstance(value, float | np.generic | np.ndarray):
-            return read_floats and np.asarray(value).dtype.kind not in "biu"
+            return has_read_floats and np.asarray(value).dtype.kind not in "biu"
         return True
 
-    return next((name for name, value in kept.items() if may_vary(value)), None)
+    return next((name for name, value in attributes.items() if may_vary(value)), None)
 
 
 class _BackwardWatcher:
     """Notes the nodes that one call of a Function's backward uses outside the graph."""
 
-    def __init__(self, name: str, graphless: str | None, inputs: Sequence[Node | None]) -> None:
+    def __init__(
+        self, name: str, graphless_attribute: str | None, inputs: Sequence[Node | None]
+    ) -> None:
         self._name = name
         self._causes: dict[Node, str] = {}
-        if graphless:
-            cause = f"ctx.{graphless} holds a value that forward made with no graph"
+        if graphless_attribute:
+            cause = f"ctx.{graphless_attribute} holds a value that forward made with no graph"
             self._causes = dict.fromkeys(filter(None, inputs), cause)
 
     def __call__(self, x: Tensor, cause: str | None) -> None:
