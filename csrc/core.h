@@ -30,6 +30,46 @@ INLINE int64_t pg_nanoseconds(void) {
     return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
+/* The offset of the index-th element, in C order, of an array with these strides. */
+INLINE int64_t offset_of(int64_t index, int ndim, const int64_t *shape, const int64_t *strides) {
+    int64_t offset = 0;
+    for (int d = ndim - 1; d > 0; index /= shape[d--]) offset += index % shape[d] * strides[d];
+    return ndim ? offset + index * strides[0]
+                : 0; /* a division is slow, and the last is not needed */
+}
+
+static const int64_t type_bytes[] = {
+    [PG_FLOAT32] = 4, [PG_FLOAT64] = 8, [PG_BOOL] = 1,   [PG_INT8] = 1,
+    [PG_UINT8] = 1,   [PG_INT16] = 2,   [PG_UINT16] = 2, [PG_INT32] = 4,
+    [PG_UINT32] = 4,  [PG_INT64] = 8,   [PG_UINT64] = 8};
+
+/* A strided matrix of any type. */
+typedef struct {
+    char *data;
+    enum pg_type type;
+    int64_t row, col;
+} operand;
+
+INLINE operand operand_from(operand x, int64_t i, int64_t j) {
+    x.data += (i * x.row + j * x.col) * type_bytes[x.type];
+    return x;
+}
+
+INLINE int is_one_run(operand x, int64_t rows, int64_t cols) {
+    return (cols == 1 || x.col == 1) && (rows == 1 || x.row == cols);
+}
+
+/* Operand k of a map from row i and column j on, in one matrix of its last two dimensions. */
+INLINE operand map_operand(const pg_map_plan *plan, char *const *data, int k, int64_t outer,
+                           int64_t i, int64_t j) {
+    const int64_t *strides = plan->strides[k];
+    int down = plan->ndim - 2;
+    char *start = data[k] + offset_of(outer, down, plan->shape, strides) * type_bytes[plan->types[k]];
+    return operand_from((operand){start, plan->types[k], strides[down], strides[down + 1]}, i, j);
+}
+
+void pg_cast(operand to, operand from, int64_t rows, int64_t cols);
+
 /* One build of the kernels: an ISA and a dtype. Both lists end with a NULL name. */
 typedef struct {
     const char *name;

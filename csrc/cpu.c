@@ -1,5 +1,5 @@
 /* Which builds of the kernels this CPU can run, and the kernels in them by name. */
-#include "core.h"
+#include "common/common.h"
 
 #define DECLARE(isa) extern const pg_build pg_##isa##_f32, pg_##isa##_f64
 #define BUILD(isa) (type == PG_FLOAT64 ? &pg_##isa##_f64 : &pg_##isa##_f32)
@@ -24,10 +24,23 @@ static const pg_build *find_build(enum pg_isa isa, enum pg_type type) {
 
 int pg_isa_available(enum pg_isa isa) { return find_build(isa, PG_FLOAT32) != NULL; }
 
-pg_kernel pg_find_kernel(enum pg_isa isa, enum pg_type type, const char *name) {
-    const pg_named_kernel *entry = find_build(isa, type)->kernels;
+#define KERNEL(name) {#name, pg_kernel_##name}
+// clang-format off
+static const pg_named_kernel common_kernels[] = {
+    KERNEL(map_integers), KERNEL(reduce_integers), KERNEL(cumsum_integers),
+    KERNEL(to_indices), KERNEL(slice_indices),
+    KERNEL(find_extreme), KERNEL(sort), KERNEL(argsort), KERNEL(multinomial),
+    {NULL, NULL}};
+// clang-format on
+
+static pg_kernel kernel_among(const pg_named_kernel *entry, const char *name) {
     while (entry->name && strcmp(entry->name, name)) entry++;
     return entry->kernel;
+}
+
+pg_kernel pg_find_kernel(enum pg_isa isa, enum pg_type type, const char *name) {
+    pg_kernel kernel = kernel_among(find_build(isa, type)->kernels, name);
+    return kernel ? kernel : kernel_among(common_kernels, name);
 }
 
 const pg_function *pg_find_function(enum pg_isa isa, enum pg_type type, const char *name) {

@@ -10,7 +10,10 @@
 
 enum pg_status { PG_OK, PG_NO_MEMORY, PG_OUT_OF_RANGE };
 enum pg_isa { PG_PORTABLE, PG_NEON, PG_AVX2, PG_AVX512 };
-enum pg_type { PG_FLOAT32, PG_FLOAT64, PG_BOOL, PG_UINT8, PG_INT32, PG_INT64 };
+enum pg_type {
+    PG_FLOAT32, PG_FLOAT64, PG_BOOL, PG_INT8, PG_UINT8, PG_INT16, PG_UINT16,
+    PG_INT32, PG_UINT32, PG_INT64, PG_UINT64
+};
 
 /* Every plan starts with the kernel that runs it. */
 typedef int (*pg_kernel)(const void *plan, char *const *data);
@@ -31,9 +34,17 @@ typedef struct {
     int opcode; /* in scalar code */
 } pg_function;
 
+/* A row of common/integer_table.h. */
+typedef struct {
+    const char *name;
+    void (*apply)(enum pg_type type, int64_t count, char *const *out_and_inputs);
+    int gives_bools;
+} pg_integer_function;
+
 int pg_isa_available(enum pg_isa isa);
 pg_kernel pg_find_kernel(enum pg_isa isa, enum pg_type type, const char *name);
 const pg_function *pg_find_function(enum pg_isa isa, enum pg_type type, const char *name);
+const pg_integer_function *pg_find_integer_function(const char *name);
 
 /* Both return a pg_status. The first is the cheaper to call from Python. */
 int pg_run(void *plan, char *out, char *a, char *b, char *c);
@@ -92,7 +103,8 @@ typedef struct {
 } pg_scalar_plan;
 
 /* "map": out = function(x, y, z), over at least two dimensions. "map_directly" is the same on one
- * thread, for at most three dimensions of operands that the function can use where they lie. */
+ * thread, for at most three dimensions of operands that the function can use where they lie.
+ * "map_integers" is "map" for an integer function, which computes in the type `working`. */
 typedef struct {
     pg_kernel kernel;
     const pg_function *function;
@@ -100,6 +112,8 @@ typedef struct {
     int64_t shape[PG_MAX_DIMS];
     int64_t strides[PG_MAP_OPERANDS][PG_MAX_DIMS];
     enum pg_type types[PG_MAP_OPERANDS];
+    const pg_integer_function *integer_function;
+    enum pg_type working;
 } pg_map_plan;
 
 /* "logical": out = x op y, for bools that lie alike and have no gaps. */
@@ -144,6 +158,25 @@ typedef struct {
     double divisor;
 } pg_reduce_plan;
 
+/* Along the middle axis of (outer, length, inner), for values of some type. "reduce_integers": a
+ * sum or a product has 64 bits. "cumsum_integers": of 64 bits. "find_extreme": the int64 place of
+ * the first NaN, or else of the first max or min. "sort" and "argsort": stable, with NaN last. */
+enum pg_reduction { PG_SUM, PG_PROD, PG_MAX, PG_MIN };
+typedef struct {
+    pg_kernel kernel;
+    int64_t outer, length, inner;
+    enum pg_type type;
+    enum pg_reduction op;
+} pg_axis_plan;
+
+/* "multinomial". Data: int64 classes, float64 weights, float64 draws. With replacement those are
+ * uniform, one for each sample. Without, they are exponential, one for each weight. */
+typedef struct {
+    pg_kernel kernel;
+    int64_t rows, classes, samples;
+    int replacement;
+} pg_multinomial_plan;
+
 /* "spread": squares / divisor for each group of x, or its root. Data: out, x, squares, and a mean
  * unless `least_ratio` is 0. "restandardize". Data: out, mean, variance, scale; x. */
 typedef struct {
@@ -159,8 +192,8 @@ typedef struct {
     int root;
 } pg_moments_plan;
 
-/* "softmax", "log_softmax": along the middle axis of (rows, cols, inner). "argmax": along each row,
- * as an int64. */
+/* "softmax", "log_softmax": along the middle axis of (rows, cols, inner). "argmax", "argmin": along
+ * each row, as an int64. */
 typedef struct {
     pg_kernel kernel;
     int64_t rows, cols, inner;
@@ -175,14 +208,23 @@ typedef struct {
     int normalised;     /* the logits are log-probabilities, and are used as they are */
 } pg_cross_entropy_plan;
 
-/* "check_range": refuses any value outside [low, high], and writes nothing. */
+/* "check_range": refuses any value outside [low, high], and writes nothing.
+ * "to_indices": int64 = x, of any type. It also refuses a value that is not whole. */
 typedef struct {
     pg_kernel kernel;
     int64_t count;
     double low, high;
     int allow_nan, integers, has_exception; /* integers are int64, and may have one exception */
     int64_t exception;
+    enum pg_type type;
 } pg_check_plan;
+
+/* "slice_indices": `count` int64 places of start:stop in an axis, of which the last repeats to fill
+ * them. It refuses a slice of another width. Data: out, int64 start, int64 stop. */
+typedef struct {
+    pg_kernel kernel;
+    int64_t length, width, count;
+} pg_slice_plan;
 
 /* "sums_of_squares": a float64 for each array. "joint_norm": the float64 2-norm of all their
  * values. "pack": all their values. Data: out, the arrays. */
@@ -201,9 +243,9 @@ typedef struct {
 } pg_rows_plan;
 
 /* "take_elements": dense = x[key], for any dtype. Data: dense, x, the contiguous int64 indices.
- * "add_elements": x[key] += dense. Data: x, dense, the indices. An element of `dense` lies in x at
- * `start`, plus `strides` for its own place, plus each index's value times that index's `stride`.
- */
+ * "add_elements": x[key] += dense, and "put_elements": x[key] = dense. Data: x, dense, the indices.
+ * An element of `dense` lies in x at `start`, plus `strides` for its own place, plus each index's
+ * value times that index's `stride`. */
 typedef struct {
     int64_t count, length, stride; /* its values; the axis of x that it picks from */
     int64_t steps[PG_MAX_DIMS];    /* through it, along each axis of `dense` */

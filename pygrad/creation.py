@@ -11,10 +11,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .kernels import dtypes, elementwise, random
+from .kernels import dtypes, elementwise, ordering, random
 from .kernels.array import Array, can_share, sharing
-from .kernels.dispatch import run_numpy
-from .kernels.dtypes import FLOAT64, INT64, DType, NDArray, TensorLike
+from .kernels.dtypes import FLOAT64, DType, NDArray, TensorLike
 from .kernels.layout import Layout, Shape, dense, integers
 from .tensor import Tensor, as_tensor
 
@@ -425,22 +424,9 @@ def multinomial(weights: TensorLike, num_samples: int, replacement: bool = False
     weights = as_tensor(weights).detach().astype(FLOAT64)
     if weights.ndim not in (1, 2) or operator.index(num_samples) < 1:
         raise ValueError(f"cannot draw {num_samples} samples from weights of shape {weights.shape}")
-    needed = 1 if replacement else num_samples
-
-    def draw_classes(chances: NDArray, uniform: NDArray) -> NDArray:
-        bad = ~(np.isfinite(chances) & (chances >= 0))
-        if bad.any():
-            raise ValueError(
-                f"weights must be finite and not negative, but one is {chances[bad][0]}"
-            )
-        if (fewest := (chances > 0).sum(-1).min(initial=needed)) < needed:
-            raise ValueError(f"the draw needs {needed} positive weights, but a row has {fewest}")
-        chances = chances / chances.max(-1, keepdims=True)
-        if not replacement:  # give each class an exponential waiting time, and take the shortest
-            return np.argsort(-np.log1p(-uniform) / chances)[..., :num_samples]
-        rows = zip(np.atleast_2d(chances).cumsum(1), np.atleast_2d(uniform))
-        return np.reshape([np.searchsorted(c, u * c[-1], "right") for c, u in rows], shape)
-
-    shape = (*weights.shape[:-1], num_samples)
-    uniform = rand(shape if replacement else weights.shape, dtype=FLOAT64)
-    return Tensor._wrap(run_numpy(draw_classes, shape, INT64, weights._array, uniform._array))
+    samples, replacement = operator.index(num_samples), bool(replacement)
+    if replacement:
+        draws = rand(*weights.shape[:-1], samples, dtype=FLOAT64)
+    else:
+        draws = -(-rand(weights.shape, dtype=FLOAT64)).log1p()
+    return Tensor._wrap(ordering.multinomial(weights._array, draws._array, samples, replacement))

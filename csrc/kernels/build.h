@@ -50,9 +50,12 @@ static const pg_named_kernel kernels[] = {
     KERNEL(max_pool), KERNEL(pool), KERNEL(unpool),
     KERNEL(sgd), KERNEL(adam), KERNEL(rmsprop), KERNEL(perceptron),
     KERNEL(uniform), KERNEL(keep_mask), KERNEL(normal), KERNEL(integers), KERNEL(permutation),
-    KERNEL(sum), KERNEL(prod), KERNEL(max), KERNEL(min), KERNEL(argmax),
+    KERNEL(sum), KERNEL(prod), KERNEL(max), KERNEL(min), KERNEL(argmax), KERNEL(argmin),
     KERNEL(spread), KERNEL(restandardize), KERNEL(cumsum), KERNEL(other_factors),
-    KERNEL(take_rows), KERNEL(add_rows), KERNEL(take_elements), KERNEL(add_elements),
+    KERNEL(take_rows), KERNEL(add_rows), KERNEL(add_elements),
+#if REAL_BITS == 32
+    KERNEL(take_elements), KERNEL(put_elements),
+#endif
     KERNEL(softmax), KERNEL(log_softmax), KERNEL(cross_entropy),
     KERNEL(check_range), KERNEL(sums_of_squares), KERNEL(joint_norm), KERNEL(pack),
     {NULL, NULL}};

@@ -1,4 +1,4 @@
-/* Taking single elements by index arrays, and adding them back. pg_elements_plan has the layout. */
+/* Taking, putting and adding single elements by index arrays. pg_elements_plan has the layout. */
 
 typedef struct {
     const pg_elements_plan *plan;
@@ -6,10 +6,12 @@ typedef struct {
     char *const *indices;
 } elements_job;
 
-/* `bytes` is an element's size to take it, or 0 to add it, in pieces if there are spills. */
+/* `bytes` is an element's size to take it, minus that to put it, or 0 to add it, in pieces if there
+ * are spills. */
 INLINE void move_element(int bytes, spills *s, uint8_t *terms, char *dense, int64_t j, char *x,
                          int64_t at) {
-    if (bytes) memcpy(dense + j * bytes, x + at * bytes, (size_t)bytes);
+    if (bytes > 0) memcpy(dense + j * bytes, x + at * bytes, (size_t)bytes);
+    else if (bytes < 0) memcpy(x + at * -bytes, dense + j * -bytes, (size_t)-bytes);
     else ((real *)x)[at] += ((real *)dense)[j];
     if (s) count_term(s, terms, at, at);
 }
@@ -22,10 +24,11 @@ INLINE void move_rows(int bytes, spills *s, const elements_job *job, int64_t beg
     const pg_elements_plan *plan = job->plan;
     int last = plan->ndim - 1;
     int64_t cols = plan->shape[last], step = plan->strides[last];
+    int64_t size = bytes ? abs(bytes) : REAL_BYTES;
     char *x = job->x;
     uint8_t *terms = s ? s->terms : NULL;
     for (int64_t row = begin; row < end; row++) {
-        char *dense = job->dense + row * cols * (bytes ? bytes : REAL_BYTES);
+        char *dense = job->dense + row * cols * size;
         int64_t start = plan->start + offset_of(row, last, plan->shape, plan->strides);
         struct {
             const int64_t *index;
@@ -46,7 +49,7 @@ INLINE void move_rows(int bytes, spills *s, const elements_job *job, int64_t beg
             if (s) count_term(s, terms, start / cols, start);
         } else if (count == 1 && step == 0 && varying[0].stride == 1) { /* picking within a row */
             typeof(*varying) one = varying[0];
-            char *line = s ? x : x + start * (bytes ? bytes : REAL_BYTES);
+            char *line = s ? x : x + start * size;
             _Pragma("GCC unroll 4") for (int64_t j = 0; j < cols; j++)
                 move_element(bytes, s, terms, dense, j, line,
                              (s ? start : 0) + place_of(one.index[j], one.length));
@@ -65,16 +68,6 @@ INLINE void move_rows(int bytes, spills *s, const elements_job *job, int64_t beg
     }
 }
 
-static void take_elements(const void *context, int64_t begin, int64_t end) {
-    const elements_job *job = context;
-    switch (job->plan->item_bytes) { /* a constant size makes memcpy one move */
-    case 1: move_rows(1, NULL, job, begin, end); break;
-    case 2: move_rows(2, NULL, job, begin, end); break;
-    case 4: move_rows(4, NULL, job, begin, end); break;
-    default: move_rows(8, NULL, job, begin, end);
-    }
-}
-
 static int any_index_outside(const pg_elements_plan *plan, char *const *indices) {
     int64_t signs = 0; /* negative once an index is outside */
     for (int k = 0; k < plan->indices; k++) {
@@ -86,6 +79,17 @@ static int any_index_outside(const pg_elements_plan *plan, char *const *indices)
     return signs < 0;
 }
 
+#if REAL_BITS == 32 /* these only move bytes, so one of an ISA's builds is enough */
+static void take_elements(const void *context, int64_t begin, int64_t end) {
+    const elements_job *job = context;
+    switch (job->plan->item_bytes) { /* a constant size makes memcpy one move */
+    case 1: move_rows(1, NULL, job, begin, end); break;
+    case 2: move_rows(2, NULL, job, begin, end); break;
+    case 4: move_rows(4, NULL, job, begin, end); break;
+    default: move_rows(8, NULL, job, begin, end);
+    }
+}
+
 static int kernel_take_elements(const void *arguments, char *const *data) {
     const pg_elements_plan *plan = arguments;
     if (any_index_outside(plan, data + 2)) return PG_OUT_OF_RANGE;
@@ -93,6 +97,21 @@ static int kernel_take_elements(const void *arguments, char *const *data) {
                 (double)plan->rows * (double)(20 + 2 * plan->shape[plan->ndim - 1]));
     return PG_OK;
 }
+
+/* On one thread and in order, so that the last value stays where an index repeats. */
+static int kernel_put_elements(const void *arguments, char *const *data) {
+    const pg_elements_plan *plan = arguments;
+    if (any_index_outside(plan, data + 2)) return PG_OUT_OF_RANGE;
+    elements_job job = {plan, data[1], data[0], data + 2};
+    switch (plan->item_bytes) {
+    case 1: move_rows(-1, NULL, &job, 0, plan->rows); break;
+    case 2: move_rows(-2, NULL, &job, 0, plan->rows); break;
+    case 4: move_rows(-4, NULL, &job, 0, plan->rows); break;
+    default: move_rows(-8, NULL, &job, 0, plan->rows);
+    }
+    return PG_OK;
+}
+#endif
 
 /* On one thread, since any two rows may add to the same element. */
 static int kernel_add_elements(const void *arguments, char *const *data) {

@@ -6,15 +6,6 @@
 #define MAP_TILE 2048      /* elements: four staged operands fit in L1 */
 #define MAP_TRANSPOSED_COLS 64 /* a tile's width when some operand runs down the columns */
 
-static const int64_t type_bytes[] = {[PG_FLOAT32] = 4, [PG_FLOAT64] = 8, [PG_BOOL] = 1,
-                                     [PG_UINT8] = 1,   [PG_INT32] = 4,   [PG_INT64] = 8};
-
-typedef struct {
-    char *data;
-    enum pg_type type;
-    int64_t row, col;
-} operand;
-
 typedef struct {
     const pg_map_plan *plan;
     char *const *data;
@@ -46,6 +37,7 @@ static void stage(real *restrict staged, operand x, int64_t rows, int64_t cols) 
     case PG_UINT8: EACH_ELEMENT(uint8_t, staged[j] = (real)line[at]);
     case PG_INT32: EACH_ELEMENT(int32_t, staged[j] = (real)line[at]);
     case PG_INT64: EACH_ELEMENT(int64_t, staged[j] = (real)line[at]);
+    default: pg_cast((operand){(char *)staged, REAL_TYPE, cols, 1}, x, rows, cols); /* rarer */
     }
 }
 
@@ -55,7 +47,12 @@ static void unstage(const real *restrict staged, operand x, int64_t rows, int64_
     case PG_FLOAT64: EACH_ELEMENT(double, line[at] = (double)staged[j]);
     case PG_INT64: /* C leaves NaN and overflow undefined; this is what NumPy gives on x86 */
         EACH_ELEMENT(int64_t, line[at] = fabs(staged[j]) < 0x1p63 ? (int64_t)staged[j] : INT64_MIN);
-    default: EACH_ELEMENT(uint8_t, line[at] = staged[j] != 0);
+    case PG_INT32:
+        EACH_ELEMENT(int32_t, line[at] = fabs(staged[j]) < 0x1p31 ? (int32_t)staged[j] : INT32_MIN);
+    case PG_UINT8:
+        EACH_ELEMENT(uint8_t, line[at] = fabs(staged[j]) < 0x1p31 ? (uint8_t)(int32_t)staged[j] : 0);
+    case PG_BOOL: EACH_ELEMENT(uint8_t, line[at] = staged[j] != 0);
+    default: pg_cast(x, (operand){(char *)staged, REAL_TYPE, cols, 1}, rows, cols);
     }
 }
 
@@ -82,11 +79,7 @@ static void map_tile(const map_job *job, int64_t outer, int64_t i, int64_t j) {
     operand staged_out = {0};
 
     for (int k = 0; k < plan->operands; k++) {
-        const int64_t *strides = plan->strides[k];
-        int64_t start =
-            offset_of(outer, down, plan->shape, strides) + i * strides[down] + j * strides[across];
-        operand x = {job->data[k] + start * type_bytes[plan->types[k]], plan->types[k],
-                     strides[down], strides[across]};
+        operand x = map_operand(plan, job->data, k, outer, i, j);
         if (is_usable(plan, k)) {
             blocks[k] = (pg_block){x.data, x.row, x.col};
             continue;

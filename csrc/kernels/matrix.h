@@ -11,14 +11,6 @@ INLINE matrix matrix_from(matrix m, int64_t i, int64_t j) {
 
 INLINE matrix transposed(matrix m) { return (matrix){m.data, m.col, m.row}; }
 
-/* The offset of the index-th element, in C order, of an array with these strides. */
-INLINE int64_t offset_of(int64_t index, int ndim, const int64_t *shape, const int64_t *strides) {
-    int64_t offset = 0;
-    for (int d = ndim - 1; d > 0; index /= shape[d--]) offset += index % shape[d] * strides[d];
-    return ndim ? offset + index * strides[0]
-                : 0; /* a division is slow, and the last is not needed */
-}
-
 /* At most LANES x LANES, from columns `from_col` apart to rows of `width` values. */
 INLINE void copy_square(real *to, int64_t to_row, const real *from, int64_t from_col, int64_t rows,
                         int64_t cols, int64_t width) {

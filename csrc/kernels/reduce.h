@@ -257,27 +257,32 @@ typedef struct {
     int64_t *out;
     const real *x;
     int64_t cols;
-} argmax_job;
+    int finds_min;
+} extreme_job;
 
-/* The first NaN, or else the first of the greatest values. */
-static void argmax_rows(const void *context, int64_t begin, int64_t end) {
-    const argmax_job job = *(const argmax_job *)context;
+/* The first NaN, or else the first of the greatest values, or of the least. */
+static void extreme_rows(const void *context, int64_t begin, int64_t end) {
+    const extreme_job job = *(const extreme_job *)context;
     for (int64_t i = begin; i < end; i++) {
         const real *x = job.x + i * job.cols;
-        real top = reduce_run(v_max, -INFINITY, x, job.cols)[0];
+        real top = job.finds_min ? reduce_run(v_min, INFINITY, x, job.cols)[0]
+                                 : reduce_run(v_max, -INFINITY, x, job.cols)[0];
         int64_t j = 0;
         for (; j + LANES < job.cols; j += LANES) {
             vec value = v_load(x + j);
             if (v_any((value == top) | (value != value))) break;
         }
-        while (x[j] < top || (top != top && x[j] == x[j])) j++;
+        while (x[j] != top && x[j] == x[j]) j++;
         job.out[i] = j;
     }
 }
 
-static int kernel_argmax(const void *arguments, char *const *data) {
-    const pg_softmax_plan *plan = arguments;
-    pg_parallel(argmax_rows, &(argmax_job){(int64_t *)data[0], (real *)data[1], plan->cols},
-                plan->rows, (double)plan->rows * (double)(30 + 3 * ceil_div(plan->cols, LANES)));
+static int run_extreme(const pg_softmax_plan *plan, char *const *data, int finds_min) {
+    extreme_job job = {(int64_t *)data[0], (real *)data[1], plan->cols, finds_min};
+    pg_parallel(extreme_rows, &job, plan->rows,
+                (double)plan->rows * (double)(30 + 3 * ceil_div(plan->cols, LANES)));
     return PG_OK;
 }
+
+static int kernel_argmax(const void *plan, char *const *data) { return run_extreme(plan, data, 0); }
+static int kernel_argmin(const void *plan, char *const *data) { return run_extreme(plan, data, 1); }

@@ -58,14 +58,19 @@ typedef struct {
     vec excess, exponent;
 } exp_parts;
 
-/* Of e^(x + tail), where the tail is a small correction and |x| <= EXP_LIMIT. */
-INLINE exp_parts v_exp_parts(vec x, vec tail) {
+/* (e^r - 1 - r) / r^2, for |r| <= ln 2 / 2. */
+INLINE vec v_exp_series(vec r) {
     static const real series[] = {1. / 2,       1. / 6,        1. / 24,        1. / 120,
                                   1. / 720,     1. / 5040,     1. / 40320,     1. / 362880,
                                   1. / 3628800, 1. / 39916800, 1. / 479001600, 1. / 6227020800};
+    return v_polynomial(r, series, BY_WIDTH(6, 12));
+}
+
+/* Of e^(x + tail), where the tail is a small correction and |x| <= EXP_LIMIT. */
+INLINE exp_parts v_exp_parts(vec x, vec tail) {
     vec n = v_nearest_whole(x + tail, (real)M_LOG2E);
     vec r = v_fma(n, v_all(-LN2_LOW), v_fma(n, v_all(-LN2_HIGH), x) + tail);
-    return (exp_parts){v_fma(r * r, v_polynomial(r, series, BY_WIDTH(6, 12)), r), n};
+    return (exp_parts){v_fma(r * r, v_exp_series(r), r), n};
 }
 
 #define NO_TAIL v_all(-0.0) /* the one addend that the compiler may drop */
@@ -93,13 +98,15 @@ INLINE vec v_expm1(vec x) {
     return v_select(x > 60, v_times_exp(v_all(1), e), v_expm1_of(e));
 }
 
+/* (2 atanh(s) - 2 s) / s^3, in powers of s^2. */
+static const real atanh_series[] = {2. / 3,  2. / 5,  2. / 7,  2. / 9,  2. / 11, 2. / 13, 2. / 15,
+                                    2. / 17, 2. / 19, 2. / 21, 2. / 23, 2. / 25, 2. / 27};
+
 /* log(x) + tail. With x = (1 + f) 2^n and s = f / (2 + f), log(1 + f) = 2 atanh(s). */
 INLINE vec v_log_plus(vec x, vec tail) {
-    static const real series[] = {2. / 3,  2. / 5,  2. / 7,  2. / 9,  2. / 11, 2. / 13,
-                                  2. / 15, 2. / 17, 2. / 19, 2. / 21, 2. / 23};
     vec n, f = v_split(x, &n) - 1;
     vec s = f / (f + 2), square = s * s;
-    vec rest = v_fma(square, v_polynomial(square, series, BY_WIDTH(4, 11)), -f);
+    vec rest = v_fma(square, v_polynomial(square, atanh_series, BY_WIDTH(4, 11)), -f);
     vec log = v_fma(n, v_all(LN2_HIGH), f + v_fma(s, rest, v_fma(n, v_all(LN2_LOW), tail)));
     if (__builtin_expect(!v_any(~((x > 0) & (x < (real)INFINITY))), 1)) return log;
     log = v_select(x < (real)INFINITY, log, x);
@@ -111,6 +118,63 @@ INLINE vec v_log(vec x) { return v_log_plus(x, NO_TAIL); }
 INLINE vec v_log1p(vec x) {
     vec sum = x + 1, lost = x - (sum - 1);
     return v_log_plus(sum, lost / sum);
+}
+
+/* A number with more digits than one float has, as high + low. */
+typedef struct {
+    vec high, low;
+} double_word;
+
+/* Both are exact. The sum needs |a| >= |b| or a = 0, and the product needs a fused v_fma. */
+INLINE double_word v_exact_sum(vec a, vec b) { return (double_word){a + b, b - ((a + b) - a)}; }
+INLINE double_word v_exact_product(vec a, vec b) {
+    return (double_word){a * b, v_fma(a, b, -(a * b))};
+}
+
+/* log(x) for a positive, finite x, as in v_log_plus. The first two terms keep all their digits. */
+INLINE double_word v_long_log(vec x) {
+    const real two_thirds_low = BY_WIDTH(-0x1.555556p-26f, 0x1.5555555555555p-55);
+    vec n, f = v_split(x, &n) - 1;
+    double_word below = v_exact_sum(v_all(2), f);
+    vec inverse = 1 / below.high, s = f * inverse;
+    vec s_low = v_fma(-s, below.low, v_fma(-s, below.high, f)) * inverse;
+    double_word square = v_exact_product(s, s), cube = v_exact_product(square.high, s);
+    double_word term = v_exact_product(cube.high, v_all(atanh_series[0]));
+    vec q = square.high, later = v_polynomial(q, atanh_series + 1, BY_WIDTH(5, 12));
+    vec low = v_fma(v_fma(square.low, s, cube.low), v_all(atanh_series[0]), term.low);
+    low = v_fma(s_low + s_low, v_fma(q, q, q) + 1, low); /* the slope of atanh is 1 / (1 - s^2) */
+    double_word head = v_exact_sum(s + s, term.high), whole = v_exact_sum(n * LN2_HIGH, head.high);
+    low = v_fma(n, v_all(LN2_LOW), low + head.low + whole.low);
+    return v_exact_sum(whole.high, v_fma(cube.high, v_fma(q, later, v_all(two_thirds_low)), low));
+}
+
+/* e^x, rounded little more than once, so that a power such as 10^2 comes out exact. */
+INLINE vec v_long_exp(double_word x) {
+    vec high = v_clamp(x.high, -EXP_LIMIT, EXP_LIMIT), n = v_nearest_whole(high, (real)M_LOG2E);
+    vec low = v_fma(n, v_all(-LN2_LOW), v_keep(high == x.high, x.low));
+    double_word r = v_exact_sum(v_fma(n, v_all(-LN2_HIGH), high), low);
+    double_word sum = v_exact_sum(v_all(1), r.high);
+    vec rest = v_fma(r.high * r.high, v_exp_series(r.high), v_fma(r.low, sum.high, sum.low));
+    return v_scale(sum.high + rest, n);
+}
+
+/* C's pow. e^(y log |x|) magnifies the error of the logarithm, which so needs more digits. */
+INLINE vec v_power(vec x, vec y) {
+    if (ROUNDS_TWICE) {
+        for (int i = 0; i < LANES; i++) x[i] = BY_WIDTH(powf, pow)(x[i], y[i]);
+        return x;
+    }
+    vec size = v_abs(x), infinity = v_all(INFINITY);
+    double_word log = v_long_log(size);
+    log.high = v_select(size == 0, -infinity, v_select(size < infinity, log.high, size));
+    double_word exponent = v_exact_product(y, log.high);
+    vec power = v_long_exp((double_word){exponent.high, v_fma(y, log.low, exponent.low)});
+    if (v_any((bits)x < 0)) {
+        bits whole = v_floor(y) == y, odd = whole & (v_floor(y * (real)0.5) != y * (real)0.5);
+        power = v_times_sign(power, v_keep(odd, x));
+        power = v_select((x < 0) & (size < infinity) & ~whole, v_all(NAN), power);
+    }
+    return v_select((y == 0) | (x == 1) | ((x == -1) & (v_abs(y) == infinity)), v_all(1), power);
 }
 
 INLINE vec v_tanh(vec x) {

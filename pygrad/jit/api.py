@@ -2,6 +2,7 @@
 
 A call's arguments give a key, which selects a bucket of cache entries. The first entry whose guards
 hold is replayed. If there is none, the body runs: first to warm up, and then twice to be recorded.
+If the keys keep changing, a `Budget` says which of them are worth that.
 """
 
 import functools
@@ -51,6 +52,10 @@ CALLS_BEFORE_A_PROFILE = 5
 MISSES_BEFORE_A_WARNING = 200
 #: If some value differs on every call, only one call in so many is observed.
 CALLS_BETWEEN_RETRIES = 16
+#: After the warning, only one call in so many has its key made. Few cycles are a multiple of it.
+CALLS_BETWEEN_LOOKS = 7
+NEW_ARGUMENTS = "the arguments had a new shape, type or Python value"
+_NEVER_ARRAYS = frozenset({Tensor, int, float, bool, str, type(None)})
 
 
 class Jitted(Generic[_Inputs, _Output]):
@@ -68,18 +73,23 @@ class Jitted(Generic[_Inputs, _Output]):
 
     def __call__(self, *args: _Inputs.args, **kwargs: _Inputs.kwargs) -> _Output:
         result: _Output
+        cache, key = self._cache, None
+        if cache.misses > MISSES_BEFORE_A_WARNING and cache.is_resting():
+            with _tracing_loops():
+                return self._call_eagerly(args, kwargs)
         if dispatch.may_replay and not kwargs and not anomaly_checks:
-            result = self._cache.replay(plain_key(args), [*args])
+            result = cache.replay(key := plain_key(args), [*args])
             if result is not UNFIT:
                 return result
         # Inside another jitted function, this call is guarded and recorded as a part of that one.
         if not dispatch.use_c or anomaly_checks or dispatch.this_thread.is_traced():
-            positional, named = trees.rebuild((args, kwargs), _array_to_tensor)
-            return self.__wrapped__(*positional, **named)
-        cache, arguments = self._cache, Arguments(args, kwargs)
-        result = cache.replay(arguments.key, arguments.tensors)
-        if result is not UNFIT:
-            return result
+            return self._call_eagerly(args, kwargs)
+        arguments = None
+        if key is None:
+            arguments = Arguments(args, kwargs)
+            result = cache.replay(key := arguments.key, arguments.tensors)
+            if result is not UNFIT:
+                return result
         cache.misses += 1
         if cache.misses == MISSES_BEFORE_A_WARNING:
             warnings.warn(
@@ -88,8 +98,18 @@ class Jitted(Generic[_Inputs, _Output]):
                 RuntimeWarning,
                 stacklevel=2,
             )
-        result = cache.run_body(arguments)
-        return result
+        if cache.admits(key):
+            result = cache.run_body(arguments or Arguments(args, kwargs))
+            return result
+        with _tracing_loops():
+            if arguments is not None:
+                return self.__wrapped__(*arguments.args, **arguments.kwargs)
+            return self.__wrapped__(*args)
+
+    def _call_eagerly(self, args: tuple[object, ...], kwargs: dict[str, object]) -> _Output:
+        if kwargs or not _NEVER_ARRAYS.issuperset(map(type, args)):
+            args, kwargs = trees.rebuild((args, kwargs), _array_to_tensor)
+        return self.__wrapped__(*args, **kwargs)
 
     def program(self) -> str:
         """Return the latest program, one kernel call to a line."""
@@ -167,6 +187,11 @@ class Jitted(Generic[_Inputs, _Output]):
         return Jitted, (self.__wrapped__, self._cache.roots, self._cache.static)
 
 
+def _tracing_loops() -> Setting:
+    """Let `scan` run its function only a few times, inside a block."""
+    return Setting(dispatch.this_thread, "may_trace_loops", lambda: True)
+
+
 def _array_to_tensor(x: Any) -> object:
     return Tensor(x) if trees.is_array(x) else x
 
@@ -198,7 +223,50 @@ class Bucket(Generic[_Replayer]):
         self.entries: list[CacheEntry[_Replayer]] = []
         self.last_guards: Guards | None = None  # of the last observed call, if they were complete
         self.guard_failures = 0  # the calls in a row for which no known guards held
+        self.is_paid_for = False  # by the budget, or recorded while keys were free
+        self.last_used = 0  # by the budget's count of calls
         self._references = references  # to the objects whose ids are in the key
+
+
+class Budget:
+    """Keeps a function whose keys keep changing nearly as quick as eager mode.
+
+    The first few keys are recorded at once. A later one must recur, and earlier calls must have
+    saved up for it. The unit is the time of an eager call, so no decision depends on a clock.
+    """
+
+    FREE_KEYS = 16
+    COST = 100.0  # of observing a call, recording two and optimising the program
+    PER_MISS = 0.04
+    PER_REPLAY = 0.25  # a small part of what one saves
+    WINDOW = 1024  # calls
+    RECURRENCES = 8  # in a window that has many keys
+
+    def __init__(self) -> None:
+        self.calls = 0  # those whose key was made
+        self.keys = 0  # the misses that had no bucket
+        self.credit = 0.0
+        self._counts: dict[int, int] = {}  # by the keys' hashes, which keep no layout alive
+        self._window_end = self.WINDOW
+        self._credited = 0  # calls
+
+    def count_miss(self, is_new: bool) -> bool:
+        """Save up for the calls since the last miss, and tell whether keys are still free."""
+        replays = self.calls - self._credited
+        self.calls = self._credited = self.calls + 1
+        self.credit += self.PER_MISS + replays * self.PER_REPLAY
+        self.keys += is_new
+        return self.keys <= self.FREE_KEYS
+
+    def can_pay_for(self, key: Key) -> bool:
+        """Count a miss with this key, and tell whether it is now worth recording."""
+        if self.calls > self._window_end:
+            self._counts, self._window_end = {}, self.calls + self.WINDOW
+            self.credit = min(self.credit, MAX_BUCKETS * self.COST)
+        code = hash(key)
+        self._counts[code] = count = self._counts.get(code, 0) + 1
+        is_rare = count < self.RECURRENCES and len(self._counts) > self.FREE_KEYS
+        return not is_rare and self.credit >= self.COST
 
 
 class Cache(Generic[_Replayer]):
@@ -224,6 +292,8 @@ class Cache(Generic[_Replayer]):
         self.latest: _Replayer | None = None  # the last to be made or used
         self.misses = 0  # calls since the last replay
         self.miss_reason: str | None = None
+        self._budget = Budget()
+        self._paid_key: Key | None = None  # whose bucket the next call of `run_body` will use
         #: The Python state that the previous call changed. Whoever replays must empty this.
         self.side_effects: dict[Source, Change] = {}
         self._was_unguarded = False  # the last observed call used something that has no guard
@@ -235,16 +305,45 @@ class Cache(Generic[_Replayer]):
     def replay(self: "Cache[Replayer]", key: Key | None, tensors: list[Any]) -> Any:
         """Return the result of the first entry that fits, or UNFIT."""
         bucket = self.buckets.get(key)
-        for entry in bucket.entries if bucket else ():
+        if bucket is None:
+            return UNFIT
+        for entry in bucket.entries:
             replayer = entry.replayer
             if replayer and entry.guards.holds():
                 result = replayer.replay(tensors)
                 if result is not UNFIT:
-                    self.latest = replayer
+                    self.latest, budget = replayer, self._budget
+                    bucket.last_used = budget.calls = budget.calls + 1
                     if self.misses:
                         self.misses, self.side_effects = 0, {}
                     return result
         return UNFIT
+
+    def is_resting(self) -> bool:
+        """Tell whether to skip even making the key, after many misses on changing keys."""
+        if self.miss_reason is not NEW_ARGUMENTS or self.misses % CALLS_BETWEEN_LOOKS == 0:
+            return False
+        self.misses += 1
+        self._budget.credit += Budget.PER_MISS
+        return True
+
+    def admits(self, key: Key) -> bool:
+        """Tell whether a call that missed should go to `run_body`, or just be run eagerly."""
+        budget, bucket = self._budget, self.buckets.get(key)
+        if budget.count_miss(bucket is None) or (bucket and bucket.is_paid_for):
+            return True
+        if budget.can_pay_for(key) and (bucket or self._has_room()):
+            budget.credit -= budget.COST
+            self._paid_key = key
+            return True
+        self.miss_reason, self.side_effects = NEW_ARGUMENTS, {}
+        return False
+
+    def _has_room(self) -> bool:
+        """Evicting a bucket that is in use would only have it recorded again."""
+        stale = self._budget.calls - Budget.WINDOW
+        buckets = list(self.buckets.values())
+        return len(buckets) < MAX_BUCKETS or any(x.last_used < stale for x in buckets)
 
     def run_body(self, arguments: Arguments, is_built_in: bool = False) -> Any:
         """Run the function: to warm up on the first call with a key, and to record on later ones.
@@ -261,6 +360,9 @@ class Cache(Generic[_Replayer]):
         bucket = self._bucket_for(arguments)
         pending = next((x for x in bucket.entries if x.is_pending_for(arguments.tensors)), None)
         call = functools.partial(self._call_function, arguments)
+        if is_first and self._budget.keys > 2:  # it may never recur, so observe its second call
+            self.side_effects = {}
+            return run_deferred(call)
 
         # Observing costs several eager calls, so guards are reused for as long as they hold.
         guards = pending.guards if pending else self._reusable_guards(bucket)
@@ -305,7 +407,7 @@ class Cache(Generic[_Replayer]):
             del bucket.entries[MAX_ENTRIES_PER_BUCKET:]
         if pending or is_built_in:
             self.latest = self._make_replayer(recording, len(arguments.tensors))
-            entry.fingerprint, entry.replayer = None, self.latest
+            entry.fingerprint, entry.replayer, bucket.is_paid_for = None, self.latest, True
         return result
 
     def _bucket_for(self, arguments: Arguments) -> Bucket[_Replayer]:
@@ -319,14 +421,16 @@ class Cache(Generic[_Replayer]):
             except TypeError:
                 return x
 
-        bucket = buckets.pop(key, None)
+        bucket = buckets.get(key)
         if bucket is None:
             if buckets:
-                self.miss_reason = "the arguments had a new shape, type or Python value"
-            bucket = Bucket([reference_to(x) for x in arguments.objects])
-        buckets[key] = bucket
-        if len(buckets) > MAX_BUCKETS:
-            buckets.pop(next(iter(buckets.copy())), None)
+                self.miss_reason = NEW_ARGUMENTS
+            if len(known := buckets.copy()) >= MAX_BUCKETS:
+                buckets.pop(min(known, key=lambda old: known[old].last_used), None)
+            bucket = buckets[key] = Bucket([reference_to(x) for x in arguments.objects])
+        bucket.last_used = self._budget.calls
+        if key == self._paid_key:
+            bucket.is_paid_for, self._paid_key = True, None
         return bucket
 
     def _reusable_guards(self, bucket: Bucket[_Replayer]) -> Guards | None:
@@ -351,7 +455,7 @@ class Cache(Generic[_Replayer]):
     def _call_function(self, arguments: Arguments) -> object:
         passed = arguments.args, arguments.kwargs
         before = trees.signature(passed, id)
-        with Setting(dispatch.this_thread, "may_trace_loops", lambda: True):
+        with _tracing_loops():
             result = self._function(*arguments.args, **arguments.kwargs)
         if trees.signature(passed, id) != before:
             problem = "the function changes a list or dict that it was passed, and replay would not"

@@ -80,6 +80,8 @@ class _Tape(Recorder):
         told = outer or Untraced()
         for name in ("on_download", "on_assign", "on_backward", "on_step", "on_new_settings"):
             setattr(self, name, getattr(told, name))
+        for name in ("is_constant", "constant_difference"):
+            setattr(self, name, getattr(told, name))
         for name in ("has_written", "run_forward", "run_backward", "run_schedule"):
             setattr(self, name, functools.partial(_unheard, outer, getattr(told, name)))
 

@@ -3,11 +3,12 @@
 import gc
 import weakref
 from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias
 
 from ..graph import Node
 from ..kernels.array import Array
-from ..kernels.dispatch import ABSENT, Plan, tracing
-from ..kernels.elementwise import COPY, copy
+from ..kernels.dispatch import ABSENT, Plan, download, tracing
+from ..kernels.elementwise import COPY, Map, NumpyWhenEager, copy
 from ..kernels.memory import Storage, next_sequence_number
 from ..kernels.native import CData
 from ..kernels.tracer import Tracer
@@ -15,7 +16,71 @@ from ..ops import inplace
 from ..optim.fused import FusedOptimizer
 from ..tensor import Tensor
 from .errors import Line, jit_error, users_line
-from .ir import Buffer, Call, Kind, Operand
+from .ir import Buffer, Call, Kind, Operand, view_of
+
+#: A sum of multiples of unknown integers. The key None has the constant term.
+_Sum: TypeAlias = dict[object, int]
+
+
+class _Constants:
+    """Constant propagation through the calls so far, which it reads only when it is asked."""
+
+    def __init__(self, calls: list[Call]) -> None:
+        self._calls, self._done = calls, 0
+        self._varying: set[Buffer] = set()  # of those that the function made
+        self._last_write: dict[Buffer, int] = {}
+        self._sums: dict[Buffer, _Sum] = {}  # of the buffers that hold one integer
+
+    def is_constant(self, x: Operand) -> bool:
+        self._catch_up()
+        return not self._varies(x)
+
+    def difference(self, start: Operand, stop: Operand) -> int | None:
+        self._catch_up()
+        terms = _combined(self._sum_of(stop), self._sum_of(start), -1)
+        return terms.get(None, 0) if terms.keys() <= {None} else None
+
+    def _varies(self, x: Operand) -> bool:
+        return x.buffer.kind in ("input", "external") or x.buffer in self._varying
+
+    def _catch_up(self) -> None:
+        for at, call in enumerate(self._calls[self._done :], self._done):
+            if call.python or any(map(self._varies, call.written + call.read)):
+                self._varying.update(x.buffer for x in call.written)
+            result = self._result_of(call)
+            for out in call.written:
+                self._last_write[out.buffer] = at
+                self._sums.pop(out.buffer, None)
+            if result is not None:
+                self._sums[call.written[0].buffer] = result
+        self._done = len(self._calls)
+
+    def _result_of(self, call: Call) -> _Sum | None:
+        """Follow the arithmetic on single integers. The slice's kernel notices any overflow."""
+        if type(call.plan.attributes) is not Map or call.written[0].buffer.kind != "temporary":
+            return None
+        layouts = [call.written[0].buffer.layout, *(x.layout for x in call.written + call.read)]
+        if any(x.size != 1 or x.dtype.kind not in "iu" for x in layouts):
+            return None
+        op, terms = call.plan.op, list(map(self._sum_of, call.read))
+        if op in ("add", "subtract"):
+            return _combined(terms[0], terms[1], 1 if op == "add" else -1)
+        for x, factor in (terms, terms[::-1]) if op == "multiply" else ():
+            if factor.keys() <= {None}:
+                return _combined({}, x, factor.get(None, 0))
+        return terms[0] if op == "copy" else None
+
+    def _sum_of(self, x: Operand) -> _Sum:
+        buffer = x.buffer
+        if buffer.kind == "constant" and buffer.array:
+            with tracing(None):
+                return {None: download(view_of(x, buffer.array)).item()}
+        return self._sums.get(buffer, {(buffer, x.offset, self._last_write.get(buffer)): 1})
+
+
+def _combined(x: _Sum, y: _Sum, factor: int) -> _Sum:
+    """Return x + factor y."""
+    return {key: n for key in x | y if (n := x.get(key, 0) + factor * y.get(key, 0))}
 
 
 class Recorder(Tracer):
@@ -43,6 +108,7 @@ class Recorder(Tracer):
         self._before: dict[tuple[object, ...], tuple[Array, Array]] = {}
         self._copied_views: list[tuple[Buffer, Buffer, int]] = []
         self._outside = 0
+        self._constants = _Constants(self.calls)
         for array in inputs:
             self.add_input(array)
 
@@ -89,6 +155,8 @@ class Recorder(Tracer):
                 operands.append(entry[0])
             else:
                 operands.append(None if array is ABSENT else self.operand(array))
+        if type(plan) is NumpyWhenEager:
+            plan = plan.in_c
         at, expected = len(self.calls), self.expected
         repeated = at < len(expected) and expected[at].plan is plan
         call = Call(plan, operands, expected[at].line if repeated else users_line())
@@ -138,6 +206,12 @@ class Recorder(Tracer):
             "Return the tensor and read it outside; for a branch or a mask, use pg.where.",
             users_line(),
         )
+
+    def is_constant(self, array: Array) -> bool:
+        return self._constants.is_constant(self.operand(array))
+
+    def constant_difference(self, start: Array, stop: Array) -> int | None:
+        return self._constants.difference(self.operand(start), self.operand(stop))
 
     def forget(self, storage: Storage) -> None:
         """A storage has been allocated during a pause, so it is no longer what it was."""

@@ -6,10 +6,10 @@ import numpy as np
 
 from . import native
 from .array import Array
-from .dispatch import Plan, Reference, planner, run_into, run_numpy
+from .dispatch import Plan, Reference, planner, run, run_into
 from .dtypes import FLOAT64, INT64, DType, NDArray
-from .elementwise import contiguous
-from .layout import Layout
+from .elementwise import contiguous, type_code
+from .layout import Layout, dense
 
 #: Takes the values, their limit, and one value that is excepted.
 _Validator = Callable[[NDArray, int, int | None], NDArray]
@@ -66,15 +66,12 @@ def _outside(values: NDArray, limit: int, exception: int | None) -> NDArray:
 
 
 def _checked_integers(x: Array, valid: _Validator, limit: int, exception: int | None) -> Array:
-    if x.layout.dtype is INT64:
-        x = contiguous(x, INT64)
-        run_into(_integers_plan(x.layout, valid, limit, exception), x)
-        return x
-
-    def check_integers(values: NDArray) -> NDArray:
-        return valid(values, limit, exception)
-
-    return run_numpy(check_integers, x.layout.shape, INT64, x)
+    x = contiguous(x, x.layout.dtype)
+    plan = _integers_plan(x.layout, valid, limit, exception)
+    if plan.writes:
+        return run(plan, x)
+    run_into(plan, x)
+    return x
 
 
 def _plan(name: str, x: Layout, reference: Reference, dtype: DType, **limits: object) -> Plan:
@@ -84,11 +81,21 @@ def _plan(name: str, x: Layout, reference: Reference, dtype: DType, **limits: ob
 
 @planner
 def _integers_plan(x: Layout, valid: _Validator, limit: int, exception: int | None) -> Plan:
-    return _plan(
-        "check_integers", x, lambda values: valid(values, limit, exception), FLOAT64,
-        integers=True, high=limit - 1,
-        has_exception=exception is not None, exception=exception or 0,
-    )  # fmt: skip
+    """Plan checking int64 values where they lie, or checking others as they are cast."""
+    limits: dict[str, object] = {"high": limit - 1, "has_exception": exception is not None}
+    limits["exception"] = exception or 0
+    if x.dtype is INT64:
+        return _plan(
+            "check_integers", x, lambda values: valid(values, limit, exception), FLOAT64,
+            integers=True, **limits,
+        )  # fmt: skip
+
+    def reference(out: NDArray, values: NDArray) -> None:
+        out[...] = valid(values, limit, exception)
+
+    code = type_code(x.dtype)
+    struct = native.plan("check", "to_indices", FLOAT64, count=x.size, type=code, **limits)
+    return Plan("check_integers", dense(x.shape, INT64), reference, struct, limits, pure=False)
 
 
 @planner

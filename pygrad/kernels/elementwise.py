@@ -1,7 +1,7 @@
 """Elementwise functions with broadcasting, and copies."""
 
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 from . import dtypes, native
 from .array import Array
 from .dispatch import Plan, bit, fixed, planner, run, run_into
-from .dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType, NDArray
+from .dtypes import BOOL, FLOAT32, FLOAT64, DType, NDArray
 from .layout import (
     Layout,
     Shape,
@@ -27,6 +27,8 @@ from .native import CData
 #: The result's dtype: the operands' common one, that made a float, or bool.
 Result = Literal["same", "float", "bool"]
 SMALL = 1024  # elements, which are not worth a thread
+#: Past this many elements, NumPy's wider integer loops make up for the cost of calling them.
+SHORT_LOOP = 1024
 _layout_of = attrgetter("layout")
 _LOGIC = ["bitwise_and", "bitwise_or", "bitwise_xor"]  # in the order of pg_logic
 
@@ -38,8 +40,32 @@ class Map(NamedTuple):
     dtype: DType  # in which it computes
 
 
+class NumpyWhenEager(Plan):
+    """A plan that NumPy runs, as it is quicker. A replay runs `in_c`, which gives the same bits."""
+
+    __slots__ = ("in_c",)
+
+    def __init__(self, in_c: Plan) -> None:
+        super().__init__(in_c.op, in_c.out, in_c.reference, None, in_c.attributes, pure=in_c.pure)
+        self.in_c = in_c
+
+
+def with_numpy_past(plan: Plan, size: int, limit: int = SHORT_LOOP) -> Plan:
+    """Leave a plan to NumPy in eager mode, if it reads more elements than the limit."""
+    return NumpyWhenEager(plan) if size > limit else plan
+
+
+@cache
+def type_code(dtype: DType) -> int:
+    """Return the `pg_type` of a dtype, or 0 if there is no C core to read it."""
+    return getattr(native.lib, f"PG_{dtype.name.upper()}", 0)
+
+
 class Function:
-    """An elementwise function. It runs in C if `csrc/kernels/function_table.h` has its name."""
+    """An elementwise function. It runs in C if `function_table.h` has its name.
+
+    For integers and bools, that is `integer_table.h`.
+    """
 
     def __init__(self, name: str, numpy: Callable[..., Any], result: Result = "same") -> None:
         self.name = name
@@ -89,9 +115,14 @@ class Function:
             is_plain = self.numpy(*[np.empty(0, working)] * len(inputs)).dtype == out.dtype
         struct = self._struct(working, [out, *(broadcast(x, out.shape) for x in inputs)], is_tile)
         numpy_kernel = reference_without_casts if is_plain else reference
-        return Plan(self.name, out, numpy_kernel, struct, Map(self, working))
+        may_fail = self.name == "power" and working.kind == "i"  # on a negative exponent
+        plan = Plan(self.name, out, numpy_kernel, struct, Map(self, working), pure=not may_fail)
+        has_short_vectors = struct is not None and getattr(struct, "integer_function", None)
+        return with_numpy_past(plan, out.size) if has_short_vectors and self is not COPY else plan
 
     def _struct(self, working: DType, operands: list[Layout], is_tile: bool) -> CData:
+        if not native.lib:
+            return None
         types, out = [x.dtype for x in operands], operands[0]
         if self.name in _LOGIC and working is BOOL and out.packed and set(operands) == {out}:
             return native.plan(
@@ -101,9 +132,12 @@ class Function:
         if moved and all(types[i] is working for i in moved) and working.itemsize >= 4:
             working = FLOAT32 if working.itemsize == 4 else FLOAT64
             types = [working if i in moved else dtype for i, dtype in enumerate(types)]
+        elif self is COPY and types[0] is BOOL and working.itemsize == 8 and working.kind != "f":
+            working = FLOAT64  # whose loops are wider, and no integer rounds to 0
         function = native.function(self.name, working)
-        codes = [native.type_code(dtype) for dtype in types]
-        if function is None or None in codes or not (types[0].kind in "fb" or types[0] is INT64):
+        if working.kind != "f":
+            function = native.lib.pg_find_integer_function(self.name.encode())
+        if not function:
             return None
 
         stored = [transposed(x, out.order) for x in operands]
@@ -112,13 +146,18 @@ class Function:
             return None
         axes = [(1,) * (len(operands) + 1)] * (2 - len(axes)) + axes
         lengths, *steps = zip(*axes)
+        codes = list(map(type_code, types))
+        fields = {"ndim": len(axes), "operands": len(types), "shape": lengths, "strides": steps}
+        if working.kind != "f":
+            return native.plan(
+                "map", "map_integers", FLOAT32, integer_function=function,
+                working=type_code(working), types=codes, **fields,
+            )  # fmt: skip
         wanted = [BOOL if self.result == "bool" else working, *[working] * (len(types) - 1)]
         is_direct = types == wanted and steps[0][-1] == 1 and all(x[-1] in (0, 1) for x in steps)
         is_direct &= len(axes) <= 3 and (is_tile or out.size <= SMALL)
-        return native.plan(
-            "map", "map_directly" if is_direct else "map", working, function=function,
-            ndim=len(axes), operands=len(operands), shape=lengths, strides=steps, types=codes,
-        )  # fmt: skip
+        kernel = "map_directly" if is_direct else "map"
+        return native.plan("map", kernel, working, function=function, types=codes, **fields)
 
 
 COPY = Function("copy", lambda x: x)

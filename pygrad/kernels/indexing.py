@@ -43,13 +43,35 @@ def scatter_add(values: Array, shape: Shape, template: Template, indices: list[A
 
 def put_into(out: Array, values: Array, template: Template, indices: list[Array]) -> None:
     """Set out[key] = values. Where an index repeats, the last value stays."""
+    indices = [contiguous(index, INT64) for index in indices]
+    plan, taken = _put_plan(out.layout, _hashable(template), *[x.layout for x in indices])
+    if values.layout is not taken:
+        values = copy(values.view(broadcast(values.layout, taken.shape)), taken.dtype)
+    run_into(plan, out, *[copy(x) if x.overlaps(out) else x for x in (values, *indices)])
 
-    def put_elements(target: NDArray, source: NDArray, *arrays: NDArray) -> None:
-        target[_key(target.shape, template, arrays)] = source
 
-    inputs = [copy(x) if x.overlaps(out) else x for x in (values, *indices)]
-    plan = Plan("put_elements", out.layout, put_elements, None, {"key": template}, pure=False)
-    run_into(plan, out, *inputs)
+def slice_indices(start: Array, stop: Array, length: int, width: int, count: int) -> Array:
+    """Return the `width` places of start:stop in an axis. The last repeats, to make `count`."""
+    plan = _slice_plan(length, width, count)
+    return run(plan, contiguous(start, INT64), contiguous(stop, INT64))
+
+
+@planner
+def _slice_plan(length: int, width: int, count: int) -> Plan:
+    def reference(out: NDArray, start: NDArray, stop: NDArray) -> None:
+        places = range(length)[int(start) : int(stop)]
+        if len(places) != width:
+            raise IndexError(
+                f"the slice {start}:{stop} has {len(places)} of an axis's {length} elements, but "
+                f"inside jit a slice that starts at a tensor must have all its {width}"
+            )
+        out[...] = np.minimum(places[0] + np.arange(count), places[-1])
+
+    fields = {"length": length, "width": width, "count": count}
+    struct = native.plan("slice", "slice_indices", FLOAT32, **fields)
+    return Plan(
+        "slice_indices", dense((count,), INT64), reference, struct, dict(fields), pure=False
+    )
 
 
 def taken_shape(shape: Shape, template: Template, indices: list[Shape]) -> Shape:
@@ -96,6 +118,20 @@ def _take_plan(x: Layout, template: Template, *indices: Layout) -> Plan:
     return Plan(
         "take_elements", dense(shape, x.dtype), reference, struct, {"key": template}, pure=False
     )
+
+
+@planner
+def _put_plan(x: Layout, template: Template, *indices: Layout) -> tuple[Plan, Layout]:
+    """Return the plan, and the layout that it needs the values to have."""
+    template = _with_slices(template)
+
+    def reference(out: NDArray, values: NDArray, *arrays: NDArray) -> None:
+        out[_key(x.shape, template, arrays)] = values
+
+    shape = taken_shape(x.shape, template, [index.shape for index in indices])
+    struct = _struct("put_elements", FLOAT32, x, template, indices, shape)
+    plan = Plan("put_elements", x, reference, struct, {"key": template}, pure=False)
+    return plan, dense(shape, x.dtype)
 
 
 @planner

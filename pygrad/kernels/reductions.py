@@ -1,4 +1,4 @@
-"""Sum, mean, product, max and min over any axes; argmax and running totals along one."""
+"""Sum, mean, product, max, min, any and all over any axes, and running totals along one."""
 
 import math
 from functools import lru_cache
@@ -10,8 +10,8 @@ import numpy as np
 from . import dtypes, native
 from .array import Array
 from .dispatch import Plan, planner, run
-from .dtypes import FLOAT64, INT64, DType, NDArray
-from .elementwise import contiguous, copy_plan, transpose_plan
+from .dtypes import BOOL, FLOAT64, DType, NDArray
+from .elementwise import COPY, contiguous, copy_plan, transpose_plan, type_code, with_numpy_past
 from .layout import Axes, Layout, Shape, dense, packed, some_axes
 from .native import CData
 from .series import in_series
@@ -21,7 +21,10 @@ _UFUNCS: dict[str, np.ufunc] = {
     "prod": np.multiply,
     "max": np.maximum,
     "min": np.minimum,
+    "any": np.logical_or,
+    "all": np.logical_and,
 }
+_CODES = {"sum": 0, "prod": 1, "max": 2, "min": 3, "any": 2, "all": 3}  # of pg_reduction
 #: Adjacent axes are reduced together until they have this many elements. Fusion can follow the
 #: order of a sum only if it goes axis by axis, but a pass over short rows is slow.
 LONG_RUN = 128
@@ -36,31 +39,16 @@ class Reduction(NamedTuple):
 
 
 def reduce(name: str, x: Array, axes: Axes, keepdims: bool) -> Array:
-    """Reduce by "sum", "mean", "prod", "max" or "min"."""
+    """Reduce by "sum", "mean", "prod", "max", "min", "any" or "all"."""
     for plan in _plans(name, x.layout, axes, keepdims):
         x = run(plan, x)
     return x
 
 
-def argmax(x: Array, keepdims: bool) -> Array:
-    """Return the place of the first greatest value along the last axis, which is not empty."""
-    x = contiguous(x, x.layout.dtype)
-    return run(_argmax_plan(x.layout, keepdims), x)
-
-
-@planner
-def _argmax_plan(x: Layout, keepdims: bool) -> Plan:
-    def reference(out: NDArray, values: NDArray) -> None:
-        out[...] = values.argmax(-1, keepdims=keepdims)
-
-    out = dense(reduced_shape(x.shape, -1, keepdims), INT64)
-    struct = native.plan("softmax", "argmax", x.dtype, rows=out.size, cols=x.shape[-1])
-    return Plan("argmax", out, reference, struct)
-
-
 def cumsum(x: Array, axis: int, reverse: bool) -> Array:
-    """Return the running sums along an axis, from its start or from its end."""
-    x = contiguous(x, x.layout.dtype)
+    """Return the running sums along an axis, from its start or, for floats, from its end."""
+    dtype = x.layout.dtype
+    x = contiguous(x, dtype if dtype.kind == "f" else sum_dtype(dtype))
     return run(_cumsum_plan(x.layout, axis, reverse), x)
 
 
@@ -71,14 +59,11 @@ def _cumsum_plan(x: Layout, axis: int, reverse: bool) -> Plan:
             out, values = np.flip(out, axis), np.flip(values, axis)
         out[...] = values.cumsum(axis, FLOAT64 if x.dtype.kind == "f" else None)
 
-    struct = _running_struct("cumsum", x, axis, reverse=reverse)
-    return Plan(
-        "cumsum",
-        dense(x.shape, sum_dtype(x.dtype)),
-        reference,
-        struct,
-        {"axis": axis, "reverse": reverse},
-    )
+    if x.dtype.kind == "f":
+        struct = _running_struct("cumsum", x, axis, reverse=reverse)
+    else:
+        struct = axis_struct("cumsum_integers", x, (axis,))
+    return Plan("cumsum", x, reference, struct, {"axis": axis, "reverse": reverse})
 
 
 def other_factors(x: Array, axis: int) -> Array:
@@ -114,10 +99,27 @@ def _running_products(x: NDArray) -> tuple[NDArray, NDArray]:
 
 
 def _running_struct(kernel: str, x: Layout, axis: int, **fields: object) -> CData:
-    outer, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
+    outer, length, inner = _around(x, (axis,))
     return native.plan(
-        "running", kernel, x.dtype, outer=outer, length=x.shape[axis], inner=inner, **fields
+        "running", kernel, x.dtype, outer=outer, length=length, inner=inner, **fields
     )
+
+
+def axis_struct(kernel: str, x: Layout, axes: Shape, reduction: str = "sum") -> CData:
+    """Return the `pg_axis_plan` for some axes of a packed x that are adjacent in memory."""
+    outer, length, inner = _around(x, axes)
+    return native.plan(
+        "axis", kernel, FLOAT64, outer=outer, length=length, inner=inner,
+        type=type_code(x.dtype), op=_CODES[reduction],
+    )  # fmt: skip
+
+
+def _around(x: Layout, axes: Shape) -> tuple[int, int, int]:
+    """Return x's shape as it lies in memory: before some adjacent axes, along them, and after."""
+    first = min(map(x.order.index, axes), default=0)
+    outer = math.prod(x.shape[axis] for axis in x.order[:first])
+    inner = math.prod(x.shape[axis] for axis in x.order[first:] if axis not in axes)
+    return outer, math.prod(x.shape[axis] for axis in axes), inner
 
 
 @lru_cache(maxsize=1024, typed=True)
@@ -141,6 +143,7 @@ def _plans(name: str, x: Layout, axes: Axes, keepdims: bool) -> list[Plan]:
         raise ValueError(f"cannot take the {name} over an empty axis of shape {x.shape}")
     dtype = sum_dtype(x.dtype) if name in ("sum", "prod") else x.dtype
     dtype = dtypes.exact_float(x.dtype) if name == "mean" else dtype
+    dtype = BOOL if name in ("any", "all") else dtype
 
     plans = []
     out = dense(reduced_shape(x.shape, axes, keepdims), dtype)
@@ -149,8 +152,10 @@ def _plans(name: str, x: Layout, axes: Axes, keepdims: bool) -> list[Plan]:
     floats = dtypes.floating(x.dtype)
     if needs_float or kept != sorted(kept) or not x.packed:
         plans.append(copy_plan(x, dtype))
+    elif dtype is BOOL and x.dtype is not BOOL:
+        plans.append(COPY.plan_into(packed(x.shape, x.order, BOOL), x))
     source = plans[0].out if plans else x
-    runs = _runs(source, gone, math.inf if name == "prod" else LONG_RUN)
+    runs = _runs(source, gone, math.inf if name == "prod" or dtype.kind != "f" else LONG_RUN)
     if name == "prod" and len(runs) > 1:  # an earlier pass could leave the range of its dtype
         others = [axis for axis in range(len(x.shape)) if axis not in gone]
         together = transpose_plan(x, (*others, *gone), dtype)
@@ -188,10 +193,7 @@ def _runs(x: Layout, gone: Shape, long: float) -> list[Shape]:
 def one_pass(reduction: Reduction, x: Layout, out: Layout) -> Plan:
     """Plan a pass over a packed x. The other axes lie in the same order in the result."""
     name, axes, divisor = reduction
-    first = min(map(x.order.index, axes), default=0)
-    outer = math.prod(x.shape[axis] for axis in x.order[:first])
-    length = math.prod(x.shape[axis] for axis in axes)
-    inner = math.prod(x.shape[axis] for axis in x.order[first:] if axis not in axes)
+    outer, length, inner = _around(x, axes)
     kernel = "sum" if name == "mean" else name
     # NumPy adds rows one by one, which loses a long float32 sum. A product needs the range.
     wide = FLOAT64 if kernel in ("sum", "prod") and out.dtype.kind == "f" else out.dtype
@@ -210,6 +212,11 @@ def one_pass(reduction: Reduction, x: Layout, out: Layout) -> Plan:
         stored = result.transpose(out.order)
         stored[...] = total.reshape(stored.shape)
 
+    if out.dtype.kind != "f":  # with no Reduction, as the passes of jit take that for floats
+        struct = axis_struct("reduce_integers", x, axes, name)
+        plan = Plan(name, out, reference, struct, {"axes": axes})
+        is_slower = name in ("max", "min") or x.dtype.itemsize == 8  # NumPy is slow to widen
+        return with_numpy_past(plan, x.size) if is_slower else plan
     struct = native.plan(
         "reduce", kernel, out.dtype, outer=outer, length=length, inner=inner, divisor=divisor
     )

@@ -44,6 +44,14 @@ class Tracer(Protocol):
         """A copy has been made where a view would be, were there no tracer."""
         return None
 
+    def is_constant(self, array: Array) -> bool | None:
+        """Tell whether a replay would give an array these same values. None if none will run."""
+        return None
+
+    def constant_difference(self, start: Array, stop: Array) -> int | None:
+        """Return stop - start for two integers, if it would be the same in a replay."""
+        return None
+
     def on_assign(self, x: Tensor) -> None:
         """A tensor's `.data` is about to be assigned."""
         return None

@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..graph import Gradients, Needs, gradient_of
-from ..kernels import dtypes
+from ..kernels import dtypes, ordering
 from ..kernels.array import Array
-from ..kernels.dispatch import Plan, bit, planner, run_numpy
-from ..kernels.dtypes import INT64, NDArray, TensorLike
+from ..kernels.dispatch import Plan, bit, planner
+from ..kernels.dtypes import NDArray, TensorLike
 from ..kernels.elementwise import band
 from ..kernels.layout import (
     Axes,
@@ -304,11 +304,7 @@ def argsort(x: Tensor, axis: int | None = -1) -> Tensor:
         Tensor([1, 2, 0])
     """
     x, axis = (x.flatten(), 0) if axis is None else (x, one_axis(axis, x.ndim))
-
-    def stable_argsort(values: NDArray) -> NDArray:
-        return values.argsort(axis, kind="stable")
-
-    return x._wrap(run_numpy(stable_argsort, x.shape, INT64, x._array))
+    return x._wrap(ordering.argsort(x._array, axis))
 
 
 def sort(x: Tensor, axis: int | None = -1) -> Tensor:
@@ -325,11 +321,7 @@ def sort(x: Tensor, axis: int | None = -1) -> Tensor:
     x, axis = (x.flatten(), 0) if axis is None else (x, one_axis(axis, x.ndim))
     if x._node is not None or provenance.activation_of(x):
         return take_along_axis(x, argsort(x, axis), axis)
-
-    def sort_values(values: NDArray) -> NDArray:
-        return np.sort(values, axis)
-
-    return x._wrap(run_numpy(sort_values, x.shape, x.dtype, x._array))
+    return x._wrap(ordering.sort(x._array, axis))
 
 
 @lru_cache(maxsize=256)

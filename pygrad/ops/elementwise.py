@@ -142,6 +142,7 @@ def _split_ties(g: Tensor, lost: Tensor, tied: Tensor) -> Tensor:
 _SIMPLE_POWERS: dict[float, Unary] = {
     -1: reciprocal,
     0.5: UnaryMethods.sqrt,
+    1: lambda x: multiply(x, 1),
     2: UnaryMethods.square,
     3: lambda x: multiply(UnaryMethods.square(x), x),
     4: lambda x: x.square().square(),

@@ -2,48 +2,74 @@
 
 from __future__ import annotations
 
+import opcode
 import operator
+import sys
+from collections.abc import Callable
 from functools import lru_cache
-from types import EllipsisType
+from types import EllipsisType, FrameType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..graph import Gradients, Needs, gradient_of
+from ..graph import Gradients, Needs, gradient_of, mode
 from ..kernels import indexing as kernels
 from ..kernels.array import Array
-from ..kernels.dispatch import check_writable, this_thread, upload
-from ..kernels.dtypes import INT64, TensorLike
+from ..kernels.dispatch import check_writable, this_thread, tracing, upload
+from ..kernels.dtypes import BOOL, INT64, NDArray, TensorLike
 from ..kernels.elementwise import copy, zeros
 from ..kernels.indexing import ALONG, ARRAY, Template
-from ..kernels.layout import Layout, Shape, dense, one_axis, sliced
+from ..kernels.layout import Layout, Shape, dense, inverse, one_axis, sliced
+from ..kernels.tracer import Tracer
 from . import provenance
+from .elementwise import select
 from .inplace import assign, broadcastable_to, must_record, reconnected
 from .table import masked_product
-from .views import SLICE, contiguous_layout, view
+from .views import SLICE, contiguous_layout, permute, view
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
 
 _BASIC = {int, slice, type(None), type(...)}
+_ALL = slice(None)
 
 
 def get(x: Tensor, key: Any) -> Tensor:
     """Return x[key]."""
+    if (tracer := this_thread.tracer) is not None:
+        x, key = _take_moving_slices(x, key, tracer)
+        masked = _Masked.of(x, key) if _is_augmented(sys._getframe(1)) else None
+        if masked and tracer.is_constant(masked.mask._array) is False:
+            return masked.read()  # type: ignore[return-value]
     if type(key) is type(x) and key.dtype.kind == "b" and key.shape == x.shape != ():
-        positions = upload(key.numpy().ravel().nonzero()[0], INT64)  # faster than an index per axis
+        positions = upload(
+            _values(key).ravel().nonzero()[0], INT64
+        )  # faster than one for each axis
         return take(x.flatten(), (ARRAY,), [x._wrap(positions)])
     template, indices = _parse(x, key)
     if not indices:
         return _slice(x, template)
     out = take(x, template, indices)
-    if this_thread.tracer is not None and not any(index.ndim for index in indices):
-        this_thread.tracer.on_copy_for_view(out._array, x._array)
+    if tracer is not None and not any(index.ndim for index in indices):
+        tracer.on_copy_for_view(out._array, x._array)
     return out
 
 
-def put(x: Tensor, key: object, value: TensorLike) -> None:
+def put(x: Tensor, key: object, value: TensorLike | _Masked) -> None:
     """Set x[key] = value. Where an index repeats, the last value stays."""
+    if isinstance(value, _Masked):
+        value.write_back()
+        return
+    is_traced = this_thread.tracer is not None
+    if is_traced:
+        x, key = _index_for_moving_slice(x, key)
+    # A gradient is summed as it is in a replay. With none, an index may touch fewer elements.
+    needs_sum = mode.grad_enabled and (x._node or getattr(value, "_node", None))
+    if (is_traced or needs_sum) and (masked := _Masked.of(x, key)):
+        value = x._operand(value)
+        if (spread := masked.spread(value)) is not None:
+            masked.write(spread)
+            return
     template, indices = _parse(x, key)
     if not indices:
         assign(_slice(x, template), value)
@@ -131,7 +157,187 @@ def _axes_used(item: int | slice | EllipsisType | Tensor | None) -> int:
 def _mask_to_indices(mask: Tensor, shape: Shape, axis: int) -> list[Tensor]:
     if mask.shape != shape[axis : axis + mask.ndim]:
         raise IndexError(f"a mask of shape {mask.shape} does not fit axis {axis} of shape {shape}")
-    return [mask._wrap(upload(index, INT64)) for index in np.nonzero(mask.numpy())]
+    return [mask._wrap(upload(index, INT64)) for index in np.nonzero(_values(mask))]
+
+
+def _values(mask: Tensor) -> NDArray:
+    """Return a mask's values. jit refuses that unless they are constant, as they decide a shape."""
+    if this_thread.tracer is None or not this_thread.tracer.is_constant(mask._array):
+        return mask.numpy()
+    with tracing(None):
+        return mask.numpy()
+
+
+# Keys whose values change from one replay to the next, while the shapes stay the same.
+
+
+def _axis_of(key: Template, at: int, ndim: int, skipped: type) -> int:
+    """Return the axis of key[at]: in x if `skipped` is None's type, and in x[key] if it is int."""
+    if any(item is ... for item in key[:at]):
+        return ndim - sum(_width(item) for item in key[at:] if type(item) is not skipped)
+    return sum(_width(item) for item in key[:at] if type(item) is not skipped)
+
+
+def _width(item: Any) -> int:
+    """Return how many axes an item of a key, other than an ellipsis, stands for."""
+    values = np.asarray(item) if type(item) in (list, tuple) else item
+    return values.ndim if getattr(values, "dtype", None) == BOOL else 1
+
+
+def _moving_width(item: Any) -> int | None:
+    """Return n for a slice i : i + n whose ends are tensors, and that goes forwards."""
+    tracer = this_thread.tracer
+    if type(item) is not slice or tracer is None:
+        return None
+    ends: list[Any] = [getattr(end, "_array", None) for end in (item.start, item.stop)]
+    if not all(x and x.layout.shape == () and x.layout.dtype.kind in "iu" for x in ends):
+        return None
+    if not all(np.can_cast(x.layout.dtype, INT64) for x in ends):
+        return None
+    width = tracer.constant_difference(*ends)
+    goes_forwards = item.step is None or operator.index(item.step) > 0
+    return width if width is not None and width > 0 and goes_forwards else None
+
+
+def _take_moving_slices(x: Tensor, key: Any, tracer: Tracer) -> tuple[Tensor, Any]:
+    """Copy out what each slice i : i + n covers. Return that, and the key that remains."""
+    items = list(key) if isinstance(key, tuple) else [key]
+    for at, item in enumerate(items):
+        if (width := _moving_width(item)) is None:
+            continue
+        axis = one_axis(_axis_of(tuple(items), at, x.ndim, type(None)), x.ndim)
+        # The order of a later sum depends on the order of the axes, and on whether there are gaps.
+        # So the copy keeps that order, and has a spare element where a view would have a gap.
+        length, order = x.shape[axis], x._array.layout.order
+        count = width + (width < length)
+        index = kernels.slice_indices(item.start._array, item.stop._array, length, width, count)
+        part = take(permute(x, order), (*[_ALL] * order.index(axis), ARRAY), [x._wrap(index)])
+        tracer.on_copy_for_view(part._array, x._array)
+        x, items[at] = permute(part, inverse(order)), slice(0, width, item.step)
+        key = tuple(items)
+    return x, key
+
+
+def _index_for_moving_slice(x: Tensor, key: Any) -> tuple[Tensor, Any]:
+    """Turn a basic key with a slice i : i + n into a view, and a key with an index array."""
+    items = key if isinstance(key, tuple) else (key,)
+    for at, item in enumerate(items if _BASIC.issuperset(map(type, items)) else ()):
+        if (width := _moving_width(item)) is not None:
+            x = _slice(x, (*items[:at], _ALL, *items[at + 1 :]))
+            axis = _axis_of(items, at, x.ndim, int)
+            ends = item.start._array, item.stop._array
+            index = x._wrap(kernels.slice_indices(*ends, x.shape[axis], width, width))
+            return x, (*[_ALL] * axis, index[:: item.step])
+    return x, key
+
+
+def _is_augmented(frame: FrameType) -> bool:
+    """Tell whether a frame is reading x[key] for `x[key] += y` or the like.
+
+    Only there does Python copy the top two of its stack before it reads an item.
+    """
+    code, at = frame.f_code.co_code, frame.f_lasti
+    if sys.version_info < (3, 11):
+        return code[at - 2] == opcode.opmap["DUP_TOP_TWO"]
+    while code[at] == opcode.opmap["CACHE"]:  # a specialised instruction has skipped over these
+        at -= 2
+    return code[at - 4 : at] == bytes([opcode.opmap["COPY"], 2] * 2)
+
+
+def _update(function: Callable[[Any, Any], Tensor]) -> Callable[[_Masked, object], _Masked]:
+    def update(masked: _Masked, value: object) -> _Masked:
+        value = masked.values._operand(value)
+        spread = masked.spread(value)
+        if spread is None or (value._node and mode.grad_enabled):  # eager mode sums it otherwise
+            masked.refuse()
+        masked.values = function(masked.values, spread)
+        return masked
+
+    return update
+
+
+class _Masked:
+    """x[key] for a basic key with one mask. It has all the elements, so its shape is fixed.
+
+    In `x[mask] += y` it takes the place of x[mask], where no code of the user's can get hold of it.
+    """
+
+    values: Tensor
+
+    def __init__(self, x: Tensor, key: Template, at: int, mask: Tensor) -> None:
+        self.mask, self._version = mask, mask._array.storage.version
+        self._target = _slice(x, (*key[:at], *[_ALL] * mask.ndim, *key[at + 1 :]))
+        self._axis = _axis_of(key, at, self._target.ndim, int)
+        # NumPy puts the selection's axis first if an integer stands apart from the mask.
+        picks = [i for i, item in enumerate(key) if i == at or type(item) is int]
+        self._selected_axis = self._axis if picks[-1] - picks[0] < len(picks) else 0
+
+    @staticmethod
+    def of(x: Tensor, key: Any) -> _Masked | None:
+        """Return None for another kind of key, or for one that `_parse` will refuse."""
+        key = key if isinstance(key, tuple) else (key,)
+        if _BASIC.issuperset(map(type, key)):
+            return None
+        key = tuple(operator.index(k) if isinstance(k, np.integer) else k for k in key)
+        others = [i for i, item in enumerate(key) if type(item) not in _BASIC]
+        if len(others) != 1:
+            return None
+        (at,) = others
+        item = key[at]
+        if (item.dtype if hasattr(item, "dtype") else np.asarray(item).dtype) != BOOL:
+            return None
+        key = (*key[:at], mask := x._as_tensor(item), *key[at + 1 :])
+        if (
+            not mask.ndim
+            or sum(item is ... for item in key) > 1
+            or sum(map(_axes_used, key)) > x.ndim
+        ):
+            return None
+        axis = _axis_of(key, at, x.ndim, type(None))
+        return _Masked(x, key, at, mask) if x.shape[axis : axis + mask.ndim] == mask.shape else None
+
+    def spread(self, value: Tensor) -> Tensor | None:
+        """Line a value up with all the elements, if it is the same for each that is selected."""
+        whole, axis, masked_axes = self._target.shape, self._axis, self.mask.ndim
+        others = whole[:axis] + whole[axis + masked_axes :]
+        shape = [1] * (len(others) + 1 - value.ndim) + list(value.shape)
+        if len(shape) > len(others) + 1 or shape.pop(self._selected_axis) != 1:
+            return None
+        if any(n not in (1, m) for n, m in zip(shape, others)):
+            return None
+        return (
+            value.reshape(*shape[:axis], *[1] * masked_axes, *shape[axis:]) if value.ndim else value
+        )
+
+    def write(self, values: Tensor) -> None:
+        """Copy in the selected ones of these values."""
+        target, mask = self._target, self.mask
+        check_writable(target._array)
+        mask = mask.clone() if must_record(target, values) else mask  # which backward will read
+        mask = mask.reshape(mask.shape + (1,) * (target.ndim - self._axis - mask.ndim))
+        assign(target, select(mask, values.astype(target.dtype), reconnected(target)))
+
+    def read(self) -> _Masked:
+        """Begin `x[mask] += y`."""
+        self.values = reconnected(self._target).clone()
+        return self
+
+    def write_back(self) -> None:
+        """End `x[mask] += y`."""
+        if self.mask._array.storage.version != self._version:
+            self.refuse()
+        self.write(self.values)
+
+    def refuse(self, *_: object) -> None:
+        """Have the tracer raise, as it does for any other use of x[mask]."""
+        self.mask.numpy()
+
+    __iadd__, __isub__ = _update(operator.iadd), _update(operator.isub)
+    __imul__, __itruediv__ = _update(operator.imul), _update(operator.itruediv)
+    __ifloordiv__, __imod__ = _update(operator.ifloordiv), _update(operator.imod)
+    __iand__, __ior__ = _update(operator.iand), _update(operator.ior)
+    __ixor__ = _update(operator.ixor)
+    __ipow__ = __imatmul__ = refuse
 
 
 def take(x: Tensor, template: Template, indices: list[Tensor], from_end: bool = True) -> Tensor:

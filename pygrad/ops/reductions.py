@@ -9,26 +9,23 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from ..graph import Gradients, Needs, gradient_of, mode
 from ..kernels import dtypes, moments, special
 from ..kernels import reductions as kernels
-from ..kernels.dispatch import ABSENT, Plan, planner, run
-from ..kernels.dtypes import BOOL, INT64, DType, NDArray
+from ..kernels.dispatch import ABSENT
 from ..kernels.elementwise import contiguous
 from ..kernels.layout import (
     Axes,
     Layout,
     Shape,
     broadcast,
-    dense,
     integers,
     inverse,
     one_axis,
     some_axes,
 )
 from ..kernels.lists import joint_norm
+from ..kernels.ordering import find_extreme
 from ..kernels.reductions import reduce, reduced_shape
 from .arrange import concatenate
 from .elementwise import equal_or_nan, where
@@ -414,48 +411,27 @@ def _cumsum_backward(g: Tensor, needs: Needs, axis: int, reverse: bool) -> Gradi
     return [_running_sum(g, axis, not reverse)]
 
 
-def _without_gradient(name: str, dtype: DType, summary: str, example: str) -> Callable[..., Tensor]:
-    method = getattr(np.ndarray, name)
+def _place_of(name: str, word: str, example: str) -> Callable[..., Tensor]:
+    def function(x: Tensor, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+        axis = axis if axis is None else operator.index(axis)
+        return x._wrap(find_extreme(name, x._array, axis, keepdims))
 
-    @planner
-    def plan(x: Layout, axis: Axes, keepdims: bool) -> Plan:
-        def numpy_kernel(out: NDArray, values: NDArray) -> None:
-            method(values, axis, out=out, keepdims=keepdims)
-
-        result = dense(reduced_shape(x.shape, axis, keepdims), dtype)
-        return Plan(name, result, numpy_kernel, pure=False)
-
-    def function(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-        axis = _hashable(axis) if dtype is BOOL or axis is None else operator.index(axis)  # type: ignore[arg-type]
-        return x._wrap(run(plan(x._array.layout, axis, keepdims), x._array))
-
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = _docstring(name, summary, _ANY_AXES if dtype is BOOL else _ONE_AXIS, example)
+    function.__name__ = function.__qualname__ = f"arg{name}"
+    summary = f"Return the index of the first {word} value."
+    function.__doc__ = _docstring(f"arg{name}", summary, _ONE_AXIS, example)
     return function
 
 
-def argmax(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """Return the index of the first greatest value.
+def _truth(name: str, summary: str, example: str) -> Callable[..., Tensor]:
+    def function(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        return x._wrap(reduce(name, x._array, _hashable(axis), keepdims))
 
-    Args:
-        x: The input, of any shape.
-        axis: The axis to search. None gives an index into the flattened tensor.
-        keepdims: Whether each reduced axis stays, with length 1.
-
-    Example:
-        >>> pg.argmax([[1, 9, 9], [7, 2, 3]], axis=1)
-        Tensor([1, 0])
-    """
-    if x.size and x.ndim and axis in (-1, x.ndim - 1):
-        return x._wrap(kernels.argmax(x._array, keepdims))
-    return _argmax(x, axis, keepdims=keepdims)
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = _docstring(name, summary, _ANY_AXES, example)
+    return function
 
 
-_argmax = _without_gradient("argmax", INT64, "", "")
-argmin = _without_gradient("argmin", INT64, "Return the index of the first least value.", "[1, 0]")
-any = _without_gradient(
-    "any", BOOL, "Return whether some value over the axes is not 0.", "[ True,  True]"
-)
-all = _without_gradient(
-    "all", BOOL, "Return whether no value over the axes is 0.", "[False,  True]"
-)
+argmax = _place_of("max", "greatest", "[2, 1]")
+argmin = _place_of("min", "least", "[1, 0]")
+any = _truth("any", "Return whether some value over the axes is not 0.", "[ True,  True]")
+all = _truth("all", "Return whether no value over the axes is 0.", "[False,  True]")

@@ -15,6 +15,7 @@ import pytest
 import pygrad as pg
 from pygrad import Tensor, nn, optim
 from pygrad.autograd import Function, grad
+from pygrad.jit.api import Budget
 from pygrad.nn import functional as F
 from tests.helpers import T, normal
 from tests.jit_helpers import Trainer, agree, batch, jit_error_of
@@ -417,7 +418,8 @@ def test_threads_share_one_inference_function():
         assert all(pool.map(work, range(4)))
 
 
-def test_the_cache_and_memory_are_bounded():
+def test_the_cache_and_memory_are_bounded(monkeypatch):
+    monkeypatch.setattr(Budget, "FREE_KEYS", 60)
     trainer = Trainer(pg.jit)
     for rows in range(1, 60):
         trainer.train(4, rows)
@@ -521,6 +523,60 @@ def test_never_replaying_is_reported():
     function = pg.jit(lambda x, n: x * n)
     with pytest.warns(RuntimeWarning, match="not replayed"):
         [function(pg.ones(1), n) for n in range(200)]
+
+
+def costs(lengths):
+    """Return, for each call, whether it ran the body, and whether it went to be recorded."""
+    runs, recorded, rows = bytearray(), bytearray(), []
+    function = pg.jit(lambda x: (runs.append(1), x * 2)[1], static=[runs])
+    run_body = function._cache.run_body
+    function._cache.run_body = lambda arguments: (recorded.append(1), run_body(arguments))[1]
+    for length in lengths:
+        assert function(pg.ones(length)).sum().item() == 2 * length
+        rows.append((len(runs), len(recorded)))
+    return np.diff(rows, axis=0, prepend=0).T
+
+
+@pytest.mark.filterwarnings("ignore:jit has not replayed")
+@pytest.mark.parametrize("count", [200, 3000])
+def test_shapes_that_keep_changing_are_not_recorded(count):
+    _, recorded = costs([i % count + 1 for i in range(4000)])
+    assert recorded.sum() == Budget.FREE_KEYS
+
+
+@pytest.mark.filterwarnings("ignore:jit has not replayed")
+def test_recurring_shapes_replay_among_changing_ones():
+    ran, _ = costs([i % 12 + 1 for i in range(60)])
+    assert ran.tolist() == [1] * 36 + [0] * 24
+    ran, _ = costs([*range(2, 3100), *[1] * 200])
+    assert not ran[-100:].any()
+    ran, _ = costs([1 if i % 2 else i + 2 for i in range(1000)])
+    assert not ran[7::2].any()
+
+
+@pytest.mark.filterwarnings("ignore:jit has not replayed")
+def test_more_shapes_than_the_cache_holds_do_not_evict_each_other(monkeypatch):
+    monkeypatch.setattr(Budget, "COST", 1)
+    ran, recorded = costs([i % 50 + 1 for i in range(8000)])
+    assert not recorded[-2000:].any()
+    assert ran[-2000:].sum() == 2000 * (50 - 32) / 50
+
+
+def test_large_integer_and_sorting_calls_replay_in_c():
+    def step(x):
+        n = (x * 100).astype("int32")
+        return (~n // 7 > n).any(), n.max(), x.reshape(2, -1).argmin(0), (x * (x > 0)).sort()
+
+    def scenario(wrap):
+        function = wrap(step)
+        for _ in range(5):
+            *others, ordered = function(pg.randn(5000))
+            yield others, 1 / ordered
+
+    agree(scenario)
+    function = pg.jit(step)
+    [function(pg.randn(5000)) for _ in range(3)]
+    assert "Calls in Python: 0 of" in function.explain()
 
 
 # What jit refuses.

@@ -63,3 +63,43 @@ def test_within_four_ulp(name, dtype, isa):
         (ours[finite] - nearest[finite]) / np.spacing(np.abs(nearest[finite])) - rest[finite]
     )
     assert errors.max() <= 4, f"at {x[finite][errors.argmax()]!r}"
+
+
+@functools.cache
+def exact_powers(dtype):
+    """Return bases and exponents whose powers span the dtype's range, and those as above."""
+    random, info = np.random.default_rng(0), np.finfo(dtype)
+    exponents = info.minexp - info.nmant, info.maxexp - 1
+    near_one = 1 + random.uniform(-1, 1, 300) * 2 ** random.uniform(-20, -1, 300)
+    x = [2 ** random.uniform(*exponents, 300), random.uniform(0.7, 1.6, 900), near_one]
+    x = np.concatenate(x).astype(dtype)
+    x = x[x != 1]
+    y = (random.uniform(*exponents, len(x)) / np.log2(x.astype(float))).astype(dtype)
+    with mp.workprec(120):
+        exact = [mp.mpf(float(a)) ** float(b) for a, b in zip(x, y)]
+        nearest = np.array([float(z) for z in exact]).astype(dtype)
+        rest = [(z - float(n)) / float(np.spacing(n)) for z, n in zip(exact, nearest)]
+    return x, y, nearest, np.array(rest, float)
+
+
+def test_powers_are_within_four_ulp(dtype, isa):
+    x, y, nearest, rest = exact_powers(dtype)
+    errors = np.abs(((Tensor(x) ** Tensor(y)).numpy() - nearest) / np.spacing(nearest) - rest)
+    assert errors.max() <= 4, f"at {x[errors.argmax()]!r} ** {y[errors.argmax()]!r}"
+
+
+def test_powers_have_the_special_cases_of_c(dtype, isa):
+    info = np.finfo(dtype)
+    sizes = [0, info.smallest_subnormal, 0.5, 1, 2, 3, 2.5, 2**info.nmant + 1, info.max, np.inf]
+    values = np.array([*sizes, *(-float(x) for x in sizes), np.nan], dtype)
+    x, y = (grid.ravel() for grid in np.meshgrid(values, values))
+    with np.errstate(all="ignore"):
+        expected = np.power(x.astype(np.longdouble), y).astype(dtype)
+    ours, is_number = (Tensor(x) ** Tensor(y)).numpy(), ~np.isnan(expected)
+    np.testing.assert_allclose(ours, expected, 4 * info.eps, info.smallest_subnormal)
+    assert (np.signbit(ours) == np.signbit(expected))[is_number].all()
+
+
+def test_small_whole_powers_are_exact(dtype, isa):
+    x, y = np.arange(-60, 61)[:, None], np.arange(5)
+    assert ((Tensor(x, dtype=dtype) ** Tensor(y, dtype=dtype)).numpy() == x**y).all()

@@ -26,7 +26,7 @@ EDGES = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 33, 48, 49, 63, 64, 65, 130]
 # Each tail of the widest vector, and each side of the unrolled loops and of the chunks.
 LENGTHS = [*range(1, 35), *(n + d for n in (48, 64, 80, 128, 256, 1024, 4096) for d in (-1, 0, 1))]
 SPECIAL = [0.0, -0.0, 1, -1, np.inf, -np.inf, np.nan, 1e-30, -1e30, 0.5, 20]
-NUMPY_ONLY = {"power", "bitwise_and", "bitwise_or", "bitwise_xor", "invert"}
+INTEGERS_ONLY = {"bitwise_and", "bitwise_or", "bitwise_xor", "invert"}
 
 
 def same_on_both_backends(compute, **tolerances):
@@ -144,7 +144,7 @@ def test_matmul_accumulates_and_applies_a_gradient(shape, turn, dtype):
     same_on_both_backends(compute, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", sorted(set(KERNELS) - NUMPY_ONLY))
+@pytest.mark.parametrize("name", sorted(set(KERNELS) - INTEGERS_ONLY))
 def test_elementwise_functions(name, dtype):
     kernel = KERNELS[name]
     count = {"where": 3, "clip": 3}.get(name) or getattr(kernel.numpy, "nin", 0)

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import pygrad as pg
+from pygrad.config import usable_cores
 from pygrad.kernels import memory, native
-from pygrad.kernels.cores import usable_cores
 from tests.helpers import ROOT, run_python
 
 SHOW = "import pygrad as pg; pg.show_config()"

@@ -1,16 +1,19 @@
 """Every record, through every generic check."""
 
+import contextlib
 import warnings
 from itertools import product
 
 import numpy as np
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 
 import pygrad as pg
 from pygrad import Tensor, functions, graph
+from pygrad.jit.recorder import Recorder
+from pygrad.kernels.dispatch import tracing
 from pygrad.nn import functional
 from pygrad.ops.elementwise import UNARY_METHODS
 from pygrad.ops.table import KERNELS
@@ -113,9 +116,6 @@ def test_the_records_run_every_gradient_rule(monkeypatch):
 @given(data=st.data())
 def test_replay_on_new_values_gives_the_same_bits(record, data):
     arguments = data.draw(record.arguments(SHAPES))
-    # The shape of x[mask] depends on values, so jit refuses it.
-    assume(not any(isinstance(x, np.ndarray) and x.dtype == bool for x in arguments))
-
     op = record.function
 
     def value_and_gradients(*tensors):
@@ -135,6 +135,45 @@ def test_replay_on_new_values_gives_the_same_bits(record, data):
 
     with pg.use_backend("native"):
         assert agree(scenario) == 2
+
+
+#: The kernels that a replay still calls NumPy for, with the dtype of the record's inputs.
+#: Of those for integers, only matmul is an op that users apply to them.
+IN_PYTHON = {
+    "float32": "",
+    "int32": "add_product cross_entropy cusp_product cusp_slope equal_or_nan gradient_product "
+    "huber lerp matmul norm_gradient recurrence_gru recurrence_lstm recurrence_relu "
+    "recurrence_tanh relu_gradient scaled_difference sigmoid_gradient squared_error_gradient "
+    "tanh_curvature tanh_gradient",
+}
+REFUSALS = {"float32": (), "int32": (TypeError, ValueError, OverflowError)}  # of integers
+
+
+@pytest.mark.usefixtures("native")
+@pytest.mark.parametrize("kind", IN_PYTHON)
+def test_only_the_listed_kernels_replay_in_python(kind):
+    found = set()
+
+    @settings(max_examples=3)
+    @given(st.data())
+    def record_calls(record, data):
+        arguments = [
+            Tensor(x.numpy() + (kind == "int32") * 3, kind == "float32", kind)
+            if isinstance(x, Tensor) and x.requires_grad
+            else x
+            for x in data.draw(record.arguments(array_shapes(max_dims=3, min_side=2, max_side=3)))
+        ]
+        leaves = [x for x in arguments if isinstance(x, Tensor) and x.requires_grad]
+        with tracing(recorder := Recorder([])), contextlib.suppress(*REFUSALS[kind]):
+            ends = [y.sin().sum() for y in listed(record.function(*arguments)) if y.requires_grad]
+            pg.autograd.grad(ends, leaves, allow_unused=True)
+        for call in recorder.calls:
+            if not call.plan.struct and all(x.layout.size for x in call.written + call.read):
+                found.add(call.plan.op)
+
+    for record in RECORDS.values():
+        record_calls(record)
+    assert " ".join(sorted(found)) == IN_PYTHON[kind]
 
 
 @pytest.mark.parametrize("end", [0, 1])
