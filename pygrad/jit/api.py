@@ -19,7 +19,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 from ..graph import anomaly_checks
 from ..kernels import dispatch, native
-from ..kernels.blocks import Setting, collector_paused
+from ..kernels.blocks import collector_paused
 from ..tensor import Tensor
 from . import trees
 from .arguments import Arguments, Key, plain_key
@@ -75,15 +75,15 @@ class Jitted(Generic[_Inputs, _Output]):
         result: _Output
         cache, key = self._cache, None
         if cache.misses > MISSES_BEFORE_A_WARNING and cache.is_resting():
-            with _tracing_loops():
-                return self._call_eagerly(args, kwargs)
+            return _tracing_loops(self.__wrapped__, *_with_tensors(args, kwargs))
         if dispatch.may_replay and not kwargs and not anomaly_checks:
             result = cache.replay(key := plain_key(args), [*args])
             if result is not UNFIT:
                 return result
         # Inside another jitted function, this call is guarded and recorded as a part of that one.
         if not dispatch.use_c or anomaly_checks or dispatch.this_thread.is_traced():
-            return self._call_eagerly(args, kwargs)
+            positional, named = _with_tensors(args, kwargs)
+            return self.__wrapped__(*positional, **named)
         arguments = None
         if key is None:
             arguments = Arguments(args, kwargs)
@@ -101,15 +101,9 @@ class Jitted(Generic[_Inputs, _Output]):
         if cache.admits(key):
             result = cache.run_body(arguments or Arguments(args, kwargs))
             return result
-        with _tracing_loops():
-            if arguments is not None:
-                return self.__wrapped__(*arguments.args, **arguments.kwargs)
-            return self.__wrapped__(*args)
-
-    def _call_eagerly(self, args: tuple[object, ...], kwargs: dict[str, object]) -> _Output:
-        if kwargs or not _NEVER_ARRAYS.issuperset(map(type, args)):
-            args, kwargs = trees.rebuild((args, kwargs), _array_to_tensor)
-        return self.__wrapped__(*args, **kwargs)
+        if arguments is not None:
+            return _tracing_loops(self.__wrapped__, arguments.args, arguments.kwargs)
+        return _tracing_loops(self.__wrapped__, args, kwargs)
 
     def program(self) -> str:
         """Return the latest program, one kernel call to a line."""
@@ -187,9 +181,26 @@ class Jitted(Generic[_Inputs, _Output]):
         return Jitted, (self.__wrapped__, self._cache.roots, self._cache.static)
 
 
-def _tracing_loops() -> Setting:
-    """Let `scan` run its function only a few times, inside a block."""
-    return Setting(dispatch.this_thread, "may_trace_loops", lambda: True)
+def _tracing_loops(
+    function: Callable[..., _Output], args: Sequence[object], kwargs: dict[str, object]
+) -> _Output:
+    """Call the body, in which `scan` may run its own function only a few times."""
+    thread = dispatch.this_thread
+    outer = thread.may_trace_loops
+    try:  # a Setting would add a twentieth to a small eager step
+        thread.may_trace_loops = lambda: True
+        return function(*args, **kwargs)
+    finally:
+        thread.may_trace_loops = outer
+
+
+def _with_tensors(
+    args: Sequence[object], kwargs: dict[str, object]
+) -> tuple[Sequence[object], dict[str, object]]:
+    """Return the arguments with a tensor for each array."""
+    if kwargs or not _NEVER_ARRAYS.issuperset(map(type, args)):
+        args, kwargs = trees.rebuild((args, kwargs), _array_to_tensor)
+    return args, kwargs
 
 
 def _array_to_tensor(x: Any) -> object:
@@ -323,6 +334,8 @@ class Cache(Generic[_Replayer]):
         """Tell whether to skip even making the key, after many misses on changing keys."""
         if self.miss_reason is not NEW_ARGUMENTS or self.misses % CALLS_BETWEEN_LOOKS == 0:
             return False
+        if not dispatch.may_replay or anomaly_checks:
+            return False
         self.misses += 1
         self._budget.credit += Budget.PER_MISS
         return True
@@ -455,8 +468,7 @@ class Cache(Generic[_Replayer]):
     def _call_function(self, arguments: Arguments) -> object:
         passed = arguments.args, arguments.kwargs
         before = trees.signature(passed, id)
-        with _tracing_loops():
-            result = self._function(*arguments.args, **arguments.kwargs)
+        result = _tracing_loops(self._function, *passed)
         if trees.signature(passed, id) != before:
             problem = "the function changes a list or dict that it was passed, and replay would not"
             raise jit_error(problem, "Return the new value.", self._first_line())
