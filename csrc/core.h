@@ -64,7 +64,8 @@ INLINE operand map_operand(const pg_map_plan *plan, char *const *data, int k, in
                            int64_t i, int64_t j) {
     const int64_t *strides = plan->strides[k];
     int down = plan->ndim - 2;
-    char *start = data[k] + offset_of(outer, down, plan->shape, strides) * type_bytes[plan->types[k]];
+    char *start =
+        data[k] + offset_of(outer, down, plan->shape, strides) * type_bytes[plan->types[k]];
     return operand_from((operand){start, plan->types[k], strides[down], strides[down + 1]}, i, j);
 }
 

@@ -23,8 +23,8 @@ typedef struct {
 
 INLINE division divided(enum pg_type type, int64_t x, int64_t y) {
     if (y == 0) return (division){0, 0};
-    if (!is_signed(type))
-        return (division){(int64_t)((uint64_t)x / (uint64_t)y), (int64_t)((uint64_t)x % (uint64_t)y)};
+    uint64_t a = (uint64_t)x, b = (uint64_t)y;
+    if (!is_signed(type)) return (division){(int64_t)(a / b), (int64_t)(a % b)};
     if (y == -1) return (division){minus(0, x), 0}; /* dividing the least int64 would trap */
     int64_t rest = x % y, rounded_up = (rest != 0) & ((rest ^ y) < 0);
     return (division){x / y - rounded_up, rest + rounded_up * y};

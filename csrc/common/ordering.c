@@ -176,7 +176,8 @@ static void draw_with_replacement(const multinomial_job *job, int64_t row, doubl
                                   double *totals) {
     int64_t classes = job->plan.classes, samples = job->plan.samples;
     double total = 0;
-    for (int64_t i = 0; i < classes; i++) totals[i] = total += job->weights[row * classes + i] / top;
+    for (int64_t i = 0; i < classes; i++)
+        totals[i] = total += job->weights[row * classes + i] / top;
     for (int64_t at = row * samples; at < (row + 1) * samples; at++) {
         double target = job->draws[at] * total;
         int64_t low = 0;
@@ -228,7 +229,8 @@ static void draw_rows(const void *context, int64_t begin, int64_t end) {
 int pg_kernel_multinomial(const void *arguments, char *const *data) {
     const pg_multinomial_plan *plan = arguments;
     int status = PG_OK;
-    multinomial_job job = {*plan, (int64_t *)data[0], (double *)data[1], (double *)data[2], &status};
+    multinomial_job job = {*plan, (int64_t *)data[0], (double *)data[1], (double *)data[2],
+                           &status};
     pg_parallel(draw_rows, &job, plan->rows,
                 (double)plan->rows * (double)(10 * plan->classes + 20 * plan->samples));
     return status;

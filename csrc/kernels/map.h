@@ -50,7 +50,8 @@ static void unstage(const real *restrict staged, operand x, int64_t rows, int64_
     case PG_INT32:
         EACH_ELEMENT(int32_t, line[at] = fabs(staged[j]) < 0x1p31 ? (int32_t)staged[j] : INT32_MIN);
     case PG_UINT8:
-        EACH_ELEMENT(uint8_t, line[at] = fabs(staged[j]) < 0x1p31 ? (uint8_t)(int32_t)staged[j] : 0);
+        EACH_ELEMENT(uint8_t,
+                     line[at] = fabs(staged[j]) < 0x1p31 ? (uint8_t)(int32_t)staged[j] : 0);
     case PG_BOOL: EACH_ELEMENT(uint8_t, line[at] = staged[j] != 0);
     default: pg_cast(x, (operand){(char *)staged, REAL_TYPE, cols, 1}, rows, cols);
     }

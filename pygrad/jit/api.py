@@ -373,7 +373,7 @@ class Cache(Generic[_Replayer]):
         bucket = self._bucket_for(arguments)
         pending = next((x for x in bucket.entries if x.is_pending_for(arguments.tensors)), None)
         call = functools.partial(self._call_function, arguments)
-        if is_first and self._budget.keys > 2:  # it may never recur, so observe its second call
+        if is_first and self._budget.keys > 1:  # it may never recur, so observe its second call
             self.side_effects = {}
             return run_deferred(call)
 
@@ -424,7 +424,7 @@ class Cache(Generic[_Replayer]):
         return result
 
     def _bucket_for(self, arguments: Arguments) -> Bucket[_Replayer]:
-        """Find or make the bucket of these arguments, and make it the last to be evicted."""
+        """Find or make the bucket of these arguments, and note that it is in use."""
         key, buckets = arguments.key, self.buckets
 
         def reference_to(x: object) -> object:
