@@ -246,10 +246,10 @@ class Budget:
     saved up for it. The unit is the time of an eager call, so no decision depends on a clock.
     """
 
-    FREE_KEYS = 16
-    COST = 100.0  # of observing a call, recording two and optimising the program
+    FREE_KEYS = 12
+    COST = 100.0  # twice that of observing a small step, recording it and optimising the program
     PER_MISS = 0.04
-    PER_REPLAY = 0.25  # a small part of what one saves
+    PER_REPLAY = 0.75  # about what one saves, if the step is so small that COST matters
     WINDOW = 1024  # calls
     RECURRENCES = 8  # in a window that has many keys
 
