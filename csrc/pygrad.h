@@ -94,6 +94,7 @@ typedef struct {
 /* "scalar": a register machine. An instruction sets register `out` to a function of registers x, y
  * and z, or else moves a value between `out` and byte y of operand x. A constant's bits are in x
  * and y. A register's number counts bytes. */
+#define PG_REGISTER_BYTES 1048576
 enum pg_opcode {
     PG_STOP, PG_CONSTANT, PG_LOAD, PG_STORE, PG_LOAD_BOOL, PG_STORE_BOOL, PG_FIRST_FUNCTION
 };

@@ -65,6 +65,14 @@ FUNCTION(softplus, 1, 24, v_softplus(x))
 FUNCTION(leaky_relu, 2, 3, v_select(x > 0, x, x * y))
 FUNCTION(elu, 2, 12, v_any(x <= 0) ? v_select(x > 0, x, v_expm1(x) * y) : x)
 
+/* Pairs that jit merges into one pass. Each rounds as the two would. */
+FUNCTION(add_three, 3, 4, x + (y + z))
+FUNCTION(subtract_product, 3, 4, x - y * z)
+FUNCTION(multiply_three, 3, 4, x * (y * z))
+FUNCTION(add_masked_product, 3, 4, x + v_keep(y != 0, y * z))
+FUNCTION(subtract_masked_product, 3, 4, x - v_keep(y != 0, y * z))
+FUNCTION(masked_product_of_double, 2, 3, v_keep(x != 0, x * (y + y)))
+
 /* Slopes that would take many passes to compose. */
 FUNCTION(silu_slope, 1, 16, v_silu_slope(x))
 FUNCTION(gelu_slope, 1, 34, v_gelu_slope(x))

@@ -30,40 +30,61 @@ INLINE void store_result(int gives_bools, char *row, int64_t j, vec result, int6
     else v_store_upto((real *)row + j, result, count);
 }
 
-INLINE void apply_to_block(vec (*value)(vec, vec, vec), int inputs, int gives_bools, int64_t rows,
-                           int64_t cols, const pg_block *blocks) {
-    pg_block out = blocks[0], in[3];
-    unrolled_for (int k = 0; k < inputs; k++) in[k] = blocks[k + 1];
-    for (int64_t i = 0; i < rows; i++) {
-        char *to = (char *)out.data + i * out.row * (gives_bools ? 1 : REAL_BYTES);
+/* Bit k of `repeats` says that one value fills each row of input k. If it is ANY_INPUTS, that is
+ * found at run time, and such an input is read from a vector on the stack. */
+#define ANY_INPUTS -1
+INLINE void apply_to_rows(vec (*value)(vec, vec, vec), int inputs, int gives_bools, int repeats,
+                          int64_t rows, int64_t cols, const pg_block *blocks) {
+    char *to = blocks[0].data;
+    const real *starts[3];
+    int64_t out_row = blocks[0].row * (gives_bools ? 1 : REAL_BYTES), row[3], step[3];
+    unrolled_for (int k = 0; k < inputs; k++) {
+        starts[k] = blocks[k + 1].data, row[k] = blocks[k + 1].row;
+        step[k] = (repeats == ANY_INPUTS ? blocks[k + 1].step : !(repeats >> k & 1)) * LANES;
+    }
+    for (; rows > 0; rows--, to += out_row) {
         const real *from[3];
-        vec repeated[3], x[3] = {{0}};
+        vec on_stack[3], x[3] = {{0}};
         unrolled_for (int k = 0; k < inputs; k++) {
-            from[k] = (const real *)in[k].data + i * in[k].row;
-            if (in[k].step) continue;
-            repeated[k] = v_all(*from[k]);
-            from[k] = (const real *)&repeated[k];
+            from[k] = starts[k], starts[k] += row[k];
+            if (step[k]) continue;
+            x[k] = v_all(*from[k]);
+            if (repeats == ANY_INPUTS) on_stack[k] = x[k], from[k] = (const real *)&on_stack[k];
         }
+#define LOAD_INPUTS(count)                                                                         \
+    unrolled_for (int k = 0; k < inputs; k++)                                                      \
+        if (repeats == ANY_INPUTS || step[k]) x[k] = v_load_upto(from[k], count), from[k] += step[k]
         int64_t j = 0;
         for (; j + 4 * LANES <= cols; j += 4 * LANES) { /* four chains hide each other's latency */
             vec results[4];
             unrolled_for (int v = 0; v < 4; v++) {
-                unrolled_for (int k = 0; k < inputs; k++)
-                    x[k] = v_load(from[k]), from[k] += in[k].step * LANES;
+                LOAD_INPUTS(LANES);
                 results[v] = value(x[0], x[1], x[2]);
             }
             unrolled_for (int v = 0; v < 4; v++)
                 store_result(gives_bools, to, j + v * LANES, results[v], LANES);
         }
         for (; j + LANES <= cols; j += LANES) {
-            unrolled_for (int k = 0; k < inputs; k++)
-                x[k] = v_load(from[k]), from[k] += in[k].step * LANES;
+            LOAD_INPUTS(LANES);
             store_result(gives_bools, to, j, value(x[0], x[1], x[2]), LANES);
         }
         if (j == cols) continue;
-        unrolled_for (int k = 0; k < inputs; k++) x[k] = v_load_part(from[k], cols - j);
+        if (cols - j >= LANES) __builtin_unreachable();
+        LOAD_INPUTS(cols - j);
         store_result(gives_bools, to, j, value(x[0], x[1], x[2]), cols - j);
     }
+}
+
+/* The cheapest functions of two inputs get a loop for each way to broadcast. In the short rows of
+ * a tile, the general loop would cost more than they do. */
+INLINE void apply_to_block(vec (*value)(vec, vec, vec), int inputs, int gives_bools, int cost,
+                           int64_t rows, int64_t cols, const pg_block *blocks) {
+    if (inputs != 2 || cost > 5 || gives_bools)
+        apply_to_rows(value, inputs, gives_bools, ANY_INPUTS, rows, cols, blocks);
+    else if (blocks[1].step && blocks[2].step) apply_to_rows(value, 2, 0, 0, rows, cols, blocks);
+    else if (blocks[2].step) apply_to_rows(value, 2, 0, 1, rows, cols, blocks);
+    else if (blocks[1].step) apply_to_rows(value, 2, 0, 2, rows, cols, blocks);
+    else apply_to_rows(value, 2, 0, 3, rows, cols, blocks);
 }
 
 #define FUNCTION(name, inputs, cost, expression) ROW(name, inputs, 0, cost, expression)
@@ -72,7 +93,7 @@ INLINE void apply_to_block(vec (*value)(vec, vec, vec), int inputs, int gives_bo
 #define ROW(name, inputs, gives_bools, cost, expression)                                           \
     INLINE vec value_of_##name(vec x, vec y, vec z) { return (void)y, (void)z, expression; }       \
     static void apply_##name(int64_t rows, int64_t cols, const pg_block *blocks) {                 \
-        apply_to_block(value_of_##name, inputs, gives_bools, rows, cols, blocks);                  \
+        apply_to_block(value_of_##name, inputs, gives_bools, cost, rows, cols, blocks);            \
     }
 #include "function_table.h"
 #undef ROW

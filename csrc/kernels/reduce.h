@@ -62,49 +62,78 @@ INLINE void reduce_vectors(combiner combine, real neutral, real *out, const real
     }
 }
 
+#define EVEN_LANE(i) (2 * (i))
+#define ODD_LANE(i) (2 * (i) + 1)
+INLINE void reduce_pairs(combiner combine, real *out, const real *x, int64_t count) {
+    for (int64_t i = 0; i < count; i += LANES, x += 2 * LANES) {
+        int64_t left = 2 * (count - i);
+        vec a = v_load_upto(x, left), b = left > LANES ? v_load_upto(x + LANES, left - LANES) : a;
+        v_store_upto(out + i, combine(SHUFFLE(a, b, EVEN_LANE), SHUFFLE(a, b, ODD_LANE)), count - i);
+    }
+}
+
 INLINE void reduce_rows(combiner combine, real neutral, real *out, const real *x, int64_t rows,
                         int64_t length) {
     real partial[REDUCE_VECTORS];
-    for (int is_last = 0; !is_last; x = partial, length = ceil_div(length, LANES)) {
-        is_last = length <= LANES;
-        reduce_vectors(combine, neutral, is_last ? out : partial, x, rows, length);
+    for (real *to = partial; to != out; x = partial) {
+        int is_halved = length < LANES && length % 2 == 0 && rows * length <= 2 * REDUCE_VECTORS;
+        int64_t shorter = is_halved ? length / 2 : ceil_div(length, LANES);
+        to = shorter == 1 ? out : partial;
+        if (is_halved) reduce_pairs(combine, to, x, rows * shorter);
+        else reduce_vectors(combine, neutral, to, x, rows, length);
+        length = shorter;
     }
 }
 
-INLINE void reduce_few_rows(combiner combine, int rows, real *out, const real *x, int64_t row,
-                            int64_t cols) {
-    for (int64_t j = 0; j < cols; j += LANES) {
-        vec parts[ROWS_AT_ONCE];
-        if (j + LANES <= cols)
-            unrolled_for (int i = 0; i < rows; i++) parts[i] = v_load(x + i * row + j);
-        else unrolled_for (int i = 0; i < rows; i++) parts[i] = v_load_part(x + i * row + j, cols - j);
-        unrolled_for (int gap = 1; gap < ROWS_AT_ONCE; gap *= 2)
-            unrolled_for (int i = 0; i < ROWS_AT_ONCE; i += 2 * gap)
-                if (i + gap < rows) parts[i] = combine(parts[i], parts[i + gap]);
-        v_store_upto(out + j, parts[0], cols - j);
-    }
-}
-
-INLINE void reduce_down(combiner combine, real *out, const real *x, int64_t rows, int64_t row,
-                        int64_t cols) {
-    real *partial = rows > ROWS_AT_ONCE ? (real *)pg_scratch() : NULL;
-    int64_t width = round_up(cols, LANES);
-    for (int is_last = 0; !is_last; x = partial, row = width, rows = ceil_div(rows, ROWS_AT_ONCE)) {
-        is_last = rows <= ROWS_AT_ONCE;
-        real *to = is_last ? out : partial;
-        for (int64_t i = 0; i < rows; i += ROWS_AT_ONCE, to += width) {
-#define FEW(count) reduce_few_rows(combine, count, to, x + i * row, row, cols); break
-            switch (rows - i) { /* with a constant count, the rows stay in registers */
-            case 1: FEW(1);
-            case 2: FEW(2);
-            case 3: FEW(3);
-            case 4: FEW(4);
-            case 5: FEW(5);
-            case 6: FEW(6);
-            case 7: FEW(7);
-            default: FEW(8);
-            }
+/* Reduces each of several groups of a few rows, which follow each other, to one row. */
+INLINE void reduce_groups_of(combiner combine, int rows, int64_t groups, real *out, int64_t out_row,
+                             const real *x, int64_t row, int64_t cols) {
+    for (; groups > 0; groups--, out += out_row, x += rows * row)
+        for (int64_t j = 0; j < cols; j += LANES) {
+            vec parts[ROWS_AT_ONCE];
+            if (j + LANES <= cols)
+                unrolled_for (int i = 0; i < rows; i++) parts[i] = v_load(x + i * row + j);
+            else
+                unrolled_for (int i = 0; i < rows; i++)
+                    parts[i] = v_load_part(x + i * row + j, cols - j);
+            unrolled_for (int gap = 1; gap < ROWS_AT_ONCE; gap *= 2)
+                unrolled_for (int i = 0; i < ROWS_AT_ONCE; i += 2 * gap)
+                    if (i + gap < rows) parts[i] = combine(parts[i], parts[i + gap]);
+            v_store_upto(out + j, parts[0], cols - j);
         }
+}
+
+/* With a constant count, the rows stay in registers. */
+INLINE void reduce_groups(combiner combine, int64_t rows, int64_t groups, real *out,
+                          int64_t out_row, const real *x, int64_t row, int64_t cols) {
+#define GROUPS_OF(count)                                                                           \
+    case count: reduce_groups_of(combine, count, groups, out, out_row, x, row, cols); break
+    switch (rows) {
+        GROUPS_OF(1);
+        GROUPS_OF(2);
+        GROUPS_OF(3);
+        GROUPS_OF(4);
+        GROUPS_OF(5);
+        GROUPS_OF(6);
+        GROUPS_OF(7);
+        GROUPS_OF(8);
+    }
+}
+
+/* Reduces one set of rows, or several that have at most ROWS_AT_ONCE each. */
+INLINE void reduce_down(combiner combine, int64_t sets, real *out, const real *x, int64_t rows,
+                        int64_t row, int64_t cols) {
+    real *partial = rows > ROWS_AT_ONCE ? (real *)pg_scratch() : NULL;
+    int64_t width = round_up(cols, LANES), done = 0; /* rows of this level */
+    for (;;) {
+        int is_last = rows <= ROWS_AT_ONCE;
+        int64_t count = least(ROWS_AT_ONCE, rows - done);
+        int64_t groups = is_last ? sets : most(1, (rows - done) / ROWS_AT_ONCE);
+        reduce_groups(combine, count, groups, is_last ? out : partial + done / ROWS_AT_ONCE * width,
+                      is_last ? cols : width, x + done * row, row, cols);
+        if (is_last) return;
+        if ((done += groups * count) < rows) continue;
+        x = partial, row = width, rows = ceil_div(rows, ROWS_AT_ONCE), done = 0;
     }
 }
 
@@ -116,14 +145,16 @@ INLINE void reduce_pieces(combiner combine, real neutral, const reduce_job *job,
         strip = begin % job->strips, result = begin / job->strips;
         piece = result % job->pieces, outer = result / job->pieces;
     }
-    /* Short rows go many at a time, so that their results fill vectors. */
-    int64_t batch = inner == 1 && job->pieces == 1 ? REDUCE_VECTORS / ceil_div(length, LANES) : 1;
+    int64_t batch = 1; /* short reductions go many at a time */
+    if (inner == 1 && job->pieces == 1) batch = REDUCE_VECTORS / ceil_div(length, LANES);
+    else if (length <= ROWS_AT_ONCE && job->strips == 1) batch = end - begin;
     for (int64_t task = begin; task < end; task += batch) {
         int64_t count = least(size, length - piece * size), j = strip * REDUCE_COLS;
         const real *x = job->x + (outer * length + piece * size) * inner + j;
         real *out = job->out + result * inner + j;
-        if (inner == 1) reduce_rows(combine, neutral, out, x, least(batch, end - task), count);
-        else reduce_down(combine, out, x, count, inner, least(REDUCE_COLS, inner - j));
+        int64_t sets = least(batch, end - task);
+        if (inner == 1) reduce_rows(combine, neutral, out, x, sets, count);
+        else reduce_down(combine, sets, out, x, count, inner, least(REDUCE_COLS, inner - j));
         if (++strip < job->strips) continue;
         strip = 0, result += batch;
         if (++piece == job->pieces) piece = 0, outer += batch;

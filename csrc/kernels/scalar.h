@@ -3,36 +3,42 @@
  * An instruction costs about a twentieth of a kernel call. It computes one lane of the vector
  * function, so its bits are those that the kernel gives. A bool in a register is 0 or 1. */
 
-#define INLINED_COST 6 /* a costlier function is called, which keeps this one small */
+/* A chain of instructions would wait for each store to reach the next load. So a cheap function has
+ * a variant for each input, which takes that one from the result before. An opcode is 4 times its
+ * number, plus 1, 2 or 3 for those variants. */
+#define MAX_CHAINED_COST 5
 
 #define REGISTER(field) (*(real *)(registers + at[field]))
+#define INPUT(field, variant) (field == variant + 1 ? last : v_all(REGISTER(field)))
 #define NEXT goto *labels[*(at += 5)]
 
 static int kernel_scalar(const void *arguments, char *const *data) {
-#define ROW(name, inputs, gives_bools, cost, expression) &&do_##name,
+#define ONE(label) &&label, NULL, NULL, NULL,
+#define ROW(name, inputs, gives_bools, cost, expression)                                           \
+    &&do_##name##_0, &&do_##name##_1, &&do_##name##_2, &&do_##name##_3,
     static const void *const labels[] = {
-        &&stop, &&constant, &&load, &&store, &&load_bool, &&store_bool,
+        ONE(stop) ONE(constant) ONE(load) ONE(store) ONE(load_bool) ONE(store_bool)
 #include "function_table.h"
     };
 #undef ROW
     enum { OUT = 1, X, Y, Z };
     const int32_t *at = ((const pg_scalar_plan *)arguments)->code;
     char *registers = pg_scratch();
+    vec last = {0}; /* in every lane */
     goto *labels[*at];
 
+#define VARIANT(name, inputs, gives_bools, cost, variant)                                          \
+    do_##name##_##variant : if (variant == 0 || (variant <= inputs && cost <= MAX_CHAINED_COST)) { \
+        last = value_of_##name(INPUT(X, variant), INPUT(Y, variant), INPUT(Z, variant));           \
+        if (gives_bools) last = v_flag((bits)last);                                                \
+        REGISTER(OUT) = last[0];                                                                   \
+        NEXT;                                                                                      \
+    }
 #define ROW(name, inputs, gives_bools, cost, expression)                                           \
-    do_##name : if (cost > INLINED_COST) {                                                         \
-        apply_##name(1, 1,                                                                         \
-                     (pg_block[]){{&REGISTER(OUT), 0, 1},                                          \
-                                  {&REGISTER(X), 0, 0},                                            \
-                                  {&REGISTER(Y), 0, 0},                                            \
-                                  {&REGISTER(Z), 0, 0}});                                          \
-    }                                                                                              \
-    else {                                                                                         \
-        vec value = value_of_##name(v_all(REGISTER(X)), v_all(REGISTER(Y)), v_all(REGISTER(Z)));   \
-        REGISTER(OUT) = (gives_bools ? v_flag((bits)value) : value)[0];                            \
-    }                                                                                              \
-    NEXT;
+    VARIANT(name, inputs, gives_bools, cost, 3)                                                    \
+    VARIANT(name, inputs, gives_bools, cost, 2)                                                    \
+    VARIANT(name, inputs, gives_bools, cost, 1) /* one that is left out runs on to the next */     \
+    VARIANT(name, inputs, gives_bools, cost, 0)
 #include "function_table.h"
 #undef ROW
 

@@ -1,18 +1,40 @@
 """Passes: each rewrites a program's calls into fewer that give the same bits."""
 
 from collections import Counter
+from typing import NoReturn
 
-from ..kernels.dispatch import ABSENT, empty, run_into
+from ..kernels.dispatch import ABSENT, Plan, empty, planner, run_into
 from ..kernels.elementwise import COPY, Function, Map, Transpose
-from ..kernels.layout import transposed
+from ..kernels.layout import Layout, transposed
 from ..kernels.matmul import Product
 from ..kernels.series import Chain, Join
 from .fusion import fuse_loops
 from .ir import Buffer, Call, Operand, drop_dead_calls, new_temporary, view_of
 from .scalar import scalarise
 
+
+def _never_in_numpy(*_: object) -> NoReturn:
+    raise AssertionError("a merged call is planned only where C can run it")
+
+
 MAX_FOLDED_BYTES = 1 << 20  # a larger constant costs more to fetch than to make
 MAX_SPLIT_PARTS = 16
+
+#: For outer(x, inner(y, z)), the row of `function_table.h` that rounds just as the two do.
+_PAIRS = {
+    ("add", "add"): "add_three",
+    ("add", "multiply"): "add_product",
+    ("add", "masked_product"): "add_masked_product",
+    ("add", "negative"): "subtract",
+    ("subtract", "multiply"): "subtract_product",
+    ("subtract", "masked_product"): "subtract_masked_product",
+    ("multiply", "multiply"): "multiply_three",
+    ("square", "subtract"): "squared_error",
+    ("masked_product", "add"): "masked_product_of_double",  # if y is z
+}
+_INNER_OPS = {inner for _, inner in _PAIRS}
+_COMMUTATIVE = {"add", "multiply"}
+_MERGED = {name: Function(name, _never_in_numpy) for name in _PAIRS.values()}
 
 
 def optimise(calls: list[Call]) -> list[Call]:
@@ -21,7 +43,7 @@ def optimise(calls: list[Call]) -> list[Call]:
         fold_constants,
         share_repeats,
         drop_dead_calls,
-        fold_epilogues,
+        merge_producers,
         split_series,
         fuse_loops,
         scalarise,
@@ -90,43 +112,75 @@ def share_repeats(calls: list[Call]) -> list[Call]:
     return kept
 
 
-def fold_epilogues(calls: list[Call]) -> list[Call]:
-    """Have a matmul apply the elementwise function that alone reads its result."""
+def merge_producers(calls: list[Call]) -> list[Call]:
+    """Merge a matmul, or an elementwise call, with the elementwise call that alone reads it."""
     reads = Counter([operand.buffer for call in calls for operand in call.read])
     kept: list[Call | None] = list(calls)
-    products: dict[Buffer, int] = {}
+    producers: dict[Buffer, int] = {}
     last_write: dict[Buffer, int] = {}
-    for at, call in enumerate(calls):
-        attributes = call.plan.attributes
+
+    def merged(call: Call, function: Function) -> Call | None:
+        for place, operand in enumerate(call.read):
+            if (index := producers.get(operand.buffer)) is None or not (producer := kept[index]):
+                continue
+            if any(last_write.get(x.buffer, -1) > index for x in producer.read):
+                continue
+            merge = _with_epilogue if type(producer.plan.attributes) is Product else _as_pair
+            if both := merge(producer, call, function, place):
+                kept[index] = None
+                return both
+        return None
+
+    for index, call in enumerate(calls):
         if call.python:
-            products.clear()
-        elif type(attributes) is Product:
-            made = _sole_result(call)
-            if attributes.epilogue is None and made and reads[made] == 1:
-                products[made] = at
-        elif type(attributes) is Map:
-            for operand in call.read:
-                if (since := products.get(operand.buffer)) is None:
-                    continue
-                product = calls[since]
-                for factor in product.read:
-                    if last_write.get(factor.buffer, -1) > since:
-                        break
-                else:
-                    fused = _with_epilogue(product, call, attributes.function)
-                    if fused is None:
-                        continue
-                    kept[since], kept[at] = None, fused
-                    break
+            producers.clear()
+        while type(attributes := call.plan.attributes) is Map and (
+            both := merged(call, attributes.function)
+        ):
+            kept[index] = call = both
+        is_producer = call.plan.op in _INNER_OPS or type(attributes) is Product
+        if is_producer and (made := _sole_result(call)) and reads[made] == 1:
+            producers[made] = index
         for out in call.written:
-            last_write[out.buffer] = at
+            last_write[out.buffer] = index
     return [call for call in kept if call]
 
 
-def _with_epilogue(product: Call, call: Call, function: Function) -> Call | None:
+def _as_pair(inner: Call, outer: Call, function: Function, place: int) -> Call | None:
+    """Return one call for both, where the inner one's result is the outer one's input `place`."""
+    out, inputs = outer.written[0], list(inner.read)
+    if function.name not in _COMMUTATIVE and place != len(outer.read) - 1:
+        return None
+    name = _PAIRS.get((function.name, inner.plan.op))
+    if name == "masked_product_of_double" and not _is_same(inputs.pop(), inputs[0]):
+        return None
+    inputs = [*outer.read[:place], *outer.read[place + 1 :], *inputs]
+    is_aligned = (
+        outer.read[place].layout is inner.plan.out and out.layout.shape == inner.plan.out.shape
+    )
+    is_in_place = any(x.buffer is out.buffer for x in inner.read)
+    if name is None or not is_aligned or is_in_place:
+        return None
+    plan = _pair_plan(name, out.layout, inner.plan.out, *[x.layout for x in inputs])
+    return plan and Call(plan, [out, *inputs], outer.line)
+
+
+def _is_same(x: Operand, y: Operand) -> bool:
+    return x.buffer is y.buffer and x.offset == y.offset and x.layout is y.layout
+
+
+@planner
+def _pair_plan(name: str, out: Layout, inner: Layout, *inputs: Layout) -> Plan | None:
+    if out.dtype.kind != "f" or any(x.dtype is not out.dtype for x in (inner, *inputs)):
+        return None
+    plan = _MERGED[name].plan_into(out, *inputs)
+    return None if plan.struct is None else plan
+
+
+def _with_epilogue(product: Call, call: Call, function: Function, place: int) -> Call | None:
     layout, made = product.plan.out, product.written[0].buffer
     out, inputs = call.written[0], call.read
-    if function.name == "add" and inputs[1].buffer is made:
+    if function.name in _COMMUTATIVE and place == 1:
         inputs = inputs[::-1]
     alike = out.layout is inputs[0].layout is inputs[-1].layout is layout
     if not (
@@ -138,6 +192,8 @@ def _with_epilogue(product: Call, call: Call, function: Function) -> Call | None
     ):
         return None
     assert type(product.plan.attributes) is Product
+    if product.plan.attributes.epilogue:
+        return None
     plan = product.plan.attributes.plan_with(function)
     addend = product.operands[3] if len(product.operands) > 3 else None
     operands = [out, *product.operands[1:3], addend, *inputs[1:]]

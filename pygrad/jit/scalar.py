@@ -16,11 +16,10 @@ from ..kernels.dtypes import BOOL, DType
 from ..kernels.elementwise import COPY, Map
 from ..kernels.layout import Layout, Shape, broadcast, dense, transposed
 from ..kernels.reductions import Reduction
-from .ir import Buffer, Call, Operand, summary, view_of
+from .ir import Buffer, Call, Operand, new_temporary, summary, view_of
 
 MAX_ELEMENTS = 6  # with more, a kernel call is as quick
 MIN_CALLS = 6
-MAX_CALLS = 1 << 14  # so that the registers fit in a thread's working memory
 _COMBINERS = {"sum": "add", "max": "maximum", "min": "minimum"}
 
 #: An opcode, and x, y and z: the values that a function takes, or else what `pg_scalar_plan` says.
@@ -39,18 +38,48 @@ class Scalar(NamedTuple):
 
 def scalarise(calls: list[Call]) -> list[Call]:
     """Replace each long enough run of tiny calls by one call."""
-    result: list[Call] = []
-    last_use: dict[Buffer, int] = {}
-    for dtype, run in itertools.groupby(range(len(calls)), lambda i: _dtype_of(calls[i])):
-        indices = list(run)
-        if dtype is None or len(indices) < MIN_CALLS:
-            result += calls[indices[0] : indices[-1] + 1]
-            continue
-        last_use = last_use or {x.buffer: i for i, c in enumerate(calls) for x in c.operands if x}
-        for start in indices[::MAX_CALLS]:
-            stop = min(start + MAX_CALLS, indices[-1] + 1)
-            result.append(_Code(calls[start:stop], np.dtype(dtype)).call(last_use, stop))
+    runs = [(dtype, list(run)) for dtype, run in itertools.groupby(calls, _dtype_of)]
+    runs = [(dtype if len(run) >= MIN_CALLS else None, run) for dtype, run in runs]
+    if not any(dtype for dtype, _ in runs):
+        return calls
+    last_use = {x.buffer: i for i, call in enumerate(calls) for x in call.written + call.read}
+    others = (call for dtype, run in runs if dtype is None for call in run)
+    spills = _Spills({x.buffer for call in others for x in call.written + call.read})
+
+    def compiled(run: list[Call], dtype: DType, end: int) -> list[Call]:
+        if call := _Code(run, dtype).call(last_use, end, spills):
+            return [call]
+        half = len(run) // 2  # it needs more registers than there are
+        return compiled(run[:half], dtype, end - len(run) + half) + compiled(run[half:], dtype, end)
+
+    result, end = [], 0
+    for dtype, run in runs:
+        end += len(run)
+        result += run if dtype is None else compiled(run, np.dtype(dtype), end)
+    spills.buffer.layout = dense((spills.size,), BOOL)
     return result
+
+
+class _Spills:
+    """One buffer for all the temporaries that only scalar code uses, as each operand costs time."""
+
+    def __init__(self, used_by_others: set[Buffer]) -> None:
+        self.buffer, self.size = new_temporary(dense((1,), BOOL)).buffer, 0
+        self._used_by_others = used_by_others
+        self._offsets: dict[Buffer, int] = {}
+
+    def locate(self, buffer: Buffer) -> tuple[Buffer, int]:
+        """Return the buffer that holds this one's values, and the offset at which they start."""
+        if (
+            buffer.kind != "temporary"
+            or buffer in self._used_by_others
+            or buffer.layout.size > MAX_ELEMENTS
+        ):
+            return buffer, 0
+        if buffer not in self._offsets:
+            self._offsets[buffer] = self.size
+            self.size += buffer.layout.size * 8  # enough, and aligned, for any dtype
+        return self.buffer, self._offsets[buffer]
 
 
 def _dtype_of(call: Call) -> str | None:
@@ -158,12 +187,18 @@ class _Code:
             dict.fromkeys(offsets, layout.dtype is BOOL)
         )
 
-    def call(self, last_use: dict[Buffer, int], end: int) -> Call:
+    def call(self, last_use: dict[Buffer, int], end: int, spills: _Spills) -> Call | None:
         """Return the call. It stores what is not a temporary, or is used from index `end` on."""
         lib, size = native.lib, self._dtype.itemsize
         stored = [x for x in self._written if x.kind != "temporary" or last_use[x] >= end]
-        operands = {buffer: i for i, buffer in enumerate(dict.fromkeys([*stored, *self._loaded]))}
-        loaded = [operands[buffer] for buffer in self._loaded]
+        operands: dict[Buffer, int] = {}
+
+        def locate(buffer: Buffer) -> tuple[int, int]:
+            holder, start = spills.locate(buffer)
+            return operands.setdefault(holder, len(operands)), start
+
+        targets = list(map(locate, stored))
+        writes, sources = len(operands), list(map(locate, self._loaded))
 
         # Going backwards, a value takes a register at its last use, and frees it where it is made.
         # One that never gets a register is not needed.
@@ -176,25 +211,37 @@ class _Code:
             return registers[value]
 
         code = [(lib.PG_STOP, 0, 0, 0, 0)]
-        for buffer in stored:
+        store, store_bool = lib.PG_STORE, lib.PG_STORE_BOOL
+        for buffer, (operand, start) in zip(stored, targets):
+            values = self._memory[buffer]
             for offset, is_bool in self._written[buffer].items():
-                opcode, value = (
-                    lib.PG_STORE_BOOL if is_bool else lib.PG_STORE,
-                    self._memory[buffer][offset],
+                register = register_of(values[offset])
+                code.append(
+                    (store_bool if is_bool else store, register, operand, start + offset, 0)
                 )
-                code.append((opcode, register_of(value), operands[buffer], offset, 0))
         first_function, constant = lib.PG_FIRST_FUNCTION, lib.PG_CONSTANT
+        variants: dict[int, int] = {}  # those that take an input from the result before
+        inputs: tuple[int, ...] = ()  # of the instruction that comes next, if it is a function
         for (opcode, x, y, z), value in reversed(self._values.items()):
             if (out := registers.pop(value, None)) is None:
                 continue
             free.append(out)
-            if opcode >= first_function:
+            is_function = opcode >= first_function
+            if is_function and value in inputs:
+                variants[len(code) - 1] = 1 + inputs.index(value)
+            inputs = (x, y, z) if is_function else ()
+            if is_function:
                 code.append((opcode, out, register_of(x), register_of(y), register_of(z)))
+            elif opcode == constant:
+                code.append((opcode, out, x, y, 0))
             else:
-                code.append((opcode, out, x if opcode == constant else loaded[x], y, 0))
+                code.append((opcode, out, sources[x][0], sources[x][1] + y, 0))
+        if len(free) * size > lib.PG_REGISTER_BYTES:
+            return None
 
         words = list(itertools.chain.from_iterable(reversed(code)))
+        words[::5] = [4 * code[i][0] + variants.get(i, 0) for i in reversed(range(len(code)))]
         struct = native.plan("scalar", "scalar", self._dtype, code=words)
         attributes = Scalar(tuple(call.plan.op for call in self._calls))
-        plan = Plan("scalar", dense((), BOOL), None, struct, attributes, writes=len(stored))
+        plan = Plan("scalar", dense((), BOOL), None, struct, attributes, writes=writes)
         return Call(plan, [Operand(x, 0, x.layout) for x in operands], self._calls[0].line)

@@ -20,7 +20,7 @@ from .ir import Buffer, Call, Operand, drop_dead_calls, new_temporary, summary
 
 TILE_BYTES = 12 << 10  # of the largest value, so that the few that are alive stay in L1
 VECTOR_BYTES = 64  # for estimates only
-SHORT_AXIS = 16  # is left whole if it can be
+SHORT_AXIS = 16  # an axis this short is not tiled, if the whole of it fits
 MIN_COLUMNS = 32  # along the axis that is vectorised
 MIN_ROWS, ENOUGH_ROWS = 8, 16  # of an axis that is reduced, as each tile leaves a partial result
 
@@ -135,7 +135,8 @@ class _Loop:
         for member in group.members:
             out = member.call.written[0].buffer
             if out in stored:
-                self.operands.setdefault(self._add_partials(member) or out, len(self.operands))
+                self._add_partials(member)
+                self.operands.setdefault(self.partials.get(member.call, out), len(self.operands))
         self.writes = len(self.operands)
         self._tiles: dict[Shape, _Tile] = {}
 
@@ -143,25 +144,34 @@ class _Loop:
         """Return a tile's size along each axis: a power of two, or the whole length."""
         members, lengths = self.group.members, self.group.lengths
         values = (x.buffer.layout for member in members for x in member.call.written)
-        most = max(x.size * x.dtype.itemsize for x in (*values, *(m.space for m in members)))
-        room = TILE_BYTES * math.prod(lengths.values()) / most
+        largest = max(x.size * x.dtype.itemsize for x in (*values, *(m.space for m in members)))
+        # Transposed tiles have short rows, and gain more from longer ones than L2 costs them.
+        tile_bytes = TILE_BYTES if self.vectorised is None else 2 * TILE_BYTES
+        max_indices = tile_bytes * math.prod(lengths.values()) / largest
         extents = dict.fromkeys(lengths, 1)
 
-        def grow(axis: int, limit: float, must: bool = False) -> None:
+        def grow(axis: int, limit: float, force: bool = False) -> None:
             while extents[axis] < min(limit, lengths[axis]):
                 larger = min(2 * extents[axis], lengths[axis])
-                if not must and math.prod(extents.values()) // extents[axis] * larger > room:
+                if (
+                    math.prod(extents.values()) // extents[axis] * larger > max_indices
+                    and not force
+                ):
                     return
                 extents[axis] = larger
 
-        reduced = {axis for member in members for axis in member.reduced(lengths)}
         if self.vectorised is not None:
             inner_first = [self.vectorised, *inner_first]
-        grow(inner_first[0], MIN_COLUMNS, must=self.vectorised is not None or bool(reduced))
+        widest = max(members, key=lambda member: member.space.size)
+        is_along_rows = _stride(widest.space, widest.spans[inner_first[0]]) == 1
+        if self.vectorised is not None or is_along_rows:
+            grow(inner_first[0], MIN_COLUMNS, force=True)
+        reduced = {axis for member in members for axis in member.reduced(lengths)}
         for axis in reduced:
-            grow(axis, MIN_ROWS, must=True)
+            grow(axis, MIN_ROWS, force=True)
         for axis in inner_first:
-            grow(axis, SHORT_AXIS * (lengths[axis] <= SHORT_AXIS))
+            if lengths[axis] <= SHORT_AXIS:
+                grow(axis, SHORT_AXIS)
         for axis in reduced:
             grow(axis, ENOUGH_ROWS)
         for axis in inner_first:
@@ -181,17 +191,16 @@ class _Loop:
         lengths = self.group.lengths
         return next((a for a in member.reduced(lengths) if self.extents[a] < lengths[a]), None)
 
-    def _add_partials(self, member: Member) -> Buffer | None:
+    def _add_partials(self, member: Member) -> None:
         """Make room for the result of each tile, if a reduction spans several."""
         if (axis := self.split_axis(member)) is None:
-            return None
+            return
         own, shape = member.spans[axis].axis, list(member.space.shape)
         assert own is not None
         shape[own] = -(-shape[own] // self.extents[axis])
         order = (own, *(i for i in self.order(member.space, self.vector_axis(member)) if i != own))
         layout = packed(tuple(shape), order, member.space.dtype)
         self.partials[member.call] = new_temporary(layout).buffer
-        return self.partials[member.call]
 
     def _tile(self, index: Shape) -> "_Tile":
         if index not in self._tiles:

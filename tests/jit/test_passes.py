@@ -79,7 +79,7 @@ def changes_a_factor(x):
     ],
 )
 def test_epilogues(function, expected):
-    assert after(passes.fold_epilogues, function) == expected
+    assert after(passes.merge_producers, function) == expected
 
 
 def test_the_arena_reuses_memory():
