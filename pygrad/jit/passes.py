@@ -162,7 +162,7 @@ def _as_pair(inner: Call, outer: Call, function: Function, place: int) -> Call |
     if name is None or not is_aligned or is_in_place:
         return None
     plan = _pair_plan(name, out.layout, inner.plan.out, *[x.layout for x in inputs])
-    return plan and Call(plan, [out, *inputs], outer.line)
+    return None if plan is None else Call(plan, [out, *inputs], outer.line)
 
 
 def _is_same(x: Operand, y: Operand) -> bool:
