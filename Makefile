@@ -24,6 +24,8 @@ lint: $(VENV)/dev
 # DATA=folder gives the estimators real tables.
 bench: $(VENV)/built-strictly
 	$(BIN)/python -m pip install -q torch==2.13.0 jax
+	$(PYTHON) -m venv build/jax-0.4.31
+	build/jax-0.4.31/bin/python -m pip install -q jax==0.4.31 jaxlib==0.4.31
 	$(BIN)/python -m benchmarks --data '$(DATA)'
 
 crosscheck: $(VENV)/built-strictly

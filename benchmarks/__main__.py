@@ -7,8 +7,8 @@ import sys
 from . import harness
 
 RUNS = [
-    "fit", "fit --avx2", "predict", "estimators", "steps", "layers", "jit_costs", "matmul",
-    "elementwise", "sweep", "startup", "process", "scaling", "memmap", "distributed",
+    "fit", "fit --avx2", "predict", "estimators", "steps", "programs", "layers", "jit_costs",
+    "matmul", "elementwise", "sweep", "startup", "process", "scaling", "memmap", "distributed",
 ]  # fmt: skip
 
 

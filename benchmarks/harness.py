@@ -22,6 +22,8 @@ ROOT = Path(__file__).parent.parent
 #: The package that each contestant needs. Peers get the better of one thread and all.
 PACKAGES = {
     "pygrad": "pygrad",
+    "pygrad-eager": "pygrad",
+    "pygrad-scan": "pygrad",
     "pygrad-numpy": "pygrad",
     "numpy": "numpy",
     "torch": "torch",
@@ -31,6 +33,8 @@ PACKAGES = {
     "onnxruntime": "onnxruntime",
 }
 DISTRIBUTIONS = {"sklearn": "scikit-learn"}
+#: These live in environments of their own, which `make bench` makes.
+INTERPRETERS = {"jax-0.4.31": ROOT / "build" / "jax-0.4.31" / "bin" / "python"}
 
 Results = dict[str, dict[str, dict[str, float]]]  # contestant, case, measure
 
@@ -53,7 +57,7 @@ def compete(
     cases = {name: case for name, case in cases.items() if re.search(options.only, name)}
     present = []
     for contestant in contestants:
-        if importlib.util.find_spec(PACKAGES[contestant]) is None:
+        if not _is_installed(contestant):
             print(f"skipping {contestant}: it is not installed")
         elif contestant not in options.skip:
             present.append(contestant)
@@ -72,6 +76,12 @@ def compete(
     return results
 
 
+def _is_installed(contestant: str) -> bool:
+    if contestant in INTERPRETERS:
+        return INTERPRETERS[contestant].exists()
+    return importlib.util.find_spec(PACKAGES[contestant]) is not None
+
+
 def run_alone(
     module: str, contestant: str, cases: dict[str, Any], threads: int | None, avx2: bool = False
 ) -> Any:
@@ -83,7 +93,7 @@ def run_alone(
     if avx2:
         environment["LD_PRELOAD"] = _hider_of_avx512()
     request = json.dumps([module, contestant, cases, threads])
-    command = [sys.executable, "-m", "benchmarks.harness"]
+    command = [INTERPRETERS.get(contestant, sys.executable), "-m", "benchmarks.harness"]
     output = subprocess.check_output(command, input=request, cwd=ROOT, env=environment, text=True)
     return json.loads(output.splitlines()[-1])
 
@@ -132,7 +142,7 @@ def describe(contestants: Sequence[str], avx2: bool = False) -> str:
     found = [re.search(rf"^{key}\s*: (.*)", text, re.M) for key in ("model name", "cpu family")]
     cpu = f"{found[0][1]} (family {found[1][1]})" if found[0] and found[1] else platform.machine()
     isa = "AVX-512 hidden" if avx2 else native.isa
-    peers = {"numpy", *(PACKAGES[name] for name in contestants)} - {"pygrad"}
+    peers = {"numpy", *(PACKAGES[name] for name in contestants if name in PACKAGES)} - {"pygrad"}
     versions = ", ".join(
         f"{name} {importlib.metadata.version(DISTRIBUTIONS.get(name, name))}"
         for name in sorted(peers)

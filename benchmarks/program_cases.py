@@ -196,6 +196,90 @@ def pairwise(lib: Any, draw: Draw, points: int, dimensions: int) -> Program:
     return {"x": draw(points, dimensions)}, {"distances": abs(draw(points, points))}, loss
 
 
+def gmm(lib: Any, draw: Draw, rows: int, components: int, features: int) -> Program:
+    """GradBench's mixture of full Gaussians, each given by a triangular root of its precision."""
+    p = {"logits": draw(components), "means": draw(components, features)}
+    p |= {"log diagonal": draw(components, features) * 0.1}
+    p |= {"lower": draw(components, features, features) * 0.1}
+
+    def loss(p: Any, data: Any) -> Any:
+        root = p["lower"] * data["below"] + lib.exp(p["log diagonal"])[:, :, None] * data["eye"]
+        z = (data["x"] - p["means"][:, None, :]) @ root.swapaxes(1, 2)
+        log_determinant = p["log diagonal"].sum(-1)
+        terms = (p["logits"] + log_determinant)[:, None] - 0.5 * (z**2).sum(-1)
+        likelihood = lib.logsumexp(terms, 0).sum() - rows * lib.logsumexp(p["logits"], 0)
+        return (0.5 * (root**2).sum() - log_determinant.sum() - likelihood) / rows
+
+    data = {"x": draw(rows, features), "eye": np.eye(features), "below": np.tri(features, k=-1)}
+    return p, data, loss
+
+
+def llsq(lib: Any, draw: Draw, points: int, terms: int) -> Program:
+    """GradBench's least-squares fit of a polynomial to sign(t), evaluated by Horner's rule."""
+
+    def loss(p: Any, data: Any) -> Any:
+        fitted = lib.fold(lambda total, c: total * data["t"] + c, 0 * data["t"], p["coefficients"])
+        return 0.5 * ((data["sign"] - fitted) ** 2).sum()
+
+    t = np.linspace(-1, 1, points)
+    return {"coefficients": draw(terms) * 0.1}, {"t": t, "sign": np.sign(t)}, loss
+
+
+def lse(lib: Any, draw: Draw, size: int) -> Program:
+    """GradBench's log-sum-exp of one long vector."""
+
+    def loss(p: Any, data: Any) -> Any:
+        top = p["x"].max()
+        return top + lib.log(lib.exp(p["x"] - top).sum())
+
+    return {"x": draw(size)}, {}, loss
+
+
+def ode(lib: Any, draw: Draw, size: int, steps: int) -> Program:
+    """GradBench's chain y₀' = x₀, yᵢ' = xᵢ yᵢ₋₁. The last y underflows, so the loss is their sum."""
+
+    def loss(p: Any, data: Any) -> Any:
+        def slope(y: Any) -> Any:
+            return p["x"] * lib.concatenate([data["one"], y[:-1]])
+
+        return lib.iterate(lambda y: _rk4(slope, y, 2 / steps), data["start"], steps).sum()
+
+    return {"x": 1 + draw(size) * 0.1}, {"one": np.ones(1), "start": np.zeros(size)}, loss
+
+
+def n_body(lib: Any, draw: Draw, bodies: int, steps: int) -> Program:
+    """The starting velocities that take gravitating bodies to given places."""
+
+    def loss(p: Any, data: Any) -> Any:
+        def step(state: Any) -> Any:
+            x, v = state
+            apart = x[None, :, :] - x[:, None, :]
+            squared = (apart**2).sum(-1, keepdims=True) + 0.1
+            v = v + 0.01 * (apart / (squared * lib.sqrt(squared))).sum(1)
+            return x + 0.01 * v, v
+
+        return ((lib.iterate(step, (data["start"], p["v"]), steps)[0] - data["end"]) ** 2).mean()
+
+    return {"v": draw(bodies, 3)}, {"start": draw(bodies, 3), "end": draw(bodies, 3)}, loss
+
+
+def hmm(lib: Any, draw: Draw, steps: int, states: int, batch: int) -> Program:
+    """The forward algorithm of a hidden Markov model with Gaussian emissions."""
+
+    def loss(p: Any, data: Any) -> Any:
+        moves = p["moves"] - lib.logsumexp(p["moves"], 1)[:, None]
+
+        def step(alpha: Any, x: Any) -> Any:
+            return (
+                lib.logsumexp(alpha[:, :, None] + moves, 1) - 0.5 * (x[:, None] - p["means"]) ** 2
+            )
+
+        return -lib.logsumexp(lib.fold(step, data["first"], data["x"]), 1).mean()
+
+    data = {"x": draw(steps, batch), "first": np.zeros((batch, states))}
+    return {"moves": draw(states, states), "means": draw(states)}, data, loss
+
+
 #: Each program's function, and its usual sizes.
 PROGRAMS: dict[str, tuple[Callable[..., Program], list[int]]] = {
     "gpt": (gpt, [4, 32, 4, 64, 12]),
@@ -209,4 +293,10 @@ PROGRAMS: dict[str, tuple[Callable[..., Program], list[int]]] = {
     "recommender": (recommender, [50_000, 10_000, 32, 1024]),
     "diffusion": (diffusion, [50, 128, 128]),
     "pairwise": (pairwise, [500, 3]),
+    "gmm": (gmm, [1000, 25, 10]),
+    "llsq": (llsq, [16_392, 128]),
+    "lse": (lse, [640_000]),
+    "ode": (ode, [1000, 100]),
+    "n-body": (n_body, [200, 20]),
+    "hmm": (hmm, [100, 12, 32]),
 }

@@ -1,5 +1,6 @@
 """The namespace that each library gives the programs, and its step: loss, gradient and Adam."""
 
+import functools
 import importlib
 import math
 from collections.abc import Callable
@@ -9,14 +10,14 @@ from typing import Any
 import numpy as np
 
 RATE = 1e-3
-SHARED = ["exp", "log", "tanh", "sqrt", "sin", "cos", "stack", "roll", "where", "maximum"]
+SHARED = ["exp", "log", "tanh", "sqrt", "stack", "roll", "concatenate"]
 #: Takes a program's parameters, data and loss, and returns a function that takes one step.
 Trainer = Callable[[dict[str, np.ndarray], dict[str, np.ndarray], Any], Callable[[], Any]]
 
 
-def library(contestant: str) -> tuple[SimpleNamespace, Trainer]:
+def library(contestant: str, dtype: str) -> tuple[SimpleNamespace, Trainer]:
     """Return a contestant's namespace, and its trainer."""
-    return _jax() if contestant.startswith("jax") else _eager(contestant)
+    return _jax(dtype) if contestant.startswith("jax") else _eager(contestant)
 
 
 def _eager(contestant: str) -> tuple[SimpleNamespace, Trainer]:
@@ -38,6 +39,11 @@ def _eager(contestant: str) -> tuple[SimpleNamespace, Trainer]:
             y = step(y)
         return y
 
+    def fold(step: Any, y: Any, xs: Any) -> Any:
+        if contestant == "pygrad-scan":
+            return core.scan(lambda y, x: (step(y, x), None), y, xs)[0]
+        return functools.reduce(step, xs, y)
+
     lib = SimpleNamespace(
         **{name: getattr(core, name) for name in [*SHARED, "logsumexp"]},
         **{name: getattr(F, name) for name in ("relu", "gelu", "softplus", "cross_entropy")},
@@ -47,6 +53,7 @@ def _eager(contestant: str) -> tuple[SimpleNamespace, Trainer]:
         causal_attention=lambda q, k, v: F.scaled_dot_product_attention(q, k, v, is_causal=True),
         trajectory=trajectory,
         iterate=iterate,
+        fold=fold,
     )
 
     def trainer(parameters: Any, data: Any, loss: Any) -> Callable[[], Any]:
@@ -68,11 +75,11 @@ def _eager(contestant: str) -> tuple[SimpleNamespace, Trainer]:
     return lib, trainer
 
 
-def _jax() -> tuple[SimpleNamespace, Trainer]:
+def _jax(dtype: str) -> tuple[SimpleNamespace, Trainer]:
     import jax
     import jax.numpy as jnp
 
-    jax.config.update("jax_enable_x64", True)  # the dtypes then follow the data's
+    jax.config.update("jax_enable_x64", dtype == "float64")
 
     def normalised(x: Any, axes: Any) -> Any:
         return (x - x.mean(axes, keepdims=True)) * jax.lax.rsqrt(x.var(axes, keepdims=True) + 1e-5)
@@ -95,6 +102,7 @@ def _jax() -> tuple[SimpleNamespace, Trainer]:
         causal_attention=causal_attention,
         trajectory=lambda f, y, n: jax.lax.scan(lambda y, _: (f(y),) * 2, y, None, n)[1],
         iterate=lambda f, y, n: jax.lax.scan(lambda y, _: (f(y), None), y, None, n)[0],
+        fold=lambda f, y, xs: jax.lax.scan(lambda y, x: (f(y, x), None), y, xs)[0],
     )
 
     def trainer(parameters: Any, data: Any, loss: Any) -> Callable[[], Any]:

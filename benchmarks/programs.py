@@ -15,17 +15,19 @@ PEERS = ["torch", "torch.compile", "jax", "jax-0.4.31"]
 SECONDS_PER_TURN = 0.4
 CHECKED_STEP = 4  # the losses must agree at this step, which every library has compiled
 LOSS_TOLERANCE = 0.005
-LOOPS = {"neural-ode", "predators", "diffusion"}
+LOOPS = {"neural-ode", "predators", "diffusion", "llsq", "ode", "n-body", "hmm"}
 SCALAR_LOOPS = {"predators"}
 #: torch.compile unrolls a loop, and takes many minutes over these.
-TOO_LONG_TO_COMPILE = {"neural-ode", "predators"}
+TOO_LONG_TO_COMPILE = {"neural-ode", "predators", "ode", "hmm"}
 #: Their time is in attention and convolution kernels, which fusion does not touch.
 KERNEL_BOUND = {"gpt-long", "resnet"}
+#: Written after the others had been tuned for.
+LATER = {"gmm", "llsq", "lse", "ode", "n-body", "hmm"}
 
 
 def stepper(contestant: str, name: str, sizes: list[int], dtype: str) -> Any:
     """Return the function that takes one step of a program."""
-    lib, trainer = library(contestant)
+    lib, trainer = library(contestant, dtype)
     generator = np.random.default_rng(0)
     *arrays, loss = PROGRAMS[name][0](lib, lambda *shape: generator.normal(size=shape), *sizes)
     parameters, data = (
@@ -98,10 +100,14 @@ def main(arguments: list[str]) -> bool:
     def without(names: set[str]) -> dict[str, float]:
         return {name: ratio for name, ratio in ratios.items() if name not in names}
 
+    first = set(PROGRAMS) - LATER
     held = [
-        harness.judge("all programs", ratios, 2.5, 0.5),
-        harness.judge("without attention and convolution", without(KERNEL_BOUND), 2.5, 0.5),
-        harness.judge("without scalar loops", without(SCALAR_LOOPS), 2.5, 1),
+        harness.judge("the first eleven", without(LATER), 2.5, 0.5),
+        harness.judge("without gpt-long and resnet", without(LATER | KERNEL_BOUND), 2.5, 0.5),
+        harness.judge(
+            "without scalar loops either", without(LATER | KERNEL_BOUND | SCALAR_LOOPS), 2.5, 1
+        ),
+        harness.judge("the later six", without(first), 2.5, 1),
     ]
     return all(held) and not void
 
