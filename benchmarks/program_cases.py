@@ -236,7 +236,7 @@ def lse(lib: Any, draw: Draw, size: int) -> Program:
 
 
 def ode(lib: Any, draw: Draw, size: int, steps: int) -> Program:
-    """GradBench's chain y₀' = x₀, yᵢ' = xᵢ yᵢ₋₁. The last y underflows, so the loss is their sum."""
+    """GradBench's chain y₀' = x₀, yᵢ' = xᵢ yᵢ₋₁. The last y underflows, so this sums them all."""
 
     def loss(p: Any, data: Any) -> Any:
         def slope(y: Any) -> Any:

@@ -109,6 +109,7 @@ CASES = {
 #: These need no data. Each has what its result must satisfy.
 CALCULUS = {
     "curve_fit": lambda r: (abs(r[0] - [2, 0.3, 1.5]) < 3 * r[1]).all() and r[1].max() < 0.05,
+    "predators": lambda rates: rates == pytest.approx([1.1, 0.4, 0.9, 0.2], rel=0.03),
     "oscillator": lambda error: error < 0.01,
     "custom_op": lambda peak: peak == pytest.approx(special.jnp_zeros(1, 1)[0]),
 }

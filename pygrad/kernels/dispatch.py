@@ -269,16 +269,6 @@ def check_writable(array: Array) -> None:
         raise ValueError("cannot write to a broadcast view, whose elements share memory")
 
 
-def run_numpy(function: Reference, shape: Shape, dtype: DType, *arrays: Array) -> Array:
-    """Run a rare kernel that has no C version: `function` returns the result's values."""
-
-    def reference(out: NDArray, *inputs: NDArray) -> None:
-        out[...] = function(*inputs)
-
-    plan = Plan(function.__name__, dense(shape, dtype), reference, pure=False)
-    return run(plan, *arrays)
-
-
 def upload(values: NDArray, dtype: DType) -> Array:
     """Copy a NumPy array in."""
     if not direct and (tracer := this_thread.tracer) is not None:

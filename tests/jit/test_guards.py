@@ -797,12 +797,12 @@ def test_static_takes_a_list_of_objects(static):
 
 def test_explain_names_the_failed_guard_and_the_calls_in_python():
     config = Config()
-    function = pg.jit(lambda x: (x * config.scale).sort())
+    function = pg.jit(lambda x: (n := (x * config.scale).astype(int)) @ n)
     assert "Nothing is recorded" in function.explain()
     for _ in range(4):
         function(pg.ones(2))
     assert "was replayed.\nNo guard has failed" in function.explain()
-    assert re.search(r"Calls in Python: \d of .*\n.*sort.* in Python", function.explain())
+    assert re.search(r"Calls in Python: \d of .*\n.*matmul.* in Python", function.explain())
     config.scale = 2.0
     function(pg.ones(2))
     assert re.search(r"ran the body.\n.*'scale' had changed \(test_guards", function.explain())
