@@ -7,6 +7,7 @@ step. Walking that graph under a recorder then gives the body of the backward lo
 
 import gc
 import operator
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -190,6 +191,12 @@ def _first(stacked: Array) -> Array:
     return stacked.view(*sliced_layout(stacked.layout, [0]))
 
 
+class _Saved(list[Tensor]):
+    """A scan's saved tensors. They hold its trace, so that backward frees that with them."""
+
+    loop: "_Loop"
+
+
 class _Loop:
     """The steps that C runs, as one op. Making it raises NeedsPython if C cannot."""
 
@@ -251,9 +258,10 @@ class _Loop:
         outputs = [x for _, x in zip(self._output_nodes, results)]
         if any(self._output_nodes):
             parents = [*(x._node for x in inputs), *self._closed_over]
-            node = Node(
-                Op("scan", self._backward), dense((), FLOAT32), parents, [*inputs, *results]
-            )
+            saved, backward = _Saved([*inputs, *results]), weakref.WeakMethod(self._backward)
+            saved.loop = self
+            op = Op("scan", lambda *given: backward()(*given))  # type: ignore[misc]
+            node = Node(op, dense((), FLOAT32), parents, saved)
             for i, tracked in enumerate(self._output_nodes):
                 outputs[i] = output_of("scan", outputs[i], node, i) if tracked else outputs[i]
         return outputs[:carried], outputs[carried:]

@@ -210,6 +210,20 @@ def test_a_step_that_c_cannot_repeat_is_unrolled(loss):
     same_under_jit(with_gradients(loss), leaf(), loops=0)
 
 
+def test_backward_frees_what_the_loop_holds(native):
+    w = leaf()
+
+    @pg.jit
+    def step():
+        w.grad, made_here = None, w.exp()
+        loss = pg.scan(lambda c, _: ((c * made_here).sin(), None), w, length=12)[0]
+        loss.backward()
+        return loss
+
+    assert len({step().item() for _ in range(5)}) == 1
+    assert "was replayed" in step.explain()
+
+
 def test_hidden_state_is_refused(native):
     def function(x):
         numbers = itertools.count()
