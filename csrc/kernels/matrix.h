@@ -27,6 +27,13 @@ INLINE void copy_spaced(real *restrict to, const real *restrict from, int64_t st
     for (int64_t j = 0; j < count; j++) to[j] = from[j * step];
 }
 
+/* Likewise for a few columns that it knows, such as a point's coordinates. */
+INLINE void interleave(real *restrict to, const real *restrict from, int64_t col, int64_t rows,
+                       int cols) {
+    for (int64_t i = 0; i < rows; i++)
+        unrolled_for (int j = 0; j < cols; j++) to[i * cols + j] = from[j * col + i];
+}
+
 /* Writes rows of `width` values, which is `cols`, or `cols` padded with zeros to whole vectors. */
 static void copy_strided(real *to, int64_t to_row, const real *data, int64_t row, int64_t col,
                          int64_t rows, int64_t cols, int64_t width) {
@@ -37,6 +44,10 @@ static void copy_strided(real *to, int64_t to_row, const real *data, int64_t row
             for (; j + LANES <= cols; j += LANES) v_store(to + j, v_load(from.data + j));
             if (j < cols) v_store_upto(to + j, v_load_part(from.data + j, cols - j), width - j);
         }
+    } else if (from.row == 1 && to_row == cols && width == cols && cols == 2) {
+        interleave(to, from.data, from.col, rows, 2);
+    } else if (from.row == 1 && to_row == cols && width == cols && cols == 3) {
+        interleave(to, from.data, from.col, rows, 3);
     } else if (from.row == 1 && rows >= LANES / 4 && rows * cols > 2 * LANES) {
         for (int64_t j = 0; j < cols; j += LANES)
             for (int64_t i = 0; i < rows; i += LANES) {
@@ -54,6 +65,7 @@ static void copy_strided(real *to, int64_t to_row, const real *data, int64_t row
             if (width > cols) v_store(to + width - LANES, v_all(0));
             if (from.col == -1) copy_spaced(to, from.data, -1, cols);
             else if (from.col == 2) copy_spaced(to, from.data, 2, cols);
+            else if (from.col == 3) copy_spaced(to, from.data, 3, cols);
             else copy_spaced(to, from.data, from.col, cols);
         }
     }

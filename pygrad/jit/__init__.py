@@ -45,8 +45,9 @@ def jit(function: Callable[..., Any] | None = None, *, static: Iterable[object] 
         >>> [centred(pg.zeros(())).item() for _ in range(4)]
         [-1.0, -1.0, -1.0, -1.0]
     """
-    # Imported on first use, which keeps `import pygrad` quick.
-    from . import trees
+    # Imported here to keep `import pygrad` quick. `scan` and `checkpoint` come now too, since a
+    # call in which a module loads must be observed again.
+    from . import checkpoint, scan, trees  # noqa: F401
     from .api import Jitted
 
     if not isinstance(static, list | tuple | set):

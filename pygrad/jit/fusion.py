@@ -25,10 +25,10 @@ MAX_DIMS = 6
 #: rows are long, as a tile then needs only one of them.
 MAX_UNCUT, MAX_UNCUT_IN_LONG_ROWS = 256, 8192
 #: A value has left the cache once this many bytes of others have been computed.
-CACHE_BYTES = 4 << 20
+CACHE_BYTES = 2 << 20
 #: Such a value is computed again, and not stored, if that takes at most so many cycles a vector.
 #: For one that would not fit in any cache, the memory is worth more.
-MAX_RECOMPUTED_CYCLES, MAX_RECOMPUTED_CYCLES_IF_HUGE, HUGE_BYTES = 8, 60, 16 << 20
+MAX_RECOMPUTED_CYCLES, MAX_RECOMPUTED_CYCLES_IF_HUGE, HUGE_BYTES = 8, 80, 16 << 20
 
 
 def fuse_loops(calls: list[Call]) -> list[Call]:
@@ -130,6 +130,20 @@ class _OpenGroup:
             writes.update([x.buffer for x in call.written])
         self.has_side_effects |= any(x.buffer.kind in ("input", "external") for x in call.written)
 
+    def release_unconnected(self) -> None:
+        """Have the members that share no value with the first call wait, as their readers do."""
+        results = [x.call.written[0].buffer for x in self.members]
+        connected, count = {next(x for x in results if x not in self.copies.values())}, 0
+        while count < len(connected):
+            count = len(connected)
+            for member in self.members:
+                buffers = {x.buffer for x in member.call.operands if x and x.buffer in self.axes}
+                if not connected.isdisjoint(buffers):
+                    connected |= buffers
+        self.waiting[:0] = [x.call for x, out in zip(self.members, results) if out not in connected]
+        self.members = [x for x, out in zip(self.members, results) if out in connected]
+        self.axes = {buffer: axes for buffer, axes in self.axes.items() if buffer in connected}
+
     def on_copies(self, call: Call, *kept: Buffer) -> Call:
         """Return a call that reads the recomputed values. It writes a new buffer, unless `kept`."""
         names = {x.buffer: self.copies.get(x.buffer, x.buffer) for x in call.read}
@@ -210,11 +224,17 @@ class _OpenGroup:
 
         Any match of equal lengths is right. That of a similar shape is likely to suit later calls.
         """
+        long = {axis for axis, length in self.lengths.items() if length > SHORT_AXIS}
         for other, axes in sorted(self._by_shape.items(), key=lambda item: item[0] != shape):
             for shift in (0, len(shape) - len(other)):
-                guess = {axis: axes[axis] + shift for axis in self.lengths}
-                if all(shape[i : i + 1] == (self.lengths[a],) and i >= 0 for a, i in guess.items()):
-                    return dict(guess)
+                places = {axis: axes[axis] + shift for axis in self.lengths}
+                guess = {
+                    a: i
+                    for a, i in places.items()
+                    if 0 <= i < len(shape) and shape[i] == self.lengths[a]
+                }
+                if guess and guess.keys() >= long:
+                    return {axis: guess.get(axis) for axis in self.lengths}
         return None
 
     def _axes_of_result(self, member: Member, written: tuple[Span, ...]) -> dict[int, int | None]:
@@ -303,7 +323,7 @@ class _Scheduler:
         is_map = type(call.plan.attributes) is Map
         self.group = _OpenGroup(call.written[0].buffer.layout if is_map else space)
         if not self._join(call, space):
-            self.close()
+            self.group = None
             self._emit(call)
 
     def _join(self, call: Call, space: Layout) -> bool:
@@ -312,7 +332,7 @@ class _Scheduler:
         assert group is not None
         for x in call.read:
             if x.buffer in self._producers and x.buffer not in group.copies:
-                for original in self._recomputation(x.buffer, self._times[call]):
+                for original in self._recomputation(x.buffer, self._times.get(call, 0)):
                     if not group.recompute(original):
                         break
         # What could not be computed again is read from memory.
@@ -326,7 +346,9 @@ class _Scheduler:
         if now - self._times.get(self._producers[buffer], now) < CACHE_BYTES:
             return []
         size = buffer.layout.block_size
-        budget = MAX_RECOMPUTED_CYCLES_IF_HUGE if size >= HUGE_BYTES else MAX_RECOMPUTED_CYCLES
+        budget: float = (
+            MAX_RECOMPUTED_CYCLES_IF_HUGE if size >= HUGE_BYTES else MAX_RECOMPUTED_CYCLES
+        )
         calls: list[Call] = []
 
         def visit(value: Buffer) -> bool:
@@ -339,7 +361,11 @@ class _Scheduler:
                 return True
             if call is None or call in calls:
                 return call is not None
-            budget -= cost_per_vector(call)
+            budget -= (
+                cost_per_vector(call)
+                * max(x.layout.size for x in call.written + call.read)
+                / buffer.layout.size
+            )
             is_possible = budget >= 0 and all(visit(x.buffer) for x in call.read)
             calls.append(call)
             return is_possible
@@ -363,6 +389,7 @@ class _Scheduler:
         """Put the open group in `done`, and go on with the calls that waited for it."""
         group, self.group = self.group, None
         assert group is not None
+        group.release_unconnected()
         if len(group.members) > 1:
             self.done.append(Group(group.members, group.lengths, group.axes))
         else:

@@ -18,13 +18,15 @@ import types
 import weakref
 from collections import OrderedDict, deque, namedtuple
 from collections.abc import Callable, Mapping
-from typing import Any, TypeGuard, TypeVar
+from types import CodeType
+from typing import Any, ParamSpec, TypeGuard, TypeVar
 
 import numpy as np
 
 #: Stands for an attribute, an item or a variable that does not exist.
 MISSING = object()
 
+_Inputs = ParamSpec("_Inputs")
 _Result = TypeVar("_Result")
 
 #: Of pygrad, the parts whose only state is that of the tensors and modules that they are given.
@@ -101,6 +103,16 @@ _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8  # among a type's flags
 
 
 # Modules and functions.
+
+
+#: Long functions of pygrad that call none of the user's code. The observer pauses for them.
+UNOBSERVED: set[CodeType] = set()
+
+
+def unobserved(function: Callable[_Inputs, _Result]) -> Callable[_Inputs, _Result]:
+    """Add a function to `UNOBSERVED`."""
+    UNOBSERVED.add(function.__code__)
+    return function
 
 
 def module_of(namespace: Mapping[str, object]) -> str:

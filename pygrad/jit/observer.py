@@ -89,6 +89,8 @@ class Observer(Block):
         caller = back.f_trace if back and type(back.f_trace) is SymbolicFrame else None
         is_stateless = code.co_filename in _stateless_files
         if is_stateless and caller is None:
+            if code in libraries.UNOBSERVED and _PAUSES_ARE_CHEAP:
+                return self._pause_until_return(frame)
             is_long = code.co_name in ("walk", "forward") and _is_long_without_user_code(frame)
             return self._pause_until_return(frame) if is_long else None
         if caller is not None and libraries.samples_dataframe(frame):

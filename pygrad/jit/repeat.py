@@ -11,6 +11,7 @@ from ..kernels.elementwise import contiguous, copy, copy_plan
 from ..kernels.layout import Layout, dense
 from .executor import Body, Cursor, loop_plan
 from .ir import Buffer, Call, Operand, summary
+from .libraries import unobserved
 from .passes import optimise
 from .recorder import Recorder
 
@@ -119,6 +120,7 @@ class Trace:
         ours, theirs = ([x.address for x in trace.externals] for trace in (self, other))
         return ours == theirs and _structure(self._calls) == _structure(other._calls)
 
+    @unobserved
     def repeat(
         self, steps: int, carry: Sequence[Array], xs: Sequence[Array], reverse: bool = False
     ) -> list[Array]:

@@ -39,7 +39,7 @@ from ..ops import provenance, views
 from ..tensor import Tensor, as_tensor
 from . import trees
 from .errors import jit_error, users_line
-from .libraries import is_trusted_module, module_of
+from .libraries import is_trusted_module, module_of, unobserved
 from .repeat import NeedsPython, Trace
 
 MIN_STEPS = 4  # that are worth a loop in C
@@ -139,6 +139,7 @@ def _shapes(template: object, tensors: list[Tensor]) -> object:
     return trees.put_tensors(template, [x.shape for x in tensors])
 
 
+@unobserved
 def _python_state(f: object) -> list[object]:
     """Return the objects that a function can reach. If a step changes them, each step must run."""
     found, seen = [f], {id(f)}
