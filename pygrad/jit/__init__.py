@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 
@@ -45,11 +46,15 @@ def jit(function: Callable[..., Any] | None = None, *, static: Iterable[object] 
         >>> [centred(pg.zeros(())).item() for _ in range(4)]
         [-1.0, -1.0, -1.0, -1.0]
     """
-    # Imported here to keep `import pygrad` quick. `scan` and `checkpoint` come now too, since a
-    # call in which a module loads must be observed again.
-    from . import checkpoint, scan, trees  # noqa: F401
+    # Imported here to keep `import pygrad` quick.
+    from . import trees
     from .api import Jitted
 
+    for name in (
+        "scan",
+        "checkpoint",
+    ):  # a call in which one loaded would have to be observed again
+        getattr(sys.modules["pygrad"], name)
     if not isinstance(static, list | tuple | set):
         raise TypeError(f"static is a list of objects, not a {type(static).__name__}")
     if plain := [x for x in static if trees.is_plain(x)]:
