@@ -140,7 +140,12 @@ class _OpenGroup:
                 buffers = {x.buffer for x in member.call.operands if x and x.buffer in self.axes}
                 if not connected.isdisjoint(buffers):
                     connected |= buffers
-        self.waiting[:0] = [x.call for x, out in zip(self.members, results) if out not in connected]
+        released = [x.call for x, out in zip(self.members, results) if out not in connected]
+        unused = set(self.copies.values())  # those made for a call that then could not join
+        for call in reversed(released):
+            if call.written[0].buffer not in unused:
+                unused -= {x.buffer for x in call.read}
+                self.waiting.insert(0, call)
         self.members = [x for x, out in zip(self.members, results) if out in connected]
         self.axes = {buffer: axes for buffer, axes in self.axes.items() if buffer in connected}
 
