@@ -10,8 +10,7 @@ from torch.nn.utils import rnn
 from pygrad import nn
 from pygrad.nn import functional as F
 
-from .compare import Floats, Ints, compare_modules, each, row
-from .test_functional import (
+from .cases import (
     BCE_SLACK,
     BITS,
     CHANCES,
@@ -25,6 +24,7 @@ from .test_functional import (
     perceptron,
     step,
 )
+from .compare import Floats, Ints, compare_modules, each, row
 
 BLOCK, IMAGES = Floats(3, 5, 7), Floats(3, 6, 11, 19)
 ACTIVATIONS = {

@@ -134,8 +134,9 @@ INLINE float_mode current_float_mode(void) { return (float_mode)fegetround(); }
 INLINE void restore_float_mode(float_mode mode) { fesetround((int)mode); }
 #endif
 
-/* Another library may have changed the caller's mode. Every thread computes in the standard one, so
- * that no result depends on who ran it. Setting the mode is slow, even to itself. */
+/* The standard mode rounds to nearest and keeps subnormals.
+ * Another library may have changed the caller's mode. Every thread computes in the standard one, so
+ * that no result depends on who ran it. Even setting the same mode again is slow. */
 INLINE int is_standard(float_mode mode) { return (mode & MODE_SETTINGS) == STANDARD_MODE; }
 INLINE float_mode enter_standard_mode(void) {
     float_mode mode = current_float_mode();

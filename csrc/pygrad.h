@@ -117,7 +117,7 @@ typedef struct {
     enum pg_type working;
 } pg_map_plan;
 
-/* "logical": out = x op y, for bools that lie alike and have no gaps. */
+/* "logical": out = x op y, for bools that have the same strides and no gaps. */
 enum pg_logic { PG_AND, PG_OR, PG_XOR };
 typedef struct {
     pg_kernel kernel;
@@ -144,7 +144,7 @@ typedef struct {
 typedef struct {
     pg_kernel kernel;
     const pg_function *epilogue; /* or NULL */
-    int64_t rows, cols, depth;
+    int64_t rows, cols, depth; /* M, N and the inner dimension K */
     int64_t a_row, a_col, b_row, b_col;
     int has_addend;
     int64_t addend_row; /* 0 for a bias */
@@ -178,8 +178,9 @@ typedef struct {
     int replacement;
 } pg_multinomial_plan;
 
-/* "spread": squares / divisor for each group of x, or its root. Data: out, x, squares, and a mean
- * unless `least_ratio` is 0. "restandardize". Data: out, mean, variance, scale; x. */
+/* "finish_moments": squares / divisor for each reduced slice of x, or its root. Data: out, x,
+ * squares, and a mean unless `min_variance_ratio` is 0.
+ * "restandardize". Data: out, mean, variance, scale; x. */
 typedef struct {
     int ndim;
     int64_t shape[PG_MAX_DIMS], strides[PG_MAX_DIMS], out_strides[PG_MAX_DIMS];
@@ -189,7 +190,7 @@ typedef struct {
     int64_t groups, count;
     pg_axes across, within; /* from group to group, and through one */
     double divisor, eps;
-    double least_ratio; /* of the squares to the mean's square, for them to be trusted */
+    double min_variance_ratio; /* of the squares to the mean's square, for them to be trusted */
     int root;
 } pg_moments_plan;
 
@@ -206,7 +207,7 @@ typedef struct {
     pg_kernel kernel;
     int64_t rows, cols, ignored_label;
     int mean, each_row; /* else the sum */
-    int normalised;     /* the logits are log-probabilities, and are used as they are */
+    int is_log_probs;     /* the logits are log-probabilities, and are used as they are */
 } pg_cross_entropy_plan;
 
 /* "check_range": refuses any value outside [low, high], and writes nothing.
@@ -215,8 +216,8 @@ typedef struct {
     pg_kernel kernel;
     int64_t count;
     double low, high;
-    int allow_nan, integers, has_exception; /* integers are int64, and may have one exception */
-    int64_t exception;
+    int allow_nan, integers, has_ignored; /* integers are int64, and one may be ignored */
+    int64_t ignored;
     enum pg_type type;
 } pg_check_plan;
 
@@ -260,7 +261,7 @@ typedef struct {
 } pg_elements_plan;
 
 /* Along the middle axis of (outer, length, inner). "cumsum": running sums, from either end.
- * "other_factors": the product of all the values but each one. */
+ * "exclusive_product": the product of all the values but each one. */
 typedef struct {
     pg_kernel kernel;
     int64_t outer, length, inner;
@@ -291,7 +292,7 @@ typedef struct {
 
 /* A window over x (batch, channels, in[0], in[1]) gives y (batch, out_channels, out[0], out[1]).
  * "convolve": y, x, w, bias. "convolve_to_input": x, y, w. "convolve_to_weight": w, x, y.
- * "max_pool": y, which, x. "pool": y, x, which. "unpool": x, y, which. */
+ * "max_pool": y, argmax, x. "pool": y, x, argmax. "unpool": x, y, argmax. */
 typedef struct {
     pg_kernel kernel;
     int64_t batch, channels, out_channels, groups;
@@ -307,12 +308,12 @@ typedef struct {
     int64_t sizes[];
 } pg_update_plan;
 
-/* "perceptron". Data: weights, biases, float64 sums; if there is a pull, float64 offered and
- * taken; x's values, away, int64 order, rates; and if x is sparse, its int64 row starts and
- * columns. kernels/perceptron.py says what these are. */
+/* "perceptron". Data: weights, biases, float64 sums; if `l1` is not 0, the float64 total and
+ * applied penalties; x's values, -y * sample_weight, int64 order, rates; and if x is sparse, its
+ * int64 row starts and columns. kernels/perceptron.py says what these are. */
 typedef struct {
     pg_kernel kernel;
     int64_t rows, features, outputs;
     int sparse, has_bias;
-    double decay, pull;
+    double decay, l1;
 } pg_perceptron_plan;

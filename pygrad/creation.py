@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .kernels import dtypes, elementwise, ordering, random
-from .kernels.array import Array, can_share, sharing
+from .kernels.array import Array, can_share, view_of_numpy
 from .kernels.dtypes import FLOAT64, DType, NDArray, TensorLike
 from .kernels.layout import Layout, Shape, dense, integers
 from .tensor import Tensor, as_tensor
@@ -65,7 +65,7 @@ def from_numpy(array: NDArray) -> Tensor:
     dtypes.supported(array.dtype)
     if hasattr(array, "mask") or not can_share(array):
         return Tensor(array)
-    return Tensor._wrap(sharing(np.asarray(array)))
+    return Tensor._wrap(view_of_numpy(np.asarray(array)))
 
 
 def full(

@@ -2,8 +2,8 @@
 
 Backpropagation is the chain rule applied from the result towards the inputs. Each node holds a
 rule that turns the gradient of its result into gradients of its inputs. A value used twice gets
-the sum of two gradients, so a node must wait until all its users are done. Every user was made
-after it, so visiting nodes from newest to oldest is enough.
+the sum of two gradients, so a node must wait until all its consumers are done. Each of them was
+made after it, so visiting nodes from newest to oldest is enough.
 """
 
 from __future__ import annotations
@@ -22,7 +22,8 @@ from .kernels.memory import next_sequence_number
 if TYPE_CHECKING:
     from .tensor import Tensor
 
-#: For each input of an op, its node if its gradient is wanted, and None if not.
+#: For each input of an op, its node if its gradient is wanted, and None if not. A rule reads
+#: `needs[i]` as a flag, like PyTorch's `needs_input_grad`.
 Needs: TypeAlias = Sequence["Node | None"]
 #: For each input of an op, its gradient, or None if that is not wanted.
 Gradients: TypeAlias = Sequence["Tensor | SliceGradient | None"]
@@ -113,29 +114,29 @@ class Node:
 
 @final
 class SliceGradient:
-    """The gradient of one slice of a tensor, and the `place` of that slice.
+    """The gradient of one slice of a tensor, and the `region` that the slice covers.
 
     The walk collects a node's slice gradients, and calls `join` on them once to make the whole
     gradient. Padding each of n slices to the full size and adding them up would take n² steps.
     """
 
-    __slots__ = ("gradient", "join", "place")
+    __slots__ = ("gradient", "join", "region")
 
     def __init__(
-        self, gradient: Tensor, place: Any, join: Callable[[list[SliceGradient]], Any]
+        self, gradient: Tensor, region: Any, join: Callable[[list[SliceGradient]], Any]
     ) -> None:
         self.gradient = gradient
-        self.place = place
+        self.region = region
         self.join = join
 
 
 def walk(
-    seeds: Sequence[tuple[Node, Tensor]],
+    grad_outputs: Sequence[tuple[Node, Tensor]],
     targets: Collection[Node] | None,
     retain_graph: bool,
     create_graph: bool,
 ) -> dict[Node, Tensor]:
-    """Run backpropagation from the seeds, each a node and its starting gradient.
+    """Run backpropagation from `grad_outputs`, each a node and its starting gradient.
 
     Returns the gradient of each target. With no targets, it returns that of each node with an
     owner: the leaves, and the tensors on which `retain_grad` was called. With `create_graph`, the
@@ -144,15 +145,17 @@ def walk(
     was_enabled, mode.grad_enabled = mode.grad_enabled, create_graph
     try:
         # A function of its own, as Python 3.13 may skip `finally` if Ctrl-C lands in a loop here.
-        return _backpropagate(seeds, targets, retain_graph)
+        return _backpropagate(grad_outputs, targets, retain_graph)
     finally:
         mode.grad_enabled = was_enabled
 
 
 def _backpropagate(
-    seeds: Sequence[tuple[Node, Tensor]], targets: Collection[Node] | None, retain_graph: bool
+    grad_outputs: Sequence[tuple[Node, Tensor]],
+    targets: Collection[Node] | None,
+    retain_graph: bool,
 ) -> dict[Node, Tensor]:
-    nodes = ancestors(dict(seeds))
+    nodes = ancestors(dict(grad_outputs))
     needed = None if targets is None else _leading_to(targets, nodes)
     sums: dict[Node, Tensor] = {}  # the sum of the gradients that each node has received so far
     slices: dict[Node, list[SliceGradient]] = {}
@@ -166,10 +169,10 @@ def _backpropagate(
             g = g._unbroadcast(node.layout)
         sums[node] = sums[node] + g if node in sums else g
 
-    for node, seed in seeds:
-        accumulate(node, seed)
+    for node, grad_output in grad_outputs:
+        accumulate(node, grad_output)
     for node in nodes:
-        # 1. All the node's users are newer and have been visited, so its gradient is complete.
+        # 1. All the node's consumers are newer and have been visited, so its gradient is complete.
         g = sums.pop(node, None)
         if node in slices:
             parts = slices.pop(node)

@@ -17,8 +17,7 @@ from .graph import LEAF, Node, Op, mode, walk
 from .hints import with_hint_descriptors
 from .kernels import dtypes
 from .kernels.array import Array
-from .kernels.convert import to_array
-from .kernels.dispatch import bit, constant, download, planner, this_thread
+from .kernels.dispatch import constant, download, planner, this_thread, to_array, zero_or_one
 from .kernels.dtypes import DType, NDArray, TensorLike
 from .kernels.elementwise import copy
 from .kernels.layout import Shape
@@ -78,7 +77,7 @@ class Tensor(elementwise.UnaryMethods):
     _aliases: dict[weakref.ref[Tensor], int] | None = None  # what `detach` has returned, and when
     _is_alias = False
     _frozen_node: Node | None = None  # a leaf's node, with its hooks, while requires_grad is off
-    _seen = False  # True on a `.grad` that the user may hold, so replay must not reuse it
+    _is_exposed = False  # True on a `.grad` that the user may hold, so replay must not reuse it
     _provenance: provenance.Provenance | None = None
 
     def __init__(
@@ -92,7 +91,7 @@ class Tensor(elementwise.UnaryMethods):
             self._array = copy(data._array, None if dtype is None else dtypes.supported(dtype))
         else:
             int_dtype = dtypes.default_float if requires_grad else None
-            self._array = to_array(data, dtype, ints=int_dtype)
+            self._array = to_array(data, dtype, int_dtype=int_dtype)
         self._node = None
         if requires_grad:
             self.requires_grad_()
@@ -186,7 +185,7 @@ class Tensor(elementwise.UnaryMethods):
     def grad(self) -> Tensor | None:
         """The sum of the gradients from each `backward` since this was last None."""
         if self._grad is not None:
-            self._grad._seen = True
+            self._grad._is_exposed = True
         return self._grad
 
     @grad.setter
@@ -196,7 +195,7 @@ class Tensor(elementwise.UnaryMethods):
             layout = value._array.layout
             if not (layout.contiguous and value._array.storage.writable):
                 value = value.clone()
-            value._seen = True
+            value._is_exposed = True
         self._grad = value
 
     def backward(
@@ -270,7 +269,9 @@ class Tensor(elementwise.UnaryMethods):
                 f"backward starts from one number, not shape {self.shape}; take .sum() or .mean() "
                 "first, or pass a gradient of that shape"
             )
-        return self._node, self._wrap(bit(True, layout.dtype).view(layout))  # d self / d self = 1
+        return self._node, self._wrap(
+            zero_or_one(True, layout.dtype).view(layout)
+        )  # d self / d self = 1
 
     def _unshared(self, used: set[Storage]) -> Tensor:
         """Return this gradient in memory of its own: a rule may send one tensor to two inputs."""
@@ -282,7 +283,7 @@ class Tensor(elementwise.UnaryMethods):
         copied = self._wrap(copy(array))
         if self._node is not None:
             copied._node = Node(views.COPY, copied._array.layout, [self._node])
-            copied._seen = True  # replay cannot rebuild its graph, so must not reuse it
+            copied._is_exposed = True  # replay cannot rebuild its graph, so must not reuse it
         return copied
 
     def retain_grad(self) -> None:
@@ -466,7 +467,7 @@ class Tensor(elementwise.UnaryMethods):
             return value
         if isinstance(value, np.generic) and value.dtype.kind in "biuf":
             return self._operand(value.item())
-        return self._wrap(to_array(value, floats=dtype if dtype.kind == "f" else None))
+        return self._wrap(to_array(value, float_dtype=dtype if dtype.kind == "f" else None))
 
     def _comparison_operand(self, value: object) -> Tensor:
         """Like `_operand`, but a Python float compared with integers stays float64, unrounded."""

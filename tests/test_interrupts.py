@@ -29,7 +29,7 @@ def settings():
         "grad mode": pg.autograd.is_grad_enabled(),
         "scope": thread.scope,
         "traced": thread.is_traced(),
-        "direct": (dispatch.direct, dispatch.may_replay),
+        "direct": (dispatch.use_c_untraced, dispatch.may_replay),
         "backend": pg.backend(),
         "trace function": sys.gettrace(),
         "handler": signal.getsignal(signal.SIGINT),
@@ -180,7 +180,7 @@ def test_a_fork_while_another_thread_records():
     if (child := os.fork()) == 0:
         signal.alarm(20)
         print([double(pg.ones(1)).item() for _ in range(9)][-1], len(runs) < 7, gc.isenabled())
-        print(pg.kernels.dispatch.direct, flush=True)
+        print(pg.kernels.dispatch.use_c_untraced, flush=True)
         os._exit(0)
     forked.set()
     thread.join()

@@ -1,4 +1,4 @@
-/* The worst error of each vectorised float32 function over all 2^32 inputs, under each ISA that
+/* The worst error of each vectorized float32 function over all 2^32 inputs, under each ISA that
  * this CPU runs, against libm in float64. Arguments, if any, name the functions to measure. */
 #include <stdio.h>
 
@@ -54,7 +54,7 @@ static int measure(const char *name, double (*exact_at)(double)) {
         for (int isa = 0; isa < ISAS; isa++) {
             if (!builds[isa]) continue;
             builds[isa]->apply(1, CHUNK, (pg_block[]){{ours, 0, 1}, {x, 0, 1}, {&alpha, 0, 0}});
-            int64_t worse = 0; /* rare, so first look in a loop that vectorises */
+            int64_t worse = 0; /* rare, so first look in a loop that vectorizes */
             for (int i = 0; i < CHUNK; i++) worse += error_in_ulp(ours[i], exact[i]) > worst[isa];
             for (int i = 0; worse && i < CHUNK; i++) {
                 double error = error_in_ulp(ours[i], exact[i]);

@@ -102,7 +102,7 @@ int pg_kernel_to_indices(const void *arguments, char *const *data) {
             double x = values[i];
             out[i] = truncated(PG_INT64, x);
             if (x >= plan.low && x <= plan.high && (double)out[i] == x) continue;
-            if (!plan.has_exception || x != (double)plan.exception) return PG_OUT_OF_RANGE;
+            if (!plan.has_ignored || x != (double)plan.ignored) return PG_OUT_OF_RANGE;
         }
     }
     return PG_OK;

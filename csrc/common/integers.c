@@ -43,7 +43,7 @@ INLINE void apply_typed(integer_function value, int inputs, int gives_bools, enu
                         int64_t count, char *const *runs) {
     char *out = runs[0];
     const char *x = runs[1], *y = runs[inputs > 1 ? 2 : 1], *z = runs[inputs];
-    /* The result is an input itself, or else is apart from them all. */
+    /* The result is an input itself, or else overlaps none of them. */
 #ifndef __clang__
 #pragma GCC ivdep
 #endif

@@ -1,4 +1,4 @@
-/* Sorting, the places of extremes, and weighted draws, for any dtype.
+/* Sorting, argmax and argmin, and weighted draws, for any dtype.
  *
  * Each value becomes a key: an unsigned integer of its own width that is ordered as the values are.
  * Both zeros have one key, and NaN has the greatest. */
@@ -33,7 +33,7 @@ typedef struct {
     pg_axis_plan plan;
     char *out;
     const char *x;
-    int gives_places;
+    int is_argsort;
     int *status;
 } axis_job;
 
@@ -50,14 +50,14 @@ static void find_extremes(const void *context, int64_t begin, int64_t end) {
         int64_t *out = (int64_t *)job->out + block * plan.inner + left;
         if (plan.inner == 1) {
             uint64_t top = 0;
-            int64_t place = 0;
+            int64_t index = 0;
             for (int64_t i = 0; i < plan.length; i += KEY_CHUNK) {
                 int64_t count = least(KEY_CHUNK, plan.length - i);
                 load_keys(plan.type, keys, job->x, first + i, 1, count);
                 for (int64_t k = 0; k < count; k++)
-                    if (RANK(keys[k]) > top) top = RANK(keys[k]), place = i + k;
+                    if (RANK(keys[k]) > top) top = RANK(keys[k]), index = i + k;
             }
-            *out = place;
+            *out = index;
             continue;
         }
         int64_t width = least(KEY_CHUNK, plan.inner - left);
@@ -79,31 +79,31 @@ int pg_kernel_find_extreme(const void *arguments, char *const *data) {
     return PG_OK;
 }
 
-/* Room to sort `count` keys, which go at its start. */
-static uint64_t *sorting_room(int64_t count) {
+/* Scratch memory to sort `count` keys, which go at its start. */
+static uint64_t *sorting_scratch(int64_t count) {
     int64_t bytes = 4 * count * 8;
     return bytes <= PG_SCRATCH_BYTES / 2 ? (uint64_t *)pg_scratch() : pg_allocate(bytes);
 }
 
-static void free_room(uint64_t *room) {
-    if ((char *)room != pg_scratch()) free(room);
+static void free_scratch(uint64_t *scratch) {
+    if ((char *)scratch != pg_scratch()) free(scratch);
 }
 
-/* Returns the places of the keys from least to greatest, with equal ones in their own order. */
-static const uint64_t *stable_order(uint64_t *room, int64_t count, int64_t key_bytes) {
-    uint64_t *keys = room, *places = room + count, *spare = room + 2 * count;
+/* Returns the indices of the keys from least to greatest, with equal ones in their own order. */
+static const uint64_t *stable_order(uint64_t *scratch, int64_t count, int64_t key_bytes) {
+    uint64_t *keys = scratch, *indices = scratch + count, *spare = scratch + 2 * count;
     uint64_t varying = 0, descents = 0;
-    for (int64_t i = 0; i < count; i++) places[i] = (uint64_t)i, varying |= keys[i] ^ keys[0];
+    for (int64_t i = 0; i < count; i++) indices[i] = (uint64_t)i, varying |= keys[i] ^ keys[0];
     for (int64_t i = 1; i < count; i++) descents |= keys[i] < keys[i - 1];
-    if (!descents) return places;
+    if (!descents) return indices;
     if (count <= 16 + 4 * key_bytes) { /* count the keys that go before each: it has no branches */
         for (int64_t i = 0; i < count; i++) {
             int64_t rank = 0;
             for (int64_t j = 0; j < i; j++) rank += keys[j] <= keys[i];
             for (int64_t j = i + 1; j < count; j++) rank += keys[j] < keys[i];
-            places[rank] = (uint64_t)i;
+            indices[rank] = (uint64_t)i;
         }
-        return places;
+        return indices;
     }
     for (int shift = 0; shift < 8 * key_bytes; shift += 8) { /* a radix sort, low byte first */
         if (!(varying >> shift & 255)) continue;
@@ -112,12 +112,12 @@ static const uint64_t *stable_order(uint64_t *room, int64_t count, int64_t key_b
         for (int digit = 1; digit < 256; digit++) starts[digit] += starts[digit - 1];
         for (int64_t i = 0; i < count; i++) {
             int64_t to = starts[keys[i] >> shift & 255]++;
-            spare[to] = keys[i], spare[count + to] = places[i];
+            spare[to] = keys[i], spare[count + to] = indices[i];
         }
         uint64_t *sorted = spare;
-        spare = keys, keys = sorted, places = sorted + count;
+        spare = keys, keys = sorted, indices = sorted + count;
     }
-    return places;
+    return indices;
 }
 
 static void sort_lines(const void *context, int64_t begin, int64_t end) {
@@ -127,25 +127,25 @@ static void sort_lines(const void *context, int64_t begin, int64_t end) {
                            : bytes == 4 ? PG_UINT32
                            : bytes == 2 ? PG_UINT16
                                         : PG_UINT8;
-    uint64_t *room = sorting_room(length);
-    if (!room) return __atomic_store_n(job->status, PG_NO_MEMORY, __ATOMIC_RELAXED);
+    uint64_t *scratch = sorting_scratch(length);
+    if (!scratch) return __atomic_store_n(job->status, PG_NO_MEMORY, __ATOMIC_RELAXED);
     for (int64_t line = begin; line < end; line++) {
         int64_t first = line / inner * length * inner + line % inner;
-        load_keys(job->plan.type, room, job->x, first, inner, length);
-        const int64_t *order = (const int64_t *)stable_order(room, length, bytes);
+        load_keys(job->plan.type, scratch, job->x, first, inner, length);
+        const int64_t *order = (const int64_t *)stable_order(scratch, length, bytes);
         for (int64_t i = 0, at = first; i < length; i++, at += inner)
-            if (job->gives_places) ((int64_t *)job->out)[at] = order[i];
+            if (job->is_argsort) ((int64_t *)job->out)[at] = order[i];
             else
                 store_integer(as_bits, job->out, at,
                               load_integer(as_bits, job->x, first + order[i] * inner));
     }
-    free_room(room);
+    free_scratch(scratch);
 }
 
-static int run_sort(const pg_axis_plan *plan, char *const *data, int gives_places) {
+static int run_sort(const pg_axis_plan *plan, char *const *data, int is_argsort) {
     int status = PG_OK;
     int64_t lines = plan->outer * plan->inner;
-    pg_parallel(sort_lines, &(axis_job){*plan, data[0], data[1], gives_places, &status}, lines,
+    pg_parallel(sort_lines, &(axis_job){*plan, data[0], data[1], is_argsort, &status}, lines,
                 (double)(lines * plan->length) * 30);
     return status;
 }
@@ -161,7 +161,7 @@ typedef struct {
 } multinomial_job;
 
 /* Returns the greatest weight, or 0 if the row is refused. */
-static double checked_top(const double *weights, int64_t classes, int64_t needed) {
+static double checked_maximum(const double *weights, int64_t classes, int64_t needed) {
     double top = 0;
     int64_t positive = 0, valid = 0;
     for (int64_t i = 0; i < classes; i++) {
@@ -213,16 +213,16 @@ static void draw_without_replacement(const multinomial_job *job, int64_t row, do
 static void draw_rows(const void *context, int64_t begin, int64_t end) {
     const multinomial_job *job = context;
     const pg_multinomial_plan *plan = &job->plan;
-    uint64_t *room = sorting_room(plan->classes);
-    int status = room ? PG_OK : PG_NO_MEMORY;
+    uint64_t *scratch = sorting_scratch(plan->classes);
+    int status = scratch ? PG_OK : PG_NO_MEMORY;
     for (int64_t row = begin; row < end && !status; row++) {
-        double top = checked_top(job->weights + row * plan->classes, plan->classes,
+        double top = checked_maximum(job->weights + row * plan->classes, plan->classes,
                                  plan->replacement ? 1 : plan->samples);
         if (top == 0) status = PG_OUT_OF_RANGE;
-        else if (plan->replacement) draw_with_replacement(job, row, top, (double *)room);
-        else draw_without_replacement(job, row, top, room);
+        else if (plan->replacement) draw_with_replacement(job, row, top, (double *)scratch);
+        else draw_without_replacement(job, row, top, scratch);
     }
-    free_room(room);
+    free_scratch(scratch);
     if (status) __atomic_store_n(job->status, status, __ATOMIC_RELAXED);
 }
 

@@ -28,7 +28,7 @@
 #include "reduce.h"
 #include "moments.h"
 #include "running.h"
-#include "spills.h"
+#include "partial_sums.h"
 #include "rows.h"
 #include "elements.h"
 #include "softmax.h"
@@ -51,7 +51,7 @@ static const pg_named_kernel kernels[] = {
     KERNEL(sgd), KERNEL(adam), KERNEL(rmsprop), KERNEL(perceptron),
     KERNEL(uniform), KERNEL(keep_mask), KERNEL(normal), KERNEL(integers), KERNEL(permutation),
     KERNEL(sum), KERNEL(prod), KERNEL(max), KERNEL(min), KERNEL(argmax), KERNEL(argmin),
-    KERNEL(spread), KERNEL(restandardize), KERNEL(cumsum), KERNEL(other_factors),
+    KERNEL(finish_moments), KERNEL(restandardize), KERNEL(cumsum), KERNEL(exclusive_product),
     KERNEL(take_rows), KERNEL(add_rows), KERNEL(add_elements),
 #if REAL_BITS == 32
     KERNEL(take_elements), KERNEL(put_elements),

@@ -15,7 +15,7 @@ static void check_integers(const void *context, int64_t begin, int64_t end) {
     int64_t outside = 0;
     for (int64_t i = begin * CHECK_CHUNK; i < least(end * CHECK_CHUNK, plan.count); i++)
         outside |=
-            ((x[i] < low) | (x[i] > high)) & ((x[i] != plan.exception) | !plan.has_exception);
+            ((x[i] < low) | (x[i] > high)) & ((x[i] != plan.ignored) | !plan.has_ignored);
     if (outside) __atomic_store_n(job->refused, 1, __ATOMIC_RELAXED);
 }
 

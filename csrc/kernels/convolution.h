@@ -35,7 +35,7 @@ INLINE void move_columns(const convolution_job *job, const frame *f, tile t, int
     int64_t plane = f->plane, inputs = job->inputs, step = taps * t.stride;
     for (int64_t done = 0, n; done < t.count; done += n) {
         n = least(LANES, least(p->out[1] - j, t.count - done));
-        real *at = f->dealt + (image * p->channels + t.group * inputs) * plane + i * f->row + j;
+        real *at = f->phased + (image * p->channels + t.group * inputs) * plane + i * f->row + j;
         bits mask = v_first_lanes(n);
         int64_t room = t.stride - done; /* what spills past n lanes, the next vector overwrites */
         for (int64_t tap = 0; tap < taps; tap++) {
@@ -114,7 +114,7 @@ static void convolve_images(const convolution_job *job, const frame *f, real *me
     int64_t each = job->outputs * job->depth;
     int64_t images = least(job->images, p->batch - first), size = p->out[0] * p->out[1];
     real *x = job->x + first * p->channels * p->in[0] * p->in[1];
-    if (job->kind == INPUT_GRADIENT) fill_frame(f, f->dealt, 0);
+    if (job->kind == INPUT_GRADIENT) fill_frame(f, f->phased, 0);
     else load_frame(f, x, images * p->channels);
     for (int64_t group = 0; group < p->groups; group++)
         for (int64_t done = 0; done < images * size; done += job->tile) {

@@ -7,9 +7,9 @@ typedef struct {
 } elements_job;
 
 /* `bytes` is an element's size to take it, minus that to put it, or 0 to add it, in pieces if there
- * are spills. */
-INLINE void move_element(int bytes, spills *s, uint8_t *terms, char *dense, int64_t j, char *x,
-                         int64_t at) {
+ * are partial sums. */
+INLINE void move_element(int bytes, partial_sums *s, uint8_t *terms, char *dense, int64_t j,
+                         char *x, int64_t at) {
     if (bytes > 0) memcpy(dense + j * bytes, x + at * bytes, (size_t)bytes);
     else if (bytes < 0) memcpy(x + at * -bytes, dense + j * -bytes, (size_t)-bytes);
     else ((real *)x)[at] += ((real *)dense)[j];
@@ -20,7 +20,8 @@ INLINE int64_t place_of(int64_t index, int64_t length) {
     return index < 0 ? index + length : index;
 }
 
-INLINE void move_rows(int bytes, spills *s, const elements_job *job, int64_t begin, int64_t end) {
+INLINE void move_rows(int bytes, partial_sums *s, const elements_job *job, int64_t begin,
+                      int64_t end) {
     const pg_elements_plan *plan = job->plan;
     int last = plan->ndim - 1;
     int64_t cols = plan->shape[last], step = plan->strides[last];
@@ -127,10 +128,10 @@ static int kernel_add_elements(const void *arguments, char *const *data) {
     int last = plan->ndim - 1, whole_rows = plan->strides[last] == 1;
     for (int k = 0; k < plan->indices; k++) whole_rows &= !plan->index[k].steps[last];
     int64_t width = whole_rows ? plan->shape[last] : 1;
-    spills s = new_spills((real *)job.x, ceil_div(plan->size, width), width,
+    partial_sums s = new_partial_sums((real *)job.x, ceil_div(plan->size, width), width,
                           plan->rows * plan->shape[last] / width);
     if (!s.starts) return PG_NO_MEMORY;
     move_rows(0, &s, &job, 0, plan->rows);
-    finish_spills(&s);
+    finish_partial_sums(&s);
     return PG_OK;
 }

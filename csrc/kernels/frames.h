@@ -1,6 +1,6 @@
-/* A frame: some planes of an image, padded and laid out for a window to slide over.
+/* A frame is a padded image: some of its planes, laid out for a window to slide over.
  *
- * Its columns are dealt into `stride` phases, like cards. Then whatever the stride and dilation,
+ * Its columns are deinterleaved into `stride` phases. Then whatever the stride and dilation,
  * the values that one tap of the window meets along a row of results lie side by side. */
 
 /* The gradient of a value that more windows than this cover is summed in float64. */
@@ -9,14 +9,14 @@
 typedef struct {
     const pg_sliding_plan *plan;
     int64_t planes, height, width; /* padded, with the width a multiple of the stride */
-    int64_t plane, phase;          /* from one to the next, in `dealt` */
+    int64_t plane, phase;          /* from one to the next, in `phased` */
     int64_t row;                   /* from one row of results to the next */
-    real *padded, *dealt;          /* which are the same at a stride of 1 */
+    real *padded, *phased;          /* which are the same at a stride of 1 */
     int64_t *taps;                 /* where each tap is, for the first result of the first plane */
-    double *totals; /* stands in for `dealt` while many windows are added to it; else NULL */
+    double *totals; /* stands in for `phased` while many windows are added to it; else NULL */
 } frame;
 
-INLINE int64_t reach(const pg_sliding_plan *p, int axis) {
+INLINE int64_t padded_extent(const pg_sliding_plan *p, int axis) {
     return (p->out[axis] - 1) * p->stride[axis] + (p->window[axis] - 1) * p->dilation[axis] + 1;
 }
 
@@ -27,7 +27,8 @@ INLINE int64_t overlap(const pg_sliding_plan *p, int axis) {
 
 /* Free `padded` afterwards. It is NULL if there is no memory. */
 static frame new_frame(const pg_sliding_plan *p, int64_t planes, int is_added_to) {
-    int64_t stride = p->stride[1], height = reach(p, 0), width = round_up(reach(p, 1), stride);
+    int64_t stride = p->stride[1], height = padded_extent(p, 0);
+    int64_t width = round_up(padded_extent(p, 1), stride);
     int64_t plane = height * width / stride, taps = p->window[0] * p->window[1];
     int64_t phase = round_up(planes * plane + LANES, LANES); /* whole vectors may pass the end */
     int64_t size = stride * phase, total = stride > 1 ? 2 * size : size;
@@ -37,7 +38,7 @@ static frame new_frame(const pg_sliding_plan *p, int64_t planes, int is_added_to
     frame f = {p,      planes, height, width, plane, phase, p->stride[0] * width / stride,
                memory, NULL,   NULL,   NULL};
     if (!memory) return f;
-    f.dealt = memory + total - size, f.taps = (int64_t *)(memory + total);
+    f.phased = memory + total - size, f.taps = (int64_t *)(memory + total);
     if (is_long) f.totals = memset(f.taps + taps, 0, (size_t)size * sizeof(double));
     for (int64_t tap = 0; tap < taps; tap++) {
         int64_t i = tap / p->window[1] * p->dilation[0], j = tap % p->window[1] * p->dilation[1];
@@ -76,29 +77,29 @@ static void load_frame(const frame *f, const real *x, int64_t planes) {
     move_planes(f, (real *)x, planes, 0);
     for (int64_t i = 0; stride == 2 && i < count; i += LANES) {
         vec a = v_load(f->padded + 2 * i), b = v_load(f->padded + 2 * i + LANES);
-        v_store(f->dealt + i, SHUFFLE(a, b, EVEN_LANE));
-        v_store(f->dealt + f->phase + i, SHUFFLE(a, b, ODD_LANE));
+        v_store(f->phased + i, SHUFFLE(a, b, EVEN_LANE));
+        v_store(f->phased + f->phase + i, SHUFFLE(a, b, ODD_LANE));
     }
     if (stride > 2)
-        copy_matrix(f->dealt, f->phase, (matrix){f->padded, 1, stride}, stride, count, count);
+        copy_matrix(f->phased, f->phase, (matrix){f->padded, 1, stride}, stride, count, count);
 }
 
 static void store_frame(const frame *f, real *x, int64_t planes) {
     int64_t stride = f->plan->stride[1], count = planes * f->plane;
     for (int64_t i = 0; f->totals && i < stride * f->phase; i++)
-        f->dealt[i] = (real)f->totals[i], f->totals[i] = 0;
+        f->phased[i] = (real)f->totals[i], f->totals[i] = 0;
     for (int64_t i = 0; stride == 2 && i < count; i += LANES) {
-        vec even = v_load(f->dealt + i), odd = v_load(f->dealt + f->phase + i);
+        vec even = v_load(f->phased + i), odd = v_load(f->phased + f->phase + i);
         v_store(f->padded + 2 * i, v_zip_low(even, odd));
         v_store(f->padded + 2 * i + LANES, v_zip_high(even, odd));
     }
     if (stride > 2)
-        copy_matrix(f->padded, stride, (matrix){f->dealt, 1, f->phase}, count, stride, stride);
+        copy_matrix(f->padded, stride, (matrix){f->phased, 1, f->phase}, count, stride, stride);
     move_planes(f, x, planes, 1);
 }
 
-/* Adds the lanes that `mask` has to a place in `dealt`. `is_long` says that there are totals. */
+/* Adds the lanes that `mask` has to a place in `phased`. `is_long` says that there are totals. */
 INLINE void add_into(int is_long, const frame *f, real *to, bits mask, vec x) {
-    if (is_long) add_to_totals(f->totals + (to - f->dealt), v_keep(mask, x));
+    if (is_long) add_to_totals(f->totals + (to - f->phased), v_keep(mask, x));
     else v_store(to, v_load(to) + v_keep(mask, x));
 }

@@ -62,7 +62,7 @@ static int kernel_joint_norm(const void *arguments, char *const *data) {
     for (int64_t i = 0; i < plan->arrays; i++)
         total += squares_of_array((const real *)data[i + 1], plan->sizes[i]);
     *out = sqrt(total);
-    if (REAL_BITS == 32 || !(total < LEAST_SQUARES || total == INFINITY)) return PG_OK;
+    if (REAL_BITS == 32 || !(total < MIN_SUM_OF_SQUARES || total == INFINITY)) return PG_OK;
     *out = 0;
     for (int64_t i = 0; i < plan->arrays; i++) {
         pg_moments_plan whole = {.count = plan->sizes[i],

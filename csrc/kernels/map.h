@@ -12,7 +12,7 @@ typedef struct {
     int64_t tile_rows, tile_cols, tiles_down, tiles_across;
 } map_job;
 
-/* The same loop thrice: the compiler vectorises those whose stride it knows. */
+/* The same loop thrice: the compiler vectorizes those whose stride it knows. */
 #define EACH_ELEMENT(type, statement)                                                              \
     for (int64_t i = 0; i < rows; i++, staged += cols) {                                           \
         type *restrict line = (type *)x.data + i * x.row;                                          \

@@ -1,4 +1,4 @@
-/* Matrix products: choosing a method and blocks from the shape, and sharing them out. */
+/* Matrix products: choosing a method and blocks from the shape, and parallelizing them. */
 
 #define SMALL_SIDE 32
 #define FEW_ROWS 16
@@ -6,14 +6,14 @@
 #define L1_BYTES 65536 /* an operand within these, roughly, is read where it lies */
 #define L2_BYTES 524288
 
-/* Cycles for copy_matrix to make contiguous rows of x: as they are, turned, or one by one. */
+/* Cycles for copy_matrix to make contiguous rows of x: as they are, transposed, or one by one. */
 INLINE double packing_cycles(matrix x, int64_t rows, int64_t cols) {
     if (x.col == 1) return 0;
     if (x.row != 1 || rows < LANES / 4) return (double)(rows * cols);
     return (double)(round_up(rows, LANES) * ceil_div(cols, LANES)) * 4;
 }
 
-/* Scratch has room to turn a few rows of a, or a few columns of b, but not both. */
+/* Scratch has room to transpose a few rows of a, or a few columns of b, but not both. */
 INLINE int dots_can_run(int64_t rows, int64_t cols, matrix a, matrix b) {
     return (a.col == 1 && cols <= DOT_BLOCK_ROWS) || (b.row == 1 && rows <= DOT_BLOCK_ROWS);
 }
@@ -26,7 +26,7 @@ INLINE double cheaper_microkernel(int64_t rows, int64_t cols, int64_t depth, mat
     /* Two FMAs start each cycle, and each takes four. */
     double outer = k * (m * vectors < 8 ? 4 : m * vectors * (vectors < 2 ? 0.75 : 0.5)) +
                    m * vectors + packing_cycles(b, depth, round_up(cols, LANES)) +
-                   (cols % LANES && !CHEAP_PARTS ? k : 0);
+                   (cols % LANES && !HAS_MASKED_LOADS ? k : 0);
     double sums = rows == 1 ? (double)round_up(cols, DOT_COLS)
                             : (double)(round_up(rows, 2) * round_up(cols, 2));
     double dots = sums * (steps * 0.7 + (rows > 1             ? 3.5
@@ -50,18 +50,18 @@ INLINE void choose_method(method *m, const pg_matmul_plan *plan, char *const *da
     int64_t rows = plan->rows, cols = plan->cols, depth = plan->depth;
     product p = plain_product(plan, data);
     matrix a = p.a, b = p.b;
-    int plain_dots, turned_dots;
-    double plain = cheaper_microkernel(rows, cols, depth, a, b, &plain_dots);
-    double turned =
-        cheaper_microkernel(cols, rows, depth, transposed(b), transposed(a), &turned_dots) +
+    int normal_dots, transposed_dots;
+    double normal_cost = cheaper_microkernel(rows, cols, depth, a, b, &normal_dots);
+    double transposed_cost =
+        cheaper_microkernel(cols, rows, depth, transposed(b), transposed(a), &transposed_dots) +
         (rows > 1 && cols > 1 ? 100 + (double)(cols * ceil_div(rows, LANES)) * 5 : 30);
     if (cols > BLOCK_ROWS && rows > PANEL)
-        turned *= 1.03; /* it would pack a again for each block */
-    if (plain <= turned) *m = (method){rows, cols, p, 0, plain_dots, plain};
+        transposed_cost *= 1.03; /* it would pack a again for each block */
+    if (normal_cost <= transposed_cost) *m = (method){rows, cols, p, 0, normal_dots, normal_cost};
     else
         *m = (method){
             cols, rows,        {depth, transposed(b), transposed(a), transposed(p.addend), p.c, 1},
-            1,    turned_dots, turned};
+            1,    transposed_dots, transposed_cost};
 }
 
 /* Cuts until the blocks go evenly among the threads.
@@ -75,7 +75,7 @@ static void share_blocks(matmul_job *job, int64_t batches, int threads) {
     int64_t depth = m->product.depth, panels = ceil_div(m->cols, column_unit(m));
     int64_t across = round_up(job->blocks_across, threads);
     /* A weight's gradient, whose a is transposed, goes on to an update that is cut by rows. */
-    int for_update = !m->turned && m->product.a.row == 1 && m->rows >= BAND_ROWS * threads;
+    int for_update = !m->is_transposed && m->product.a.row == 1 && m->rows >= BAND_ROWS * threads;
     int b_rules = (m->rows < most(least(m->cols, depth), depth / 2) && !for_update) ||
                   depth * m->cols * REAL_BYTES > 2 * L2_BYTES;
     int even = m->cols % (across * column_unit(m)) == 0 || panels >= 6 * threads;
@@ -113,14 +113,14 @@ static void choose_blocks(matmul_job *job) {
                            ? depth
                            : round_up(ceil_div(depth, ceil_div(depth, block_depth)), STREAM_DEPTH);
     job->blocks_across = m->cols <= block_cols ? 1 : ceil_div(m->cols, block_cols);
-    job->blocks_down = m->turned ? ceil_div(m->rows, BLOCK_ROWS) : 1;
+    job->blocks_down = m->is_transposed ? ceil_div(m->rows, BLOCK_ROWS) : 1;
 }
 
 /* Choosing a method and blocks would take as long as the product. */
 INLINE int is_small(const pg_matmul_plan *plan) {
     if (plan->batch_ndim || plan->depth > SMALL_SIDE) return 0;
     if (plan->cols <= PANEL && plan->rows <= SMALL_SIDE) return 1;
-    int in_place = plan->b_col == 1 && (CHEAP_PARTS || plan->cols % LANES == 0);
+    int in_place = plan->b_col == 1 && (HAS_MASKED_LOADS || plan->cols % LANES == 0);
     return in_place && plan->cols > LANES / 2 &&
            plan->rows * plan->cols * (plan->depth + 2) <= 4096 * LANES;
 }
@@ -130,7 +130,7 @@ static void multiply_small(const pg_matmul_plan *plan, char *const *data) {
     int64_t rows = plan->rows, cols = plan->cols, width = round_up(cols, LANES);
     product p = plain_product(plan, data);
     float_mode mode = flush_subnormals();
-    if (p.b.col != 1 || (width != cols && !CHEAP_PARTS)) {
+    if (p.b.col != 1 || (width != cols && !HAS_MASKED_LOADS)) {
         copy_matrix(panel, width, p.b, p.depth, cols, width);
         p.b = (matrix){panel, width, 1};
     }
@@ -187,7 +187,7 @@ static int multiply(const pg_matmul_plan *plan, char *const *data) {
     return PG_OK;
 }
 
-/* A small result from long operands shares out badly, so cut the depth instead. Each thread then
+/* A small result from long operands parallelizes badly, so cut the depth instead. Each thread then
  * reads memory of its own from start to end. */
 INLINE int is_deep(const pg_matmul_plan *plan) {
     int64_t narrow = least(plan->rows, plan->cols), wide = most(plan->rows, plan->cols);

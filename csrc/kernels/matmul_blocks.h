@@ -21,7 +21,7 @@ _Static_assert(BLOCK_DEPTH *BAND_ROWS <= DOT_DEPTH * DOT_BLOCK_ROWS, "a band mus
 typedef struct {
     int64_t rows, cols;
     product product;
-    int turned;  /* computing the transpose, b' a' */
+    int is_transposed;  /* computing the transpose, b' a' */
     int by_dots; /* else by outer products */
     double cycles;
 } method;
@@ -63,7 +63,7 @@ INLINE void apply_epilogue(const pg_matmul_plan *plan, char *const *data, real *
                            int64_t cols) {
     if (!plan->epilogue) return;
     const real *other = plan->epilogue->inputs > 1 ? (real *)data[4] + (c - (real *)data[0]) : NULL;
-    /* It must give what the function gives on its own. Setting the mode is slow, even to itself. */
+    /* It must give what the function gives on its own. Even setting the same mode is slow. */
     float_mode mode = current_float_mode();
     if (mode & FLUSHING) restore_float_mode(mode & ~(float_mode)FLUSHING);
     apply_in_place(plan->epilogue, rows, cols, c, other, plan->cols);
@@ -121,7 +121,7 @@ INLINE void multiply_slice(const matmul_job *job, product p, int64_t rows, int64
     }
     /* A last panel with a partial vector is packed if tiles load only whole ones. */
     int64_t first_packed = job->pack_b                    ? 0
-                           : cols % LANES && !CHEAP_PARTS ? cols / PANEL * PANEL
+                           : cols % LANES && !HAS_MASKED_LOADS ? cols / PANEL * PANEL
                                                           : cols;
     if (first_packed < cols)
         pack_panels(scratch->b, matrix_from(p.b, 0, first_packed), p.depth, cols - first_packed);
@@ -149,13 +149,13 @@ INLINE void multiply_in_slices(const matmul_job *job, product p, int64_t rows, i
     }
 }
 
-/* A turned product is made in scratch and then copied to its place. So is a streamed one, whose
+/* A transposed product is made in scratch and then copied out. So is a streamed one, whose
  * rows are rewritten so often that two threads would fight over the lines where they meet. */
 INLINE void multiply_block(const matmul_job *job, product p, int64_t i, int64_t j, int64_t rows,
                            int64_t cols) {
     int64_t out_row = job->plan->cols;
-    int turned = job->method.turned, in_scratch = turned || job->streamed;
-    real *out = p.c + (turned ? j * out_row + i : i * out_row + j);
+    int is_transposed = job->method.is_transposed, in_scratch = is_transposed || job->streamed;
+    real *out = p.c + (is_transposed ? j * out_row + i : i * out_row + j);
     p = product_from(p, i, j);
     if (in_scratch) {
         p.c = ((matmul_scratch *)pg_scratch())->c;
@@ -167,10 +167,10 @@ INLINE void multiply_block(const matmul_job *job, product p, int64_t i, int64_t 
     }
     multiply_in_slices(job, p, rows, cols, !in_scratch);
     if (!in_scratch) return;
-    int64_t height = turned ? cols : rows, width = turned ? rows : cols;
+    int64_t height = is_transposed ? cols : rows, width = is_transposed ? rows : cols;
     matrix made = {p.c, p.c_row, 1};
-    if (out_row == 1 && turned) memcpy(out, p.c, (size_t)(cols * REAL_BYTES));
-    else copy_matrix(out, out_row, turned ? transposed(made) : made, height, width, width);
+    if (out_row == 1 && is_transposed) memcpy(out, p.c, (size_t)(cols * REAL_BYTES));
+    else copy_matrix(out, out_row, is_transposed ? transposed(made) : made, height, width, width);
     apply_epilogue(job->plan, job->data, out, height, width);
 }
 
@@ -197,9 +197,9 @@ static void multiply_blocks(const void *context, int64_t begin, int64_t end) {
         }
         product p = m->product;
         p.a.data += offset_of(batch, plan->batch_ndim, plan->batch_shape,
-                              m->turned ? plan->b_batch : plan->a_batch);
+                              m->is_transposed ? plan->b_batch : plan->a_batch);
         p.b.data += offset_of(batch, plan->batch_ndim, plan->batch_shape,
-                              m->turned ? plan->a_batch : plan->b_batch);
+                              m->is_transposed ? plan->a_batch : plan->b_batch);
         p.c += batch * plan->rows * plan->cols;
         int64_t i = share_start(m->rows, 1, down, job->blocks_down);
         int64_t j = share_start(m->cols, column_unit(m), across, job->blocks_across);

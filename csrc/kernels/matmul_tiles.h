@@ -24,7 +24,7 @@ INLINE product product_from(product p, int64_t i, int64_t j) {
 }
 
 /* Each a[i, k] times whole vectors of b's row k. a has any strides; b's rows are contiguous and
- * readable up to a whole vector, unless CHEAP_PARTS. */
+ * readable up to a whole vector, unless HAS_MASKED_LOADS. */
 INLINE void outer_tile(int rows, int vectors, int ragged, const product *p, int64_t cols) {
     if (rows * vectors > TILE_SUMS || vectors > TILE_VECTORS) return; /* never called */
     vec sums[MAX_TILE_ROWS][TILE_VECTORS] = {{{0}}};
@@ -61,7 +61,7 @@ INLINE void outer_tile(int rows, int vectors, int ragged, const product *p, int6
 #define EACH_TILE(F) EACH_HEIGHT(F, 1) EACH_HEIGHT(F, 2) EACH_HEIGHT(F, 3) EACH_HEIGHT(F, 4)
 #define DEFINE_TILE(rows, v)                                                                       \
     static void outer_tile_##rows##x##v(const product *p, int64_t cols) {                          \
-        if (CHEAP_PARTS && cols % LANES) outer_tile(rows, v, 1, p, cols);                          \
+        if (HAS_MASKED_LOADS && cols % LANES) outer_tile(rows, v, 1, p, cols);                     \
         else outer_tile(rows, v, 0, p, cols);                                                      \
     }
 #define LIST_TILE(rows, v) [v - 1][rows - 1] = outer_tile_##rows##x##v,

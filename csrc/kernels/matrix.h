@@ -22,7 +22,7 @@ INLINE void copy_square(real *to, int64_t to_row, const real *from, int64_t from
         if (i < rows) v_store_upto(to + i * to_row, square[i], width);
 }
 
-/* The compiler vectorises this for a step that it knows. */
+/* The compiler vectorizes this for a step that it knows. */
 INLINE void copy_spaced(real *restrict to, const real *restrict from, int64_t step, int64_t count) {
     for (int64_t j = 0; j < count; j++) to[j] = from[j * step];
 }

@@ -1,12 +1,12 @@
 /* The last step of a variance, a 2-norm and a standardization.
  *
  * The usual kernels have summed each group of values in `real`. That goes wrong if the squares
- * overflow or vanish, or if the rounding of the mean is not small beside the spread. These kernels
- * find such groups from the sums, and compute them again from x. kernels/moments.py has the limits.
- */
+ * overflow or underflow, or if the rounding of the mean is not small beside the deviations.
+ * These kernels find such groups (reduced slices) from the sums, and compute them again from x.
+ * kernels/moments.py has the limits. */
 
 #define GROUP_PIECE 512
-#define LEAST_SQUARES BY_WIDTH(1e-30f, 1e-290)
+#define MIN_SUM_OF_SQUARES BY_WIDTH(1e-30f, 1e-290)
 
 typedef struct {
     const pg_moments_plan *plan;
@@ -58,7 +58,7 @@ INLINE double sum_deviations(int squared, moments m, const real *x, int64_t coun
 
 /* In float64, and from the first value on, so that equal values deviate by exactly 0.
  * Returns 0 if a value is not finite, where the usual result stands. */
-static int exact_moments(const pg_moments_plan *plan, const real *x, int centred, moments *found) {
+static int exact_moments(const pg_moments_plan *plan, const real *x, int centered, moments *found) {
     real buffer[GROUP_PIECE];
     vec top = {0};
     for (int64_t i = 0, n; i < plan->count; i += n) {
@@ -69,7 +69,7 @@ static int exact_moments(const pg_moments_plan *plan, const real *x, int centred
     moments m = *found = (moments){1, 0, 0, 0};
     if (top[0] == 0) return 1;
     m.unit = unit_for(top[0]);
-    if (centred) {
+    if (centered) {
         double total = 0;
         m.first = *x * m.unit;
         for (int64_t i = 0, n; i < plan->count; i += n) {
@@ -95,15 +95,15 @@ INLINE const real *group_at(const moments_job *job, int64_t group) {
 INLINE bits inexact_groups(const moments_job *job, int64_t first, int64_t n) {
     const pg_moments_plan *plan = job->plan;
     vec squares = v_load_upto(job->squares + first, n);
-    bits fine = (squares + (real)plan->eps > LEAST_SQUARES) & (squares < (real)INFINITY);
+    bits fine = (squares + (real)plan->eps > MIN_SUM_OF_SQUARES) & (squares < (real)INFINITY);
     if (job->mean) {
         vec mean = v_load_upto(job->mean + first, n);
-        fine &= mean * mean * (real)plan->least_ratio <= squares;
+        fine &= mean * mean * (real)plan->min_variance_ratio <= squares;
     }
     return ~fine & v_first_lanes(n);
 }
 
-static void redo_spread(const moments_job *job, int64_t group) {
+static void redo_moments(const moments_job *job, int64_t group) {
     moments m;
     if (!exact_moments(job->plan, group_at(job, group), job->mean != NULL, &m)) return;
     double squares = m.squares / job->plan->divisor;
@@ -117,14 +117,14 @@ static void redo_standardized(const moments_job *job, int64_t group) {
     moments m;
     if (!exact_moments(plan, x, 1, &m)) return;
     double variance = m.squares / (double)plan->count;
-    double spread = hypot(sqrt(variance) / m.unit, sqrt(plan->eps));
+    double std = hypot(sqrt(variance) / m.unit, sqrt(plan->eps));
     job->mean[group] = (real)((m.first + m.offset) / m.unit);
     job->variance[group] = (real)(variance / m.unit / m.unit);
-    job->scale[group] = (real)(1 / spread);
+    job->scale[group] = (real)(1 / std);
 
     real buffer[GROUP_PIECE];
     real *out = job->out + offset_of(group, across->ndim, across->shape, across->out_strides);
-    double factor = variance == 0 && spread > 0 ? 0 : 1 / (spread * m.unit);
+    double factor = variance == 0 && std > 0 ? 0 : 1 / (std * m.unit);
     for (int64_t i = 0, n, step = within->out_strides[within->ndim - 1]; i < plan->count; i += n) {
         const real *piece = group_piece(within, x, i, buffer, &n);
         real *to = out + offset_of(i, within->ndim, within->shape, within->out_strides);
@@ -147,7 +147,7 @@ static void finish_groups(const void *context, int64_t begin, int64_t end) {
         bits inexact = inexact_groups(&job, first, n);
         if (!v_any(inexact)) continue;
         for (int k = 0; k < LANES; k++)
-            if (inexact[k]) (job.scale ? redo_standardized : redo_spread)(&job, first + k);
+            if (inexact[k]) (job.scale ? redo_standardized : redo_moments)(&job, first + k);
     }
 }
 
@@ -157,9 +157,9 @@ static int run_moments(const moments_job *job) {
     return PG_OK;
 }
 
-static int kernel_spread(const void *plan, char *const *data) {
+static int kernel_finish_moments(const void *plan, char *const *data) {
     moments_job job = {plan, (real *)data[1], (real *)data[2], .out = (real *)data[0]};
-    if (job.plan->least_ratio > 0) job.mean = (real *)data[3];
+    if (job.plan->min_variance_ratio > 0) job.mean = (real *)data[3];
     return run_moments(&job);
 }
 

@@ -11,7 +11,7 @@ typedef struct {
 typedef struct {
     real sign, weight_decay, shrink, lr;
     real decay, gain, square_decay, square_gain, root_scale, eps, momentum;
-    int option;  /* Nesterov, AMSGrad or centred */
+    int option;  /* Nesterov, AMSGrad or centered */
     int used[3]; /* which state arrays exist */
 } update_rule;
 

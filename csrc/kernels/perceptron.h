@@ -55,14 +55,17 @@ INLINE void measure_weights(perceptron_sums *sums, const real *w, int64_t count)
     sums->squares = v_across(v_add, squares)[0], sums->magnitudes = v_across(v_add, magnitudes)[0];
 }
 
-/* Moves each weight towards 0, as far as keeps the signed sum `taken` within `offered` of 0. */
-INLINE void pull_to_zero(real *restrict w, double *restrict taken, double offered, int64_t count) {
+/* Moves each weight towards 0, as far as keeps the signed sum `applied_penalty` within
+ * `total_penalty` of 0. */
+INLINE void apply_l1_penalty(real *restrict w, double *restrict applied_penalty,
+                             double total_penalty, int64_t count) {
     for (int64_t j = 0; j < count; j++) {
-        double step = w[j], low = -offered - taken[j], high = offered - taken[j];
+        double step = w[j], low = -total_penalty - applied_penalty[j];
+        double high = total_penalty - applied_penalty[j];
         step = step > high ? high : step;
         step = step < low ? low : step;
         w[j] = (real)(w[j] - step);
-        taken[j] += step;
+        applied_penalty[j] += step;
     }
 }
 
@@ -71,11 +74,11 @@ static void train_perceptrons(const void *context, int64_t begin, int64_t end) {
     const pg_perceptron_plan plan = *job->plan;
     real *weights = (real *)job->data[0], *bias = (real *)job->data[1];
     perceptron_sums *sums = (perceptron_sums *)job->data[2];
-    const real *away = (const real *)job->data[6], *rates = (const real *)job->data[8];
+    const real *negated_targets = (const real *)job->data[6], *rates = (const real *)job->data[8];
     const int64_t *order = (const int64_t *)job->data[7];
     real decay = (real)plan.decay;
-    double *offered = (double *)job->data[3], *taken = (double *)job->data[4];
-    int has_penalty = plan.decay != 1 || plan.pull != 0;
+    double *total_penalty = (double *)job->data[3], *applied_penalty = (double *)job->data[4];
+    int has_penalty = plan.decay != 1 || plan.l1 != 0;
     float_mode mode = flush_subnormals();
     for (int64_t k = begin; k < end; k++) sums[k].loss = sums[k].penalty = 0;
     for (int64_t i = 0; i < plan.rows; i++) {
@@ -86,11 +89,11 @@ static void train_perceptrons(const void *context, int64_t begin, int64_t end) {
         for (int64_t k = begin; k < end; k++) {
             if (rates[k] == 0) continue;
             real *restrict w = weights + k * plan.features;
-            real wrong = away[order[i] * plan.outputs + k],
+            real wrong = negated_targets[order[i] * plan.outputs + k],
                  error = (real)__builtin_copysign(1, wrong) * (sample_dot(w, x) + bias[k]);
             if (has_penalty) {
                 sums[k].penalty +=
-                    (1 - plan.decay) / 2 * sums[k].squares + plan.pull * sums[k].magnitudes;
+                    (1 - plan.decay) / 2 * sums[k].squares + plan.l1 * sums[k].magnitudes;
                 sums[k].squares *= plan.decay * plan.decay, sums[k].magnitudes *= plan.decay;
             }
             for (int64_t j = 0; decay != 1 && j < plan.features; j++) w[j] *= decay;
@@ -104,9 +107,10 @@ static void train_perceptrons(const void *context, int64_t begin, int64_t end) {
                 sums[k].loss += error;
                 if (has_penalty && change != 0) measure_weights(sums + k, w, plan.features);
             }
-            if (plan.pull != 0) {
-                offered[k] += plan.pull;
-                pull_to_zero(w, taken + k * plan.features, offered[k], plan.features);
+            if (plan.l1 != 0) {
+                total_penalty[k] += plan.l1;
+                apply_l1_penalty(w, applied_penalty + k * plan.features, total_penalty[k],
+                                 plan.features);
             }
         }
     }

@@ -1,4 +1,4 @@
-/* Pooling, plane by plane. `which` holds, for each result, the number of the tap that it came from.
+/* Pooling, plane by plane. `argmax` holds, for each result, the index of the tap that it came from.
  * Without it, a result is the sum of all its taps. */
 
 #define POOLED_TAPS 256    /* in one piece of a sum */
@@ -9,27 +9,27 @@ enum pooling_kind { MAX_POOL, POOL, UNPOOL };
 typedef struct {
     const pg_sliding_plan *plan;
     enum pooling_kind kind;
-    real *x, *y, *which;
+    real *x, *y, *argmax;
     int64_t planes; /* to a frame */
     int *failed;
 } pooling_job;
 
 INLINE void pool_vector(enum pooling_kind kind, const frame *f, const real *at, real *y,
-                        real *which, int64_t n) {
+                        real *argmax, int64_t n) {
     int64_t taps = f->plan->window[0] * f->plan->window[1];
     vec result = v_all(kind == MAX_POOL ? -INFINITY : 0);
-    vec chosen = kind == POOL && which ? v_load_upto(which, n) : v_all(0), number = {0};
+    vec chosen = kind == POOL && argmax ? v_load_upto(argmax, n) : v_all(0), number = {0};
     for (int64_t tap = 0; tap < taps; tap++, number += 1) {
         vec value = v_load(at + f->taps[tap]);
         if (kind == POOL) {
-            result += which ? v_keep(chosen == number, value) : value;
+            result += argmax ? v_keep(chosen == number, value) : value;
         } else {
             bits wins = (value > result) | (value != value);
             result = v_select(wins, value, result), chosen = v_select(wins, number, chosen);
         }
     }
     v_store_upto(y, result, n);
-    if (kind == MAX_POOL) v_store_upto(which, chosen, n);
+    if (kind == MAX_POOL) v_store_upto(argmax, chosen, n);
 }
 
 static void sum_long_window(const frame *f, const real *at, real *y, int64_t n) {
@@ -45,13 +45,13 @@ static void sum_long_window(const frame *f, const real *at, real *y, int64_t n) 
 }
 
 /* Planes are the inner loop, as a sum that overlaps the last one would wait for it. */
-INLINE void unpool_row(int is_long, const frame *f, real *at, const real *y, const real *which,
+INLINE void unpool_row(int is_long, const frame *f, real *at, const real *y, const real *argmax,
                        int64_t planes, int64_t n) {
     const pg_sliding_plan *p = f->plan;
     int64_t size = p->out[0] * p->out[1];
     for (int64_t tap = 0; tap < p->window[0] * p->window[1]; tap++)
         for (int64_t k = 0; k < planes; k++) {
-            bits mask = which ? v_load_upto(which + k * size, n) == (real)tap : ~(bits){0};
+            bits mask = argmax ? v_load_upto(argmax + k * size, n) == (real)tap : ~(bits){0};
             add_into(is_long, f, at + k * f->plane + f->taps[tap], mask,
                      v_load_upto(y + k * size, n));
         }
@@ -62,19 +62,19 @@ INLINE void pool_frame(enum pooling_kind kind, int is_long, const pooling_job *j
     const pg_sliding_plan *p = job->plan;
     int64_t size = p->out[0] * p->out[1];
     real *x = job->x + first * p->in[0] * p->in[1];
-    if (kind == UNPOOL) fill_frame(f, f->dealt, 0);
+    if (kind == UNPOOL) fill_frame(f, f->phased, 0);
     else load_frame(f, x, planes);
     for (int64_t i = 0; i < p->out[0]; i++)
         for (int64_t j = 0; j < p->out[1]; j += LANES) {
             int64_t place = first * size + i * p->out[1] + j, n = p->out[1] - j;
-            real *at = f->dealt + i * f->row + j, *y = job->y + place;
-            real *which = job->which ? job->which + place : NULL;
-            if (kind == UNPOOL) unpool_row(is_long, f, at, y, which, planes, n);
+            real *at = f->phased + i * f->row + j, *y = job->y + place;
+            real *argmax = job->argmax ? job->argmax + place : NULL;
+            if (kind == UNPOOL) unpool_row(is_long, f, at, y, argmax, planes, n);
             for (int64_t k = 0; kind != UNPOOL && k < planes; k++)
                 if (is_long) sum_long_window(f, at + k * f->plane, y + k * size, n);
                 else
                     pool_vector(kind, f, at + k * f->plane, y + k * size,
-                                which ? which + k * size : NULL, n);
+                                argmax ? argmax + k * size : NULL, n);
         }
     if (kind == UNPOOL) store_frame(f, x, planes);
 }
@@ -90,10 +90,10 @@ static void pool_frames(const void *context, int64_t begin, int64_t end) {
     const pooling_job *job = context;
     frame f = new_frame(job->plan, job->planes, job->kind == UNPOOL);
     int64_t taps = job->plan->window[0] * job->plan->window[1];
-    int is_long = f.totals || (job->kind == POOL && !job->which && taps > POOLED_TAPS);
+    int is_long = f.totals || (job->kind == POOL && !job->argmax && taps > POOLED_TAPS);
     if (!f.padded) return __atomic_store_n(job->failed, 1, __ATOMIC_RELAXED);
     fill_frame(&f, f.padded, job->kind == MAX_POOL ? -INFINITY : 0);
-    fill_frame(&f, f.dealt, job->kind == MAX_POOL ? -INFINITY : 0);
+    fill_frame(&f, f.phased, job->kind == MAX_POOL ? -INFINITY : 0);
     for (int64_t first = begin * job->planes; first < end * job->planes; first += job->planes) {
         int64_t planes = least(job->planes, job->plan->batch * job->plan->channels - first);
         if (is_long) pool_long_frame(job, &f, first, planes);
@@ -105,13 +105,14 @@ static void pool_frames(const void *context, int64_t begin, int64_t end) {
 }
 
 static int run_pooling(const pg_sliding_plan *p, enum pooling_kind kind, char *x, char *y,
-                       char *which) {
+                       char *argmax) {
     int failed = 0;
     int64_t planes = p->batch * p->channels,
-            each = least(planes, ceil_div(POOLED_VALUES, reach(p, 0) * reach(p, 1)));
+            each = least(planes,
+                         ceil_div(POOLED_VALUES, padded_extent(p, 0) * padded_extent(p, 1)));
     int64_t vectors = planes * p->out[0] * ceil_div(p->out[1], LANES);
     pg_parallel(pool_frames,
-                &(pooling_job){p, kind, (real *)x, (real *)y, (real *)which, each, &failed},
+                &(pooling_job){p, kind, (real *)x, (real *)y, (real *)argmax, each, &failed},
                 ceil_div(planes, each), (double)(vectors * (8 + 4 * p->window[0] * p->window[1])));
     return failed ? PG_NO_MEMORY : PG_OK;
 }

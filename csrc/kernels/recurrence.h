@@ -8,14 +8,14 @@
 typedef struct {
     real *data;
     int64_t row, slot;
-} timeline;
+} sequence_view;
 
-INLINE timeline timeline_of(char *data, int64_t slots, int64_t width) {
-    return (timeline){(real *)data, slots * width, slots > 1 ? width : 0};
+INLINE sequence_view sequence_view_of(char *data, int64_t slots, int64_t width) {
+    return (sequence_view){(real *)data, slots * width, slots > 1 ? width : 0};
 }
 
 /* One slot of the rows from `first` on. */
-INLINE pg_block slot_of(timeline x, int64_t first, int64_t slot) {
+INLINE pg_block slot_of(sequence_view x, int64_t first, int64_t slot) {
     return (pg_block){x.data ? x.data + first * x.row + slot * x.slot : NULL, x.row, 1};
 }
 
@@ -25,9 +25,10 @@ typedef struct {
     const pg_recurrence_plan *plan;
     const real *panels; /* the weight, packed once */
     const int64_t *lengths;
-    timeline states, gates, projection, first;
+    sequence_view states, gates, projection, first;
     real *bias;
-    timeline d_states, d_sums; /* backward, `projection` and `first` hold their own gradients too */
+    /* In backward, `projection` and `first` hold their own gradients too. */
+    sequence_view d_states, d_sums;
 } recurrence_job;
 
 /* The time, and the slots in `states`, of the n-th step taken. */
@@ -53,7 +54,7 @@ INLINE void times_weight(const real *panels, int64_t depth, int64_t cols, pg_blo
         multiply_band(product_from(p, 0, j), rows, least(PANEL, cols - j), panels + j * depth, 0);
 }
 
-/* Each row is a stream of its own, and there are more than the hardware follows. */
+/* Each row is a stream of its own, and there are more rows than the hardware prefetcher tracks. */
 INLINE void prefetch_rows(pg_block x, int64_t rows, int64_t width) {
     for (int64_t i = 0; i < rows; i++)
         for (int64_t j = 0; j < width; j += 64 / REAL_BYTES)
@@ -117,7 +118,7 @@ static void backward_rows(const void *context, int64_t begin, int64_t end) {
     const recurrence_job *job = context;
     const pg_recurrence_plan *plan = job->plan;
     int64_t rows = end - begin, width = plan->width;
-    /* The gradient of the state in hand; after the last round, of the first state. */
+    /* The gradient of the current state; after the last round, of the first state. */
     pg_block d_state = slot_of(job->first, begin, 0);
     float_mode mode = flush_subnormals();
 
@@ -127,21 +128,21 @@ static void backward_rows(const void *context, int64_t begin, int64_t end) {
     for (int64_t n = plan->steps - 1; n >= 0; n--) {
         moment now = nth_moment(plan, n), next = nth_moment(plan, n - 1);
         pg_block d_sums = slot_of(job->d_sums, begin, now.time);
-        pg_block direct = slot_of(job->d_states, begin, now.before);
-        if (plan->cell == PG_ELMAN && !job->lengths) { /* all rows at once, and none is direct */
+        pg_block d_bypass = slot_of(job->d_states, begin, now.before);
+        if (plan->cell == PG_ELMAN && !job->lengths) { /* all rows at once; nothing bypasses W */
             plan->function->apply(
                 rows, width, (pg_block[]){d_sums, d_state, slot_of(job->states, begin, now.after)});
         } else {
             for (int64_t row = begin; row < end; row++) cell_backward(job, row, now);
-            apply_add(rows, plan->state_width, (pg_block[]){d_state, d_state, direct});
-            direct = d_state;
+            apply_add(rows, plan->state_width, (pg_block[]){d_state, d_state, d_bypass});
+            d_bypass = d_state;
         }
         if (plan->cell == PG_ELMAN && width > PANEL && n > 0) {
             prefetch_rows(slot_of(job->states, begin, next.after), rows, width);
             prefetch_rows(slot_of(job->d_states, begin, next.before), rows, width);
             prefetch_rows(slot_of(job->d_sums, begin, next.time), rows, width);
         }
-        times_weight(job->panels, plan->sums_width, width, d_state, d_sums, direct, rows);
+        times_weight(job->panels, plan->sums_width, width, d_state, d_sums, d_bypass, rows);
     }
     restore_float_mode(mode);
 }
@@ -163,11 +164,11 @@ static int run_recurrence(pg_task task, recurrence_job *job, matrix weight, int6
 static int kernel_recurrence(const void *arguments, char *const *data) {
     const pg_recurrence_plan *plan = arguments;
     recurrence_job job = {.plan = plan,
-                          .states = timeline_of(data[0], plan->steps + 1, plan->state_width),
-                          .gates = timeline_of(data[1], plan->keeps_gates ? plan->steps : 1,
+                          .states = sequence_view_of(data[0], plan->steps + 1, plan->state_width),
+                          .gates = sequence_view_of(data[1], plan->keeps_gates ? plan->steps : 1,
                                                GATE_PARTS * plan->width),
-                          .projection = timeline_of(data[2], plan->steps, plan->sums_width),
-                          .first = timeline_of(data[3], 1, plan->state_width),
+                          .projection = sequence_view_of(data[2], plan->steps, plan->sums_width),
+                          .first = sequence_view_of(data[3], 1, plan->state_width),
                           .bias = (real *)data[5],
                           .lengths = (const int64_t *)data[6]};
     matrix weight = {(real *)data[4], 1, plan->width};
@@ -178,12 +179,12 @@ static int kernel_recurrence_backward(const void *arguments, char *const *data) 
     const pg_recurrence_plan *plan = arguments;
     recurrence_job job = {
         .plan = plan,
-        .projection = timeline_of(data[0], plan->steps, plan->sums_width),
-        .first = timeline_of(data[1], 1, plan->state_width),
-        .d_sums = timeline_of(data[2] ? data[2] : data[0], plan->steps, plan->sums_width),
-        .d_states = timeline_of(data[3], plan->steps + 1, plan->state_width),
-        .states = timeline_of(data[4], plan->steps + 1, plan->state_width),
-        .gates = timeline_of(data[5], plan->steps, GATE_PARTS * plan->width),
+        .projection = sequence_view_of(data[0], plan->steps, plan->sums_width),
+        .first = sequence_view_of(data[1], 1, plan->state_width),
+        .d_sums = sequence_view_of(data[2] ? data[2] : data[0], plan->steps, plan->sums_width),
+        .d_states = sequence_view_of(data[3], plan->steps + 1, plan->state_width),
+        .states = sequence_view_of(data[4], plan->steps + 1, plan->state_width),
+        .gates = sequence_view_of(data[5], plan->steps, GATE_PARTS * plan->width),
         .lengths = (const int64_t *)data[7]};
     matrix weight = {(real *)data[6], plan->width, 1};
     return run_recurrence(backward_rows, &job, weight, plan->sums_width, plan->width);

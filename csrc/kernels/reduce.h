@@ -263,7 +263,7 @@ static int kernel_prod(const void *arguments, char *const *data) {
     int64_t count = status || plan->length < 3 ? 0 : plan->outer * plan->inner;
     for (int64_t first = 0; first < count; first += LANES) {
         vec size = v_abs(v_load_padded(out + first, count - first, 1));
-        bits lost = ~((size >= LEAST_NORMAL) & (size < (real)INFINITY));
+        bits lost = ~((size >= MIN_NORMAL) & (size < (real)INFINITY));
         if (!v_any(lost)) continue;
         for (int k = 0; k < LANES; k++) {
             if (!lost[k]) continue;

@@ -32,7 +32,7 @@ static void take_rows(const void *context, int64_t begin, int64_t end) {
     else take_sized_rows(&job, begin, end, bytes);
 }
 
-INLINE void add_sized_rows(const rows_job job, spills *s, int64_t begin, int64_t end,
+INLINE void add_sized_rows(const rows_job job, partial_sums *s, int64_t begin, int64_t end,
                            int64_t cols) {
     uint8_t *terms = s ? s->terms : NULL;
     for (int64_t i = 0, count = job.plan->count, rows = job.plan->rows; i < count; i++) {
@@ -51,11 +51,12 @@ static void add_rows(const void *context, int64_t begin, int64_t end) {
     int64_t bytes = job->plan->row_bytes, cols = bytes / REAL_BYTES;
     memset(job->out + begin * bytes, 0, (size_t)((end - begin) * bytes));
     if (job->plan->count < SPILL_TERMS) return add_sized_rows(*job, NULL, begin, end, cols);
-    spills s = new_spills((real *)job->out + begin * cols, end - begin, cols, job->plan->count);
+    partial_sums s =
+        new_partial_sums((real *)job->out + begin * cols, end - begin, cols, job->plan->count);
     if (!s.starts) return __atomic_store_n(job->failed, 1, __ATOMIC_RELAXED);
     if (cols == 1) add_sized_rows(*job, &s, begin, end, 1);
     else add_sized_rows(*job, &s, begin, end, cols);
-    finish_spills(&s);
+    finish_partial_sums(&s);
 }
 
 /* Checks every index before any is used. */

@@ -9,8 +9,8 @@ typedef struct {
     const real *x;
 } running_job;
 
-/* `count` sums, which start `apart` from each other, at `first`. */
-INLINE void run_sums(const running_job *job, int64_t first, int64_t count, int64_t apart) {
+/* `count` sums, which start `stride` apart, from `first` on. */
+INLINE void run_sums(const running_job *job, int64_t first, int64_t count, int64_t stride) {
     int64_t length = job->plan->length, step = job->plan->inner;
     if (job->plan->reverse) first += (length - 1) * step, step = -step;
     real *restrict out = job->out;
@@ -19,11 +19,11 @@ INLINE void run_sums(const running_job *job, int64_t first, int64_t count, int64
     for (int64_t j = 0; j < count; j++) totals[j] = -0.0;
     for (int64_t i = 0, at = first; i < length; i++, at += step)
         for (int64_t j = 0; j < count; j++)
-            out[at + j * apart] = (real)(totals[j] += x[at + j * apart]);
+            out[at + j * stride] = (real)(totals[j] += x[at + j * stride]);
 }
 
 /* For a line whose products left the range: the whole product, scaled, divided by each value. */
-static void redo_other_factors(real *out, const real *x, int64_t length, int64_t step) {
+static void redo_exclusive_product(real *out, const real *x, int64_t length, int64_t step) {
     scaled product = {1, 0}; /* of all but the zeros */
     int64_t zeros = 0;
     for (int64_t i = 0; i < length; i++) {
@@ -46,7 +46,7 @@ static void redo_other_factors(real *out, const real *x, int64_t length, int64_t
 }
 
 /* The product of the values before each, times that of those after it: no division by a zero. */
-INLINE void multiply_others(const running_job *job, int64_t first, int64_t count, int64_t apart) {
+INLINE void multiply_others(const running_job *job, int64_t first, int64_t count, int64_t stride) {
     int64_t length = job->plan->length, step = job->plan->inner, at = first;
     real *restrict out = job->out;
     const real *restrict x = job->x;
@@ -54,7 +54,7 @@ INLINE void multiply_others(const running_job *job, int64_t first, int64_t count
     for (int backwards = 0; backwards < 2; backwards++, step = -step, at += step) {
         for (int64_t j = 0; j < count; j++) totals[j] = 1;
         for (int64_t i = 0; i < length; i++, at += step)
-            for (int64_t j = 0, k = at; j < count; j++, k += apart) {
+            for (int64_t j = 0, k = at; j < count; j++, k += stride) {
                 out[k] = (real)(backwards ? totals[j] * out[k] : totals[j]);
                 totals[j] *= x[k];
             }
@@ -62,25 +62,26 @@ INLINE void multiply_others(const running_job *job, int64_t first, int64_t count
 }
 
 /* Whether anything has overflowed or underflowed since the last call. */
-static int left_the_range(void) {
+static int had_range_error(void) {
     int raised = fetestexcept(FE_OVERFLOW | FE_UNDERFLOW);
     if (raised) feclearexcept(raised);
     return raised;
 }
 
-INLINE void run_other_factors(const running_job *job, int64_t first, int64_t count, int64_t apart) {
-    multiply_others(job, first, count, apart);
-    if (!left_the_range()) return;
-    for (int64_t j = 0, at = first; j < count; j++, at += apart) {
+INLINE void run_exclusive_product(const running_job *job, int64_t first, int64_t count,
+                                  int64_t stride) {
+    multiply_others(job, first, count, stride);
+    if (!had_range_error()) return;
+    for (int64_t j = 0, at = first; j < count; j++, at += stride) {
         if (only_shrinks(job->x + at, job->plan->length, job->plan->inner)) continue;
         multiply_others(job, at, 1, 0); /* alone, as its neighbours depend on the thread count */
-        if (!left_the_range()) continue;
-        redo_other_factors(job->out + at, job->x + at, job->plan->length, job->plan->inner);
-        left_the_range();
+        if (!had_range_error()) continue;
+        redo_exclusive_product(job->out + at, job->x + at, job->plan->length, job->plan->inner);
+        had_range_error();
     }
 }
 
-typedef void (*runner)(const running_job *, int64_t first, int64_t count, int64_t apart);
+typedef void (*runner)(const running_job *, int64_t first, int64_t count, int64_t stride);
 
 /* A task is a row if `inner` is 1, and else a strip of columns. */
 INLINE void run_tasks(runner run, const running_job *job, int64_t begin, int64_t end) {
@@ -100,8 +101,8 @@ INLINE void run_tasks(runner run, const running_job *job, int64_t begin, int64_t
 static void sum_tasks(const void *job, int64_t begin, int64_t end) {
     run_tasks(run_sums, job, begin, end);
 }
-static void other_factors_tasks(const void *job, int64_t begin, int64_t end) {
-    run_tasks(run_other_factors, job, begin, end);
+static void exclusive_product_tasks(const void *job, int64_t begin, int64_t end) {
+    run_tasks(run_exclusive_product, job, begin, end);
 }
 
 static int run_along(pg_task task, const pg_running_plan *plan, char *const *data) {
@@ -114,6 +115,6 @@ static int run_along(pg_task task, const pg_running_plan *plan, char *const *dat
 static int kernel_cumsum(const void *plan, char *const *data) {
     return run_along(sum_tasks, plan, data);
 }
-static int kernel_other_factors(const void *plan, char *const *data) {
-    return run_along(other_factors_tasks, plan, data);
+static int kernel_exclusive_product(const void *plan, char *const *data) {
+    return run_along(exclusive_product_tasks, plan, data);
 }

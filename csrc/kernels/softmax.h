@@ -50,36 +50,36 @@ INLINE void scale_row(real *row, int64_t cols, vec factor) {
         v_store_upto(row + j, v_load_upto(row + j, cols - j) * factor, cols - j);
 }
 
-/* Short rows would leave most lanes idle, so LANES of them are turned to lie one to a lane. */
+/* Short rows would leave most lanes idle, so LANES of them are transposed, one to a lane. */
 enum softmax_kind { PLAIN, LOGARITHM, CROSS_ENTROPY };
 
 INLINE void short_rows(enum softmax_kind kind, const softmax_job *job, int64_t begin, int64_t end) {
-    vec turned[SHORT_ROW];
+    vec by_column[SHORT_ROW];
     int64_t cols = job->cols;
     for (int64_t i = begin; i < end; i += LANES) {
         int64_t rows = least(LANES, end - i);
         const real *x = job->x + i * cols;
         real *out = job->out + i * cols;
-        copy_matrix((real *)turned, LANES, (matrix){x, 1, cols}, cols, rows, LANES);
-        vec top = turned[0], total = {0};
-        for (int64_t j = 1; j < cols; j++) top = v_larger(top, turned[j]);
+        copy_matrix((real *)by_column, LANES, (matrix){x, 1, cols}, cols, rows, LANES);
+        vec top = by_column[0], total = {0};
+        for (int64_t j = 1; j < cols; j++) top = v_larger(top, by_column[j]);
         for (int64_t j = 0; j < cols; j++) {
-            vec shifted = turned[j] - top, power = v_exp(shifted);
-            turned[j] = kind == LOGARITHM ? shifted : power;
+            vec shifted = by_column[j] - top, power = v_exp(shifted);
+            by_column[j] = kind == LOGARITHM ? shifted : power;
             total += power;
         }
         vec log_total = kind == PLAIN ? total : v_log(total);
         vec factor = (kind == CROSS_ENTROPY ? job->share : 1) / total;
         for (int64_t j = 0; j < cols; j++)
-            turned[j] = kind == LOGARITHM ? turned[j] - log_total : turned[j] * factor;
+            by_column[j] = kind == LOGARITHM ? by_column[j] - log_total : by_column[j] * factor;
         for (int64_t k = 0; kind == CROSS_ENTROPY && k < rows; k++) {
             int64_t label = job->labels[i + k];
             int counts = label != job->ignored_label;
             job->losses[i + k] = counts ? log_total[k] + (top[k] - x[k * cols + label]) : 0;
-            if (counts) turned[label][k] -= job->share;
-            for (int64_t j = 0; !counts && j < cols; j++) turned[j][k] = 0;
+            if (counts) by_column[label][k] -= job->share;
+            for (int64_t j = 0; !counts && j < cols; j++) by_column[j][k] = 0;
         }
-        copy_matrix(out, cols, (matrix){(real *)turned, 1, LANES}, rows, cols, cols);
+        copy_matrix(out, cols, (matrix){(real *)by_column, 1, LANES}, rows, cols, cols);
     }
 }
 
@@ -242,7 +242,7 @@ static int kernel_cross_entropy(const void *arguments, char *const *data) {
     real divisor = plan->mean ? (real)counted : 1;
     softmax_job job = {(real *)data[1], (real *)data[2],     plan->cols,  losses,
                        labels,          plan->ignored_label, 1 / divisor, 1};
-    run_softmax(plan->normalised ? picked_rows : cross_entropy_rows, &job, plan->rows);
+    run_softmax(plan->is_log_probs ? picked_rows : cross_entropy_rows, &job, plan->rows);
     if (plan->each_row) return PG_OK;
     int status = reduce(sum_pieces, loss, losses, 1, plan->rows, 1);
     *loss /= divisor;

@@ -32,7 +32,7 @@ INLINE vec v_split(vec x, vec *n) {
 }
 
 #define HAS_PARTS
-#define CHEAP_PARTS 1 /* a partial load is cheaper than packing */
+#define HAS_MASKED_LOADS 1 /* a partial load is cheaper than packing */
 INLINE vec v_load_part(const real *p, int64_t n) { return AVX512(maskz_loadu)((1u << n) - 1, p); }
 INLINE void v_store_part(real *p, vec x, int64_t n) { AVX512(mask_storeu)(p, (1u << n) - 1, x); }
 

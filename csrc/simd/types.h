@@ -14,8 +14,9 @@ typedef int64_t real_bits;
 #define REAL_BYTES ((int64_t)sizeof(real))
 #define REAL_TYPE BY_WIDTH(PG_FLOAT32, PG_FLOAT64)
 #define MANTISSA_BITS BY_WIDTH(23, 52)
-#define LEAST_NORMAL BY_WIDTH(0x1p-126f, 0x1p-1022)
+#define MIN_NORMAL BY_WIDTH(0x1p-126f, 0x1p-1022)
 #define EXPONENT_BIAS BY_WIDTH(127, 1023)
 
 typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
-typedef real_bits bits __attribute__((vector_size(VECTOR_BYTES))); /* a comparison gives -1 or 0 */
+/* A vector's bits, or a mask of its lanes: a comparison gives -1 or 0 in each. */
+typedef real_bits bits __attribute__((vector_size(VECTOR_BYTES)));

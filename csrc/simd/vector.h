@@ -12,8 +12,8 @@ INLINE vec v_load(const real *p) { return *(const unaligned_vec *)p; }
 INLINE void v_store(real *p, vec x) { *(unaligned_vec *)p = x; }
 INLINE vec v_all(real x) { return x - (vec){0}; } /* adding zero would lose the sign of -0 */
 
-#ifndef CHEAP_PARTS
-#define CHEAP_PARTS 0
+#ifndef HAS_MASKED_LOADS
+#define HAS_MASKED_LOADS 0
 #endif
 
 #ifndef ROUNDS_TWICE
@@ -85,7 +85,7 @@ INLINE vec v_scale(vec x, vec n) {
 #ifndef HAS_SPLIT
 /* Returns m from 0.75 to 1.5, and sets n, so that a positive, finite x is m 2^n. */
 INLINE vec v_split(vec x, vec *n) {
-    bits subnormal = x < LEAST_NORMAL, least_m = (bits)v_all(0.75);
+    bits subnormal = x < MIN_NORMAL, least_m = (bits)v_all(0.75);
     bits offset = (bits)v_abs(v_select(subnormal, x * (real)0x1p60, x)) - least_m;
     *n = v_bits_to_whole(offset >> MANTISSA_BITS) - v_keep(subnormal, v_all(60));
     return (vec)((offset & (((real_bits)1 << MANTISSA_BITS) - 1)) + least_m);

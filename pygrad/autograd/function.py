@@ -242,8 +242,8 @@ def output_of(name: str, x: Tensor, call: Node, index: int) -> Tensor:
 def _sum_by_output(parts: list[SliceGradient]) -> OutputGradients:
     gradients = OutputGradients()
     for part in parts:
-        earlier = gradients.get(part.place)
-        gradients[part.place] = part.gradient if earlier is None else earlier + part.gradient
+        earlier = gradients.get(part.region)
+        gradients[part.region] = part.gradient if earlier is None else earlier + part.gradient
     return gradients
 
 

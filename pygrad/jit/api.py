@@ -22,15 +22,15 @@ from ..kernels import dispatch, native
 from ..kernels.blocks import collector_paused
 from ..tensor import Tensor
 from . import trees
-from .arguments import Arguments, Key, plain_key
+from .arguments import Arguments, Key, fast_key
 from .deferring import run_deferred
 from .errors import (
-    CHANGE_RATES_OUTSIDE,
-    KEEP_STATE_IN_TENSORS,
+    FIX_CHANGE_LR_OUTSIDE,
+    FIX_KEEP_STATE_IN_TENSORS,
     JitError,
     Line,
     jit_error,
-    place,
+    location_suffix,
     users_line,
 )
 from .escapes import CapturedState
@@ -38,8 +38,8 @@ from .guards import Change, Guards, Source, same
 from .ir import listing
 from .libraries import can_track_arguments
 from .observer import Observer
-from .recording import Fingerprint, Recording, pinned_among
-from .replayer import UNFIT, Replayer
+from .recording import Fingerprint, Recording, aliased_among
+from .replayer import NO_MATCH, Replayer
 
 _Inputs = ParamSpec("_Inputs")
 _Others = ParamSpec("_Others")  # the inputs of a method, after `self`
@@ -52,8 +52,9 @@ CALLS_BEFORE_A_PROFILE = 5
 MISSES_BEFORE_A_WARNING = 200
 #: If some value differs on every call, only one call in so many is observed.
 CALLS_BETWEEN_RETRIES = 16
-#: After the warning, only one call in so many has its key made. Few cycles are a multiple of it.
-CALLS_BETWEEN_LOOKS = 7
+#: After the warning, only one call in so many looks in the cache. It is prime, so that it
+#: seldom lines up with a cycle of shapes.
+CALLS_BETWEEN_LOOKUPS = 7
 NEW_ARGUMENTS = "the arguments had a new shape, type or Python value"
 _NEVER_ARRAYS = frozenset({Tensor, int, float, bool, str, type(None)})
 
@@ -64,33 +65,36 @@ class Jitted(Generic[_Inputs, _Output]):
     def __init__(
         self,
         function: Callable[_Inputs, _Output],
-        roots: Sequence[object] = (),
+        dependencies: Sequence[object] = (),
         static: Sequence[object] = (),
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self.__wrapped__: Callable[..., _Output] = function
-        self._cache = Cache(function, Replayer, roots, static)
+        self._cache = Cache(function, Replayer, dependencies, static)
 
     def __call__(self, *args: _Inputs.args, **kwargs: _Inputs.kwargs) -> _Output:
         result: _Output
         cache, key = self._cache, None
-        if cache.misses > MISSES_BEFORE_A_WARNING and cache.is_resting():
-            return _tracing_loops(self.__wrapped__, *_with_tensors(args, kwargs))
+        if cache.misses > MISSES_BEFORE_A_WARNING and cache.skips_lookup():
+            return _call_with_scan_tracing(self.__wrapped__, *_with_tensors(args, kwargs))
         if dispatch.may_replay and not kwargs and not anomaly_checks:
-            result = cache.replay(key := plain_key(args), [*args])
-            if result is not UNFIT:
+            result = cache.replay(key := fast_key(args), [*args])
+            if result is not NO_MATCH:
                 return result
         # Inside another jitted function, this call is guarded and recorded as a part of that one.
         if not dispatch.use_c or anomaly_checks or dispatch.this_thread.is_traced():
+            if not dispatch.this_thread.is_traced():
+                cache.was_bypassed = True
             positional, named = _with_tensors(args, kwargs)
             return self.__wrapped__(*positional, **named)
         arguments = None
         if key is None:
             arguments = Arguments(args, kwargs)
             result = cache.replay(key := arguments.key, arguments.tensors)
-            if result is not UNFIT:
+            if result is not NO_MATCH:
                 return result
         cache.misses += 1
+        cache.was_bypassed = False
         if cache.misses == MISSES_BEFORE_A_WARNING:
             warnings.warn(
                 f"jit has not replayed any of the last {cache.misses} calls, lately because "
@@ -102,15 +106,13 @@ class Jitted(Generic[_Inputs, _Output]):
             result = cache.run_body(arguments or Arguments(args, kwargs))
             return result
         if arguments is not None:
-            return _tracing_loops(self.__wrapped__, arguments.args, arguments.kwargs)
-        return _tracing_loops(self.__wrapped__, args, kwargs)
+            return _call_with_scan_tracing(self.__wrapped__, arguments.args, arguments.kwargs)
+        return _call_with_scan_tracing(self.__wrapped__, args, kwargs)
 
     def program(self) -> str:
         """Return the latest program, one kernel call to a line."""
         if self._cache.latest is None:
-            return (
-                "not recorded yet: call it three times with like arguments, on the native backend"
-            )
+            return "not recorded yet: call it three times on the native backend, with equal shapes"
         return listing(self._cache.latest.executor.calls)
 
     def explain(self) -> str:
@@ -126,7 +128,9 @@ class Jitted(Generic[_Inputs, _Output]):
         """
         cache = self._cache
         misses, reason = cache.misses, cache.miss_reason
-        if misses:
+        if cache.was_bypassed:
+            lines = ["The last call ran eagerly, on the NumPy backend or under detect_anomaly."]
+        elif misses:
             lines = [f"The last {'call' if misses == 1 else f'{misses} calls'} ran the body."]
         elif cache.latest is None:
             lines = ["Nothing is recorded: call it three times, on the native backend."]
@@ -142,6 +146,8 @@ class Jitted(Generic[_Inputs, _Output]):
 
     def profile(self, *args: Any, repeats: int = 20, **kwargs: Any) -> str:
         """Return each kernel call's time and GFLOP/s. It really calls the function, many times."""
+        if repeats < 1:
+            raise ValueError(f"repeats must be at least 1, not {repeats}")
         for _ in range(CALLS_BEFORE_A_PROFILE):
             self(*args, **kwargs)
         if (replayer := self._cache.latest) is None:
@@ -153,7 +159,7 @@ class Jitted(Generic[_Inputs, _Output]):
             bucket = self._cache.buckets.get(arguments.key)
             entries = bucket.entries if bucket and dispatch.use_c else []
             is_valid = any(x.replayer is replayer and x.guards.holds() for x in entries)
-            if not is_valid or replayer.replay(arguments.tensors, nanoseconds) is UNFIT:
+            if not is_valid or replayer.replay(arguments.tensors, nanoseconds) is NO_MATCH:
                 return "not replayed with these arguments: something changes from call to call"
         return listing(calls, [total / repeats for total in nanoseconds])
 
@@ -178,16 +184,16 @@ class Jitted(Generic[_Inputs, _Output]):
                 return name
         except (AttributeError, KeyError):
             pass
-        return Jitted, (self.__wrapped__, self._cache.roots, self._cache.static)
+        return Jitted, (self.__wrapped__, self._cache.dependencies, self._cache.static)
 
 
-def _tracing_loops(
+def _call_with_scan_tracing(
     function: Callable[..., _Output], args: Sequence[object], kwargs: dict[str, object]
 ) -> _Output:
     """Call the body, in which `scan` may run its own function only a few times."""
     thread = dispatch.this_thread
     outer = thread.may_trace_loops
-    try:  # a Setting would add a twentieth to a small eager step
+    try:  # `Setting` would add 5% to a small eager step
         thread.may_trace_loops = lambda: True
         return function(*args, **kwargs)
     finally:
@@ -214,17 +220,17 @@ class CacheEntry(Generic[_Replayer]):
         self.guards = recording.guards
         self.fingerprint: Fingerprint | None = fingerprint  # dropped once it has been matched
         self.replayer: _Replayer | None = None
-        self._aliasing = _aliasing(recording.pinned)
+        self._aliasing = _aliasing(recording.aliased)
 
     def is_pending_for(self, arguments: list[Tensor]) -> bool:
         """Tell whether a recording with these arguments, made now, must match this one."""
         is_pending = self.fingerprint is not None and self.guards.holds()
-        return is_pending and self._aliasing == _aliasing(pinned_among(arguments, self.guards))
+        return is_pending and self._aliasing == _aliasing(aliased_among(arguments, self.guards))
 
 
-def _aliasing(pinned: dict[int, Tensor]) -> dict[int, object]:
+def _aliasing(aliased: dict[int, Tensor]) -> dict[int, object]:
     """Return a value that is equal if the same arguments share the same captured memory."""
-    return {i: (x._array.address, x._node) for i, x in pinned.items()}
+    return {i: (x._array.address, x._node) for i, x in aliased.items()}
 
 
 class Bucket(Generic[_Replayer]):
@@ -234,7 +240,7 @@ class Bucket(Generic[_Replayer]):
         self.entries: list[CacheEntry[_Replayer]] = []
         self.last_guards: Guards | None = None  # of the last observed call, if they were complete
         self.guard_failures = 0  # the calls in a row for which no known guards held
-        self.is_paid_for = False  # by the budget, or recorded while keys were free
+        self.is_admitted = False  # the budget has allowed it to be recorded
         self.last_used = 0  # by the budget's count of calls
         self._references = references  # to the objects whose ids are in the key
 
@@ -242,42 +248,42 @@ class Bucket(Generic[_Replayer]):
 class Budget:
     """Keeps a function whose keys keep changing nearly as quick as eager mode.
 
-    The first few keys are recorded at once. A later one must recur, and earlier calls must have
-    saved up for it. The unit is the time of an eager call, so no decision depends on a clock.
+    The first few keys are recorded at once. A later one must recur, and costs credit, which each
+    call earns. Credit is in units of an eager call's time, so no decision depends on a clock.
     """
 
-    FREE_KEYS = 12
-    COST = 100.0  # twice that of observing a small step, recording it and optimising the program
-    PER_MISS = 0.04
-    PER_REPLAY = 0.75  # about what one saves, if the step is so small that COST matters
+    MAX_FREE_KEYS = 12
+    RECORDING_COST = 100.0  # twice the time to observe, record and optimize a small step
+    CREDIT_PER_MISS = 0.04
+    CREDIT_PER_REPLAY = 0.75  # about what a replay of a small step saves
     WINDOW = 1024  # calls
-    RECURRENCES = 8  # in a window that has many keys
+    MIN_RECURRENCES = 8  # that a key needs, in a window that has many keys
 
     def __init__(self) -> None:
-        self.calls = 0  # those whose key was made
+        self.calls = 0  # that looked in the cache
         self.keys = 0  # the misses that had no bucket
         self.credit = 0.0
         self._counts: dict[int, int] = {}  # by the keys' hashes, which keep no layout alive
         self._window_end = self.WINDOW
-        self._credited = 0  # calls
+        self._credited = 0  # the calls whose credit has been added
 
     def count_miss(self, is_new: bool) -> bool:
-        """Save up for the calls since the last miss, and tell whether keys are still free."""
+        """Add credit for the calls since the last miss, and tell whether keys are still free."""
         replays = self.calls - self._credited
         self.calls = self._credited = self.calls + 1
-        self.credit += self.PER_MISS + replays * self.PER_REPLAY
+        self.credit += self.CREDIT_PER_MISS + replays * self.CREDIT_PER_REPLAY
         self.keys += is_new
-        return self.keys <= self.FREE_KEYS
+        return self.keys <= self.MAX_FREE_KEYS
 
     def can_pay_for(self, key: Key) -> bool:
         """Count a miss with this key, and tell whether it is now worth recording."""
         if self.calls > self._window_end:
             self._counts, self._window_end = {}, self.calls + self.WINDOW
-            self.credit = min(self.credit, MAX_BUCKETS * self.COST)
+            self.credit = min(self.credit, MAX_BUCKETS * self.RECORDING_COST)
         code = hash(key)
         self._counts[code] = count = self._counts.get(code, 0) + 1
-        is_rare = count < self.RECURRENCES and len(self._counts) > self.FREE_KEYS
-        return not is_rare and self.credit >= self.COST
+        is_rare = count < self.MIN_RECURRENCES and len(self._counts) > self.MAX_FREE_KEYS
+        return not is_rare and self.credit >= self.RECORDING_COST
 
 
 class Cache(Generic[_Replayer]):
@@ -286,7 +292,7 @@ class Cache(Generic[_Replayer]):
     Args:
         function: The body.
         make_replayer: Takes a recording and the number of tensor arguments.
-        roots: What the function uses, if it is pygrad's own code, which is not observed.
+        dependencies: What the function uses, if it is pygrad's own code, which is not observed.
         static: The objects that the user has promised will not change.
     """
 
@@ -294,81 +300,83 @@ class Cache(Generic[_Replayer]):
         self,
         function: Callable[..., object],
         make_replayer: Callable[[Recording, int], _Replayer],
-        roots: Sequence[object] = (),
+        dependencies: Sequence[object] = (),
         static: Sequence[object] = (),
     ) -> None:
         self._function, self._make_replayer = function, make_replayer
-        self.roots, self.static = roots, static
+        self.dependencies, self.static = dependencies, static
         self.buckets: dict[Key | None, Bucket[_Replayer]] = {}
         self.latest: _Replayer | None = None  # the last to be made or used
         self.misses = 0  # calls since the last replay
         self.miss_reason: str | None = None
+        self.was_bypassed = False  # the last call was in a mode that never replays
         self._budget = Budget()
-        self._paid_key: Key | None = None  # whose bucket the next call of `run_body` will use
+        self._admitted_key: Key | None = None  # whose bucket the next call of `run_body` will use
         #: The Python state that the previous call changed. Whoever replays must empty this.
         self.side_effects: dict[Source, Change] = {}
         self._was_unguarded = False  # the last observed call used something that has no guard
-        self._array_limit = 0  # as many elements as a call has copied into tensors
+        self._array_limit = 0  # elements in the largest array that may be guarded by value
         #: Optimizers and schedules that took a step, though the observer never saw them.
-        self._extra_roots: weakref.WeakSet[object] = weakref.WeakSet()
+        self._extra_dependencies: weakref.WeakSet[object] = weakref.WeakSet()
         self._locks: dict[int, threading.RLock] = {}
 
     def replay(self: "Cache[Replayer]", key: Key | None, tensors: list[Any]) -> Any:
-        """Return the result of the first entry that fits, or UNFIT."""
+        """Return the result of the first entry that fits, or NO_MATCH."""
         bucket = self.buckets.get(key)
         if bucket is None:
-            return UNFIT
+            return NO_MATCH
         for entry in bucket.entries:
             replayer = entry.replayer
             if replayer and entry.guards.holds():
                 result = replayer.replay(tensors)
-                if result is not UNFIT:
-                    self.latest, budget = replayer, self._budget
+                if result is not NO_MATCH:
+                    self.latest, self.was_bypassed, budget = replayer, False, self._budget
                     bucket.last_used = budget.calls = budget.calls + 1
                     if self.misses:
                         self.misses, self.side_effects = 0, {}
                     return result
-        return UNFIT
+        return NO_MATCH
 
-    def is_resting(self) -> bool:
+    def skips_lookup(self) -> bool:
         """Tell whether to skip even making the key, after many misses on changing keys."""
-        if self.miss_reason is not NEW_ARGUMENTS or self.misses % CALLS_BETWEEN_LOOKS == 0:
+        if self.miss_reason is not NEW_ARGUMENTS or self.misses % CALLS_BETWEEN_LOOKUPS == 0:
             return False
         if not dispatch.may_replay or anomaly_checks:
             return False
         self.misses += 1
-        self._budget.credit += Budget.PER_MISS
+        self.was_bypassed = False
+        self._budget.credit += Budget.CREDIT_PER_MISS
         return True
 
     def admits(self, key: Key) -> bool:
         """Tell whether a call that missed should go to `run_body`, or just be run eagerly."""
         budget, bucket = self._budget, self.buckets.get(key)
-        if budget.count_miss(bucket is None) or (bucket and bucket.is_paid_for):
+        if budget.count_miss(bucket is None) or (bucket and bucket.is_admitted):
             return True
         if budget.can_pay_for(key) and (bucket or self._has_room()):
-            budget.credit -= budget.COST
-            self._paid_key = key
+            budget.credit -= budget.RECORDING_COST
+            self._admitted_key = key
             return True
         self.miss_reason, self.side_effects = NEW_ARGUMENTS, {}
         return False
 
     def _has_room(self) -> bool:
-        """Evicting a bucket that is in use would only have it recorded again."""
+        """Tell whether a new bucket would fit without evicting one that is in use."""
         stale = self._budget.calls - Budget.WINDOW
         buckets = list(self.buckets.values())
         return len(buckets) < MAX_BUCKETS or any(x.last_used < stale for x in buckets)
 
-    def run_body(self, arguments: Arguments, is_built_in: bool = False) -> Any:
+    def run_body(self, arguments: Arguments, has_no_user_code: bool = False) -> Any:
         """Run the function: to warm up on the first call with a key, and to record on later ones.
 
-        If `is_built_in`, it uses nothing but its roots. It is then not observed, and one
-        recording is enough.
+        If `has_no_user_code`, it uses nothing but its dependencies. It is then not observed, and
+        one recording is enough.
         """
         # Each process has its own lock, as another thread may hold the parent's at a fork.
         with self._locks.setdefault(os.getpid(), threading.RLock()), collector_paused():
-            return self._warm_up_or_record(arguments, is_built_in)
+            return self._warm_up_or_record(arguments, has_no_user_code)
 
-    def _warm_up_or_record(self, arguments: Arguments, is_built_in: bool) -> object:
+    def _warm_up_or_record(self, arguments: Arguments, has_no_user_code: bool) -> object:
         is_first = arguments.key not in self.buckets
         bucket = self._bucket_for(arguments)
         pending = next((x for x in bucket.entries if x.is_pending_for(arguments.tensors)), None)
@@ -387,12 +395,12 @@ class Cache(Generic[_Replayer]):
         if guards is None:
             state = self._capture_inputs(arguments)
             guards = state.guards
-            if not is_built_in:
+            if not has_no_user_code:
                 call = functools.partial(Observer(state, arguments.tensors).run, call)
 
         call = functools.partial(run_deferred, call)
         recording = None if is_first else Recording(guards, arguments.tensors, self._first_line())
-        if recording is None or not recording.is_possible:
+        if recording is None or not recording.is_replayable:
             result = call()
             self.side_effects = guards.changes()
             self._is_fully_guarded(bucket, state, None)
@@ -401,13 +409,13 @@ class Cache(Generic[_Replayer]):
         if state is not None:
             state.on_tensor = recording.add_tensor
         expected = pending.fingerprint if pending else None
-        recording.recorder.may_be_undone = not is_built_in
+        recording.recorder.may_be_undone = not has_no_user_code
         recording.recorder.expected = expected.calls if expected else ()
         try:
             result = recording.run(call)
             is_guarded = self._is_fully_guarded(bucket, state, recording)
             is_repeatable = self._is_repeatable(bucket, recording)
-            if not (is_guarded and is_repeatable and recording.is_possible):
+            if not (is_guarded and is_repeatable and recording.is_replayable):
                 return result
             fingerprint = recording.check(expected, arguments.copied)
         except JitError:
@@ -418,9 +426,9 @@ class Cache(Generic[_Replayer]):
         if pending is None:
             bucket.entries.insert(0, entry)
             del bucket.entries[MAX_ENTRIES_PER_BUCKET:]
-        if pending or is_built_in:
+        if pending or has_no_user_code:
             self.latest = self._make_replayer(recording, len(arguments.tensors))
-            entry.fingerprint, entry.replayer, bucket.is_paid_for = None, self.latest, True
+            entry.fingerprint, entry.replayer, bucket.is_admitted = None, self.latest, True
         return result
 
     def _bucket_for(self, arguments: Arguments) -> Bucket[_Replayer]:
@@ -428,7 +436,7 @@ class Cache(Generic[_Replayer]):
         key, buckets = arguments.key, self.buckets
 
         def reference_to(x: object) -> object:
-            """A new object may get a dead one's id, so evict the key, or else keep x alive."""
+            """Ids are reused, so evict the bucket when x dies. Failing that, keep x alive."""
             try:
                 return weakref.ref(x, lambda _: buckets.pop(key, None))
             except TypeError:
@@ -442,25 +450,25 @@ class Cache(Generic[_Replayer]):
                 buckets.pop(min(known, key=lambda old: known[old].last_used), None)
             bucket = buckets[key] = Bucket([reference_to(x) for x in arguments.objects])
         bucket.last_used = self._budget.calls
-        if key == self._paid_key:
-            bucket.is_paid_for, self._paid_key = True, None
+        if key == self._admitted_key:
+            bucket.is_admitted, self._admitted_key = True, None
         return bucket
 
     def _reusable_guards(self, bucket: Bucket[_Replayer]) -> Guards | None:
         """Return the last observed call's guards if they hold, as this call will read the same."""
-        guards = None if bucket.last_guards is None else bucket.last_guards.renewed()
+        guards = None if bucket.last_guards is None else bucket.last_guards.refreshed()
         newest = bucket.entries[0].guards if bucket.entries else guards
         if newest is not None and (failure := next(newest.failures(), None)):
-            self.miss_reason = f"{failure.name} had changed{place(failure.line)}"
+            self.miss_reason = f"{failure.name} had changed{location_suffix(failure.line)}"
         return guards if guards is not None and guards.holds() else None
 
     def _capture_inputs(self, arguments: Arguments) -> CapturedState:
-        """Start a call's captured state with the function, the roots and the arguments."""
+        """Start a call's captured state with the function, its dependencies and arguments."""
         state = CapturedState(self.static, self._array_limit)
         state.arguments.update(map(id, arguments.objects))
         if not can_track_arguments(state.capture(self._function)):
             state.escape(self._function)
-        state.capture_whole([*self.roots, *self._extra_roots, *arguments.objects])
+        state.capture_whole([*self.dependencies, *self._extra_dependencies, *arguments.objects])
         for x in arguments.tensors:
             state.escape_graph(x)
         return state
@@ -468,7 +476,7 @@ class Cache(Generic[_Replayer]):
     def _call_function(self, arguments: Arguments) -> object:
         passed = arguments.args, arguments.kwargs
         before = trees.signature(passed, id)
-        result = _tracing_loops(self._function, *passed)
+        result = _call_with_scan_tracing(self._function, *passed)
         if trees.signature(passed, id) != before:
             problem = "the function changes a list or dict that it was passed, and replay would not"
             raise jit_error(problem, "Return the new value.", self._first_line())
@@ -492,7 +500,7 @@ class Cache(Generic[_Replayer]):
             elif problem is None:
                 problem = array_problem
         if problem is not None:
-            self.miss_reason = f"the function used {problem.what}{place(problem.line)}"
+            self.miss_reason = f"the function used {problem.what}{location_suffix(problem.line)}"
             if self._was_unguarded and recording is not None:
                 raise jit_error(
                     f"the function uses {problem.what}, and replay could not tell if that changed",
@@ -509,27 +517,27 @@ class Cache(Generic[_Replayer]):
     def _is_repeatable(self, bucket: Bucket[_Replayer], recording: Recording) -> bool:
         """Tell whether the call had no side effect in Python, which a replay would leave out.
 
-        A call that sets something up counts as a warm-up. It is an error to change a value again
-        from where the previous call left it: the function then carries state from call to call.
+        One change counts as set-up. If the next call changes the same value again, the function
+        carries state from call to call, which is an error.
         """
         recorder, guards, previous = recording.recorder, recording.guards, self.side_effects
         self.side_effects = changes = guards.changes()
         for optimizer in guards.optimizers:
-            if id(optimizer) in recorder.retuned:
+            if id(optimizer) in recorder.settings_changed:
                 changes[(id(optimizer),)] = Change("an optimizer's settings")
         for source, change in changes.items():
-            self.miss_reason = f"the function changed {change.name}{place(change.line)}"
+            self.miss_reason = f"the function changed {change.name}{location_suffix(change.line)}"
             if source in previous and same(previous[source].after, change.before):
-                is_rate = change.name in ("'lr'", "an optimizer's settings")
+                is_learning_rate = change.name in ("'lr'", "an optimizer's settings")
                 raise jit_error(
                     f"the function changes {change.name} on every call, and replay runs no Python",
-                    CHANGE_RATES_OUTSIDE if is_rate else KEEP_STATE_IN_TENSORS,
+                    FIX_CHANGE_LR_OUTSIDE if is_learning_rate else FIX_KEEP_STATE_IN_TENSORS,
                     change.line or self._first_line(),
                 )
         stepped = filter(None, (reference() for reference in recorder.stepped))
         unguarded = [x for x in stepped if x not in (*guards.optimizers, *guards.schedules)]
         if unguarded:
-            self._extra_roots.update(unguarded)
+            self._extra_dependencies.update(unguarded)
             bucket.last_guards = None
         return not unguarded and not changes
 

@@ -14,10 +14,10 @@ from .errors import jit_error, users_line
 Key: TypeAlias = tuple[object, ...]
 
 
-def plain_key(args: Sequence[Any]) -> Key | None:
+def fast_key(args: Sequence[Any]) -> Key | None:
     """Return the key of the usual call, or None if the call is not of that kind.
 
-    In the usual call, each argument is a tensor that has no graph, gradient or remembered logits,
+    In the usual call, each argument is a tensor that has no graph, gradient or provenance,
     and shares memory with no other.
     """
     key: Key = (mode.grad_enabled, dispatch.generation)
@@ -40,10 +40,10 @@ class Arguments:
         self.tensors: list[Tensor] = []  # the inputs of the program
         self.copied: list[int] = []  # the indices of those that were copied from arrays
         self.objects: list[object] = []  # the arguments that are keyed by identity
-        self._origins: list[object] = []  # of the tensors that are probabilities
+        self._provenances: list[object] = []  # of the tensors that are probabilities
         self.args = [trees.rebuild(x, self._convert) for x in args]
         self.kwargs = trees.rebuild(kwargs, self._convert) if kwargs else kwargs
-        key = None if kwargs else plain_key(self.args)
+        key = None if kwargs else fast_key(self.args)
         self.key: Key = (key or self._full_key()) + tuple(self.copied)
 
     def _convert(self, x: Any) -> object:
@@ -55,7 +55,7 @@ class Arguments:
                 return self.tensors[-1]
             if type(x) is MethodType:  # each `owner.method` makes a new object
                 self.objects += (x.__self__, x.__func__)
-            elif not isinstance(x, trees.PLAIN) and type(x) is not slice:
+            elif not isinstance(x, trees.IMMUTABLE) and type(x) is not slice:
                 self.objects.append(x)
             return x
         if not x.is_leaf:
@@ -67,11 +67,11 @@ class Arguments:
                     users_line(),
                 )
             x = x.detach()
-        # A probability remembers its logits, for the losses. They are one more input.
-        origin, logits = (None, None) if x._node else trees.memory_of(x)
-        if origin:
-            x = trees.revived(x._array, origin, logits)
-            self._origins.append((len(self.tensors), origin))
+        # A probability's provenance holds its logits, for the losses. They are one more input.
+        provenance, logits = (None, None) if x._node else trees.provenance_of(x)
+        if provenance:
+            x = trees.with_provenance(x._array, provenance, logits)
+            self._provenances.append((len(self.tensors), provenance))
         self.tensors += [x] if logits is None else [x, Tensor._wrap(logits)]
         return x
 
@@ -89,7 +89,7 @@ class Arguments:
                 (type(x), array.layout, node is None, x._grad is None, hooks, aliasing)
             )
         structure = trees.signature((self.args, self.kwargs), _leaf_key)
-        return mode.grad_enabled, dispatch.generation, structure, *tensor_keys, *self._origins
+        return mode.grad_enabled, dispatch.generation, structure, *tensor_keys, *self._provenances
 
 
 def _leaf_key(x: object) -> object:

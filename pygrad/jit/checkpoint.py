@@ -1,7 +1,7 @@
 """`checkpoint`: drop what a function saves for its gradient, and compute it again when needed.
 
-The function runs once, with a recorder listening. Its graph stays as it is, but each saved tensor
-becomes a place in the recording. Backward runs the recorded kernels again, and not the function.
+The function runs once, under a recorder. Its graph stays as it is, but each saved tensor
+becomes a reference into the recording. Backward runs the recorded kernels again, not the function.
 """
 
 import copy as copying
@@ -69,21 +69,21 @@ def checkpoint(function: Callable[_Inputs, _Output]) -> Callable[_Inputs, _Outpu
 
 
 class _Tape(Recorder):
-    """Records kernel calls so as to run them again. An outer tracer still hears of everything."""
+    """Records kernel calls so as to run them again. An outer tracer still gets every event."""
 
     def __init__(self, outer: Tracer | None) -> None:
         super().__init__([])
         self.may_be_undone, self._outer = False, outer
-        self.wanted: dict[Buffer, int] = {}  # the dropped values, with their versions
+        self.dropped: dict[Buffer, int] = {}  # the dropped values, with their versions
         self._versions: list[list[tuple[Storage, int]]] = []  # of what each call read from outside
         self._recomputed: tuple[object, dict[Buffer, Array]] | None = None
-        told = outer or Untraced()
+        delegate = outer or Untraced()
         for name in ("on_download", "on_assign", "on_backward", "on_step", "on_new_settings"):
-            setattr(self, name, getattr(told, name))
+            setattr(self, name, getattr(delegate, name))
         for name in ("is_constant", "constant_difference"):
-            setattr(self, name, getattr(told, name))
+            setattr(self, name, getattr(delegate, name))
         for name in ("has_written", "run_forward", "run_backward", "run_schedule"):
-            setattr(self, name, functools.partial(_unheard, outer, getattr(told, name)))
+            setattr(self, name, functools.partial(_call_under, outer, getattr(delegate, name)))
 
     def on_allocate(self, array: Array) -> None:
         super().on_allocate(array)
@@ -101,9 +101,9 @@ class _Tape(Recorder):
     def on_call(self, plan: Plan, arrays: Sequence[Array]) -> None:
         for array in arrays:
             if array is not ABSENT:
-                self.is_its_own(array)
+                self.is_recorded(array)
         # A draw moves the generator on, so it is repeated from a copy of the state before it.
-        kept = [_unheard(self._outer, copy, x) if x is random.state() else x for x in arrays]
+        kept = [_call_under(self._outer, copy, x) if x is random.state() else x for x in arrays]
         for old, new in zip(arrays, kept):
             if new is not old:
                 self.forget(new.storage)
@@ -114,7 +114,7 @@ class _Tape(Recorder):
         if self._outer:
             self._outer.on_call(plan, arrays)
 
-    def is_its_own(self, array: Array) -> bool:
+    def is_recorded(self, array: Array) -> bool:
         """Tell whether a recorded call made this. Other code may have reused dead memory."""
         if array.storage not in self._buffers:
             return False
@@ -131,7 +131,7 @@ class _Tape(Recorder):
         return self._recomputed[1]
 
     def _run_again(self) -> dict[Buffer, Array]:
-        needed, steps = set(self.wanted), []
+        needed, steps = set(self.dropped), []
         for call, versions in zip(reversed(self.calls), reversed(self._versions)):
             if any(x.buffer in needed for x in call.written):
                 is_stale = any(storage.version != version for storage, version in versions)
@@ -153,27 +153,29 @@ class _Tape(Recorder):
                 made[x.buffer] = empty(x.buffer.layout)
             return view_of(x, made[x.buffer])
 
-        # With plans of their own, jit does not take these calls for repeats and keep the first's.
-        plan_like = functools.cache(copying.copy)
+        # Copy the plans, or jit would merge these calls with the first ones as subexpressions.
+        copy_of_plan = functools.cache(copying.copy)
         for call in reversed(steps):
-            run_into(plan_like(call.plan), *[array_of(x) if x else ABSENT for x in call.operands])
+            run_into(
+                copy_of_plan(call.plan), *[array_of(x) if x else ABSENT for x in call.operands]
+            )
             for x in call.written + call.read:
-                if last_use[x.buffer] is call and x.buffer not in self.wanted:
+                if last_use[x.buffer] is call and x.buffer not in self.dropped:
                     made.pop(x.buffer, None)
-        for buffer, version in self.wanted.items():
+        for buffer, version in self.dropped.items():
             if buffer not in made:  # no call wrote to it, as it has no elements
                 made[buffer] = empty(buffer.layout)
             made[buffer].storage.version = version
         return made
 
 
-def _unheard(tracer: Tracer | None, function: Callable[..., _Output], *args: object) -> _Output:
-    """Call a function, telling only the outer tracer."""
+def _call_under(tracer: Tracer | None, function: Callable[..., _Output], *args: object) -> _Output:
+    """Call a function under the outer tracer alone."""
     with tracing(tracer):
         return function(*args)
 
 
-class _Place(NamedTuple):
+class _Reference(NamedTuple):
     """Where a saved tensor is in the recording. A node's own result is saved as a bare array."""
 
     operand: Operand
@@ -186,20 +188,20 @@ class _Dropped(Sequence[Tensor | Array | None]):
 
     def __init__(self, tape: _Tape, saved: Sequence[Tensor | Array | None]) -> None:
         self._tape = tape
-        self._items: list[Tensor | Array | _Place | None] = list(saved)
+        self._items: list[Tensor | Array | _Reference | None] = list(saved)
         for i, x in enumerate(saved):
             array, node = (x._array, x._node) if isinstance(x, Tensor) else (x, None)
-            if array is not None and array is not ABSENT and tape.is_its_own(array):
+            if array is not None and array is not ABSENT and tape.is_recorded(array):
                 operand = tape.operand(array)
-                self._items[i] = _Place(operand, node, array is x)
-                tape.wanted[operand.buffer] = array.storage.version
+                self._items[i] = _Reference(operand, node, array is x)
+                tape.dropped[operand.buffer] = array.storage.version
 
     def __len__(self) -> int:
         return len(self._items)
 
     def __getitem__(self, index: Any) -> Any:
         item = self._items[index]
-        if not isinstance(item, _Place):
+        if not isinstance(item, _Reference):
             return item
         array = view_of(item.operand, self._tape.recomputed()[item.operand.buffer])
         return array if item.is_bare else Tensor._wrap(array, item.node)

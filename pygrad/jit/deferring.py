@@ -11,7 +11,7 @@ from ..kernels.array import Array
 from ..kernels.dispatch import ABSENT, Plan, tracing
 from ..kernels.memory import Storage
 from .executor import Executor
-from .passes import optimise
+from .passes import optimize
 from .recorder import Recorder
 
 MIN_BYTES = 32 << 20  # one pass over this many takes as long as planning the loops
@@ -64,8 +64,8 @@ class _Deferrer:
         results = {buffer: x for buffer, x in living.items() if buffer.kind == "temporary"}
         for buffer in results:
             buffer.kind = "result"
-        # The writes were dated when they were put off, and the graph relies on those dates.
+        # The writes got their versions when they were deferred, and the graph relies on those.
         with tracing(None), tracing(None, "deferrer"):
-            executor = Executor(optimise(recorder.calls), list(results))
+            executor = Executor(optimize(recorder.calls), list(results))
             executor.written_externals = []
             executor.run(list(results.values()))

@@ -11,20 +11,20 @@ PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _NOT_THE_USERS = (PACKAGE, os.path.dirname(sys.modules["numpy"].__file__ or "") + os.sep)
 
 
-DECLARE_IT = (
+FIX_DECLARE_STATIC = (
     "Use it outside the function, and pass in what you need. If it never changes, declare it: "
     "pg.jit(function, static=[it])."
 )
-DRAW_TENSORS = "Use pg.rand, pg.randn or pg.randint, or draw outside and pass the values in."
-KEEP_STATE_IN_TENSORS = (
+FIX_USE_PG_RANDOM = "Use pg.rand, pg.randn or pg.randint, or draw outside and pass the values in."
+FIX_KEEP_STATE_IN_TENSORS = (
     "Return the new value, or keep it in a tensor updated in place, as in state.copy_(new) or "
     "p.data -= step."
 )
-CHANGE_RATES_OUTSIDE = (
+FIX_CHANGE_LR_OUTSIDE = (
     "Change it outside the function, or step an LRScheduler. Only pygrad's own optimizers follow "
     "a changing rate in a replay; in other code, read it from a tensor."
 )
-READ_RATES_OUTSIDE = "Read it outside the function."
+FIX_READ_LR_OUTSIDE = "Read it outside the function."
 
 
 class JitError(RuntimeError):
@@ -42,7 +42,7 @@ def short(line: Line) -> str:
     return f"{os.path.basename(line[0])}:{line[1]}"
 
 
-def place(line: Line | None) -> str:
+def location_suffix(line: Line | None) -> str:
     """Return a line as the end of a sentence."""
     return "" if line is None else f" ({short(line)})"
 

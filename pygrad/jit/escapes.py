@@ -32,7 +32,7 @@ from ..optim.fused import FusedOptimizer
 from ..optim.lr_scheduler import LRScheduler
 from ..tensor import Tensor
 from . import libraries
-from .errors import DECLARE_IT, DRAW_TENSORS
+from .errors import FIX_DECLARE_STATIC, FIX_USE_PG_RANDOM
 from .guards import GuardBuilder, describe, items_of, keys_of
 from .libraries import LRU_CACHE, MISSING, instance_dict, is_trusted_class, native_base
 
@@ -130,7 +130,9 @@ class CapturedState(GuardBuilder):
                 module = module or "builtins"
         if not (callable(value) and name and libraries.is_pure(module, name)):
             what = describe(value)
-            self.mark_unguardable(what, value, DRAW_TENSORS if "random" in what else DECLARE_IT)
+            self.mark_unguardable(
+                what, value, FIX_USE_PG_RANDOM if "random" in what else FIX_DECLARE_STATIC
+            )
 
     def _guard_lru_cache(self, cache: Any) -> None:
         """A call may return any cached result. A bounded cache's table holds only list nodes."""

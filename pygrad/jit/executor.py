@@ -11,7 +11,7 @@ import numpy as np
 
 from ..kernels import native
 from ..kernels.array import Array
-from ..kernels.dispatch import ABSENT, Plan, open_at, raise_failure, run, run_into
+from ..kernels.dispatch import ABSENT, Plan, numpy_view_at, raise_failure, run, run_into
 from ..kernels.dtypes import BOOL, FLOAT32, NDArray
 from ..kernels.elementwise import Map
 from ..kernels.layout import Shape, dense
@@ -20,7 +20,7 @@ from ..kernels.native import CData
 from .ir import Buffer, Call, Operand, view_of
 
 #: C finds an operand at an offset from one of a run's base addresses, called slots.
-_FIXED, _ARENA, _FIRST_GIVEN = range(3)
+_FIXED, _ARENA, _FIRST_BOUND = range(3)
 MAX_KEPT_ARENA_BYTES = 1 << 16
 _NULL = ABSENT.address
 
@@ -28,7 +28,7 @@ _NULL = ABSENT.address
 def plan_memory(calls: list[Call]) -> tuple[dict[Buffer, int], int]:
     """Return each temporary's offset in the arena, and the bytes in all.
 
-    A new one takes the place of the latest to die of its size, which is likely still in cache.
+    A new one reuses the most recently freed memory of its size, which is likely still in cache.
     """
     last_use = {x.buffer: call for call in calls for x in call.operands if x}
     offsets: dict[Buffer, int] = {}
@@ -72,15 +72,15 @@ def _overwritable(call: Call, new: Buffer, dying: list[Buffer]) -> Buffer | None
 class _Code:
     """A program's calls with each buffer given its slot and offset."""
 
-    def __init__(self, calls: list[Call], given: Sequence[Buffer | None]) -> None:
+    def __init__(self, calls: list[Call], bound: Sequence[Buffer | None]) -> None:
         self.calls = calls
         offsets, self.arena_bytes = plan_memory(calls)
-        self.places = {buffer: (_ARENA, offset) for buffer, offset in offsets.items()}
-        self.places |= {x: (slot, 0) for slot, x in enumerate(given, _FIRST_GIVEN) if x}
+        self.locations = {buffer: (_ARENA, offset) for buffer, offset in offsets.items()}
+        self.locations |= {x: (slot, 0) for slot, x in enumerate(bound, _FIRST_BOUND) if x}
 
     def encoded(self, start: int, stop: int) -> list[int]:
         """Return some calls in the form that `pg_program` describes."""
-        calls, places = self.calls[start:stop], self.places
+        calls, locations = self.calls[start:stop], self.locations
         addresses = {plan: native.address_of(plan.struct) for plan in {call.plan for call in calls}}
         code: list[int] = []
         for call in calls:
@@ -89,29 +89,32 @@ class _Code:
                 if operand is None:
                     code += (_FIXED, 0)
                     continue
-                if (where := places.get(buffer := operand.buffer)) is None:
+                if (where := locations.get(buffer := operand.buffer)) is None:
                     assert buffer.array is not None
-                    where = places[buffer] = _FIXED, native.address_of(buffer.array.address)
+                    where = locations[buffer] = _FIXED, native.address_of(buffer.array.address)
                 code += (where[0], where[1] + operand.offset)
         return [*code, 0]
 
     def address(self, operand: Operand, bases: Sequence[CData]) -> CData:
-        slot, offset = self.places[operand.buffer]
+        slot, offset = self.locations[operand.buffer]
         return bases[slot] + offset + operand.offset
 
     def raise_failure(self, status: int, call: Call, bases: Sequence[CData]) -> None:
-        values = [open_at(self.address(x, bases), x.layout) if x else None for x in call.operands]
+        values = [
+            numpy_view_at(self.address(x, bases), x.layout) if x else None for x in call.operands
+        ]
         raise_failure(status, call.plan, values)
 
 
 class Executor(_Code):
-    """Runs calls on the arrays given for some buffers. Several threads may use one at once."""
+    """Runs calls. Each run binds arrays to the `bound` buffers, so threads may share one."""
 
-    def __init__(self, calls: list[Call], given: Sequence[Buffer | None]) -> None:
-        super().__init__(calls, given)
+    def __init__(self, calls: list[Call], bound: Sequence[Buffer | None]) -> None:
+        super().__init__(calls, bound)
         self._arena = Plan("arena", dense((self.arena_bytes,), BOOL), None)
         # A large arena goes back to the free lists, where other programs can use it.
-        self._idle_arenas = deque[Array](maxlen=int(self.arena_bytes <= MAX_KEPT_ARENA_BYTES))
+        is_small = self.arena_bytes <= MAX_KEPT_ARENA_BYTES
+        self._idle_arenas = deque[Array](maxlen=1 if is_small else 0)
         # Each stage is the index of its first call, and its program, or None for a call in Python.
         self._stages: list[tuple[int, CData]] = []
         for in_c, group in groupby(range(len(calls)), lambda i: calls[i].plan.struct is not None):
@@ -124,14 +127,14 @@ class Executor(_Code):
 
         written = {x.buffer for call in calls for x in call.written}
         self.written_inputs = [
-            i for i, x in enumerate(given) if x and x in written and x.kind == "input"
+            i for i, x in enumerate(bound) if x and x in written and x.kind == "input"
         ]
         self.written_externals = [x.array.storage for x in written if x.array]
         self.is_all_in_c = len(self._stages) == 1 and self._stages[0][1] is not None
 
     def run(
         self,
-        given: Sequence[Array],
+        bound: Sequence[Array],
         steps: int = 1,
         advance: Sequence[int] = (),
         seconds: float = math.inf,
@@ -140,9 +143,9 @@ class Executor(_Code):
         """Run up to `steps` times, and return how many were done when `seconds` had passed.
 
         Args:
-            given: An array for each given buffer. C needs no more of them than their addresses.
+            bound: An array for each bound buffer. C needs only their addresses.
             steps: Only a program that is all in C can take more than one.
-            advance: How many bytes each given array moves on after a step.
+            advance: How many bytes each bound array moves on after a step.
             seconds: The time after which it starts no more steps.
             nanoseconds: A C array to which each call's time is added.
         """
@@ -151,19 +154,19 @@ class Executor(_Code):
             for storage in self.written_externals:
                 storage.version = now
             for index in self.written_inputs:
-                given[index].storage.version = now
+                bound[index].storage.version = now
         try:
             arena = self._idle_arenas.pop()
         except IndexError:
             arena = run(self._arena)
         bases = [_NULL, arena.address]
-        for array in given:
+        for array in bound:
             bases.append(array.address)
 
         contexts: dict[object, object] = {}
         for first, program in self._stages:
             if program is None:
-                self._run_in_python(first, [ABSENT, arena, *given], contexts, nanoseconds)
+                self._run_in_python(first, [ABSENT, arena, *bound], contexts, nanoseconds)
                 continue
             options = _ONCE
             if steps > 1 or nanoseconds is not None:
@@ -174,7 +177,7 @@ class Executor(_Code):
             if options is not _ONCE:
                 steps = options.steps
             if failure:
-                for slot, move in enumerate(advance if options is not _ONCE else (), _FIRST_GIVEN):
+                for slot, move in enumerate(advance if options is not _ONCE else (), _FIRST_BOUND):
                     bases[slot] += move * steps
                 index, status = divmod(failure, 4)
                 self.raise_failure(status, self.calls[first + index], bases)
@@ -187,7 +190,7 @@ class Executor(_Code):
         def array(operand: Operand) -> Array:
             if operand.buffer.array:
                 return view_of(operand, operand.buffer.array)
-            slot, offset = self.places[operand.buffer]
+            slot, offset = self.locations[operand.buffer]
             return view_of(operand, slots[slot], offset)
 
         call, start = self.calls[index], time.perf_counter_ns()
@@ -204,8 +207,8 @@ class Cursor(NamedTuple):
     """Where a buffer of a loop's body lies in each iteration."""
 
     operand: int  # of the loop's call
-    offset: int = 0  # in bytes, as are the steps
-    steps: Shape = ()  # for each of the loop's indices
+    offset: int = 0  # in bytes, as are the strides
+    strides: Shape = ()  # for each of the loop's indices
     alternates: bool = False  # it follows the index modulo 2, and so goes back and forth
 
 
@@ -227,7 +230,7 @@ def loop_plan(
     codes = [_Code(body.calls, list(body.cursors)) for body in bodies]
     arrays = []  # that the struct points to
     for body, code in zip(bodies, codes):
-        cursors = [(*x[:2], x.steps, x.alternates) for x in body.cursors.values()]
+        cursors = [(*x[:2], x.strides, x.alternates) for x in body.cursors.values()]
         calls = code.encoded(0, len(body.calls))
         arrays.append((native.ffi.new("pg_cursor[]", cursors), native.ffi.new("int64_t[]", calls)))
     loops = [
@@ -245,7 +248,8 @@ def loop_plan(
                 bases = [_NULL, arena.address]
                 for x in body.cursors.values():
                     moves = (
-                        step * (i % 2 if x.alternates else i) for step, i in zip(x.steps, index)
+                        stride * (i % 2 if x.alternates else i)
+                        for stride, i in zip(x.strides, index)
                     )
                     bases.append(starts[x.operand] + x.offset + sum(moves))
                 for call in body.calls:
@@ -269,5 +273,5 @@ def loop_plan(
     )
 
 
-_run_program: CData = native.lib and native.lib.pg_run_program
-_ONCE: CData = native.lib and native.ffi.cast("pg_options *", 0)
+_run_program: CData = native.lib.pg_run_program if native.lib else None
+_ONCE: CData = native.ffi.cast("pg_options *", 0) if native.lib else None

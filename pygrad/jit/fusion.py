@@ -1,7 +1,7 @@
 """Loop fusion: finds the elementwise calls and reductions that can share one loop over tiles.
 
 Going through the program in order, it keeps one group open. A call joins the group, or runs before
-it if the two are independent, or waits until after it. The loop may cut an axis into tiles only if
+it if the two are independent, or waits until after it. The loop may tile an axis only if
 each call there reads just the part of that axis which the same tile wrote.
 """
 
@@ -21,9 +21,9 @@ MAX_MEMBERS = 128
 MAX_WAITING = 64
 MAX_SPANS = 8  # different ones along an axis, as each needs its own tiles
 MAX_DIMS = 6
-#: The most elements that a value may have along the axes that are not cut. It may have more if its
-#: rows are long, as a tile then needs only one of them.
-MAX_UNCUT, MAX_UNCUT_IN_LONG_ROWS = 256, 8192
+#: The most elements that a value may have along the axes that are not tiled. It may have more if
+#: its rows are long, as a tile then needs only one of them.
+MAX_UNTILED, MAX_UNTILED_IN_LONG_ROWS = 256, 8192
 #: A value has left the cache once this many bytes of others have been computed.
 CACHE_BYTES = 2 << 20
 #: Such a value is computed again, and not stored, if that takes at most so many cycles a vector.
@@ -49,14 +49,14 @@ def fuse_loops(calls: list[Call]) -> list[Call]:
         if isinstance(item, Call):
             fused.append(item)
             continue
-        own = _uses(member.call for member in item.members)
-        stored = {x for x in item.axes if x.kind != "temporary" or own[x] < uses[x]}
+        group_uses = _uses(member.call for member in item.members)
+        stored = {x for x in item.axes if x.kind != "temporary" or group_uses[x] < uses[x]}
         # An unrolled loop has the same group again and again.
-        key = _structure(item, stored, {buffer: i for i, buffer in enumerate(own)})
+        key = _structure(item, stored, {buffer: i for i, buffer in enumerate(group_uses)})
         if key not in known:
-            known[key] = list(own), tiled(item, stored) if stored else []
+            known[key] = list(group_uses), tiled(item, stored) if stored else []
         buffers, template = known[key]
-        fused += _renamed(template, dict(zip(buffers, own)))
+        fused += _renamed(template, dict(zip(buffers, group_uses)))
     return drop_dead_calls(fused)
 
 
@@ -87,8 +87,8 @@ def _renamed(calls: list[Call], names: dict[Buffer, Buffer]) -> list[Call]:
     return renamed
 
 
-def _space(call: Call) -> Layout | None:
-    """Return the layout that a call walks, if it is of a kind that can be fused."""
+def _iteration_space(call: Call) -> Layout | None:
+    """Return a call's iteration space, as a layout, if the call can be fused."""
     attributes = call.plan.attributes
     if type(attributes) is Map and attributes.dtype.kind == "f":
         space = call.written[0].layout
@@ -108,10 +108,10 @@ class _OpenGroup:
         self.axes: dict[Buffer, dict[int, int | None]] = {}
         self.largest, self._order = whole, whole.order
         self.waiting: list[Call] = []
-        self.copies: dict[Buffer, Buffer] = {}  # of the values that it computes again
+        self.recomputed: dict[Buffer, Buffer] = {}  # each recomputed value, by its original
         #: The buffers that members and waiting calls read and write, and the waiting calls alone.
         self.touched: tuple[set[Buffer], set[Buffer]] = set(), set()
-        self.touched_later: tuple[set[Buffer], set[Buffer]] = set(), set()
+        self.touched_by_waiting: tuple[set[Buffer], set[Buffer]] = set(), set()
         self.has_side_effects = False
         self._by_shape: dict[Shape, dict[int, int]] = {
             whole.shape: {axis: axis for axis in self.lengths}
@@ -122,7 +122,7 @@ class _OpenGroup:
 
     def postpone(self, call: Call) -> None:
         self.waiting.append(call)
-        self._note(call, self.touched, self.touched_later)
+        self._note(call, self.touched, self.touched_by_waiting)
 
     def _note(self, call: Call, *records: tuple[set[Buffer], set[Buffer]]) -> None:
         for reads, writes in records:
@@ -131,9 +131,9 @@ class _OpenGroup:
         self.has_side_effects |= any(x.buffer.kind in ("input", "external") for x in call.written)
 
     def release_unconnected(self) -> None:
-        """Have the members that share no value with the first call wait, as their readers do."""
+        """Move the members that share no value with the first call to the waiting list."""
         results = [x.call.written[0].buffer for x in self.members]
-        connected, count = {next(x for x in results if x not in self.copies.values())}, 0
+        connected, count = {next(x for x in results if x not in self.recomputed.values())}, 0
         while count < len(connected):
             count = len(connected)
             for member in self.members:
@@ -141,7 +141,7 @@ class _OpenGroup:
                 if not connected.isdisjoint(buffers):
                     connected |= buffers
         released = [x.call for x, out in zip(self.members, results) if out not in connected]
-        unused = set(self.copies.values())  # those made for a call that then could not join
+        unused = set(self.recomputed.values())  # those made for a call that then could not join
         for call in reversed(released):
             if call.written[0].buffer not in unused:
                 unused -= {x.buffer for x in call.read}
@@ -149,23 +149,23 @@ class _OpenGroup:
         self.members = [x for x, out in zip(self.members, results) if out in connected]
         self.axes = {buffer: axes for buffer, axes in self.axes.items() if buffer in connected}
 
-    def on_copies(self, call: Call, *kept: Buffer) -> Call:
+    def using_recomputed(self, call: Call, *kept: Buffer) -> Call:
         """Return a call that reads the recomputed values. It writes a new buffer, unless `kept`."""
-        names = {x.buffer: self.copies.get(x.buffer, x.buffer) for x in call.read}
+        names = {x.buffer: self.recomputed.get(x.buffer, x.buffer) for x in call.read}
         return _renamed([call], names | dict(zip(kept, kept)))[0]
 
     def recompute(self, call: Call) -> bool:
         """Compute again what a call of an earlier group did, and tell whether that fits here."""
-        out, space = call.written[0].buffer, _space(call)
-        if out not in self.copies:
-            copy = self.on_copies(call)
+        out, space = call.written[0].buffer, _iteration_space(call)
+        if out not in self.recomputed:
+            copy = self.using_recomputed(call)
             is_stale = any(x.buffer in self.touched[1] for x in call.read)
-            if space is None or is_stale or not self.take(copy, space):
+            if space is None or is_stale or not self.try_add(copy, space):
                 return False
-            self.copies[out] = copy.written[0].buffer
+            self.recomputed[out] = copy.written[0].buffer
         return True
 
-    def take(self, call: Call, space: Layout) -> bool:
+    def try_add(self, call: Call, space: Layout) -> bool:
         """Add a call if the tiles would still fit in cache, and tell whether they would."""
         member, out = Member(call, space, {}), call.written[0]
         written = spans_of(out.buffer.layout, member.view(out), out.offset)
@@ -174,7 +174,11 @@ class _OpenGroup:
         axes = self._axes_of_result(member, written)
         for reader, operand in self._reads.get(out.buffer, ()):  # it overwrites what they read
             read = spans_of(out.buffer.layout, reader.view(operand), operand.offset)
-            axes = {a: own for a, own in axes.items() if _along(read, own) == reader.spans[a]}
+            axes = {
+                a: buffer_axis
+                for a, buffer_axis in axes.items()
+                if _along(read, buffer_axis) == reader.spans[a]
+            }
         for axis in list(axes):
             if len(self._spans[axis] | {member.spans[axis][:2]}) > MAX_SPANS:
                 del axes[axis]
@@ -227,15 +231,15 @@ class _OpenGroup:
     def _guess_axes(self, shape: Shape) -> dict[int, int | None] | None:
         """Match the loop's axes to those of a call that shares no value with the group.
 
-        Any match of equal lengths is right. That of a similar shape is likely to suit later calls.
+        Any mapping between axes of equal length is valid. Prefer a member's with the same shape.
         """
         long = {axis for axis, length in self.lengths.items() if length > SHORT_AXIS}
         for other, axes in sorted(self._by_shape.items(), key=lambda item: item[0] != shape):
             for shift in (0, len(shape) - len(other)):
-                places = {axis: axes[axis] + shift for axis in self.lengths}
+                shifted = {axis: axes[axis] + shift for axis in self.lengths}
                 guess = {
                     a: i
-                    for a, i in places.items()
+                    for a, i in shifted.items()
                     if 0 <= i < len(shape) and shape[i] == self.lengths[a]
                 }
                 if guess and guess.keys() >= long:
@@ -243,7 +247,7 @@ class _OpenGroup:
         return None
 
     def _axes_of_result(self, member: Member, written: tuple[Span, ...]) -> dict[int, int | None]:
-        """Return which axis of the result each axis of the loop is, for those that can be cut."""
+        """Return which axis of the result each axis of the loop is, for those that can be tiled."""
         attributes, buffer = member.call.plan.attributes, member.call.written[0].buffer
         axes: dict[int, int | None] = {}
         for axis, span in member.spans.items():
@@ -252,17 +256,17 @@ class _OpenGroup:
                 if len(attributes.axes) == 1 and span.length == length and buffer.writes == 1:
                     axes[axis] = None
                 continue
-            owns = (i for i, x in enumerate(written) if x == span and i not in axes.values())
-            own = self.axes[buffer][axis] if buffer in self.axes else next(owns, None)
-            if own is not None and buffer.layout.shape[own] == length:
-                axes[axis] = own
+            candidates = (i for i, x in enumerate(written) if x == span and i not in axes.values())
+            buffer_axis = self.axes[buffer][axis] if buffer in self.axes else next(candidates, None)
+            if buffer_axis is not None and buffer.layout.shape[buffer_axis] == length:
+                axes[axis] = buffer_axis
         return axes
 
     def _fits(self, largest: Layout, axes: Iterable[int], is_reduced: bool) -> bool:
-        uncut = largest.size // math.prod(self.lengths[axis] for axis in axes)
+        untiled = largest.size // math.prod(self.lengths[axis] for axis in axes)
         row = next((n for n, stride in zip(largest.shape, largest.strides) if stride == 1), 1)
-        has_long_rows = row >= MIN_COLUMNS and not (is_reduced and uncut > 2 * MAX_UNCUT)
-        return uncut <= (MAX_UNCUT_IN_LONG_ROWS if has_long_rows else MAX_UNCUT)
+        has_long_rows = row >= MIN_COLUMNS and not (is_reduced and untiled > 2 * MAX_UNTILED)
+        return untiled <= (MAX_UNTILED_IN_LONG_ROWS if has_long_rows else MAX_UNTILED)
 
 
 def _along(spans: tuple[Span, ...] | None, axis: int | None) -> Span | None:
@@ -291,7 +295,7 @@ class _Scheduler:
         self._last_read = {x.buffer: self._times[call] for call in calls for x in call.read}
 
     def add(self, call: Call) -> None:
-        space, group = _space(call), self.group
+        space, group = _iteration_space(call), self.group
         size = 0 if space is None else max(space.size, call.written[0].buffer.layout.size)
         if group is None:
             if space is None or size < MIN_ELEMENTS:
@@ -302,23 +306,23 @@ class _Scheduler:
 
         is_pure, is_dependent = call.plan.pure, _depends(call, group.touched)
         # A much larger call should choose the axes itself.
-        is_near = size <= 16 * group.largest.size and (is_dependent or size >= MIN_ELEMENTS)
-        may_join = is_near and len(group.members) < MAX_MEMBERS
+        is_similar_size = size <= 16 * group.largest.size and (is_dependent or size >= MIN_ELEMENTS)
+        may_join = is_similar_size and len(group.members) < MAX_MEMBERS
         if (
             space
             and may_join
-            and not _depends(call, group.touched_later)
+            and not _depends(call, group.touched_by_waiting)
             and self._join(call, space)
         ):
             return
-        is_minor = size < max(MIN_ELEMENTS, group.largest.size // 4)
+        is_small = size < max(MIN_ELEMENTS, group.largest.size // 4)
         if (
-            is_minor
+            is_small
             and not is_dependent
             and (is_pure or not (call.python or group.has_side_effects))
         ):
             self._emit(call)
-        elif is_minor and is_pure and len(group.waiting) < MAX_WAITING:
+        elif is_small and is_pure and len(group.waiting) < MAX_WAITING:
             group.postpone(call)
         else:
             self.close()
@@ -336,15 +340,17 @@ class _Scheduler:
         group = self.group
         assert group is not None
         for x in call.read:
-            if x.buffer in self._producers and x.buffer not in group.copies:
+            if x.buffer in self._producers and x.buffer not in group.recomputed:
                 for original in self._recomputation(x.buffer, self._times.get(call, 0)):
                     if not group.recompute(original):
                         break
         # What could not be computed again is read from memory.
-        has_copies = any(x.buffer in group.copies for x in call.read)
-        if has_copies and group.take(group.on_copies(call, call.written[0].buffer), space):
+        reads_recomputed = any(x.buffer in group.recomputed for x in call.read)
+        if reads_recomputed and group.try_add(
+            group.using_recomputed(call, call.written[0].buffer), space
+        ):
             return True
-        return group.take(call, space)
+        return group.try_add(call, space)
 
     def _recomputation(self, buffer: Buffer, now: int) -> list[Call]:
         """Return the calls that make a value, if they cost less than to store it and load it."""
@@ -357,12 +363,12 @@ class _Scheduler:
         calls: list[Call] = []
 
         def visit(value: Buffer) -> bool:
-            """Tell whether the value is at hand, or can be made within the budget."""
+            """Tell whether the value is in cache, or can be recomputed within the budget."""
             nonlocal budget
             its_size, call = value.layout.block_size, self._producers.get(value)
             is_kept = value.kind != "temporary" or self._last_read[value] > now - CACHE_BYTES
-            is_at_hand = its_size <= size // 8 or (is_kept and its_size <= size)
-            if value is not buffer and is_at_hand and (call is None or its_size < HUGE_BYTES):
+            is_in_cache = its_size <= size // 8 or (is_kept and its_size <= size)
+            if value is not buffer and is_in_cache and (call is None or its_size < HUGE_BYTES):
                 return True
             if call is None or call in calls:
                 return call is not None

@@ -29,9 +29,9 @@ from ..kernels.dispatch import this_thread
 from ..optim.fused import FusedOptimizer
 from ..optim.lr_scheduler import LRScheduler
 from ..tensor import Tensor
-from .errors import DECLARE_IT, READ_RATES_OUTSIDE, Line, jit_error
+from .errors import FIX_DECLARE_STATIC, FIX_READ_LR_OUTSIDE, Line, jit_error
 from .libraries import MISSING, is_dataframe, is_trusted_class, mapping_behind
-from .trees import PLAIN, is_plain
+from .trees import IMMUTABLE, is_immutable
 
 _Value = TypeVar("_Value")
 _Key = TypeVar("_Key")
@@ -129,7 +129,7 @@ class GuardBuilder:
 
     def capture(self, value: _Value, owner: object = None) -> _Value:
         """Note that a value, found in `owner`, is from outside the call. Return the value."""
-        if value is MISSING or is_plain(value):
+        if value is MISSING or is_immutable(value):
             return value
         is_new, in_static = id(value) not in self.captured, self.is_static(owner)
         self.captured[id(value)] = value
@@ -153,7 +153,9 @@ class GuardBuilder:
             for name, cell in zip(value.__code__.co_freevars, value.__closure__ or ()):
                 self.cells.setdefault((name, id(cell_contents(cell))), []).append((cell, value))
 
-    def mark_unguardable(self, what: str, value: object = None, fix: str = DECLARE_IT) -> None:
+    def mark_unguardable(
+        self, what: str, value: object = None, fix: str = FIX_DECLARE_STATIC
+    ) -> None:
         """Note something that no guard can check. The call goes on, but will not be replayed."""
         if not (self.unguardable or self.is_static(value) or self.is_in_static_code()):
             self.unguardable = self._describe_problem(what, value, fix)
@@ -162,7 +164,7 @@ class GuardBuilder:
         """A read of what a schedule has just changed is unguardable: replay has the old value."""
         if id(owner) in self.guards.changed_by_schedule:
             self.mark_unguardable(
-                "a learning rate or a count after its schedule has stepped", fix=READ_RATES_OUTSIDE
+                "a learning rate or a count after its schedule has stepped", fix=FIX_READ_LR_OUTSIDE
             )
 
     def _describe_problem(self, what: str, value: object, fix: str) -> Unguardable:
@@ -223,7 +225,7 @@ class GuardBuilder:
             if is_largest and not self.is_in_static_code():
                 amount = f"{size:,} values, over the limit of {MAX_ARRAY_SIZE:,}"
                 what = f"{amount}, of {describe(values)}"
-                self.large_array = size, self._describe_problem(what, values, DECLARE_IT)
+                self.large_array = size, self._describe_problem(what, values, FIX_DECLARE_STATIC)
             return []
         index_bytes = key.tobytes() if isinstance(key, np.ndarray) else None  # repr abbreviates
         source = id(values), _array_contents, repr(key), index_bytes
@@ -321,11 +323,11 @@ class Guards:
 
     def add_optimizer(self, optimizer: FusedOptimizer) -> None:
         """Guard which tensors hold an optimizer's state. Its settings are copied in each time."""
-        optimizer._refresh()
+        optimizer._sync_settings()
         self.optimizers.append(optimizer)
         name, attributes = f"the state of {type(optimizer).__name__}", vars(optimizer)
         start = len(self._guards)
-        for key in ("state", "_names"):
+        for key in ("state", "_state_names_by_group"):
             guard = Guard(operator.getitem, attributes, key, attributes[key], name)
             self.add((id(optimizer), key, name), guard)
         self.add_container(optimizer.state, name)
@@ -339,7 +341,7 @@ class Guards:
         if this_thread.scope is not self._scope and this_thread.scope != self._scope:
             return False
         for optimizer in self.optimizers:
-            optimizer._refresh()
+            optimizer._sync_settings()
         for x, array, node, no_grad, hooks in self._tensor_states:
             if x._array is not array or x._node is not node or (x._grad is None) is not no_grad:
                 return False
@@ -365,7 +367,7 @@ class Guards:
         except Exception:  # a source has gone, or == met two different tensors or arrays
             return False
 
-    def renewed(self) -> "Guards":
+    def refreshed(self) -> "Guards":
         """Return a copy that expects the gradients and the optimizers' state as they are now.
 
         A first step creates those. If the copy holds, the same code would run and read the same.
@@ -428,7 +430,8 @@ def same(a: Any, b: Any) -> bool:
         return a == b  # type: ignore[no-any-return]
     if kind is tuple:
         return len(a) == len(b) and (all(map(operator.is_, a, b)) or all(map(same, a, b)))
-    return isinstance(a, PLAIN) and not hasattr(a, "__dict__") and repr(a) == repr(b)  # -0.0, NaN
+    # Unlike ==, repr tells 0.0 from -0.0, and finds NaN equal to itself.
+    return isinstance(a, IMMUTABLE) and not hasattr(a, "__dict__") and repr(a) == repr(b)
 
 
 def _equals_only_itself(item: object) -> bool:
@@ -488,4 +491,4 @@ def describe_key(key: object) -> str:
     """Return what a message calls an item or an attribute."""
     if isinstance(key, str):
         return repr(key)
-    return f"item {key}" if is_plain(key) else "an item"
+    return f"item {key}" if is_immutable(key) else "an item"

@@ -83,10 +83,9 @@ class Call:
 
     def __str__(self) -> str:
         name = getattr(self.plan.attributes, "label", self.plan.op)
-        host = "" if self.plan.struct is not None else " in Python"
-        return (
-            f"{_some(self.written) or '_'} = {name}({_some(self.read)}){host}  # {short(self.line)}"
-        )
+        suffix = "" if self.plan.struct is not None else " in Python"
+        results = _abbreviated(self.written) if self.written else "_"
+        return f"{results} = {name}({_abbreviated(self.read)}){suffix}  # {short(self.line)}"
 
 
 def new_temporary(layout: Layout) -> Operand:
@@ -118,7 +117,7 @@ def summary(ops: Iterable[str]) -> str:
     return ", ".join(op if count == 1 else f"{op} ×{count}" for op, count in Counter(ops).items())
 
 
-def _some(operands: Sequence[Operand]) -> str:
+def _abbreviated(operands: Sequence[Operand]) -> str:
     names = list(map(str, operands))
     return ", ".join(names if len(names) <= 5 else [*names[:2], f"... {len(names) - 2} more"])
 

@@ -22,7 +22,7 @@ from ..optim.lr_scheduler import LRScheduler
 from ..tensor import Tensor
 from . import libraries
 from .bytecode import SymbolicFrame
-from .errors import DRAW_TENSORS, Line
+from .errors import FIX_USE_PG_RANDOM, Line
 from .escapes import CapturedState
 from .reads import SYSTEM_SEED, Reads
 
@@ -94,7 +94,7 @@ class Observer(Block):
             is_long = code.co_name in ("walk", "forward") and _is_long_without_user_code(frame)
             return self._pause_until_return(frame) if is_long else None
         if caller is not None and libraries.samples_dataframe(frame):
-            self._state.mark_unguardable("a random sample of a table", fix=DRAW_TENSORS)
+            self._state.mark_unguardable("a random sample of a table", fix=FIX_USE_PG_RANDOM)
         receiver = None  # the symbolic frame whose stack has a slot for this frame's result
         if caller is not None and caller.pending is not None:
             expected = caller.pending.code
@@ -176,7 +176,7 @@ def _is_long_without_user_code(frame: FrameType) -> bool:
     """Tell whether this is a backward pass or a layer that can run none of the user's code."""
     variables = frame.f_locals
     if frame.f_code is graph.walk.__code__:
-        nodes = graph.ancestors([node for node, _ in variables["seeds"]])
+        nodes = graph.ancestors([node for node, _ in variables["grad_outputs"]])
         pygrad_ops = {graph.LEAF, *graph.OPS.values()}
         has_no_user_code = all(node.op in pygrad_ops and not node.hooks for node in nodes)
         return has_no_user_code and len(nodes) >= _NODES_WORTH_A_PAUSE

@@ -10,7 +10,7 @@ from ..kernels.matmul import Product
 from ..kernels.series import Chain, Join
 from .fusion import fuse_loops
 from .ir import Buffer, Call, Operand, drop_dead_calls, new_temporary, view_of
-from .scalar import scalarise
+from .scalar import scalarize
 
 
 def _never_in_numpy(*_: object) -> NoReturn:
@@ -20,7 +20,7 @@ def _never_in_numpy(*_: object) -> NoReturn:
 MAX_FOLDED_BYTES = 1 << 20  # a larger constant costs more to fetch than to make
 MAX_SPLIT_PARTS = 16
 
-#: For outer(x, inner(y, z)), the row of `function_table.h` that rounds just as the two do.
+#: For outer(x, inner(y, z)), the entry of `function_table.h` that rounds just as the two do.
 _PAIRS = {
     ("add", "add"): "add_three",
     ("add", "multiply"): "add_product",
@@ -37,18 +37,18 @@ _COMMUTATIVE = {"add", "multiply"}
 _MERGED = {name: Function(name, _never_in_numpy) for name in _PAIRS.values()}
 
 
-def optimise(calls: list[Call]) -> list[Call]:
+def optimize(calls: list[Call]) -> list[Call]:
     """Run all the passes, in this order."""
-    for each in (
+    for run_pass in (
         fold_constants,
-        share_repeats,
+        eliminate_common_subexpressions,
         drop_dead_calls,
         merge_producers,
         split_series,
         fuse_loops,
-        scalarise,
+        scalarize,
     ):
-        calls = each(calls)
+        calls = run_pass(calls)
     return calls
 
 
@@ -71,7 +71,7 @@ def fold_constants(calls: list[Call]) -> list[Call]:
                 break
         else:
             made = _sole_result(call)
-            if made and (made.layout.block_size <= MAX_FOLDED_BYTES or _is_plain_copy(call)):
+            if made and (made.layout.block_size <= MAX_FOLDED_BYTES or _is_same_layout_copy(call)):
                 made.kind, made.array = "constant", empty(made.layout)
                 arrays = [
                     view_of(x, x.buffer.array) if x and x.buffer.array else ABSENT
@@ -83,13 +83,13 @@ def fold_constants(calls: list[Call]) -> list[Call]:
     return kept
 
 
-def _is_plain_copy(call: Call) -> bool:
+def _is_same_layout_copy(call: Call) -> bool:
     attributes = call.plan.attributes
     is_copy = type(attributes) is Map and attributes.function is COPY
     return is_copy and call.read[0].layout is call.plan.out
 
 
-def share_repeats(calls: list[Call]) -> list[Call]:
+def eliminate_common_subexpressions(calls: list[Call]) -> list[Call]:
     """Compute once what two calls compute from the same unchanged operands."""
     kept = []
     same: dict[Buffer, Buffer] = {}
@@ -120,13 +120,13 @@ def merge_producers(calls: list[Call]) -> list[Call]:
     last_write: dict[Buffer, int] = {}
 
     def merged(call: Call, function: Function) -> Call | None:
-        for place, operand in enumerate(call.read):
+        for position, operand in enumerate(call.read):
             if (index := producers.get(operand.buffer)) is None or not (producer := kept[index]):
                 continue
             if any(last_write.get(x.buffer, -1) > index for x in producer.read):
                 continue
             merge = _with_epilogue if type(producer.plan.attributes) is Product else _as_pair
-            if both := merge(producer, call, function, place):
+            if both := merge(producer, call, function, position):
                 kept[index] = None
                 return both
         return None
@@ -146,17 +146,17 @@ def merge_producers(calls: list[Call]) -> list[Call]:
     return [call for call in kept if call]
 
 
-def _as_pair(inner: Call, outer: Call, function: Function, place: int) -> Call | None:
-    """Return one call for both, where the inner one's result is the outer one's input `place`."""
+def _as_pair(inner: Call, outer: Call, function: Function, position: int) -> Call | None:
+    """Return one call for both, where the inner result is the outer call's input at `position`."""
     out, inputs = outer.written[0], list(inner.read)
-    if function.name not in _COMMUTATIVE and place != len(outer.read) - 1:
+    if function.name not in _COMMUTATIVE and position != len(outer.read) - 1:
         return None
     name = _PAIRS.get((function.name, inner.plan.op))
     if name == "masked_product_of_double" and not _is_same(inputs.pop(), inputs[0]):
         return None
-    inputs = [*outer.read[:place], *outer.read[place + 1 :], *inputs]
+    inputs = [*outer.read[:position], *outer.read[position + 1 :], *inputs]
     is_aligned = (
-        outer.read[place].layout is inner.plan.out and out.layout.shape == inner.plan.out.shape
+        outer.read[position].layout is inner.plan.out and out.layout.shape == inner.plan.out.shape
     )
     is_in_place = any(x.buffer is out.buffer for x in inner.read)
     if name is None or not is_aligned or is_in_place:
@@ -177,14 +177,14 @@ def _pair_plan(name: str, out: Layout, inner: Layout, *inputs: Layout) -> Plan |
     return None if plan.struct is None else plan
 
 
-def _with_epilogue(product: Call, call: Call, function: Function, place: int) -> Call | None:
+def _with_epilogue(product: Call, call: Call, function: Function, position: int) -> Call | None:
     layout, made = product.plan.out, product.written[0].buffer
     out, inputs = call.written[0], call.read
-    if function.name in _COMMUTATIVE and place == 1:
+    if function.name in _COMMUTATIVE and position == 1:
         inputs = inputs[::-1]
-    alike = out.layout is inputs[0].layout is inputs[-1].layout is layout
+    layouts_match = out.layout is inputs[0].layout is inputs[-1].layout is layout
     if not (
-        alike
+        layouts_match
         and len(inputs) <= 2
         and inputs[0].buffer is made
         and out.is_whole
@@ -201,7 +201,7 @@ def _with_epilogue(product: Call, call: Call, function: Function, place: int) ->
 
 
 def split_series(calls: list[Call]) -> list[Call]:
-    """Undo the merging of small kernels. It spares eager mode calls, but hides them from fusion."""
+    """Split merged kernels. Merging saves calls in eager mode, but hides them from fusion."""
     return [part for call in calls for part in (_parts(call) if call.plan.struct else [call])]
 
 
@@ -212,20 +212,20 @@ def _parts(call: Call) -> list[Call]:
         return [
             _copy(out, Operand(x.buffer, x.offset, transposed(x.layout, attributes.axes)), call)
         ]
-    if type(attributes) is Join and len(attributes.places) <= MAX_SPLIT_PARTS:
+    if type(attributes) is Join and len(attributes.regions) <= MAX_SPLIT_PARTS:
         (out,) = call.written
         parts = [
-            _copy(Operand(out.buffer, out.offset + offset * place.dtype.itemsize, place), x, call)
-            for (place, offset), x in zip(attributes.places, call.read)
-            if place.size
+            _copy(Operand(out.buffer, out.offset + offset * region.dtype.itemsize, region), x, call)
+            for (region, offset), x in zip(attributes.regions, call.read)
+            if region.size
         ]
         out.buffer.writes += len(parts) - 1
         return parts
     if type(attributes) is Chain:
         values = [call.read[0]]
         values += [new_temporary(plan.out) for plan in attributes.plans[:-1]] + call.written
-        steps = zip(attributes.plans, values[1:], values)
-        return split_series([Call(plan, [out, x], call.line) for plan, out, x in steps])
+        links = zip(attributes.plans, values[1:], values)
+        return split_series([Call(plan, [out, x], call.line) for plan, out, x in links])
     return [call]
 
 

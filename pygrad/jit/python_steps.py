@@ -40,29 +40,29 @@ class _InsideFunction(Tracer):
 
     def __init__(self, recorder: Recorder, name: str) -> None:
         self._recorder, self._name = recorder, name
-        self._given: set[Storage] = set()
+        self._allowed: set[Storage] = set()
         self.has_downloaded = False
-        #: The plain values on ctx, once a backward that builds a graph has used them as constants.
-        self.fixed_context: object = None
+        #: The Python values on ctx, once a backward that builds a graph has used them as constants.
+        self.frozen_ctx_values: object = None
 
-    def give(self, values: Iterable[object]) -> None:
-        self._given |= {x._array.storage for x in values if isinstance(x, Tensor)}
+    def allow(self, values: Iterable[object]) -> None:
+        self._allowed |= {x._array.storage for x in values if isinstance(x, Tensor)}
 
     def check_read(self, array: Array) -> None:
-        if self._recorder.varies(array.storage) and array.storage not in self._given:
+        if self._recorder.is_per_run(array.storage) and array.storage not in self._allowed:
             problem = f"{self._name} reads a tensor that it got in a container or a closure"
             fix = "Pass each tensor to apply as an argument of its own."
             raise jit_error(problem, fix, users_line())
 
     def on_allocate(self, array: Array) -> None:
         self._recorder.forget(array.storage)
-        self._given.discard(array.storage)
+        self._allowed.discard(array.storage)
 
     def on_call(self, plan: Plan, arrays: Sequence[Array]) -> None:
         for index, array in enumerate(arrays):
             if array is not ABSENT:
                 self.check_read(array)
-                if index < plan.writes and array.storage in self._given:
+                if index < plan.writes and array.storage in self._allowed:
                     problem = f"{self._name} writes to one of its inputs inside jit"
                     fix = "Return the new value, and write it outside."
                     raise jit_error(problem, fix, users_line())
@@ -92,9 +92,9 @@ class StepRecorder(Recorder):
     def run_forward(
         self, function: type[Function], ctx: Context, inputs: Sequence[object]
     ) -> object:
-        """What forward saves counts among its results."""
+        """Run and record `forward`. Saved tensors are extra outputs."""
         needs, line = ctx.needs_input_grad, users_line()
-        inside = ctx._recorded = _InsideFunction(self, function.__name__)
+        tracer = ctx._recorded = _InsideFunction(self, function.__name__)
 
         def results(context: Context, returned: object) -> Results:
             outputs = returned if isinstance(returned, tuple) else (returned,)
@@ -104,23 +104,23 @@ class StepRecorder(Recorder):
             return [*outputs, *context.saved_tensors]
 
         def step(arguments: list[object], contexts: dict[object, Context]) -> Results:
-            context = contexts[inside] = Context(needs)
+            context = contexts[tracer] = Context(needs)
             made = results(context, function.forward(context, *arguments))
-            if inside.fixed_context and not same(_values_on(context), inside.fixed_context):
-                raise _fixed_context_error(function, line)
+            if tracer.frozen_ctx_values and not same(_values_on(context), tracer.frozen_ctx_values):
+                raise _frozen_ctx_error(function, line)
             return made
 
-        inside.give(inputs)
-        with tracing(inside):
+        tracer.allow(inputs)
+        with tracing(tracer):
             returned = function.forward(ctx, *inputs)
         made = results(ctx, returned)
         for x in made:
             if x is not None:
-                inside.check_read(x._array)
+                tracer.check_read(x._array)
         recorded = self._record_function(f"{function.__name__}.forward", step, inputs, made)
         in_program: dict[int, Any] = dict(zip(map(id, made), recorded))
         in_program |= {id(x): x for x in inputs}
-        inside.give(in_program.values())
+        tracer.allow(in_program.values())
         ctx.saved_tensors = tuple(in_program[id(x)] for x in ctx.saved_tensors)
         ctx._constant_outputs = tuple(in_program.get(id(x), x) for x in ctx._constant_outputs)
         if isinstance(returned, tuple):
@@ -130,25 +130,25 @@ class StepRecorder(Recorder):
     def run_backward(
         self, function: type[Function], ctx: Context, gradients: Sequence[Tensor | None]
     ) -> object:
-        inside = ctx._recorded
-        if not isinstance(inside, _InsideFunction):
+        tracer = ctx._recorded
+        if not isinstance(tracer, _InsideFunction):
             name = function.__name__
             problem = f"the gradient goes back through a {name} from outside the function"
             raise jit_error(problem, "Apply it inside, or .detach() its result.", users_line())
         if mode.grad_enabled:  # its ops must join the graph, so they are recorded like any others
-            if inside.has_downloaded or any(isinstance(x, Tensor) for x in vars(ctx).values()):
-                raise _fixed_context_error(function, users_line())
-            inside.fixed_context = _values_on(ctx)
+            if tracer.has_downloaded or any(isinstance(x, Tensor) for x in vars(ctx).values()):
+                raise _frozen_ctx_error(function, users_line())
+            tracer.frozen_ctx_values = _values_on(ctx)
             return function.backward(ctx, *gradients)
 
         def step(arguments: Sequence[Tensor | None], contexts: dict[object, Context]) -> Results:
-            returned = function.backward(contexts[inside], *arguments)
+            returned = function.backward(contexts[tracer], *arguments)
             listed = returned if isinstance(returned, tuple | list) else [returned]
             return [None if g is None else as_tensor(g) for g in listed]
 
-        inside.give(gradients)
-        with tracing(inside):
-            made = step(gradients, {inside: ctx})
+        tracer.allow(gradients)
+        with tracing(tracer):
+            made = step(gradients, {tracer: ctx})
         return self._record_function(f"{function.__name__}.backward", step, gradients, made)
 
     def run_schedule(
@@ -167,14 +167,17 @@ class StepRecorder(Recorder):
         guards, is_replay = self._guards, False
 
         def step(arguments: Any, _: object) -> Results:
-            state_names = getattr(optimizer, "_names", None)
+            state_names = getattr(optimizer, "_state_names_by_group", None)
             result = call(schedule, method, *arguments)
             if isinstance(optimizer, FusedOptimizer):
-                optimizer._refresh()
+                optimizer._sync_settings()
             may_interfere = guards.reads_after_schedule and not is_trusted_class(type(schedule))
             if is_replay and may_interfere:
                 guards.check_after(name, line)
-            if result is not None or getattr(optimizer, "_names", None) is not state_names:
+            if (
+                result is not None
+                or getattr(optimizer, "_state_names_by_group", None) is not state_names
+            ):
                 raise jit_error(
                     f"{name} returns a value, or turns one of the optimizer's options on or off, "
                     "and the rest of a replay would not know",
@@ -209,12 +212,12 @@ class StepRecorder(Recorder):
 
         # Only an argument that is itself a tensor changes from run to run.
         tensors = [x for x in arguments if isinstance(x, Tensor)]
-        places = map(trees.Place, range(len(tensors)))
-        template = [next(places) if isinstance(x, Tensor) else x for x in arguments]
+        placeholders = map(trees.Placeholder, range(len(tensors)))
+        template = [next(placeholders) if isinstance(x, Tensor) else x for x in arguments]
         outputs = [empty(dense(*spec)) for spec in specs if spec]
 
-        def rebuild(given: list[Tensor]) -> list[object]:
-            return [given[x.index] if type(x) is trees.Place else x for x in template]
+        def rebuild(operands: list[Tensor]) -> list[object]:
+            return [operands[x.index] if type(x) is trees.Placeholder else x for x in template]
 
         self._record(name, checked_step, template, tensors, outputs, rebuild)
         with tracing(None):
@@ -234,8 +237,8 @@ class StepRecorder(Recorder):
         count = len(outputs)
 
         def python(arrays: list[Array], contexts: dict[object, Any]) -> None:
-            given = list(map(_copied, arrays[count:]))
-            _fill(arrays[:count], step(rebuild(given), contexts))
+            operands = list(map(_copied, arrays[count:]))
+            _fill(arrays[:count], step(rebuild(operands), contexts))
 
         options = {"arguments": trees.signature(template, lambda x: type(x).__name__)}
         plan = Plan(name, dense((), BOOL), None, None, options, writes=count, pure=False)
@@ -262,7 +265,7 @@ def _values_on(ctx: Context) -> tuple[object]:
     return (trees.signature(values, lambda x: x.tobytes() if type(x) is np.ndarray else x),)
 
 
-def _fixed_context_error(function: type, line: Line) -> JitError:
+def _frozen_ctx_error(function: type, line: Line) -> JitError:
     return jit_error(
         f"{function.__name__}.backward builds a graph inside jit, so what forward left on ctx "
         "would stay fixed",

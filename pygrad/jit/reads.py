@@ -29,11 +29,11 @@ import numpy as np
 
 from ..tensor import Tensor
 from . import libraries
-from .errors import DRAW_TENSORS
+from .errors import FIX_USE_PG_RANDOM
 from .escapes import ALL_NAMES, CapturedState
 from .guards import cell_contents, describe, describe_key, keys_of, same
 from .libraries import CONTAINERS, MISSING, class_attribute, instance_dict, is_trusted_class
-from .trees import is_constant, is_plain
+from .trees import is_constant, is_immutable
 
 #: Stands for a value that was computed, or that has escaped. Either way it needs no more guards.
 UNKNOWN = object()
@@ -106,7 +106,7 @@ class Reads:
         if has_closure and not (functions is not None or is_stdlib or code in self._inner_code):
             state.mark_unguardable(f"{code.co_name}, whose closure jit cannot find")
         if code is random.Random.seed.__code__ and frame.f_locals["a"] is None:
-            state.mark_unguardable("a random seed from the system", fix=DRAW_TENSORS)
+            state.mark_unguardable("a random seed from the system", fix=FIX_USE_PG_RANDOM)
         self._inner_code.update(inner for inner in code.co_consts if type(inner) is CodeType)
         is_method = code.co_argcount > 0 and code.co_varnames[0] in ("self", "cls")
         owner = frame.f_locals.get(code.co_varnames[0]) if is_method else None
@@ -252,7 +252,7 @@ class Reads:
         if type(key) is tuple:
             return all(map(self._is_stable_key, key))
         is_by_identity = type(key).__hash__ is object.__hash__ and self.state.is_captured(key)
-        return is_by_identity or is_plain(key)
+        return is_by_identity or is_immutable(key)
 
     def item(self, owner: Any, key: object) -> object:
         """Guard `owner[key]`."""
@@ -339,7 +339,9 @@ class Reads:
             self._append(left, operands[1:])
             return left
         self._escape_operands(operands)
-        is_tensor_op = isinstance(left, Tensor) or (is_plain(left) and isinstance(right, Tensor))
+        is_tensor_op = isinstance(left, Tensor) or (
+            is_immutable(left) and isinstance(right, Tensor)
+        )
         return PendingResult(None) if is_tensor_op and symbol != "format" else UNKNOWN
 
     def _escape_operands(self, values: list[object]) -> None:

@@ -18,86 +18,91 @@ from ..tensor import Tensor
 from .errors import Line, jit_error, users_line
 from .ir import Buffer, Call, Kind, Operand, view_of
 
-#: A sum of multiples of unknown integers. The key None has the constant term.
-_Sum: TypeAlias = dict[object, int]
+#: An affine expression in unknown integers, as {unknown: coefficient}. None keys the constant term.
+_Affine: TypeAlias = dict[object, int]
 
 
 class _Constants:
-    """Constant propagation through the calls so far, which it reads only when it is asked."""
+    """Constant propagation through the calls recorded so far. It runs lazily, on each query."""
 
     def __init__(self, calls: list[Call]) -> None:
         self._calls, self._done = calls, 0
-        self._varying: set[Buffer] = set()  # of those that the function made
+        self._varying: set[Buffer] = set()  # the temporaries that may differ between replays
         self._last_write: dict[Buffer, int] = {}
-        self._sums: dict[Buffer, _Sum] = {}  # of the buffers that hold one integer
+        self._expressions: dict[Buffer, _Affine] = {}  # of the buffers that hold one integer
 
     def is_constant(self, x: Operand) -> bool:
-        self._catch_up()
+        self._propagate()
         return not self._varies(x)
 
     def difference(self, start: Operand, stop: Operand) -> int | None:
-        self._catch_up()
-        terms = _combined(self._sum_of(stop), self._sum_of(start), -1)
-        return terms.get(None, 0) if terms.keys() <= {None} else None
+        self._propagate()
+        terms = _combined(self._expression_of(stop), self._expression_of(start), -1)
+        return terms.get(None, 0) if _is_number(terms) else None
 
     def _varies(self, x: Operand) -> bool:
         return x.buffer.kind in ("input", "external") or x.buffer in self._varying
 
-    def _catch_up(self) -> None:
+    def _propagate(self) -> None:
         for at, call in enumerate(self._calls[self._done :], self._done):
             if call.python or any(map(self._varies, call.written + call.read)):
                 self._varying.update(x.buffer for x in call.written)
             result = self._result_of(call)
             for out in call.written:
                 self._last_write[out.buffer] = at
-                self._sums.pop(out.buffer, None)
+                self._expressions.pop(out.buffer, None)
             if result is not None:
-                self._sums[call.written[0].buffer] = result
+                self._expressions[call.written[0].buffer] = result
         self._done = len(self._calls)
 
-    def _result_of(self, call: Call) -> _Sum | None:
-        """Follow the arithmetic on single integers. The slice's kernel notices any overflow."""
+    def _result_of(self, call: Call) -> _Affine | None:
+        """Return a call's result, if it is one integer. `slice_indices` checks for overflow."""
         if type(call.plan.attributes) is not Map or call.written[0].buffer.kind != "temporary":
             return None
         layouts = [call.written[0].buffer.layout, *(x.layout for x in call.written + call.read)]
         if any(x.size != 1 or x.dtype.kind not in "iu" for x in layouts):
             return None
-        op, terms = call.plan.op, list(map(self._sum_of, call.read))
+        op, terms = call.plan.op, list(map(self._expression_of, call.read))
         if op in ("add", "subtract"):
             return _combined(terms[0], terms[1], 1 if op == "add" else -1)
-        for x, factor in (terms, terms[::-1]) if op == "multiply" else ():
-            if factor.keys() <= {None}:
-                return _combined({}, x, factor.get(None, 0))
+        if op == "multiply":
+            for x, factor in (terms, terms[::-1]):
+                if _is_number(factor):
+                    return _combined({}, x, factor.get(None, 0))
         return terms[0] if op == "copy" else None
 
-    def _sum_of(self, x: Operand) -> _Sum:
+    def _expression_of(self, x: Operand) -> _Affine:
         buffer = x.buffer
         if buffer.kind == "constant" and buffer.array:
             with tracing(None):
                 return {None: download(view_of(x, buffer.array)).item()}
-        return self._sums.get(buffer, {(buffer, x.offset, self._last_write.get(buffer)): 1})
+        return self._expressions.get(buffer, {(buffer, x.offset, self._last_write.get(buffer)): 1})
 
 
-def _combined(x: _Sum, y: _Sum, factor: int) -> _Sum:
+def _is_number(x: _Affine) -> bool:
+    """Tell whether an expression has no unknowns."""
+    return x.keys() <= {None}
+
+
+def _combined(x: _Affine, y: _Affine, factor: int) -> _Affine:
     """Return x + factor y."""
     return {key: n for key in x | y if (n := x.get(key, 0) + factor * y.get(key, 0))}
 
 
 class Recorder(Tracer):
-    """Sorts each storage that a kernel touches: an input, made by the function, or from outside."""
+    """Classifies each storage that a kernel touches: input, temporary, external or constant."""
 
     def __init__(self, inputs: Iterable[Array | None]) -> None:
         self.calls: list[Call] = []
         #: An earlier recording's calls. Where this one repeats them, it takes their lines.
         self.expected: Sequence[Call] = ()
-        self.stepped: list[
-            weakref.ref[object]
-        ] = []  # the optimizers and schedules that took a step
+        #: The optimizers and schedules that took a step.
+        self.stepped: list[weakref.ref[object]] = []
         self.assigned: list[weakref.ref[Tensor]] = []  # the tensors that were given new `.data`
         self.undo_steps: list[Callable[[], None]] = []  # of the schedules
-        self.retuned: set[int] = set()  # the ids of optimizers whose settings it changed
+        self.settings_changed: set[int] = set()  # the ids of optimizers whose settings it changed
         self.walked: set[Node | None] = set()  # the nodes that backward started from
-        self.may_be_undone = True  # for which it copies all that the function overwrites
+        self.may_be_undone = True  # if True, back up what the function overwrites, for `undo`
         self.uploaded = 0  # elements
         self._started = next_sequence_number()
         self._inputs: list[Array | None] = []  # held, so that their storage is not reused
@@ -107,7 +112,7 @@ class Recorder(Tracer):
         self._made_at: list[int] = []
         self._before: dict[tuple[object, ...], tuple[Array, Array]] = {}
         self._copied_views: list[tuple[Buffer, Buffer, int]] = []
-        self._outside = 0
+        self._external_count = 0
         self._constants = _Constants(self.calls)
         for array in inputs:
             self.add_input(array)
@@ -122,16 +127,17 @@ class Recorder(Tracer):
         known = self._buffers[array.storage] = Operand(buffer, 0, array.layout), array.address
         return known
 
-    def _enter_outside(self, array: Array, constant: bool) -> tuple[Operand, CData]:
-        self._outside += 1
+    def _enter_external(self, array: Array, constant: bool) -> tuple[Operand, CData]:
+        self._external_count += 1
         kind: Kind = "constant" if constant else "external"
-        return self._enter(array, Buffer(kind, self._outside - 1, array.layout, array))
+        return self._enter(array, Buffer(kind, self._external_count - 1, array.layout, array))
 
     def operand(self, array: Array) -> Operand:
         """Return where an array lies in the program's buffers."""
-        first, address = self._buffers.get(array.storage) or self._enter_outside(
-            array, array.storage.constant
-        )
+        known = self._buffers.get(array.storage)
+        if known is None:
+            known = self._enter_external(array, array.storage.constant)
+        first, address = known
         if array.address is address and array.layout is first.layout:
             return first
         return Operand(first.buffer, array.address - address, array.layout)
@@ -139,7 +145,7 @@ class Recorder(Tracer):
     # The events of a Tracer.
 
     def on_allocate(self, array: Array) -> None:
-        """A storage has been allocated; if it was seen before, that was another life."""
+        """A storage has been allocated; if it was seen before, that was an earlier allocation."""
         buffer = Buffer("temporary", len(self._made), array.layout)
         self._buffers[array.storage] = Operand(buffer, 0, array.layout), array.address
         self._made.append(weakref.ref(array))
@@ -190,12 +196,12 @@ class Recorder(Tracer):
         self.stepped.append(weakref.ref(optimizer))
 
     def on_new_settings(self, optimizer: FusedOptimizer) -> None:
-        self.retuned.add(id(optimizer))
+        self.settings_changed.add(id(optimizer))
 
     def on_upload(self, array: Array) -> Array:
         """Data from Python is a constant. The function gets a copy, which it may write to."""
         self.uploaded += array.layout.size
-        self._enter_outside(array, True)
+        self._enter_external(array, True)
         return copy(array)
 
     def on_download(self, array: Array) -> None:
@@ -217,7 +223,7 @@ class Recorder(Tracer):
         """A storage has been allocated during a pause, so it is no longer what it was."""
         self._buffers.pop(storage, None)
 
-    def varies(self, storage: Storage) -> bool:
+    def is_per_run(self, storage: Storage) -> bool:
         """Tell whether a storage stands for other memory in each replay."""
         return storage in self._buffers and self._buffers[storage][0].buffer.array is None
 
@@ -254,7 +260,7 @@ class Recorder(Tracer):
                         return self.calls[at].line
         return None
 
-    def escaped(self, expected: set[Buffer]) -> Line | None:
+    def leaked(self, expected: set[Buffer]) -> Line | None:
         """Return the line that made a tensor which outlives the function unexpectedly."""
         numbers = {buffer.number for buffer in expected}
         for collect in (False, True):

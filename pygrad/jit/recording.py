@@ -14,29 +14,29 @@ from .errors import Line, jit_error
 from .guards import Guards
 from .ir import Buffer, Call, Operand
 from .python_steps import StepRecorder
-from .trees import PLAIN
+from .trees import IMMUTABLE
 
 
 class Output(NamedTuple):
     """A returned tensor: one of `Recording.tensors`, or elements, maybe with their logits."""
 
-    number: int | None
+    tensor_index: int | None
     operand: Operand
-    memory: trees.Memory | None
+    provenance: trees.Provenance | None
     logits: Operand | None
-    tracked: bool  # a new leaf that needs a gradient
+    requires_grad: bool  # only for a new leaf
 
 
 class Fingerprint(NamedTuple):
     """What two recordings must agree on: the calls, and what the function returns and sets."""
 
     calls: list[Call]
-    facts: object
-    ends: list[Operand | None]
+    metadata: object
+    live_outs: list[Operand | None]
     line: Line
 
     def first_difference(self, other: "Fingerprint") -> Line | None:
-        """Return the line at which the two part."""
+        """Return the line at which the two diverge."""
         identity = functools.cache(_identity)
 
         def is_same(x: Operand | None, y: Operand | None) -> bool:
@@ -59,7 +59,11 @@ class Fingerprint(NamedTuple):
                 return ours.line
         if extra := self.calls[len(other.calls) :] or other.calls[len(self.calls) :]:
             return extra[0].line
-        return None if self.facts == other.facts and are_same(self.ends, other.ends) else self.line
+        return (
+            None
+            if self.metadata == other.metadata and are_same(self.live_outs, other.live_outs)
+            else self.line
+        )
 
 
 def _identity(buffer: Buffer) -> object:
@@ -80,35 +84,35 @@ class Recording:
 
     def __init__(self, guards: Guards, arguments: list[Tensor], line: Line) -> None:
         self.guards, self.line, self._arguments = guards, line, arguments
-        #: Arguments on memory that the function also reaches by name. They count as external.
-        self.pinned = pinned_among(arguments, guards)
-        inputs = [None if i in self.pinned else x._array for i, x in enumerate(arguments)]
+        #: The arguments that alias a captured tensor. They count as external.
+        self.aliased = aliased_among(arguments, guards)
+        inputs = [None if i in self.aliased else x._array for i, x in enumerate(arguments)]
         self.recorder = StepRecorder(inputs, guards)
         self.tensors: list[Tensor] = []
         self._before: list[tuple[Tensor | None, bool]] = []
-        self._places: dict[int, int] = {}  # of each tensor, where it is first listed
+        self._indices: dict[int, int] = {}  # of each tensor, where it is first listed
         for x in (*arguments, *guards.tensors):
             self.add_tensor(x)
         self.calls: list[Call] = self.recorder.calls
         self.outputs: list[Output] = []
         self.template: object = None
         self.gradients: dict[int, Operand | None] = {}  # by tensor, where they were replaced
-        self.tracking: dict[int, bool] = {}  # likewise requires_grad
+        self.requires_grad_changes: dict[int, bool] = {}  # by tensor
 
     def add_tensor(self, x: Tensor) -> None:
         """Add to `tensors`, before the function has used it."""
-        is_new = self._places.setdefault(id(x), len(self.tensors)) == len(self.tensors)
+        is_new = self._indices.setdefault(id(x), len(self.tensors)) == len(self.tensors)
         self.tensors.append(x)
         self._before.append((x._grad, x.requires_grad))
         self.recorder.add_input(x._grad._array if is_new and x._grad is not None else None)
 
     @property
-    def is_possible(self) -> bool:
-        """Not if a gradient shares its storage, or if an argument was found by name only late."""
-        gradients = (self._before[i][0] for i in self._places.values())
+    def is_replayable(self) -> bool:
+        """False if a gradient shares storage, or an argument has since proved to be aliased."""
+        gradients = (self._before[i][0] for i in self._indices.values())
         storages = [g._array.storage for g in gradients if g is not None]
         storages += {x._array.storage for x in (*self.tensors, *self.guards.optimizer_state)}
-        is_known = self.pinned.keys() == pinned_among(self._arguments, self.guards).keys()
+        is_known = self.aliased.keys() == aliased_among(self._arguments, self.guards).keys()
         return is_known and len(set(storages)) == len(storages)
 
     def run(self, call: Callable[[], object]) -> object:
@@ -117,45 +121,51 @@ class Recording:
             results: list[Tensor] = []
             self.template = trees.rebuild(call(), lambda x: self._note_output(x, results))
             for optimizer in self.guards.optimizers:
-                optimizer._refresh()  # which reports settings that changed after its step
-        for i in self._places.values():
-            x, (gradient, tracked) = self.tensors[i], self._before[i]
+                optimizer._sync_settings()  # which reports settings that changed after its step
+        for i in self._indices.values():
+            x, (gradient, required_grad) = self.tensors[i], self._before[i]
             if x._grad is not gradient:
                 if x._grad is not None:
                     self._refuse_graph(x._grad, "a .grad")
                 self.gradients[i] = (
                     None if x._grad is None else self.recorder.operand(x._grad._array)
                 )
-            if x.requires_grad != tracked:
-                self.tracking[i] = x.requires_grad
+            if x.requires_grad != required_grad:
+                self.requires_grad_changes[i] = x.requires_grad
         return trees.put_tensors(self.template, results)
 
     def _note_output(self, x: object, results: list[Tensor]) -> object:
-        if isinstance(x, PLAIN):
+        if isinstance(x, IMMUTABLE):
             return x
         if not isinstance(x, Tensor):
             problem = f"the function returns a {type(x).__name__}, which replay cannot make"
             raise jit_error(
                 problem, "Return tensors and numbers, in tuples, lists and dicts.", self.line
             )
-        number = self._places.get(id(x))
-        if number is None:
+        index = self._indices.get(id(x))
+        if index is None:
             self._refuse_graph(x, "a result")
-        memory = logits = None
-        tracked = number is None and x.requires_grad and x.is_leaf
-        if number is None:
+        provenance = logits = None
+        requires_grad = index is None and x.requires_grad and x.is_leaf
+        if index is None:
             if x._grad is not None:
                 problem = "a tensor that the function makes and returns has a .grad"
                 raise jit_error(problem, "Return the gradient as a result of its own.", self.line)
             with no_grad():
-                memory, logits = trees.memory_of(x)
-            x = trees.revived(x._array, memory, logits).requires_grad_(tracked)
+                provenance, logits = trees.provenance_of(x)
+            x = trees.with_provenance(x._array, provenance, logits).requires_grad_(requires_grad)
         operand = self.recorder.operand
         self.outputs.append(
-            Output(number, operand(x._array), memory, operand(logits) if logits else None, tracked)
+            Output(
+                index,
+                operand(x._array),
+                provenance,
+                operand(logits) if logits else None,
+                requires_grad,
+            )
         )
         results.append(x)
-        return trees.Place(len(results) - 1)
+        return trees.Placeholder(len(results) - 1)
 
     def _refuse_graph(self, x: Tensor, role: str) -> None:
         if (
@@ -171,19 +181,19 @@ class Recording:
                 self.line,
             )
 
-    def ends(self) -> list[Operand | None]:
+    def live_outs(self) -> list[Operand | None]:
         """Return all that outlives the function: what it returns, and the gradients it sets."""
         returned = (x for output in self.outputs for x in (output.operand, output.logits))
         return [*returned, *self.gradients.values()]
 
     def results(self) -> list[Buffer]:
         """Return the buffers among those that the function made."""
-        buffers = (x.buffer for x in self.ends() if x)
+        buffers = (x.buffer for x in self.live_outs() if x)
         return list(dict.fromkeys(b for b in buffers if b.kind in ("temporary", "result")))
 
     @property
     def assigned(self) -> list[int]:
-        """The places of the tensors whose `.data` the function assigns."""
+        """The indices of the tensors whose `.data` the function assigns."""
         assigned = {id(x()) for x in self.recorder.assigned}
         return [i for i, x in enumerate(self.tensors) if id(x) in assigned]
 
@@ -199,17 +209,17 @@ class Recording:
                 "Assign in one step, as in x[i, j] = value, or take x[i].clone().",
                 line,
             )
-        if line := self.recorder.escaped(set(self.results())):
+        if line := self.recorder.leaked(set(self.results())):
             raise jit_error(
-                "a tensor made in the function is kept outside it, where replay would not renew it",
+                "a tensor made in the function is kept outside it, where replay would not set it",
                 "Return it, or write it into a tensor that exists, as in state.copy_(new).",
                 line,
             )
         fingerprint = self._fingerprint()
         if earlier and (line := fingerprint.first_difference(earlier)):
             raise jit_error(
-                "the function ran differently on two calls with like arguments, so it depends on "
-                "Python state that changes, such as a counter, a clock or an iterator",
+                "the function ran differently on two calls with the same shapes and dtypes, so it "
+                "depends on Python state that changes, such as a counter, a clock or an iterator",
                 "Pass what changes as a tensor argument, or keep it in a tensor updated in place.",
                 line,
             )
@@ -222,13 +232,13 @@ class Recording:
             x._grad = gradient
 
     def _fingerprint(self) -> Fingerprint:
-        shape = trees.signature(self.template, lambda place: place.index)
-        outputs = [(x.number, x.memory, x.tracked) for x in self.outputs]
-        facts = shape, outputs, list(self.gradients), self.tracking
-        return Fingerprint(self.calls, facts, self.ends(), self.line)
+        shape = trees.signature(self.template, lambda placeholder: placeholder.index)
+        outputs = [(x.tensor_index, x.provenance, x.requires_grad) for x in self.outputs]
+        metadata = shape, outputs, list(self.gradients), self.requires_grad_changes
+        return Fingerprint(self.calls, metadata, self.live_outs(), self.line)
 
 
-def pinned_among(arguments: list[Tensor], guards: Guards) -> dict[int, Tensor]:
-    """Return the arguments that lie on the memory of a guarded tensor, by their places."""
+def aliased_among(arguments: list[Tensor], guards: Guards) -> dict[int, Tensor]:
+    """Return the arguments that alias a guarded tensor, by their indices."""
     outside = {x._array.storage for x in (*guards.tensors, *guards.optimizer_state)}
     return {i: x for i, x in enumerate(arguments) if x._array.storage in outside}

@@ -12,12 +12,12 @@ from ..kernels.layout import Layout, dense
 from .executor import Body, Cursor, loop_plan
 from .ir import Buffer, Call, Operand, summary
 from .libraries import unobserved
-from .passes import optimise
+from .passes import optimize
 from .recorder import Recorder
 
 
 class NeedsPython(BaseException):
-    """The step does something that C cannot repeat. This passes a user's `except Exception`."""
+    """The step does something that C cannot repeat. `except Exception` does not catch it."""
 
 
 class _StrictRecorder(Recorder):
@@ -31,17 +31,22 @@ class _StrictRecorder(Recorder):
 class Repeat:
     """What a loop's plan is made from. Equal loops share a plan, whatever tensors they read.
 
-    The step's first `carried` inputs and outputs are the carry. Its other inputs are entries of
+    The step's first `carry_count` inputs and outputs are the carry. Its other inputs are entries of
     longer arrays, and its other outputs become such entries.
     """
 
     def __init__(
-        self, calls: list[Call], ends: list[list[Buffer]], steps: int, carried: int, reverse: bool
+        self,
+        calls: list[Call],
+        interface: list[list[Buffer]],
+        steps: int,
+        carry_count: int,
+        reverse: bool,
     ) -> None:
-        self.calls, (self.inputs, self.outputs, self.externals) = calls, ends
-        self.steps, self.carried, self.reverse = steps, carried, reverse
-        buffers = [[(x.number, x.layout) for x in each] for each in ends]
-        self._key = steps, carried, reverse, _structure(calls), *map(tuple, buffers)
+        self.calls, (self.inputs, self.outputs, self.externals) = calls, interface
+        self.steps, self.carry_count, self.reverse = steps, carry_count, reverse
+        buffers = [[(x.number, x.layout) for x in each] for each in interface]
+        self._key = steps, carry_count, reverse, _structure(calls), *map(tuple, buffers)
 
     def __eq__(self, other: object) -> bool:
         return type(other) is Repeat and self._key == other._key
@@ -69,8 +74,8 @@ def _structure(calls: list[Call]) -> tuple[object, ...]:
     with tracing(None):
         constants = [download(x.array).tobytes() for x in buffers if x.array]
     operands = (x for call in calls for x in call.operands if x)
-    places = [(x.buffer.kind, x.buffer.number, x.offset, x.layout) for x in operands]
-    return *(call.plan for call in calls), *places, *constants
+    locations = [(x.buffer.kind, x.buffer.number, x.offset, x.layout) for x in operands]
+    return *(call.plan for call in calls), *locations, *constants
 
 
 class Trace:
@@ -108,14 +113,14 @@ class Trace:
         )
         self.externals = [x.array for x in self._externals if x.array]
         written = [x.array for x in self._externals if x.writes]
-        self.draws = bool(written)
+        self.uses_random = bool(written)
         is_in_c = all(call.plan.struct is not None for call in calls)
         if not is_in_c or recorder.broken_view() or any(x is not random.state() for x in written):
             raise NeedsPython
         for x in self._externals:  # a cached plan serves other tensors, and must not hold these
             x.array = None
 
-    def is_like(self, other: "Trace") -> bool:
+    def matches(self, other: "Trace") -> bool:
         """Tell whether the two did the same to the same tensors."""
         ours, theirs = ([x.address for x in trace.externals] for trace in (self, other))
         return ours == theirs and _structure(self._calls) == _structure(other._calls)
@@ -125,17 +130,17 @@ class Trace:
         self, steps: int, carry: Sequence[Array], xs: Sequence[Array], reverse: bool = False
     ) -> list[Array]:
         """Run the loop once. Return the last carry, and then the stacked outputs and residuals."""
-        outputs, carried = [*self._outputs, *self._residuals], len(carry)
+        outputs, carry_count = [*self._outputs, *self._residuals], len(carry)
         loop = Repeat(
-            self._calls, [self._inputs, outputs, self._externals], steps, carried, reverse
+            self._calls, [self._inputs, outputs, self._externals], steps, carry_count, reverse
         )
         with tracing(None), tracing(None, "deferrer"):  # folding constants runs kernels
             plan = _plan(loop)
-        results = [empty(x.layout) for x in outputs[:carried]]
-        results += [empty(_stacked(x.layout, steps)) for x in outputs[carried:]]
-        pairs = [empty(_stacked(x.layout, 2)) for x in outputs[:carried]]
+        results = [empty(x.layout) for x in outputs[:carry_count]]
+        results += [empty(_stacked(x.layout, steps)) for x in outputs[carry_count:]]
+        double_buffers = [empty(_stacked(x.layout, 2)) for x in outputs[:carry_count]]
         given = [contiguous(x, x.layout.dtype) for x in (*carry, *xs)]
-        run_into(plan, *results, *pairs, *self.externals, *given)
+        run_into(plan, *results, *double_buffers, *self.externals, *given)
         return results
 
 
@@ -146,8 +151,8 @@ def _stacked(entry: Layout, count: int) -> Layout:
 @partial(planner, size=64)
 def _plan(loop: Repeat) -> Plan:
     """The operands are the outputs, two buffers for each carry, the externals, and the inputs."""
-    steps, carried, inputs, outputs = loop.steps, loop.carried, loop.inputs, loop.outputs
-    first_pair, first_external = len(outputs), len(outputs) + carried
+    steps, carry_count, inputs, outputs = loop.steps, loop.carry_count, loop.inputs, loop.outputs
+    first_double_buffer, first_external = len(outputs), len(outputs) + carry_count
     first_input = first_external + len(loop.externals)
     cursors = {x: Cursor(i) for i, x in enumerate(loop.externals, first_external)}
     writes = first_external + sum(x.writes > 0 for x in loop.externals)
@@ -158,19 +163,19 @@ def _plan(loop: Repeat) -> Plan:
         body.cursors.update({operands[0].buffer: target, operands[1].buffer: source})
         body.calls.append(Call(copy_plan(layout, None), operands, loop.calls[0].line))
 
-    for i, (old, new) in enumerate(zip(inputs[:carried], outputs)):
-        pair, size = first_pair + i, _bytes(new)
-        cursors[old] = Cursor(pair, 0, (size,), alternates=True)
-        cursors[new] = Cursor(pair, size, (-size,), alternates=True)
-        add_copy(before, new.layout, Cursor(pair), Cursor(first_input + i))
-        add_copy(after, new.layout, Cursor(i), Cursor(pair, steps % 2 * size))
+    for i, (old, new) in enumerate(zip(inputs[:carry_count], outputs)):
+        double_buffer, size = first_double_buffer + i, _bytes(new)
+        cursors[old] = Cursor(double_buffer, 0, (size,), alternates=True)
+        cursors[new] = Cursor(double_buffer, size, (-size,), alternates=True)
+        add_copy(before, new.layout, Cursor(double_buffer), Cursor(first_input + i))
+        add_copy(after, new.layout, Cursor(i), Cursor(double_buffer, steps % 2 * size))
     for first, buffers in (first_input, inputs), (0, outputs):
-        for operand, x in enumerate(buffers[carried:], first + carried):
+        for operand, x in enumerate(buffers[carry_count:], first + carry_count):
             start, step = ((steps - 1) * _bytes(x), -_bytes(x)) if loop.reverse else (0, _bytes(x))
             cursors[x] = Cursor(operand, start, (step,))
     for x in outputs:
         x.kind = "result"
-    body = Body((steps,), optimise(loop.calls), cursors)
+    body = Body((steps,), optimize(loop.calls), cursors)
     return loop_plan("scan", [before, body, after], Scanned(loop), writes)
 
 

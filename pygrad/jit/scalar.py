@@ -36,7 +36,7 @@ class Scalar(NamedTuple):
         return f"scalar{{{summary(self.ops)}}}"
 
 
-def scalarise(calls: list[Call]) -> list[Call]:
+def scalarize(calls: list[Call]) -> list[Call]:
     """Replace each long enough run of tiny calls by one call."""
     runs = [(dtype, list(run)) for dtype, run in itertools.groupby(calls, _dtype_of)]
     runs = [(dtype if len(run) >= MIN_CALLS else None, run) for dtype, run in runs]
@@ -87,7 +87,7 @@ def _dtype_of(call: Call) -> str | None:
     if call.plan.out.size > MAX_ELEMENTS or type(call.plan.attributes) not in (Map, Reduction):
         return None
     for x in call.written + call.read:
-        if abs(x.offset) + max(x.layout.span[1], -x.layout.span[0]) >> 31:  # too far for the code
+        if abs(x.offset) + max(x.layout.span[1], -x.layout.span[0]) >= 1 << 31:  # offsets are int32
             return None
     return _planned_dtype(call.plan, *[x.layout for x in call.read])
 
@@ -100,9 +100,9 @@ def _planned_dtype(plan: Plan, *inputs: Layout) -> str | None:
         dtype = plan.out.dtype if is_simple else BOOL
     else:
         assert type(attributes) is Map
-        is_plain = all(x.dtype is attributes.dtype or x.dtype is BOOL for x in inputs)
+        needs_no_cast = all(x.dtype is attributes.dtype or x.dtype is BOOL for x in inputs)
         result = BOOL if attributes.function.result == "bool" else attributes.dtype
-        dtype = attributes.dtype if is_plain and plan.out.dtype is result else BOOL
+        dtype = attributes.dtype if needs_no_cast and plan.out.dtype is result else BOOL
     return dtype.name if dtype.kind == "f" and plan.struct is not None else None
 
 
@@ -141,7 +141,7 @@ class _Code:
 
     def _apply(self, name: str, inputs: list[list[int]]) -> list[int]:
         opcode, values = _opcode(name, self._dtype), self._values
-        xs, ys, zs = (inputs * 3)[:3]
+        xs, ys, zs = (inputs * 3)[:3]  # repeats fill the inputs that the function ignores
         return [values.setdefault((opcode, x, y, z), len(values)) for x, y, z in zip(xs, ys, zs)]
 
     def _reduce(self, reduction: Reduction, x: Operand) -> list[int]:
@@ -158,7 +158,7 @@ class _Code:
         while len(rows) > 1:
             pairs = [rows[i : i + 2] for i in range(0, len(rows), 2)]
             name = _COMBINERS[reduction.name]
-            rows = [self._apply(name, pair) if pair[1:] else pair[0] for pair in pairs]
+            rows = [self._apply(name, pair) if len(pair) == 2 else pair[0] for pair in pairs]
         return rows[0]
 
     def _read(self, x: Operand, layout: Layout, shape: Shape) -> list[int]:
@@ -220,7 +220,7 @@ class _Code:
                     (store_bool if is_bool else store, register, operand, start + offset, 0)
                 )
         first_function, constant = lib.PG_FIRST_FUNCTION, lib.PG_CONSTANT
-        variants: dict[int, int] = {}  # those that take an input from the result before
+        variants: dict[int, int] = {}  # by instruction: which input is the previous result
         inputs: tuple[int, ...] = ()  # of the instruction that comes next, if it is a function
         for (opcode, x, y, z), value in reversed(self._values.items()):
             if (out := registers.pop(value, None)) is None:

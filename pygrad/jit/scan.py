@@ -43,7 +43,7 @@ from .libraries import is_trusted_module, module_of, unobserved
 from .repeat import NeedsPython, Trace
 
 MIN_STEPS = 4  # that are worth a loop in C
-MAX_PLAIN_STEPS = 4  # in which the carry's dtypes, and f's caches, may settle
+MAX_EAGER_STEPS = 4  # to wait for the carry's dtypes, and f's caches, to stop changing
 MAX_OBJECTS = 2000  # that are searched for Python state
 
 
@@ -81,17 +81,17 @@ def scan(
         {operator.index(length)} if length is not None else set()
     )
     if len(lengths) != 1 or (count := min(lengths)) < 0:
-        found = sorted(lengths) or "none"
+        found = sorted(lengths) if lengths else "none"
         raise ValueError(f"scan needs one number of steps, from xs or length=, but got {found}")
     if not count:  # only a call shows the shapes of y
-        blanks = [Tensor._wrap(zeros(dense(x.shape[1:], x.dtype))) for x in step.xs]
-        ys = step([x.clone() for x in step.init], blanks)[1]
+        zero_entries = [Tensor._wrap(zeros(dense(x.shape[1:], x.dtype))) for x in step.xs]
+        ys = step([x.clone() for x in step.init], zero_entries)[1]
         return step.results(step.init, [y.detach()[None][:0] for y in ys])
 
     carry, outputs = [x.clone() for x in step.init], []  # f may write to its carry
     may_trace = dispatch.use_c and not anomaly_checks and this_thread.may_trace_loops()
     for t in range(count):
-        may_trace = may_trace and t < MAX_PLAIN_STEPS and count - t > MIN_STEPS
+        may_trace = may_trace and t < MAX_EAGER_STEPS and count - t > MIN_STEPS
         before = _python_state(f) if may_trace else []
         carry, ys = step(carry, [x[t] for x in step.xs])
         outputs.append([y.clone() for y in ys])  # the next step may write to these
@@ -155,7 +155,7 @@ def _python_state(f: object) -> list[object]:
             held = gc.get_referents(value)
             if len(held) > MAX_OBJECTS // 16:  # of a long list, the ends and the length will do
                 held = [held[0], held[-1], len(held)]
-        found += [x for x in held if id(x) not in seen or trees.is_plain(x)]
+        found += [x for x in held if id(x) not in seen or trees.is_immutable(x)]
         seen.update(map(id, held))
     return found
 
@@ -171,21 +171,21 @@ def _input(array: Array, needs_gradient: bool) -> Tensor:
     return Tensor._wrap(array, Node(views.COPY, array.layout) if needs_gradient else None)
 
 
-def _cut_off(outputs: Iterable[Tensor], start: int, keep_path: bool) -> dict[Node, Node]:
-    """Put a new node in front of each one from before `start` that the outputs use.
+def _insert_proxies(outputs: Iterable[Tensor], start: int, keep_path: bool) -> dict[Node, Node]:
+    """Insert a proxy node for each node from before `start` that the outputs use.
 
-    A walk to the new nodes gives the gradient of each of those on its own, even if one was computed
-    from another. Returns the new node of each.
+    A walk to the proxies gives each older node's gradient on its own, even if one was computed
+    from another. Returns the proxy of each.
     """
-    fronts: dict[Node, Node] = {}
+    proxies: dict[Node, Node] = {}
     for node in ancestors_since([x._node for x in outputs if x._node], start):
         node.parents = parents = list(node.parents)
         for i, parent in enumerate(parents):
             if parent is not None and parent.sequence_number < start:
-                front = Node(views.COPY, parent.layout, [parent] if keep_path else ())
-                front.sequence_number = start
-                parents[i] = fronts.setdefault(parent, front)
-    return fronts
+                proxy = Node(views.COPY, parent.layout, [parent] if keep_path else ())
+                proxy.sequence_number = start
+                parents[i] = proxies.setdefault(parent, proxy)
+    return proxies
 
 
 def _first(stacked: Array) -> Array:
@@ -205,10 +205,10 @@ class _Loop:
         self, step: _Step, carry: list[Tensor], xs: list[Tensor], count: int, state: list[object]
     ) -> None:
         self._step, self._count, self._state = step, count, state
-        self._inputs, self._carried = [*carry, *xs], len(carry)
+        self._inputs, self._carry_count = [*carry, *xs], len(carry)
         first = self._trace()
         self._forward = self._trace()
-        if not (self._forward.is_like(first) and self._has_same_state()):
+        if not (self._forward.matches(first) and self._has_same_state()):
             raise jit_error(
                 "scan's function differs from step to step, so it depends on Python state that "
                 "changes, such as a counter, an iterator or a random generator",
@@ -221,41 +221,48 @@ class _Loop:
 
     def _trace(self) -> Trace:
         """Record one step, and keep its graph."""
-        carried, given = self._carried, self._inputs
+        carry_count, given = self._carry_count, self._inputs
 
         def step(arrays: list[Array]) -> list[Array]:
             start = next_sequence_number()
             # Copies, so that they can be residuals like any others.
             inputs = [_input(copy(array), x.requires_grad) for array, x in zip(arrays, given)]
             self._input_nodes = [x._node for x in inputs]
-            carry, ys = self._step(inputs[:carried], inputs[carried:])
-            is_settled = all(
+            carry, ys = self._step(inputs[:carry_count], inputs[carry_count:])
+            is_stable = all(
                 (new.dtype, new.requires_grad)
                 == (old.dtype, old.requires_grad and mode.grad_enabled)
                 for new, old in zip(carry, given)
             )
-            writes_xs = any(x._array.storage.version > start for x in inputs[carried:])
-            # A loss could not find the logits behind a probability that came out of the loop.
-            if writes_xs or not is_settled or any(map(provenance.activation_of, (*carry, *ys))):
+            writes_xs = any(x._array.storage.version > start for x in inputs[carry_count:])
+            # A loss could not find the logits of a probability that came out of the loop.
+            if writes_xs or not is_stable or any(map(provenance.activation_of, (*carry, *ys))):
                 raise NeedsPython
             outputs = [x.clone() for x in (*carry, *ys)]
             self._output_nodes = [x._node for x in outputs]
-            self._closed_over = _cut_off(outputs, start, keep_path=False)
+            self._closed_over = _insert_proxies(outputs, start, keep_path=False)
             return [x._array for x in outputs]
 
         return Trace(
-            step, [x._array if i < carried else _first(x._array) for i, x in enumerate(given)]
+            step, [x._array if i < carry_count else _first(x._array) for i, x in enumerate(given)]
         )
 
     def run(self) -> tuple[list[Tensor], list[Tensor]]:
         """Return the last carry, and the stacked outputs."""
-        trace, carried, inputs, self._inputs = self._forward, self._carried, self._inputs, []
-        self._generator = copy(random.state()) if trace.draws else None
+        trace, carry_count, inputs, self._inputs = (
+            self._forward,
+            self._carry_count,
+            self._inputs,
+            [],
+        )
+        self._generator = copy(random.state()) if trace.uses_random else None
         self._versions = {
             x.storage: x.storage.version for x in trace.externals if x is not random.state()
         }
         arrays = [x._array for x in inputs]
-        results = map(Tensor._wrap, trace.repeat(self._count, arrays[:carried], arrays[carried:]))
+        results = map(
+            Tensor._wrap, trace.repeat(self._count, arrays[:carry_count], arrays[carry_count:])
+        )
         outputs = [x for _, x in zip(self._output_nodes, results)]
         if any(self._output_nodes):
             parents = [*(x._node for x in inputs), *self._closed_over]
@@ -263,9 +270,9 @@ class _Loop:
             saved.loop = self
             op = Op("scan", lambda *given: backward()(*given))  # type: ignore[misc]
             node = Node(op, dense((), FLOAT32), parents, saved)
-            for i, tracked in enumerate(self._output_nodes):
-                outputs[i] = output_of("scan", outputs[i], node, i) if tracked else outputs[i]
-        return outputs[:carried], outputs[carried:]
+            for i, output_node in enumerate(self._output_nodes):
+                outputs[i] = output_of("scan", outputs[i], node, i) if output_node else outputs[i]
+        return outputs[:carry_count], outputs[carry_count:]
 
     def _backward(self, g: OutputGradients, needs: Needs, *saved: Tensor) -> Gradients:
         inputs, residuals = saved[: len(self._input_nodes)], saved[len(self._input_nodes) :]
@@ -277,39 +284,45 @@ class _Loop:
         return self._backward_in_python(g, needs, inputs)
 
     def _backward_in_c(self, g: OutputGradients, needs: Needs, stacks: list[Array]) -> Gradients:
-        """Loop in reverse. It carries the carry's gradient, and the sums for the closure."""
-        carried, outs = self._carried, self._output_nodes
+        """Loop in reverse. It carries the carry's gradient, and those of captured tensors."""
+        carry_count, outs = self._carry_count, self._output_nodes
         sources = [*self._input_nodes, *self._closed_over.values()]
         # The carries that lead to an output with a gradient, over any number of steps.
         active, reached = set(g), set[Node | None]()
-        for _ in range(carried + 1):
+        for _ in range(carry_count + 1):
             reached = set(ancestors([node for i in active if (node := outs[i])]))
-            if not (more := {i for i in range(carried) if sources[i] in reached} - active):
+            if not (more := {i for i in range(carry_count) if sources[i] in reached} - active):
                 break
             active |= more
         carries, ys = (
-            sorted(i for i in active if (i < carried) == is_carry) for is_carry in (1, 0)
+            sorted(i for i in active if i < carry_count),
+            sorted(i for i in active if i >= carry_count),
         )
-        wanted = [i for i in range(carried, len(sources)) if needs[i] and sources[i] in reached]
-        xs, sums = ([i for i in wanted if (i < len(self._input_nodes)) == is_x] for is_x in (1, 0))
+        wanted = [i for i in range(carry_count, len(sources)) if needs[i] and sources[i] in reached]
+        xs = [i for i in wanted if i < len(self._input_nodes)]
+        sums = [i for i in wanted if i >= len(self._input_nodes)]
 
-        def blank(i: int) -> Array:
+        def zero_gradient(i: int) -> Array:
             node = sources[i]
             assert node is not None
             return zeros(dense(node.layout.shape, node.layout.dtype))
 
-        first = [g[i]._array if i in g else blank(i) for i in carries] + [*map(blank, sums)]
+        first = [g[i]._array if i in g else zero_gradient(i) for i in carries] + [
+            *map(zero_gradient, sums)
+        ]
         sliced = [g[i]._array for i in ys]
 
         def step(arrays: list[Array]) -> list[Array]:
             given = list(map(Tensor._wrap, arrays))
-            seeds = zip([*carries, *ys], [*given[: len(carries)], *given[len(first) :]])
+            grad_outputs = zip([*carries, *ys], [*given[: len(carries)], *given[len(first) :]])
             targets = {node for i in (*carries, *wanted) if (node := sources[i])}
-            found = walk([(node, x) for i, x in seeds if (node := outs[i])], targets, True, False)
+            found = walk(
+                [(node, x) for i, x in grad_outputs if (node := outs[i])], targets, True, False
+            )
 
             def gradient(i: int) -> Tensor:
                 node = sources[i]
-                return found[node] if node in found else Tensor._wrap(blank(i))
+                return found[node] if node in found else Tensor._wrap(zero_gradient(i))
 
             totals = [total + gradient(i) for total, i in zip(given[len(carries) :], sums)]
             return [copy(x._array) for x in (*map(gradient, carries), *totals, *map(gradient, xs))]
@@ -339,16 +352,16 @@ class _Loop:
         with enable_grad(), Setting(this_thread, "scope", scope):
             # An input may be used by name too, and each use needs a gradient of its own.
             inputs, start = [x.clone() for x in inputs], next_sequence_number()
-            carry, outputs = [x.clone() for x in inputs[: self._carried]], []
+            carry, outputs = [x.clone() for x in inputs[: self._carry_count]], []
             for t in range(self._count):
-                carry, ys = self._step(carry, [x[t] for x in inputs[self._carried :]])
+                carry, ys = self._step(carry, [x[t] for x in inputs[self._carry_count :]])
                 outputs.append([y.clone() for y in ys])
             results = [*(x.clone() for x in carry), *(stack(y) for y in zip(*outputs))]
-        fronts = _cut_off(results, start, keep_path=True)
+        proxies = _insert_proxies(results, start, keep_path=True)
         sources = [
-            fronts.get(x) if x else None for x in (*(x._node for x in inputs), *self._closed_over)
+            proxies.get(x) if x else None for x in (*(x._node for x in inputs), *self._closed_over)
         ]
-        seeds = [(node, x) for i, x in g.items() if (node := results[i]._node)]
+        grad_outputs = [(node, x) for i, x in g.items() if (node := results[i]._node)]
         targets = {node for node, need in zip(sources, needs) if node and need}
-        found = walk(seeds, targets, True, mode.grad_enabled)
+        found = walk(grad_outputs, targets, True, mode.grad_enabled)
         return [found.get(node) if node else None for node in sources]

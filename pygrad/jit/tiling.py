@@ -21,8 +21,8 @@ from .ir import Buffer, Call, Operand, drop_dead_calls, new_temporary, summary
 TILE_BYTES = 12 << 10  # of the largest value, so that the few that are alive stay in L1
 VECTOR_BYTES = 64  # for estimates only
 SHORT_AXIS = 16  # an axis this short is not tiled, if the whole of it fits
-MIN_COLUMNS = 32  # along the axis that is vectorised
-MIN_ROWS, ENOUGH_ROWS = 8, 16  # of an axis that is reduced, as each tile leaves a partial result
+MIN_COLUMNS = 32  # in a tile, along the axis that is vectorized
+MIN_ROWS, PREFERRED_ROWS = 8, 16  # of an axis that is reduced, as each tile leaves a partial result
 
 
 class Span(NamedTuple):
@@ -40,7 +40,7 @@ def spans_of(whole: Layout, view: Layout, offset: int) -> tuple[Span, ...] | Non
     index = offset // whole.dtype.itemsize
     low, high = (offset + edge for edge in view.span)
     is_inside = low >= 0 and high <= whole.span[1]
-    if not (whole.packed and view.dtype is whole.dtype and is_inside):
+    if not (whole.is_gapless and view.dtype is whole.dtype and is_inside):
         return None
     spans = [Span(index // (stride or 1) % n) for n, stride in zip(whole.shape, whole.strides)]
     for axis, (length, stride) in enumerate(zip(view.shape, view.strides)):
@@ -55,7 +55,7 @@ def spans_of(whole: Layout, view: Layout, offset: int) -> tuple[Span, ...] | Non
 
 
 class Member(NamedTuple):
-    """A call in a group. `space` is the operand whose elements it walks, and gives it its axes."""
+    """A call in a group. `space` is its iteration space: the layout whose axes it loops over."""
 
     call: Call
     space: Layout
@@ -81,7 +81,7 @@ class Group(NamedTuple):
     """Calls that can share a loop."""
 
     members: list[Member]
-    lengths: dict[int, int]  # of the axes that may be cut into tiles
+    lengths: dict[int, int]  # of the axes that may be tiled
     #: For each buffer that it writes, which of that buffer's axes is each axis of the loop.
     axes: dict[Buffer, dict[int, int | None]]
 
@@ -119,16 +119,16 @@ def _row_length(x: Layout) -> int:
 
 
 class _Loop:
-    """One way to cut a group into tiles. In them, the `vectorised` axis is moved innermost."""
+    """One way to tile a group. In a tile, the `vectorized` axis is moved innermost."""
 
     def __init__(
         self,
         group: Group,
         stored: Collection[Buffer],
         inner_first: list[int],
-        vectorised: int | None,
+        vectorized: int | None,
     ) -> None:
-        self.group, self.stored, self.vectorised = group, stored, vectorised
+        self.group, self.stored, self.vectorized = group, stored, vectorized
         self.extents = self._choose_extents(inner_first)
         self.operands: dict[Buffer, int] = {}  # of the loop's call, with its results first
         self.partials: dict[Call, Buffer] = {}
@@ -145,8 +145,8 @@ class _Loop:
         members, lengths = self.group.members, self.group.lengths
         values = (x.buffer.layout for member in members for x in member.call.written)
         largest = max(x.size * x.dtype.itemsize for x in (*values, *(m.space for m in members)))
-        # Transposed tiles have short rows, and gain more from longer ones than L2 costs them.
-        tile_bytes = TILE_BYTES if self.vectorised is None else 2 * TILE_BYTES
+        # Transposed tiles have short rows. Longer rows are worth overflowing from L1 into L2.
+        tile_bytes = TILE_BYTES if self.vectorized is None else 2 * TILE_BYTES
         max_indices = tile_bytes * math.prod(lengths.values()) / largest
         extents = dict.fromkeys(lengths, 1)
 
@@ -160,11 +160,11 @@ class _Loop:
                     return
                 extents[axis] = larger
 
-        if self.vectorised is not None:
-            inner_first = [self.vectorised, *inner_first]
+        if self.vectorized is not None:
+            inner_first = [self.vectorized, *inner_first]
         widest = max(members, key=lambda member: member.space.size)
         is_along_rows = _stride(widest.space, widest.spans[inner_first[0]]) == 1
-        if self.vectorised is not None or is_along_rows:
+        if self.vectorized is not None or is_along_rows:
             grow(inner_first[0], MIN_COLUMNS, force=True)
         reduced = {axis for member in members for axis in member.reduced(lengths)}
         for axis in reduced:
@@ -173,18 +173,18 @@ class _Loop:
             if lengths[axis] <= SHORT_AXIS:
                 grow(axis, SHORT_AXIS)
         for axis in reduced:
-            grow(axis, ENOUGH_ROWS)
+            grow(axis, PREFERRED_ROWS)
         for axis in inner_first:
             grow(axis, math.inf)
         return extents
 
-    def order(self, layout: Layout, axis_of: int | None) -> Shape:
-        """Return the order of a value's axes in a tile, given which one is the vectorised one."""
-        others = tuple(axis for axis in layout.order if axis != axis_of)
-        return others if axis_of is None else (*others, axis_of)
+    def order(self, layout: Layout, vector_axis: int | None) -> Shape:
+        """Return the order of a value's axes in a tile, given which one is the vectorized one."""
+        others = tuple(axis for axis in layout.order if axis != vector_axis)
+        return others if vector_axis is None else (*others, vector_axis)
 
     def vector_axis(self, member: Member) -> int | None:
-        return None if self.vectorised is None else member.spans[self.vectorised].axis
+        return None if self.vectorized is None else member.spans[self.vectorized].axis
 
     def split_axis(self, member: Member) -> int | None:
         """Return the axis of the loop along which a reduction's values lie in several tiles."""
@@ -192,13 +192,16 @@ class _Loop:
         return next((a for a in member.reduced(lengths) if self.extents[a] < lengths[a]), None)
 
     def _add_partials(self, member: Member) -> None:
-        """Make room for the result of each tile, if a reduction spans several."""
+        """Add a buffer for the result of each tile, if a reduction spans several."""
         if (axis := self.split_axis(member)) is None:
             return
-        own, shape = member.spans[axis].axis, list(member.space.shape)
-        assert own is not None
-        shape[own] = -(-shape[own] // self.extents[axis])
-        order = (own, *(i for i in self.order(member.space, self.vector_axis(member)) if i != own))
+        buffer_axis, shape = member.spans[axis].axis, list(member.space.shape)
+        assert buffer_axis is not None
+        shape[buffer_axis] = -(-shape[buffer_axis] // self.extents[axis])
+        order = (
+            buffer_axis,
+            *(i for i in self.order(member.space, self.vector_axis(member)) if i != buffer_axis),
+        )
         layout = packed(tuple(shape), order, member.space.dtype)
         self.partials[member.call] = new_temporary(layout).buffer
 
@@ -208,7 +211,7 @@ class _Loop:
         return self._tiles[index]
 
     def _segments(self) -> list[list[tuple[int, int]]]:
-        """Cut each axis into runs of like tiles: they change at the end, and at a span's edges."""
+        """Split each axis into runs of tiles with the same calls, at its end and spans' edges."""
         segments = []
         for axis, extent in self.extents.items():
             spans = {member.spans[axis] for member in self.group.members}
@@ -256,7 +259,7 @@ _ROUNDINGS = (math.floor, math.ceil)
 
 
 class _Tile:
-    """The calls for the tile at an index, which also serve the like tiles that follow it."""
+    """The calls for the tile at an index, which also serve the rest of its run of tiles."""
 
     def __init__(self, loop: _Loop, index: dict[int, int]) -> None:
         self._loop, self._index, lengths = loop, index, loop.group.lengths
@@ -264,7 +267,7 @@ class _Tile:
         self.extents = {a: min(loop.extents[a], lengths[a] - x) for a, x in self._starts.items()}
         self.cursors: dict[Cursor, Buffer] = {}
         self._values: dict[Buffer, Operand] = {}  # this tile of each value that is kept in cache
-        self._borrowed: set[Buffer] = set()  # of those, the ones that are views of another
+        self._aliases: set[Buffer] = set()  # of those, the ones that are views of another
         self._staged: dict[tuple[object, ...], Operand] = {}
         self.calls: list[Call] = []
         for member in loop.group.members:
@@ -296,7 +299,7 @@ class _Tile:
             return
         assert type(attributes) is Map
         inputs = [self._with_unit_stride(x, member, order) for x in inputs]
-        if not (attributes.function is COPY and self._borrow(member, inputs[0])):
+        if not (attributes.function is COPY and self._alias_source(member, inputs[0])):
             target = self._target(member, shape)
             self.calls.append(_map(attributes.function, target, inputs, call.line))
         self._store(member, shape)
@@ -306,35 +309,43 @@ class _Tile:
         """Return the elements of an operand that this tile uses."""
         if (value := self._values.get(operand.buffer)) is None:
             return self._in_memory(member, operand, shape)
-        starts = {own: self._starts[a] for a, own in self._axes_of(operand.buffer).items()}
+        starts = {
+            buffer_axis: self._starts[a] for a, buffer_axis in self._axes_of(operand.buffer).items()
+        }
         strides, offset = [0] * len(shape), 0
-        for own, span in enumerate(self._spans(member, operand)):
-            offset += max(span.start - starts.get(own, 0), 0) * value.layout.strides[own]
+        for buffer_axis, span in enumerate(self._spans(member, operand)):
+            offset += (
+                max(span.start - starts.get(buffer_axis, 0), 0) * value.layout.strides[buffer_axis]
+            )
             if span.axis is not None:
-                strides[span.axis] = span.step * value.layout.strides[own]
+                strides[span.axis] = span.step * value.layout.strides[buffer_axis]
         dtype = operand.layout.dtype
         layout = strided(shape, tuple(strides), dtype)
         return Operand(value.buffer, value.offset + offset * dtype.itemsize, layout)
 
     def _in_memory(self, member: Member, operand: Operand, shape: Shape) -> Operand:
-        view, offset, steps = member.view(operand), 0, []
+        view, offset, tile_strides = member.view(operand), 0, []
         for axis, start in self._starts.items():
             span = member.spans[axis]
             offset += max(start - span.start, 0) * _stride(view, span)
-            steps.append(self._loop.extents[axis] * _stride(view, span))
-        return self._cursor(operand, offset, steps, strided(shape, view.strides, view.dtype))
+            tile_strides.append(self._loop.extents[axis] * _stride(view, span))
+        return self._cursor(operand, offset, tile_strides, strided(shape, view.strides, view.dtype))
 
-    def _cursor(self, operand: Operand, offset: int, steps: list[int], layout: Layout) -> Operand:
+    def _cursor(
+        self, operand: Operand, offset: int, tile_strides: list[int], layout: Layout
+    ) -> Operand:
         """Return elements of one of the loop's operands, which move on from tile to tile."""
         operands, size = self._loop.operands, layout.dtype.itemsize
         number = operands.setdefault(operand.buffer, len(operands))
-        cursor = Cursor(number, 0, tuple(step * size for step in steps))
+        cursor = Cursor(number, 0, tuple(step * size for step in tile_strides))
         buffer = self.cursors.setdefault(cursor, Buffer("input", number, layout))
         return Operand(buffer, operand.offset + offset * size, layout)
 
     def _axes_of(self, buffer: Buffer) -> dict[int, int]:
         axes = self._loop.group.axes[buffer]
-        return {axis: own for axis in self._starts if (own := axes[axis]) is not None}
+        return {
+            axis: buffer_axis for axis in self._starts if (buffer_axis := axes[axis]) is not None
+        }
 
     def _spans(self, member: Member, operand: Operand) -> tuple[Span, ...]:
         spans = spans_of(operand.buffer.layout, member.view(operand), operand.offset)
@@ -344,10 +355,10 @@ class _Tile:
     def _layout(self, buffer: Buffer) -> Layout:
         """Return the layout of one tile of a value."""
         shape, axes = list(buffer.layout.shape), self._axes_of(buffer)
-        for axis, own in axes.items():
-            shape[own] = self.extents[axis]
-        vectorised = None if self._loop.vectorised is None else axes.get(self._loop.vectorised)
-        order = self._loop.order(buffer.layout, vectorised)
+        for axis, buffer_axis in axes.items():
+            shape[buffer_axis] = self.extents[axis]
+        vectorized = None if self._loop.vectorized is None else axes.get(self._loop.vectorized)
+        order = self._loop.order(buffer.layout, vectorized)
         return packed(tuple(shape), order, buffer.layout.dtype)
 
     def _is_cached(self, member: Member) -> bool:
@@ -367,14 +378,14 @@ class _Tile:
             return self._in_memory(member, out, shape)
         layout, old = self._layout(out.buffer), self._values.get(out.buffer)
         is_replaced = math.prod(shape) == layout.size
-        if old is None or is_replaced or out.buffer in self._borrowed:
+        if old is None or is_replaced or out.buffer in self._aliases:
             self._values[out.buffer] = new = new_temporary(layout)
             if old is not None and not is_replaced:
                 self.calls.append(_map(COPY, new, [old], member.call.line))
-            self._borrowed.discard(out.buffer)
+            self._aliases.discard(out.buffer)
         return self._part(member, out, shape)
 
-    def _borrow(self, member: Member, source: Operand) -> bool:
+    def _alias_source(self, member: Member, source: Operand) -> bool:
         """Let a copy that fills the tile be a view of its source, and tell whether it can."""
         (out,), (original,) = member.call.written, member.call.read
         layout, spans = self._layout(out.buffer), self._spans(member, out)
@@ -389,7 +400,7 @@ class _Tile:
         strides = tuple(_stride(source.layout, span) for span in spans)
         view = strided(layout.shape, strides, layout.dtype)
         self._values[out.buffer] = Operand(source.buffer, source.offset, view)
-        self._borrowed.add(out.buffer)
+        self._aliases.add(out.buffer)
         return True
 
     def _store(self, member: Member, shape: Shape) -> None:
@@ -423,14 +434,14 @@ class _Tile:
         assert split is not None
         if reduction.name == "mean":  # by a power of two, which is exact, so that no sum overflows
             reduction = reduction._replace(divisor=loop.extents[split])
-        whole, steps = partials.layout, []
+        whole, tile_strides = partials.layout, []
         for axis in self._starts:
             stride = _stride(whole, member.spans[axis])
-            steps.append(stride if axis == split else stride * loop.extents[axis])
-        offset = sum(step * i for step, i in zip(steps, self._index.values()))
+            tile_strides.append(stride if axis == split else stride * loop.extents[axis])
+        offset = sum(step * i for step, i in zip(tile_strides, self._index.values()))
         shape = reduced_shape(source.layout.shape, reduction.axes, True)
         layout = strided(shape, whole.strides, whole.dtype)
-        target = self._cursor(Operand(partials, 0, whole), offset, steps, layout)
+        target = self._cursor(Operand(partials, 0, whole), offset, tile_strides, layout)
         self.calls += _reduce(reduction, target, source, member.call.line)
 
 
@@ -458,11 +469,11 @@ def _cycles(call: Call) -> float:
     """Estimate the time of a call on data in cache."""
     attributes, space = call.plan.attributes, max((x.layout for x in call.operands if x), key=_size)
     views = [transposed(broadcast(x.layout, space.shape), space.order) for x in call.operands if x]
-    *_, (row, *steps) = merge_axes(views[0].shape, *(x.strides for x in views)) or [(1,)]
+    *_, (row, *strides) = merge_axes(views[0].shape, *(x.strides for x in views)) or [(1,)]
     vectors = math.ceil(row * space.dtype.itemsize / VECTOR_BYTES)
     if type(attributes) is not Map:
         return 60 + space.size / row * (1 + 1.5 * vectors)
-    staged = sum(step not in (0, 1) for step in steps)
+    staged = sum(step not in (0, 1) for step in strides)
     return float(
         30 + space.size / row * (8 + vectors * cost_per_vector(call) / 2 + staged * row / 2)
     )

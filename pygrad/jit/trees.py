@@ -10,27 +10,27 @@ from ..kernels.array import Array
 from ..ops import provenance
 from ..tensor import Tensor
 
-#: Values that cannot change, and count by what they equal.
-PLAIN = (type(None), bool, int, float, complex, str, bytes, range, np.generic, np.dtype)
-_NUMPY_PLAIN = (np.number, np.bool, np.character, np.datetime64, np.dtype)
-_PLAIN_TYPES = frozenset({*PLAIN, type(...)})
+#: Scalars that cannot change, and so are compared by value.
+IMMUTABLE = (type(None), bool, int, float, complex, str, bytes, range, np.generic, np.dtype)
+_NUMPY_IMMUTABLE = (np.number, np.bool, np.character, np.datetime64, np.dtype)
+_IMMUTABLE_TYPES = frozenset({*IMMUTABLE, type(...)})
 
 
-def is_plain(value: object) -> bool:
-    """Tell whether a value is plain, and not of a subclass that could have attributes."""
-    return type(value) in _PLAIN_TYPES or issubclass(type(value), _NUMPY_PLAIN)
+def is_immutable(value: object) -> bool:
+    """Tell whether a value is IMMUTABLE, and not of a subclass that could have attributes."""
+    return type(value) in _IMMUTABLE_TYPES or issubclass(type(value), _NUMPY_IMMUTABLE)
 
 
 def is_constant(value: object) -> bool:
-    """Tell whether a value is plain, or is a slice or a tuple of such."""
+    """Tell whether a value is IMMUTABLE, or is a slice or a tuple of such."""
     if type(value) is slice:
         return is_constant((value.start, value.stop, value.step))
-    return all(map(is_constant, value)) if type(value) is tuple else is_plain(value)
+    return all(map(is_constant, value)) if type(value) is tuple else is_immutable(value)
 
 
 def is_array(value: object) -> bool:
     """Tell whether an argument is data that the function gets as a tensor."""
-    return hasattr(type(value), "__array__") and not isinstance(value, (Tensor, *PLAIN))
+    return hasattr(type(value), "__array__") and not isinstance(value, (Tensor, *IMMUTABLE))
 
 
 def rebuild(value: Any, leaf: Callable[[Any], object]) -> Any:
@@ -46,18 +46,18 @@ def rebuild(value: Any, leaf: Callable[[Any], object]) -> Any:
 
 
 def signature(value: Any, leaf: Callable[[Any], object]) -> object:
-    """Return a key that is equal for equal structures, plain values and leaf(other item)."""
+    """Return a key that is equal for equal structures, immutable values and leaf(other item)."""
     kind = type(value)
     if kind is tuple or kind is list or (isinstance(value, tuple) and hasattr(value, "_make")):
         return kind, *[signature(item, leaf) for item in value]
     if kind is dict or kind is OrderedDict:
         return kind, *[(key, signature(item, leaf)) for key, item in value.items()]
-    if isinstance(value, PLAIN) or kind is slice:
+    if isinstance(value, IMMUTABLE) or kind is slice:
         return kind, value if kind in (int, str, bool) else repr(value)
     return leaf(value)
 
 
-class Place:
+class Placeholder:
     """Stands for a tensor in the template of a result."""
 
     def __init__(self, index: int) -> None:
@@ -65,29 +65,29 @@ class Place:
 
 
 def take_tensors(value: object) -> tuple[object, list[Tensor]]:
-    """Return a template with a Place for each tensor, and the tensors."""
+    """Return a template with a Placeholder for each tensor, and the tensors."""
     tensors: list[Tensor] = []
 
-    def placed(x: object) -> object:
+    def replaced(x: object) -> object:
         if not isinstance(x, Tensor):
             return x
         tensors.append(x)
-        return Place(len(tensors) - 1)
+        return Placeholder(len(tensors) - 1)
 
-    return rebuild(value, placed), tensors
+    return rebuild(value, replaced), tensors
 
 
 def put_tensors(template: object, tensors: Sequence[object]) -> Any:
     """Undo `take_tensors`."""
-    return rebuild(template, lambda x: tensors[x.index] if type(x) is Place else x)
+    return rebuild(template, lambda x: tensors[x.index] if type(x) is Placeholder else x)
 
 
-#: What made a probability, and the axis if its logits are a softmax's own input.
-Memory = tuple[str, int | None]
+#: The activation that made a probability, and the softmax's axis or None.
+Provenance = tuple[str, int | None]
 
 
-def memory_of(x: Tensor) -> tuple[Memory | None, Array | None]:
-    """Return what a tensor remembers of its logits, so that it can cross into or out of jit."""
+def provenance_of(x: Tensor) -> tuple[Provenance | None, Array | None]:
+    """Return a tensor's provenance and logits, so that they can cross into or out of jit."""
     if (kind := provenance.activation_of(x)) is None:
         return None, None
     axis = x._provenance.axis if x._base is None and x._provenance else None
@@ -95,13 +95,13 @@ def memory_of(x: Tensor) -> tuple[Memory | None, Array | None]:
     return (kind, axis), None if logits is None else logits._array
 
 
-def revived(array: Array, memory: Memory | None, logits: Array | None) -> Tensor:
-    """Return a tensor outside the graph, with what `memory_of` returned."""
+def with_provenance(array: Array, source: Provenance | None, logits: Array | None) -> Tensor:
+    """Return a tensor outside the graph, with what `provenance_of` returned."""
     x = Tensor._wrap(array)
-    if memory is None:
+    if source is None:
         return x
-    if not array.layout.packed:  # views find their logits by their place in a packed base
+    if not array.layout.is_gapless:  # views find their logits by their offset in a gapless base
         x = x.clone()
     return provenance.record(
-        x, memory[0], None if logits is None else Tensor._wrap(logits), memory[1]
+        x, source[0], None if logits is None else Tensor._wrap(logits), source[1]
     )

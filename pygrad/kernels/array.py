@@ -12,11 +12,11 @@ from .native import CData
 class Array:
     """Has no way to reach its values: only `dispatch` does that."""
 
-    __slots__ = ("__weakref__", "address", "keeps", "layout", "storage")
+    __slots__ = ("__weakref__", "address", "layout", "owner", "storage")
     layout: Layout
     address: CData
     storage: Storage
-    keeps: "PooledBuffer | Array | None"  # what stops the storage from being reused
+    owner: "PooledBuffer | Array | None"  # keeps the storage from being reused
 
     def view(self, layout: Layout, offset: int = 0) -> "Array":
         """Return other elements of the same storage, starting `offset` elements on."""
@@ -24,7 +24,7 @@ class Array:
         view.layout = layout
         view.address = self.address + offset * layout.dtype.itemsize if offset else self.address
         view.storage = self.storage
-        view.keeps = self.keeps if type(self.keeps) is Array else self
+        view.owner = self.owner if type(self.owner) is Array else self
         return view
 
     def extent(self) -> tuple[int, int]:
@@ -46,7 +46,7 @@ def can_share(values: NDArray) -> bool:
     return bool(values.size and values.dtype.isnative and values.flags.aligned and whole_strides)
 
 
-def sharing(values: NDArray) -> Array:
+def view_of_numpy(values: NDArray) -> Array:
     """Return an array on the memory of a NumPy array for which `can_share` holds."""
     strides = tuple(stride // values.itemsize for stride in values.strides)
     layout = strided(values.shape, strides, dtypes.supported(values.dtype))
@@ -61,5 +61,5 @@ def sharing(values: NDArray) -> Array:
     array.layout = layout
     array.storage = Storage(run.view(np.uint8), run.ctypes.data, is_ours=False)
     array.address = array.storage.address - low
-    array.keeps = None
+    array.owner = None
     return array

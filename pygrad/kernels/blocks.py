@@ -24,7 +24,10 @@ class _Exit:
 
 
 class Block:
-    """A subclass says how to change a setting, and how to put back what is in force now."""
+    """A context manager for a `with` block, which is safe against Ctrl-C.
+
+    A subclass says how to change a setting, and how to put back what is in force now.
+    """
 
     def __init__(self) -> None:
         self._undos: list[Undo] = []  # one for each time that it is open

@@ -8,7 +8,7 @@ from . import native
 from .array import Array
 from .dispatch import Plan, Reference, planner, run, run_into
 from .dtypes import FLOAT64, INT64, DType, NDArray
-from .elementwise import contiguous, type_code
+from .elementwise import contiguous
 from .layout import Layout, dense
 
 #: Takes the values, their limit, and one value that is excepted.
@@ -44,9 +44,9 @@ def checked_lengths(lengths: Array, steps: int) -> Array:
 def valid_labels(labels: NDArray, classes: int, ignored: int | None) -> NDArray:
     """Return NumPy labels, or raise if one names no class."""
     if (bad := _outside(labels, classes, ignored)).any():
-        place = ", ".join(map(str, np.argwhere(np.atleast_1d(bad))[0]))
+        position = ", ".join(map(str, np.argwhere(np.atleast_1d(bad))[0]))
         raise ValueError(
-            f"label {labels[bad][0]} at position {place} is not one of the {classes} classes: "
+            f"label {labels[bad][0]} at position {position} is not one of the {classes} classes: "
             f"labels are whole numbers from 0 to {classes - 1}"
         )
     return labels
@@ -58,16 +58,16 @@ def _valid_lengths(lengths: NDArray, limit: int, _: int | None) -> NDArray:
     return lengths
 
 
-def _outside(values: NDArray, limit: int, exception: int | None) -> NDArray:
+def _outside(values: NDArray, limit: int, ignored: int | None) -> NDArray:
     bad: NDArray = ~((values >= 0) & (values < limit))
     if values.dtype.kind == "f":
         bad |= values != np.floor(values)
-    return bad if exception is None else bad & (values != exception)
+    return bad if ignored is None else bad & (values != ignored)
 
 
-def _checked_integers(x: Array, valid: _Validator, limit: int, exception: int | None) -> Array:
+def _checked_integers(x: Array, valid: _Validator, limit: int, ignored: int | None) -> Array:
     x = contiguous(x, x.layout.dtype)
-    plan = _integers_plan(x.layout, valid, limit, exception)
+    plan = _integers_plan(x.layout, valid, limit, ignored)
     if plan.writes:
         return run(plan, x)
     run_into(plan, x)
@@ -80,20 +80,20 @@ def _plan(name: str, x: Layout, reference: Reference, dtype: DType, **limits: ob
 
 
 @planner
-def _integers_plan(x: Layout, valid: _Validator, limit: int, exception: int | None) -> Plan:
+def _integers_plan(x: Layout, valid: _Validator, limit: int, ignored: int | None) -> Plan:
     """Plan checking int64 values where they lie, or checking others as they are cast."""
-    limits: dict[str, object] = {"high": limit - 1, "has_exception": exception is not None}
-    limits["exception"] = exception or 0
+    limits: dict[str, object] = {"high": limit - 1, "has_ignored": ignored is not None}
+    limits["ignored"] = ignored or 0
     if x.dtype is INT64:
         return _plan(
-            "check_integers", x, lambda values: valid(values, limit, exception), FLOAT64,
+            "check_integers", x, lambda values: valid(values, limit, ignored), FLOAT64,
             integers=True, **limits,
         )  # fmt: skip
 
     def reference(out: NDArray, values: NDArray) -> None:
-        out[...] = valid(values, limit, exception)
+        out[...] = valid(values, limit, ignored)
 
-    code = type_code(x.dtype)
+    code = native.type_code(x.dtype)
     struct = native.plan("check", "to_indices", FLOAT64, count=x.size, type=code, **limits)
     return Plan("check_integers", dense(x.shape, INT64), reference, struct, limits, pure=False)
 

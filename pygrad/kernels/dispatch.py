@@ -1,4 +1,4 @@
-"""The one place where tensor memory is read or written.
+"""The one place where eager mode reads or writes tensor memory.
 
 A kernel is a planner and a call. The planner checks the operands' layouts and works out all that
 follows from them; its result is cached, so a repeated call only allocates and runs.
@@ -10,12 +10,13 @@ from functools import lru_cache, partial
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from . import dtypes, native
-from .array import Array, can_share, sharing
+from .array import Array, can_share, view_of_numpy
 from .blocks import Block, Undo, after_fork
 from .dtypes import DType, NDArray
-from .layout import Layout, Shape, dense
+from .layout import Layout, dense
 from .memory import PooledBuffer, allocate, next_sequence_number
 from .native import CData
 from .tracer import Deferrer, Tracer
@@ -26,7 +27,7 @@ LAYOUTS_PER_TABLE = 128
 #: Whether plans run in C where they can.
 use_c = False
 #: Whether they go straight there, which they do unless some thread is recording.
-direct = False
+use_c_untraced = False
 #: Whether a jitted function may replay without asking whether this thread is traced.
 may_replay = False
 #: Goes up whenever the plans are forgotten.
@@ -63,9 +64,9 @@ _threads: dict[_Hook, set[int]] = {"tracer": set(), "deferrer": set(), "is_obser
 
 def choose_backend(c: bool) -> None:
     """Run plans in C where they can, or always in NumPy."""
-    global use_c, direct, may_replay
-    use_c, direct = c, c and not (_threads["tracer"] or _threads["deferrer"])
-    may_replay = direct and not _threads["is_observed"]
+    global use_c, use_c_untraced, may_replay
+    use_c, use_c_untraced = c, c and not (_threads["tracer"] or _threads["deferrer"])
+    may_replay = use_c_untraced and not _threads["is_observed"]
 
 
 def set_tracing(name: _Hook, value: object) -> None:
@@ -113,7 +114,7 @@ class Plan:
         attributes: All else that the result depends on, apart from the operands. Where a pass of
             `jit` reads them, they are a named tuple, such as `matmul.Product`.
         out: The layout of the first result.
-        reference: The NumPy kernel, which is both the fallback and what the tests hold C to.
+        reference: The NumPy kernel, which is both the fallback and what tests compare C with.
         struct: The plan for C, if C can run it.
         writes: How many of the operands it writes. Those come first.
         pure: Whether it cannot fail, and changes nothing but those.
@@ -148,7 +149,7 @@ _cache_clears: list[Callable[[], None]] = []
 
 
 def planner(function: _Planner, size: int = PLANS_PER_KERNEL) -> _Planner:
-    """Cache a function of layouts and options."""
+    """Cache a function of layouts and options, such as a planner, until `forget_plans`."""
     cached = lru_cache(maxsize=size)(function)
     _cache_clears.append(cached.cache_clear)
     return cast(_Planner, cached)
@@ -185,7 +186,7 @@ def forget_plans() -> None:
 ABSENT = Array()
 ABSENT.address = native.pointer(0)
 
-_run_in_c: CData = native.lib and native.lib.pg_run
+_run_in_c: CData = native.lib.pg_run if native.lib else None
 
 
 def run(plan: Plan, a: Array = ABSENT, b: Array = ABSENT, c: Array = ABSENT) -> Array:
@@ -199,26 +200,26 @@ def run(plan: Plan, a: Array = ABSENT, b: Array = ABSENT, c: Array = ABSENT) -> 
     out.layout = layout
     out.storage = storage
     out.address = address = storage.address
-    out.keeps = pooled = PooledBuffer(out, layout.release)
+    out.owner = pooled = PooledBuffer(out, layout.release)
     pooled.storage = storage
 
     struct = plan.struct
-    if not direct or struct is None:
+    if not use_c_untraced or struct is None:
         arrays = (out, a) if b is ABSENT else (out, a, b) if c is ABSENT else (out, a, b, c)
-        if not direct and (tracer := this_thread.tracer) is not None:
+        if not use_c_untraced and (tracer := this_thread.tracer) is not None:
             tracer.on_allocate(out)
             if plan.reference is not None:
                 tracer.on_call(plan, arrays)
-        if not direct and (deferrer := this_thread.deferrer) is not None:
+        if not use_c_untraced and (deferrer := this_thread.deferrer) is not None:
             deferrer.on_allocate(out)
             if plan.reference is None or deferrer.takes(plan, arrays):
                 return out
         if not use_c or struct is None:
             if plan.reference is not None:
-                _run_reference(plan, map(_open, arrays))
+                _run_reference(plan, map(_numpy_view, arrays))
             return out
     if status := _run_in_c(struct, address, a.address, b.address, c.address):
-        raise_failure(status, plan, [_open(x) for x in (out, a, b, c) if x is not ABSENT])
+        raise_failure(status, plan, [_numpy_view(x) for x in (out, a, b, c) if x is not ABSENT])
     return out
 
 
@@ -249,94 +250,131 @@ def run_into(plan: Plan, *arrays: Array) -> None:
             if not storage.writable:
                 check_writable(array)
             storage.version = now
-    if not direct:
+    if not use_c_untraced:
         if this_thread.tracer is not None:
             this_thread.tracer.on_call(plan, arrays)
         if this_thread.deferrer is not None and this_thread.deferrer.takes(plan, arrays):
             return
     if use_c and plan.struct is not None:
         if status := native.lib.pg_run_list(plan.struct, [array.address for array in arrays]):
-            raise_failure(status, plan, list(map(_open, arrays)))
+            raise_failure(status, plan, list(map(_numpy_view, arrays)))
     else:
-        _run_reference(plan, map(_open, arrays))
+        _run_reference(plan, map(_numpy_view, arrays))
 
 
 def check_writable(array: Array) -> None:
     """Raise unless each element can be written on its own."""
     if not array.storage.writable:
         raise ValueError("this tensor shares a read-only array; write to a .clone() of it")
-    if array.layout.repeats:
+    if array.layout.is_broadcast:
         raise ValueError("cannot write to a broadcast view, whose elements share memory")
 
 
 def upload(values: NDArray, dtype: DType) -> Array:
-    """Copy a NumPy array in."""
-    if not direct and (tracer := this_thread.tracer) is not None:
+    """Copy a NumPy array into tensor memory. There is no device: both are in main memory."""
+    if not use_c_untraced and (tracer := this_thread.tracer) is not None:
         with tracing(None):
             out = upload(values, dtype)
         return tracer.on_upload(out)
     out = empty(dense(values.shape, dtype))
-    if not direct and this_thread.deferrer is not None:
+    if not use_c_untraced and this_thread.deferrer is not None:
         this_thread.deferrer.forget(out.storage)
     if values.dtype is dtype:
-        _open(out)[...] = values
+        _numpy_view(out)[...] = values
     else:
         with np.errstate(all="ignore"):
-            _open(out)[...] = values
+            _numpy_view(out)[...] = values
     return out
 
 
-def borrowed(values: NDArray, dtype: DType) -> Array:
+def to_array(
+    data: object,
+    dtype: DTypeLike | None = None,
+    float_dtype: DType | None = None,
+    int_dtype: DType | None = None,
+) -> Array:
+    """Copy numbers, nested lists, or anything NumPy can read.
+
+    Data that has a dtype keeps it. Python floats become `float_dtype`, and Python ints `int_dtype`.
+    """
+    if isinstance(data, np.ndarray) and hasattr(data, "mask") and np.any(data.mask):
+        raise ValueError("a Tensor cannot hold masked values; call .filled(value) first")
+    values = np.asarray(data)
+    if values.dtype == object:  # as from a table whose columns differ in dtype
+        if data is None:
+            raise TypeError(
+                "None is not a tensor; a .grad is None until backward() reaches a leaf that has "
+                "requires_grad=True, and again after zero_grad()"
+            )
+        values = np.array(values.tolist())
+    if dtype is None or values.dtype.kind not in "biuf":
+        dtype = values.dtype
+        if dtype.kind == "f" and _is_python_data(data):
+            dtype = dtypes.python_floats() if float_dtype is None else float_dtype
+        elif dtype.kind == "i" and int_dtype is not None and _is_python_data(data):
+            dtype = int_dtype
+    return upload(values, dtypes.supported(dtype))
+
+
+def _is_python_data(data: object) -> bool:
+    while isinstance(data, list | tuple | range) and len(data):
+        data = data[0]
+    return type(data) in (float, int, bool, list, tuple, range)
+
+
+def view_or_copy_of_numpy(values: NDArray, dtype: DType) -> Array:
     """Return a contiguous array to read from, on NumPy's own memory if that will do."""
     is_usable = values.dtype == dtype and values.flags.c_contiguous and can_share(values)
-    return sharing(np.asarray(values)) if is_usable else upload(values, dtypes.supported(dtype))
+    return (
+        view_of_numpy(np.asarray(values)) if is_usable else upload(values, dtypes.supported(dtype))
+    )
 
 
 def download(array: Array) -> NDArray:
-    """Copy an array out to NumPy."""
-    if not direct:
+    """Copy tensor memory out to a new NumPy array."""
+    if not use_c_untraced:
         if this_thread.tracer is not None:
             this_thread.tracer.on_download(array)
         if this_thread.deferrer is not None:
             this_thread.deferrer.flush()
-    return _open(array).copy()
+    return _numpy_view(array).copy()
 
 
 @planner
-def bit(value: bool, dtype: DType) -> Array:
+def zero_or_one(value: bool, dtype: DType) -> Array:
     """Return a shared 0 or 1."""
     return constant(value, dtype)
 
 
-def constant(value: float, beside: DType) -> Array:
-    """Return a read-only 0-d array for a Python number that is to meet an array of some dtype."""
-    dtype = dtypes.of_scalar(value, beside)
+def constant(value: float, other_dtype: DType) -> Array:
+    """Return a read-only 0-d array for a Python number used with an array of `other_dtype`."""
+    dtype = dtypes.of_scalar(value, other_dtype)
     with np.errstate(all="ignore"):
-        return fixed(np.array(value, dtype))
+        return constant_array(np.array(value, dtype))
 
 
-def fixed(values: NDArray) -> Array:
+def constant_array(values: NDArray) -> Array:
     """Return a read-only array that takes over the memory of a new NumPy array."""
     values.flags.writeable = False
-    array = sharing(values)
+    array = view_of_numpy(values)
     array.storage.constant = True
     return array
 
 
-def _open(array: Array) -> NDArray:
+def _numpy_view(array: Array) -> NDArray:
     if array is ABSENT:
         return None  # type: ignore[return-value]
-    layout, storage, last = array.layout, array.storage, array.storage.last_opened
+    layout, storage, last = array.layout, array.storage, array.storage.cached_view
     if last[0] is layout and last[1] is array.address:
         return last[2]  # type: ignore[no-any-return]
     offset = array.address - storage.address
     strides = None if layout.contiguous else [s * layout.dtype.itemsize for s in layout.strides]
     values: NDArray = np.ndarray(layout.shape, layout.dtype, storage.bytes, offset, strides)
-    storage.last_opened = layout, array.address, values
+    storage.cached_view = layout, array.address, values
     return values
 
 
-def open_at(address: CData, layout: Layout) -> NDArray:
+def numpy_view_at(address: CData, layout: Layout) -> NDArray:
     """Return NumPy's view of memory that a C program was given."""
     low, high = layout.span
     strides = [stride * layout.dtype.itemsize for stride in layout.strides]

@@ -32,7 +32,7 @@ class _Transforms(threading.local):
     depth = 0
 
 
-#: How many of `pg.grad` and its kin this thread is inside.
+#: How many calls of `pg.grad`, `pg.jacobian` or other transforms this thread is inside.
 transforms = _Transforms()
 
 
@@ -73,12 +73,12 @@ def promote(*dtypes: DType) -> DType:
     return supported(np.result_type(*(floats or dtypes)))
 
 
-def of_scalar(value: float, beside: DType) -> DType:
+def of_scalar(value: float, other_dtype: DType) -> DType:
     """Return the dtype that a Python number takes next to an array: the array's, if it fits."""
-    if isinstance(value, bool) or beside.kind == "f":
-        return beside
+    if isinstance(value, bool) or other_dtype.kind == "f":
+        return other_dtype
     if isinstance(value, float):
         return default_float
-    if beside is not BOOL and np.iinfo(beside).min <= value <= np.iinfo(beside).max:
-        return beside
+    if other_dtype is not BOOL and np.iinfo(other_dtype).min <= value <= np.iinfo(other_dtype).max:
+        return other_dtype
     return INT64

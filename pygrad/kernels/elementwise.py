@@ -1,7 +1,7 @@
 """Elementwise functions with broadcasting, and copies."""
 
 from collections.abc import Callable
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from . import dtypes, native
 from .array import Array
-from .dispatch import Plan, bit, fixed, planner, run, run_into
+from .dispatch import Plan, constant_array, planner, run, run_into, zero_or_one
 from .dtypes import BOOL, FLOAT32, FLOAT64, DType, NDArray
 from .layout import (
     Layout,
@@ -17,7 +17,7 @@ from .layout import (
     broadcast,
     broadcast_shapes,
     dense,
-    following,
+    layout_like,
     merge_axes,
     strided,
     transposed,
@@ -50,15 +50,9 @@ class NumpyWhenEager(Plan):
         self.in_c = in_c
 
 
-def with_numpy_past(plan: Plan, size: int, limit: int = SHORT_LOOP) -> Plan:
+def with_numpy_if_large(plan: Plan, size: int, limit: int = SHORT_LOOP) -> Plan:
     """Leave a plan to NumPy in eager mode, if it reads more elements than the limit."""
     return NumpyWhenEager(plan) if size > limit else plan
-
-
-@cache
-def type_code(dtype: DType) -> int:
-    """Return the `pg_type` of a dtype, or 0 if there is no C core to read it."""
-    return getattr(native.lib, f"PG_{dtype.name.upper()}", 0)
 
 
 class Function:
@@ -95,10 +89,10 @@ class Function:
     def _plan(self, *inputs: Layout) -> Plan:
         dtype = BOOL if self.result == "bool" else self._working_dtype(inputs)
         shape = broadcast_shapes(*(x.shape for x in inputs))
-        return self._plan_for(following(inputs, shape, dtype), *inputs)
+        return self._plan_for(layout_like(inputs, shape, dtype), *inputs)
 
     def _plan_for(self, out: Layout, *inputs: Layout, is_tile: bool = False) -> Plan:
-        if out.repeats:
+        if out.is_broadcast:
             raise ValueError("cannot write to a broadcast view, whose elements share memory")
         working = self._working_dtype(inputs)
         if self is COPY and out.dtype.kind == "f":
@@ -110,21 +104,23 @@ class Function:
         def reference_without_casts(result: NDArray, *values: NDArray) -> None:
             self.numpy(*values, out=result)
 
-        is_plain = isinstance(self.numpy, np.ufunc) and all(x.dtype is working for x in inputs)
-        if is_plain:  # NumPy's own choice may differ: the square of a bool is an int8
-            is_plain = self.numpy(*[np.empty(0, working)] * len(inputs)).dtype == out.dtype
+        needs_no_cast = isinstance(self.numpy, np.ufunc) and all(x.dtype is working for x in inputs)
+        if needs_no_cast:  # NumPy's own choice may differ: the square of a bool is an int8
+            needs_no_cast = self.numpy(*[np.empty(0, working)] * len(inputs)).dtype == out.dtype
         struct = self._struct(working, [out, *(broadcast(x, out.shape) for x in inputs)], is_tile)
-        numpy_kernel = reference_without_casts if is_plain else reference
+        numpy_kernel = reference_without_casts if needs_no_cast else reference
         may_fail = self.name == "power" and working.kind == "i"  # on a negative exponent
         plan = Plan(self.name, out, numpy_kernel, struct, Map(self, working), pure=not may_fail)
         has_short_vectors = struct is not None and getattr(struct, "integer_function", None)
-        return with_numpy_past(plan, out.size) if has_short_vectors and self is not COPY else plan
+        return (
+            with_numpy_if_large(plan, out.size) if has_short_vectors and self is not COPY else plan
+        )
 
     def _struct(self, working: DType, operands: list[Layout], is_tile: bool) -> CData:
         if not native.lib:
             return None
         types, out = [x.dtype for x in operands], operands[0]
-        if self.name in _LOGIC and working is BOOL and out.packed and set(operands) == {out}:
+        if self.name in _LOGIC and working is BOOL and out.is_gapless and set(operands) == {out}:
             return native.plan(
                 "logical", "logical", FLOAT32, op=_LOGIC.index(self.name), count=out.size
             )
@@ -146,12 +142,12 @@ class Function:
             return None
         axes = [(1,) * (len(operands) + 1)] * (2 - len(axes)) + axes
         lengths, *steps = zip(*axes)
-        codes = list(map(type_code, types))
+        codes = list(map(native.type_code, types))
         fields = {"ndim": len(axes), "operands": len(types), "shape": lengths, "strides": steps}
         if working.kind != "f":
             return native.plan(
                 "map", "map_integers", FLOAT32, integer_function=function,
-                working=type_code(working), types=codes, **fields,
+                working=native.type_code(working), types=codes, **fields,
             )  # fmt: skip
         wanted = [BOOL if self.result == "bool" else working, *[working] * (len(types) - 1)]
         is_direct = types == wanted and steps[0][-1] == 1 and all(x[-1] in (0, 1) for x in steps)
@@ -197,19 +193,19 @@ def contiguous(x: Array, dtype: DType) -> Array:
 
 def zeros(layout: Layout) -> Array:
     """Return zeros with a contiguous layout."""
-    return run(_fill_plan(layout), bit(False, layout.dtype))
+    return run(_fill_plan(layout), zero_or_one(False, layout.dtype))
 
 
 def ones(layout: Layout) -> Array:
     """Return ones with a contiguous layout."""
-    return run(_fill_plan(layout), bit(True, layout.dtype))
+    return run(_fill_plan(layout), zero_or_one(True, layout.dtype))
 
 
 @lru_cache(maxsize=16)
 def band(rows: int, cols: int, low: int, high: int, dtype: DType) -> Array:
     """Return a constant matrix of 1 where low <= j - i <= high, and else 0. It stores one line."""
     diagonals = np.arange(-rows, cols + 1)
-    line = fixed(((low <= diagonals) & (diagonals <= high)).astype(dtype))
+    line = constant_array(((low <= diagonals) & (diagonals <= high)).astype(dtype))
     return line.view(strided((rows, cols), (-1, 1), dtype), rows)
 
 

@@ -155,9 +155,10 @@ def _struct(
     if not native.lib or 0 in shape or max(len(shape), len(indices)) > native.lib.PG_MAX_DIMS:
         return None
     view, start = sliced(x, [slice(None) if item in (ARRAY, ALONG) else item for item in key])
-    kept = [item for item in key if type(item) is not int]  # each is an axis of the view, but ...
+    # Each of these is one axis of the view, except for an Ellipsis.
+    kept = [item for item in key if type(item) is not int]
     skipped = len(view.shape) - len(kept)
-    axes = [i + skipped * (... in kept[:i]) for i, item in enumerate(kept) if item is ARRAY]
+    axes = [i + skipped if ... in kept[:i] else i for i, item in enumerate(kept) if item is ARRAY]
     strides = [stride for i, stride in enumerate(view.strides) if i not in axes]
 
     # NumPy puts the indices' axes where they stood if they stood together, and else first.

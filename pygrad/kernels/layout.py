@@ -34,10 +34,13 @@ class Layout:
         self.size = math.prod(shape)
         if self.size >= 1 << 60:
             raise MemoryError(f"shape {shape} has too many elements")
-        self.contiguous = strides == _plain(shape, _dense_strides(shape))
+        self.contiguous = strides == _canonical_strides(shape, _dense_strides(shape))
         # The offsets in bytes of the lowest element, and of the end of the highest.
-        reach = [(n - 1) * stride * dtype.itemsize for n, stride in zip(shape, strides)]
-        self.span = sum(r for r in reach if r < 0), sum(r for r in reach if r > 0) + dtype.itemsize
+        offsets = [(n - 1) * stride * dtype.itemsize for n, stride in zip(shape, strides)]
+        self.span = (
+            sum(r for r in offsets if r < 0),
+            sum(r for r in offsets if r > 0) + dtype.itemsize,
+        )
         self.block_size = memory.block_size(self.size * dtype.itemsize)
         self.free_list = memory.free_list_of(self.block_size)
         self.release = self.free_list.append
@@ -46,18 +49,18 @@ class Layout:
         return f"{self.dtype}{list(self.shape)} with strides {self.strides}"
 
     @property
-    def repeats(self) -> bool:
+    def is_broadcast(self) -> bool:
         """Whether several elements share one place in memory, as after broadcasting."""
         return self.size > 0 and any(n > 1 and not s for n, s in zip(self.shape, self.strides))
 
     @cached_property
     def order(self) -> Shape:
-        """The axes, from the one with the longest steps to the one with the shortest."""
+        """The axes, from the one with the longest strides to the one with the shortest."""
         axes = range(len(self.shape))
         return tuple(axes if self.contiguous else sorted(axes, key=lambda i: -abs(self.strides[i])))
 
     @cached_property
-    def packed(self) -> bool:
+    def is_gapless(self) -> bool:
         """Whether it is a contiguous layout or a transpose of one."""
         return self.contiguous or transposed(self, self.order).contiguous
 
@@ -72,14 +75,14 @@ def _dense_strides(shape: Shape) -> Shape:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-def _plain(shape: Shape, strides: Shape) -> Shape:
+def _canonical_strides(shape: Shape, strides: Shape) -> Shape:
     return tuple(0 if n == 1 or 0 in shape else s for n, s in zip(shape, strides))
 
 
 @_cached
 def strided(shape: Shape, strides: Shape, dtype: DType) -> Layout:
     """Return the layout with these strides."""
-    key = shape, _plain(shape, strides), dtype
+    key = shape, _canonical_strides(shape, strides), dtype
     return _alive.get(key) or _alive.setdefault(key, Layout(*key))
 
 
@@ -93,11 +96,11 @@ def dense(shape: Shape, dtype: DType) -> Layout:
 
 @_cached
 def packed(shape: Shape, order: Shape, dtype: DType) -> Layout:
-    """Return the layout with no gaps whose axes lie in this order, outermost first."""
+    """Return the gapless ("packed") layout whose axes lie in this order, outermost first."""
     return transposed(dense(tuple(shape[axis] for axis in order), dtype), inverse(order))
 
 
-def following(inputs: Sequence[Layout], shape: Shape, dtype: DType) -> Layout:
+def layout_like(inputs: Sequence[Layout], shape: Shape, dtype: DType) -> Layout:
     """Return a packed layout with the order of most inputs, so that they need no transposing."""
     votes = [
         packed(shape, x.order, dtype)
@@ -143,20 +146,20 @@ def _as_key(option: object) -> Any:
     return _as_key([np.asarray(option).tolist()])[0]
 
 
-def one_axis(axis: int, ndim: int) -> int:
+def normalize_axis(axis: int, ndim: int) -> int:
     """Return the axis counted from the front."""
     if not -ndim <= operator.index(axis) < ndim:
         raise IndexError(f"axis {axis} is out of range for {ndim} dimensions")
     return operator.index(axis) % ndim
 
 
-def some_axes(axes: Axes | Sequence[int], ndim: int) -> Shape:
+def normalize_axes(axes: Axes | Sequence[int], ndim: int) -> Shape:
     """Return distinct axes counted from the front; None means all."""
     if axes is None:
         return tuple(range(ndim))
     if type(axes) is int:
-        return (one_axis(axes, ndim),)
-    found = tuple(one_axis(axis, ndim) for axis in integers([axes]))
+        return (normalize_axis(axes, ndim),)
+    found = tuple(normalize_axis(axis, ndim) for axis in integers([axes]))
     if len(set(found)) < len(found):
         raise ValueError(f"axes {axes} name one axis twice")
     return found
@@ -197,12 +200,14 @@ def transposed(layout: Layout, axes: Shape) -> Layout:
 def merge_axes(shape: Shape, *strides: Shape) -> list[Shape]:
     """Return (length, *strides) for the fewest axes that step through the same elements."""
     merged: list[Shape] = []
-    for length, *steps in zip(shape, *strides):
+    for length, *axis_strides in zip(shape, *strides):
         if length == 1:
             continue
-        if merged and all(outer == step * length for outer, step in zip(merged[-1][1:], steps)):
+        if merged and all(
+            outer == step * length for outer, step in zip(merged[-1][1:], axis_strides)
+        ):
             length *= merged.pop()[0]
-        merged.append((length, *steps))
+        merged.append((length, *axis_strides))
     return merged
 
 

@@ -11,21 +11,23 @@ from .dispatch import Plan, planner, run_many
 from .dtypes import FLOAT64, DType, NDArray, promote
 from .elementwise import COPY, contiguous, copy
 from .layout import Layout, dense
-from .moments import LEAST_SQUARES, exact_moments
+from .moments import MIN_SUM_OF_SQUARES, exact_moments
 from .native import CData
 
 
 def sums_of_squares(arrays: Sequence[Array]) -> Array:
-    """Return Σ x² of each float array, as float64. A float32 sum neither overflows nor vanishes."""
+    """Return Σ x² of each float array, as float64. A float32 sum cannot leave the range."""
     plan, dtype = _squares_plan(*[x.layout for x in arrays])
     return run_many(plan, [contiguous(x, dtype) for x in arrays])
 
 
 def joint_norm(arrays: Sequence[Array]) -> Array:
-    """Return √Σ x² over all the float arrays, as a float64. No square overflows or vanishes."""
+    """Return √Σ x² over all the float arrays, as a float64. No square overflows or underflows."""
     plan, dtype = _norm_plan(*[x.layout for x in arrays])
     # The order of the values does not matter.
-    usable = [x if x.layout.packed and x.layout.dtype is dtype else copy(x, dtype) for x in arrays]
+    usable = [
+        x if x.layout.is_gapless and x.layout.dtype is dtype else copy(x, dtype) for x in arrays
+    ]
     return run_many(plan, usable)
 
 
@@ -64,9 +66,9 @@ def _norm_plan(*layouts: Layout) -> tuple[Plan, DType]:
     def reference(out: NDArray, *arrays: NDArray) -> None:
         total = sum(np.square(x, dtype=FLOAT64).sum() for x in arrays)
         out[...] = np.sqrt(total)
-        if dtype is FLOAT64 and (total < LEAST_SQUARES[FLOAT64] or total == np.inf):
+        if dtype is FLOAT64 and (total < MIN_SUM_OF_SQUARES[FLOAT64] or total == np.inf):
             each = [exact_moments(x.ravel(), (0,), False) for x in arrays]
-            out[...] = np.hypot.reduce([np.sqrt(m.squares[0]) / m.unit[0] for m in each])
+            out[...] = np.hypot.reduce([np.sqrt(m.squares[0]) / m.prescale[0] for m in each])
 
     dtype, sizes = promote(*(x.dtype for x in layouts)), [x.size for x in layouts]
     return Plan(

@@ -1,4 +1,7 @@
-"""Matrix products, with an optional addend and elementwise epilogue."""
+"""Matrix products, with an optional addend and elementwise epilogue.
+
+The *depth* of a product is its inner dimension, K in BLAS.
+"""
 
 from typing import NamedTuple
 
@@ -11,7 +14,7 @@ from .dtypes import FLOAT32, Floats, NDArray
 from .elementwise import Function, contiguous, copy
 from .layout import Layout, broadcast, broadcast_shapes, dense, merge_axes, sliced, transposed
 
-NUMPY_DEPTH = 2048  # of one piece of a sum, since NumPy may add its terms one by one
+MAX_NUMPY_DEPTH = 2048  # of one piece of a sum, since NumPy may add its terms one by one
 
 
 def matmul(
@@ -36,9 +39,11 @@ def matmul(
 
 def accurate_product(x: Floats, y: Floats) -> Floats:
     """Return NumPy's x @ y, with the pieces of a long float32 sum added in float64."""
-    if x.shape[-1] <= NUMPY_DEPTH or x.dtype != FLOAT32:
+    if x.shape[-1] <= MAX_NUMPY_DEPTH or x.dtype != FLOAT32:
         return x @ y
-    pieces = [slice(start, start + NUMPY_DEPTH) for start in range(0, x.shape[-1], NUMPY_DEPTH)]
+    pieces = [
+        slice(start, start + MAX_NUMPY_DEPTH) for start in range(0, x.shape[-1], MAX_NUMPY_DEPTH)
+    ]
     products = (x[..., at] @ (y[at] if y.ndim == 1 else y[..., at, :]) for at in pieces)
     return sum(products, next(products).astype(float))
 
@@ -53,7 +58,7 @@ def _products(transpose_a: bool, transpose_b: bool) -> PlanTable:
 
 
 #: [transpose_a][transpose_b][a.layout][b.layout] plans a b alone, or is None if the dtypes differ.
-PRODUCTS = [
+MATMUL_PLANS = [
     [_products(transpose_a, transpose_b) for transpose_b in (False, True)]
     for transpose_a in (False, True)
 ]
@@ -73,7 +78,8 @@ class Product(NamedTuple):
     def label(self) -> str:
         """As in BLAS, T is a transposed factor and N a normal one."""
         epilogue = f"+{self.epilogue.name}" if self.epilogue else ""
-        return f"matmul_{'NT'[self.transpose_a]}{'NT'[self.transpose_b]}{epilogue}"
+        a, b = ("T" if flag else "N" for flag in (self.transpose_a, self.transpose_b))
+        return f"matmul_{a}{b}{epilogue}"
 
     def plan_with(self, epilogue: Function) -> Plan:
         """Plan it with an epilogue. The operands are out, a, b, the addend and `other`."""
@@ -98,17 +104,18 @@ def _plan(
     a, b = _matrices(a, transpose_a), _matrices(b, transpose_b)
     if not a.shape or not b.shape:
         raise ValueError(f"cannot multiply {a.shape} by {b.shape} as matrices; use * for a scalar")
-    given, a_is_vector, b_is_vector = (a.shape, b.shape), len(a.shape) == 1, len(b.shape) == 1
+    shapes, a_is_vector, b_is_vector = (a.shape, b.shape), len(a.shape) == 1, len(b.shape) == 1
     a = sliced(a, [None])[0] if a_is_vector else a
     b = sliced(b, [slice(None), None])[0] if b_is_vector else b
     (rows, depth), (b_depth, cols) = a.shape[-2:], b.shape[-2:]
     if depth != b_depth:
         raise ValueError(
-            f"cannot multiply {given[0]} by {given[1]}: the first has {depth} columns and the "
+            f"cannot multiply {shapes[0]} by {shapes[1]}: the first has {depth} columns and the "
             f"second {b_depth} rows"
         )
     batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    out = dense(batch + (rows,) * (not a_is_vector) + (cols,) * (not b_is_vector), a.dtype)
+    row_axis, col_axis = () if a_is_vector else (rows,), () if b_is_vector else (cols,)
+    out = dense(batch + row_axis + col_axis, a.dtype)
     if addend is not None and addend.shape not in ((cols,), (rows, cols)):
         raise ValueError(f"a bias of shape {addend.shape} does not fit a result of {out.shape}")
 
@@ -122,7 +129,7 @@ def _plan(
         x, y = x.mT if transpose_a else x, y.mT if transpose_b else y
         if added is not None:
             np.add(accurate_product(x, y), added, out=result)
-        elif depth > NUMPY_DEPTH:
+        elif depth > MAX_NUMPY_DEPTH:
             result[...] = accurate_product(x, y)
         else:
             np.matmul(x, y, out=result)
@@ -130,7 +137,7 @@ def _plan(
             result[...] = epilogue.numpy(result) if other is None else epilogue.numpy(result, other)
 
     flops = 2 * out.size * depth
-    function = epilogue and native.function(epilogue.name, a.dtype)
+    function = native.function(epilogue.name, a.dtype) if epilogue else None
     a, b = broadcast(a, (*batch, rows, depth)), broadcast(b, (*batch, depth, cols))
     axes = merge_axes(batch, a.strides, b.strides)
     # An axis of length 1 can count as contiguous.
@@ -156,7 +163,7 @@ def _plan(
     ):
         return Plan("matmul", out, reference, None, product, flops=flops)
     struct = native.plan(
-        "matmul", "matmul", a.dtype, epilogue=function or native.ffi.NULL,
+        "matmul", "matmul", a.dtype, epilogue=native.or_null(function),
         rows=rows, cols=cols, depth=depth, a_row=a_row, a_col=a_col, b_row=b_row, b_col=b_col,
         has_addend=addend is not None, addend_row=cols if by_row else 0, batch_ndim=len(axes),
         **dict(zip(("batch_shape", "a_batch", "b_batch"), zip(*axes))),

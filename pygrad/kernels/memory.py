@@ -27,7 +27,7 @@ next_sequence_number = itertools.count(1).__next__
 class Storage:
     """A run of bytes. `version` is the sequence number of the last write in place."""
 
-    __slots__ = ("address", "bytes", "constant", "is_ours", "last_opened", "version", "writable")
+    __slots__ = ("address", "bytes", "cached_view", "constant", "is_ours", "version", "writable")
 
     def __init__(self, memory: NDArray, address: int, is_ours: bool = True) -> None:
         self.is_ours = is_ours  # else it belongs to a NumPy array, which others may share too
@@ -36,7 +36,7 @@ class Storage:
         self.writable: bool = memory.flags.writeable
         self.version = 0
         self.constant = False  # nothing can ever change it
-        self.last_opened: tuple[Any, ...] = (None,)  # a layout, an address, and their NumPy array
+        self.cached_view: tuple[Any, ...] = (None,)  # a layout, an address, and their NumPy array
 
 
 class PooledBuffer(weakref.ref[object]):
@@ -61,8 +61,9 @@ def block_size(nbytes: int) -> int:
 def free_list_of(size: int) -> deque[PooledBuffer]:
     """Return the free blocks of one size."""
     if size not in _free_lists:
-        most = max(FREE_BYTES_PER_SIZE // (size + BOOKKEEPING_BYTES), size <= FREE_BYTES)
-        _free_lists.setdefault(size, deque(maxlen=most))
+        min_blocks = 1 if size <= FREE_BYTES else 0
+        max_blocks = max(FREE_BYTES_PER_SIZE // (size + BOOKKEEPING_BYTES), min_blocks)
+        _free_lists.setdefault(size, deque(maxlen=max_blocks))
     return _free_lists[size]
 
 

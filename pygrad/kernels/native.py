@@ -2,6 +2,7 @@
 
 import importlib
 import os
+from functools import cache
 from typing import Any, TypeAlias
 
 from .dtypes import DType
@@ -37,9 +38,15 @@ def address_of(target: CData) -> int:
     return int(ffi.cast("intptr_t", target))
 
 
-def type_code(dtype: DType) -> int | None:
-    """Return the core's number for a dtype, or None if it cannot read that one."""
-    return _TYPE_CODES.get(dtype.char)
+def or_null(target: CData) -> CData:
+    """Return a pointer for a plan's field: C's NULL in place of None."""
+    return ffi.NULL if lib and target is None else target
+
+
+@cache
+def type_code(dtype: DType) -> int:
+    """Return the `pg_type` of a dtype, or 0 if there is no C core to read it."""
+    return getattr(lib, f"PG_{dtype.name.upper()}", 0)
 
 
 def function(name: str, dtype: DType) -> CData:
@@ -69,9 +76,6 @@ try:
     _core = importlib.import_module("._core", __package__)
 except ImportError as error:
     failure = _load_failure(error)
-    _TYPE_CODES: dict[str, int] = {}
 else:
     ffi, lib = _core.ffi, _core.lib
     isa = available_isas()[0]
-    _TYPE_CODES = {"f": lib.PG_FLOAT32, "d": lib.PG_FLOAT64, "?": lib.PG_BOOL, "B": lib.PG_UINT8}
-    _TYPE_CODES |= {"i": lib.PG_INT32, "l": lib.PG_INT64, "q": lib.PG_INT64}

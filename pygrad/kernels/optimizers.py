@@ -15,26 +15,26 @@ from .layout import Layout
 ARRAYS_PER_WEIGHT = 5
 
 
-def update(rule: str, written: list[Array], gradients: list[Array], settings: Array) -> None:
+def update(algorithm: str, written: list[Array], gradients: list[Array], settings: Array) -> None:
     """Move weights by one step of "sgd", "adam" or "rmsprop".
 
     `written` has five arrays for each weight. Its state arrays and gradient are contiguous, with
     its shape and dtype; state that the settings do not use is ABSENT. `settings` is float64: lr,
-    weight decay, maximize, and then the rule's own, in the order of its function below.
+    weight decay, maximize, and then the algorithm's, in the order of its function below.
     """
-    plan = _plan(rule, *[weight.layout for weight in written[::ARRAYS_PER_WEIGHT]])
+    plan = _plan(algorithm, *[weight.layout for weight in written[::ARRAYS_PER_WEIGHT]])
     if plan is not None:
         run_into(plan, *written, *gradients, settings)
         return
     for i, gradient in enumerate(gradients):  # some have gaps, or their dtypes differ
         weight, *state = written[i * ARRAYS_PER_WEIGHT : (i + 1) * ARRAYS_PER_WEIGHT]
-        plain = contiguous(weight, weight.layout.dtype)
-        update(rule, [plain, *state], [gradient], settings)
-        if plain is not weight:
-            COPY.into(weight, plain)
+        gapless = contiguous(weight, weight.layout.dtype)
+        update(algorithm, [gapless, *state], [gradient], settings)
+        if gapless is not weight:
+            COPY.into(weight, gapless)
 
 
-# Each rule updates its state, and returns the direction to move against.
+# Each algorithm updates its state, and returns the direction to move against.
 
 
 def _sgd(
@@ -92,35 +92,40 @@ def _blend(average: NDArray, latest: NDArray, decay: float) -> None:
     average += (1 - decay) * latest
 
 
-_RULES: dict[str, Callable[..., Floats]] = {"sgd": _sgd, "adam": _adam, "rmsprop": _rmsprop}
+_ALGORITHMS: dict[str, Callable[..., Floats]] = {"sgd": _sgd, "adam": _adam, "rmsprop": _rmsprop}
 
 
 def _update_one(
-    rule: str, settings: list[float], g: NDArray, weight: NDArray, step: NDArray, *state: NDArray
+    algorithm: str,
+    settings: list[float],
+    g: NDArray,
+    weight: NDArray,
+    step: NDArray,
+    *state: NDArray,
 ) -> None:
-    lr, weight_decay, maximize, *own = settings
+    lr, weight_decay, maximize, *algorithm_settings = settings
     g = -g if maximize else g
-    if rule == "adam" and own[-1]:
+    if algorithm == "adam" and algorithm_settings[-1]:
         weight *= 1 - lr * weight_decay
     elif weight_decay:
         g = g + weight_decay * weight
-    weight -= lr * _RULES[rule](g, step, state, *own)
+    weight -= lr * _ALGORITHMS[algorithm](g, step, state, *algorithm_settings)
     for array in state:  # as C does: decaying state would end in slow subnormals
         if array is not None:
             array *= np.abs(array) >= np.finfo(array.dtype).tiny
 
 
 @planner
-def _plan(rule: str, *weights: Layout) -> Plan | None:
+def _plan(algorithm: str, *weights: Layout) -> Plan | None:
     if not all(x.contiguous and x.dtype is weights[0].dtype for x in weights):
         return None
     writes = len(weights) * ARRAYS_PER_WEIGHT
 
     def reference(*arrays: NDArray) -> None:
         for i, g in enumerate(arrays[writes:-1]):
-            own = arrays[i * ARRAYS_PER_WEIGHT : (i + 1) * ARRAYS_PER_WEIGHT]
-            _update_one(rule, arrays[-1].tolist(), g, *own)
+            written = arrays[i * ARRAYS_PER_WEIGHT : (i + 1) * ARRAYS_PER_WEIGHT]
+            _update_one(algorithm, arrays[-1].tolist(), g, *written)
 
     sizes = [x.size for x in weights]
-    struct = native.plan("update", rule, weights[0].dtype, parameters=len(sizes), sizes=sizes)
-    return Plan(rule, weights[0], reference, struct, writes=writes)
+    struct = native.plan("update", algorithm, weights[0].dtype, parameters=len(sizes), sizes=sizes)
+    return Plan(algorithm, weights[0], reference, struct, writes=writes)

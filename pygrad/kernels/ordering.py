@@ -6,17 +6,17 @@ from . import native
 from .array import Array
 from .dispatch import Plan, planner, run
 from .dtypes import FLOAT64, INT64, NDArray
-from .elementwise import contiguous, copy, with_numpy_past
-from .layout import Layout, dense, one_axis
+from .elementwise import contiguous, copy, with_numpy_if_large
+from .layout import Layout, dense, normalize_axis
 from .native import CData
 from .reductions import axis_struct, reduced_shape
 
-#: Past this many elements, NumPy's vectorised sort makes up for the cost of calling it.
-SHORT_SORT = 256
+#: Past this many elements, NumPy's vectorized sort makes up for the cost of calling it.
+MAX_EAGER_C_SORT = 256
 
 
 def find_extreme(name: str, x: Array, axis: int | None, keepdims: bool) -> Array:
-    """Return the place of the first NaN, or else of the first "max" or "min"."""
+    """Return the index of the first NaN, or else of the first "max" or "min"."""
     plan, needs_copy = _extreme_plan(name, x.layout, axis, keepdims)
     return run(plan, copy(x) if needs_copy else x)
 
@@ -24,21 +24,21 @@ def find_extreme(name: str, x: Array, axis: int | None, keepdims: bool) -> Array
 @planner
 def _extreme_plan(name: str, x: Layout, axis: int | None, keepdims: bool) -> tuple[Plan, bool]:
     op, out = f"arg{name}", dense(reduced_shape(x.shape, axis, keepdims), INT64)
-    axes = x.order if axis is None else (one_axis(axis, len(x.shape)),)
-    # The places are counted, or else written, in C order.
+    axes = x.order if axis is None else (normalize_axis(axis, len(x.shape)),)
+    # A flat index counts in C order, and the results along an axis are written in C order.
     counted = [i for i in x.order if x.shape[i] != 1 and (axis is None or i not in axes)]
-    if not x.packed or counted != sorted(counted):
+    if not x.is_gapless or counted != sorted(counted):
         return _extreme_plan(name, dense(x.shape, x.dtype), axis, keepdims)[0], True
 
     def reference(result: NDArray, values: NDArray) -> None:
         getattr(values, op)(axis, out=result, keepdims=keepdims)
 
     struct: CData = axis_struct("find_extreme", x, axes, name) if x.size else None
-    is_vectorised = struct is not None and struct.inner == 1 and x.dtype.kind == "f"
-    if is_vectorised:
+    is_vectorized = struct is not None and struct.inner == 1 and x.dtype.kind == "f"
+    if is_vectorized:
         struct = native.plan("softmax", op, x.dtype, rows=struct.outer, cols=struct.length)
     plan = Plan(op, out, reference, struct, {"axis": axis}, pure=x.size > 0)
-    return plan if is_vectorised else with_numpy_past(plan, x.size), False
+    return plan if is_vectorized else with_numpy_if_large(plan, x.size), False
 
 
 def sort(x: Array, axis: int) -> Array:
@@ -52,18 +52,18 @@ def _sort_plan(x: Layout, axis: int) -> Plan:
     def reference(out: NDArray, values: NDArray) -> None:
         out[...] = values
         out.sort(axis)
-        # That is not stable, which shows only in the order of 0 and -0. -0 has the least bits.
-        if x.dtype.kind == "f" and values.view(bits).min(initial=0) == np.iinfo(bits).min:
+        # That is not stable, which shows only for 0 and -0. As an integer, -0 is the minimum.
+        if x.dtype.kind == "f" and values.view(int_dtype).min(initial=0) == np.iinfo(int_dtype).min:
             out, values = out.swapaxes(axis, -1), values.swapaxes(axis, -1)
             out[out == 0] = values[values == 0]
 
-    bits = np.dtype(f"i{x.dtype.itemsize}")
+    int_dtype = np.dtype(f"i{x.dtype.itemsize}")
     plan = Plan("sort", x, reference, axis_struct("sort", x, (axis,)), {"axis": axis})
-    return with_numpy_past(plan, x.size, SHORT_SORT)
+    return with_numpy_if_large(plan, x.size, MAX_EAGER_C_SORT)
 
 
 def argsort(x: Array, axis: int) -> Array:
-    """Return the place from which `sort` takes each value."""
+    """Return the index from which `sort` takes each value."""
     x = contiguous(x, x.layout.dtype)
     return run(_argsort_plan(x.layout, axis), x)
 
@@ -75,9 +75,8 @@ def _argsort_plan(x: Layout, axis: int) -> Plan:
 
     struct = axis_struct("argsort", x, (axis,))
     plan = Plan("argsort", dense(x.shape, INT64), reference, struct, {"axis": axis})
-    return (
-        plan if x.dtype.itemsize > 2 else with_numpy_past(plan, x.size)
-    )  # it has a radix sort too
+    # For dtypes of up to two bytes, NumPy has a radix sort too.
+    return plan if x.dtype.itemsize > 2 else with_numpy_if_large(plan, x.size)
 
 
 def multinomial(weights: Array, draws: Array, samples: int, replacement: bool) -> Array:
@@ -88,7 +87,7 @@ def multinomial(weights: Array, draws: Array, samples: int, replacement: bool) -
 
 @planner
 def _multinomial_plan(x: Layout, samples: int, replacement: bool) -> Plan:
-    needed, longest = 1 if replacement else samples, np.finfo(FLOAT64).max
+    needed, max_float = 1 if replacement else samples, np.finfo(FLOAT64).max
 
     def reference(out: NDArray, weights: NDArray, draws: NDArray) -> None:
         if (bad := ~(np.isfinite(weights) & (weights >= 0))).any():
@@ -97,14 +96,14 @@ def _multinomial_plan(x: Layout, samples: int, replacement: bool) -> Plan:
             )
         if (fewest := (weights > 0).sum(-1).min(initial=needed)) < needed:
             raise ValueError(f"the draw needs {needed} positive weights, but a row has {fewest}")
-        chances = weights / weights.max(-1, keepdims=True)
+        scaled_weights = weights / weights.max(-1, keepdims=True)
         if replacement:
-            for row, totals, uniform in zip(*np.atleast_2d(out, chances.cumsum(-1), draws)):
+            for row, totals, uniform in zip(*np.atleast_2d(out, scaled_weights.cumsum(-1), draws)):
                 row[...] = np.searchsorted(totals, uniform * totals[-1], "right")
             return
-        # Each class waits for a time, and the shortest win. Only times that overflow can tie.
-        times = np.where(weights > 0, np.fmin(draws / chances, longest), np.inf)
-        out[...] = times.argsort(kind="stable" if longest in times else None)[..., :samples]
+        # Take the classes with the least exponential waiting times. Only overflows can tie.
+        times = np.where(weights > 0, np.fmin(draws / scaled_weights, max_float), np.inf)
+        out[...] = times.argsort(kind="stable" if max_float in times else None)[..., :samples]
 
     out = dense((*x.shape[:-1], samples), INT64)
     struct = native.plan(

@@ -82,8 +82,8 @@ def _hash(z: npt.NDArray[np.uint64]) -> NDArray:
     return z ^ z >> 31
 
 
-def _plan(name: str, out: Layout, shaped: Reference, draws: int = 1, **fields: object) -> Plan:
-    """Plan out = shaped(*vectors), for `draws` vectors of as many uniform numbers as it has."""
+def _plan(name: str, out: Layout, transform: Reference, draws: int = 1, **fields: object) -> Plan:
+    """Plan out = transform(*vectors), for `draws` vectors of as many uniform numbers as it has."""
     dtype = out.dtype if out.dtype.kind == "f" else FLOAT64
     digits, count = np.finfo(dtype).nmant + 1, draws * out.size
 
@@ -93,7 +93,7 @@ def _plan(name: str, out: Layout, shaped: Reference, draws: int = 1, **fields: o
             key_and_counter[1] += count
         bits = _hash(key + (first + np.arange(count, dtype=np.uint64)) * GOLDEN_GAMMA)
         vectors = (bits >> 64 - digits).astype(dtype).reshape(draws, out.size) * 0.5**digits
-        result.reshape(-1)[:] = shaped(*vectors)
+        result.reshape(-1)[:] = transform(*vectors)
 
     struct = native.plan("random", name, dtype, count=out.size, **fields)
     return Plan(name, out, reference, struct, fields, writes=2, pure=False)

@@ -1,5 +1,6 @@
 """Recurrent cells and their time loop, forward and backward.
 
+`sums` are a step's preactivations from the hidden state: h times the recurrent weight.
 `projection` is (batch, steps, sums): each step's input times its weight. `states` has one more
 step: the first state comes before the others, or after them if `reverse`. An LSTM's state is h and
 c side by side. A row past its length keeps its state. The batch comes first so that each thread's
@@ -64,10 +65,10 @@ def _lstm_backward(
     d_state: NDArray, after: NDArray, before: NDArray, gates: NDArray
 ) -> Sequence[NDArray]:
     (i, f, g, o), (d_h, d_c) = np.hsplit(gates, 4), np.hsplit(d_state, 2)
-    squashed = np.tanh(np.hsplit(after, 2)[1])
-    d_c = d_c + _tanh_gradient(d_h * o, squashed)
+    tanh_c = np.tanh(np.hsplit(after, 2)[1])
+    d_c = d_c + _tanh_gradient(d_h * o, tanh_c)
     d_i, d_f = _sigmoid_gradient(d_c * g, i), _sigmoid_gradient(d_c * np.hsplit(before, 2)[1], f)
-    d_sums = np.hstack([d_i, d_f, _tanh_gradient(d_c * i, g), _sigmoid_gradient(d_h * squashed, o)])
+    d_sums = np.hstack([d_i, d_f, _tanh_gradient(d_c * i, g), _sigmoid_gradient(d_h * tanh_c, o)])
     return d_sums, d_sums, np.hstack([np.zeros_like(d_h), d_c * f])
 
 
@@ -96,7 +97,7 @@ CELLS = {
 
 
 def steps_in_order(steps: int, reverse: bool) -> Iterator[tuple[int, int, int]]:
-    """Yield each time, with the places in `states` of the state before it and after it."""
+    """Yield each time, with the indices in `states` of the state before it and after it."""
     for t in reversed(range(steps)) if reverse else range(steps):
         yield (t, t + 1, t) if reverse else (t, t, t + 1)
 
@@ -133,8 +134,8 @@ def forward(
         else None
     )
     states = empty(plan.out)
-    inputs = [_plain(x, dtype) for x in (projection, first, weight, bias)]
-    run_into(plan, states, gates or ABSENT, *inputs, _plain(lengths, INT64))
+    inputs = [_contiguous_or_absent(x, dtype) for x in (projection, first, weight, bias)]
+    run_into(plan, states, gates or ABSENT, *inputs, _contiguous_or_absent(lengths, INT64))
     return states, gates
 
 
@@ -152,12 +153,19 @@ def backward(
     plan = _backward_plan(cell, (batch, slots - 1, weight.layout.shape[1]), dtype, reverse)
     d_projection, d_first = empty(plan.out), empty(dense((batch, state_width), dtype))
     d_sums = empty(plan.out) if cell.name == "gru" else None
-    inputs = [_plain(x, dtype) for x in (d_states, states, gates, weight)]
-    run_into(plan, d_projection, d_first, d_sums or ABSENT, *inputs, _plain(lengths, INT64))
+    inputs = [_contiguous_or_absent(x, dtype) for x in (d_states, states, gates, weight)]
+    run_into(
+        plan,
+        d_projection,
+        d_first,
+        d_sums or ABSENT,
+        *inputs,
+        _contiguous_or_absent(lengths, INT64),
+    )
     return d_projection, d_first, d_sums or d_projection
 
 
-def _plain(x: Array | None, dtype: DType) -> Array:
+def _contiguous_or_absent(x: Array | None, dtype: DType) -> Array:
     return ABSENT if x is None else contiguous(x, dtype)
 
 
@@ -174,7 +182,7 @@ def _plan(
     batch, steps, width = shape
     struct = native.plan(
         "recurrence", kernel, out.dtype, cell={"lstm": 1, "gru": 2}.get(cell.name, 0),
-        function=native.lib and (native.function(function, out.dtype) or native.ffi.NULL),
+        function=native.or_null(native.function(function, out.dtype)),
         steps=steps, batch=batch, width=width, state_width=cell.states * width,
         sums_width=cell.sums * width, **options,
     )  # fmt: skip
@@ -221,8 +229,8 @@ def _backward_plan(cell: Cell, shape: Shape, dtype: DType, reverse: bool) -> Pla
                     *(np.where(ended, 0, x) for x in found[:2]),
                     np.where(ended, d_state, found[2]),
                 ]
-            d_projection[:, t], d_sums[:, t], direct = found
-            d_state = direct + d_states[:, before]
+            d_projection[:, t], d_sums[:, t], d_bypass = found
+            d_state = d_bypass + d_states[:, before]
             d_state[:, :width] += d_sums[:, t] @ weight
         d_first[...] = d_state
 

@@ -1,4 +1,4 @@
-"""Several kernels in one call to C, since the call costs more than a small kernel does."""
+"""A *series* is several kernels in one call to C, which costs more than a small kernel does."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -22,10 +22,10 @@ class Chain(NamedTuple):
 class Join(NamedTuple):
     """The attributes of a plan that copies each input to its own part of the result."""
 
-    places: tuple[StridedView, ...]
+    regions: tuple[StridedView, ...]
 
 
-def in_series(plans: list[Plan]) -> list[Plan]:
+def chained(plans: list[Plan]) -> list[Plan]:
     """Merge plans that each read the result of the one before, if those results are small."""
     *earlier, last = plans
     if not (earlier and all(plan.struct for plan in plans)):
@@ -42,17 +42,23 @@ def in_series(plans: list[Plan]) -> list[Plan]:
             plan.reference(result, x)
             x = result
 
-    places = [1, *(-1 - i % 2 for i in range(len(earlier))), 0]
-    struct = _struct([(plan.struct, *ends, 0) for plan, *ends in zip(plans, places[1:], places)])
+    # The input, C's two scratch buffers in turn, and the result.
+    operands = [1, *(-1 - i % 2 for i in range(len(earlier))), 0]
+    struct = _struct(
+        [
+            (plan.struct, *out_and_input, 0)
+            for plan, *out_and_input in zip(plans, operands[1:], operands)
+        ]
+    )
     return [Plan(last.op, last.out, reference, struct, Chain(tuple(plans)))]
 
 
-def tiling_plan(whole: Layout, places: Sequence[StridedView], parts: Sequence[Layout]) -> Plan:
-    """Plan copying each part into its place in a new array. The places cover it once."""
+def join_plan(whole: Layout, regions: Sequence[StridedView], parts: Sequence[Layout]) -> Plan:
+    """Plan copying each part into its region of a new array. The regions cover it once."""
     copies = [
-        (COPY.plan_into(place, part), operand, offset * whole.dtype.itemsize)
-        for operand, ((place, offset), part) in enumerate(zip(places, parts), 1)
-        if place.size
+        (COPY.plan_into(region, part), operand, offset * whole.dtype.itemsize)
+        for operand, ((region, offset), part) in enumerate(zip(regions, parts), 1)
+        if region.size
     ]
 
     def reference(*arrays: NDArray) -> None:
@@ -60,14 +66,14 @@ def tiling_plan(whole: Layout, places: Sequence[StridedView], parts: Sequence[La
         for plan, operand, offset in copies:
             _view(plan.out, memory, offset)[...] = arrays[operand]
 
-    steps = [(plan.struct, 0, operand, offset) for plan, operand, offset in copies]
-    struct = _struct(steps) if all(plan.struct for plan, _, _ in copies) else None
-    return Plan("join", whole, reference, struct, Join(tuple(places)))
+    calls = [(plan.struct, 0, operand, offset) for plan, operand, offset in copies]
+    struct = _struct(calls) if all(plan.struct for plan, _, _ in copies) else None
+    return Plan("join", whole, reference, struct, Join(tuple(regions)))
 
 
-def _struct(steps: Sequence[tuple[object, ...]]) -> CData:
-    """Each step is a `pg_step`. The structs that it points to live as long as the reference."""
-    return native.plan("series", "series", FLOAT32, count=len(steps), steps=steps)
+def _struct(calls: Sequence[tuple[object, ...]]) -> CData:
+    """Each call is a `pg_step`. The structs that it points to live as long as the reference."""
+    return native.plan("series", "series", FLOAT32, count=len(calls), steps=calls)
 
 
 def _view(layout: Layout, memory: NDArray, offset: int) -> NDArray:

@@ -8,10 +8,10 @@ from .checks import checked_labels, valid_labels
 from .dispatch import ABSENT, Plan, empty, planner, run, run_into
 from .dtypes import FLOAT64, INT64, NDArray
 from .elementwise import contiguous, transpose_plan
-from .layout import Layout, dense, one_axis
-from .series import in_series
+from .layout import Layout, dense, normalize_axis
+from .series import chained
 
-FEWEST_COLUMNS = 8  # side by side: with fewer, most lanes would be idle
+MIN_COLUMNS = 8  # side by side: with fewer, most lanes would be idle
 
 
 def softmax(x: Array, axis: int, log: bool) -> Array:
@@ -22,17 +22,25 @@ def softmax(x: Array, axis: int, log: bool) -> Array:
 
 
 def cross_entropy(
-    logits: Array, labels: Array, ignored: int, reduction: str, normalised: bool, tracked: bool
+    logits: Array,
+    labels: Array,
+    ignored: int,
+    reduction: str,
+    is_log_probs: bool,
+    requires_grad: bool,
 ) -> tuple[Array, Array]:
-    """Return the reduced loss of (rows, classes) logits, and if `tracked`, its sum's gradient."""
+    """Return the reduced loss of (rows, classes) logits, and its sum's gradient if required."""
     logits = contiguous(logits, logits.layout.dtype)
     if labels.layout.dtype.kind == "f":
         labels = checked_labels(labels, logits.layout.shape[1], ignored)
-    plan = _cross_entropy_plan(logits.layout, ignored, reduction, normalised)
-    # A softmax needs the room in any case.
-    loss, slope = empty(plan.out), empty(logits.layout) if tracked or not normalised else ABSENT
-    run_into(plan, loss, slope, logits, contiguous(labels, INT64))
-    return loss, slope
+    plan = _cross_entropy_plan(logits.layout, ignored, reduction, is_log_probs)
+    # The kernel uses `gradient` as scratch for the softmax in any case.
+    loss, gradient = (
+        empty(plan.out),
+        empty(logits.layout) if requires_grad or not is_log_probs else ABSENT,
+    )
+    run_into(plan, loss, gradient, logits, contiguous(labels, INT64))
+    return loss, gradient
 
 
 def _total(x: NDArray, axis: int) -> NDArray:
@@ -49,10 +57,10 @@ def _log_softmax(x: NDArray, axis: int = -1) -> NDArray:
 
 @planner
 def _softmax_plans(x: Layout, axis: int, log: bool) -> list[Plan]:
-    """Plan the kernel on x where it lies if that will do, and else between copies."""
-    axis, dtype = one_axis(axis, len(x.shape)), dtypes.exact_float(x.dtype)
+    """Plan the kernel on x directly if its layout allows, and else on a transposed copy."""
+    axis, dtype = normalize_axis(axis, len(x.shape)), dtypes.exact_float(x.dtype)
     inner = x.strides[axis] or 1
-    if x.packed and x.dtype is dtype and (inner == 1 or inner >= FEWEST_COLUMNS):
+    if x.is_gapless and x.dtype is dtype and (inner == 1 or inner >= MIN_COLUMNS):
         return [_plan(x, axis, log)]
     order = list(range(len(x.shape)))
     order[axis], order[-1] = order[-1], axis
@@ -60,7 +68,7 @@ def _softmax_plans(x: Layout, axis: int, log: bool) -> list[Plan]:
     plans = [first, _plan(first.out, len(order) - 1, log)]
     if axis != len(order) - 1 or dtype is not dtypes.floating(x.dtype):
         plans.append(transpose_plan(first.out, tuple(order), dtypes.floating(x.dtype)))
-    return in_series(plans)
+    return chained(plans)
 
 
 def _plan(x: Layout, axis: int, log: bool) -> Plan:
@@ -78,30 +86,32 @@ def _plan(x: Layout, axis: int, log: bool) -> Plan:
 
 
 @planner
-def _cross_entropy_plan(x: Layout, ignored: int, reduction: str, normalised: bool) -> Plan:
+def _cross_entropy_plan(x: Layout, ignored: int, reduction: str, is_log_probs: bool) -> Plan:
     rows, cols = x.shape
     mean, each_row = reduction == "mean", reduction == "none"
 
-    def reference(loss: NDArray, slope: NDArray | None, logits: NDArray, labels: NDArray) -> None:
+    def reference(
+        loss: NDArray, gradient: NDArray | None, logits: NDArray, labels: NDArray
+    ) -> None:
         counted = valid_labels(labels, cols, ignored) != ignored
         picked = np.flatnonzero(counted), labels[counted]
         divisor = counted.sum() if mean else 1
-        logs = logits if normalised else _log_softmax(logits)
+        logs = logits if is_log_probs else _log_softmax(logits)
         losses = np.zeros(rows)
         losses[counted] -= logs[picked]
         loss[...] = losses if each_row else losses.sum() / divisor
-        if slope is None:
+        if gradient is None:
             return
-        slope[...] = 0 if normalised else np.exp(logs)
-        slope[picked] -= 1
-        slope /= slope.dtype.type(divisor)
-        slope[~counted] = 0
+        gradient[...] = 0 if is_log_probs else np.exp(logs)
+        gradient[picked] -= 1
+        gradient /= gradient.dtype.type(divisor)
+        gradient[~counted] = 0
 
     options = dict[str, object](
-        ignored_label=ignored, mean=mean, each_row=each_row, normalised=normalised
+        ignored_label=ignored, mean=mean, each_row=each_row, is_log_probs=is_log_probs
     )
     struct = native.plan("cross_entropy", "cross_entropy", x.dtype, rows=rows, cols=cols, **options)
-    out = dense((rows,) * each_row, x.dtype)
+    out = dense((rows,) if each_row else (), x.dtype)
     return Plan(
         "cross_entropy", out, reference, struct if x.size else None, options, writes=2, pure=False
     )

@@ -1,4 +1,7 @@
-"""NumPy versions of the elementwise functions that NumPy lacks."""
+"""NumPy versions of the elementwise functions that NumPy lacks.
+
+`f_slope` is the derivative of `f`.
+"""
 
 import math
 
@@ -7,7 +10,8 @@ import numpy as np
 from .dtypes import Floats
 
 LOG_FLOOR = -100  # PyTorch's logarithm of a probability of 0
-STEEPEST = 1e12  # and its slope there: the floor is flat, but a sure and wrong guess must learn
+# The clamped log has slope 0 there. This gives a confident wrong prediction a gradient instead.
+MAX_SLOPE = 1e12
 
 _erf = np.vectorize(math.erf, otypes=[float])
 _erfc = np.vectorize(math.erfc, otypes=[float])
@@ -66,10 +70,10 @@ def log_loss(p: Floats, y: Floats) -> Floats:
 
 def log_loss_slope(p: Floats, y: Floats) -> Floats:
     """Return the derivative of `log_loss` in p."""
-    miss, hit = (
-        np.where(q == 0, STEEPEST, np.where(q < math.exp(LOG_FLOOR), 0, 1 / q)) for q in (1 - p, p)
+    d_negative, d_positive = (
+        np.where(q == 0, MAX_SLOPE, np.where(q < math.exp(LOG_FLOOR), 0, 1 / q)) for q in (1 - p, p)
     )
-    return (1 - y) * miss - masked_product(y, hit)  # 1 / p overflows if p is subnormal
+    return (1 - y) * d_negative - masked_product(y, d_positive)  # 1 / p overflows if p is subnormal
 
 
 def huber_loss(x: Floats, y: Floats, delta: Floats) -> Floats:

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from ..creation import randn, zeros
 from ..kernels.dtypes import TensorLike
-from ..kernels.layout import one_axis, some_axes
+from ..kernels.layout import normalize_axes, normalize_axis
 from ..tensor import Tensor, as_tensor
 from . import init
 from .activations import ReLU, Sigmoid, Tanh
@@ -87,7 +87,10 @@ class Flatten(Module):
     def forward(self, x: TensorLike) -> Tensor:
         tensor = as_tensor(x)
         shape = tensor.shape
-        start, stop = one_axis(self.start_dim, len(shape)), one_axis(self.end_dim, len(shape)) + 1
+        start, stop = (
+            normalize_axis(self.start_dim, len(shape)),
+            normalize_axis(self.end_dim, len(shape)) + 1,
+        )
         if start >= stop:
             raise ValueError(
                 f"start_dim {self.start_dim} is after end_dim {self.end_dim} in {shape}"
@@ -107,7 +110,7 @@ class Permute(Module):
     """
 
     def __init__(self, dims: Sequence[int]) -> None:
-        self.dims = some_axes(tuple(dims), len(dims))
+        self.dims = normalize_axes(tuple(dims), len(dims))
 
     def forward(self, x: TensorLike) -> Tensor:
         return as_tensor(x).transpose(self.dims)

@@ -12,9 +12,9 @@ from ..autograd import no_grad
 from ..creation import ones, zeros
 from ..datasets.tables import as_numbers, column_names
 from ..functions import where
-from ..kernels.dispatch import bit
+from ..kernels.dispatch import zero_or_one
 from ..kernels.dtypes import FLOAT64, INT64, NDArray, TensorLike
-from ..kernels.layout import integers, some_axes
+from ..kernels.layout import integers, normalize_axes
 from ..ops.elementwise import scaled_difference
 from ..ops.table import KERNELS
 from ..tensor import Tensor, as_tensor
@@ -108,7 +108,7 @@ class _BatchNorm(Module):
         else:
             y = self._normalize_padded(x, channels_first_mask(lengths, x), uses_batch, momentum)
         if training and batches is not None:  # add 1 as a float, so that a C kernel does it
-            KERNELS["add"].into(batches._array, batches._array, bit(True, FLOAT64))
+            KERNELS["add"].into(batches._array, batches._array, zero_or_one(True, FLOAT64))
         return y
 
     def _normalize_padded(
@@ -316,7 +316,7 @@ class Normalization(Module):
 
     def _kept_axes(self, ndim: int) -> tuple[int, ...]:
         """Return the axes of the features, which the statistics are not reduced over."""
-        kept = () if self.axis is None else some_axes(self.axis, ndim)
+        kept = () if self.axis is None else normalize_axes(self.axis, ndim)
         return tuple(sorted(set(kept) - {0}))  # the first axis is always the rows
 
     def adapt(

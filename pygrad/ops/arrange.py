@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from ..graph import Gradients, Needs, gradient_of
 from ..kernels import dtypes, ordering
 from ..kernels.array import Array
-from ..kernels.dispatch import Plan, bit, planner
+from ..kernels.dispatch import Plan, planner, zero_or_one
 from ..kernels.dtypes import NDArray, TensorLike
 from ..kernels.elementwise import band
 from ..kernels.layout import (
@@ -23,16 +23,16 @@ from ..kernels.layout import (
     Shape,
     StridedView,
     dense,
-    following,
     integers,
+    layout_like,
     look_up,
-    one_axis,
+    normalize_axes,
+    normalize_axis,
     sliced,
-    some_axes,
     strided,
 )
 from ..kernels.reductions import reduce
-from ..kernels.series import tiling_plan
+from ..kernels.series import join_plan
 from . import provenance
 from .elementwise import select
 from .indexing import take_along_axis
@@ -94,7 +94,7 @@ def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
 def _plan_join(axis: int, stacking: bool, *parts: Layout) -> Tiling:
     """Plan joining the parts along an old or a new axis, and say where each goes."""
     first = parts[0].shape
-    axis = one_axis(axis, len(first) + 1 if stacking else len(first))
+    axis = normalize_axis(axis, len(first) + 1 if stacking else len(first))
     before, after = first[:axis], first[axis if stacking else axis + 1 :]
     ends = [0]
     for shape in (x.shape for x in parts):
@@ -104,10 +104,12 @@ def _plan_join(axis: int, stacking: bool, *parts: Layout) -> Tiling:
         if not stacking and not agree:
             raise ValueError(f"cannot concatenate shapes {first} and {shape} along axis {axis}")
         ends.append(ends[-1] + (1 if stacking else shape[axis]))
-    whole = following(parts, (*before, ends[-1], *after), dtypes.promote(*{x.dtype for x in parts}))
+    whole = layout_like(
+        parts, (*before, ends[-1], *after), dtypes.promote(*{x.dtype for x in parts})
+    )
     places = [start if stacking else slice(start, end) for start, end in pairwise(ends)]
     regions = [sliced(whole, _along(axis, place)) for place in places]
-    return tiling_plan(whole, regions, parts), regions
+    return join_plan(whole, regions, parts), regions
 
 
 def split(x: Tensor, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
@@ -136,7 +138,7 @@ def _sections(
     x: Layout, indices_or_sections: int | Sequence[int], axis: int
 ) -> list[tuple[Layout, int, StridedView, Layout]]:
     """Return each part's layout and offset, and where it lies in the gradient of x."""
-    axis = one_axis(axis, len(x.shape))
+    axis = normalize_axis(axis, len(x.shape))
     length, cuts = x.shape[axis], integers([indices_or_sections])
     if np.ndim(indices_or_sections) == 0:
         (sections,) = cuts
@@ -188,7 +190,7 @@ def pad(
 def _plan_pad(x: Layout, value: Layout, pad_width: ArrayLike) -> Tiling:
     """Plan copying x to the middle, and the value to each margin."""
     pairs = _pad_pairs(x.shape, np.asarray(pad_width))
-    whole = following([x], tuple(n + sum(pair) for n, pair in zip(x.shape, pairs)), x.dtype)
+    whole = layout_like([x], tuple(n + sum(pair) for n, pair in zip(x.shape, pairs)), x.dtype)
     middle = [slice(before, before + n) for n, (before, _) in zip(x.shape, pairs)]
     margins = [
         sliced(whole, [*middle[:axis], side])
@@ -196,9 +198,10 @@ def _plan_pad(x: Layout, value: Layout, pad_width: ArrayLike) -> Tiling:
         for side in (slice(inside.start), slice(inside.stop, None))
     ]
     # If all the margins are empty, keep one, so that the value still gets a gradient (of 0).
-    margins = [margin for margin in margins if margin[0].size] or margins[:1]
+    nonempty = [margin for margin in margins if margin[0].size]
+    margins = nonempty if len(nonempty) > 0 else margins[:1]
     regions = [sliced(whole, middle), *margins]
-    return tiling_plan(whole, regions, [x, *[value] * len(margins)]), regions
+    return join_plan(whole, regions, [x, *[value] * len(margins)]), regions
 
 
 def _pad_pairs(shape: Shape, widths: NDArray) -> list[list[int]]:
@@ -224,7 +227,7 @@ def flip(x: Tensor, axis: Axes = None) -> Tensor:
         Tensor([[2, 1],
                 [4, 3]])
     """
-    axes = some_axes(axis, x.ndim)
+    axes = normalize_axes(axis, x.ndim)
     return x[tuple(slice(None, None, -1 if i in axes else 1) for i in range(x.ndim))]
 
 
@@ -246,7 +249,7 @@ def roll(x: Tensor, shift: int | Sequence[int], axis: Axes = None) -> Tensor:
         for steps, each in np.broadcast(integers([shift]), integers([axis])):
             x = roll(x, int(steps), int(each))
         return x
-    axis = one_axis(axis, x.ndim)
+    axis = normalize_axis(axis, x.ndim)
     cut = -shift % (x.shape[axis] or 1)
     return concatenate(split(x, (cut,), axis)[::-1], axis)
 
@@ -257,7 +260,7 @@ def _lower_mask(x: Layout, k: int) -> tuple[Array, Array]:
     if len(x.shape) < 2:
         raise ValueError(f"a triangle needs a matrix or a stack of them, not shape {x.shape}")
     dtype = x.dtype if x.dtype.kind == "f" else dtypes.BOOL
-    return band(*x.shape[-2:], -x.shape[-2], k, dtype), bit(False, x.dtype)
+    return band(*x.shape[-2:], -x.shape[-2], k, dtype), zero_or_one(False, x.dtype)
 
 
 def tril(x: Tensor, k: int = 0) -> Tensor:
@@ -303,7 +306,7 @@ def argsort(x: Tensor, axis: int | None = -1) -> Tensor:
         >>> pg.argsort([30, 10, 20])
         Tensor([1, 2, 0])
     """
-    x, axis = (x.flatten(), 0) if axis is None else (x, one_axis(axis, x.ndim))
+    x, axis = (x.flatten(), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
     return x._wrap(ordering.argsort(x._array, axis))
 
 
@@ -318,7 +321,7 @@ def sort(x: Tensor, axis: int | None = -1) -> Tensor:
         >>> pg.sort([30, 10, 20])
         Tensor([10, 20, 30])
     """
-    x, axis = (x.flatten(), 0) if axis is None else (x, one_axis(axis, x.ndim))
+    x, axis = (x.flatten(), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
     if x._node is not None or provenance.activation_of(x):
         return take_along_axis(x, argsort(x, axis), axis)
     return x._wrap(ordering.sort(x._array, axis))

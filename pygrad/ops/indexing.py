@@ -19,7 +19,7 @@ from ..kernels.dispatch import check_writable, this_thread, tracing, upload
 from ..kernels.dtypes import BOOL, INT64, NDArray, TensorLike
 from ..kernels.elementwise import copy, zeros
 from ..kernels.indexing import ALONG, ARRAY, Template
-from ..kernels.layout import Layout, Shape, dense, inverse, one_axis, sliced
+from ..kernels.layout import Layout, Shape, dense, inverse, normalize_axis, sliced
 from ..kernels.tracer import Tracer
 from . import provenance
 from .elementwise import select
@@ -37,14 +37,13 @@ _ALL = slice(None)
 def get(x: Tensor, key: Any) -> Tensor:
     """Return x[key]."""
     if (tracer := this_thread.tracer) is not None:
-        x, key = _take_moving_slices(x, key, tracer)
-        masked = _Masked.of(x, key) if _is_augmented(sys._getframe(1)) else None
+        x, key = _take_dynamic_slices(x, key, tracer)
+        masked = _Masked.of(x, key) if _is_augmented_assignment(sys._getframe(1)) else None
         if masked and tracer.is_constant(masked.mask._array) is False:
             return masked.read()  # type: ignore[return-value]
     if type(key) is type(x) and key.dtype.kind == "b" and key.shape == x.shape != ():
-        positions = upload(
-            _values(key).ravel().nonzero()[0], INT64
-        )  # faster than one for each axis
+        # One flat index is faster than an index for each axis.
+        positions = upload(_values(key).ravel().nonzero()[0], INT64)
         return take(x.flatten(), (ARRAY,), [x._wrap(positions)])
     template, indices = _parse(x, key)
     if not indices:
@@ -62,13 +61,14 @@ def put(x: Tensor, key: object, value: TensorLike | _Masked) -> None:
         return
     is_traced = this_thread.tracer is not None
     if is_traced:
-        x, key = _index_for_moving_slice(x, key)
-    # A gradient is summed as it is in a replay. With none, an index may touch fewer elements.
-    needs_sum = mode.grad_enabled and (x._node or getattr(value, "_node", None))
-    if (is_traced or needs_sum) and (masked := _Masked.of(x, key)):
+        x, key = _index_for_dynamic_slice(x, key)
+    # Write through the mask as a replay does, so that gradients are summed in the same order.
+    # With no gradient, index arrays are faster, as they touch only the selected elements.
+    needs_gradient = mode.grad_enabled and bool(x._node or getattr(value, "_node", None))
+    if (is_traced or needs_gradient) and (masked := _Masked.of(x, key)):
         value = x._operand(value)
-        if (spread := masked.spread(value)) is not None:
-            masked.write(spread)
+        if (aligned := masked.aligned(value)) is not None:
+            masked.write(aligned)
             return
     template, indices = _parse(x, key)
     if not indices:
@@ -169,22 +169,23 @@ def _values(mask: Tensor) -> NDArray:
 
 
 # Keys whose values change from one replay to the next, while the shapes stay the same.
+# A dynamic slice is i : i + n, where i is a tensor and n is constant.
 
 
 def _axis_of(key: Template, at: int, ndim: int, skipped: type) -> int:
     """Return the axis of key[at]: in x if `skipped` is None's type, and in x[key] if it is int."""
     if any(item is ... for item in key[:at]):
-        return ndim - sum(_width(item) for item in key[at:] if type(item) is not skipped)
-    return sum(_width(item) for item in key[:at] if type(item) is not skipped)
+        return ndim - sum(_axis_count(item) for item in key[at:] if type(item) is not skipped)
+    return sum(_axis_count(item) for item in key[:at] if type(item) is not skipped)
 
 
-def _width(item: Any) -> int:
+def _axis_count(item: Any) -> int:
     """Return how many axes an item of a key, other than an ellipsis, stands for."""
     values = np.asarray(item) if type(item) in (list, tuple) else item
     return values.ndim if getattr(values, "dtype", None) == BOOL else 1
 
 
-def _moving_width(item: Any) -> int | None:
+def _dynamic_slice_length(item: Any) -> int | None:
     """Return n for a slice i : i + n whose ends are tensors, and that goes forwards."""
     tracer = this_thread.tracer
     if type(item) is not slice or tracer is None:
@@ -199,17 +200,17 @@ def _moving_width(item: Any) -> int | None:
     return width if width is not None and width > 0 and goes_forwards else None
 
 
-def _take_moving_slices(x: Tensor, key: Any, tracer: Tracer) -> tuple[Tensor, Any]:
+def _take_dynamic_slices(x: Tensor, key: Any, tracer: Tracer) -> tuple[Tensor, Any]:
     """Copy out what each slice i : i + n covers. Return that, and the key that remains."""
     items = list(key) if isinstance(key, tuple) else [key]
     for at, item in enumerate(items):
-        if (width := _moving_width(item)) is None:
+        if (width := _dynamic_slice_length(item)) is None:
             continue
-        axis = one_axis(_axis_of(tuple(items), at, x.ndim, type(None)), x.ndim)
+        axis = normalize_axis(_axis_of(tuple(items), at, x.ndim, type(None)), x.ndim)
         # The order of a later sum depends on the order of the axes, and on whether there are gaps.
         # So the copy keeps that order, and has a spare element where a view would have a gap.
         length, order = x.shape[axis], x._array.layout.order
-        count = width + (width < length)
+        count = width + 1 if width < length else width
         index = kernels.slice_indices(item.start._array, item.stop._array, length, width, count)
         part = take(permute(x, order), (*[_ALL] * order.index(axis), ARRAY), [x._wrap(index)])
         tracer.on_copy_for_view(part._array, x._array)
@@ -218,11 +219,11 @@ def _take_moving_slices(x: Tensor, key: Any, tracer: Tracer) -> tuple[Tensor, An
     return x, key
 
 
-def _index_for_moving_slice(x: Tensor, key: Any) -> tuple[Tensor, Any]:
+def _index_for_dynamic_slice(x: Tensor, key: Any) -> tuple[Tensor, Any]:
     """Turn a basic key with a slice i : i + n into a view, and a key with an index array."""
     items = key if isinstance(key, tuple) else (key,)
     for at, item in enumerate(items if _BASIC.issuperset(map(type, items)) else ()):
-        if (width := _moving_width(item)) is not None:
+        if (width := _dynamic_slice_length(item)) is not None:
             x = _slice(x, (*items[:at], _ALL, *items[at + 1 :]))
             axis = _axis_of(items, at, x.ndim, int)
             ends = item.start._array, item.stop._array
@@ -231,10 +232,10 @@ def _index_for_moving_slice(x: Tensor, key: Any) -> tuple[Tensor, Any]:
     return x, key
 
 
-def _is_augmented(frame: FrameType) -> bool:
+def _is_augmented_assignment(frame: FrameType) -> bool:
     """Tell whether a frame is reading x[key] for `x[key] += y` or the like.
 
-    Only there does Python copy the top two of its stack before it reads an item.
+    Only there does Python duplicate the top two stack entries just before it reads an item.
     """
     code, at = frame.f_code.co_code, frame.f_lasti
     if sys.version_info < (3, 11):
@@ -247,17 +248,17 @@ def _is_augmented(frame: FrameType) -> bool:
 def _update(function: Callable[[Any, Any], Tensor]) -> Callable[[_Masked, object], _Masked]:
     def update(masked: _Masked, value: object) -> _Masked:
         value = masked.values._operand(value)
-        spread = masked.spread(value)
-        if spread is None or (value._node and mode.grad_enabled):  # eager mode sums it otherwise
+        aligned = masked.aligned(value)
+        if aligned is None or (value._node and mode.grad_enabled):  # its sum would differ
             masked.refuse()
-        masked.values = function(masked.values, spread)
+        masked.values = function(masked.values, aligned)
         return masked
 
     return update
 
 
 class _Masked:
-    """x[key] for a basic key with one mask. It has all the elements, so its shape is fixed.
+    """x[key] for a basic key with one mask. It keeps unselected elements too, for a fixed shape.
 
     In `x[mask] += y` it takes the place of x[mask], where no code of the user's can get hold of it.
     """
@@ -269,8 +270,10 @@ class _Masked:
         self._target = _slice(x, (*key[:at], *[_ALL] * mask.ndim, *key[at + 1 :]))
         self._axis = _axis_of(key, at, self._target.ndim, int)
         # NumPy puts the selection's axis first if an integer stands apart from the mask.
-        picks = [i for i, item in enumerate(key) if i == at or type(item) is int]
-        self._selected_axis = self._axis if picks[-1] - picks[0] < len(picks) else 0
+        advanced_indices = [i for i, item in enumerate(key) if i == at or type(item) is int]
+        self._selected_axis = (
+            self._axis if advanced_indices[-1] - advanced_indices[0] < len(advanced_indices) else 0
+        )
 
     @staticmethod
     def of(x: Tensor, key: Any) -> _Masked | None:
@@ -296,8 +299,8 @@ class _Masked:
         axis = _axis_of(key, at, x.ndim, type(None))
         return _Masked(x, key, at, mask) if x.shape[axis : axis + mask.ndim] == mask.shape else None
 
-    def spread(self, value: Tensor) -> Tensor | None:
-        """Line a value up with all the elements, if it is the same for each that is selected."""
+    def aligned(self, value: Tensor) -> Tensor | None:
+        """Reshape a value to broadcast over x, if it is the same for each selected element."""
         whole, axis, masked_axes = self._target.shape, self._axis, self.mask.ndim
         others = whole[:axis] + whole[axis + masked_axes :]
         shape = [1] * (len(others) + 1 - value.ndim) + list(value.shape)
@@ -402,7 +405,7 @@ def take_along_axis(x: Tensor, indices: TensorLike, axis: int | None = -1) -> Te
 
 @lru_cache(maxsize=256)
 def _template_along(x: Layout, indices: Layout, axis: int) -> Template:
-    axis, ndim = one_axis(axis, len(x.shape)), len(x.shape)
+    axis, ndim = normalize_axis(axis, len(x.shape)), len(x.shape)
     if len(indices.shape) != ndim or indices.dtype.kind not in "iu":
         raise ValueError(
             f"indices into shape {x.shape} must be integers with {ndim} dimensions, not "

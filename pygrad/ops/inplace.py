@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from ..graph import LEAF, Gradients, Needs, Node, gradient_of, mode
 from ..kernels import elementwise as kernels
 from ..kernels.array import Array
-from ..kernels.dispatch import bit, check_writable, empty, this_thread
+from ..kernels.dispatch import check_writable, empty, this_thread, zero_or_one
 from ..kernels.elementwise import copy
 from ..kernels.layout import Layout, StridedView, broadcast, dense
 from ..kernels.memory import next_sequence_number
@@ -71,7 +71,7 @@ def must_record(x: Tensor, value: Tensor) -> bool:
         )
     if base._is_alias and base._node is None:  # the tensor that it came from gets no node
         graph_breaks.report(value, "writing it through .data or detach")
-    if not base._array.layout.packed:
+    if not base._array.layout.is_gapless:
         raise RuntimeError("cannot record a write to this strided tensor; write to a .clone()")
     return True
 
@@ -130,7 +130,7 @@ def _reattach(view: Tensor, old_base: Node | None, written: Array) -> None:
     """Have the later uses of a view send their gradient to the new node of its base."""
     assert view._base is not None
     old = view._node
-    if old and old.op is SLICE and old.parents[0] is old_base:  # same as `else`, but faster
+    if old and old.op is SLICE and old.parents[0] is old_base:  # fast path: reuse its options
         new: Node | None = Node(SLICE, old.layout, [view._base._node], (), old.options)
     else:
         new = same_view(view._base, view)._node
@@ -167,7 +167,7 @@ def _overwrite_backward(g: Tensor, needs: Needs, region: StridedView, whole: Lay
     outside = None
     if needs[0]:
         kernels.COPY.into(cleared := empty(whole), g._array)
-        kernels.COPY.into(cleared.view(*region), bit(False, g.dtype))
+        kernels.COPY.into(cleared.view(*region), zero_or_one(False, g.dtype))
         outside = g._apply(_overwrite_backward, cleared, (g,), (), (region, whole))
     return [outside, as_strided(g, region, whole) if len(needs) > 1 and needs[1] else None]
 

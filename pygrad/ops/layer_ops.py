@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from ..graph import Gradients, Needs, gradient_of, mode, walk
 from ..kernels import convolution, recurrence
 from ..kernels.array import Array
-from ..kernels.convolution import Convolution, Sliding
+from ..kernels.convolution import Convolution, WindowGeometry
 from ..kernels.layout import Shape
 from ..kernels.moments import restandardize
 from ..kernels.recurrence import CELLS
@@ -70,7 +70,7 @@ def _convolve_to_weight_backward(
     return [d_x, d_y]
 
 
-def max_pool(x: Tensor, sliding: Sliding) -> tuple[Tensor, Tensor]:
+def max_pool(x: Tensor, sliding: WindowGeometry) -> tuple[Tensor, Tensor]:
     """Return each window's greatest value, and its position in the window. The first wins a tie."""
     y, which = convolution.max_pool(sliding, x._array)
     positions = x._wrap(which)
@@ -78,7 +78,7 @@ def max_pool(x: Tensor, sliding: Sliding) -> tuple[Tensor, Tensor]:
 
 
 def pool(
-    x: Tensor, sliding: Sliding, which: Tensor | None = None, backwards: bool = False
+    x: Tensor, sliding: WindowGeometry, which: Tensor | None = None, backwards: bool = False
 ) -> Tensor:
     """Return each window's sum, or its element at `which`. `backwards` gives the gradient."""
     y = convolution.pool(sliding, x._array, None if which is None else which._array, backwards)
@@ -87,7 +87,7 @@ def pool(
 
 @gradient_of("pool")
 def _pool_backward(
-    g: Tensor, needs: Needs, which: Tensor | None, sliding: Sliding, backwards: bool
+    g: Tensor, needs: Needs, which: Tensor | None, sliding: WindowGeometry, backwards: bool
 ) -> Gradients:
     return [pool(g, sliding, which, not backwards)]
 
@@ -107,8 +107,12 @@ def standardize(x: Tensor, axes: Shape, eps: float, keepdims: bool) -> tuple[Ten
     out = KERNELS["scaled_difference"](values, mean, scale)
     restandardize(out, mean, variance, scale, values, axes, eps)
     # The scale's own node serves only higher derivatives.
-    tracked = x._apply(_scale_backward, scale, (x,), (x, scale), (axes, eps, keepdims))
-    return x._apply(_standardize_backward, out, (x,), (out, tracked), (axes,)), mean, variance
+    scale_in_graph = x._apply(_scale_backward, scale, (x,), (x, scale), (axes, eps, keepdims))
+    return (
+        x._apply(_standardize_backward, out, (x,), (out, scale_in_graph), (axes,)),
+        mean,
+        variance,
+    )
 
 
 @gradient_of("standardize")
@@ -150,9 +154,9 @@ def recur(
     Row i keeps its state at times from lengths[i] on.
     """
     inputs = (projected, first, weight) if bias is None else (projected, first, weight, bias)
-    is_tracked = mode.grad_enabled and any(x._node for x in inputs)
+    requires_grad = mode.grad_enabled and any(x._node for x in inputs)
     arrays = projected._array, first._array, weight._array, _array_of(bias), _array_of(lengths)
-    states, gates = recurrence.forward(CELLS[cell], *arrays, reverse, is_tracked)
+    states, gates = recurrence.forward(CELLS[cell], *arrays, reverse, requires_grad)
     saved_gates = None if gates is None else projected._wrap(gates)
     saved = (states, saved_gates, projected, weight, bias, lengths)
     return projected._apply(_recur_backward, states, inputs, saved, (cell, reverse))

@@ -14,7 +14,7 @@ from ..graph import Gradients, Needs, gradient_of, mode
 from ..kernels import matmul as kernels
 from ..kernels.dispatch import ABSENT, run
 from ..kernels.layout import Layout
-from ..kernels.matmul import PRODUCTS
+from ..kernels.matmul import MATMUL_PLANS
 from .activations import FUSED_GRADIENTS
 from .elementwise import multiply
 from .table import KERNELS
@@ -42,7 +42,7 @@ def matmul(a: Tensor, b: Any) -> Tensor:
     if b.__class__ is not a.__class__:
         b = a._operand(b)
     x, y = a._array, b._array
-    plan = PRODUCTS[False][False][x.layout][y.layout]  # a cached shortcut to `kernels.matmul`
+    plan = MATMUL_PLANS[False][False][x.layout][y.layout]  # a cached shortcut to `kernels.matmul`
     out = kernels.matmul(x, y) if plan is None else run(plan, x, y)
     if a._node is None and b._node is None:
         return a._wrap(out)
@@ -81,7 +81,7 @@ def _matmul_backward(
 def _transposed_matmul(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> Tensor:
     """Return a @ b with either one transposed first, which is quicker than making the view a.T."""
     x, y = a._array, b._array
-    plan = PRODUCTS[transpose_a][transpose_b][x.layout][y.layout]
+    plan = MATMUL_PLANS[transpose_a][transpose_b][x.layout][y.layout]
     out = kernels.matmul(x, y, transpose_a, transpose_b) if plan is None else run(plan, x, y)
     if not mode.grad_enabled:
         return a._wrap(out)

@@ -11,7 +11,7 @@ from ..graph import Gradients, Needs, gradient_of, mode
 from ..kernels import softmax as kernels
 from ..kernels import special
 from ..kernels.reductions import reduce
-from ..kernels.special import LOG_FLOOR, STEEPEST
+from ..kernels.special import LOG_FLOOR, MAX_SLOPE
 from .elementwise import add, where
 from .table import KERNELS, Binary, Ternary, binary, gradient_product, masked_product, ternary
 
@@ -42,7 +42,7 @@ log_loss_slope: Binary = binary(
     "log_loss_slope", "(1 - y) / (1 - x) - y / x", special.log_loss_slope,
     lambda x, y: add(masked_product(1 - y, _log_slope(1 - x, 0) ** 2),
                      masked_product(y, _log_slope(x, 0) ** 2)),
-    lambda x: -_log_slope(1 - x, STEEPEST) - _log_slope(x, STEEPEST), result="float")
+    lambda x: -_log_slope(1 - x, MAX_SLOPE) - _log_slope(x, MAX_SLOPE), result="float")
 # fmt: on
 
 
@@ -67,17 +67,17 @@ def _mean_squared_error_backward(g: Tensor, needs: Needs, x: Tensor, y: Tensor) 
 
 
 def cross_entropy(
-    logits: Tensor, labels: Tensor, ignored: int, reduction: str, normalised: bool
+    logits: Tensor, labels: Tensor, ignored: int, reduction: str, is_log_probs: bool
 ) -> Tensor:
     """Return -log_softmax(logits)[i, labels[i]], reduced over the rows that are not ignored.
 
-    If `normalised`, the logits are already log-probabilities.
+    If `is_log_probs`, the logits are already log-probabilities.
     """
-    tracked = logits._node is not None and mode.grad_enabled
-    loss, slope = kernels.cross_entropy(
-        logits._array, labels._array, ignored, reduction, normalised, tracked
+    requires_grad = logits._node is not None and mode.grad_enabled
+    loss, gradient = kernels.cross_entropy(
+        logits._array, labels._array, ignored, reduction, is_log_probs, requires_grad
     )
-    saved = (logits._wrap(slope), None if normalised else logits, labels)
+    saved = (logits._wrap(gradient), None if is_log_probs else logits, labels)
     return logits._apply(_cross_entropy_backward, loss, (logits,), saved, (ignored, reduction))
 
 
@@ -85,7 +85,7 @@ def cross_entropy(
 def _cross_entropy_backward(
     g: Tensor,
     needs: Needs,
-    slope: Tensor,
+    gradient: Tensor,
     logits: Tensor | None,
     labels: Tensor,
     ignored: int,
@@ -94,7 +94,7 @@ def _cross_entropy_backward(
     if mode.grad_enabled and logits is not None:  # the same slope again, but with a graph
         counted = (labels != ignored)[:, None]
         errors = logits.softmax() - (labels[:, None] == np.arange(logits.shape[1]))
-        slope = masked_product(
+        gradient = masked_product(
             counted, errors / counted.sum().clip(1) if reduction == "mean" else errors
         )
-    return [masked_product(g[:, None] if reduction == "none" else g, slope)]
+    return [masked_product(g[:, None] if reduction == "none" else g, gradient)]

@@ -49,11 +49,11 @@ class Provenance:
         stale = self.array.storage.version > self.sequence_number
         return None if stale else like._wrap(self.array, self.node)
 
-    def normalised(self, logits: Tensor) -> Tensor:
+    def log_softmax(self, logits: Tensor) -> Tensor:
         """Return the logits' log-softmax, cached until backward frees it, for losses on slices."""
-        cached, tracked = self.log_probs, logits._node is not None and mode.grad_enabled
+        cached, requires_grad = self.log_probs, logits._node is not None and mode.grad_enabled
         is_freed = cached is not None and cached._node is not None and cached._node.saved is None
-        if cached is None or is_freed or cached.requires_grad != tracked:
+        if cached is None or is_freed or cached.requires_grad != requires_grad:
             assert self.axis is not None
             cached = self.log_probs = logits.log_softmax(self.axis)
         return cached
@@ -148,13 +148,13 @@ def activation_of(x: Tensor) -> str | None:
 def logits_of(x: Tensor) -> Tensor | None:
     """Return the logits that x came from, or None if it has none or they were overwritten.
 
-    For a softmax they are normalised: each is the logarithm of its probability.
+    For a softmax they are log-probabilities: each is the logarithm of its probability.
     """
     provenance = _valid_provenance(x)
     if provenance is None or (logits := provenance.logits(x)) is None:
         return None
     if provenance.axis is not None:
-        logits = provenance.normalised(logits)
+        logits = provenance.log_softmax(logits)
     if x._base is not None:
         logits = same_view(logits.astype(x.dtype), x)
     return logits if x._node else logits.detach()
@@ -197,7 +197,7 @@ _MIXING = {
     *("sum", "mean", "max", "min", "prod", "pool", "maximum", "minimum", "clip", "where"),
     *("copy", "reshape", "transpose", "slice", "join", "take", "put", "overwrite"),
 }
-_SQUASHING = {"softmax", "sigmoid", "exp"}
+_PROBABILITY_OPS = {"softmax", "sigmoid", "exp"}
 
 
 def is_mixed_from_softmax(x: Tensor, axis: int) -> bool:
@@ -215,10 +215,10 @@ def is_mixed_from_softmax(x: Tensor, axis: int) -> bool:
 def is_mixed_from_probabilities(output: Tensor) -> bool:
     """Tell whether an output is computed only from probabilities and weights that mix them."""
     found = False
-    for node, user in sources(output):
-        is_weight = node.op is LEAF and len(node.layout.shape) < 2 and user != "add"  # no bias
-        is_fused = node.op.name == "linear" and node.options[0] in _SQUASHING
-        if not (is_weight or is_fused or node.op.name in _SQUASHING):
+    for node, consumer in sources(output):
+        is_weight = node.op is LEAF and len(node.layout.shape) < 2 and consumer != "add"  # no bias
+        is_fused = node.op.name == "linear" and node.options[0] in _PROBABILITY_OPS
+        if not (is_weight or is_fused or node.op.name in _PROBABILITY_OPS):
             return False
         found = found or not is_weight
     return found
@@ -228,11 +228,11 @@ def sources(output: Tensor) -> Iterator[tuple[Node, str]]:
     """Yield the nodes that are mixed into an output, each with the name of the op that uses it."""
     pending, seen = [(output._node, "")], set()
     while pending:
-        node, user = pending.pop()
+        node, consumer = pending.pop()
         if node is None or node in seen:
             continue
         if node.op.name in _MIXING:
             seen.add(node)
             pending += [(parent, node.op.name) for parent in node.parents]
         else:
-            yield node, user
+            yield node, consumer

@@ -21,8 +21,8 @@ from ..kernels.layout import (
     broadcast,
     integers,
     inverse,
-    one_axis,
-    some_axes,
+    normalize_axes,
+    normalize_axis,
 )
 from ..kernels.lists import joint_norm
 from ..kernels.ordering import find_extreme
@@ -41,7 +41,7 @@ def _hashable(axis: Axes | Sequence[int]) -> Axes:
 
 
 def _count(shape: Shape, axis: Axes) -> int:
-    return math.prod(shape[i] for i in some_axes(axis, len(shape)))
+    return math.prod(shape[i] for i in normalize_axes(axis, len(shape)))
 
 
 def _keep_dims(g: Tensor, shape: Shape, axis: Axes) -> Tensor:
@@ -181,18 +181,18 @@ def prod(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
 
 @gradient_of("prod")
 def _prod_backward(g: Tensor, needs: Needs, x: Tensor, axis: Axes) -> Gradients:
-    reduced = some_axes(axis, x.ndim)
+    reduced = normalize_axes(axis, x.ndim)
     if len(reduced) == 1 and not mode.grad_enabled:
-        others = g._wrap(kernels.other_factors(x._array, reduced[0]))
+        others = g._wrap(kernels.exclusive_product(x._array, reduced[0]))
         return [masked_product(_expand(g, x.shape, axis), others)]
     order = (*reduced, *(i for i in range(x.ndim) if i not in reduced))
     factors = permute(x, order)
     rows = factors.reshape(_count(x.shape, axis), g.size)
     if mode.grad_enabled:  # float64 has room for the products of the pairs
-        spread = _times_the_others(g.flatten(), rows.astype(dtypes.FLOAT64))
+        gradient = _times_the_others(g.flatten(), rows.astype(dtypes.FLOAT64))
     else:
-        spread = masked_product(g.flatten(), g._wrap(kernels.other_factors(rows._array, 0)))
-    return [permute(spread.reshape(factors.shape), inverse(order))]
+        gradient = masked_product(g.flatten(), g._wrap(kernels.exclusive_product(rows._array, 0)))
+    return [permute(gradient.reshape(factors.shape), inverse(order))]
 
 
 def _times_the_others(g: Tensor, factors: Tensor) -> Tensor:
@@ -251,34 +251,34 @@ def _var_or_std(x: Tensor, axis: Axes, ddof: float, keepdims: bool, root: bool) 
         exact = _var_or_std(x.astype(dtypes.exact_float(dtype)), axis, ddof, keepdims, root)
         return exact.astype(dtypes.floating(dtype))
     divisor = builtins.max(_count(x.shape, axis) - float(ddof), 0)
-    centre = reduce("mean", values, axis, True)
-    squares = reduce("sum", KERNELS["squared_error"](values, centre), axis, keepdims)
-    out = moments.spread(values, squares, centre, axis, divisor, root)
-    saved = (x, x._wrap(centre), out if root else None)
+    center = reduce("mean", values, axis, True)
+    squares = reduce("sum", KERNELS["squared_error"](values, center), axis, keepdims)
+    out = moments.finish_moments(values, squares, center, axis, divisor, root)
+    saved = (x, x._wrap(center), out if root else None)
     return x._apply(_std_backward if root else _var_backward, out, (x,), saved, (axis, divisor))
 
 
-def _deviations(x: Tensor, centre: Tensor, axis: Axes) -> Tensor:
+def _deviations(x: Tensor, center: Tensor, axis: Axes) -> Tensor:
     """Return x - mean. The second mean takes out the rounding of the first."""
-    shifted = x - centre
+    shifted = x - center
     return shifted - mean(shifted, axis, keepdims=True)
 
 
 @gradient_of("var")
 def _var_backward(
-    g: Tensor, needs: Needs, x: Tensor, centre: Tensor, _: None, axis: Axes, divisor: float
+    g: Tensor, needs: Needs, x: Tensor, center: Tensor, _: None, axis: Axes, divisor: float
 ) -> Gradients:
     return [
-        masked_product(_keep_dims(g / (divisor / 2), x.shape, axis), _deviations(x, centre, axis))
+        masked_product(_keep_dims(g / (divisor / 2), x.shape, axis), _deviations(x, center, axis))
     ]
 
 
 @gradient_of("std")
 def _std_backward(
-    g: Tensor, needs: Needs, x: Tensor, centre: Tensor, out: Tensor, axis: Axes, divisor: float
+    g: Tensor, needs: Needs, x: Tensor, center: Tensor, out: Tensor, axis: Axes, divisor: float
 ) -> Gradients:
     g, out = _keep_dims(g / divisor, x.shape, axis), _keep_dims(out, x.shape, axis)
-    return [norm_gradient(g, _deviations(x, centre, axis), out)]
+    return [norm_gradient(g, _deviations(x, center, axis), out)]
 
 
 def norm(
@@ -306,10 +306,10 @@ def norm(
     """
     dtype = dtypes.floating(x._array.layout.dtype)
     x, axis = x.astype(dtype), _hashable(axis)
-    if ord not in (None, "fro") and (isinstance(ord, str) or len(some_axes(axis, x.ndim)) > 1):
+    if ord not in (None, "fro") and (isinstance(ord, str) or len(normalize_axes(axis, x.ndim)) > 1):
         raise ValueError(
-            f"ord={ord!r} over axes {some_axes(axis, x.ndim)} of {x.shape} is a matrix norm; give "
-            "one axis, or flatten, for a vector norm"
+            f"ord={ord!r} over axes {normalize_axes(axis, x.ndim)} of {x.shape} is a matrix "
+            "norm; give one axis, or flatten, for a vector norm"
         )
     if ord == 0:
         return sum(abs(x.sign()), axis, keepdims=keepdims)
@@ -320,7 +320,7 @@ def norm(
         out = contiguous(joint_norm([values]), dtype)
     else:
         squares = reduce("sum", KERNELS["square"](values), axis, keepdims)
-        out = moments.spread(values, squares, ABSENT, axis, 1, True)
+        out = moments.finish_moments(values, squares, ABSENT, axis, 1, True)
     return x._apply(_norm_backward, out, (x,), (x, out), (ord, axis))
 
 
@@ -396,7 +396,7 @@ def cumsum(x: Tensor, axis: int | None = None) -> Tensor:
         >>> pg.cumsum([1, 2, 3, 4])
         Tensor([ 1,  3,  6, 10])
     """
-    x, axis = (x.flatten(), 0) if axis is None else (x, one_axis(axis, x.ndim))
+    x, axis = (x.flatten(), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
     return _running_sum(x, axis, False)
 
 

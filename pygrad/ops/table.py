@@ -1,7 +1,7 @@
-"""Turns a row of an elementwise table into an op.
+"""Turns an entry of an elementwise table into an op.
 
-A row gives a name, a formula, the NumPy function, and a derivative for each input. A row with no
-derivatives is not differentiable. A public row also has an `example` for its docstring.
+An entry gives a name, a formula, the NumPy function, and a derivative for each input. One with no
+derivatives is not differentiable. A public entry also has an `example` for its docstring.
 
 A derivative's parameter names say what it reads, and only that is saved for backward: the inputs
 `x`, `y`, `z` and the result `out`. It returns the local derivative, which is then multiplied by the

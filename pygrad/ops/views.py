@@ -24,8 +24,8 @@ from ..kernels.layout import (
     dense,
     integers,
     inverse,
-    one_axis,
-    some_axes,
+    normalize_axes,
+    normalize_axis,
     strided,
     transposed,
 )
@@ -96,14 +96,14 @@ def SLICE(g: Tensor, needs: Needs, region: StridedView, whole: Layout) -> Gradie
 
 
 def _join_gradients(slices: list[SliceGradient]) -> Tensor:
-    regions = [each.place[0] for each in slices]
-    return join_slices(slices[0].place[1], regions, [each.gradient for each in slices])
+    regions = [each.region[0] for each in slices]
+    return join_slices(slices[0].region[1], regions, [each.gradient for each in slices])
 
 
 def join_slices(whole: Layout, regions: Sequence[StridedView], parts: Sequence[Tensor]) -> Tensor:
     """Return zeros of the layout `whole`, with each part added into its region."""
     first = regions[0][0]
-    out = empty(whole) if first.size == whole.size and not first.repeats else zeros(whole)
+    out = empty(whole) if first.size == whole.size and not first.is_broadcast else zeros(whole)
     for index, (region, part) in enumerate(zip(regions, parts)):
         target = out.view(*region)
         if index == 0:  # new memory, so nothing overlaps it
@@ -114,7 +114,7 @@ def join_slices(whole: Layout, regions: Sequence[StridedView], parts: Sequence[T
 
 
 def join_disjoint(plan: Plan, regions: Sequence[StridedView], parts: Sequence[Tensor]) -> Tensor:
-    """A faster `join_slices`, for regions that cover each element once, by a `tiling_plan`."""
+    """A faster `join_slices`, for regions that cover each element once, by a `join_plan`."""
     out = run_many(plan, [part._array for part in parts])
     return parts[0]._apply(_join_backward, out, parts, (), (regions, plan.out))
 
@@ -228,7 +228,7 @@ def squeeze(x: Tensor, axis: Axes = None) -> Tensor:
         (3,)
     """
     ones = [i for i, n in enumerate(x.shape) if n == 1]
-    dropped = ones if axis is None else some_axes(axis, x.ndim)
+    dropped = ones if axis is None else normalize_axes(axis, x.ndim)
     if not set(dropped) <= set(ones):
         raise ValueError(f"cannot squeeze axis {axis} of shape {x.shape}: its length is not 1")
     return reshape(x, [n for i, n in enumerate(x.shape) if i not in dropped])
@@ -246,7 +246,7 @@ def expand_dims(x: Tensor, axis: int | Sequence[int]) -> Tensor:
         (2, 1, 3)
     """
     shape = list(x.shape)
-    for place in sorted(some_axes(axis, x.ndim + len(integers([axis])))):
+    for place in sorted(normalize_axes(axis, x.ndim + len(integers([axis])))):
         shape.insert(place, 1)
     return reshape(x, shape)
 
@@ -269,7 +269,7 @@ def transpose(x: Tensor, *axes: int | Sequence[int] | None) -> Tensor:
     """
     if not axes or axes[0] is None:
         return permute(x, tuple(range(x.ndim - 1, -1, -1)))
-    order = some_axes(integers(axes), x.ndim)
+    order = normalize_axes(integers(axes), x.ndim)
     if len(axes) == 2 and order == (0, 1) and x.ndim == 2:
         raise ValueError(
             "transpose(0, 1) swaps the axes in PyTorch and does nothing in NumPy; write .T to swap"
@@ -294,6 +294,6 @@ def swapaxes(x: Tensor, axis1: int, axis2: int) -> Tensor:
         >>> pg.zeros(2, 3, 4).swapaxes(0, -1).shape
         (4, 3, 2)
     """
-    order, i, j = list(range(x.ndim)), one_axis(axis1, x.ndim), one_axis(axis2, x.ndim)
+    order, i, j = list(range(x.ndim)), normalize_axis(axis1, x.ndim), normalize_axis(axis2, x.ndim)
     order[i], order[j] = j, i
     return permute(x, tuple(order))

@@ -38,7 +38,9 @@ class FusedOptimizer(Optimizer):
     def __init__(self, params: Params, **defaults: object) -> None:
         self._settings: list[Tensor] = []  # for each group, as the kernel reads them
         self._setting_values: list[list[float]] = []  # the values now in those tensors
-        self._names: tuple[StateNames, ...] = ()  # for each group; jit guards its identity
+        self._state_names_by_group: tuple[
+            StateNames, ...
+        ] = ()  # for each group; jit guards its identity
         self._groups_snapshot: list[Group] | None = None  # what all these were made from
         super().__init__(params, defaults)
 
@@ -54,7 +56,7 @@ class FusedOptimizer(Optimizer):
 
     learning_rate = lr  # Keras's name
 
-    def _refresh(self) -> None:
+    def _sync_settings(self) -> None:
         """Copy any changed settings into their arrays."""
         try:
             if self.param_groups == self._groups_snapshot:
@@ -84,7 +86,9 @@ class FusedOptimizer(Optimizer):
             tracer.on_new_settings(self)  # even if by chance to the same value
         self._setting_values[: len(values_by_group)] = values_by_group
         names = tuple(map(self._state_names, self.param_groups))
-        self._names = self._names if names == self._names else names
+        self._state_names_by_group = (
+            self._state_names_by_group if names == self._state_names_by_group else names
+        )
         # A shallow copy would not show a change made inside a list or an array.
         are_immutable = all(
             isinstance(g[k], int | float | tuple) for g in self.param_groups for k in self.defaults
@@ -97,8 +101,10 @@ class FusedOptimizer(Optimizer):
         loss = None if closure is None else enable_grad()(closure)()
         if this_thread.tracer is not None:
             this_thread.tracer.on_step(self)
-        self._refresh()
-        updates = [self._operands(*pair) for pair in zip(self.param_groups, self._names)]
+        self._sync_settings()
+        updates = [
+            self._operands(*pair) for pair in zip(self.param_groups, self._state_names_by_group)
+        ]
         # All was checked above, so a step is never half taken.
         for (written, gradients), settings in zip(updates, self._settings):
             if gradients:

@@ -23,7 +23,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .. import nn, optim
 from ..callbacks import Callback
-from ..kernels.array import sharing
+from ..kernels.array import view_of_numpy
 from ..kernels.dtypes import DType, NDArray
 from ..kernels.memory import allocate, block_size
 from ..ops.table import masked_product
@@ -449,7 +449,7 @@ def _share(parameter: Tensor, values: ArrayLike) -> NDArray:
     memory = allocate(block_size(parameter.size * parameter.dtype.itemsize)).bytes  # aligned
     array: NDArray = np.ndarray(parameter.shape, parameter.dtype, memory)
     array[...] = values
-    parameter._set_array(sharing(array))
+    parameter._set_array(view_of_numpy(array))
     return array
 
 

@@ -419,7 +419,7 @@ def test_threads_share_one_inference_function():
 
 
 def test_the_cache_and_memory_are_bounded(monkeypatch):
-    monkeypatch.setattr(Budget, "FREE_KEYS", 60)
+    monkeypatch.setattr(Budget, "MAX_FREE_KEYS", 60)
     trainer = Trainer(pg.jit)
     for rows in range(1, 60):
         trainer.train(4, rows)
@@ -541,7 +541,7 @@ def costs(lengths):
 @pytest.mark.parametrize("count", [200, 3000])
 def test_shapes_that_keep_changing_are_not_recorded(count):
     _, recorded = costs([i % count + 1 for i in range(4000)])
-    assert recorded.sum() == Budget.FREE_KEYS
+    assert recorded.sum() == Budget.MAX_FREE_KEYS
 
 
 @pytest.mark.filterwarnings("ignore:jit has not replayed")
@@ -556,7 +556,7 @@ def test_recurring_shapes_replay_among_changing_ones():
 
 @pytest.mark.filterwarnings("ignore:jit has not replayed")
 def test_more_shapes_than_the_cache_holds_do_not_evict_each_other(monkeypatch):
-    monkeypatch.setattr(Budget, "COST", 1)
+    monkeypatch.setattr(Budget, "RECORDING_COST", 1)
     ran, recorded = costs([i % 50 + 1 for i in range(8000)])
     assert not recorded[-2000:].any()
     assert ran[-2000:].sum() == 2000 * (50 - 32) / 50
@@ -754,3 +754,31 @@ def test_a_product_is_not_moved_past_a_function_that_writes_to_its_factor():
             yield function(pg.randn(3, 3))
 
     agree(scenario)
+
+
+@pytest.mark.parametrize(
+    "eager_mode", [lambda: pg.use_backend("numpy"), pg.autograd.detect_anomaly]
+)
+def test_explain_knows_of_a_call_that_could_not_replay(eager_mode):
+    double, x = pg.jit(lambda x: x * 2), pg.ones(2)
+    for _ in range(4):
+        double(x)
+    with eager_mode():
+        double(x)
+    assert "The last call ran eagerly" in double.explain()
+    for _ in range(4):
+        double(x)
+    assert "The last call was replayed" in double.explain()
+
+
+@pytest.mark.parametrize("container", [list, tuple, set, frozenset])
+def test_static_takes_each_container_that_its_type_names(container):
+    settings = type("Settings", (), {"scale": 2})()
+    scaled = pg.jit(lambda x: x * settings.scale, static=container([settings]))
+    assert [scaled(pg.ones(())).item() for _ in range(4)] == [2] * 4
+
+
+@pytest.mark.parametrize("repeats", [0, -1])
+def test_a_profile_needs_a_repeat(repeats):
+    with pytest.raises(ValueError, match="repeats must be at least 1"):
+        pg.jit(lambda x: x * 2).profile(pg.ones(2), repeats=repeats)

@@ -26,8 +26,8 @@ def record(function, *inputs):
     return recorder.calls, [recorder.operand(x._array).buffer for x in inputs]
 
 
-def after(optimise, function):
-    calls = optimise(record(function)[0])
+def after(optimize, function):
+    calls = optimize(record(function)[0])
     return " ".join(str(call).split(" = ")[1].split("(")[0] for call in calls)
 
 
@@ -56,7 +56,7 @@ def test_repeats_are_shared_until_an_operand_changes():
         x += 1
         return twice * x.exp()
 
-    assert after(passes.share_repeats, function) == "exp add add exp multiply"
+    assert after(passes.eliminate_common_subexpressions, function) == "exp add add exp multiply"
 
 
 def changes_a_factor(x):

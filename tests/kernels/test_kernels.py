@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import pygrad as pg
-from pygrad import Tensor, config, nn, optim
-from pygrad.kernels import matmul, native
+from pygrad import Tensor, nn, optim
+from pygrad.kernels import matmul
 from pygrad.kernels.dispatch import run_into
 from pygrad.nn import functional as F
 from pygrad.ops import linalg
@@ -20,28 +20,14 @@ from pygrad.ops.table import KERNELS
 from pygrad.testing import assert_close
 from tests.helpers import T, normal
 
+from .helpers import EDGES, same_on_both_backends
+
 pytestmark = pytest.mark.usefixtures("isa")
 
-EDGES = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 33, 48, 49, 63, 64, 65, 130]
 # Each tail of the widest vector, and each side of the unrolled loops and of the chunks.
 LENGTHS = [*range(1, 35), *(n + d for n in (48, 64, 80, 128, 256, 1024, 4096) for d in (-1, 0, 1))]
 SPECIAL = [0.0, -0.0, 1, -1, np.inf, -np.inf, np.nan, 1e-30, -1e30, 0.5, 20]
 INTEGERS_ONLY = {"bitwise_and", "bitwise_or", "bitwise_xor", "invert"}
-
-
-def same_on_both_backends(compute, **tolerances):
-    """Compare this ISA with NumPy, and with the portable build."""
-    ours, isa = compute(), native.isa
-    with pg.use_backend("numpy"):
-        references = [compute()]
-    if isa != "portable":
-        config.set_isa("portable")
-        references.append(compute())
-        config.set_isa(isa)
-    for theirs in references:
-        assert len(ours) == len(theirs) > 0
-        for actual, expected in zip(ours, theirs):
-            assert_close(actual, expected, **tolerances)
 
 
 def operand(values, turned):

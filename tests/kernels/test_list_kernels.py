@@ -14,7 +14,7 @@ from pygrad.kernels.random import new_state
 from pygrad.nn import functional as F
 from tests.helpers import normal
 
-from .test_kernels import EDGES, same_on_both_backends
+from .helpers import EDGES, same_on_both_backends
 
 pytestmark = pytest.mark.usefixtures("isa")
 SIZES = [*EDGES, 1025, 4097, 70_001]
@@ -87,21 +87,23 @@ def test_permutations_are_uniform_and_the_same_on_both_backends():
     assert (len(orders), abs(counts - 300).max() < 60) == (6, True)
 
 
-@pytest.mark.parametrize(("decay", "pull"), [(1, 0), (0.5, 0.25)])
+@pytest.mark.parametrize(("decay", "l1"), [(1, 0), (0.5, 0.25)])
 @pytest.mark.parametrize("is_sparse", [False, True])
-def test_an_epoch_of_perceptrons(dtype, is_sparse, decay, pull, threads):
+def test_an_epoch_of_perceptrons(dtype, is_sparse, decay, l1, threads):
     threads(3)
     for features in [*EDGES, 300]:
-        rows = 6 if pull else 200  # few enough for halves and quarters to stay exact
-        x, away = normal(rows, features, dtype=dtype).round(), np.sign(normal(rows, 5))
+        rows = 6 if l1 else 200  # few enough for halves and quarters to stay exact
+        x, negated_targets = normal(rows, features, dtype=dtype).round(), np.sign(normal(rows, 5))
         if is_sparse:
             starts = np.append(0, np.cumsum((x != 0).sum(1)))
             x = SimpleNamespace(
                 shape=x.shape, data=x[x != 0], indices=x.nonzero()[1], indptr=starts
             )
 
-        def compute(x=x, away=away, features=features):
-            units = Perceptrons(x, away, np.ones((5, features), dtype), np.zeros(5), decay, pull)
+        def compute(x=x, negated_targets=negated_targets, features=features):
+            units = Perceptrons(
+                x, negated_targets, np.ones((5, features), dtype), np.zeros(5), decay, l1
+            )
             losses = units.epoch(np.array([1, 0, 2, 1, 1]), new_state(1))
             return [losses, Tensor._wrap(units.weights), Tensor._wrap(units.bias)]
 

@@ -9,7 +9,7 @@ import pygrad as pg
 from pygrad.nn import functional as F
 from tests.helpers import T, normal
 
-from .test_kernels import same_on_both_backends
+from .helpers import same_on_both_backends
 
 pytestmark = pytest.mark.usefixtures("isa")
 

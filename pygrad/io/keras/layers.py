@@ -6,7 +6,7 @@ import numpy as np
 
 from ... import nn
 from ...kernels.dtypes import NDArray
-from ...kernels.layout import some_axes
+from ...kernels.layout import normalize_axes
 from ..files import Json
 from ..flatten import RowShape, Unsupported, as_arrays, reorder_gates
 from .translation import (
@@ -172,7 +172,7 @@ def _read_normalization(layer: LayerIn) -> list[nn.Module]:
     axis, mean, variance = layer.take("axis", -1), layer.take("mean"), layer.take("variance")
     if not isinstance(axis, list):
         axis = [] if axis is None else [axis]
-    kept = sorted(some_axes(tuple(axis), 1 + len(layer.shape)))
+    kept = sorted(normalize_axes(tuple(axis), 1 + len(layer.shape)))
     shape = tuple((None, *layer.shape)[i] for i in kept)
     if mean is None:
         mean, variance, _ = layer.weights(shape, shape, ())
@@ -207,7 +207,7 @@ def _scale_center_and(statistics: int) -> CountWeights:
 def _take_norm_options(layer: LayerIn) -> tuple[list[int], bool, bool]:
     """Take a norm's axes, and whether it has a weight and a bias."""
     axis = layer.take("axis", -1)
-    axes = some_axes(tuple(axis) if isinstance(axis, list) else axis, 1 + len(layer.shape))
+    axes = normalize_axes(tuple(axis) if isinstance(axis, list) else axis, 1 + len(layer.shape))
     return sorted(axes), bool(layer.take("scale", True)), bool(layer.take("center", True))
 
 
@@ -342,7 +342,7 @@ def _write_elu(layer: nn.ELU, shape: RowShape) -> list[LayerOut]:
 @reads("Softmax")
 def _read_softmax(layer: LayerIn) -> list[nn.Module]:
     axis = layer.take("axis", -1)
-    axes = some_axes(axis, 1 + len(layer.shape))
+    axes = normalize_axes(axis, 1 + len(layer.shape))
     if len(axes) != 1:
         raise layer.unsupported("axis", axis)
     return [nn.Softmax(-1 if axes[0] == len(layer.shape) else axes[0])]

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ...creation import arange
-from ...kernels.convolution import Convolution, Sliding
+from ...kernels.convolution import Convolution, WindowGeometry
 from ...kernels.dtypes import FLOAT64, INT64, NDArray, TensorLike, floating
 from ...kernels.layout import Shape, look_up
 from ...ops import layer_ops as ops
@@ -58,7 +58,7 @@ def _geometry(
     pairs: tuple[Shape, ...],
     dilation: Shape,
     ceil_mode: bool = False,
-) -> Sliding:
+) -> WindowGeometry:
     """Return where the windows lie on an input of this size, in the form that the kernels take."""
     out = []
     for length, width, step, (before, after), spacing in zip(size, window, stride, pairs, dilation):
@@ -80,13 +80,13 @@ def _geometry(
         )
     fields = size, tuple(out), window, stride, tuple(before for before, _ in pairs), dilation
     if len(size) == 1:  # treat a sequence as an image of height 1, with no padding above it
-        return Sliding(
+        return WindowGeometry(
             *(
                 (height_value, *width_values)
                 for height_value, width_values in zip((1, 1, 1, 1, 0, 1), fields)
             )
         )
-    return Sliding(*fields)
+    return WindowGeometry(*fields)
 
 
 def _convolve(
@@ -207,7 +207,7 @@ def _pool_geometry(
     stride: Sizes | None,
     padding: Sizes,
     dilation: Sizes,
-) -> Sliding:
+) -> WindowGeometry:
     if len(shape) not in (3, 4):
         raise ValueError(
             f"pooling needs input of shape (batch, channels, height, width), not {shape}"
@@ -296,7 +296,7 @@ def avg_pool2d(
 
 
 @functools.lru_cache(maxsize=256)
-def _window_counts(geometry: Sliding, with_padding: bool) -> float | NDArray:
+def _window_counts(geometry: WindowGeometry, with_padding: bool) -> float | NDArray:
     """Return the number of values in each window, or one number if they are all the same."""
     counts = []
     for size, out, window, stride, padding, _ in zip(*geometry):

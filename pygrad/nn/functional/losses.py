@@ -6,7 +6,7 @@ from ...creation import ones_like
 from ...functions import where
 from ...kernels.checks import check_probabilities, checked_labels
 from ...kernels.dtypes import FLOAT64, TensorLike
-from ...kernels.layout import one_axis
+from ...kernels.layout import normalize_axis
 from ...ops import losses as fused
 from ...ops import provenance
 from ...ops.activations import softplus
@@ -378,7 +378,7 @@ def _class_axis(x: Tensor, axis: int | None) -> int:
         raise ValueError(
             f"say which axis of {x.shape} holds the classes: axis=1 as in PyTorch, or axis=-1"
         )
-    return one_axis(-1 if axis is None else axis, x.ndim)
+    return normalize_axis(-1 if axis is None else axis, x.ndim)
 
 
 def _logits(x: Tensor, axis: int) -> tuple[Tensor, bool]:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...datasets.tables import SparseRows
-from ...kernels.array import Array, can_share, sharing
+from ...kernels.array import Array, can_share, view_of_numpy
 from ...kernels.dispatch import download, upload
 from ...kernels.dtypes import BOOL, INT64, DType, NDArray
 from ...kernels.indexing import ARRAY, take
@@ -123,7 +123,7 @@ class RowSource:
             and values.flags.c_contiguous
             and can_share(values)
         )
-        self._shared = sharing(np.asarray(values)) if is_shareable else None
+        self._shared = view_of_numpy(np.asarray(values)) if is_shareable else None
 
     def cached_copy(self, float_dtype: DType) -> "RowSource":
         """Return rows that are quick to read many times, in a copy no larger than `float_dtype`."""

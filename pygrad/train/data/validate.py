@@ -9,7 +9,7 @@ import numpy as np
 from ... import nn
 from ...datasets.tables import refuse_text_among_numbers
 from ...kernels.checks import NotFinite, check_finite
-from ...kernels.dispatch import borrowed
+from ...kernels.dispatch import view_or_copy_of_numpy
 from ...kernels.dtypes import FLOAT32, FLOAT64, INT64, DType, NDArray
 from ...kernels.layout import Shape
 from ...metrics import class_numbers
@@ -68,7 +68,10 @@ def check_no_missing(values: NDArray, float_dtype: DType, argument: Argument) ->
 
     def is_not_finite(block: NDArray) -> NDArray | None:
         try:
-            check_finite(borrowed(block, FLOAT32 if block.itemsize <= 4 else FLOAT64), float_dtype)
+            check_finite(
+                view_or_copy_of_numpy(block, FLOAT32 if block.itemsize <= 4 else FLOAT64),
+                float_dtype,
+            )
         except NotFinite:
             return np.asarray(~(np.abs(block, dtype=float) <= np.finfo(float_dtype).max))
         return None
