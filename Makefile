@@ -11,8 +11,9 @@ demo: $(VENV)/built
 	$(BIN)/python -m pygrad demo
 
 # The suite runs its tests on both backends itself. Asking for native makes a missing core an error.
+# Each test process has one core, on which OpenBLAS's idle threads would spin.
 test: lint $(VENV)/built-strictly
-	PYGRAD_BACKEND=native $(BIN)/python -m pytest -q -n auto
+	PYGRAD_BACKEND=native OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto
 
 lint: $(VENV)/dev
 	$(BIN)/ruff check .
@@ -30,7 +31,7 @@ bench: $(VENV)/built-strictly
 
 crosscheck: $(VENV)/built-strictly
 	$(BIN)/python -m pip install -q torch==2.13.0 keras
-	PYGRAD_BACKEND=native $(BIN)/python -m pytest -q -n $(JOBS) crosscheck
+	PYGRAD_BACKEND=native OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n $(JOBS) crosscheck
 
 spark: $(VENV)/built-strictly
 	$(BIN)/python -m pip install -q pyspark
@@ -52,7 +53,7 @@ core = build/$1/pygrad/kernels/_core.abi3.so
 HOST_PYTHON := $(abspath $(BIN))/python
 PYTEST := -m pytest -q -n $(JOBS) --capture=sys --max-worker-restart=0
 KERNEL_TESTS := -m kernel $(shell grep -rlw isa tests --include="test_*.py")
-REPLAY_TESTS := tests/jit
+REPLAY_TESTS := -m 'not kernel' tests/jit
 # Python is not built with a sanitizer, so the runtime must be loaded ahead of it. Python also
 # leaves memory to the system at exit, which would count as leaks.
 ASAN = LD_PRELOAD=$$(gcc -print-file-name=libasan.so) PYGRAD_NUM_THREADS=3 PYTHONMALLOC=malloc \
@@ -99,15 +100,22 @@ emulated-arm64: $(call core,aarch64)
 	$(call in_copy,aarch64) $(ARM64)/python $(call has_isas,neon portable)
 	$(call in_copy,aarch64) $(ARM64)/python $(PYTEST) --assert=plain $(KERNEL_TESTS) -k neon
 
+# The kernels' results are tested on the real CPU. This shows that an older one meets no instruction
+# that it lacks: by reading every one, and by running a sample. Those of AVX-512 start with the byte
+# 62, and those of AVX with c4 or c5.
 # One process, as its children would run on the real CPU. qemu 7 reads the lanes that a masked load
 # leaves out, so a guard page at the end would stop correct code.
-emulated-x86: $(call core,host)
-	$(call in_copy,host) $(call x86,Nehalem) $(call has_isas,portable)
-	$(call in_copy,host) $(call x86,Nehalem) $(PYTEST) -n 0 --assert=plain \
-		$(KERNEL_TESTS) -k 'float32 and (test_elementwise_functions or views_and_batches)'
-	$(call in_copy,host) $(call x86,$(WITHOUT_AVX512)) $(call has_isas,avx2 portable)
-	$(call in_copy,host) $(call x86,$(WITHOUT_AVX512)) $(PYTEST) -n 0 --assert=plain --guard=start \
-		$(KERNEL_TESTS) -k avx2
+has_none = objects=$$(find build/gcc/objects -name '*.o' $2) && objdump -d $$objects > build/gcc/code && \
+	! grep -m3 -P '^ *\w+:\t($1) [^\t]*\t' build/gcc/code
+SAMPLE := float32 and (test_elementwise_functions or views_and_batches)
+emulated-x86: $(call core,gcc)
+	$(call has_none,62,! -name 'avx512*')
+	$(call has_none,c4|c5,! -name 'avx*')
+	$(call in_copy,gcc) $(call x86,Nehalem) $(call has_isas,portable)
+	$(call in_copy,gcc) $(call x86,Nehalem) $(PYTEST) -n 0 --assert=plain $(KERNEL_TESTS) -k '$(SAMPLE)'
+	$(call in_copy,gcc) $(call x86,$(WITHOUT_AVX512)) $(call has_isas,avx2 portable)
+	$(call in_copy,gcc) $(call x86,$(WITHOUT_AVX512)) $(PYTEST) -n 0 --assert=plain --guard=start \
+		$(KERNEL_TESTS) -k 'avx2 and $(SAMPLE)'
 
 # Every float32 input, which takes about half an hour. FUNCTIONS='exp log' picks some.
 ulp: $(call core,gcc)
@@ -132,9 +140,6 @@ $(VENV)/dev: pyproject.toml | $(BIN)/python
 $(VENV)/built-strictly: setup.py $(C_FILES) | $(VENV)/dev
 	PYGRAD_STRICT_BUILD=1 $(BIN)/python setup.py -q build_ext --inplace
 	touch $@ $(VENV)/built
-
-$(call core,host): $(VENV)/built-strictly
-	mkdir -p $(@D) && cp pygrad/kernels/_core.abi3.so $@
 
 $(call core,%): setup.py Makefile $(C_FILES) | $(VENV)/dev
 	rm -rf build/$*

@@ -11,7 +11,8 @@ unset PYTHONPATH PYGRAD_BACKEND
 "${PYTHON:-python3}" -m venv env
 env/bin/pip install -q build
 git clone -q "$repo" source
-env/bin/python -m build --outdir dist source >build.log 2>&1 || { cat build.log; exit 1; }
+PYGRAD_STRICT_BUILD=1 env/bin/python -m build --outdir dist source >build.log 2>&1 ||
+    { cat build.log; exit 1; }
 ls -l dist/*-cp310-abi3-*.whl # built from the sdist
 [ "$(wc -c <dist/*.whl)" -lt 3000000 ] || { echo "the wheel is over 3 MB"; exit 1; }
 
@@ -23,5 +24,5 @@ check() {
 }
 
 check dist/*.whl native
-check "git+file://$repo" native
+PYGRAD_STRICT_BUILD=1 check "git+file://$repo" native
 CC=false check "git+file://$repo" "numpy, because the C core did not compile"
