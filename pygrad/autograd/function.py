@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import EllipsisType
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from ..graph import Gradients, Needs, Node, Op, SliceGradient, mode
 from ..kernels import dtypes
-from ..kernels.dispatch import this_thread
+from ..kernels.dispatch import this_thread, tracing
 from ..kernels.elementwise import copy, zeros
 from ..kernels.layout import Layout, dense
 from ..kernels.memory import next_sequence_number
@@ -156,12 +156,24 @@ class Function:
         return tuple(outputs) if isinstance(result, tuple) else outputs[0]
 
 
+def _without_deferring(run: Callable[..., object], *args: object) -> object:
+    """The user's code may hand its tensors to another thread, which must find their values."""
+    assert this_thread.deferrer is not None
+    this_thread.deferrer.flush()
+    with tracing(None, "deferrer"):
+        return run(*args)
+
+
 def _forward(function: type[Function], ctx: Context, inputs: tuple[object, ...]) -> object:
+    if this_thread.deferrer is not None:
+        return _without_deferring(_forward, function, ctx, inputs)
     tracer = this_thread.tracer
     return tracer.run_forward(function, ctx, inputs) if tracer else function.forward(ctx, *inputs)
 
 
 def _backward(function: type[Function], ctx: Context, gradients: list[Tensor | None]) -> object:
+    if this_thread.deferrer is not None:
+        return _without_deferring(_backward, function, ctx, gradients)
     if this_thread.tracer:
         return this_thread.tracer.run_backward(function, ctx, gradients)
     return function.backward(ctx, *gradients)

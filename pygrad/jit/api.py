@@ -142,6 +142,8 @@ class Jitted(Generic[_Inputs, _Output]):
             in_python = [f"  {call}" for call in calls if call.plan.struct is None]
             lines.append(f"Calls in Python: {len(in_python)} of the latest program's {len(calls)}.")
             lines += in_python
+            for why in dict.fromkeys(cache.latest.unrolled):
+                lines.append(f"A scan was recorded step by step, as its function {why}.")
         return "\n".join(lines)
 
     def profile(self, *args: Any, repeats: int = 20, **kwargs: Any) -> str:

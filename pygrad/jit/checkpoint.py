@@ -9,11 +9,13 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
+from ..autograd.function import Context, Function
 from ..graph import Node, ancestors_since, mode
 from ..kernels import random
 from ..kernels.array import Array
 from ..kernels.dispatch import ABSENT, Plan, empty, run_into, this_thread, tracing
 from ..kernels.elementwise import copy
+from ..kernels.layout import dense
 from ..kernels.memory import Storage, next_sequence_number
 from ..kernels.tracer import Tracer, Untraced
 from ..tensor import Tensor
@@ -54,11 +56,6 @@ def checkpoint(function: Callable[_Inputs, _Output]) -> Callable[_Inputs, _Outpu
         start, tape = next_sequence_number(), _Tape(this_thread.tracer)
         with tracing(tape):
             result = function(*args, **kwargs)
-        if tape.broken_view():
-            raise RuntimeError(
-                "inside checkpoint, x[i] with a tensor i is a copy and not a view, so a write to "
-                "either differs; assign in one step, as in x[i, j] = value, or take x[i].clone()"
-            )
         roots = [x._node for x in trees.take_tensors(result)[1] if x._node]
         for node in ancestors_since(roots, start):
             if node.saved and not isinstance(node.saved, _Dropped):
@@ -77,12 +74,13 @@ class _Tape(Recorder):
         self.dropped: dict[Buffer, int] = {}  # the dropped values, with their versions
         self._versions: list[list[tuple[Storage, int]]] = []  # of what each call read from outside
         self._recomputed: tuple[object, dict[Buffer, Array]] | None = None
+        self.is_for_replay = outer is not None and outer.is_for_replay
         delegate = outer or Untraced()
         for name in ("on_download", "on_assign", "on_backward", "on_step", "on_new_settings"):
             setattr(self, name, getattr(delegate, name))
-        for name in ("is_constant", "constant_difference"):
+        for name in ("is_constant", "constant_difference", "on_copy_for_view", "on_unroll"):
             setattr(self, name, getattr(delegate, name))
-        for name in ("has_written", "run_forward", "run_backward", "run_schedule"):
+        for name in ("has_written", "run_backward", "run_schedule"):
             setattr(self, name, functools.partial(_call_under, outer, getattr(delegate, name)))
 
     def on_allocate(self, array: Array) -> None:
@@ -91,28 +89,48 @@ class _Tape(Recorder):
             self._outer.on_allocate(array)
 
     def on_upload(self, array: Array) -> Array:
-        return self._outer.on_upload(array) if self._outer else array
-
-    def on_copy_for_view(self, copied: Array, source: Array) -> None:
-        super().on_copy_for_view(copied, source)
-        if self._outer:
-            self._outer.on_copy_for_view(copied, source)
+        self.forget(array.storage)
+        return self._outer.on_upload(array) if self._outer else copy(array)  # which may be written
 
     def on_call(self, plan: Plan, arrays: Sequence[Array]) -> None:
         for array in arrays:
             if array is not ABSENT:
                 self.is_recorded(array)
-        # A draw moves the generator on, so it is repeated from a copy of the state before it.
-        kept = [_call_under(self._outer, copy, x) if x is random.state() else x for x in arrays]
-        for old, new in zip(arrays, kept):
-            if new is not old:
-                self.forget(new.storage)
-                self.operand(new).buffer.kind = "input"
-        super().on_call(plan, kept)
+        super().on_call(plan, [self._snapshot(x, i < plan.writes) for i, x in enumerate(arrays)])
         outside = (x.buffer.array for x in self.calls[-1].read)
         self._versions.append([(x.storage, x.storage.version) for x in outside if x])
         if self._outer:
             self._outer.on_call(plan, arrays)
+
+    def _snapshot(self, x: Array, is_written: bool) -> Array:
+        """Return a copy of an operand if it can change without a new version, and else itself.
+
+        A draw moves the generator on, and NumPy may write to the memory that it shares.
+        """
+        if x is random.state():
+            copied = _call_under(self._outer, copy, x)
+            self.forget(copied.storage)
+            self.operand(copied).buffer.kind = "input"
+            return copied
+        if x is ABSENT or is_written or x.storage.is_ours or x.storage.constant:
+            return x
+        (low, high), dtype = x.layout.span, x.layout.dtype
+        whole = x.view(dense(((high - low) // dtype.itemsize,), dtype), low // dtype.itemsize)
+        copied = _call_under(self._outer, copy, whole)
+        self.forget(copied.storage)
+        return copied.view(x.layout, -low // dtype.itemsize)
+
+    def run_forward(
+        self, function: type[Function], ctx: Context, inputs: Sequence[object]
+    ) -> object:
+        """A Function's kernels are not recorded, so its write to an input could not be repeated."""
+        start, delegate = next_sequence_number(), self._outer or Untraced()
+        result = _call_under(self._outer, delegate.run_forward, function, ctx, inputs)
+        if any(isinstance(x, Tensor) and x._array.storage.version > start for x in inputs):
+            raise RuntimeError(
+                f"inside checkpoint, {function.__name__} may not write to its inputs"
+            )
+        return result
 
     def is_recorded(self, array: Array) -> bool:
         """Tell whether a recorded call made this. Other code may have reused dead memory."""

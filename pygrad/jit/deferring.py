@@ -11,6 +11,7 @@ from ..kernels.array import Array
 from ..kernels.dispatch import ABSENT, Plan, tracing
 from ..kernels.memory import Storage
 from .executor import Executor
+from .libraries import unobserved
 from .passes import optimize
 from .recorder import Recorder
 
@@ -44,8 +45,8 @@ class _Deferrer:
     def takes(self, plan: Plan, arrays: Sequence[Array]) -> bool:
         if self._recorder is None:
             return False
-        # NumPy could read the memory that it shares with a tensor at any time.
-        is_private = all(x is ABSENT or x.storage.is_ours for x in arrays[: plan.writes])
+        # NumPy could read or write the memory that it shares with a tensor at any time.
+        is_private = all(x is ABSENT or x.storage.is_ours or x.storage.constant for x in arrays)
         if plan.pure and plan.struct is not None and is_private:
             self._recorder.on_call(plan, arrays)
             return True
@@ -56,6 +57,7 @@ class _Deferrer:
         if self._recorder is not None:
             self._recorder.forget(storage)
 
+    @unobserved
     def flush(self) -> None:
         recorder, self._recorder = self._recorder, None
         if recorder is None:

@@ -70,7 +70,7 @@ def _structure(group: Group, stored: set[Buffer], numbers: dict[Buffer, int]) ->
         (call.plan, *spans.items(), *((numbers[x.buffer], x.offset) for x in call.operands if x))
         for call, _, spans in group.members
     ]
-    buffers = [(x.layout, x in stored, x.writes, x.kind == "temporary") for x in numbers]
+    buffers = [(x.layout, x in stored, x.has_one_value) for x in numbers]
     return *calls, *buffers, *group.lengths
 
 
@@ -253,7 +253,7 @@ class _OpenGroup:
         for axis, span in member.spans.items():
             length = self.lengths[axis]
             if type(attributes) is Reduction and span.axis in attributes.axes:
-                if len(attributes.axes) == 1 and span.length == length and buffer.writes == 1:
+                if len(attributes.axes) == 1 and span.length == length and buffer.has_one_value:
                     axes[axis] = None
                 continue
             candidates = (i for i, x in enumerate(written) if x == span and i not in axes.values())
@@ -407,7 +407,7 @@ class _Scheduler:
             self.done += [member.call for member in group.members]
         for member in group.members:
             out = member.call.written[0].buffer
-            if out.writes == 1 and member.call in self._times:
+            if out.has_one_value and member.call in self._times:
                 self._producers[out] = member.call
                 for x in member.call.read:
                     self._made_from.setdefault(x.buffer, []).append(out)

@@ -32,6 +32,11 @@ class Buffer:
         self.array = array
         self.writes = 0
 
+    @property
+    def has_one_value(self) -> bool:
+        """Whether one call makes it, and none changes it. An input had a value before any call."""
+        return self.writes == 1 and self.kind in ("temporary", "result")
+
 
 class Operand:
     """Elements of a buffer, from an offset in bytes."""

@@ -39,6 +39,8 @@ _MERGED = {name: Function(name, _never_in_numpy) for name in _PAIRS.values()}
 
 def optimize(calls: list[Call]) -> list[Call]:
     """Run all the passes, in this order."""
+    if _writes_to_an_alias(calls):
+        return calls
     for run_pass in (
         fold_constants,
         eliminate_common_subexpressions,
@@ -50,6 +52,17 @@ def optimize(calls: list[Call]) -> list[Call]:
     ):
         calls = run_pass(calls)
     return calls
+
+
+def _writes_to_an_alias(calls: list[Call]) -> bool:
+    """The passes take buffers to be disjoint, but two externals may lie on one NumPy array."""
+    written = {x.buffer for call in calls for x in call.written if x.buffer.array}
+    if not (shared := {x: x.array for x in written if x.array and not x.array.storage.is_ours}):
+        return False
+    others = {x.buffer for call in calls for x in call.operands if x}
+    return any(
+        y.array and y is not x and a.overlaps(y.array) for x, a in shared.items() for y in others
+    )
 
 
 def _sole_result(call: Call) -> Buffer | None:
@@ -188,7 +201,7 @@ def _with_epilogue(product: Call, call: Call, function: Function, position: int)
         and len(inputs) <= 2
         and inputs[0].buffer is made
         and out.is_whole
-        and out.buffer.writes == 1
+        and out.buffer.has_one_value
     ):
         return None
     assert type(product.plan.attributes) is Product

@@ -101,6 +101,7 @@ class Recorder(Tracer):
         self.assigned: list[weakref.ref[Tensor]] = []  # the tensors that were given new `.data`
         self.undo_steps: list[Callable[[], None]] = []  # of the schedules
         self.settings_changed: set[int] = set()  # the ids of optimizers whose settings it changed
+        self.unrolled: list[str] = []  # for each scan that ran step by step, why
         self.walked: set[Node | None] = set()  # the nodes that backward started from
         self.may_be_undone = True  # if True, back up what the function overwrites, for `undo`
         self.uploaded = 0  # elements
@@ -191,6 +192,9 @@ class Recorder(Tracer):
 
     def on_backward(self, node: Node | None) -> None:
         self.walked.add(node)
+
+    def on_unroll(self, reason: str) -> None:
+        self.unrolled.append(reason)
 
     def on_step(self, optimizer: FusedOptimizer) -> None:
         self.stepped.append(weakref.ref(optimizer))

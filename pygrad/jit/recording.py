@@ -206,7 +206,8 @@ class Recording:
         if line := self.recorder.broken_view():
             raise jit_error(
                 "inside jit, x[i] with a tensor i is a copy and not a view, so this write differs",
-                "Assign in one step, as in x[i, j] = value, or take x[i].clone().",
+                "Assign in one step, as in x[i, j] = value or x[i] = x[i] + 1, or take "
+                "x[i].clone().",
                 line,
             )
         if line := self.recorder.leaked(set(self.results())):

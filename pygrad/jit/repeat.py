@@ -17,12 +17,15 @@ from .recorder import Recorder
 
 
 class NeedsPython(BaseException):
-    """The step does something that C cannot repeat. `except Exception` does not catch it."""
+    """The step does something that C cannot repeat. `except Exception` does not catch it.
+
+    Its argument says what, as the end of a sentence that starts "its function".
+    """
 
 
 class _StrictRecorder(Recorder):
     def _give_up(self, *_: object, **__: object) -> NoReturn:
-        raise NeedsPython
+        raise NeedsPython("reads a value, or uses backward, an optimizer or a Function")
 
     on_download = on_assign = on_backward = on_step = _give_up
     run_forward = run_backward = run_schedule = _give_up
@@ -115,15 +118,18 @@ class Trace:
         written = [x.array for x in self._externals if x.writes]
         self.uses_random = bool(written)
         is_in_c = all(call.plan.struct is not None for call in calls)
-        if not is_in_c or recorder.broken_view() or any(x is not random.state() for x in written):
-            raise NeedsPython
+        if not is_in_c:
+            raise NeedsPython("uses an op that runs in Python")
+        if recorder.broken_view() or any(x is not random.state() for x in written):
+            raise NeedsPython("writes to a tensor from outside, or through a tensor index")
         for x in self._externals:  # a cached plan serves other tensors, and must not hold these
             x.array = None
 
     def matches(self, other: "Trace") -> bool:
         """Tell whether the two did the same to the same tensors."""
         ours, theirs = ([x.address for x in trace.externals] for trace in (self, other))
-        return ours == theirs and _structure(self._calls) == _structure(other._calls)
+        a, b = _structure(self._calls), _structure(other._calls)
+        return ours == theirs and (a == b or repr(a) == repr(b))  # `checkpoint` copies its plans
 
     @unobserved
     def repeat(

@@ -27,7 +27,7 @@ class Replayer:
         results = recording.results()
         for buffer in results:
             buffer.kind = "result"
-        calls = optimize(recording.calls)
+        calls, self.unrolled = optimize(recording.calls), recording.recorder.unrolled
         live_outs = recording.live_outs()
         used = {x.buffer: None for call in calls for x in call.operands if x}
         used |= {x.buffer: None for x in live_outs if x}

@@ -6,11 +6,15 @@ step. Walking that graph under a recorder then gives the body of the backward lo
 """
 
 import gc
+import io
 import operator
+import random as pythons_random
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, NoReturn
+
+import numpy as np
 
 from ..autograd import enable_grad
 from ..autograd.function import OutputGradients, output_of
@@ -30,7 +34,7 @@ from ..kernels import dispatch, random
 from ..kernels.array import Array
 from ..kernels.blocks import Setting
 from ..kernels.dispatch import this_thread
-from ..kernels.dtypes import FLOAT32
+from ..kernels.dtypes import FLOAT32, promote
 from ..kernels.elementwise import copy, zeros
 from ..kernels.layout import dense
 from ..kernels.layout import sliced as sliced_layout
@@ -45,6 +49,9 @@ from .repeat import NeedsPython, Trace
 MIN_STEPS = 4  # that are worth a loop in C
 MAX_EAGER_STEPS = 4  # to wait for the carry's dtypes, and f's caches, to stop changing
 MAX_OBJECTS = 2000  # that are searched for Python state
+MAX_ARRAY_BYTES = 1 << 20  # of a NumPy array whose values count as such state
+MAX_WRITTEN_CARRY_BYTES = 1 << 16  # a loop copies a carry whole, however little a step writes to it
+_HIDE_THEIR_STATE = (Iterator, np.random.Generator, np.random.RandomState, pythons_random.Random)
 
 
 def scan(
@@ -52,18 +59,22 @@ def scan(
     init: object,
     xs: object = None,
     length: int | None = None,
+    reverse: bool = False,
 ) -> tuple[Any, Any]:
     """Loop over the first axis of xs: carry, ys[t] = f(carry, xs[t]). Return (carry, ys).
 
-    Eagerly this is a Python loop. Under `jit`, f runs only a few times, and C repeats its kernels.
+    Eagerly this is a Python loop. Under `jit`, f runs only a few times, and C repeats its kernels;
+    if f needs Python for each step, the jitted function's `explain()` says why.
     Gradients of any order flow to init, to xs, and to the tensors that f uses by name.
 
     Args:
         f: Takes the carry and one entry of xs, and returns the next carry and an output y. All of
             these are tensors, or tuples, lists and dicts of them, or None.
-        init: The first carry. Each later one has the same structure and shapes.
+        init: The first carry. Each later one has the same structure and shapes. A Python float
+            takes the dtype of the float tensors in init and xs.
         xs: Tensors or arrays of shape (steps, ...), or None.
         length: The number of steps, which is needed if xs is None.
+        reverse: Whether to go from the last entry to the first. ys[t] still belongs to xs[t].
 
     Returns:
         The last carry, and each tensor of y stacked to shape (steps, ...).
@@ -77,34 +88,66 @@ def scan(
         (Tensor(6.), Tensor([1., 3., 6.]))
     """
     step = _Step(f, init, xs)
-    lengths = {len(x) for x in step.xs} | (
-        {operator.index(length)} if length is not None else set()
-    )
-    if len(lengths) != 1 or (count := min(lengths)) < 0:
-        found = sorted(lengths) if lengths else "none"
-        raise ValueError(f"scan needs one number of steps, from xs or length=, but got {found}")
+    count, order = _count_steps(step.xs, length), slice(None, None, -1 if reverse else 1)
     if not count:  # only a call shows the shapes of y
         zero_entries = [Tensor._wrap(zeros(dense(x.shape[1:], x.dtype))) for x in step.xs]
         ys = step([x.clone() for x in step.init], zero_entries)[1]
         return step.results(step.init, [y.detach()[None][:0] for y in ys])
+    carry = [x.clone() for x in step.init]  # f may write to its carry
+    carry, ys = _run(step, carry, [x[order] for x in step.xs] if reverse else step.xs, count)
+    return step.results(carry, [y[order] for y in ys] if reverse else ys)
 
-    carry, outputs = [x.clone() for x in step.init], []  # f may write to its carry
+
+def _count_steps(xs: list[Tensor], length: int | None) -> int:
+    if not all(x.ndim for x in xs):
+        raise TypeError(
+            "each item of scan's xs needs a first axis to loop over; make an array of a list of "
+            "numbers, and give a number of steps as length="
+        )
+    lengths = {len(x) for x in xs}
+    if length is not None:
+        lengths.add(operator.index(length))
+    if len(lengths) != 1 or min(lengths) < 0:
+        found = sorted(lengths) if lengths else "none"
+        raise ValueError(f"scan needs one number of steps, from xs or length=, but got {found}")
+    return min(lengths)
+
+
+def _run(
+    step: "_Step", carry: list[Tensor], xs: list[Tensor], count: int
+) -> tuple[list[Tensor], list[Tensor]]:
+    """Take steps in Python, until C can take the rest."""
     may_trace = dispatch.use_c and not anomaly_checks and this_thread.may_trace_loops()
+    outputs, reason = [], None
     for t in range(count):
         may_trace = may_trace and t < MAX_EAGER_STEPS and count - t > MIN_STEPS
-        before = _python_state(f) if may_trace else []
-        carry, ys = step(carry, [x[t] for x in step.xs])
+        before, start, old = (
+            _python_state(step.f) if may_trace else [],
+            next_sequence_number(),
+            carry,
+        )
+        carry, ys = step(carry, [x[t] for x in xs])
         outputs.append([y.clone() for y in ys])  # the next step may write to these
-        if may_trace and _is_same(before, _python_state(f)):
-            try:
-                loop = _Loop(step, carry, [x[t + 1 :] for x in step.xs], count - t - 1, before)
-            except NeedsPython:
-                continue
-            carry, later = loop.run()
-            return step.results(
-                carry, [concatenate([stack(y), rest]) for y, rest in zip(zip(*outputs), later)]
-            )
-    return step.results(carry, [stack(y) for y in zip(*outputs)])
+        if not may_trace:
+            continue
+        # What a step only hands on is treated as captured, so that the loop does not copy it.
+        fixed = {i: x for i, x in enumerate(old) if x is carry[i] and not _is_written(x, start)}
+        try:
+            if not _is_same(before, _python_state(step.f)):
+                raise NeedsPython("changes Python state, or can reach an iterator or a generator")
+            loop = _Loop(step, carry, fixed, [x[t + 1 :] for x in xs], count - t - 1, before)
+        except NeedsPython as error:
+            reason = str(error)
+            continue
+        carry, later = loop.run()
+        return carry, [concatenate([stack(y), rest]) for y, rest in zip(zip(*outputs), later)]
+    if reason is not None and this_thread.tracer is not None:
+        this_thread.tracer.on_unroll(reason)
+    return carry, [stack(y) for y in zip(*outputs)]
+
+
+def _is_written(x: Tensor, since: int) -> bool:
+    return x._array.storage.version > since
 
 
 class _Step:
@@ -112,8 +155,13 @@ class _Step:
 
     def __init__(self, f: Callable[[Any, Any], tuple[object, object]], init: object, xs: object):
         self.f = f
-        self._carry, self.init = _flattened(init)
-        self._x, self.xs = _flattened(xs)
+        self._x, self.xs = _flattened(xs, None)
+        # A Python float is as precise as the data beside it, as it is in arithmetic.
+        data = _flattened(trees.rebuild(init, lambda x: None if type(x) is float else x), None)[1]
+        floats = [x.dtype for x in (*data, *self.xs) if x.dtype.kind == "f"]
+        dtype = promote(*floats) if floats else None
+        init = trees.rebuild(init, lambda x: Tensor(x, dtype=dtype) if type(x) is float else x)
+        self._carry, self.init = _flattened(init, None)
         self._y: object = None
         self._shapes = {"the carry": _shapes(self._carry, self.init)}
 
@@ -121,18 +169,31 @@ class _Step:
         result = self.f(trees.put_tensors(self._carry, carry), trees.put_tensors(self._x, x))
         if not (isinstance(result, tuple | list) and len(result) == 2):
             raise TypeError("scan's function must return a pair (carry, y); y may be None")
-        (template, carry), (self._y, ys) = map(_flattened, result)
+        template, carry = _flattened(result[0], self._carry)
+        self._y, ys = _flattened(result[1], self._y)
         for role, shapes in ("the carry", _shapes(template, carry)), ("y", _shapes(self._y, ys)):
             if (first := self._shapes.setdefault(role, shapes)) != shapes:
-                raise ValueError(f"in scan, {role} must keep its shapes {first}, but has {shapes}")
+                raise ValueError(
+                    f"scan's function returns (carry, y), and {role} must keep its containers and "
+                    f"shapes {first}, but has {shapes}"
+                )
         return carry, ys
 
     def results(self, carry: list[Tensor], ys: list[Tensor]) -> tuple[Any, Any]:
         return trees.put_tensors(self._carry, carry), trees.put_tensors(self._y, ys)
 
 
-def _flattened(tree: object) -> tuple[object, list[Tensor]]:
-    return trees.take_tensors(trees.rebuild(tree, lambda x: None if x is None else as_tensor(x)))
+def _flattened(tree: object, model: object) -> tuple[object, list[Tensor]]:
+    """Return a template and the tensors, with each dict's items in the order of the model's."""
+
+    def leaf(x: object) -> Tensor | None:
+        if not (x is None or trees.is_immutable(x) or hasattr(x, "__array__")):
+            raise TypeError(
+                f"scan takes tensors in tuples, lists and dicts, not a {type(x).__name__}"
+            )
+        return None if x is None else as_tensor(x)
+
+    return trees.take_tensors(trees.rebuild(trees.in_order_of(model, tree), leaf))
 
 
 def _shapes(template: object, tensors: list[Tensor]) -> object:
@@ -146,6 +207,10 @@ def _python_state(f: object) -> list[object]:
     for value in found:  # the list grows as we go
         if len(seen) > MAX_OBJECTS or isinstance(value, Tensor | type | ModuleType | CodeType):
             continue
+        if isinstance(value, _HIDE_THEIR_STATE) and not isinstance(value, io.IOBase):
+            return [object()]  # which equals no other state
+        if isinstance(value, np.ndarray) and value.nbytes <= MAX_ARRAY_BYTES:
+            found.append(hash(value.tobytes()))
         if isinstance(value, FunctionType) and is_trusted_module(module_of(value.__globals__)):
             held = [getattr(value, "__wrapped__", None)]
         elif isinstance(value, FunctionType):
@@ -169,6 +234,14 @@ def _is_same(a: list[object], b: list[object]) -> bool:
 def _input(array: Array, needs_gradient: bool) -> Tensor:
     """Return a tensor at which a walk stops. Unlike a leaf, it may be written to."""
     return Tensor._wrap(array, Node(views.COPY, array.layout) if needs_gradient else None)
+
+
+def _need_earlier_steps(*_: object) -> NoReturn:
+    raise NeedsPython("takes a gradient through earlier steps")
+
+
+#: While a step is traced, this links its inputs to the steps before, which its graph lacks.
+_EARLIER_STEPS = Op("scan", _need_earlier_steps)
 
 
 def _insert_proxies(outputs: Iterable[Tensor], start: int, keep_path: bool) -> dict[Node, Node]:
@@ -202,22 +275,47 @@ class _Loop:
     """The steps that C runs, as one op. Making it raises NeedsPython if C cannot."""
 
     def __init__(
-        self, step: _Step, carry: list[Tensor], xs: list[Tensor], count: int, state: list[object]
+        self,
+        step: _Step,
+        carry: list[Tensor],
+        fixed: dict[int, Tensor],
+        xs: list[Tensor],
+        count: int,
+        state: list[object],
     ) -> None:
-        self._step, self._count, self._state = step, count, state
-        self._inputs, self._carry_count = [*carry, *xs], len(carry)
+        self._whole_step, self._fixed, self._count, self._state = step, fixed, count, state
+        self._inputs = [*self._without_fixed(carry), *xs]
+        self._carry_count = len(carry) - len(fixed)
         first = self._trace()
-        self._forward = self._trace()
+        self._forward = self._trace_again()
         if not (self._forward.matches(first) and self._has_same_state()):
             raise jit_error(
                 "scan's function differs from step to step, so it depends on Python state that "
-                "changes, such as a counter, an iterator or a random generator",
+                "changes, such as a clock or a random generator",
                 "Keep what changes in the carry, or pass it in xs.",
                 users_line(),
             )
 
     def _has_same_state(self) -> bool:
-        return _is_same(self._state, _python_state(self._step.f))
+        return _is_same(self._state, _python_state(self._whole_step.f))
+
+    def _without_fixed(self, carry: list[Tensor]) -> list[Tensor]:
+        return [x for i, x in enumerate(carry) if i not in self._fixed]
+
+    def _with_fixed(self, carry: list[Tensor]) -> list[Tensor]:
+        others, count = iter(carry), len(carry) + len(self._fixed)
+        return [self._fixed[i] if i in self._fixed else next(others) for i in range(count)]
+
+    def _step(self, carry: list[Tensor], x: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        carry, ys = self._whole_step(self._with_fixed(carry), x)
+        if any(carry[i] is not value for i, value in self._fixed.items()):
+            raise NeedsPython("hands on a part of its carry in some steps only")
+        return self._without_fixed(carry), ys
+
+    @unobserved
+    def _trace_again(self) -> Trace:
+        """This reads what the first trace did, or else the two will differ."""
+        return self._trace()
 
     def _trace(self) -> Trace:
         """Record one step, and keep its graph."""
@@ -228,33 +326,47 @@ class _Loop:
             # Copies, so that they can be residuals like any others.
             inputs = [_input(copy(array), x.requires_grad) for array, x in zip(arrays, given)]
             self._input_nodes = [x._node for x in inputs]
+            for node, x in zip(self._input_nodes, given):
+                if node is not None:
+                    node.op, node.parents = _EARLIER_STEPS, [x._node]
             carry, ys = self._step(inputs[:carry_count], inputs[carry_count:])
-            is_stable = all(
-                (new.dtype, new.requires_grad)
-                == (old.dtype, old.requires_grad and mode.grad_enabled)
-                for new, old in zip(carry, given)
-            )
-            writes_xs = any(x._array.storage.version > start for x in inputs[carry_count:])
-            # A loss could not find the logits of a probability that came out of the loop.
-            if writes_xs or not is_stable or any(map(provenance.activation_of, (*carry, *ys))):
-                raise NeedsPython
+            for node in filter(None, self._input_nodes):
+                node.op, node.parents = views.COPY, ()
+            self._check(inputs, carry, ys, start)
             outputs = [x.clone() for x in (*carry, *ys)]
             self._output_nodes = [x._node for x in outputs]
             self._closed_over = _insert_proxies(outputs, start, keep_path=False)
             return [x._array for x in outputs]
 
-        return Trace(
-            step, [x._array if i < carry_count else _first(x._array) for i, x in enumerate(given)]
-        )
+        examples = [x._array if i < carry_count else _first(x._array) for i, x in enumerate(given)]
+        return Trace(step, examples)
+
+    def _check(
+        self, inputs: list[Tensor], carry: list[Tensor], ys: list[Tensor], start: int
+    ) -> None:
+        """Raise if steps that work on copies of their inputs would differ from the plain loop."""
+        old, xs = inputs[: self._carry_count], inputs[self._carry_count :]
+        for new, before in zip(carry, self._inputs):
+            if (new.dtype, new.requires_grad) != (before.dtype, before.requires_grad):
+                raise NeedsPython(
+                    "changes the dtype of its carry, or whether that needs a gradient"
+                )
+        written = [x._array.layout.block_size for x in old if _is_written(x, start)]
+        storages = [x._array.storage for x in (*carry, *xs, *self._fixed.values())]
+        has_aliases = len(set(storages)) < len(storages)
+        if written and (has_aliases or max(written) > MAX_WRITTEN_CARRY_BYTES):
+            raise NeedsPython("writes in place to a carry that is large, or shares its memory")
+        if any(_is_written(x, start) for x in xs):
+            raise NeedsPython("writes to xs")
+        if any(node.hooks for node in self._input_nodes if node):
+            raise NeedsPython("puts a hook on its inputs")
+        if any(map(provenance.activation_of, (*carry, *ys))):
+            raise NeedsPython("returns probabilities, whose logits a loss must be able to find")
 
     def run(self) -> tuple[list[Tensor], list[Tensor]]:
         """Return the last carry, and the stacked outputs."""
-        trace, carry_count, inputs, self._inputs = (
-            self._forward,
-            self._carry_count,
-            self._inputs,
-            [],
-        )
+        trace, carry_count = self._forward, self._carry_count
+        inputs, self._inputs = self._inputs, []  # from now on the node holds them
         self._generator = copy(random.state()) if trace.uses_random else None
         self._versions = {
             x.storage: x.storage.version for x in trace.externals if x is not random.state()
@@ -272,7 +384,7 @@ class _Loop:
             node = Node(op, dense((), FLOAT32), parents, saved)
             for i, output_node in enumerate(self._output_nodes):
                 outputs[i] = output_of("scan", outputs[i], node, i) if output_node else outputs[i]
-        return outputs[:carry_count], outputs[carry_count:]
+        return self._with_fixed(outputs[:carry_count]), outputs[carry_count:]
 
     def _backward(self, g: OutputGradients, needs: Needs, *saved: Tensor) -> Gradients:
         inputs, residuals = saved[: len(self._input_nodes)], saved[len(self._input_nodes) :]

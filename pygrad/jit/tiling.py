@@ -303,7 +303,8 @@ class _Tile:
             target = self._target(member, shape)
             self.calls.append(_map(attributes.function, target, inputs, call.line))
         self._store(member, shape)
-        self._staged = {key: x for key, x in self._staged.items() if out.buffer.writes == 1}
+        if not out.buffer.has_one_value:  # a copy of its old value would be stale
+            self._staged = {}
 
     def _part(self, member: Member, operand: Operand, shape: Shape) -> Operand:
         """Return the elements of an operand that this tile uses."""
@@ -368,7 +369,7 @@ class _Tile:
             return True
         axis = self._loop.vector_axis(member)
         is_strided = axis is not None and member.view(out).strides[axis] > 1
-        is_sole_write = out.is_whole and out.buffer.writes == 1
+        is_sole_write = out.is_whole and out.buffer.has_one_value
         return is_strided and is_sole_write and out.layout.dtype.kind == "f"
 
     def _target(self, member: Member, shape: Shape) -> Operand:
@@ -389,7 +390,7 @@ class _Tile:
         """Let a copy that fills the tile be a view of its source, and tell whether it can."""
         (out,), (original,) = member.call.written, member.call.read
         layout, spans = self._layout(out.buffer), self._spans(member, out)
-        may_change = original.buffer in self._loop.group.axes and original.buffer.writes > 1
+        may_change = original.buffer in self._loop.group.axes and not original.buffer.has_one_value
         if (
             out.buffer in self._loop.stored
             or (may_change or original.buffer in self._loop.stored)

@@ -53,7 +53,7 @@ class _ThisThread(threading.local):
 
     def is_traced(self) -> bool:
         """Tell whether this thread is in the body of a jitted function."""
-        return self.is_observed or self.tracer is not None
+        return self.is_observed or self.tracer is not None or self.deferrer is not None
 
 
 this_thread = _ThisThread()

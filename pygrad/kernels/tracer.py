@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 class Tracer(Protocol):
     """Install one with `dispatch.tracing`. A subclass overrides the events that it cares about."""
 
+    #: Whether indexing must keep values in tensors, as a replay will have other ones.
+    is_for_replay: bool = True
+
     # From the dispatch point.
 
     def on_allocate(self, array: Array) -> None:
@@ -58,6 +61,10 @@ class Tracer(Protocol):
 
     def on_backward(self, node: Node | None) -> None:
         """A backward pass is about to start from this node."""
+        return None
+
+    def on_unroll(self, reason: str) -> None:
+        """A `scan` is running step by step, though it could have been traced."""
         return None
 
     # From optimizers.

@@ -36,7 +36,7 @@ _ALL = slice(None)
 
 def get(x: Tensor, key: Any) -> Tensor:
     """Return x[key]."""
-    if (tracer := this_thread.tracer) is not None:
+    if (tracer := this_thread.tracer) is not None and tracer.is_for_replay:
         x, key = _take_dynamic_slices(x, key, tracer)
         masked = _Masked.of(x, key) if _is_augmented_assignment(sys._getframe(1)) else None
         if masked and tracer.is_constant(masked.mask._array) is False:
@@ -59,7 +59,7 @@ def put(x: Tensor, key: object, value: TensorLike | _Masked) -> None:
     if isinstance(value, _Masked):
         value.write_back()
         return
-    is_traced = this_thread.tracer is not None
+    is_traced = this_thread.tracer is not None and this_thread.tracer.is_for_replay
     if is_traced:
         x, key = _index_for_dynamic_slice(x, key)
     # Write through the mask as a replay does, so that gradients are summed in the same order.
@@ -143,7 +143,8 @@ def _checked_item(x: Tensor, item: Any) -> Any:
             f"got {index.dtype} of shape {index.shape}"
         )
     # One integer gives a view. While jit records, its value must stay in a tensor.
-    return int(index) if not index.ndim and this_thread.tracer is None else index
+    is_traced = this_thread.tracer is not None and this_thread.tracer.is_for_replay
+    return index if index.ndim or is_traced else int(index)
 
 
 def _axes_used(item: int | slice | EllipsisType | Tensor | None) -> int:
@@ -188,7 +189,7 @@ def _axis_count(item: Any) -> int:
 def _dynamic_slice_length(item: Any) -> int | None:
     """Return n for a slice i : i + n whose ends are tensors, and that goes forwards."""
     tracer = this_thread.tracer
-    if type(item) is not slice or tracer is None:
+    if type(item) is not slice or tracer is None or not tracer.is_for_replay:
         return None
     ends: list[Any] = [getattr(end, "_array", None) for end in (item.start, item.stop)]
     if not all(x and x.layout.shape == () and x.layout.dtype.kind in "iu" for x in ends):

@@ -115,3 +115,36 @@ def test_what_the_function_reads_is_guarded(native):
             yield gradient()
 
     agree(scenario)
+
+
+def test_numpy_may_reuse_the_memory_of_an_input(backend):
+    w, memory_of_x = pg.zeros(2, requires_grad=True), np.zeros(4, "float32")
+    y = pg.checkpoint(lambda x: (w + x[::-2]).sin())(pg.from_numpy(memory_of_x)).sum()
+    memory_of_x[:] = 5
+    y.backward()
+    assert w.grad.tolist() == [1, 1]
+
+
+def test_indexing_gives_views_and_data_may_be_written(backend):
+    def function(x, i):
+        shift = Tensor(np.zeros(2, "float32"))
+        y = (w + shift).sin()
+        shift += 1
+        return x[i], y
+
+    w, x = pg.zeros(2, requires_grad=True), pg.ones(2, 2)
+    row, y = pg.checkpoint(function)(x, Tensor(1))
+    row *= 3
+    y.sum().backward()
+    assert (x.tolist(), w.grad.tolist()) == ([[1, 1], [3, 3]], [1, 1])
+
+
+def test_a_function_that_writes_to_its_input_is_an_error(backend):
+    class Doubles(autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            x *= 2
+            return x + 0
+
+    with pytest.raises(RuntimeError, match="Doubles may not write"):
+        pg.checkpoint(Doubles.apply)(pg.ones(2))

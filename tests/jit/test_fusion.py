@@ -1,5 +1,11 @@
 """Fused loops and scalar code give eager mode's bits, and leave out the temporaries."""
 
+import contextlib
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -10,6 +16,7 @@ from pygrad import Tensor, autograd
 from pygrad.jit import deferring, fusion, scalar, tiling
 from pygrad.nn import functional as F
 from tests.helpers import normal
+from tests.jit_helpers import agree
 
 UNARY = [pg.tanh, pg.sin, pg.abs, pg.relu, pg.square, pg.sqrt, pg.log, F.softplus, lambda x: -x]
 BINARY = [
@@ -128,6 +135,25 @@ def check(steps, shapes, order, dtype, threads):
         np.testing.assert_equal(first, eager)
 
 
+@contextlib.contextmanager
+def scaled_down(tile_bytes):
+    """With every limit scaled down, small arrays meet all the cases that large ones do."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(fusion, "MIN_ELEMENTS", 8)
+        patch.setattr(fusion, "CACHE_BYTES", 1024)
+        patch.setattr(fusion, "HUGE_BYTES", 2048)
+        patch.setattr(fusion, "SHORT_AXIS", 3)
+        patch.setattr(tiling, "TILE_BYTES", tile_bytes)
+        patch.setattr(tiling, "SHORT_AXIS", 3)
+        patch.setattr(tiling, "MIN_COLUMNS", 8)
+        patch.setattr(tiling, "MIN_ROWS", 2)
+        patch.setattr(deferring, "MIN_BYTES", 4 * tile_bytes)
+        patch.setattr(
+            tiling, "_cycles", lambda call, cycles=tiling._cycles: 1000 * cycles(call)
+        )  # so threads share it
+        yield
+
+
 def shapes_of(lengths):
     def from_axes(axes):
         axis = st.sampled_from([*axes, *axes, 1])
@@ -140,19 +166,7 @@ def shapes_of(lengths):
 
 @given(STEPS, shapes_of([2, 3, 7, 8, 13, 20]), st.integers(0, 2), st.sampled_from([64, 256, 1024]))
 def test_random_programs_in_tiny_tiles(isa, dtype, threads, steps, shapes, order, tile_bytes):
-    """With every limit scaled down, small arrays meet all the cases that large ones do."""
-    cycles = tiling._cycles
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(fusion, "MIN_ELEMENTS", 8)
-        patch.setattr(fusion, "CACHE_BYTES", 1024)
-        patch.setattr(fusion, "HUGE_BYTES", 2048)
-        patch.setattr(fusion, "SHORT_AXIS", 3)
-        patch.setattr(tiling, "TILE_BYTES", tile_bytes)
-        patch.setattr(tiling, "SHORT_AXIS", 3)
-        patch.setattr(tiling, "MIN_COLUMNS", 8)
-        patch.setattr(tiling, "MIN_ROWS", 2)
-        patch.setattr(deferring, "MIN_BYTES", 4 * tile_bytes)
-        patch.setattr(tiling, "_cycles", lambda call: 1000 * cycles(call))  # so threads share it
+    with scaled_down(tile_bytes):
         check(steps, shapes, order, dtype, threads)
 
 
@@ -171,6 +185,120 @@ def test_random_programs_of_scalars(isa, dtype, threads, steps, shapes, order):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(scalar, "MIN_CALLS", 2)
         check(steps, shapes, order, dtype, threads)
+
+
+PARTS = [np.s_[1:], np.s_[:-1], np.s_[::2], ..., np.s_[..., :1], 0, np.s_[::-1], np.s_[:0]]
+#: Each changes x, or returns a new tensor of its shape.
+EDITS = [
+    lambda x, y, part, axis: x.__setitem__(part, y[part] * 2),
+    lambda x, y, part, axis: x.__setitem__(part, 1.5),
+    lambda x, y, part, axis: x.__setitem__(part, x[part].__iadd__(y[part])),
+    lambda x, y, part, axis: x.__isub__(y.mean(axis, keepdims=True)),
+    lambda x, y, part, axis: x.__setitem__(np.s_[1:], y[:-1]),
+    lambda x, y, part, axis: x.__setitem__(y > 0, 0.25),
+    lambda x, y, part, axis: x * y.tanh(),
+    lambda x, y, part, axis: x - y.sum(axis, keepdims=True),
+    lambda x, y, part, axis: pg.roll(x, 1, axis) + y[0],
+    lambda x, y, part, axis: x * ((y > 0) & (x < 1)).sum(axis, keepdims=True),
+    lambda x, y, part, axis: x.cumsum(axis),
+]
+LAYOUTS = [lambda x: x, lambda x: x.T.clone().T, lambda x: pg.concatenate([x[:1], x])[1:]]
+
+
+@settings(max_examples=settings().max_examples * 3)
+@given(
+    st.lists(
+        st.tuples(st.sampled_from(EDITS), NUMBERS, NUMBERS, st.sampled_from(PARTS)), min_size=3
+    ),
+    st.sampled_from([(20, 3), (13, 13), (20,), (2, 2), (9, 8, 3), (3, 20)]),
+    st.lists(st.sampled_from(LAYOUTS), min_size=3, max_size=3),
+    st.sampled_from([64, 256]),
+)
+def test_random_writes_to_arguments_and_captured_tensors(native, edits, shape, layouts, tile_bytes):
+    def scenario(wrap):
+        def make(i):
+            return layouts[i](pg.randn(*shape))
+
+        def function(a, b):
+            pool = [captured, a, b]
+            for edit, first, second, part in edits:
+                x, y = pool[first % len(pool)], pool[second % len(pool)]
+                if (result := edit(x, y, part, first % len(shape))) is not None:
+                    pool.append(result)
+            return pool[-1] * 1
+
+        captured, function = make(2), wrap(function)
+        for _ in range(4):
+            yield function(a := make(0), b := make(1)), a, b, captured
+
+    with scaled_down(tile_bytes):
+        agree(scenario)
+
+
+def partly_written(x):
+    x[0] = 1.0
+    return x * ((x @ pg.eye(512)) @ pg.eye(512)).tanh() + 1
+
+
+def normalized_in_place(x):
+    x /= x.sum(-1, keepdims=True)
+    return x.sum(-1)
+
+
+@pytest.mark.parametrize(
+    ("function", "shape"), [(partly_written, (1024, 512)), (normalized_in_place, (5000, 3))]
+)
+def test_an_argument_that_is_written_once_had_a_value_before(native, function, shape):
+    def scenario(wrap):
+        wrapped = wrap(function)
+        yield [wrapped(pg.rand(*shape)) for _ in range(4)]
+
+    agree(scenario)
+
+
+def test_two_captured_tensors_on_one_numpy_array(native):
+    def scenario(wrap):
+        values = np.ones(5, "float32")
+        u, v = pg.from_numpy(values), pg.from_numpy(values)
+        function = wrap(lambda x: (v * x, u.__iadd__(x), v * x)[::2])
+        yield [function(pg.rand(5)) for _ in range(5)]
+
+    agree(scenario)
+
+
+def test_deferred_values_reach_nested_functions_threads_and_numpy(native, monkeypatch):
+    class InAThread(autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            with ThreadPoolExecutor() as pool:
+                return Tensor(pool.submit(x.numpy).result())
+
+    def function(x):
+        scratch = np.ones(len(x), "float32")
+        sums = inner((x[:, None] * x).sum(0))
+        product = (x[:, None] * x) * pg.from_numpy(scratch)
+        scratch[:] = 0
+        return sums + product.sum(0) + InAThread.apply((x[:, None] + x).sum(0))
+
+    monkeypatch.setattr(deferring, "MIN_BYTES", 256)
+    inner, jitted = pg.jit(lambda x: x + 1), pg.jit(function)
+    for x in map(pg.rand, (20, 21, 22, 23)):
+        np.testing.assert_equal(jitted(x).numpy(), function(x).numpy())
+
+
+def test_the_first_calls_need_no_memory_for_what_is_fused():
+    code = """if True:
+        import resource, pygrad as pg
+        x, distances = pg.randn(4000, 3, requires_grad=True), pg.rand(4000, 4000)
+        def loss():
+            return (((x[:, None] - x[None]) ** 2).sum(-1).sqrt() - distances).square().mean()
+        gradient = pg.jit(lambda: pg.autograd.grad(loss(), [x]))
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        [gradient() for _ in range(4)]
+        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / before)
+    """
+    environment = {k: v for k, v in os.environ.items() if k != "PYGRAD_BACKEND"}
+    assert float(subprocess.check_output([sys.executable, "-c", code], env=environment)) < 1.6
 
 
 def replayed(function, *inputs):

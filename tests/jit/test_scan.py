@@ -1,7 +1,5 @@
 """`scan` is a plain loop eagerly, and the same loop in C under jit."""
 
-import itertools
-
 import numpy as np
 import pytest
 
@@ -35,6 +33,7 @@ def same_under_jit(function, *inputs, loops):
     for ours, theirs in zip(first, eager):
         if ours is not None:
             np.testing.assert_allclose(ours, theirs, rtol=1e-10, atol=1e-12)
+    return jitted.explain()
 
 
 def with_gradients(loss, order=1):
@@ -62,6 +61,30 @@ def test_trees_of_carries_inputs_and_outputs(backend):
     assert running.tolist() == [[0, 0], [1, 2], [3, 6]]
 
 
+def test_a_dict_is_matched_by_its_keys(backend):
+    def step(c, x):
+        y = {"a": x, "b": -x} if x.item() else {"b": -x - 1, "a": x}
+        return {"v": c["v"] + 1, "m": c["m"]}, y
+
+    carry, ys = pg.scan(step, {"m": 0, "v": 5}, np.arange(3))
+    assert (carry["m"].item(), carry["v"].item()) == (0, 8)
+    assert (ys["a"].tolist(), ys["b"].tolist()) == ([0, 1, 2], [-1, -1, -2])
+
+
+def test_a_python_float_is_as_precise_as_the_data(backend):
+    assert pg.scan(lambda c, x: (c, None), 0.1, np.zeros(3))[0].item() == 0.1
+    assert pg.scan(lambda c, x: (c, None), 0.1, length=3)[0].dtype == pg.float32
+
+
+def test_reverse(backend):
+    total, running = pg.scan(lambda c, x: (c + x, c + x), 0.0, pg.arange(4.0), reverse=True)
+    assert (total.item(), running.tolist()) == (6, [6, 6, 5, 3])
+    from_the_end = with_gradients(
+        lambda x: pg.scan(lambda c, x: (c.sin() + x, c), 0.0, x, reverse=True)[1].sum()
+    )
+    same_under_jit(from_the_end, leaf(9), loops=2)
+
+
 def test_no_steps(backend):
     carry, ys = pg.scan(lambda c, x: (c + 1, x * c), 2.0, pg.ones(0, 3))
     assert (carry.item(), ys.shape) == (2, (0, 3))
@@ -79,6 +102,8 @@ def test_writing_to_the_carry_changes_neither_init_nor_earlier_outputs(backend):
         (lambda: pg.scan(lambda c, x: (c, x), 0.0), ValueError, "number of steps"),
         (lambda: pg.scan(lambda c, x: (c, x), 0.0, pg.ones(3), 4), ValueError, r"\[3, 4\]"),
         (lambda: pg.scan(lambda c, x: (c, x), 0.0, length=-1), ValueError, "-1"),
+        (lambda: pg.scan(lambda c, x: (c, x), 0.0, 10), TypeError, "length="),
+        (lambda: pg.scan(lambda c, x: (c, x), object(), length=2), TypeError, "not a object"),
         (lambda: pg.scan(lambda c, x: c, 0.0, length=2), TypeError, "pair"),
         (lambda: pg.scan(lambda c, x: (c + x, x), 0.0, pg.ones(3, 2)), ValueError, "carry must"),
     ],
@@ -139,6 +164,15 @@ def used_twice(a, b):
     return pg.scan(lambda c, _: (c.sin() * a, a), a, length=9)[1].sum() * b
 
 
+def with_a_checkpointed_gradient_inside(a, b):
+    energy = pg.checkpoint(lambda q: (q * q * a).cos().sum())
+    return pg.scan(
+        lambda q, _: (q + b * autograd.grad(energy(q), [q], create_graph=True)[0], None),
+        a + b,
+        length=9,
+    )[0]
+
+
 def with_a_gradient_inside(a, b):
     def step(q, _):
         (force,) = autograd.grad((q * q * a).cos().sum(), [q], create_graph=True)
@@ -149,7 +183,16 @@ def with_a_gradient_inside(a, b):
 
 @pytest.mark.parametrize("order", [1, 2])
 @pytest.mark.parametrize(
-    "loss", [handed_on, nested, noisy, checkpointed, used_twice, with_a_gradient_inside]
+    "loss",
+    [
+        handed_on,
+        nested,
+        noisy,
+        checkpointed,
+        used_twice,
+        with_a_gradient_inside,
+        with_a_checkpointed_gradient_inside,
+    ],
 )
 def test_loops_of_many_kinds(loss, order):
     function = with_gradients(loss, order)
@@ -179,6 +222,46 @@ def appends(a):
     return pg.stack(seen).sum()
 
 
+def reads_an_iterator(a):
+    rates = iter([1.0] * 6 + [0.1] * 6)
+    return pg.scan(lambda c, _: (c + next(rates) * a, None), a, length=12)[0]
+
+
+def counts_in_numpy(a):
+    count = np.zeros(1)
+
+    def step(c, _):
+        count[0] += 1
+        return c + a * float(count[0] > 7), None
+
+    return pg.scan(step, a, length=12)[0]
+
+
+def differentiates_earlier_steps(a):
+    def step(c, _):
+        c = (c * a).sin()
+        return c, autograd.grad(c, [a], retain_graph=True)[0]
+
+    return pg.scan(step, a, length=12)[1].sum() * a
+
+
+def hooks_its_carry(a):
+    def step(c, _):
+        c.register_hook(lambda g: g.clip(-0.1, 0.1))
+        return ((c * 3 + a).sin(),) * 2
+
+    return pg.scan(step, a, length=12)[1].sum()
+
+
+def writes_to_aliased_carries(a):
+    def step(c, _):
+        first, second = c
+        first += a
+        return ((first + second) / 3,) * 2, None
+
+    return pg.scan(step, (a, a), length=12)[0][0]
+
+
 def writes_outside(a):
     total = pg.zeros((), dtype="float64")
     return pg.scan(lambda c, _: (c * a, total.copy_(total + 1) * 1), a, length=12)[0] * total
@@ -204,10 +287,23 @@ def returns_probabilities(a):
 
 
 @pytest.mark.parametrize(
-    "loss", [counts_in_python, appends, writes_outside, calls_a_function, returns_probabilities]
+    "loss",
+    [
+        counts_in_python,
+        appends,
+        reads_an_iterator,
+        counts_in_numpy,
+        differentiates_earlier_steps,
+        hooks_its_carry,
+        writes_to_aliased_carries,
+        writes_outside,
+        calls_a_function,
+        returns_probabilities,
+    ],
 )
 def test_a_step_that_c_cannot_repeat_is_unrolled(loss):
-    same_under_jit(with_gradients(loss), leaf(), loops=0)
+    explanation = same_under_jit(with_gradients(loss), leaf(), loops=0)
+    assert "A scan was recorded step by step, as its function" in explanation
 
 
 def test_backward_frees_what_the_loop_holds(native):
@@ -224,13 +320,27 @@ def test_backward_frees_what_the_loop_holds(native):
     assert "was replayed" in step.explain()
 
 
-def test_hidden_state_is_refused(native):
+def test_state_that_cannot_be_seen_is_refused(native):
     def function(x):
-        numbers = itertools.count()
-        return pg.scan(lambda c, _: (c + next(numbers), None), x, length=12)[0]
+        return pg.scan(lambda c, _: (c + np.random.rand(), None), x, length=12)[0]
 
     with pytest.raises(pg.JitError, match="differs from step to step"):
         pg.jit(function)(pg.ones(2))
+
+
+def test_a_carry_that_is_only_handed_on_is_not_copied(native):
+    def loss(w, table):
+        def step(carry, i):
+            return (carry[0], (carry[1] * w + carry[0][i]).sin()), None
+
+        return pg.scan(step, (table, table[0]), np.arange(12))[0][1].sum()
+
+    same_under_jit(with_gradients(loss), leaf(), leaf(12, 3), loops=2)
+    jitted, table = pg.jit(lambda table: loss(2.0, table)), pg.ones(12, 5000)
+    for _ in range(3):
+        jitted(table)
+    assert "[2,12,5000]" not in jitted.program()
+    assert jitted._cache.latest.executor.arena_bytes < 2 * table.size * 4
 
 
 def test_a_second_derivative_refuses_a_variable_that_has_changed(native):
