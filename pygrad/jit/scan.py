@@ -286,9 +286,11 @@ class _Loop:
         self._whole_step, self._fixed, self._count, self._state = step, fixed, count, state
         self._inputs = [*self._without_fixed(carry), *xs]
         self._carry_count = len(carry) - len(fixed)
-        first = self._trace()
-        self._forward = self._trace_again()
-        if not (self._forward.matches(first) and self._has_same_state()):
+        self._forward, is_repeatable = self._trace(), True
+        if this_thread.tracer is None:  # a recorded call comes after one that has made this check
+            first, self._forward = self._forward, self._trace_again()
+            is_repeatable = self._forward.matches(first)
+        if not (is_repeatable and self._has_same_state()):
             raise jit_error(
                 "scan's function differs from step to step, so it depends on Python state that "
                 "changes, such as a clock or a random generator",
