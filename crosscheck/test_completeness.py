@@ -10,6 +10,7 @@ from pygrad import nn, optim
 
 from . import (
     test_functional,
+    test_loops,
     test_modules,
     test_ops,
     test_optimizers,
@@ -27,7 +28,7 @@ NO_COUNTERPART = {
     pg.gradgradcheck, pg.Tensor, nn.Module, nn.Parameter, optim.Optimizer,
     pg.Model, pg.History, pg.load_model, pg.save, pg.load, nn.Carry,
 }  # fmt: skip
-OUTSIDE_THE_TABLES = test_searches.COMPARED | test_sequence_networks.COMPARED
+OUTSIDE_THE_TABLES = test_loops.COMPARED | test_searches.COMPARED | test_sequence_networks.COMPARED
 #: `test_differences` has these.
 DIFFERENT_OPTIONS = {"inplace"}
 
