@@ -363,6 +363,10 @@ def _count_sums(p: Predictions) -> Sums:
 
 
 def error_sums(p: Predictions) -> Sums:
+    """Return the number of rows as "values", and four sums for each column as "errors".
+
+    They are Σ|error|, Σerror², Σ(y - center) and Σ(y - center)².
+    """
     error, offset = np.abs(p.y - p.predicted), p.y - p.center
     sums = [x.sum(0) for x in (error, error**2, offset, offset**2)]
     return {"values": len(p.y), "errors": np.stack(sums)}

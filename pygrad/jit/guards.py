@@ -342,8 +342,12 @@ class Guards:
             return False
         for optimizer in self.optimizers:
             optimizer._sync_settings()
-        for x, array, node, no_grad, hooks in self._tensor_states:
-            if x._array is not array or x._node is not node or (x._grad is None) is not no_grad:
+        for x, array, node, grad_is_none, hooks in self._tensor_states:
+            if (
+                x._array is not array
+                or x._node is not node
+                or (x._grad is None) is not grad_is_none
+            ):
                 return False
             if node is not None and node.hooks is not hooks and (node.hooks or None) != hooks:
                 return False
@@ -380,9 +384,10 @@ class Guards:
         for source, guard in self._guards.items():
             if source not in self._optimizer_sources:
                 copy.add(source, guard)
-        for x, array, node, had_no_grad, hooks in self._tensor_states:
-            no_grad = had_no_grad if self.reads_gradients else x._grad is None
-            copy._tensor_states.append((x, array, node, no_grad, hooks))
+        for x, array, node, grad_is_none, hooks in self._tensor_states:
+            if not self.reads_gradients:
+                grad_is_none = x._grad is None
+            copy._tensor_states.append((x, array, node, grad_is_none, hooks))
         for optimizer in self.optimizers:
             copy.add_optimizer(optimizer)
         return copy
@@ -402,10 +407,10 @@ class Guards:
     def failures(self) -> Iterator[Change]:
         """Yield all that keeps the guards from holding."""
         yield from self.changes().values()
-        for x, _, node, no_grad, hooks in self._tensor_states:
+        for x, _, node, grad_is_none, hooks in self._tensor_states:
             if x._node is not node:
                 yield Change(f"whether a tensor of shape {x.shape} needs a gradient")
-            elif (x._grad is None) is not no_grad:
+            elif (x._grad is None) is not grad_is_none:
                 yield Change(f"whether the .grad of a tensor of shape {x.shape} is None")
             elif node is not None and (node.hooks or None) != hooks:
                 yield Change(f"the hooks of a tensor of shape {x.shape}")

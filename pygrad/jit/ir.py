@@ -13,7 +13,7 @@ from .errors import Line, short
 #: An input is given to each run. An external, such as a weight, and a constant stay where they
 #: are. A result is new memory for the caller, and a temporary lives in the arena.
 Kind: TypeAlias = Literal["input", "external", "constant", "result", "temporary"]
-LEGEND = "i input, e external, c constant, t and u temporary, r result; * is strided"
+LEGEND = "i input, e external, c constant, t temporary, u added by a pass, r result; * is strided"
 _numbers = itertools.count(-1, -1)  # the recorder counts up
 
 

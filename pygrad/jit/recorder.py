@@ -224,7 +224,7 @@ class Recorder(Tracer):
         return self._constants.difference(self.operand(start), self.operand(stop))
 
     def forget(self, storage: Storage) -> None:
-        """A storage has been allocated during a pause, so it is no longer what it was."""
+        """Drop a storage's buffer: it was allocated anew while this recorder was not tracing."""
         self._buffers.pop(storage, None)
 
     def is_per_run(self, storage: Storage) -> bool:

@@ -65,7 +65,7 @@ def scan(
 
     Eagerly this is a Python loop. Under `jit`, f runs only a few times, and C repeats its kernels;
     if f needs Python for each step, the jitted function's `explain()` says why.
-    Gradients of any order flow to init, to xs, and to the tensors that f uses by name.
+    Gradients of any order flow to init, to xs, and to the tensors in f's closure and globals.
 
     Args:
         f: Takes the carry and one entry of xs, and returns the next carry and an output y. All of
@@ -130,7 +130,7 @@ def _run(
         outputs.append([y.clone() for y in ys])  # the next step may write to these
         if not may_trace:
             continue
-        # What a step only hands on is treated as captured, so that the loop does not copy it.
+        # What a step returns unchanged is treated as captured, so the loop does not copy it.
         fixed = {i: x for i, x in enumerate(old) if x is carry[i] and not _is_written(x, start)}
         try:
             if not _is_same(before, _python_state(step.f)):
@@ -183,8 +183,8 @@ class _Step:
         return trees.put_tensors(self._carry, carry), trees.put_tensors(self._y, ys)
 
 
-def _flattened(tree: object, model: object) -> tuple[object, list[Tensor]]:
-    """Return a template and the tensors, with each dict's items in the order of the model's."""
+def _flattened(tree: object, example: object) -> tuple[object, list[Tensor]]:
+    """Return a template and the tensors, with each dict's items in the order of the example's."""
 
     def leaf(x: object) -> Tensor | None:
         if not (x is None or trees.is_immutable(x) or hasattr(x, "__array__")):
@@ -193,7 +193,7 @@ def _flattened(tree: object, model: object) -> tuple[object, list[Tensor]]:
             )
         return None if x is None else as_tensor(x)
 
-    return trees.take_tensors(trees.rebuild(trees.in_order_of(model, tree), leaf))
+    return trees.take_tensors(trees.rebuild(trees.in_order_of(example, tree), leaf))
 
 
 def _shapes(template: object, tensors: list[Tensor]) -> object:
@@ -311,7 +311,7 @@ class _Loop:
     def _step(self, carry: list[Tensor], x: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         carry, ys = self._whole_step(self._with_fixed(carry), x)
         if any(carry[i] is not value for i, value in self._fixed.items()):
-            raise NeedsPython("hands on a part of its carry in some steps only")
+            raise NeedsPython("returns a part of its carry unchanged in some steps only")
         return self._without_fixed(carry), ys
 
     @unobserved
@@ -464,7 +464,7 @@ class _Loop:
         if self._generator is not None:
             scope = scope._replace(generator=copy(self._generator))
         with enable_grad(), Setting(this_thread, "scope", scope):
-            # An input may be used by name too, and each use needs a gradient of its own.
+            # An input may be in f's closure too, and each use needs a gradient of its own.
             inputs, start = [x.clone() for x in inputs], next_sequence_number()
             carry, outputs = [x.clone() for x in inputs[: self._carry_count]], []
             for t in range(self._count):

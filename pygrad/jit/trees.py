@@ -45,12 +45,12 @@ def rebuild(value: Any, leaf: Callable[[Any], object]) -> Any:
     return leaf(value)
 
 
-def in_order_of(model: Any, value: Any) -> Any:
-    """Return a value with the items of its dicts in the order that they have in a similar one."""
-    if isinstance(value, dict) and isinstance(model, dict) and value.keys() == model.keys():
-        return type(value)({key: in_order_of(model[key], value[key]) for key in model})
-    if isinstance(value, tuple | list) and type(model) is type(value) and len(model) == len(value):
-        return getattr(value, "_make", type(value))(map(in_order_of, model, value))
+def in_order_of(like: Any, value: Any) -> Any:
+    """Return a value with the items of its dicts in the order that they have in `like`."""
+    if isinstance(value, dict) and isinstance(like, dict) and value.keys() == like.keys():
+        return type(value)({key: in_order_of(like[key], value[key]) for key in like})
+    if isinstance(value, tuple | list) and type(like) is type(value) and len(like) == len(value):
+        return getattr(value, "_make", type(value))(map(in_order_of, like, value))
     return value
 
 

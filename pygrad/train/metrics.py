@@ -321,7 +321,7 @@ def _weighted_sum(values: NDArray, batch_weights: NDArray | int) -> float:
 
 
 def _unpadded(mask: NDArray | None, *arrays: NDArray) -> list[NDArray]:
-    """Merge the steps and the rows, and drop the padding."""
+    """Merge the axes of the batches and of their rows, and drop the padding."""
     return [x.reshape(-1, *x.shape[2:]) if mask is None else x[mask] for x in arrays]
 
 

@@ -153,19 +153,21 @@ class _PaddingProbe:
 
     def __init__(self, network: nn.Module, unpadded: NDArray, steps: int) -> None:
         self._network, self._unpadded, self._steps = network, unpadded, steps
-        self._widths = sorted({min(steps, PROBE_STEPS), steps})  # the shorter is tried first
+        self._padded_lengths = sorted(
+            {min(steps, PROBE_STEPS), steps}
+        )  # the shorter is tried first
         shape = PROBE_ROWS, steps + EXTRA_STEPS
         self._draws = np.random.default_rng(0).integers(len(unpadded), size=shape)
 
-    def _output(self, length: int, width: int, zeroed: bool = True) -> NDArray | None:
+    def _output(self, length: int, padded_length: int, zeroed: bool = True) -> NDArray | None:
         """Return the output for sequences of one length, or None if the network rejects them."""
-        x = self._unpadded[self._draws[:, :width]]
+        x = self._unpadded[self._draws[:, :padded_length]]
         if zeroed:
             x[:, length:] = 0
         choices: list[dict[str, Tensor]] = [{}]
         if takes(self._network, "lengths"):
             # A Sequential works out its layers' lengths, and must agree with using none.
-            is_optional = length == width and type(self._network) is nn.Sequential
+            is_optional = length == padded_length and type(self._network) is nn.Sequential
             with_lengths = {"lengths": Tensor([length] * PROBE_ROWS)}
             choices = [{}, with_lengths] if is_optional else [with_lengths]
         for options in choices:
@@ -176,31 +178,37 @@ class _PaddingProbe:
 
     def is_random(self) -> bool:
         """Tell whether two calls on one input differ."""
-        for width in self._widths:
-            first, second = (self._output(width, width) for _ in range(2))
+        for padded_length in self._padded_lengths:
+            first, second = (self._output(padded_length, padded_length) for _ in range(2))
             if first is not None and second is not None:
                 return self._differ(first, second)
         return False
 
     def run(self) -> bool:
         """Raise if padding has an effect. Return False if the outputs were too alike to tell."""
-        for width in self._widths:
-            sizes = [(width, width + EXTRA_STEPS)]
-            sizes += [(n, width) for n in {width - 1, width // 2, 2, 1} if 0 < n < width]
+        for padded_length in self._padded_lengths:
+            sizes = [(padded_length, padded_length + EXTRA_STEPS)]
+            sizes += [
+                (n, padded_length)
+                for n in {padded_length - 1, padded_length // 2, 2, 1}
+                if 0 < n < padded_length
+            ]
             comparisons = [
                 self._compare(n, self._output(n, n), self._output(n, w)) for n, w in sizes
             ]
             if outcomes := [x for x in comparisons if x is not None]:
                 return any(outcomes)
 
-        length, width = max(1, self._steps // 2), self._steps
-        padded = self._output(length, width)
-        if padded is not None and self._output(length, width + EXTRA_STEPS) is not None:
+        length, padded_length = max(1, self._steps // 2), self._steps
+        padded = self._output(length, padded_length)
+        if padded is not None and self._output(length, padded_length + EXTRA_STEPS) is not None:
             raise self._error("it fails on sequences that have no padding")
         # It takes only one number of steps, so what can vary is the padding's content.
-        if padded is not None and padded.shape[1:2] == (width,) and padded.ndim > 2:
+        if padded is not None and padded.shape[1:2] == (padded_length,) and padded.ndim > 2:
             padded = padded[:, :length]
-        return bool(self._compare(length, padded, self._output(length, width, zeroed=False)))
+        return bool(
+            self._compare(length, padded, self._output(length, padded_length, zeroed=False))
+        )
 
     def _compare(
         self, length: int, unpadded: NDArray | None, padded: NDArray | None
