@@ -85,12 +85,12 @@ sanitize: $(call core,asan) $(call core,tsan)
 	$(call in_copy,tsan) $(TSAN) $(PYTEST) $(KERNEL_TESTS) -k 'float32 and not portable'
 	$(call in_copy,tsan) $(TSAN) $(PYTEST) tests/kernels/test_pool.py $(REPLAY_TESTS)
 
-# The test left out counts Python's allocations, which the guard pages would add to.
+# The tests left out count Python's allocations, which the guard pages would change.
 clang: $(call core,clang)
 	$(call in_copy,clang) $(HOST_PYTHON) $(PYTEST) $(KERNEL_TESTS)
 	$(call in_copy,clang) $(HOST_PYTHON) $(PYTEST) $(KERNEL_TESTS) --guard=start
 	$(call in_copy,clang) $(HOST_PYTHON) $(PYTEST) --guard=end tests/kernels/test_pool.py $(REPLAY_TESTS) \
-		-k 'not memory_are_bounded'
+		-k 'not memory_are_bounded and not one_segments_activations'
 
 # Side by side, as the x86 tests keep only one core busy.
 emulated: $(VENV)/built-strictly

@@ -146,7 +146,7 @@ class StepRecorder(Recorder):
             listed = returned if isinstance(returned, tuple | list) else [returned]
             return [None if g is None else as_tensor(g) for g in listed]
 
-        tracer.allow(gradients)
+        tracer.allow([*gradients, *ctx.saved_tensors])  # checkpoint makes the saved ones anew
         with tracing(tracer):
             made = step(gradients, {tracer: ctx})
         return self._record_function(f"{function.__name__}.backward", step, gradients, made)
