@@ -1,0 +1,307 @@
+"""The records of the layers' functions and the losses."""
+
+import math
+
+import numpy as np
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as hnp
+
+import pygrad as pg
+from pygrad import Tensor
+from pygrad.kernels.recurrence import CELLS
+from pygrad.nn import functional as F
+from pygrad.ops import layer_ops, linalg
+from pygrad.testing import tensors
+from tests.records.drawing import (
+    ANY,
+    POSITIVE,
+    UNIT,
+    log_softmax,
+    pick,
+    record,
+    sigmoid,
+)
+
+
+@st.composite
+def layer(draw, shapes):
+    shape, width = draw(shapes) or (2,), draw(st.integers(1, 3))
+    bias = draw(st.none() | tensors([width]))
+    return (
+        draw(tensors(shape)),
+        draw(tensors([width, shape[-1]])),
+        bias,
+        draw(st.sampled_from(list(ACTIVATIONS))),
+    )
+
+
+ACTIVATIONS = {
+    None: np.copy,
+    "relu": lambda x: np.maximum(x, 0),
+    "tanh": np.tanh,
+    "sigmoid": sigmoid,
+}
+
+
+def linear(x, weight, bias, activation):
+    return ACTIVATIONS[activation](x @ weight.T + (0 if bias is None else bias))
+
+
+def next_state(cell, projection, state, weight, bias):
+    h = state[:, : weight.shape[1]]
+    sums = h @ weight.T + bias
+    if cell == "lstm":
+        i, f, g, o = np.hsplit(projection + sums, 4)
+        c = sigmoid(f) * np.hsplit(state, 2)[1] + sigmoid(i) * np.tanh(g)
+        return np.hstack([sigmoid(o) * np.tanh(c), c])
+    if cell == "gru":
+        r, z, _ = np.hsplit(sigmoid(projection + sums), 3)
+        return (1 - z) * np.tanh(np.hsplit(projection, 3)[2] + r * np.hsplit(sums, 3)[2]) + z * h
+    return np.tanh(projection + sums) if cell == "tanh" else np.maximum(projection + sums, 0)
+
+
+def recurred(projection, first, weight, bias, lengths, cell, reverse):
+    states, order = [first], -1 if reverse else 1
+    for t in range(projection.shape[1])[::order]:
+        new = next_state(cell, projection[:, t], states[-1], weight, 0 if bias is None else bias)
+        states.append(new if lengths is None else np.where(t < lengths[:, None], new, states[-1]))
+    return np.stack(states[::order], 1)
+
+
+def sequence(*cells):
+    @st.composite
+    def arguments(draw, shapes):
+        batch, steps, width = (
+            (*draw(shapes), 2, 2, 2)[0],
+            *draw(st.tuples(*[st.integers(1, 2)] * 2)),
+        )
+        cell = CELLS[draw(st.sampled_from(cells))]
+        sums, steps = cell.sums * width, steps + 1
+        lengths = draw(
+            st.none() | hnp.arrays(int, batch, elements=st.integers(0, steps)).map(Tensor)
+        )
+        floats = [(batch, steps, sums), (batch, cell.states * width), (sums, width)]
+        bias = draw(st.none() | tensors((sums,))) if cell.name == "gru" else None
+        return (
+            *(draw(tensors(x, -1, 1)) for x in floats),
+            bias,
+            lengths,
+            cell.name,
+            draw(st.booleans()),
+        )
+
+    return arguments
+
+
+@st.composite
+def lookup(draw, shapes):
+    return Tensor(draw(hnp.arrays(int, shapes, elements=st.integers(0, 3)))), draw(tensors((4, 2)))
+
+
+def dropped(x):
+    pg.manual_seed(1)
+    return F.dropout(x, 0.25)
+
+
+def kept(x):
+    pg.manual_seed(1)
+    return x * (pg.rand(x.shape, dtype=x.dtype).numpy() >= 0.25) / 0.75
+
+
+record("linear", linear, layer, linalg.linear)
+for cells in (("tanh", "relu"), ("lstm",), ("gru",)):
+    record(f"recurrence {cells[0]}", recurred, sequence(*cells), layer_ops.recur)
+record("embedding", lambda index, weight: weight[index], lookup)
+record(
+    "one_hot", lambda index, _: np.eye(4, dtype=int)[index], lookup, lambda i, _: F.one_hot(i, 4)
+)
+record("dropout", kept, function=dropped)
+
+# Losses.
+
+REDUCE = {"mean": np.mean, "sum": np.sum, "none": np.copy}
+
+
+def loss(name, formula, first=ANY, second=ANY, function=None):
+    @st.composite
+    def arguments(draw, shapes):
+        shape = draw(shapes)
+        return draw(tensors(shape, *first)), draw(tensors(shape, *second)), draw(pick(*REDUCE)(()))
+
+    function = function or getattr(F, name)
+    record(
+        name,
+        lambda x, y, how: REDUCE[how](formula(x, y)),
+        arguments,
+        lambda x, y, how: function(x, y, reduction=how),
+    )
+
+
+def by_row(x):
+    return np.sum(x, tuple(range(1, np.ndim(x))))
+
+
+def bce(p, y, positive=1):
+    return -positive * y * np.log(p) - (1 - y) * np.log1p(-p)
+
+
+loss("mse_loss", lambda x, y: (x - y) ** 2)
+loss("l1_loss", lambda x, y: abs(x - y))
+loss("huber_loss", lambda x, y: np.where(abs(x - y) < 1, (x - y) ** 2 / 2, abs(x - y) - 0.5))
+loss("half_sse_loss", lambda x, y: by_row((x - y) ** 2) / 2)
+loss("binary_cross_entropy", bce, UNIT, UNIT)
+loss("binary_cross_entropy_with_logits", lambda x, y: bce(sigmoid(x), y), ANY, UNIT)
+loss(
+    "bce of a sigmoid",
+    lambda x, y: bce(sigmoid(x), y),
+    ANY,
+    UNIT,
+    lambda x, y, **how: F.binary_cross_entropy(x.sigmoid(), y, **how),
+)
+loss(
+    "bce with weights",
+    lambda x, y: 2 * bce(sigmoid(x), y, 3),
+    ANY,
+    UNIT,
+    lambda x, y, **how: F.binary_cross_entropy_with_logits(x, y, 2.0, pos_weight=3.0, **how),
+)
+loss(
+    "perceptron_loss",
+    lambda x, y: by_row(((x > 0) - y) * x),
+    ANY,
+    UNIT,
+    lambda x, y, **how: F.perceptron_loss(F.step(x), y, **how),
+)
+
+
+@st.composite
+def classified(draw, shapes, options, soft=False):
+    shape = draw(shapes)[:2]
+    labels = draw(hnp.arrays(int, shape, elements=st.sampled_from([0, 1, 2, -100])))
+    labels.flat[:1] %= 3  # a mean needs one row that counts
+    target = draw(tensors((*shape, 3), *UNIT)) if soft else Tensor(labels)
+    weight = draw(st.none() | tensors([3], *POSITIVE)) if options else None
+    hows = st.sampled_from(list(REDUCE) if options else ["mean", "sum"])
+    return draw(tensors((*shape, 3))), target, weight, draw(hows), draw(pick(0, 0.2)(())) * options
+
+
+def likelihood(logs, target, weight, how, smoothing):
+    weight = np.ones(3) if weight is None else weight
+    soft = target.shape == logs.shape
+    chances = target if soft else target[..., None] == np.arange(3)
+    counted = soft or target != -100
+    smoothed = chances * (1 - smoothing) + smoothing / 3
+    each = np.sum(-weight * logs * smoothed, -1) * counted
+    return (
+        np.sum(each) / np.sum(chances * weight) if how == "mean" and not soft else REDUCE[how](each)
+    )
+
+
+def cross_entropy(name, options, soft=False, prepare=Tensor.__pos__):
+    record(
+        name,
+        lambda x, *rest: likelihood(log_softmax(x), *rest),
+        lambda shapes: classified(shapes, options, soft),
+        lambda x, y, w, how, e: F.cross_entropy(prepare(x), y, w, -100, how, e, axis=-1),
+    )
+
+
+cross_entropy("cross_entropy", False)
+cross_entropy("cross_entropy with options", True)
+cross_entropy("cross_entropy with soft targets", True, soft=True)
+cross_entropy("cross_entropy of a softmax", True, prepare=pg.softmax)
+cross_entropy("cross_entropy of a softmax's view", True, prepare=lambda x: x.T.softmax(0).T)
+record(
+    "nll_loss",
+    lambda x, y, w, how, _: likelihood(x, y, w, how, 0),
+    lambda shapes: classified(shapes, True),
+    lambda x, y, w, how, _: F.nll_loss(x, y, w, reduction=how, axis=-1),
+)
+
+# Convolution, pooling, norms and attention.
+
+
+def windows(x, window, stride, padding, dilation, fill=0):
+    """From (batch, channels, *size) to (batch, channels, *out, *window)."""
+    axes = range(2, x.ndim)
+    x = np.pad(x, [(0, 0)] * 2 + [(padding, padding)] * len(axes), constant_values=fill)
+    spans = [(n - 1) * dilation + 1 for n in window]
+    views = np.lib.stride_tricks.sliding_window_view(x, spans, tuple(axes))
+    return views[
+        (..., *[slice(None, None, stride)] * len(axes), *[slice(None, None, dilation)] * len(axes))
+    ]
+
+
+def convolved(x, w, bias, stride, padding, dilation, groups):
+    met, axes = windows(x, w.shape[2:], stride, padding, dilation), w.ndim - 2
+    summed = [1, *range(-axes, 0)]
+    parts = [
+        np.tensordot(*pair, (summed, summed))
+        for pair in zip(np.split(met, groups, 1), np.split(w, groups))
+    ]
+    return np.moveaxis(np.concatenate(parts, -1) + (0 if bias is None else bias), -1, 1)
+
+
+ONE_OR_TWO = st.integers(1, 2)
+
+
+def images(shapes, channels, axes):
+    return tensors(shapes.map(lambda s: (min((*s, 1)[0], 2), channels, *(4, 3)[:axes])))
+
+
+def convolution(axes):
+    @st.composite
+    def arguments(draw, shapes):
+        groups, window = draw(ONE_OR_TWO), draw(st.tuples(*[ONE_OR_TWO] * axes))
+        x, w = draw(images(shapes, 2, axes)), draw(tensors((2, 2 // groups, *window)))
+        options = st.tuples(st.none() | tensors((2,)), ONE_OR_TWO, st.integers(0, 1), ONE_OR_TWO)
+        return x, w, *draw(options), groups
+
+    return arguments
+
+
+def pooling(shapes):
+    return st.tuples(images(shapes, 1, 2), st.integers(2, 3), ONE_OR_TWO, st.integers(0, 1))
+
+
+def standardized(x, axes, weight, bias):
+    return (x - x.mean(axes, keepdims=True)) / np.sqrt(
+        x.var(axes, keepdims=True) + 0.1
+    ) * weight + bias
+
+
+def rows_of_three(shapes):
+    return tensors(shapes.map(lambda s: (*s[:2], 3)))
+
+
+def attention(query, key, value, mask, dropout_p, is_causal):
+    scores = query @ key.mT / math.sqrt(3) + (0 if mask is None else mask)
+    powers = np.exp(scores) * (np.tri(2, 3) if is_causal else 1)
+    return powers / powers.sum(-1, keepdims=True) @ value
+
+
+record("conv1d", convolved, convolution(1))
+record("conv2d", convolved, convolution(2))
+record("max_pool2d", lambda x, k, s, p: windows(x, (k, k), s, p, 1, -np.inf).max((-2, -1)), pooling)
+record("avg_pool2d", lambda x, k, s, p: windows(x, (k, k), s, p, 1).mean((-2, -1)), pooling)
+record(
+    "layer_norm",
+    lambda x, w, b: standardized(x, -1, w, b),
+    lambda shapes: st.tuples(rows_of_three(shapes), tensors((3,)), tensors((3,))),
+    lambda x, w, b: F.layer_norm(x, 3, w, b, 0.1),
+)
+record(
+    "batch_norm",
+    lambda x, w, b: standardized(x, (0, 2), w[:, None], b[:, None]),
+    lambda _: st.tuples(tensors((2, 3, 2)), tensors((3,)), tensors((3,))),
+    lambda x, w, b: F.batch_norm(x, None, None, w, b, True, eps=0.1),
+)
+record(
+    "scaled_dot_product_attention",
+    attention,
+    lambda shapes: st.tuples(
+        tensors(shapes.map(lambda s: (*s[:1], 2, 3))),
+        *(tensors((3, 3)), tensors((3, 2)), st.none() | tensors((2, 3))),
+        *(st.just(0.0), st.booleans()),
+    ),
+)
