@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -36,15 +36,30 @@ def scatter_add(values: Array, shape: Shape, template: Template, indices: list[A
         return add_rows(values, shape, indices[0])
     out = zeros(dense(shape, values.layout.dtype))
     indices = [contiguous(index, INT64) for index in indices]
-    plan = _add_plan(out.layout, _hashable(template), *[index.layout for index in indices])
+    plan, _ = _add_plan(out.layout, _hashable(template), *[index.layout for index in indices])
     run_into(plan, out, contiguous(values, values.layout.dtype), *indices)
     return out
 
 
 def put_into(out: Array, values: Array, template: Template, indices: list[Array]) -> None:
     """Set out[key] = values. Where an index repeats, the last value stays."""
+    _write(_put_plan, out, values, template, indices)
+
+
+def add_into(out: Array, values: Array, template: Template, indices: list[Array]) -> None:
+    """Do out[key] += values, in which the values of an index that repeats add up."""
+    _write(_add_plan, out, values, template, indices)
+
+
+def _write(
+    plan_for: Callable[..., tuple[Plan, Layout]],
+    out: Array,
+    values: Array,
+    template: Template,
+    indices: list[Array],
+) -> None:
     indices = [contiguous(index, INT64) for index in indices]
-    plan, taken = _put_plan(out.layout, _hashable(template), *[x.layout for x in indices])
+    plan, taken = plan_for(out.layout, _hashable(template), *[x.layout for x in indices])
     if values.layout is not taken:
         values = copy(values.view(broadcast(values.layout, taken.shape)), taken.dtype)
     run_into(plan, out, *[copy(x) if x.overlaps(out) else x for x in (values, *indices)])
@@ -135,17 +150,26 @@ def _put_plan(x: Layout, template: Template, *indices: Layout) -> tuple[Plan, La
 
 
 @planner
-def _add_plan(x: Layout, template: Template, *indices: Layout) -> Plan:
+def _add_plan(x: Layout, template: Template, *indices: Layout) -> tuple[Plan, Layout]:
+    """Return the plan, and the layout that it needs the values to have."""
     template = _with_slices(template)
 
     def reference(out: NDArray, added: NDArray, *arrays: NDArray) -> None:
-        totals = out.astype(accumulator(x.dtype, added.size), copy=False)
-        np.add.at(totals, _key(x.shape, template, arrays), added.astype(totals.dtype, copy=False))
-        out[...] = totals
+        key = _key(x.shape, template, arrays)
+        before = out[key]  # raises for a bad index
+        if accumulator(x.dtype, math.prod(index.size for index in indices)) is x.dtype:
+            np.add.at(out, key, added)
+            return
+        # Sum in float64. The terms of one element all read back the last number written there.
+        numbers = np.empty(x.shape, np.intp)
+        numbers[key] = np.arange(added.size).reshape(added.shape)
+        groups = numbers[key]
+        out[key] = before + np.bincount(groups.ravel(), added.ravel())[groups]
 
     shape = taken_shape(x.shape, template, [index.shape for index in indices])
-    struct = _struct("add_elements", x.dtype, x, template, indices, shape)
-    return Plan("add_elements", x, reference, struct, {"key": template})
+    struct = _struct("add_elements", x.dtype, x, template, indices, shape) if x.contiguous else None
+    plan = Plan("add_elements", x, reference, struct, {"key": template}, pure=False)
+    return plan, dense(shape, x.dtype)
 
 
 def _struct(

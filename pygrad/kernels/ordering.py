@@ -79,6 +79,32 @@ def _argsort_plan(x: Layout, axis: int) -> Plan:
     return plan if x.dtype.itemsize > 2 else with_numpy_if_large(plan, x.size)
 
 
+def top_indices(x: Array, k: int, axis: int, largest: bool) -> Array:
+    """Return the indices of the k greatest or least values along an axis, best first.
+
+    A tie goes to the lower index, and NaN is the greatest value.
+    """
+    x = contiguous(x, x.layout.dtype)
+    return run(_top_plan(x.layout, k, axis, largest), x)
+
+
+@planner
+def _top_plan(x: Layout, k: int, axis: int, largest: bool) -> Plan:
+    length = x.shape[axis]
+    if not 0 <= k <= length:
+        raise ValueError(f"k must be from 0 to {length}, the length of the axis, but it is {k}")
+
+    def reference(out: NDArray, values: NDArray) -> None:
+        out, values = out.swapaxes(axis, -1), values.swapaxes(axis, -1)
+        if largest:  # sorting the reversed line puts the lower of two tied indices last
+            out[...] = length - 1 - values[..., ::-1].argsort(kind="stable")[..., ::-1][..., :k]
+        else:
+            out[...] = values.argsort(kind="stable")[..., :k]
+
+    out = dense((*x.shape[:axis], k, *x.shape[axis + 1 :]), INT64)
+    return Plan("top_indices", out, reference, None, {"k": k, "axis": axis, "largest": largest})
+
+
 def multinomial(weights: Array, draws: Array, samples: int, replacement: bool) -> Array:
     """Return classes for each row of weights. `pg_multinomial_plan` says what the draws are."""
     weights = contiguous(weights, FLOAT64)
