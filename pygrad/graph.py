@@ -30,6 +30,8 @@ Gradients: TypeAlias = Sequence["Tensor | SliceGradient | None"]
 #: rule(g, needs, *saved, *options) turns g, the gradient of an op's result, into its Gradients.
 #: It computes with tensors, so it can be differentiated in turn.
 Rule: TypeAlias = Callable[..., Gradients]
+#: Makes the gradient of a whole tensor from those of its slices.
+Join: TypeAlias = Callable[[list["SliceGradient"]], Any]
 
 
 class _Mode(threading.local):
@@ -116,15 +118,13 @@ class Node:
 class SliceGradient:
     """The gradient of one slice of a tensor, and the `region` that the slice covers.
 
-    The walk collects a node's slice gradients, and calls `join` on them once to make the whole
-    gradient. Padding each of n slices to the full size and adding them up would take n² steps.
+    The walk collects a node's slice gradients, and calls `join` once on all that have the same one.
+    Padding each of n slices to the full size and adding them up would take n² steps.
     """
 
     __slots__ = ("gradient", "join", "region")
 
-    def __init__(
-        self, gradient: Tensor, region: Any, join: Callable[[list[SliceGradient]], Any]
-    ) -> None:
+    def __init__(self, gradient: Tensor, region: Any, join: Join) -> None:
         self.gradient = gradient
         self.region = region
         self.join = join
@@ -158,12 +158,12 @@ def _backpropagate(
     nodes = ancestors(dict(grad_outputs))
     needed = None if targets is None else _leading_to(targets, nodes)
     sums: dict[Node, Tensor] = {}  # the sum of the gradients that each node has received so far
-    slices: dict[Node, list[SliceGradient]] = {}
+    slices: dict[Node, dict[Join, list[SliceGradient]]] = {}
     results = {}
 
     def accumulate(node: Node, g: Tensor | SliceGradient) -> None:
         if type(g) is SliceGradient:
-            slices.setdefault(node, []).append(g)
+            slices.setdefault(node, {}).setdefault(g.join, []).append(g)
             return
         if g._array.layout is not node.layout:  # the op may have broadcast or cast this input
             g = g._unbroadcast(node.layout)
@@ -175,8 +175,8 @@ def _backpropagate(
         # 1. All the node's consumers are newer and have been visited, so its gradient is complete.
         g = sums.pop(node, None)
         if node in slices:
-            parts = slices.pop(node)
-            g = parts[0].join(parts) if g is None else g + parts[0].join(parts)
+            for join, parts in slices.pop(node).items():
+                g = join(parts) if g is None else g + join(parts)
         if g is None:
             continue
         if node.hooks:
