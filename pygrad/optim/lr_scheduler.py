@@ -104,6 +104,10 @@ class LRScheduler:
         if self._is_first_step_pending:
             self._try_first_step()
 
+    def _parts(self) -> list[object]:
+        """Return this schedule, and all the schedules and functions that its step calls."""
+        return [self]
+
     def get_lr(self) -> list[float]:
         """Return the next learning rate of each parameter group."""
         raise NotImplementedError(f"{type(self).__name__} needs a get_lr method")
