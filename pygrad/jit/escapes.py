@@ -300,9 +300,9 @@ class CapturedState(GuardBuilder):
         self.escape(optimizer)
         if schedule not in guards.schedules:
             guards.schedules.append(schedule)
-        guards.changed_by_schedule.update(
-            map(id, (schedule, vars(schedule), *optimizer.param_groups))
-        )
+        parts = [x for x in schedule._parts() if isinstance(x, LRScheduler)]
+        changed = *parts, *map(vars, parts), *optimizer.param_groups
+        guards.changed_by_schedule.update(map(id, changed))
         # These no longer count as escaped, so that a later read is seen.
         self.escaped -= {*guards.changed_by_schedule, id(optimizer.param_groups)}
 

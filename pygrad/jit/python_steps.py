@@ -164,14 +164,15 @@ class StepRecorder(Recorder):
         if schedule not in self._guards.schedules:  # made in the body, so its rates are constants
             return call(schedule, method, args, kwargs)
         name, line, optimizer = f"{type(schedule).__name__}.step", users_line(), schedule.optimizer
-        guards, is_replay = self._guards, False
+        guards, is_replay, parts = self._guards, False, schedule._parts()
+        is_trusted = all(is_trusted_class(type(x)) and not callable(x) for x in parts)
 
         def step(arguments: Any, _: object) -> Results:
             state_names = getattr(optimizer, "_state_names_by_group", None)
             result = call(schedule, method, *arguments)
             if isinstance(optimizer, FusedOptimizer):
                 optimizer._sync_settings()
-            may_interfere = guards.reads_after_schedule and not is_trusted_class(type(schedule))
+            may_interfere = guards.reads_after_schedule and not is_trusted
             if is_replay and may_interfere:
                 guards.check_after(name, line)
             if (
@@ -186,7 +187,8 @@ class StepRecorder(Recorder):
                 )
             return []
 
-        self.undo_steps.append(_restorer([vars(schedule), *optimizer.param_groups]))
+        states = [vars(x) for x in parts if isinstance(x, LRScheduler)]
+        self.undo_steps.append(_restorer([*states, *optimizer.param_groups]))
         template, tensors = trees.take_tensors((args, kwargs))
         self._record(name, step, template, tensors, [], partial(trees.put_tensors, template))
         with tracing(None):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ..autograd import no_grad
+from ..autograd.sparse import SparseGradient
 from ..graph import ancestors
 from ..kernels import native
 from ..kernels.dispatch import download, tracing
@@ -97,12 +98,16 @@ class Recording:
         self.outputs: list[Output] = []
         self.template: object = None
         self.gradients: dict[int, Operand | None] = {}  # by tensor, where they were replaced
+        self.sparse_rows: dict[int, Operand] = {}  # where those hold only these rows' values
         self.requires_grad_changes: dict[int, bool] = {}  # by tensor
 
     def add_tensor(self, x: Tensor) -> None:
         """Add to `tensors`, before the function has used it."""
         is_new = self._indices.setdefault(id(x), len(self.tensors)) == len(self.tensors)
         self.tensors.append(x)
+        if isinstance(x._grad, SparseGradient):  # a replay will be given other rows
+            with tracing(None):
+                x._grad = x._grad.to_dense()
         self._before.append((x._grad, x.requires_grad))
         self.recorder.add_input(x._grad._array if is_new and x._grad is not None else None)
 
@@ -125,14 +130,21 @@ class Recording:
         for i in self._indices.values():
             x, (gradient, required_grad) = self.tensors[i], self._before[i]
             if x._grad is not gradient:
-                if x._grad is not None:
-                    self._refuse_graph(x._grad, "a .grad")
-                self.gradients[i] = (
-                    None if x._grad is None else self.recorder.operand(x._grad._array)
-                )
+                self.gradients[i] = None if x._grad is None else self._note_gradient(i, x._grad)
             if x.requires_grad != required_grad:
                 self.requires_grad_changes[i] = x.requires_grad
         return trees.put_tensors(self.template, results)
+
+    def _note_gradient(self, index: int, gradient: Tensor) -> Operand:
+        self._refuse_graph(gradient, "a .grad")
+        if isinstance(gradient, SparseGradient):  # replace it, to free all but what replay sets
+            if gradient.is_sparse:
+                rows, values = gradient._rows, gradient._row_values
+                self.tensors[index]._grad = SparseGradient(rows, values, gradient.shape)
+                self.sparse_rows[index] = self.recorder.operand(rows)
+                return self.recorder.operand(values)
+            self.tensors[index]._grad = gradient.to_dense()
+        return self.recorder.operand(gradient._array)
 
     def _note_output(self, x: object, results: list[Tensor]) -> object:
         if isinstance(x, IMMUTABLE):
@@ -184,7 +196,7 @@ class Recording:
     def live_outs(self) -> list[Operand | None]:
         """Return all that outlives the function: what it returns, and the gradients it sets."""
         returned = (x for output in self.outputs for x in (output.operand, output.logits))
-        return [*returned, *self.gradients.values()]
+        return [*returned, *self.gradients.values(), *self.sparse_rows.values()]
 
     def results(self) -> list[Buffer]:
         """Return the buffers among those that the function made."""

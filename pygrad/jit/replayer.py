@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from typing import Any
 
+from ..autograd.sparse import SparseGradient
 from ..kernels.array import Array
 from ..kernels.dispatch import Plan, run
 from ..kernels.layout import Layout
@@ -49,6 +50,7 @@ class Replayer:
         self._outputs, self._template = recording.outputs, recording.template
         self._requires_grad_changes = list(recording.requires_grad_changes.items())
         self._sole_result = self._index_of_sole_result()
+        self._sparse_rows = recording.sparse_rows
         self._plan_results(results, recording.gradients, live_outs)
         # Old gradients that the caller will get to see.
         seen = (x.buffer.number for x in live_outs if x and x.buffer.kind == "input")
@@ -74,7 +76,8 @@ class Replayer:
         owners: dict[Buffer, tuple[int, Layout]] = {}
         self._gradients = []  # the others
         for number, x in gradients.items():
-            if x and x.is_whole and uses[x.buffer] == 1 and number not in self._read_gradients:
+            may_reuse = number not in self._read_gradients and number not in self._sparse_rows
+            if x and x.is_whole and uses[x.buffer] == 1 and may_reuse:
                 owners[x.buffer] = number, x.layout
             else:
                 self._gradients.append((number, x))
@@ -136,9 +139,12 @@ class Replayer:
         for x, array in new_gradients:
             x._grad = Tensor._wrap(array)
         for number, operand in self._gradients:
-            tensors[number].grad = (
-                None if operand is None else Tensor._wrap(self._array(operand, bound))
-            )
+            x, values = tensors[number], self._array(operand, bound) if operand else None
+            if values and number in self._sparse_rows:
+                rows = self._array(self._sparse_rows[number], bound)
+                x._grad = SparseGradient(rows, values, x.shape)
+            else:
+                x.grad = None if values is None else Tensor._wrap(values)
 
     def _array(self, operand: Operand, bound: list[Array]) -> Array:
         start = operand.buffer.array or bound[self._indices[operand.buffer]]
