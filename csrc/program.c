@@ -86,6 +86,7 @@ int64_t pg_run_program(pg_program *program, char **bases, pg_options *options) {
 typedef struct {
     const pg_loop_plan *plan;
     char *const *data;
+    int64_t iterations; /* of all its loops */
     int *status;
 } loop_job;
 
@@ -110,7 +111,8 @@ static int run_iterations(const pg_loop *loop, char *const *data, char **bases, 
     return PG_OK;
 }
 
-/* The iterations of all the plan's loops are numbered as one range. */
+/* A range takes the same share of each loop. So threads get equal work, and the tiles at the end
+ * of a row go to the thread that has the rest of it. `first` spreads the rounding among them. */
 static void run_loops(const void *context, int64_t begin, int64_t end) {
     const loop_job *job = context;
     const pg_loop_plan *plan = job->plan;
@@ -124,7 +126,8 @@ static void run_loops(const void *context, int64_t begin, int64_t end) {
         const pg_loop *loop = &plan->loops[i];
         char **bases = (char **)(arena + arena_bytes);
         bases[0] = NULL, bases[1] = arena;
-        int64_t from = most(begin - first, 0), to = least(end - first, loop->iterations);
+        int64_t from = (begin * loop->iterations + first) / job->iterations;
+        int64_t to = (end * loop->iterations + first) / job->iterations;
         if (from < to) status = run_iterations(loop, job->data, bases, from, to);
         first += loop->iterations;
     }
@@ -137,6 +140,6 @@ int pg_kernel_loop(const void *arguments, char *const *data) {
     int status = PG_OK;
     int64_t iterations = 0;
     for (int64_t i = 0; i < plan->count; i++) iterations += plan->loops[i].iterations;
-    pg_parallel(run_loops, &(loop_job){plan, data, &status}, iterations, plan->cycles);
+    pg_parallel(run_loops, &(loop_job){plan, data, iterations, &status}, iterations, plan->cycles);
     return status;
 }

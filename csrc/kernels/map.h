@@ -42,6 +42,10 @@ static void stage(real *restrict staged, operand x, int64_t rows, int64_t cols) 
 }
 
 static void unstage(const real *restrict staged, operand x, int64_t rows, int64_t cols) {
+    if (x.type == PG_BOOL && x.col == 1) /* the compiler narrows to bytes far more slowly */
+        return apply_not_equal(
+            rows, cols,
+            (pg_block[]){{x.data, x.row, 1}, {(real *)staged, cols, 1}, {&(real){0}, 0, 0}});
     switch (x.type) {
     case PG_FLOAT32: EACH_ELEMENT(float, line[at] = (float)staged[j]);
     case PG_FLOAT64: EACH_ELEMENT(double, line[at] = (double)staged[j]);
@@ -85,11 +89,16 @@ static void map_tile(const map_job *job, int64_t outer, int64_t i, int64_t j) {
             blocks[k] = (pg_block){x.data, x.row, x.col};
             continue;
         }
-        if (plan->function->apply == apply_copy && k == 1 && x.type == REAL_TYPE &&
-            !staged_out.data) {
-            copy_matrix(blocks[0].data, blocks[0].row, (matrix){(real *)x.data, x.row, x.col}, rows,
-                        cols, cols);
-            return; /* staging it is all that there is to do */
+        if (plan->function->apply == apply_copy && k == 1) { /* staging it is all there is to do */
+            real *to = blocks[0].data;
+            if (x.type == REAL_TYPE && !staged_out.data)
+                return copy_matrix(to, blocks[0].row, (matrix){(real *)x.data, x.row, x.col}, rows,
+                                   cols, cols);
+            if (x.col && (rows == 1 || (x.row && blocks[0].row == cols))) {
+                stage(to, x, rows, cols);
+                if (staged_out.data) unstage(to, staged_out, rows, cols);
+                return;
+            }
         }
         real *staged = (real *)pg_scratch() + k * (MAP_TILE + LANES);
         int64_t width = x.col ? cols : 1;

@@ -8,7 +8,10 @@
 #define REDUCE_VECTORS 1024                 /* whose results stay in L1 */
 #define REDUCE_RUN (REDUCE_VECTORS * LANES) /* a piece of a contiguous axis */
 #define REDUCE_ROWS 128                     /* a piece of any other */
-#define REDUCE_COLS 512
+#define REDUCE_COLS 1024
+#define STACK_ROW                                                                                  \
+    (REDUCE_COLS + 5 * LANES) /* so that its rows fall in different sets of the cache */
+#define REDUCE_AHEAD 4096     /* bytes, for prefetching */
 #define ROWS_AT_ONCE 8
 
 typedef vec (*combiner)(vec, vec);
@@ -46,11 +49,19 @@ INLINE void reduce_vectors(combiner combine, real neutral, real *out, const real
     for (int64_t i = 0; i < count; i += LANES) {
         vec parts[LANES];
         if (left > LANES * LANES || (left == LANES * LANES && rows == 1)) {
-            unrolled_for (int v = 0; v < LANES; v++) parts[v] = v_load(x + v * LANES);
+            unrolled_for (int v = 0; v < LANES; v++) {
+                __builtin_prefetch(x + REDUCE_AHEAD / REAL_BYTES + v * LANES);
+                parts[v] = v_load_in_order(x + v * LANES);
+            }
             x += LANES * LANES, left -= LANES * LANES;
         } else if (length < LANES && i + LANES <= count) {
             unrolled_for (int v = 0; v < LANES; v++, x += length)
                 parts[v] = v_load_padded(x, length, neutral);
+        } else if (rows == 1) {
+            unrolled_for (int v = 0; v < LANES; v++)
+                parts[v] = left > v * LANES
+                               ? v_load_padded(x + v * LANES, left - v * LANES, neutral)
+                               : v_all(neutral);
         } else {
             unrolled_for (int v = 0; v < LANES; v++) parts[v] = v_all(neutral);
             for (int64_t v = 0; v < least(LANES, count - i); v++) {
@@ -72,68 +83,115 @@ INLINE void reduce_pairs(combiner combine, real *out, const real *x, int64_t cou
     }
 }
 
+/* Reduces LANES rows side by side, so that they share the work on their partial last vectors. */
+INLINE vec reduce_each_row(combiner combine, real neutral, const real *x, int64_t length) {
+    vec totals[16]; /* a stack, as in `reduce_down` */
+    int64_t count = 0;
+    for (int64_t j = 0; j < length; j += LANES) {
+        vec parts[LANES];
+        if (j + LANES <= length)
+            unrolled_for (int v = 0; v < LANES; v++) parts[v] = v_load_in_order(x + v * length + j);
+        else
+            unrolled_for (int v = 0; v < LANES; v++)
+                parts[v] = v_load_padded(x + v * length + j, length - j, neutral);
+        vec total = v_combine_each(combine, parts);
+        for (int64_t done = j / LANES; done & 1; done /= 2) total = combine(totals[--count], total);
+        totals[count++] = total;
+    }
+    vec total = totals[--count];
+    while (count > 0) total = combine(totals[--count], total);
+    return total;
+}
+
+/* The max or min of a run, in any order. Of 0 and -0 it takes the last, as the pairwise order does.
+ */
+INLINE real extreme_of(combiner combine, real neutral, const real *x, int64_t length) {
+    real top = reduce_run(combine, neutral, x, length)[0];
+    if (top != 0) return top;
+    while (length > LANES && !v_any(v_load(x + length - LANES) == 0)) length -= LANES;
+    while (x[length - 1] != 0) length--;
+    return x[length - 1];
+}
+
 INLINE void reduce_rows(combiner combine, real neutral, real *out, const real *x, int64_t rows,
                         int64_t length) {
+    int is_extreme = isinf(neutral);
+    if (is_extreme && (length >= 16 * LANES || rows < LANES / 2)) {
+        for (int64_t i = 0; i < rows; i++)
+            out[i] = extreme_of(combine, neutral, x + i * length, length);
+        return;
+    }
     real partial[REDUCE_VECTORS];
     for (real *to = partial; to != out; x = partial) {
+        int is_ragged = length > LANES && length % LANES;
+        if (is_ragged && length < 32 * LANES) /* longer rows are best read one after another */
+            for (; rows >= LANES; rows -= LANES, out += LANES, x += LANES * length)
+                v_store(out, reduce_each_row(combine, neutral, x, length));
+        if (rows == 0) return;
         int is_halved = length < LANES && length % 2 == 0 && rows * length <= 2 * REDUCE_VECTORS;
         int64_t shorter = is_halved ? length / 2 : ceil_div(length, LANES);
+        int64_t together = is_ragged && length > 8 * LANES ? 1 : rows;
         to = shorter == 1 ? out : partial;
         if (is_halved) reduce_pairs(combine, to, x, rows * shorter);
-        else reduce_vectors(combine, neutral, to, x, rows, length);
+        else
+            for (int64_t i = 0; i < rows; i += together)
+                reduce_vectors(combine, neutral, to + i * shorter, x + i * length, together,
+                               length);
         length = shorter;
     }
 }
 
-/* Reduces each of several groups of a few rows, which follow each other, to one row. */
-INLINE void reduce_groups_of(combiner combine, int rows, int64_t groups, real *out, int64_t out_row,
-                             const real *x, int64_t row, int64_t cols) {
-    for (; groups > 0; groups--, out += out_row, x += rows * row)
-        for (int64_t j = 0; j < cols; j += LANES) {
-            vec parts[ROWS_AT_ONCE];
-            if (j + LANES <= cols)
-                unrolled_for (int i = 0; i < rows; i++) parts[i] = v_load(x + i * row + j);
-            else
-                unrolled_for (int i = 0; i < rows; i++)
-                    parts[i] = v_load_part(x + i * row + j, cols - j);
-            unrolled_for (int gap = 1; gap < ROWS_AT_ONCE; gap *= 2)
-                unrolled_for (int i = 0; i < ROWS_AT_ONCE; i += 2 * gap)
-                    if (i + gap < rows) parts[i] = combine(parts[i], parts[i + gap]);
-            v_store_upto(out + j, parts[0], cols - j);
-        }
+/* Up to one vector's width of a few rows, and before them the last `merged` rows of a stack. */
+INLINE vec reduce_column(combiner combine, int rows, const real *x, int64_t row, int64_t cols,
+                         const real *top, int merged) {
+    vec parts[ROWS_AT_ONCE];
+    unrolled_for (int i = 0; i < rows; i++)
+        parts[i] = cols >= LANES ? v_load_in_order(x + i * row) : v_load_part(x + i * row, cols);
+    unrolled_for (int gap = 1; gap < ROWS_AT_ONCE; gap *= 2)
+        unrolled_for (int i = 0; i < ROWS_AT_ONCE; i += 2 * gap)
+            if (i + gap < rows) parts[i] = combine(parts[i], parts[i + gap]);
+    for (int i = 1; i <= merged; i++) parts[0] = combine(v_load(top - i * STACK_ROW), parts[0]);
+    return parts[0];
 }
 
-/* With a constant count, the rows stay in registers. */
-INLINE void reduce_groups(combiner combine, int64_t rows, int64_t groups, real *out,
-                          int64_t out_row, const real *x, int64_t row, int64_t cols) {
-#define GROUPS_OF(count)                                                                           \
-    case count: reduce_groups_of(combine, count, groups, out, out_row, x, row, cols); break
-    switch (rows) {
-        GROUPS_OF(1);
-        GROUPS_OF(2);
-        GROUPS_OF(3);
-        GROUPS_OF(4);
-        GROUPS_OF(5);
-        GROUPS_OF(6);
-        GROUPS_OF(7);
-        GROUPS_OF(8);
-    }
+INLINE void reduce_band(combiner combine, int rows, real *out, int is_padded, const real *x,
+                        int64_t row, int64_t cols, const real *top, int merged) {
+    int64_t j = 0;
+    for (; j + LANES <= cols; j += LANES)
+        v_store(out + j, reduce_column(combine, rows, x + j, row, LANES, top + j, merged));
+    if (j == cols) return;
+    if (cols - j >= LANES) __builtin_unreachable();
+    vec last = reduce_column(combine, rows, x + j, row, cols - j, top + j, merged);
+    v_store_upto(out + j, last, is_padded ? LANES : cols - j);
 }
 
-/* Reduces one set of rows, or several that have at most ROWS_AT_ONCE each. */
+/* Reduces one set of rows, or several that have at most ROWS_AT_ONCE each. A band of rows waits on
+ * a stack for the next band of its height, as a bit does for a carry when one counts in binary. */
 INLINE void reduce_down(combiner combine, int64_t sets, real *out, const real *x, int64_t rows,
                         int64_t row, int64_t cols) {
-    real *partial = rows > ROWS_AT_ONCE ? (real *)pg_scratch() : NULL;
-    int64_t width = round_up(cols, LANES), done = 0; /* rows of this level */
-    for (;;) {
-        int is_last = rows <= ROWS_AT_ONCE;
-        int64_t count = least(ROWS_AT_ONCE, rows - done);
-        int64_t groups = is_last ? sets : most(1, (rows - done) / ROWS_AT_ONCE);
-        reduce_groups(combine, count, groups, is_last ? out : partial + done / ROWS_AT_ONCE * width,
-                      is_last ? cols : width, x + done * row, row, cols);
-        if (is_last) return;
-        if ((done += groups * count) < rows) continue;
-        x = partial, row = width, rows = ceil_div(rows, ROWS_AT_ONCE), done = 0;
+    real *top = rows > ROWS_AT_ONCE ? (real *)pg_scratch() : out; /* the latter is never read */
+    unsigned band = 0;
+    int height = 0;
+    for (; rows > ROWS_AT_ONCE; rows -= ROWS_AT_ONCE, x += ROWS_AT_ONCE * row, band++) {
+        int merged = __builtin_ctz(~band);
+        real *to = top - merged * STACK_ROW;
+        reduce_band(combine, ROWS_AT_ONCE, to, 1, x, row, cols, top, merged);
+        top = to + STACK_ROW, height += 1 - merged;
+    }
+#define LAST_BAND(count) /* with a constant count, the rows stay in registers */                   \
+    case count:                                                                                    \
+        for (; sets > 0; sets--, out += cols, x += count * row)                                    \
+            reduce_band(combine, count, out, 0, x, row, cols, top, height);                        \
+        break
+    switch (rows) {
+        LAST_BAND(1);
+        LAST_BAND(2);
+        LAST_BAND(3);
+        LAST_BAND(4);
+        LAST_BAND(5);
+        LAST_BAND(6);
+        LAST_BAND(7);
+        LAST_BAND(8);
     }
 }
 
@@ -148,6 +206,7 @@ INLINE void reduce_pieces(combiner combine, real neutral, const reduce_job *job,
     int64_t batch = 1; /* short reductions go many at a time */
     if (inner == 1 && job->pieces == 1) batch = REDUCE_VECTORS / ceil_div(length, LANES);
     else if (length <= ROWS_AT_ONCE && job->strips == 1) batch = end - begin;
+    if (inner == 1 && batch > LANES) batch -= batch % LANES;
     for (int64_t task = begin; task < end; task += batch) {
         int64_t count = least(size, length - piece * size), j = strip * REDUCE_COLS;
         const real *x = job->x + (outer * length + piece * size) * inner + j;

@@ -158,23 +158,33 @@ INLINE vec v_long_exp(double_word x) {
     return v_scale(sum.high + rest, n);
 }
 
-/* C's pow. e^(y log |x|) magnifies the error of the logarithm, which so needs more digits. */
-INLINE vec v_power(vec x, vec y) {
-    if (ROUNDS_TWICE) {
-        for (int i = 0; i < LANES; i++) x[i] = BY_WIDTH(powf, pow)(x[i], y[i]);
-        return x;
-    }
+/* e^(y log x) magnifies the error of the logarithm, which so needs more digits. */
+INLINE vec v_exp_of_product(vec y, double_word log) {
+    double_word exponent = v_exact_product(y, log.high);
+    return v_long_exp((double_word){exponent.high, v_fma(y, log.low, exponent.low)});
+}
+
+INLINE vec v_any_power(vec x, vec y) {
     vec size = v_abs(x), infinity = v_all(INFINITY);
     double_word log = v_long_log(size);
     log.high = v_select(size == 0, -infinity, v_select(size < infinity, log.high, size));
-    double_word exponent = v_exact_product(y, log.high);
-    vec power = v_long_exp((double_word){exponent.high, v_fma(y, log.low, exponent.low)});
+    vec power = v_exp_of_product(y, log);
     if (v_any((bits)x < 0)) {
         bits whole = v_floor(y) == y, odd = whole & (v_floor(y * (real)0.5) != y * (real)0.5);
         power = v_times_sign(power, v_keep(odd, x));
         power = v_select((x < 0) & (size < infinity) & ~whole, v_all(NAN), power);
     }
     return v_select((y == 0) | (x == 1) | ((x == -1) & (v_abs(y) == infinity)), v_all(1), power);
+}
+
+/* C's pow. A positive x needs none of its special cases, if both are finite. */
+INLINE vec v_power(vec x, vec y) {
+    if (ROUNDS_TWICE) {
+        for (int i = 0; i < LANES; i++) x[i] = BY_WIDTH(powf, pow)(x[i], y[i]);
+        return x;
+    }
+    if (v_any(~((x > 0) & (x + v_abs(y) < (real)INFINITY)))) return v_any_power(x, y);
+    return v_exp_of_product(y, v_long_log(x));
 }
 
 INLINE vec v_tanh(vec x) {

@@ -9,6 +9,8 @@
 typedef real unaligned_vec __attribute__((vector_size(VECTOR_BYTES), aligned(1), may_alias));
 
 INLINE vec v_load(const real *p) { return *(const unaligned_vec *)p; }
+/* The compiler may not reorder these. The hardware prefetches well only for rising addresses. */
+INLINE vec v_load_in_order(const real *p) { return *(const volatile unaligned_vec *)p; }
 INLINE void v_store(real *p, vec x) { *(unaligned_vec *)p = x; }
 INLINE vec v_all(real x) { return x - (vec){0}; } /* adding zero would lose the sign of -0 */
 
@@ -140,29 +142,25 @@ INLINE vec v_sum_each(vec x[LANES]) {
     return x[0];
 }
 
-/* A level of `v_combine_each`. The lanes that have `bit` set take their pair from b. */
-#define LEFT_OF(i, bit) ((i) & (bit) ? LANES + ((i) ^ (bit)) : (i))
-#define RIGHT_OF(i, bit) ((i) & (bit) ? LANES + (i) : (i) ^ (bit))
-#define LEFT_1(i) LEFT_OF(i, 1)
-#define LEFT_2(i) LEFT_OF(i, 2 % LANES)
-#define LEFT_4(i) LEFT_OF(i, 4 % LANES)
-#define LEFT_8(i) LEFT_OF(i, 8 % LANES)
-#define RIGHT_1(i) RIGHT_OF(i, 1)
-#define RIGHT_2(i) RIGHT_OF(i, 2 % LANES)
-#define RIGHT_4(i) RIGHT_OF(i, 4 % LANES)
-#define RIGHT_8(i) RIGHT_OF(i, 8 % LANES)
-#define COMBINE_PAIRS(bit)                                                                         \
-    unrolled_for (int i = 0; i < LANES / (2 * bit); i++)                                           \
-        x[i] = combine(SHUFFLE(x[2 * i], x[2 * i + 1], LEFT_##bit),                                \
-                       SHUFFLE(x[2 * i], x[2 * i + 1], RIGHT_##bit))
+/* The even and the odd lanes of two vectors, within each group of 16 bytes, where shuffles are
+ * cheapest. Then their even and odd groups. */
+#define GROUP (16 / REAL_BYTES)
+#define EVEN_IN_GROUP(i) ((i) / GROUP * GROUP + 2 * (i) % GROUP + 2 * (i) / GROUP % 2 * LANES)
+#define ODD_IN_GROUP(i) (EVEN_IN_GROUP(i) + 1)
+#define EVEN_GROUP(i) ((i) / GROUP * GROUP + (i))
+#define ODD_GROUP(i) (EVEN_GROUP(i) + GROUP)
 
 /* Lane i of the result combines x[i]'s lanes: neighbours, then neighbouring pairs, and so on.
  * Overwrites x. */
 INLINE vec v_combine_each(vec (*combine)(vec, vec), vec x[LANES]) {
-    COMBINE_PAIRS(1);
-    COMBINE_PAIRS(2);
-    COMBINE_PAIRS(4);
-    COMBINE_PAIRS(8);
+    unrolled_for (int width = 1; width < LANES; width *= 2)
+        unrolled_for (int i = 0; i < LANES / 2; i++) {
+            if (i >= LANES / 2 / width) continue;
+            vec a = x[2 * i], b = x[2 * i + 1];
+            x[i] = width < GROUP
+                       ? combine(SHUFFLE(a, b, EVEN_IN_GROUP), SHUFFLE(a, b, ODD_IN_GROUP))
+                       : combine(SHUFFLE(a, b, EVEN_GROUP), SHUFFLE(a, b, ODD_GROUP));
+        }
     return x[0];
 }
 

@@ -201,14 +201,8 @@ class BatchLoop:
             return None
         layout = step.layouts[0]
         x, out = np.ascontiguousarray(x), np.empty(layout.shape, layout.dtype)
-        # Set only `address`: a complete Array is too slow to build.
-        source, result = Array(), Array()
-        source.address, result.address = _from_buffer(x), _from_buffer(out)
-        try:
-            step.executor.run((source, result))
-        except (ValueError, IndexError):  # the usual way says more about it
-            return None
-        return out
+        # After a failure, the usual way says more about it.
+        return out if step.executor.try_run_at(_from_buffer(x), _from_buffer(out)) else None
 
     def _find(
         self, inputs: Sequence[Array | None], steps: int

@@ -143,7 +143,7 @@ class Executor(_Code):
         """Run up to `steps` times, and return how many were done when `seconds` had passed.
 
         Args:
-            bound: An array for each bound buffer. C needs only their addresses.
+            bound: An array for each bound buffer.
             steps: Only a program that is all in C can take more than one.
             advance: How many bytes each bound array moves on after a step.
             seconds: The time after which it starts no more steps.
@@ -183,6 +183,16 @@ class Executor(_Code):
                 self.raise_failure(status, self.calls[first + index], bases)
         self._idle_arenas.append(arena)
         return steps
+
+    def try_run_at(self, x: CData, out: CData) -> bool:
+        """Run a program that is all in C and writes only `out`, and tell whether it succeeded."""
+        try:
+            arena = self._idle_arenas.pop()
+        except IndexError:
+            arena = run(self._arena)
+        failure = _run_program(self._stages[0][1], [_NULL, arena.address, x, out], _ONCE)
+        self._idle_arenas.append(arena)
+        return not failure
 
     def _run_in_python(
         self, index: int, slots: list[Array], contexts: dict[object, object], nanoseconds: CData

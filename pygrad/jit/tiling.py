@@ -21,6 +21,7 @@ from .ir import Buffer, Call, Operand, drop_dead_calls, new_temporary, summary
 TILE_BYTES = 12 << 10  # of the largest value, so that the few that are alive stay in L1
 VECTOR_BYTES = 64  # for estimates only
 SHORT_AXIS = 16  # an axis this short is not tiled, if the whole of it fits
+LINE_ELEMENTS = 16  # that fill a cache line
 MIN_COLUMNS = 32  # in a tile, along the axis that is vectorized
 MIN_ROWS, PREFERRED_ROWS = 8, 16  # of an axis that is reduced, as each tile leaves a partial result
 
@@ -114,6 +115,13 @@ def _stride(layout: Layout, span: Span) -> int:
     return 0 if span.axis is None else layout.strides[span.axis]
 
 
+def _row_axes(group: Group, size: int) -> list[int]:
+    """Return the axes along which the operands of about this size have neighbours in memory."""
+    views = [(m.view(x), m.spans) for m in group.members for x in m.call.operands if x]
+    large = [(x, spans) for x, spans in views if 4 * x.size > size and not x.is_broadcast]
+    return [a for a in group.lengths if any(_stride(x, spans[a]) == 1 for x, spans in large)]
+
+
 def _row_length(x: Layout) -> int:
     return next((n for n, stride in zip(x.shape, x.strides) if stride == 1), x.size)
 
@@ -148,7 +156,7 @@ class _Loop:
         # Transposed tiles have short rows. Longer rows are worth overflowing from L1 into L2.
         tile_bytes = TILE_BYTES if self.vectorized is None else 2 * TILE_BYTES
         max_indices = tile_bytes * math.prod(lengths.values()) / largest
-        extents = dict.fromkeys(lengths, 1)
+        extents = dict.fromkeys(reversed(inner_first), 1)  # in the order of the nested loops
 
         def grow(axis: int, limit: float, force: bool = False) -> None:
             while extents[axis] < min(limit, lengths[axis]):
@@ -169,11 +177,18 @@ class _Loop:
         reduced = {axis for member in members for axis in member.reduced(lengths)}
         for axis in reduced:
             grow(axis, MIN_ROWS, force=True)
+        # Where operands lie in different orders, a tile must hold whole cache lines of each.
+        row_axes = _row_axes(self.group, widest.space.size)
+        for axis in row_axes:
+            grow(axis, LINE_ELEMENTS, force=True)
         for axis in inner_first:
             if lengths[axis] <= SHORT_AXIS:
                 grow(axis, SHORT_AXIS)
         for axis in reduced:
             grow(axis, PREFERRED_ROWS)
+        for limit in (MIN_COLUMNS, 2 * MIN_COLUMNS):
+            for axis in row_axes:
+                grow(axis, limit)
         for axis in inner_first:
             grow(axis, math.inf)
         return extents

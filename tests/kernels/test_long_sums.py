@@ -141,3 +141,22 @@ def test_other_long_sums(backend):
     close(F.l1_loss(tenths(MILLION), pg.zeros(MILLION)), 1)
     close(gradient(lambda b: F.linear(pg.ones(MILLION, 2), pg.ones(2, 2), b), 2), MILLION)
     close(gradient(lambda w: F.linear(pg.ones(MILLION, 2), w), 2, 2), MILLION)
+
+
+def pairwise(combine, rows):
+    while len(rows) > 1:
+        pairs = combine(rows[:-1:2], rows[1::2])
+        rows = np.concatenate([pairs, rows[2 * len(pairs) :]])
+    return rows[0]
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("shape", [(35, 6), (19, 41), (3, 141), (150, 19), (17, 1100), (2, 17_000)])
+def test_every_path_gives_the_bits_of_the_pairwise_order(isa, dtype, shape, axis):
+    values = np.random.default_rng(0).normal(size=shape).astype(dtype)
+    total = pairwise(np.add, values.swapaxes(0, axis))
+    assert Tensor(values).sum(axis).numpy().tobytes() == total.tobytes()
+    # The order shows in a max only where 0 meets -0.
+    values = np.where(abs(values) > 1, 0 * values, -1).astype(dtype)
+    top = pairwise(lambda a, b: np.where(a > b, a, b), values.swapaxes(0, axis))
+    assert Tensor(values).max(axis=axis).numpy().tobytes() == top.tobytes()
