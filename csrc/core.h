@@ -105,6 +105,19 @@ INLINE void *pg_allocate(int64_t bytes) {
     return posix_memalign(&memory, 64, (size_t)most(bytes, 64)) ? NULL : memory;
 }
 
+/* Working memory of any size, or NULL: the scratch memory if that will do. */
+INLINE void *pg_borrow(int64_t bytes) {
+    return bytes <= PG_SCRATCH_BYTES / 2 ? pg_scratch() : pg_allocate(bytes);
+}
+
+INLINE void pg_give_back(void *memory) {
+    if (memory != pg_scratch()) free(memory);
+}
+
+/* Returns the indices of the keys from least to greatest, with equal ones in their own order. The
+ * keys are at the start of `scratch`, which has room for four times as many. */
+const uint64_t *pg_stable_order(uint64_t *scratch, int64_t count, int64_t key_bytes);
+
 /* The settings of this thread's floating-point unit. */
 typedef uint64_t float_mode;
 #if defined(__x86_64__)

@@ -170,6 +170,16 @@ typedef struct {
     enum pg_reduction op;
 } pg_axis_plan;
 
+/* "top_indices": the int64 places of the k least values in each row, in order, or of the greatest.
+ * A tie goes to the lower place, and NaN is greatest. `type` is the kernel's, or an integer as
+ * wide. */
+typedef struct {
+    pg_kernel kernel;
+    int64_t rows, cols, k;
+    int largest;
+    enum pg_type type;
+} pg_top_plan;
+
 /* "multinomial". Data: int64 classes, float64 weights, float64 draws. With replacement those are
  * uniform, one for each sample. Without, they are exponential, one for each weight. */
 typedef struct {
@@ -255,12 +265,13 @@ typedef struct {
 typedef struct {
     pg_kernel kernel;
     int ndim, indices, item_bytes;
+    int integers; /* whether it adds those, of the kernel's width */
     int64_t size; /* of x, where it is added to */
     int64_t rows, start, shape[PG_MAX_DIMS], strides[PG_MAX_DIMS];
     pg_index index[PG_MAX_DIMS];
 } pg_elements_plan;
 
-/* Along the middle axis of (outer, length, inner). "cumsum": running sums, from either end.
+/* Along the middle axis of (outer, length, inner). "cumsum", "cumprod": from either end.
  * "exclusive_product": the product of all the values but each one. */
 typedef struct {
     pg_kernel kernel;
@@ -299,8 +310,8 @@ typedef struct {
     int64_t in[2], out[2], window[2], stride[2], padding[2], dilation[2];
 } pg_sliding_plan;
 
-/* "sgd", "adam", "rmsprop", on several parameters. Data: for each, itself, its int64 step count
- * and three state arrays; then each one's gradient; then the float64 settings.
+/* "sgd", "adam" and their kin, on several parameters. Data: for each, itself, its int64 step
+ * count and three state arrays; then each one's gradient; then the float64 settings.
  * kernels/optimizers.h says what each rule keeps and reads. */
 typedef struct {
     pg_kernel kernel;

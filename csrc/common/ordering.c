@@ -79,23 +79,14 @@ int pg_kernel_find_extreme(const void *arguments, char *const *data) {
     return PG_OK;
 }
 
-/* Scratch memory to sort `count` keys, which go at its start. */
-static uint64_t *sorting_scratch(int64_t count) {
-    int64_t bytes = 4 * count * 8;
-    return bytes <= PG_SCRATCH_BYTES / 2 ? (uint64_t *)pg_scratch() : pg_allocate(bytes);
-}
-
-static void free_scratch(uint64_t *scratch) {
-    if ((char *)scratch != pg_scratch()) free(scratch);
-}
-
-/* Returns the indices of the keys from least to greatest, with equal ones in their own order. */
-static const uint64_t *stable_order(uint64_t *scratch, int64_t count, int64_t key_bytes) {
+const uint64_t *pg_stable_order(uint64_t *scratch, int64_t count, int64_t key_bytes) {
     uint64_t *keys = scratch, *indices = scratch + count, *spare = scratch + 2 * count;
     uint64_t varying = 0, descents = 0;
     for (int64_t i = 0; i < count; i++) indices[i] = (uint64_t)i, varying |= keys[i] ^ keys[0];
-    for (int64_t i = 1; i < count; i++) descents |= keys[i] < keys[i - 1];
-    if (!descents) return indices;
+    for (int64_t i = 1; i < count; i++) descents += keys[i] < keys[i - 1];
+    if (descents == (uint64_t)count - 1)
+        for (int64_t i = 0; i < count; i++) indices[i] = descents - (uint64_t)i;
+    if (!descents || descents == (uint64_t)count - 1) return indices;
     if (count <= 16 + 4 * key_bytes) { /* count the keys that go before each: it has no branches */
         for (int64_t i = 0; i < count; i++) {
             int64_t rank = 0;
@@ -127,19 +118,19 @@ static void sort_lines(const void *context, int64_t begin, int64_t end) {
                            : bytes == 4 ? PG_UINT32
                            : bytes == 2 ? PG_UINT16
                                         : PG_UINT8;
-    uint64_t *scratch = sorting_scratch(length);
+    uint64_t *scratch = pg_borrow(4 * length * 8);
     if (!scratch) return __atomic_store_n(job->status, PG_NO_MEMORY, __ATOMIC_RELAXED);
     for (int64_t line = begin; line < end; line++) {
         int64_t first = line / inner * length * inner + line % inner;
         load_keys(job->plan.type, scratch, job->x, first, inner, length);
-        const int64_t *order = (const int64_t *)stable_order(scratch, length, bytes);
+        const int64_t *order = (const int64_t *)pg_stable_order(scratch, length, bytes);
         for (int64_t i = 0, at = first; i < length; i++, at += inner)
             if (job->is_argsort) ((int64_t *)job->out)[at] = order[i];
             else
                 store_integer(as_bits, job->out, at,
                               load_integer(as_bits, job->x, first + order[i] * inner));
     }
-    free_scratch(scratch);
+    pg_give_back(scratch);
 }
 
 static int run_sort(const pg_axis_plan *plan, char *const *data, int is_argsort) {
@@ -199,7 +190,7 @@ static void draw_without_replacement(const multinomial_job *job, int64_t row, do
     }
     int64_t *out = job->out + row * samples;
     if (samples > FEW_SAMPLES) {
-        memcpy(out, stable_order(keys, classes, 8), (size_t)samples * 8);
+        memcpy(out, pg_stable_order(keys, classes, 8), (size_t)samples * 8);
         return;
     }
     for (int64_t i = 0; i < classes; i++) { /* an insertion sort that keeps only the first few */
@@ -213,7 +204,7 @@ static void draw_without_replacement(const multinomial_job *job, int64_t row, do
 static void draw_rows(const void *context, int64_t begin, int64_t end) {
     const multinomial_job *job = context;
     const pg_multinomial_plan *plan = &job->plan;
-    uint64_t *scratch = sorting_scratch(plan->classes);
+    uint64_t *scratch = pg_borrow(4 * plan->classes * 8);
     int status = scratch ? PG_OK : PG_NO_MEMORY;
     for (int64_t row = begin; row < end && !status; row++) {
         double top = checked_maximum(job->weights + row * plan->classes, plan->classes,
@@ -222,7 +213,7 @@ static void draw_rows(const void *context, int64_t begin, int64_t end) {
         else if (plan->replacement) draw_with_replacement(job, row, top, (double *)scratch);
         else draw_without_replacement(job, row, top, scratch);
     }
-    free_scratch(scratch);
+    pg_give_back(scratch);
     if (status) __atomic_store_n(job->status, status, __ATOMIC_RELAXED);
 }
 

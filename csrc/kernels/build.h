@@ -28,6 +28,7 @@
 #include "reduce.h"
 #include "moments.h"
 #include "running.h"
+#include "top.h"
 #include "partial_sums.h"
 #include "rows.h"
 #include "elements.h"
@@ -48,10 +49,12 @@ static const pg_named_kernel kernels[] = {
     KERNEL(matmul), KERNEL(recurrence), KERNEL(recurrence_backward),
     KERNEL(convolve), KERNEL(convolve_to_input), KERNEL(convolve_to_weight),
     KERNEL(max_pool), KERNEL(pool), KERNEL(unpool),
-    KERNEL(sgd), KERNEL(adam), KERNEL(rmsprop), KERNEL(perceptron),
+    KERNEL(sgd), KERNEL(adam), KERNEL(rmsprop), KERNEL(adagrad), KERNEL(adadelta), KERNEL(adamax),
+    KERNEL(nadam), KERNEL(radam), KERNEL(sparse_adam), KERNEL(perceptron),
     KERNEL(uniform), KERNEL(keep_mask), KERNEL(normal), KERNEL(integers), KERNEL(permutation),
     KERNEL(sum), KERNEL(prod), KERNEL(max), KERNEL(min), KERNEL(argmax), KERNEL(argmin),
-    KERNEL(finish_moments), KERNEL(restandardize), KERNEL(cumsum), KERNEL(exclusive_product),
+    KERNEL(finish_moments), KERNEL(restandardize),
+    KERNEL(cumsum), KERNEL(cumprod), KERNEL(exclusive_product), KERNEL(top_indices),
     KERNEL(take_rows), KERNEL(add_rows), KERNEL(add_elements),
 #if REAL_BITS == 32
     KERNEL(take_elements), KERNEL(put_elements),

@@ -64,6 +64,11 @@ FUNCTION(gelu, 1, 24, v_gelu(x))
 FUNCTION(softplus, 1, 24, v_softplus(x))
 FUNCTION(leaky_relu, 2, 3, v_select(x > 0, x, x * y))
 FUNCTION(elu, 2, 12, v_any(x <= 0) ? v_select(x > 0, x, v_expm1(x) * y) : x)
+FUNCTION(hardtanh, 3, 4, v_min(v_max(x, y), z))
+FUNCTION(hardswish, 1, 4,
+         v_select(x <= -3, v_all(0), x * v_min(x * (real)(1.0 / 6) + (real)0.5, v_all(1))))
+FUNCTION(threshold, 3, 4, v_select(x <= y, z, x))
+FUNCTION(hardshrink, 2, 3, v_keep(~(v_abs(x) <= y), x))
 
 /* Pairs that jit merges into one pass. Each rounds as the two would. */
 FUNCTION(add_three, 3, 4, x + (y + z))
@@ -78,6 +83,11 @@ FUNCTION(silu_slope, 1, 16, v_silu_slope(x))
 FUNCTION(gelu_slope, 1, 34, v_gelu_slope(x))
 FUNCTION(leaky_relu_slope, 2, 3, v_select(x > 0, v_all(1), y))
 FUNCTION(elu_slope, 2, 10, v_any(~(x > 0)) ? v_select(x > 0, v_all(1), v_exp(x) * y) : v_all(1))
+FUNCTION(hardtanh_slope, 3, 4, v_flag((x > y) & (x < z)))
+FUNCTION(hardswish_slope, 1, 4,
+         v_select(x <= -3, v_all(0), v_select(x >= 3, v_all(1), x * (real)(1.0 / 3) + (real)0.5)))
+FUNCTION(threshold_gradient, 3, 4, v_keep(~(y <= z), x))
+FUNCTION(hardshrink_gradient, 3, 4, v_keep(~(v_abs(y) <= z), x))
 
 /* An activation's gradient, from the incoming gradient x and the activation's result y. */
 FUNCTION(relu_gradient, 2, 3, v_keep(~(y <= 0), x))

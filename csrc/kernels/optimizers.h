@@ -10,7 +10,7 @@ typedef struct {
 /* What is the same for every element of one update. */
 typedef struct {
     real sign, weight_decay, shrink, lr;
-    real decay, gain, square_decay, square_gain, root_scale, eps, momentum;
+    real decay, gain, square_decay, square_gain, root_scale, eps, momentum, gradient_weight;
     int option;  /* Nesterov, AMSGrad or centered */
     int used[3]; /* which state arrays exist */
 } update_rule;
@@ -48,6 +48,29 @@ INLINE vec rmsprop_step(const update_rule *r, vec g, vec *state) {
     }
     vec direction = g / (v_sqrt(variance) + r->eps);
     return r->used[0] ? (state[0] = v_fma(state[0], v_all(r->momentum), direction)) : direction;
+}
+
+/* State: mean square of the steps, and of the gradients. */
+INLINE vec adadelta_step(const update_rule *r, vec g, vec *state) {
+    state[1] = v_fma(state[1], v_all(r->square_decay), g * r->square_gain * g);
+    vec delta = v_sqrt(state[0] + r->eps) / v_sqrt(state[1] + r->eps) * g;
+    state[0] = v_fma(state[0], v_all(r->square_decay), delta * r->square_gain * delta);
+    return delta;
+}
+
+/* State: mean, greatest magnitude. */
+INLINE vec adamax_step(const update_rule *r, vec g, vec *state) {
+    state[0] = v_fma(state[0], v_all(r->decay), g * r->gain);
+    state[1] = v_max(state[1] * r->square_decay, v_abs(g) + r->eps);
+    return state[0] / state[1];
+}
+
+/* State: mean, mean square. The third array is one double, which `nadam_rule` keeps. */
+INLINE vec nadam_step(const update_rule *r, vec g, vec *state) {
+    state[0] = v_fma(state[0], v_all(r->decay), g * r->gain);
+    state[1] = v_fma(state[1], v_all(r->square_decay), g * r->square_gain * g);
+    return v_fma(state[0], v_all(r->momentum), g * r->gradient_weight) /
+           v_fma(v_sqrt(state[1]), v_all(r->root_scale), v_all(r->eps));
 }
 
 INLINE void update_vector(step_function step, const update_rule *r, real *const *arrays, int64_t i,
@@ -90,6 +113,15 @@ static void adam_chunks(const void *job, int64_t begin, int64_t end) {
 }
 static void rmsprop_chunks(const void *job, int64_t begin, int64_t end) {
     update_chunks(rmsprop_step, rule_of(job), job, begin, end);
+}
+static void adadelta_chunks(const void *job, int64_t begin, int64_t end) {
+    update_chunks(adadelta_step, rule_of(job), job, begin, end);
+}
+static void adamax_chunks(const void *job, int64_t begin, int64_t end) {
+    update_chunks(adamax_step, rule_of(job), job, begin, end);
+}
+static void nadam_chunks(const void *job, int64_t begin, int64_t end) {
+    update_chunks(nadam_step, rule_of(job), job, begin, end);
 }
 
 INLINE update_rule common_rule(const settings *s) {
@@ -137,6 +169,53 @@ static update_rule rmsprop_rule(const settings *s, int64_t *steps) {
     return r;
 }
 
+/* Own settings: lr decay, eps. It is RMSprop that forgets nothing. */
+static update_rule adagrad_rule(const settings *s, int64_t *steps) {
+    update_rule r = common_rule(s);
+    r.lr = (real)(s->lr / (1 + (double)(*steps)++ * s->own[0]));
+    r.square_decay = r.square_gain = 1, r.eps = (real)s->own[1];
+    r.used[1] = 1;
+    return r;
+}
+
+/* Own settings: rho, eps. */
+static update_rule adadelta_rule(const settings *s, int64_t *steps) {
+    ++*steps;
+    update_rule r = common_rule(s);
+    r.square_decay = (real)s->own[0], r.square_gain = (real)(1 - s->own[0]);
+    r.eps = (real)s->own[1];
+    r.used[0] = r.used[1] = 1;
+    return r;
+}
+
+/* Adam's settings, as for all the rules below. It adds eps before the root is scaled. */
+static update_rule sparse_adam_rule(const settings *s, int64_t *steps) {
+    update_rule r = adam_rule(s, steps);
+    r.eps *= r.root_scale;
+    return r;
+}
+
+static update_rule radam_rule(const settings *s, int64_t *steps) {
+    update_rule r = sparse_adam_rule(s, steps);
+    double step = (double)*steps, power = pow(s->own[1], step), limit = 2 / (1 - s->own[1]) - 1;
+    double rho = limit - 2 * step * power / (1 - power);
+    if (rho <= 5) r.root_scale = 0, r.eps = 1; /* so the divisor is 1 */
+    else r.lr *= (real)sqrt((rho - 4) * (rho - 2) * limit / ((limit - 4) * (limit - 2) * rho));
+    return r;
+}
+
+/* Finishes Adam's rule for one parameter, as each has a product of momenta of its own.
+ * One more setting: momentum decay. */
+static void nadam_rule(update_rule *r, const settings *s, int64_t steps, double *product) {
+    double now = s->own[0] * (1 - 0.5 * pow(0.96, (double)steps * s->own[5]));
+    double next = s->own[0] * (1 - 0.5 * pow(0.96, (double)(steps + 1) * s->own[5]));
+    *product *= now;
+    if (*product < 0x1p-1022) *product = 0; /* as for the other state */
+    r->lr = (real)s->lr;
+    r->gradient_weight = (real)((1 - now) / (1 - *product));
+    r->momentum = (real)(next / (1 - *product * next));
+}
+
 static int run_updates(pg_task task, update_rule (*next_rule)(const settings *, int64_t *),
                        int cost, const pg_update_plan *plan, char *const *data) {
     char *const *gradients = data + 5 * plan->parameters;
@@ -153,6 +232,7 @@ static int run_updates(pg_task task, update_rule (*next_rule)(const settings *, 
             job.rule = next_rule(s, steps);
             steps_after = *steps;
         }
+        if (task == nadam_chunks) nadam_rule(&job.rule, s, *steps, (double *)data[4]);
         job.count = plan->sizes[i];
         for (int k = 0; k < 4; k++) job.arrays[k] = (real *)data[k ? k + 1 : 0];
         job.arrays[4] = (real *)gradients[i];
@@ -170,4 +250,22 @@ static int kernel_adam(const void *plan, char *const *data) {
 }
 static int kernel_rmsprop(const void *plan, char *const *data) {
     return run_updates(rmsprop_chunks, rmsprop_rule, 12, plan, data);
+}
+static int kernel_adagrad(const void *plan, char *const *data) {
+    return run_updates(rmsprop_chunks, adagrad_rule, 12, plan, data);
+}
+static int kernel_adadelta(const void *plan, char *const *data) {
+    return run_updates(adadelta_chunks, adadelta_rule, 12, plan, data);
+}
+static int kernel_adamax(const void *plan, char *const *data) {
+    return run_updates(adamax_chunks, adam_rule, 12, plan, data);
+}
+static int kernel_nadam(const void *plan, char *const *data) {
+    return run_updates(nadam_chunks, adam_rule, 12, plan, data);
+}
+static int kernel_radam(const void *plan, char *const *data) {
+    return run_updates(adam_chunks, radam_rule, 12, plan, data);
+}
+static int kernel_sparse_adam(const void *plan, char *const *data) {
+    return run_updates(adam_chunks, sparse_adam_rule, 12, plan, data);
 }

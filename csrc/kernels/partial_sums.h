@@ -14,14 +14,14 @@ typedef struct {
     real *sums;
 } partial_sums;
 
-/* For up to `count` additions. `starts` is NULL if there is no memory. */
+/* For up to `count` additions. `starts` is NULL if there is no memory. The caller sets `terms` to
+ * 0 for the rows that it will use. */
 static partial_sums new_partial_sums(real *totals, int64_t rows, int64_t width, int64_t count) {
     int64_t capacity = count / (SPILL_TERMS - 1);
     int64_t *memory = pg_allocate(capacity * (8 + width * REAL_BYTES) + rows);
     if (!memory) return (partial_sums){0};
     real *sums = (real *)(memory + capacity);
-    uint8_t *terms = memset(sums + capacity * width, 0, (size_t)rows);
-    return (partial_sums){totals, width, terms, 0, memory, sums};
+    return (partial_sums){totals, width, (uint8_t *)(sums + capacity * width), 0, memory, sums};
 }
 
 static void spill(partial_sums *s, int64_t start) {

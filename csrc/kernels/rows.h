@@ -54,6 +54,7 @@ static void add_rows(const void *context, int64_t begin, int64_t end) {
     partial_sums s =
         new_partial_sums((real *)job->out + begin * cols, end - begin, cols, job->plan->count);
     if (!s.starts) return __atomic_store_n(job->failed, 1, __ATOMIC_RELAXED);
+    memset(s.terms, 0, (size_t)(end - begin));
     if (cols == 1) add_sized_rows(*job, &s, begin, end, 1);
     else add_sized_rows(*job, &s, begin, end, cols);
     finish_partial_sums(&s);

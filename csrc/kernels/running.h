@@ -9,17 +9,25 @@ typedef struct {
     const real *x;
 } running_job;
 
-/* `count` sums, which start `stride` apart, from `first` on. */
-INLINE void run_sums(const running_job *job, int64_t first, int64_t count, int64_t stride) {
+/* `count` sums or products, which start `stride` apart, from `first` on. */
+INLINE void run_totals(int multiplies, const running_job *job, int64_t first, int64_t count,
+                       int64_t stride) {
     int64_t length = job->plan->length, step = job->plan->inner;
     if (job->plan->reverse) first += (length - 1) * step, step = -step;
     real *restrict out = job->out;
     const real *restrict x = job->x;
     double totals[RUNNING_COLS];
-    for (int64_t j = 0; j < count; j++) totals[j] = -0.0;
+    for (int64_t j = 0; j < count; j++) totals[j] = multiplies ? 1 : -0.0;
     for (int64_t i = 0, at = first; i < length; i++, at += step)
-        for (int64_t j = 0; j < count; j++)
-            out[at + j * stride] = (real)(totals[j] += x[at + j * stride]);
+        for (int64_t j = 0, k = at; j < count; j++, k += stride)
+            out[k] = (real)(totals[j] = multiplies ? totals[j] * x[k] : totals[j] + x[k]);
+}
+
+INLINE void run_sums(const running_job *job, int64_t first, int64_t count, int64_t stride) {
+    run_totals(0, job, first, count, stride);
+}
+INLINE void run_products(const running_job *job, int64_t first, int64_t count, int64_t stride) {
+    run_totals(1, job, first, count, stride);
 }
 
 /* For a line whose products left the range: the whole product, scaled, divided by each value. */
@@ -101,6 +109,9 @@ INLINE void run_tasks(runner run, const running_job *job, int64_t begin, int64_t
 static void sum_tasks(const void *job, int64_t begin, int64_t end) {
     run_tasks(run_sums, job, begin, end);
 }
+static void product_tasks(const void *job, int64_t begin, int64_t end) {
+    run_tasks(run_products, job, begin, end);
+}
 static void exclusive_product_tasks(const void *job, int64_t begin, int64_t end) {
     run_tasks(run_exclusive_product, job, begin, end);
 }
@@ -114,6 +125,9 @@ static int run_along(pg_task task, const pg_running_plan *plan, char *const *dat
 
 static int kernel_cumsum(const void *plan, char *const *data) {
     return run_along(sum_tasks, plan, data);
+}
+static int kernel_cumprod(const void *plan, char *const *data) {
+    return run_along(product_tasks, plan, data);
 }
 static int kernel_exclusive_product(const void *plan, char *const *data) {
     return run_along(exclusive_product_tasks, plan, data);

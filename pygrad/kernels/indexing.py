@@ -10,7 +10,7 @@ import numpy as np
 from . import native
 from .array import Array
 from .dispatch import Plan, planner, run, run_into, run_many
-from .dtypes import FLOAT32, INT64, SHORT_SUM, DType, NDArray, accumulator
+from .dtypes import FLOAT32, FLOAT64, INT64, SHORT_SUM, DType, NDArray, accumulator
 from .elementwise import contiguous, copy, zeros
 from .layout import Layout, Shape, broadcast, dense, sliced
 from .native import CData
@@ -36,7 +36,8 @@ def scatter_add(values: Array, shape: Shape, template: Template, indices: list[A
         return add_rows(values, shape, indices[0])
     out = zeros(dense(shape, values.layout.dtype))
     indices = [contiguous(index, INT64) for index in indices]
-    plan, _ = _add_plan(out.layout, _hashable(template), *[index.layout for index in indices])
+    layouts = [index.layout for index in indices]
+    plan, _ = _add_plan(out.layout, _hashable(template), *layouts, is_checked=True)
     run_into(plan, out, contiguous(values, values.layout.dtype), *indices)
     return out
 
@@ -150,8 +151,10 @@ def _put_plan(x: Layout, template: Template, *indices: Layout) -> tuple[Plan, La
 
 
 @planner
-def _add_plan(x: Layout, template: Template, *indices: Layout) -> tuple[Plan, Layout]:
-    """Return the plan, and the layout that it needs the values to have."""
+def _add_plan(
+    x: Layout, template: Template, *indices: Layout, is_checked: bool = False
+) -> tuple[Plan, Layout]:
+    """Return the same as `_put_plan`. It cannot fail if a `take` has checked the indices."""
     template = _with_slices(template)
 
     def reference(out: NDArray, added: NDArray, *arrays: NDArray) -> None:
@@ -167,8 +170,11 @@ def _add_plan(x: Layout, template: Template, *indices: Layout) -> tuple[Plan, La
         out[key] = before + np.bincount(groups.ravel(), added.ravel())[groups]
 
     shape = taken_shape(x.shape, template, [index.shape for index in indices])
-    struct = _struct("add_elements", x.dtype, x, template, indices, shape) if x.contiguous else None
-    plan = Plan("add_elements", x, reference, struct, {"key": template}, pure=False)
+    same_width = {4: FLOAT32, 8: FLOAT64}.get(x.dtype.itemsize)
+    struct = None
+    if same_width is not None and x.is_gapless:
+        struct = _struct("add_elements", same_width, x, template, indices, shape)
+    plan = Plan("add_elements", x, reference, struct, {"key": template}, pure=is_checked)
     return plan, dense(shape, x.dtype)
 
 
@@ -206,7 +212,7 @@ def _struct(
     return native.plan(
         "elements", kernel, dtype, ndim=len(lengths), shape=lengths, rows=math.prod(lengths[:-1]),
         strides=[strides[i] for i in long], start=start, item_bytes=x.dtype.itemsize,
-        indices=len(indices), index=described, size=x.size,
+        indices=len(indices), index=described, size=x.size, integers=x.dtype.kind != "f",
     )  # fmt: skip
 
 

@@ -1,13 +1,13 @@
-"""Kernels that compare the values along an axis: argmax and argmin, sorting, and weighted draws."""
+"""Kernels that compare the values along an axis: extremes, sorting, top k, and weighted draws."""
 
 import numpy as np
 
 from . import native
 from .array import Array
 from .dispatch import Plan, planner, run
-from .dtypes import FLOAT64, INT64, NDArray
+from .dtypes import FLOAT64, INT64, DType, NDArray
 from .elementwise import contiguous, copy, with_numpy_if_large
-from .layout import Layout, dense, normalize_axis
+from .layout import Layout, dense, normalize_axis, transposed
 from .native import CData
 from .reductions import axis_struct, reduced_shape
 
@@ -84,25 +84,37 @@ def top_indices(x: Array, k: int, axis: int, largest: bool) -> Array:
 
     A tie goes to the lower index, and NaN is the greatest value.
     """
-    x = contiguous(x, x.layout.dtype)
-    return run(_top_plan(x.layout, k, axis, largest), x)
+    plan, rows, result = _top_plan(x.layout, k, axis, largest)
+    out = run(plan, contiguous(x.view(rows), _compared_dtype(rows.dtype)))
+    return out if result is plan.out else copy(out.view(result))
+
+
+def _compared_dtype(dtype: DType) -> DType:
+    return dtype if dtype.kind == "f" or dtype.itemsize == 8 else INT64
 
 
 @planner
-def _top_plan(x: Layout, k: int, axis: int, largest: bool) -> Plan:
-    length = x.shape[axis]
+def _top_plan(x: Layout, k: int, axis: int, largest: bool) -> tuple[Plan, Layout, Layout]:
+    """Return a plan for rows, the view of x as those, and the view that turns its result back."""
+    length, swap = x.shape[axis], list(range(len(x.shape)))
     if not 0 <= k <= length:
         raise ValueError(f"k must be from 0 to {length}, the length of the axis, but it is {k}")
 
     def reference(out: NDArray, values: NDArray) -> None:
-        out, values = out.swapaxes(axis, -1), values.swapaxes(axis, -1)
-        if largest:  # sorting the reversed line puts the lower of two tied indices last
+        if largest:  # sorting the reversed row puts the lower of two tied indices last
             out[...] = length - 1 - values[..., ::-1].argsort(kind="stable")[..., ::-1][..., :k]
         else:
             out[...] = values.argsort(kind="stable")[..., :k]
 
-    out = dense((*x.shape[:axis], k, *x.shape[axis + 1 :]), INT64)
-    return Plan("top_indices", out, reference, None, {"k": k, "axis": axis, "largest": largest})
+    swap[axis], swap[-1] = swap[-1], swap[axis]
+    rows, dtype = transposed(x, tuple(swap)), _compared_dtype(x.dtype)
+    out = dense((*rows.shape[:-1], k), INT64)
+    struct = native.plan(
+        "top", "top_indices", dtype if dtype.kind == "f" else FLOAT64, rows=out.size // max(k, 1),
+        cols=length, k=k, largest=largest, type=native.type_code(dtype),
+    )  # fmt: skip
+    plan = Plan("top_indices", out, reference, struct, {"k": k, "largest": largest})
+    return plan, rows, transposed(out, tuple(swap))
 
 
 def multinomial(weights: Array, draws: Array, samples: int, replacement: bool) -> Array:

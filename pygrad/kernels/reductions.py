@@ -25,7 +25,7 @@ _UFUNCS: dict[str, np.ufunc] = {
     "all": np.logical_and,
 }
 _CODES = {"sum": 0, "prod": 1, "max": 2, "min": 3, "any": 2, "all": 3}  # of pg_reduction
-#: Adjacent axes are reduced together until they have this many elements. Fusion can follow the
+#: Adjacent axes are summed together until they have this many elements. Fusion can follow the
 #: order of a sum only if it goes axis by axis, but a pass over short rows is slow.
 LONG_RUN = 128
 
@@ -50,6 +50,20 @@ def cumsum(x: Array, axis: int, reverse: bool) -> Array:
     dtype = x.layout.dtype
     x = contiguous(x, dtype if dtype.kind == "f" else sum_dtype(dtype))
     return run(_cumsum_plan(x.layout, axis, reverse), x)
+
+
+def cumprod(x: Array, axis: int) -> Array:
+    """Return the running products along an axis."""
+    x = contiguous(x, sum_dtype(x.layout.dtype))
+    return run(_cumprod_plan(x.layout, axis), x)
+
+
+@planner
+def _cumprod_plan(x: Layout, axis: int) -> Plan:
+    def reference(out: NDArray, values: NDArray) -> None:
+        out[...] = values.cumprod(axis, FLOAT64 if x.dtype.kind == "f" else None)
+
+    return Plan("cumprod", x, reference, _running_struct("cumprod", x, axis), {"axis": axis})
 
 
 @planner
@@ -163,9 +177,8 @@ def _plans(name: str, x: Layout, axes: Axes, keepdims: bool) -> list[Plan]:
     elif dtype is BOOL and x.dtype is not BOOL:
         plans.append(COPY.plan_into(packed(x.shape, x.order, BOOL), x))
     source = plans[0].out if plans else x
-    runs = _runs(
-        source, reduced_axes, math.inf if name == "prod" or dtype.kind != "f" else LONG_RUN
-    )
+    is_float_sum = name in ("sum", "mean") and dtype.kind == "f"
+    runs = _runs(source, reduced_axes, LONG_RUN if is_float_sum else math.inf)
     if name == "prod" and len(runs) > 1:  # an earlier pass could leave the range of its dtype
         others = [axis for axis in range(len(x.shape)) if axis not in reduced_axes]
         together = transpose_plan(x, (*others, *reduced_axes), dtype)

@@ -238,7 +238,8 @@ class Objective:
                 f"batch, but the loss returns shape {losses.shape}; leave out its mean or sum"
             )
         if rest := tuple(range(weights.ndim, losses.ndim)):
-            losses = losses.sum(rest) if self.sums_rows else losses.mean(rest)
+            is_summed = getattr(self.loss, "reduction", None) in ("sum", "batchmean")
+            losses = losses.sum(rest) if is_summed else losses.mean(rest)
         return masked_product(weights, losses).sum()
 
     def _call_loss(self, output: Tensor, y: Tensor, reduction: str | None) -> Tensor:

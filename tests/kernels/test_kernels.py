@@ -12,7 +12,7 @@ import pytest
 
 import pygrad as pg
 from pygrad import Tensor, nn, optim
-from pygrad.kernels import matmul
+from pygrad.kernels import matmul, reductions
 from pygrad.kernels.dispatch import run_into
 from pygrad.nn import functional as F
 from pygrad.ops import linalg
@@ -426,3 +426,11 @@ def test_results_do_not_depend_on_the_thread_count(threads, dtype):
         return [x.numpy().tobytes() for x in (*weights, *(w.grad for w in weights), *more)]
 
     assert compute(1) == compute(2) == compute(3) == compute(7)
+
+
+@pytest.mark.parametrize("dtype", ["?", "u1", "i8", "f4", "f8"])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_running_products(isa, dtype, axis):
+    values = np.random.default_rng(0).choice([1, 1, 1, 2, 3], (6, 19)).astype(dtype)
+    ours = Tensor._wrap(reductions.cumprod(Tensor(values)._array, axis))
+    np.testing.assert_array_equal(ours.numpy(), values.cumprod(axis), strict=True)
