@@ -4,15 +4,26 @@
 # ruff: noqa: F403
 
 import importlib
+from math import e as e
+from math import inf as inf
+from math import nan as nan
+from math import pi as pi
 from typing import TYPE_CHECKING
 
+from numpy import bool as bool
+from numpy import dtype as dtype
+from numpy import finfo as finfo
 from numpy import float32 as float32
 from numpy import float64 as float64
+from numpy import iinfo as iinfo
+from numpy import int8 as int8
+from numpy import int16 as int16
 from numpy import int32 as int32
 from numpy import int64 as int64
+from numpy import uint8 as uint8
 
 from . import autograd as autograd
-from . import hints, tensor
+from . import hints
 from . import nn as nn
 from . import optim as optim
 from .autograd.finite_differences import *
@@ -20,11 +31,22 @@ from .autograd.modes import *
 from .config import *
 from .config import __version__ as __version__
 from .creation import *
+from .devices import accelerator as accelerator
+from .devices import backends as backends
+from .devices import cuda as cuda
+from .devices import device as device
 from .functions import *
 from .jit import jit as jit
+from .sampling import *
 from .tensor import Tensor as Tensor
 from .tensor import as_tensor as as_tensor
 from .transforms import *
+
+# PyTorch's names for dtypes and for a shape.
+float, double, short, int, long = float32, float64, int16, int32, int64
+Size = tuple  # type: ignore[type-arg]
+# The order of a tensor in memory changes no value, so `memory_format=` has no effect.
+channels_last, contiguous_format, preserve_format = "channels last", "contiguous", "preserve"
 
 # These load on first use, which keeps `import pygrad` quick.
 _LAZY_MODULES = ["callbacks", "datasets", "metrics", "plot"]
@@ -51,7 +73,9 @@ if TYPE_CHECKING:
     from .train import load_model as load_model
 else:  # a type checker would take any misspelt name from `__getattr__`, and cannot read `__all__`
     __all__ = ["__version__", "autograd", "nn", "optim", *_LAZY_MODULES, *_LAZY_NAMES]
-    __all__ += [name for name, value in globals().items() if callable(value)]
+    # These would hide Python's own, or a common variable, after `import *`.
+    _HIDING = ["bool", "dtype", "float", "int", "pow"]
+    __all__ += [name for name, x in globals().items() if callable(x) and name not in _HIDING]
 
     def __getattr__(name: str) -> object:
         if name in _LAZY_MODULES or name in _NOT_IN_ALL:
@@ -62,7 +86,4 @@ else:  # a type checker would take any misspelt name from `__getattr__`, and can
         return globals()[name]
 
     def __dir__() -> list[str]:
-        return __all__
-
-
-tensor.__class__ = hints.TensorModule  # this makes it callable, so it comes after `__all__`
+        return [*__all__, *_HIDING, "cuda", "inf", "nan", "pi"]

@@ -6,8 +6,8 @@ import time
 
 from . import nn, plot
 from .config import show_config
-from .creation import manual_seed
 from .datasets import load_digits
+from .sampling import manual_seed
 from .train import Model, load_model
 
 

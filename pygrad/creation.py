@@ -1,49 +1,86 @@
-"""New tensors, constant or random. Floats take the default dtype unless `dtype` says otherwise.
-
-One seed gives the same draws on every backend, ISA and thread count.
-"""
+"""New tensors. Floats take the default dtype unless `dtype` says otherwise."""
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .kernels import dtypes, elementwise, ordering, random
+from .devices import check_device, chosen_dtype
+from .kernels import dtypes, elementwise
 from .kernels.array import Array, can_share, view_of_numpy
-from .kernels.dtypes import FLOAT64, DType, NDArray, TensorLike
-from .kernels.layout import Layout, Shape, dense, integers
+from .kernels.dtypes import NDArray, TensorLike
+from .kernels.layout import Layout, dense, integers
+from .ops.keywords import either
+from .sampling import rand_like as rand_like  # FORWARD
+from .sampling import randn as randn  # FORWARD
+from .sampling import randn_like as randn_like  # FORWARD
 from .tensor import Tensor, as_tensor
 
 __all__ = [
+    "BoolTensor",
+    "DoubleTensor",
+    "FloatTensor",
+    "LongTensor",
     "arange",
+    "empty",
+    "empty_like",
     "eye",
+    "from_dlpack",
     "from_numpy",
     "full",
     "full_like",
     "linspace",
-    "manual_seed",
-    "multinomial",
     "ones",
     "ones_like",
-    "rand",
-    "rand_like",
-    "randint",
-    "randn",
-    "randn_like",
-    "randperm",
+    "tensor",
     "zeros",
     "zeros_like",
 ]
 
-MAX_RANDINT_RANGE = 2**53
+
+def tensor(
+    data: TensorLike,
+    dtype: DTypeLike | None = None,
+    *,
+    device: str | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Return a copy of the data, outside any graph. It is `Tensor` with PyTorch's arguments.
+
+    Args:
+        data: A number, a NumPy array, a tensor, or nested lists of those.
+        dtype: float32, float64, an integer type or bool. None takes it from the data.
+        device: None or "cpu".
+        requires_grad: Whether `backward` should fill the result's `.grad`.
+
+    Example:
+        >>> pg.tensor([1, 2], dtype=pg.float32)
+        Tensor([1., 2.])
+    """
+    if device is not None:
+        check_device(device)
+    return Tensor(data.detach() if isinstance(data, Tensor) else data, requires_grad, dtype)
 
 
-def chosen_dtype(dtype: DTypeLike | None) -> DType:
-    """Return the dtype that was asked for, or the default."""
-    return dtypes.python_floats() if dtype is None else dtypes.supported(dtype)
+class _Constructor:
+    """PyTorch's older way to make a tensor of one dtype, from data or from a shape."""
+
+    def __init__(self, dtype: str) -> None:
+        self.dtype = np.dtype(dtype)  # NumPy takes any object that has this for a dtype
+        self.__doc__ = f'Another name for `tensor(data, "{dtype}")`, or for `empty` of a shape.'
+
+    def __call__(self, *data_or_shape: Any) -> Tensor:
+        if all(isinstance(n, int | np.integer) for n in data_or_shape):
+            return zeros(data_or_shape or 0, dtype=self.dtype)
+        (data,) = data_or_shape
+        return tensor(data, self.dtype)
+
+
+FloatTensor, DoubleTensor = _Constructor("float32"), _Constructor("float64")
+LongTensor, BoolTensor = _Constructor("int64"), _Constructor("bool")
 
 
 def from_numpy(array: NDArray) -> Tensor:
@@ -68,11 +105,27 @@ def from_numpy(array: NDArray) -> Tensor:
     return Tensor._wrap(view_of_numpy(np.asarray(array)))
 
 
+def from_dlpack(array: Any) -> Tensor:
+    """Return a tensor on the memory of another library's array, as `from_numpy` does for NumPy's.
+
+    Args:
+        array: Any array on the CPU that supports DLPack, such as PyTorch's or JAX's.
+
+    Example:
+        >>> pg.from_dlpack(np.arange(3))
+        Tensor([0, 1, 2])
+    """
+    return array.detach() if isinstance(array, Tensor) else from_numpy(np.from_dlpack(array))
+
+
 def full(
-    shape: int | Sequence[int],
-    fill_value: TensorLike,
+    shape: int | Sequence[int] | None = None,
+    fill_value: TensorLike | None = None,
     dtype: DTypeLike | None = None,
     requires_grad: bool = False,
+    *,
+    size: Sequence[int] | None = None,
+    device: str | None = None,
 ) -> Tensor:
     """Return a tensor of one value, whose dtype follows `Tensor(fill_value)`.
 
@@ -81,11 +134,18 @@ def full(
         fill_value: The value of every element.
         dtype: The dtype of the result. None takes it from `fill_value`.
         requires_grad: Whether `backward` should fill the result's `.grad`.
+        size: PyTorch's name for `shape`.
+        device: None or "cpu".
 
     Example:
         >>> pg.full(3, 0.5)
         Tensor([0.5, 0.5, 0.5])
     """
+    check_device(device)
+    if size is not None:
+        shape = either(shape, size, None, "shape, size")
+    if shape is None or fill_value is None:
+        raise TypeError("full needs a shape and a fill_value")
     value = Tensor(fill_value, requires_grad, dtype).detach()
     return value.broadcast_to(shape).clone().requires_grad_(requires_grad)
 
@@ -95,44 +155,57 @@ def _filled(
     fill: Callable[[Layout], Array],
     dtype: DTypeLike | None,
     requires_grad: bool,
+    device: str | None,
 ) -> Tensor:
-    array = fill(dense(integers(shape), chosen_dtype(dtype)))
-    return Tensor._wrap(array).requires_grad_(requires_grad)
+    out = Tensor._wrap(fill(dense(integers(shape), chosen_dtype(dtype, device))))
+    return out.requires_grad_() if requires_grad else out
 
 
 def zeros(
-    *shape: int | Sequence[int], dtype: DTypeLike | None = None, requires_grad: bool = False
+    *shape: int | Sequence[int],
+    size: Sequence[int] = (),
+    dtype: DTypeLike | None = None,
+    requires_grad: bool = False,
+    device: str | None = None,
 ) -> Tensor:
     """Return zeros, of a shape given as `zeros(2, 3)` or `zeros((2, 3))`.
 
     Args:
         *shape: The length of each axis, one by one or as a tuple.
+        size: The shape, given by name.
         dtype: The dtype of the result. None means the default float dtype.
         requires_grad: Whether `backward` should fill the result's `.grad`.
+        device: None or "cpu".
 
     Example:
         >>> pg.zeros(2, 3)
         Tensor([[0., 0., 0.],
                 [0., 0., 0.]])
     """
-    return _filled(shape, elementwise.zeros, dtype, requires_grad)
+    return _filled(shape or [size], elementwise.zeros, dtype, requires_grad, device)
 
 
 def ones(
-    *shape: int | Sequence[int], dtype: DTypeLike | None = None, requires_grad: bool = False
+    *shape: int | Sequence[int],
+    size: Sequence[int] = (),
+    dtype: DTypeLike | None = None,
+    requires_grad: bool = False,
+    device: str | None = None,
 ) -> Tensor:
     """Return ones, of a shape given as `ones(2, 3)` or `ones((2, 3))`.
 
     Args:
         *shape: The length of each axis, one by one or as a tuple.
+        size: The shape, given by name.
         dtype: The dtype of the result. None means the default float dtype.
         requires_grad: Whether `backward` should fill the result's `.grad`.
+        device: None or "cpu".
 
     Example:
         >>> pg.ones(3, dtype="int64")
         Tensor([1, 1, 1])
     """
-    return _filled(shape, elementwise.ones, dtype, requires_grad)
+    return _filled(shape or [size], elementwise.ones, dtype, requires_grad, device)
 
 
 def full_like(
@@ -140,6 +213,8 @@ def full_like(
     fill_value: TensorLike,
     dtype: DTypeLike | None = None,
     requires_grad: bool = False,
+    *,
+    device: str | None = None,
 ) -> Tensor:
     """Return a tensor of one value with the shape and dtype of x.
 
@@ -148,17 +223,25 @@ def full_like(
         fill_value: The value of every element.
         dtype: The dtype of the result. None means that of x.
         requires_grad: Whether `backward` should fill the result's `.grad`.
+        device: None or "cpu".
 
     Example:
         >>> pg.full_like([1.0, 2.0], 7)
         Tensor([7., 7.])
     """
     x = as_tensor(x)
-    return full(x.shape, fill_value, x.dtype if dtype is None else dtype, requires_grad)
+    return full(
+        x.shape, fill_value, x.dtype if dtype is None else dtype, requires_grad, device=device
+    )
 
 
 def zeros_like(
-    x: TensorLike, dtype: DTypeLike | None = None, requires_grad: bool = False
+    x: TensorLike,
+    dtype: DTypeLike | None = None,
+    requires_grad: bool = False,
+    *,
+    device: str | None = None,
+    memory_format: str = "",
 ) -> Tensor:
     """Return zeros with the shape and dtype of x.
 
@@ -166,29 +249,48 @@ def zeros_like(
         x: The tensor, array or list whose shape to take.
         dtype: The dtype of the result. None means that of x.
         requires_grad: Whether `backward` should fill the result's `.grad`.
+        device: None or "cpu".
+        memory_format: Has no effect.
 
     Example:
         >>> pg.zeros_like([1.0, 2.0])
         Tensor([0., 0.])
     """
     x = as_tensor(x)
-    return _filled(x.shape, elementwise.zeros, x.dtype if dtype is None else dtype, requires_grad)
+    return _filled(
+        x.shape, elementwise.zeros, x.dtype if dtype is None else dtype, requires_grad, device
+    )
 
 
-def ones_like(x: TensorLike, dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
+def ones_like(
+    x: TensorLike,
+    dtype: DTypeLike | None = None,
+    requires_grad: bool = False,
+    *,
+    device: str | None = None,
+    memory_format: str = "",
+) -> Tensor:
     """Return ones with the shape and dtype of x.
 
     Args:
         x: The tensor, array or list whose shape to take.
         dtype: The dtype of the result. None means that of x.
         requires_grad: Whether `backward` should fill the result's `.grad`.
+        device: None or "cpu".
+        memory_format: Has no effect.
 
     Example:
         >>> pg.ones_like([4, 5, 6])
         Tensor([1, 1, 1])
     """
     x = as_tensor(x)
-    return _filled(x.shape, elementwise.ones, x.dtype if dtype is None else dtype, requires_grad)
+    return _filled(
+        x.shape, elementwise.ones, x.dtype if dtype is None else dtype, requires_grad, device
+    )
+
+
+# Leftover values would make a run hard to repeat.
+empty, empty_like = zeros, zeros_like
 
 
 def eye(
@@ -197,6 +299,8 @@ def eye(
     k: int = 0,
     dtype: DTypeLike | None = None,
     requires_grad: bool = False,
+    *,
+    device: str | None = None,
 ) -> Tensor:
     """Return the (n, m) matrix with ones at [i, i + k].
 
@@ -206,21 +310,25 @@ def eye(
         k: Which diagonal. 0 is the main one, 1 is above it, and -1 is below.
         dtype: The dtype of the result. None means the default float dtype.
         requires_grad: Whether `backward` should fill the result's `.grad`.
+        device: None or "cpu".
 
     Example:
         >>> pg.eye(2, 3, k=1)
         Tensor([[0., 1., 0.],
                 [0., 0., 1.]])
     """
-    return Tensor(np.eye(n, m, k, chosen_dtype(dtype)), requires_grad)
+    return Tensor(np.eye(n, m, k, chosen_dtype(dtype, device)), requires_grad)
 
 
 def arange(
-    start: float,
+    start: float = 0,
     stop: float | None = None,
     step: float = 1,
     dtype: DTypeLike | None = None,
     requires_grad: bool = False,
+    *,
+    end: float | None = None,
+    device: str | None = None,
 ) -> Tensor:
     """Return start, start + step, ... up to but not including stop; integers give int64.
 
@@ -231,6 +339,8 @@ def arange(
         dtype: The dtype of the result. None means int64 for integers that need no gradient, and the
             default float dtype otherwise.
         requires_grad: Whether `backward` should fill the result's `.grad`.
+        end: PyTorch's name for `stop`.
+        device: None or "cpu".
 
     Example:
         >>> pg.arange(4)
@@ -238,6 +348,9 @@ def arange(
         >>> pg.arange(1, 2, 0.25)
         Tensor([1.  , 1.25, 1.5 , 1.75])
     """
+    check_device(device)
+    if end is not None:
+        stop = either(stop, end, None, "stop, end")
     if step == 0:
         raise ValueError("the step of arange cannot be 0")
     values = np.arange(0, start, step) if stop is None else np.arange(start, stop, step)
@@ -247,11 +360,15 @@ def arange(
 
 def linspace(
     start: float,
-    stop: float,
+    stop: float | None = None,
     num: int = 50,
     endpoint: bool = True,
     dtype: DTypeLike | None = None,
     requires_grad: bool = False,
+    *,
+    end: float | None = None,
+    steps: int | None = None,
+    device: str | None = None,
 ) -> Tensor:
     """Return `num` evenly spaced values from start to stop.
 
@@ -262,171 +379,17 @@ def linspace(
         endpoint: If False, the values end one step before `stop`.
         dtype: The dtype of the result. None means the default float dtype.
         requires_grad: Whether `backward` should fill the result's `.grad`.
+        end: PyTorch's name for `stop`.
+        steps: PyTorch's name for `num`.
+        device: None or "cpu".
 
     Example:
         >>> pg.linspace(0, 1, 5)
         Tensor([0.  , 0.25, 0.5 , 0.75, 1.  ])
     """
+    stop = stop if end is None else either(stop, end, None, "stop, end")
+    num = num if steps is None else either(num, steps, 50, "num, steps")
+    if stop is None:
+        raise TypeError("linspace needs a start and a stop")
     values = np.linspace(np.asarray(start, float), np.asarray(stop, float), num, endpoint)
-    return Tensor(values, requires_grad, chosen_dtype(dtype))
-
-
-def manual_seed(seed: int) -> None:
-    """Restart the generator behind all random tensors, initial weights, dropout and shuffling.
-
-    Args:
-        seed: An integer. The same seed gives the same draws.
-
-    Example:
-        >>> pg.manual_seed(1)
-        >>> first = pg.rand(3).tolist()
-        >>> pg.manual_seed(1)
-        >>> pg.rand(3).tolist() == first
-        True
-    """
-    random.seed(operator.index(seed))
-
-
-def _random_floats(
-    draw: Callable[[Shape, DType], Array],
-    shape: Sequence[int | Sequence[int]],
-    dtype: DTypeLike | None,
-    requires_grad: bool,
-) -> Tensor:
-    if (chosen := chosen_dtype(dtype)).kind != "f":
-        raise TypeError(f"these draws are floats, not {chosen}; randint gives integers")
-    return Tensor._wrap(draw(integers(shape), chosen)).requires_grad_(requires_grad)
-
-
-def rand(
-    *shape: int | Sequence[int], dtype: DTypeLike | None = None, requires_grad: bool = False
-) -> Tensor:
-    """Return draws from the uniform distribution on [0, 1).
-
-    Args:
-        *shape: The length of each axis, one by one or as a tuple.
-        dtype: float32 or float64. None means the default float dtype.
-        requires_grad: Whether `backward` should fill the result's `.grad`.
-
-    Example:
-        >>> x = pg.rand(2, 3)
-        >>> x.shape, bool(((x >= 0) & (x < 1)).all())
-        ((2, 3), True)
-    """
-    return _random_floats(random.uniform, shape, dtype, requires_grad)
-
-
-def randn(
-    *shape: int | Sequence[int], dtype: DTypeLike | None = None, requires_grad: bool = False
-) -> Tensor:
-    """Return draws from N(0, 1), as √(-2 ln u) cos(2π v) for uniform u and v.
-
-    Args:
-        *shape: The length of each axis, one by one or as a tuple.
-        dtype: float32 or float64. None means the default float dtype.
-        requires_grad: Whether `backward` should fill the result's `.grad`.
-
-    Example:
-        >>> x = pg.randn(1000)
-        >>> round(x.mean().item()), round(x.std().item())
-        (0, 1)
-    """
-    return _random_floats(random.normal, shape, dtype, requires_grad)
-
-
-def rand_like(x: TensorLike, dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
-    """Return `rand` with the shape and dtype of x.
-
-    Args:
-        x: The tensor, array or list whose shape to take.
-        dtype: float32 or float64. None means the dtype of x, which must then be one of those.
-        requires_grad: Whether `backward` should fill the result's `.grad`.
-
-    Example:
-        >>> pg.rand_like(pg.zeros(2, 3)).shape
-        (2, 3)
-    """
-    x = as_tensor(x)
-    return rand(x.shape, dtype=x.dtype if dtype is None else dtype, requires_grad=requires_grad)
-
-
-def randn_like(
-    x: TensorLike, dtype: DTypeLike | None = None, requires_grad: bool = False
-) -> Tensor:
-    """Return `randn` with the shape and dtype of x.
-
-    Args:
-        x: The tensor, array or list whose shape to take.
-        dtype: float32 or float64. None means the dtype of x, which must then be one of those.
-        requires_grad: Whether `backward` should fill the result's `.grad`.
-
-    Example:
-        >>> pg.randn_like(pg.zeros(2, 3)).shape
-        (2, 3)
-    """
-    x = as_tensor(x)
-    return randn(x.shape, dtype=x.dtype if dtype is None else dtype, requires_grad=requires_grad)
-
-
-def randint(low: int, high: int | None = None, size: int | Sequence[int] = ()) -> Tensor:
-    """Return int64 draws from low to high - 1, or from 0 to low - 1. At most 2⁵³ values.
-
-    Args:
-        low: The least value. With no `high`, it is the upper bound, and the least value is 0.
-        high: The upper bound, which is never drawn.
-        size: The shape of the result. The default gives one number.
-
-    Example:
-        >>> dice = pg.randint(1, 7, size=1000)
-        >>> dice.min().item(), dice.max().item()
-        (1, 6)
-    """
-    if isinstance(high, (tuple, list)):
-        raise TypeError(f"randint is called as in NumPy: write randint({low}, size={high})")
-    low, high = integers((0, low) if high is None else (low, high))
-    if not 0 < high - low <= MAX_RANDINT_RANGE:
-        raise ValueError(f"randint needs low < high <= low + 2**53, not {low} and {high}")
-    if low < -(2**63) or high > 2**63:
-        raise OverflowError(f"randint gives int64, which cannot hold {low} to {high - 1}")
-    return Tensor._wrap(random.integers(integers([size]), low, high))
-
-
-def randperm(n: int) -> Tensor:
-    """Return 0, ..., n - 1 in a random order.
-
-    Args:
-        n: How many integers.
-
-    Example:
-        >>> pg.randperm(5).sort()
-        Tensor([0, 1, 2, 3, 4])
-    """
-    return Tensor._wrap(random.permutation(operator.index(n)))
-
-
-def multinomial(weights: TensorLike, num_samples: int, replacement: bool = False) -> Tensor:
-    """Draw indices with chances in proportion to weights of shape (classes,) or (rows, classes).
-
-    The result is (num_samples,) or (rows, num_samples).
-
-    Args:
-        weights: Finite numbers that are not negative. They need not sum to 1.
-        num_samples: How many indices to draw from each row.
-        replacement: Whether an index may be drawn more than once.
-
-    Raises:
-        ValueError: If a weight is negative or not finite, or a row has too few positive weights.
-
-    Example:
-        >>> pg.multinomial([0.0, 5.0, 0.0], 3, replacement=True)
-        Tensor([1, 1, 1])
-    """
-    weights = as_tensor(weights).detach().astype(FLOAT64)
-    if weights.ndim not in (1, 2) or operator.index(num_samples) < 1:
-        raise ValueError(f"cannot draw {num_samples} samples from weights of shape {weights.shape}")
-    samples, replacement = operator.index(num_samples), bool(replacement)
-    if replacement:
-        draws = rand(*weights.shape[:-1], samples, dtype=FLOAT64)
-    else:
-        draws = -(-rand(weights.shape, dtype=FLOAT64)).log1p()
-    return Tensor._wrap(ordering.multinomial(weights._array, draws._array, samples, replacement))
+    return Tensor(values, requires_grad, chosen_dtype(dtype, device))

@@ -1,35 +1,52 @@
 """What to write in place of a name that people bring from PyTorch, Keras or scikit-learn."""
 
 import contextlib
-from types import ModuleType
 from typing import NoReturn, TypeVar
 
-_ON_THE_CPU = "pygrad runs on the CPU alone, so leave it out; .astype(dtype) changes the dtype"
-_DEVICES = dict.fromkeys(["to", "cpu", "cuda", "device"], _ON_THE_CPU)
+_ON_THE_CPU = "pygrad runs on the CPU alone, so leave it out"
+_FLOATS = "pygrad has float32 and float64, and no shorter or complex floats"
+_BY_INDEX = "for a sparse matrix, use a dense one, or index_add over its list of entries"
 _TENSOR_FUNCTIONS = {
-    **dict.fromkeys(["bmm", "dot", "mm"], "use a @ b"),
-    "clamp": "use clip(min, max)",
-    "gather": "use take_along_axis(indices, axis)",
-    "permute": "use transpose(axes)",
-    "pow": "use x ** y",
-    "unsqueeze": "use expand_dims(axis)",
+    **dict.fromkeys(["bfloat16", "half"], _FLOATS),
+    "count_nonzero": "use (x != 0).sum()",
+    "cummax": "use a loop of pg.maximum, or pg.scan",
+    "dist": "use (a - b).norm(p)",
+    "fliplr": "use flip(1)",
+    "flipud": "use flip(0)",
+    "fmod": "use a - b * a.div(b, rounding_mode='trunc')",
+    "frac": "use x - x.div(1, rounding_mode='trunc')",
+    "histc": "use np.histogram(x.numpy())",
+    "index_put": "write y = x.clone(); y[indices] = values",
+    "kthvalue": "use topk(k, largest=False), and take its last",
+    "masked_scatter": "write y = x.clone(); y[mask] = values",
+    "mode": "use unique(return_counts=True), and the argmax of the counts",
+    "nanmean": "use x[~x.isnan()].mean()",
+    "nansum": "use x.masked_fill(x.isnan(), 0).sum()",
+    "scatter_reduce": "use scatter_add; for a mean, divide by a scatter_add of ones",
+    "tensor_split": "use split(indices, axis=0), or chunk",
+    "trunc": "use x.div(1, rounding_mode='trunc')",
 }
-_CASTS = {"double": 'use .astype("float64")', "float": 'use .astype("float32")'}
 _MODULE_METHODS = ["eval", "load_state_dict", "parameters", "state_dict", "zero_grad"]
 _MODEL_METHODS = ["compile", "evaluate", "fit", "predict", "save", "summary"]
-_VALUES = "max and min return the values alone, argmax the indices, and .numpy() an array"
+_VALUES = "for (values, indices), call max, min or sort with dim=; for an array, call .numpy()"
 _PREDICT = "use model.predict(x), or for a tensor with a gradient, model.network(x)"
 HINTS = {
     "pygrad": {
         **_TENSOR_FUNCTIONS,
-        **dict.fromkeys(["cuda", "device"], _ON_THE_CPU),
-        **dict.fromkeys(["FloatTensor", "LongTensor", "array"], "use pg.Tensor(data, dtype=...)"),
+        **dict.fromkeys(["amp", "autocast", "complex64", "fft", "float16"], _FLOATS),
+        **dict.fromkeys(["mps", "set_default_device", "xpu"], _ON_THE_CPU),
+        **dict.fromkeys(["sparse", "sparse_coo_tensor", "spmm"], _BY_INDEX),
+        **dict.fromkeys(["std_mean", "var_mean"], "call the two functions one by one"),
+        **dict.fromkeys(["get_rng_state", "set_rng_state"], "use a pg.Generator and its state"),
+        "array": "use pg.tensor(data)",
+        "bucketize": "use searchsorted(boundaries, values)",
+        "compile": "put the whole training step, with its backward(), in a function for pg.jit",
+        "logspace": "use 10 ** pg.linspace(start, stop, num)",
+        "set_printoptions": "use np.set_printoptions",
+        "use_deterministic_algorithms": "leave it out, since one seed always gives one result",
         "Sequential": "use pg.Model(nn.Sequential(layer, ...))",
-        "cat": "use concatenate",
-        "inference_mode": "use no_grad",
         "layers": "use pg.nn",
         "optimizers": "use pg.optim",
-        "utils": "in place of a DataLoader, use pg.datasets.batches(x, y)",
     },
     "pygrad.nn": {
         "BatchNormalization": "use nn.BatchNorm1d(features) or nn.BatchNorm2d(channels)",
@@ -37,37 +54,30 @@ HINTS = {
         "Dense": "use nn.Linear(in_features, out_features), and then an activation",
         "Input": "leave it out, since each layer is given the size of its input",
         "MaxPooling2D": "use nn.MaxPool2d(kernel_size), with channels first",
-        "ModuleDict": "use a plain dict, whose modules are found",
-        "ModuleList": "use a plain list, whose modules are found",
-        "ParameterList": "use a plain list, whose parameters are found",
         "SimpleRNN": "use nn.Recurrent(input_size, hidden_size)",
     },
     "Tensor": {
-        **_DEVICES,
         **_TENSOR_FUNCTIONS,
-        **_CASTS,
-        **dict.fromkeys(["add_", "mul_", "sub_"], "use +=, *= or -=; on a parameter, in no_grad()"),
         **dict.fromkeys(["indices", "values"], _VALUES),
-        "contiguous": "leave it out, since reshape copies when it must",
+        **{
+            f"{name}_": f"write x = x.{name}(...), as a tensor keeps its shape and its graph"
+            for name in ["detach", "squeeze", "t", "transpose", "unsqueeze"]
+        },
         "copy": "use clone()",
-        "dim": "use .ndim",
-        "expand": "use broadcast_to(shape)",
-        "fill_": "write x[...] = value",
-        "long": 'use .astype("int64")',
-        "masked_fill": "use pg.where(mask, value, x)",
-        "numel": "use .size",
-        "t": "use .T",
-        "view": "use reshape",
-        "zero_": "write x[...] = 0, or for gradients, call the optimizer's zero_grad()",
+        "cuda": _ON_THE_CPU,
+        "fill_diagonal_": "use x.diagonal().fill_(value)",
+        "index_put_": "write x[indices] = values",
+        "new": "use new_zeros(shape) or new_tensor(data)",
+        "resize_": "use reshape, or make a new tensor",
+        "to_sparse": _BY_INDEX,
     },
     "Module": {
-        **_DEVICES,
-        **_CASTS,
+        "cuda": _ON_THE_CPU,
         **dict.fromkeys(_MODEL_METHODS, "wrap the network in pg.Model(network)"),
         "add": "use a Sequential's append(layer)",
     },
     "Model": {
-        **_DEVICES,
+        **dict.fromkeys(["to", "cpu", "cuda", "device"], _ON_THE_CPU),
         **{name: f"use model.network.{name}(...)" for name in _MODULE_METHODS},
         "__call__": _PREDICT,
         "add": "give pg.Model the whole network, as nn.Sequential(layer, ...)",
@@ -139,10 +149,3 @@ def with_hint_descriptors(kind: _Class) -> _Class:
         setattr(kind, name, _Hint(kind, name))
     setattr(kind, __dir__.__name__, __dir__)
     return kind
-
-
-class TensorModule(ModuleType):
-    """`pg.tensor` is a module here, and a function in PyTorch."""
-
-    def __call__(self, *args: object, **options: object) -> NoReturn:
-        raise TypeError("pg.tensor is a module; make a tensor with pg.Tensor(data)")

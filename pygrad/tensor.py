@@ -7,12 +7,13 @@ Two methods make backpropagation work. Every op calls `_apply`, which adds a nod
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from .devices import check_device
 from .graph import LEAF, Node, Op, mode, walk
 from .hints import with_hint_descriptors
 from .kernels import dtypes
@@ -20,31 +21,39 @@ from .kernels.array import Array
 from .kernels.dispatch import constant, download, planner, this_thread, to_array, zero_or_one
 from .kernels.dtypes import DType, NDArray, TensorLike
 from .kernels.elementwise import copy
-from .kernels.layout import Shape
+from .kernels.layout import Shape, Size
 from .kernels.memory import Storage, next_sequence_number
 from .ops import (
     activations,
+    arithmetic,
     arrange,
+    counting,
+    dialects,
     elementwise,
     graph_breaks,
     indexing,
     inplace,
     interop,
     linalg,
+    ordering,
+    products,
     provenance,
     reductions,
+    running,
+    shapes,
     views,
 )
 from .ops.graph_breaks import watching
 from .ops.interop import operators
-from .ops.table import KERNELS
+from .ops.pytorch_names import PyTorchNames
+from .ops.table import KERNELS, Binary, Unary
 
 _new = object.__new__
 _Hook = TypeVar("_Hook")
 
 
 @with_hint_descriptors
-class Tensor(elementwise.UnaryMethods):
+class Tensor(elementwise.UnaryMethods, PyTorchNames):
     """An n-dimensional array. With `requires_grad`, `backward` finds gradients with respect to it.
 
     `data` is copied. NumPy arrays keep their dtype; Python floats take the default, float32.
@@ -83,9 +92,10 @@ class Tensor(elementwise.UnaryMethods):
     def __init__(
         self, data: TensorLike, requires_grad: bool = False, dtype: DTypeLike | None = None
     ) -> None:
-        if requires_grad is not False and requires_grad not in (True, False):
+        if requires_grad is not False and not isinstance(requires_grad, bool | np.bool):
             raise TypeError(
-                f"requires_grad is True or False, not {requires_grad!r}; pass a dtype as dtype="
+                f"requires_grad is True or False, not {requires_grad!r}; pass a dtype as dtype=, "
+                "and for a shape, write pg.empty(rows, columns)"
             )
         if isinstance(data, Tensor) and (data._node is None or not mode.grad_enabled):
             self._array = copy(data._array, None if dtype is None else dtypes.supported(dtype))
@@ -150,6 +160,11 @@ class Tensor(elementwise.UnaryMethods):
         """Whether no recorded op made this tensor."""
         return self._node is None or self._node.op is LEAF
 
+    @property
+    def grad_fn(self) -> interop.GradFn | None:
+        """The recorded op that made this tensor, with its `name()` and `next_functions`."""
+        return None if self._node is None or self.is_leaf else interop.GradFn(self._node)
+
     def requires_grad_(self, requires_grad: bool = True) -> Tensor:
         """Start or stop collecting this leaf's gradient, and return it.
 
@@ -203,6 +218,7 @@ class Tensor(elementwise.UnaryMethods):
         gradient: TensorLike | None = None,
         retain_graph: bool | None = None,
         create_graph: bool = False,
+        inputs: Tensor | Iterable[Tensor] | None = None,
     ) -> None:
         """Add d(Σ self · gradient) / d(leaf) to `.grad` of every leaf that this came from.
 
@@ -215,6 +231,7 @@ class Tensor(elementwise.UnaryMethods):
             retain_graph: Whether to keep the saved values for another backward pass. None follows
                 `create_graph`.
             create_graph: Whether to record the backward pass too, for higher derivatives.
+            inputs: The only tensors whose `.grad` to add to. None means all the leaves.
 
         Raises:
             RuntimeError: If this tensor needs no gradient, if it has several elements and
@@ -236,12 +253,11 @@ class Tensor(elementwise.UnaryMethods):
 
         root, grad_output = self._root_and_gradient(gradient)
         if gradient is not None:
-            grad_output = (
-                grad_output.clone()
-            )  # the caller may have passed a `.grad`, which is about to change
+            grad_output = grad_output.clone()  # it may be a `.grad`, which is about to change
+        targets = None if inputs is None else _nodes_to_fill(inputs)
         retain = create_graph if retain_graph is None else retain_graph
         used: set[Storage] = set()
-        for node, g in walk([(root, grad_output)], None, retain, create_graph).items():
+        for node, g in walk([(root, grad_output)], targets, retain, create_graph).items():
             leaf = node.owner() if node.owner is not None else None
             if leaf is None:  # nobody holds the tensor any more
                 continue
@@ -251,8 +267,12 @@ class Tensor(elementwise.UnaryMethods):
                 leaf.grad = leaf._grad + g
             elif leaf._grad._node is not None:  # left by an earlier create_graph=True
                 leaf.grad = leaf._grad.detach() + g
-            else:  # leaf.grad += g
-                KERNELS["add"].into(leaf._grad._array, leaf._grad._array, g._array)
+            else:
+                leaf._grad._accumulate(g)
+
+    def _accumulate(self, g: Tensor) -> None:
+        """Do self += g, outside the graph."""
+        KERNELS["add"].into(self._array, self._array, g._array)
 
     def _root_and_gradient(self, gradient: TensorLike | None) -> tuple[Node, Tensor]:
         """Return where a backward walk starts, and the gradient it starts with."""
@@ -269,9 +289,8 @@ class Tensor(elementwise.UnaryMethods):
                 f"backward starts from one number, not shape {self.shape}; take .sum() or .mean() "
                 "first, or pass a gradient of that shape"
             )
-        return self._node, self._wrap(
-            zero_or_one(True, layout.dtype).view(layout)
-        )  # d self / d self = 1
+        one = zero_or_one(True, layout.dtype)  # d self / d self
+        return self._node, self._wrap(one.view(layout))
 
     def _unshared(self, used: set[Storage]) -> Tensor:
         """Return this gradient in memory of its own: a rule may send one tensor to two inputs."""
@@ -342,7 +361,7 @@ class Tensor(elementwise.UnaryMethods):
         else:
             if self._grad._node is not None:
                 self.grad = self._grad.detach()
-            inplace.assign(self._grad, 0)
+            self._grad.zero_()
 
     def _as_like_self(self, value: object, role: str) -> Tensor:
         """Return a value as a tensor of this dtype, or raise if its shape differs."""
@@ -366,9 +385,9 @@ class Tensor(elementwise.UnaryMethods):
         return len(self._array.layout.shape)
 
     @property
-    def size(self) -> int:
-        """The number of elements."""
-        return self._array.layout.size
+    def size(self) -> Size:
+        """The number of elements. As in PyTorch, `size()` is the shape and `size(0)` a length."""
+        return self._array.layout.public_size
 
     @property
     def dtype(self) -> DType:
@@ -378,7 +397,12 @@ class Tensor(elementwise.UnaryMethods):
     @property
     def T(self) -> Tensor:
         """The view with the axes reversed."""
-        return views.transpose(self)
+        return shapes.transpose(self)
+
+    @property
+    def mT(self) -> Tensor:
+        """The view with the last two axes exchanged."""
+        return shapes.swapaxes(self, -2, -1)
 
     @property
     def data(self) -> Tensor:
@@ -396,6 +420,24 @@ class Tensor(elementwise.UnaryMethods):
                 graph_breaks.report(value, "assigning it to .data")
             inplace.set_data(self, self._as_like_self(value, "the new data"))
 
+    @property
+    def is_sparse(self) -> bool:
+        """Whether only some rows are stored, as in the gradient of `Embedding(sparse=True)`."""
+        return False
+
+    def to_dense(self) -> Tensor:
+        """Return a sparse gradient as an ordinary tensor, and any other tensor as it is.
+
+        Example:
+            >>> pg.ones(2).to_dense()
+            Tensor([1., 1.])
+        """
+        return self
+
+    def _stored(self) -> Tensor:
+        """Return the values that are stored. They have its norm, and scaling them scales it."""
+        return self
+
     def _set_array(self, array: Array) -> None:
         """Move a leaf to other memory, which may have another dtype."""
         self._array, self._base, self._provenance = array, None, None
@@ -404,8 +446,12 @@ class Tensor(elementwise.UnaryMethods):
             node.layout = array.layout
         self.grad = None if self._grad is None else self._grad.detach()
 
-    def numpy(self) -> NDArray:
-        """Return a NumPy copy."""
+    def numpy(self, *, force: bool = False) -> NDArray:
+        """Return a NumPy copy.
+
+        Args:
+            force: Has no effect, as a tensor in the graph is copied too.
+        """
         if watching:
             graph_breaks.report(self, graph_breaks.TO_PYTHON)
         return download(self._array)
@@ -449,6 +495,7 @@ class Tensor(elementwise.UnaryMethods):
     __bool__, __int__, __float__ = interop.to_bool, interop.to_int, interop.to_float
     __index__, __array__, __reduce__ = interop.to_index, interop.to_array, interop.to_pickle
     __repr__, __format__ = interop.to_repr, interop.to_formatted
+    __dlpack__, __dlpack_device__ = interop.to_dlpack, interop.dlpack_device
     __array_ufunc__ = interop.array_ufunc
     __array_function__ = interop.array_function
 
@@ -467,6 +514,8 @@ class Tensor(elementwise.UnaryMethods):
             return value
         if isinstance(value, np.generic) and value.dtype.kind in "biuf":
             return self._operand(value.item())
+        if kind is Size:
+            return self._operand(int(value))
         return self._wrap(to_array(value, float_dtype=dtype if dtype.kind == "f" else None))
 
     def _comparison_operand(self, value: object) -> Tensor:
@@ -491,6 +540,8 @@ class Tensor(elementwise.UnaryMethods):
 
     # The ops, as operators and methods.
 
+    __pow__: ClassVar[Binary]  # mypy meets uses of these two before it has inferred their types
+    __neg__: ClassVar[Unary]
     __add__, __radd__, __iadd__ = operators(elementwise.add)
     __sub__, __rsub__, __isub__ = operators(elementwise.subtract)
     __mul__, __rmul__, __imul__ = operators(elementwise.multiply)
@@ -509,22 +560,48 @@ class Tensor(elementwise.UnaryMethods):
     __getitem__, __setitem__, copy_ = indexing.get, indexing.put, inplace.assign
     _unbroadcast = reductions.unbroadcast
 
+    add, subtract, divide = arithmetic.add, arithmetic.subtract, arithmetic.divide
+    multiply, power, negative = elementwise.multiply, elementwise.power, elementwise.negative
+    floor_divide, remainder = elementwise.floor_divide, elementwise.remainder
+    less, less_equal, greater = elementwise.less, elementwise.less_equal, elementwise.greater
+    greater_equal, not_equal = elementwise.greater_equal, elementwise.not_equal
+    bitwise_and, bitwise_or = elementwise.bitwise_and, elementwise.bitwise_or
+    bitwise_xor, invert = elementwise.bitwise_xor, elementwise.invert
+    logical_and, logical_or = arithmetic.logical_and, arithmetic.logical_or
+    logical_xor, logical_not = arithmetic.logical_xor, arithmetic.logical_not
+    reciprocal, isclose, allclose = elementwise.reciprocal, arithmetic.isclose, arithmetic.allclose
     clip, maximum, minimum = elementwise.clip, elementwise.maximum, elementwise.minimum
     tanh, sigmoid, relu = activations.tanh, activations.sigmoid, activations.relu
     softmax, log_softmax = activations.softmax, activations.log_softmax
     sum, mean, prod = reductions.sum, reductions.mean, reductions.prod
-    max, min, var = reductions.max, reductions.min, reductions.var
-    std, norm, logsumexp = reductions.std, reductions.norm, reductions.logsumexp
-    cumsum, argmax, argmin = reductions.cumsum, reductions.argmax, reductions.argmin
-    any, all = reductions.any, reductions.all
+    amax, amin, logsumexp = reductions.amax, reductions.amin, reductions.logsumexp
+    argmax, argmin, any, all = reductions.argmax, reductions.argmin, reductions.any, reductions.all
+    max, min, median, sort = dialects.max, dialects.min, dialects.median, dialects.sort
+    var, std, norm = dialects.var, dialects.std, dialects.norm
+    split, repeat = dialects.split, dialects.repeat
+    cumsum, cumprod = running.cumsum, running.cumprod
+    argsort, quantile, searchsorted = ordering.argsort, ordering.quantile, ordering.searchsorted
+    nonzero, argwhere = counting.nonzero, counting.argwhere
+    unique, bincount = counting.unique, counting.bincount
     clone, detach, astype = elementwise.clone, graph_breaks.detach, elementwise.astype
-    reshape, flatten, transpose = views.reshape, views.flatten, views.transpose
-    swapaxes, squeeze, expand_dims = views.swapaxes, views.squeeze, views.expand_dims
-    broadcast_to = views.broadcast_to
-    split, pad, flip, roll = arrange.split, arrange.pad, arrange.flip, arrange.roll
-    tril, triu, sort, argsort = arrange.tril, arrange.triu, arrange.sort, arrange.argsort
-    take_along_axis = indexing.take_along_axis
-    matmul, outer, diag, trace = linalg.matmul, linalg.outer, arrange.diag, arrange.trace
+    reshape, broadcast_to = views.reshape, views.broadcast_to
+    flatten, squeeze, expand_dims = shapes.flatten, shapes.squeeze, shapes.expand_dims
+    transpose, swapaxes, moveaxis = shapes.transpose, shapes.swapaxes, shapes.moveaxis
+    pad, flip, roll, tile = arrange.pad, arrange.flip, arrange.roll, arrange.tile
+    tril, triu, take_along_axis = arrange.tril, arrange.triu, indexing.take_along_axis
+    diag, diagonal, trace = arrange.diag, arrange.diagonal, arrange.trace
+    matmul, outer, dot = linalg.matmul, linalg.outer, products.dot
+
+
+def _nodes_to_fill(inputs: Tensor | Iterable[Tensor]) -> set[Node]:
+    """Return the nodes of `backward`'s inputs, having told each to keep its gradient."""
+    nodes = set()
+    for x in [inputs] if isinstance(inputs, Tensor) else inputs:
+        nodes.add(node := x._node_for_gradient("backward(inputs=)"))
+        node.owner = weakref.ref(x)
+    if not nodes:
+        raise ValueError("backward(inputs=) needs at least one tensor; an iterator may be spent")
+    return nodes
 
 
 class Handle:
@@ -544,18 +621,21 @@ def _number(value: float, other_dtype: DType, _cache_key: object) -> Tensor:
     return Tensor._wrap(constant(value, other_dtype))
 
 
-def as_tensor(data: Any, dtype: DTypeLike | None = None) -> Tensor:
+def as_tensor(data: Any, dtype: DTypeLike | None = None, device: str | None = None) -> Tensor:
     """Return a tensor as it is, still in the graph, and copy anything else into a new one.
 
     Args:
         data: A tensor, a number, nested lists or a NumPy array.
         dtype: The dtype to cast to. None takes it from the data.
+        device: None or "cpu".
 
     Example:
         >>> x = pg.as_tensor([1.0, 2.0])
         >>> pg.as_tensor(x) is x
         True
     """
+    if device is not None:
+        check_device(device)
     if not isinstance(data, Tensor):
         return Tensor(data, dtype=dtype)
     return data if dtype is None or data._array.layout.dtype is dtype else data.astype(dtype)

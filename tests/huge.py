@@ -65,7 +65,7 @@ def test_elementwise(x):
 def test_reductions(x):
     assert x.max().item() == TAIL.max()
     assert_close(x.sum(0), TAIL.sum(0))
-    assert_close(x.min(1)[-3:], TAIL.min(1))
+    assert_close(x.min(axis=1)[-3:], TAIL.min(1))
 
 
 def test_matmul(x):

@@ -29,7 +29,7 @@ CASES = [
     ("pg.from_numpy(np.ones(1, 'float16'))", TypeError, "float16"),
     ("Tensor([w, w])", TypeError, r"pg.stack.*\.numpy\(\)"),
     ("np.array([w.sum(), w.sum()])", TypeError, "pg.stack"),
-    ("np.median(w)", TypeError, "np.median.*gradient"),
+    ("np.nanmedian(w)", TypeError, "np.nanmedian.*gradient"),
     ("np.add(np.ones(3), w, out=np.ones(3))", TypeError, "np.add"),
     ("np.copyto(x, 1)", ValueError, "read-only"),
     ("pg.zeros(2, -1)", ValueError, r"\(2, -1\)"),
@@ -39,15 +39,14 @@ CASES = [
     ("x @ x", ValueError, r"\(2, 3\) by \(2, 3\)"),
     ("x @ 2", ValueError, r"use \*"),
     ("x.reshape(4, -1)", ValueError, r"\(2, 3\).*\(4, -1\)"),
-    ("x.transpose(0, 1)", ValueError, r"\.T"),
-    ("x[None].transpose(0, 1)", ValueError, "swapaxes"),
-    ("x.squeeze(0)", ValueError, "axis 0"),
+    ("x[None].transpose((0, 1))", ValueError, "swapaxes"),
+    ("x.squeeze(axis=0)", ValueError, r"axes \(0,\)"),
     ("x.broadcast_to((3, 3))", ValueError, r"\(2, 3\) to \(3, 3\)"),
     ("x.sum(2)", IndexError, "axis 2"),
     ("x.sum((0, -2))", ValueError, "twice"),
     ("x.softmax(5)", IndexError, "axis 5"),
-    ("x[:0].max(0)", ValueError, "empty"),
-    ("x.norm(2)", ValueError, "matrix norm"),
+    ("x[:0].max(axis=0)", ValueError, "empty"),
+    ("x.norm(ord=2)", ValueError, "matrix norm"),
     ("x.item()", ValueError, r"\(2, 3\)"),
     ("x[2]", IndexError, "index 2"),
     ("x[[0, 2]]", IndexError, "index 2.*2 rows"),
@@ -73,7 +72,7 @@ CASES = [
     ("pg.concatenate([x, x.T])", ValueError, r"\(2, 3\) and \(3, 2\)"),
     ("pg.stack([x, w])", ValueError, r"\(2, 3\) and \(3,\)"),
     ("pg.stack([])", ValueError, "at least one"),
-    ("x.split(2, 1)", ValueError, "2 equal"),
+    ("x.split(2, axis=1)", ValueError, "2 equal"),
     ("x.pad(-1)", ValueError, "-1"),
     ("(w * 2).backward()", RuntimeError, r"\(3,\)"),
     ("(w * 2).backward([1, 1])", ValueError, r"\(2,\)"),
@@ -136,7 +135,7 @@ def test_the_error_names_the_cause_and_nothing_changes(code, error, message):
 
 
 TAKE_WHOLE_NUMBERS = {
-    "x.split(option)": (TypeError, "integer"),
+    "x.split(option, axis=0)": (TypeError, "integer"),
     "x.pad(option)": (ValueError, "pad_width"),
     "F.max_pool2d(x, option)": (ValueError, "kernel_size"),
     "F.max_pool2d(x, 4, dilation=option)": (ValueError, "dilation"),
@@ -158,6 +157,6 @@ def test_a_cached_option_does_not_excuse_an_equal_float(code, good, bad):
 
 def test_options_that_cannot_be_hashed_still_work():
     x = pg.rand(1, 5, 5)
-    assert [len(part) for part in x[0].split(deque([1, 3]))] == [1, 2, 2]
+    assert [len(part) for part in x[0].split(deque([1, 3]), axis=0)] == [1, 2, 2]
     assert x.take_along_axis([[[0]]], np.array(1)).shape == (1, 1, 5)
     assert F.max_pool2d(x, 2, ceil_mode=np.array(True)).shape == (1, 3, 3)

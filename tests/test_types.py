@@ -25,7 +25,12 @@ def step(x: Tensor) -> tuple[Tensor, int]:
 
 x = pg.ones(2, 2)
 reveal_type(pg.exp(x).sum(axis=0))  # Tensor
-reveal_type(pg.split([1, 2], 2))  # list[Tensor]
+reveal_type(pg.split([1, 2], 2, axis=0))  # list[Tensor]
+reveal_type(x.view(x.size(0), -1).float().sum(dim=1, keepdim=True).clamp_(min=0))  # Tensor
+reveal_type(pg.cat([x.max(dim=1).indices, pg.max(x, axis=1)], dim=0).var(dim=0))  # Tensor
+reveal_type(x.size())  # tuple[int, ...]
+x.max(1)  # call-overload
+x.sum(dims=1)  # call-arg
 reveal_type(nn.Linear(2, 2)(x))  # Tensor
 reveal_type(Net()(x, steps=2))  # list[Tensor]
 reveal_type(Net().double(x))  # Tensor
@@ -36,7 +41,7 @@ reveal_type(pg.concatenate([x, x]).reshape(-1, 2).astype("int64"))  # Tensor
 reveal_type(pg.where(x > 0, x, 0) * float(x.sum()))  # Tensor
 reveal_type(pg.gradcheck(lambda x, n: x**n, (x, 2)))  # bool
 reveal_type(pg.is_grad_enabled() and pg.get_num_threads() > 1)  # bool
-x.view(-1)  # attr-defined
+x.half()  # attr-defined
 Net().fit(x)  # attr-defined
 pg.epx(x)  # attr-defined
 nn.Liner(2, 2)  # attr-defined
@@ -62,6 +67,9 @@ def test_a_users_script(tmp_path, monkeypatch):
 def test_only_public_names_are_exported():
     assert {"Tensor", "einsum", "float32", "jit", "no_grad", "randn", "where"} <= set(pg.__all__)
     assert len(set(pg.__all__)) == len(pg.__all__)
-    for name in set(pg.__all__) - {"__version__", "float32", "float64", "int32", "int64"}:
+    assert not {"bool", "float", "int", "pow"} & set(pg.__all__)
+    for name in set(pg.__all__) - {"__version__", "Size"}:
         value = getattr(pg, name)
-        assert getattr(value, "__module__", value.__name__).startswith("pygrad")
+        if isinstance(value, type) and value.__module__ == "numpy":  # a dtype, or its limits
+            continue
+        assert (getattr(value, "__module__", None) or value.__name__).startswith("pygrad")

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import pygrad
+from pygrad.ops.pytorch_names import PyTorchNames
 
 MODULES = (
     "", ".autograd", ".nn", ".nn.functional", ".nn.init", ".nn.utils", ".optim",
@@ -36,9 +37,12 @@ def _call(name: str, value: Any) -> str:
 
 
 def _members(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    for member, x in vars(value).items() if inspect.isclass(value) else ():
+    members = vars(value) if inspect.isclass(value) else {}
+    if value is pygrad.Tensor:
+        members = {**members, **vars(PyTorchNames)}
+    for member, x in members.items():
         is_method = inspect.isfunction(x) or isinstance(x, property)
-        is_listed = name == "Tensor" and member in pygrad.__all__
+        is_listed = name == "Tensor" and member in dir(pygrad) and _is_ours(getattr(pygrad, member))
         if is_method and x.__doc__ and not member.startswith("_") and not is_listed:
             yield member, x
 
@@ -52,10 +56,11 @@ def public_names() -> Iterator[tuple[str, str, str | None, Any]]:
             yield from ((module.__name__, name, *member) for member in _members(name, value))
 
 
-def _entry(name: str, value: Any, indent: str) -> Iterator[str]:
+def _entry(names: list[str], value: Any, indent: str) -> Iterator[str]:
     description = SECTION.split(inspect.cleandoc(value.__doc__))[0].rstrip()
     summary, _, rest = description.partition("\n")
-    yield f"{indent}- **`{_call(name, value)}`** {summary}"
+    others = "".join(f", **`{name}`**" for name in names[1:])
+    yield f"{indent}- **`{_call(names[0], value)}`**{others} {summary}"
     yield from (f"{indent}  {line}".rstrip() for line in rest.splitlines())
 
 
@@ -66,8 +71,12 @@ def lines() -> Iterator[str]:
     yield "The ops among the functions of `pygrad` are also methods of `Tensor`."
     for module, entries in itertools.groupby(public_names(), lambda entry: entry[0]):
         yield f"\n## {module}\n"
+        names: dict[tuple[str | None, Any], list[str]] = {}  # of each thing, and of its class
         for _, name, member, value in entries:
-            yield from _entry(member or name, value, "  " if member else "")
+            names.setdefault((member and name, value), []).append(member or name)
+        for (owner, value), each in names.items():
+            each.sort(key=lambda name: name != getattr(value, "__name__", None))
+            yield from _entry(each, value, "  " if owner else "")
 
 
 if __name__ == "__main__":

@@ -9,7 +9,14 @@ from typing import Any, TypeVar, cast
 from ..graph import anomaly_checks, mode
 from ..kernels.blocks import Block, Undo
 
-__all__ = ["detect_anomaly", "enable_grad", "is_grad_enabled", "no_grad"]
+__all__ = [
+    "detect_anomaly",
+    "enable_grad",
+    "inference_mode",
+    "is_grad_enabled",
+    "no_grad",
+    "set_grad_enabled",
+]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -40,10 +47,10 @@ class _GradMode(Block):
         return _RESTORE[bool(mode.grad_enabled)]
 
     def __call__(self, function: _Function) -> _Function:
-        mode_class = type(self)
+        wanted = self.grad_enabled
 
         def call(*args: object, **kwargs: object) -> object:
-            previous, mode.grad_enabled = mode.grad_enabled, mode_class.grad_enabled
+            previous, mode.grad_enabled = mode.grad_enabled, wanted
             try:
                 return function(*args, **kwargs)
             finally:
@@ -55,7 +62,7 @@ class _GradMode(Block):
                 sent = None
                 while True:
                     try:
-                        with mode_class():
+                        with enable_grad() if wanted else no_grad():
                             item = generator.send(sent)
                     except StopIteration as stop:
                         return stop.value
@@ -68,6 +75,9 @@ class _GradMode(Block):
 class no_grad(_GradMode):
     """Record no graph in this thread: `with pg.no_grad():`, or `@pg.no_grad()` on a function.
 
+    Args:
+        function: What `@pg.no_grad` decorates, if it is written with no parentheses.
+
     Example:
         >>> x = Tensor(1.0, requires_grad=True)
         >>> with pg.no_grad():
@@ -77,6 +87,11 @@ class no_grad(_GradMode):
     """
 
     grad_enabled = False
+
+    def __new__(cls, function: object = None) -> "no_grad":
+        """Return the block, or for `@no_grad` with no parentheses, the decorated function."""
+        block = object.__new__(cls)
+        return cast("no_grad", block(function)) if callable(function) else block
 
 
 class enable_grad(_GradMode):
@@ -91,6 +106,39 @@ class enable_grad(_GradMode):
     """
 
     grad_enabled = True
+
+
+class set_grad_enabled(_GradMode):
+    """Switch recording on or off: for a `with` block, for a function, or called alone, from now on.
+
+    Args:
+        mode: Whether to record the graph.
+
+    Example:
+        >>> x = Tensor(1.0, requires_grad=True)
+        >>> with pg.set_grad_enabled(False):
+        ...     (x * 2).requires_grad
+        False
+    """
+
+    def __init__(self, mode: bool) -> None:
+        super().__init__()
+        self.grad_enabled, self._restore = bool(mode), super()._undo()
+        self._change()
+
+    def _undo(self) -> Undo:
+        return self._restore
+
+    def __call__(self, function: _Function) -> _Function:
+        self._restore()
+        return super().__call__(function)
+
+
+def inference_mode(mode: Any = True) -> Any:
+    """Another name for `no_grad()`, or with False, for `enable_grad()`."""
+    if callable(mode):  # as a decorator with no parentheses
+        return no_grad()(mode)
+    return no_grad() if mode else enable_grad()
 
 
 class detect_anomaly(Block, contextlib.ContextDecorator):

@@ -5,7 +5,7 @@ import operator
 import weakref
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, overload
 
 import numpy as np
 
@@ -17,6 +17,31 @@ Axes: TypeAlias = int | tuple[int, ...] | None
 
 MAX_DIMS = 32
 _cached = lru_cache(maxsize=4096)
+
+
+class Size(int):
+    """A tensor's number of elements. Calling it gives the shape or one length, as in PyTorch."""
+
+    _shape: Shape
+
+    @overload
+    def __call__(self, dim: None = None) -> Shape: ...
+    @overload
+    def __call__(self, dim: int) -> int: ...
+    def __call__(self, dim: int | None = None) -> Shape | int:
+        try:
+            return self._shape if dim is None else self._shape[dim]
+        except IndexError:
+            raise IndexError(f"axis {dim} is out of range for shape {self._shape}") from None
+
+    def __reduce__(self) -> tuple[type[int], tuple[int]]:
+        return int, (int(self),)
+
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *args: object, **options: object
+    ) -> Any:
+        # Next to a subclass of int, NumPy would widen float32 to float64.
+        return getattr(ufunc, method)(*[int(x) if type(x) is Size else x for x in args], **options)
 
 
 class Layout:
@@ -52,6 +77,13 @@ class Layout:
     def is_broadcast(self) -> bool:
         """Whether several elements share one place in memory, as after broadcasting."""
         return self.size > 0 and any(n > 1 and not s for n, s in zip(self.shape, self.strides))
+
+    @cached_property
+    def public_size(self) -> Size:
+        """What `Tensor.size` returns."""
+        size = Size(self.size)
+        size._shape = self.shape
+        return size
 
     @cached_property
     def order(self) -> Shape:
@@ -157,6 +189,8 @@ def normalize_axes(axes: Axes | Sequence[int], ndim: int) -> Shape:
     """Return distinct axes counted from the front; None means all."""
     if axes is None:
         return tuple(range(ndim))
+    if not ndim and integers([axes]) in ((0,), (-1,)):  # NumPy and PyTorch both allow this
+        return ()
     if type(axes) is int:
         return (normalize_axis(axes, ndim),)
     found = tuple(normalize_axis(axis, ndim) for axis in integers([axes]))

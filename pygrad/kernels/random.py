@@ -51,19 +51,19 @@ def state() -> Array:
     return this_thread.scope.generator or _shared_state
 
 
-def uniform(shape: Shape, dtype: DType) -> Array:
-    """Return draws from [0, 1)."""
-    return run(_uniform_plan(shape, dtype), state())
+def uniform(shape: Shape, dtype: DType, stream: Array | None = None) -> Array:
+    """Return draws from [0, 1), from this stream or the one in use."""
+    return run(_uniform_plan(shape, dtype), stream or state())
 
 
-def normal(shape: Shape, dtype: DType) -> Array:
+def normal(shape: Shape, dtype: DType, stream: Array | None = None) -> Array:
     """Return draws from N(0, 1)."""
-    return run(_normal_plan(shape, dtype), state())
+    return run(_normal_plan(shape, dtype), stream or state())
 
 
-def integers(shape: Shape, low: int, high: int) -> Array:
+def integers(shape: Shape, low: int, high: int, stream: Array | None = None) -> Array:
     """Return int64 draws from low to high - 1."""
-    return run(_integers_plan(shape, low, high), state())
+    return run(_integers_plan(shape, low, high), stream or state())
 
 
 def keep_mask(shape: Shape, dtype: DType, p: float) -> Array:
@@ -72,7 +72,7 @@ def keep_mask(shape: Shape, dtype: DType, p: float) -> Array:
 
 
 def permutation(count: int, stream: Array | None = None) -> Array:
-    """Return 0, ..., count - 1 in a random order, from this stream or the one in use."""
+    """Return 0, ..., count - 1 in a random order."""
     return run(_permutation_plan(count), stream or state())
 
 

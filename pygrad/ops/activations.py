@@ -7,12 +7,14 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ..graph import Gradients, Needs, gradient_of
 from ..kernels import softmax as kernels
 from ..kernels import special
 from . import provenance
 from .elementwise import cast_like, minimum, where
+from .keywords import either
 from .table import (
     Binary,
     Ternary,
@@ -107,17 +109,25 @@ def step(x: Tensor) -> Tensor:
     return provenance.record(_step(x), "step", x)
 
 
-def softmax(x: Tensor, axis: int = -1) -> Tensor:
+def softmax(
+    x: Tensor, axis: int = -1, dtype: DTypeLike | None = None, *, dim: int | None = None
+) -> Tensor:
     """Return eˣ / Σ eˣ along an axis.
 
     Args:
         x: Scores (logits), with at least one axis.
         axis: The axis along which the result sums to 1.
+        dtype: The dtype to cast x to first, or None.
+        dim: PyTorch's name for `axis`.
 
     Example:
         >>> print(pg.softmax([1.0, 2.0, 3.0]).numpy().round(3))
         [0.09  0.245 0.665]
     """
+    if dim is not None:
+        axis = either(axis, dim, -1)
+    if dtype is not None:
+        x = x.astype(dtype)
     out = kernels.softmax(x._array, axis, False)
     return provenance.record(
         x._apply(_softmax_backward, out, (x,), (out,), (axis,)), "softmax", x, axis
@@ -130,17 +140,25 @@ def _softmax_backward(g: Tensor, needs: Needs, out: Tensor, axis: int) -> Gradie
     return [masked_product(out, g - masked_product(out, g).sum(axis, keepdims=True))]
 
 
-def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
+def log_softmax(
+    x: Tensor, axis: int = -1, dtype: DTypeLike | None = None, *, dim: int | None = None
+) -> Tensor:
     """Return x - ln Σ eˣ along an axis.
 
     Args:
         x: Scores (logits), with at least one axis.
         axis: The axis that runs over the classes.
+        dtype: The dtype to cast x to first, or None.
+        dim: PyTorch's name for `axis`.
 
     Example:
         >>> print(pg.log_softmax([1.0, 2.0, 3.0]).numpy().round(3))
         [-2.408 -1.408 -0.408]
     """
+    if dim is not None:
+        axis = either(axis, dim, -1)
+    if dtype is not None:
+        x = x.astype(dtype)
     out = kernels.softmax(x._array, axis, True)
     return x._apply(_log_softmax_backward, out, (x,), (out,), (axis,))
 

@@ -1,18 +1,18 @@
-"""Rearranging elements: joining, splitting, padding, reordering, and diagonals and triangles."""
+"""Rearranging elements: joining, splitting, repeating, padding, and diagonals and triangles."""
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
 from functools import lru_cache, partial
-from itertools import pairwise
+from itertools import accumulate, pairwise, zip_longest
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..graph import Gradients, Needs, gradient_of
-from ..kernels import dtypes, ordering
+from ..kernels import dtypes
 from ..kernels.array import Array
 from ..kernels.dispatch import Plan, planner, zero_or_one
 from ..kernels.dtypes import NDArray, TensorLike
@@ -35,7 +35,8 @@ from ..kernels.reductions import reduce
 from ..kernels.series import join_plan
 from . import provenance
 from .elementwise import select
-from .indexing import take_along_axis
+from .keywords import either
+from .shapes import moveaxis
 from .table import masked_product
 from .views import SLICE, contiguous_layout, join_disjoint, join_slices, view
 
@@ -47,17 +48,20 @@ Tiling: TypeAlias = tuple[Plan, list[StridedView]]
 _layout_of = operator.attrgetter("_array.layout")
 
 
-def _along(axis: int, item: object) -> tuple[object, ...]:
+def along(axis: int, item: object) -> tuple[object, ...]:
     """Return the key that applies one index to one axis."""
     return (*[slice(None)] * axis, item)
 
 
-def concatenate(tensors: Sequence[Tensor], axis: int | None = 0) -> Tensor:
+def concatenate(
+    tensors: Sequence[Tensor], axis: int | None = 0, *, dim: int | None = None
+) -> Tensor:
     """Join tensors end to end along an axis. Their other lengths must agree.
 
     Args:
         tensors: One or more tensors with the same number of axes.
         axis: The axis to join along. None flattens them first.
+        dim: PyTorch's name for `axis`.
 
     Example:
         >>> pg.concatenate([[[1, 2]], [[3, 4], [5, 6]]])
@@ -65,20 +69,29 @@ def concatenate(tensors: Sequence[Tensor], axis: int | None = 0) -> Tensor:
                 [3, 4],
                 [5, 6]])
     """
+    if dim is not None:
+        axis = either(axis, dim, 0)
     if axis is None:
         return concatenate([x.flatten() for x in tensors])
-    out = join_disjoint(
-        *_plan_join(operator.index(axis), False, *map(_layout_of, tensors)), tensors
-    )
+    try:
+        tiling = _plan_join(operator.index(axis), False, *map(_layout_of, tensors))
+    except (ValueError, IndexError):
+        # PyTorch lets a result be built up from `tensor([])`, whatever its number of axes.
+        others = [x for x in tensors if x.shape != (0,)]
+        if len(others) in (0, len(tensors)):
+            raise
+        return concatenate(others, axis).astype(dtypes.promote(*(x.dtype for x in tensors)))
+    out = join_disjoint(*tiling, tensors)
     return provenance.propagate(out, lambda *logits: concatenate(logits, axis), *tensors)
 
 
-def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
+def stack(tensors: Sequence[Tensor], axis: int = 0, *, dim: int | None = None) -> Tensor:
     """Join tensors of one shape along a new axis.
 
     Args:
         tensors: One or more tensors of the same shape.
         axis: The position of the new axis in the result.
+        dim: PyTorch's name for `axis`.
 
     Example:
         >>> pg.stack([[1, 2, 3], [4, 5, 6]], axis=1)
@@ -86,6 +99,8 @@ def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
                 [2, 5],
                 [3, 6]])
     """
+    if dim is not None:
+        axis = either(axis, dim, 0)
     out = join_disjoint(*_plan_join(operator.index(axis), True, *map(_layout_of, tensors)), tensors)
     return provenance.propagate(out, lambda *logits: stack(logits, axis), *tensors)
 
@@ -108,29 +123,63 @@ def _plan_join(axis: int, stacking: bool, *parts: Layout) -> Tiling:
         parts, (*before, ends[-1], *after), dtypes.promote(*{x.dtype for x in parts})
     )
     places = [start if stacking else slice(start, end) for start, end in pairwise(ends)]
-    regions = [sliced(whole, _along(axis, place)) for place in places]
+    regions = [sliced(whole, along(axis, place)) for place in places]
     return join_plan(whole, regions, parts), regions
 
 
 def split(x: Tensor, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
-    """Return views of n equal sections, or of the parts between the given indices.
+    """Return views of n equal sections, or of the parts between the given indices."""
+    sections = look_up(_sections, (x._array.layout,), indices_or_sections, axis)
+    return [view(x, SLICE, *section) for section in sections]
+
+
+def split_by_lengths(x: Tensor, lengths: int | Sequence[int], axis: int) -> tuple[Tensor, ...]:
+    """Return views of the given lengths. One length repeats, and the last part may be shorter."""
+    is_one = type(lengths) is int or np.ndim(lengths) == 0
+    cuts = _cuts(x._array.layout.shape, integers([lengths]), is_one, axis)
+    return tuple([view(x, SLICE, *section) for section in _sections(x._array.layout, cuts, axis)])
+
+
+@lru_cache(maxsize=64, typed=True)
+def _cuts(shape: Shape, lengths: Shape, repeats: bool, axis: int) -> Shape:
+    total = shape[normalize_axis(axis, len(shape))]
+    if repeats and (lengths[0] > 0 or lengths[0] == total == 0):
+        return tuple(range(lengths[0], total, lengths[0] or 1))
+    if sum(lengths) != total or min(lengths, default=-1) < 0:
+        raise ValueError(f"cannot split axis {axis} of {shape} into parts of lengths {lengths}")
+    return tuple(accumulate(lengths[:-1]))
+
+
+def chunk(x: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+    """Return up to `chunks` views of length ⌈n / chunks⌉ along an axis. The last may be shorter.
 
     Args:
         x: The input, of any shape.
-        indices_or_sections: The number of equal parts, or a list of the indices to cut before.
-        axis: The axis to cut.
-
-    Raises:
-        ValueError: If the number of parts does not divide the length of the axis.
+        chunks: The most parts to make.
+        dim: The axis to cut.
 
     Example:
-        >>> pg.split([1, 2, 3, 4], 2)
-        [Tensor([1, 2]), Tensor([3, 4])]
-        >>> pg.split([1, 2, 3, 4], [1])
-        [Tensor([1]), Tensor([2, 3, 4])]
+        >>> pg.chunk([1, 2, 3, 4, 5], 2)
+        (Tensor([1, 2, 3]), Tensor([4, 5]))
     """
-    sections = look_up(_sections, (x._array.layout,), indices_or_sections, axis)
-    return [view(x, SLICE, *section) for section in sections]
+    if operator.index(chunks) < 1:
+        raise ValueError(f"chunks must be at least 1, not {chunks}")
+    length = x.shape[normalize_axis(dim, x.ndim)]
+    return split_by_lengths(x, -(-length // chunks) if length else [0] * chunks, dim)
+
+
+def unbind(x: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
+    """Return a view for each index along an axis, without that axis.
+
+    Args:
+        x: The input, with at least one axis.
+        dim: The axis to take apart.
+
+    Example:
+        >>> pg.unbind([[1, 2], [3, 4]], dim=1)
+        (Tensor([1, 3]), Tensor([2, 4]))
+    """
+    return tuple(moveaxis(x, dim, 0))
 
 
 @lru_cache(maxsize=64)
@@ -145,9 +194,79 @@ def _sections(
         if sections < 1 or length % sections:
             raise ValueError(f"cannot split axis {axis} of {x.shape} into {sections} equal parts")
         cuts = tuple(i * length // sections for i in range(1, sections))
-    keys = [_along(axis, slice(*span)) for span in pairwise((0, *cuts, length))]
+    keys = [along(axis, slice(*span)) for span in pairwise((0, *cuts, length))]
     whole = dense(x.shape, x.dtype)
     return [(*sliced(x, key), sliced(whole, key), whole) for key in keys]
+
+
+def tile(x: Tensor, *reps: int | Sequence[int]) -> Tensor:
+    """Return whole copies of x laid side by side, so many along each of the last axes.
+
+    Args:
+        x: The input, of any shape.
+        *reps: The number of copies along each axis, one by one or as a tuple. If there are more of
+            these than x has axes, x gets leading axes of length 1.
+
+    Example:
+        >>> pg.tile([1, 2], (2, 2))
+        Tensor([[1, 2, 1, 2],
+                [1, 2, 1, 2]])
+    """
+    counts = integers(reps)
+    pairs = list(zip_longest(counts[::-1], x.shape[::-1], fillvalue=1))[::-1]
+    spaced = x.reshape([n for _, length in pairs for n in (1, length)])
+    copies = spaced.broadcast_to([n for pair in pairs for n in pair]).clone()
+    return copies.reshape([count * length for count, length in pairs])
+
+
+def repeat_interleave(
+    x: Tensor, repeats: TensorLike, dim: int | None = None, *, output_size: int | None = None
+) -> Tensor:
+    """Return each element so many times in a row along an axis, as `numpy.repeat` does.
+
+    Args:
+        x: The input, of any shape.
+        repeats: One count for all, or a count for each index along the axis.
+        dim: The axis to repeat along. None flattens x first.
+        output_size: The length that this axis must get, or None.
+
+    Example:
+        >>> pg.repeat_interleave([1, 2], 2)
+        Tensor([1, 1, 2, 2])
+        >>> pg.repeat_interleave([1, 2], [3, 1])
+        Tensor([1, 1, 1, 2])
+    """
+    x, axis = (x.flatten(), 0) if dim is None else (x, normalize_axis(dim, x.ndim))
+    before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    if isinstance(repeats, int):
+        copies = x[along(axis + 1, None)].broadcast_to((*before, length, repeats, *after))
+        out = copies.clone().reshape(*before, length * repeats, *after)
+    else:
+        out = x[along(axis, np.arange(length).repeat(np.asarray(repeats)))]
+    if output_size not in (None, out.shape[axis]):
+        raise ValueError(f"the repeats add up to {out.shape[axis]}, not output_size={output_size}")
+    return out
+
+
+def unfold(x: Tensor, dimension: int, size: int, step: int) -> Tensor:
+    """Return copies of the windows along an axis. Each window's elements make a new last axis.
+
+    Args:
+        x: The input, with at least one axis.
+        dimension: The axis to slide along.
+        size: The length of a window.
+        step: The distance from the start of one window to that of the next.
+
+    Example:
+        >>> pg.arange(5).unfold(0, 3, 2)
+        Tensor([[0, 1, 2],
+                [2, 3, 4]])
+    """
+    axis, (size, step) = normalize_axis(dimension, x.ndim), integers((size, step))
+    if step < 1 or not 0 <= size <= x.shape[axis]:
+        raise ValueError(f"axis {axis} of {x.shape} has no windows of size {size} and step {step}")
+    starts = np.arange(0, x.shape[axis] - size + 1, step)
+    return moveaxis(x[along(axis, starts[:, None] + np.arange(size))], axis + 1, -1)
 
 
 def pad(
@@ -173,7 +292,7 @@ def pad(
     """
     if mode in ("edge", "reflect", "symmetric", "wrap"):
         for axis, pair in enumerate(_pad_pairs(x.shape, np.asarray(pad_width))):
-            x = x[_along(axis, np.pad(np.arange(x.shape[axis]), pair, mode))]  # type: ignore[call-overload]
+            x = x[along(axis, np.pad(np.arange(x.shape[axis]), pair, mode))]  # type: ignore[call-overload]
         return x
     if mode != "constant":
         raise ValueError(f"pad modes are constant, edge, reflect, symmetric and wrap, not {mode!r}")
@@ -215,34 +334,55 @@ def _pad_pairs(shape: Shape, widths: NDArray) -> list[list[int]]:
     return pairs
 
 
-def flip(x: Tensor, axis: Axes = None) -> Tensor:
+def flip(
+    x: Tensor, axis: Axes | Sequence[int] = None, *more: int, dims: Sequence[int] | None = None
+) -> Tensor:
     """Return the view that reverses the given axes, or all of them.
 
     Args:
         x: The input, of any shape.
         axis: An axis or a tuple of axes. None means all.
+        *more: Further axes, as in `x.flip(0, 1)`.
+        dims: PyTorch's name for `axis`.
 
     Example:
         >>> pg.flip([[1, 2], [3, 4]], axis=1)
         Tensor([[2, 1],
                 [4, 3]])
     """
-    axes = normalize_axes(axis, x.ndim)
+    if dims is not None:
+        axis = either(axis, dims, None, "axis, dims")
+    axes = normalize_axes(integers([axis, *more]) if more else axis, x.ndim)
     return x[tuple(slice(None, None, -1 if i in axes else 1) for i in range(x.ndim))]
 
 
-def roll(x: Tensor, shift: int | Sequence[int], axis: Axes = None) -> Tensor:
+def roll(
+    x: Tensor,
+    shift: int | Sequence[int] | None = None,
+    axis: Axes | Sequence[int] = None,
+    *,
+    shifts: int | Sequence[int] | None = None,
+    dims: Axes | Sequence[int] = None,
+) -> Tensor:
     """Return out[i] = x[(i - shift) % n] along each axis, or along the flattened tensor.
 
     Args:
         x: The input, of any shape.
         shift: How many places to move towards the end, or one such count for each axis given.
         axis: An axis or a tuple of axes. None rolls the flattened tensor, and restores the shape.
+        shifts: PyTorch's name for `shift`.
+        dims: PyTorch's name for `axis`.
 
     Example:
         >>> pg.roll([1, 2, 3, 4], 1)
         Tensor([4, 1, 2, 3])
     """
+    if shifts is not None:
+        shift = either(shift, shifts, None, "shift, shifts")
+    if dims is not None:
+        axis = either(axis, dims, None, "axis, dims")
+    if shift is None:
+        raise TypeError("roll needs a shift")
     if axis is None:
         return roll(x.flatten(), shift, 0).reshape(x.shape)
     if type(shift) is not int or type(axis) is not int:
@@ -263,84 +403,95 @@ def _lower_mask(x: Layout, k: int) -> tuple[Array, Array]:
     return band(*x.shape[-2:], -x.shape[-2], k, dtype), zero_or_one(False, x.dtype)
 
 
-def tril(x: Tensor, k: int = 0) -> Tensor:
+def tril(x: Tensor, k: int = 0, *, diagonal: int | None = None) -> Tensor:
     """Return x[..., i, j] where j <= i + k, and 0 elsewhere.
 
     Args:
         x: A matrix or a stack of them, of shape (..., rows, columns).
         k: The highest diagonal to keep. 0 is the main one, and 1 is the one above it.
+        diagonal: PyTorch's name for `k`.
 
     Example:
         >>> pg.tril([[1, 2], [3, 4]])
         Tensor([[1, 0],
                 [3, 4]])
     """
+    if diagonal is not None:
+        k = either(k, diagonal, 0, "k, diagonal")
     below, zero = _lower_mask(x._array.layout, operator.index(k))
     return select(x._wrap(below), x, x._wrap(zero))
 
 
-def triu(x: Tensor, k: int = 0) -> Tensor:
+def triu(x: Tensor, k: int = 0, *, diagonal: int | None = None) -> Tensor:
     """Return x[..., i, j] where j >= i + k, and 0 elsewhere.
 
     Args:
         x: A matrix or a stack of them, of shape (..., rows, columns).
         k: The lowest diagonal to keep. 0 is the main one, and 1 is the one above it.
+        diagonal: PyTorch's name for `k`.
 
     Example:
         >>> pg.triu([[1, 2], [3, 4]])
         Tensor([[1, 2],
                 [0, 4]])
     """
+    if diagonal is not None:
+        k = either(k, diagonal, 0, "k, diagonal")
     below, zero = _lower_mask(x._array.layout, operator.index(k) - 1)
     return select(x._wrap(below), x._wrap(zero), x)
 
 
-def argsort(x: Tensor, axis: int | None = -1) -> Tensor:
-    """Return the indices that sort an axis. Equal values keep their order, and NaN goes last.
-
-    Args:
-        x: The input, of any shape.
-        axis: The axis to sort. None sorts the flattened tensor.
-
-    Example:
-        >>> pg.argsort([30, 10, 20])
-        Tensor([1, 2, 0])
-    """
-    x, axis = (x.flatten(), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
-    return x._wrap(ordering.argsort(x._array, axis))
-
-
-def sort(x: Tensor, axis: int | None = -1) -> Tensor:
-    """Return a copy sorted along an axis, least first.
-
-    Args:
-        x: The input, of any shape.
-        axis: The axis to sort. None sorts the flattened tensor.
-
-    Example:
-        >>> pg.sort([30, 10, 20])
-        Tensor([10, 20, 30])
-    """
-    x, axis = (x.flatten(), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
-    if x._node is not None or provenance.activation_of(x):
-        return take_along_axis(x, argsort(x, axis), axis)
-    return x._wrap(ordering.sort(x._array, axis))
-
-
 @lru_cache(maxsize=256)
 def _diagonal(x: Layout, k: int) -> StridedView:
-    (rows, cols), (down, across) = x.shape, x.strides
+    """Return the diagonal of the last two axes."""
+    (*batch, rows, cols), (*strides, down, across) = x.shape, x.strides
     start = k * across if k > 0 else -k * down
     length = max(0, min(rows + min(k, 0), cols - max(k, 0)))
-    return strided((length,), (down + across,), x.dtype), start if length else 0
+    layout = strided((*batch, length), (*strides, down + across), x.dtype)
+    return layout, start if layout.size else 0
 
 
-def diag(x: Tensor, k: int = 0) -> Tensor:
+def diagonal(
+    x: Tensor,
+    offset: int = 0,
+    dim1: int = 0,
+    dim2: int = 1,
+    *,
+    axis1: int | None = None,
+    axis2: int | None = None,
+) -> Tensor:
+    """Return the view of x[i, i + offset] over two axes. The diagonal becomes the last axis.
+
+    Args:
+        x: The input, with at least two axes.
+        offset: Which diagonal. 0 is the main one, 1 is above it, and -1 is below.
+        dim1: The axis of the rows.
+        dim2: The axis of the columns.
+        axis1: NumPy's name for `dim1`.
+        axis2: NumPy's name for `dim2`.
+
+    Example:
+        >>> pg.diagonal([[1, 2, 3], [4, 5, 6]], 1)
+        Tensor([2, 6])
+    """
+    axes = dim1 if axis1 is None else axis1, dim2 if axis2 is None else axis2
+    if axes != (0, 1) or x.ndim != 2:
+        x = moveaxis(x, axes, (-2, -1))
+    return _diagonal_view(x, operator.index(offset))
+
+
+def _diagonal_view(x: Tensor, k: int) -> Tensor:
+    whole = contiguous_layout(x)
+    return view(x, SLICE, *_diagonal(x._array.layout, k), _diagonal(whole, k), whole)
+
+
+def diag(x: Tensor, k: int = 0, *, diagonal: int | None = None) -> Tensor:
     """Return a matrix's diagonal x[i, i + k], or the matrix with a vector on that diagonal.
 
     Args:
         x: A matrix or a vector. The diagonal of a matrix is a view of it.
         k: Which diagonal. 0 is the main one, 1 is above it, and -1 is below.
+        diagonal: PyTorch's name for `k`.
 
     Example:
         >>> pg.diag([[1, 2], [3, 4]])
@@ -349,14 +500,35 @@ def diag(x: Tensor, k: int = 0) -> Tensor:
         Tensor([[1, 0],
                 [0, 4]])
     """
+    if diagonal is not None:
+        k = either(k, diagonal, 0, "k, diagonal")
     k = operator.index(k)
     if x.ndim == 2:
-        whole = contiguous_layout(x)
-        return view(x, SLICE, *_diagonal(x._array.layout, k), _diagonal(whole, k), whole)
+        return _diagonal_view(x, k)
     if x.ndim != 1:
         raise ValueError(f"diag needs a vector or a matrix, not shape {x.shape}")
-    whole = dense((x.size + abs(k),) * 2, x.dtype)
-    return join_slices(whole, [_diagonal(whole, k)], [x])
+    return diag_embed(x, k)
+
+
+def diag_embed(x: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """Return matrices of zeros, with the last axis of x on their diagonals.
+
+    Args:
+        x: The diagonals, of shape (..., n).
+        offset: Which diagonal. 0 is the main one, 1 is above it, and -1 is below.
+        dim1: The axis of the result that runs over the rows.
+        dim2: The one for the columns.
+
+    Example:
+        >>> pg.diag_embed([[1, 4]])
+        Tensor([[[1, 0],
+                 [0, 4]]])
+    """
+    k = operator.index(offset)
+    side = x.shape[normalize_axis(-1, x.ndim)] + abs(k)
+    whole = dense((*x.shape[:-1], side, side), x.dtype)
+    out = join_slices(whole, [_diagonal(whole, k)], [x])
+    return out if (dim1, dim2) == (-2, -1) else moveaxis(out, (-2, -1), (dim1, dim2))
 
 
 def trace(x: Tensor, offset: int = 0) -> Tensor:

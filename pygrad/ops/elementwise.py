@@ -16,6 +16,7 @@ from ..kernels.dtypes import TensorLike
 from ..kernels.elementwise import copy
 from . import provenance
 from .table import (
+    Binary,
     Ternary,
     Unary,
     binary,
@@ -78,12 +79,15 @@ def cast_like(x: Tensor, wide: Tensor) -> Any:
 # fmt: off
 add = binary("add", "x + y", np.add, lambda g: g, lambda g: g)
 subtract = binary("subtract", "x - y", np.subtract, lambda g: g, lambda g: -g)
-multiply = binary("multiply", "x * y", np.multiply, lambda y: y, lambda x: x)
+multiply = binary("multiply", "x * y", np.multiply, lambda y: y, lambda x: x,
+                  example=([1, 2], 3, [3, 6]))
 divide = binary("divide", "x / y", np.divide,
                 lambda g, y: masked_product(g, 1 / cast_like(y, g)),
                 lambda x, y: -(x / y) / y, result="float")
-floor_divide = binary("floor_divide", "x // y", np.floor_divide, zero_gradient, zero_gradient)
-remainder = binary("remainder", "x % y", np.remainder, lambda g: g, lambda x, y: -(x // y))
+floor_divide = binary("floor_divide", "x // y", np.floor_divide, zero_gradient, zero_gradient,
+                      example=([7, -7], 2, [3, -4]))
+remainder = binary("remainder", "x % y", np.remainder, lambda g: g, lambda x, y: -(x // y),
+                   example=([7, -7], 3, [1, 2]))
 # The comparisons with 0 make the slope of 0**0 in x, and of 0**y in y, come out as 0 and not NaN.
 _power = binary("power", "x ** y", np.power,
                 lambda g, x, y: cusp_product(
@@ -116,21 +120,31 @@ _clip = ternary("clip", "x, but at least y and at most z", np.clip,
                 lambda g, x, y, z: masked_product((x < y) & (y <= z), g),
                 lambda g, x, y, z: masked_product((x > z) | (y > z), g))
 
-negative = unary("negative", "-x", np.negative, lambda g: -g, result="same")
-reciprocal = unary("reciprocal", "1 / x", np.reciprocal, lambda out: -out * out)
+negative = unary("negative", "-x", np.negative, lambda g: -g, result="same",
+                 example=([1, -2], [-1, 2]))
+reciprocal = unary("reciprocal", "1 / x", np.reciprocal, lambda out: -out * out,
+                   example=([2.0, 4.0], [0.5, 0.25]))
 
-equal = binary("equal", "x == y", np.equal, result="bool")
-not_equal = binary("not_equal", "x != y", np.not_equal, result="bool")
-less = binary("less", "x < y", np.less, result="bool")
-less_equal = binary("less_equal", "x <= y", np.less_equal, result="bool")
-greater = binary("greater", "x > y", np.greater, result="bool")
-greater_equal = binary("greater_equal", "x >= y", np.greater_equal, result="bool")
+
+
+def _comparison(name: str, symbol: str, numpy: np.ufunc) -> Binary:
+    return binary(name, f"x {symbol} y", numpy, result="bool",
+                  example=([1, 2, 3], 2, numpy([1, 2, 3], 2).tolist()))
+
+
+equal = _comparison("equal", "==", np.equal)
+not_equal = _comparison("not_equal", "!=", np.not_equal)
+less = _comparison("less", "<", np.less)
+less_equal = _comparison("less_equal", "<=", np.less_equal)
+greater = _comparison("greater", ">", np.greater)
+greater_equal = _comparison("greater_equal", ">=", np.greater_equal)
+equal.__doc__ = "Another name for x == y."  # `pg.equal` compares whole tensors, so this is `pg.eq`
 equal_or_nan = binary("equal_or_nan", "1 where x is y or NaN, else 0",
                       lambda x, y: (x == y) | (x != x))
-bitwise_and = binary("bitwise_and", "x & y", np.bitwise_and)
-bitwise_or = binary("bitwise_or", "x | y", np.bitwise_or)
-bitwise_xor = binary("bitwise_xor", "x ^ y", np.bitwise_xor)
-invert = unary("invert", "~x", np.invert, result="same")
+bitwise_and = binary("bitwise_and", "x & y", np.bitwise_and, example=([5, 6], 3, [1, 2]))
+bitwise_or = binary("bitwise_or", "x | y", np.bitwise_or, example=([5, 6], 3, [7, 7]))
+bitwise_xor = binary("bitwise_xor", "x ^ y", np.bitwise_xor, example=([5, 6], 3, [6, 5]))
+invert = unary("invert", "~x", np.invert, result="same", example=([True, False], [False, True]))
 # fmt: on
 
 
@@ -150,24 +164,23 @@ _SIMPLE_POWERS: dict[float, Unary] = {
 
 
 def power(x: Tensor, y: object) -> Tensor:
-    """Return x ** y, elementwise."""
+    """Return x ** y, elementwise.
+
+    Args:
+        x: The base, of any shape.
+        y: The exponent: a tensor or a number that broadcasts with x.
+
+    Example:
+        >>> pg.power([2.0, 3.0], 2)
+        Tensor([4., 9.])
+    """
     if (type(y) is int or type(y) is float) and y in _SIMPLE_POWERS and x.dtype.kind == "f":
         return _SIMPLE_POWERS[y](x)
     return _power(x, y)
 
 
 def where(condition: Tensor, x: TensorLike, y: TensorLike) -> Tensor:
-    """Return x where the condition is true and y elsewhere. All three broadcast.
-
-    Args:
-        condition: Bools, or numbers, of which all but 0 count as true.
-        x: The values to take where it is true.
-        y: The values to take where it is false.
-
-    Example:
-        >>> pg.where([True, False, True], [1, 2, 3], 0)
-        Tensor([1, 0, 3])
-    """
+    """Return x where the condition is not 0, and y elsewhere."""
     if condition.dtype.kind != "b":
         condition = condition != 0
     return select(condition, *condition._operands(x, y))

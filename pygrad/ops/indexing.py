@@ -24,6 +24,7 @@ from ..kernels.tracer import Tracer
 from . import provenance
 from .elementwise import select
 from .inplace import assign, broadcastable_to, must_record, reconnected
+from .keywords import either
 from .table import masked_product
 from .views import SLICE, contiguous_layout, permute, view
 
@@ -71,9 +72,14 @@ def put(x: Tensor, key: object, value: TensorLike | _Masked) -> None:
             masked.write(aligned)
             return
     template, indices = _parse(x, key)
-    if not indices:
+    if indices:
+        put_at(x, template, indices, value)
+    else:
         assign(_slice(x, template), value)
-        return
+
+
+def put_at(x: Tensor, template: Template, indices: list[Tensor], value: TensorLike) -> None:
+    """Set x[key] = value for a parsed key."""
     check_writable(x._array)
     arrays = [index._array for index in indices]
     value = broadcastable_to(
@@ -386,26 +392,32 @@ def _put_backward(g: Tensor, needs: Needs, *saved: Any) -> Gradients:
     return [outside, masked_product(take(last_written, template, indices) == numbers, inside)]
 
 
-def take_along_axis(x: Tensor, indices: TensorLike, axis: int | None = -1) -> Tensor:
+def take_along_axis(
+    x: Tensor, indices: TensorLike, axis: int | None = -1, *, dim: int | None = None
+) -> Tensor:
     """Return out[i, j] = x[i, indices[i, j]] for axis 1, and likewise for any axis.
 
     Args:
         x: The input, of any shape.
         indices: Integers, with as many axes as x. The other axes broadcast with those of x.
         axis: The axis that the indices refer to. None flattens x first.
+        dim: PyTorch's name for `axis`.
 
     Example:
         >>> pg.take_along_axis([[10, 20], [30, 40]], [[1], [0]], axis=1)
         Tensor([[20],
                 [30]])
     """
+    if dim is not None:
+        axis = either(axis, dim, -1)
     indices = x._as_tensor(indices)
     x, axis = (x.flatten(), 0) if axis is None else (x, operator.index(axis))
-    return take(x, _template_along(x._array.layout, indices._array.layout, axis), [indices])
+    return take(x, template_along(x._array.layout, indices._array.layout, axis), [indices])
 
 
 @lru_cache(maxsize=256)
-def _template_along(x: Layout, indices: Layout, axis: int) -> Template:
+def template_along(x: Layout, indices: Layout, axis: int) -> Template:
+    """Return the parsed key for an index that has all the axes of x, and refers to one."""
     axis, ndim = normalize_axis(axis, len(x.shape)), len(x.shape)
     if len(indices.shape) != ndim or indices.dtype.kind not in "iu":
         raise ValueError(

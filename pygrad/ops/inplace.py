@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import math
 import weakref
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 from ..graph import LEAF, Gradients, Needs, Node, gradient_of, mode
 from ..kernels import elementwise as kernels
@@ -38,12 +38,25 @@ def in_place(function: Binary) -> Binary:
             _check_result(name, x, kernel.plan(x._array.layout, y._array.layout).out)
             kernel.into(x._array, x._array, y._array)
             return x
-        # The op may save its inputs, and x is about to change.
-        result = function(reconnected(x).clone(), y.clone() if y._array.overlaps(x._array) else y)
-        _check_result(name, x, result)
-        return assign(x, result)
+        return update_with(function, x, y)
 
     return update
+
+
+def update_with(function: Callable[..., Tensor], x: Tensor, *args: Any, **options: Any) -> Tensor:
+    """Set x to function(x, *args, **options), and return it."""
+
+    def unshared(y: Any) -> object:
+        is_shared = hasattr(y, "_array") and y._array.overlaps(x._array)
+        return y.clone() if is_shared else y
+
+    source, operands = x, [y for y in (x, *args, *options.values()) if hasattr(y, "_array")]
+    if any(must_record(x, y) for y in operands):  # the op may save its inputs, and x will change
+        source, args = reconnected(x).clone(), tuple(map(unshared, args))
+        options = {name: unshared(y) for name, y in options.items()}
+    result = function(source, *args, **options)
+    _check_result(function.__name__, x, result)
+    return assign(x, result)
 
 
 def _check_result(name: str, x: Tensor, result: Tensor | Layout) -> None:
@@ -101,11 +114,11 @@ def assign(x: Tensor, value: object) -> Tensor:
     recorded = must_record(x, value)
     kernels.COPY.into(x._array, value._array)
     if recorded:
-        _record_write(x, value)
+        record_write(x, value)
     return x
 
 
-def _record_write(x: Tensor, value: Tensor) -> None:
+def record_write(x: Tensor, value: Tensor) -> None:
     """Give new nodes to x's base and to all its live views."""
     base = x if x._base is None else x._base
     whole, before = base._array.layout, base._node

@@ -6,16 +6,31 @@ A NumPy function on a tensor differentiates, has no gradient by nature, or raise
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..graph import mode
-from ..kernels import dtypes
-from ..kernels.dispatch import download
+from ..graph import Node, mode
+from ..kernels import dtypes, native
+from ..kernels.array import Array
+from ..kernels.dispatch import download, numpy_view_at, this_thread
 from ..kernels.dtypes import NDArray, TensorLike
-from . import activations, arrange, elementwise, indexing, linalg, reductions, views
+from ..kernels.layout import Axes
+from . import (
+    activations,
+    arrange,
+    elementwise,
+    indexing,
+    linalg,
+    ordering,
+    products,
+    reductions,
+    running,
+    shapes,
+    views,
+)
 from .einsum import einsum
 from .inplace import in_place
 from .table import Binary
@@ -31,7 +46,7 @@ def operators(function: Binary) -> tuple[Binary, Binary, Binary]:
 
 def scalar(x: Tensor) -> Any:
     """Return `item`, for a use that has no derivative to lose, such as printing or `int`."""
-    if x.size != 1:
+    if x._array.layout.size != 1:
         raise ValueError(
             f"a tensor of shape {x.shape} is not one value; index it, or reduce it with "
             ".sum(), .any() or .all()"
@@ -73,6 +88,52 @@ def to_array(x: Tensor, dtype: DTypeLike | None = None, copy: bool | None = None
     return np.asarray(x.numpy(), dtype)
 
 
+class _Exported:
+    """Describes a tensor's memory to NumPy, and keeps it from being reused."""
+
+    def __init__(self, array: Array) -> None:
+        self._array = array
+        values = numpy_view_at(array.address, array.layout)
+        self.__array_interface__ = values.__array_interface__
+
+
+def to_dlpack(x: Tensor, **options: Any) -> object:
+    """Handle `np.from_dlpack(x)` and `torch.from_dlpack(x)`, which share the tensor's memory."""
+    array = x._array
+    is_shareable = array.storage.writable and min(array.layout.strides, default=0) >= 0
+    if x._node is not None:
+        raise BufferError("sharing this tensor would drop its gradient; pass its .detach()")
+    if not (is_shareable and array.layout.size and native.lib) or this_thread.is_traced():
+        if options.get("copy") is False:
+            raise BufferError("this tensor's values can be exported only as a copy")
+        return x.numpy().__dlpack__(**options)
+    array.storage.is_ours = False  # others may now write to it, or make tensors on it
+    return np.asarray(_Exported(array)).__dlpack__(**options)
+
+
+def dlpack_device(x: Tensor) -> tuple[int, int]:
+    """Return DLPack's code for the CPU, and its index."""
+    return 1, 0
+
+
+class GradFn(NamedTuple):
+    """A node of the graph, as PyTorch shows one."""
+
+    node: Node
+
+    def name(self) -> str:
+        """Return the name of the op."""
+        return self.node.op.name
+
+    @property
+    def next_functions(self) -> tuple[tuple[GradFn | None, int], ...]:
+        """A pair for each input, whose first item is None if that needs no gradient."""
+        return tuple((GradFn(x) if x else None, 0) for x in self.node.parents)
+
+    def __repr__(self) -> str:
+        return f"<gradient of {self.name()}>"
+
+
 def to_repr(x: Tensor) -> str:
     """Handle `repr(x)` and `print(x)`."""
     name = type(x).__name__
@@ -100,11 +161,16 @@ def to_pickle(x: Tensor) -> tuple[object, ...]:
     return type(x), (x.numpy(), x.requires_grad), (state, {"_grad": grad})
 
 
-def _dot(a: Tensor, b: TensorLike) -> Tensor:
-    b = a._operand(b)
-    if b.ndim > 2:
-        raise TypeError(f"np.dot with shape {b.shape} is not differentiable here; use @")
-    return a @ b if a.ndim and b.ndim else a * b
+def _var_or_std(
+    root: bool,
+    x: Tensor,
+    axis: Axes = None,
+    *,
+    ddof: float = 0,
+    keepdims: bool = False,
+    correction: float = 0,
+) -> Tensor:
+    return reductions.var_or_std(x, reductions.hashable(axis), ddof or correction, keepdims, root)
 
 
 def _same_name(module: object, names: str) -> dict[object, Callable[..., object]]:
@@ -124,22 +190,32 @@ _OPS: dict[object, Callable[..., object]] = {
         for name, row in elementwise.UNARY_METHODS.items()
         if hasattr(np, name)
     },
-    **_same_name(reductions, "sum mean prod max min var std cumsum"),
-    **_same_name(views, "squeeze expand_dims broadcast_to swapaxes"),
-    **_same_name(arrange, "concatenate stack split pad flip roll tril triu sort diag trace"),
+    **_same_name(reductions, "sum mean prod"),
+    np.max: reductions.amax,
+    np.min: reductions.amin,
+    np.var: partial(_var_or_std, False),
+    np.std: partial(_var_or_std, True),
+    **_same_name(running, "cumsum cumprod"),
+    **_same_name(ordering, "sort median quantile"),
+    **_same_name(shapes, "expand_dims swapaxes moveaxis"),
+    np.squeeze: lambda x, axis=None: shapes.squeeze(x, axis=axis),
+    np.broadcast_to: views.broadcast_to,
+    np.tile: lambda x, reps: arrange.tile(x, reps),
+    np.repeat: lambda x, repeats, axis=None: arrange.repeat_interleave(x, repeats, axis),
+    **_same_name(arrange, "concatenate stack split pad flip roll tril triu diag diagonal trace"),
     **_same_name(linalg, "matmul outer"),
     np.tanh: activations.tanh,
     np.take_along_axis: indexing.take_along_axis,
     np.linalg.norm: reductions.norm,
-    np.amax: reductions.max,
-    np.amin: reductions.min,
-    np.ravel: views.flatten,
-    np.dot: _dot,
+    np.amax: reductions.amax,
+    np.amin: reductions.amin,
+    np.ravel: shapes.flatten,
+    np.dot: products.dot,
     np.clip: lambda x, a_min=None, a_max=None, *, min=None, max=None: elementwise.clip(
         x, min if a_min is None else a_min, max if a_max is None else a_max
     ),
     np.reshape: lambda x, shape: views.reshape(x, shape),
-    np.transpose: lambda x, axes=None: views.transpose(x, axes),
+    np.transpose: lambda x, axes=None: shapes.transpose(x, axes),
 }
 
 _NO_GRADIENT = {

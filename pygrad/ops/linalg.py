@@ -22,6 +22,8 @@ from .table import KERNELS
 if TYPE_CHECKING:
     from ..tensor import Tensor
 
+_PLANS = MATMUL_PLANS[False][False]  # with neither factor transposed
+
 
 def matmul(a: Tensor, b: Any) -> Tensor:
     """Return a @ b: (..., n, k) by (..., k, m) gives (..., n, m), and leading axes broadcast.
@@ -42,7 +44,7 @@ def matmul(a: Tensor, b: Any) -> Tensor:
     if b.__class__ is not a.__class__:
         b = a._operand(b)
     x, y = a._array, b._array
-    plan = MATMUL_PLANS[False][False][x.layout][y.layout]  # a cached shortcut to `kernels.matmul`
+    plan = _PLANS[x.layout][y.layout]  # a cached shortcut to `kernels.matmul`
     out = kernels.matmul(x, y) if plan is None else run(plan, x, y)
     if a._node is None and b._node is None:
         return a._wrap(out)

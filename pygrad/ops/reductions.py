@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-import builtins
 import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
 
 from ..graph import Gradients, Needs, gradient_of, mode
 from ..kernels import dtypes, moments, special
@@ -22,24 +24,92 @@ from ..kernels.layout import (
     integers,
     inverse,
     normalize_axes,
-    normalize_axis,
 )
 from ..kernels.lists import joint_norm
 from ..kernels.ordering import find_extreme
 from ..kernels.reductions import reduce, reduced_shape
 from .arrange import concatenate
 from .elementwise import equal_or_nan, where
+from .keywords import either, typed_as
 from .table import KERNELS, Ternary, cusps, gradient_product, masked_product, ternary
 from .views import COPY, permute
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
 
+#: A reduction, given x, the axes and whether to keep them.
+Reduce: TypeAlias = Callable[["Tensor", Axes, bool], "Tensor"]
 
-def _hashable(axis: Axes | Sequence[int]) -> Axes:
+
+def hashable(axis: Axes | Sequence[int]) -> Axes:
+    """Return axes in a form that can be the key of a plan."""
     return axis if axis is None or type(axis) is int else integers((axis,))
 
 
+def axes_of_dim(axis: object, dim: Axes | Sequence[int]) -> Axes:
+    """Return the axes that PyTorch's `dim` names. There, () means all."""
+    return None if (axes := hashable(either(axis, dim))) == () else axes
+
+
+def _reduction_signature(
+    x: Tensor,
+    axis: Axes | Sequence[int] = None,
+    keepdims: bool = False,
+    *,
+    dim: Axes | Sequence[int] = None,
+    keepdim: bool = False,
+    dtype: DTypeLike | None = None,
+) -> Tensor:
+    raise NotImplementedError
+
+
+_ARGS = """Args:
+        x: The input, of any shape.
+        axis: {axis}
+        keepdims: Whether each reduced axis stays, with length 1.
+        dim: PyTorch's name for `axis`.
+        keepdim: PyTorch's name for `keepdims`.
+        dtype: The dtype to cast x to first, or None.
+
+    Example:
+        >>> pg.{name}([[4, 0, 9], [2, 7, 3]], axis=1){suffix}
+        {result}
+"""
+_ANY_AXES = "An axis or a tuple of axes. None means all."
+_ONE_AXIS = "The axis to search. None gives an index into the flattened tensor."
+
+
+def _public(
+    op: Reduce, name: str, summary: str, result: str, axis: str = _ANY_AXES, suffix: str = ""
+) -> Callable[..., Tensor]:
+    """Give op(x, axes, keepdims) the arguments and the docstring that all reductions share."""
+
+    def function(
+        x: Tensor,
+        axis: Axes = None,
+        keepdims: Any = False,
+        *,
+        dim: Axes = None,
+        keepdim: bool = False,
+        dtype: DTypeLike | None = None,
+    ) -> Tensor:
+        if dim is not None:
+            axis = axes_of_dim(axis, dim)
+        elif axis is not None and type(axis) is not int:
+            axis = hashable(axis)
+        if keepdims is not False and not isinstance(keepdims, int | np.bool):
+            dtype, keepdims = keepdims, False  # NumPy's third argument
+        if dtype is None:
+            return op(x, axis, keepdims or keepdim)
+        return op(x.astype(dtype), axis, keepdims or keepdim).astype(dtype)
+
+    function.__name__ = function.__qualname__ = name
+    details = _ARGS.format(axis=axis, name=name, suffix=suffix, result=result)
+    function.__doc__ = f"{summary}\n\n    {details}"
+    return function
+
+
+@lru_cache(maxsize=256)
 def _count(shape: Shape, axis: Axes) -> int:
     return math.prod(shape[i] for i in normalize_axes(axis, len(shape)))
 
@@ -57,24 +127,9 @@ def _expand(g: Tensor, shape: Shape, axis: Axes) -> Tensor:
     return g._apply(COPY, g._array.view(broadcast(g._array.layout, shape)), (g,))
 
 
-def sum(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """Return Σ x over the axes, or over all of them.
-
-    Args:
-        x: The input, of any shape.
-        axis: An axis or a tuple of axes. None means all.
-        keepdims: Whether each reduced axis stays, with length 1.
-
-    Example:
-        >>> pg.sum([[1, 2], [3, 4]])
-        Tensor(10)
-        >>> pg.sum([[1, 2], [3, 4]], axis=0)
-        Tensor([4, 6])
-    """
-    axis = _hashable(axis)
-    return x._apply(
-        _sum_backward, reduce("sum", x._array, axis, keepdims), (x,), (), (x._array.layout, axis)
-    )
+def _sum(x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
+    out = reduce("sum", x._array, axis, keepdims)
+    return x._apply(_sum_backward, out, (x,), (), (x._array.layout, axis))
 
 
 @gradient_of("sum")
@@ -82,19 +137,7 @@ def _sum_backward(g: Tensor, needs: Needs, x: Layout, axis: Axes) -> Gradients:
     return [_expand(g, x.shape, axis)]
 
 
-def mean(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """Return Σ x / n over the axes, or over all of them.
-
-    Args:
-        x: The input, of any shape.
-        axis: An axis or a tuple of axes. None means all.
-        keepdims: Whether each reduced axis stays, with length 1.
-
-    Example:
-        >>> pg.mean([[1.0, 2.0], [3.0, 4.0]], axis=1)
-        Tensor([1.5, 3.5])
-    """
-    axis = _hashable(axis)
+def _mean(x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
     out = reduce("mean", x._array, axis, keepdims)
     return x._apply(_mean_backward, out, (x,), (), (x._array.layout, axis))
 
@@ -122,60 +165,24 @@ def _broadcast_axes(wide: Shape, narrow: Shape) -> tuple[Shape, bool]:
     return (*range(extra), *stretched), bool(stretched)
 
 
-def _docstring(name: str, summary: str, axis: str, result: str) -> str:
-    """Return the docstring of a reduction that a factory makes. `result` is its example's."""
-    return f"""{summary}
-
-    Args:
-        x: The input, of any shape.
-        axis: {axis}
-        keepdims: Whether each reduced axis stays, with length 1.
-
-    Example:
-        >>> pg.{name}([[4, 0, 9], [2, 7, 3]], axis=1)
-        Tensor({result})
-    """
-
-
-_ANY_AXES = "An axis or a tuple of axes. None means all."
-_ONE_AXIS = "The axis to search. None gives an index into the flattened tensor."
-
-
-def _extreme(name: str, word: str, example: str) -> Callable[..., Tensor]:
+def _extreme(name: str) -> Reduce:
     @gradient_of(name)
     def rule(g: Tensor, needs: Needs, x: Tensor, out: Tensor, axis: Axes) -> Gradients:
         is_extreme = equal_or_nan(x, _expand(out, x.shape, axis))
         ties = sum(is_extreme, axis).reshape(g.shape)
         return [masked_product(is_extreme, _expand(g / ties, x.shape, axis))]
 
-    def extreme(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-        axis = _hashable(axis)
+    def extreme(x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
         out = reduce(name, x._array, axis, keepdims)
         return x._apply(rule, out, (x,), (x, out), (axis,))
 
-    extreme.__name__ = extreme.__qualname__ = name
-    summary = f"Return the {word} value over the axes. NaN wins; ties share the gradient."
-    extreme.__doc__ = _docstring(name, summary, _ANY_AXES, example)
     return extreme
 
 
-max = _extreme("max", "greatest", "[9, 7]")
-min = _extreme("min", "least", "[0, 2]")
+greatest, least = _extreme("max"), _extreme("min")
 
 
-def prod(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """Return Π x over the axes. Its gradient never divides, so zeros are safe.
-
-    Args:
-        x: The input, of any shape.
-        axis: An axis or a tuple of axes. None means all.
-        keepdims: Whether each reduced axis stays, with length 1.
-
-    Example:
-        >>> pg.prod([[1.0, 2.0], [3.0, 4.0]], axis=1)
-        Tensor([ 2., 12.])
-    """
-    axis = _hashable(axis)
+def _prod(x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
     return x._apply(_prod_backward, reduce("prod", x._array, axis, keepdims), (x,), (x,), (axis,))
 
 
@@ -211,46 +218,13 @@ def _times_the_others(g: Tensor, factors: Tensor) -> Tensor:
     return masked_product(_times_the_others(g, prod(pairs, 0)), pairs[::-1]).reshape(factors.shape)
 
 
-def var(x: Tensor, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
-    """Return Σ (x - mean)² / (n - ddof) over the axes.
-
-    Args:
-        x: The input, of any shape.
-        axis: An axis or a tuple of axes. None means all.
-        ddof: Subtracted from the count n. 1 gives the unbiased estimate from a sample.
-        keepdims: Whether each reduced axis stays, with length 1.
-
-    Example:
-        >>> pg.var([1.0, 5.0])
-        Tensor(4.)
-        >>> pg.var([1.0, 5.0], ddof=1)
-        Tensor(8.)
-    """
-    return _var_or_std(x, _hashable(axis), ddof, keepdims, False)
-
-
-def std(x: Tensor, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
-    """Return √var over the axes. Where that is 0, so is the gradient.
-
-    Args:
-        x: The input, of any shape.
-        axis: An axis or a tuple of axes. None means all.
-        ddof: Subtracted from the count n, as in `var`.
-        keepdims: Whether each reduced axis stays, with length 1.
-
-    Example:
-        >>> pg.std([1.0, 5.0])
-        Tensor(2.)
-    """
-    return _var_or_std(x, _hashable(axis), ddof, keepdims, True)
-
-
-def _var_or_std(x: Tensor, axis: Axes, ddof: float, keepdims: bool, root: bool) -> Tensor:
+def var_or_std(x: Tensor, axis: Axes, ddof: float, keepdims: bool, root: bool) -> Tensor:
+    """Return Σ (x - mean)² / (n - ddof) over the axes, or with `root`, its square root."""
     values = x._array
     if (dtype := values.layout.dtype).kind != "f":
-        exact = _var_or_std(x.astype(dtypes.exact_float(dtype)), axis, ddof, keepdims, root)
+        exact = var_or_std(x.astype(dtypes.exact_float(dtype)), axis, ddof, keepdims, root)
         return exact.astype(dtypes.floating(dtype))
-    divisor = builtins.max(_count(x.shape, axis) - float(ddof), 0)
+    divisor = max(_count(x.shape, axis) - float(ddof), 0)
     center = reduce("mean", values, axis, True)
     squares = reduce("sum", KERNELS["squared_error"](values, center), axis, keepdims)
     out = moments.finish_moments(values, squares, center, axis, divisor, root)
@@ -282,38 +256,24 @@ def _std_backward(
 
 
 def norm(
-    x: Tensor, ord: float | str | None = None, axis: Axes = None, *, keepdims: bool = False
+    x: Tensor, ord: float | str | None = None, axis: Axes = None, keepdims: bool = False
 ) -> Tensor:
-    """Return (Σ |x|^ord)^(1/ord) along one axis, as `numpy.linalg.norm`; its gradient at 0 is 0.
-
-    With no `ord`, or "fro", it is √Σ x² over any axes. Other matrix norms are refused.
-
-    Args:
-        x: The input, of any shape.
-        ord: Any number, or "fro". inf gives the greatest |x|, -inf the least, and 0 counts the
-            elements that are not 0.
-        axis: An axis or a tuple of axes. None means all.
-        keepdims: Whether each reduced axis stays, with length 1.
-
-    Raises:
-        ValueError: If `ord` is a number and more than one axis is reduced.
-
-    Example:
-        >>> pg.norm([3.0, -4.0])
-        Tensor(5.)
-        >>> pg.norm([3.0, -4.0], 1)
-        Tensor(7.)
-    """
-    dtype = dtypes.floating(x._array.layout.dtype)
-    x, axis = x.astype(dtype), _hashable(axis)
+    """Return `numpy.linalg.norm`, but refuse the matrix norms other than "fro"."""
     if ord not in (None, "fro") and (isinstance(ord, str) or len(normalize_axes(axis, x.ndim)) > 1):
         raise ValueError(
             f"ord={ord!r} over axes {normalize_axes(axis, x.ndim)} of {x.shape} is a matrix "
             "norm; give one axis, or flatten, for a vector norm"
         )
+    return vector_norm(x, 2 if ord is None or ord == "fro" else float(ord), axis, keepdims)
+
+
+def vector_norm(x: Tensor, ord: float, axis: Axes, keepdims: bool) -> Tensor:
+    """Return (Σ |x|^ord)^(1/ord) over any axes."""
+    dtype = dtypes.floating(x._array.layout.dtype)
+    x, axis = x.astype(dtype), hashable(axis)
     if ord == 0:
         return sum(abs(x.sign()), axis, keepdims=keepdims)
-    values, ord = x._array, 2 if ord is None or ord == "fro" else float(ord)
+    values = x._array
     if ord != 2:
         out = _p_norm(abs(x._wrap(values)), ord, axis, keepdims)._array
     elif axis is None and not keepdims:
@@ -327,7 +287,7 @@ def norm(
 def _p_norm(magnitudes: Tensor, ord: float, axis: Axes, keepdims: bool) -> Tensor:
     if ord == 1 or (ord > 0 and not magnitudes.size):
         return sum(magnitudes, axis, keepdims=keepdims)
-    extreme = min if ord < 0 else max
+    extreme = amin if ord < 0 else amax
     if math.isinf(ord):
         return extreme(magnitudes, axis, keepdims=keepdims)
     # Scale so that the greatest power is 1. Then none overflows, and underflow does no harm.
@@ -366,72 +326,46 @@ norm_gradient: Ternary = ternary(
 )  # fmt: skip
 
 
-def logsumexp(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """Return ln Σ eˣ over the axes, without overflow.
-
-    Args:
-        x: The input, of any shape.
-        axis: An axis or a tuple of axes. None means all.
-        keepdims: Whether each reduced axis stays, with length 1.
-
-    Example:
-        >>> round(pg.logsumexp([1000.0, 1000.0]).item(), 2)  # 1000 + ln 2
-        1000.69
-    """
+def _logsumexp(x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
     x = x.astype(dtypes.floating(x.dtype))
-    top = (max if x.size else sum)(x._wrap(x._array), axis, keepdims=True)  # 0 if empty
+    top = (amax if x.size else sum)(x._wrap(x._array), axis, keepdims=True)  # 0 if empty
     shift = where(top.isfinite(), top, 0)
     total = sum((x - shift).exp(), axis, keepdims=keepdims)
     return total.log() + shift.reshape(total.shape)
 
 
-def cumsum(x: Tensor, axis: int | None = None) -> Tensor:
-    """Return out[i] = x[0] + ... + x[i] along an axis, or along the flattened tensor.
-
-    Args:
-        x: The input, of any shape.
-        axis: The axis to sum along. None flattens x first.
-
-    Example:
-        >>> pg.cumsum([1, 2, 3, 4])
-        Tensor([ 1,  3,  6, 10])
-    """
-    x, axis = (x.flatten(), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
-    return _running_sum(x, axis, False)
-
-
-def _running_sum(x: Tensor, axis: int, reverse: bool) -> Tensor:
-    return x._apply(
-        _cumsum_backward, kernels.cumsum(x._array, axis, reverse), (x,), (), (axis, reverse)
-    )
-
-
-@gradient_of("cumsum")
-def _cumsum_backward(g: Tensor, needs: Needs, axis: int, reverse: bool) -> Gradients:
-    return [_running_sum(g, axis, not reverse)]
-
-
-def _place_of(name: str, word: str, example: str) -> Callable[..., Tensor]:
-    def function(x: Tensor, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
-        axis = axis if axis is None else operator.index(axis)
+def _place_of(name: str) -> Reduce:
+    def place(x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
+        axis = None if axis is None else operator.index(axis)  # type: ignore[arg-type]
         return x._wrap(find_extreme(name, x._array, axis, keepdims))
 
-    function.__name__ = function.__qualname__ = f"arg{name}"
-    summary = f"Return the index of the first {word} value."
-    function.__doc__ = _docstring(f"arg{name}", summary, _ONE_AXIS, example)
-    return function
+    return place
 
 
-def _truth(name: str, summary: str, example: str) -> Callable[..., Tensor]:
-    def function(x: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-        return x._wrap(reduce(name, x._array, _hashable(axis), keepdims))
-
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = _docstring(name, summary, _ANY_AXES, example)
-    return function
+def _truth(name: str) -> Reduce:
+    return lambda x, axis, keepdims: x._wrap(reduce(name, x._array, axis, keepdims))
 
 
-argmax = _place_of("max", "greatest", "[2, 1]")
-argmin = _place_of("min", "least", "[1, 0]")
-any = _truth("any", "Return whether some value over the axes is not 0.", "[ True,  True]")
-all = _truth("all", "Return whether no value over the axes is 0.", "[False,  True]")
+_typed = typed_as(_reduction_signature)
+_TIES = "NaN wins; ties share the gradient."
+# fmt: off
+sum = _typed(_public(_sum, "sum", "Return Σ x over the axes.", "Tensor([13, 12])"))
+mean = _typed(_public(_mean, "mean", "Return Σ x / n over the axes.",
+                      "Tensor([4.3333335, 4.       ])"))
+prod = _typed(_public(_prod, "prod", "Return Π x over the axes. Zeros are safe for its gradient.",
+                      "Tensor([ 0, 42])"))
+amax = _typed(_public(greatest, "amax", f"Return the greatest value over the axes. {_TIES}",
+                      "Tensor([9, 7])"))
+amin = _typed(_public(least, "amin", f"Return the least value over the axes. {_TIES}",
+                      "Tensor([0, 2])"))
+logsumexp = _typed(_public(_logsumexp, "logsumexp", "Return ln Σ eˣ, without overflow.",
+                           "array([9.01, 7.02], dtype=float32)", suffix=".numpy().round(2)"))
+argmax = _typed(_public(_place_of("max"), "argmax", "Return the index of the first greatest value.",
+                        "Tensor([2, 1])", _ONE_AXIS))
+argmin = _typed(_public(_place_of("min"), "argmin", "Return the index of the first least value.",
+                        "Tensor([1, 0])", _ONE_AXIS))
+any = _typed(_public(_truth("any"), "any", "Return whether some value over the axes is not 0.",
+                     "Tensor([ True,  True])"))
+all = _typed(_public(_truth("all"), "all", "Return whether no value over the axes is 0.",
+                     "Tensor([False,  True])"))
+# fmt: on

@@ -17,15 +17,12 @@ from ..kernels import layout as layouts
 from ..kernels.dispatch import Plan, empty, run_into, run_many
 from ..kernels.elementwise import zeros
 from ..kernels.layout import (
-    Axes,
     Layout,
     Shape,
     StridedView,
     dense,
     integers,
     inverse,
-    normalize_axes,
-    normalize_axis,
     strided,
     transposed,
 )
@@ -198,102 +195,3 @@ def reshape(x: Tensor, *shape: int | Sequence[int]) -> Tensor:
 @gradient_of("reshape")
 def _reshape_backward(g: Tensor, needs: Needs, shape: Shape) -> Gradients:
     return [reshape(g, shape)]
-
-
-def flatten(x: Tensor) -> Tensor:
-    """Return the elements as one axis.
-
-    Args:
-        x: The input, of any shape.
-
-    Example:
-        >>> pg.flatten([[1, 2], [3, 4]])
-        Tensor([1, 2, 3, 4])
-    """
-    return reshape(x, -1)
-
-
-def squeeze(x: Tensor, axis: Axes = None) -> Tensor:
-    """Drop the given axes of length 1, or all of them.
-
-    Args:
-        x: The input, of any shape.
-        axis: An axis or a tuple of axes. None means all those of length 1.
-
-    Raises:
-        ValueError: If a given axis has another length.
-
-    Example:
-        >>> pg.zeros(1, 3, 1).squeeze().shape
-        (3,)
-    """
-    ones = [i for i, n in enumerate(x.shape) if n == 1]
-    dropped = ones if axis is None else normalize_axes(axis, x.ndim)
-    if not set(dropped) <= set(ones):
-        raise ValueError(f"cannot squeeze axis {axis} of shape {x.shape}: its length is not 1")
-    return reshape(x, [n for i, n in enumerate(x.shape) if i not in dropped])
-
-
-def expand_dims(x: Tensor, axis: int | Sequence[int]) -> Tensor:
-    """Insert axes of length 1, at the given places of the result.
-
-    Args:
-        x: The input, of any shape.
-        axis: The position of the new axis, or a tuple of positions.
-
-    Example:
-        >>> pg.zeros(2, 3).expand_dims(1).shape
-        (2, 1, 3)
-    """
-    shape = list(x.shape)
-    for place in sorted(normalize_axes(axis, x.ndim + len(integers([axis])))):
-        shape.insert(place, 1)
-    return reshape(x, shape)
-
-
-def transpose(x: Tensor, *axes: int | Sequence[int] | None) -> Tensor:
-    """Return the view with its axes in the given order, or reversed.
-
-    Args:
-        x: The input, of any shape.
-        *axes: Every axis of x in its new order, one by one or as a tuple. With none, the order is
-            reversed.
-
-    Raises:
-        ValueError: If an axis is missing, or for `transpose(0, 1)` of a matrix, which would do
-            nothing. Use `swapaxes` to exchange two axes.
-
-    Example:
-        >>> pg.zeros(2, 3, 4).transpose(2, 0, 1).shape
-        (4, 2, 3)
-    """
-    if not axes or axes[0] is None:
-        return permute(x, tuple(range(x.ndim - 1, -1, -1)))
-    order = normalize_axes(integers(axes), x.ndim)
-    if len(axes) == 2 and order == (0, 1) and x.ndim == 2:
-        raise ValueError(
-            "transpose(0, 1) swaps the axes in PyTorch and does nothing in NumPy; write .T to swap"
-        )
-    if len(order) != x.ndim:
-        raise ValueError(
-            f"transpose needs an order for all {x.ndim} axes of {x.shape}, not {integers(axes)}; "
-            "swapaxes exchanges two"
-        )
-    return permute(x, order)
-
-
-def swapaxes(x: Tensor, axis1: int, axis2: int) -> Tensor:
-    """Return the view with two axes exchanged.
-
-    Args:
-        x: The input, of any shape.
-        axis1: One axis.
-        axis2: The axis to exchange it with.
-
-    Example:
-        >>> pg.zeros(2, 3, 4).swapaxes(0, -1).shape
-        (4, 3, 2)
-    """
-    order, i, j = list(range(x.ndim)), normalize_axis(axis1, x.ndim), normalize_axis(axis2, x.ndim)
-    order[i], order[j] = j, i
-    return permute(x, tuple(order))

@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 from .. import io, nn
 from ..callbacks import Callback
 from ..callbacks.reporting import Progress, format_logs
-from ..creation import MAX_RANDINT_RANGE, randint
 from ..hints import with_hints
 from ..io.checkpoint import ModelState, Training, snapshot_attributes
 from ..jit.batch_loop import BatchLoop
@@ -21,8 +20,10 @@ from ..kernels.checks import NotFinite
 from ..kernels.dtypes import NDArray
 from ..nn.module import check_size
 from ..nn.networks import set_decoder_task
+from ..ops.draws import MAX_RANDINT_RANGE
 from ..optim import Optimizer
 from ..optim.lr_scheduler import LRScheduler
+from ..sampling import randint
 from . import data
 from .compile import LossLike, TrainingConfig
 from .data.arrays import Batching

@@ -106,7 +106,7 @@ def test_awkward_memory_equals_its_copy(wrap, arrange, dtype):
     values = arrange(normal(37, 41, dtype=dtype))
     results = []
     for x in (wrap(values).requires_grad_(), T(np.array(values, dtype, order="C"))):
-        y = (x.T @ x.tanh()).softmax(0).max(1).sum() + x.var(0).sum()
+        y = (x.T @ x.tanh()).softmax(0).max(axis=1).sum() + x.var(0).sum()
         y.backward()
         results.append((y, x.grad))
     for ours, plain in zip(*results):

@@ -72,7 +72,7 @@ MOVES = [
     lambda x, y: (x + 1).reshape(-1).flip(0).reshape(x.shape),
     lambda x, y: (x @ y.swapaxes(-1, -2)) @ (x + 1),
     lambda x, y: (x * 2)[..., np.arange(x.shape[-1])[::-1]],
-    lambda x, y: (x * 2).astype("float32").astype("float64") * 0 + y.sort(0),
+    lambda x, y: (x * 2).astype("float32").astype("float64") * 0 + y.sort(axis=0),
     lambda x, y: F.layer_norm(x, x.shape[-1:], eps=0.1) if x.size else x,
     lambda x, y: pg.einsum("...ij,...kj->...i", x * 2, y * 2)[..., None] + x,
     lambda x, y: F.max_pool2d(x * 2, 3, 1, 1) if x.ndim > 2 and x.size else x,
