@@ -6,10 +6,11 @@ import torch.utils.checkpoint
 
 import pygrad as pg
 
+from . import test_transforms
 from .compare import Floats, Side, assert_same
 
 pytestmark = pytest.mark.usefixtures("backend")
-COMPARED = {pg.scan, pg.checkpoint}
+COMPARED = {pg.scan, pg.checkpoint, *test_transforms.COMPARED}
 STEPS = 30
 
 

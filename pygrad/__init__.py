@@ -40,7 +40,6 @@ from .jit import jit as jit
 from .sampling import *
 from .tensor import Tensor as Tensor
 from .tensor import as_tensor as as_tensor
-from .transforms import *
 
 # PyTorch's names for dtypes and for a shape.
 float, double, short, int, long = float32, float64, int16, int32, int64
@@ -49,20 +48,31 @@ Size = tuple  # type: ignore[type-arg]
 channels_last, contiguous_format, preserve_format = "channels last", "contiguous", "preserve"
 
 # These load on first use, which keeps `import pygrad` quick.
-_LAZY_MODULES = ["callbacks", "datasets", "metrics", "plot"]
+_LAZY_MODULES = ["callbacks", "datasets", "func", "metrics", "plot"]
 _NOT_IN_ALL = ["distributed", "sklearn", "testing"]  # so that `import *` needs no optional package
 _LAZY_NAMES = dict.fromkeys(["History", "Model", "load_model"], "train")
 _LAZY_NAMES |= {"load": "io", "save": "io", "JitError": "jit.errors"}
 _LAZY_NAMES |= {"scan": "jit.scan", "checkpoint": "jit.checkpoint"}
+_LAZY_NAMES |= dict.fromkeys(["grad", "value_and_grad", "jacobian", "jacfwd", "hessian"], "func")
+_LAZY_NAMES |= dict.fromkeys(["jvp", "vjp", "vmap"], "func")
 
 if TYPE_CHECKING:
     from . import callbacks as callbacks
     from . import datasets as datasets
     from . import distributed as distributed
+    from . import func as func
     from . import metrics as metrics
     from . import plot as plot
     from . import sklearn as sklearn
     from . import testing as testing
+    from .func import grad as grad
+    from .func import hessian as hessian
+    from .func import jacfwd as jacfwd
+    from .func import jacobian as jacobian
+    from .func import jvp as jvp
+    from .func import value_and_grad as value_and_grad
+    from .func import vjp as vjp
+    from .func import vmap as vmap
     from .io import load as load
     from .io import save as save
     from .jit.checkpoint import checkpoint as checkpoint

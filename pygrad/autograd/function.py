@@ -28,6 +28,7 @@ class Context:
         self.saved_tensors: tuple[Tensor | None, ...] = ()
         self._constant_outputs: tuple[Tensor, ...] = ()
         self._recorded: Any = None  # what jit keeps about this call
+        self._examples: tuple[object, Sequence[Context]] = None, ()  # if a vmap has looped over it
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
         """Keep tensors for `backward`, as `saved_tensors`. Overwriting one is then an error.
@@ -66,6 +67,10 @@ class _ForwardWatcher:
         self.has_read_floats |= cause is not None and x.dtype.kind == "f"
         if (node := x._node) and node not in self._parents and node.sequence_number < self.started:
             self.non_input_tensors.append(x)
+
+
+class FunctionOp(Op):
+    """The op of one call of a Function, whose rule runs the user's code."""
 
 
 class OutputGradients(dict[int, Tensor]):
@@ -233,7 +238,7 @@ def _record(
         )
         return checked if watcher is None else list(map(watcher.with_error_node, checked))
 
-    call = Node(Op(name, rule), dense((), dtypes.FLOAT32), parents, saved)
+    call = Node(FunctionOp(name, rule), dense((), dtypes.FLOAT32), parents, saved)
     results = []
     for index, x in enumerate(outputs):
         if isinstance(x, Tensor):

@@ -7,24 +7,29 @@ zeros, or with `strict`, an error. With `create_graph`, the results can be diffe
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import GeneratorType
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 from ..creation import ones_like, zeros, zeros_like
-from ..functions import stack
-from ..graph import walk
+from ..functions import concatenate
+from ..graph import ancestors_since, walk
 from ..kernels.blocks import Setting
 from ..kernels.dtypes import TensorLike
+from ..kernels.elementwise import band, copy
 from ..ops import graph_breaks
 from ..ops.table import cusps
 from ..tensor import Tensor, as_tensor
+from .function import FunctionOp
 from .modes import enable_grad, is_grad_enabled
 
 Tensors: TypeAlias = Sequence[Tensor]
 Inputs: TypeAlias = "TensorLike | tuple[TensorLike, ...]"
 Outputs: TypeAlias = Tensor | tuple[Tensor, ...]
+#: A Jacobian is made in chunks of rows, so that no intermediate value has more elements than this.
+MAX_MAPPED_ELEMENTS = 1 << 21
 _Item = TypeVar("_Item")
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -167,6 +172,43 @@ def pull_back(
     return [zeros_like(x) if g is None else g for x, g in zip(inputs, found)]
 
 
+def jacobian_blocks(
+    output: Tensor, inputs: Tensors, create_graph: bool, strict: bool = False
+) -> list[Tensor]:
+    """Return d output / d input for each input, with the output's axes and then the input's."""
+    from .batch import Batch, NeedsValues  # here, to keep `import pygrad` quick
+
+    def one_hots(start: int, count: int) -> Tensor:
+        ones = band(count, output.size, start, start, output.dtype)
+        return Tensor._wrap(copy(ones)).reshape(count, *output.shape)
+
+    def looped(start: int, _: int) -> Tensors:
+        found = pull_back([output], inputs, [one_hots(start, 1)[0]], create_graph, strict)
+        return [g[None] for g in found]
+
+    def mapped(start: int, count: int) -> Tensors:
+        batch, vectors = Batch(count), one_hots(start, count)
+        with batch.running():
+            vector = batch.example(vectors)
+            return batch.results(pull_back([output], inputs, [vector], create_graph, strict))
+
+    def blocks(rows: Callable[[int, int], Tensors], step: int) -> list[Tensor]:
+        parts = [rows(i, min(step, output.size - i)) for i in range(0, output.size, step)]
+        joined = [concatenate(part) if len(part) > 1 else part[0] for part in zip(*parts)]
+        joined = joined or [zeros(0, dtype=x.dtype) for x in inputs]
+        return [block.reshape(output.shape + x.shape) for block, x in zip(joined, inputs)]
+
+    start = min((x._node.sequence_number for x in inputs if x._node), default=0) - 1
+    nodes = ancestors_since([output._node] if output._node else [], start)
+    step = MAX_MAPPED_ELEMENTS // max([1, output.size, *(node.layout.size for node in nodes)])
+    # A hook or a Function may keep or print its gradient, and then expects one row at a time.
+    has_user_code = any(node.hooks or type(node.op) is FunctionOp for node in nodes)
+    if min(step, output.size) > 1 and not has_user_code:
+        with contextlib.suppress(NeedsValues):
+            return blocks(mapped, step)
+    return blocks(looped, 1)
+
+
 def _checked_vectors(v: Inputs | None, like: Tensors) -> Tensors:
     if v is None and len(like) == 1 and like[0].size == 1:
         return [zeros_like(like[0]) + 1]
@@ -268,7 +310,7 @@ def jacobian(
 ) -> Any:
     """Return J[i][j] = d output i / d input j, with the output's axes and then the input's.
 
-    It takes one backward pass for each element of the outputs, with or without `vectorize`.
+    It maps the backward pass over the elements of the outputs, with or without `vectorize`.
 
     Args:
         func: Takes the inputs, and returns a tensor or a tuple of them.
@@ -287,22 +329,8 @@ def jacobian(
                 [0., 4.]])
     """
     copies, result = _call_on_copies(func, inputs, create_graph)
-    jacobians = []
-    for output in _as_items(result):
-        rows = []
-        for index in range(output.size):
-            one_hot = zeros(output.size, dtype=output.dtype)
-            one_hot[index] = 1
-            rows.append(
-                pull_back([output], copies, [one_hot.reshape(output.shape)], create_graph, strict)
-            )
-        if rows:
-            columns = [stack(column) for column in zip(*rows)]
-        else:
-            columns = [zeros(0, dtype=x.dtype) for x in copies]
-        reshaped = [column.reshape(output.shape + x.shape) for column, x in zip(columns, copies)]
-        jacobians.append(_nested_like(inputs, reshaped))
-    return _nested_like(result, jacobians)
+    blocks = [jacobian_blocks(y, copies, create_graph, strict) for y in _as_items(result)]
+    return _nested_like(result, [_nested_like(inputs, row) for row in blocks])
 
 
 def hessian(

@@ -32,7 +32,8 @@ def jit(function: Callable[..., Any] | None = None, *, static: _Static = ()) -> 
 
     Args:
         function: Takes and returns tensors and immutable values, in tuples, lists and dicts. Arrays
-            among the arguments arrive as tensors. Leave it out to decorate with `static=`.
+            among the arguments arrive as tensors. Leave it out to decorate with `static=`. A
+            transform such as `pg.grad(f)` still returns NumPy arrays when it is given them.
         static: Objects that you promise will not change. They are neither checked nor refused.
 
     Raises:
@@ -47,11 +48,11 @@ def jit(function: Callable[..., Any] | None = None, *, static: _Static = ()) -> 
         [-1.0, -1.0, -1.0, -1.0]
     """
     # Imported here to keep `import pygrad` quick.
-    from . import trees
-    from .api import Jitted
+    from . import boundary, trees
+    from .api import Jitted, JittedTransform
 
     # Load these now: an import inside the body would make jit observe it again.
-    for name in ("scan", "checkpoint"):
+    for name in ("scan", "checkpoint", "grad"):
         getattr(sys.modules["pygrad"], name)
     if not isinstance(static, list | tuple | set | frozenset):
         raise TypeError(f"static is a list of objects, not a {type(static).__name__}")
@@ -64,4 +65,5 @@ def jit(function: Callable[..., Any] | None = None, *, static: _Static = ()) -> 
         return functools.partial(jit, static=static)
     if not callable(function):
         raise TypeError(f"jit takes a function, not a {type(function).__name__}")
-    return Jitted(function, static=tuple(static))
+    kind = JittedTransform if boundary.converter_of(function) else Jitted
+    return kind(function, static=tuple(static))

@@ -17,11 +17,14 @@ from collections.abc import Callable, Sequence
 from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
+from ..autograd import no_grad
 from ..graph import anomaly_checks
 from ..kernels import dispatch, native
 from ..kernels.blocks import collector_paused
+from ..kernels.dtypes import NDArray
+from ..ops.graph_breaks import is_differentiating, watching
 from ..tensor import Tensor
-from . import trees
+from . import boundary, trees
 from .arguments import Arguments, Key, fast_key
 from .deferring import run_deferred
 from .errors import (
@@ -37,6 +40,7 @@ from .escapes import CapturedState
 from .guards import Change, Guards, Source, same
 from .ir import listing
 from .libraries import can_track_arguments
+from .numpy_replayer import NumpyReplayer, flatten
 from .observer import Observer
 from .recording import Fingerprint, Recording, aliased_among
 from .replayer import NO_MATCH, Replayer
@@ -77,13 +81,15 @@ class Jitted(Generic[_Inputs, _Output]):
         cache, key = self._cache, None
         if cache.misses > MISSES_BEFORE_A_WARNING and cache.skips_lookup():
             return _call_with_scan_tracing(self.__wrapped__, *_with_tensors(args, kwargs))
-        if dispatch.may_replay and not kwargs and not anomaly_checks:
+        if dispatch.may_replay and not (kwargs or anomaly_checks or watching):
             result = cache.replay(key := fast_key(args), [*args])
             if result is not NO_MATCH:
                 return result
         # Inside another jitted function, this call is guarded and recorded as a part of that one.
-        if not dispatch.use_c or anomaly_checks or dispatch.this_thread.is_traced():
-            if not dispatch.this_thread.is_traced():
+        # Inside a derivative, its result needs a graph.
+        is_inside = dispatch.this_thread.is_traced() or is_differentiating()
+        if not dispatch.use_c or anomaly_checks or is_inside:
+            if not is_inside:
                 cache.was_bypassed = True
             positional, named = _with_tensors(args, kwargs)
             return self.__wrapped__(*positional, **named)
@@ -186,7 +192,48 @@ class Jitted(Generic[_Inputs, _Output]):
                 return name
         except (AttributeError, KeyError):
             pass
-        return Jitted, (self.__wrapped__, self._cache.dependencies, self._cache.static)
+        return type(self), (self.__wrapped__, self._cache.dependencies, self._cache.static)
+
+
+class JittedTransform(Jitted[_Inputs, _Output]):
+    """A jitted `grad`, `vmap` or the like. Given NumPy arrays, it returns NumPy arrays."""
+
+    def __init__(self, function: Callable[_Inputs, _Output], *args: Any, **kwargs: Any) -> None:
+        super().__init__(function, *args, **kwargs)
+        self._convert = boundary.CONVERTERS[self] = boundary.CONVERTERS[function]
+        #: By the key of the NumPy arguments, the entry that last served them.
+        self._shortcuts: dict[Key, tuple[CacheEntry[Replayer], NumpyReplayer | None]] = {}
+
+    def __call__(self, *args: _Inputs.args, **kwargs: _Inputs.kwargs) -> Any:
+        arrays: list[NDArray] = []
+        parts: list[object] = [dispatch.generation]
+        may_replay = dispatch.may_replay and not (kwargs or anomaly_checks or watching)
+        if may_replay and flatten(args, arrays, parts):
+            cache, found = self._cache, self._shortcuts.get(key := tuple(parts))
+            if not (found and found[0].guards.holds()):
+                found = None if cache.misses else self._find_shortcut(key, args, len(arrays))
+            if found and found[1]:
+                cache.latest, cache.was_bypassed, cache.misses = found[0].replayer, False, 0
+                return found[1].replay(arrays)
+        return boundary.call(super().__call__, self._convert, args, kwargs)
+
+    def _find_shortcut(
+        self, key: Key, args: Sequence[object], count: int
+    ) -> "tuple[CacheEntry[Replayer], NumpyReplayer | None] | None":
+        with no_grad():
+            arguments = Arguments(tuple(self._convert(args)[0]), {})
+        bucket = self._cache.buckets.get(arguments.key)
+        # If there are more tensors than arrays, some numbers are data, and the key will not recur.
+        for entry in bucket.entries if bucket and len(arguments.tensors) == count else ():
+            if entry.replayer and entry.guards.holds():
+                if len(self._shortcuts) >= MAX_BUCKETS:
+                    self._shortcuts.clear()
+                layouts, shortcut = entry.replayer.new_results(), None
+                if layouts is not None:
+                    shortcut = NumpyReplayer(entry.replayer, arguments.tensors, layouts)
+                self._shortcuts[key] = entry, shortcut
+                return entry, shortcut
+        return None
 
 
 def _call_with_scan_tracing(

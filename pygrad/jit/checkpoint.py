@@ -92,15 +92,14 @@ class _Tape(Recorder):
         self.forget(array.storage)
         return self._outer.on_upload(array) if self._outer else copy(array)  # which may be written
 
-    def on_call(self, plan: Plan, arrays: Sequence[Array]) -> None:
+    def on_call(self, plan: Plan, arrays: Sequence[Array]) -> bool | None:
         for array in arrays:
             if array is not ABSENT:
                 self.is_recorded(array)
         super().on_call(plan, [self._snapshot(x, i < plan.writes) for i, x in enumerate(arrays)])
         outside = (x.buffer.array for x in self.calls[-1].read)
         self._versions.append([(x.storage, x.storage.version) for x in outside if x])
-        if self._outer:
-            self._outer.on_call(plan, arrays)
+        return self._outer.on_call(plan, arrays) if self._outer else None
 
     def _snapshot(self, x: Array, is_written: bool) -> Array:
         """Return a copy of an operand if it can change without a new version, and else itself.

@@ -154,7 +154,7 @@ class CapturedState(GuardBuilder):
             self._guard_optimizer(value)
         elif issubclass(kind, type):
             self._guard_class(value)
-        elif kind.__name__ == "Jitted" and kind.__module__.startswith(f"{__package__}."):
+        elif kind.__name__.startswith("Jitted") and kind.__module__.startswith(f"{__package__}."):
             self.declare_static(value._cache.static)
             self.capture_whole([value.__wrapped__], value)
             return

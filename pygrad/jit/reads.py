@@ -211,6 +211,9 @@ class Reads:
         is_c_method = type(value) is BuiltinMethodType and value.__self__ is owner
         if is_c_method or not same(value, getattr(owner, name)):  # each read makes a new object
             return state.capture(value, owner)
+        earlier = state.guards.get((id(attributes), operator.getitem, name))
+        if earlier and earlier.value is not value and attributes.get(name) is value:
+            return value  # the call has put it there, as `functional_call` does
         return state.guard(getattr, owner, name, repr(name))
 
     def _computed_attribute(self, owner: object, name: str, member: object) -> object:

@@ -152,7 +152,7 @@ class Recorder(Tracer):
         self._made.append(weakref.ref(array))
         self._made_at.append(len(self.calls))
 
-    def on_call(self, plan: Plan, arrays: Sequence[Array]) -> None:
+    def on_call(self, plan: Plan, arrays: Sequence[Array]) -> bool | None:
         """A kernel is about to run."""
         operands: list[Operand | None] = []
         known = self._buffers
@@ -172,6 +172,7 @@ class Recorder(Tracer):
             out.buffer.writes += 1
             if out.buffer.kind != "temporary" and self.may_be_undone:
                 self._keep_copy(arrays[operands.index(out)])
+        return None
 
     def _keep_copy(self, array: Array) -> None:
         if (key := (array.address, array.layout)) not in self._before:
@@ -238,8 +239,8 @@ class Recorder(Tracer):
     # Afterwards.
 
     def living_arrays(self) -> list[Array]:
-        """Return the arrays that the function made and something still holds."""
-        return [array for reference in self._made if (array := reference())]
+        """Return the arrays that it made and something still holds, but for vmap's placeholders."""
+        return [array for reference in self._made if type(array := reference()) is Array]
 
     def undo(self) -> None:
         """Put back what the function wrote to memory that it did not make."""

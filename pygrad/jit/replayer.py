@@ -47,7 +47,7 @@ class Replayer:
         self._numpy_owned = [b.array for b in outside if b.array and not b.array.storage.is_ours]
         self._writes_outside = bool(self.executor.written_inputs or self.executor.written_externals)
         self._aliased = recording.aliased
-        self._outputs, self._template = recording.outputs, recording.template
+        self._outputs, self.template = recording.outputs, recording.template
         self._requires_grad_changes = list(recording.requires_grad_changes.items())
         self._sole_result = self._index_of_sole_result()
         self._sparse_rows = recording.sparse_rows
@@ -58,12 +58,23 @@ class Replayer:
 
     def _index_of_sole_result(self) -> int | None:
         """Return the index of what is returned, if that is just one new tensor, as is usual."""
-        if type(self._template) is not trees.Placeholder:
+        if type(self.template) is not trees.Placeholder:
             return None
         tensor_index, operand, provenance, _, requires_grad = self._outputs[0]
         is_new = operand.buffer.kind == "result" and operand.layout is operand.buffer.layout
         is_simple = is_new and tensor_index is None and not (provenance or requires_grad)
         return self._indices[operand.buffer] if is_simple else None
+
+    def new_results(self) -> list[Layout] | None:
+        """Return the layouts of the returned tensors, if all that a replay does is to make them."""
+        operands = [x.operand for x in self._outputs]
+        results = [x for x in self._indices if x and x.kind == "result"]
+        is_simple = results == [x.buffer for x in operands] and all(
+            x.layout.is_gapless and x.layout.size == x.buffer.layout.size for x in operands
+        )
+        has_effects = self._writes_outside or self._requires_grad_changes or self._gradients
+        is_pure = self.executor.is_all_in_c and not (has_effects or self._read_gradients)
+        return [x.layout for x in operands] if is_simple and is_pure else None
 
     def _plan_results(
         self,
@@ -122,7 +133,7 @@ class Replayer:
         if self._sole_result is not None:
             return Tensor._wrap(bound[self._sole_result])
         made = [self._output(output, bound, tensors) for output in self._outputs]
-        return trees.put_tensors(self._template, made)
+        return trees.put_tensors(self.template, made)
 
     def _protect_old_values(self, tensors: list[Any]) -> None:
         """Keep the run from overwriting old values that the caller has, or is about to get."""

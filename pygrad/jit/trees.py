@@ -1,7 +1,7 @@
 """Taking apart the tuples, lists and dicts that go into and come out of a jitted function."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -43,6 +43,24 @@ def rebuild(value: Any, leaf: Callable[[Any], object]) -> Any:
     if isinstance(value, tuple) and hasattr(value, "_make"):
         return value._make([rebuild(item, leaf) for item in value])
     return leaf(value)
+
+
+def is_container(value: object) -> bool:
+    """Tell whether `rebuild` looks inside a value."""
+    is_named = isinstance(value, tuple) and hasattr(value, "_make")
+    return is_named or type(value) in (tuple, list, dict, OrderedDict)
+
+
+def items_of(container: Any) -> list[Any]:
+    """Return a container's items, or a dict's values."""
+    return list(container.values() if isinstance(container, dict) else container)
+
+
+def with_items(container: Any, items: Iterable[object]) -> Any:
+    """Return a container like this one, with other items."""
+    if isinstance(container, dict):
+        return type(container)(zip(container, items))
+    return getattr(container, "_make", type(container))(items)
 
 
 def in_order_of(like: Any, value: Any) -> Any:

@@ -47,6 +47,8 @@ class _ThisThread(threading.local):
     deferrer: Deferrer | None = None
     #: Whether jit is watching what the thread's code reads. See `jit.observer`.
     is_observed = False
+    #: Whether the thread is inside `vmap`.
+    is_mapping = False
 
     #: Tells whether `scan` may run its function only a few times, as it may under jit.
     may_trace_loops: Callable[[], bool] = staticmethod(bool)
@@ -208,8 +210,8 @@ def run(plan: Plan, a: Array = ABSENT, b: Array = ABSENT, c: Array = ABSENT) -> 
         arrays = (out, a) if b is ABSENT else (out, a, b) if c is ABSENT else (out, a, b, c)
         if not use_c_untraced and (tracer := this_thread.tracer) is not None:
             tracer.on_allocate(out)
-            if plan.reference is not None:
-                tracer.on_call(plan, arrays)
+            if plan.reference is not None and tracer.on_call(plan, arrays):
+                return out
         if not use_c_untraced and (deferrer := this_thread.deferrer) is not None:
             deferrer.on_allocate(out)
             if plan.reference is None or deferrer.takes(plan, arrays):
@@ -251,8 +253,8 @@ def run_into(plan: Plan, *arrays: Array) -> None:
                 check_writable(array)
             storage.version = now
     if not use_c_untraced:
-        if this_thread.tracer is not None:
-            this_thread.tracer.on_call(plan, arrays)
+        if this_thread.tracer is not None and this_thread.tracer.on_call(plan, arrays):
+            return
         if this_thread.deferrer is not None and this_thread.deferrer.takes(plan, arrays):
             return
     if use_c and plan.struct is not None:
@@ -338,6 +340,12 @@ def download(array: Array) -> NDArray:
         if this_thread.deferrer is not None:
             this_thread.deferrer.flush()
     return _numpy_view(array).copy()
+
+
+def spoil(array: Array) -> None:
+    """Fill the memory of a float array that has no values with NaN, so that a use would show."""
+    if array.layout.dtype.kind == "f":
+        array.storage.bytes.fill(255)
 
 
 @planner

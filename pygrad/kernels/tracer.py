@@ -29,8 +29,8 @@ class Tracer(Protocol):
         """A new array has been made, perhaps in the memory of one that died."""
         return None
 
-    def on_call(self, plan: Plan, arrays: Sequence[Array]) -> None:
-        """A kernel is about to run."""
+    def on_call(self, plan: Plan, arrays: Sequence[Array]) -> bool | None:
+        """A kernel is about to run. Return True to skip it, as `vmap` does."""
         return None
 
     def on_upload(self, array: Array) -> Array:

@@ -374,7 +374,7 @@ class Exp(Function):
 def test_steps_in_python_between_the_runs_of_c():
     def step(x):
         (slope,) = grad(Exp.apply(x * 0.5).sum(), x, create_graph=True)
-        (ThroughNumpy.apply(slope.tan().sort() * 0.1, 3) * 2).sum().backward()
+        (ThroughNumpy.apply(slope.tan().sort(axis=-1) * 0.1, 3) * 2).sum().backward()
         return x.argmax(), x[x.argmin()].detach()
 
     def scenario(wrap):

@@ -1,0 +1,105 @@
+"""Replays a jitted transform straight from NumPy's memory, and into it.
+
+Making tensors of a small problem's arguments, and arrays of its results, would take ten times as
+long as its kernels do.
+"""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from operator import itemgetter
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ..kernels import native
+from ..kernels.array import Array
+from ..kernels.dispatch import empty
+from ..kernels.dtypes import NDArray
+from ..kernels.layout import Layout, inverse
+from ..kernels.memory import LARGE
+from ..kernels.native import CData
+from ..tensor import Tensor
+from . import trees
+from .replayer import Replayer
+
+_address_of: CData = native.lib and partial(native.ffi.from_buffer, native.ffi.typeof("char[]"))
+_Builder: TypeAlias = Callable[[list[Any]], object]
+
+
+def flatten(values: Iterable[Any], arrays: list[NDArray], key: list[object]) -> bool:
+    """Collect the arrays in some trees, and all else about those. False if there is an object."""
+    for x in values:
+        kind = type(x)
+        if kind is np.ndarray:
+            arrays.append(x)
+            key += x.shape, x.dtype
+        elif kind is dict or trees.is_container(x):
+            is_dict = isinstance(x, dict)
+            key.append((kind, *x) if is_dict else (kind, len(x)))
+            if not flatten(x.values() if is_dict else x, arrays, key):
+                return False
+        elif trees.is_immutable(x):
+            key.append(trees.signature(x, id))
+        else:
+            return False
+    return True
+
+
+class _Pooled:
+    """Lends an array's memory to NumPy. Unlike NumPy's own, it is aligned and already paged in."""
+
+    def __init__(self, layout: Layout, interface: dict[str, object]) -> None:
+        self._array = array = empty(layout)
+        data = native.address_of(array.address), False
+        self.__array_interface__ = {**interface, "data": data}
+
+
+def _allocator(layout: Layout) -> Callable[[], NDArray]:
+    """Return a function that makes a contiguous array, whose axes are in the layout's order."""
+    shape = tuple(layout.shape[axis] for axis in layout.order)
+    if layout.block_size < LARGE:
+        return partial(np.empty, shape, layout.dtype)
+    interface = {"shape": shape, "typestr": layout.dtype.str, "version": 3}
+    return lambda: np.asarray(_Pooled(layout, interface))
+
+
+class NumpyReplayer:
+    """Runs a replayer's program, whose inputs are the arrays that `flatten` finds."""
+
+    def __init__(self, replayer: Replayer, tensors: list[Tensor], layouts: list[Layout]) -> None:
+        self._run = replayer.executor.run
+        self._dtypes = [x.dtype for x in tensors]
+        self._allocators = list(map(_allocator, layouts))
+        self._build = _builder(replayer.template, layouts)
+
+    def replay(self, arrays: list[NDArray]) -> object:
+        """Return what the function would."""
+        bound, results = [], []
+        for x, dtype in zip(arrays, self._dtypes):
+            flags = x.flags
+            if not (x.dtype is dtype and flags.c_contiguous and flags.aligned):
+                x = np.array(x, dtype, order="C")
+            bound.append(operand := Array())
+            operand.address = _address_of(x)
+        for allocate in self._allocators:
+            results.append(x := allocate())
+            bound.append(operand := Array())
+            operand.address = _address_of(x)
+        self._run(bound)
+        return self._build(results)
+
+
+def _builder(template: Any, layouts: list[Layout]) -> _Builder:
+    """Return the function that puts results into a template."""
+    if trees.is_container(template):
+        parts = [_builder(item, layouts) for item in trees.items_of(template)]
+        if type(template) is tuple:
+            return lambda results: tuple([part(results) for part in parts])
+        return lambda results: trees.with_items(template, [part(results) for part in parts])
+    if type(template) is not trees.Placeholder:
+        return lambda _: template
+    index, layout = template.index, layouts[template.index]
+    if not layout.shape:
+        return lambda results: results[index][()]
+    axes = inverse(layout.order)
+    return itemgetter(index) if layout.contiguous else lambda made: made[index].transpose(axes)
