@@ -23,7 +23,7 @@ OPS = {
         for axis in (0, 1)
     },
     **{
-        f"{name}({axis})": _op(f"x.{name}({axis})", f"x.a{name}({axis})")
+        f"{name}({axis})": _op(f"x.{name}(axis={axis})", f"x.a{name}({axis})")
         for name in ("max", "min")
         for axis in (0, 1)
     },
@@ -50,11 +50,11 @@ OPS = {
     "clone": _op("x.clone()", numpy="x.copy()"),
     "astype": _op("at.astype(x.dtype)", "at.to(x.dtype)"),
     "slice": _op("x[1:, ::2] + 1"),
-    "split": _op("lib.split(x, [1])[1] + 1", "lib.tensor_split(x, [1])[1] + 1"),
+    "split": _op("lib.split(x, [1], axis=0)[1] + 1", "lib.tensor_split(x, [1])[1] + 1"),
     "pad": _op("lib.pad(x, ((1, 1), (2, 2)))", "F.pad(x, (2, 2, 1, 1))"),
     "flip": _op("lib.flip(x, 1) + 1", "x.flip(1) + 1"),
     "roll": _op("lib.roll(x, 1, 1)"),
-    "sort": _op("lib.sort(x, 1)", "x.sort(1)[0]"),
+    "sort": _op("lib.sort(x, axis=1)", "x.sort(1)[0]"),
     "argsort": _op("lib.argsort(x)", "x.argsort(stable=True)", "x.argsort(stable=True)"),
     "take_along_axis": _op("lib.take_along_axis(x, at, 1)", "x.gather(1, at)"),
     "diag": _op("lib.diag(x) + 1"),

@@ -27,7 +27,7 @@ int pg_isa_available(enum pg_isa isa) { return find_build(isa, PG_FLOAT32) != NU
 #define KERNEL(name) {#name, pg_kernel_##name}
 // clang-format off
 static const pg_named_kernel common_kernels[] = {
-    KERNEL(map_integers), KERNEL(reduce_integers), KERNEL(cumsum_integers),
+    KERNEL(map_integers), KERNEL(reduce_integers), KERNEL(accumulate_integers),
     KERNEL(to_indices), KERNEL(slice_indices),
     KERNEL(find_extreme), KERNEL(sort), KERNEL(argsort), KERNEL(multinomial),
     {NULL, NULL}};

@@ -112,7 +112,7 @@ static int run_iterations(const pg_loop *loop, char *const *data, char **bases, 
 }
 
 /* A range takes the same share of each loop. So threads get equal work, and the tiles at the end
- * of a row go to the thread that has the rest of it. `first` spreads the rounding among them. */
+ * of a row go to the thread that has the rest of it. `phase` spreads the rounding among them. */
 static void run_loops(const void *context, int64_t begin, int64_t end) {
     const loop_job *job = context;
     const pg_loop_plan *plan = job->plan;
@@ -122,14 +122,14 @@ static void run_loops(const void *context, int64_t begin, int64_t end) {
     int in_scratch = plan->cycles > 0 && bytes <= PG_SCRATCH_BYTES / 2;
     char *arena = in_scratch ? pg_scratch() + PG_SCRATCH_BYTES / 2 : pg_allocate(bytes);
     int status = arena ? PG_OK : PG_NO_MEMORY;
-    for (int64_t i = 0, first = 0; i < plan->count && !status; i++) {
+    for (int64_t i = 0, phase = job->iterations / 2; i < plan->count && !status; i++) {
         const pg_loop *loop = &plan->loops[i];
         char **bases = (char **)(arena + arena_bytes);
         bases[0] = NULL, bases[1] = arena;
-        int64_t from = (begin * loop->iterations + first) / job->iterations;
-        int64_t to = (end * loop->iterations + first) / job->iterations;
+        int64_t from = (begin * loop->iterations + phase) / job->iterations;
+        int64_t to = (end * loop->iterations + phase) / job->iterations;
         if (from < to) status = run_iterations(loop, job->data, bases, from, to);
-        first += loop->iterations;
+        phase = (phase + loop->iterations) % job->iterations;
     }
     if (!in_scratch) free(arena);
     if (status) __atomic_store_n(job->status, status, __ATOMIC_RELAXED);

@@ -160,8 +160,9 @@ typedef struct {
 } pg_reduce_plan;
 
 /* Along the middle axis of (outer, length, inner), for values of some type. "reduce_integers": a
- * sum or a product has 64 bits. "cumsum_integers": of 64 bits. "find_extreme": the int64 place of
- * the first NaN, or else of the first max or min. "sort" and "argsort": stable, with NaN last. */
+ * sum or a product has 64 bits. "accumulate_integers": running ones. "find_extreme": the int64
+ * place of the first NaN, or else of the first max or min. "sort" and "argsort": stable, with NaN
+ * last. */
 enum pg_reduction { PG_SUM, PG_PROD, PG_MAX, PG_MIN };
 typedef struct {
     pg_kernel kernel;

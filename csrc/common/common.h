@@ -47,7 +47,7 @@ INLINE double load_double(enum pg_type type, const char *x, int64_t i) {
 
 int pg_kernel_map_integers(const void *plan, char *const *data);
 int pg_kernel_reduce_integers(const void *plan, char *const *data);
-int pg_kernel_cumsum_integers(const void *plan, char *const *data);
+int pg_kernel_accumulate_integers(const void *plan, char *const *data);
 int pg_kernel_to_indices(const void *plan, char *const *data);
 int pg_kernel_slice_indices(const void *plan, char *const *data);
 int pg_kernel_find_extreme(const void *plan, char *const *data);

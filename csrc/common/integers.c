@@ -228,17 +228,24 @@ static void reduce_task(const void *context, int64_t begin, int64_t end) {
 #undef CASE
 }
 
-static void cumsum_task(const void *context, int64_t begin, int64_t end) {
-    const axis_job *job = context;
+INLINE void accumulate(int64_t (*combine)(int64_t, int64_t), int64_t neutral, const axis_job *job,
+                       int64_t begin, int64_t end) {
     int64_t inner = job->plan.inner, size = job->plan.length * inner;
     for (int64_t block = begin; block < end; block++) {
         const int64_t *x = (const int64_t *)job->x + block * size;
-        int64_t *out = (int64_t *)job->out + block * size, total = 0;
+        int64_t *out = (int64_t *)job->out + block * size, total = neutral;
         if (inner == 1)
-            for (int64_t i = 0; i < size; i++) out[i] = total = plus(total, x[i]);
+            for (int64_t i = 0; i < size; i++) out[i] = total = combine(total, x[i]);
         else
-            for (int64_t i = 0; i < size; i++) out[i] = plus(i < inner ? 0 : out[i - inner], x[i]);
+            for (int64_t i = 0; i < size; i++)
+                out[i] = combine(i < inner ? neutral : out[i - inner], x[i]);
     }
+}
+
+static void accumulate_task(const void *context, int64_t begin, int64_t end) {
+    const axis_job *job = context;
+    if (job->plan.op == PG_PROD) accumulate(times, 1, job, begin, end);
+    else accumulate(plus, 0, job, begin, end);
 }
 
 static int run_blocks(pg_task task, const pg_axis_plan *plan, char *const *data) {
@@ -250,6 +257,6 @@ static int run_blocks(pg_task task, const pg_axis_plan *plan, char *const *data)
 int pg_kernel_reduce_integers(const void *plan, char *const *data) {
     return run_blocks(reduce_task, plan, data);
 }
-int pg_kernel_cumsum_integers(const void *plan, char *const *data) {
-    return run_blocks(cumsum_task, plan, data);
+int pg_kernel_accumulate_integers(const void *plan, char *const *data) {
+    return run_blocks(accumulate_task, plan, data);
 }

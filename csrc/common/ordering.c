@@ -8,6 +8,7 @@
 
 #define KEY_CHUNK 512
 #define FEW_SAMPLES 32
+#define MAX_SORTED_BY_HALF (1 << 20) /* among more, many share their high half */
 #define NAN_KEY UINT64_MAX
 
 INLINE uint64_t key_of(enum pg_type type, const char *x, int64_t i) {
@@ -79,8 +80,41 @@ int pg_kernel_find_extreme(const void *arguments, char *const *data) {
     return PG_OK;
 }
 
+/* Sorts keys, which their indices follow, by each byte that has a bit of `mask`, low byte first.
+ * They go back and forth between the halves of `scratch`, and it returns the one where they end. */
+static uint64_t *radix_sort(uint64_t *keys, uint64_t *scratch, int64_t count, uint64_t mask) {
+    for (int shift = 0; shift < 64; shift += 8) {
+        if (!(mask >> shift & 255)) continue;
+        uint64_t *sorted = keys == scratch ? scratch + 2 * count : scratch;
+        int64_t starts[257] = {0};
+        for (int64_t i = 0; i < count; i++) starts[(keys[i] >> shift & 255) + 1]++;
+        for (int digit = 1; digit < 256; digit++) starts[digit] += starts[digit - 1];
+        for (int64_t i = 0; i < count; i++) {
+            int64_t to = starts[keys[i] >> shift & 255]++;
+            sorted[to] = keys[i], sorted[count + to] = keys[count + i];
+        }
+        keys = sorted;
+    }
+    return keys;
+}
+
+/* Gives up if it takes more moves than there are keys. */
+static int try_insertion_sort(uint64_t *keys, int64_t count) {
+    uint64_t *indices = keys + count;
+    for (int64_t i = 1, moves = 0; i < count; i++) {
+        if (keys[i - 1] <= keys[i]) continue;
+        uint64_t key = keys[i], index = indices[i];
+        int64_t at = i;
+        for (; at > 0 && keys[at - 1] > key; at--)
+            keys[at] = keys[at - 1], indices[at] = indices[at - 1];
+        keys[at] = key, indices[at] = index;
+        if ((moves += i - at) > count) return 0;
+    }
+    return 1;
+}
+
 const uint64_t *pg_stable_order(uint64_t *scratch, int64_t count, int64_t key_bytes) {
-    uint64_t *keys = scratch, *indices = scratch + count, *spare = scratch + 2 * count;
+    uint64_t *keys = scratch, *indices = scratch + count;
     uint64_t varying = 0, descents = 0;
     for (int64_t i = 0; i < count; i++) indices[i] = (uint64_t)i, varying |= keys[i] ^ keys[0];
     for (int64_t i = 1; i < count; i++) descents += keys[i] < keys[i - 1];
@@ -96,19 +130,13 @@ const uint64_t *pg_stable_order(uint64_t *scratch, int64_t count, int64_t key_by
         }
         return indices;
     }
-    for (int shift = 0; shift < 8 * key_bytes; shift += 8) { /* a radix sort, low byte first */
-        if (!(varying >> shift & 255)) continue;
-        int64_t starts[257] = {0};
-        for (int64_t i = 0; i < count; i++) starts[(keys[i] >> shift & 255) + 1]++;
-        for (int digit = 1; digit < 256; digit++) starts[digit] += starts[digit - 1];
-        for (int64_t i = 0; i < count; i++) {
-            int64_t to = starts[keys[i] >> shift & 255]++;
-            spare[to] = keys[i], spare[count + to] = indices[i];
-        }
-        uint64_t *sorted = spare;
-        spare = keys, keys = sorted, indices = sorted + count;
+    /* The high half of a long key mostly decides, and then few keys are left out of order. */
+    uint64_t high = varying >> 32 << 32, *sorted = scratch;
+    if (high && count <= MAX_SORTED_BY_HALF) {
+        sorted = radix_sort(sorted, scratch, count, high);
+        if (try_insertion_sort(sorted, count)) return sorted + count;
     }
-    return indices;
+    return radix_sort(sorted, scratch, count, varying) + count;
 }
 
 static void sort_lines(const void *context, int64_t begin, int64_t end) {

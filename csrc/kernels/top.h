@@ -18,17 +18,19 @@ typedef real_bits key __attribute__((may_alias));
 
 INLINE bits least_keys(bits a, bits b) { return (bits)v_select(a < b, (vec)a, (vec)b); }
 
+INLINE bits worst_unless(bits mask, bits keys) { return (keys & mask) | (WORST_KEY & ~mask); }
+
 /* Both zeros have one key, and so have all NaNs. */
 INLINE bits keys_of(const pg_top_plan *plan, vec x) {
     bits keys = (bits)x;
     if (plan->type == REAL_TYPE)
-        keys = (bits)v_select(x == x, (vec)(((bits)v_abs(x) ^ (keys < 0)) - (keys < 0)),
-                              (vec)((bits){0} + WORST_KEY));
+        keys = worst_unless(x == x, ((bits)v_abs(x) ^ (keys < 0)) - (keys < 0));
     return keys ^ (real_bits)((plan->type == PG_UINT64 ? ~WORST_KEY : 0) ^ -plan->largest);
 }
 
 INLINE void pad_keys(bits *keys, int64_t count) {
-    for (; count % LANES; count++) ((key *)keys)[count] = WORST_KEY;
+    if (count % LANES)
+        keys[count / LANES] = worst_unless(v_first_lanes(count % LANES), keys[count / LANES]);
 }
 
 /* Bisects for a value that k of the keys do not exceed, and few more unless they equal it. */
@@ -70,14 +72,14 @@ INLINE int64_t keep_candidates(bits *keys, int64_t *places, const int64_t *from,
     return kept;
 }
 
-/* Writes the places of the k least keys, in order. */
+/* Writes the places of the k least keys, in order. With no `places`, each key is in its own. */
 static void write_best(int64_t *out, int64_t k, const bits *keys, const int64_t *places,
                        int64_t count, uint64_t *scratch) {
     const key *each = (const key *)keys;
     if (count > MAX_RANKED) {
         for (int64_t i = 0; i < count; i++) scratch[i] = (uint64_t)each[i] + WORST_KEY + 1;
         const uint64_t *order = pg_stable_order(scratch, count, REAL_BYTES);
-        for (int64_t i = 0; i < k; i++) out[i] = places[order[i]];
+        for (int64_t i = 0; i < k; i++) out[i] = places ? places[order[i]] : (int64_t)order[i];
         return;
     }
     for (int64_t first = 0; first < count; first += LANES) {
@@ -87,7 +89,8 @@ static void write_best(int64_t *out, int64_t k, const bits *keys, const int64_t 
         for (; i < end; i++)
             ranks -= (each[i] < own) | ((each[i] == own) & ~v_first_lanes(i - first + 1));
         for (; i < count; i++) ranks -= each[i] < own;
-        for (i = first; i < end; i++) scratch[ranks[i - first]] = (uint64_t)places[i];
+        for (i = first; i < end; i++)
+            scratch[ranks[i - first]] = (uint64_t)(places ? places[i] : i);
     }
     memcpy(out, scratch, (size_t)k * 8);
 }
@@ -96,7 +99,7 @@ static void top_rows(const void *context, int64_t begin, int64_t end) {
     const top_job job = *(const top_job *)context;
     int64_t cols = job.plan.cols, k = job.plan.k, vectors = ceil_div(cols, LANES);
     int64_t groups = ceil_div(2 * k, LANES); /* in vectors */
-    int64_t most_sorted = least(cols, 3 * k + LANES);
+    int64_t most_sorted = least(cols, 3 * k + 2 * LANES);
     bits *keys = pg_borrow((vectors + groups) * VECTOR_BYTES + (cols + 4 * most_sorted) * 8);
     if (!keys) return __atomic_store_n(job.status, PG_NO_MEMORY, __ATOMIC_RELAXED);
     bits *minima = keys + vectors;
@@ -107,14 +110,18 @@ static void top_rows(const void *context, int64_t begin, int64_t end) {
             keys[v] = keys_of(&job.plan, v_load_upto(x, cols - v * LANES));
         }
         pad_keys(keys, cols);
-        real_bits threshold = WORST_KEY;
+        if (cols <= k + k / 4 + 2 * LANES) {
+            write_best(job.out + row * k, k, keys, NULL, cols, (uint64_t *)places);
+            continue;
+        }
+        real_bits threshold;
         if (vectors >= 4 * groups) { /* the least of each group is enough to find one */
             memcpy(minima, keys, (size_t)groups * VECTOR_BYTES);
             for (int64_t first = groups; first < vectors; first += groups)
                 for (int64_t v = 0; v < least(groups, vectors - first); v++)
                     minima[v] = least_keys(minima[v], keys[first + v]);
             threshold = find_threshold(minima, groups * LANES, k);
-        } else if (cols > k + k / 4 + LANES) threshold = find_threshold(keys, cols, k);
+        } else threshold = find_threshold(keys, cols, k);
         int64_t count = keep_candidates(keys, places, NULL, cols, threshold, k);
         if (count > most_sorted) /* the best were all in a few groups */
             count = keep_candidates(keys, places, places, count, find_threshold(keys, count, k), k);

@@ -47,37 +47,28 @@ def reduce(name: str, x: Array, axes: Axes, keepdims: bool) -> Array:
 
 def cumsum(x: Array, axis: int, reverse: bool) -> Array:
     """Return the running sums along an axis, from its start or, for floats, from its end."""
-    dtype = x.layout.dtype
-    x = contiguous(x, dtype if dtype.kind == "f" else sum_dtype(dtype))
-    return run(_cumsum_plan(x.layout, axis, reverse), x)
+    x = contiguous(x, sum_dtype(x.layout.dtype))
+    return run(_running_plan("sum", x.layout, axis, reverse), x)
 
 
 def cumprod(x: Array, axis: int) -> Array:
     """Return the running products along an axis."""
     x = contiguous(x, sum_dtype(x.layout.dtype))
-    return run(_cumprod_plan(x.layout, axis), x)
+    return run(_running_plan("prod", x.layout, axis, False), x)
 
 
 @planner
-def _cumprod_plan(x: Layout, axis: int) -> Plan:
-    def reference(out: NDArray, values: NDArray) -> None:
-        out[...] = values.cumprod(axis, FLOAT64 if x.dtype.kind == "f" else None)
-
-    return Plan("cumprod", x, reference, _running_struct("cumprod", x, axis), {"axis": axis})
-
-
-@planner
-def _cumsum_plan(x: Layout, axis: int, reverse: bool) -> Plan:
+def _running_plan(name: str, x: Layout, axis: int, reverse: bool) -> Plan:
     def reference(out: NDArray, values: NDArray) -> None:
         if reverse:
             out, values = np.flip(out, axis), np.flip(values, axis)
-        out[...] = values.cumsum(axis, FLOAT64 if x.dtype.kind == "f" else None)
+        out[...] = _UFUNCS[name].accumulate(values, axis, FLOAT64 if x.dtype.kind == "f" else None)
 
     if x.dtype.kind == "f":
-        struct = _running_struct("cumsum", x, axis, reverse=reverse)
+        struct = _running_struct(f"cum{name}", x, axis, reverse=reverse)
     else:
-        struct = axis_struct("cumsum_integers", x, (axis,))
-    return Plan("cumsum", x, reference, struct, {"axis": axis, "reverse": reverse})
+        struct = axis_struct("accumulate_integers", x, (axis,), name)
+    return Plan(f"cum{name}", x, reference, struct, {"axis": axis, "reverse": reverse})
 
 
 def exclusive_product(x: Array, axis: int) -> Array:

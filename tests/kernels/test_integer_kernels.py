@@ -172,10 +172,10 @@ def test_sorting_is_stable_with_nan_last(kind):
             assert_same(Tensor(values).argsort(axis), values.argsort(axis, kind="stable"))
             for backend in ("native", "numpy"):
                 with pg.use_backend(backend):
-                    ours = Tensor(values).sort(axis)
+                    ours = Tensor(values).sort(axis=axis)
                 assert_same(ours, expected)
                 assert (np.signbit(ours.numpy()) == np.signbit(expected)).all()
-            assert_same(Tensor(expected).sort(axis), expected)
+            assert_same(Tensor(expected).sort(axis=axis), expected)
 
 
 @pytest.mark.parametrize("replacement", [False, True])

@@ -97,3 +97,9 @@ def test_a_bad_index_adds_nothing(backend, count, bad):
     with pytest.raises(IndexError):
         add_into(table._array, to_array(1.0), (ARRAY,), [to_array([0] * count + [bad])])
     assert not table.any()
+
+
+@pytest.mark.parametrize("spread", [1e-12, 1e-4, 1])
+def test_sorting_keys_that_differ_only_in_their_low_half(native, spread):
+    values = RANDOM.choice([-1, 1], 400) + spread * RANDOM.random(400).round(2)
+    assert pg.argsort(values).tolist() == values.argsort(kind="stable").tolist()

@@ -129,7 +129,7 @@ WRONG = {
     "reversed": lambda: Own(lambda m, x, n: x.flip(2)),
     "window": lambda: Own(lambda m, x, n: F.avg_pool2d(x[:, None], 3, 1, 1)[:, 0]),
     "mean": lambda: Pool(lambda x: x.mean(1)),
-    "max": lambda: Pool(lambda x: x.max(1)),
+    "max": lambda: Pool(lambda x: x.max(axis=1)),
     "last": lambda: Pool(lambda x: x[:, -1]),
     "flatten": lambda: Pool(nn.Sequential(nn.Flatten(), nn.Linear(24, 2))),
     "softmax": lambda: nn.Sequential(nn.Softmax(1), nn.Recurrent(3, 2)),
