@@ -11,13 +11,12 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from ..autograd.function import Context, Function
 from ..graph import Node, ancestors_since, mode
-from ..kernels import random
 from ..kernels.array import Array
 from ..kernels.dispatch import ABSENT, Plan, empty, run_into, this_thread, tracing
 from ..kernels.elementwise import copy
 from ..kernels.layout import dense
 from ..kernels.memory import Storage, next_sequence_number
-from ..kernels.tracer import Tracer, Untraced
+from ..kernels.tracer import Tracer, Untraced, stream_drawn_from
 from ..tensor import Tensor
 from . import trees
 from .ir import Buffer, Operand, view_of
@@ -78,7 +77,13 @@ class _Tape(Recorder):
         delegate = outer or Untraced()
         for name in ("on_download", "on_assign", "on_backward", "on_step", "on_new_settings"):
             setattr(self, name, getattr(delegate, name))
-        for name in ("is_constant", "constant_difference", "on_copy_for_view", "on_unroll"):
+        for name in (
+            "is_constant",
+            "constant_difference",
+            "on_copy_for_view",
+            "on_unroll",
+            "on_draw",
+        ):
             setattr(self, name, getattr(delegate, name))
         for name in ("has_written", "run_backward", "run_schedule"):
             setattr(self, name, functools.partial(_call_under, outer, getattr(delegate, name)))
@@ -96,21 +101,19 @@ class _Tape(Recorder):
         for array in arrays:
             if array is not ABSENT:
                 self.is_recorded(array)
-        super().on_call(plan, [self._snapshot(x, i < plan.writes) for i, x in enumerate(arrays)])
+        operands = [self._snapshot(x, i < plan.writes) for i, x in enumerate(arrays)]
+        if stream := stream_drawn_from(plan, arrays):
+            self.on_draw(stream)
+            operands[1] = _call_under(self._outer, copy, stream)  # as the draw moves it on
+            self.forget(operands[1].storage)
+            self.operand(operands[1]).buffer.kind = "input"
+        super().on_call(plan, operands)
         outside = (x.buffer.array for x in self.calls[-1].read)
         self._versions.append([(x.storage, x.storage.version) for x in outside if x])
         return self._outer.on_call(plan, arrays) if self._outer else None
 
     def _snapshot(self, x: Array, is_written: bool) -> Array:
-        """Return a copy of an operand if it can change without a new version, and else itself.
-
-        A draw moves the generator on, and NumPy may write to the memory that it shares.
-        """
-        if x is random.state():
-            copied = _call_under(self._outer, copy, x)
-            self.forget(copied.storage)
-            self.operand(copied).buffer.kind = "input"
-            return copied
+        """Return a copy of an operand that NumPy may write to, and else the operand itself."""
         if x is ABSENT or is_written or x.storage.is_ours or x.storage.constant:
             return x
         (low, high), dtype = x.layout.span, x.layout.dtype
@@ -157,7 +160,8 @@ class _Tape(Recorder):
                         f"checkpoint must compute {call.plan.op} again, but a tensor that it read "
                         "has since been overwritten; write after backward, or to a .clone()"
                     )
-                needed.update(x.buffer for x in call.read if x.buffer.kind == "temporary")
+                used = (x.buffer for x in call.written + call.read)  # it may read what it writes
+                needed.update(buffer for buffer in used if buffer.kind == "temporary")
                 steps.append(call)
 
         made: dict[Buffer, Array] = {}

@@ -26,6 +26,7 @@ import numpy as np
 from ..graph import Node
 from ..kernels.array import Array
 from ..kernels.dispatch import this_thread
+from ..kernels.layout import Size
 from ..optim.fused import FusedOptimizer
 from ..optim.lr_scheduler import LRScheduler
 from ..tensor import Tensor
@@ -435,6 +436,8 @@ def same(a: Any, b: Any) -> bool:
         return a == b  # type: ignore[no-any-return]
     if kind is tuple:
         return len(a) == len(b) and (all(map(operator.is_, a, b)) or all(map(same, a, b)))
+    if kind is Size:
+        return a() == b()  # type: ignore[no-any-return]
     # Unlike ==, repr tells 0.0 from -0.0, and finds NaN equal to itself.
     return isinstance(a, IMMUTABLE) and not hasattr(a, "__dict__") and repr(a) == repr(b)
 

@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from ..devices import device
 from ..kernels.array import Array
+from ..kernels.layout import Size
 from ..ops import provenance
 from ..tensor import Tensor
 
 #: Scalars that cannot change, and so are compared by value.
 IMMUTABLE = (type(None), bool, int, float, complex, str, bytes, range, np.generic, np.dtype)
 _NUMPY_IMMUTABLE = (np.number, np.bool, np.character, np.datetime64, np.dtype)
-_IMMUTABLE_TYPES = frozenset({*IMMUTABLE, type(...)})
+_IMMUTABLE_TYPES = frozenset({*IMMUTABLE, type(...), Size, device})
 
 
 def is_immutable(value: object) -> bool:
@@ -79,6 +81,8 @@ def signature(value: Any, leaf: Callable[[Any], object]) -> object:
         return kind, *[signature(item, leaf) for item in value]
     if kind is dict or kind is OrderedDict:
         return kind, *[(key, signature(item, leaf)) for key, item in value.items()]
+    if kind is Size:
+        return kind, value()
     if isinstance(value, IMMUTABLE) or kind is slice:
         return kind, value if kind in (int, str, bool) else repr(value)
     return leaf(value)

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Protocol
 
 from .array import Array
+from .dtypes import INT64
+from .layout import dense
 from .memory import Storage
 
 if TYPE_CHECKING:
@@ -15,6 +17,12 @@ if TYPE_CHECKING:
     from ..optim.lr_scheduler import LRScheduler
     from ..tensor import Tensor
     from .dispatch import Plan
+
+
+def stream_drawn_from(plan: Plan, arrays: Sequence[Array]) -> Array | None:
+    """Return a random draw's generator state, which it writes too. None for any other call."""
+    is_draw = plan.writes == len(arrays) == 2 and not plan.pure
+    return arrays[1] if is_draw and arrays[1].layout is dense((2,), INT64) else None
 
 
 class Tracer(Protocol):
@@ -31,6 +39,10 @@ class Tracer(Protocol):
 
     def on_call(self, plan: Plan, arrays: Sequence[Array]) -> bool | None:
         """A kernel is about to run. Return True to skip it, as `vmap` does."""
+        return None
+
+    def on_draw(self, stream: Array) -> None:
+        """A call is about to draw from a random stream. Only one tracer tells another of this."""
         return None
 
     def on_upload(self, array: Array) -> Array:

@@ -332,3 +332,30 @@ def test_backward_frees_the_batches_without_the_collector():
         assert saved() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_generator_is_split_recomputed_and_replayed(is_shared, native):
+    generator = None if is_shared else pg.Generator()
+
+    def noisy(x):
+        return (x * pg.rand(3, generator=generator)).sin()
+
+    for f in pg.vmap(pg.checkpoint(noisy)), pg.checkpoint(lambda x: pg.vmap(noisy)(x) * (x / x)):
+        y, pull_back = pg.vjp(f, np.ones((4, 3)))
+        assert len(np.unique(y)) == 12
+        assert_close(pull_back(np.ones((4, 3)))[0], np.arcsin(y) * np.sqrt(1 - y**2))
+
+    def seeded(x):
+        (generator or pg).manual_seed(3)
+        return noisy(x)
+
+    assert_close(pg.vmap(seeded)(X), [seeded(Tensor(x)).numpy() for x in X])
+
+    def scenario(wrap):
+        (generator or pg).manual_seed(0)
+        step = wrap(pg.vmap(pg.grad(lambda x: pg.checkpoint(noisy)(x).sum())))
+        loop = wrap(lambda x: pg.scan(lambda c, _: (noisy(c), c), x, length=8)[1])
+        return [(step(Tensor(X)), loop(Tensor(W))) for _ in range(5)]
+
+    assert agree(scenario) >= 4

@@ -565,7 +565,7 @@ def test_more_shapes_than_the_cache_holds_do_not_evict_each_other(monkeypatch):
 def test_large_integer_and_sorting_calls_replay_in_c():
     def step(x):
         n = (x * 100).astype("int32")
-        return (~n // 7 > n).any(), n.max(), x.reshape(2, -1).argmin(0), (x * (x > 0)).sort()
+        return (~n // 7 > n).any(), n.max(), x.reshape(2, -1).argmin(0), (x * (x > 0)).sort(axis=-1)
 
     def scenario(wrap):
         function = wrap(step)
@@ -591,7 +591,7 @@ def test_large_integer_and_sorting_calls_replay_in_c():
         lambda x: x.numpy(),
         lambda x: x.tolist(),
         lambda x: f"{x[0]:.1f}",
-        lambda x: np.median(x),
+        lambda x: np.histogram(x),
         lambda x: x[x > 0],
     ],
 )
@@ -782,3 +782,21 @@ def test_static_takes_each_container_that_its_type_names(container):
 def test_a_profile_needs_a_repeat(repeats):
     with pytest.raises(ValueError, match="repeats must be at least 1"):
         pg.jit(lambda x: x * 2).profile(pg.ones(2), repeats=repeats)
+
+
+def test_sizes_devices_and_dtypes_are_plain_values():
+    def scenario(wrap):
+        device, kept = pg.device("cpu"), {}
+
+        @wrap
+        def step(x, size, dtype):
+            y = x.view(x.size(0), -1).to(device).to(dtype) * size(0) * kept["size"](0)
+            return y.max(dim=1), x.size
+
+        for shapes in [(2, 3), (2, 3)], [(3, 2), (2, 3)], [(3, 2), (3, 2)]:
+            size, kept["size"] = (pg.zeros(shape).size for shape in shapes)
+            for _ in range(5):
+                best, count = step(pg.rand(2, 2, 2), size, pg.float64)
+                yield best.values, best.indices, count
+
+    assert agree(scenario) >= 5

@@ -29,7 +29,7 @@ OPS = [
     lambda a, b: a.T @ b.T, lambda a, b: (a @ b).relu(), lambda a, b: a @ b + a,
     lambda a, b: a - a @ b, lambda a, b: a.tanh(), lambda a, b: a.sigmoid() * b.sum(0),
     lambda a, b: a.softmax(0), lambda a, b: a.T, lambda a, b: a[::-1], lambda a, b: a.detach(),
-    lambda a, b: pg.where(a > b, a, 0.5), lambda a, b: a.max(1, keepdims=True) - b,
+    lambda a, b: pg.where(a > b, a, 0.5), lambda a, b: a.max(axis=1, keepdims=True) - b,
     lambda a, b: F.dropout(a), lambda a, b: a + pg.randn(a.shape),
     lambda a, b: a.sort(axis=-1).cumsum(0),
     lambda a, b: a[pg.randperm(len(a))], lambda a, b: pg.concatenate([a[:1], b[1:]]),

@@ -22,7 +22,7 @@ from ...kernels.elementwise import COPY, copy
 from ...kernels.layout import dense
 from ...kernels.memory import Storage, next_sequence_number
 from ...kernels.reductions import reduce
-from ...kernels.tracer import Tracer, Untraced
+from ...kernels.tracer import Tracer, Untraced, stream_drawn_from
 from ...tensor import Tensor
 
 _Result = TypeVar("_Result")
@@ -175,6 +175,8 @@ class PlaceholderTracer(Tracer):
         return array
 
     def on_call(self, plan: Plan, arrays: Sequence[Array]) -> bool | None:
+        if stream := stream_drawn_from(plan, arrays):
+            self.on_draw(stream)
         found = [None if x is ABSENT else self._find(x) for x in arrays]
         is_mapped = any(local.is_mapped for local in found if local)
         written = [(x, local) for x, local in zip(arrays[: plan.writes], found) if x is not ABSENT]
@@ -192,22 +194,23 @@ class PlaceholderTracer(Tracer):
 
     def _find(self, array: Array) -> _Local | None:
         local = self._locals.get(array.storage)
-        if local is None:
-            is_split = array is random.state() and self._randomness != "same"
-            return self._split(array) if is_split else None
-        if local.is_stale:
+        if local is not None and local.is_stale:
             raise RuntimeError(_COPY_FOR_VIEW)
         return local
 
-    def _split(self, generator: Array) -> _Local:
-        """Give each example a random stream of its own, which starts from the generator's draws."""
+    def on_draw(self, stream: Array) -> None:
+        """Give each example a stream of its own, unless the function has chosen the seed."""
         if self._randomness == "error":
             raise RuntimeError("vmap's function draws random numbers, and randomness is 'error'")
-        streams = self._outside(random.integers, (self.count, *generator.layout.shape), 0, 2**53)
-        self._generators.append(generator.storage)
-        local = self._add_local(generator)
-        local.batch, local.is_mapped, local.is_blank = streams, True, False
-        return local
+        is_seeded = stream.storage in self._locals or stream.storage.version > self._started
+        if self._randomness == "same" or is_seeded:
+            if self._outer and not self.is_mapped(stream):
+                self._outer.on_draw(stream)
+            return
+        starts = self._outside(random.integers, (self.count, 2), 0, 2**53, stream)
+        self._generators.append(stream.storage)
+        local = self._add_local(stream)
+        local.batch, local.is_mapped, local.is_blank = starts, True, False
 
     def _run(self, plan: Plan, arrays: Sequence[Array], found: list[_Local | None]) -> None:
         may_defer = self._deferred is not None and batching.has_cheap_sum(plan)
