@@ -18,7 +18,7 @@ def _in_c():
 def is_right(value):
     """Run jobs of several lengths, each of which reads what other threads have just written."""
     x = pg.full((200, 200), float(value))
-    return np.unique(((x @ (x + 1)) - value).max(0).numpy()).tolist() == [
+    return np.unique(((x @ (x + 1)) - value).max(axis=0).numpy()).tolist() == [
         200 * value * (value + 1) - value
     ]
 
