@@ -1,0 +1,5 @@
+"""PyTorch's `utils`, of which pygrad has `data`."""
+
+from . import data
+
+__all__ = ["data"]
