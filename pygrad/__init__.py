@@ -55,6 +55,14 @@ _LAZY_NAMES |= {"load": "io", "save": "io", "JitError": "jit.errors"}
 _LAZY_NAMES |= {"scan": "jit.scan", "checkpoint": "jit.checkpoint"}
 _LAZY_NAMES |= dict.fromkeys(["grad", "value_and_grad", "jacobian", "jacfwd", "hessian"], "func")
 _LAZY_NAMES |= dict.fromkeys(["jvp", "vjp", "vmap"], "func")
+_LAZY_NAMES |= dict.fromkeys(
+    [
+        *("append", "atleast_1d", "atleast_2d", "average", "column_stack", "convolve", "cov"),
+        *("cross", "diff", "hstack", "inner", "interp", "kron", "polyval", "tensordot"),
+        *("trapezoid", "vstack"),
+    ],
+    "numpy_functions",
+)
 
 if TYPE_CHECKING:
     from . import callbacks as callbacks
@@ -78,6 +86,7 @@ if TYPE_CHECKING:
     from .jit.checkpoint import checkpoint as checkpoint
     from .jit.errors import JitError as JitError
     from .jit.scan import scan as scan
+    from .numpy_functions import *
     from .train import History as History
     from .train import Model as Model
     from .train import load_model as load_model

@@ -63,7 +63,6 @@ HINTS = {
             f"{name}_": f"write x = x.{name}(...), as a tensor keeps its shape and its graph"
             for name in ["detach", "squeeze", "t", "transpose", "unsqueeze"]
         },
-        "copy": "use clone()",
         "cuda": _ON_THE_CPU,
         "fill_diagonal_": "use x.diagonal().fill_(value)",
         "index_put_": "write x[indices] = values",

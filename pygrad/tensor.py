@@ -40,6 +40,7 @@ from .ops import (
     provenance,
     reductions,
     running,
+    scatter,
     shapes,
     views,
 )
@@ -496,8 +497,8 @@ class Tensor(elementwise.UnaryMethods, PyTorchNames):
     __index__, __array__, __reduce__ = interop.to_index, interop.to_array, interop.to_pickle
     __repr__, __format__ = interop.to_repr, interop.to_formatted
     __dlpack__, __dlpack_device__ = interop.to_dlpack, interop.dlpack_device
-    __array_ufunc__ = interop.array_ufunc
-    __array_function__ = interop.array_function
+    __array_ufunc__ = interop.handled_on_demand("array_ufunc")
+    __array_function__ = interop.handled_on_demand("array_function")
 
     # Turning numbers, lists and arrays into an op's operands.
 
@@ -584,6 +585,7 @@ class Tensor(elementwise.UnaryMethods, PyTorchNames):
     nonzero, argwhere = counting.nonzero, counting.argwhere
     unique, bincount = counting.unique, counting.bincount
     clone, detach, astype = elementwise.clone, graph_breaks.detach, elementwise.astype
+    copy, ravel, take = elementwise.clone, shapes.flatten, scatter.take_from
     reshape, broadcast_to = views.reshape, views.broadcast_to
     flatten, squeeze, expand_dims = shapes.flatten, shapes.squeeze, shapes.expand_dims
     transpose, swapaxes, moveaxis = shapes.transpose, shapes.swapaxes, shapes.moveaxis

@@ -1,12 +1,10 @@
-"""A tensor as Python and NumPy see it: operators, conversion, printing and NumPy's functions.
-
-A NumPy function on a tensor differentiates, has no gradient by nature, or raises.
-"""
+"""A tensor as Python and other libraries see it: operators, conversion, printing and sharing."""
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -161,114 +159,11 @@ def to_pickle(x: Tensor) -> tuple[object, ...]:
     return type(x), (x.numpy(), x.requires_grad), (state, {"_grad": grad})
 
 
-def _var_or_std(
-    root: bool,
-    x: Tensor,
-    axis: Axes = None,
-    *,
-    ddof: float = 0,
-    keepdims: bool = False,
-    correction: float = 0,
-) -> Tensor:
-    return reductions.var_or_std(x, reductions.hashable(axis), ddof or correction, keepdims, root)
+def handled_on_demand(name: str) -> Callable[..., object]:
+    """Return a stand-in for a method of `numpy_dispatch`, which replaces it on being loaded."""
 
+    def method(x: Tensor, *args: object, **keywords: object) -> object:
+        handler = getattr(importlib.import_module("pygrad.numpy_dispatch"), name)
+        return handler(x, *args, **keywords)
 
-def _same_name(module: object, names: str) -> dict[object, Callable[..., object]]:
-    return {getattr(np, name): getattr(module, name) for name in names.split()}
-
-
-#: NumPy's differentiable functions, each with the op that takes its place.
-_OPS: dict[object, Callable[..., object]] = {
-    **_same_name(
-        elementwise,
-        "add subtract multiply divide floor_divide remainder power maximum minimum negative "
-        "reciprocal equal not_equal less less_equal greater greater_equal bitwise_and bitwise_or "
-        "bitwise_xor invert where",
-    ),
-    **{
-        getattr(np, name): row
-        for name, row in elementwise.UNARY_METHODS.items()
-        if hasattr(np, name)
-    },
-    **_same_name(reductions, "sum mean prod"),
-    np.max: reductions.amax,
-    np.min: reductions.amin,
-    np.var: partial(_var_or_std, False),
-    np.std: partial(_var_or_std, True),
-    **_same_name(running, "cumsum cumprod"),
-    **_same_name(ordering, "sort median quantile"),
-    **_same_name(shapes, "expand_dims swapaxes moveaxis"),
-    np.squeeze: lambda x, axis=None: shapes.squeeze(x, axis=axis),
-    np.broadcast_to: views.broadcast_to,
-    np.tile: lambda x, reps: arrange.tile(x, reps),
-    np.repeat: lambda x, repeats, axis=None: arrange.repeat_interleave(x, repeats, axis),
-    **_same_name(arrange, "concatenate stack split pad flip roll tril triu diag diagonal trace"),
-    **_same_name(linalg, "matmul outer"),
-    np.tanh: activations.tanh,
-    np.take_along_axis: indexing.take_along_axis,
-    np.linalg.norm: reductions.norm,
-    np.amax: reductions.amax,
-    np.amin: reductions.amin,
-    np.ravel: shapes.flatten,
-    np.dot: products.dot,
-    np.clip: lambda x, a_min=None, a_max=None, *, min=None, max=None: elementwise.clip(
-        x, min if a_min is None else a_min, max if a_max is None else a_max
-    ),
-    np.reshape: lambda x, shape: views.reshape(x, shape),
-    np.transpose: lambda x, axes=None: shapes.transpose(x, axes),
-}
-
-_NO_GRADIENT = {
-    "all", "allclose", "any", "argmax", "argmin", "argsort", "argwhere", "array_equal",
-    "array_equiv", "count_nonzero", "empty_like", "flatnonzero", "isclose", "isinf", "logical_and",
-    "logical_not", "logical_or", "logical_xor", "ndim", "nonzero", "ones_like", "result_type",
-    "searchsorted", "shape", "signbit", "size", "zeros_like",
-}  # fmt: skip
-
-
-def array_ufunc(
-    x: Tensor, ufunc: np.ufunc, method: str, *args: TensorLike, **kwargs: object
-) -> object:
-    """Handle `np.exp(x)` and `array * x`."""
-    if method == "__call__" and ufunc in _OPS and not kwargs:
-        return _OPS[ufunc](*x._operands(*args))
-    return _call_on_arrays(getattr(ufunc, method), ufunc.__name__, args, kwargs)
-
-
-def array_function(
-    x: Tensor,
-    function: Callable[..., object],
-    types: object,
-    args: Sequence[Any],
-    kwargs: dict[str, object],
-) -> object:
-    """Handle `np.sum(x)` and `np.concatenate([x, y])`."""
-    if function is np.einsum and isinstance(args[0], str) and set(kwargs) <= {"optimize"}:
-        return einsum(args[0], x._operands(*args[1:]))
-    if function not in _OPS or not args or (function is np.where and len(args) == 1):
-        return _call_on_arrays(function, function.__name__, args, kwargs)
-    joins = function in (np.concatenate, np.stack)
-    first = x._operands(*args[0]) if joins else x._operand(args[0])
-    return _OPS[function](first, *args[1:], **kwargs)
-
-
-def _call_on_arrays(
-    function: Callable[..., object], name: str, args: Sequence[object], kwargs: dict[str, object]
-) -> object:
-    """Call a NumPy function on copies of the tensors' values, unless that drops a gradient."""
-
-    def as_arrays(item: Any) -> object:
-        if type(item) in (list, tuple):
-            return type(item)(map(as_arrays, item))
-        if not hasattr(item, "_node"):
-            return item
-        if item._node is not None and mode.grad_enabled and name not in _NO_GRADIENT:
-            raise TypeError(
-                f"np.{name}, called this way, would drop the tensor's gradient; use pygrad's "
-                "functions, or pass .detach().numpy() if you want the values alone"
-            )
-        copy = download(item._array) if name in _NO_GRADIENT else item.numpy()
-        copy.flags.writeable = False  # a write to the copy would be lost
-        return copy
-
-    return function(*map(as_arrays, args), **{key: as_arrays(item) for key, item in kwargs.items()})
+    return method

@@ -145,6 +145,25 @@ def index_select(x: Tensor, dim: int, index: TensorLike) -> Tensor:
     return take(x, template, [index])
 
 
+def take_from(x: Tensor, indices: TensorLike, axis: int | None = None) -> Tensor:
+    """Return x[indices] along an axis, or of the flattened tensor.
+
+    Args:
+        x: The input, of any shape.
+        indices: Integers, whose axes take the place of that axis.
+        axis: The axis that they refer to. None flattens x first.
+
+    Example:
+        >>> pg.take([[10, 20], [30, 40]], [3, 0])
+        Tensor([40, 10])
+    """
+    x, axis = (x.flatten(), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
+    index = x._as_tensor(indices)
+    if index.dtype.kind not in "iu":
+        raise TypeError(f"the indices must be integers, not {index.dtype}")
+    return take(x, (*[slice(None)] * axis, ARRAY), [index])
+
+
 def _source(x: Tensor, template: Template, index: Tensor, source: TensorLike) -> Tensor:
     values, axis = x._operand(source), len(template) - 1
     if values.shape != (shape := (*x.shape[:axis], *index.shape, *x.shape[axis + 1 :])):

@@ -159,7 +159,7 @@ def test_nan_survives_in_every_lane(size, dtype):
         assert_close(pg.relu(x), x)
         assert_close(pg.maximum(x, 0), x)
         assert_close(pg.minimum(2, x), x)
-        assert_close(pg.max(np.stack([x * 0 + 3, np.ones_like(x)]), 0), x * 3)
+        assert_close(pg.max(np.stack([x * 0 + 3, np.ones_like(x)]), axis=0), x * 3)
         assert math.isnan(pg.max(x).item())
         assert math.isnan(pg.min(x).item())
         assert pg.softmax(x).isnan().all()
@@ -284,7 +284,7 @@ def test_clip_between_equal_bounds_sends_the_gradient_to_the_one_that_was_met():
 @pytest.mark.parametrize("extreme", [Tensor.max, Tensor.min])
 def test_a_nan_that_wins_a_reduction_takes_its_gradient(extreme):
     x = T([[1, nan, 3], [nan, 2, nan]])
-    assert grads(extreme(x, 1), x) == [[0, 1, 0], [0.5, 0, 0.5]]
+    assert grads(extreme(x, axis=1), x) == [[0, 1, 0], [0.5, 0, 0.5]]
 
 
 def test_leaky_relu_has_its_lesser_slope_at_zero():

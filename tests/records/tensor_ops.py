@@ -269,7 +269,7 @@ record(
     lambda s: parts(s, True),
     lambda a, *xs: pg.stack(xs, a),
 )
-record("split", arguments=with_options(cuts, rank=1))
+record("split", None, with_options(cuts, rank=1), lambda x, at: pg.split(x, at, axis=0))
 record(
     "pad",
     arguments=with_options(
@@ -286,7 +286,7 @@ record("flip", arguments=with_options(axes))
 record("roll", arguments=with_options(small, axis_or_none))
 record("tril", arguments=with_options(small, rank=2))
 record("triu", arguments=with_options(small, rank=2))
-record("sort", arguments=with_options(axis_or_none))
+record("sort", None, with_options(axis_or_none), lambda x, axis: pg.sort(x, axis=axis))
 record("argsort", arguments=with_options(axis, rank=1))
 record("take_along_axis", arguments=along_axis)
 
