@@ -110,8 +110,7 @@ def _find(function: Callable[..., object]) -> _Op | None:
     if getattr(function, "__module__", None) == "numpy.linalg":
         _OPS.update(importlib.import_module("pygrad.linalg").NUMPY_FUNCTIONS)
     elif isinstance(function, np.ufunc) and not hasattr(np, function.__name__):
-        if op := importlib.import_module("pygrad.special").SCIPY_UFUNCS.get(function.__name__):
-            _OPS[function] = op
+        return importlib.import_module("pygrad.special").SCIPY_UFUNCS.get(function.__name__)  # type: ignore[no-any-return]
     return _OPS.get(function) or (_WHILE_TRACED.get(function) if this_thread.is_traced() else None)
 
 
@@ -174,7 +173,9 @@ def _call_on_arrays(
         copy.flags.writeable = False  # a write to the copy would be lost
         return copy
 
-    return function(*map(as_arrays, args), **{key: as_arrays(item) for key, item in keywords.items()})
+    return function(
+        *map(as_arrays, args), **{key: as_arrays(item) for key, item in keywords.items()}
+    )
 
 
 Tensor.__array_ufunc__, Tensor.__array_function__ = array_ufunc, array_function

@@ -16,7 +16,25 @@ from .ops.arrange import along
 from .ops.keywords import either
 from .tensor import Tensor, as_tensor
 
-__all__ = ['append', 'atleast_1d', 'atleast_2d', 'average', 'column_stack', 'convolve', 'cov', 'cross', 'diff', 'hstack', 'inner', 'interp', 'kron', 'polyval', 'tensordot', 'trapezoid', 'vstack']
+__all__ = [
+    "append",
+    "atleast_1d",
+    "atleast_2d",
+    "average",
+    "column_stack",
+    "convolve",
+    "cov",
+    "cross",
+    "diff",
+    "hstack",
+    "inner",
+    "interp",
+    "kron",
+    "polyval",
+    "tensordot",
+    "trapezoid",
+    "vstack",
+]
 
 _operands = Tensor._operands
 

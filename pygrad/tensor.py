@@ -541,7 +541,8 @@ class Tensor(elementwise.UnaryMethods, PyTorchNames):
 
     # The ops, as operators and methods.
 
-    __pow__: ClassVar[Binary]  # mypy meets uses of these two before it has inferred their types
+    __sub__: ClassVar[Binary]  # mypy meets uses of these before it has inferred their types
+    __pow__: ClassVar[Binary]
     __neg__: ClassVar[Unary]
     __add__, __radd__, __iadd__ = operators(elementwise.add)
     __sub__, __rsub__, __isub__ = operators(elementwise.subtract)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -14,22 +13,7 @@ from ..graph import Node, mode
 from ..kernels import dtypes, native
 from ..kernels.array import Array
 from ..kernels.dispatch import download, numpy_view_at, this_thread
-from ..kernels.dtypes import NDArray, TensorLike
-from ..kernels.layout import Axes
-from . import (
-    activations,
-    arrange,
-    elementwise,
-    indexing,
-    linalg,
-    ordering,
-    products,
-    reductions,
-    running,
-    shapes,
-    views,
-)
-from .einsum import einsum
+from ..kernels.dtypes import NDArray
 from .inplace import in_place
 from .table import Binary
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..kernels import dtypes
 from ..kernels import ordering as kernels
-from ..kernels.dispatch import Plan, download, planner, run, tracing
+from ..kernels.dispatch import download, this_thread, tracing, upload
 from ..kernels.dtypes import FLOAT64, INT64, NDArray, TensorLike
 from ..kernels.layout import Axes, Layout, dense, normalize_axes, normalize_axis
 from ..kernels.reductions import reduced_shape
@@ -202,20 +202,22 @@ def searchsorted(
     """
     if side not in (None, "right") and (side != "left" or right):
         raise ValueError(f'side is "left" or "right", and must agree with `right`; got {side!r}')
-    a, b = sorted_sequence._array, sorted_sequence._comparison_operand(values)._array
-    return sorted_sequence._wrap(
-        run(_search_plan(a.layout, b.layout, right or side == "right"), a, b)
-    )
+    sequences, x = sorted_sequence, sorted_sequence._comparison_operand(values)
+    rows, right = sequences.shape[:-1], right or side == "right"
+    if not sequences.ndim or (rows and x.shape[:-1] != rows):
+        raise ValueError(f"cannot search sequences of shape {sequences.shape} for {x.shape}")
+    if rows or this_thread.is_traced():
+        return _bisect(x._wrap(sequences._array), x._wrap(x._array), right)
+    found = download(sequences._array).searchsorted(download(x._array), "right" if right else "left")
+    return x._wrap(upload(np.asarray(found), INT64))
 
 
-@planner
-def _search_plan(sequences: Layout, values: Layout, right: bool) -> Plan:
-    rows = sequences.shape[:-1]
-    if not sequences.shape or (rows and values.shape[:-1] != rows):
-        raise ValueError(f"cannot search sequences of shape {sequences.shape} for {values.shape}")
-
-    def reference(out: NDArray, a: NDArray, b: NDArray) -> None:
-        for row in np.ndindex(rows):
-            out[row] = a[row].searchsorted(b[row], "right" if right else "left")
-
-    return Plan("searchsorted", dense(values.shape, INT64), reference, None, {"right": right})
+def _bisect(sequences: Tensor, x: Tensor, right: bool) -> Tensor:
+    """Do `searchsorted` with tensor ops, which replay. It finds each count bit by bit."""
+    count, length, is_nan = x.new_zeros(x.shape, dtype=INT64), sequences.shape[-1], x != x
+    for bit in reversed(range(length.bit_length())):
+        more = (count + (1 << bit)).minimum(length)
+        last = sequences[more - 1] if sequences.ndim == 1 else take_along_axis(sequences, more - 1)
+        is_before = (last <= x) | is_nan if right else (last < x) | (is_nan & (last == last))
+        count = where(is_before, more, count)
+    return count

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 
 import pygrad as pg
-from pygrad import Tensor, functions, graph
+from pygrad import Tensor, functions, graph, numpy_functions
 from pygrad.jit.recorder import Recorder
 from pygrad.kernels.dispatch import tracing
 from pygrad.nn import functional
@@ -77,10 +77,20 @@ def test_empty_inputs(record, backend, data):
             check_op(record.function, *arguments, reference=record.reference)
 
 
+#: These give no tensor, or draw at random, or have a shape that the values decide.
+#: `test_dialects` has them.
+WITHOUT_RECORDS = {
+    *("is_tensor", "numel", "is_floating_point", "allclose", "detach", "bernoulli", "multinomial"),
+    *("nonzero", "argwhere", "unique", "bincount", "masked_select"),
+}
+
+
 def test_every_public_function_and_kernel_has_a_record():
-    public = {name for name in pg.__all__ if hasattr(functions, name)} - {"Tensor", "as_tensor"}
+    public = {*functions.__all__, *numpy_functions.__all__}
     assert public >= set(UNARY_METHODS)
-    assert (public | set(functional.__all__) | set(KERNELS)) - set(RECORDS) == set()
+    recorded = {getattr(pg, name) for name in public & set(RECORDS)}
+    lacking = {name for name in public if getattr(pg, name) not in recorded}  # under any name
+    assert (lacking | set(functional.__all__) | set(KERNELS)) - set(RECORDS) == WITHOUT_RECORDS
 
 
 def test_the_records_run_every_gradient_rule(monkeypatch):

@@ -31,7 +31,10 @@ def shaped(*shapes, then=()):
     def arguments(drawn):
         return drawn.flatmap(
             lambda s: st.tuples(
-                *(tensors(tuple((*s, 2)[0] if n is None else n for n in shape)) for shape in shapes),
+                *(
+                    tensors(tuple((*s, 2)[0] if n is None else n for n in shape))
+                    for shape in shapes
+                ),
                 *then,
             )
         )
@@ -79,16 +82,33 @@ def inside(shape):
 record("permute", np.transpose, with_options(order))
 record("moveaxis", arguments=with_options(axis, axis, rank=1))
 record("t", np.transpose, shaped((None, 3)))
-record("unflatten", lambda x, *_: x.reshape(-1, 2, 2), shaped((None, 4), then=[st.just(1), st.just((2, 2))]))
+record(
+    "unflatten",
+    lambda x, *_: x.reshape(-1, 2, 2),
+    shaped((None, 4), then=[st.just(1), st.just((2, 2))]),
+)
 record("narrow", lambda x, _, a, n: x[a : a + n], with_options(pick(0), pick(0), inside, rank=1))
-record("select", lambda x, _, i: x[:, i], shaped((None, 3), then=[st.just(1), small(()).filter(lambda i: i < 3)]))
-record("expand", lambda x: np.broadcast_to(x, (2, *x.shape)), function=lambda x: x.expand(2, *[-1] * x.ndim))
+record(
+    "select",
+    lambda x, _, i: x[:, i],
+    shaped((None, 3), then=[st.just(1), small(()).filter(lambda i: i < 3)]),
+)
+record(
+    "expand",
+    lambda x: np.broadcast_to(x, (2, *x.shape)),
+    function=lambda x: x.expand(2, *[-1] * x.ndim),
+)
 record("contiguous", np.transpose, function=lambda x: x.T.contiguous())
 record("chunk", lambda x, *_: np.split(x, [2], 1), shaped((None, 3), then=[st.just(2), st.just(1)]))
 record("unbind", lambda x, _: list(x.T), shaped((None, 3), then=[st.just(1)]))
 record("tile", arguments=with_options(lambda _: st.lists(st.integers(0, 2), max_size=3).map(tuple)))
 record("repeat_interleave", np.repeat, with_options(pick(0, 1, 2), axis_or_none))
-record("repeat", np.repeat, shaped((None, 2), then=[st.just([2, 1]), st.just(1)]), lambda x, n, a: x.repeat(n, axis=a))
+record(
+    "repeat",
+    np.repeat,
+    shaped((None, 2), then=[st.just([2, 1]), st.just(1)]),
+    lambda x, n, a: x.repeat(n, axis=a),
+)
 record(
     "unfold",
     lambda x, step: np.lib.stride_tricks.sliding_window_view(x, 2, 0)[::step],
@@ -161,7 +181,9 @@ def indexed(index_shape, source_shape=None, unique=False):
         def filled(shape):
             return tuple(rows if n is None else n for n in shape)
 
-        index = draw(hnp.arrays(int, filled(index_shape), elements=st.integers(0, 2), unique=unique))
+        index = draw(
+            hnp.arrays(int, filled(index_shape), elements=st.integers(0, 2), unique=unique)
+        )
         source = [] if source_shape is None else [draw(tensors(filled(source_shape)))]
         return draw(tensors((rows, 3))), 1, Tensor(index), *source
 
@@ -186,7 +208,12 @@ record("scatter", written(assign, True), indexed((None, 2), (None, 2)))
 record("scatter_add", written(np.add.at, True), indexed((None, 4), (None, 4)))
 record("index_select", lambda x, a, i: x.take(i, a), indexed((4,)))
 record("take", lambda x, a, i: x.take(i, a), indexed((2, 2)), lambda x, a, i: x.take(i, a))
-record("take_along_dim", lambda x, a, i: np.take_along_axis(x, i, a), indexed((None, 2)), lambda x, a, i: x.take_along_dim(i, a))
+record(
+    "take_along_dim",
+    lambda x, a, i: np.take_along_axis(x, i, a),
+    indexed((None, 2)),
+    lambda x, a, i: x.take_along_dim(i, a),
+)
 record("index_add", written(np.add.at, False), indexed((4,), (None, 4)))
 record("index_copy", written(assign, False), indexed((2,), (None, 2), unique=True))
 record("index_fill", written(assign, False), indexed((2,), ()))
