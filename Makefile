@@ -30,7 +30,7 @@ bench: $(VENV)/built-strictly
 	$(BIN)/python -m benchmarks --data '$(DATA)'
 
 crosscheck: $(VENV)/built-strictly
-	$(BIN)/python -m pip install -q torch==2.13.0 keras
+	$(BIN)/python -m pip install -q torch==2.13.0 expecttest keras
 	PYGRAD_BACKEND=native OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n $(JOBS) crosscheck
 
 spark: $(VENV)/built-strictly

@@ -37,6 +37,10 @@ class Ints(Floats):
         super().__init__(*shape, low=low, high=below, fixed=True, then=np.floor, dtype=dtype)
 
 
+class Named(str):
+    """An input that each library has under this name: a dtype, say, or a new Generator."""
+
+
 class Row(NamedTuple):
     """One call. PyTorch's counterpart gets the same arguments. A module then gets `inputs`."""
 
@@ -95,6 +99,9 @@ class Side:
             return tensor
         if isinstance(value, list | tuple):
             return type(value)(map(self.fill, value))
+        if isinstance(value, Named):
+            found = getattr(self.library, value)
+            return found() if value == "Generator" else found
         return value
 
     def call(self, function, args, options):

@@ -1,5 +1,6 @@
 """Everything public has a row, and each of its options has a row that changes it."""
 
+import contextlib
 import inspect
 from collections import defaultdict
 
@@ -12,6 +13,7 @@ from . import (
     test_functional,
     test_loops,
     test_modules,
+    test_op_db,
     test_ops,
     test_optimizers,
     test_random,
@@ -26,7 +28,9 @@ NO_COUNTERPART = {
     pg.get_num_threads, pg.set_num_threads, pg.get_default_dtype, pg.set_default_dtype,
     pg.no_grad, pg.enable_grad, pg.is_grad_enabled, pg.detect_anomaly, pg.gradcheck,
     pg.gradgradcheck, pg.Tensor, nn.Module, nn.Parameter, optim.Optimizer,
-    pg.Model, pg.History, pg.load_model, pg.save, pg.load, nn.Carry,
+    pg.Model, pg.History, pg.load_model, pg.save, pg.load, nn.Carry, pg.inference_mode,
+    pg.set_grad_enabled, pg.device, pg.Generator, pg.is_tensor, pg.numel, pg.is_floating_point,
+    pg.FloatTensor, pg.DoubleTensor, pg.LongTensor, pg.BoolTensor,
 }  # fmt: skip
 OUTSIDE_THE_TABLES = test_loops.COMPARED | test_searches.COMPARED | test_sequence_networks.COMPARED
 #: `test_differences` has these.
@@ -52,7 +56,8 @@ def changed(function, args, options):
     return {
         name
         for name, default in defaults(function).items()
-        if given.get(name, default) is not default and given[name] != default
+        if given.get(name, default) is not default
+        and (hasattr(given[name], "shape") or given[name] != default)
     }
 
 
@@ -68,6 +73,9 @@ def compared_options():
                 found[thing].add("dtype")  # these tests pass it themselves
             if row.inputs:
                 found[thing] |= changed(thing.forward, (None, *row.inputs[0]), row.inputs[1])
+    for function, args, options in test_op_db.function_calls():
+        with contextlib.suppress(TypeError):  # a refused call compares nothing
+            found[function] |= changed(function, args, options)
     return dict(found)
 
 

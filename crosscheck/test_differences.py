@@ -36,16 +36,27 @@ class Library:
 
 
 # fmt: off
-case("`var` and `std`", lambda L: L.T([0, 2]).var(), 1, 2)
-case("`max`, `min` and `sort` along an axis",
-     lambda L: isinstance(L.T([[1, 2]]).max(1), tuple), False, True)
-case("`split(x, 2)`", lambda L: len(L.T(range(6)).split(2)), 2, 3)
-case("`transpose(0, 1)` of a matrix",
-     lambda L: L.T([[1, 2]]).transpose(0, 1), ValueError("write .T"), [[1], [2]])
+case("`var` and `std` with none of PyTorch's keywords", lambda L: L.T([0, 2]).var(), 1, 2)
+case("`x.max(1)`, and the other calls that NumPy reads otherwise",
+     lambda L: L.T([[1, 2]]).max(1)[0], TypeError("dim=1"), [2])
+case("`Tensor([1, 2])`", lambda L: L.module.Tensor([1, 2]).is_floating_point(), False, True)
+case("`Tensor(3)`", lambda L: L.module.Tensor(3).numel(), 1, 3)
+case("Float32 values with a float64 tensor of no axes",
+     lambda L: (L.tensor([1.0]) * L.T(2)).element_size(), 8, 4)
+case("A negative index in `gather`, `scatter` and the `index_` ops",
+     lambda L: L.T([1, 2]).gather(0, L.tensor([-1])), [2], RuntimeError("out of bounds"))
+case("A write to the result of `flip` or `diag`",
+     lambda L: [(x := L.tensor([1, 2])).flip(0).zero_(), x][1], [0, 0], [1, 2])
+case("A write to the result of `unfold`",
+     lambda L: [(x := L.tensor([1, 2])).unfold(0, 1, 1).zero_(), x][1], [1, 2], [0, 0])
+case("`view` of a tensor that has gaps",
+     lambda L: L.T([[1, 2], [3, 4]]).T.view(-1), [1, 3, 2, 4], RuntimeError("view size"))
 case("`sign` of NaN", lambda L: L.T(nan).sign(), nan, 0)
 case("`@` of float32 and float64",
      lambda L: L.T([2]) @ L.tensor([3.0]), 6, RuntimeError("same dtype"))
 case("`numpy()` of a tensor in the graph", lambda L: L.T(2).numpy(), 2, RuntimeError("detach"))
+case("A write to the result of `numpy()`",
+     lambda L: [(x := L.tensor([1, 2])).numpy().fill(0), x][1], [1, 2], [0, 0])
 
 case("An infinite slope that `where` did not choose",
      lambda L: L.grad(lambda x: L.module.where(x > 1, x.log(), 3 * x), [0, 4]),

@@ -1,4 +1,4 @@
-"""PyTorch's own sample inputs for its differentiable ops, with their arguments unchanged.
+"""PyTorch's own sample inputs for its ops, with their arguments unchanged.
 
 Each sample goes to the function, the method and the method in place, where pygrad has them. It must
 give PyTorch's values and gradients, or be refused with an error. Few may be refused.
@@ -27,9 +27,19 @@ REFUSALS = (TypeError, ValueError, IndexError, NotImplementedError, np.linalg.Li
 #: With none of PyTorch's keywords these keep NumPy's divisor, so they are compared with that.
 NUMPY_DIVISOR = {"var", "std"}
 #: The generators differ, so only the shapes and dtypes of these can agree.
-RANDOM = ("normal", "bernoulli", "dropout")
+#: So it is with the values that `empty` leaves.
+RANDOM = (
+    "normal",
+    "bernoulli",
+    "dropout",
+    "rand",
+    "multinomial",
+    "uniform",
+    "exponential",
+    "empty",
+)
 
-ENTRIES = [op for op in op_db if op.supports_autograd]
+DIFFERENTIABLE = {op.full_name for op in op_db if op.supports_autograd}
 
 
 def look_up(root, path):
@@ -106,7 +116,8 @@ def run(library, function, args, options):
         return made[id(value)]
 
     result = function(*converted(args, make), **converted(options, make))
-    outputs, random = flattened(result), np.random.default_rng(0)
+    outputs = [y if hasattr(y, "detach") else library.tensor(y) for y in flattened(result)]
+    random = np.random.default_rng(0)
     leaves = [x for x in made.values() if x.requires_grad]
     weights = [library.tensor(np.asarray(random.normal(size=tuple(y.shape)))) for y in outputs]
     ends = [(y * w).sum() for y, w in zip(outputs, weights) if y.requires_grad]
@@ -118,7 +129,7 @@ def run(library, function, args, options):
     return isinstance(result, list | tuple), *values
 
 
-def difference(ours, theirs, is_random):
+def difference(ours, theirs, is_random, has_float32):
     """Return what differs, or None."""
     if ours[0] != theirs[0] or len(ours[1]) != len(theirs[1]):
         return "structure"
@@ -128,10 +139,18 @@ def difference(ours, theirs, is_random):
                 return f"{what}: {a.dtype}{a.shape} for {b.dtype}{b.shape}"
             # Where PyTorch's gradient is NaN, pygrad's may be the 0 of a branch not taken.
             known = ~np.isnan(b) if what == "gradient" else ...
-            tolerance = 1e-4 if b.dtype == "float32" else 1e-7
+            tolerance = 1e-4 if has_float32 or b.dtype == "float32" else 1e-7
             if not (is_random or np.allclose(a[known], b[known], tolerance, tolerance, True)):
                 return what
     return None
+
+
+def samples(op):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        takes_floats = op.supports_autograd or torch.float64 in op.supported_dtypes("cpu")
+        dtype = torch.float64 if takes_floats else torch.int64
+        return list(op.sample_inputs("cpu", dtype, requires_grad=op.supports_autograd))
 
 
 def outcomes(op):
@@ -140,9 +159,8 @@ def outcomes(op):
     is_random = any(word in op.name for word in RANDOM)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        samples = list(op.sample_inputs("cpu", torch.float64, requires_grad=True))
         for sample, (variant, (ours, theirs)) in (
-            (sample, each) for sample in samples for each in variants(op).items()
+            (sample, each) for sample in samples(op) for each in variants(op).items()
         ):
             args, options = arguments(op, sample, variant), sample.kwargs
             has_keywords = {"dim", "keepdim", "correction", "unbiased"} & set(options)
@@ -158,28 +176,40 @@ def outcomes(op):
                 found.append(("refused", f"{call}: {error}"))
                 continue
             draws = is_random or options.get("dropout_p", 0) > 0
-            what = difference(result, expected, draws)
+            what = difference(result, expected, draws, "float32" in call)
             found.append(("differs", f"{call}: {what}") if what else ("same", call))
     return found
+
+
+def function_calls():
+    """Yield (function, args, options) for each sample that goes to a function of pygrad's."""
+    for op in op_db:
+        if "function" in (found := variants(op)):
+            for sample in samples(op):
+                yield found["function"][0], arguments(op, sample, "function"), sample.kwargs
 
 
 def all_outcomes(pattern=""):
     return {
         op.full_name: outcomes(op)
-        for op in ENTRIES
+        for op in op_db
         if variants(op) and re.search(pattern, op.full_name)
     }
 
 
-def counts(found):
-    return collections.Counter(kind for kind, _ in found)
+def counts(calls):
+    return collections.Counter(kind for kind, _ in calls)
+
+
+def counts_of_differentiable(found):
+    return [counts(calls) for name, calls in found.items() if calls and name in DIFFERENTIABLE]
 
 
 # One test, since it ends with a share of all the samples.
 def test_no_sample_differs_and_few_are_refused():
     found = all_outcomes()
     assert [(name, x) for name in found for kind, x in found[name] if kind == "differs"] == []
-    each = list(map(counts, found.values()))
+    each = counts_of_differentiable(found)
     total = sum(each, collections.Counter())
     assert sum(kinds["same"] > 0 for kinds in each) >= LEAST_PRESENT
     assert total["refused"] < MOST_REFUSED * total.total()
@@ -193,8 +223,10 @@ if __name__ == "__main__":
             print(name, dict(counts(calls)))
         for kind, call in others[:3]:
             print(f"    {kind} {call}")
-    each = [counts(calls) for calls in found.values() if calls]
-    print(f"{sum(kinds['same'] > 0 for kinds in each)} of {len(ENTRIES)} entries are present")
+    each = counts_of_differentiable(found)
+    print(
+        f"{sum(kinds['same'] > 0 for kinds in each)} of {len(DIFFERENTIABLE)} entries are present"
+    )
     print(dict(sum(each, collections.Counter())))
     shares = [kinds["refused"] / kinds.total() for kinds in each]
     print(f"refused, with each entry weighted alike: {statistics.mean(shares):.1%}")

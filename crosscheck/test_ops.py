@@ -7,7 +7,7 @@ import torch
 
 import pygrad as pg
 
-from .compare import Floats, Ints, Side, assert_same, compare_functions, each, row, takes
+from .compare import Floats, Ints, Named, Side, assert_same, compare_functions, each, row, takes
 
 # No length is a multiple of a vector's, so each kernel runs its body and its tail.
 X, COLUMN, MATRIX, VECTOR = Floats(3, 5, 37), Floats(5, 1), Floats(7, 19), Floats(37)
@@ -16,6 +16,7 @@ TIED = Floats(3, 5, 37, then=np.round)  # ties, zeros, and values at a bound
 ODD = Floats(37, fixed=True, then=lambda x: np.select([x > 1, x < -1], [np.nan, np.inf], x))
 COUNTS = Ints(37, low=1, below=8)
 NAMES = {"axis": "dim", "keepdims": "keepdim", "ddof": "correction", "k": "diagonal"}
+NAMES |= {"axis1": "dim1", "axis2": "dim2", "method": "interpolation"}
 
 
 def renamed(function, **defaults):
@@ -163,8 +164,8 @@ SHAPES = [
     row(pg.concatenate, [X, Floats(3, 5, 1), X], -1),
     row(pg.stack, [X, X]),
     row(pg.stack, [X, X, X], 2),
-    row(pg.split, X, 3, theirs=torch.tensor_split),
-    row(pg.split, X, [2, 19], -1, theirs=torch.tensor_split),
+    row(pg.split, X, 3, axis=0, theirs=renamed(torch.tensor_split)),
+    row(pg.split, X, [2, 19], axis=-1, theirs=renamed(torch.tensor_split)),
     row(pg.pad, X, WIDTHS, theirs=padded),
     row(pg.pad, X, WIDTHS, constant_values=1.5, theirs=padded),
     *(row(pg.pad, X, WIDTHS, mode, theirs=padded) for mode in ("edge", "reflect", "wrap")),
@@ -174,8 +175,8 @@ SHAPES = [
     row(pg.roll, X, 7),
     row(pg.roll, X, (1, -40), (0, 2)),
     row(pg.take_along_axis, X, Ints(3, 9, 37, below=5), 1, theirs=torch.take_along_dim),
-    row(pg.sort, TIED, theirs=lambda x: x.sort(stable=True).values),
-    row(pg.sort, X, 1, theirs=lambda x, axis: x.sort(axis).values),
+    row(pg.sort, TIED, axis=-1, theirs=lambda x, axis: x.sort(stable=True).values),
+    row(pg.sort, X, axis=1, theirs=lambda x, axis: x.sort(axis).values),
     row(pg.argsort, TIED, axis=1, theirs=renamed(torch.argsort, stable=True)),
 ]
 
@@ -187,9 +188,17 @@ CONSTRUCTORS = [
             (pg.zeros_like, X), (pg.ones_like, X), (pg.full_like, X, 1.5), (pg.arange, 7.0),
             (pg.arange, 1, 4, 0.25), (pg.linspace, -1, 2, 13), (pg.eye, 3, 5),
         ]
-        for options in ({}, {"requires_grad": True})
+        for options in ({}, {"requires_grad": True, "device": "cpu"})
     ),
     row(pg.arange, 7),
+    row(pg.arange, start=2, end=7),
+    row(pg.linspace, 0, end=1, steps=5),
+    *(row(f, size=(3, 5)) for f in (pg.zeros, pg.ones)),
+    row(pg.full, size=(3, 5), fill_value=1.5),
+    *(row(f, X, memory_format=Named("preserve_format")) for f in (pg.zeros_like, pg.ones_like)),
+    row(pg.tensor, [1.5, 2], device="cpu", requires_grad=True),
+    row(pg.as_tensor, [1.5, 2], device="cpu"),
+    row(pg.from_dlpack, torch.arange(3.0)),
     row(pg.eye, 3, k=1, theirs=lambda n, k: torch.ones(n - k).diag(k)),
     row(pg.linspace, 0, 5, 5, False, theirs=lambda *_: torch.linspace(0, 5, 6)[:-1]),
     row(pg.as_tensor, [1.5, 2]),
@@ -210,12 +219,103 @@ SUMMATIONS = [
         ("ab,cd,bc,de->ae", (3, 5), (7, 2), (5, 7), (2, 9)),
     ]
 ]
-ROWS = ELEMENTWISE + OPERATORS + REDUCTIONS + MATRICES + SHAPES + SUMMATIONS
+
+
+def in_numpys_words(ours, *args, **options):
+    return row(ours, *args, theirs=renamed(getattr(torch, ours.__name__)), **options)
+
+
+def cast_first(name):
+    return lambda x, dtype, **options: getattr(torch, name)(x.to(dtype), **options)
+
+
+def polynomial(p, x):
+    return (p * x[..., None] ** torch.arange(len(p) - 1, -1, -1)).sum(-1)
+
+
+def interpolated(x, xp, fp, left=None, right=None):
+    """Return the sum of a hat function for each of the points 0, 1, 2, ..."""
+    inside = (fp * (1 - (x.clamp(0, xp[-1])[..., None] - xp).abs()).relu()).sum(-1)
+    return inside if left is None else inside.where(x >= 0, left).where(x <= xp[-1], right)
+
+
+def convolved(a, v, mode="full"):
+    padding = len(v) - 1 if mode == "full" else mode
+    return torch.nn.functional.conv1d(a[None], v.flip(0)[None, None], padding=padding)[0]
+
+
+def averaged(x, axis, weights, keepdims):
+    return (x * weights).sum(axis, keepdims) / weights.sum(axis, keepdims)
+
+
+def covariance(x, y, rowvar, bias, ddof):
+    return torch.cov(torch.cat([x.T, y.T]), correction=ddof)
+
+
+DOUBLE, STEPS = Named("float64"), Floats(6, fixed=True, then=lambda x: np.arange(6))
+WEIGHTS = Floats(3, 5, 37, low=0.5)
+# What PyTorch's own samples, in `test_op_db`, leave out.
+KEYWORDS = [
+    *(
+        row(f, POSITIVE, dim=1, keepdim=True, dtype=DOUBLE)
+        for f in (pg.sum, pg.mean, pg.prod, pg.norm)
+    ),
+    *(
+        row(f, X, dim=1, keepdim=True, dtype=DOUBLE, theirs=cast_first(f.__name__))
+        for f in (pg.amax, pg.amin, pg.logsumexp, pg.argmax, pg.argmin)
+    ),
+    *(
+        row(f, X, dim=1, keepdim=True, dtype=Named("bool"), theirs=cast_first(f.__name__))
+        for f in (pg.any, pg.all)
+    ),
+    *(in_numpys_words(f, X, axis=1, keepdims=True) for f in (pg.amax, pg.amin)),
+    *(row(f, X, dim=1, keepdim=True) for f in (pg.max, pg.min)),
+    *(row(f, X, dim=1) for f in (pg.softmax, pg.log_softmax, pg.cumsum, pg.cumprod, pg.diff)),
+    *(row(f, MATRIX, diagonal=2) for f in (pg.tril, pg.triu, pg.diag)),
+    row(pg.median, X, axis=1, keepdims=True, theirs=lambda x, **_: x.quantile(0.5, 1, True)),
+    in_numpys_words(pg.quantile, X, 0.3, axis=1, keepdims=True, method="lower"),
+    row(pg.flatten, X, end_dim=1),
+    row(pg.transpose, X, dim0=0, dim1=2),
+    row(pg.permute, X, dims=(2, 0, 1), theirs=torch.permute),
+    in_numpys_words(pg.squeeze, COLUMN, axis=1),
+    row(pg.unsqueeze, X, dim=1, theirs=torch.unsqueeze),
+    row(pg.roll, X, shifts=2, dims=1),
+    row(pg.stack, [X, X], dim=1),
+    row(pg.split, X, 2, dim=1),
+    row(pg.repeat, COLUMN, 2, axis=1, theirs=renamed(torch.repeat_interleave)),
+    in_numpys_words(pg.diagonal, X, axis1=2, axis2=0),
+    row(pg.argsort, TIED, dim=1, descending=True, stable=True),
+    row(pg.argsort, X, stable=False),
+    row(pg.topk, X, 1, largest=False, sorted=False),
+    row(pg.take_along_axis, X, Ints(3, 9, 37, below=5), dim=1, theirs=torch.take_along_dim),
+    row(pg.take, X, Ints(9, below=5), axis=1, theirs=lambda x, i, axis: x[:, i]),
+    row(pg.scatter, MATRIX, 1, Ints(7, 2, below=19), value=1.5, theirs=torch.scatter),
+    row(pg.invert, MASK, theirs=torch.bitwise_not),
+    row(pg.detach, X),
+    row(pg.append, X, X, 1, theirs=lambda x, y, axis: torch.cat([x, y], axis)),
+    row(pg.average, X, 1, WEIGHTS, keepdims=True, theirs=averaged),
+    row(pg.cov, MATRIX, MATRIX, False, True, 2, theirs=covariance),
+    in_numpys_words(pg.cross, X, X, axis=0),
+    row(pg.tensordot, MATRIX, Floats(19, 3), axes=1, theirs=lambda a, b, axes: a @ b),
+    in_numpys_words(pg.trapezoid, X, axis=1),
+    row(pg.polyval, Floats(4), X, theirs=polynomial),
+    row(pg.interp, Floats(37, high=7), STEPS, Floats(6), theirs=interpolated),
+    row(pg.interp, Floats(37, high=7), STEPS, Floats(6), 3.0, 4.0, theirs=interpolated),
+    *(row(pg.convolve, VECTOR, Floats(5), m, theirs=convolved) for m in ("full", "same", "valid")),
+]
+
+ROWS = KEYWORDS + ELEMENTWISE + OPERATORS + REDUCTIONS + MATRICES + SHAPES + SUMMATIONS
 
 
 @each(ROWS)
 def test_op(row, dtype):
     compare_functions(row, dtype)
+
+
+def test_pytorch_shares_a_tensors_memory():
+    x = pg.zeros(2, 3).T
+    torch.from_dlpack(x)[0, 1] = 5
+    assert torch.from_dlpack(x[::-1]).tolist() == x.tolist()[::-1] == [[0, 0], [0, 0], [0, 5]]
 
 
 @each(CONSTRUCTORS)

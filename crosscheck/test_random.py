@@ -8,11 +8,16 @@ from pygrad import nn
 from pygrad.nn import functional as F
 from pygrad.nn import init
 
-from .compare import Floats, Side, each, flattened, row, takes
+from .compare import Floats, Named, Side, each, flattened, row, takes
 
 SHAPE = (151, 67, 3)
 BLANK, ONES = Floats(*SHAPE, fixed=True), Floats(*SHAPE, low=1, high=1)
 CHANCES = Floats(10_001, 5, fixed=True, then=lambda x: 0 * x + [1, 0, 2, 8, 4])
+OWN = {"device": "cpu", "generator": Named("Generator")}
+
+
+def in_place(name, *args):
+    return row(getattr(pg.Tensor, name), BLANK, *args, theirs=getattr(torch.Tensor, name))
 
 
 def initial(kind, *args, **options):
@@ -34,6 +39,16 @@ ROWS = [
     row(pg.randint, 7, size=SHAPE),
     row(pg.randint, -3, 4, SHAPE),
     row(pg.randperm, 10_001),
+    row(pg.randperm, 10_001, **OWN),
+    *(row(f, size=SHAPE, **OWN) for f in (pg.rand, pg.randn)),
+    *(row(f, BLANK, **OWN) for f in (pg.rand_like, pg.randn_like)),
+    row(pg.randint, 7, SHAPE, **OWN),
+    row(pg.normal, 1, 3, SHAPE, requires_grad=True, **OWN),
+    row(pg.bernoulli, Floats(*SHAPE, low=0, high=1, fixed=True), generator=Named("Generator")),
+    row(pg.bernoulli, BLANK, 0.3),
+    row(pg.multinomial, CHANCES, 1, generator=Named("Generator")),
+    *(in_place(*call) for call in [("normal_", 1, 3), ("uniform_", -1, 3), ("random_", 2, 9)]),
+    in_place("exponential_", 2),
     row(pg.multinomial, CHANCES, 3),
     row(pg.multinomial, CHANCES, 3, replacement=True),
     row(F.dropout, ONES),

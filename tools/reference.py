@@ -11,7 +11,7 @@ import pygrad
 from pygrad.ops.pytorch_names import PyTorchNames
 
 MODULES = (
-    "", ".autograd", ".nn", ".nn.functional", ".nn.init", ".nn.utils", ".optim",
+    "", ".func", ".autograd", ".nn", ".nn.functional", ".nn.init", ".nn.utils", ".optim",
     ".optim.lr_scheduler", ".callbacks", ".metrics", ".datasets", ".plot", ".sklearn",
     ".distributed", ".testing",
 )  # fmt: skip

@@ -12,8 +12,8 @@ import numpy as np
 from ..kernels import dtypes
 from ..kernels import ordering as kernels
 from ..kernels.dispatch import download, this_thread, tracing, upload
-from ..kernels.dtypes import FLOAT64, INT64, NDArray, TensorLike
-from ..kernels.layout import Axes, Layout, dense, normalize_axes, normalize_axis
+from ..kernels.dtypes import FLOAT64, INT64, TensorLike
+from ..kernels.layout import Axes, normalize_axes, normalize_axis
 from ..kernels.reductions import reduced_shape
 from . import provenance
 from .elementwise import lerp, where
@@ -186,7 +186,13 @@ def _place(exact: Tensor, method: str) -> Tensor:
 
 
 def searchsorted(
-    sorted_sequence: Tensor, values: TensorLike, side: str | None = None, *, right: bool = False
+    sorted_sequence: Tensor,
+    values: TensorLike,
+    side: str | None = None,
+    sorter: TensorLike | None = None,
+    *,
+    right: bool = False,
+    out_int32: bool = False,
 ) -> Tensor:
     """Return, for each value, how many elements of a sorted sequence are less than it.
 
@@ -194,7 +200,9 @@ def searchsorted(
         sorted_sequence: Increasing values, of shape (n,), or (..., n) for a sequence in each row.
         values: What to look for: of any shape, or (..., m) for a sequence in each row.
         side: "right" counts the equal elements too. The default is "left".
+        sorter: The `argsort` of a sequence that is not sorted, or None.
         right: PyTorch's way to say `side="right"`.
+        out_int32: Whether the result is int32, and not int64.
 
     Example:
         >>> pg.searchsorted([10, 20, 30], [5, 20, 25])
@@ -206,10 +214,15 @@ def searchsorted(
     rows, right = sequences.shape[:-1], right or side == "right"
     if not sequences.ndim or (rows and x.shape[:-1] != rows):
         raise ValueError(f"cannot search sequences of shape {sequences.shape} for {x.shape}")
+    if sorter is not None:
+        sequences = take_along_axis(sequences, sorter)
+    dtype = np.dtype("int32") if out_int32 else INT64
     if rows or this_thread.is_traced():
-        return _bisect(x._wrap(sequences._array), x._wrap(x._array), right)
-    found = download(sequences._array).searchsorted(download(x._array), "right" if right else "left")
-    return x._wrap(upload(np.asarray(found), INT64))
+        return _bisect(x._wrap(sequences._array), x._wrap(x._array), right).astype(dtype)
+    found = download(sequences._array).searchsorted(
+        download(x._array), "right" if right else "left"
+    )
+    return x._wrap(upload(np.asarray(found), dtype))
 
 
 def _bisect(sequences: Tensor, x: Tensor, right: bool) -> Tensor:

@@ -4,8 +4,6 @@ import copy
 import gc
 import json
 import pickle
-import subprocess
-import sys
 
 import numpy as np
 import pytest
