@@ -48,7 +48,7 @@ Size = tuple  # type: ignore[type-arg]
 channels_last, contiguous_format, preserve_format = "channels last", "contiguous", "preserve"
 
 # These load on first use, which keeps `import pygrad` quick.
-_LAZY_MODULES = ["callbacks", "datasets", "func", "metrics", "plot"]
+_LAZY_MODULES = ["callbacks", "datasets", "func", "metrics", "plot", "utils"]
 _NOT_IN_ALL = ["distributed", "sklearn", "testing"]  # so that `import *` needs no optional package
 _LAZY_NAMES = dict.fromkeys(["History", "Model", "load_model"], "train")
 _LAZY_NAMES |= {"load": "io", "save": "io", "JitError": "jit.errors"}
@@ -73,6 +73,7 @@ if TYPE_CHECKING:
     from . import plot as plot
     from . import sklearn as sklearn
     from . import testing as testing
+    from . import utils as utils
     from .func import grad as grad
     from .func import hessian as hessian
     from .func import jacfwd as jacfwd

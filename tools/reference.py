@@ -12,7 +12,8 @@ from pygrad.ops.pytorch_names import PyTorchNames
 
 MODULES = (
     "", ".func", ".autograd", ".nn", ".nn.functional", ".nn.init", ".nn.utils", ".optim",
-    ".optim.lr_scheduler", ".callbacks", ".metrics", ".datasets", ".plot", ".sklearn",
+    ".optim.lr_scheduler", ".utils.data",
+    ".callbacks", ".metrics", ".datasets", ".plot", ".sklearn",
     ".distributed", ".testing",
 )  # fmt: skip
 SECTION = re.compile(r"^(?:Args|Attributes|Returns|Yields|Raises|Example):$", re.M)
