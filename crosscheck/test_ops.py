@@ -1,5 +1,6 @@
 """The array operations, the operators and the constructors."""
 
+import functools
 import operator
 
 import numpy as np
@@ -229,6 +230,14 @@ def cast_first(name):
     return lambda x, dtype, **options: getattr(torch, name)(x.to(dtype), **options)
 
 
+def are_close(library):
+    @functools.wraps(library.allclose)
+    def function(x, y, **options):
+        return library.tensor(library.allclose(x, x.clone(), **options))
+
+    return function
+
+
 def polynomial(p, x):
     return (p * x[..., None] ** torch.arange(len(p) - 1, -1, -1)).sum(-1)
 
@@ -270,7 +279,10 @@ KEYWORDS = [
     ),
     *(in_numpys_words(f, X, axis=1, keepdims=True) for f in (pg.amax, pg.amin)),
     *(row(f, X, dim=1, keepdim=True) for f in (pg.max, pg.min)),
-    *(row(f, X, dim=1) for f in (pg.softmax, pg.log_softmax, pg.cumsum, pg.cumprod, pg.diff)),
+    *(row(f, X, dim=1) for f in (pg.softmax, pg.log_softmax, pg.cumsum, pg.diff)),
+    row(pg.cumprod, Floats(3, 5, 37, low=0.5), dim=1),  # PyTorch divides by each factor
+    in_numpys_words(pg.unique, Ints(19, 2, below=3), axis=0),
+    row(are_close(pg), ODD, None, equal_nan=True, theirs=are_close(torch)),
     *(row(f, MATRIX, diagonal=2) for f in (pg.tril, pg.triu, pg.diag)),
     row(pg.median, X, axis=1, keepdims=True, theirs=lambda x, **_: x.quantile(0.5, 1, True)),
     in_numpys_words(pg.quantile, X, 0.3, axis=1, keepdims=True, method="lower"),

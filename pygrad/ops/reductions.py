@@ -101,7 +101,8 @@ def _public(
             dtype, keepdims = keepdims, False  # NumPy's third argument
         if dtype is None:
             return op(x, axis, keepdims or keepdim)
-        return op(x.astype(dtype), axis, keepdims or keepdim).astype(dtype)
+        out = op(x.astype(dtype), axis, keepdims or keepdim)
+        return out.astype(dtype) if name in ("sum", "prod") else out  # those widen integers
 
     function.__name__ = function.__qualname__ = name
     details = _ARGS.format(axis=axis, name=name, suffix=suffix, result=result)
