@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -44,6 +45,10 @@ class UnaryMethods:
     log = unary("log", "ln x", np.log, lambda x: 1 / x, example=(10.0, 2.3026))
     log1p = unary("log1p", "ln(1 + x), accurate near 0", np.log1p, lambda x: 1 / (x + 1),
                   example=(0.1, 0.0953))
+    exp2 = unary("exp2", "2ˣ", np.exp2, lambda out: out * math.log(2), example=(3.0, 8.0))
+    log2 = unary("log2", "log₂ x", np.log2, lambda x: math.log2(math.e) / x, example=(8.0, 3.0))
+    log10 = unary("log10", "log₁₀ x", np.log10, lambda x: math.log10(math.e) / x,
+                  example=(100.0, 2.0))
     sqrt = unary("sqrt", "√x", np.sqrt, lambda g, out: cusp_product(g, 0.5 / out),
                  example=([4.0, 9.0], [2.0, 3.0]))
     square = unary("square", "x²", np.square, lambda x: x + x, result="same",
@@ -56,11 +61,32 @@ class UnaryMethods:
     tan = unary("tan", "tan x", np.tan, lambda out: out**2 + 1, example=(1.0, 1.5574))
     sinh = unary("sinh", "sinh x", np.sinh, lambda x: x.cosh(), example=(1.0, 1.1752))
     cosh = unary("cosh", "cosh x", np.cosh, lambda x: x.sinh(), example=(1.0, 1.5431))
+    arcsin = unary("arcsin", "arcsin x", np.arcsin,
+                   lambda g, x: cusp_product(g, reciprocal(_one_minus_square(x).sqrt())),
+                   example=(1.0, 1.5708))
+    arccos = unary("arccos", "arccos x", np.arccos,
+                   lambda g, x: cusp_product(-g, reciprocal(_one_minus_square(x).sqrt())),
+                   example=(-1.0, 3.1416))
     arctan = unary("arctan", "arctan x", np.arctan, lambda x: 1 / (x**2 + 1), example=(1.0, 0.7854))
+    arcsinh = unary("arcsinh", "the inverse of sinh", np.arcsinh,
+                    lambda x: reciprocal(hypot(x, 1)), example=(1.0, 0.8814))
+    arccosh = unary("arccosh", "the inverse of cosh", np.arccosh,
+                    lambda g, x: cusp_product(g, 1 / ((x - 1).sqrt() * (x + 1).sqrt())),
+                    example=(2.0, 1.317))
+    arctanh = unary("arctanh", "the inverse of tanh", np.arctanh,
+                    lambda x: reciprocal(_one_minus_square(x)), example=(0.5, 0.5493))
     erf = unary("erf", "(2/√π) ∫₀ˣ exp(-t²) dt", special.erf,
                 lambda x: (-x * x).exp() * (2 / math.sqrt(math.pi)), example=(1.0, 0.8427))
     floor = unary("floor", "the whole number at or below x", np.floor, zero_gradient, result="same",
                   example=([-1.5, 1.5], [-2.0, 1.0]))
+    ceil = unary("ceil", "the whole number at or above x", np.ceil, zero_gradient, result="same",
+                 example=([-1.5, 1.5], [-1.0, 2.0]))
+    trunc = unary("trunc", "x without its fraction", np.trunc, zero_gradient, result="same",
+                  example=([-1.5, 1.5], [-1.0, 1.0]))
+    rint = unary("rint", "the nearest whole number, or the even one in a tie", np.rint,
+                 zero_gradient, example=([0.5, 1.5, 1.7], [0.0, 2.0, 2.0]))
+    isinf = unary("isinf", "whether x is ±∞", np.isinf, result="bool",
+                  example=([1.0, -math.inf, math.nan], [False, True, False]))
     isnan = unary("isnan", "whether x is NaN", np.isnan, result="bool",
                   example=([1.0, math.nan], [False, True]))
     isfinite = unary("isfinite", "whether x is neither NaN nor ±∞", np.isfinite, result="bool",
@@ -74,6 +100,16 @@ UNARY_METHODS = {name: row for name, row in vars(UnaryMethods).items() if not na
 def cast_like(x: Tensor, wide: Tensor) -> Any:
     """Cast x to the dtype of `wide`, so that a derivative computed from x loses no precision."""
     return x if x._array.layout.dtype is wide._array.layout.dtype else x.astype(wide.dtype)
+
+
+def _one_minus_square(x: Tensor) -> Tensor:
+    return multiply(subtract(x._operand(1), x), add(x, 1))  # which keeps its digits near ±1
+
+
+def _norm_gradient(g: Tensor, x: Tensor, norm: Tensor) -> Tensor:
+    from .reductions import norm_gradient  # that module imports this one
+
+    return norm_gradient(g, x, norm)
 
 
 # fmt: off
@@ -102,6 +138,22 @@ minimum = binary("minimum", "the lesser of x and y", np.minimum,
                  lambda g, x, y: _split_ties(g, x > y, x == y),
                  lambda g, x, y: _split_ties(g, y > x, x == y),
                  example=([1, 5], 3, [1, 3]))
+hypot: Binary = binary("hypot", "√(x² + y²), even if the squares overflow", np.hypot,
+                       lambda g, x, out: _norm_gradient(g, x, out),
+                       lambda g, y, out: _norm_gradient(g, y, out),
+                       result="float", example=(3.0, 4.0, 5.0))
+arctan2 = binary("arctan2", "the angle, from -π to π, whose sine and cosine are as x to y",
+                 np.arctan2, lambda x, y: y / (r := hypot(x, y)) / r,
+                 lambda x, y: -(x / (r := hypot(x, y))) / r,
+                 result="float", example=(1.0, -1.0, 2.3562))
+logaddexp = binary("logaddexp", "ln(eˣ + eʸ), even if the powers overflow", np.logaddexp,
+                   lambda x, y: (x - y).sigmoid(), lambda x, y: (y - x).sigmoid(),
+                   result="float", example=(1000.0, 0.0, 1000.0))
+_nan_to_num = ternary("nan_to_num", "y where x is NaN, ±z where x is ±∞, and x elsewhere",
+                      lambda x, y, z: np.select([x != x, np.isinf(x)], [y, np.sign(x) * z], x),
+                      lambda g, x: masked_product(x.isfinite(), g),
+                      lambda g, x: masked_product(x.isnan(), g),
+                      lambda g, x: masked_product(where(x.isinf(), x.sign(), 0), g))
 add_product = ternary("add_product", "x + y z", lambda x, y, z: x + y * z,
                       lambda g: g, lambda z: z, lambda y: y)
 scaled_difference = ternary("scaled_difference", "(x - y) z", lambda x, y, z: (x - y) * z,
@@ -122,8 +174,8 @@ _clip = ternary("clip", "x, but at least y and at most z", np.clip,
 
 negative = unary("negative", "-x", np.negative, lambda g: -g, result="same",
                  example=([1, -2], [-1, 2]))
-reciprocal = unary("reciprocal", "1 / x", np.reciprocal, lambda out: -out * out,
-                   example=([2.0, 4.0], [0.5, 0.25]))
+reciprocal: Unary = unary("reciprocal", "1 / x", np.reciprocal, lambda out: -out * out,
+                          example=([2.0, 4.0], [0.5, 0.25]))
 
 
 
@@ -203,6 +255,54 @@ def clip(x: Tensor, min: TensorLike | None = None, max: TensorLike | None = None
     if max is None and x.dtype.kind != "f":
         return maximum(x, low)
     return _clip(x, low, x._operand(widest[1] if max is None else max))
+
+
+def round(x: Tensor, decimals: int = 0) -> Tensor:
+    """Return x rounded to so many decimal places, with a tie going to the even digit.
+
+    The dtype stays the same, and the gradient is 0.
+
+    Args:
+        x: The input, of any shape.
+        decimals: The places to keep. -1 rounds to tens.
+
+    Example:
+        >>> pg.round([0.5, 1.5, 2.7]), pg.round([3.14159], 2)
+        (Tensor([0., 2., 3.]), Tensor([3.14]))
+    """
+    decimals = operator.index(decimals)
+    if x.dtype.kind != "f":
+        return clone(x) if decimals >= 0 else round(x.astype(float), decimals).astype(x.dtype)
+    if decimals == 0:
+        return x.rint()
+    scale = 10.0 ** abs(decimals) if abs(decimals) <= math.log10(np.finfo(x.dtype).max) else None
+    if decimals < 0:
+        return (x / scale).rint() * scale if scale else x.rint() * 0
+    scaled = x * (scale or math.inf)  # if it overflows, x has no digits that far down
+    return where(scaled.isfinite(), scaled.rint() / (scale or 1), x._wrap(x._array))
+
+
+def nan_to_num(
+    x: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Tensor:
+    """Return x with numbers in place of NaN and ±∞. The gradient is 0 at those places.
+
+    Args:
+        x: The input, of any shape.
+        nan: What replaces NaN. None means 0.
+        posinf: What replaces ∞. None means the greatest number of the dtype.
+        neginf: What replaces -∞. None means the least.
+
+    Example:
+        >>> pg.nan_to_num([1.0, np.nan, np.inf], posinf=9)
+        Tensor([1., 0., 9.])
+    """
+    if x.dtype.kind != "f":
+        return clone(x)
+    greatest = float(np.finfo(x.dtype).max)
+    high, low = greatest if posinf is None else posinf, -greatest if neginf is None else neginf
+    out = _nan_to_num(x, x._operand(0 if nan is None else nan), x._operand(high))
+    return out if low == -high else where(x == -math.inf, low, out)
 
 
 def clone(x: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ import pytest
 
 from pygrad import Tensor
 from pygrad.nn import functional as F
+from pygrad.ops import elementwise
 from pygrad.ops.activations import normal_cdf
 
 
@@ -24,6 +25,14 @@ FUNCTIONS = {
     "cos": (Tensor.cos, mp.cos),
     "tan": (Tensor.tan, mp.tan),
     "arctan": (Tensor.arctan, mp.atan),
+    "exp2": (Tensor.exp2, lambda x: mp.power(2, max(min(x, 9999), -9999))),
+    "log2": (Tensor.log2, lambda x: mp.log(x, 2)),
+    "log10": (Tensor.log10, mp.log10),
+    "arcsin": (Tensor.arcsin, mp.asin),
+    "arccos": (Tensor.arccos, mp.acos),
+    "arcsinh": (Tensor.arcsinh, mp.asinh),
+    "arccosh": (Tensor.arccosh, mp.acosh),
+    "arctanh": (Tensor.arctanh, mp.atanh),
     "sinh": (Tensor.sinh, lambda x: mp.sinh(max(min(x, 999), -999))),
     "cosh": (Tensor.cosh, lambda x: mp.cosh(max(min(x, 999), -999))),
     "erf": (Tensor.erf, lambda x: mp.erf(max(min(x, 99), -99))),
@@ -35,6 +44,12 @@ FUNCTIONS = {
     "normal_cdf": (normal_cdf, cdf),
     "gelu": (F.gelu, lambda x: x * cdf(x)),
 }
+DOMAINS = {
+    **dict.fromkeys(["log", "log2", "log10"], (0, np.inf)),
+    **dict.fromkeys(["arcsin", "arccos", "arctanh"], (-1, 1)),
+    "log1p": (-1, np.inf),
+    "arccosh": (1, np.inf),
+}
 
 
 @functools.cache
@@ -45,7 +60,10 @@ def exact_values(name, dtype):
     magnitudes = 2 ** random.uniform(info.minexp - info.nmant, info.maxexp - 1, 500)
     spans = [random.uniform(-end, end, 700) for end in (1, 5, 40, reach)]
     x = np.concatenate([*spans, magnitudes, -magnitudes, np.arange(200) * np.pi / 2]).astype(dtype)
-    x = x[x > {"log": 0, "log1p": -1}.get(name, -np.inf)]
+    low, high = DOMAINS.get(name, (-np.inf, np.inf))
+    gaps = 2 ** random.uniform(-info.nmant, 0, 100)
+    x = np.append(x, [end + side * gaps for end in (low, high) for side in (-1, 1)]).astype(dtype)
+    x = x[(low < x) & (x < high)]
     with mp.workprec(120), np.errstate(all="ignore"):
         exact = [FUNCTIONS[name][1](mp.mpf(float(value))) for value in x]
         nearest = np.array([float(y) for y in exact]).astype(dtype)
@@ -103,3 +121,27 @@ def test_powers_have_the_special_cases_of_c(dtype, isa):
 def test_small_whole_powers_are_exact(dtype, isa):
     x, y = np.arange(-60, 61)[:, None], np.arange(5)
     assert ((Tensor(x, dtype=dtype) ** Tensor(y, dtype=dtype)).numpy() == x**y).all()
+
+
+def test_exact_powers_of_two_and_ten_have_exact_logarithms(dtype, isa):
+    info = np.finfo(dtype)
+    n = np.arange(info.minexp - info.nmant, info.maxexp)
+    powers = np.ldexp(1.0, n)
+    assert (Tensor(n, dtype=dtype).exp2().numpy() == powers).all()
+    assert (Tensor(powers, dtype=dtype).log2().numpy() == n).all()
+    n = np.arange(-int(np.log10(info.max)) + 1, int(np.log10(info.max)) + 1)
+    assert (Tensor([float(f"1e{i}") for i in n], dtype=dtype).log10().numpy() == n).all()
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).nmant < 63, reason="needs a wider float")
+@pytest.mark.parametrize("name", ["arctan2", "hypot", "logaddexp"])
+def test_functions_of_two_inputs_are_within_four_ulp(name, dtype, isa):
+    random, info = np.random.default_rng(0), np.finfo(dtype)
+    sizes = 2 ** random.uniform(info.minexp - info.nmant, info.maxexp - 4, (2, 1000))
+    x, y = random.normal(size=(2, 3000)) * np.hstack([sizes, sizes[[0, 0]], np.ones((2, 1000))])
+    x, y = x.astype(dtype), y.astype(dtype)
+    with np.errstate(under="ignore"):
+        exact = getattr(np, name)(x.astype(np.longdouble), y)
+        # The two terms of logaddexp can cancel, and each is at most 1 there.
+        ulps = np.spacing(np.maximum(abs(exact), name == "logaddexp").astype(dtype))
+    assert (abs(getattr(elementwise, name)(Tensor(x), y).numpy() - exact) / ulps).max() <= 4
