@@ -94,7 +94,7 @@ if TYPE_CHECKING:
 else:  # a type checker would take any misspelt name from `__getattr__`, and cannot read `__all__`
     __all__ = ["__version__", "autograd", "nn", "optim", *_LAZY_MODULES, *_LAZY_NAMES]
     # These would hide Python's own, or a common variable, after `import *`.
-    _HIDING = ["bool", "dtype", "float", "int", "pow"]
+    _HIDING = ["bool", "dtype", "float", "int", "pow", "round"]
     __all__ += [name for name, x in globals().items() if callable(x) and name not in _HIDING]
 
     def __getattr__(name: str) -> object:

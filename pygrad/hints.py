@@ -13,8 +13,8 @@ _TENSOR_FUNCTIONS = {
     "dist": "use (a - b).norm(p)",
     "fliplr": "use flip(1)",
     "flipud": "use flip(0)",
-    "fmod": "use a - b * a.div(b, rounding_mode='trunc')",
-    "frac": "use x - x.div(1, rounding_mode='trunc')",
+    "fmod": "use a - b * (a / b).trunc()",
+    "frac": "use x - x.trunc()",
     "histc": "use np.histogram(x.numpy())",
     "index_put": "write y = x.clone(); y[indices] = values",
     "kthvalue": "use topk(k, largest=False), and take its last",
@@ -24,7 +24,6 @@ _TENSOR_FUNCTIONS = {
     "nansum": "use x.masked_fill(x.isnan(), 0).sum()",
     "scatter_reduce": "use scatter_add; for a mean, divide by a scatter_add of ones",
     "tensor_split": "use split(indices, axis=0), or chunk",
-    "trunc": "use x.div(1, rounding_mode='trunc')",
 }
 _MODULE_METHODS = ["eval", "load_state_dict", "parameters", "state_dict", "zero_grad"]
 _MODEL_METHODS = ["compile", "evaluate", "fit", "predict", "save", "summary"]

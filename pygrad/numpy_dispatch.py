@@ -55,7 +55,7 @@ _OPS: dict[object, _Op] = {
         Tensor,
         "tanh matmul sum mean prod amax amin cumsum cumprod quantile expand_dims swapaxes moveaxis "
         "broadcast_to ravel copy take take_along_axis pad flip roll tril triu diag diagonal trace "
-        "outer dot",
+        "outer dot round",
     ),
     **_same_name(
         numpy_functions,
@@ -66,6 +66,15 @@ _OPS: dict[object, _Op] = {
     **_same_name(ordering, "median"),
     np.max: Tensor.amax,
     np.min: Tensor.amin,
+    np.around: Tensor.round,
+    np.nan_to_num: lambda x, *, nan=0.0, posinf=None, neginf=None: x.nan_to_num(nan, posinf, neginf),
+    np.real: lambda x: x,
+    np.deg2rad: lambda x: x * (np.pi / 180),
+    np.rad2deg: lambda x: x * (180 / np.pi),
+    np.fliplr: lambda x: x.flip(1),
+    np.flipud: lambda x: x.flip(0),
+    np.percentile: lambda x, q, *args, **keywords: x.quantile(np.divide(q, 100), *args, **keywords),
+    np.broadcast_arrays: functions.broadcast_tensors,
     np.fabs: Tensor.abs,
     np.positive: Tensor.clone,
     np.float_power: elementwise.power,
@@ -101,7 +110,7 @@ _WHILE_TRACED = _same_name(
 _NO_GRADIENT = {
     *(function.__name__ for function in _WHILE_TRACED),  # type: ignore[attr-defined]
     *("allclose", "argwhere", "array_equal", "array_equiv", "count_nonzero", "flatnonzero"),
-    *("isinf", "nonzero", "result_type", "signbit"),
+    *("nonzero", "result_type", "signbit"),
 }
 
 
@@ -116,8 +125,8 @@ def _find(function: Callable[..., object]) -> _Op | None:
 
 def _call(op: _Op, args: Sequence[Any], keywords: dict[str, Any]) -> object:
     """Call an op with NumPy's keywords, some of which it shares with all the others."""
-    if keywords.pop("out", None) is not None or keywords.pop("order", "C") not in ("C", "K"):
-        raise TypeError("with tensors, out= and order= are not supported; use the result")
+    if keywords.pop("out", None) is not None or keywords.pop("order", "C") != "C":
+        raise TypeError("with tensors, out= is not supported, and order= is always \"C\"")
     if (dtype := keywords.pop("dtype", None)) is None:
         return op(*args, **keywords)
     first = [x.astype(dtype) for x in args[0]] if type(args[0]) is list else args[0].astype(dtype)

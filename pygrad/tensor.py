@@ -182,7 +182,8 @@ class Tensor(elementwise.UnaryMethods, PyTorchNames):
         """
         if requires_grad and self._node is None:
             if self.dtype.kind != "f":
-                raise TypeError(f"only floats have gradients, not {self.dtype}; use .astype first")
+                fix = "" if self.ndim else ". Tensor(n) is the number n; pg.empty(n) has n elements"
+                raise TypeError(f"only floats have gradients, not {self.dtype}; use .astype{fix}")
             if self._frozen_node is not None:
                 self._node = self._frozen_node
             else:
@@ -572,6 +573,8 @@ class Tensor(elementwise.UnaryMethods, PyTorchNames):
     logical_and, logical_or = arithmetic.logical_and, arithmetic.logical_or
     logical_xor, logical_not = arithmetic.logical_xor, arithmetic.logical_not
     reciprocal, isclose, allclose = elementwise.reciprocal, arithmetic.isclose, arithmetic.allclose
+    arctan2, hypot, logaddexp = elementwise.arctan2, elementwise.hypot, elementwise.logaddexp
+    round, nan_to_num = elementwise.round, elementwise.nan_to_num
     clip, maximum, minimum = elementwise.clip, elementwise.maximum, elementwise.minimum
     tanh, sigmoid, relu = activations.tanh, activations.sigmoid, activations.relu
     softmax, log_softmax = activations.softmax, activations.log_softmax
