@@ -11,6 +11,33 @@ _ACTIVATIONS = "relu leaky_relu elu gelu silu softplus sigmoid"
 _LOSSES = "mse_loss l1_loss huber_loss binary_cross_entropy binary_cross_entropy_with_logits"
 _OPERATORS = ["x + y", "x - row", "x * 2.5", "x / y", "x ** 2", "x ** 1.7", "x ** y", "-x", "x % y"]
 _PLACES = ["x[rows]", "x[mask]", "x[rows, labels]", "x[:, labels[:c]]", "x.reshape(-1) + 1"]
+#: Ops that pygrad spells as PyTorch does, and NumPy does not.
+_PYTORCH_STYLE = {
+    "topk(0)": "x.topk(min(r, 5), 0)[0]",
+    "topk(1)": "x.topk(c // 4 + 1, 1)[0]",
+    "gather": "x.gather(1, at)",
+    "gather rows": "x.gather(0, rows[:, None].expand(r, c))",
+    "index_select(0)": "x.index_select(0, rows)",
+    "index_select(1)": "x.index_select(1, labels[:c])",
+    "index_add": "y.index_add(0, rows, x)",
+    "scatter": "y.scatter(1, at, x)",
+    "scatter_add": "y.scatter_add(1, at, x)",
+    "cumprod(0)": "(x + 0.5).cumprod(0)",
+    "cumprod(1)": "(x + 0.5).cumprod(1)",
+    "cummax": "x.cummax(1)[0]",
+    "max with indices": "x.max(dim=1)[0]",
+    "sort with indices": "x.sort(dim=1)[0]",
+    "median": "x.median(dim=1)[0]",
+    "masked_fill": "x.masked_fill(mask, 0.0)",
+    "repeat": "x.repeat(2, 2)",
+    "repeat_interleave": "x.repeat_interleave(2, dim=1)",
+    "rsqrt": "x.rsqrt()",
+    "lerp": "x.lerp(y, 0.3)",
+    "addcmul": "x.addcmul(x, y, value=0.5)",
+    "cdist": "lib.cdist(x, y[:32])",
+    "bincount": "at.flatten().bincount()",
+    "bernoulli": "x.bernoulli()",
+}
 
 OPS = {
     **{name: _op(f"lib.{name}(x)") for name in _FUNCTIONS.split()},
@@ -57,6 +84,7 @@ OPS = {
     "sort": _op("lib.sort(x, axis=1)", "x.sort(1)[0]"),
     "argsort": _op("lib.argsort(x)", "x.argsort(stable=True)", "x.argsort(stable=True)"),
     "take_along_axis": _op("lib.take_along_axis(x, at, 1)", "x.gather(1, at)"),
+    **{name: _op(code, numpy=None) for name, code in _PYTORCH_STYLE.items()},
     "diag": _op("lib.diag(x) + 1"),
     "outer": _op("lib.outer(x[:, 0], row)"),
     "matmul": _op("x @ y[:64].T"),
@@ -79,7 +107,7 @@ NO_GRADIENT = {
     *(f"arg{name}({axis})" for name in ("max", "min") for axis in (0, 1)),
     *("isnan", "isfinite", "argsort", "any", "all", "x > y", "x // y", "mask & mask", "astype"),
     *("integer add", "rand", "randn", "randint", "randperm", "multinomial", "ones_like", "arange"),
-    "one_hot",
+    *("one_hot", "bincount", "bernoulli"),
 }
 
 _IMAGES, _STEPS = "(r // 9 + 1, c // 9 + 1, 9, 9)", "(r // 6 + 1, 6, c)"

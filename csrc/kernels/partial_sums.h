@@ -4,6 +4,8 @@
  * The queue is added back at the end in the same way, so no sum ever has more terms than that. */
 
 #define SPILL_TERMS 256 /* where a uint8_t wraps */
+#define SPARSE_ROWS                                                                                \
+    128 /* with so many rows for each term, only those in use have their count set */
 
 /* A row is a run of `width` totals. No two overlap, so start / width numbers them. */
 typedef struct {

@@ -184,13 +184,13 @@ class Executor(_Code):
         self._idle_arenas.append(arena)
         return steps
 
-    def try_run_at(self, x: CData, out: CData) -> bool:
-        """Run a program that is all in C and writes only `out`, and tell whether it succeeded."""
+    def try_run_at(self, *addresses: CData) -> bool:
+        """Run a program that is all in C and writes only results; tell whether it succeeded."""
         try:
             arena = self._idle_arenas.pop()
         except IndexError:
             arena = run(self._arena)
-        failure = _run_program(self._stages[0][1], [_NULL, arena.address, x, out], _ONCE)
+        failure = _run_program(self._stages[0][1], [_NULL, arena.address, *addresses], _ONCE)
         self._idle_arenas.append(arena)
         return not failure
 

@@ -2,8 +2,8 @@
 
 import math
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -19,15 +19,19 @@ from .native import CData
 #: may have `ALONG` for all the other axes, which then go along with the index's own axes.
 Template: TypeAlias = tuple[Any, ...]
 ARRAY, ALONG = "array", "along"
+#: In a template, this is `slice(None)` in a form that can be hashed, which is quicker to look up.
+WHOLE = (None, None, None)
+_FLOAT_OF_WIDTH = {4: FLOAT32, 8: FLOAT64}
+#: "add checked" cannot fail, as the `take` whose adjoint it is has checked its indices.
+_Operation: TypeAlias = Literal["take", "put", "add", "add checked"]
 
 
 def take(x: Array, template: Template, indices: list[Array], from_end: bool = True) -> Array:
     """Return x[key]. Unless `from_end`, a negative row number is an error."""
     if template == (ARRAY,) and (x.layout.contiguous or not from_end):
         return take_rows(x, indices[0], from_end)
-    indices = [contiguous(index, INT64) for index in indices]
-    plan = _take_plan(x.layout, _hashable(template), *[index.layout for index in indices])
-    return run_many(plan, [x, *indices])
+    plan, _, indices = _prepare("take", x, template, indices)
+    return run(plan, x, indices[0]) if len(indices) == 1 else run_many(plan, [x, *indices])
 
 
 def scatter_add(values: Array, shape: Shape, template: Template, indices: list[Array]) -> Array:
@@ -35,35 +39,47 @@ def scatter_add(values: Array, shape: Shape, template: Template, indices: list[A
     if template == (ARRAY,):
         return add_rows(values, shape, indices[0])
     out = zeros(dense(shape, values.layout.dtype))
-    indices = [contiguous(index, INT64) for index in indices]
-    layouts = [index.layout for index in indices]
-    plan, _ = _add_plan(out.layout, _hashable(template), *layouts, is_checked=True)
-    run_into(plan, out, contiguous(values, values.layout.dtype), *indices)
+    _write("add checked", out, values, template, indices)
     return out
 
 
 def put_into(out: Array, values: Array, template: Template, indices: list[Array]) -> None:
     """Set out[key] = values. Where an index repeats, the last value stays."""
-    _write(_put_plan, out, values, template, indices)
+    _write("put", out, values, template, indices)
 
 
 def add_into(out: Array, values: Array, template: Template, indices: list[Array]) -> None:
     """Do out[key] += values, in which the values of an index that repeats add up."""
-    _write(_add_plan, out, values, template, indices)
+    _write("add", out, values, template, indices)
 
 
 def _write(
-    plan_for: Callable[..., tuple[Plan, Layout]],
-    out: Array,
-    values: Array,
-    template: Template,
-    indices: list[Array],
+    operation: _Operation, out: Array, values: Array, template: Template, indices: list[Array]
 ) -> None:
-    indices = [contiguous(index, INT64) for index in indices]
-    plan, taken = plan_for(out.layout, _hashable(template), *[x.layout for x in indices])
+    plan, taken, indices = _prepare(operation, out, template, indices)
     if values.layout is not taken:
         values = copy(values.view(broadcast(values.layout, taken.shape)), taken.dtype)
-    run_into(plan, out, *[copy(x) if x.overlaps(out) else x for x in (values, *indices)])
+    operands = [out]
+    for x in (values, *indices):
+        operands.append(copy(x) if x.overlaps(out) else x)
+    run_into(plan, *operands)
+
+
+def _prepare(
+    operation: _Operation, x: Array, template: Template, indices: list[Array]
+) -> tuple[Plan, Layout, list[Array]]:
+    """Return the plan, the layout of x[key], and the indices in the form that the plan reads."""
+    for item in template:
+        if type(item) is slice:
+            template = tuple([_bounds(item) if type(item) is slice else item for item in template])
+            break
+    if len(indices) == 1:
+        plan, taken, views = _plan(operation, x.layout, template, indices[0].layout)
+    else:
+        plan, taken, views = _plan(operation, x.layout, template, *[i.layout for i in indices])
+    if views:
+        indices = [contiguous(index.view(view), INT64) for index, view in zip(indices, views)]
+    return plan, taken, indices
 
 
 def slice_indices(start: Array, stop: Array, length: int, width: int, count: int) -> Array:
@@ -93,7 +109,8 @@ def _slice_plan(length: int, width: int, count: int) -> Plan:
 def taken_shape(shape: Shape, template: Template, indices: list[Shape]) -> Shape:
     """Return the shape of x[key], by asking NumPy about arrays that hold nothing."""
     empty_indices = [np.broadcast_to(0, index) for index in indices]
-    return tuple(np.shape(np.empty(shape, [])[_key(shape, template, empty_indices)]))
+    key = _key(shape, _with_slices(template), empty_indices)
+    return tuple(np.shape(np.empty(shape, [])[key]))
 
 
 def _key(shape: Shape, template: Template, arrays: Sequence[NDArray]) -> Template:
@@ -103,13 +120,6 @@ def _key(shape: Shape, template: Template, arrays: Sequence[NDArray]) -> Templat
         return tuple(own if item is ALONG else arrays[0] for own, item in zip(places, template))
     remaining = iter(arrays)
     return tuple(next(remaining) if item is ARRAY else item for item in template)
-
-
-def _hashable(template: Template) -> Template:
-    """Write each slice as a tuple."""
-    if slice not in map(type, template):
-        return template
-    return tuple([_bounds(item) if type(item) is slice else item for item in template])
 
 
 def _bounds(item: slice) -> tuple[int | None, ...]:
@@ -123,59 +133,52 @@ def _with_slices(template: Template) -> Template:
 
 
 @planner
-def _take_plan(x: Layout, template: Template, *indices: Layout) -> Plan:
+def _plan(
+    operation: _Operation, x: Layout, template: Template, *given: Layout
+) -> tuple[Plan, Layout, tuple[Layout, ...]]:
+    """Return the plan, the layout of x[key], and what to copy of the indices, if they need that."""
     template = _with_slices(template)
+    taken = dense(taken_shape(x.shape, template, [index.shape for index in given]), x.dtype)
+    views = (_unexpanded(given[0], x.shape, template),) if ALONG in template else given
+    indices = tuple(dense(view.shape, INT64) for view in views)
+    name = operation.removesuffix(" checked")
 
     def reference(out: NDArray, values: NDArray, *arrays: NDArray) -> None:
-        out[...] = values[_key(x.shape, template, arrays)]
-
-    shape = taken_shape(x.shape, template, [index.shape for index in indices])
-    struct = _struct("take_elements", FLOAT32, x, template, indices, shape)
-    return Plan(
-        "take_elements", dense(shape, x.dtype), reference, struct, {"key": template}, pure=False
-    )
-
-
-@planner
-def _put_plan(x: Layout, template: Template, *indices: Layout) -> tuple[Plan, Layout]:
-    """Return the plan, and the layout that it needs the values to have."""
-    template = _with_slices(template)
-
-    def reference(out: NDArray, values: NDArray, *arrays: NDArray) -> None:
-        out[_key(x.shape, template, arrays)] = values
-
-    shape = taken_shape(x.shape, template, [index.shape for index in indices])
-    struct = _struct("put_elements", FLOAT32, x, template, indices, shape)
-    plan = Plan("put_elements", x, reference, struct, {"key": template}, pure=False)
-    return plan, dense(shape, x.dtype)
-
-
-@planner
-def _add_plan(
-    x: Layout, template: Template, *indices: Layout, is_checked: bool = False
-) -> tuple[Plan, Layout]:
-    """Return the same as `_put_plan`. It cannot fail if a `take` has checked the indices."""
-    template = _with_slices(template)
-
-    def reference(out: NDArray, added: NDArray, *arrays: NDArray) -> None:
         key = _key(x.shape, template, arrays)
-        before = out[key]  # raises for a bad index
-        if accumulator(x.dtype, math.prod(index.size for index in indices)) is x.dtype:
-            np.add.at(out, key, added)
-            return
-        # Sum in float64. The terms of one element all read back the last number written there.
-        numbers = np.empty(x.shape, np.intp)
-        numbers[key] = np.arange(added.size).reshape(added.shape)
-        groups = numbers[key]
-        out[key] = before + np.bincount(groups.ravel(), added.ravel())[groups]
+        if name == "take":
+            out[...] = values[key]
+        elif name == "put":
+            out[key] = values
+        else:
+            _add_at(out, key, values, math.prod(index.size for index in indices))
 
-    shape = taken_shape(x.shape, template, [index.shape for index in indices])
-    same_width = {4: FLOAT32, 8: FLOAT64}.get(x.dtype.itemsize)
-    struct = None
-    if same_width is not None and x.is_gapless:
-        struct = _struct("add_elements", same_width, x, template, indices, shape)
-    plan = Plan("add_elements", x, reference, struct, {"key": template}, pure=is_checked)
-    return plan, dense(shape, x.dtype)
+    # The kernels that only move bytes are in the float32 build.
+    build = _FLOAT_OF_WIDTH.get(x.dtype.itemsize) if name == "add" else FLOAT32
+    op, struct = f"{name}_elements", None
+    if build is not None and (name != "add" or x.is_gapless):
+        struct = _struct(op, build, x, template, indices, taken.shape)
+    out = taken if name == "take" else x
+    plan = Plan(op, out, reference, struct, {"key": template}, pure=name != operation)
+    return plan, taken, () if indices == given else views
+
+
+def _unexpanded(index: Layout, shape: Shape, template: Template) -> Layout:
+    """Return an index without the repeats that broadcasting against x will make anyway."""
+    axes = zip(template, shape, index.shape, index.strides)
+    key = [slice(1 if item is ALONG and n == m and not step else None) for item, n, m, step in axes]
+    return sliced(index, key)[0]
+
+
+def _add_at(out: NDArray, key: Template, values: NDArray, most_terms: int) -> None:
+    before = out[key]  # raises for a bad index
+    if accumulator(out.dtype, most_terms) is out.dtype:
+        np.add.at(out, key, values)
+        return
+    # Sum in float64. The terms of one element all read back the last number written there.
+    numbers = np.empty(out.shape, np.intp)
+    numbers[key] = np.arange(values.size).reshape(values.shape)
+    groups = numbers[key]
+    out[key] = before + np.bincount(groups.ravel(), values.ravel())[groups]
 
 
 def _struct(

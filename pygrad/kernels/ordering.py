@@ -85,7 +85,9 @@ def top_indices(x: Array, k: int, axis: int, largest: bool) -> Array:
     A tie goes to the lower index, and NaN is the greatest value.
     """
     plan, rows, result = _top_plan(x.layout, k, axis, largest)
-    out = run(plan, contiguous(x.view(rows), _compared_dtype(rows.dtype)))
+    if rows is not x.layout or not (rows.contiguous and rows.dtype.kind == "f"):
+        x = contiguous(x.view(rows), _compared_dtype(rows.dtype))
+    out = run(plan, x)
     return out if result is plan.out else copy(out.view(result))
 
 

@@ -143,8 +143,8 @@ def test_reductions(kind):
     rare = np.arange(3 * 40).reshape(3, 1, 40) % 79 == 78
     for values in [drawn(kind, 3, 4, 37), rare.astype(kind), (~rare).astype(kind)]:
         for name, axis in itertools.product(names, [None, 0, 2, (0, 2), (1, 2), ()]):
-            assert_same(getattr(Tensor(values), name)(axis), getattr(values, name)(axis))
-            assert_same(getattr(Tensor(values).T, name)(axis), getattr(values.T, name)(axis))
+            assert_same(getattr(Tensor(values), name)(axis=axis), getattr(values, name)(axis))
+            assert_same(getattr(Tensor(values).T, name)(axis=axis), getattr(values.T, name)(axis))
         for axis in [None, 0, 1, 2] * (kind in INTEGERS):
             assert_same(Tensor(values).cumsum(axis), values.cumsum(axis))
     empty = np.zeros((2, 0, 3), kind)
@@ -159,7 +159,7 @@ def test_argmax_and_argmin(kind):
         for a in (values, np.where(values == values, values, values.dtype.type(1))):
             for name, axis in itertools.product(["argmax", "argmin"], [None, 0, 1, -1]):
                 for view in (lambda x: x, lambda x: x.swapaxes(1, 2), lambda x: x[:, ::-1]):
-                    assert_same(getattr(view(Tensor(a)), name)(axis), getattr(view(a), name)(axis))
+                    assert_same(getattr(view(Tensor(a)), name)(axis=axis), getattr(view(a), name)(axis))
 
 
 @once

@@ -60,6 +60,7 @@ def test_k_must_fit_the_axis(k):
 ADDITIONS = {
     "rows": ((ARRAY,), (5, 130), (1500,), (1500, 130)),
     "a few rows of many": ((ARRAY,), (200_000, 2), (1100,), (1100, 2)),
+    "a few blocks of many": ((ARRAY,), (150_000, 2, 2), (1100,), (1100, 2, 2)),
     "a few elements of many": ((ARRAY,), (200_000,), (1100,), (1100,)),
     "columns": ((slice(None), ARRAY), (12, 5), (1500,), (12, 1500)),
     "along rows": ((ALONG, ARRAY), (12, 5), (12, 1500), (12, 1500)),
@@ -103,3 +104,27 @@ def test_a_bad_index_adds_nothing(backend, count, bad):
 def test_sorting_keys_that_differ_only_in_their_low_half(native, spread):
     values = RANDOM.choice([-1, 1], 400) + spread * RANDOM.random(400).round(2)
     assert pg.argsort(values).tolist() == values.argsort(kind="stable").tolist()
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+@pytest.mark.parametrize("repeated", [(0,), (2,), (1, 2), (0, 1, 2)])
+@pytest.mark.parametrize("shape", [(4, 1, 40), (4, 3, 40), (1, 3, 40)])
+def test_an_expanded_index_acts_as_its_copy_does(backend, axis, repeated, shape):
+    small = [1 if i in repeated else 4 if i == 0 else n for i, n in enumerate(shape)]
+    index = Tensor(RANDOM.integers(-shape[axis], shape[axis], small)).broadcast_to((4, *shape[1:]))
+    x, results = Tensor(RANDOM.normal(size=shape), requires_grad=True), []
+    for form in (index, index.clone()):
+        out = x.take_along_axis(form, axis)
+        results.append((out, *pg.autograd.grad(out.square().sum(), [x])))
+    for ours, theirs in zip(*results):
+        np.testing.assert_allclose(ours.detach().numpy(), theirs.detach().numpy(), strict=True)
+
+
+@pytest.mark.parametrize("bad", [5, -6, 2**63 - 1, -(2**63)])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_taking_refuses_a_bad_index_in_any_threads_share(backend, threads, axis, bad):
+    threads(2)
+    index = np.zeros((4000, 5), int)
+    index[-1, -1] = bad
+    with pytest.raises(IndexError):
+        pg.ones(5, 5).take_along_axis(index.T if axis else index, axis)
