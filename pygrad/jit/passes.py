@@ -8,6 +8,7 @@ from ..kernels.elementwise import COPY, Function, Map, Transpose
 from ..kernels.layout import Layout, transposed
 from ..kernels.matmul import Product
 from ..kernels.series import Chain, Join
+from .broadcasts import narrow_broadcasts
 from .fusion import fuse_loops
 from .ir import Buffer, Call, Operand, drop_dead_calls, new_temporary, view_of
 from .scalar import scalarize
@@ -42,6 +43,7 @@ def optimize(calls: list[Call]) -> list[Call]:
     if _writes_to_an_alias(calls):
         return calls
     for run_pass in (
+        narrow_broadcasts,
         fold_constants,
         eliminate_common_subexpressions,
         drop_dead_calls,
