@@ -48,13 +48,14 @@ Size = tuple  # type: ignore[type-arg]
 channels_last, contiguous_format, preserve_format = "channels last", "contiguous", "preserve"
 
 # These load on first use, which keeps `import pygrad` quick.
-_LAZY_MODULES = ["callbacks", "datasets", "func", "metrics", "plot", "utils"]
+_LAZY_MODULES = ["callbacks", "datasets", "func", "linalg", "metrics", "plot", "utils"]
 _NOT_IN_ALL = ["distributed", "sklearn", "testing"]  # so that `import *` needs no optional package
 _LAZY_NAMES = dict.fromkeys(["History", "Model", "load_model"], "train")
 _LAZY_NAMES |= {"load": "io", "save": "io", "JitError": "jit.errors"}
 _LAZY_NAMES |= {"scan": "jit.scan", "checkpoint": "jit.checkpoint"}
 _LAZY_NAMES |= dict.fromkeys(["grad", "value_and_grad", "jacobian", "jacfwd", "hessian"], "func")
 _LAZY_NAMES |= dict.fromkeys(["jvp", "vjp", "vmap"], "func")
+_LAZY_NAMES |= dict.fromkeys(["cholesky_solve", "det", "inverse", "logdet", "matrix_exp"], "linalg")
 _LAZY_NAMES |= dict.fromkeys(
     [
         *("append", "atleast_1d", "atleast_2d", "average", "column_stack", "convolve", "cov"),
@@ -69,6 +70,7 @@ if TYPE_CHECKING:
     from . import datasets as datasets
     from . import distributed as distributed
     from . import func as func
+    from . import linalg as linalg
     from . import metrics as metrics
     from . import plot as plot
     from . import sklearn as sklearn
@@ -87,6 +89,11 @@ if TYPE_CHECKING:
     from .jit.checkpoint import checkpoint as checkpoint
     from .jit.errors import JitError as JitError
     from .jit.scan import scan as scan
+    from .linalg import cholesky_solve as cholesky_solve
+    from .linalg import det as det
+    from .linalg import inverse as inverse
+    from .linalg import logdet as logdet
+    from .linalg import matrix_exp as matrix_exp
     from .numpy_functions import *
     from .train import History as History
     from .train import Model as Model

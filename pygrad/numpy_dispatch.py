@@ -67,7 +67,9 @@ _OPS: dict[object, _Op] = {
     np.max: Tensor.amax,
     np.min: Tensor.amin,
     np.around: Tensor.round,
-    np.nan_to_num: lambda x, *, nan=0.0, posinf=None, neginf=None: x.nan_to_num(nan, posinf, neginf),
+    np.nan_to_num: lambda x, *, nan=0.0, posinf=None, neginf=None: x.nan_to_num(
+        nan, posinf, neginf
+    ),
     np.real: lambda x: x,
     np.deg2rad: lambda x: x * (np.pi / 180),
     np.rad2deg: lambda x: x * (180 / np.pi),
@@ -82,7 +84,6 @@ _OPS: dict[object, _Op] = {
     np.std: partial(_var_or_std, True),
     np.where: elementwise.where,
     np.split: arrange.split,
-    np.linalg.norm: reductions.norm,
     np.matrix_transpose: lambda x: x.mT,
     np.vdot: lambda a, b: a.flatten() @ a._operand(b).flatten(),
     np.sort: lambda x, axis=-1, kind=None, *, stable=None: ordering.sort(x, axis),
@@ -126,7 +127,7 @@ def _find(function: Callable[..., object]) -> _Op | None:
 def _call(op: _Op, args: Sequence[Any], keywords: dict[str, Any]) -> object:
     """Call an op with NumPy's keywords, some of which it shares with all the others."""
     if keywords.pop("out", None) is not None or keywords.pop("order", "C") != "C":
-        raise TypeError("with tensors, out= is not supported, and order= is always \"C\"")
+        raise TypeError('with tensors, out= is not supported, and order= is always "C"')
     if (dtype := keywords.pop("dtype", None)) is None:
         return op(*args, **keywords)
     first = [x.astype(dtype) for x in args[0]] if type(args[0]) is list else args[0].astype(dtype)
