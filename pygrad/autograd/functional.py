@@ -18,7 +18,7 @@ from ..functions import concatenate
 from ..graph import ancestors_since, walk
 from ..kernels.blocks import Setting
 from ..kernels.dtypes import TensorLike
-from ..kernels.elementwise import band, copy
+from ..kernels.elementwise import band
 from ..ops import graph_breaks
 from ..ops.table import cusps
 from ..tensor import Tensor, as_tensor
@@ -30,6 +30,7 @@ Inputs: TypeAlias = "TensorLike | tuple[TensorLike, ...]"
 Outputs: TypeAlias = Tensor | tuple[Tensor, ...]
 #: A Jacobian is made in chunks of rows, so that no intermediate value has more elements than this.
 MAX_MAPPED_ELEMENTS = 1 << 21
+MIN_MAPPED_ROWS = 4  # a mapped op takes about as long to set up as so many plain ones
 _Item = TypeVar("_Item")
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -180,7 +181,7 @@ def jacobian_blocks(
 
     def one_hots(start: int, count: int) -> Tensor:
         ones = band(count, output.size, start, start, output.dtype)
-        return Tensor._wrap(copy(ones)).reshape(count, *output.shape)
+        return Tensor._wrap(ones).reshape(count, *output.shape)
 
     def looped(start: int, _: int) -> Tensors:
         found = pull_back([output], inputs, [one_hots(start, 1)[0]], create_graph, strict)
@@ -203,7 +204,7 @@ def jacobian_blocks(
     step = MAX_MAPPED_ELEMENTS // max([1, output.size, *(node.layout.size for node in nodes)])
     # A hook or a Function may keep or print its gradient, and then expects one row at a time.
     has_user_code = any(node.hooks or type(node.op) is FunctionOp for node in nodes)
-    if min(step, output.size) > 1 and not has_user_code:
+    if min(step, output.size) >= MIN_MAPPED_ROWS and not has_user_code:
         with contextlib.suppress(NeedsValues):
             return blocks(mapped, step)
     return blocks(looped, 1)

@@ -200,7 +200,10 @@ class JittedTransform(Jitted[_Inputs, _Output]):
 
     def __init__(self, function: Callable[_Inputs, _Output], *args: Any, **kwargs: Any) -> None:
         super().__init__(function, *args, **kwargs)
-        self._convert = boundary.CONVERTERS[self] = boundary.CONVERTERS[function]
+        convert = boundary.converter_of(function)
+        assert convert is not None
+        self._convert = convert
+        boundary.set_converter(self, convert)
         #: By the key of the NumPy arguments, the entry that last served them.
         self._shortcuts: dict[Key, tuple[CacheEntry[Replayer], NumpyReplayer | None]] = {}
 
@@ -211,26 +214,33 @@ class JittedTransform(Jitted[_Inputs, _Output]):
         if may_replay and flatten(args, arrays, parts):
             cache, found = self._cache, self._shortcuts.get(key := tuple(parts))
             if not (found and found[0].guards.holds()):
-                found = None if cache.misses else self._find_shortcut(key, args, len(arrays))
-            if found and found[1]:
-                cache.latest, cache.was_bypassed, cache.misses = found[0].replayer, False, 0
-                return found[1].replay(arrays)
+                found = None if cache.misses else self._find_shortcut(key, args, arrays)
+            if found and found[1] and (result := found[1].replay(arrays)) is not NO_MATCH:
+                cache.latest, cache.was_bypassed = found[0].replayer, False
+                if cache.misses:
+                    cache.misses, cache.side_effects = 0, {}
+                return result
         return boundary.call(super().__call__, self._convert, args, kwargs)
 
+    def profile(self, *args: Any, repeats: int = 20, **kwargs: Any) -> str:
+        """Return each kernel call's time and GFLOP/s. It really calls the function, many times."""
+        on_tensors = functools.partial(super().profile, repeats=repeats)
+        return str(boundary.call(on_tensors, self._convert, args, kwargs))
+
     def _find_shortcut(
-        self, key: Key, args: Sequence[object], count: int
+        self, key: Key, args: Sequence[object], arrays: list[NDArray]
     ) -> "tuple[CacheEntry[Replayer], NumpyReplayer | None] | None":
         with no_grad():
             arguments = Arguments(tuple(self._convert(args)[0]), {})
         bucket = self._cache.buckets.get(arguments.key)
         # If there are more tensors than arrays, some numbers are data, and the key will not recur.
-        for entry in bucket.entries if bucket and len(arguments.tensors) == count else ():
+        for entry in bucket.entries if bucket and len(arguments.tensors) == len(arrays) else ():
             if entry.replayer and entry.guards.holds():
                 if len(self._shortcuts) >= MAX_BUCKETS:
                     self._shortcuts.clear()
                 layouts, shortcut = entry.replayer.new_results(), None
                 if layouts is not None:
-                    shortcut = NumpyReplayer(entry.replayer, arguments.tensors, layouts)
+                    shortcut = NumpyReplayer(entry.replayer, arrays, arguments.tensors, layouts)
                 self._shortcuts[key] = entry, shortcut
                 return entry, shortcut
         return None

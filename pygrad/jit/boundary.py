@@ -5,8 +5,7 @@ already, and no other transform is waiting for the result, that goes back as Num
 """
 
 import functools
-import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from ..autograd import no_grad
@@ -20,8 +19,6 @@ Function: TypeAlias = Callable[..., Any]
 #: Returns the arguments with tensors in them, and whether one that it converts was a tensor.
 Converter: TypeAlias = Callable[[Sequence[Any]], tuple[list[Any], bool]]
 
-CONVERTERS: weakref.WeakKeyDictionary[Function, Converter] = weakref.WeakKeyDictionary()
-
 
 def transform(function: Function, on_tensors: Function, convert: Converter) -> Function:
     """Return `on_tensors` as a function of arrays too, with `function`'s name and docstring."""
@@ -30,14 +27,19 @@ def transform(function: Function, on_tensors: Function, convert: Converter) -> F
     def transformed(*args: object, **kwargs: object) -> object:
         return call(on_tensors, convert, args, kwargs)
 
-    CONVERTERS[transformed] = convert
+    set_converter(transformed, convert)
     return transformed
+
+
+def set_converter(function: Function, convert: Converter) -> None:
+    """Mark a transform. The id tells it from a decorator that has copied its attributes."""
+    vars(function)["_transform_converter"] = id(function), convert
 
 
 def converter_of(function: Function) -> Converter | None:
     """Return the converter of a transform, or None for any other function."""
-    is_transform = isinstance(function, Hashable) and function in CONVERTERS
-    return CONVERTERS[function] if is_transform else None
+    owner, convert = getattr(function, "__dict__", {}).get("_transform_converter", (None, None))
+    return convert if owner == id(function) else None
 
 
 def is_nested() -> bool:

@@ -160,7 +160,7 @@ class CapturedState(GuardBuilder):
             return
         elif str(kind.__module__).startswith("tqdm."):  # a progress bar
             self.escape_attribute(value, "iterable")
-        elif libraries.reads_own_attributes(kind):
+        elif libraries.reads_own_attributes(kind) and kind not in libraries.NUMPY_FUNCTIONS:
             self.escape_attributes(value)
         self._instances.append(value)
         for name, is_optional in list(self._unknown_reads):

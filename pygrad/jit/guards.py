@@ -276,6 +276,7 @@ class Guards:
         self._absent: list[tuple[dict[object, object], object]] = []
         self._attributes: list[tuple[object, str, object]] = []
         self._others: list[tuple[Accessor, object, object, object]] = []
+        self._arrays: list[tuple[object, object, object]] = []
         self._containers: list[object] = []
         self._copies: list[object] = []
 
@@ -291,6 +292,8 @@ class Guards:
         if accessor is _items_of_copied:
             self._containers.append(owner)
             self._copies.append(key)
+        elif accessor is _array_contents:
+            self._arrays.append((owner, key, value))
         elif accessor is operator.getitem:
             self._items.append((owner, key, value))
         elif accessor is dict.__contains__ and type(owner) is dict and not value:
@@ -364,6 +367,9 @@ class Guards:
                     return False
             for owner, name, value in self._attributes:
                 if getattr(owner, name) is not value and not same(getattr(owner, name), value):
+                    return False
+            for values, key, contents in self._arrays:
+                if _array_contents(values, key) != contents:
                     return False
             for accessor, owner, key, value in self._others:
                 if not same(accessor(owner, key), value):
@@ -473,7 +479,7 @@ def cell_contents(cell: CellType, _: object = None) -> object:
 
 
 def _array_contents(values: Any, key: Any) -> tuple[object, bytes | int]:
-    if is_dataframe(type(values)):
+    if type(values) is not np.ndarray and is_dataframe(type(values)):
         metadata, data = None, pickle.dumps(values)
     else:
         part = np.asanyarray(np.asanyarray(values)[key])

@@ -32,7 +32,7 @@ _Result = TypeVar("_Result")
 #: Of pygrad, the parts whose only state is that of the tensors and modules that they are given.
 _STATELESS_PARTS = {
     "", "autograd", "creation", "devices", "func", "functions", "graph", "hints", "jit", "kernels",
-    "nn", "numpy_dispatch", "numpy_functions", "ops", "sampling", "tensor",
+    "linalg", "nn", "numpy_dispatch", "numpy_functions", "ops", "sampling", "tensor",
 }  # fmt: skip
 _DATAFRAME_PACKAGES = {"pandas", "polars", "pyarrow"}
 #: Their only state is caches, settings and what is on the screen.
@@ -92,6 +92,7 @@ WRAPPERS: tuple[Any, ...] = (
 )  # fmt: skip
 CONTAINERS = (list, dict, set, deque)
 BUFFERS = (np.ndarray, np.void, bytearray, memoryview, array.array)
+NUMPY_FUNCTIONS = (np.ufunc, type(np.sum))
 LRU_CACHE = type(functools.cache(len))
 #: Types in C whose state the guards know how to read.
 _VISIBLE = (

@@ -12,7 +12,6 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..kernels import native
-from ..kernels.array import Array
 from ..kernels.dispatch import empty
 from ..kernels.dtypes import NDArray
 from ..kernels.layout import Layout, inverse
@@ -20,7 +19,7 @@ from ..kernels.memory import LARGE
 from ..kernels.native import CData
 from ..tensor import Tensor
 from . import trees
-from .replayer import Replayer
+from .replayer import NO_MATCH, Replayer
 
 _address_of: CData = native.lib and partial(native.ffi.from_buffer, native.ffi.typeof("char[]"))
 _Builder: TypeAlias = Callable[[list[Any]], object]
@@ -30,9 +29,9 @@ def flatten(values: Iterable[Any], arrays: list[NDArray], key: list[object]) -> 
     """Collect the arrays in some trees, and all else about those. False if there is an object."""
     for x in values:
         kind = type(x)
-        if kind is np.ndarray:
+        if kind is np.ndarray and not (dtype := x.dtype).hasobject:
             arrays.append(x)
-            key += x.shape, x.dtype
+            key += x.shape, dtype, x.flags.num
         elif kind is dict or trees.is_container(x):
             is_dict = isinstance(x, dict)
             key.append((kind, *x) if is_dict else (kind, len(x)))
@@ -66,40 +65,40 @@ def _allocator(layout: Layout) -> Callable[[], NDArray]:
 class NumpyReplayer:
     """Runs a replayer's program, whose inputs are the arrays that `flatten` finds."""
 
-    def __init__(self, replayer: Replayer, tensors: list[Tensor], layouts: list[Layout]) -> None:
-        self._run = replayer.executor.run
-        self._dtypes = [x.dtype for x in tensors]
-        self._allocators = list(map(_allocator, layouts))
-        self._build = _builder(replayer.template, layouts)
+    def __init__(
+        self, replayer: Replayer, arrays: list[NDArray], inputs: list[Tensor], results: list[Layout]
+    ) -> None:
+        self._run = replayer.executor.try_run_at
+        self._copied = [
+            (i, tensor.dtype)
+            for i, (x, tensor) in enumerate(zip(arrays, inputs))
+            if not (x.dtype == tensor.dtype and x.flags.c_contiguous and x.flags.aligned)
+        ]
+        self._allocators = list(map(_allocator, results))
+        self._build = _builder(replayer.template, results, len(arrays))
 
     def replay(self, arrays: list[NDArray]) -> object:
-        """Return what the function would."""
-        bound, results = [], []
-        for x, dtype in zip(arrays, self._dtypes):
-            flags = x.flags
-            if not (x.dtype is dtype and flags.c_contiguous and flags.aligned):
-                x = np.array(x, dtype, order="C")
-            bound.append(operand := Array())
-            operand.address = _address_of(x)
+        """Return what the function would, or NO_MATCH if it would raise. It changes the list."""
+        for i, dtype in self._copied:
+            arrays[i] = np.array(arrays[i], dtype, order="C")
         for allocate in self._allocators:
-            results.append(x := allocate())
-            bound.append(operand := Array())
-            operand.address = _address_of(x)
-        self._run(bound)
-        return self._build(results)
+            arrays.append(allocate())
+        return self._build(arrays) if self._run(*map(_address_of, arrays)) else NO_MATCH
 
 
-def _builder(template: Any, layouts: list[Layout]) -> _Builder:
-    """Return the function that puts results into a template."""
+def _builder(template: Any, layouts: list[Layout], first: int) -> _Builder:
+    """Return the function that fills a template from a list, whose results start at `first`."""
     if trees.is_container(template):
-        parts = [_builder(item, layouts) for item in trees.items_of(template)]
-        if type(template) is tuple:
-            return lambda results: tuple([part(results) for part in parts])
-        return lambda results: trees.with_items(template, [part(results) for part in parts])
+        parts = [_builder(item, layouts, first) for item in trees.items_of(template)]
+        if type(template) is dict:
+            named = list(zip(template, parts))
+            return lambda arrays: {name: part(arrays) for name, part in named}
+        make = tuple if type(template) is tuple else partial(trees.with_items, template)
+        return lambda arrays: make([part(arrays) for part in parts])
     if type(template) is not trees.Placeholder:
         return lambda _: template
-    index, layout = template.index, layouts[template.index]
+    index, layout = first + template.index, layouts[template.index]
     if not layout.shape:
-        return lambda results: results[index][()]
+        return lambda arrays: arrays[index][()]
     axes = inverse(layout.order)
-    return itemgetter(index) if layout.contiguous else lambda made: made[index].transpose(axes)
+    return itemgetter(index) if layout.contiguous else lambda arrays: arrays[index].transpose(axes)

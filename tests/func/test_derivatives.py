@@ -1,5 +1,6 @@
 """Derivatives of functions of trees, in both modes, alone and with jit."""
 
+import dataclasses
 import functools
 import tracemalloc
 from collections import namedtuple
@@ -69,15 +70,15 @@ def test_jacobians_nest_the_arguments_containers_in_the_results(transform, backe
     def f(p):
         return {"y": p["w"] @ p["x"], "both": (p["x"] ** 2, p["x"][:1] > 0)}
 
-    w, x = normal(2, 3), normal(3)
+    w, x = normal(4, 5), X
     found = transform(f)({"w": w, "x": x})
     assert_close(found["y"]["x"], w)
-    assert_close(found["y"]["w"], np.eye(2)[:, :, None] * x)
+    assert_close(found["y"]["w"], np.eye(4)[:, :, None] * x)
     assert_close(found["both"][0]["x"], np.diag(2 * x))
-    assert_close(found["both"][0]["w"], np.zeros((3, 2, 3)))
-    assert_close(found["both"][1]["x"], np.zeros((1, 3)))
-    assert transform(lambda x: [x, 2 * x])(x).shape == (2, 3, 3)
-    assert transform(lambda x: x[:0])(x).shape == (0, 3)
+    assert_close(found["both"][0]["w"], np.zeros((5, 4, 5)))
+    assert_close(found["both"][1]["x"], np.zeros((1, 5)))
+    assert transform(lambda x: [x, 2 * x])(x).shape == (2, 5, 5)
+    assert transform(lambda x: x[:0])(x).shape == (0, 5)
 
 
 def test_the_hessian_of_a_list_of_equal_shapes_is_lists_of_blocks():
@@ -91,7 +92,7 @@ def test_second_derivatives_agree_in_every_order_of_modes(backend):
             assert_close(outer(inner(rosenbrock))(X), scipy.optimize.rosen_hess(X))
     product = pg.jvp(pg.grad(rosenbrock), (X,), (X[::-1],))[1]
     assert_close(product, scipy.optimize.rosen_hess_prod(X, X[::-1]))
-    assert pg.gradcheck(pg.hessian(lambda x: np.sin(x).prod()), [T(X[:3])])
+    assert pg.gradcheck(pg.hessian(lambda x: np.sin(x).prod()), [T(X[:4])])
 
 
 def test_jvp_and_vjp_are_the_jacobians_products():
@@ -151,6 +152,33 @@ class TestWithJit:
         for transform in (pg.value_and_grad, pg.jacfwd, pg.hessian)[: 1 if len(x) > 9 else 3]:
             found, expected = replayed(transform(f), x), transform(f)(x)
             assert repr(found) == repr(expected)
+
+    def test_each_kind_of_array_gets_its_own_replay(self):
+        f = pg.vmap(pg.grad(lambda x, i, n: x[i] ** n), (0, 0, None))
+        jitted, x, index = pg.jit(f), normal(5, 4), np.arange(5) % 4
+        unaligned = np.frombuffer(b"." + x.tobytes(), offset=1).reshape(x.shape)
+        kinds = x, np.asfortranarray(x), x.astype(">f8"), x.astype("f4"), x.astype(int), unaligned
+        for given in [*kinds, x[::-1], x.astype(object)] * 6:
+            for n in (2, 3):
+                np.testing.assert_array_equal(jitted(given, index, n), f(given, index, n))
+        with pytest.raises(IndexError, match="index 4"):
+            jitted(x, index + 1, 2)
+        assert "all " in jitted.profile(x, index, 2, repeats=1)
+
+    def test_large_results_keep_their_memory(self):
+        jitted, x = pg.jit(pg.grad(lambda x: (x * x).sum())), normal(10_000)
+        results = [jitted(x + i)[1:] for i in range(8)]
+        np.testing.assert_array_equal(results, [2 * (x[1:] + i) for i in range(8)])
+
+    def test_a_callable_needs_no_hash(self):
+        @dataclasses.dataclass(frozen=True)
+        class Scaled:
+            scale: np.ndarray
+
+            def __call__(self, x):
+                return (self.scale * x).sum()
+
+        assert_close(replayed(pg.grad(Scaled(X)), X), X)
 
     def test_numbers_and_lists_are_data(self):
         slope = pg.jit(pg.grad(lambda x, n: (x**n).sum()))

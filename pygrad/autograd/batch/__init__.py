@@ -14,7 +14,6 @@ from ...graph import LEAF, OPS, Gradients, Needs, Node, Op, mode, walk
 from ...kernels.array import Array
 from ...kernels.dispatch import ABSENT, zero_or_one
 from ...kernels.dtypes import FLOAT32
-from ...kernels.elementwise import contiguous
 from ...kernels.memory import Storage
 from ...tensor import Tensor
 from ..function import OutputGradients, output_of
@@ -29,7 +28,7 @@ class Batch(FunctionTracer):
 
     def example(self, x: Tensor) -> Tensor:
         """Return the placeholder for the entries of x along its first axis."""
-        array = self._placeholder(self._outside(contiguous, x._array, x.dtype), WRITES_ARGUMENT)
+        array = self._placeholder(x._array, WRITES_ARGUMENT)
         return Tensor._wrap(array, _source(_EACH, array, x._node))
 
     def results(self, outputs: Sequence[Tensor], summed: Sequence[bool] = ()) -> list[Tensor]:

@@ -126,6 +126,8 @@ class PlaceholderTracer(Tracer):
 
     def _placeholder(self, batch: Array, why_read_only: str = "") -> Array:
         array = empty(dense(batch.layout.shape[1:], batch.layout.dtype))
+        if batch.layout.strides[1:] != array.layout.strides:  # the first stride may be any
+            batch = self._outside(copy, batch)
         spoil(array)
         local = self._locals[array.storage]
         local.batch, local.is_mapped, local.is_blank = batch, True, False

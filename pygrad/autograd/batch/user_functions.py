@@ -15,7 +15,6 @@ from ...functions import stack
 from ...graph import mode
 from ...kernels import batching
 from ...kernels.blocks import Setting
-from ...kernels.elementwise import contiguous
 from ...kernels.tracer import Untraced
 from ...ops import graph_breaks
 from ...tensor import Tensor, as_tensor
@@ -61,7 +60,7 @@ class FunctionTracer(PlaceholderTracer):
         if all(x is None for x in values):
             return None
         batch = self._outside(lambda: stack([as_tensor(x) for x in values])._array)
-        return Tensor._wrap(self._placeholder(self._outside(contiguous, batch, batch.layout.dtype)))
+        return Tensor._wrap(self._placeholder(batch))
 
     def run_forward(
         self, function: type[Function], ctx: Context, inputs: Sequence[object]
