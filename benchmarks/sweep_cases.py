@@ -24,7 +24,6 @@ _PYTORCH_STYLE = {
     "scatter_add": "y.scatter_add(1, at, x)",
     "cumprod(0)": "(x + 0.5).cumprod(0)",
     "cumprod(1)": "(x + 0.5).cumprod(1)",
-    "cummax": "x.cummax(1)[0]",
     "max with indices": "x.max(dim=1)[0]",
     "sort with indices": "x.sort(dim=1)[0]",
     "median": "x.median(dim=1)[0]",
