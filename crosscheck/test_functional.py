@@ -128,7 +128,71 @@ WINDOWS_AND_ATTENTION = [
         ]
     ),
 ]
-ROWS = LAYERS + LOSSES + WINDOWS_AND_ATTENTION
+SIGNS = Floats(5, 37, fixed=True, then=np.sign)
+SMALL, TABLE, BAGS = Floats(2, 4, 5, 6), Floats(9, 4), Ints(3, 5, below=9)
+# fmt: off
+# PyTorch's own samples, in `test_op_db`, have many more shapes. These add float32, the other
+# backend and second derivatives.
+LESS_COMMON = [
+    *(row(getattr(F, name), WIDE) for name in [
+        "relu", "selu", "logsigmoid", "softsign", "tanhshrink", "relu6", "hardswish"]),
+    row(F.hardsigmoid, WIDE, theirs=lambda x: T.relu6(x + 3) / 6),  # its own has one derivative
+    *(row(F.celu, X, alpha) for alpha in (1.0, 0.5, -2.0)),
+    row(F.mish, X),
+    row(F.prelu, PLANES, Floats(4)),
+    row(F.hardtanh, Floats(5, 37, then=np.round), -1.0, 0.5),
+    row(F.hardtanh, X, min_val=0.5),
+    row(F.threshold, X, 0.5, 3.0),
+    *(row(f, X, 0.7) for f in (F.hardshrink, F.softshrink)),
+    row(F.glu, PLANES, dim=1),
+    *(row(f, X, dim=0) for f in (F.softmax, F.log_softmax, F.softmin)),
+    *(row(f, X, axis=0, theirs=lambda x, axis, t=t: t(x, axis))
+      for f, t in [(F.softmax, T.softmax), (F.log_softmax, T.log_softmax)]),
+    *(row(f, Floats(*[2] * rank), 1.0, training)
+      for f, rank in [(F.dropout1d, 3), (F.dropout2d, 4), (F.dropout3d, 5)]
+      for training in (True, False)),
+    row(F.bilinear, X, Floats(5, 3), Floats(2, 37, 3), Floats(2)),
+    row(F.embedding, BAGS, TABLE, scale_grad_by_freq=True),
+    row(F.embedding, BAGS, Floats(9, 4, fixed=True), max_norm=3.0, norm_type=1.0),
+    row(F.conv_transpose1d, Floats(3, 4, 9), Floats(4, 3, 3), Floats(6), 2, 1, 2, 2, 3,
+        theirs=T.conv_transpose1d),
+    row(F.conv_transpose2d, PLANES, Floats(4, 3, 3, 2), Floats(6), (1, 2), (2, 0), 1, 2, 2,
+        theirs=T.conv_transpose2d),
+    *(row(F.pad, SMALL, (2, -1, 1, 3), mode) for mode in ("reflect", "replicate", "circular")),
+    row(F.pad, SMALL, (2, -1, 1, 3), value=0.5),
+    row(F.max_pool1d, X, 3, 2, 1, 2, True, True),
+    row(F.avg_pool1d, X, 3, 2, 1, True, False),
+    *(row(getattr(F, f"adaptive_{kind}_pool{axes}d"), Floats(2, 3, *[6] * axes), size, *more)
+      for kind, more in [("avg", ()), ("max", (True,))]
+      for axes in (1, 2, 3) for size in (1, 2, 4)),
+    row(F.interpolate, SMALL, scale_factor=2),
+    row(F.interpolate, SMALL, (7, 4), mode="bicubic", align_corners=True),
+    row(F.interpolate, SMALL, None, 1.7, "bilinear", recompute_scale_factor=True),
+    row(F.pixel_shuffle, SMALL, 2),
+    row(F.pixel_unshuffle, Floats(2, 4, 6), 2),
+    row(F.rms_norm, PLANES, (19,), Floats(19), 0.1),
+    row(F.group_norm, PLANES, 2, Floats(4), Floats(4), 0.1),
+    *(row(F.instance_norm, PLANES, *STATISTICS, own, 0.3, 0.1) for own in (True, False)),
+    row(F.scaled_dot_product_attention, Floats(4, 5, 3), Floats(2, 7, 3), Floats(2, 7, 6),
+        enable_gqa=True, theirs=plain_attention),
+    row(F.normalize, X, 3.0, 0, 2.0),
+    row(F.cosine_similarity, X, X, 0, 1e-3),
+    row(F.pairwise_distance, X, X, 3.0, 0.1, True),
+    *(row(f, Floats(3, 5, 7), Ints(3, 5, below=7), dim=2, theirs=lambda x, y, dim, t=t: t(x.mT, y))
+      for f, t in [(F.cross_entropy, T.cross_entropy), (F.nll_loss, T.nll_loss)]),
+    row(F.smooth_l1_loss, X, X, reduction="sum", beta=0.5),
+    row(F.kl_div, X, SOFT, reduction="batchmean"),
+    row(F.kl_div, X, X, reduction="none", log_target=True),
+    row(F.soft_margin_loss, X, SIGNS, reduction="none"),
+    row(F.poisson_nll_loss, CHANCES, ROW_WEIGHTS, False, True, eps=0.1, reduction="none"),
+    row(F.gaussian_nll_loss, X, X, CHANCES, True, 0.2, "none"),
+    row(F.margin_ranking_loss, X, X, SIGNS, 0.5, reduction="none"),
+    row(F.hinge_embedding_loss, X, SIGNS, 0.5, reduction="none"),
+    row(F.cosine_embedding_loss, X, X, Floats(5, fixed=True, then=np.sign), -0.5, reduction="none"),
+    row(F.triplet_margin_loss, X, X, X, 2.0, 3.0, 0.1, True, reduction="none"),
+]
+# fmt: on
+ROWS = LAYERS + LOSSES + WINDOWS_AND_ATTENTION + LESS_COMMON
 
 
 @each(ROWS)

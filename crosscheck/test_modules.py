@@ -4,7 +4,9 @@ import math
 from itertools import pairwise, product
 
 import numpy as np
+import pytest
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.utils import rnn
 
 from pygrad import nn
@@ -286,6 +288,107 @@ ROWS = [
 ]  # fmt: skip
 
 
+def stack_in(library, kind):
+    """Return the class of an encoder or a decoder, as one that makes its own layer and norm."""
+
+    class Stack(getattr(library, kind)):
+        __wrapped__ = getattr(library, kind)
+
+        def __init__(self, layer, num_layers, norm, **options):
+            layer = getattr(library, f"{kind}Layer")(*layer)
+            super().__init__(layer, num_layers, library.LayerNorm(norm), **options)
+
+    return Stack
+
+
+class BagOfLookups(torch.nn.EmbeddingBag):
+    """PyTorch's has no second derivative. `test_op_db` compares with its own values."""
+
+    def forward(self, index, offsets, factors):
+        rows = self.weight[index] * (factors * (index != self.padding_idx))[:, None]
+        return torch.stack([rows[start:stop].sum(0) for start, stop in pairwise(offsets)])
+
+
+SIGNS, STEPS, MEMORY = Floats(5, 37, fixed=True, then=np.sign), Floats(5, 2, 6), Floats(7, 2, 6)
+BAGS, STARTS = Ints(3, 5, below=9), Floats(4, fixed=True, then=lambda _: [0, 2, 2, 7], dtype=int)
+BLOCK_OPTIONS = {"activation": "gelu", "layer_norm_eps": 0.1, "norm_first": True, "bias": False}
+DECODER_MASKS = {
+    "tgt_mask": later(5, 5), "tgt_key_padding_mask": later(2, 5, shift=3), "tgt_is_causal": True,
+    "memory_mask": later(5, 7), "memory_key_padding_mask": later(2, 7, shift=3),
+    "memory_is_causal": True,
+}  # fmt: skip
+NONE = {"reduction": "none"}
+# PyTorch's own samples, in `test_module_db`, have more shapes. These have every option.
+ROWS += [
+    *(row(getattr(nn, name)).on(X) for name in [
+        "SELU", "Mish", "LogSigmoid", "Softsign", "Tanhshrink", "ReLU6", "Hardswish"]),
+    row(nn.Hardsigmoid, theirs=module_of(lambda x: torch.nn.functional.relu6(x + 3) / 6)).on(X),
+    *(row(kind, 0.75).on(X) for kind in (nn.CELU, nn.Hardshrink, nn.Softshrink)),
+    *(row(kind, 0.2, 0.7).on(X) for kind in (nn.Hardtanh, nn.Threshold)),
+    *(row(kind, 1).on(IMAGES) for kind in (nn.GLU, nn.Softmin)),
+    row(nn.Dropout1d, 1.0).on(BLOCK),
+    row(nn.Dropout2d, 1.0).on(IMAGES),
+    row(nn.PReLU, 6, 0.1).on(IMAGES),
+    row(nn.Unflatten, 1, (2, -1)).on(IMAGES),
+    row(nn.Bilinear, 37, 3, 2, False).on(X, Floats(5, 3)),
+    row(nn.Embedding, 9, 4, scale_grad_by_freq=True).on(BAGS),
+    row(nn.Embedding, 9, 4, 1, 3.0, 1.0, _weight=Floats(9, 4, fixed=True), _freeze=True).on(BAGS),
+    row(nn.EmbeddingBag, 9, 4, mode="sum", include_last_offset=True, padding_idx=2,
+        _weight=Floats(9, 4, fixed=True), theirs=BagOfLookups)
+    .on(Ints(7, below=9), STARTS, Floats(7)),
+    row(nn.MaxPool1d, 3, 2, 1, 2, True, True).on(BLOCK),
+    row(nn.AvgPool1d, 3, 2, 1, True, False).on(BLOCK),
+    *(row(kind, 4).on(BLOCK) for kind in (nn.AdaptiveAvgPool1d, nn.AdaptiveAvgPool2d)),
+    *(row(kind, 4, True).on(BLOCK) for kind in (nn.AdaptiveMaxPool1d, nn.AdaptiveMaxPool2d)),
+    *(row(kind, (2, 1)).on(BLOCK) for kind in (nn.ReflectionPad1d, nn.ReplicationPad1d)),
+    *(row(kind, 2).on(IMAGES) for kind in (nn.ReflectionPad2d, nn.ReplicationPad2d)),
+    row(nn.Upsample, 9).on(IMAGES),
+    row(nn.Upsample, None, 1.5, "linear", True, True).on(BLOCK),
+    *(row(kind, 2).on(Floats(4, 2, 6)) for kind in (nn.PixelShuffle, nn.PixelUnshuffle)),
+    *(
+        row(kind, 6, 4, 3, 2, 1, 1, 2, False, 2).on(x, output_size=size)
+        for kind, x, sizes in [(nn.ConvTranspose1d, Floats(6, 5), [None, (11,)]),
+                               (nn.ConvTranspose2d, IMAGES, [None, (23, 40)])]
+        for size in sizes
+    ),
+    *(row(nn.RMSNorm, 7, 0.1, affine).on(BLOCK) for affine in (True, False)),
+    *(row(nn.GroupNorm, 2, 6, 0.1, affine, bias=False).on(IMAGES) for affine in (True, False)),
+    row(nn.InstanceNorm1d, 5, 0.1, 0.3, True, True, bias=False).on(BLOCK),
+    row(nn.InstanceNorm2d, 6, 0.1, 0.3, True, True, bias=False).on(IMAGES),
+    row(nn.TransformerEncoderLayer, 6, 2, 5, 0.0, batch_first=True, **BLOCK_OPTIONS)
+    .on(Floats(2, 5, 6), later(5, 5), later(2, 5, shift=3), True),
+    row(nn.TransformerDecoderLayer, 6, 2, 5, 0.0, batch_first=True, **BLOCK_OPTIONS)
+    .on(Floats(2, 5, 6), Floats(2, 7, 6), **DECODER_MASKS),
+    row(stack_in(nn, "TransformerEncoder"), (6, 2, 5, 0.0), 2, 6, enable_nested_tensor=False,
+        mask_check=False, theirs=stack_in(torch.nn, "TransformerEncoder"))
+    .on(STEPS, later(5, 5), later(2, 5, shift=3), True),
+    row(stack_in(nn, "TransformerDecoder"), (6, 2, 5, 0.0), 2, 6,
+        theirs=stack_in(torch.nn, "TransformerDecoder")).on(STEPS, MEMORY, **DECODER_MASKS),
+    row(nn.Transformer, 6, 2, 1, 1, 5, 0.0, batch_first=True, **BLOCK_OPTIONS)
+    .on(Floats(2, 7, 6), Floats(2, 5, 6), later(7, 7), src_is_causal=True,
+        src_key_padding_mask=later(2, 7, shift=3), **DECODER_MASKS),
+    row(nn.CosineSimilarity, 0, 1e-3).on(X, X),
+    row(nn.PairwiseDistance, 3.0, 0.1, True).on(X, X),
+    row(nn.SmoothL1Loss, beta=0.5, **NONE).on(X, X),
+    row(nn.KLDivLoss, log_target=True, **NONE).on(X, X),
+    row(nn.SoftMarginLoss, **NONE).on(X, SIGNS),
+    row(nn.PoissonNLLLoss, False, True, eps=0.1, **NONE).on(CHANCES, Floats(5, 37, low=0.5)),
+    row(nn.GaussianNLLLoss, full=True, eps=0.2, **NONE).on(X, X, CHANCES),
+    row(nn.MarginRankingLoss, 0.5, **NONE).on(X, X, SIGNS),
+    row(nn.HingeEmbeddingLoss, 0.5, **NONE).on(X, SIGNS),
+    row(nn.CosineEmbeddingLoss, -0.5, **NONE).on(X, X, Floats(5, fixed=True, then=np.sign)),
+    row(nn.TripletMarginLoss, 2.0, 3.0, 0.1, True, **NONE).on(X, X, X),
+    *(
+        row(kind, dim=2, theirs=module_of(lambda x, y, dim, f=f: f(x.mT, y)))
+        .on(BLOCK, Ints(3, 5, below=7))
+        for kind, f in [(nn.NLLLoss, torch.nn.functional.nll_loss),
+                        (nn.CrossEntropyLoss, torch.nn.functional.cross_entropy)]
+    ),
+]  # fmt: skip
+
+
+@pytest.mark.filterwarnings("ignore:enable_nested_tensor")
 @each(ROWS)
 def test_module(row, dtype):
-    compare_modules(row, dtype)
+    with sdpa_kernel(SDPBackend.MATH):  # the others have no second derivative
+        compare_modules(row, dtype)

@@ -205,6 +205,24 @@ typedef struct {
     int root;
 } pg_moments_plan;
 
+/* Of x (samples, groups, channels, inner), along its last two axes, with a weight and a bias for
+ * each channel of each group.
+ * "normalize": y, z, scale; x, weight, bias. All but x and y may be NULL.
+ * "normalize_backward": dx, d weight, d bias; dy, z, scale, weight. The weight's gradient and the
+ * bias's have a part for each `block` of samples. */
+typedef struct {
+    pg_kernel kernel;
+    int64_t samples, groups, channels, inner, block;
+    double eps;
+} pg_norm_plan;
+
+/* "resample": from x (outer, length, inner) to y (outer, count, inner). Data: y, x, and the three
+ * arrays of kernels/resampling.py's Taps. */
+typedef struct {
+    pg_kernel kernel;
+    int64_t outer, length, count, inner;
+} pg_resample_plan;
+
 /* "softmax", "log_softmax": along the middle axis of (rows, cols, inner). "argmax", "argmin": along
  * each row, as an int64. */
 typedef struct {
@@ -254,6 +272,14 @@ typedef struct {
     int64_t count, rows, row_bytes;
     int64_t lowest_index; /* -rows, or 0 where counting from the end is an error */
 } pg_rows_plan;
+
+/* "sum_bags", "argmax_bags". Data: the three results of kernels/bags.py; the table, the int64
+ * index, the int64 starts or NULL for bags of one length, and a factor for each index or NULL. */
+typedef struct {
+    pg_kernel kernel;
+    int64_t bags, count, starts, rows, width, padding;
+    int mean;
+} pg_bags_plan;
 
 /* "take_elements": dense = x[key], for any dtype. Data: dense, x, the contiguous int64 indices.
  * "add_elements": x[key] += dense, and "put_elements": x[key] = dense. Data: x, dense, the indices.

@@ -27,10 +27,13 @@
 #include "random.h"
 #include "reduce.h"
 #include "moments.h"
+#include "norm.h"
+#include "resample.h"
 #include "running.h"
 #include "top.h"
 #include "partial_sums.h"
 #include "rows.h"
+#include "bags.h"
 #include "elements.h"
 #include "softmax.h"
 #include "checks.h"
@@ -48,14 +51,15 @@ static const pg_named_kernel kernels[] = {
     KERNEL(scalar), {"loop", pg_kernel_loop},
     KERNEL(matmul), KERNEL(recurrence), KERNEL(recurrence_backward),
     KERNEL(convolve), KERNEL(convolve_to_input), KERNEL(convolve_to_weight),
-    KERNEL(max_pool), KERNEL(pool), KERNEL(unpool),
+    KERNEL(max_pool), KERNEL(pool), KERNEL(unpool), KERNEL(resample),
     KERNEL(sgd), KERNEL(adam), KERNEL(rmsprop), KERNEL(adagrad), KERNEL(adadelta), KERNEL(adamax),
     KERNEL(nadam), KERNEL(radam), KERNEL(sparse_adam), KERNEL(perceptron),
     KERNEL(uniform), KERNEL(keep_mask), KERNEL(normal), KERNEL(integers), KERNEL(permutation),
     KERNEL(sum), KERNEL(prod), KERNEL(max), KERNEL(min), KERNEL(argmax), KERNEL(argmin),
-    KERNEL(finish_moments), KERNEL(restandardize),
+    KERNEL(finish_moments), KERNEL(restandardize), KERNEL(normalize), KERNEL(normalize_backward),
     KERNEL(cumsum), KERNEL(cumprod), KERNEL(exclusive_product), KERNEL(top_indices),
     KERNEL(take_rows), KERNEL(add_rows), KERNEL(add_elements),
+    KERNEL(sum_bags), KERNEL(argmax_bags),
 #if REAL_BITS == 32
     KERNEL(take_elements), KERNEL(put_elements),
 #endif

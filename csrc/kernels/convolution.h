@@ -7,7 +7,7 @@
 #define COLUMNS_BYTES (320 << 10) /* with the weight, about half an L2 cache */
 #define MAX_WEIGHT_PARTS 16       /* of dw, summed in a fixed order whatever the threads */
 #define TILES_PER_SUM 256         /* of dw, before they move to float64 totals */
-#define WEIGHT_PARTS_BYTES (32 << 20)
+#define WEIGHT_PARTS_BYTES (16 << 20)
 
 enum convolution_kind { OUTPUT, INPUT_GRADIENT, WEIGHT_GRADIENT };
 
@@ -190,6 +190,25 @@ static int kernel_convolve_to_input(const void *plan, char *const *data) {
     return run_convolution(plan_convolution(plan, INPUT_GRADIENT, data[0], data[1], data[2]));
 }
 
+#define WEIGHT_STRIP 64 /* rows of a part, which are summed and transposed while in cache */
+
+/* Adds the other parts to the first, and transposes that into `x`. A task is a strip of a group. */
+static void join_weight_parts(const void *context, int64_t begin, int64_t end) {
+    const convolution_job *job = context;
+    int64_t strips = ceil_div(job->depth, WEIGHT_STRIP), each = job->outputs * job->depth;
+    for (int64_t task = begin; task < end; task++) {
+        int64_t start = task / strips * each, first = task % strips * WEIGHT_STRIP;
+        int64_t rows = least(WEIGHT_STRIP, job->depth - first);
+        real *sum = job->w + start + first * job->outputs;
+        for (int64_t part = 1; part < job->parts; part++) {
+            pg_block more = {sum + part * job->plan->groups * each, 0, 1};
+            apply_add(1, rows * job->outputs, (pg_block[]){{sum, 0, 1}, {sum, 0, 1}, more});
+        }
+        copy_matrix(job->x + start + first, job->depth, (matrix){sum, 1, job->outputs},
+                    job->outputs, rows, rows);
+    }
+}
+
 static int kernel_convolve_to_weight(const void *plan, char *const *data) {
     convolution_job job = plan_convolution(plan, WEIGHT_GRADIENT, data[1], data[2], NULL);
     int64_t each = job.outputs * job.depth, weights = job.plan->groups * each;
@@ -197,12 +216,10 @@ static int kernel_convolve_to_weight(const void *plan, char *const *data) {
                       most(2, least(MAX_WEIGHT_PARTS, WEIGHT_PARTS_BYTES / REAL_BYTES / weights)));
     if (!(job.w = pg_allocate(job.parts * weights * REAL_BYTES))) return PG_NO_MEMORY;
     int status = run_convolution(job);
-    for (int64_t part = 1; status == PG_OK && part < job.parts; part++)
-        apply_add(1, weights,
-                  (pg_block[]){{job.w, 0, 1}, {job.w, 0, 1}, {job.w + part * weights, 0, 1}});
-    for (int64_t start = 0; status == PG_OK && start < weights; start += each)
-        copy_matrix((real *)data[0] + start, job.depth, (matrix){job.w + start, 1, job.outputs},
-                    job.outputs, job.depth, job.depth);
+    job.x = (real *)data[0];
+    if (status == PG_OK)
+        pg_parallel(join_weight_parts, &job, job.plan->groups * ceil_div(job.depth, WEIGHT_STRIP),
+                    (double)(weights * (job.parts + 4)) * 2 / LANES);
     free(job.w);
     return status;
 }

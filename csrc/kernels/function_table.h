@@ -80,10 +80,14 @@ FUNCTION(gelu, 1, 24, v_gelu(x))
 FUNCTION(softplus, 1, 24, v_softplus(x))
 FUNCTION(leaky_relu, 2, 3, v_select(x > 0, x, x * y))
 FUNCTION(elu, 2, 12, v_any(x <= 0) ? v_select(x > 0, x, v_expm1(x) * y) : x)
-FUNCTION(hardtanh, 3, 4, v_min(v_max(x, y), z))
+FUNCTION(hardtanh, 2, 4, v_min(v_max(x, -y), y))
+FUNCTION(relu6, 1, 3, v_min(v_relu(x), v_all(6)))
 FUNCTION(hardswish, 1, 4,
          v_select(x <= -3, v_all(0), x * v_min(x * (real)(1.0 / 6) + (real)0.5, v_all(1))))
 FUNCTION(threshold, 3, 4, v_select(x <= y, z, x))
+FUNCTION(hardsigmoid, 1, 4, v_min(v_max(x * (real)(1.0 / 6) + (real)0.5, v_all(0)), v_all(1)))
+FUNCTION(softshrink, 2, 4, x - v_min(v_max(x, -y), y))
+FUNCTION(glu, 2, 13, x * v_sigmoid(y))
 FUNCTION(hardshrink, 2, 3, v_keep(~(v_abs(x) <= y), x))
 
 /* Pairs that jit merges into one pass. Each rounds as the two would. */
@@ -99,10 +103,13 @@ FUNCTION(silu_slope, 1, 16, v_silu_slope(x))
 FUNCTION(gelu_slope, 1, 34, v_gelu_slope(x))
 FUNCTION(leaky_relu_slope, 2, 3, v_select(x > 0, v_all(1), y))
 FUNCTION(elu_slope, 2, 10, v_any(~(x > 0)) ? v_select(x > 0, v_all(1), v_exp(x) * y) : v_all(1))
-FUNCTION(hardtanh_slope, 3, 4, v_flag((x > y) & (x < z)))
-FUNCTION(hardswish_slope, 1, 4,
-         v_select(x <= -3, v_all(0), v_select(x >= 3, v_all(1), x * (real)(1.0 / 3) + (real)0.5)))
 FUNCTION(threshold_gradient, 3, 4, v_keep(~(y <= z), x))
+FUNCTION(within_gradient, 3, 4, v_keep(v_abs(y) < z, x))
+FUNCTION(relu6_gradient, 2, 4, v_keep((y > 0) & (y < 6), x))
+FUNCTION(hardsigmoid_gradient, 2, 4, v_keep(v_abs(y) < 3, x * (real)(1.0 / 6)))
+FUNCTION(hardswish_gradient, 2, 5,
+         v_keep(~(y <= -3), v_select(y >= 3, x, x * (y * (real)(1.0 / 3) + (real)0.5))))
+FUNCTION(glu_gradient, 3, 14, v_keep(x != 0, x * y * (v_sigmoid(z) * (1 - v_sigmoid(z)))))
 FUNCTION(hardshrink_gradient, 3, 4, v_keep(~(v_abs(y) <= z), x))
 
 /* An activation's gradient, from the incoming gradient x and the activation's result y. */

@@ -12,31 +12,22 @@ from ..kernels.dispatch import tracing
 from ..kernels.dtypes import NDArray
 from ..kernels.random import isolated_scope
 from ..kernels.tracer import Tracer
+from ..nn.containers import Container
 from ..tensor import Tensor
 from .files import Json
 
 MAX_LAYERS = 10_000
-#: The constructor arguments that are not saved, each with the classes in which it is not.
-_NOT_SETTINGS: dict[str, set[type]] = {
-    # The saved arrays have it.
-    "dtype": {
-        nn.Linear, nn.Embedding, nn.Conv1d, nn.Conv2d, nn.MultiheadAttention, nn.LayerNorm,
-        nn.BatchNorm1d, nn.BatchNorm2d, nn.RNN, nn.LSTM, nn.GRU, nn.RNNCell, nn.LSTMCell,
-        nn.GRUCell,
-    },
-    # It is ignored.
-    "inplace": {nn.ReLU, nn.LeakyReLU, nn.ELU, nn.SiLU, nn.Dropout},
-    # These are buffers, and are saved as arrays.
-    "weight": {nn.NLLLoss, nn.CrossEntropyLoss, nn.BCELoss, nn.BCEWithLogitsLoss},
-    "pos_weight": {nn.BCEWithLogitsLoss},
-    "mean": {nn.Normalization},
-    "variance": {nn.Normalization},
-}  # fmt: skip
-_TYPES = {
-    name: kind
-    for name, kind in vars(nn).items()
-    if isinstance(kind, type) and issubclass(kind, nn.Module) and kind is not nn.Module
+#: The constructor arguments that a layer need not keep.
+_NOT_KEPT = {
+    *("dtype", "_weight", "_freeze"),  # the saved arrays have these
+    *("device", "inplace", "proj_size", "args", "kwargs"),  # these have no effect
+    "dim",  # where it is another name for `axis`
 }
+
+
+def _public_type(name: str) -> type[nn.Module] | None:
+    kind = getattr(nn, name) if name in nn.__all__ and name != "Module" else None
+    return kind if isinstance(kind, type) and issubclass(kind, nn.Module) else None
 
 
 def describe(module: nn.Module, seen: dict[int, int] | None = None) -> Json:
@@ -46,10 +37,14 @@ def describe(module: nn.Module, seen: dict[int, int] | None = None) -> Json:
         return {"same_as": seen[id(module)]}
     seen[id(module)] = len(seen)
     kind, attributes = type(module), vars(module)
-    if _TYPES.get(kind.__name__) is not kind or "forward" in attributes or module._forward_hooks:
+    if _public_type(kind.__name__) is not kind or "forward" in attributes or module._forward_hooks:
         raise ValueError(f"{kind.__name__} has your own code or hooks")
     entry: Json = {"type": kind.__name__, "settings": {}, "members": {}}
     for name in _settings_of(kind):
+        if name in module._buffers:  # it is saved as an array
+            continue
+        if name not in attributes and (name in _NOT_KEPT or hasattr(kind, name)):  # or is default
+            continue
         value = attributes[name]
         if name == "bias" and not isinstance(value, bool):  # the attribute is the tensor, or None
             value = value is not None
@@ -74,10 +69,9 @@ def _is_member(module: nn.Module, name: str, value: object) -> bool:
 
 
 def _settings_of(kind: type) -> list[str]:
-    if issubclass(kind, nn.Sequential):
-        return []
-    arguments = inspect.signature(kind).parameters
-    return [name for name in arguments if kind not in _NOT_SETTINGS.get(name, ())]
+    return list(
+        kind._settings if issubclass(kind, Container) else inspect.signature(kind).parameters
+    )
 
 
 def build(description: Json, weights: Mapping[str, NDArray]) -> nn.Module:
@@ -107,19 +101,21 @@ class _Builder:
             # Every use counts, or a short file could describe 2ⁿ layers.
             self._count(self._inner_layers[id(module)])
             return module
-        if entry["type"] not in _TYPES:
+        if (kind := _public_type(entry["type"])) is None:
             raise ValueError(f"it has a layer of the unknown type {entry['type']!r}")
-        kind = _TYPES[entry["type"]]
         if unknown := set(entry["settings"]) - set(_settings_of(kind)):
             raise ValueError(f"a {entry['type']} has the unknown settings {sorted(unknown)}")
-        is_sequential = issubclass(kind, nn.Sequential)
-        with isolated_scope(), tracing(self._budget):
-            module = object.__new__(kind) if is_sequential else kind(**entry["settings"])
+        if issubclass(kind, Container):  # its members make it what it is
+            module = object.__new__(kind)
+            vars(module).update({name: entry["settings"][name] for name in kind._settings})
+        else:
+            with isolated_scope(), tracing(self._budget):
+                module = kind(**entry["settings"])
         self._built.append(module)
         for name, member in entry["members"].items():
             if "trained" in member or isinstance(self._shared(member), Tensor):
                 self._set_tensor(module, name, member, prefix + name)
-            elif isinstance(module, nn.Sequential):
+            elif isinstance(module, Container):
                 module._add(name, self.module(member, f"{prefix}{name}."))
             elif isinstance(vars(module).get(name), nn.Module):
                 setattr(module, name, self.module(member, f"{prefix}{name}."))
@@ -145,7 +141,8 @@ class _Builder:
 
     def _set_tensor(self, module: nn.Module, name: str, member: Json, key: str) -> None:
         made, values = vars(module).get(name), self._weights[key]
-        takes_any_shape = name in module._buffers and (made is None or not made.size)
+        is_item = isinstance(module, nn.ParameterList | nn.ParameterDict)
+        takes_any_shape = is_item or (name in module._buffers and (made is None or not made.size))
         wanted = made.shape if isinstance(made, Tensor) else "no such array"
         if not takes_any_shape and wanted != values.shape:
             raise ValueError(f"{key} has shape {values.shape}, but its layer needs {wanted}")
@@ -155,7 +152,10 @@ class _Builder:
             self._built.append(tensor)
         if not isinstance(tensor, Tensor) or tensor.shape != values.shape:
             raise ValueError(f"{key} is shared with an array of another shape")
-        setattr(module, name, tensor)
+        if isinstance(module, Container):
+            module._add(name, tensor)
+        else:
+            setattr(module, name, tensor)
 
 
 class _AllocationBudget(Tracer):

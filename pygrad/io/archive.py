@@ -1,14 +1,19 @@
 """A safetensors file with a format version, a checksum, and nested data. See docs/files.md."""
 
+import contextlib
 import hashlib
 import json
 import math
+import os
+import shutil
+import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from typing import TypeVar
+from typing import BinaryIO, TypeVar
 
 import numpy as np
 import safetensors
 
+from ..devices import check_device
 from ..kernels.dtypes import NDArray
 from ..tensor import Tensor
 from .files import Json, Path, check_not_foreign, reading, replacing
@@ -37,13 +42,14 @@ _MIGRATIONS = [_from_version_1]
 VERSION = len(_MIGRATIONS) + 1
 
 
-def save(state: Mapping[Key, object], path: Path) -> None:
+def save(state: Mapping[Key, object], path: Path | BinaryIO) -> None:
     """Write a state dict as a safetensors file, which PyTorch can read too.
 
     Args:
         state: A dict of arrays or tensors. It may also nest dicts, lists, numbers and text, as an
             optimizer's state does.
-        path: The file to write. An older file stays whole if the write fails.
+        path: The file to write, by name or open. An older file of that name stays whole if the
+            write fails.
 
     Example:
         >>> pg.save(nn.Linear(4, 3).state_dict(), "weights.safetensors")
@@ -52,8 +58,16 @@ def save(state: Mapping[Key, object], path: Path) -> None:
     """
     if not isinstance(state, Mapping):
         raise TypeError(
-            f"pg.save takes a state dict, not a {type(state).__name__}; a Model has .save"
+            f"pg.save takes a state dict, not a {type(state).__name__}. For a module, write "
+            "pg.save(net.state_dict(), path), and later net.load_state_dict(pg.load(path)); a "
+            "Model has .save"
         )
+    if not isinstance(path, str | os.PathLike):
+        with _scratch_file() as name:
+            save(state, name)
+            with open(name, "rb") as written:
+                shutil.copyfileobj(written, path)
+        return
     weights = {str(key): x for key, x in state.items() if _is_weight(key, x)}
     if len(weights) == len(state):
         write(path, weights, {"order": list(weights)})
@@ -61,11 +75,16 @@ def save(state: Mapping[Key, object], path: Path) -> None:
         write(path, {}, {"state": dict(state)})
 
 
-def load(path: Path) -> Json:
+def load(
+    path: Path | BinaryIO, map_location: object = None, *, weights_only: bool | None = None
+) -> Json:
     """Return the state dict in a safetensors file, with NumPy arrays. Half floats become float32.
 
     Args:
-        path: The file to read. If it holds a whole Model, the network's state dict is returned.
+        path: The file to read, by name or open. If it holds a whole Model, the network's state dict
+            is returned.
+        map_location: None or "cpu".
+        weights_only: Ignored, and accepted so that PyTorch code runs. No file can run code.
 
     Raises:
         ValueError: If the file is damaged, or has another format.
@@ -75,12 +94,25 @@ def load(path: Path) -> Json:
         >>> pg.load("state.safetensors")
         {'w': array([1., 2.]), 'epoch': 3}
     """
+    check_device(map_location)
+    if not isinstance(path, str | os.PathLike):
+        with _scratch_file() as name:
+            with open(name, "wb") as copy:
+                shutil.copyfileobj(path, copy)
+            return load(name)
     check_not_foreign(path)
     with reading(path) as full:
         weights, content = read(full)
         if content is None:
             return weights
         return content["state"] if "state" in content else {k: weights[k] for k in content["order"]}
+
+
+@contextlib.contextmanager
+def _scratch_file() -> Iterator[str]:
+    """Yield a name to stand in for an open file, as safetensors checks only named ones."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield os.path.join(folder, "open file")
 
 
 def write(path: Path, weights: Mapping[str, object], content: Json) -> None:

@@ -171,7 +171,9 @@ def _describe_training(training: Training | Uncompiled | None, network: nn.Modul
     loss_weights = loss.state_dict() if isinstance(loss, nn.Module) else {}
     saved_schedule = None
     if schedule is not None:
-        saved_schedule = {"type": _built_in_name(schedule), "state": schedule.state_dict()}
+        has_code = any(callable(part) or is_users_code(part) for part in schedule._parts())
+        name = None if has_code else type(schedule).__name__
+        saved_schedule = {"type": name, "state": schedule.state_dict()}
     return {
         "loss": _describe_loss(loss, loss_weights),
         "loss_weights": loss_weights,
@@ -348,7 +350,9 @@ def _build_optimizer(saved: Json, network: nn.Module, loss: Loss) -> Optimizer:
 
 def _build_schedule(saved: Json, optimizer: Optimizer) -> LRScheduler:
     kind = _public_subclass(lr_scheduler, saved["type"], LRScheduler)
-    arguments = inspect.signature(kind).parameters
+    arguments = inspect.signature(kind).parameters.keys() - {"last_epoch"}  # which is loaded later
     settings = {name: x for name, x in saved["state"].items() if name in arguments}
+    if "schedulers" in settings:
+        settings["schedulers"] = [_build_schedule(x, optimizer) for x in settings["schedulers"]]
     schedule: LRScheduler = kind(optimizer, **settings)
     return schedule

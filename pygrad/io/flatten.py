@@ -58,6 +58,8 @@ def flatten(
             raise _cannot_export(name, module, "it is your own code; save it as .safetensors")
         if module._forward_hooks:
             raise _cannot_export(name, module, "it has a hook; remove that first")
+        if getattr(module, "max_norm", None) is not None:
+            raise _cannot_export(name, module, "max_norm changes its weight as it runs")
     with isolated_scope(), no_grad():
         layers = list(_walk("", network))
         for name, layer in layers:

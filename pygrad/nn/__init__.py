@@ -3,9 +3,8 @@
 A layer is a Module that holds its settings and parameters. Its arithmetic is in `functional`.
 """
 
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING
 
-from ..hints import missing
 from . import functional, init, utils
 from .activations import (
     ELU,
@@ -21,8 +20,10 @@ from .activations import (
     Tanh,
 )
 from .attention import MultiheadAttention
+from .containers import ModuleDict, ModuleList, ParameterDict, ParameterList
 from .convolution import AvgPool2d, Conv1d, Conv2d, MaxPool2d, ZeroPad1d, ZeroPad2d
 from .layers import Dropout, Embedding, Flatten, Identity, Linear, Permute, Sequential
+from .lazy import loader
 from .losses import (
     BCELoss,
     BCEWithLogitsLoss,
@@ -39,68 +40,52 @@ from .networks import MLP, EncoderDecoder, ManyToMany, ManyToOne, OneToMany, Per
 from .normalization import BatchNorm1d, BatchNorm2d, LayerNorm, Normalization
 from .recurrent import GRU, LSTM, RNN, Carry, GRUCell, LSTMCell, Recurrent, RNNCell
 
-if not TYPE_CHECKING:  # so that type checkers still report unknown names
+# isort: off
+if TYPE_CHECKING:
+    from .function_layers import (
+        AdaptiveAvgPool1d, AdaptiveAvgPool2d, AdaptiveMaxPool1d, AdaptiveMaxPool2d, AvgPool1d, CELU,
+        CosineEmbeddingLoss, CosineSimilarity, Dropout1d, Dropout2d, GLU, GaussianNLLLoss,
+        Hardshrink, Hardsigmoid, Hardswish, Hardtanh, HingeEmbeddingLoss, KLDivLoss, LogSigmoid,
+        MarginRankingLoss, MaxPool1d, Mish, PairwiseDistance, PixelShuffle, PixelUnshuffle,
+        PoissonNLLLoss, ReLU6, ReflectionPad1d, ReflectionPad2d, ReplicationPad1d, ReplicationPad2d,
+        SELU, SmoothL1Loss, SoftMarginLoss, Softmin, Softshrink, Softsign, Tanhshrink, Threshold,
+        TripletMarginLoss, Unflatten, Upsample,
+    )  # fmt: skip
+    from .transformer import (
+        Transformer, TransformerDecoder, TransformerDecoderLayer, TransformerEncoder,
+        TransformerEncoderLayer,
+    )  # fmt: skip
+    from .weighted_layers import (
+        Bilinear, ConvTranspose1d, ConvTranspose2d, EmbeddingBag, GroupNorm, InstanceNorm1d,
+        InstanceNorm2d, PReLU, RMSNorm,
+    )  # fmt: skip
+else:  # a type checker would take any misspelt name from `__getattr__`
+    __getattr__ = loader(
+        __name__, ["function_layers", "weighted_layers", "transformer", "parameter"]
+    )
 
-    def __getattr__(name: str) -> NoReturn:
-        missing(__name__, name)
+    def __dir__() -> list[str]:
+        return __all__
 
 
 __all__ = [
-    "ELU",
-    "GELU",
-    "GRU",
-    "LSTM",
-    "MLP",
-    "RNN",
-    "AvgPool2d",
-    "BCELoss",
-    "BCEWithLogitsLoss",
-    "BatchNorm1d",
-    "BatchNorm2d",
-    "Carry",
-    "Conv1d",
-    "Conv2d",
-    "CrossEntropyLoss",
-    "Dropout",
-    "Embedding",
-    "EncoderDecoder",
-    "Flatten",
-    "GRUCell",
-    "HalfSSELoss",
-    "HuberLoss",
-    "Identity",
-    "L1Loss",
-    "LSTMCell",
-    "LayerNorm",
-    "LeakyReLU",
-    "Linear",
-    "LogSoftmax",
-    "MSELoss",
-    "ManyToMany",
-    "ManyToOne",
-    "MaxPool2d",
-    "Module",
-    "MultiheadAttention",
-    "NLLLoss",
-    "Normalization",
-    "OneToMany",
-    "Parameter",
-    "Perceptron",
-    "PerceptronLoss",
-    "Permute",
-    "RNNCell",
-    "ReLU",
-    "Recurrent",
-    "Sequential",
-    "SiLU",
-    "Sigmoid",
-    "Softmax",
-    "Softplus",
-    "Step",
-    "Tanh",
-    "ZeroPad1d",
-    "ZeroPad2d",
-    "functional",
-    "init",
-    "utils",
-]
+    "CELU", "ELU", "GELU", "GLU", "GRU", "LSTM", "MLP", "RNN", "SELU", "AdaptiveAvgPool1d",
+    "AdaptiveAvgPool2d", "AdaptiveMaxPool1d", "AdaptiveMaxPool2d", "AvgPool1d", "AvgPool2d",
+    "BCELoss", "BCEWithLogitsLoss", "BatchNorm1d", "BatchNorm2d", "Bilinear", "Carry", "Conv1d",
+    "Conv2d", "ConvTranspose1d", "ConvTranspose2d", "CosineEmbeddingLoss", "CosineSimilarity",
+    "CrossEntropyLoss", "Dropout", "Dropout1d", "Dropout2d", "Embedding", "EmbeddingBag",
+    "EncoderDecoder", "Flatten", "GRUCell", "GaussianNLLLoss", "GroupNorm", "HalfSSELoss",
+    "Hardshrink", "Hardsigmoid", "Hardswish", "Hardtanh", "HingeEmbeddingLoss", "HuberLoss",
+    "Identity", "InstanceNorm1d", "InstanceNorm2d", "KLDivLoss", "L1Loss", "LSTMCell", "LayerNorm",
+    "LeakyReLU", "Linear", "LogSigmoid", "LogSoftmax", "MSELoss", "ManyToMany", "ManyToOne",
+    "MarginRankingLoss", "MaxPool1d", "MaxPool2d", "Mish", "Module", "ModuleDict", "ModuleList",
+    "MultiheadAttention", "NLLLoss", "Normalization", "OneToMany", "PReLU", "PairwiseDistance",
+    "Parameter", "ParameterDict", "ParameterList", "Perceptron", "PerceptronLoss", "Permute",
+    "PixelShuffle", "PixelUnshuffle", "PoissonNLLLoss", "RMSNorm", "RNNCell", "ReLU", "ReLU6",
+    "Recurrent", "ReflectionPad1d", "ReflectionPad2d", "ReplicationPad1d", "ReplicationPad2d",
+    "Sequential", "SiLU", "Sigmoid", "SmoothL1Loss", "SoftMarginLoss", "Softmax", "Softmin",
+    "Softplus", "Softshrink", "Softsign", "Step", "Tanh", "Tanhshrink", "Threshold", "Transformer",
+    "TransformerDecoder", "TransformerDecoderLayer", "TransformerEncoder",
+    "TransformerEncoderLayer", "TripletMarginLoss", "Unflatten", "Upsample", "ZeroPad1d",
+    "ZeroPad2d", "functional", "init", "utils",
+]  # fmt: skip

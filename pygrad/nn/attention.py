@@ -7,6 +7,7 @@ from collections.abc import Callable
 from numpy.typing import DTypeLike
 
 from ..creation import zeros
+from ..devices import check_device
 from ..functions import concatenate
 from ..kernels.dtypes import TensorLike
 from ..tensor import Tensor, as_tensor
@@ -39,6 +40,7 @@ class MultiheadAttention(Module):
         vdim: The width of the values, embed_dim by default.
         batch_first: True for (batch, steps, width) inputs and output, and False for
             (steps, batch, width).
+        device: None or "cpu".
         dtype: The dtype of the parameters, or None for the default float.
 
     Call:
@@ -70,8 +72,10 @@ class MultiheadAttention(Module):
         kdim: int | None = None,
         vdim: int | None = None,
         batch_first: bool = False,
+        device: object = None,
         dtype: DTypeLike | None = None,
     ) -> None:
+        check_device(device)
         self.embed_dim = check_size("embed_dim", embed_dim)
         self.num_heads = check_size("num_heads", num_heads)
         if embed_dim % num_heads:
@@ -94,7 +98,7 @@ class MultiheadAttention(Module):
         self.in_proj_bias = parameter(3 * embed_dim, fill=init.zeros_) if bias else None
         self.bias_k = parameter(1, 1, embed_dim, fill=init.xavier_normal_) if add_bias_kv else None
         self.bias_v = parameter(1, 1, embed_dim, fill=init.xavier_normal_) if add_bias_kv else None
-        self.out_proj = Linear(embed_dim, embed_dim, bias, dtype)
+        self.out_proj = Linear(embed_dim, embed_dim, bias, dtype=dtype)
         if self.out_proj.bias is not None:
             init.zeros_(self.out_proj.bias)
 
@@ -128,7 +132,7 @@ class MultiheadAttention(Module):
         q, k, v = (
             x.reshape(*x.shape[:2], self.num_heads, head_dim).swapaxes(1, 2) for x in (q, k, v)
         )
-        weights = F.dropout(attention_weights(q, k, mask, None), self.dropout, self.training)
+        weights = F.dropout(attention_weights(q, k, mask, False, None), self.dropout, self.training)
         joined = (weights @ v).swapaxes(1, 2).reshape(len(q), q.shape[2], self.embed_dim)
         output = self.out_proj(joined)
         if is_unbatched or not self.batch_first:
@@ -149,14 +153,16 @@ class MultiheadAttention(Module):
             )
         joint_weight, bias = self.in_proj_weight, self.in_proj_bias
         if joint_weight is not None and query is key is value:  # self-attention needs one product
-            return F.linear(inputs[0], joint_weight, bias).split(3, -1)
+            return F.linear(inputs[0], joint_weight, bias).split(3, axis=-1)
         separate = self.q_proj_weight, self.k_proj_weight, self.v_proj_weight
         weights = (
             [w for w in separate if w is not None]
             if joint_weight is None
-            else joint_weight.split(3)
+            else joint_weight.split(3, axis=0)
         )
-        return list(map(F.linear, inputs, weights, [None] * 3 if bias is None else bias.split(3)))
+        return list(
+            map(F.linear, inputs, weights, [None] * 3 if bias is None else bias.split(3, axis=0))
+        )
 
     def _mask(
         self,

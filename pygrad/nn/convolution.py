@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from numpy.typing import DTypeLike
 
-from ..functions import concatenate
+from ..devices import check_device
 from ..kernels.dtypes import TensorLike
 from ..kernels.layout import Shape
 from ..tensor import Tensor, as_tensor
 from .functional import convolution as F
 from .functional.convolution import Sizes
 from .functional.sequences import strided_lengths, zero_padded_steps
-from .layers import uniform_parameter
+from .layers import UniformWeights
 from .module import Module, check_size
 
 _PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 
 
-class _Convolution(Module):
+class _Convolution(UniformWeights):
     _axes: int
+    _is_transposed = False
 
     def __init__(
         self,
@@ -34,8 +34,10 @@ class _Convolution(Module):
         groups: int = 1,
         bias: bool = True,
         padding_mode: str = "zeros",
+        device: object = None,
         dtype: DTypeLike | None = None,
     ) -> None:
+        check_device(device)
         self.in_channels = check_size("in_channels", in_channels)
         self.out_channels = check_size("out_channels", out_channels)
         self.groups = check_size("groups", groups)
@@ -53,9 +55,9 @@ class _Convolution(Module):
         )
         self.padding_mode = padding_mode
         self.padding_pairs()  # raises now for a padding that cannot work
-        shape = (self.out_channels, self.in_channels // self.groups, *self.kernel_size)
-        self.weight = uniform_parameter(shape, math.prod(shape[1:]), dtype)
-        self.bias = uniform_parameter(shape[:1], math.prod(shape[1:]), dtype) if bias else None
+        first, second = (self.out_channels, self.in_channels)[:: -1 if self._is_transposed else 1]
+        shape = (first, second // self.groups, *self.kernel_size)
+        self._add_weights(shape, self.out_channels if bias else None, dtype)
 
     def padding_pairs(self) -> tuple[Shape, ...]:
         """Return how much padding goes (before, after) each axis."""
@@ -64,36 +66,10 @@ class _Convolution(Module):
     def forward(self, x: TensorLike) -> Tensor:
         padding = self.padding
         if self.padding_mode != "zeros":
-            x, padding = as_tensor(x, self.weight.dtype), "valid"
-            for axis, (before, after) in enumerate(self.padding_pairs(), -self._axes):
-                x = _pad_axis(x, axis, before, after, self.padding_mode)
+            sides = [n for pair in reversed(self.padding_pairs()) for n in pair]
+            x, padding = F.pad(as_tensor(x, self.weight.dtype), sides, self.padding_mode), "valid"
         convolve = F.conv1d if self._axes == 1 else F.conv2d
         return convolve(x, self.weight, self.bias, self.stride, padding, self.dilation, self.groups)
-
-
-def _pad_axis(x: Tensor, axis: int, before: int, after: int, mode: str) -> Tensor:
-    """Pad one axis by joining slices. Unlike `pad`, this needs no Python when jit replays it."""
-    axis_first = x.swapaxes(axis, 0)
-    if max(before, after) > {"reflect": len(axis_first) - 1, "circular": len(axis_first)}.get(
-        mode, math.inf
-    ):
-        raise ValueError(
-            f"{mode} padding of {(before, after)} is too wide for axis {axis} of {x.shape}"
-        )
-    if mode == "reflect":
-        pads = (
-            axis_first[1 : before + 1].flip(0),
-            axis_first[len(axis_first) - 1 - after : -1].flip(0),
-        )
-    elif mode == "circular":
-        pads = axis_first[len(axis_first) - before :], axis_first[:after]
-    else:
-        rest = axis_first.shape[1:]
-        pads = (
-            axis_first[:1].broadcast_to((before, *rest)),
-            axis_first[-1:].broadcast_to((after, *rest)),
-        )
-    return concatenate([pads[0].swapaxes(axis, 0), x, pads[1].swapaxes(axis, 0)], axis)
 
 
 class Conv1d(_Convolution):
@@ -115,6 +91,7 @@ class Conv1d(_Convolution):
         bias: Whether to learn a bias.
         padding_mode: What the padding holds: "zeros", "reflect" (a mirror image), "replicate" (the
             edge value) or "circular" (values from the other end).
+        device: None or "cpu".
         dtype: The dtype of the parameters, or None for the default float.
 
     Call:
@@ -176,6 +153,7 @@ class Conv2d(_Convolution):
         bias: Whether to learn a bias.
         padding_mode: What the padding holds: "zeros", "reflect" (a mirror image), "replicate" (the
             edge value) or "circular" (values from the other end).
+        device: None or "cpu".
         dtype: The dtype of the parameters, or None for the default float.
 
     Call:
@@ -191,8 +169,9 @@ class Conv2d(_Convolution):
     _axes = 2
 
 
-class _ZeroPad(Module):
+class _Pad(Module):
     _axes: int
+    _mode = "constant"
 
     def __init__(self, padding: Sizes) -> None:
         self.padding = F.per_axis("padding", padding, 2 * self._axes, -F.MAX_IMAGE_VALUES)
@@ -202,13 +181,10 @@ class _ZeroPad(Module):
         return tuple(zip(self.padding[::2], self.padding[1::2]))[::-1]  # given last axis first
 
     def forward(self, x: TensorLike) -> Tensor:
-        x, pairs = as_tensor(x), self.padding_pairs()
-        cropped = x[(..., *(slice(max(-a, 0), b if b < 0 else None) for a, b in pairs))]
-        added = [(max(a, 0), max(b, 0)) for a, b in pairs]
-        return cropped.pad([(0, 0)] * (x.ndim - self._axes) + added)
+        return F.pad(x, self.padding, self._mode)
 
 
-class ZeroPad1d(_ZeroPad):
+class ZeroPad1d(_Pad):
     """Adds (left, right) zeros to the last axis. A negative number crops.
 
     With `lengths`, for (batch, channels, steps), it does so at the ends of each sequence.
@@ -244,7 +220,7 @@ class ZeroPad1d(_ZeroPad):
         return sum(self.padding), 1
 
 
-class ZeroPad2d(_ZeroPad):
+class ZeroPad2d(_Pad):
     """Adds (left, right, top, bottom) zeros to the last two axes. A negative number crops.
 
     Args:

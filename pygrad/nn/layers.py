@@ -3,34 +3,64 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
 
 from numpy.typing import DTypeLike
 
-from ..creation import randn, zeros
+from ..creation import zeros
+from ..devices import check_device
 from ..kernels.dtypes import TensorLike
-from ..kernels.layout import normalize_axes, normalize_axis
+from ..kernels.layout import Shape, normalize_axes, normalize_axis
+from ..sampling import randn
 from ..tensor import Tensor, as_tensor
 from . import init
 from .activations import ReLU, Sigmoid, Tanh
+from .containers import MemberList
 from .functional import layers as F
 from .module import Module, Parameter, check_not_data, check_size, takes
+
+_Table = TypeVar("_Table", bound="EmbeddingTable")
 
 
 def uniform_parameter(shape: tuple[int, ...], fan: int, dtype: DTypeLike | None) -> Parameter:
     """Return a parameter drawn from U(-1/√fan, 1/√fan), PyTorch's default."""
+    draw_uniform(fan, parameter := Parameter(zeros(shape, dtype=dtype)))
+    return parameter
+
+
+def draw_uniform(fan: int, *tensors: Tensor | None) -> None:
+    """Fill those tensors that exist with draws from U(-1/√fan, 1/√fan)."""
     bound = 1 / math.sqrt(fan)
-    return Parameter(init.uniform_(zeros(shape, dtype=dtype), -bound, bound))
+    for tensor in tensors:
+        if tensor is not None:
+            init.uniform_(tensor, -bound, bound)
 
 
-class Linear(Module):
+class UniformWeights(Module):
+    """The base of the layers whose weight and bias start as draws within ±1/√fan_in."""
+
+    def _add_weights(self, shape: Shape, biases: int | None, dtype: DTypeLike | None) -> None:
+        self.weight = Parameter(zeros(shape, dtype=dtype))
+        self.bias = None if biases is None else Parameter(zeros(biases, dtype=dtype))
+        draw_uniform(self._fan_in(), self.weight, self.bias)
+
+    def _fan_in(self) -> int:
+        return math.prod(self.weight.shape[1:])
+
+    def reset_parameters(self) -> None:
+        """Draw the weight and the bias again."""
+        draw_uniform(self._fan_in(), self.weight, self.bias)
+
+
+class Linear(UniformWeights):
     """Returns x weightᵀ + bias, from (..., in_features) to (..., out_features).
 
     Args:
         in_features: The length of the input's last axis.
         out_features: The length of the output's last axis.
         bias: Whether to learn a bias.
+        device: None or "cpu".
         dtype: The dtype of the parameters, or None for the default float.
 
     Attributes:
@@ -44,12 +74,17 @@ class Linear(Module):
     """
 
     def __init__(
-        self, in_features: int, out_features: int, bias: bool = True, dtype: DTypeLike | None = None
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: object = None,
+        dtype: DTypeLike | None = None,
     ) -> None:
+        check_device(device)
         self.in_features = check_size("in_features", in_features)
         self.out_features = check_size("out_features", out_features)
-        self.weight = uniform_parameter((out_features, in_features), in_features, dtype)
-        self.bias = uniform_parameter((out_features,), in_features, dtype) if bias else None
+        self._add_weights((out_features, in_features), out_features if bias else None, dtype)
 
     def forward(self, x: TensorLike) -> Tensor:
         return F.activated_linear(x, self.weight, self.bias, None)
@@ -58,10 +93,17 @@ class Linear(Module):
 class Identity(Module):
     """Returns its input.
 
+    Args:
+        *args: Ignored, so that it can stand in for the class of any layer.
+        **kwargs: Ignored too.
+
     Example:
         >>> nn.Identity()(Tensor([1.0, 2.0]))
         Tensor([1., 2.])
     """
+
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        check_not_data(self, *args)
 
     def forward(self, x: Any) -> Any:
         return x
@@ -142,13 +184,86 @@ class Dropout(Module):
         return F.dropout(x, self.p, self.training)
 
 
-class Embedding(Module):
+class EmbeddingTable(Module):
+    """The base of the layers that look up rows of a weight."""
+
+    # These become attributes only if they are changed, so that few are printed and saved.
+    max_norm: float | None = None
+    norm_type = 2.0
+    scale_grad_by_freq = False
+    sparse = False
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        sparse: bool = False,
+        _weight: TensorLike | None = None,
+        _freeze: bool = False,
+        device: object = None,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        check_device(device)
+        self.num_embeddings = check_size("num_embeddings", num_embeddings)
+        self.embedding_dim = check_size("embedding_dim", embedding_dim)
+        if padding_idx is not None:
+            padding_idx = F.padding_row(padding_idx, num_embeddings)
+        self.padding_idx = padding_idx
+        names = "max_norm", "norm_type", "scale_grad_by_freq", "sparse"
+        for name, value in zip(names, (max_norm, norm_type, scale_grad_by_freq, sparse)):
+            if value != getattr(self, name):
+                setattr(self, name, value)
+        shape = self.num_embeddings, self.embedding_dim
+        values = randn(shape, dtype=dtype) if _weight is None else F.as_floats(_weight)
+        if values.shape != shape:
+            raise ValueError(f"the weight has shape {values.shape}, not {shape}")
+        self.weight = Parameter(values, not _freeze, dtype)
+        if _weight is None and padding_idx is not None:
+            self.weight.data[padding_idx] = 0
+
+    def reset_parameters(self) -> None:
+        """Draw the weight again."""
+        init.normal_(self.weight)
+        if self.padding_idx is not None:
+            self.weight.data[self.padding_idx] = 0
+
+    @classmethod
+    def from_pretrained(
+        cls: type[_Table], embeddings: TensorLike, freeze: bool = True, **options: Any
+    ) -> _Table:
+        """Return a layer whose weight is a copy of a table.
+
+        Args:
+            embeddings: The table, of shape (num_embeddings, embedding_dim).
+            freeze: Whether to leave it untrained.
+            **options: Any of the layer's other arguments, such as `padding_idx`.
+        """
+        table = as_tensor(embeddings)
+        if table.ndim != 2:
+            raise ValueError(f"a table of embeddings is a matrix, not of shape {table.shape}")
+        rows, width = table.shape
+        return cls(rows, width, _weight=table, **options).requires_grad_(not freeze)
+
+
+class Embedding(EmbeddingTable):
     """Returns weight[x], a learned vector for each integer: from (...) to (..., embedding_dim).
 
     Args:
         num_embeddings: The number of vectors. Inputs are from 0 to num_embeddings - 1.
         embedding_dim: The length of each vector.
         padding_idx: A row that starts at zero and gets no gradient, or None.
+        max_norm: If given, each row that is read is first scaled down to this norm, in place.
+        norm_type: The order of that norm: 2 is Euclidean.
+        scale_grad_by_freq: Whether to divide a row's gradient by the times that it was read.
+        sparse: Whether the weight's gradient stores only the rows that were read, which makes a
+            step on a large table much quicker.
+        _weight: The first values of the weight, or None to draw them. See `from_pretrained`.
+        _freeze: Whether to leave the weight untrained.
+        device: None or "cpu".
         dtype: The dtype of the parameters, or None for the default float.
 
     Attributes:
@@ -162,31 +277,16 @@ class Embedding(Module):
         [[0.0, 0.0, 0.0]]
     """
 
-    def __init__(
-        self,
-        num_embeddings: int,
-        embedding_dim: int,
-        padding_idx: int | None = None,
-        dtype: DTypeLike | None = None,
-    ) -> None:
-        self.num_embeddings = check_size("num_embeddings", num_embeddings)
-        self.embedding_dim = check_size("embedding_dim", embedding_dim)
-        if padding_idx is not None:
-            padding_idx = F.padding_row(padding_idx, num_embeddings)
-        self.padding_idx = padding_idx
-        self.weight = Parameter(randn(num_embeddings, embedding_dim, dtype=dtype))
-        if padding_idx is not None:
-            self.weight.data[padding_idx] = 0
-
     def forward(self, x: TensorLike) -> Tensor:
-        return F.embedding(x, self.weight, self.padding_idx)
+        options = self.max_norm, self.norm_type, self.scale_grad_by_freq, self.sparse
+        return F.embedding(x, self.weight, self.padding_idx, *options)
 
 
 #: The activations that the kernel of a Linear can apply in the same pass.
 _FUSED: dict[type | None, str] = {ReLU: "relu", Tanh: "tanh", Sigmoid: "sigmoid"}
 
 
-class Sequential(Module):
+class Sequential(MemberList[Module]):
     """Calls its layers in order. They are named "0", "1", ..., or by the keys of one dict.
 
     A keyword argument, such as `lengths`, goes to each layer whose forward method names it. If
@@ -213,45 +313,8 @@ class Sequential(Module):
         for name, layer in enumerate(layers) if named is None else named.items():
             self._add(str(name), layer)
 
-    def _add(self, name: str, layer: object) -> None:
-        if not isinstance(layer, Module):
-            raise TypeError(f"layer {name} must be a Module, such as nn.ReLU(), not {layer!r}")
-        if hasattr(self, name):
-            raise ValueError(f"a layer cannot be named {name!r}: Sequential has that attribute")
-        setattr(self, name, layer)
-
-    def _named(self) -> list[tuple[str, Module]]:
-        return [item for item in vars(self).items() if isinstance(item[1], Module)]
-
-    def append(self, layer: Module) -> Sequential:
-        """Add a layer at the end, and return this Sequential.
-
-        Args:
-            layer: The module to add.
-
-        Example:
-            >>> len(nn.Sequential(nn.Linear(4, 2)).append(nn.Softmax()))
-            2
-        """
-        numbers = [int(name) + 1 for name, _ in self._named() if name.isdecimal()]
-        self._add(str(max([len(self), *numbers])), layer)
-        return self
-
-    def __len__(self) -> int:
-        return len(self._named())
-
-    def __iter__(self) -> Iterator[Module]:
-        return (layer for _, layer in self._named())
-
-    def __getitem__(self, index: int | slice) -> Any:
-        if isinstance(index, slice):
-            return Sequential(dict(self._named()[index]))
-        return self._named()[index][1]
-
-    def __setitem__(self, index: int, layer: Module) -> None:
-        if not isinstance(layer, Module):
-            raise TypeError(f"layer {index} must be a Module, not {layer!r}")
-        setattr(self, self._named()[index][0], layer)
+    def _slice(self, index: slice) -> Sequential:
+        return Sequential(dict(self._named()[index]))
 
     def forward(self, x: Any, **options: Any) -> Any:
         layers = []
@@ -278,9 +341,12 @@ class Sequential(Module):
                     activation = None  # not fused, as a loss may need the sigmoid's logits
                 x = F.activated_linear(x, layer.weight, layer.bias, activation)
                 i += 2 if activation else 1
+            elif not options:
+                x = layer(x)
+                i += 1
             else:
                 x = layer(x, **{k: v for k, v in options.items() if takes(layer, k)})
-                if options and options.get("lengths") is not None:
+                if options.get("lengths") is not None:
                     options["lengths"] = _lengths_after(layer, options["lengths"])
                 i += 1
         return x

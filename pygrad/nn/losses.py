@@ -126,8 +126,9 @@ class NLLLoss(_WeightedLoss):
         weight: A factor for each class, of shape (classes,).
         ignore_index: Rows with this label add no loss, and do not count in the mean.
         reduction: "mean", "sum", or "none" for a loss per row.
-        axis: The axis of the classes. It is the last by default, and must be given if the input has
-            more than two.
+        axis: The axis of the classes. Above two axes, it is by default whichever of 1 and the last
+            fits the target's shape. If both fit, it must be given.
+        dim: Another name for `axis`.
 
     Call:
         `loss(input, target)` takes log-probabilities (rows, classes) and labels (rows,).
@@ -144,11 +145,12 @@ class NLLLoss(_WeightedLoss):
         reduction: str = "mean",
         *,
         axis: int | None = None,
+        dim: int | None = None,
     ) -> None:
         super().__init__(weight, reduction)
         check_not_data(self, ignore_index)
         self.ignore_index = ignore_index
-        self.axis = axis
+        self.axis = dim if axis is None else axis
 
     def forward(self, input: TensorLike, target: TensorLike) -> Tensor:
         options = (self.weight, self.ignore_index, self.reduction)
@@ -164,8 +166,9 @@ class CrossEntropyLoss(NLLLoss):
         reduction: "mean", "sum", or "none" for a loss per row.
         label_smoothing: The fraction of each target, from 0 to 1, that is spread evenly over all
             the classes.
-        axis: The axis of the classes. It is the last by default, and must be given if the input has
-            more than two.
+        axis: The axis of the classes. Above two axes, it is by default whichever of 1 and the last
+            fits the target's shape. If both fit, it must be given.
+        dim: Another name for `axis`.
 
     Call:
         `loss(input, target)` takes logits (rows, classes) or their softmax, and either labels
@@ -184,8 +187,9 @@ class CrossEntropyLoss(NLLLoss):
         label_smoothing: float = 0.0,
         *,
         axis: int | None = None,
+        dim: int | None = None,
     ) -> None:
-        super().__init__(weight, ignore_index, reduction, axis=axis)
+        super().__init__(weight, ignore_index, reduction, axis=axis, dim=dim)
         self.label_smoothing = label_smoothing
 
     def forward(self, input: TensorLike, target: TensorLike) -> Tensor:

@@ -25,6 +25,7 @@ from typing import (
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ..devices import dtype_asked_for
 from ..graph import LEAF
 from ..hints import with_hints
 from ..kernels import dtypes
@@ -47,10 +48,16 @@ SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 class _HasForward(Protocol[_Inputs, _Output]):
     """Gives a module's call the types of its `forward`."""
 
-    _forward_hooks: dict[int, _Hook] | None
+    _forward_hooks: dict[int, _Hook | _PreHook] | None
 
     @property
     def forward(self) -> Callable[_Inputs, _Output]: ...
+
+
+class _PreHook(NamedTuple):
+    """A hook that runs before `forward`. It is kept with the others, so one look finds any hook."""
+
+    function: _Hook
 
 
 class _PerThread(threading.local):
@@ -131,7 +138,7 @@ class Module(Member):
     """
 
     _buffers: Mapping[str, bool] = {}  # name: whether it is part of the state dict
-    _forward_hooks: dict[int, _Hook] | None = None
+    _forward_hooks: dict[int, _Hook | _PreHook] | None = None
     #: Attributes that may hold a leaf tensor without its being an error: those set while
     #: computing, and those that replace a deleted parameter.
     _untrained: frozenset[str] = frozenset()
@@ -161,12 +168,29 @@ class Module(Member):
     def __call__(
         self: _HasForward[_Inputs, _Output], *inputs: _Inputs.args, **options: _Inputs.kwargs
     ) -> _Output:
-        output = self.forward(*inputs, **options)
-        if self._forward_hooks and per_thread.calls_hooks:
-            for hook in list(self._forward_hooks.values()):
-                result = hook(self, inputs, output)
-                output = output if result is None else result
+        if not (self._forward_hooks and per_thread.calls_hooks):
+            return self.forward(*inputs, **options)
+        hooks = list(self._forward_hooks.values())
+        given: Any = inputs
+        for hook in hooks:
+            if isinstance(hook, _PreHook) and (result := hook.function(self, given)) is not None:
+                given = result if isinstance(result, tuple) else (result,)
+        output = self.forward(*given, **options)
+        for hook in hooks:
+            if not isinstance(hook, _PreHook) and (result := hook(self, given, output)) is not None:
+                output = result
         return output
+
+    def register_forward_pre_hook(self, hook: _Hook) -> Handle:
+        """Call hook(module, inputs) before each call. Any result replaces the inputs.
+
+        Args:
+            hook: Gets this module and the tuple of its positional inputs.
+
+        Returns:
+            A handle, whose `remove()` stops the calls.
+        """
+        return self._add_hook(_PreHook(hook))
 
     def register_forward_hook(self, hook: _Hook) -> Handle:
         """Call hook(module, inputs, output) after each call. Any result replaces the output.
@@ -177,9 +201,42 @@ class Module(Member):
         Returns:
             A handle, whose `remove()` stops the calls.
         """
+        return self._add_hook(hook)
+
+    def _add_hook(self, hook: _Hook | _PreHook) -> Handle:
         if self._forward_hooks is None:
             self._forward_hooks = {}
         return Handle(self._forward_hooks, hook)
+
+    def add_module(self, name: str, module: Module | None) -> None:
+        """Set an attribute to an inner module, as an assignment does.
+
+        Args:
+            name: The attribute. It has no dot, and only a module may have it already.
+            module: The module, or None.
+        """
+        self._register(name, module, Module)
+
+    def register_parameter(self, name: str, param: Parameter | None) -> None:
+        """Set an attribute to a parameter, as an assignment does.
+
+        Args:
+            name: The attribute. It has no dot, and only a parameter may have it already.
+            param: The parameter, or None.
+        """
+        self._register(name, param, Parameter)
+
+    def _register(self, name: str, member: object, kind: type) -> None:
+        if member is not None and not isinstance(member, kind):
+            raise TypeError(f"{name!r} must be a {kind.__name__} or None, not {member!r}")
+        if not isinstance(name, str) or not name or "." in name:
+            raise ValueError(f"a {kind.__name__}'s name is a string with no dot, not {name!r}")
+        if (old := getattr(self, name, None)) is not None and not isinstance(old, kind):
+            raise ValueError(
+                f"a {kind.__name__} cannot be named {name!r}: {type(self).__name__} has that "
+                "attribute"
+            )
+        setattr(self, name, member)
 
     def register_buffer(
         self, name: str, tensor: TensorLike | None, persistent: bool = True
@@ -230,9 +287,10 @@ class Module(Member):
         parameters: bool = True,
         buffers: Literal["all", "persistent", "none"] = "persistent",
         check: bool = True,
+        recurse: bool = True,
     ) -> Iterator[tuple[str, Tensor]]:
         """Yield tensors under every name that they have: by default, those of the state dict."""
-        for prefix, module in self._tree():
+        for prefix, module in self._tree() if recurse else [("", self)]:
             unregistered: list[Found] = []
             for name, member in module._members(unregistered) if parameters else ():
                 if isinstance(member, Parameter):
@@ -244,29 +302,64 @@ class Module(Member):
                 if is_wanted and (buffer := getattr(module, name, None)) is not None:
                     yield prefix + name, buffer
 
-    def named_parameters(self) -> Iterator[tuple[str, Tensor]]:
-        """Yield (name, parameter) for this module and those inside. A shared one comes once."""
-        return _unique(self._named_tensors(buffers="none"))
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Tensor]]:
+        """Yield (name, parameter) for this module and those inside.
 
-    def named_buffers(self) -> Iterator[tuple[str, Tensor]]:
-        """Yield (name, buffer) for this module and those inside."""
-        return _unique(self._named_tensors(parameters=False, buffers="all"))
+        Args:
+            prefix: Put before each name, with a dot.
+            recurse: False to leave out those of inner modules.
+            remove_duplicate: Whether a shared parameter comes only under its first name.
+        """
+        found = self._named_tensors(buffers="none", recurse=recurse)
+        return _listed(found, prefix, remove_duplicate)
 
-    def named_modules(self) -> Iterator[tuple[str, Module]]:
-        """Yield (name, module) for this module, named "", and all those inside."""
-        return _unique((prefix[:-1], module) for prefix, module in self._tree())
+    def named_buffers(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Tensor]]:
+        """Yield (name, buffer) for this module and those inside.
+
+        Args:
+            prefix: Put before each name, with a dot.
+            recurse: False to leave out those of inner modules.
+            remove_duplicate: Whether a shared buffer comes only under its first name.
+        """
+        found = self._named_tensors(parameters=False, buffers="all", recurse=recurse)
+        return _listed(found, prefix, remove_duplicate)
+
+    def named_modules(
+        self, *, prefix: str = "", remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Module]]:
+        """Yield (name, module) for this module, named "", and all those inside.
+
+        Args:
+            prefix: Put before each name, with a dot.
+            remove_duplicate: Whether a shared module comes only under its first name.
+        """
+        found = ((path[:-1], module) for path, module in self._tree())
+        return _listed(found, prefix, remove_duplicate)
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
         """Yield (name, module) for the modules directly inside."""
         return _unique((name, x) for name, x in self._members() if isinstance(x, Module))
 
-    def parameters(self) -> Iterator[Tensor]:
-        """Yield each parameter once."""
-        return (parameter for _, parameter in self.named_parameters())
+    def parameters(self, recurse: bool = True) -> Iterator[Tensor]:
+        """Yield each parameter once.
 
-    def buffers(self) -> Iterator[Tensor]:
-        """Yield each buffer once."""
-        return (buffer for _, buffer in self.named_buffers())
+        Args:
+            recurse: False to leave out those of inner modules.
+        """
+        named = self.named_parameters() if recurse else self.named_parameters(recurse=False)
+        return (parameter for _, parameter in named)
+
+    def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        """Yield each buffer once.
+
+        Args:
+            recurse: False to leave out those of inner modules.
+        """
+        return (buffer for _, buffer in self.named_buffers(recurse=recurse))
 
     def modules(self) -> Iterator[Module]:
         """Yield this module and all those inside."""
@@ -275,6 +368,36 @@ class Module(Member):
     def children(self) -> Iterator[Module]:
         """Yield the modules directly inside."""
         return (module for _, module in self.named_children())
+
+    def get_submodule(self, target: str) -> Module:
+        """Return an inner module, or raise AttributeError.
+
+        Args:
+            target: Its name in `named_modules`, such as "encoder.0".
+        """
+        return self._find("module", self.named_modules(remove_duplicate=False), target)
+
+    def get_parameter(self, target: str) -> Tensor:
+        """Return a parameter, or raise AttributeError.
+
+        Args:
+            target: Its name in `named_parameters`, such as "encoder.0.weight".
+        """
+        return self._find("parameter", self.named_parameters(remove_duplicate=False), target)
+
+    def get_buffer(self, target: str) -> Tensor:
+        """Return a buffer, or raise AttributeError.
+
+        Args:
+            target: Its name in `named_buffers`.
+        """
+        return self._find("buffer", self.named_buffers(remove_duplicate=False), target)
+
+    def _find(self, kind: str, named: Iterable[tuple[str, _Item]], target: str) -> _Item:
+        for name, item in named:
+            if name == target:
+                return item
+        raise AttributeError(f"{type(self).__name__} has no {kind} {target!r}")
 
     # Acting on the module and all those inside.
 
@@ -344,6 +467,36 @@ class Module(Member):
             if x.dtype.kind == "f" and x.dtype is not dtype and id(x) not in kept:
                 x._set_array(x.detach().astype(dtype)._array)
         return self
+
+    def to(self: _Self, *args: object, **kwargs: Any) -> _Self:
+        """Cast as `astype` does, if a dtype is given. The only device is "cpu".
+
+        Args:
+            *args: A device, a dtype, both, or a tensor whose dtype to take.
+            **kwargs: The same as `device=` and `dtype=`. `non_blocking=` has no effect.
+        """
+        dtype = dtype_asked_for(*args, **kwargs)
+        return self if dtype is None else self.astype(dtype)
+
+    def cpu(self: _Self) -> _Self:
+        """Return this module, which is always on the CPU."""
+        return self
+
+    def cuda(self: _Self, device: object = None) -> _Self:
+        """Raise, as pygrad runs on the CPU alone.
+
+        Args:
+            device: The number of a GPU.
+        """
+        return self.to("cuda")
+
+    def float(self: _Self) -> _Self:
+        """Cast float parameters and buffers in place to float32."""
+        return self.astype(dtypes.FLOAT32)
+
+    def double(self: _Self) -> _Self:
+        """Cast float parameters and buffers in place to float64."""
+        return self.astype(dtypes.FLOAT64)
 
     def state_dict(self) -> dict[str, NDArray]:
         """Return read-only copies of the parameters and buffers, under PyTorch's names."""
@@ -539,6 +692,14 @@ def _is_computing(module: Module) -> bool:
     if "__init__" in methods:
         return False
     return bool(methods - {"__setattr__"}) or graph_breaks.is_differentiating()
+
+
+def _listed(
+    items: Iterator[tuple[str, _Item]], prefix: str, remove_duplicate: bool
+) -> Iterator[tuple[str, _Item]]:
+    if prefix:
+        items = ((f"{prefix}.{name}" if name else prefix, item) for name, item in items)
+    return _unique(items) if remove_duplicate else items
 
 
 def _unique(items: Iterable[tuple[str, _Item]]) -> Iterator[tuple[str, _Item]]:

@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence, Sized
 from itertools import pairwise
 
 from ..autograd import no_grad
-from ..creation import rand_like, zeros
+from ..creation import zeros
 from ..functions import concatenate, where
 from ..kernels.dtypes import TensorLike
+from ..sampling import rand_like
 from ..tensor import Tensor, as_tensor
 from . import functional as F
 from . import init

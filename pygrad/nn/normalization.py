@@ -11,10 +11,11 @@ from numpy.typing import DTypeLike
 from ..autograd import no_grad
 from ..creation import ones, zeros
 from ..datasets.tables import as_numbers, column_names
+from ..devices import check_device
 from ..functions import where
 from ..kernels.dispatch import zero_or_one
 from ..kernels.dtypes import FLOAT64, INT64, NDArray, TensorLike
-from ..kernels.layout import integers, normalize_axes
+from ..kernels.layout import Shape, integers, normalize_axes
 from ..ops.elementwise import scaled_difference
 from ..ops.table import KERNELS
 from ..tensor import Tensor, as_tensor
@@ -24,7 +25,33 @@ from .functional.sequences import channels_first_mask
 from .module import Module, Parameter, check_size
 
 
-class LayerNorm(Module):
+class AffineNorm(Module):
+    """The base of the norms, which may learn a weight that starts at 1 and a bias at 0."""
+
+    def _add_affine(
+        self, shape: Shape, weight: bool, bias: bool, device: object, dtype: DTypeLike | None
+    ) -> None:
+        check_device(device)
+        self.weight = Parameter(ones(shape, dtype=dtype)) if weight else None
+        self.bias = Parameter(zeros(shape, dtype=dtype)) if weight and bias else None
+
+    def _add_statistics(self, size: int, tracks: bool, dtype: DTypeLike | None) -> None:
+        self.register_buffer("running_mean", zeros(size, dtype=dtype) if tracks else None)
+        self.register_buffer("running_var", ones(size, dtype=dtype) if tracks else None)
+        self.register_buffer("num_batches_tracked", zeros((), dtype=INT64) if tracks else None)
+
+    def reset_parameters(self) -> None:
+        """Put the weight, the bias and any running statistics back to their first values."""
+        for name, tensor in self._named_tensors():
+            tensor.data.copy_(int(name in ("weight", "running_var")))
+
+
+def checked_shape(normalized_shape: int | Sequence[int]) -> Shape:
+    """Return a norm's `normalized_shape` as a tuple."""
+    return tuple(check_size("normalized_shape", n) for n in integers([normalized_shape]))
+
+
+class LayerNorm(AffineNorm):
     """Returns (x - mean) / √(variance + eps) · weight + bias, over each sample's last axes.
 
     Args:
@@ -33,6 +60,7 @@ class LayerNorm(Module):
         eps: Added to the variance, to avoid dividing by zero.
         elementwise_affine: Whether to learn a weight and a bias, which start at 1 and 0.
         bias: If False, it learns only the weight.
+        device: None or "cpu".
         dtype: The dtype of the parameters, or None for the default float.
 
     Call:
@@ -49,18 +77,18 @@ class LayerNorm(Module):
         eps: float = 1e-5,
         elementwise_affine: bool = True,
         bias: bool = True,
+        device: object = None,
         dtype: DTypeLike | None = None,
     ) -> None:
-        shape = tuple(check_size("normalized_shape", n) for n in integers([normalized_shape]))
-        self.normalized_shape, self.eps, self.elementwise_affine = shape, eps, elementwise_affine
-        self.weight = Parameter(ones(shape, dtype=dtype)) if elementwise_affine else None
-        self.bias = Parameter(zeros(shape, dtype=dtype)) if elementwise_affine and bias else None
+        self.normalized_shape = checked_shape(normalized_shape)
+        self.eps, self.elementwise_affine = eps, elementwise_affine
+        self._add_affine(self.normalized_shape, elementwise_affine, bias, device, dtype)
 
     def forward(self, x: TensorLike) -> Tensor:
         return F.layer_norm(x, self.normalized_shape, self.weight, self.bias, self.eps)
 
 
-class _BatchNorm(Module):
+class _BatchNorm(AffineNorm):
     _shapes: ClassVar[dict[int, str]]  # by the input's ndim, the axes after the channels
     running_mean: Tensor | None
     running_var: Tensor | None
@@ -73,6 +101,7 @@ class _BatchNorm(Module):
         momentum: float | None = 0.1,
         affine: bool = True,
         track_running_stats: bool = True,
+        device: object = None,
         dtype: DTypeLike | None = None,
     ) -> None:
         if momentum is not None and not 0 <= momentum <= 1:
@@ -80,12 +109,8 @@ class _BatchNorm(Module):
         self.num_features = size = check_size("num_features", num_features)
         self.eps, self.momentum = eps, momentum
         self.affine, self.track_running_stats = affine, track_running_stats
-        self.weight = Parameter(ones(size, dtype=dtype)) if affine else None
-        self.bias = Parameter(zeros(size, dtype=dtype)) if affine else None
-        tracks = track_running_stats
-        self.register_buffer("running_mean", zeros(size, dtype=dtype) if tracks else None)
-        self.register_buffer("running_var", ones(size, dtype=dtype) if tracks else None)
-        self.register_buffer("num_batches_tracked", zeros((), dtype=INT64) if tracks else None)
+        self._add_affine((size,), affine, True, device, dtype)
+        self._add_statistics(size, track_running_stats, dtype)
 
     def forward(self, x: TensorLike) -> Tensor:
         return self._normalize(as_tensor(x), None)
@@ -155,6 +180,7 @@ class BatchNorm1d(_BatchNorm):
         affine: Whether to learn a weight and a bias for each channel, which start at 1 and 0.
         track_running_stats: If False, it keeps no running statistics, and eval mode too uses the
             batch's.
+        device: None or "cpu".
         dtype: The dtype of the parameters, or None for the default float.
 
     Call:
@@ -187,6 +213,7 @@ class BatchNorm2d(_BatchNorm):
         affine: Whether to learn a weight and a bias for each channel, which start at 1 and 0.
         track_running_stats: If False, it keeps no running statistics, and eval mode too uses the
             batch's.
+        device: None or "cpu".
         dtype: The dtype of the parameters, or None for the default float.
 
     Call:

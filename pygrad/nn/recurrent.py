@@ -8,6 +8,7 @@ from typing import Generic, TypeAlias, TypeVar
 from numpy.typing import DTypeLike
 
 from ..creation import zeros
+from ..devices import check_device
 from ..functions import concatenate, stack, where
 from ..kernels.dtypes import TensorLike
 from ..kernels.recurrence import CELLS
@@ -15,7 +16,7 @@ from ..ops.layer_ops import cell_step, recur
 from ..tensor import Tensor, as_tensor
 from .functional import layers as F
 from .functional.sequences import lengths_and_mask
-from .layers import uniform_parameter
+from .layers import draw_uniform, uniform_parameter
 from .module import Module, check_size
 
 #: h, or for an LSTM, (h, c).
@@ -39,6 +40,10 @@ class _RecurrentBase(Module, Generic[_State]):
         for name, shape in (shapes | {"bias_ih": (gate_rows,), "bias_hh": (gate_rows,)}).items():
             wanted = self.bias or name in shapes
             setattr(self, name + suffix, uniform_parameter(shape, width, dtype) if wanted else None)
+
+    def reset_parameters(self) -> None:
+        """Draw the weights again."""
+        draw_uniform(self.hidden_size, *self.parameters())
 
     def _operands(self, x: TensorLike, suffix: str) -> tuple[Tensor, Tensor, Tensor | None]:
         """Return the input projection x W_ihᵀ + b_ih, then W_hh, then b_hh for a GRU.
@@ -75,8 +80,14 @@ class _Cell(_RecurrentBase[_State]):
     """The base of the cells, which take one step."""
 
     def __init__(
-        self, input_size: int, hidden_size: int, bias: bool = True, dtype: DTypeLike | None = None
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        device: object = None,
+        dtype: DTypeLike | None = None,
     ) -> None:
+        check_device(device)
         super().__init__(input_size, hidden_size, bias)
         self._add_weights("", input_size, dtype)
 
@@ -101,8 +112,13 @@ class RecurrentStack(_RecurrentBase[_State]):
         batch_first: bool | None = None,
         dropout: float = 0.0,
         bidirectional: bool = False,
+        proj_size: int = 0,
+        device: object = None,
         dtype: DTypeLike | None = None,
     ) -> None:
+        check_device(device)
+        if proj_size:
+            raise ValueError("proj_size is not supported; put a Linear after the layer instead")
         if batch_first is None:
             raise TypeError(
                 f"{type(self).__name__} needs batch_first=True for (batch, steps, features) input, "
@@ -118,6 +134,9 @@ class RecurrentStack(_RecurrentBase[_State]):
             inputs = hidden_size * len(suffixes) if layer else input_size
             for suffix in suffixes:
                 self._add_weights(suffix, inputs, dtype)
+
+    def flatten_parameters(self) -> None:
+        """Do nothing. PyTorch code calls this to arrange the weights for a GPU."""
 
     def _suffixes(self, layer: int) -> list[str]:
         return [f"_l{layer}", f"_l{layer}_reverse"] if self.bidirectional else [f"_l{layer}"]
@@ -152,7 +171,7 @@ class RecurrentStack(_RecurrentBase[_State]):
         return concatenate(parts, -1) if len(parts) > 1 else parts[0]
 
     def _split_state(self, state: Tensor) -> _State:
-        parts = tuple(x.clone() for x in state.split(2, -1)) if self._cell == "lstm" else state
+        parts = tuple(x.clone() for x in state.split(2, axis=-1)) if self._cell == "lstm" else state
         return parts  # type: ignore[return-value]
 
     def _run(self, x: Tensor, first: Tensor, lengths: TensorLike | None) -> tuple[Tensor, Tensor]:
@@ -212,6 +231,8 @@ class RNN(_Elman, RecurrentStack[Tensor]):
         dropout: The dropout probability between stacked layers, while training.
         bidirectional: Whether each layer also reads the sequence backwards, with weights of its
             own. The outputs of the two directions are concatenated.
+        proj_size: Must be 0, as the state cannot be projected.
+        device: None or "cpu".
         dtype: The dtype of the parameters, or None for the default float.
 
     Call:
@@ -236,12 +257,13 @@ class RNN(_Elman, RecurrentStack[Tensor]):
         batch_first: bool | None = None,
         dropout: float = 0.0,
         bidirectional: bool = False,
+        proj_size: int = 0,
+        device: object = None,
         dtype: DTypeLike | None = None,
     ) -> None:
         self.nonlinearity = nonlinearity
-        super().__init__(
-            input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional, dtype
-        )
+        options = num_layers, bias, batch_first, dropout, bidirectional, proj_size, device, dtype
+        super().__init__(input_size, hidden_size, *options)
 
 
 class LSTM(RecurrentStack[tuple[Tensor, Tensor]]):
@@ -259,6 +281,8 @@ class LSTM(RecurrentStack[tuple[Tensor, Tensor]]):
         dropout: The dropout probability between stacked layers, while training.
         bidirectional: Whether each layer also reads the sequence backwards, with weights of its
             own. The outputs of the two directions are concatenated.
+        proj_size: Must be 0, as the state cannot be projected.
+        device: None or "cpu".
         dtype: The dtype of the parameters, or None for the default float.
 
     Call:
@@ -292,6 +316,8 @@ class GRU(RecurrentStack[Tensor]):
         dropout: The dropout probability between stacked layers, while training.
         bidirectional: Whether each layer also reads the sequence backwards, with weights of its
             own. The outputs of the two directions are concatenated.
+        proj_size: Must be 0, as the state cannot be projected.
+        device: None or "cpu".
         dtype: The dtype of the parameters, or None for the default float.
 
     Call:
@@ -317,6 +343,7 @@ class RNNCell(_Elman, _Cell[Tensor]):
         hidden_size: The width of the state h.
         bias: Whether to learn the biases b_ih and b_hh.
         nonlinearity: The activation: "tanh" or "relu".
+        device: None or "cpu".
         dtype: The dtype of the parameters, or None for the default float.
 
     Call:
@@ -335,10 +362,11 @@ class RNNCell(_Elman, _Cell[Tensor]):
         hidden_size: int,
         bias: bool = True,
         nonlinearity: str = "tanh",
+        device: object = None,
         dtype: DTypeLike | None = None,
     ) -> None:
         self.nonlinearity = nonlinearity
-        super().__init__(input_size, hidden_size, bias, dtype)
+        super().__init__(input_size, hidden_size, bias, device, dtype)
 
 
 class LSTMCell(_Cell[tuple[Tensor, Tensor]]):
@@ -348,6 +376,7 @@ class LSTMCell(_Cell[tuple[Tensor, Tensor]]):
         input_size: The number of features at each step.
         hidden_size: The width of the hidden state h, and of the cell state c.
         bias: Whether to learn the biases b_ih and b_hh.
+        device: None or "cpu".
         dtype: The dtype of the parameters, or None for the default float.
 
     Call:
@@ -371,6 +400,7 @@ class GRUCell(_Cell[Tensor]):
         input_size: The number of features at each step.
         hidden_size: The width of the state h.
         bias: Whether to learn the biases b_ih and b_hh.
+        device: None or "cpu".
         dtype: The dtype of the parameters, or None for the default float.
 
     Call:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from ..graph import Gradients, Needs, gradient_of, mode, walk
-from ..kernels import convolution, recurrence
+from ..kernels import convolution, layer_norm, recurrence
 from ..kernels.array import Array
 from ..kernels.convolution import Convolution, WindowGeometry
+from ..kernels.layer_norm import Norm
 from ..kernels.layout import Shape
 from ..kernels.moments import restandardize
 from ..kernels.recurrence import CELLS
@@ -32,7 +33,8 @@ def convolve(x: Tensor, w: Tensor, bias: Tensor | None, sizes: Convolution) -> T
     return x._apply(_convolve_backward, y, inputs, saved, (sizes,))
 
 
-def _input_gradient(y: Tensor, w: Tensor, sizes: Convolution) -> Tensor:
+def convolve_transposed(y: Tensor, w: Tensor, sizes: Convolution) -> Tensor:
+    """Return the gradient of `convolve` with respect to x, for the gradient y of its result."""
     x = convolution.convolve_to_input(sizes, y._array, w._array)
     return y._apply(_convolve_to_input_backward, x, (y, w), (y, w), (sizes,))
 
@@ -47,7 +49,7 @@ def _convolve_backward(
     g: Tensor, needs: Needs, x: Tensor, w: Tensor, sizes: Convolution
 ) -> Gradients:
     d_bias = g.sum((2, 3)).sum(0) if len(needs) > 2 and needs[2] else None
-    d_x = _input_gradient(g, w, sizes) if needs[0] else None
+    d_x = convolve_transposed(g, w, sizes) if needs[0] else None
     d_w = _weight_gradient(x, g, sizes) if needs[1] else None
     return [d_x, d_w, d_bias]
 
@@ -65,7 +67,7 @@ def _convolve_to_input_backward(
 def _convolve_to_weight_backward(
     g: Tensor, needs: Needs, x: Tensor, y: Tensor, sizes: Convolution
 ) -> Gradients:
-    d_x = _input_gradient(y, g, sizes) if needs[0] else None
+    d_x = convolve_transposed(y, g, sizes) if needs[0] else None
     d_y = convolve(x, g, None, sizes) if needs[1] else None
     return [d_x, d_y]
 
@@ -106,13 +108,41 @@ def standardize(x: Tensor, axes: Shape, eps: float, keepdims: bool) -> tuple[Ten
     scale = KERNELS["inverse_root"](variance, x._operand(eps)._array)
     out = KERNELS["scaled_difference"](values, mean, scale)
     restandardize(out, mean, variance, scale, values, axes, eps)
-    # The scale's own node serves only higher derivatives.
-    scale_in_graph = x._apply(_scale_backward, scale, (x,), (x, scale), (axes, eps, keepdims))
-    return (
-        x._apply(_standardize_backward, out, (x,), (out, scale_in_graph), (axes,)),
-        mean,
-        variance,
-    )
+    return _with_graphs(x, out, scale, axes, eps, keepdims)[0], mean, variance
+
+
+def _with_graphs(
+    x: Tensor, out: Array, scale: Array, axes: Shape, eps: float, keepdims: bool
+) -> tuple[Tensor, Tensor]:
+    """Return the standardized x and its scale as tensors. The scale's node serves higher orders."""
+    in_graph = x._apply(_scale_backward, scale, (x,), (x, scale), (axes, eps, keepdims))
+    return x._apply(_standardize_backward, out, (x,), (out, in_graph), (axes,)), in_graph
+
+
+def normalize(x: Tensor, weight: Tensor | None, bias: Tensor | None, sizes: Norm) -> Tensor:
+    """Return `standardize` over the last axes, times the weight plus the bias, from one kernel."""
+    inputs = (x, x if weight is None else weight, x if bias is None else bias)
+    requires_grad = mode.grad_enabled and any([tensor._node for tensor in inputs])  # noqa: C419
+    arrays = x._array, _array_of(weight), _array_of(bias)
+    y, z, scale = layer_norm.normalize(sizes, *arrays, requires_grad)
+    saved = _with_graphs(x, z, scale, sizes.axes, sizes.eps, True) if requires_grad else ()
+    return x._apply(_normalize_backward, y, inputs, (*saved, weight), (bias is not None, sizes))
+
+
+@gradient_of("normalize")
+def _normalize_backward(
+    g: Tensor, needs: Needs, z: Tensor, scale: Tensor, weight: Tensor | None, *options: Any
+) -> Gradients:
+    has_bias, sizes = options
+    if mode.grad_enabled:
+        d_z = g if weight is None else masked_product(g, weight)
+        d_x = _standardize_backward.rule(d_z, needs, z, scale, sizes.axes)[0]
+        d_weight, d_bias = masked_product(g, z), g
+    else:
+        arrays = g._array, z._array, scale._array, _array_of(weight)
+        d_x, d_weight, d_bias = map(g._wrap, layer_norm.normalize_backward(sizes, *arrays))
+    # The walk sums the last two down to their shapes.
+    return [d_x, None if weight is None else d_weight, d_bias if has_bias else None]
 
 
 @gradient_of("standardize")
@@ -172,11 +202,11 @@ def cell_step(
     """Return the next [h], or an LSTM's [h, c], from plain ops: these are the cells' equations."""
     h, sums = state[0], linear(state[0], weight, bias)
     if cell == "lstm":
-        i, f, g, o = (projected + sums).split(4, -1)
+        i, f, g, o = (projected + sums).split(4, axis=-1)
         c = add_product(f.sigmoid() * state[1], i.sigmoid(), g.tanh())
         return [o.sigmoid() * c.tanh(), c]
     if cell == "gru":
-        (x_r, x_z, x_n), (h_r, h_z, h_n) = projected.split(3, -1), sums.split(3, -1)
+        (x_r, x_z, x_n), (h_r, h_z, h_n) = projected.split(3, axis=-1), sums.split(3, axis=-1)
         candidate = add_product(x_n, (x_r + h_r).sigmoid(), h_n).tanh()
         return [lerp(candidate, h, (x_z + h_z).sigmoid())]
     return [(projected + sums).tanh() if cell == "tanh" else (projected + sums).relu()]
@@ -206,7 +236,7 @@ def _recur_backward_with_graph(
     projected, state, weight, bias = own
     states = [state]
     for t, _, _ in recurrence.steps_in_order(projected.shape[1], reverse):
-        parts = states[-1].split(CELLS[cell].states, -1)
+        parts = states[-1].split(CELLS[cell].states, axis=-1)
         after = concatenate(cell_step(cell, projected[:, t], parts, weight, bias), -1)
         states.append(after if lengths is None else where(lengths[:, None] <= t, states[-1], after))
     result = stack(states[::-1] if reverse else states, 1)

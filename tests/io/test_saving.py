@@ -7,11 +7,10 @@ import safetensors.numpy
 
 import pygrad as pg
 from pygrad import nn, optim
-from pygrad.io import architecture
 from pygrad.optim import lr_scheduler
 from tests.fit_helpers import LABELS, NAMES, X, Y, same, weights
 from tests.helpers import ROOT
-from tests.nn.modules import MODULES
+from tests.nn.modules import HOLDERS, MODULES
 
 FRAME = pd.DataFrame(X, columns=["a", 'b "é"', "$c", "d"])
 
@@ -67,9 +66,9 @@ def test_loading_leaves_the_random_state_alone(path):
     assert drawn == pg.rand(3).tolist()
 
 
-@pytest.mark.parametrize("kind", MODULES, ids=lambda kind: kind.__name__)
+@pytest.mark.parametrize("kind", MODULES | HOLDERS, ids=lambda kind: kind.__name__)
 def test_every_module_comes_back_whole(kind, path, dtype):
-    args, options, _ = MODULES[kind]
+    args, options, _ = (MODULES | HOLDERS)[kind]
     module = kind(*args, **options).astype(dtype)
     pg.Model(module).save(path)
     loaded = pg.load_model(path).network
@@ -263,7 +262,8 @@ def test_a_new_layer_keeps_settings_whose_names_other_layers_leave_out(monkeypat
             self.pos_weight, self.layers, self.dtype = pos_weight, layers, dtype
             self.inplace = inplace
 
-    monkeypatch.setitem(architecture._TYPES, "Shift", Shift)
+    monkeypatch.setattr(nn, "Shift", Shift, raising=False)
+    monkeypatch.setattr(nn, "__all__", [*nn.__all__, "Shift"])
     layer = Shift(*range(1, 8))
     pg.Model(nn.Sequential(nn.Linear(2, 2), layer)).save(path := tmp_path / "model.safetensors")
     assert repr(pg.load_model(path).network[1]) == repr(layer)

@@ -9,6 +9,7 @@ ROWS, SEQUENCES = [tensors((2, 3))], [tensors((2, 3, 2))]
 PAIRS, CHANCES = ROWS * 2, [tensors((2, 3), 0.1, 0.9)] * 2
 IMAGES = [tensors((1, 2, 3, 2))]
 LABELLED = [*ROWS, st.just([2, 0])]
+SIGNS, STEPS = st.just([1, -1]), [tensors((2, 2))]
 MODULES = {
     **{getattr(nn, name): ((), {}, ROWS) for name in [
         "Identity", "Step", "ReLU", "LeakyReLU", "ELU", "GELU", "SiLU", "Softplus", "Sigmoid",
@@ -47,4 +48,50 @@ MODULES = {
     nn.RNNCell: ((3, 2), {}, [*ROWS, tensors((2, 2))]),
     nn.RNN: ((2, 2, 2), {"batch_first": True, "bidirectional": True, "dropout": 0.2},
              [*SEQUENCES, tensors((4, 2, 2)), st.sampled_from([None, [1, 3]])]),
+    **{getattr(nn, name): ((), {}, ROWS) for name in [
+        "SELU", "CELU", "Mish", "LogSigmoid", "Softsign", "Tanhshrink", "Hardtanh", "ReLU6",
+        "Hardsigmoid", "Hardswish", "Hardshrink", "Softshrink", "Softmin", "Dropout1d"]},
+    nn.Threshold: ((0.1, 2.0), {}, ROWS),
+    nn.GLU: ((0,), {}, ROWS),
+    nn.PReLU: ((3, 0.5), {}, ROWS),
+    nn.Dropout2d: ((0.3,), {}, IMAGES),
+    **dict.fromkeys([nn.MaxPool1d, nn.AvgPool1d], ((2,), {"ceil_mode": True}, ROWS)),
+    **dict.fromkeys([nn.AdaptiveAvgPool1d, nn.AdaptiveMaxPool1d], ((2,), {}, ROWS)),
+    **dict.fromkeys([nn.AdaptiveAvgPool2d, nn.AdaptiveMaxPool2d], (([2, None],), {}, IMAGES)),
+    **dict.fromkeys([nn.ReflectionPad1d, nn.ReplicationPad1d], (((2, 1),), {}, ROWS)),
+    **dict.fromkeys([nn.ReflectionPad2d, nn.ReplicationPad2d], ((1,), {}, IMAGES)),
+    nn.Upsample: ((), {"scale_factor": (1.5, 2), "mode": "bilinear"}, IMAGES),
+    nn.PixelShuffle: ((2,), {}, [tensors((4, 1, 2))]),
+    nn.PixelUnshuffle: ((2,), {}, [tensors((1, 2, 4))]),
+    nn.Unflatten: ((1, (1, -1)), {}, ROWS),
+    **{getattr(nn, name): ((), {}, PAIRS) for name in [
+        "CosineSimilarity", "PairwiseDistance", "SoftMarginLoss", "PoissonNLLLoss"]},
+    nn.SmoothL1Loss: ((), {"beta": 0.5}, PAIRS),
+    nn.KLDivLoss: ((), {"reduction": "batchmean"}, CHANCES),
+    nn.GaussianNLLLoss: ((), {"full": True}, [*PAIRS, CHANCES[0]]),
+    nn.MarginRankingLoss: ((0.5,), {}, ROWS * 3),
+    nn.TripletMarginLoss: ((), {"swap": True}, ROWS * 3),
+    nn.HingeEmbeddingLoss: ((0.5,), {}, [tensors((2,)), SIGNS]),
+    nn.CosineEmbeddingLoss: ((), {}, [*PAIRS, SIGNS]),
+    nn.ConvTranspose1d: ((3, 2, 2, 2, 1, 1), {}, SEQUENCES),
+    nn.ConvTranspose2d: ((2, 2, 2, (1, 2)), {"groups": 2}, IMAGES),
+    nn.RMSNorm: ((3, 0.1), {}, ROWS),
+    nn.GroupNorm: ((1, 3, 0.1), {"bias": False}, SEQUENCES),
+    nn.InstanceNorm1d: ((3, 0.1, 0.2, True, True), {}, SEQUENCES),
+    nn.InstanceNorm2d: ((2, 0.1), {}, IMAGES),
+    nn.Bilinear: ((3, 3, 1), {}, PAIRS),
+    nn.EmbeddingBag: ((3, 2), {"mode": "max"}, [st.just([2, 0, 2, 1]), st.just([0, 3, 3])]),
+    nn.TransformerEncoderLayer: ((2, 1, 2, 0.2, "gelu", 0.1), {"norm_first": True}, STEPS),
+    nn.TransformerDecoderLayer: ((2, 1, 1, 0.2, "gelu", 0.1), {"bias": False}, STEPS * 2),
 }  # fmt: skip
+
+#: These only hold other modules, or call them in turn, so they have no gradient to check.
+HOLDERS = {
+    nn.ModuleList: (([nn.Linear(3, 2), nn.ReLU()],), {}, None),
+    nn.ModuleDict: (({"a": nn.Linear(3, 2)},), {}, None),
+    nn.ParameterList: (([nn.Parameter([1.0]), nn.Parameter([[2.0, 3.0]])],), {}, None),
+    nn.ParameterDict: (({"a": nn.Parameter([1.0])},), {}, None),
+    nn.TransformerEncoder: ((nn.TransformerEncoderLayer(2, 1, 2), 2), {}, STEPS),
+    nn.TransformerDecoder: ((nn.TransformerDecoderLayer(2, 1, 2), 1, nn.RMSNorm(2)), {}, STEPS * 2),
+    nn.Transformer: ((2, 2, 1, 1, 3), {"activation": "gelu", "norm_first": True}, STEPS * 2),
+}

@@ -13,14 +13,15 @@ from pygrad import Tensor, nn
 from pygrad.nn import functional as F
 from pygrad.testing import assert_close, tensors
 from tests.helpers import T, grads, normal
-from tests.nn.modules import MODULES
+from tests.nn.modules import HOLDERS, MODULES
 
 pytestmark = pytest.mark.usefixtures("backend")
 
 
 def test_every_module_has_its_gradient_checked():
-    classes = {x for x in vars(nn).values() if isinstance(x, type) and issubclass(x, nn.Module)}
-    assert classes - set(MODULES) == {nn.Module}
+    public = [getattr(nn, name) for name in nn.__all__]
+    classes = {x for x in public if isinstance(x, type) and issubclass(x, nn.Module)}
+    assert classes - set(MODULES) - set(HOLDERS) == {nn.Module}
 
 
 @pytest.mark.parametrize("kind", MODULES, ids=lambda kind: kind.__name__)

@@ -1,5 +1,6 @@
 """The records of the layers' functions and the losses."""
 
+import functools
 import math
 
 import numpy as np
@@ -10,7 +11,7 @@ import pygrad as pg
 from pygrad import Tensor
 from pygrad.kernels.recurrence import CELLS
 from pygrad.nn import functional as F
-from pygrad.ops import layer_ops, linalg
+from pygrad.ops import layer_ops, linalg, more_activations
 from pygrad.testing import tensors
 from tests.records.drawing import (
     ANY,
@@ -305,3 +306,164 @@ record(
         *(st.just(0.0), st.booleans()),
     ),
 )
+
+
+def transposed(x, w, bias, stride):
+    y = np.zeros((len(x), w.shape[1], *((np.array(x.shape[2:]) - 1) * stride + w.shape[2:])))
+    for tap in np.ndindex(*w.shape[2:]):
+        places = [slice(k, k + (n - 1) * stride + 1, stride) for k, n in zip(tap, x.shape[2:])]
+        y[(..., *places)] += np.einsum("nc...,co->no...", x, w[(..., *tap)])
+    return y + bias.reshape(-1, *[1] * (x.ndim - 2))
+
+
+record(
+    "conv_transpose2d",
+    transposed,
+    lambda shapes: st.tuples(
+        images(shapes, 1, 2), tensors((1, 2, 2, 1)), tensors((2,)), ONE_OR_TWO
+    ),
+)
+record("hardtanh", lambda x: np.clip(x, -1, 1))
+
+# These are made of ops that have records above, so one example of each is enough.
+
+
+def example(name, reference, *arguments, function=None, **options):
+    """Record one call. A tuple is the shape of a tensor of floats, which has values up to ±4."""
+
+    def drawn(_):
+        random = np.random.default_rng(0)
+        return [
+            Tensor(random.uniform(-4, 4, x), requires_grad=True) if type(x) is tuple else x
+            for x in arguments
+        ]
+
+    function = functools.partial(function or getattr(F, name), **options)
+    record(name, reference, lambda _: st.none().map(drawn), function)
+
+
+def seeded(function):
+    def call(x):
+        pg.manual_seed(1)
+        return function(x)
+
+    return call
+
+
+def gumbel(x):
+    noise = -np.log(-np.log(pg.rand(x.shape, dtype=x.dtype).numpy()))
+    return np.exp(log_softmax(x + noise))
+
+
+def adaptive(reduce, axes):
+    """Pool each of the last axes, of length 3, to length 2."""
+
+    def pooled(x, _):
+        for axis in range(-axes, 0):
+            x = np.stack([reduce(x.take(span, axis), axis) for span in ([0, 1], [1, 2])], axis)
+        return x
+
+    return pooled
+
+
+def unit(x):
+    return x / np.linalg.norm(x, axis=1, keepdims=True)
+
+
+def cosine(a, b):
+    return (unit(a) * unit(b)).sum(1)
+
+
+def distance(a, b):
+    return np.linalg.norm(a - b + 1e-6, axis=-1)
+
+
+def limited(row, *limits):
+    return lambda *xs: row(*xs, *map(xs[0]._operand, limits))
+
+
+def elu(x, alpha):
+    return np.where(x > 0, x, alpha * np.expm1(x))
+
+
+ROWS, LONG, SIGNS = (2, 3), (12,), [1, -1]
+# fmt: off
+for name, reference in {
+    "selu": lambda x: 1.0507009873554805 * elu(x, 1.6732632423543772),
+    "mish": lambda x: x * np.tanh(np.logaddexp(0, x)),
+    "logsigmoid": lambda x: np.log(sigmoid(x)),
+    "softsign": lambda x: x / (1 + abs(x)),
+    "tanhshrink": lambda x: x - np.tanh(x),
+    "relu6": lambda x: np.clip(x, 0, 6),
+    "hardsigmoid": lambda x: np.clip(x / 6 + 0.5, 0, 1),
+    "hardswish": lambda x: x * np.clip(x / 6 + 0.5, 0, 1),
+    "hardshrink": lambda x: x * (abs(x) > 0.5),
+    "softshrink": lambda x: np.sign(x) * np.maximum(abs(x) - 0.5, 0),
+    "glu": lambda x: x[:6] * sigmoid(x[6:]),
+    "softmin": lambda x: np.exp(log_softmax(-x)),
+}.items():
+    example(name, reference, LONG)
+example("celu", lambda x, alpha: alpha * elu(x / alpha, 1), LONG, 2.0)
+example("threshold", lambda x, limit, value: np.where(x > limit, x, value), LONG, 1.0, 5.0)
+example("prelu", lambda x, w: np.where(x > 0, x, w * x), ROWS, (3,))
+example("gumbel_softmax", seeded(gumbel), ROWS, function=seeded(F.gumbel_softmax))
+example("within_gradient", lambda g, x: g * (abs(x) < 2), ROWS, ROWS,
+        function=limited(more_activations.within_gradient, 2))
+for name, reference, *more in [
+    ("relu6_gradient", lambda g, x: g * (x > 0)),
+    ("hardsigmoid_gradient", lambda g, x: g * (abs(x) < 3) / 6),
+    ("hardswish_gradient", lambda g, x: g * np.where(abs(x) < 3, x / 3 + 0.5, x > 0)),
+    ("glu_gradient", lambda g, x, y: g * x * sigmoid(y) * sigmoid(-y), LONG),
+]:
+    example(name, reference, LONG, LONG, *more, function=getattr(more_activations, name))
+example("threshold_gradient", lambda g, x: g * (x > 1), ROWS, ROWS,
+        function=limited(more_activations.threshold_gradient, 1))
+example("hardshrink_gradient", lambda g, x: g * (abs(x) > 2), ROWS, ROWS,
+        function=limited(more_activations.hardshrink_gradient, 2))
+
+for axes in (1, 2, 3):
+    ones = (1,) * (axes - 1)
+    example(f"dropout{axes}d", lambda x: x * kept(np.ones_like(x[..., :1])), (2, 3, *ones, 2),
+            function=seeded(functools.partial(getattr(F, f"dropout{axes}d"), p=0.25)))
+    example(f"adaptive_avg_pool{axes}d", adaptive(np.mean, axes), (1, *[3] * axes), 2)
+    example(f"adaptive_max_pool{axes}d", adaptive(np.max, axes), (1, *[3] * axes), 2)
+example("avg_pool1d", adaptive(np.mean, 1), ROWS, 2, stride=1)
+example("max_pool1d", adaptive(np.max, 1), ROWS, 2, stride=1)
+example("conv_transpose1d", transposed, (2, 2, 3), (2, 1, 2), (1,), 3)
+example("interpolate", lambda x: x @ [[1, 0.75, 0.25, 0], [0, 0.25, 0.75, 1]], (1, 2, 2),
+        scale_factor=2, mode="linear")
+example("interpolate nearest", lambda x: x.repeat(2, 2).repeat(3, 3), (1, 2, 2, 2),
+        function=F.interpolate, size=(4, 6))
+example("pixel_shuffle", lambda x, _: x.reshape(1, 2, 2), (4, 1, 1), 2)
+example("pixel_unshuffle", lambda x, _: x.reshape(4, 1, 1), (1, 2, 2), 2)
+example("pad by sides", lambda x: np.pad(x, [(0, 0), (2, 1)], "reflect"), ROWS,
+        function=F.pad, pad=(2, 1), mode="reflect")
+example("bilinear", lambda a, b, w, c: np.einsum("ni,oij,nj->no", a, w, b) + c,
+        ROWS, (2, 2), (2, 3, 2), (2,))
+example("embedding_bag", lambda i, w: np.stack([w[i[:3]].mean(0), w[0] * 0, w[i[3]]]),
+        [2, 0, 2, 1], (3, 2), offsets=[0, 3, 3])
+example("rms_norm", lambda x, _, w: x / np.sqrt((x**2).mean(1, keepdims=True) + 0.1) * w,
+        ROWS, 3, (3,), eps=0.1)
+example("group_norm", lambda x, _, w, b: standardized(x, (1, 2), w[:, None], b[:, None]),
+        (2, 2, 2), 1, (2,), (2,), eps=0.1)
+example("instance_norm", lambda x: standardized(x, 2, 1, 0), (2, 2, 3), eps=0.1)
+
+example("normalize", unit, ROWS)
+example("cosine_similarity", cosine, ROWS, ROWS)
+example("pairwise_distance", distance, ROWS, ROWS)
+for name, reference, *arguments in [
+    ("smooth_l1_loss", lambda x, y: np.where(abs(x - y) < 1, (x - y) ** 2 / 2, abs(x - y) - 0.5),
+     ROWS, ROWS),
+    ("kl_div", lambda x, y: y * (np.log(y) - x), (2,), [0.25, 0.75]),
+    ("soft_margin_loss", lambda x, y: np.logaddexp(0, -x * y), (2,), SIGNS),
+    ("poisson_nll_loss", lambda x, y: np.exp(x) - x * y, ROWS, ROWS),
+    ("gaussian_nll_loss", lambda x, y, v: (np.log(v) + (x - y) ** 2 / v) / 2, ROWS, ROWS, 2.0),
+    ("margin_ranking_loss", lambda a, b, y: np.maximum((b - a) * y, 0), (2,), (2,), SIGNS),
+    ("hinge_embedding_loss", lambda x, _: np.array([x[0], max(1 - x[1], 0)]), (2,), SIGNS),
+    ("cosine_embedding_loss", lambda a, b, y: np.maximum([1, 0] - cosine(a, b) * y, 0),
+     ROWS, ROWS, SIGNS),
+    ("triplet_margin_loss", lambda a, p, n: np.maximum(distance(a, p) - distance(a, n) + 1, 0),
+     ROWS, ROWS, ROWS),
+]:
+    example(name, reference, *arguments, reduction="none")
+# fmt: on

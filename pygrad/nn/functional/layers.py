@@ -3,8 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+
+from numpy.typing import DTypeLike
 
 from ... import functions
+from ...autograd import no_grad
+from ...creation import ones, zeros
 from ...kernels import dtypes
 from ...kernels.checks import checked_labels
 from ...kernels.dtypes import INT64, TensorLike
@@ -14,8 +19,7 @@ from ...kernels.random import keep_mask
 from ...ops import activations, indexing, linalg
 from ...tensor import Tensor, as_tensor
 
-relu, sigmoid, tanh = functions.relu, functions.sigmoid, functions.tanh
-softmax, log_softmax = functions.softmax, functions.log_softmax
+sigmoid, tanh = functions.sigmoid, functions.tanh
 
 
 def as_floats(input: TensorLike) -> Tensor:
@@ -37,12 +41,27 @@ def step(input: TensorLike) -> Tensor:
     return activations.step(as_tensor(input))
 
 
-def leaky_relu(input: TensorLike, negative_slope: float = 0.01) -> Tensor:
+def relu(input: TensorLike, inplace: bool = False) -> Tensor:
+    """Return max(x, 0).
+
+    Args:
+        input: Values, of any shape.
+        inplace: Ignored, and accepted so that PyTorch code runs. The input is never changed.
+
+    Example:
+        >>> F.relu([-2.0, 3.0])
+        Tensor([0., 3.])
+    """
+    return activations.relu(as_tensor(input))
+
+
+def leaky_relu(input: TensorLike, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """Return x where x > 0, and negative_slope · x elsewhere.
 
     Args:
         input: Values, of any shape.
         negative_slope: The slope for x below 0.
+        inplace: Ignored, and accepted so that PyTorch code runs. The input is never changed.
 
     Example:
         >>> F.leaky_relu([-2.0, 3.0], negative_slope=0.25)
@@ -51,12 +70,13 @@ def leaky_relu(input: TensorLike, negative_slope: float = 0.01) -> Tensor:
     return activations.leaky_relu(as_tensor(input), negative_slope)
 
 
-def elu(input: TensorLike, alpha: float = 1.0) -> Tensor:
+def elu(input: TensorLike, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """Return x where x > 0, and alpha (eˣ - 1) elsewhere.
 
     Args:
         input: Values, of any shape.
         alpha: The result approaches -alpha as x falls.
+        inplace: Ignored, and accepted so that PyTorch code runs. The input is never changed.
 
     Example:
         >>> print(F.elu([-1.0, 2.0]).numpy().round(3))
@@ -65,11 +85,12 @@ def elu(input: TensorLike, alpha: float = 1.0) -> Tensor:
     return activations.elu(as_tensor(input), alpha)
 
 
-def silu(input: TensorLike) -> Tensor:
+def silu(input: TensorLike, inplace: bool = False) -> Tensor:
     """Return x σ(x), where σ is the sigmoid.
 
     Args:
         input: Values, of any shape.
+        inplace: Ignored, and accepted so that PyTorch code runs. The input is never changed.
 
     Example:
         >>> print(F.silu([-1.0, 0.0, 1.0]).numpy().round(3))
@@ -117,6 +138,47 @@ def softplus(input: TensorLike, beta: float = 1.0, threshold: float = math.inf) 
     return y if threshold == math.inf else functions.where(x * float(beta) > threshold, x, y)
 
 
+def softmax(
+    input: TensorLike, dim: int = -1, dtype: DTypeLike | None = None, *, axis: int | None = None
+) -> Tensor:
+    """Return eˣ / Σ eˣ along an axis.
+
+    Args:
+        input: Scores (logits), of any shape.
+        dim: The axis of the classes.
+        dtype: A dtype to cast the input to first, or None.
+        axis: Another name for `dim`.
+
+    Example:
+        >>> print(F.softmax([1.0, 2.0, 3.0]).numpy().round(3))
+        [0.09  0.245 0.665]
+    """
+    return _along(activations.softmax, as_tensor(input, dtype), dim if axis is None else axis)
+
+
+def log_softmax(
+    input: TensorLike, dim: int = -1, dtype: DTypeLike | None = None, *, axis: int | None = None
+) -> Tensor:
+    """Return x - ln Σ eˣ along an axis: the logarithm of the softmax.
+
+    Args:
+        input: Scores (logits), of any shape.
+        dim: The axis of the classes.
+        dtype: A dtype to cast the input to first, or None.
+        axis: Another name for `dim`.
+
+    Example:
+        >>> print(F.log_softmax([1.0, 2.0, 3.0]).numpy().round(3))
+        [-2.408 -1.408 -0.408]
+    """
+    return _along(activations.log_softmax, as_tensor(input, dtype), dim if axis is None else axis)
+
+
+def _along(op: Callable[[Tensor, int], Tensor], x: Tensor, axis: int) -> Tensor:
+    """Apply an op along an axis. A 0-d tensor counts as a vector of one element."""
+    return op(x, axis) if x._array.layout.shape else op(x[None], axis)[0]
+
+
 def linear(input: TensorLike, weight: TensorLike, bias: TensorLike | None = None) -> Tensor:
     """Return x weightᵀ + bias, from (..., in) to (..., out).
 
@@ -154,6 +216,30 @@ def activated_linear(
     return linalg.linear(x, weight, bias, activation)
 
 
+def bilinear(
+    input1: TensorLike, input2: TensorLike, weight: TensorLike, bias: TensorLike | None = None
+) -> Tensor:
+    """Return y[..., o] = input1ᵀ weight[o] input2 + bias[o].
+
+    Args:
+        input1: Values, of shape (..., in1).
+        input2: Values, of shape (..., in2), with the same leading axes.
+        weight: Of shape (out, in1, in2).
+        bias: A vector of shape (out,), or None.
+
+    Example:
+        >>> F.bilinear([2.0], [3.0, 4.0], weight=[[[1.0, 10.0]]])
+        Tensor([86.])
+    """
+    w = as_floats(weight)
+    a, b = as_tensor(input1, w.dtype), as_tensor(input2, w.dtype)
+    if w.ndim != 3 or (a.shape, b.shape) != tuple((*a.shape[:-1], n) for n in w.shape[1:]):
+        raise ValueError(f"a weight of {w.shape} does not fit inputs of {a.shape} and {b.shape}")
+    rows = linear(b, w.reshape(len(w) * w.shape[1], w.shape[2]))
+    y = (rows.reshape(*a.shape[:-1], *w.shape[:2]) * a[..., None, :]).sum(-1)
+    return y if bias is None else y + as_tensor(bias, w.dtype).broadcast_to(len(w))
+
+
 def check_dropout(p: float) -> float:
     """Return p if it is a probability."""
     if not 0 <= p <= 1:
@@ -161,13 +247,16 @@ def check_dropout(p: float) -> float:
     return float(p)
 
 
-def dropout(input: TensorLike, p: float = 0.5, training: bool = True) -> Tensor:
+def dropout(
+    input: TensorLike, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
     """Zero each element with probability p and scale the rest by 1 / (1 - p), while training.
 
     Args:
         input: Values, of any shape.
         p: The probability that an element becomes zero, from 0 to 1.
         training: If False, the input is returned as it is.
+        inplace: Ignored, and accepted so that PyTorch code runs. The input is never changed.
 
     Example:
         >>> sorted(set(F.dropout(pg.ones(100), p=0.5).tolist()))
@@ -181,13 +270,25 @@ def dropout(input: TensorLike, p: float = 0.5, training: bool = True) -> Tensor:
     return x * Tensor._wrap(keep_mask(x.shape, dtypes.floating(x.dtype), p))
 
 
-def embedding(input: TensorLike, weight: TensorLike, padding_idx: int | None = None) -> Tensor:
+def embedding(
+    input: TensorLike,
+    weight: TensorLike,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Tensor:
     """Return weight[input]: the row of a table for each index.
 
     Args:
         input: Integer indices from 0 to rows - 1, of any shape (...).
         weight: The table, of shape (rows, width).
         padding_idx: A row that gets no gradient, or None.
+        max_norm: If given, each row that is read is first scaled down to this norm, in place.
+        norm_type: The order of that norm: 2 is Euclidean.
+        scale_grad_by_freq: Whether to divide a row's gradient by the times that it was read.
+        sparse: Whether the table's gradient stores only the rows that were read.
 
     Returns:
         A tensor of shape (..., width).
@@ -206,11 +307,30 @@ def embedding(input: TensorLike, weight: TensorLike, padding_idx: int | None = N
         raise TypeError(
             f"embedding needs integer indices and a matrix, not {index.dtype} and {weight.shape}"
         )
-    rows = indexing.take(weight, (ARRAY,), [index], from_end=False)
+    if max_norm is not None:
+        limit_norms(weight, index, max_norm, norm_type)
+    if sparse:
+        from ...autograd.sparse import take_rows  # it loads on first use
+
+        rows = take_rows(weight, index)
+    else:
+        rows = indexing.take(weight, (ARRAY,), [index], from_end=False)
+    if scale_grad_by_freq:
+        counts = zeros(len(weight), dtype=rows.dtype)
+        counts = counts.index_add(0, index.flatten(), ones(index.size, dtype=rows.dtype))
+        rows = rows.detach() + (rows - rows.detach()) / counts[index][..., None]
     if padding_idx is None:
         return rows
     padded = (index == padding_row(padding_idx, len(weight)))[..., None]
     return functions.where(padded, rows.detach(), rows)
+
+
+@no_grad()
+def limit_norms(weight: Tensor, index: Tensor, max_norm: float, norm_type: float) -> None:
+    """Scale down, in place, those of the indexed rows whose norm is above `max_norm`."""
+    rows = indexing.take(weight, (ARRAY,), [index], from_end=False)
+    norms = rows.norm(norm_type, -1, keepdims=True)
+    weight.data[index] = rows * functions.where(norms > max_norm, max_norm / (norms + 1e-7), 1)
 
 
 def padding_row(padding_idx: int, rows: int) -> int:

@@ -37,7 +37,7 @@ def mse_loss(
         >>> F.mse_loss([1.0, 3.0], [0.0, 0.0])
         Tensor(5.)
     """
-    x, y = _input_and_target(input, target)
+    x, y = input_and_target(input, target)
     if weight is None and reduction == "mean":
         return fused.mean_squared_error(x, y)
     return _weighted_mean(fused.squared_error(x, y), weight, reduction)
@@ -59,7 +59,7 @@ def l1_loss(
         >>> F.l1_loss([1.0, -3.0], [0.0, 0.0])
         Tensor(2.)
     """
-    x, y = _input_and_target(input, target)
+    x, y = input_and_target(input, target)
     return _weighted_mean(abs(x - y), weight, reduction)
 
 
@@ -88,8 +88,31 @@ def huber_loss(
     """
     if not delta > 0:
         raise ValueError(f"delta must be above 0, not {delta}")
-    x, y = _input_and_target(input, target)
-    return _reduce(_apply_weight(fused.huber(x, y, x._operand(delta)), weight), reduction)
+    x, y = input_and_target(input, target)
+    return reduce_losses(_apply_weight(fused.huber(x, y, x._operand(delta)), weight), reduction)
+
+
+def smooth_l1_loss(
+    input: TensorLike, target: TensorLike, *, reduction: str = "mean", beta: float = 1.0
+) -> Tensor:
+    """Return d² / (2 beta) if |d| ≤ beta, and |d| - beta / 2 otherwise, where d = input - target.
+
+    Args:
+        input: Predictions, of any shape.
+        target: True values, of the same shape. (N,) also pairs with (N, 1).
+        reduction: "mean", "sum", or "none" for a loss per element.
+        beta: The difference at which the loss turns linear. 0 gives `l1_loss`.
+
+    Example:
+        >>> F.smooth_l1_loss([1.0, 3.0], [0.0, 0.0], reduction="none", beta=2.0)
+        Tensor([0.25, 2.  ])
+    """
+    if not beta >= 0:
+        raise ValueError(f"beta must be 0 or more, not {beta}")
+    if beta == 0:
+        return l1_loss(input, target, reduction)
+    loss = huber_loss(input, target, reduction, beta)
+    return loss if beta == 1 else loss / beta
 
 
 def half_sse_loss(input: TensorLike, target: TensorLike, reduction: str = "mean") -> Tensor:
@@ -104,8 +127,8 @@ def half_sse_loss(input: TensorLike, target: TensorLike, reduction: str = "mean"
         >>> F.half_sse_loss([[1.0, 3.0], [2.0, 0.0]], pg.zeros(2, 2), reduction="none")
         Tensor([5., 2.])
     """
-    x, y = _input_and_target(input, target)
-    return _reduce(_sum_per_row(fused.squared_error(x, y)), reduction) * 0.5
+    x, y = input_and_target(input, target)
+    return reduce_losses(_sum_per_row(fused.squared_error(x, y)), reduction) * 0.5
 
 
 # Classification.
@@ -120,11 +143,12 @@ def cross_entropy(
     label_smoothing: float = 0.0,
     *,
     axis: int | None = None,
+    dim: int | None = None,
 ) -> Tensor:
     """Return -Σ_c weight[c] target[c] ln softmax(input)[c] for each row, reduced over the rows.
 
-    The input is (rows, classes) logits, or their softmax. With more dimensions, `axis` must say
-    where the classes are. The target is a label for each row, or probabilities like the input.
+    The input is (rows, classes) logits, or their softmax. With more axes, the classes are on
+    axis 1 or the last. The target is a label for each row, or probabilities like the input.
 
     Args:
         input: Logits (raw scores). Given the result of pygrad's softmax, the loss uses the logits
@@ -137,8 +161,9 @@ def cross_entropy(
         reduction: "mean", "sum", or "none" for a loss per row.
         label_smoothing: The fraction of each target, from 0 to 1, that is spread evenly over all
             the classes.
-        axis: The axis of the classes. It is the last by default, and must be given if the input has
-            more than two.
+        axis: The axis of the classes. Above two axes, it is by default whichever of 1 and the last
+            fits the target's shape. If both fit, it must be given.
+        dim: Another name for `axis`.
 
     Raises:
         ValueError: If a label is out of range, there are fewer than two classes, or the input is
@@ -151,8 +176,8 @@ def cross_entropy(
         >>> print(F.cross_entropy(logits.softmax(), [0, 1], reduction="none").numpy().round(3))
         [0.127 0.693]
     """
-    x = as_floats(input)
-    axis = _class_axis(x, axis)
+    x, y = as_floats(input), as_tensor(target)
+    axis = _class_axis(x, y, weight, dim if axis is None else axis)
     if not 0 <= label_smoothing <= 1:
         raise ValueError(f"label_smoothing must be from 0 to 1, not {label_smoothing}")
     if x.shape[axis] < 2:
@@ -161,7 +186,6 @@ def cross_entropy(
             f"{x.shape[axis]}; for one output, use binary_cross_entropy_with_logits"
         )
     x, is_log_prob = _logits(x, axis)
-    y = as_tensor(target)
     if y.shape == x.shape:
         y = as_tensor(target, x.dtype)
         check_probabilities(y._array, "the target's probabilities")
@@ -169,7 +193,7 @@ def cross_entropy(
             y = y * (1 - label_smoothing) + label_smoothing / x.shape[axis]
         log_probs = x if is_log_prob else x.log_softmax(axis)
         log_probs, y = _classes_last(log_probs, axis), _classes_last(y, axis)
-        return _reduce(
+        return reduce_losses(
             -masked_product(_apply_class_weights(y, weight), log_probs).sum(-1), reduction
         )
 
@@ -185,6 +209,7 @@ def nll_loss(
     reduction: str = "mean",
     *,
     axis: int | None = None,
+    dim: int | None = None,
 ) -> Tensor:
     """Return -weight[label] input[label] for each row of log-probabilities, reduced over the rows.
 
@@ -195,15 +220,17 @@ def nll_loss(
             rows' weights.
         ignore_index: Rows with this label add no loss, and do not count in the mean.
         reduction: "mean", "sum", or "none" for a loss per row.
-        axis: The axis of the classes. It is the last by default, and must be given if the input has
-            more than two.
+        axis: The axis of the classes. Above two axes, it is by default whichever of 1 and the last
+            fits the target's shape. If both fit, it must be given.
+        dim: Another name for `axis`.
 
     Example:
         >>> F.nll_loss([[-0.5, -1.0], [-2.0, -0.25]], [0, 1], reduction="none")
         Tensor([0.5 , 0.25])
     """
-    x = as_floats(input)
-    log_probs, labels = _rows_and_labels(x, as_tensor(target), _class_axis(x, axis))
+    x, y = as_floats(input), as_tensor(target)
+    axis = _class_axis(x, y, weight, dim if axis is None else axis)
+    log_probs, labels = _rows_and_labels(x, y, axis)
     return _label_loss(log_probs, labels, weight, ignore_index, reduction, 0, True)
 
 
@@ -229,12 +256,12 @@ def binary_cross_entropy(
     p, y = _input_and_binary_target(input, target)
     logits = provenance.logits_of(p) if provenance.activation_of(p) == "sigmoid" else None
     if logits is not None and provenance.try_bypass(p):
-        return _reduce(_apply_weight(fused.logistic_loss(logits, y), weight), reduction)
+        return reduce_losses(_apply_weight(fused.logistic_loss(logits, y), weight), reduction)
     check_probabilities(p._array, "probabilities (binary_cross_entropy_with_logits takes logits)")
     losses = fused.log_loss(p, y)
     if logits is not None:
         losses = _with_gradient_of(losses, fused.logistic_loss(logits, y))
-    return _reduce(_apply_weight(losses, weight), reduction)
+    return reduce_losses(_apply_weight(losses, weight), reduction)
 
 
 def binary_cross_entropy_with_logits(
@@ -273,7 +300,7 @@ def binary_cross_entropy_with_logits(
     else:
         positive = _apply_weight(masked_product(y, softplus(-x)), pos_weight, "pos_weight")
         losses = positive + masked_product(1 - y, softplus(x))
-    return _reduce(_apply_weight(losses, weight), reduction)
+    return reduce_losses(_apply_weight(losses, weight), reduction)
 
 
 def perceptron_loss(output: TensorLike, target: TensorLike, reduction: str = "mean") -> Tensor:
@@ -296,13 +323,13 @@ def perceptron_loss(output: TensorLike, target: TensorLike, reduction: str = "me
     output, y = _input_and_binary_target(output, target)
     if provenance.activation_of(output) != "step" or (z := provenance.logits_of(output)) is None:
         raise ValueError("perceptron_loss needs the unchanged output of a Perceptron or of step")
-    return _reduce(_sum_per_row((output.detach() - y) * z), reduction)
+    return reduce_losses(_sum_per_row((output.detach() - y) * z), reduction)
 
 
 # Matching a target to a prediction, weighting and reducing.
 
 
-def _input_and_target(input: TensorLike, target: TensorLike) -> tuple[Tensor, Tensor]:
+def input_and_target(input: TensorLike, target: TensorLike) -> tuple[Tensor, Tensor]:
     """Return the input and the target in the input's shape and dtype, without broadcasting."""
     x = as_floats(input)
     layout = x._array.layout
@@ -315,7 +342,7 @@ def _input_and_target(input: TensorLike, target: TensorLike) -> tuple[Tensor, Te
 
 
 def _input_and_binary_target(input: TensorLike, target: TensorLike) -> tuple[Tensor, Tensor]:
-    x, y = _input_and_target(input, target)
+    x, y = input_and_target(input, target)
     check_probabilities(y._array, "binary targets")
     return x, y
 
@@ -339,7 +366,7 @@ def check_reduction(reduction: str) -> str:
     return reduction
 
 
-def _reduce(losses: Tensor, reduction: str) -> Tensor:
+def reduce_losses(losses: Tensor, reduction: str) -> Tensor:
     """Return the losses' "mean" or "sum", or with "none" the losses themselves."""
     if check_reduction(reduction) == "mean":
         return losses.mean()
@@ -366,19 +393,34 @@ def _apply_weight(losses: Tensor, weight: TensorLike | None, name: str = "weight
 
 def _weighted_mean(losses: Tensor, weight: TensorLike | None, reduction: str) -> Tensor:
     if weight is None or reduction != "mean":
-        return _reduce(_apply_weight(losses, weight), reduction)
+        return reduce_losses(_apply_weight(losses, weight), reduction)
     return _apply_weight(losses, weight).sum() / _apply_weight(ones_like(losses), weight).sum()
 
 
 # The parts of cross_entropy and nll_loss.
 
 
-def _class_axis(x: Tensor, axis: int | None) -> int:
-    if axis is None and x.ndim > 2:
+def _class_axis(x: Tensor, target: Tensor, weight: TensorLike | None, axis: int | None) -> int:
+    """Return the axis that was given, or the only one of 1 and the last that fits the shapes."""
+    shape = x.shape
+    if axis is not None or len(shape) <= 2:
+        return normalize_axis(-1 if axis is None else axis, len(shape))
+    last = len(shape) - 1
+    labels = {i: shape[:i] + shape[i + 1 :] for i in (1, last)}
+    fitting = [i for i in labels if target.shape in (labels[i], shape)]
+    if not fitting and target.shape != (*labels[last], 1):
         raise ValueError(
-            f"say which axis of {x.shape} holds the classes: axis=1 as in PyTorch, or axis=-1"
+            f"scores of shape {shape} need labels of shape {labels[1]} if the classes are on "
+            f"axis 1, or {labels[last]} if they are on the last; not {target.shape}"
         )
-    return normalize_axis(-1 if axis is None else axis, x.ndim)
+    if len(fitting) == 2 and weight is not None:
+        fitting = [i for i in fitting if as_tensor(weight).shape == (shape[i],)] or fitting
+    if len(fitting) == 2:
+        raise ValueError(
+            f"a target of shape {target.shape} fits two readings of {shape}, so say which axis "
+            "holds the classes: axis=1 as in PyTorch, or axis=-1"
+        )
+    return fitting[0] if fitting else last
 
 
 def _logits(x: Tensor, axis: int) -> tuple[Tensor, bool]:
@@ -468,4 +510,8 @@ def _label_loss(
     if smoothing:
         sum_over_classes = masked_product(counted, _apply_class_weights(log_probs, weight).sum(-1))
         losses = losses * (1 - smoothing) - sum_over_classes * (smoothing / classes)
-    return losses.sum() / loss_weights.sum() if reduction == "mean" else _reduce(losses, reduction)
+    return (
+        losses.sum() / loss_weights.sum()
+        if reduction == "mean"
+        else reduce_losses(losses, reduction)
+    )

@@ -1,14 +1,18 @@
-"""Layer and batch normalisation: (x - mean) / √(variance + eps) · weight + bias."""
+"""Normalisation over various axes: (x - mean) / √(variance + eps) · weight + bias."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+
+import numpy as np
 
 from ...kernels.array import Array
 from ...kernels.dtypes import TensorLike
+from ...kernels.layer_norm import Norm
 from ...kernels.layout import Shape, integers, inverse
 from ...ops.elementwise import add_product, inverse_root, scaled_difference
-from ...ops.layer_ops import standardize
+from ...ops.layer_ops import normalize, standardize
 from ...ops.table import KERNELS
 from ...ops.views import permute
 from ...tensor import Tensor, as_tensor
@@ -63,11 +67,132 @@ def layer_norm(
         [[-1.22  0.    1.22]
          [-1.22  0.    1.22]]
     """
+    x, axes, affine = _over_last_axes(input, normalized_shape, weight=weight, bias=bias)
+    return _normalize(x, axes, x.shape[axes[0] :], eps, *affine)
+
+
+def _normalize(
+    x: Tensor, axes: Shape, weight_shape: Shape, eps: float, *affine: Tensor | None
+) -> Tensor:
+    """Standardize over the last axes, and apply a weight and a bias."""
+    layout, (weight, bias) = x._array.layout, affine
+    if layout.size and layout.contiguous and eps >= 0 and (bias is None or bias.dtype is x.dtype):
+        return normalize(x, weight, bias, Norm(layout.shape, axes, weight_shape, eps, layout.dtype))
+    return _affine(standardize(x, axes, eps, True)[0], weight, bias)
+
+
+def _over_last_axes(
+    input: TensorLike, normalized_shape: int | Sequence[int], **given: TensorLike | None
+) -> tuple[Tensor, Shape, list[Tensor | None]]:
+    """Return x, the axes that `normalized_shape` stands for, and the checked operands."""
     x, shape = as_tensor(input), integers([normalized_shape])
     if not shape or x.shape[-len(shape) :] != shape:
-        raise ValueError(f"layer norm over {shape} needs input whose shape ends so, not {x.shape}")
-    x, affine = _check_operands(x, shape, weight=weight, bias=bias)
-    return _affine(standardize(x, tuple(range(-len(shape), 0)), eps, True)[0], *affine)
+        raise ValueError(f"a norm over {shape} needs input whose shape ends so, not {x.shape}")
+    x, operands = _check_operands(x, shape, **given)
+    return x, tuple(range(-len(shape), 0)), operands
+
+
+def rms_norm(
+    input: TensorLike,
+    normalized_shape: int | Sequence[int],
+    weight: TensorLike | None = None,
+    eps: float | None = None,
+) -> Tensor:
+    """Return x / √(mean(x²) + eps) · weight, with the mean over the last axes.
+
+    Args:
+        input: The values x, of shape (..., *normalized_shape).
+        normalized_shape: The lengths of the last axes to normalise over, or one number for the last
+            axis alone.
+        weight: A scale of shape `normalized_shape`, or None.
+        eps: Added to the mean, to avoid dividing by zero. By default, the dtype's precision.
+
+    Example:
+        >>> print(F.rms_norm([[1.0, 7.0]], 2).numpy().round(2))
+        [[0.2 1.4]]
+    """
+    x, axes, (scale,) = _over_last_axes(input, normalized_shape, weight=weight)
+    eps = float(np.finfo(x.dtype).eps) if eps is None else eps
+    y = x * inverse_root(x.square().mean(axes, keepdims=True), eps)
+    return y if scale is None else y * scale
+
+
+def group_norm(
+    input: TensorLike,
+    num_groups: int,
+    weight: TensorLike | None = None,
+    bias: TensorLike | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Return (x - mean) / √(variance + eps) · weight + bias, over each sample's groups of channels.
+
+    Args:
+        input: The values x, of shape (batch, channels, ...).
+        num_groups: The number of groups. It must divide the number of channels.
+        weight: A scale of shape (channels,), or None.
+        bias: A shift of shape (channels,), or None.
+        eps: Added to the variance, to avoid dividing by zero.
+
+    Example:
+        >>> print(F.group_norm([[1.0, 3.0, 10.0, 30.0]], 2).numpy().round(2))
+        [[-1.  1. -1.  1.]]
+    """
+    x = as_tensor(input)
+    if len(shape := x.shape) < 2 or num_groups < 1 or shape[1] % num_groups:
+        raise ValueError(
+            f"group norm needs input of shape (batch, channels, ...), with channels that divide "
+            f"into {num_groups} groups, not {shape}"
+        )
+    x, affine = _check_operands(x, shape[1:2], weight=weight, bias=bias)
+    grouped = (num_groups, shape[1] // num_groups, 1)
+    rows = x.reshape(shape[0], *grouped[:2], math.prod(shape[2:]))
+    affine = [None if v is None else v.reshape(grouped) for v in affine]
+    return _normalize(rows, (-2, -1), grouped, eps, *affine).reshape(shape)
+
+
+def instance_norm(
+    input: TensorLike,
+    running_mean: TensorLike | None = None,
+    running_var: TensorLike | None = None,
+    weight: TensorLike | None = None,
+    bias: TensorLike | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Return `group_norm` with one group for each channel.
+
+    Args:
+        input: The values x, of shape (batch, channels, ...).
+        running_mean: Means of shape (channels,) to update in place, or None.
+        running_var: Unbiased variances, likewise.
+        weight: A scale of shape (channels,), or None.
+        bias: A shift of shape (channels,), or None.
+        use_input_stats: If False, the running statistics are used, and not updated.
+        momentum: The size of the update: running += momentum · (the samples' mean - running).
+        eps: Added to the variance, to avoid dividing by zero.
+
+    Example:
+        >>> print(F.instance_norm([[[1.0, 3.0], [10.0, 30.0]]]).numpy().round(2).tolist())
+        [[[-1.0, 1.0], [-1.0, 1.0]]]
+    """
+    if not use_input_stats:
+        return batch_norm(input, running_mean, running_var, weight, bias, eps=eps)
+    x = as_tensor(input)
+    if math.prod(x.shape[2:]) < 2:
+        raise ValueError(f"instance norm needs two values or more in a channel, not {x.shape}")
+    y = group_norm(x, x.shape[1], weight, bias, eps)
+    x, (mean, variance) = _check_operands(
+        x.detach(), x.shape[1:2], running_mean=running_mean, running_var=running_var
+    )
+    if mean is not running_mean or variance is not running_var:
+        raise TypeError("the running statistics move in place, so they must be Tensors")
+    axes = tuple(range(2, x.ndim))
+    if mean is not None and len(x):
+        _update_running(mean, x.mean(axes).mean(0)._array, momentum)
+    if variance is not None and len(x):
+        _update_running(variance, x.var(axis=axes, ddof=1).mean(0)._array, momentum)
+    return y
 
 
 def batch_norm(
@@ -115,7 +240,7 @@ def batch_norm(
     )
     if training and (mean is not running_mean or variance is not running_var):
         raise TypeError("training moves the running statistics in place, so they must be Tensors")
-    if training and x.size // shape[1] < 2:
+    if training and math.prod((shape[0], *shape[2:])) < 2:
         raise ValueError(
             f"batch norm needs two values or more in each channel to train, not {shape}"
         )

@@ -64,17 +64,19 @@ def causal_mask(queries: int, keys: int, dtype: DType) -> Tensor:
 
 
 def attention_weights(
-    query: Tensor, key: Tensor, mask: Tensor | None, scale: float | None
+    query: Tensor, key: Tensor, mask: Tensor | None, is_causal: bool, scale: float | None
 ) -> Tensor:
     """Return softmax(scale · query keyᵀ + mask). A query with no key to attend to gets zeros."""
     scores = (query * (query.shape[-1] ** -0.5 if scale is None else scale)) @ key.swapaxes(-1, -2)
-    if mask is None or not mask.size:
-        return scores.softmax()
+    earlier = causal_mask(query.shape[-2], key.shape[-2], scores.dtype) if is_causal else None
+    if mask is None or not mask.size:  # a causal mask leaves every query the first key
+        return (scores if earlier is None else scores + earlier).softmax()
     if broadcast_shapes(scores.shape, mask.shape) != scores.shape:
         raise ValueError(
             f"a mask of shape {mask.shape} does not fit scores of shape {scores.shape}"
         )
-    has_key = mask.detach().max(-1 if mask.ndim else None, keepdims=True) != -math.inf
+    mask = mask if earlier is None else mask + earlier
+    has_key = mask.detach().max(axis=-1 if mask.ndim else None, keepdims=True) != -math.inf
     return (scores + where(has_key, mask, 0)).softmax() * has_key
 
 
@@ -86,6 +88,7 @@ def scaled_dot_product_attention(
     dropout_p: float = 0.0,
     is_causal: bool = False,
     scale: float | None = None,
+    enable_gqa: bool = False,
 ) -> Tensor:
     """Return dropout(softmax(scale · query keyᵀ + mask)) value: a weighted mean of the values.
 
@@ -99,6 +102,8 @@ def scaled_dot_product_attention(
             when you evaluate.
         is_causal: If True, query i attends only to keys 0 to i. `attn_mask` applies as well.
         scale: The factor for the scores, 1 / √E by default.
+        enable_gqa: Whether keys and values may have fewer heads, on axis -3, than the queries. Each
+            then serves a run of consecutive query heads.
 
     Returns:
         A tensor of shape (..., L, V). A query with no key to attend to gets zeros.
@@ -116,7 +121,16 @@ def scaled_dot_product_attention(
             f"{k.shape} and {v.shape}"
         )
     mask = None if attn_mask is None else additive_mask(attn_mask, q.dtype, true_attends=True)
-    if is_causal:
-        earlier = causal_mask(q.shape[-2], k.shape[-2], q.dtype)
-        mask = earlier if mask is None else mask + earlier
-    return dropout(attention_weights(q, k, mask, scale), dropout_p) @ v
+    if enable_gqa:
+        k, v = _repeat_heads(k, q), _repeat_heads(v, q)
+    return dropout(attention_weights(q, k, mask, is_causal, scale), dropout_p) @ v
+
+
+def _repeat_heads(x: Tensor, query: Tensor) -> Tensor:
+    if min(x.ndim, query.ndim) < 3 or not x.shape[-3] or query.shape[-3] % x.shape[-3]:
+        raise ValueError(f"the heads (axis -3) of {x.shape} must divide those of {query.shape}")
+    *batch, heads, steps, width = x.shape
+    copies = x[..., None, :, :].broadcast_to(
+        (*batch, heads, query.shape[-3] // heads, steps, width)
+    )
+    return copies.reshape(*batch, query.shape[-3], steps, width)

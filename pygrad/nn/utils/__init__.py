@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-from ..autograd import no_grad
-from ..autograd.functional import as_tuple
-from ..functions import concatenate, stack, where
-from ..kernels.dtypes import FLOAT64, TensorLike
-from ..kernels.lists import joint_norm
-from ..tensor import Tensor, as_tensor
+from ...autograd import no_grad
+from ...autograd.functional import as_tuple
+from ...functions import concatenate, stack, where
+from ...kernels.dtypes import FLOAT64, TensorLike
+from ...kernels.lists import joint_norm
+from ...tensor import Tensor, as_tensor
+from . import rnn as rnn
 
 
 @no_grad()
@@ -43,7 +44,8 @@ def clip_grad_norm_(
     if not max_norm >= 0:
         raise ValueError(f"max_norm cannot be {max_norm}")
     distinct = dict.fromkeys(as_tuple(parameters))
-    gradients = [p.grad for p in distinct if p.grad is not None and p.size]
+    gradients = [p.grad._stored() for p in distinct if p.grad is not None]
+    gradients = [g for g in gradients if g.size]
     if not gradients:
         return Tensor(0.0)
     if norm_type == 2:
@@ -57,6 +59,29 @@ def clip_grad_norm_(
     for g in gradients:
         g *= scale.astype(g.dtype)
     return total.astype(gradients[0].dtype)
+
+
+@no_grad()
+def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:
+    """Clip each element of each gradient to the range from -clip_value to clip_value, in place.
+
+    Args:
+        parameters: A tensor or several. Those with no gradient are skipped.
+        clip_value: The greatest magnitude to allow.
+
+    Example:
+        >>> w = nn.Parameter([1.0, 1.0])
+        >>> (w * Tensor([0.5, -4.0])).sum().backward()
+        >>> nn.utils.clip_grad_value_([w], clip_value=1.0)
+        >>> w.grad
+        Tensor([ 0.5, -1. ])
+    """
+    if not clip_value >= 0:
+        raise ValueError(f"clip_value cannot be {clip_value}")
+    for p in as_tuple(parameters):
+        if p.grad is not None:
+            g = p.grad._stored()
+            g.copy_(g.clip(-clip_value, clip_value))
 
 
 def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:
