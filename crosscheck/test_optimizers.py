@@ -1,6 +1,7 @@
 """A hundred steps of each optimizer, and the utilities that go with them."""
 
 import functools
+import sys
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from .compare import Floats, Side, assert_same, each, row
 
 STEPS = 100
 SHAPES = [(7, 37), (19,), ()]
+CHANGED = {"lr": 0.02, "eps": 1e-3, "weight_decay": 0.1, "maximize": True}
 
 ROWS = [
     *(
@@ -33,7 +35,28 @@ ROWS = [
     row(optim.RMSprop, lr=0.002, momentum=0.8),
     row(optim.RMSprop, centered=True),
     row(optim.RMSprop, lr=0.002, momentum=0.8, centered=True, weight_decay=0.1, maximize=True),
+    # `test_optim_db` has the defaults of these.
+    row(optim.Adagrad, lr_decay=0.1, initial_accumulator_value=0.5, **CHANGED),
+    row(optim.Adadelta, rho=0.7, **CHANGED),
+    row(optim.Adamax, betas=(0.7, 0.9), **CHANGED),
+    row(optim.NAdam, betas=(0.7, 0.9), momentum_decay=0.5, decoupled_weight_decay=True, **CHANGED),
+    row(optim.RAdam, betas=(0.7, 0.9), decoupled_weight_decay=True, **CHANGED),
+    row(optim.SparseAdam, lr=0.02, betas=(0.7, 0.9), eps=1e-3, maximize=True),
 ]
+
+
+@pytest.fixture(autouse=True)
+def _exact_scalars(monkeypatch):
+    """PyTorch otherwise keeps NAdam's product of momenta in float32."""
+    monkeypatch.setattr(sys.modules["torch.optim.nadam"], "_get_scalar_dtype", lambda: torch.double)
+
+
+def take_step(optimizer):
+    """Step, first giving PyTorch's SparseAdam the kind of gradient that it insists on."""
+    if isinstance(optimizer, torch.optim.SparseAdam):
+        for p in (p for group in optimizer.param_groups for p in group["params"]):
+            p.grad = None if p.grad is None else p.grad.to_sparse(min(p.ndim, 1))
+    optimizer.step()
 
 
 def trajectory(library, kind, options, dtype, grouped):
@@ -51,7 +74,7 @@ def trajectory(library, kind, options, dtype, grouped):
         # A parameter that sits a step out must keep its own count of steps.
         for p in params[::2] if step % 7 == 1 else params:
             p.backward((p.detach() - side.fill(Floats(*p.shape, fixed=True))).tanh())
-        optimizer.step()
+        take_step(optimizer)
         path.append(library.nn.utils.parameters_to_vector(params).detach())
     return library.stack(path), [optimizer.state[p] for p in params]
 
@@ -92,7 +115,7 @@ def test_pytorch_trains_on_from_our_state(row, dtype):
     def step(params, optimizer):
         optimizer.zero_grad()
         sum((p**4).sum() for p in params).backward()
-        optimizer.step()
+        take_step(optimizer)
 
     ours, theirs = (Side(x, dtype).fill([Floats(*s) for s in SHAPES]) for x in (pg, torch))
     optimizer, twin = row.ours(ours, **row.options), row.theirs(theirs)

@@ -50,6 +50,28 @@ def test_both_line_searches_end_at_one_minimum():
     assert_same(*(path[-1] for path in paths), slack=1e-4)
 
 
+RESUMABLE = [
+    ("MultiStepLR", {"milestones": [9, 0, 3, 3], "gamma": 0.5}),
+    ("ConstantLR", {}),
+    ("ConstantLR", {"factor": 0.2, "total_iters": 4}),
+    ("LinearLR", {}),
+    ("LinearLR", {"start_factor": 0.7, "end_factor": 0, "total_iters": 30}),
+    ("PolynomialLR", {}),
+    ("PolynomialLR", {"total_iters": 40, "power": 0.5}),
+    ("CosineAnnealingWarmRestarts", {"T_0": 7}),
+    ("CosineAnnealingWarmRestarts", {"T_0": 5, "T_mult": 2, "eta_min": 0.01}),
+    ("LambdaLR", {"lr_lambda": lambda epoch: 1 / (1 + epoch)}),
+    ("LambdaLR", {"lr_lambda": [lambda epoch: 0.9**epoch, lambda epoch: epoch]}),
+    ("OneCycleLR", {"max_lr": 2, "total_steps": 100}),
+    ("OneCycleLR", {"max_lr": [2, 1], "epochs": 11, "steps_per_epoch": 10, "three_phase": True}),
+    ("OneCycleLR", {"max_lr": 2, "total_steps": 100, "cycle_momentum": False, "div_factor": 5}),
+    ("OneCycleLR", {
+        "max_lr": 1, "total_steps": 101, "pct_start": 0.05, "anneal_strategy": "linear",
+        "base_momentum": [0.5, 0.6], "max_momentum": 0.8, "final_div_factor": 10,
+    }),
+]  # fmt: skip
+
+
 @pytest.mark.parametrize(
     ("name", "options"),
     [
@@ -60,6 +82,7 @@ def test_both_line_searches_end_at_one_minimum():
         ("ReduceLROnPlateau", {"mode": "max", "patience": 2, "cooldown": 3, "threshold": 0.1}),
         ("ReduceLROnPlateau", {"factor": 0.7, "patience": 0, "min_lr": [0.1, 0], "eps": 1e-3}),
         ("ReduceLROnPlateau", {"threshold_mode": "abs", "threshold": 0.3, "patience": 4}),
+        *RESUMABLE,
     ],
 )
 def test_schedules(name, options):
@@ -72,7 +95,65 @@ def test_schedules(name, options):
         for epoch in range(100):
             sgd.step()
             schedule.step(*[2 + np.sin(epoch) - epoch / 99] * ("Plateau" in name))
-            rates[-1] += schedule.get_last_lr()
+            rates[-1] += [*schedule.get_last_lr(), *(g["momentum"] for g in sgd.param_groups)]
+    assert rates[0] == pytest.approx(rates[1], rel=1e-9)
+
+
+def settings_by_epoch(library, make, epochs=20):
+    """Return Adam's rates and β₁ under the schedule make(lr_scheduler, optimizer)."""
+    a, b = Side(library, "float32").fill([Floats(), Floats()])
+    adam = library.optim.Adam([{"params": [a], "lr": 1}, {"params": [b], "lr": 0.3}])
+    adam.step()
+    schedule, seen = make(library.optim.lr_scheduler, adam), []
+    for _ in range(epochs):
+        seen += [x for group in adam.param_groups for x in (group["lr"], group["betas"][0])]
+        adam.step()
+        schedule.step()
+    return seen
+
+
+def assert_same_settings(make):
+    assert settings_by_epoch(pg, make) == pytest.approx(settings_by_epoch(torch, make), rel=1e-9)
+
+
+OLDER = [
+    ("StepLR", {"step_size": 3}),
+    ("ExponentialLR", {"gamma": 0.9}),
+    ("CosineAnnealingLR", {"T_max": 9, "eta_min": 0.01}),
+]
+
+
+@pytest.mark.parametrize(("name", "options"), OLDER + RESUMABLE)
+@pytest.mark.parametrize("last_epoch", [2, 3])
+def test_a_schedule_that_starts_from_last_epoch(name, options, last_epoch):
+    def make(schedules, adam):
+        first = getattr(schedules, name)(adam, **options)
+        for _ in range(3):
+            adam.step()
+            first.step()
+        return getattr(schedules, name)(adam, **options, last_epoch=last_epoch)
+
+    assert_same_settings(make)
+
+
+@pytest.mark.parametrize(("name", "options"), OLDER + RESUMABLE)
+@pytest.mark.parametrize("place", [0, 1])
+def test_schedules_in_sequence(name, options, place):
+    def make(schedules, adam):
+        parts = [schedules.LinearLR(adam, 0.1, total_iters=8), schedules.StepLR(adam, 2)]
+        parts.insert(place, getattr(schedules, name)(adam, **options))
+        return schedules.SequentialLR(adam, parts, [4, 13])
+
+    assert_same_settings(make)
+
+
+def test_warm_restarts_within_an_epoch():
+    rates = []
+    for library in (pg, torch):
+        sgd = library.optim.SGD([Side(library, "float32").fill(Floats())], lr=1)
+        schedule = library.optim.lr_scheduler.CosineAnnealingWarmRestarts(sgd, 2, 2)
+        sgd.step()
+        rates.append([schedule.step(i / 4) or schedule.get_last_lr()[0] for i in range(50)])
     assert rates[0] == pytest.approx(rates[1], rel=1e-9)
 
 

@@ -16,6 +16,7 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeAlias, final
 
 from .kernels.array import Array
+from .kernels.dispatch import this_thread
 from .kernels.layout import Layout
 from .kernels.memory import next_sequence_number
 
@@ -274,7 +275,7 @@ def _saved_tensors(node: Node, g: Tensor) -> list[Tensor | None]:
 
 def _check_for_nan(node: Node, gradient: Tensor | SliceGradient) -> None:
     values = gradient.gradient if isinstance(gradient, SliceGradient) else gradient
-    if values.isnan().any():
+    if not this_thread.is_mapping and values.isnan().any():  # vmap checks at its own node
         raise RuntimeError(f"the gradient of {node.op.name} has a NaN{_forward_call(node)}")
 
 

@@ -31,7 +31,7 @@ def take_rows(weight: Tensor, index: Tensor) -> Tensor:
 
 @gradient_of("take_rows")
 def _take_rows_backward(g: Tensor, needs: Needs, index: Tensor, shape: Shape) -> Gradients:
-    if mode.grad_enabled or this_thread.is_traced():  # only a dense gradient has a graph
+    if mode.grad_enabled:  # only a dense gradient has a graph
         return indexing._take_backward.rule(g, needs, index, (ARRAY,), shape)
     values = g.reshape(index.size, *shape[1:])
     return [SliceGradient(values, (index.flatten(), shape), _join_lookups)]
@@ -172,6 +172,14 @@ class SparseGradient(Tensor):
 
     def __reduce__(self) -> tuple[object, ...]:
         return self.to_dense().__reduce__()
+
+
+def used_rows(gradient: Tensor) -> Tensor:
+    """Return a mask of the rows that are not all zero, or are known to have been looked up."""
+    mask = (gradient != 0).any(axis=tuple(range(1, gradient.ndim)), keepdims=True)
+    if isinstance(gradient, SparseGradient):
+        mask[gradient._wrap(gradient._rows)] = True
+    return mask
 
 
 def _range(count: int) -> Array:

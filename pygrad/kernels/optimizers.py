@@ -1,5 +1,6 @@
 """Optimizer updates. The step count and the settings are arrays, like the rest of the state."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -16,7 +17,7 @@ ARRAYS_PER_WEIGHT = 5
 
 
 def update(algorithm: str, written: list[Array], gradients: list[Array], settings: Array) -> None:
-    """Move weights by one step of "sgd", "adam" or "rmsprop".
+    """Move weights by one step of an algorithm, such as "sgd" or "adam".
 
     `written` has five arrays for each weight. Its state arrays and gradient are contiguous, with
     its shape and dtype; state that the settings do not use is ABSENT. `settings` is float64: lr,
@@ -87,12 +88,82 @@ def _rmsprop(
     return velocity
 
 
+def _adagrad(
+    g: Floats, step: NDArray, state: Sequence[Floats], lr_decay: float, eps: float
+) -> Floats:
+    total = state[1]
+    total += g * g
+    step += 1
+    direction: Floats = g / (np.sqrt(total) + eps) / (1 + (int(step) - 1) * lr_decay)
+    return direction
+
+
+def _adadelta(g: Floats, step: NDArray, state: Sequence[Floats], rho: float, eps: float) -> Floats:
+    step_square, square, _ = state
+    step += 1
+    _blend(square, g * g, rho)
+    delta: Floats = np.sqrt(step_square + eps) / np.sqrt(square + eps) * g
+    _blend(step_square, delta * delta, rho)
+    return delta
+
+
+def _adamax(
+    g: Floats, step: NDArray, state: Sequence[Floats], beta1: float, beta2: float, eps: float,
+    *_: float,
+) -> Floats:  # fmt: skip
+    mean, greatest = state[:2]
+    step += 1
+    _blend(mean, g, beta1)
+    np.maximum(beta2 * greatest, np.abs(g) + eps, out=greatest)
+    direction: Floats = mean / (1 - beta1 ** int(step)) / greatest
+    return direction
+
+
+def _sparse_adam(
+    g: Floats, step: NDArray, state: Sequence[Floats], beta1: float, beta2: float, eps: float,
+    *_: float,
+) -> Floats:  # fmt: skip
+    root_scale = (1 - beta2 ** (int(step) + 1)) ** -0.5  # it adds eps before the root is scaled
+    return _adam(g, step, state, beta1, beta2, eps * root_scale, False, False)
+
+
+def _radam(
+    g: Floats, step: NDArray, state: Sequence[Floats], beta1: float, beta2: float, eps: float,
+    *_: float,
+) -> Floats:  # fmt: skip
+    direction, t = _sparse_adam(g, step, state, beta1, beta2, eps), int(step)
+    limit = 2 / (1 - beta2) - 1
+    rho = limit - 2 * t * beta2**t / (1 - beta2**t)
+    if rho <= 5:
+        return state[0] / (1 - beta1**t)
+    return direction * math.sqrt((rho - 4) * (rho - 2) * limit / ((limit - 4) * (limit - 2) * rho))
+
+
+def _nadam(
+    g: Floats, step: NDArray, state: Sequence[Floats], beta1: float, beta2: float, eps: float,
+    _amsgrad: float, _decoupled: float, momentum_decay: float,
+) -> Floats:  # fmt: skip
+    mean, square, product = state
+    step += 1
+    _blend(mean, g, beta1)
+    _blend(square, g * g, beta2)
+    t = int(step)
+    now, coming = (beta1 * (1 - 0.5 * 0.96 ** (i * momentum_decay)) for i in (t, t + 1))
+    product *= now
+    ahead = (1 - now) / (1 - float(product)) * g + coming / (1 - float(product) * coming) * mean
+    direction: Floats = ahead / (np.sqrt(square / (1 - beta2**t)) + eps)
+    return direction
+
+
 def _blend(average: NDArray, latest: NDArray, decay: float) -> None:
     average *= decay
     average += (1 - decay) * latest
 
 
-_ALGORITHMS: dict[str, Callable[..., Floats]] = {"sgd": _sgd, "adam": _adam, "rmsprop": _rmsprop}
+_ALGORITHMS: dict[str, Callable[..., Floats]] = {
+    "sgd": _sgd, "adam": _adam, "rmsprop": _rmsprop, "adagrad": _adagrad, "adadelta": _adadelta,
+    "adamax": _adamax, "sparse_adam": _sparse_adam, "radam": _radam, "nadam": _nadam,
+}  # fmt: skip
 
 
 def _update_one(
@@ -105,7 +176,7 @@ def _update_one(
 ) -> None:
     lr, weight_decay, maximize, *algorithm_settings = settings
     g = -g if maximize else g
-    if algorithm == "adam" and algorithm_settings[-1]:
+    if algorithm in ("adam", "nadam", "radam") and algorithm_settings[4]:  # decoupled
         weight *= 1 - lr * weight_decay
     elif weight_decay:
         g = g + weight_decay * weight

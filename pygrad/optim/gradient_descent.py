@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import math
+from typing import TYPE_CHECKING
 
 from ..tensor import Tensor
-from .fused import FusedOptimizer, StateNames
-from .optimizer import Group, Params
+from .fused import FusedOptimizer, StateNames, check_range
+from .optimizer import Group, Implementation, Params
 
-
-def _check_range(group: Group, *names: str, below: float = math.inf) -> None:
-    for name in names:
-        for value in group[name] if name == "betas" else [group[name]]:
-            if not 0 <= value < below:
-                raise ValueError(f"{name} must be at least 0 and below {below}, not {group[name]}")
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
 class SGD(FusedOptimizer):
@@ -29,6 +25,7 @@ class SGD(FusedOptimizer):
         weight_decay: Adds weight_decay · w to g, which pulls the weights towards 0.
         nesterov: Whether to use w ← w - lr (g + momentum v). It needs momentum, and no dampening.
         maximize: Whether to go up the gradient instead of down.
+        **implementation: PyTorch's `foreach`, `fused` and the like, which change nothing here.
 
     Example:
         >>> w = Tensor([1.0, -2.0], requires_grad=True)
@@ -51,14 +48,15 @@ class SGD(FusedOptimizer):
         nesterov: bool = False,
         *,
         maximize: bool = False,
+        **implementation: Unpack[Implementation],
     ) -> None:
         super().__init__(
-            params, lr=lr, momentum=momentum, dampening=dampening, weight_decay=weight_decay,
-            nesterov=nesterov, maximize=maximize,
+            params, implementation, lr=lr, momentum=momentum, dampening=dampening,
+            weight_decay=weight_decay, nesterov=nesterov, maximize=maximize,
         )  # fmt: skip
 
     def _check(self, group: Group) -> None:
-        _check_range(group, "lr", "momentum", "dampening", "weight_decay")
+        check_range(group, "lr", "momentum", "dampening", "weight_decay")
         if group["nesterov"] and (not group["momentum"] or group["dampening"]):
             raise ValueError("nesterov needs a momentum above 0, and no dampening")
 
@@ -73,8 +71,28 @@ class SGD(FusedOptimizer):
     def _state_names(self, group: Group) -> StateNames:
         return "momentum_buffer" if group["momentum"] else None, None, None
 
+    def _skips_unused_rows(self, group: Group) -> bool:
+        return not (group["momentum"] or group["weight_decay"])
 
-class Adam(FusedOptimizer):
+
+class AdamFamily(FusedOptimizer):
+    """The base of Adam and its variants, whose kernels all read Adam's settings."""
+
+    def _check(self, group: Group) -> None:
+        if len(group["betas"]) != 2:
+            raise ValueError(f"betas is a pair, not {group['betas']}")
+        check_range(group, "lr", "eps", "weight_decay", "momentum_decay")
+        check_range(group, "betas", below=1)
+
+    def _kernel_settings(self, group: Group) -> tuple[float, ...]:
+        options = ("amsgrad", "decoupled_weight_decay")
+        return *group["betas"], group["eps"], *(x in self.defaults and group[x] for x in options)
+
+    def _state_names(self, group: Group) -> StateNames:
+        return "exp_avg", "exp_avg_sq", None
+
+
+class Adam(AdamFamily):
     """Gradient descent that scales each weight's step by the recent size of its gradient g.
 
     m ← β₁ m + (1 - β₁) g; v ← β₂ v + (1 - β₂) g²; w ← w - lr m̂ / (√v̂ + eps).
@@ -89,6 +107,7 @@ class Adam(FusedOptimizer):
         amsgrad: Whether to use the greatest v so far in place of v.
         maximize: Whether to go up the gradient instead of down.
         decoupled_weight_decay: Whether to apply `weight_decay` as `AdamW` does.
+        **implementation: PyTorch's `foreach`, `fused` and the like, which change nothing here.
 
     Example:
         >>> w = Tensor([1.0, -2.0], requires_grad=True)
@@ -112,20 +131,12 @@ class Adam(FusedOptimizer):
         *,
         maximize: bool = False,
         decoupled_weight_decay: bool = False,
+        **implementation: Unpack[Implementation],
     ) -> None:
         super().__init__(
-            params, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, amsgrad=amsgrad,
-            maximize=maximize, decoupled_weight_decay=decoupled_weight_decay,
+            params, implementation, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay,
+            amsgrad=amsgrad, maximize=maximize, decoupled_weight_decay=decoupled_weight_decay,
         )  # fmt: skip
-
-    def _check(self, group: Group) -> None:
-        if len(group["betas"]) != 2:
-            raise ValueError(f"betas is a pair, not {group['betas']}")
-        _check_range(group, "lr", "eps", "weight_decay")
-        _check_range(group, "betas", below=1)
-
-    def _kernel_settings(self, group: Group) -> tuple[float, ...]:
-        return *group["betas"], group["eps"], group["amsgrad"], group["decoupled_weight_decay"]
 
     def _fill_in_saved_group(self, group: Group) -> Group:
         is_decoupled = isinstance(self, AdamW) or group.get("decoupled_weight_decay", False)
@@ -146,6 +157,7 @@ class AdamW(Adam):
         weight_decay: Each step begins with w ← (1 - lr · weight_decay) w.
         amsgrad: Whether to use the greatest running mean of g² so far.
         maximize: Whether to go up the gradient instead of down.
+        **implementation: PyTorch's `foreach`, `fused` and the like, which change nothing here.
 
     Example:
         >>> w = Tensor([1.0, -2.0], requires_grad=True)
@@ -166,10 +178,11 @@ class AdamW(Adam):
         amsgrad: bool = False,
         *,
         maximize: bool = False,
+        **implementation: Unpack[Implementation],
     ) -> None:
         super().__init__(
             params, lr, betas, eps, weight_decay, amsgrad, maximize=maximize,
-            decoupled_weight_decay=True,
+            decoupled_weight_decay=True, **implementation,
         )  # fmt: skip
 
 
@@ -187,6 +200,7 @@ class RMSprop(FusedOptimizer):
         momentum: The fraction of the velocity b that is kept from step to step.
         centered: Whether to subtract the square of the running mean of g from v before the root.
         maximize: Whether to go up the gradient instead of down.
+        **implementation: PyTorch's `foreach`, `fused` and the like, which change nothing here.
 
     Example:
         >>> w = Tensor([1.0, -2.0], requires_grad=True)
@@ -210,15 +224,16 @@ class RMSprop(FusedOptimizer):
         centered: bool = False,
         *,
         maximize: bool = False,
+        **implementation: Unpack[Implementation],
     ) -> None:
         super().__init__(
-            params, lr=lr, alpha=alpha, eps=eps, weight_decay=weight_decay, momentum=momentum,
-            centered=centered, maximize=maximize,
+            params, implementation, lr=lr, alpha=alpha, eps=eps, weight_decay=weight_decay,
+            momentum=momentum, centered=centered, maximize=maximize,
         )  # fmt: skip
 
     def _check(self, group: Group) -> None:
-        _check_range(group, "lr", "eps", "weight_decay", "momentum")
-        _check_range(group, "alpha", below=1)
+        check_range(group, "lr", "eps", "weight_decay", "momentum")
+        check_range(group, "alpha", below=1)
 
     def _kernel_settings(self, group: Group) -> tuple[float, ...]:
         return group["alpha"], group["eps"], group["momentum"], group["centered"]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..autograd import enable_grad, no_grad
 from ..creation import zeros_like
@@ -13,7 +13,18 @@ from ..kernels.elementwise import contiguous
 from ..kernels.lists import pack, unpack
 from ..ops.elementwise import add_product
 from ..tensor import Tensor, as_tensor
-from .optimizer import Closure, Group, Optimizer, ParameterState, Params
+from .optimizer import (
+    Closure,
+    Group,
+    Implementation,
+    Optimizer,
+    ParameterState,
+    Params,
+    check_implementation,
+)
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 MIN_CURVATURE = 1e-10  # a pair (s, y) is kept only if s·y is over this times ‖s‖ ‖y‖
 
@@ -34,6 +45,7 @@ class LBFGS(Optimizer):
         tolerance_change: `step` ends when the loss, or every weight, changes by no more than this.
         history_size: How many past iterations H is estimated from.
         line_search_fn: "strong_wolfe" to search for a good t, or None.
+        **implementation: PyTorch's `foreach`, `fused` and the like, which change nothing here.
 
     Example:
         >>> w = Tensor([0.0, 0.0], requires_grad=True)
@@ -61,7 +73,9 @@ class LBFGS(Optimizer):
         tolerance_change: float = 1e-9,
         history_size: int = 100,
         line_search_fn: str | None = None,
+        **implementation: Unpack[Implementation],
     ) -> None:
+        check_implementation(self, implementation)
         defaults = {
             "lr": lr,
             "max_iter": max_iter,

@@ -6,7 +6,7 @@ import copy
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypedDict
 
 import numpy as np
 
@@ -19,9 +19,30 @@ Group: TypeAlias = dict[str, Any]
 #: What an optimizer remembers about one parameter.
 ParameterState: TypeAlias = dict[str, Any]
 #: The tensors to train, or groups of them.
-Params: TypeAlias = Iterable[Tensor | Mapping[str, object]]
+Params: TypeAlias = Iterable[Tensor | tuple[str, Tensor] | Mapping[str, object]]
 #: Computes the loss, calls `backward` on it, and returns it.
 Closure: TypeAlias = Callable[[], Any]
+
+
+class Implementation(TypedDict, total=False):
+    """The options by which PyTorch chooses among its implementations. There is only one here."""
+
+    foreach: bool | None
+    fused: bool | None
+    capturable: bool
+    differentiable: bool
+
+
+def check_implementation(optimizer: Optimizer, options: Implementation) -> None:
+    """Raise for an unknown keyword, or for the one option that would change a result."""
+    name = type(optimizer).__name__
+    if unknown := sorted(options.keys() - Implementation.__optional_keys__):
+        raise TypeError(f"{name} got an unexpected keyword argument {unknown[0]!r}")
+    if options.get("differentiable"):
+        raise ValueError(
+            f"{name}.step has no gradient; write the update in tensor ops, as in "
+            "w - lr * pg.autograd.grad(loss, w, create_graph=True)[0]"
+        )
 
 
 class Optimizer:
@@ -76,6 +97,9 @@ class Optimizer:
                 settings that differ from the defaults.
         """
         params = _as_list(group["params"])
+        if params and all(type(p) is tuple and len(p) == 2 for p in params):  # named_parameters()
+            names = {p: name for name, p in params}
+            group, params = {**group, "param_names": list(names.values())}, list(names)
         known = {p for other in self.param_groups for p in other["params"]}
         for index, p in enumerate(params):
             if not isinstance(p, Tensor) or p.dtype.kind != "f":

@@ -10,6 +10,7 @@ import pygrad as pg
 from pygrad import nn, optim
 from pygrad.testing import assert_close
 from tests.helpers import T, normal
+from tests.jit_helpers import Trainer, agree
 
 pytestmark = pytest.mark.usefixtures("backend")
 
@@ -70,8 +71,56 @@ def train(net, optimizer, steps):
     return nn.utils.parameters_to_vector(net.parameters()).tolist()
 
 
-@pytest.mark.parametrize(("kind", "_", "options"), CASES)
-def test_training_resumes_bit_for_bit(kind, _, options):
+#: crosscheck/ compares these with PyTorch.
+ADAPTIVE = [
+    (optim.Adagrad, {"lr_decay": 0.1, "initial_accumulator_value": 0.3, "weight_decay": 0.1}),
+    (optim.Adadelta, {"rho": 0.7}),
+    (optim.Adamax, {"weight_decay": 0.1}),
+    (optim.NAdam, {"momentum_decay": 0.5, "weight_decay": 0.1, "decoupled_weight_decay": True}),
+    (optim.RAdam, {"betas": (0.5, 0.9), "maximize": True}),
+    (optim.SparseAdam, {"eps": 0.1}),
+]
+
+
+@pytest.mark.parametrize(("kind", "options"), ADAPTIVE)
+def test_a_replay_follows_a_changed_rate(native, kind, options):
+    def scenario(wrap):
+        trainer = Trainer(wrap, kind, **options)
+        yield trainer.train(7)
+        trainer.optimizer.lr = 0.3
+        yield trainer.train(3), trainer.optimizer.state_dict()
+
+    assert agree(scenario) == 7
+
+
+@pytest.mark.parametrize(("kind", "options"), ADAPTIVE)
+def test_a_saved_model_trains_on_bit_for_bit(kind, options, tmp_path):
+    model, data = pg.Model(nn.MLP([3, 4, 2])), (normal(8, 3), normal(8, 2))
+    model.compile(kind(model.network.parameters(), lr=0.05, **options), "mse")
+    model.fit(*data, epochs=2, batch_size=2, verbose=0)
+    model.save(tmp_path / "model.safetensors")
+    models = model, pg.load_model(tmp_path / "model.safetensors")
+    first, second = (x.fit(*data, epochs=3, batch_size=2, verbose=0).history for x in models)
+    assert first == second
+
+
+@pytest.mark.parametrize("name", sorted(set(optim.__all__) - {"Optimizer", "lr_scheduler"}))
+def test_options_that_choose_an_implementation(name):
+    kind, layer = getattr(optim, name), nn.Linear(1, 1)
+    options = {"foreach": True, "fused": None, "capturable": False, "differentiable": False}
+    (group,) = kind(layer.named_parameters(), **options).param_groups
+    assert group["param_names"] == ["weight", "bias"]
+    assert group["params"][1] is layer.bias
+    with pytest.raises(ValueError, match="has no gradient"):
+        kind(layer.parameters(), differentiable=True)
+    with pytest.raises(TypeError, match="'learning_rate'"):
+        kind(layer.parameters(), learning_rate=1)
+    with pytest.raises(ValueError, match="lr must be"):
+        kind(layer.parameters(), lr=-1)
+
+
+@pytest.mark.parametrize(("kind", "options"), [(x[0], x[2]) for x in CASES] + ADAPTIVE)
+def test_training_resumes_bit_for_bit(kind, options):
     net = nn.MLP([3, 4, 2])
     optimizer = kind(net.parameters(), lr=0.05, **options)
     train(net, optimizer, 3)

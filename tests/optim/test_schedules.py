@@ -93,7 +93,78 @@ KINDS = {
     "plateau": lambda x: schedules.ReduceLROnPlateau(x, patience=1),
     "warm-up": lambda x: WarmUp(x, 30),
     "own step": OwnStep,
+    "lambda": lambda x: schedules.LambdaLR(x, lambda epoch: 0.9**epoch),
+    "one cycle": lambda x: schedules.OneCycleLR(x, 0.1, 30),
+    "sequence": lambda x: schedules.SequentialLR(
+        x, [schedules.LinearLR(x), schedules.CosineAnnealingLR(x, 20)], [7]
+    ),
 }
+SAVED = {
+    **{name: KINDS[name] for name in ("step", "one cycle", "sequence")},
+    "milestones": lambda x: schedules.MultiStepLR(x, np.array([2, 6])),
+    "constant": lambda x: schedules.ConstantLR(x, total_iters=6),
+    "polynomial": lambda x: schedules.PolynomialLR(x, 9, 2),
+    "restarts": lambda x: schedules.CosineAnnealingWarmRestarts(x, 2, 2),
+    "nested": lambda x: schedules.SequentialLR(x, [SAVED["step"](x), SAVED["sequence"](x)], [2]),
+}
+WITH_CODE = {
+    "lambda": KINDS["lambda"],
+    "lambda inside": lambda x: schedules.SequentialLR(x, [KINDS["lambda"](x)], []),
+    "own inside": lambda x: schedules.SequentialLR(x, [WarmUp(x), KINDS["step"](x)], [6]),
+}
+
+
+@pytest.mark.parametrize("name", SAVED | WITH_CODE)
+def test_a_saved_model_goes_on_with_its_schedule(name, tmp_path):
+    def parts():
+        net = nn.Linear(1, 1)
+        adam = optim.Adam(net.parameters(), lr=0.1)
+        return net, adam, (SAVED | WITH_CODE)[name](adam)
+
+    net, adam, schedule = parts()
+    model, data, path = pg.Model(net), ([[1.0], [2.0]], [[0.0], [1.0]]), tmp_path / "a.safetensors"
+    model.compile(adam, "mse", schedule=schedule)
+    model.fit(*data, epochs=4, verbose=0)
+    model.save(path)
+    loaded = pg.load_model(path)
+    if name in WITH_CODE:
+        with pytest.raises(RuntimeError, match="your own schedule"):
+            loaded.fit(*data, verbose=0)
+        net, adam, schedule = parts()
+        loaded = pg.load_model(path, net, optimizer=adam, schedule=schedule)
+    histories = [x.fit(*data, epochs=7, verbose=0).history for x in (model, loaded)]
+    assert histories[0] == histories[1]
+    assert len(set(histories[0]["learning_rate"])) > 1
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda x: schedules.LambdaLR(x, 0.5), "function of the epoch"),
+        (lambda x: schedules.LambdaLR(x, [abs, abs]), "need 1 lr_lambda"),
+        (lambda x: schedules.LinearLR(x, 0), "start_factor"),
+        (lambda x: schedules.ConstantLR(x, 2), "factor"),
+        (lambda x: schedules.OneCycleLR(x, 1, epochs=3), "steps_per_epoch"),
+        (lambda x: schedules.OneCycleLR(x, 1, 9, pct_start=30), "pct_start"),
+        (lambda x: schedules.OneCycleLR(x, 1, 9, anneal_strategy="sin"), "'cos'"),
+        (lambda x: schedules.OneCycleLR(optim.Adagrad([T(1.0)]), 1, 9), "cycle_momentum"),
+        (lambda x: rates(schedules.OneCycleLR(sgd(), 1, 9), 10), "already taken its 9"),
+        (lambda x: schedules.SequentialLR(x, [schedules.StepLR(sgd(), 1)], []), "own optimizer"),
+        (lambda x: schedules.SequentialLR(x, [schedules.StepLR(x, 1)], [3]), "one milestone fewer"),
+        (lambda x: schedules.SequentialLR(x, [schedules.ReduceLROnPlateau(x)], []), "no metric"),
+    ],
+)
+def test_bad_arguments_are_named_and_leave_the_rate(make, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        make(optimizer := sgd())
+    assert optimizer.lr == 1
+
+
+def test_a_part_of_a_sequence_may_not_be_read_after_its_step(native):
+    schedule = KINDS["sequence"](sgd())
+    part = schedule.schedulers[0]
+    assert "has stepped" in jit_error_of(lambda: (schedule.step(), part.last_epoch // 10))
+    assert part.last_epoch == schedule.last_epoch == 1  # the refused call is undone
 
 
 @pytest.mark.parametrize("make", KINDS.values(), ids=KINDS)
