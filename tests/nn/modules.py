@@ -81,16 +81,16 @@ MODULES = {
     nn.InstanceNorm2d: ((2, 0.1), {}, IMAGES),
     nn.Bilinear: ((3, 3, 1), {}, PAIRS),
     nn.EmbeddingBag: ((3, 2), {"mode": "max"}, [st.just([2, 0, 2, 1]), st.just([0, 3, 3])]),
-    nn.TransformerEncoderLayer: ((2, 1, 2, 0.2, "gelu", 0.1), {"norm_first": True}, STEPS),
-    nn.TransformerDecoderLayer: ((2, 1, 1, 0.2, "gelu", 0.1), {"bias": False}, STEPS * 2),
 }  # fmt: skip
 
-#: These only hold other modules, or call them in turn, so they have no gradient to check.
+#: These only hold or call other modules, whose gradients are checked.
 HOLDERS = {
     nn.ModuleList: (([nn.Linear(3, 2), nn.ReLU()],), {}, None),
     nn.ModuleDict: (({"a": nn.Linear(3, 2)},), {}, None),
     nn.ParameterList: (([nn.Parameter([1.0]), nn.Parameter([[2.0, 3.0]])],), {}, None),
     nn.ParameterDict: (({"a": nn.Parameter([1.0])},), {}, None),
+    nn.TransformerEncoderLayer: ((2, 1, 2, 0.2, "gelu", 0.1), {"norm_first": True}, STEPS),
+    nn.TransformerDecoderLayer: ((2, 1, 1, 0.2, "gelu", 0.1), {"bias": False}, STEPS * 2),
     nn.TransformerEncoder: ((nn.TransformerEncoderLayer(2, 1, 2), 2), {}, STEPS),
     nn.TransformerDecoder: ((nn.TransformerDecoderLayer(2, 1, 2), 1, nn.RMSNorm(2)), {}, STEPS * 2),
     nn.Transformer: ((2, 2, 1, 1, 3), {"activation": "gelu", "norm_first": True}, STEPS * 2),

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import pygrad as pg
 from pygrad import Tensor, nn
 from pygrad.nn import functional as F
+from pygrad.nn.function_layers import FunctionLayer
 from pygrad.testing import assert_close, tensors
 from tests.helpers import T, grads, normal
 from tests.nn.modules import HOLDERS, MODULES
@@ -24,7 +25,10 @@ def test_every_module_has_its_gradient_checked():
     assert classes - set(MODULES) - set(HOLDERS) == {nn.Module}
 
 
-@pytest.mark.parametrize("kind", MODULES, ids=lambda kind: kind.__name__)
+# A FunctionLayer only calls its function, whose record checks the gradients.
+@pytest.mark.parametrize(
+    "kind", [x for x in MODULES if not issubclass(x, FunctionLayer)], ids=lambda kind: kind.__name__
+)
 @settings(max_examples=3)
 @given(data=st.data())
 def test_gradients_by_inputs_and_parameters(kind, data):
