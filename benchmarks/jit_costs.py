@@ -21,11 +21,11 @@ def _python_microseconds(w: Workload) -> float:
     """Return a call's time less that of the C runner alone, looping over the same program."""
     step, [(x, y), *_] = step_and_batches("pygrad", "jit", w)
     whole = harness.best_seconds("step(x, y)", {"step": step, "x": x, "y": y}, 0.3)
-    runner, given = step._cache.latest.executor, []
-    runner.run = lambda arrays, _: given.extend(arrays)
+    executor, given = step._cache.latest.executor, []
+    run, executor.run = executor.run, lambda arrays, *_: given.extend(arrays)
     step(x, y)
-    names = {"run": runner.run_steps, "given": given, "still": [0] * len(given)}
-    return (whole - harness.best_seconds("run(given, still, 100, 9)", names, 0.3) / 100) * 1e6
+    names = {"run": run, "given": given, "still": [0] * len(given)}
+    return (whole - harness.best_seconds("run(given, 100, still, 9)", names, 0.3) / 100) * 1e6
 
 
 def _unrolled(iterations: int) -> tuple[Any, list[Any]]:
