@@ -12,11 +12,8 @@ from .devices import check_device, chosen_dtype
 from .kernels import dtypes, elementwise
 from .kernels.array import Array, can_share, view_of_numpy
 from .kernels.dtypes import NDArray, TensorLike
-from .kernels.layout import Layout, dense, integers
+from .kernels.layout import Layout, broadcast, dense, integers
 from .ops.keywords import either
-from .sampling import rand_like as rand_like  # FORWARD
-from .sampling import randn as randn  # FORWARD
-from .sampling import randn_like as randn_like  # FORWARD
 from .tensor import Tensor, as_tensor
 
 __all__ = [
@@ -146,8 +143,9 @@ def full(
         shape = either(shape, size, None, "shape, size")
     if shape is None or fill_value is None:
         raise TypeError("full needs a shape and a fill_value")
-    value = Tensor(fill_value, requires_grad, dtype).detach()
-    return value.broadcast_to(shape).clone().requires_grad_(requires_grad)
+    value = Tensor(fill_value, requires_grad, dtype)._array
+    out = Tensor._wrap(elementwise.copy(value.view(broadcast(value.layout, integers((shape,))))))
+    return out.requires_grad_() if requires_grad else out
 
 
 def _filled(

@@ -40,11 +40,12 @@ class _GradMode(Block):
 
     grad_enabled: bool
 
-    def _change(self) -> None:
+    def __enter__(self) -> None:
+        self._undos.append(self._undo())
         mode.grad_enabled = self.grad_enabled
 
     def _undo(self) -> Undo:
-        return _RESTORE[bool(mode.grad_enabled)]
+        return _RESTORE[True] if mode.grad_enabled else _RESTORE[False]
 
     def __call__(self, function: _Function) -> _Function:
         wanted = self.grad_enabled
@@ -124,7 +125,7 @@ class set_grad_enabled(_GradMode):
     def __init__(self, mode: bool) -> None:
         super().__init__()
         self.grad_enabled, self._restore = bool(mode), super()._undo()
-        self._change()
+        _RESTORE[self.grad_enabled]()
 
     def _undo(self) -> Undo:
         return self._restore

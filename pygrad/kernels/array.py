@@ -1,10 +1,12 @@
 """The arrays that kernels read and write: a layout at an address."""
 
+import math
+
 import numpy as np
 
-from . import dtypes
+from . import dtypes, native
 from .dtypes import NDArray
-from .layout import Layout, strided
+from .layout import Layout, dense, strided
 from .memory import PooledBuffer, Storage
 from .native import CData
 
@@ -42,24 +44,27 @@ class Array:
 
 def can_share(values: NDArray) -> bool:
     """Tell whether kernels can use this NumPy array's memory as it is."""
-    whole_strides = all(stride % values.itemsize == 0 for stride in values.strides)
+    whole_strides = math.gcd(*values.strides) % values.itemsize == 0
     return bool(values.size and values.dtype.isnative and values.flags.aligned and whole_strides)
 
 
 def view_of_numpy(values: NDArray) -> Array:
     """Return an array on the memory of a NumPy array for which `can_share` holds."""
-    strides = tuple(stride // values.itemsize for stride in values.strides)
-    layout = strided(values.shape, strides, dtypes.supported(values.dtype))
-    if layout.contiguous:
-        low, run = 0, values.reshape(-1)
+    dtype = dtypes.supported(values.dtype)
+    if values.flags.c_contiguous:
+        layout, low, run = dense(values.shape, dtype), 0, values.ravel()
     else:
+        strides = tuple(stride // values.itemsize for stride in values.strides)
+        layout = strided(values.shape, strides, dtype)
         low, high = layout.span
         ascending = values[tuple(slice(None, None, -1 if s < 0 else 1) for s in strides)]
         length = (high - low) // values.itemsize
         run = np.lib.stride_tricks.as_strided(ascending, (length,), (values.itemsize,))
+    # cffi finds the address sooner than NumPy does.
+    start = native.address_of(native.ffi.from_buffer(run)) if native.lib else run.ctypes.data
     array = Array()
     array.layout = layout
-    array.storage = Storage(run.view(np.uint8), run.ctypes.data, is_ours=False)
+    array.storage = Storage(run.view(np.uint8), start, is_ours=False)
     array.address = array.storage.address - low
     array.owner = None
     return array

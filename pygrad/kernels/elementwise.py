@@ -19,6 +19,7 @@ from .layout import (
     dense,
     layout_like,
     merge_axes,
+    sliced,
     strided,
     transposed,
 )
@@ -77,8 +78,11 @@ class Function:
 
     def into(self, out: Array, *inputs: Array) -> None:
         """Write the result to an existing array, which may be one of the inputs."""
-        safe = [x if x is out or not x.overlaps(out) else copy(x) for x in inputs]
-        run_into(self.plan_into(out.layout, *map(_layout_of, safe)), out, *safe)
+        safe, layouts = [], []
+        for x in inputs:  # comprehensions would cost calls
+            safe.append(x := x if x is out or not x.overlaps(out) else copy(x))
+            layouts.append(x.layout)
+        run_into(self.plan_into(out.layout, *layouts), out, *safe)
 
     def _working_dtype(self, inputs: tuple[Layout, ...]) -> DType:
         if self.result == "bool":  # a comparison must not round a large integer
@@ -162,6 +166,16 @@ COPY = Function("copy", lambda x: x)
 def copy(x: Array, dtype: DType | None = None) -> Array:
     """Return a contiguous copy."""
     return run(copy_plan(x.layout, dtype), x)
+
+
+def copy_into(out: Array, x: Array) -> None:
+    """Write x to an existing array. As in NumPy, x broadcasts, and may have extra leading 1s."""
+    extra = len(x.layout.shape) - len(out.layout.shape)
+    if extra > 0 and set(x.layout.shape[:extra]) == {1}:
+        x = x.view(sliced(x.layout, [0] * extra)[0])
+    if x is not out and x.overlaps(out):
+        x = copy(x)
+    run_into(COPY.plan_into(out.layout, x.layout), out, x)
 
 
 @planner

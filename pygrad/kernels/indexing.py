@@ -48,6 +48,11 @@ def put_into(out: Array, values: Array, template: Template, indices: list[Array]
     _write("put", out, values, template, indices)
 
 
+def put_shape(out: Array, template: Template, indices: list[Array]) -> Shape:
+    """Return the shape that the values of `put_into` must broadcast to."""
+    return _prepare("put", out, template, indices)[1].shape
+
+
 def add_into(out: Array, values: Array, template: Template, indices: list[Array]) -> None:
     """Do out[key] += values, in which the values of an index that repeats add up."""
     _write("add", out, values, template, indices)

@@ -86,6 +86,11 @@ class Layout:
         return size
 
     @cached_property
+    def row(self) -> "Layout":
+        """The layout at one index of the first axis."""
+        return strided(self.shape[1:], self.strides[1:], self.dtype)
+
+    @cached_property
     def order(self) -> Shape:
         """The axes, from the one with the longest strides to the one with the shortest."""
         axes = range(len(self.shape))
@@ -180,9 +185,9 @@ def _as_key(option: object) -> Any:
 
 def normalize_axis(axis: int, ndim: int) -> int:
     """Return the axis counted from the front."""
-    if not -ndim <= operator.index(axis) < ndim:
+    if not -ndim <= (axis := operator.index(axis)) < ndim:
         raise IndexError(f"axis {axis} is out of range for {ndim} dimensions")
-    return operator.index(axis) % ndim
+    return axis % ndim
 
 
 def normalize_axes(axes: Axes | Sequence[int], ndim: int) -> Shape:
@@ -267,31 +272,34 @@ def reshaped(layout: Layout, shape: Shape) -> Layout | None:
 
 def sliced(layout: Layout, key: Sequence[Any]) -> StridedView:
     """Index with integers, slices, None and at most one ellipsis."""
-    old_shape, old_strides = layout.shape, layout.strides
-    ellipses = key.count(...)
-    skipped = len(old_shape) - len(key) + key.count(None) + ellipses
-    if skipped < 0 or ellipses > 1:
-        raise IndexError(f"the index {tuple(key)} has too many parts for shape {old_shape}")
-    shape: Shape = ()
-    strides: Shape = ()
+    shape, strides = [*layout.shape], [*layout.strides]
     offset = axis = 0
     for item in key:
         if item is None:
-            shape, strides = (*shape, 1), (*strides, 0)
-        elif item is ...:
-            shape += old_shape[axis : axis + skipped]
-            strides += old_strides[axis : axis + skipped]
-            axis += skipped
-        elif type(item) is slice:
-            start, stop, step = item.indices(old_shape[axis])
-            shape += (len(range(start, stop, step)),)
-            strides += (old_strides[axis] * step,)
-            offset += start * old_strides[axis]
+            shape.insert(axis, 1)
+            strides.insert(axis, 0)
             axis += 1
-        elif -old_shape[axis] <= item < old_shape[axis]:
-            offset += item % old_shape[axis] * old_strides[axis]
+        elif item is ... and (skipped := _skipped_axes(layout, key)) >= 0:
+            axis += skipped
+        elif item is ... or axis == len(shape):
+            raise IndexError(f"the index {tuple(key)} has too many parts for shape {layout.shape}")
+        elif type(item) is not slice:
+            if not -shape[axis] <= item < shape[axis]:
+                axis += len(layout.shape) - len(shape)
+                raise IndexError(f"index {item} is out of range for axis {axis} of {layout.shape}")
+            offset += item % shape.pop(axis) * strides.pop(axis)
+        elif item.start is item.stop is item.step is None:
             axis += 1
         else:
-            raise IndexError(f"index {item} is out of range for axis {axis} of {old_shape}")
-    view = strided(shape + old_shape[axis:], strides + old_strides[axis:], layout.dtype)
+            start, stop, step = item.indices(shape[axis])
+            shape[axis] = len(range(start, stop, step))
+            offset += start * strides[axis]
+            strides[axis] *= step
+            axis += 1
+    view = strided(tuple(shape), tuple(strides), layout.dtype)
     return view, offset if view.size else 0
+
+
+def _skipped_axes(layout: Layout, key: Sequence[Any]) -> int:
+    """Return how many axes the key's ellipsis stands for, or a negative number if none can do."""
+    return len(layout.shape) - len(key) + key.count(None) + 1 if key.count(...) == 1 else -1

@@ -74,14 +74,14 @@ def concatenate(
     if axis is None:
         return concatenate([x.flatten() for x in tensors])
     try:
-        tiling = _plan_join(operator.index(axis), False, *map(_layout_of, tensors))
+        plan, regions = _plan_join(operator.index(axis), False, *map(_layout_of, tensors))
     except (ValueError, IndexError):
         # PyTorch lets a result be built up from `tensor([])`, whatever its number of axes.
         others = [x for x in tensors if x.shape != (0,)]
         if len(others) in (0, len(tensors)):
             raise
         return concatenate(others, axis).astype(dtypes.promote(*(x.dtype for x in tensors)))
-    out = join_disjoint(*tiling, tensors)
+    out = join_disjoint(plan, regions, tensors)
     return provenance.propagate(out, lambda *logits: concatenate(logits, axis), *tensors)
 
 
@@ -101,7 +101,8 @@ def stack(tensors: Sequence[Tensor], axis: int = 0, *, dim: int | None = None) -
     """
     if dim is not None:
         axis = either(axis, dim, 0)
-    out = join_disjoint(*_plan_join(operator.index(axis), True, *map(_layout_of, tensors)), tensors)
+    plan, regions = _plan_join(operator.index(axis), True, *map(_layout_of, tensors))
+    out = join_disjoint(plan, regions, tensors)
     return provenance.propagate(out, lambda *logits: stack(logits, axis), *tensors)
 
 

@@ -8,7 +8,6 @@ raises an error that shows both spellings.
 from __future__ import annotations
 
 import operator
-import sys
 from collections.abc import Callable, Sequence
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, overload
@@ -245,8 +244,6 @@ def split(
         return arrange.split_by_lengths(x, indices_or_sections, either(axis, dim))
     if axis is not None:
         return arrange.split(x, indices_or_sections, axis)
-    if sys._getframe(1).f_globals["__name__"].startswith(("pygrad.nn", "pygrad.ops")):  # FORWARD
-        return arrange.split(x, indices_or_sections, position)
     n = indices_or_sections
     raise _ambiguous(
         f"split({n})",

@@ -17,7 +17,7 @@ from ..kernels import indexing as kernels
 from ..kernels.array import Array
 from ..kernels.dispatch import check_writable, this_thread, tracing, upload
 from ..kernels.dtypes import BOOL, INT64, NDArray, TensorLike
-from ..kernels.elementwise import copy, zeros
+from ..kernels.elementwise import copy, copy_into, zeros
 from ..kernels.indexing import ALONG, ARRAY, Template
 from ..kernels.layout import Layout, Shape, dense, inverse, normalize_axis, sliced
 from ..kernels.tracer import Tracer
@@ -25,7 +25,7 @@ from . import provenance
 from .elementwise import select
 from .inplace import assign, broadcastable_to, must_record, reconnected
 from .keywords import either
-from .table import masked_product
+from .table import KERNELS, masked_product
 from .views import SLICE, contiguous_layout, permute, view
 
 if TYPE_CHECKING:
@@ -37,12 +37,14 @@ _ALL = slice(None)
 
 def get(x: Tensor, key: Any) -> Tensor:
     """Return x[key]."""
+    if type(key) is int:
+        return _row(x, key)
     if (tracer := this_thread.tracer) is not None and tracer.is_for_replay:
         x, key = _take_dynamic_slices(x, key, tracer)
         masked = _Masked.of(x, key) if _is_augmented_assignment(sys._getframe(1)) else None
         if masked and tracer.is_constant(masked.mask._array) is False:
             return masked.read()  # type: ignore[return-value]
-    if type(key) is type(x) and key.dtype.kind == "b" and key.shape == x.shape != ():
+    if _is_whole_mask(x, key):
         # One flat index is faster than an index for each axis.
         positions = upload(_values(key).ravel().nonzero()[0], INT64)
         return take(x.flatten(), (ARRAY,), [x._wrap(positions)])
@@ -55,36 +57,44 @@ def get(x: Tensor, key: Any) -> Tensor:
     return out
 
 
-def put(x: Tensor, key: object, value: TensorLike | _Masked) -> None:
+def put(x: Tensor, key: Any, value: TensorLike | _Masked) -> None:
     """Set x[key] = value. Where an index repeats, the last value stays."""
-    if isinstance(value, _Masked):
+    if type(value) is _Masked:
         value.write_back()
         return
     is_traced = this_thread.tracer is not None and this_thread.tracer.is_for_replay
     if is_traced:
         x, key = _index_for_dynamic_slice(x, key)
     # Write through the mask as a replay does, so that gradients are summed in the same order.
-    # With no gradient, index arrays are faster, as they touch only the selected elements.
     needs_gradient = mode.grad_enabled and bool(x._node or getattr(value, "_node", None))
     if (is_traced or needs_gradient) and (masked := _Masked.of(x, key)):
         value = x._operand(value)
         if (aligned := masked.aligned(value)) is not None:
             masked.write(aligned)
             return
+    value = x._operand(value)
+    if _is_whole_mask(x, key) and not value.ndim and not must_record(x, value):
+        check_writable(x._array)
+        KERNELS["where"].into(x._array, key._array, value.astype(x.dtype)._array, x._array)
+        return
     template, indices = _parse(x, key)
     if indices:
         put_at(x, template, indices, value)
+    elif x._node is None and value._node is None and x._base is None:  # so no view is needed
+        copy_into(x._array.view(*sliced(x._array.layout, template)), value._array)
     else:
         assign(_slice(x, template), value)
+
+
+def _is_whole_mask(x: Tensor, key: Any) -> bool:
+    return hasattr(key, "_array") and key.dtype is BOOL and key.shape == x.shape != ()
 
 
 def put_at(x: Tensor, template: Template, indices: list[Tensor], value: TensorLike) -> None:
     """Set x[key] = value for a parsed key."""
     check_writable(x._array)
-    arrays = [index._array for index in indices]
-    value = broadcastable_to(
-        x._operand(value), kernels.taken_shape(x.shape, template, [i.shape for i in indices])
-    )
+    arrays, value = [index._array for index in indices], x._operand(value)
+    value = broadcastable_to(value, kernels.put_shape(x._array, template, arrays))
     if must_record(x, value):
         assign(x, _put_on_copy(reconnected(x), value, template, indices))
     else:
@@ -92,9 +102,21 @@ def put_at(x: Tensor, template: Template, indices: list[Tensor], value: TensorLi
 
 
 def _slice(x: Tensor, key: Template) -> Tensor:
-    region, whole = sliced(x._array.layout, key), contiguous_layout(x)
-    in_gradient = region if x._node is None or x._array.layout is whole else sliced(whole, key)
-    return view(x, SLICE, *region, in_gradient, whole)
+    layout = x._array.layout
+    region = sliced(layout, key)
+    if x._node is None or layout.contiguous:
+        return view(x, SLICE, *region, region, layout)
+    whole = contiguous_layout(x)
+    return view(x, SLICE, *region, sliced(whole, key), whole)
+
+
+def _row(x: Tensor, index: int) -> Tensor:
+    """Return x[index], which a dataset does for every item, more quickly than `_slice`."""
+    layout = x._array.layout
+    if not (layout.contiguous and layout.shape and 0 <= index < layout.shape[0]):
+        return _slice(x, (index,))
+    row, offset = layout.row, index * layout.strides[0]
+    return view(x, SLICE, row, offset, (row, offset), layout)
 
 
 def _parse(x: Tensor, key: object) -> tuple[Template, list[Tensor]]:

@@ -19,26 +19,31 @@ from ..kernels.elementwise import copy
 from ..kernels.layout import Layout, StridedView, broadcast, dense
 from ..kernels.memory import next_sequence_number
 from . import graph_breaks
-from .table import KERNELS, Binary
+from .table import KERNELS
 from .views import COPY, SLICE, as_strided, region_in_base, register_view, same_view
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
 
 
-def in_place(function: Binary) -> Binary:
-    """Return the `op=` form of a binary function."""
+def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Return the form of an elementwise function that writes to its first operand, as `+=` does."""
     name = function.__name__
     kernel = KERNELS.get(name)
 
-    def update(x: Tensor, y: object) -> Tensor:
-        y = x._operand(y)
-        recorded = must_record(x, y)
-        if kernel and not recorded:
-            _check_result(name, x, kernel.plan(x._array.layout, y._array.layout).out)
-            kernel.into(x._array, x._array, y._array)
-            return x
-        return update_with(function, x, y)
+    def update(x: Tensor, *others: object) -> Tensor:
+        arrays, layouts = [x._array], [x._array.layout]
+        for other in others:
+            y = x._operand(other)
+            if kernel is None or must_record(x, y):
+                return update_with(function, x, *map(x._operand, others))
+            arrays.append(y._array)
+            layouts.append(y._array.layout)
+        assert kernel is not None
+        if (result := kernel.plan(*layouts).out) is not layouts[0]:
+            _check_result(name, x, result)
+        kernel.into(x._array, *arrays)
+        return x
 
     return update
 
@@ -110,11 +115,11 @@ def assign(x: Tensor, value: object) -> Tensor:
         >>> pg.zeros(3).copy_(7)
         Tensor([7., 7., 7.])
     """
-    value = broadcastable_to(x._operand(value), x.shape)
+    value = x._operand(value)
     recorded = must_record(x, value)
-    kernels.COPY.into(x._array, value._array)
+    kernels.copy_into(x._array, value._array)
     if recorded:
-        record_write(x, value)
+        record_write(x, broadcastable_to(value, x.shape))
     return x
 
 

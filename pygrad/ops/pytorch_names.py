@@ -6,6 +6,7 @@ A second name is the same function as the first, so it costs no time.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from numpy.typing import DTypeLike
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from ..tensor import Tensor
 
 _Op = TypeVar("_Op", bound=Callable[..., "Tensor"])
+_add_product_ = inplace.in_place(elementwise.add_product)
 
 
 def _named(function: Callable[..., Tensor], op: _Op, name: str, meaning: str) -> _Op:
@@ -51,6 +53,8 @@ def _in_place(op: _Op, plain: Binary | None = None) -> _Op:
     def method(x: Tensor, *args: object, **options: object) -> Tensor:
         if update and len(args) == 1 and not options:  # which needs no temporary
             return update(x, args[0])
+        if op is arithmetic.add and len(args) == len(options) == 1 and "alpha" in options:
+            return _add_product_(x, args[0], options["alpha"])  # as in an update written by hand
         return inplace.update_with(op, x, *args, **options)
 
     return _named(method, op, f"{op.__name__}_", f"`x.copy_(x.{op.__name__}(...))`")
@@ -73,6 +77,20 @@ def _cast(dtype: str) -> Callable[..., Tensor]:
     return method
 
 
+def _on_demand(module: str, names: str) -> list[Callable[..., Tensor]]:
+    """Return methods that call these functions of a module, which they import when first used."""
+
+    def method_for(name: str) -> Callable[..., Tensor]:
+        def method(x: Tensor, *args: object, **options: object) -> Any:
+            return getattr(import_module(f"pygrad.{module}"), name)(x, *args, **options)
+
+        method.__name__ = method.__qualname__ = name
+        method.__doc__ = f"Another name for `pg.{name}`."
+        return method
+
+    return list(map(method_for, names.split()))
+
+
 def to(x: Tensor, *targets: object, copy: bool = False, **keywords: Any) -> Tensor:
     """Return x in another dtype, or x itself. The only device is "cpu".
 
@@ -87,6 +105,10 @@ def to(x: Tensor, *targets: object, copy: bool = False, **keywords: Any) -> Tens
         >>> pg.ones(2).to("cpu", pg.int64)
         Tensor([1, 1])
     """
+    if len(targets) == 1 and isinstance(targets[0], str) and targets[0] == "cpu":
+        targets = ()
+    if not (targets or copy or keywords):
+        return x
     dtype = devices.dtype_asked_for(*targets, **keywords)
     out = x if dtype is None else x.astype(dtype)
     flags = [each for each in targets if isinstance(each, bool)]  # non_blocking, and then copy
@@ -206,7 +228,9 @@ class PyTorchNames:
     view, view_as, reshape_as = views.reshape, view_as, view_as
     unsqueeze, movedim, swapdims = shapes.expand_dims, shapes.moveaxis, shapes.swapaxes
     expand_as, take_along_dim = expand_as, take_along_dim
-    clamp, absolute, atan = elementwise.clip, UnaryMethods.abs, UnaryMethods.arctan
+    clamp, absolute, atan2 = elementwise.clip, UnaryMethods.abs, elementwise.arctan2
+    asin, acos, atan = UnaryMethods.arcsin, UnaryMethods.arccos, UnaryMethods.arctan
+    asinh, acosh, atanh = UnaryMethods.arcsinh, UnaryMethods.arccosh, UnaryMethods.arctanh
     sub, mul, div = arithmetic.subtract, elementwise.multiply, arithmetic.divide
     pow, neg, true_divide = elementwise.power, elementwise.negative, arithmetic.divide
     eq, lt, le = elementwise.equal, elementwise.less, elementwise.less_equal
@@ -237,6 +261,10 @@ class PyTorchNames:
     masked_fill, masked_select = scatter.masked_fill, scatter.masked_select
     bernoulli, multinomial = draws.bernoulli, draws.multinomial
 
+    # Functions of modules that load on first use.
+    inverse, det, logdet = _on_demand("linalg", "inverse det logdet")
+    matrix_exp, cholesky_solve = _on_demand("linalg", "matrix_exp cholesky_solve")
+
     # Ops in place.
     fill_, zero_ = inplace.assign, zero_
     add_ = _in_place(arithmetic.add, elementwise.add)
@@ -251,6 +279,7 @@ class PyTorchNames:
     exp_, log_ = _in_place(UnaryMethods.exp), _in_place(UnaryMethods.log)
     sqrt_, square_ = _in_place(UnaryMethods.sqrt), _in_place(UnaryMethods.square)
     floor_, reciprocal_ = _in_place(UnaryMethods.floor), _in_place(elementwise.reciprocal)
+    ceil_, round_ = _in_place(UnaryMethods.ceil), _in_place(elementwise.round)
     relu_, tanh_ = _in_place(activations.relu), _in_place(activations.tanh)
     sigmoid_, rsqrt_ = _in_place(activations.sigmoid), _in_place(rsqrt)
     tril_, triu_ = _in_place(arrange.tril), _in_place(arrange.triu)

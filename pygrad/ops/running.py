@@ -22,7 +22,8 @@ def _input_and_axis(
 ) -> tuple[Tensor, int]:
     axis = axis if dim is None else either(axis, dim)
     x = x if dtype is None else x.astype(dtype)
-    return (x.flatten(), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
+    ndim = len(x._array.layout.shape)
+    return (x.flatten(), 0) if axis is None else (x, normalize_axis(axis, ndim))
 
 
 def cumsum(

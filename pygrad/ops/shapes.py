@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from ..kernels.layout import Axes, Shape, integers, normalize_axes, normalize_axis
 from .keywords import either
-from .views import broadcast_to, permute, reshape
+from .views import broadcast_to, permute, reshape, with_shape
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -33,7 +33,7 @@ def flatten(x: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
         (2, 12)
     """
     if start_dim == 0 and end_dim == -1:
-        return reshape(x, -1)
+        return with_shape(x, (-1,))
     shape = x._array.layout.shape or (1,)
     first, last = normalize_axis(start_dim, len(shape)), normalize_axis(end_dim, len(shape))
     if first > last:
@@ -74,8 +74,8 @@ def squeeze(
     """
     if axis is not None:
         dim = either(dim, axis)
-    axes = None if dim is None else integers([dim, *more])
-    return reshape(x, _squeezed(x._array.layout.shape, axes, axis is not None))
+    axes = None if dim is None else integers((dim, *more))
+    return with_shape(x, _squeezed(x._array.layout.shape, axes, axis is not None))
 
 
 @_cached
@@ -102,7 +102,7 @@ def expand_dims(
     """
     if dim is not None:
         axis = either(axis, dim)
-    return reshape(x, _with_ones(x._array.layout.shape, integers([axis])))
+    return with_shape(x, _with_ones(x._array.layout.shape, integers((axis,))))
 
 
 @_cached

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from ..graph import Gradients, Needs, Op, SliceGradient, gradient_of, mode
 from ..kernels import elementwise as kernels
 from ..kernels import layout as layouts
-from ..kernels.dispatch import Plan, empty, run_into, run_many
+from ..kernels.dispatch import Plan, empty, run, run_into, run_many
 from ..kernels.elementwise import zeros
 from ..kernels.layout import (
     Layout,
@@ -35,23 +35,26 @@ if TYPE_CHECKING:
 
 def view(x: Tensor, op: Op, layout: Layout, offset: int, *options: object) -> Tensor:
     """Return a view of x whose gradient follows the op's rule."""
-    out = x._apply(op, x._array.view(layout, offset), (x,), (), options)
-    out._base = base = x if x._base is None else x._base
+    array = x._array.view(layout, offset)
+    out = x._wrap(array) if x._node is None else x._apply(op, array, (x,), (), options)
+    if (base := x._base) is None:
+        base = x
+    out._base = base
     if base._is_alias:
         register_alias(out, base)
     if mode.grad_enabled:
         register_view(out)
-        if x._node is None and x._base is not None:  # x may have been made under `no_grad`
+        if x._node is None and base is not x:  # x may have been made under `no_grad`
             out._parent_view = x if x._parent_view is None else x._parent_view
     return out
 
 
 def register_view(x: Tensor) -> None:
     """Add a view to its base's list, so that a write to either can give the view a new node."""
-    assert x._base is not None
-    views = x._base._views
-    if views is None:
-        views = x._base._views = {}
+    base = x._base
+    assert base is not None
+    if (views := base._views) is None:
+        views = base._views = {}
     views[weakref.ref(x, views.pop)] = None
 
 
@@ -112,7 +115,10 @@ def join_slices(whole: Layout, regions: Sequence[StridedView], parts: Sequence[T
 
 def join_disjoint(plan: Plan, regions: Sequence[StridedView], parts: Sequence[Tensor]) -> Tensor:
     """A faster `join_slices`, for regions that cover each element once, by a `join_plan`."""
-    out = run_many(plan, [part._array for part in parts])
+    if len(parts) == 2:  # written out, as that saves two calls
+        out = run(plan, parts[0]._array, parts[1]._array)
+    else:
+        out = run_many(plan, [part._array for part in parts])
     return parts[0]._apply(_join_backward, out, parts, (), (regions, plan.out))
 
 
@@ -186,12 +192,17 @@ def reshape(x: Tensor, *shape: int | Sequence[int]) -> Tensor:
         Tensor([[0, 1, 2],
                 [3, 4, 5]])
     """
-    layout = layouts.reshaped(x._array.layout, integers(shape))
+    return with_shape(x, integers(shape))
+
+
+def with_shape(x: Tensor, shape: Shape) -> Tensor:
+    """Return `reshape`, for a shape that is known to be a tuple of ints."""
+    layout = layouts.reshaped(x._array.layout, shape)
     if layout is None:
-        return reshape(x.clone(), *shape)
+        return with_shape(x.clone(), shape)
     return view(x, _reshape_backward, layout, 0, x._array.layout.shape)
 
 
 @gradient_of("reshape")
 def _reshape_backward(g: Tensor, needs: Needs, shape: Shape) -> Gradients:
-    return [reshape(g, shape)]
+    return [with_shape(g, shape)]

@@ -334,3 +334,31 @@ def test_the_value_that_pads_has_a_gradient_only_among_floats():
     assert not Tensor([1, 2]).pad(1, constant_values=value).requires_grad
     for width in 0, 3:
         assert grad(pg.ones(2).pad(width, constant_values=value).sum(), value)[0] == 2 * width
+
+
+@pytest.mark.parametrize("kind", ["float32", "float64", "int64", "int8", "bool"])
+def test_filling_through_a_whole_mask_changes_only_those_places(kind, backend):
+    values = np.arange(12).reshape(3, 4).astype(kind)
+    x = Tensor(values)
+    for view in (lambda y: y, lambda y: y.T, lambda y: y[1:, ::2]):
+        mask = np.random.default_rng(0).random(view(values).shape) < 0.5
+        view(values)[mask] = view(x)[Tensor(mask)] = 2.5
+        np.testing.assert_array_equal(x.numpy(), values, strict=True)
+
+
+def test_a_write_to_a_slice_reads_an_overlapping_source_first(backend):
+    x = pg.arange(6.0)
+    x[1:] = x[None, :-1]
+    assert x.tolist() == [0, 0, 1, 2, 3, 4]
+
+
+def test_adding_a_multiple_in_place_checks_as_plain_addition_does(backend):
+    x = pg.arange(3.0)
+    assert x.add_(x.flip(0), alpha=-0.5).tolist() == [-1, 0.5, 2]
+    with pytest.raises(ValueError, match="does not fit"):
+        x.add_(pg.ones(2, 3), alpha=2.0)
+    with pytest.raises(TypeError, match="does not fit"):
+        pg.arange(3).add_(pg.arange(3), alpha=0.5)
+    weight = pg.ones(3, requires_grad=True)
+    x.add_(weight, alpha=3.0).sum().backward()
+    assert weight.grad.tolist() == [3, 3, 3]
