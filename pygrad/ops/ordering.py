@@ -17,7 +17,7 @@ from ..kernels.layout import Axes, normalize_axes, normalize_axis
 from ..kernels.reductions import reduced_shape
 from . import provenance
 from .elementwise import lerp, where
-from .indexing import take_along_axis
+from .indexing import take, take_along_axis, template_along
 from .keywords import either
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class ValuesAndIndices(NamedTuple):
 
 def picked(x: Tensor, indices: Tensor, axis: int, keepdims: bool = True) -> ValuesAndIndices:
     """Return the values at these indices along an axis, with the indices."""
-    values = take_along_axis(x, indices, axis)
+    values = take(x, template_along(x._array.layout, indices._array.layout, axis), [indices])
     if keepdims:
         return ValuesAndIndices(values, indices)
     return ValuesAndIndices(values.squeeze(axis), indices.squeeze(axis))

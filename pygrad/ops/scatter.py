@@ -6,14 +6,15 @@ slice. A name that ends in _ changes its tensor in place.
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from ..graph import Gradients, Needs, gradient_of
 from ..kernels import indexing as kernels
 from ..kernels.dispatch import check_writable
 from ..kernels.dtypes import TensorLike
-from ..kernels.indexing import ARRAY, Template
-from ..kernels.layout import Shape, broadcast_shapes, normalize_axis
+from ..kernels.indexing import ARRAY, WHOLE, Template
+from ..kernels.layout import Layout, Shape, broadcast_shapes, normalize_axis
 from .elementwise import select
 from .indexing import put_at, take, template_along
 from .inplace import must_record, reconnected, record_write
@@ -25,9 +26,10 @@ if TYPE_CHECKING:
 def _add_at(x: Tensor, template: Template, index: Tensor, values: Tensor) -> None:
     """Do x[key] += values for a parsed key, where repeated indices add up."""
     check_writable(x._array)
-    if values.dtype.kind == "f" and x.dtype.kind != "f":
-        raise TypeError(f"cannot add {values.dtype} values into a tensor of {x.dtype}")
-    values = values.astype(x.dtype)
+    if values._array.layout.dtype is not x._array.layout.dtype:
+        if values.dtype.kind == "f" and x.dtype.kind != "f":
+            raise TypeError(f"cannot add {values.dtype} values into a tensor of {x.dtype}")
+        values = values.astype(x.dtype)
     before = reconnected(x) if must_record(x, values) else None
     kernels.add_into(x._array, values._array, template, [index._array])
     if before is not None:
@@ -39,29 +41,41 @@ def _add_at_backward(g: Tensor, needs: Needs, index: Tensor, template: Template)
     return [g, take(g, template, [index]) if needs[1] else None]
 
 
-def _corner(x: Tensor, shape: Shape, whole_axis: int | None = None) -> Tensor:
-    """Return the leading part of x that has this shape, but for one axis that stays whole."""
-    lengths = [n if i == whole_axis else m for i, (n, m) in enumerate(zip(x.shape, shape))]
-    if x.ndim != len(shape) or any(m > n for n, m in zip(x.shape, lengths)):
-        raise ValueError(f"an index of shape {shape} does not fit in a tensor of shape {x.shape}")
-    return x if tuple(lengths) == x.shape else x[tuple(map(slice, lengths))]
+def _corner(x: Tensor, shape: Shape, template: Template = ()) -> Tensor:
+    """Return the leading part of x that has this shape. The template's indexed axis stays whole."""
+    lengths = _corner_lengths(x._array.layout.shape, shape, template)
+    return x if lengths is None else x[tuple(map(slice, lengths))]
+
+
+@lru_cache(maxsize=256)
+def _corner_lengths(whole: Shape, shape: Shape, template: Template) -> Shape | None:
+    axis = template.index(ARRAY) if template else None
+    lengths = tuple(n if i == axis else m for i, (n, m) in enumerate(zip(whole, shape)))
+    if len(whole) != len(shape) or any(m > n for n, m in zip(whole, lengths)):
+        raise ValueError(f"an index of shape {shape} does not fit in a tensor of shape {whole}")
+    return None if lengths == whole else lengths
 
 
 def _elements(x: Tensor, dim: int, index: TensorLike) -> tuple[Tensor, Template, Tensor]:
     """Return the part of x that an index for each element reaches, its key, and the index."""
     index = x._as_tensor(index)
     template = template_along(x._array.layout, index._array.layout, dim)
-    return _corner(x, index.shape, template.index(ARRAY)), template, index
+    return _corner(x, index._array.layout.shape, template), template, index
 
 
-def _slices(x: Tensor, dim: int, index: TensorLike) -> tuple[Template, Tensor]:
-    """Return the key for an index of whole slices along an axis, and the index as a vector."""
+def _slices(x: Tensor, dim: int, index: TensorLike) -> tuple[Template, Tensor, Shape]:
+    """Return the key for whole slices along an axis, the index as a vector, and x[key]'s shape."""
     index = x._as_tensor(index)
-    if index.ndim > 1 or index.dtype.kind not in "iu":
+    template, shape = _template_of_slices(x._array.layout, dim, index._array.layout)
+    return template, index if index._array.layout.shape else index[None], shape
+
+
+@lru_cache(maxsize=256, typed=True)
+def _template_of_slices(x: Layout, dim: int, index: Layout) -> tuple[Template, Shape]:
+    if len(index.shape) > 1 or index.dtype.kind not in "iu":
         raise ValueError(f"the index is a vector of integers, not {index.dtype} of {index.shape}")
-    return (*[slice(None)] * normalize_axis(dim, x.ndim), ARRAY), index if index.ndim else index[
-        None
-    ]
+    axis = normalize_axis(dim, len(x.shape))
+    return (*[WHOLE] * axis, ARRAY), (*x.shape[:axis], index.size, *x.shape[axis + 1 :])
 
 
 def gather(x: Tensor, dim: int, index: TensorLike) -> Tensor:
@@ -141,7 +155,7 @@ def index_select(x: Tensor, dim: int, index: TensorLike) -> Tensor:
         >>> pg.index_select([[1, 2, 3]], 1, [2, 0])
         Tensor([[3, 1]])
     """
-    template, index = _slices(x, dim, index)
+    template, index, _ = _slices(x, dim, index)
     return take(x, template, [index])
 
 
@@ -161,12 +175,12 @@ def take_from(x: Tensor, indices: TensorLike, axis: int | None = None) -> Tensor
     index = x._as_tensor(indices)
     if index.dtype.kind not in "iu":
         raise TypeError(f"the indices must be integers, not {index.dtype}")
-    return take(x, (*[slice(None)] * axis, ARRAY), [index])
+    return take(x, (*[WHOLE] * axis, ARRAY), [index])
 
 
-def _source(x: Tensor, template: Template, index: Tensor, source: TensorLike) -> Tensor:
-    values, axis = x._operand(source), len(template) - 1
-    if values.shape != (shape := (*x.shape[:axis], *index.shape, *x.shape[axis + 1 :])):
+def _source(x: Tensor, source: TensorLike, shape: Shape) -> Tensor:
+    values = x._operand(source)
+    if values._array.layout.shape != shape:
         raise ValueError(f"the source must have shape {shape} for this index, not {values.shape}")
     return values
 
@@ -188,8 +202,8 @@ def index_add_(
         Tensor([[ 0.,  0.],
                 [11., 22.]])
     """
-    template, index = _slices(x, dim, index)
-    values = _source(x, template, index, source)
+    template, index, shape = _slices(x, dim, index)
+    values = _source(x, source, shape)
     _add_at(x, template, index, values if type(alpha) is int and alpha == 1 else values * alpha)
     return x
 
@@ -207,8 +221,8 @@ def index_copy_(x: Tensor, dim: int, index: TensorLike, source: TensorLike) -> T
         >>> pg.zeros(3).index_copy_(0, [2, 0], [1.0, 2.0])
         Tensor([2., 0., 1.])
     """
-    template, index = _slices(x, dim, index)
-    put_at(x, template, [index], _source(x, template, index, source))
+    template, index, shape = _slices(x, dim, index)
+    put_at(x, template, [index], _source(x, source, shape))
     return x
 
 
@@ -225,7 +239,7 @@ def index_fill_(x: Tensor, dim: int, index: TensorLike, value: TensorLike) -> Te
         >>> pg.zeros(3).index_fill_(0, [2, 0], 7)
         Tensor([7., 0., 7.])
     """
-    template, index = _slices(x, dim, index)
+    template, index, _ = _slices(x, dim, index)
     put_at(x, template, [index], value)
     return x
 
