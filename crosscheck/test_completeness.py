@@ -30,7 +30,8 @@ NO_COUNTERPART = {
     pg.gradgradcheck, pg.Tensor, nn.Module, nn.Parameter, optim.Optimizer,
     pg.Model, pg.History, pg.load_model, pg.save, pg.load, nn.Carry, pg.inference_mode,
     pg.set_grad_enabled, pg.device, pg.Generator, pg.is_tensor, pg.numel, pg.is_floating_point,
-    pg.FloatTensor, pg.DoubleTensor, pg.LongTensor, pg.BoolTensor,
+    pg.FloatTensor, pg.DoubleTensor, pg.LongTensor, pg.BoolTensor, nn.ModuleList, nn.ModuleDict,
+    nn.ParameterList, nn.ParameterDict,
 }  # fmt: skip
 OUTSIDE_THE_TABLES = test_loops.COMPARED | test_searches.COMPARED | test_sequence_networks.COMPARED
 #: `test_differences` has these.

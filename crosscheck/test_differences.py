@@ -35,6 +35,14 @@ class Library:
         return x.grad
 
 
+def sparse_step(L, optimizer):
+    table = L.nn.Embedding(2, 1, sparse=True)
+    before = table.weight.tolist()
+    table(L.tensor([0])).sum().backward()
+    getattr(L.module.optim, optimizer)(table.parameters()).step()
+    return table.weight.tolist() != before
+
+
 # fmt: off
 case("`var` and `std` with none of PyTorch's keywords", lambda L: L.T([0, 2]).var(), 1, 2)
 case("`x.max(1)`, and the other calls that NumPy reads otherwise",
@@ -76,8 +84,9 @@ case("`cross_entropy` of a sigmoid",
      ValueError("result of sigmoid"), log(2))
 case("`cross_entropy` of one column",
      lambda L: L.F.cross_entropy(L.T([[3]]), L.tensor([0])), ValueError("two classes"), 0)
-case("`cross_entropy` above two dimensions",
-     lambda L: L.F.cross_entropy(L.T([[[0], [0]]]), L.tensor([[0]])), ValueError("axis=1"), log(2))
+case("`cross_entropy` above two dimensions, if the classes fit axis 1 and the last",
+     lambda L: L.F.cross_entropy(L.T([[[0, 0], [0, 0]]]), L.tensor([[0, 0]])),
+     ValueError("axis=1"), log(2))
 case("A logit of -∞ whose target is 0",
      lambda L: L.F.cross_entropy(L.T([[0, -inf]]), L.T([[1, 0]])), 0, nan)
 case("`binary_cross_entropy` of a saturated sigmoid",
@@ -90,6 +99,7 @@ case("`RNN` without `batch_first`",
      lambda L: L.nn.RNN(2, 3).batch_first, TypeError("batch_first"), False)
 case("`Softmax()` without `dim`",
      lambda L: L.nn.Softmax()(L.T([[[0, 0]]])), [[[0.5, 0.5]]], UserWarning("Implicit dimension"))
+case("`Adam` with a sparse gradient", lambda L: sparse_step(L, "Adam"), True, RuntimeError("sparse"))
 case("`softplus` above 20", lambda L: L.F.softplus(L.T(21)), 21 + np.exp(-21), 21)
 case("Float64 input to a float32 layer",
      lambda L: L.nn.Linear(1, 3)(L.T([1])).shape, (3,), RuntimeError("same dtype"))

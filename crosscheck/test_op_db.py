@@ -61,6 +61,47 @@ def in_place(name):
     return lambda x, *args, **options: getattr(x.clone(), name)(*args, **options)
 
 
+def squares_of_vectors(f, a, *args, **options):
+    """A vector has either sign, and those that `full_matrices` adds are any basis."""
+    k, results = min(a.shape[-2:]), f(a, *args, **options)
+    if len(results) == 2:
+        return results.eigenvalues, results.eigenvectors**2
+    return results.U[..., :k] ** 2, results.S, results.Vh[..., :k, :] ** 2
+
+
+def on_one_triangle(f, b, factor, upper=False):
+    """PyTorch gives a gradient to the triangle that it does not read."""
+    return f(b, factor.triu() if upper else factor.tril(), upper=upper)
+
+
+def on_symmetric(f, a, **options):
+    """The samples claim to be symmetric, and are not."""
+    return f(a + a.mT, **options)
+
+
+def with_constant_singular_values(f, *args, **options):
+    """PyTorch's have no gradient."""
+    *others, singular_values = f(*args, **options)
+    return *others, singular_values.detach()
+
+
+def flat_at_zero(f, x, *args, **options):
+    """Of the subgradients of a norm at 0, pygrad always gives 0."""
+    return f(x * (x != 0), *args, **options)
+
+
+#: Both libraries are called through these, which leave only what the mathematics defines.
+FAIR = {
+    "linalg.eigh": squares_of_vectors,
+    "linalg.svd": squares_of_vectors,
+    "cholesky_solve": on_one_triangle,
+    "linalg.pinv.hermitian": on_symmetric,
+    "linalg.lstsq": with_constant_singular_values,
+    "linalg.lstsq.grad_oriented": with_constant_singular_values,
+    "linalg.norm.subgradients_at_zero": flat_at_zero,
+}
+
+
 def variants(op):
     """Return (ours, theirs) for each way of calling an entry that both libraries have."""
     found = {}
@@ -163,6 +204,8 @@ def outcomes(op):
             (sample, each) for sample in samples(op) for each in variants(op).items()
         ):
             args, options = arguments(op, sample, variant), sample.kwargs
+            if fair := FAIR.get(op.full_name):
+                ours, theirs = functools.partial(fair, ours), functools.partial(fair, theirs)
             has_keywords = {"dim", "keepdim", "correction", "unbiased"} & set(options)
             keeps_divisor = op.name in NUMPY_DIVISOR and not has_keywords and len(args) == 1
             try:

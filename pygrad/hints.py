@@ -6,6 +6,9 @@ from typing import NoReturn, TypeVar
 _ON_THE_CPU = "pygrad runs on the CPU alone, so leave it out"
 _FLOATS = "pygrad has float32 and float64, and no shorter or complex floats"
 _BY_INDEX = "for a sparse matrix, use a dense one, or index_add over its list of entries"
+_TWO_AXES = "there are 1-d and 2-d ones; loop over the third axis, or merge it with the batch"
+_WINDOWS = "use x.unfold(axis, size, step) along each axis"
+_ANY_NAME = "the reference lists what there is, and autograd.Function can add an op"
 _TENSOR_FUNCTIONS = {
     **dict.fromkeys(["bfloat16", "half"], _FLOATS),
     "count_nonzero": "use (x != 0).sum()",
@@ -54,6 +57,38 @@ HINTS = {
         "Input": "leave it out, since each layer is given the size of its input",
         "MaxPooling2D": "use nn.MaxPool2d(kernel_size), with channels first",
         "SimpleRNN": "use nn.Recurrent(input_size, hidden_size)",
+        **dict.fromkeys(["AvgPool3d", "Conv3d", "ConvTranspose3d", "MaxPool3d"], _TWO_AXES),
+        **dict.fromkeys(["CircularPad2d", "ConstantPad1d", "ConstantPad2d"], "use F.pad"),
+        **dict.fromkeys(["DataParallel", "parallel"], "leave it out, since all cores are in use"),
+        **{
+            f"Lazy{name}": f"use nn.{name}, with the size of its input"
+            for name in ["BatchNorm1d", "BatchNorm2d", "Conv1d", "Conv2d", "Linear"]
+        },
+        "BatchNorm3d": "use nn.BatchNorm1d on x.flatten(2)",
+        "Dropout3d": "use F.dropout3d",
+        "MultiLabelSoftMarginLoss": "use nn.BCEWithLogitsLoss",
+        "Softmax2d": "use nn.Softmax(-3)",
+        "Unfold": _WINDOWS,
+        "UpsamplingBilinear2d": 'use nn.Upsample(mode="bilinear", align_corners=True)',
+        "UpsamplingNearest2d": "use nn.Upsample",
+    },
+    "pygrad.nn.functional": {
+        **dict.fromkeys(["avg_pool3d", "conv3d", "conv_transpose3d", "max_pool3d"], _TWO_AXES),
+        "multi_head_attention_forward": "use scaled_dot_product_attention",
+        "unfold": _WINDOWS,
+        "upsample": "use interpolate",
+    },
+    "pygrad.nn.utils.rnn": dict.fromkeys(
+        ["PackedSequence", "pack_padded_sequence", "pack_sequence", "pad_packed_sequence"],
+        "give the layer the padded batch, with lengths=",
+    ),
+    "pygrad.optim": {
+        **dict.fromkeys(["ASGD", "Adafactor", "Muon", "Rprop"], "subclass optim.Optimizer"),
+        "swa_utils": "average the network's state_dict() over the steps",
+    },
+    "pygrad.optim.lr_scheduler": {
+        **dict.fromkeys(["CyclicLR", "MultiplicativeLR"], "use LambdaLR"),
+        "ChainedScheduler": "step each schedule in turn",
     },
     "Tensor": {
         **_TENSOR_FUNCTIONS,
@@ -70,7 +105,8 @@ HINTS = {
         "to_sparse": _BY_INDEX,
     },
     "Module": {
-        "cuda": _ON_THE_CPU,
+        **dict.fromkeys(["bfloat16", "half"], _FLOATS),
+        "register_full_backward_hook": "call register_hook on its output, from a forward hook",
         **dict.fromkeys(_MODEL_METHODS, "wrap the network in pg.Model(network)"),
         "add": "use a Sequential's append(layer)",
     },
@@ -96,9 +132,8 @@ _Class = TypeVar("_Class", bound=type)
 
 
 def missing(owner: str, name: str) -> NoReturn:
-    """Raise the AttributeError for a name, with any hint that there is."""
-    hint = HINTS[owner].get(name)
-    raise AttributeError(f"{owner} has no attribute {name!r}" + (f"; {hint}" if hint else ""))
+    """Raise the AttributeError for a name, with its hint."""
+    raise AttributeError(f"{owner} has no attribute {name!r}; {HINTS[owner].get(name, _ANY_NAME)}")
 
 
 def with_hints(kind: _Class) -> _Class:

@@ -90,7 +90,7 @@ CASES = [
     ("F.cross_entropy(x, [0, 1, 2])", ValueError, r"\(2,\), not \(3,\)"),
     ("F.cross_entropy(x, x * 2)", ValueError, "2.0"),
     ("F.cross_entropy(x, [0, 0], weight=[1, 1])", ValueError, "3 classes"),
-    ("F.cross_entropy(x[None], [[0, 0]])", ValueError, "axis="),
+    ("F.cross_entropy(x[None, :, :2], [[0, 0]])", ValueError, "axis="),
     ("F.cross_entropy(x.sigmoid(), [0, 0])", ValueError, "sigmoid"),
     ("F.cross_entropy(x[:, :1], [0, 0])", ValueError, "binary_cross_entropy"),
     ("F.binary_cross_entropy(x * 2, x)", ValueError, "with_logits.*2.0"),

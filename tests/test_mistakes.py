@@ -1,5 +1,6 @@
 """The mistakes that beginners are likeliest to make. Each error names the cause and the fix."""
 
+import importlib
 import re
 
 import numpy as np
@@ -94,8 +95,9 @@ def test_a_hint_does_not_hide_a_mixin():
 
 def test_each_hinted_name_raises_its_hint_and_is_not_offered_for_completion():
     net = nn.Linear(1, 1)
-    owners = {"pygrad": pg, "pygrad.nn": nn, "Tensor": T([1]), "Module": net}
+    owners = {"pygrad": pg, "Tensor": T([1]), "Module": net}
     owners["Model"] = pg.Model(net)
+    owners |= {name: importlib.import_module(name) for name in HINTS if "." in name}
     for kind, hints in HINTS.items():
         for name in hints.keys() - {"__call__"}:
             with pytest.raises(AttributeError, match=re.escape(hints[name])):

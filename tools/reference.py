@@ -11,7 +11,8 @@ import pygrad
 from pygrad.ops.pytorch_names import PyTorchNames
 
 MODULES = (
-    "", ".func", ".linalg", ".autograd", ".nn", ".nn.functional", ".nn.init", ".nn.utils", ".optim",
+    "", ".func", ".linalg", ".autograd", ".nn", ".nn.functional", ".nn.init", ".nn.utils", ".nn.utils.rnn",
+    ".optim",
     ".optim.lr_scheduler", ".utils.data",
     ".callbacks", ".metrics", ".datasets", ".plot", ".sklearn",
     ".distributed", ".testing",

@@ -5,6 +5,7 @@ A layer is a Module that holds its settings and parameters. Its arithmetic is in
 
 from typing import TYPE_CHECKING
 
+from ..lazy import loader
 from . import functional, init, utils
 from .activations import (
     ELU,
@@ -23,7 +24,6 @@ from .attention import MultiheadAttention
 from .containers import ModuleDict, ModuleList, ParameterDict, ParameterList
 from .convolution import AvgPool2d, Conv1d, Conv2d, MaxPool2d, ZeroPad1d, ZeroPad2d
 from .layers import Dropout, Embedding, Flatten, Identity, Linear, Permute, Sequential
-from .lazy import loader
 from .losses import (
     BCELoss,
     BCEWithLogitsLoss,
@@ -60,12 +60,9 @@ if TYPE_CHECKING:
         InstanceNorm2d, PReLU, RMSNorm,
     )  # fmt: skip
 else:  # a type checker would take any misspelt name from `__getattr__`
-    __getattr__ = loader(
-        __name__, ["function_layers", "weighted_layers", "transformer", "parameter"]
+    __getattr__, __dir__ = loader(
+        __name__, "function_layers", "weighted_layers", "transformer", "parameter"
     )
-
-    def __dir__() -> list[str]:
-        return __all__
 
 
 __all__ = [

@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
+from ..lazy import loader
 from . import lr_scheduler
 from .gradient_descent import SGD, Adam, AdamW, RMSprop
-from .lazy import load_on_first_use
 from .lbfgs import LBFGS
 from .optimizer import Optimizer
 
@@ -16,4 +16,4 @@ __all__ = [
 if TYPE_CHECKING:
     from .adaptive import Adadelta, Adagrad, Adamax, NAdam, RAdam, SparseAdam
 else:  # these load on first use
-    __getattr__, __dir__ = load_on_first_use(globals(), ".adaptive")
+    __getattr__, __dir__ = loader(__name__, "adaptive")

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ..kernels.dispatch import this_thread
-from .lazy import load_on_first_use
+from ..lazy import loader
 from .optimizer import Optimizer
 
 __all__ = [
@@ -171,4 +171,4 @@ if TYPE_CHECKING:
         StepLR,
     )
 else:
-    __getattr__, __dir__ = load_on_first_use(globals(), ".schedules")
+    __getattr__, __dir__ = loader(__name__, "schedules")

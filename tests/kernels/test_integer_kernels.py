@@ -159,7 +159,9 @@ def test_argmax_and_argmin(kind):
         for a in (values, np.where(values == values, values, values.dtype.type(1))):
             for name, axis in itertools.product(["argmax", "argmin"], [None, 0, 1, -1]):
                 for view in (lambda x: x, lambda x: x.swapaxes(1, 2), lambda x: x[:, ::-1]):
-                    assert_same(getattr(view(Tensor(a)), name)(axis=axis), getattr(view(a), name)(axis))
+                    assert_same(
+                        getattr(view(Tensor(a)), name)(axis=axis), getattr(view(a), name)(axis)
+                    )
 
 
 @once

@@ -389,6 +389,11 @@ def test_recurrence(batch, width, nonlinearity, dtype):
         (optim.Adam, {"amsgrad": True, "maximize": True}),
         (optim.AdamW, {}),
         (optim.RMSprop, {"centered": True, "momentum": 0.5}),
+        (optim.Adagrad, {"lr_decay": 0.1}),
+        (optim.Adadelta, {}),
+        (optim.Adamax, {}),
+        (optim.NAdam, {}),
+        (optim.RAdam, {}),
     ],
 )
 def test_updates(kind, options, dtype):

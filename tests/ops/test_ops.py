@@ -150,7 +150,7 @@ def test_replay_on_new_values_gives_the_same_bits(record, data):
 #: The kernels that a replay still calls NumPy for, with the dtype of the record's inputs.
 #: Of those for integers, only matmul is an op that users apply to them.
 IN_PYTHON = {
-    "float32": "",
+    "float32": "eigh qr svd",
     "int32": "add_product cross_entropy cusp_product cusp_slope equal_or_nan gradient_product "
     "huber lerp matmul norm_gradient recurrence_gru recurrence_lstm recurrence_relu "
     "recurrence_tanh relu_gradient scaled_difference sigmoid_gradient squared_error_gradient "

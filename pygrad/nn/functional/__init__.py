@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from ..lazy import loader
+from ...lazy import loader
 from .convolution import (
     avg_pool1d,
     avg_pool2d,
@@ -65,12 +65,9 @@ if TYPE_CHECKING:
         adaptive_max_pool2d, adaptive_max_pool3d, interpolate, pixel_shuffle, pixel_unshuffle,
     )  # fmt: skip
 else:  # a type checker would take any misspelt name from `__getattr__`
-    __getattr__ = loader(
-        __name__, ["activations", "dropouts", "resampling", "distances", "likelihoods", "bags"]
+    __getattr__, __dir__ = loader(
+        __name__, "activations", "dropouts", "resampling", "distances", "likelihoods", "bags"
     )
-
-    def __dir__() -> list[str]:
-        return __all__
 
 
 __all__ = [

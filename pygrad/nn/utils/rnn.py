@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from ...functions import stack
 from ...kernels.dtypes import TensorLike
+from ...lazy import loader
 from ...tensor import Tensor, as_tensor
 from ..functional.sequences import lengths_and_mask
+
+__all__ = ["pad_sequence", "unpad_sequence"]
+
+if not TYPE_CHECKING:  # for the hints
+    __getattr__, __dir__ = loader(__name__)
 
 
 def pad_sequence(
