@@ -152,6 +152,27 @@ typedef struct {
     int64_t batch_shape[PG_MAX_DIMS], a_batch[PG_MAX_DIMS], b_batch[PG_MAX_DIMS];
 } pg_matmul_plan;
 
+/* For each of `count` matrices a, of n columns. Data: out, a, and a b of n rows if `has_b`.
+ * "cholesky": the lower factor, or zeros if a is not positive definite.
+ * "lu": L and U in one matrix, and below it, the row that was swapped with each in turn.
+ * "solve_triangular": out = inverse(a) b, with `pg_triangle` flags as its option.
+ * "matrix_exp": the exponential, or its derivative in the direction b.
+ * "check_pivots": refuses a 0 on the diagonal. Its only data is a.
+ * For the rest, a is what "lu" gave. "lu_solve": its option transposes the matrix.
+ * "determinant": its option is a `pg_determinant`. "cofactors": the determinant's gradient. */
+enum pg_triangle { PG_LOWER = 1, PG_UNIT = 2 };
+enum pg_determinant { PG_VALUE, PG_SIGN, PG_LOG };
+typedef struct {
+    int64_t row, col, batch[PG_MAX_DIMS];
+} pg_stack;
+typedef struct {
+    pg_kernel kernel;
+    int64_t count, n, cols, result_size; /* of one result */
+    int option, has_b, batch_ndim;
+    int64_t batch_shape[PG_MAX_DIMS];
+    pg_stack a, b;
+} pg_linalg_plan;
+
 /* "sum", "prod", "max", "min": (outer, length, inner) -> (outer, inner), divided by `divisor`. */
 typedef struct {
     pg_kernel kernel;

@@ -18,6 +18,8 @@
 #include "matmul_dots.h"
 #include "matmul_blocks.h"
 #include "matmul.h"
+#include "triangular.h"
+#include "linalg.h"
 #include "cells.h"
 #include "recurrence.h"
 #include "frames.h"
@@ -65,6 +67,8 @@ static const pg_named_kernel kernels[] = {
 #endif
     KERNEL(softmax), KERNEL(log_softmax), KERNEL(cross_entropy),
     KERNEL(check_range), KERNEL(sums_of_squares), KERNEL(joint_norm), KERNEL(pack),
+    KERNEL(cholesky), KERNEL(lu), KERNEL(solve_triangular), KERNEL(lu_solve), KERNEL(determinant),
+    KERNEL(cofactors), KERNEL(matrix_exp), KERNEL(check_pivots),
     {NULL, NULL}};
 // clang-format on
 

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import batching
+from . import batching, native
 from .array import Array
 from .dispatch import ABSENT, Plan, empty, planner, run, run_into
 from .dtypes import FLOAT32, NDArray
-from .layout import Layout, Shape, dense
+from .layout import Layout, Shape, dense, merge_axes
+from .native import CData
 
 
 class MatrixOp(NamedTuple):
@@ -216,9 +217,25 @@ def _result_layouts(name: str, option: object, a: Layout, b: Layout | None = Non
 @planner
 def _plan(name: str, option: Any, a: Layout, b: Layout | None = None) -> Plan:
     results, kernel = _result_layouts(name, option, a, b), (_KERNELS | _DECOMPOSITIONS)[name]
+    out = results[0] if results else a
+    struct = _struct(name, option if results else 0, out, a, b) if name in _KERNELS else None
     return Plan(
-        name, results[0] if results else a, lambda *arrays: kernel(option, *arrays),
-        None, MatrixOp(name, option), writes=len(results), pure=bool(results),
+        name, out, lambda *arrays: kernel(option, *arrays), struct, MatrixOp(name, option),
+        writes=len(results), pure=bool(results),
+    )  # fmt: skip
+
+
+def _struct(name: str, option: int, out: Layout, a: Layout, b: Layout | None) -> CData:
+    batch, stacks = a.shape[:-2], (a, b or a)
+    axes = merge_axes(batch, *(x.strides for x in stacks)) or [(1, 0, 0)]
+    if not native.lib or len(axes) > native.lib.PG_MAX_DIMS:
+        return None
+    lengths, *steps = zip(*axes)
+    return native.plan(
+        "linalg", name, a.dtype, count=math.prod(batch), n=a.shape[-1], cols=stacks[1].shape[-1],
+        result_size=math.prod(out.shape[len(batch) :]), option=option, has_b=b is not None,
+        batch_ndim=len(axes), batch_shape=lengths,
+        **{key: (*x.strides[-2:], step) for key, x, step in zip("ab", stacks, steps)},
     )  # fmt: skip
 
 
