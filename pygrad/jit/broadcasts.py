@@ -14,6 +14,9 @@ def _function_of(call: Call) -> Function | None:
 
 def narrow_broadcasts(calls: list[Call]) -> list[Call]:
     """Compute once what would repeat along an axis, if its readers can broadcast it instead."""
+    layouts_read = {x.layout for call in calls for x in call.read}
+    if not (repeating := {x for x in layouts_read if x.is_broadcast}):
+        return calls
     functions = list(map(_function_of, calls))
     needed_whole = {
         x.buffer
@@ -24,10 +27,11 @@ def narrow_broadcasts(calls: list[Call]) -> list[Call]:
     narrowed: dict[Buffer, Operand] = {}
     kept = list(calls)
     for at, (call, function) in enumerate(zip(calls, functions)):
-        inputs = [narrowed.get(x.buffer, x) for x in call.read]
-        if function is None or not any(x.layout.is_broadcast for x in inputs):
+        if not (
+            function and [x for x in call.read if x.layout in repeating or x.buffer in narrowed]
+        ):
             continue
-        out = call.written[0]
+        out, inputs = call.written[0], [narrowed.get(x.buffer, x) for x in call.read]
         made, whole = out.buffer, out.layout
         views = [broadcast(x.layout, whole.shape) for x in inputs]
         varies = map(any, zip(*[x.strides for x in views]))
