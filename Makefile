@@ -5,7 +5,7 @@ JOBS ?= auto
 C_FILES := $(shell find csrc -name '*.[ch]')
 
 .PHONY: demo test lint bench clean sanitize clang huge ulp crosscheck spark reference
-.PHONY: emulated emulated-arm64 emulated-x86
+.PHONY: emulated emulated-arm64 emulated-x86 other-builds
 
 demo: $(VENV)/built
 	$(BIN)/python -m pygrad demo
@@ -30,11 +30,11 @@ bench: $(VENV)/built-strictly
 	$(BIN)/python -m benchmarks --data '$(DATA)'
 
 crosscheck: $(VENV)/built-strictly
-	$(BIN)/python -m pip install -q torch==2.13.0 expecttest keras
+	$(BIN)/python -m pip install -q --no-compile torch==2.13.0 expecttest keras
 	PYGRAD_BACKEND=native OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n $(JOBS) crosscheck
 
 spark: $(VENV)/built-strictly
-	$(BIN)/python -m pip install -q pyspark
+	$(BIN)/python -m pip install -q --no-compile pyspark
 	PYGRAD_BACKEND=native $(BIN)/python -m pytest -q tests/spark.py
 
 reference: $(VENV)/dev
@@ -78,6 +78,8 @@ $(call core,gcc): BUILD_WITH = CC=gcc
 $(call core,aarch64): BUILD_WITH = CC=aarch64-linux-gnu-gcc LDSHARED='aarch64-linux-gnu-gcc -shared' \
 	CFLAGS="-I$$(echo $(ARM64)/usr/include/python3*) -idirafter $(ARM64)/usr/include"
 $(call core,aarch64): $(ARM64)/python
+
+other-builds: $(foreach name,asan tsan clang aarch64,$(call core,$(name)))
 
 sanitize: $(call core,asan) $(call core,tsan)
 	$(call in_copy,asan) $(ASAN) $(PYTEST) $(KERNEL_TESTS)

@@ -99,7 +99,8 @@ case("`RNN` without `batch_first`",
      lambda L: L.nn.RNN(2, 3).batch_first, TypeError("batch_first"), False)
 case("`Softmax()` without `dim`",
      lambda L: L.nn.Softmax()(L.T([[[0, 0]]])), [[[0.5, 0.5]]], UserWarning("Implicit dimension"))
-case("`Adam` with a sparse gradient", lambda L: sparse_step(L, "Adam"), True, RuntimeError("sparse"))
+case("`Adam` with a sparse gradient",
+     lambda L: sparse_step(L, "Adam"), True, RuntimeError("sparse"))
 case("`softplus` above 20", lambda L: L.F.softplus(L.T(21)), 21 + np.exp(-21), 21)
 case("Float64 input to a float32 layer",
      lambda L: L.nn.Linear(1, 3)(L.T([1])).shape, (3,), RuntimeError("same dtype"))

@@ -304,6 +304,8 @@ KEYWORDS = [
     row(pg.scatter, MATRIX, 1, Ints(7, 2, below=19), value=1.5, theirs=torch.scatter),
     row(pg.invert, MASK, theirs=torch.bitwise_not),
     row(pg.detach, X),
+    row(pg.rint, X, theirs=torch.round),
+    row(pg.nan_to_num, ODD, 1.0, 2.0, 3.0),
     row(pg.append, X, X, 1, theirs=lambda x, y, axis: torch.cat([x, y], axis)),
     row(pg.average, X, 1, WEIGHTS, keepdims=True, theirs=averaged),
     row(pg.cov, MATRIX, MATRIX, False, True, 2, theirs=covariance),
