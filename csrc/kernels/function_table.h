@@ -71,6 +71,26 @@ FUNCTION(erf, 1, 30, v_erf(x))
 FUNCTION(box_muller, 2, 32, v_sqrt(v_log(1 - x) * -2) * v_circular(y * (real)(2 * M_PI), COSINE))
 FUNCTION(normal_cdf, 1, 24, v_normal_cdf(x))
 
+FUNCTION(erfc, 1, 26, v_erfc(x))
+FUNCTION(erfinv, 1, 30, v_times_sign(v_erfinv(v_abs(x), 1 - v_abs(x)), x))
+FUNCTION(ndtri, 1, 30, v_ndtri(x))
+FUNCTION(log_ndtr, 1, 50, v_log_ndtr(x))
+FUNCTION(log_ndtr_slope, 1, 40, v_log_ndtr_slope(x))
+FUNCTION(logit, 1, 24, v_logit(x))
+FUNCTION(xlogy, 2, 14, v_times_log(x, y, v_called_log(y)))
+FUNCTION(xlog1py, 2, 18, v_times_log(x, y, v_called_log1p(y)))
+FUNCTION(gamma, 1, 70, v_gamma(x))
+FUNCTION(gammaln, 1, 40, v_gammaln(x))
+FUNCTION(digamma, 1, 40, v_digamma(x))
+FUNCTION(polygamma, 2, 70, v_polygamma(x, y))
+FUNCTION(betaln, 2, 130, v_betaln(x, y))
+
+#if REAL_BITS == 64 /* in float32, their tests for acceptance would lose too many digits */
+FUNCTION(log_gamma_draw, 2, 200, v_log_gamma_draw(x, y))
+FUNCTION(log_gamma_draw_slope, 2, 400, v_log_gamma_draw_slope(x, y))
+FUNCTION(poisson_draw, 2, 200, v_poisson_draw(x, y))
+#endif
+
 FUNCTION(relu, 1, 2, v_relu(x))
 FUNCTION(step, 1, 2, v_select(x != x, x, v_flag(x > 0)))
 FUNCTION(tanh, 1, 12, v_tanh(x))

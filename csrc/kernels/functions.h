@@ -1,5 +1,9 @@
 /* Turns each row of function_table.h into a loop over a block of rows. */
 #include "../simd/elementary.h"
+#include "../simd/special.h"
+#if REAL_BITS == 64
+#include "../simd/draws.h"
+#endif
 
 /* -y log sigmoid(x) - (1 - y) log sigmoid(-x); a sure and right x costs 0 even when infinite. */
 INLINE vec v_logistic_loss(vec x, vec y) {
