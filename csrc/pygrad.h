@@ -157,9 +157,11 @@ typedef struct {
  * "lu": L and U in one matrix, and below it, the row that was swapped with each in turn.
  * "solve_triangular": out = inverse(a) b, with `pg_triangle` flags as its option.
  * "matrix_exp": the exponential, or its derivative in the direction b.
+ * "qr": for an a of `rows` rows, from n to PG_QR_ROWS. Data: Q, R, a; `b` describes R.
  * "check_pivots": refuses a 0 on the diagonal. Its only data is a.
  * For the rest, a is what "lu" gave. "lu_solve": its option transposes the matrix.
  * "determinant": its option is a `pg_determinant`. "cofactors": the determinant's gradient. */
+#define PG_QR_ROWS 64
 enum pg_triangle { PG_LOWER = 1, PG_UNIT = 2 };
 enum pg_determinant { PG_VALUE, PG_SIGN, PG_LOG };
 typedef struct {
@@ -167,7 +169,7 @@ typedef struct {
 } pg_stack;
 typedef struct {
     pg_kernel kernel;
-    int64_t count, n, cols, result_size; /* of one result */
+    int64_t count, rows, n, cols, result_size; /* of one result */
     int option, has_b, batch_ndim;
     int64_t batch_shape[PG_MAX_DIMS];
     pg_stack a, b;

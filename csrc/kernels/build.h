@@ -18,6 +18,7 @@
 #include "matmul_dots.h"
 #include "matmul_blocks.h"
 #include "matmul.h"
+#include "matmul_stacks.h"
 #include "triangular.h"
 #include "linalg.h"
 #include "cells.h"
@@ -51,7 +52,7 @@
 static const pg_named_kernel kernels[] = {
     KERNEL(map), KERNEL(map_directly), KERNEL(logical), KERNEL(series),
     KERNEL(scalar), {"loop", pg_kernel_loop},
-    KERNEL(matmul), KERNEL(recurrence), KERNEL(recurrence_backward),
+    {"matmul", kernel_matmul_or_stacks}, KERNEL(recurrence), KERNEL(recurrence_backward),
     KERNEL(convolve), KERNEL(convolve_to_input), KERNEL(convolve_to_weight),
     KERNEL(max_pool), KERNEL(pool), KERNEL(unpool), KERNEL(resample),
     KERNEL(sgd), KERNEL(adam), KERNEL(rmsprop), KERNEL(adagrad), KERNEL(adadelta), KERNEL(adamax),
@@ -68,7 +69,7 @@ static const pg_named_kernel kernels[] = {
     KERNEL(softmax), KERNEL(log_softmax), KERNEL(cross_entropy),
     KERNEL(check_range), KERNEL(sums_of_squares), KERNEL(joint_norm), KERNEL(pack),
     KERNEL(cholesky), KERNEL(lu), KERNEL(solve_triangular), KERNEL(lu_solve), KERNEL(determinant),
-    KERNEL(cofactors), KERNEL(matrix_exp), KERNEL(check_pivots),
+    KERNEL(cofactors), KERNEL(matrix_exp), KERNEL(qr), KERNEL(check_pivots),
     {NULL, NULL}};
 // clang-format on
 

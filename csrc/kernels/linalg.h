@@ -1,6 +1,6 @@
-/* Cholesky and LU, what follows from them, and the matrix exponential, for stacks of matrices.
+/* Cholesky and LU and their uses, small QR, and the matrix exponential, for stacks of matrices.
  *
- * A factorization does one half of the columns, updates the other half, and then does that. */
+ * Cholesky and LU do one half of the columns, update the other half, and then do that. */
 
 #define CHOLESKY_COLS 12 /* the most that are factored an element at a time */
 #define LU_COLS 8
@@ -90,7 +90,7 @@ static void factor_lu(real *x, int64_t n, int64_t first, int64_t cols) {
 typedef struct {
     real *out, *work;
     matrix a, b;
-    int64_t n, cols;
+    int64_t rows, n, cols, result_size;
     int option;
 } matrix_problem;
 
@@ -187,11 +187,76 @@ static void one_cofactors(const matrix_problem *p) {
     finish_transposed(p);
 }
 
+/* A Householder reflection, 1 - tau v vᵀ, with LAPACK's signs. It turns a column into (beta, 0...).
+ */
+typedef struct {
+    real v[PG_QR_ROWS], tau, beta;
+} reflection;
+
+INLINE void find_reflection(reflection *h, const real *column, int64_t step, int64_t rows) {
+    double first = *column, scale = 0, squares = 0;
+    for (int64_t i = 1; i < rows; i++)
+        scale = fabs(column[i * step]) > scale ? fabs(column[i * step]) : scale;
+    h->tau = 0, h->beta = *column;
+    if (scale == 0) return;
+    scale = fabs(first) > scale ? fabs(first) : scale; /* so that no square overflows */
+    for (int64_t i = 0; i < rows; i++) {
+        double scaled = column[i * step] / scale;
+        squares += scaled * scaled;
+    }
+    double beta = -copysign(scale * sqrt(squares), first);
+    h->tau = (real)(1 - first / beta), h->beta = (real)beta, h->v[0] = 1;
+    for (int64_t i = 1; i < rows; i++) h->v[i] = (real)(column[i * step] / (first - beta));
+}
+
+/* Reflects x from its row j down, and from the vector that holds its column j on. */
+INLINE void reflect(const reflection *h, real *x, int64_t width, int64_t rows, int64_t j) {
+    if (h->tau == 0) return;
+    for (real *top = x + j * width + j / LANES * LANES; top < x + (j + 1) * width; top += LANES) {
+        vec sum = v_all(0);
+        for (int64_t i = 0; i < rows - j; i++)
+            sum = v_fma(v_all(h->v[i]), v_load(top + i * width), sum);
+        sum *= -h->tau;
+        for (int64_t i = 0; i < rows - j; i++)
+            v_store(top + i * width, v_fma(v_all(h->v[i]), sum, v_load(top + i * width)));
+    }
+}
+
+static void one_qr_into_b(const matrix_problem *p) {
+    int64_t rows = p->rows, n = p->n, q_cols = p->result_size / rows, width = round_up(n, LANES);
+    real *x = (real *)pg_scratch();
+    reflection *h = (reflection *)(x + PG_QR_ROWS * PG_QR_ROWS);
+    copy_matrix(x, width, p->a, rows, n, width);
+    vec zeros = v_all(0); /* or NaN, if a value is not finite */
+    for (int64_t at = 0; at < rows * width; at += LANES) zeros += v_load(x + at) * 0;
+    int is_finite = !v_any(zeros != zeros);
+    for (int64_t j = 0; j < n; j++) {
+        find_reflection(h + j, x + j * width + j, width, rows - j);
+        reflect(h + j, x, width, rows, j);
+    }
+    for (int64_t i = 0; i < q_cols; i++)
+        for (int64_t j = 0; j < n; j++)
+            *(real *)matrix_from(p->b, i, j).data = !is_finite ? NAN
+                                                    : j < i    ? 0
+                                                    : j == i   ? h[j].beta
+                                                               : x[i * width + j];
+
+    width = round_up(q_cols, LANES);
+    for (int64_t i = 0; i < rows; i++)
+        for (int64_t j = 0; j < width; j += LANES) {
+            vec unit = v_flag(v_first_lanes(i - j + 1) & ~v_first_lanes(i - j));
+            v_store(x + i * width + j, is_finite ? unit : v_all(NAN));
+        }
+    for (int64_t j = n - 1; j >= 0; j--) reflect(h + j, x, width, rows, j);
+    copy_matrix(p->out, q_cols, (matrix){x, width, 1}, rows, q_cols, q_cols);
+}
+
 /* In the exponential, each matrix is followed by its derivative, if a direction is given. */
 
-#define TAYLOR_BLOCKS BY_WIDTH(3, 5)     /* of four terms: 1 / 12! and 1 / 20! round to nothing */
-#define MOST_DOUBLINGS BY_WIDTH(24, 200) /* so that no fourth power that matters has underflowed   \
-                                          */
+#define TAYLOR_BLOCKS BY_WIDTH(3, 5) /* of four terms: 1 / 12! and 1 / 20! round to nothing */
+#define MOST_DOUBLINGS                                                                             \
+    BY_WIDTH(24, 200) /* so that no fourth power that matters has underflowed                      \
+                       */
 #define EXP_MATRICES 6
 
 /* c = a b, or c += a b. */
@@ -281,7 +346,11 @@ INLINE matrix matrix_at(const pg_linalg_plan *plan, const char *data, const pg_s
 static void each_matrix(const void *context, int64_t begin, int64_t end) {
     const linalg_job *job = context;
     const pg_linalg_plan *plan = job->plan;
-    matrix_problem p = {.n = plan->n, .cols = plan->cols, .option = plan->option};
+    matrix_problem p = {.rows = plan->rows,
+                        .n = plan->n,
+                        .cols = plan->cols,
+                        .result_size = plan->result_size,
+                        .option = plan->option};
     if (job->work_size && !(p.work = pg_allocate(job->work_size * REAL_BYTES)))
         return __atomic_store_n(job->status, PG_NO_MEMORY, __ATOMIC_RELAXED);
     for (int64_t i = begin; i < end; i++) {
@@ -310,7 +379,12 @@ LINALG_KERNEL(solve_triangular, 0.5, 0)
 LINALG_KERNEL(lu_solve, 1, 0)
 LINALG_KERNEL(determinant, 0, 0)
 LINALG_KERNEL(cofactors, 1, 0)
+LINALG_KERNEL(qr_into_b, 2, 0)
 LINALG_KERNEL(matrix_exp, 8, (1 + plan->has_b) * EXP_MATRICES)
+
+static int kernel_qr(const void *plan, char *const *data) {
+    return kernel_qr_into_b(plan, (char *[]){data[0], data[2], data[1]});
+}
 
 static int kernel_check_pivots(const void *arguments, char *const *data) {
     const pg_linalg_plan *plan = arguments;

@@ -219,6 +219,8 @@ def _plan(name: str, option: Any, a: Layout, b: Layout | None = None) -> Plan:
     results, kernel = _result_layouts(name, option, a, b), (_KERNELS | _DECOMPOSITIONS)[name]
     out = results[0] if results else a
     struct = _struct(name, option if results else 0, out, a, b) if name in _KERNELS else None
+    if name == "qr" and native.lib and a.shape[-2] <= native.lib.PG_QR_ROWS:
+        struct = _struct(name, 0, out, a, results[1])
     return Plan(
         name, out, lambda *arrays: kernel(option, *arrays), struct, MatrixOp(name, option),
         writes=len(results), pure=bool(results),
@@ -232,9 +234,9 @@ def _struct(name: str, option: int, out: Layout, a: Layout, b: Layout | None) ->
         return None
     lengths, *steps = zip(*axes)
     return native.plan(
-        "linalg", name, a.dtype, count=math.prod(batch), n=a.shape[-1], cols=stacks[1].shape[-1],
-        result_size=math.prod(out.shape[len(batch) :]), option=option, has_b=b is not None,
-        batch_ndim=len(axes), batch_shape=lengths,
+        "linalg", name, a.dtype, count=math.prod(batch), rows=a.shape[-2], n=a.shape[-1],
+        cols=stacks[1].shape[-1], result_size=math.prod(out.shape[len(batch) :]), option=option,
+        has_b=b is not None, batch_ndim=len(axes), batch_shape=lengths,
         **{key: (*x.strides[-2:], step) for key, x, step in zip("ab", stacks, steps)},
     )  # fmt: skip
 

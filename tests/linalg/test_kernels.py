@@ -1,5 +1,7 @@
 """The C kernels against NumPy's, at sides that reach each kind of block."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -32,6 +34,11 @@ def everything(near, shuffled, b):
     yield from (run("lu_solve", factors, x, flag) for x in (b, ones) for flag in (0, 1))
     if b.shape[-2] < 40:
         yield from (run("matrix_exp", near * 3), run("matrix_exp", shuffled.mT, near))
+        yield from (
+            *pg.linalg.qr(shuffled),
+            *pg.linalg.qr(b, "complete"),
+            *pg.linalg.qr(near.triu()),
+        )
         yield run("cofactors", run("lu", shuffled * (1 - ones[..., :1, :])))  # singular
 
 
@@ -68,3 +75,15 @@ def test_threads_change_no_bit(threads, shape, cols):
         assert_close(alone, shared, 0, 0)
     assert_close(shuffled.mT @ x, b, atol=1e-4)
     assert_close((shared @ shared.mT).tril(), near.tril())
+
+
+def test_qr_of_huge_and_tiny_values(isa, dtype):
+    for scale in np.finfo(dtype).max / 16, np.finfo(dtype).tiny * 16:
+        q, r = pg.linalg.qr(normal(5, 3, dtype=dtype) * scale)
+        assert_close([q.numpy() @ (r.numpy() / scale)], [normal(5, 3)])
+
+
+def test_products_of_stacks_of_tiny_matrices(isa, dtype):
+    for rows, depth, cols in itertools.product([1, 3, 4], [1, 2, 3, 4], [1, 2, 3, 4]):
+        a, b = normal(2, 1, rows, depth, dtype=dtype), normal(3, cols, depth, dtype=dtype)
+        assert_close(Tensor(a) @ Tensor(b).mT, a @ b.mT)
