@@ -143,7 +143,7 @@ def flattened(output):
 
 def assert_same(ours, theirs, what="value", ulps=ULPS, slack=0):
     """Check that two tensors have one shape, one dtype, and finite values equal to rounding."""
-    a, b = ours.numpy(), theirs.numpy(force=True)
+    a, b = ours.numpy(), theirs.to_dense().numpy(force=True)
     assert (a.shape, a.dtype) == (b.shape, b.dtype), what
     assert np.isfinite(b).all(), what
     if b.dtype.kind == "f":
@@ -172,6 +172,8 @@ def compare_functions(row, dtype):
 def compare_modules(row, dtype):
     """Compare a module's state, value and derivatives, in training and then in evaluation."""
     us, them = Side(pg, dtype), Side(torch, dtype)
+    if takes(row.ours, "device"):
+        row = row._replace(options=row.options | {"device": "cpu"})
     if takes(row.ours, "dtype"):
         ours = us.call(row.ours, row.args, row.options | {"dtype": dtype})
     else:

@@ -36,6 +36,12 @@ NO_COUNTERPART = {
 OUTSIDE_THE_TABLES = test_loops.COMPARED | test_searches.COMPARED | test_sequence_networks.COMPARED
 #: `test_differences` has these.
 DIFFERENT_OPTIONS = {"inplace"}
+#: Options of which every value but the default raises, with the arguments of such a call.
+REFUSED = [
+    *((kind, (2, 3), "proj_size", 1) for kind in (nn.RNN, nn.LSTM, nn.GRU)),
+    (nn.ConvTranspose1d, (2, 3, 1), "padding_mode", "reflect"),
+    (nn.ConvTranspose2d, (2, 3, 1), "padding_mode", "circular"),
+]
 
 PUBLIC = {
     f"{home.__name__}.{name}": thing
@@ -73,6 +79,7 @@ def compared_options():
             if takes(thing, "dtype") and row not in test_ops.ROWS + test_functional.ROWS:
                 found[thing].add("dtype")  # these tests pass it themselves
             if row.inputs:
+                found[thing] |= {"device"} if takes(row.ours, "device") else set()  # likewise
                 found[thing] |= changed(thing.forward, (None, *row.inputs[0]), row.inputs[1])
     for function, args, options in test_op_db.function_calls():
         with contextlib.suppress(TypeError):  # a refused call compares nothing
@@ -88,4 +95,11 @@ def test_it_is_compared_with_every_option(name):
     thing = PUBLIC[name]
     assert thing in COMPARED, f"{name} needs a row"
     options = {*defaults(thing), *(defaults(thing.forward) if hasattr(thing, "forward") else ())}
-    assert options - COMPARED[thing] - DIFFERENT_OPTIONS == set()
+    refused = {option for kind, _, option, _ in REFUSED if kind is thing}
+    assert options - COMPARED[thing] - DIFFERENT_OPTIONS - refused == set()
+
+
+@pytest.mark.parametrize(("kind", "args", "option", "value"), REFUSED)
+def test_it_is_refused(kind, args, option, value):
+    with pytest.raises(ValueError, match=option):
+        kind(*args, **{option: value})

@@ -25,7 +25,7 @@ from .cases import (
     perceptron,
     step,
 )
-from .compare import Floats, Ints, compare_functions, each, row
+from .compare import Floats, Ints, Named, compare_functions, each, row
 
 
 def after(activation, loss):
@@ -104,6 +104,11 @@ def plain_attention(*args, **options):
         return T.scaled_dot_product_attention(*args, **options)
 
 
+def mean_of_lookups(index, table, **options):
+    """PyTorch's `embedding_bag` has no second derivative."""
+    return T.embedding(index, table, **options).mean(1)
+
+
 PLANES, QKV = Floats(3, 4, 9, 19), (Floats(2, 3, 5, 19), Floats(2, 3, 7, 19), Floats(2, 3, 7, 4))
 SOME = Floats(5, 7, fixed=True, then=lambda x: x * (np.arange(5) != 2)[:, None] > 0, dtype=bool)
 STATISTICS = Floats(4, fixed=True), Floats(4, low=0.5, fixed=True), Floats(4), Floats(4)
@@ -146,6 +151,7 @@ LESS_COMMON = [
     *(row(f, X, 0.7) for f in (F.hardshrink, F.softshrink)),
     row(F.glu, PLANES, dim=1),
     *(row(f, X, dim=0) for f in (F.softmax, F.log_softmax, F.softmin)),
+    *(row(f, Ints(5, 37, below=9), 0, dtype=Named("float64")) for f in (F.softmax, F.log_softmax)),
     *(row(f, X, axis=0, theirs=lambda x, axis, t=t: t(x, axis))
       for f, t in [(F.softmax, T.softmax), (F.log_softmax, T.log_softmax)]),
     *(row(f, Floats(*[2] * rank), 1.0, training)
@@ -154,6 +160,10 @@ LESS_COMMON = [
     row(F.bilinear, X, Floats(5, 3), Floats(2, 37, 3), Floats(2)),
     row(F.embedding, BAGS, TABLE, scale_grad_by_freq=True),
     row(F.embedding, BAGS, Floats(9, 4, fixed=True), max_norm=3.0, norm_type=1.0),
+    row(F.embedding, BAGS, TABLE, sparse=True),
+    row(F.embedding_bag, BAGS, Floats(9, 4, fixed=True), max_norm=3.0, norm_type=1.0),
+    *(row(F.embedding_bag, BAGS, TABLE, theirs=mean_of_lookups, **{option: True})
+      for option in ("sparse", "scale_grad_by_freq")),
     row(F.conv_transpose1d, Floats(3, 4, 9), Floats(4, 3, 3), Floats(6), 2, 1, 2, 2, 3,
         theirs=T.conv_transpose1d),
     row(F.conv_transpose2d, PLANES, Floats(4, 3, 3, 2), Floats(6), (1, 2), (2, 0), 1, 2, 2,

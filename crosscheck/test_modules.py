@@ -301,6 +301,28 @@ def stack_in(library, kind):
     return Stack
 
 
+def custom_in(library):
+    """Return the Transformer class, as one that makes a custom encoder and decoder from sizes."""
+
+    class Custom(library.Transformer):
+        __wrapped__ = library.Transformer
+
+        def __init__(self, d_model, custom_encoder, custom_decoder, **options):
+            encoder = stack_in(library, "TransformerEncoder")(custom_encoder, 1, d_model)
+            decoder = stack_in(library, "TransformerDecoder")(custom_decoder, 2, d_model)
+            super().__init__(d_model, custom_encoder=encoder, custom_decoder=decoder, **options)
+            self.to(**options)
+
+    return Custom
+
+
+class MeanOfLookups(torch.nn.Embedding):
+    """A bag in each row, with the second derivative that PyTorch's EmbeddingBag lacks."""
+
+    def forward(self, index):
+        return super().forward(index).mean(1)
+
+
 class BagOfLookups(torch.nn.EmbeddingBag):
     """PyTorch's has no second derivative. `test_op_db` compares with its own values."""
 
@@ -336,6 +358,12 @@ ROWS += [
     row(nn.EmbeddingBag, 9, 4, mode="sum", include_last_offset=True, padding_idx=2,
         _weight=Floats(9, 4, fixed=True), theirs=BagOfLookups)
     .on(Ints(7, below=9), STARTS, Floats(7)),
+    row(nn.Embedding, 9, 4, sparse=True).on(BAGS),
+    *(
+        row(nn.EmbeddingBag, 9, 4, theirs=MeanOfLookups, **options).on(BAGS)
+        for options in [{"sparse": True}, {"scale_grad_by_freq": True},
+                        {"max_norm": 3.0, "norm_type": 1.0}]
+    ),
     row(nn.MaxPool1d, 3, 2, 1, 2, True, True).on(BLOCK),
     row(nn.AvgPool1d, 3, 2, 1, True, False).on(BLOCK),
     *(row(kind, 4).on(BLOCK) for kind in (nn.AdaptiveAvgPool1d, nn.AdaptiveAvgPool2d)),
@@ -367,6 +395,8 @@ ROWS += [
     row(nn.Transformer, 6, 2, 1, 1, 5, 0.0, batch_first=True, **BLOCK_OPTIONS)
     .on(Floats(2, 7, 6), Floats(2, 5, 6), later(7, 7), src_is_causal=True,
         src_key_padding_mask=later(2, 7, shift=3), **DECODER_MASKS),
+    row(custom_in(nn), 6, custom_encoder=(6, 2, 5, 0.0), custom_decoder=(6, 3, 4, 0.0),
+        theirs=custom_in(torch.nn)).on(MEMORY, STEPS),
     row(nn.CosineSimilarity, 0, 1e-3).on(X, X),
     row(nn.PairwiseDistance, 3.0, 0.1, True).on(X, X),
     row(nn.SmoothL1Loss, beta=0.5, **NONE).on(X, X),

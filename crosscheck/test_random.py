@@ -51,6 +51,8 @@ ROWS = [
     in_place("exponential_", 2),
     row(pg.multinomial, CHANCES, 3),
     row(pg.multinomial, CHANCES, 3, replacement=True),
+    row(F.gumbel_softmax, CHANCES, tau=4.0),
+    row(F.gumbel_softmax, Floats(4, 10_001, fixed=True), hard=True, dim=0),
     row(F.dropout, ONES),
     row(F.dropout, ONES, p=0.2),
     row(init.uniform_, BLANK, -1, 3),

@@ -34,8 +34,9 @@ class _Convolution(UniformWeights):
         groups: int = 1,
         bias: bool = True,
         padding_mode: str = "zeros",
-        device: object = None,
         dtype: DTypeLike | None = None,
+        *,
+        device: object = None,
     ) -> None:
         check_device(device)
         self.in_channels = check_size("in_channels", in_channels)
@@ -91,8 +92,8 @@ class Conv1d(_Convolution):
         bias: Whether to learn a bias.
         padding_mode: What the padding holds: "zeros", "reflect" (a mirror image), "replicate" (the
             edge value) or "circular" (values from the other end).
-        device: None or "cpu".
         dtype: The dtype of the parameters, or None for the default float.
+        device: None or "cpu".
 
     Call:
         `layer(x, lengths=None)` takes (batch, in_channels, L), or (in_channels, L) for one
@@ -153,8 +154,8 @@ class Conv2d(_Convolution):
         bias: Whether to learn a bias.
         padding_mode: What the padding holds: "zeros", "reflect" (a mirror image), "replicate" (the
             edge value) or "circular" (values from the other end).
-        device: None or "cpu".
         dtype: The dtype of the parameters, or None for the default float.
+        device: None or "cpu".
 
     Call:
         `layer(x)` takes (batch, in_channels, height, width), or one image without the batch axis.

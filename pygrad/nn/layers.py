@@ -60,8 +60,8 @@ class Linear(UniformWeights):
         in_features: The length of the input's last axis.
         out_features: The length of the output's last axis.
         bias: Whether to learn a bias.
-        device: None or "cpu".
         dtype: The dtype of the parameters, or None for the default float.
+        device: None or "cpu".
 
     Attributes:
         weight: Of shape (out_features, in_features), drawn uniformly within ±1/√in_features.
@@ -78,8 +78,9 @@ class Linear(UniformWeights):
         in_features: int,
         out_features: int,
         bias: bool = True,
-        device: object = None,
         dtype: DTypeLike | None = None,
+        *,
+        device: object = None,
     ) -> None:
         check_device(device)
         self.in_features = check_size("in_features", in_features)

@@ -60,8 +60,8 @@ class LayerNorm(AffineNorm):
         eps: Added to the variance, to avoid dividing by zero.
         elementwise_affine: Whether to learn a weight and a bias, which start at 1 and 0.
         bias: If False, it learns only the weight.
-        device: None or "cpu".
         dtype: The dtype of the parameters, or None for the default float.
+        device: None or "cpu".
 
     Call:
         `layer(x)` takes (..., *normalized_shape) and returns the same shape.
@@ -77,8 +77,9 @@ class LayerNorm(AffineNorm):
         eps: float = 1e-5,
         elementwise_affine: bool = True,
         bias: bool = True,
-        device: object = None,
         dtype: DTypeLike | None = None,
+        *,
+        device: object = None,
     ) -> None:
         self.normalized_shape = checked_shape(normalized_shape)
         self.eps, self.elementwise_affine = eps, elementwise_affine
@@ -101,8 +102,9 @@ class _BatchNorm(AffineNorm):
         momentum: float | None = 0.1,
         affine: bool = True,
         track_running_stats: bool = True,
-        device: object = None,
         dtype: DTypeLike | None = None,
+        *,
+        device: object = None,
     ) -> None:
         if momentum is not None and not 0 <= momentum <= 1:
             raise ValueError(f"momentum is from 0 to 1, or None for a plain mean, not {momentum}")
@@ -180,8 +182,8 @@ class BatchNorm1d(_BatchNorm):
         affine: Whether to learn a weight and a bias for each channel, which start at 1 and 0.
         track_running_stats: If False, it keeps no running statistics, and eval mode too uses the
             batch's.
-        device: None or "cpu".
         dtype: The dtype of the parameters, or None for the default float.
+        device: None or "cpu".
 
     Call:
         `layer(x, lengths=None)` takes (batch, channels) or (batch, channels, length), and returns
@@ -213,8 +215,8 @@ class BatchNorm2d(_BatchNorm):
         affine: Whether to learn a weight and a bias for each channel, which start at 1 and 0.
         track_running_stats: If False, it keeps no running statistics, and eval mode too uses the
             batch's.
-        device: None or "cpu".
         dtype: The dtype of the parameters, or None for the default float.
+        device: None or "cpu".
 
     Call:
         `layer(x)` takes (batch, channels, height, width) and returns the same shape.

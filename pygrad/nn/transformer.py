@@ -335,7 +335,7 @@ class Transformer(Container[Module]):
         ]
 
         def norm() -> LayerNorm:
-            return LayerNorm(d_model, layer_norm_eps, True, bias, device, dtype)
+            return LayerNorm(d_model, layer_norm_eps, True, bias, dtype, device=device)
 
         if custom_encoder is None:
             layer = TransformerEncoderLayer(*sizes, *options)

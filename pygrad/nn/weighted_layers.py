@@ -44,8 +44,9 @@ class _TransposedConvolution(_Convolution):
             raise ValueError(
                 f"a transposed convolution's padding_mode is 'zeros', not {padding_mode!r}"
             )
+        check_device(device)
         window = kernel_size, stride, per_axis("padding", padding, self._axes, 0), dilation
-        super().__init__(in_channels, out_channels, *window, groups, bias, "zeros", device, dtype)
+        super().__init__(in_channels, out_channels, *window, groups, bias, dtype=dtype)
         self.output_padding = per_axis("output_padding", output_padding, self._axes, 0)
 
     def forward(self, x: TensorLike, output_size: Sequence[int] | None = None) -> Tensor:
