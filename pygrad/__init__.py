@@ -48,7 +48,7 @@ Size = tuple  # type: ignore[type-arg]
 channels_last, contiguous_format, preserve_format = "channels last", "contiguous", "preserve"
 
 # These load on first use, which keeps `import pygrad` quick.
-_LAZY_MODULES = ["callbacks", "datasets", "func", "linalg", "metrics", "plot", "utils"]
+_LAZY_MODULES = ["callbacks", "datasets", "func", "linalg", "metrics", "plot", "special", "utils"]
 _NOT_IN_ALL = ["distributed", "sklearn", "testing"]  # so that `import *` needs no optional package
 _LAZY_NAMES = dict.fromkeys(["History", "Model", "load_model"], "train")
 _LAZY_NAMES |= {"load": "io", "save": "io", "JitError": "jit.errors"}
@@ -74,6 +74,7 @@ if TYPE_CHECKING:
     from . import metrics as metrics
     from . import plot as plot
     from . import sklearn as sklearn
+    from . import special as special
     from . import testing as testing
     from . import utils as utils
     from .func import grad as grad

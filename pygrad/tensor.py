@@ -45,7 +45,7 @@ from .ops import (
     views,
 )
 from .ops.graph_breaks import watching
-from .ops.interop import operators
+from .ops.interop import on_demand, operators
 from .ops.pytorch_names import PyTorchNames
 from .ops.table import KERNELS, Binary, Unary
 
@@ -498,8 +498,9 @@ class Tensor(elementwise.UnaryMethods, PyTorchNames):
     __index__, __array__, __reduce__ = interop.to_index, interop.to_array, interop.to_pickle
     __repr__, __format__ = interop.to_repr, interop.to_formatted
     __dlpack__, __dlpack_device__ = interop.to_dlpack, interop.dlpack_device
-    __array_ufunc__ = interop.handled_on_demand("array_ufunc")
-    __array_function__ = interop.handled_on_demand("array_function")
+    # Once loaded, that module puts its own functions in the place of these two.
+    __array_ufunc__: Callable[..., object] = on_demand("numpy_dispatch.array_ufunc")
+    __array_function__: Callable[..., object] = on_demand("numpy_dispatch.array_function")
 
     # Turning numbers, lists and arrays into an op's operands.
 
@@ -597,6 +598,11 @@ class Tensor(elementwise.UnaryMethods, PyTorchNames):
     tril, triu, take_along_axis = arrange.tril, arrange.triu, indexing.take_along_axis
     diag, diagonal, trace = arrange.diag, arrange.diagonal, arrange.trace
     matmul, outer, dot = linalg.matmul, linalg.outer, products.dot
+    inverse, det = on_demand("linalg.inv"), on_demand("linalg.det")
+    logdet, matrix_exp = on_demand("linalg.logdet"), on_demand("linalg.matrix_exp")
+    lgamma, digamma = on_demand("special.gammaln"), on_demand("special.digamma")
+    erfc, erfinv = on_demand("special.erfc"), on_demand("special.erfinv")
+    logit, xlogy = on_demand("special.logit"), on_demand("special.xlogy")
 
 
 def _nodes_to_fill(inputs: Tensor | Iterable[Tensor]) -> set[Node]:

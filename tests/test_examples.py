@@ -112,6 +112,7 @@ CALCULUS = {
     "predators": lambda rates: rates == pytest.approx([1.1, 0.4, 0.9, 0.2], rel=0.03),
     "least_squares": lambda r: r[0] == pytest.approx([2, 0.3, 1.5, 0.4], abs=0.03) and r[1] < 1e-12,
     "per_sample_gradients": lambda r: r[0] > 0.5 and r[1] < 1e-4,
+    "gaussian_process": lambda r: r[0][2] == pytest.approx(0.2**2, rel=0.2),  # the noise
     "oscillator": lambda error: error < 0.01,
     "custom_op": lambda peak: peak == pytest.approx(special.jnp_zeros(1, 1)[0]),
 }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -143,11 +143,13 @@ def to_pickle(x: Tensor) -> tuple[object, ...]:
     return type(x), (x.numpy(), x.requires_grad), (state, {"_grad": grad})
 
 
-def handled_on_demand(name: str) -> Callable[..., object]:
-    """Return a stand-in for a method of `numpy_dispatch`, which replaces it on being loaded."""
+def on_demand(path: str) -> Callable[..., Tensor]:
+    """Return a method that calls a function, such as "special.erfc", and loads its module."""
+    module, name = path.split(".")
 
-    def method(x: Tensor, *args: object, **keywords: object) -> object:
-        handler = getattr(importlib.import_module("pygrad.numpy_dispatch"), name)
-        return handler(x, *args, **keywords)
+    def method(x: Tensor, *args: object, **keywords: object) -> Tensor:
+        function = getattr(importlib.import_module(f"pygrad.{module}"), name)
+        return cast("Tensor", function(x, *args, **keywords))
 
+    method.__doc__ = f"Another name for `{path}`."
     return method

@@ -89,6 +89,7 @@ def test_every_public_function_and_kernel_has_a_record():
     public = {*functions.__all__, *numpy_functions.__all__}
     assert public >= set(UNARY_METHODS)
     recorded = {getattr(pg, name) for name in public & set(RECORDS)}
+    recorded.add(pg.lgamma)  # as gammaln
     lacking = {name for name in public if getattr(pg, name) not in recorded}  # under any name
     assert (lacking | set(functional.__all__) | set(KERNELS)) - set(RECORDS) == WITHOUT_RECORDS
 
@@ -150,7 +151,7 @@ def test_replay_on_new_values_gives_the_same_bits(record, data):
 #: The kernels that a replay still calls NumPy for, with the dtype of the record's inputs.
 #: Of those for integers, only matmul is an op that users apply to them.
 IN_PYTHON = {
-    "float32": "eigh qr svd",
+    "float32": "eigh svd",
     "int32": "add_product cross_entropy cusp_product cusp_slope equal_or_nan gradient_product "
     "huber lerp matmul norm_gradient recurrence_gru recurrence_lstm recurrence_relu "
     "recurrence_tanh relu_gradient scaled_difference sigmoid_gradient squared_error_gradient "
