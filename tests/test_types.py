@@ -16,7 +16,7 @@ class Net(nn.Module):
         return [x] * steps
 
     @pg.jit
-    def double(self, x: Tensor) -> Tensor:
+    def twice(self, x: Tensor) -> Tensor:
         return x * 2
 
 @pg.jit(static=[])
@@ -33,7 +33,7 @@ x.max(1)  # call-overload
 x.sum(dims=1)  # call-arg
 reveal_type(nn.Linear(2, 2)(x))  # Tensor
 reveal_type(Net()(x, steps=2))  # list[Tensor]
-reveal_type(Net().double(x))  # Tensor
+reveal_type(Net().twice(x))  # Tensor
 reveal_type(step(x))  # tuple[Tensor, int]
 reveal_type(pg.jit(pg.exp)(x))  # Tensor
 reveal_type(pg.zeros((2, 3), dtype=pg.float64) @ [1, 2, 3])  # Tensor
