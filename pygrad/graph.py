@@ -218,8 +218,8 @@ _sequence_number = attrgetter("sequence_number")
 
 def ancestors(roots: Collection[Node]) -> list[Node]:
     """Return the roots and all that they came from, newest first."""
-    seen = set(roots)
-    nodes = list(seen)
+    nodes = list(dict.fromkeys(roots))  # a set would put nodes of one age in any order
+    seen = set(nodes)
     for node in nodes:  # the list grows as we go
         for parent in node.parents:
             if parent is not None and parent not in seen:
