@@ -8,6 +8,8 @@
 #define MAX_WEIGHT_PARTS 16       /* of dw, summed in a fixed order whatever the threads */
 #define TILES_PER_SUM 256         /* of dw, before they move to float64 totals */
 #define WEIGHT_PARTS_BYTES (16 << 20)
+#define MAX_TILE (1024 + PANEL) /* results */
+#define SCATTERED_CHANNELS 10   /* at a time, or a few more */
 
 enum convolution_kind { OUTPUT, INPUT_GRADIENT, WEIGHT_GRADIENT };
 
@@ -26,27 +28,66 @@ typedef struct {
     real *columns, *results;
 } tile;
 
-/* A vector at a time, gathers a tile's columns from the frame, or adds them back into it. */
-INLINE void move_columns(const convolution_job *job, const frame *f, tile t, int back,
-                         int is_long) {
+/* Up to a vector of results in one row: where they are in the frame, and in the tile. */
+typedef struct {
+    int64_t source, place, length;
+} run_of_results;
+
+/* Cuts a tile into runs, and returns how many. */
+INLINE int64_t find_runs(const convolution_job *job, const frame *f, tile t, run_of_results *runs) {
     const pg_sliding_plan *p = job->plan;
-    int64_t taps = p->window[0] * p->window[1], j = t.first % p->out[1];
+    int64_t j = t.first % p->out[1], count = 0;
     int64_t i = t.first / p->out[1] % p->out[0], image = t.first / p->out[1] / p->out[0];
-    int64_t plane = f->plane, inputs = job->inputs, step = taps * t.stride;
     for (int64_t done = 0, n; done < t.count; done += n) {
         n = least(LANES, least(p->out[1] - j, t.count - done));
-        real *at = f->phased + (image * p->channels + t.group * inputs) * plane + i * f->row + j;
-        bits mask = v_first_lanes(n);
-        int64_t room = t.stride - done; /* what spills past n lanes, the next vector overwrites */
-        for (int64_t tap = 0; tap < taps; tap++) {
-            real *column = t.columns + tap * t.stride + done, *source = at + f->taps[tap];
-            for (int64_t c = 0; c < inputs; c++, column += step, source += plane)
-                if (back) add_into(is_long, f, source, mask, v_load(column));
-                else v_store_upto(column, v_load(source), room);
-        }
+        int64_t plane = image * p->channels + t.group * job->inputs;
+        runs[count++] = (run_of_results){plane * f->plane + i * f->row + j, done, n};
         if ((j += n) < p->out[1]) continue;
         j = 0;
         if (++i == p->out[0]) i = 0, image++;
+    }
+    return count;
+}
+
+/* Fills the columns in order, `bytes` at a time. What spills past a run, the next overwrites. */
+INLINE void copy_runs(const convolution_job *job, const frame *f, tile t, size_t bytes) {
+    run_of_results runs[MAX_TILE];
+    int64_t count = find_runs(job, f, t, runs), taps = job->depth / job->inputs;
+    real *row = t.columns;
+    for (int64_t c = 0; c < job->inputs; c++)
+        for (int64_t tap = 0; tap < taps; tap++, row += t.stride) {
+            const real *source = f->phased + c * f->plane + f->taps[tap];
+            for (int64_t k = 0; k < count; k++)
+                memcpy(row + runs[k].place, source + runs[k].source, bytes);
+        }
+}
+
+/* Short rows are copied in short pieces, which seldom straddle two cache lines. */
+static void gather_columns(const convolution_job *job, const frame *f, tile t) {
+    int64_t row_bytes = job->plan->out[1] * REAL_BYTES;
+    if (row_bytes <= VECTOR_BYTES / 4) copy_runs(job, f, t, VECTOR_BYTES / 4);
+    else if (row_bytes <= VECTOR_BYTES / 2) copy_runs(job, f, t, VECTOR_BYTES / 2);
+    else copy_runs(job, f, t, VECTOR_BYTES);
+}
+
+/* Adds the columns back into the frame. The channels come innermost, as a load that overlaps a
+ * recent store must wait for it, but only so many at a time as stay in the L1 cache. */
+INLINE void scatter_columns(const convolution_job *job, const frame *f, tile t, int is_long) {
+    run_of_results runs[MAX_TILE];
+    int64_t count = find_runs(job, f, t, runs), taps = job->depth / job->inputs;
+    int64_t plane = f->plane, step = taps * t.stride;
+    int64_t block = ceil_div(job->inputs, most(1, job->inputs / SCATTERED_CHANNELS));
+    for (int64_t first = 0; first < job->inputs; first += block) {
+        int64_t channels = least(block, job->inputs - first);
+        for (int64_t k = 0; k < count; k++) {
+            bits mask = v_first_lanes(runs[k].length);
+            for (int64_t tap = 0; tap < taps; tap++) {
+                real *column = t.columns + first * step + tap * t.stride + runs[k].place;
+                real *to = f->phased + first * plane + f->taps[tap] + runs[k].source;
+                for (int64_t c = 0; c < channels; c++, column += step, to += plane)
+                    add_into(is_long, f, to, mask, v_load(column));
+            }
+        }
     }
 }
 
@@ -65,17 +106,22 @@ INLINE void move_results(const convolution_job *job, real *y, tile t, int outwar
     }
 }
 
+INLINE pg_matmul_plan product_plan(int64_t rows, int64_t cols, int64_t depth, matrix a, matrix b,
+                                   int has_addend, int64_t addend_row) {
+    return (pg_matmul_plan){.rows = rows,
+                            .cols = cols,
+                            .depth = depth,
+                            .a_row = a.row,
+                            .a_col = a.col,
+                            .b_row = b.row,
+                            .b_col = b.col,
+                            .has_addend = has_addend,
+                            .addend_row = addend_row};
+}
+
 INLINE void multiply_into(const convolution_job *job, real *c, int accumulate, int64_t rows,
                           int64_t cols, int64_t depth, matrix a, matrix b) {
-    pg_matmul_plan plan = {.rows = rows,
-                           .cols = cols,
-                           .depth = depth,
-                           .a_row = a.row,
-                           .a_col = a.col,
-                           .b_row = b.row,
-                           .b_col = b.col,
-                           .has_addend = accumulate,
-                           .addend_row = cols};
+    pg_matmul_plan plan = product_plan(rows, cols, depth, a, b, accumulate, cols);
     if (multiply(&plan, (char *[]){(char *)c, (char *)a.data, (char *)b.data, (char *)c, NULL}))
         __atomic_store_n(job->failed, 1, __ATOMIC_RELAXED);
 }
@@ -84,7 +130,7 @@ INLINE void multiply_into(const convolution_job *job, real *c, int accumulate, i
 static void convolve_tile(const convolution_job *job, const frame *f, tile t, real *y, real *w) {
     matrix columns = {t.columns, t.stride, 1}, results = {t.results, t.stride, 1};
     matrix weight = {w, job->depth, 1};
-    if (job->kind != INPUT_GRADIENT) move_columns(job, f, t, 0, 0);
+    if (job->kind != INPUT_GRADIENT) gather_columns(job, f, t);
     if (job->kind != OUTPUT) move_results(job, y, t, 0);
     if (job->kind == OUTPUT) {
         multiply_into(job, t.results, 0, job->outputs, t.stride, job->depth, weight, columns);
@@ -92,8 +138,8 @@ static void convolve_tile(const convolution_job *job, const frame *f, tile t, re
     } else if (job->kind == INPUT_GRADIENT) {
         multiply_into(job, t.columns, 0, job->depth, t.stride, job->outputs, transposed(weight),
                       results);
-        if (f->totals) move_columns(job, f, t, 1, 1);
-        else move_columns(job, f, t, 1, 0);
+        if (f->totals) scatter_columns(job, f, t, 1);
+        else scatter_columns(job, f, t, 0);
     } else {
         multiply_into(job, w, 1, job->depth, job->outputs, t.count, columns, transposed(results));
     }
@@ -163,8 +209,9 @@ static convolution_job plan_convolution(const pg_sliding_plan *p, enum convoluti
     int64_t depth = inputs * p->window[0] * p->window[1], size = p->out[0] * p->out[1];
     /* An odd number of panels, as rows a power of two apart share the same few sets of a cache. */
     int64_t panels = COLUMNS_BYTES / ((depth + outputs) * PANEL * REAL_BYTES);
-    int64_t results = PANEL * (most(128 / PANEL, least(panels, 1024 / PANEL)) | 1);
+    int64_t results = PANEL * (most(128 / PANEL, least(panels, MAX_TILE / PANEL - 1)) | 1);
     int64_t images = most(1, least(results / size, p->batch / 4));
+    images = ceil_div(p->batch, ceil_div(p->batch, images)); /* to make the frames even */
     return (convolution_job){p,         kind,    (real *)x, (real *)y,
                              (real *)w, NULL,    inputs,    outputs,
                              depth,     results, images,    ceil_div(p->batch, images),
@@ -180,14 +227,39 @@ static int run_convolution(convolution_job job) {
     return failed ? PG_NO_MEMORY : PG_OK;
 }
 
+/* If one window covers the whole image, x already is the transposed columns. */
+INLINE int is_one_window(const pg_sliding_plan *p) {
+    for (int axis = 0; axis < 2; axis++)
+        if (p->out[axis] > 1 || p->window[axis] != p->in[axis] || p->padding[axis] ||
+            p->dilation[axis] > 1)
+            return 0;
+    return p->groups == 1;
+}
+
+/* Sets c = a b + bias, on all threads. */
+static int multiply_whole(real *c, int64_t rows, int64_t cols, int64_t depth, matrix a, matrix b,
+                          real *bias) {
+    pg_matmul_plan plan = product_plan(rows, cols, depth, a, b, bias != NULL, 0);
+    char *data[] = {(char *)c, (char *)a.data, (char *)b.data, (char *)bias, NULL};
+    return kernel_matmul(&plan, data);
+}
+
 static int kernel_convolve(const void *plan, char *const *data) {
     convolution_job job = plan_convolution(plan, OUTPUT, data[1], data[0], data[2]);
     job.bias = (real *)data[3];
+    if (is_one_window(plan))
+        return multiply_whole(job.y, job.plan->batch, job.outputs, job.depth,
+                              (matrix){job.x, job.depth, 1}, (matrix){job.w, 1, job.depth},
+                              job.bias);
     return run_convolution(job);
 }
 
 static int kernel_convolve_to_input(const void *plan, char *const *data) {
-    return run_convolution(plan_convolution(plan, INPUT_GRADIENT, data[0], data[1], data[2]));
+    convolution_job job = plan_convolution(plan, INPUT_GRADIENT, data[0], data[1], data[2]);
+    if (is_one_window(plan))
+        return multiply_whole(job.x, job.plan->batch, job.depth, job.outputs,
+                              (matrix){job.y, job.outputs, 1}, (matrix){job.w, job.depth, 1}, NULL);
+    return run_convolution(job);
 }
 
 #define WEIGHT_STRIP 64 /* rows of a part, which are summed and transposed while in cache */
@@ -211,6 +283,9 @@ static void join_weight_parts(const void *context, int64_t begin, int64_t end) {
 
 static int kernel_convolve_to_weight(const void *plan, char *const *data) {
     convolution_job job = plan_convolution(plan, WEIGHT_GRADIENT, data[1], data[2], NULL);
+    if (is_one_window(plan))
+        return multiply_whole((real *)data[0], job.outputs, job.depth, job.plan->batch,
+                              (matrix){job.y, 1, job.outputs}, (matrix){job.x, job.depth, 1}, NULL);
     int64_t each = job.outputs * job.depth, weights = job.plan->groups * each;
     job.parts = least(job.parts,
                       most(2, least(MAX_WEIGHT_PARTS, WEIGHT_PARTS_BYTES / REAL_BYTES / weights)));

@@ -215,11 +215,14 @@ def ones(layout: Layout) -> Array:
     return run(_fill_plan(layout), zero_or_one(True, layout.dtype))
 
 
-@lru_cache(maxsize=16)
-def band(rows: int, cols: int, low: int, high: int, dtype: DType) -> Array:
-    """Return a constant matrix of 1 where low <= j - i <= high, and else 0. It stores one line."""
+@lru_cache(maxsize=256)
+def band(
+    rows: int, cols: int, low: int, high: int, dtype: DType, inside: float = 1, outside: float = 0
+) -> Array:
+    """Return a constant matrix that is `inside` where low <= j - i <= high. It stores one line."""
     diagonals = np.arange(-rows, cols + 1)
-    line = constant_array(((low <= diagonals) & (diagonals <= high)).astype(dtype))
+    is_inside = (low <= diagonals) & (diagonals <= high)
+    line = constant_array(np.where(is_inside, inside, outside).astype(dtype))
     return line.view(strided((rows, cols), (-1, 1), dtype), rows)
 
 

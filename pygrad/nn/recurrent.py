@@ -12,7 +12,7 @@ from ..devices import check_device
 from ..functions import concatenate, stack, where
 from ..kernels.dtypes import TensorLike
 from ..kernels.recurrence import CELLS
-from ..ops.layer_ops import cell_step, recur
+from ..ops.layer_ops import cell_step, gated_step, recur
 from ..tensor import Tensor, as_tensor
 from .functional import layers as F
 from .functional.sequences import lengths_and_mask
@@ -94,7 +94,10 @@ class _Cell(_RecurrentBase[_State]):
     def forward(self, x: TensorLike, hx: TensorLike | None = None) -> _State:
         projection, weight, bias = self._operands(x, "")
         before = self._state_parts(hx, projection.shape[:-1], projection)
-        after = cell_step(self._cell, projection, before, weight, bias)
+        if self._cell in ("lstm", "gru") and projection.ndim == 2:
+            after = gated_step(self._cell, projection, before, weight, bias)
+        else:
+            after = cell_step(self._cell, projection, before, weight, bias)
         return tuple(after) if len(after) > 1 else after[0]  # type: ignore[return-value]
 
 

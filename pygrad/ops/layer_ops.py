@@ -212,6 +212,16 @@ def cell_step(
     return [(projected + sums).tanh() if cell == "tanh" else (projected + sums).relu()]
 
 
+def gated_step(
+    cell: str, projected: Tensor, state: list[Tensor], weight: Tensor, bias: Tensor | None
+) -> list[Tensor]:
+    """Return `cell_step` for a batch, as a recurrence of one step, which takes far fewer ops."""
+    first = concatenate(state, -1) if len(state) > 1 else state[0]
+    states, width = recur(projected[:, None], first, weight, bias, None, cell, False), weight.shape[1]
+    # These are copies, as backward reads the states and the caller may write to the results.
+    return [states[:, 1, at : at + width].clone() for at in range(0, len(state) * width, width)]
+
+
 @gradient_of("recurrence")
 def _recur_backward(
     g: Tensor, needs: Needs, states: Tensor, gates: Tensor | None, *rest: Any

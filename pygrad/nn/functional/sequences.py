@@ -7,8 +7,9 @@ import math
 from ...creation import arange
 from ...functions import where
 from ...kernels.checks import checked_lengths
-from ...kernels.dtypes import BOOL, FLOAT64, INT64, DType, TensorLike
-from ...kernels.elementwise import band
+from ...kernels.dispatch import zero_or_one
+from ...kernels.dtypes import FLOAT64, INT64, DType, TensorLike
+from ...kernels.elementwise import band, copy
 from ...kernels.layout import broadcast_shapes
 from ...tensor import Tensor, as_tensor
 from .layers import as_floats, dropout
@@ -53,14 +54,14 @@ def additive_mask(mask: TensorLike, dtype: DType, *, true_attends: bool) -> Tens
         raise TypeError(
             f"an attention mask holds bools, or floats to add to the scores, not {mask.dtype}"
         )
-    attend, ignore = as_tensor(0.0, dtype), as_tensor(-math.inf, dtype)
+    attend = Tensor._wrap(zero_or_one(False, dtype))
+    ignore = attend._operand(-math.inf)
     return where(mask, attend, ignore) if true_attends else where(mask, ignore, attend)
 
 
 def causal_mask(queries: int, keys: int, dtype: DType) -> Tensor:
     """Return the additive mask (queries, keys) that hides from each query the keys after it."""
-    is_visible = Tensor._wrap(band(queries, keys, -queries, 0, BOOL))
-    return additive_mask(is_visible, dtype, true_attends=True)
+    return Tensor._wrap(copy(band(queries, keys, -queries, 0, dtype, 0, -math.inf)))
 
 
 def attention_weights(
