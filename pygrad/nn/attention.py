@@ -40,8 +40,8 @@ class MultiheadAttention(Module):
         vdim: The width of the values, embed_dim by default.
         batch_first: True for (batch, steps, width) inputs and output, and False for
             (steps, batch, width).
-        device: None or "cpu".
         dtype: The dtype of the parameters, or None for the default float.
+        device: None or "cpu".
 
     Call:
         query: L steps, each of which gets an output. One sequence needs no batch axis.
@@ -72,8 +72,9 @@ class MultiheadAttention(Module):
         kdim: int | None = None,
         vdim: int | None = None,
         batch_first: bool = False,
-        device: object = None,
         dtype: DTypeLike | None = None,
+        *,
+        device: object = None,
     ) -> None:
         check_device(device)
         self.embed_dim = check_size("embed_dim", embed_dim)

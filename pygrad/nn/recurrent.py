@@ -84,8 +84,9 @@ class _Cell(_RecurrentBase[_State]):
         input_size: int,
         hidden_size: int,
         bias: bool = True,
-        device: object = None,
         dtype: DTypeLike | None = None,
+        *,
+        device: object = None,
     ) -> None:
         check_device(device)
         super().__init__(input_size, hidden_size, bias)
@@ -115,9 +116,10 @@ class RecurrentStack(_RecurrentBase[_State]):
         batch_first: bool | None = None,
         dropout: float = 0.0,
         bidirectional: bool = False,
+        dtype: DTypeLike | None = None,
+        *,
         proj_size: int = 0,
         device: object = None,
-        dtype: DTypeLike | None = None,
     ) -> None:
         check_device(device)
         if proj_size:
@@ -234,9 +236,9 @@ class RNN(_Elman, RecurrentStack[Tensor]):
         dropout: The dropout probability between stacked layers, while training.
         bidirectional: Whether each layer also reads the sequence backwards, with weights of its
             own. The outputs of the two directions are concatenated.
+        dtype: The dtype of the parameters, or None for the default float.
         proj_size: Must be 0, as the state cannot be projected.
         device: None or "cpu".
-        dtype: The dtype of the parameters, or None for the default float.
 
     Call:
         `layer(x, hx=None, lengths=None)` returns (outputs, state), with the shapes above.
@@ -260,13 +262,14 @@ class RNN(_Elman, RecurrentStack[Tensor]):
         batch_first: bool | None = None,
         dropout: float = 0.0,
         bidirectional: bool = False,
+        dtype: DTypeLike | None = None,
+        *,
         proj_size: int = 0,
         device: object = None,
-        dtype: DTypeLike | None = None,
     ) -> None:
         self.nonlinearity = nonlinearity
-        options = num_layers, bias, batch_first, dropout, bidirectional, proj_size, device, dtype
-        super().__init__(input_size, hidden_size, *options)
+        options = num_layers, bias, batch_first, dropout, bidirectional, dtype
+        super().__init__(input_size, hidden_size, *options, proj_size=proj_size, device=device)
 
 
 class LSTM(RecurrentStack[tuple[Tensor, Tensor]]):
@@ -284,9 +287,9 @@ class LSTM(RecurrentStack[tuple[Tensor, Tensor]]):
         dropout: The dropout probability between stacked layers, while training.
         bidirectional: Whether each layer also reads the sequence backwards, with weights of its
             own. The outputs of the two directions are concatenated.
+        dtype: The dtype of the parameters, or None for the default float.
         proj_size: Must be 0, as the state cannot be projected.
         device: None or "cpu".
-        dtype: The dtype of the parameters, or None for the default float.
 
     Call:
         `layer(x, hx=None, lengths=None)` returns (outputs, (h, c)). hx is also a pair (h, c).
@@ -319,9 +322,9 @@ class GRU(RecurrentStack[Tensor]):
         dropout: The dropout probability between stacked layers, while training.
         bidirectional: Whether each layer also reads the sequence backwards, with weights of its
             own. The outputs of the two directions are concatenated.
+        dtype: The dtype of the parameters, or None for the default float.
         proj_size: Must be 0, as the state cannot be projected.
         device: None or "cpu".
-        dtype: The dtype of the parameters, or None for the default float.
 
     Call:
         `layer(x, hx=None, lengths=None)` returns (outputs, state).
@@ -346,8 +349,8 @@ class RNNCell(_Elman, _Cell[Tensor]):
         hidden_size: The width of the state h.
         bias: Whether to learn the biases b_ih and b_hh.
         nonlinearity: The activation: "tanh" or "relu".
-        device: None or "cpu".
         dtype: The dtype of the parameters, or None for the default float.
+        device: None or "cpu".
 
     Call:
         `cell(x, hx=None)` returns the next h.
@@ -365,11 +368,12 @@ class RNNCell(_Elman, _Cell[Tensor]):
         hidden_size: int,
         bias: bool = True,
         nonlinearity: str = "tanh",
-        device: object = None,
         dtype: DTypeLike | None = None,
+        *,
+        device: object = None,
     ) -> None:
         self.nonlinearity = nonlinearity
-        super().__init__(input_size, hidden_size, bias, device, dtype)
+        super().__init__(input_size, hidden_size, bias, dtype, device=device)
 
 
 class LSTMCell(_Cell[tuple[Tensor, Tensor]]):
@@ -379,8 +383,8 @@ class LSTMCell(_Cell[tuple[Tensor, Tensor]]):
         input_size: The number of features at each step.
         hidden_size: The width of the hidden state h, and of the cell state c.
         bias: Whether to learn the biases b_ih and b_hh.
-        device: None or "cpu".
         dtype: The dtype of the parameters, or None for the default float.
+        device: None or "cpu".
 
     Call:
         `cell(x, hx=None)` returns the next (h, c), each of shape (batch, hidden_size).
@@ -403,8 +407,8 @@ class GRUCell(_Cell[Tensor]):
         input_size: The number of features at each step.
         hidden_size: The width of the state h.
         bias: Whether to learn the biases b_ih and b_hh.
-        device: None or "cpu".
         dtype: The dtype of the parameters, or None for the default float.
+        device: None or "cpu".
 
     Call:
         `cell(x, hx=None)` returns the next h.
