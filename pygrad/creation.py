@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -389,5 +390,9 @@ def linspace(
     num = num if steps is None else either(num, steps, 50, "num, steps")
     if stop is None:
         raise TypeError("linspace needs a start and a stop")
-    values = np.linspace(np.asarray(start, float), np.asarray(stop, float), num, endpoint)
+    if {type(start), type(stop)} <= {int, float} and endpoint and operator.index(num) > 1:
+        values = np.arange(float(num)) * ((stop - start) / (num - 1)) + start  # as NumPy, sooner
+        values[-1] = stop
+    else:
+        values = np.linspace(np.asarray(start, float), np.asarray(stop, float), num, endpoint)
     return Tensor(values, requires_grad, chosen_dtype(dtype, device))

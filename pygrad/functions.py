@@ -62,7 +62,12 @@ def _convert_each(
     ) -> Tensor:
         if not (items := list(tensors)):
             raise ValueError(f"{op.__name__} needs at least one tensor")
-        return op(Tensor._operands(*items), *args, **kwargs)
+        converted: Any = items
+        for item in items:
+            if type(item) is not Tensor:
+                converted = Tensor._operands(*items)
+                break
+        return op(converted, *args, **kwargs)
 
     return cast("Callable[Concatenate[Iterable[TensorLike], _Options], Tensor]", function)
 

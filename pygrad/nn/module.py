@@ -274,13 +274,14 @@ class Module(Member):
                         unregistered.append((path, item, unordered))
 
     def _tree(
-        self, prefix: str = "", ancestors: tuple[Module, ...] = ()
+        self, prefix: str = "", ancestors: tuple[int, ...] = ()
     ) -> Iterator[tuple[str, Module]]:
         """Yield (prefix, module) for every path to each module. A prefix is like "encoder.0."."""
         yield prefix, self
+        ancestors += (id(self),)
         for name, member in self._members():
-            if isinstance(member, Module) and not any(member is m for m in (self, *ancestors)):
-                yield from member._tree(f"{prefix}{name}.", (self, *ancestors))
+            if isinstance(member, Module) and id(member) not in ancestors:
+                yield from member._tree(f"{prefix}{name}.", ancestors)
 
     def _named_tensors(
         self,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Generic, TypeAlias, TypeVar
 
 from numpy.typing import DTypeLike
@@ -11,8 +12,10 @@ from ..creation import zeros
 from ..devices import check_device
 from ..functions import concatenate, stack, where
 from ..kernels.dtypes import TensorLike
+from ..kernels.layout import Layout, StridedView, sliced
 from ..kernels.recurrence import CELLS
-from ..ops.layer_ops import cell_step, gated_step, recur
+from ..ops.layer_ops import cell_step, recur, recur_once
+from ..ops.views import copy_of_region
 from ..tensor import Tensor, as_tensor
 from .functional import layers as F
 from .functional.sequences import lengths_and_mask
@@ -46,16 +49,15 @@ class _RecurrentBase(Module, Generic[_State]):
         draw_uniform(self.hidden_size, *self.parameters())
 
     def _operands(self, x: TensorLike, suffix: str) -> tuple[Tensor, Tensor, Tensor | None]:
-        """Return the input projection x W_ihᵀ + b_ih, then W_hh, then b_hh for a GRU.
-
-        Other cells add b_hh to the projection. A GRU cannot, as its reset gate scales b_hh.
-        """
-        input_bias = getattr(self, f"bias_ih{suffix}")
-        hidden_bias = getattr(self, f"bias_hh{suffix}")
-        if self.bias and self._cell != "gru":
-            input_bias, hidden_bias = input_bias + hidden_bias, None
+        """Return the input projection, then W_hh, then the bias that goes with that."""
+        input_bias, hidden_bias = self._biases(suffix)
         projection = F.activated_linear(x, getattr(self, f"weight_ih{suffix}"), input_bias, None)
         return projection, getattr(self, f"weight_hh{suffix}"), hidden_bias
+
+    def _biases(self, suffix: str) -> tuple[Tensor | None, Tensor | None]:
+        """Return b_ih + b_hh and None. A GRU keeps them apart, as its reset gate scales b_hh."""
+        pair = getattr(self, f"bias_ih{suffix}"), getattr(self, f"bias_hh{suffix}")
+        return (pair[0] + pair[1], None) if self.bias and self._cell != "gru" else pair
 
     def _state_parts(
         self, hx: TensorLike | None, leading: tuple[int, ...], like: Tensor
@@ -79,6 +81,9 @@ class _RecurrentBase(Module, Generic[_State]):
 class _Cell(_RecurrentBase[_State]):
     """The base of the cells, which take one step."""
 
+    weight_ih: Tensor
+    weight_hh: Tensor
+
     def __init__(
         self,
         input_size: int,
@@ -93,13 +98,34 @@ class _Cell(_RecurrentBase[_State]):
         self._add_weights("", input_size, dtype)
 
     def forward(self, x: TensorLike, hx: TensorLike | None = None) -> _State:
-        projection, weight, bias = self._operands(x, "")
-        before = self._state_parts(hx, projection.shape[:-1], projection)
-        if self._cell in ("lstm", "gru") and projection.ndim == 2:
-            after = gated_step(self._cell, projection, before, weight, bias)
+        is_gated, dtype = self._cell in ("lstm", "gru"), self.weight_hh.dtype
+        if (
+            is_gated
+            and type(x) is Tensor
+            and x.shape[1:] == (self.input_size,)
+            and x.dtype is dtype
+        ):
+            after = self._gated_step(x, self._state_parts(hx, x.shape[:1], x))
         else:
+            projection, weight, bias = self._operands(x, "")
+            before = self._state_parts(hx, projection.shape[:-1], projection)
             after = cell_step(self._cell, projection, before, weight, bias)
         return tuple(after) if len(after) > 1 else after[0]  # type: ignore[return-value]
+
+    def _gated_step(self, x: Tensor, before: list[Tensor]) -> list[Tensor]:
+        """Return what `cell_step` does, from one kernel instead of a dozen."""
+        first = concatenate(before, 1) if len(before) > 1 else before[0]
+        input_bias, bias = self._biases("")
+        states = recur_once(x, self.weight_ih, input_bias, first, self.weight_hh, bias, self._cell)
+        # These are copies, as backward reads the states and the caller may write to the results.
+        regions = _parts_of_last_state(states._array.layout, self.hidden_size)
+        return [copy_of_region(states, region) for region in regions]
+
+
+@lru_cache(maxsize=64)
+def _parts_of_last_state(states: Layout, width: int) -> list[StridedView]:
+    starts = range(0, states.shape[2], width)
+    return [sliced(states, (slice(None), -1, slice(start, start + width))) for start in starts]
 
 
 class RecurrentStack(_RecurrentBase[_State]):

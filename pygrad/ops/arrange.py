@@ -45,6 +45,8 @@ if TYPE_CHECKING:
 
 #: The plan that copies parts into one array, and the region that each fills.
 Tiling: TypeAlias = tuple[Plan, list[StridedView]]
+#: A part's layout and offset, and its region in the gradient of the whole, which has that layout.
+Section: TypeAlias = tuple[Layout, int, StridedView, Layout]
 _layout_of = operator.attrgetter("_array.layout")
 
 
@@ -130,25 +132,30 @@ def _plan_join(axis: int, stacking: bool, *parts: Layout) -> Tiling:
 
 def split(x: Tensor, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
     """Return views of n equal sections, or of the parts between the given indices."""
-    sections = look_up(_sections, (x._array.layout,), indices_or_sections, axis)
-    return [view(x, SLICE, *section) for section in sections]
+    return list(_views(x, look_up(_sections, (x._array.layout,), indices_or_sections, axis)))
 
 
 def split_by_lengths(x: Tensor, lengths: int | Sequence[int], axis: int) -> tuple[Tensor, ...]:
     """Return views of the given lengths. One length repeats, and the last part may be shorter."""
     is_one = type(lengths) is int or np.ndim(lengths) == 0
-    cuts = _cuts(x._array.layout.shape, integers([lengths]), is_one, axis)
-    return tuple([view(x, SLICE, *section) for section in _sections(x._array.layout, cuts, axis)])
+    return _views(x, _sections_of_lengths(x._array.layout, integers((lengths,)), is_one, axis))
+
+
+def _views(x: Tensor, sections: list[Section]) -> tuple[Tensor, ...]:
+    parts = []
+    for layout, offset, region, whole in sections:  # a comprehension would cost a call
+        parts.append(view(x, SLICE, layout, offset, region, whole))
+    return tuple(parts)
 
 
 @lru_cache(maxsize=64, typed=True)
-def _cuts(shape: Shape, lengths: Shape, repeats: bool, axis: int) -> Shape:
-    total = shape[normalize_axis(axis, len(shape))]
+def _sections_of_lengths(x: Layout, lengths: Shape, repeats: bool, axis: int) -> list[Section]:
+    total = x.shape[normalize_axis(axis, len(x.shape))]
     if repeats and (lengths[0] > 0 or lengths[0] == total == 0):
-        return tuple(range(lengths[0], total, lengths[0] or 1))
+        return _sections(x, tuple(range(lengths[0], total, lengths[0] or 1)), axis)
     if sum(lengths) != total or min(lengths, default=-1) < 0:
-        raise ValueError(f"cannot split axis {axis} of {shape} into parts of lengths {lengths}")
-    return tuple(accumulate(lengths[:-1]))
+        raise ValueError(f"cannot split axis {axis} of {x.shape} into parts of lengths {lengths}")
+    return _sections(x, tuple(accumulate(lengths[:-1])), axis)
 
 
 def chunk(x: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
@@ -163,10 +170,16 @@ def chunk(x: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
         >>> pg.chunk([1, 2, 3, 4, 5], 2)
         (Tensor([1, 2, 3]), Tensor([4, 5]))
     """
-    if operator.index(chunks) < 1:
+    return _views(x, _chunks(x._array.layout, operator.index(chunks), operator.index(dim)))
+
+
+@lru_cache(maxsize=64)
+def _chunks(x: Layout, chunks: int, axis: int) -> list[Section]:
+    if chunks < 1:
         raise ValueError(f"chunks must be at least 1, not {chunks}")
-    length = x.shape[normalize_axis(dim, x.ndim)]
-    return split_by_lengths(x, -(-length // chunks) if length else [0] * chunks, dim)
+    length = x.shape[normalize_axis(axis, len(x.shape))]
+    lengths = (-(-length // chunks),) if length else (0,) * chunks
+    return _sections_of_lengths(x, lengths, length > 0, axis)
 
 
 def unbind(x: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
@@ -184,10 +197,7 @@ def unbind(x: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
 
 
 @lru_cache(maxsize=64)
-def _sections(
-    x: Layout, indices_or_sections: int | Sequence[int], axis: int
-) -> list[tuple[Layout, int, StridedView, Layout]]:
-    """Return each part's layout and offset, and where it lies in the gradient of x."""
+def _sections(x: Layout, indices_or_sections: int | Sequence[int], axis: int) -> list[Section]:
     axis = normalize_axis(axis, len(x.shape))
     length, cuts = x.shape[axis], integers([indices_or_sections])
     if np.ndim(indices_or_sections) == 0:

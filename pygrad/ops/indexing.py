@@ -44,6 +44,8 @@ def get(x: Tensor, key: Any) -> Tensor:
         masked = _Masked.of(x, key) if _is_augmented_assignment(sys._getframe(1)) else None
         if masked and tracer.is_constant(masked.mask._array) is False:
             return masked.read()  # type: ignore[return-value]
+    if type(key) is tuple and _BASIC.issuperset(map(type, key)):
+        return _slice(x, key)
     if _is_whole_mask(x, key):
         # One flat index is faster than an index for each axis.
         positions = upload(_values(key).ravel().nonzero()[0], INT64)
@@ -105,7 +107,7 @@ def _slice(x: Tensor, key: Template) -> Tensor:
     layout = x._array.layout
     region = sliced(layout, key)
     if x._node is None or layout.contiguous:
-        return view(x, SLICE, *region, region, layout)
+        return view(x, SLICE, region[0], region[1], region, layout)
     whole = contiguous_layout(x)
     return view(x, SLICE, *region, sliced(whole, key), whole)
 

@@ -8,15 +8,18 @@ from ..graph import Gradients, Needs, gradient_of, mode, walk
 from ..kernels import convolution, layer_norm, recurrence
 from ..kernels.array import Array
 from ..kernels.convolution import Convolution, WindowGeometry
+from ..kernels.dispatch import ABSENT
 from ..kernels.layer_norm import Norm
-from ..kernels.layout import Shape
+from ..kernels.layout import Shape, dense
+from ..kernels.matmul import matmul
 from ..kernels.moments import restandardize
 from ..kernels.recurrence import CELLS
 from ..kernels.reductions import reduce
 from .arrange import concatenate, stack
 from .elementwise import add_product, lerp, scaled_difference, where
-from .linalg import linear, weight_gradient
+from .linalg import LINEAR, linear, weight_gradient
 from .table import KERNELS, masked_product
+from .views import with_shape
 
 if TYPE_CHECKING:
     from ..tensor import Tensor
@@ -212,16 +215,6 @@ def cell_step(
     return [(projected + sums).tanh() if cell == "tanh" else (projected + sums).relu()]
 
 
-def gated_step(
-    cell: str, projected: Tensor, state: list[Tensor], weight: Tensor, bias: Tensor | None
-) -> list[Tensor]:
-    """Return `cell_step` for a batch, as a recurrence of one step, which takes far fewer ops."""
-    first = concatenate(state, -1) if len(state) > 1 else state[0]
-    states, width = recur(projected[:, None], first, weight, bias, None, cell, False), weight.shape[1]
-    # These are copies, as backward reads the states and the caller may write to the results.
-    return [states[:, 1, at : at + width].clone() for at in range(0, len(state) * width, width)]
-
-
 @gradient_of("recurrence")
 def _recur_backward(
     g: Tensor, needs: Needs, states: Tensor, gates: Tensor | None, *rest: Any
@@ -235,6 +228,57 @@ def _recur_backward(
     d_projected, d_first, d_sums = map(g._wrap, gradients)
     before = states[:, slice(1, None) if reverse else slice(-1), : weight.shape[1]]
     return [d_projected, d_first, weight_gradient(d_sums, before) if needs[2] else None, d_sums]
+
+
+def recur_once(
+    x: Tensor,
+    input_weight: Tensor,
+    input_bias: Tensor | None,
+    first: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    cell: str,
+) -> Tensor:
+    """Return `recur` over the one step `linear(x, input_weight, input_bias)`, for x (batch, in).
+
+    A cell makes a node for every step, so it is worth saving the projection's node and memory.
+    """
+    added = ABSENT if input_bias is None else input_bias._array
+    product = matmul(x._array, input_weight._array, False, True, added)
+    batch, sums = product.layout.shape
+    step = product.view(dense((batch, 1, sums), product.layout.dtype))
+    arrays = step, first._array, weight._array, _array_of(bias)
+    states, gates = recurrence.forward(CELLS[cell], *arrays, None, False, True)
+    biases = x if input_bias is None else input_bias, x if bias is None else bias
+    saved = (
+        states,
+        None if gates is None else x._wrap(gates),
+        x,
+        input_weight,
+        input_bias,
+        weight,
+        bias,
+    )
+    inputs = (x, input_weight, biases[0], first, weight, biases[1])
+    return x._apply(_recur_once_backward, states, inputs, saved, (cell,))
+
+
+@gradient_of("recurrence_step")
+def _recur_once_backward(
+    g: Tensor, needs: Needs, states: Tensor, gates: Tensor | None, *rest: Any
+) -> Gradients:
+    x, input_weight, input_bias, weight, bias, cell = rest
+    projected = linear(x, input_weight, input_bias)[:, None] if mode.grad_enabled else None
+    found: Any = _recur_backward.rule(
+        g, needs[2:], states, gates, projected, weight, bias, None, cell, False
+    )
+    d_projected, d_first, d_weight, d_bias = found
+    d_x = d_input_weight = None
+    if d_projected is not None:
+        d_projected = with_shape(d_projected, (len(x), len(input_weight)))
+        d_x, d_input_weight, _ = LINEAR.rule(d_projected, needs, x, input_weight, None, None)
+    d_input_bias = None if input_bias is None else d_projected
+    return [d_x, d_input_weight, d_input_bias, d_first, d_weight, None if bias is None else d_bias]
 
 
 def _recur_backward_with_graph(

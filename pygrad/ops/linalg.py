@@ -137,11 +137,11 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | Non
         weight if x._node is not None else None,
         out if activation else None,
     )
-    return x._apply(_linear_backward, out, inputs, saved, (activation,))
+    return x._apply(LINEAR, out, inputs, saved, (activation,))
 
 
 @gradient_of("linear")
-def _linear_backward(
+def LINEAR(
     g: Tensor, needs: Needs, x: Tensor, weight: Tensor, out: Tensor, activation: str | None
 ) -> Gradients:
     """Go back through the activation, and then through the product."""

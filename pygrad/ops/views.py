@@ -83,6 +83,12 @@ def as_strided(x: Tensor, region: StridedView, whole: Layout) -> Tensor:
     return view(x, SLICE, *region, region, x._array.layout)
 
 
+def copy_of_region(x: Tensor, region: StridedView) -> Tensor:
+    """Return `as_strided(...).clone()` for a contiguous x, as one op."""
+    array = x._array
+    return x._apply(SLICE, kernels.copy(array.view(*region)), (x,), (), (region, array.layout))
+
+
 def _as_stored(x: Tensor, whole: Layout) -> Tensor:
     """Return x with its elements in the order in which `whole` stores them."""
     x = x if whole.contiguous else permute(x, whole.order)

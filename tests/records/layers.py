@@ -94,6 +94,19 @@ def sequence(*cells):
     return arguments
 
 
+def stepped(x, input_weight, input_bias, first, weight, bias, cell):
+    projection = x @ input_weight.T + (0 if input_bias is None else input_bias)
+    return recurred(projection[:, None], first, weight, bias, None, cell, False)
+
+
+@st.composite
+def one_step(draw, shapes):
+    projection, first, weight, bias, _, cell, _ = draw(sequence("lstm", "gru")(shapes))
+    batch, _, sums = projection.shape
+    x, input_weight = draw(tensors((batch, 2), -1, 1)), draw(tensors((sums, 2), -1, 1))
+    return x, input_weight, draw(st.none() | tensors((sums,))), first, weight, bias, cell
+
+
 @st.composite
 def lookup(draw, shapes):
     return Tensor(draw(hnp.arrays(int, shapes, elements=st.integers(0, 3)))), draw(tensors((4, 2)))
@@ -112,6 +125,7 @@ def kept(x):
 record("linear", linear, layer, linalg.linear)
 for cells in (("tanh", "relu"), ("lstm",), ("gru",)):
     record(f"recurrence {cells[0]}", recurred, sequence(*cells), layer_ops.recur)
+record("recurrence_step", stepped, one_step, layer_ops.recur_once)
 record("embedding", lambda index, weight: weight[index], lookup)
 record(
     "one_hot", lambda index, _: np.eye(4, dtype=int)[index], lookup, lambda i, _: F.one_hot(i, 4)
