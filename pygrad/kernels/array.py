@@ -1,6 +1,7 @@
 """The arrays that kernels read and write: a layout at an address."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -9,6 +10,9 @@ from .dtypes import NDArray
 from .layout import Layout, dense, strided
 from .memory import PooledBuffer, Storage
 from .native import CData
+
+#: Each is told of every new view. `vmap` has one here while it runs.
+view_watchers: list[Callable[["Array"], None]] = []
 
 
 class Array:
@@ -27,6 +31,9 @@ class Array:
         view.address = self.address + offset * layout.dtype.itemsize if offset else self.address
         view.storage = self.storage
         view.owner = self.owner if type(self.owner) is Array else self
+        if view_watchers:
+            for watcher in view_watchers.copy():  # another thread may change it
+                watcher(view)
         return view
 
     def extent(self) -> tuple[int, int]:
