@@ -1,5 +1,7 @@
 """Linear algebra with its gradient, beside PyTorch and two JAX releases. pygrad and JAX are jitted.
 
+pygrad takes and returns NumPy arrays, and the others their own.
+
 Each problem is written once over `xp`, a namespace that every library fills. It takes
 `draw(*shape)` for normal values, and its sizes, and returns a loss and the arguments of that.
 """
@@ -157,7 +159,8 @@ def measure(contestant: str, case: list[Any]) -> dict[str, float]:
     as_given, generator = xp.array, np.random.default_rng(0)
     xp.array = lambda values: as_given(values.astype(dtype))
     loss, args = globals()[problem](xp, lambda *shape: generator.normal(size=shape), *sizes)
-    f, args = xp.differentiate(loss, len(args)), [xp.array(x) for x in args]
+    f = xp.differentiate(loss, len(args))
+    args = [x.astype(dtype) if contestant == "pygrad" else xp.array(x) for x in args]
     value, gradients = [f(*args) for _ in range(4 if contestant == "pygrad" else 1)][-1]
     seconds = harness.best_seconds("f(*args)", {"f": f, "args": args})
     return {"seconds": seconds, "loss": float(value), "gradient": float(abs(gradients[0]).sum())}
