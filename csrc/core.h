@@ -88,7 +88,6 @@ typedef void (*pg_task)(const void *context, int64_t begin, int64_t end);
 void pg_parallel(pg_task task, const void *context, int64_t count, double cycles);
 /* The same with one range a thread, for a task that is faster on long ranges. */
 void pg_parallel_evenly(pg_task task, const void *context, int64_t count, double cycles);
-int pg_threads_for(double cycles);
 /* Each level makes this thread's jobs need four times the cycles before they are shared.
  * At -1, even a small job is shared, which pays if its data is already on both cores. */
 void pg_set_grain_level(int level);

@@ -72,6 +72,7 @@ typedef struct {
 int64_t pg_run_program(pg_program *program, char **bases, pg_options *options);
 
 void pg_set_threads(int count);
+int pg_threads_for(double cycles); /* how many should share a job of about that length */
 
 /* "loop": runs each loop's calls for each index in its grid. They are written as a program's are.
  * Slot 0 is address 0, slot 1 is an arena, and each later slot is a cursor into the data. */

@@ -103,9 +103,21 @@ static void one_cholesky(const matrix_problem *p) {
             v_store_upto(p->out + i * n + j, v_all(0), n - j);
 }
 
+/* A pivot is 0 if it is less than the rounding of its terms, as in [[1, 2, 3], [4, 5, 6], [7, 8,
+ * 9]]. Large or float32 matrices meet such pivots by chance, and their solutions are still of use.
+ */
+INLINE void drop_rounding_errors(real *x, int64_t n) {
+    for (int64_t j = 1; j < n; j++) {
+        double terms = 0;
+        for (int64_t k = 0; k < j; k++) terms += fabs(x[j * n + k] * x[k * n + j]);
+        if (fabs(x[j * n + j]) < terms * 0x1p-53) x[j * n + j] = 0;
+    }
+}
+
 static void one_lu(const matrix_problem *p) {
     load_matrix(p->out, p->a, p->n, p->n);
     factor_lu(p->out, p->n, 0, p->n);
+    if (p->n <= LU_COLS && REAL_BITS == 64) drop_rounding_errors(p->out, p->n);
 }
 
 static void solve_result(const matrix_problem *p, matrix t, int flags) {

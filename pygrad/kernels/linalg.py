@@ -6,6 +6,8 @@ NumPy agree on the error even where their rounding differs.
 
 import math
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +28,7 @@ class MatrixOp(NamedTuple):
 
 
 def compute(name: str, a: Array, b: Array = ABSENT, option: object = 0) -> Array:
-    """Run one of `_KERNELS`. If there is a b, it has the batch shape and the dtype of a."""
+    """Run a kernel that has one result. Any b must have the batch shape and the dtype of a."""
     if b is ABSENT:
         return run(_plan(name, option, a.layout), a)
     return run(_plan(name, option, a.layout, b.layout), a, b)
@@ -71,6 +73,9 @@ def _lu(_: int, out: NDArray, a: NDArray) -> None:
         _swap_rows(x, j, swaps[..., j])
         x[..., j : j + 1, j + 1 :] -= x[..., j : j + 1, :j] @ x[..., :j, j + 1 :]
         x[..., j + 1 :, j] /= np.where(x[..., j, j] == 0, 1, x[..., j, j])[..., None]
+    if a.shape[-1] <= 8 and a.dtype != FLOAT32:  # see `drop_rounding_errors` in linalg.h
+        terms = abs(np.tril(x, -1) * x.mT).sum(-1)
+        np.einsum("...ii->...i", x)[abs(x.diagonal(0, -2, -1)) < terms * 2.0**-53] = 0
 
 
 LOWER, UNIT = 1, 2  # the flags of "solve_triangular"
@@ -163,19 +168,32 @@ def _check_pivots(problem: str, a: NDArray) -> None:
         raise np.linalg.LinAlgError(f"the matrix{place} is {problem}")
 
 
-def _lapack(function: Callable[[NDArray, Any], Any]) -> Callable[..., None]:
-    def reference(option: object, *arrays: NDArray) -> None:
+#: Past about this side LAPACK's BLAS uses threads of its own, and ours would only compete.
+MAX_SHARED_SIDE = 24
+MIN_SHARED_SIZE = 8192  # elements, which take LAPACK longer than threads take to start
+
+
+def _lapack(function: Callable[[NDArray, Any], Any], option: object, *arrays: NDArray) -> None:
+    """Fill the results, which come before the input. Threads share a stack of small matrices."""
+
+    def fill(*arrays: NDArray) -> None:
         *results, a = arrays
         failed = None
         if not np.isfinite(a).all():  # LAPACK may then never return, or fail the whole batch
-            failed = np.asarray(~np.isfinite(np.tril(a) if function is _eigh else a).all((-2, -1)))
+            read = np.tril(a) if function is _eigh else a
+            failed = np.asarray(~np.isfinite(read).all((-2, -1)))
             a = np.where(failed[..., None, None], 0, a)
         for out, values in zip(results, function(a, option)):
             out[...] = values
             if failed is not None:
                 out[failed] = math.nan
 
-    return reference
+    a = arrays[-1]
+    is_worthwhile = a.size >= MIN_SHARED_SIZE and max(a.shape[-2:]) <= MAX_SHARED_SIDE
+    if not (is_worthwhile and native.lib and (count := native.lib.pg_threads_for(a.size)) > 1):
+        return fill(*arrays)
+    with ThreadPoolExecutor(count) as pool:
+        list(pool.map(fill, *(np.array_split(x, count) for x in arrays)))
 
 
 def _eigh(a: NDArray, option: str | None) -> Any:
@@ -195,8 +213,10 @@ _KERNELS: dict[str, Callable[..., None]] = {
     "cofactors": _cofactors,
     "matrix_exp": _matrix_exp,
     "check_pivots": _check_pivots,
+    "eigh": partial(_lapack, _eigh),
+    "svd": partial(_lapack, _svd),
+    "qr": partial(_lapack, np.linalg.qr),
 }
-_DECOMPOSITIONS = {"eigh": _lapack(_eigh), "svd": _lapack(_svd), "qr": _lapack(np.linalg.qr)}
 
 
 @planner
@@ -216,15 +236,14 @@ def _result_layouts(name: str, option: object, a: Layout, b: Layout | None = Non
 
 @planner
 def _plan(name: str, option: Any, a: Layout, b: Layout | None = None) -> Plan:
-    results, kernel = _result_layouts(name, option, a, b), (_KERNELS | _DECOMPOSITIONS)[name]
-    out = results[0] if results else a
-    struct = _struct(name, option if results else 0, out, a, b) if name in _KERNELS else None
-    if name == "qr" and native.lib and a.shape[-2] <= native.lib.PG_QR_ROWS:
+    results = _result_layouts(name, option, a, b)
+    out, struct = results[0] if results else a, None
+    if name not in ("eigh", "svd", "qr"):
+        struct = _struct(name, option if results else 0, out, a, b)
+    elif name == "qr" and native.lib and a.shape[-2] <= native.lib.PG_QR_ROWS:
         struct = _struct(name, 0, out, a, results[1])
-    return Plan(
-        name, out, lambda *arrays: kernel(option, *arrays), struct, MatrixOp(name, option),
-        writes=len(results), pure=bool(results),
-    )  # fmt: skip
+    reference, op = partial(_KERNELS[name], option), MatrixOp(name, option)
+    return Plan(name, out, reference, struct, op, writes=len(results), pure=bool(results))
 
 
 def _struct(name: str, option: int, out: Layout, a: Layout, b: Layout | None) -> CData:

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple, overload
 import numpy as np
 
 from ..graph import Gradients, Needs, Op, gradient_of
+from ..graph import mode as grad_mode
 from ..kernels.dtypes import INT64, TensorLike
 from ..kernels.elementwise import zeros
 from ..kernels.layout import dense
@@ -20,15 +21,7 @@ from ..ops.keywords import either
 from ..ops.table import masked_product
 from ..ops.views import COPY
 from ..tensor import Tensor
-from .matrices import (
-    check_rows,
-    constant,
-    float_stack,
-    holds_vectors,
-    identity,
-    mirror_lower,
-    system,
-)
+from .matrices import check_rows, constant, float_stack, identity, mirror_lower, system
 from .systems import substitute
 
 #: A difference of so many rounding errors, relative to the matrix, counts as none.
@@ -77,8 +70,8 @@ def _recorded(op: Op, a: Tensor, results: Sequence[Tensor]) -> list[Tensor]:
 
 def _values(op: Op, a: Tensor, index: int) -> Tensor:
     """Return only the values. The vectors are computed if the gradient will need them."""
-    if a._node is None:
-        return a._wrap(decompose(op.name, a._array, None)[0])
+    if a._node is None or not grad_mode.grad_enabled:
+        return a._apply(op, decompose(op.name, a._array, None)[0], (a,))
     return _decompose(op, a)[index]
 
 
@@ -378,7 +371,7 @@ def lstsq(
     if driver is not None and driver not in _DRIVERS:
         raise ValueError(f"driver is one of {', '.join(_DRIVERS)}, not {driver!r}")
     a, b = system("lstsq", a, b, False)
-    vectors = holds_vectors("lstsq", a, b)
+    vectors = b.ndim == 1 or b.shape == a.shape[:-1]
     check_rows(a, b := b[..., None] if vectors else b)
     factors = svd(a, False)
     u, s, vh = map(constant, factors)

@@ -34,19 +34,6 @@ def system(name: str, a: TensorLike, b: TensorLike, square: bool = True) -> tupl
     return a, b.astype(a.dtype)
 
 
-def holds_vectors(name: str, a: Tensor, b: Tensor) -> bool:
-    """Tell whether b is a vector, or as in PyTorch, has one for each matrix of a."""
-    if b.shape != a.shape[:-1] or b.ndim == 1:
-        return b.ndim == 1
-    if b.shape[-2] == b.shape[-1] > 1 or set(b.shape) == {1}:
-        raise ValueError(
-            f"with a of shape {a.shape}, NumPy reads b of shape {b.shape} as matrices and PyTorch "
-            f"as vectors; write {name}(a, b[None]) for matrices, or "
-            f"{name}(a, b[..., None])[..., 0] for vectors"
-        )
-    return True
-
-
 def check_rows(a: Tensor, b: Tensor) -> None:
     """Raise unless the matrices b fit a x = b."""
     if b.ndim < 2 or b.shape[-2] != a.shape[-2]:

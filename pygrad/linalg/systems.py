@@ -11,15 +11,7 @@ from ..ops.elementwise import where
 from ..ops.keywords import either
 from ..ops.table import masked_product
 from ..tensor import Tensor
-from .matrices import (
-    by_columns,
-    float_stack,
-    holds_vectors,
-    identity,
-    mirror_lower,
-    same_batch,
-    system,
-)
+from .matrices import by_columns, float_stack, identity, mirror_lower, same_batch, system
 
 
 class SlogdetResult(NamedTuple):
@@ -190,7 +182,7 @@ def solve(a: TensorLike, b: TensorLike, *, left: bool = True) -> Tensor:
         left: False solves x a = b, for b of shape (..., k, n).
 
     Raises:
-        LinAlgError: If a matrix is singular, which means that a pivot is exactly 0.
+        LinAlgError: If a matrix is singular. One that is only nearly so gives huge values.
         ValueError: If b could be either matrices or vectors.
 
     Example:
@@ -198,9 +190,18 @@ def solve(a: TensorLike, b: TensorLike, *, left: bool = True) -> Tensor:
         Tensor([1., 2.])
     """
     a, b = system("solve", a, b)
-    if left or b.ndim < 2:
-        return solve_as(a if left else a.mT, b, holds_vectors("solve", a, b))
-    return solve_as(a.mT, b.mT, False).mT
+    if b.ndim < 2:
+        return solve_as(a if left else a.mT, b, b.ndim == 1)
+    if not left:
+        return solve_as(a.mT, b.mT, False).mT
+    vectors = b.shape == a.shape[:-1]
+    if vectors and b.shape[-2] == b.shape[-1]:
+        raise ValueError(
+            f"with a of shape {a.shape}, NumPy reads b of shape {b.shape} as matrices and PyTorch "
+            "as vectors; write solve(a, b[None]) for matrices, or solve(a, b[..., None])[..., 0] "
+            "for vectors"
+        )
+    return solve_as(a, b, vectors)
 
 
 def solve_as(a: Tensor, b: Tensor, vectors: bool) -> Tensor:
@@ -215,7 +216,7 @@ def inv(a: TensorLike) -> Tensor:
         a: Matrices, of shape (..., n, n).
 
     Raises:
-        LinAlgError: If a matrix is singular, which means that a pivot is exactly 0.
+        LinAlgError: If a matrix is singular. One that is only nearly so gives huge values.
 
     Example:
         >>> pg.linalg.inv([[2.0, 1.0], [1.0, 1.0]])

@@ -87,3 +87,15 @@ def test_products_of_stacks_of_tiny_matrices(isa, dtype):
     for rows, depth, cols in itertools.product([1, 3, 4], [1, 2, 3, 4], [1, 2, 3, 4]):
         a, b = normal(2, 1, rows, depth, dtype=dtype), normal(3, cols, depth, dtype=dtype)
         assert_close(Tensor(a) @ Tensor(b).mT, a @ b.mT)
+
+
+@pytest.mark.usefixtures("native")
+@pytest.mark.parametrize("name", ["eigh", "svd"])
+def test_threads_share_a_stack_for_lapack(threads, name):
+    threads(3)
+    a = normal(2, 500, 3, 3)
+    expected = getattr(np.linalg, name)(a)
+    a[1, 7, 2, 0] = np.nan
+    for ours, theirs in zip(getattr(pg.linalg, name)(a), expected):
+        theirs[1, 7] = np.nan
+        assert_close(ours, theirs, 0, 0)

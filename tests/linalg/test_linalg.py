@@ -76,6 +76,14 @@ def test_the_matrix_that_fails_is_named_under_replay_and_vmap(name):
     assert jitted(Tensor(good)) == expected
 
 
+def test_rounding_does_not_hide_a_small_singular_matrix():
+    for a in np.arange(1, 10).reshape(3, 3), [[1, 2, 3], [4, 5, 6], [5, 7, 9]]:
+        assert pg.det(a) == 0
+        with pytest.raises(linalg.LinAlgError, match="the matrix is singular"):
+            linalg.solve(a, [1, 0, 0])
+    assert pg.det(np.array([[1, 1], [1, 1 + 2.0**-52]])) == 2.0**-52
+
+
 def test_calls_that_numpy_and_pytorch_read_differently_raise():
     a, b = normal(3, 3, 3), normal(3, 3)
     with pytest.raises(ValueError, match=r"b\[None\].*b\[\.\.\., None\]"):
