@@ -182,7 +182,7 @@ def solve(a: TensorLike, b: TensorLike, *, left: bool = True) -> Tensor:
         left: False solves x a = b, for b of shape (..., k, n).
 
     Raises:
-        LinAlgError: If a matrix is singular. One that is only nearly so gives huge values.
+        LinAlgError: If a matrix is singular. If rounding hides that, the values are huge.
         ValueError: If b could be either matrices or vectors.
 
     Example:
@@ -216,7 +216,7 @@ def inv(a: TensorLike) -> Tensor:
         a: Matrices, of shape (..., n, n).
 
     Raises:
-        LinAlgError: If a matrix is singular. One that is only nearly so gives huge values.
+        LinAlgError: If a matrix is singular. If rounding hides that, the values are huge.
 
     Example:
         >>> pg.linalg.inv([[2.0, 1.0], [1.0, 1.0]])

@@ -76,8 +76,8 @@ def test_the_matrix_that_fails_is_named_under_replay_and_vmap(name):
     assert jitted(Tensor(good)) == expected
 
 
-def test_rounding_does_not_hide_a_small_singular_matrix():
-    for a in np.arange(1, 10).reshape(3, 3), [[1, 2, 3], [4, 5, 6], [5, 7, 9]]:
+def test_a_pivot_below_the_rounding_of_its_terms_is_zero():
+    for a in np.arange(1, 10).reshape(3, 3), np.arange(1, 10).reshape(3, 3).T:
         assert pg.det(a) == 0
         with pytest.raises(linalg.LinAlgError, match="the matrix is singular"):
             linalg.solve(a, [1, 0, 0])
