@@ -125,11 +125,34 @@ def test_batch_norm_must_be_in_eval_mode():
 
 def test_a_tensor_that_escapes_has_no_value():
     kept = []
-    pg.vmap(lambda x: kept.extend([x * 2, x[1:]]))(X)
-    for use in (Tensor.numpy, Tensor.exp):
-        with pytest.raises(RuntimeError, match="made inside vmap"):
-            use(kept[0])
-    assert kept[1].isnan().all()
+
+    def f(x):
+        shared = pg.zeros(3, dtype=x.dtype)
+        kept.extend([x * 2, x[1:], x.argsort()[None][0], shared[:2]])
+        shared += x
+
+    pg.vmap(f)(X)
+    pg.vmap(pg.vmap(f))(X[None])
+    for x in kept:
+        for use in (Tensor.numpy, Tensor.exp):
+            with pytest.raises(RuntimeError, match="made inside vmap"):
+                use(x)
+
+
+def test_second_derivatives_run_in_the_same_order_each_time():
+    """Or jit would find that two recordings differ."""
+
+    def f(x, w):
+        return pg.vmap(lambda a: pg.vmap(lambda b: a * b * w[0])(x))(w).sum(0) * w.exp()
+
+    def step(x, w):
+        first = pg.autograd.grad(pg.vmap(f, (0, None))(x, w).sin().sum(), [x, w], create_graph=True)
+        return pg.autograd.grad(sum((g * g).sum() for g in first), [x, w])
+
+    for _ in range(8):
+        jitted = pg.jit(step)
+        results = [jitted(T(X), T(W)) for _ in range(4)]
+        assert all(pg.equal(result[1], results[0][1]) for result in results)
 
 
 def test_shared_values_are_ordinary():

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NoReturn, TypeVar
 
 from ...kernels import batching, random
-from ...kernels.array import Array
+from ...kernels.array import Array, view_watchers
 from ...kernels.blocks import Setting
 from ...kernels.dispatch import ABSENT, Plan, empty, spoil, this_thread, tracing
 from ...kernels.elementwise import COPY, copy
@@ -33,7 +33,7 @@ class NeedsValues(RuntimeError):
 
 
 class _Escaped(Array):
-    """What a placeholder becomes while its batch is not running."""
+    """What a placeholder, or a view of one, becomes while its batch is not running."""
 
     __slots__ = ()
 
@@ -75,6 +75,7 @@ class PlaceholderTracer(Tracer):
         self.count, self._randomness = count, randomness
         self._started = self._left = next_sequence_number()
         self._locals: dict[Storage, _Local] = {}
+        self._views: list[weakref.ref[Array]] = []  # of the locals
         self._generators: list[Storage] = []  # that have a stream for each example
         self._copies_for_views: dict[Storage, list[_Local]] = {}
         self._deferred: list[_Local] | None = None  # None except in a backward pass
@@ -90,10 +91,12 @@ class PlaceholderTracer(Tracer):
                 array.storage.version = local.batch.storage.version
         self._set_class(Array)
         try:
+            view_watchers.append(self._on_view)
             mapping = Setting(this_thread, "is_mapping", True)
             with tracing(self), mapping, Setting(this_thread, "may_trace_loops", bool):
                 yield
         finally:
+            view_watchers.remove(self._on_view)
             for storage in self._generators:
                 self._locals.pop(storage, None)
             self._set_class(_Escaped)
@@ -109,9 +112,14 @@ class PlaceholderTracer(Tracer):
             self._set_class(Array)
 
     def _set_class(self, kind: type[Array]) -> None:
-        for storage, local in list(self._locals.items()):
-            if local.is_mapped and storage not in self._generators and (array := local()):
+        for reference in [*self._locals.values(), *self._views]:
+            array = reference()
+            if array and self.is_mapped(array) and array.storage not in self._generators:
                 array.__class__ = kind
+
+    def _on_view(self, view: Array) -> None:
+        if view.storage in self._locals:
+            self._views.append(weakref.ref(view))
 
     def _outside(self, function: Callable[..., _Result], *args: object) -> _Result:
         """Call a function under the outer tracer alone, which sees batches and no placeholders."""
@@ -267,7 +275,8 @@ class PlaceholderTracer(Tracer):
             raise NeedsValues(
                 "inside vmap, a tensor has a value for each example, so Python cannot read it (by "
                 "if, item, float, numpy or printing), and it cannot decide a shape (as a mask or "
-                "the end of a slice); use pg.where, or an index such as x[i + pg.arange(n)]"
+                "the end of a slice) or index a NumPy array; use pg.where, x[i + pg.arange(n)] or "
+                "pg.as_tensor(array)[i]"
             )
         if self._outer:
             self._outer.on_download(array)
