@@ -6,6 +6,7 @@ NumPy hands such a call to the tensor, which loads this module for it.
 from __future__ import annotations
 
 import importlib
+import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -15,7 +16,7 @@ import numpy as np
 from . import creation, functions, numpy_functions
 from .graph import mode
 from .kernels.dispatch import download, this_thread
-from .kernels.dtypes import TensorLike
+from .kernels.dtypes import TensorLike, floating
 from .kernels.layout import Axes
 from .ops import arrange, elementwise, ordering, reductions
 from .tensor import Tensor
@@ -75,11 +76,13 @@ _OPS: dict[object, _Op] = {
     np.rad2deg: lambda x: x * (180 / np.pi),
     np.fliplr: lambda x: x.flip(1),
     np.flipud: lambda x: x.flip(0),
-    np.percentile: lambda x, q, *args, **keywords: x.quantile(np.divide(q, 100), *args, **keywords),
+    np.percentile: lambda x, q, axis=None, *, method="linear", keepdims=False: x.quantile(
+        np.divide(q, 100), axis, method=method, keepdims=keepdims
+    ),
     np.broadcast_arrays: functions.broadcast_tensors,
-    np.fabs: Tensor.abs,
+    np.fabs: lambda x: x.astype(floating(x.dtype)).abs(),
     np.positive: Tensor.clone,
-    np.float_power: elementwise.power,
+    np.float_power: lambda x, y: elementwise.power(x.double(), y),
     np.var: partial(_var_or_std, False),
     np.std: partial(_var_or_std, True),
     np.where: elementwise.where,
@@ -125,13 +128,27 @@ def _find(function: Callable[..., object]) -> _Op | None:
 
 
 def _call(op: _Op, args: Sequence[Any], keywords: dict[str, Any]) -> object:
-    """Call an op with NumPy's keywords, some of which it shares with all the others."""
+    """Call an op with NumPy's arguments, or return NotImplemented if it lacks one of them."""
     if keywords.pop("out", None) is not None or keywords.pop("order", "C") != "C":
         raise TypeError('with tensors, out= is not supported, and order= is always "C"')
-    if (dtype := keywords.pop("dtype", None)) is None:
-        return op(*args, **keywords)
-    first = [x.astype(dtype) for x in args[0]] if type(args[0]) is list else args[0].astype(dtype)
-    return op(first, *args[1:], **keywords).astype(dtype)
+    first, *others = args
+    if (dtype := keywords.pop("dtype", None)) is not None:
+        first = [x.astype(dtype) for x in first] if type(first) is list else first.astype(dtype)
+    try:
+        result = op(first, *others, **keywords)
+    except TypeError:
+        if _accepts(op, args, keywords):
+            raise
+        return NotImplemented
+    return result if dtype is None else result.astype(dtype)
+
+
+def _accepts(op: _Op, args: Sequence[object], keywords: dict[str, object]) -> bool:
+    try:
+        inspect.signature(op).bind(*args, **keywords)
+    except TypeError:
+        return False
+    return True
 
 
 def array_ufunc(
@@ -158,10 +175,11 @@ def array_function(
     if function is np.einsum and isinstance(args[0], str) and set(keywords) <= {"optimize"}:
         return functions.einsum(*args)
     op = _OPS.get(function) or _find(function)
-    if op is None or not args or (function is np.where and len(args) == 1):
-        return _call_on_arrays(function, function.__name__, args, keywords)
-    first = x._operands(*args[0]) if function in _JOINS else x._operand(args[0])
-    return _call(op, (first, *args[1:]), dict(keywords))
+    if op is not None and args and not (function is np.where and len(args) == 1):
+        first = x._operands(*args[0]) if function in _JOINS else x._operand(args[0])
+        if (result := _call(op, (first, *args[1:]), dict(keywords))) is not NotImplemented:
+            return result
+    return _call_on_arrays(function, function.__name__, args, keywords)
 
 
 def _call_on_arrays(

@@ -376,7 +376,10 @@ def interp(
     low = (high - 1).clip(0)
     start, width = xp[low], xp[high] - xp[low]
     fraction = where(width == 0, 1, (x - start) / width)
-    out = fp[low].lerp(fp[high], fraction)
+    before, after = fp[low], fp[high]
+    out = before.lerp(after, fraction)
+    # At one of the points, a neighbour that is NaN or infinite does not count.
+    out = where(out.isnan() & (fraction == fraction.round()), where(fraction, after, before), out)
     out = where(x < xp[0], fp[0] if left is None else left, out)
     return where(x > xp[-1], fp[-1] if right is None else right, out)
 
@@ -432,7 +435,7 @@ def trapezoid(
     """
     axis = axis if dim is None else either(axis, dim, -1)
     y, widths = _operands(y, dx if x is None else x)
-    if x is not None and widths.ndim > 1:
+    if widths.ndim > (0 if x is None else 1):  # a vector of positions lies along the axis
         widths = _at_least(y.ndim, [widths])[0].moveaxis(axis, -1)
     y = y.moveaxis(axis, -1)
     return ((y[..., 1:] + y[..., :-1]) * (widths if x is None else diff(widths))).sum(-1) / 2

@@ -1,6 +1,6 @@
 """Turning a transform's arguments into tensors. They are *trees*: nested tuples, lists, dicts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any
 
@@ -31,7 +31,7 @@ def to_tensor(x: Any, dtype: DTypeLike | None = None) -> Tensor:
     """Return a leaf as a tensor, in NumPy's dtype for it unless one is given."""
     if isinstance(x, Tensor):
         return x
-    if not (hasattr(x, "__array__") or isinstance(x, Real | list | tuple | range)):
+    if isinstance(x, str) or not (hasattr(x, "__array__") or isinstance(x, Real | Sequence)):
         raise TypeError(
             "a transform takes arrays, tensors and numbers, in tuples, lists and dicts, and not a "
             f"{type(x).__name__}; for a module's parameters, see pg.func.functional_call"

@@ -1,9 +1,10 @@
 """Derivatives of functions of trees, in both modes, alone and with jit."""
 
+import array
 import dataclasses
 import functools
 import tracemalloc
-from collections import namedtuple
+from collections import deque, namedtuple
 
 import numpy as np
 import pytest
@@ -284,3 +285,8 @@ def test_functional_call_swaps_parameters_for_one_call():
         with pytest.raises((ValueError, AssertionError), match=error):
             pg.func.functional_call(net, parameters, x, **options)
     assert all(a is b and a.grad is None for a, b in zip(before, net.parameters(), strict=True))
+
+
+def test_any_sequence_of_numbers_is_an_array():
+    for x in (array.array("d", [0, 1]), deque([0, 1]), range(2)):
+        assert pg.grad(lambda x: (x**2).sum())(x).tolist() == [0, 2]
