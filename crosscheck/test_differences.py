@@ -53,6 +53,11 @@ case("Float32 values with a float64 tensor of no axes",
      lambda L: (L.tensor([1.0]) * L.T(2)).element_size(), 8, 4)
 case("A negative index in `gather`, `scatter` and the `index_` ops",
      lambda L: L.T([1, 2]).gather(0, L.tensor([-1])), [2], RuntimeError("out of bounds"))
+case("`x[0, :, [1, 2]]`: an integer apart from an index list",
+     lambda L: L.module.zeros(1, 4, 3)[0, :, [1, 2]].shape, (2, 4), (4, 2))
+case("`x.max(axis=1)`", lambda L: isinstance(L.T([[1, 2]]).max(axis=1), tuple), False, True)
+case("The values of a `state_dict`",
+     lambda L: L.module.is_tensor(L.nn.Linear(1, 1).state_dict()["bias"]), False, True)
 case("A write to the result of `flip` or `diag`",
      lambda L: [(x := L.tensor([1, 2])).flip(0).zero_(), x][1], [0, 0], [1, 2])
 case("A write to the result of `unfold`",

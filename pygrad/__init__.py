@@ -48,7 +48,17 @@ Size = tuple  # type: ignore[type-arg]
 channels_last, contiguous_format, preserve_format = "channels last", "contiguous", "preserve"
 
 # These load on first use, which keeps `import pygrad` quick.
-_LAZY_MODULES = ["callbacks", "datasets", "func", "linalg", "metrics", "plot", "special", "utils"]
+_LAZY_MODULES = [
+    "callbacks",
+    "datasets",
+    "distributions",
+    "func",
+    "linalg",
+    "metrics",
+    "plot",
+    "special",
+    "utils",
+]
 _NOT_IN_ALL = ["distributed", "sklearn", "testing"]  # so that `import *` needs no optional package
 _LAZY_NAMES = dict.fromkeys(["History", "Model", "load_model"], "train")
 _LAZY_NAMES |= {"load": "io", "save": "io", "JitError": "jit.errors"}
@@ -69,6 +79,7 @@ if TYPE_CHECKING:
     from . import callbacks as callbacks
     from . import datasets as datasets
     from . import distributed as distributed
+    from . import distributions as distributions
     from . import func as func
     from . import linalg as linalg
     from . import metrics as metrics

@@ -35,7 +35,7 @@ _PREDICT = "use model.predict(x), or for a tensor with a gradient, model.network
 HINTS = {
     "pygrad": {
         **_TENSOR_FUNCTIONS,
-        **dict.fromkeys(["amp", "autocast", "complex64", "fft", "float16"], _FLOATS),
+        **dict.fromkeys(["amp", "autocast", "complex64", "fft", "float16", "polar"], _FLOATS),
         **dict.fromkeys(["mps", "set_default_device", "xpu"], _ON_THE_CPU),
         **dict.fromkeys(["sparse", "sparse_coo_tensor", "spmm"], _BY_INDEX),
         **dict.fromkeys(["std_mean", "var_mean"], "call the two functions one by one"),
@@ -43,6 +43,8 @@ HINTS = {
         "array": "use pg.tensor(data)",
         "bucketize": "use searchsorted(boundaries, values)",
         "compile": "put the whole training step, with its backward(), in a function for pg.jit",
+        "isin": "use (x[..., None] == values).any(-1)",
+        "set_float32_matmul_precision": "leave it out",
         "logspace": "use 10 ** pg.linspace(start, stop, num)",
         "set_printoptions": "use np.set_printoptions",
         "use_deterministic_algorithms": "leave it out, since one seed always gives one result",
@@ -82,6 +84,20 @@ HINTS = {
         ["PackedSequence", "pack_padded_sequence", "pack_sequence", "pad_packed_sequence"],
         "give the layer the padded batch, with lengths=",
     ),
+    "pygrad.distributions": {
+        "Binomial": "sum Bernoulli draws; for log_prob, use special.gammaln and special.xlogy",
+        "Cauchy": "use StudentT(1, loc, scale)",
+        "Chi2": "use Gamma(df / 2, 0.5)",
+        "HalfNormal": "use the abs of a Normal's draws, and add ln 2 to its log_prob",
+        "MixtureSameFamily": "use the logsumexp of the log weights plus each log_prob",
+        "OneHotCategorical": "use F.one_hot of a Categorical's draws",
+        "TransformedDistribution": "transform the draws, and take ln |Jacobian| from log_prob",
+    },
+    "pygrad.autograd": {"Variable": "leave it out; for a gradient, call x.requires_grad_()"},
+    "pygrad.nn.utils": {
+        "spectral_norm": "divide the weight by pg.linalg.matrix_norm(weight, 2) in forward",
+        "weight_norm": "compute the weight in forward, as g * v / v.norm(dim=1, keepdim=True)",
+    },
     "pygrad.optim": {
         **dict.fromkeys(["ASGD", "Adafactor", "Muon", "Rprop"], "subclass optim.Optimizer"),
         "swa_utils": "average the network's state_dict() over the steps",
@@ -99,7 +115,7 @@ HINTS = {
         },
         "cuda": _ON_THE_CPU,
         "fill_diagonal_": "use x.diagonal().fill_(value)",
-        "index_put_": "write x[indices] = values",
+        "index_put_": "write x[indices] = values, or to accumulate, use index_add_ or scatter_add_",
         "new": "use new_zeros(shape) or new_tensor(data)",
         "resize_": "use reshape, or make a new tensor",
         "to_sparse": _BY_INDEX,

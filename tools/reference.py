@@ -11,9 +11,9 @@ import pygrad
 from pygrad.ops.pytorch_names import PyTorchNames
 
 MODULES = (
-    "", ".func", ".linalg", ".special", ".autograd", ".nn", ".nn.functional", ".nn.init",
-    ".nn.utils", ".nn.utils.rnn", ".optim", ".optim.lr_scheduler", ".utils.data", ".callbacks",
-    ".metrics", ".datasets", ".plot", ".sklearn", ".distributed", ".testing",
+    "", ".func", ".linalg", ".special", ".distributions", ".autograd", ".nn", ".nn.functional",
+    ".nn.init", ".nn.utils", ".nn.utils.rnn", ".optim", ".optim.lr_scheduler", ".utils.data",
+    ".callbacks", ".metrics", ".datasets", ".plot", ".sklearn", ".distributed", ".testing",
 )  # fmt: skip
 SECTION = re.compile(r"^(?:Args|Attributes|Returns|Yields|Raises|Example):$", re.M)
 

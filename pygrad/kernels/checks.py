@@ -22,7 +22,13 @@ class NotFinite(ValueError):
 def check_probabilities(x: Array, role: str) -> None:
     """Raise if a value lies outside [0, 1]. NaN passes, and shows in the loss."""
     x = contiguous(x, x.layout.dtype)
-    run_into(_probabilities_plan(x.layout, role), x)
+    run_into(_range_plan(x.layout, 1, f"{role} must be from 0 to 1"), x)
+
+
+def check_not_negative(x: Array, role: str) -> None:
+    """Raise if a value is below 0. NaN passes, and shows in the loss."""
+    x = contiguous(x, x.layout.dtype)
+    run_into(_range_plan(x.layout, np.inf, f"{role} cannot be negative"), x)
 
 
 def check_finite(x: Array, dtype: DType) -> None:
@@ -99,12 +105,12 @@ def _integers_plan(x: Layout, valid: _Validator, limit: int, ignored: int | None
 
 
 @planner
-def _probabilities_plan(x: Layout, role: str) -> Plan:
+def _range_plan(x: Layout, high: float, rule: str) -> Plan:
     def reference(values: NDArray) -> None:
-        if (bad := (values < 0) | (values > 1)).any():
-            raise ValueError(f"{role} must be from 0 to 1, but one is {values[bad][0]}")
+        if (bad := (values < 0) | (values > high)).any():
+            raise ValueError(f"{rule}, but one is {values[bad][0]}")
 
-    return _plan("check_probabilities", x, reference, x.dtype, high=1, allow_nan=True)
+    return _plan("check_probabilities", x, reference, x.dtype, high=high, allow_nan=True)
 
 
 @planner

@@ -137,3 +137,11 @@ def test_a_sure_and_wrong_probability_has_a_gradient():
     assert grads(F.binary_cross_entropy(p, [1, 0], reduction="sum"), p) == pytest.approx(
         [-1e12, 1e12]
     )
+
+
+def test_a_negative_variance_is_refused_even_in_a_replay(backend):
+    loss = pg.jit(lambda variance: F.gaussian_nll_loss([1.0], [1.0], variance))
+    for _ in range(3):
+        assert loss(pg.Tensor([np.e**2])).item() == pytest.approx(1)
+    with pytest.raises(ValueError, match=r"^a variance cannot be negative, but one is -2\.0"):
+        loss(pg.Tensor([-2.0]))

@@ -7,7 +7,7 @@ from __future__ import annotations
 import math
 
 from ...functions import where
-from ...kernels.checks import check_probabilities
+from ...kernels.checks import check_not_negative
 from ...kernels.dtypes import TensorLike
 from ...ops.activations import softplus
 from ...ops.table import masked_product
@@ -113,7 +113,7 @@ def gaussian_nll_loss(
     if x.ndim and variance.shape == x.shape[:-1]:
         variance = variance[..., None]
     fixed = variance.detach()
-    check_probabilities(fixed.minimum(0)._array, "a variance cannot be negative: min(var, 0)")
+    check_not_negative(fixed._array, "a variance")
     variance = (fixed.clip(eps) + (variance - fixed)).broadcast_to(x.shape)
     losses = (variance.log() + (x - y).square() / variance) / 2
     return reduce_losses(losses + math.log(2 * math.pi) / 2 if full else losses, reduction)
