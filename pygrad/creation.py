@@ -347,7 +347,8 @@ def arange(
         >>> pg.arange(1, 2, 0.25)
         Tensor([1.  , 1.25, 1.5 , 1.75])
     """
-    check_device(device)
+    if device is not None:
+        check_device(device)
     if end is not None:
         stop = either(stop, end, None, "stop, end")
     if step == 0:

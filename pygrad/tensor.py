@@ -600,6 +600,7 @@ class Tensor(elementwise.UnaryMethods, PyTorchNames):
     matmul, outer, dot = linalg.matmul, linalg.outer, products.dot
     inverse, det = on_demand("linalg.inv"), on_demand("linalg.det")
     logdet, matrix_exp = on_demand("linalg.logdet"), on_demand("linalg.matrix_exp")
+    cholesky_solve = on_demand("linalg.cholesky_solve")
     lgamma, digamma = on_demand("special.gammaln"), on_demand("special.digamma")
     erfc, erfinv = on_demand("special.erfc"), on_demand("special.erfinv")
     logit, xlogy = on_demand("special.logit"), on_demand("special.xlogy")

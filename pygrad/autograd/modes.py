@@ -41,11 +41,8 @@ class _GradMode(Block):
     grad_enabled: bool
 
     def __enter__(self) -> None:
-        self._undos.append(self._undo())
+        self._undos.append(_RESTORE[True] if mode.grad_enabled else _RESTORE[False])
         mode.grad_enabled = self.grad_enabled
-
-    def _undo(self) -> Undo:
-        return _RESTORE[True] if mode.grad_enabled else _RESTORE[False]
 
     def __call__(self, function: _Function) -> _Function:
         wanted = self.grad_enabled
@@ -124,11 +121,12 @@ class set_grad_enabled(_GradMode):
 
     def __init__(self, mode: bool) -> None:
         super().__init__()
-        self.grad_enabled, self._restore = bool(mode), super()._undo()
+        self.grad_enabled, self._restore = bool(mode), _RESTORE[bool(is_grad_enabled())]
         _RESTORE[self.grad_enabled]()
 
-    def _undo(self) -> Undo:
-        return self._restore
+    def __enter__(self) -> None:
+        self._undos.append(self._restore)
+        mode.grad_enabled = self.grad_enabled
 
     def __call__(self, function: _Function) -> _Function:
         self._restore()

@@ -291,11 +291,18 @@ class Module(Member):
         recurse: bool = True,
     ) -> Iterator[tuple[str, Tensor]]:
         """Yield tensors under every name that they have: by default, those of the state dict."""
-        for prefix, module in self._tree() if recurse else [("", self)]:
+        # This follows `_tree`, but reads each module's attributes once and not twice.
+        pending: list[tuple[str, Module, tuple[int, ...]]] = [("", self, (id(self),))]
+        while pending:
+            prefix, module, path = pending.pop()
             unregistered: list[Found] = []
-            for name, member in module._members(unregistered) if parameters else ():
+            top = len(pending)
+            for name, member in module._members(unregistered if parameters else None):
                 if isinstance(member, Parameter):
-                    yield prefix + name, member
+                    if parameters:
+                        yield prefix + name, member
+                elif recurse and isinstance(member, Module) and id(member) not in path:
+                    pending.insert(top, (f"{prefix}{name}.", member, (*path, id(member))))
             if unregistered and check:
                 self._reject_unregistered([(prefix + x[0], *x[1:]) for x in unregistered])
             for name, persistent in module._buffers.items():

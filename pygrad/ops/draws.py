@@ -38,7 +38,7 @@ def floats(
     """Return draws from a kernel of floats."""
     if dtype.kind != "f":
         raise TypeError(f"these draws are floats, not {dtype}; randint gives integers")
-    return draw(shape, dtype, stream_of(generator))
+    return draw(shape, dtype, None if generator is None else stream_of(generator))
 
 
 def whole_numbers(low: int, high: int | None, shape: Shape, generator: Generator | None) -> Array:

@@ -14,7 +14,15 @@ from typing import TYPE_CHECKING, Any
 from ..graph import LEAF, Gradients, Needs, Node, gradient_of, mode
 from ..kernels import elementwise as kernels
 from ..kernels.array import Array
-from ..kernels.dispatch import check_writable, empty, this_thread, zero_or_one
+from ..kernels.dispatch import (
+    Plan,
+    check_writable,
+    empty,
+    planner,
+    run_into,
+    this_thread,
+    zero_or_one,
+)
 from ..kernels.elementwise import copy
 from ..kernels.layout import Layout, StridedView, broadcast, dense
 from ..kernels.memory import next_sequence_number
@@ -32,20 +40,25 @@ def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     kernel = KERNELS.get(name)
 
     def update(x: Tensor, *others: object) -> Tensor:
-        arrays, layouts = [x._array], [x._array.layout]
+        target = x._array
+        arrays, layouts = [target, target], [target.layout]
         for other in others:
-            y = x._operand(other)
+            y = other if type(other) is type(x) else x._operand(other)
             if kernel is None or must_record(x, y):
                 return update_with(function, x, *map(x._operand, others))
-            arrays.append(y._array)
-            layouts.append(y._array.layout)
-        assert kernel is not None
-        if (result := kernel.plan(*layouts).out) is not layouts[0]:
-            _check_result(name, x, result)
-        kernel.into(x._array, *arrays)
+            array = y._array
+            arrays.append(copy(array) if array is not target and array.overlaps(target) else array)
+            layouts.append(arrays[-1].layout)
+        run_into(_plan_in_place(name, *layouts), *arrays)
         return x
 
     return update
+
+
+@planner
+def _plan_in_place(name: str, x: Layout, *others: Layout) -> Plan:
+    _check_result(name, x, KERNELS[name].plan(x, *others).out)
+    return KERNELS[name].plan_into(x, x, *others)
 
 
 def update_with(function: Callable[..., Tensor], x: Tensor, *args: Any, **options: Any) -> Tensor:
@@ -64,7 +77,7 @@ def update_with(function: Callable[..., Tensor], x: Tensor, *args: Any, **option
     return assign(x, result)
 
 
-def _check_result(name: str, x: Tensor, result: Tensor | Layout) -> None:
+def _check_result(name: str, x: Tensor | Layout, result: Tensor | Layout) -> None:
     if result.shape != x.shape:
         raise ValueError(
             f"{name} in place gives shape {result.shape}, which does not fit {x.shape}"

@@ -6,7 +6,6 @@ A second name is the same function as the first, so it costs no time.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from numpy.typing import DTypeLike
@@ -75,20 +74,6 @@ def _cast(dtype: str) -> Callable[..., Tensor]:
 
     method.__doc__ = f'Another name for `astype("{dtype}")`.'
     return method
-
-
-def _on_demand(module: str, names: str) -> list[Callable[..., Tensor]]:
-    """Return methods that call these functions of a module, which they import when first used."""
-
-    def method_for(name: str) -> Callable[..., Tensor]:
-        def method(x: Tensor, *args: object, **options: object) -> Any:
-            return getattr(import_module(f"pygrad.{module}"), name)(x, *args, **options)
-
-        method.__name__ = method.__qualname__ = name
-        method.__doc__ = f"Another name for `pg.{name}`."
-        return method
-
-    return list(map(method_for, names.split()))
 
 
 def to(x: Tensor, *targets: object, copy: bool = False, **keywords: Any) -> Tensor:
@@ -260,10 +245,6 @@ class PyTorchNames:
     gather, index_select = scatter.gather, scatter.index_select
     masked_fill, masked_select = scatter.masked_fill, scatter.masked_select
     bernoulli, multinomial = draws.bernoulli, draws.multinomial
-
-    # Functions of modules that load on first use.
-    inverse, det, logdet = _on_demand("linalg", "inverse det logdet")
-    matrix_exp, cholesky_solve = _on_demand("linalg", "matrix_exp cholesky_solve")
 
     # Ops in place.
     fill_, zero_ = inplace.assign, zero_

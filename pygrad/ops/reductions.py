@@ -145,7 +145,7 @@ def _mean(x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
 
 @gradient_of("mean")
 def _mean_backward(g: Tensor, needs: Needs, x: Layout, axis: Axes) -> Gradients:
-    return [_expand(g / (x.size // (g.size or 1)), x.shape, axis)]
+    return [_expand(g / (x.size // (g._array.layout.size or 1)), x.shape, axis)]
 
 
 def unbroadcast(g: Tensor, layout: Layout) -> Tensor:
@@ -337,7 +337,8 @@ def _logsumexp(x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
 
 def _place_of(name: str) -> Reduce:
     def place(x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
-        axis = None if axis is None else operator.index(axis)  # type: ignore[arg-type]
+        if axis is not None and type(axis) is not int:
+            axis = operator.index(axis)  # type: ignore[arg-type]
         return x._wrap(find_extreme(name, x._array, axis, keepdims))
 
     return place

@@ -102,7 +102,8 @@ def expand_dims(
     """
     if dim is not None:
         axis = either(axis, dim)
-    return with_shape(x, _with_ones(x._array.layout.shape, integers((axis,))))
+    axes = (axis,) if type(axis) is int else integers((axis,))
+    return with_shape(x, _with_ones(x._array.layout.shape, axes))
 
 
 @_cached
