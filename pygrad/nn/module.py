@@ -32,6 +32,7 @@ from ..kernels import dtypes
 from ..kernels.dispatch import check_writable, this_thread
 from ..kernels.dtypes import NDArray, TensorLike
 from ..ops import graph_breaks
+from ..state_array import as_state
 from ..tensor import Handle, Tensor, as_tensor
 
 _Self = TypeVar("_Self", bound="Module")
@@ -509,7 +510,7 @@ class Module(Member):
     def state_dict(self) -> dict[str, NDArray]:
         """Return read-only copies of the parameters and buffers, under PyTorch's names."""
         clear_search_cache()  # a saved state must miss nothing
-        state = {name: x.numpy() for name, x in self._named_tensors()}
+        state = {name: as_state(x.numpy()) for name, x in self._named_tensors()}
         for values in state.values():
             values.flags.writeable = False
         return state
