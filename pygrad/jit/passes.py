@@ -20,6 +20,7 @@ def _never_in_numpy(*_: object) -> NoReturn:
 
 MAX_FOLDED_BYTES = 1 << 20  # a larger constant costs more to fetch than to make
 MAX_SPLIT_PARTS = 16
+TINY_SIDE = 4  # as in `matmul_stacks.h`, whose kernel has no epilogue and rounds in its own order
 
 #: For outer(x, inner(y, z)), the entry of `function_table.h` that rounds just as the two do.
 _PAIRS = {
@@ -206,10 +207,13 @@ def _with_epilogue(product: Call, call: Call, function: Function, position: int)
         and out.buffer.has_one_value
     ):
         return None
-    assert type(product.plan.attributes) is Product
-    if product.plan.attributes.epilogue:
+    factors = product.plan.attributes
+    assert type(factors) is Product
+    a, b = factors.a.shape, factors.b.shape
+    is_tiny_stack = max(len(a), len(b)) > 2 and max(*a[-2:], *b[-2:]) <= TINY_SIDE
+    if factors.epilogue or is_tiny_stack:
         return None
-    plan = product.plan.attributes.plan_with(function)
+    plan = factors.plan_with(function)
     addend = product.operands[3] if len(product.operands) > 3 else None
     operands = [out, *product.operands[1:3], addend, *inputs[1:]]
     return None if plan.struct is None else Call(plan, operands, product.line)

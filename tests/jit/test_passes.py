@@ -107,3 +107,9 @@ def test_many_steps_in_one_call():
     with pytest.raises(ValueError, match="label 7"):
         executor.run(first, 4, [8], seconds=10)
     assert total.item() == pytest.approx(2 * expected)
+
+
+def test_a_stack_of_tiny_products_takes_no_epilogue():
+    """With one it would run in the general kernel, which rounds differently."""
+    assert "+add" not in after(passes.merge_producers, lambda x: x[None] @ x[None].mT + x[None])
+    assert "+add" in after(passes.merge_producers, lambda x: x @ x.mT + x)
