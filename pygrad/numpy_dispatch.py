@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import importlib
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -122,8 +123,9 @@ def _find(function: Callable[..., object]) -> _Op | None:
     """Return the op for a function that is not in `_OPS`. Some come from modules that load now."""
     if getattr(function, "__module__", None) == "numpy.linalg":
         _OPS.update(importlib.import_module("pygrad.linalg").NUMPY_FUNCTIONS)
-    elif isinstance(function, np.ufunc) and not hasattr(np, function.__name__):
-        return importlib.import_module("pygrad.special").SCIPY_UFUNCS.get(function.__name__)  # type: ignore[no-any-return]
+    elif function is getattr(sys.modules.get("scipy.special"), name := function.__name__, None):
+        special: dict[str, _Op] = importlib.import_module("pygrad.special").SCIPY_UFUNCS
+        return special.get(name) or _OPS.get(vars(np).get(name))  # it has its own log1p, say
     return _OPS.get(function) or (_WHILE_TRACED.get(function) if this_thread.is_traced() else None)
 
 
@@ -186,6 +188,7 @@ def _call_on_arrays(
     function: Callable[..., object], name: str, args: Sequence[object], keywords: dict[str, object]
 ) -> object:
     """Call a NumPy function on copies of the tensors' values, unless that drops a gradient."""
+    prefix = "np." if name in vars(np) else ""
 
     def as_arrays(item: Any) -> object:
         if type(item) in (list, tuple):
@@ -194,7 +197,7 @@ def _call_on_arrays(
             return item
         if item._node is not None and mode.grad_enabled and name not in _NO_GRADIENT:
             raise TypeError(
-                f"np.{name}, called this way, would drop the tensor's gradient; use pygrad's "
+                f"{prefix}{name}, called this way, would drop the tensor's gradient; use pygrad's "
                 "functions, or pass .detach().numpy() if you want the values alone"
             )
         copy = download(item._array) if name in _NO_GRADIENT else item.numpy()

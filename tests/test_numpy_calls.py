@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.special
 
 from pygrad import Tensor
 from tests.helpers import T, normal
@@ -40,3 +41,11 @@ def test_the_result_is_numpys(call):
     ours, theirs = call(Tensor(X)).numpy(), call(X)
     assert ours.dtype == theirs.dtype
     np.testing.assert_allclose(ours, theirs)
+
+
+def test_scipys_own_copies_of_numpys_functions_differentiate():
+    x = T([1.0])
+    (scipy.special.log1p(x) + scipy.special.expm1(x)).backward()
+    assert x.grad.item() == pytest.approx(0.5 + np.e)
+    with pytest.raises(TypeError, match=r"^j0, called this way"):
+        scipy.special.j0(x)

@@ -1,5 +1,8 @@
 """Gradients as values, user-defined ops, grad modes and numerical checks."""
 
+from typing import TYPE_CHECKING
+
+from ..lazy import loader
 from . import functional
 from .finite_differences import gradcheck, gradgradcheck
 from .function import Function
@@ -23,3 +26,6 @@ __all__ = [
     "vhp",
     "vjp",
 ]
+
+if not TYPE_CHECKING:
+    __getattr__, __dir__ = loader(__name__)

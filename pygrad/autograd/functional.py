@@ -57,6 +57,9 @@ def grad(
     retain_graph: bool | None = None,
     create_graph: bool = False,
     allow_unused: bool = False,
+    *,
+    materialize_grads: bool = False,
+    only_inputs: bool = True,
 ) -> tuple[Any, ...]:
     """Return d(Σᵢ outputs[i] · grad_outputs[i]) / d(input) for each input. `.grad` is untouched.
 
@@ -73,6 +76,8 @@ def grad(
             `create_graph`.
         create_graph: Whether to record the backward pass too, for higher derivatives.
         allow_unused: Whether an unused input gets None instead of a RuntimeError.
+        materialize_grads: Whether it gets zeros instead.
+        only_inputs: Has no effect, as in PyTorch.
 
     Returns:
         A tuple with a gradient for each input, in that input's shape.
@@ -107,11 +112,13 @@ def grad(
     retain = create_graph if retain_graph is None else retain_graph
     found = walk(roots, set(nodes), retain, create_graph)
     for index, node in enumerate(nodes):
-        if not allow_unused and node not in found:
+        if not (allow_unused or materialize_grads or node in found):
             raise RuntimeError(
                 f"the outputs were not computed from input {index}, of shape {node.layout.shape}; "
                 "pass allow_unused=True to get None for it"
             )
+    if materialize_grads:
+        found |= {node: zeros_like(x) for node, x in zip(nodes, inputs) if node not in found}
     used = {g._array.storage for _, g in roots}
     return tuple([found[node]._unshared(used) if node in found else None for node in nodes])
 

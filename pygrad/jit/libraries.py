@@ -32,7 +32,8 @@ _Result = TypeVar("_Result")
 #: Of pygrad, the parts whose only state is that of the tensors and modules that they are given.
 _STATELESS_PARTS = {
     "", "autograd", "creation", "devices", "func", "functions", "graph", "hints", "jit", "kernels",
-    "linalg", "lazy", "nn", "numpy_dispatch", "numpy_functions", "ops", "sampling", "tensor",
+    "linalg", "lazy", "nn", "numpy_dispatch", "numpy_functions", "ops", "sampling", "special",
+    "state_array", "tensor",
 }  # fmt: skip
 _DATAFRAME_PACKAGES = {"pandas", "polars", "pyarrow"}
 #: Their only state is caches, settings and what is on the screen.

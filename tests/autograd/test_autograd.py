@@ -276,3 +276,9 @@ def test_an_output_marked_as_not_differentiable_has_no_graph():
     (doubled * signs).sum().backward()
     assert not signs.requires_grad
     assert x.grad.tolist() == [2, -2]
+
+
+def test_grad_can_give_zeros_for_an_unused_input():
+    x, unused = T([1.0]), T([1.0, 2.0])
+    found = grad(x * 3, [x, unused], only_inputs=True, materialize_grads=True)
+    assert [g.tolist() for g in found] == [[3], [0, 0]]
