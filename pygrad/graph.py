@@ -43,6 +43,8 @@ class _Mode(threading.local):
 mode = _Mode()
 #: One entry for each `detect_anomaly` block that is open.
 anomaly_checks: list[object] = []
+#: One entry for each function that `pg.grad` or the like is running, in any thread.
+watching: list[None] = []
 
 
 class Op:

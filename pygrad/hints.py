@@ -45,6 +45,7 @@ HINTS = {
         "compile": "put the whole training step, with its backward(), in a function for pg.jit",
         "isin": "use (x[..., None] == values).any(-1)",
         "set_float32_matmul_precision": "leave it out",
+        "jacrev": "use pg.jacobian",
         "logspace": "use 10 ** pg.linspace(start, stop, num)",
         "set_printoptions": "use np.set_printoptions",
         "use_deterministic_algorithms": "leave it out, since one seed always gives one result",

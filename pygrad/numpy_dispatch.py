@@ -101,6 +101,7 @@ _OPS: dict[object, _Op] = {
     np.clip: lambda x, a_min=None, a_max=None, *, min=None, max=None: x.clip(
         min if a_min is None else a_min, max if a_max is None else a_max
     ),
+    np.diag_indices_from: lambda x: np.diag_indices_from(np.broadcast_to(0, x.shape)),
     np.shape: lambda x: x.shape,
     np.ndim: lambda x: x.ndim,
     np.size: lambda x, axis=None: int(x.size) if axis is None else x.size(axis),

@@ -54,12 +54,17 @@ def supported(dtype: DTypeLike) -> DType:
 
 def floating(dtype: DType) -> DType:
     """Return the dtype in which a float op computes on this one."""
+    return dtype if dtype.kind == "f" else python_floats()
+
+
+def default_floating(dtype: DType) -> DType:
+    """Return `floating` outside any transform. A planner uses this, as its result is cached."""
     return dtype if dtype.kind == "f" else default_float
 
 
 def exact_float(dtype: DType) -> DType:
-    """Return `floating`, or float64 for integers that float32 would round."""
-    return FLOAT64 if dtype.kind in "iu" and dtype.itemsize > 2 else floating(dtype)
+    """Return `default_floating`, or float64 for integers that float32 would round."""
+    return FLOAT64 if dtype.kind in "iu" and dtype.itemsize > 2 else default_floating(dtype)
 
 
 def accumulator(dtype: DType, terms: int) -> DType:

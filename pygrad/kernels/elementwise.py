@@ -88,7 +88,7 @@ class Function:
         if self.result == "bool":  # a comparison must not round a large integer
             return dtypes.supported(np.result_type(*(x.dtype for x in inputs)))
         common = dtypes.promote(*(x.dtype for x in inputs))
-        return dtypes.floating(common) if self.result == "float" else common
+        return dtypes.default_floating(common) if self.result == "float" else common
 
     def _plan(self, *inputs: Layout) -> Plan:
         dtype = BOOL if self.result == "bool" else self._working_dtype(inputs)

@@ -162,7 +162,7 @@ def _plans(name: str, x: Layout, axes: Axes, keepdims: bool) -> list[Plan]:
     out = dense(reduced_shape(x.shape, axes, keepdims), dtype)
     kept = [axis for axis in x.order if axis not in reduced_axes and x.shape[axis] != 1]
     needs_float = name == "mean" and dtype is not x.dtype
-    float_dtype = dtypes.floating(x.dtype)
+    float_dtype = dtypes.default_floating(x.dtype)
     if needs_float or kept != sorted(kept) or not x.is_gapless:
         plans.append(copy_plan(x, dtype))
     elif dtype is BOOL and x.dtype is not BOOL:

@@ -66,8 +66,8 @@ def _softmax_plans(x: Layout, axis: int, log: bool) -> list[Plan]:
     order[axis], order[-1] = order[-1], axis
     first = transpose_plan(x, tuple(order), dtype)
     plans = [first, _plan(first.out, len(order) - 1, log)]
-    if axis != len(order) - 1 or dtype is not dtypes.floating(x.dtype):
-        plans.append(transpose_plan(first.out, tuple(order), dtypes.floating(x.dtype)))
+    if axis != len(order) - 1 or dtype is not dtypes.default_floating(x.dtype):
+        plans.append(transpose_plan(first.out, tuple(order), dtypes.default_floating(x.dtype)))
     return chained(plans)
 
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from ..graph import Node, mode
+from ..graph import watching as watching
 from . import provenance
 from .table import PIECEWISE_CONSTANT
 from .views import register_alias, register_view
@@ -33,8 +34,6 @@ class _ThisThread(threading.local):
 
 
 _this_thread = _ThisThread()
-#: One entry for each `run_watched` under way in any thread. Test it before `report`, for speed.
-watching: list[None] = []
 
 
 def report(x: Tensor, cause: str | None = None) -> None:

@@ -62,8 +62,10 @@ def to_array(x: Tensor, dtype: DTypeLike | None = None, copy: bool | None = None
     """Handle `np.asarray(x)`."""
     if x._node is not None and mode.grad_enabled:
         raise TypeError(
-            "converting this tensor would drop its gradient; join tensors with pg.stack, or "
-            "call .detach().numpy() if you want the values alone"
+            "converting this tensor to a NumPy array would drop its gradient. Write "
+            "pg.stack([a, b]) for np.array([a, b]), A @ x for A.dot(x), and x for np.asarray(x); "
+            "take SciPy's functions from pg.special, pg.linalg or pg.distributions; or for the "
+            "values alone, call .detach().numpy()"
         )
     if copy is False:
         raise ValueError("a Tensor's values reach NumPy only as a copy")

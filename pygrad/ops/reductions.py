@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..graph import Gradients, Needs, gradient_of, mode
+from ..graph import Gradients, Needs, gradient_of, mode, watching
 from ..kernels import dtypes, moments, special
 from ..kernels import reductions as kernels
 from ..kernels.dispatch import ABSENT
@@ -31,7 +31,15 @@ from ..kernels.reductions import reduce, reduced_shape
 from .arrange import concatenate
 from .elementwise import equal_or_nan, where
 from .keywords import either, typed_as
-from .table import KERNELS, Ternary, cusps, gradient_product, masked_product, ternary
+from .table import (
+    KERNELS,
+    Ternary,
+    as_floats_in_transform,
+    cusps,
+    gradient_product,
+    masked_product,
+    ternary,
+)
 from .views import COPY, permute
 
 if TYPE_CHECKING:
@@ -139,6 +147,8 @@ def _sum_backward(g: Tensor, needs: Needs, x: Layout, axis: Axes) -> Gradients:
 
 
 def _mean(x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
+    if watching:
+        x = as_floats_in_transform(x)
     out = reduce("mean", x._array, axis, keepdims)
     return x._apply(_mean_backward, out, (x,), (), (x._array.layout, axis))
 
@@ -223,7 +233,8 @@ def var_or_std(x: Tensor, axis: Axes, ddof: float, keepdims: bool, root: bool) -
     """Return Σ (x - mean)² / (n - ddof) over the axes, or with `root`, its square root."""
     values = x._array
     if (dtype := values.layout.dtype).kind != "f":
-        exact = var_or_std(x.astype(dtypes.exact_float(dtype)), axis, ddof, keepdims, root)
+        wide = dtypes.promote(dtypes.exact_float(dtype), dtypes.floating(dtype))
+        exact = var_or_std(x.astype(wide), axis, ddof, keepdims, root)
         return exact.astype(dtypes.floating(dtype))
     divisor = max(_count(x.shape, axis) - float(ddof), 0)
     center = reduce("mean", values, axis, True)

@@ -16,8 +16,8 @@ from itertools import product
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from ..graph import Gradients, Needs, Op, gradient_of
-from ..kernels import special
+from ..graph import Gradients, Needs, Op, gradient_of, watching
+from ..kernels import dtypes, special
 from ..kernels.dispatch import PlanTable, run
 from ..kernels.elementwise import Function, Result, zeros
 from ..kernels.layout import dense
@@ -86,6 +86,11 @@ def _gradient(d: Derivative, read: tuple[str, ...], names: tuple[str, ...]) -> D
     return lambda values: masked_product(values[0], d(*pick(values)))
 
 
+def as_floats_in_transform(x: Tensor) -> Tensor:
+    """Cast integers to float64 inside a transform, where a kernel would take the default float."""
+    return x.astype(dtypes.floating(x.dtype)) if dtypes.transforms.depth else x
+
+
 def zero_gradient(g: Tensor) -> Tensor:
     """Return the gradient of a function that is constant between its jumps."""
     return g._wrap(zeros(dense(g.shape, g.dtype)))
@@ -126,6 +131,8 @@ def unary(
     plans, op, savers = _declare(name, numpy, derivative, result, "x")
 
     def function(x: Tensor) -> Tensor:
+        if watching and result == "float":
+            x = as_floats_in_transform(x)
         a = x._array
         out = run(plans[a.layout], a)
         if op is None or x._node is None:
@@ -150,6 +157,8 @@ def binary(
     def function(x: Tensor, y: Any) -> Tensor:
         if y.__class__ is not x.__class__:
             y = x._comparison_operand(y) if result == "bool" else x._operand(y)
+        if watching and result == "float" and y.dtype.kind != "f":
+            x = as_floats_in_transform(x)
         a, b = x._array, y._array
         out = run(plans[a.layout][b.layout], a, b)
         if op is None or (x._node is None and y._node is None):
