@@ -2,7 +2,9 @@
 
 import re
 import sys
+from typing import TYPE_CHECKING
 
+from .. import hints
 from .base import Distribution, Independent, kl_divergence
 from .continuous import Beta, Exponential, Gamma, LogNormal, Normal, StudentT, Uniform
 from .discrete import Bernoulli, Categorical, Poisson
@@ -17,3 +19,8 @@ __all__ = [
 # PyTorch has a module for each, as in `from torch.distributions.log_normal import LogNormal`.
 for _name in ["kl", "studentT", *(re.sub(r"\B([A-Z])", r"_\1", x).lower() for x in __all__[:-1])]:
     globals()[_name] = sys.modules[f"{__name__}.{_name}"] = sys.modules[__name__]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        hints.missing(__name__, name)

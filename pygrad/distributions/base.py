@@ -93,7 +93,8 @@ class Distribution:
                 kind = ["vectors", "matrices"][argument.event_ndim - 1]
                 raise ValueError(f"{self._role(name)} must hold {kind}, but has shape {x.shape}")
             batches.append(x.shape[: x.ndim - argument.event_ndim])
-            self._check(argument.constraint, x, name)
+            if not argument.constraint.surely_holds(given[name]):
+                self._check(argument.constraint, x, name)
         self.batch_shape = broadcast_shapes(*batches)
         self._parameters, self._like = tuple(given), tensors[0]
         return tensors

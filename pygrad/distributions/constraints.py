@@ -19,6 +19,12 @@ class Constraint(NamedTuple):
     is_whole: bool = False
     sums_to_one: bool = False
 
+    def surely_holds(self, value: object) -> bool:
+        """Tell whether a parameter is a plain number in range, even if rounded to float32."""
+        if type(value) is not float and type(value) is not int:
+            return False
+        return self.low <= value <= self.high and (value == 0 or 1e-30 < abs(value) < 1e30)
+
     def check(self, x: Tensor, role: str) -> None:
         """Raise ValueError, with the role of x and a value, unless all of x lies in the set."""
         message = f"{role} must be {self.words}, but one "

@@ -7,7 +7,7 @@ import math
 from ..kernels.dtypes import FLOAT64, TensorLike
 from ..kernels.layout import Shape
 from ..kernels.special_series import HALF_LOG_TAU
-from ..ops.elementwise import where
+from ..ops.elementwise import add_product, where
 from ..special import betaln, digamma, gammaln, ndtr, ndtri, xlog1py, xlogy
 from ..tensor import Tensor
 from . import draws
@@ -31,7 +31,8 @@ class _FromNormal(Distribution):
         return self._loc + self._scale * draws.normal(shape, self._loc.dtype)
 
     def _log_prob(self, x: Tensor) -> Tensor:
-        return self._standardized(x).square() * -0.5 - (self._scale.log() + HALF_LOG_TAU)
+        peak = -HALF_LOG_TAU - self._scale.log()
+        return add_product(peak, self._standardized(x).square(), peak._operand(-0.5))
 
     def _cdf(self, x: Tensor) -> Tensor:
         return ndtr(self._standardized(x))

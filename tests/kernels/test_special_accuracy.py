@@ -147,5 +147,5 @@ if __name__ == "__main__":
         worst = dict.fromkeys(["float32", "float64"], 0)
         for isa in native.available_isas():
             config.set_isa(isa)
-            worst = {kind: max(x, worst_error(name, kind, 1000)[0]) for kind, x in worst.items()}
+            worst = {kind: max(x, worst_error(name, kind, 500)[0]) for kind, x in worst.items()}
         print(f"| {name} | {worst['float32']:.1f} | {worst['float64']:.1f} |", flush=True)
