@@ -11,7 +11,8 @@ OUT_OF_LINE vec v_uniform(vec seed, int index) {
     uint64_t starts[LANES];
     real draws[LANES];
     memcpy(starts, &seed, sizeof seed);
-    for (int i = 0; i < LANES; i++) draws[i] = uniform_from(hash(starts[i]) + hash((uint64_t)index));
+    for (int i = 0; i < LANES; i++)
+        draws[i] = uniform_from(hash(starts[i]) + hash((uint64_t)index));
     return v_load(draws);
 }
 
@@ -44,11 +45,12 @@ OUT_OF_LINE vec v_log_gamma_draw_slope(vec shape, vec log_x) {
     }
     if (!v_any(~by_series)) return sum / shape;
     vec l = log_x - v_called_log(shape), first = v_select(l == 0, v_all(1), l / v_expm1(l));
-    vec second = 1. / 6 + l * l * (l * l / 5040 - 1. / 180), third = 1. / 60 + l * (1. / 120 - l / 504);
+    vec second = 1. / 6 + l * l * (l * l / 5040 - 1. / 180);
+    vec third = 1. / 60 + l * (1. / 120 - l / 504);
     return v_select(by_series, sum, first * (1 + (second + third / shape) / shape)) / shape;
 }
 
-/* Below a rate of 10, by inverting the CDF. From there, by Hörmann's transformed rejection (1993). */
+/* Below a rate of 10, by inverting the CDF. Then by Hörmann's transformed rejection (1993). */
 OUT_OF_LINE vec v_poisson_draw(vec rate, vec seed) {
     bits pending = (rate >= 10) & (rate < INFINITY), low = (rate >= 0) & (rate < 10);
     vec count = v_keep(~low, v_all(NAN)), mass = v_called_exp(-rate), left = seed - mass;

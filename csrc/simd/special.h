@@ -82,9 +82,9 @@ static const double bernoulli[] = {1. / 6,  -1. / 30,     1. / 42, -1. / 30,
 
 /* log Gamma(x) - ((x - 1 / 2) log x - x + log(2 pi) / 2) */
 INLINE vec v_stirling_excess(vec x) {
-    vec inverse = 1 / x, sum = {0};
+    vec inverse = 1 / x, square = inverse * inverse, sum = {0};
     unrolled_for (int k = STIRLING_TERMS; k > 0; k--)
-        sum = v_fma(sum, inverse * inverse, v_all((real)(bernoulli[k - 1] / (2 * k * (2 * k - 1)))));
+        sum = v_fma(sum, square, v_all((real)(bernoulli[k - 1] / (2 * k * (2 * k - 1)))));
     return sum * inverse;
 }
 
@@ -168,7 +168,7 @@ OUT_OF_LINE vec v_digamma(vec x) {
 }
 
 /* n! times the sum of (x + k)^-(n + 1) over k >= 0, for x >= 0. After the first terms, by the
- * formula of Euler and Maclaurin. Terms are relative to the first, so that none leaves the range. */
+ * formula of Euler and Maclaurin. Terms are relative to the first, so none leaves the range. */
 OUT_OF_LINE vec v_polygamma_size(vec x, vec n) {
     enum { FIRST_TERMS = BY_WIDTH(5, 10) };
     vec ratios[FIRST_TERMS], terms[FIRST_TERMS], inverse = 1 / x, scale = inverse;
