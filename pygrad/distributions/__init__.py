@@ -4,7 +4,7 @@ import re
 import sys
 from typing import TYPE_CHECKING
 
-from .. import hints
+from ..lazy import loader
 from .base import Distribution, Independent, kl_divergence
 from .continuous import Beta, Exponential, Gamma, LogNormal, Normal, StudentT, Uniform
 from .discrete import Bernoulli, Categorical, Poisson
@@ -20,7 +20,5 @@ __all__ = [
 for _name in ["kl", "studentT", *(re.sub(r"\B([A-Z])", r"_\1", x).lower() for x in __all__[:-1])]:
     globals()[_name] = sys.modules[f"{__name__}.{_name}"] = sys.modules[__name__]
 
-if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> object:
-        hints.missing(__name__, name)
+if not TYPE_CHECKING:  # a missing name's error says what to write instead
+    __getattr__, __dir__ = loader(__name__)

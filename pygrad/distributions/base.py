@@ -49,6 +49,9 @@ class Distribution:
     A draw has the shape sample_shape + batch_shape + event_shape, and `log_prob` gives one number
     for each event. A subclass of your own overrides the methods that it needs.
 
+    Parameters that are all Python numbers become float32, except inside `pg.grad` and the other
+    transforms. For float64, give one as a float64 tensor or array.
+
     Args:
         batch_shape: The shape of the batch.
         event_shape: The shape of one draw from one distribution.
@@ -175,7 +178,11 @@ class Distribution:
         return self._batched(self._icdf(p))
 
     def entropy(self) -> Tensor:
-        """Return the mean of -log_prob(X), in the batch's shape."""
+        """Return the mean of -log_prob(X), in the batch's shape.
+
+        An outcome of probability 0 adds nothing. The slope in that probability is infinite, but is
+        left finite, so that a mask on `probs` gives no NaN.
+        """
         return self._batched(self._entropy())
 
     @property
@@ -289,6 +296,8 @@ class Independent(Distribution):
 
 def kl_divergence(p: Distribution, q: Distribution) -> Tensor:
     """Return KL(p ‖ q), the mean of p.log_prob(X) - q.log_prob(X) for X drawn from p.
+
+    An outcome whose probability under p is 0 is treated as in `entropy`.
 
     Args:
         p: Any of pygrad's distributions but StudentT.
