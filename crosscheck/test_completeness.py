@@ -11,6 +11,7 @@ from pygrad import nn, optim
 
 from . import (
     test_functional,
+    test_linalg,
     test_loops,
     test_modules,
     test_op_db,
@@ -34,6 +35,7 @@ NO_COUNTERPART = {
     nn.ParameterList, nn.ParameterDict,
 }  # fmt: skip
 OUTSIDE_THE_TABLES = test_loops.COMPARED | test_searches.COMPARED | test_sequence_networks.COMPARED
+OUTSIDE_THE_TABLES |= test_linalg.COMPARED
 #: `test_differences` has these.
 DIFFERENT_OPTIONS = {"inplace"}
 #: Options of which every value but the default raises, with the arguments of such a call.

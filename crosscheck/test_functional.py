@@ -178,6 +178,7 @@ LESS_COMMON = [
     row(F.interpolate, SMALL, scale_factor=2),
     row(F.interpolate, SMALL, (7, 4), mode="bicubic", align_corners=True),
     row(F.interpolate, SMALL, None, 1.7, "bilinear", recompute_scale_factor=True),
+    row(F.interpolate, SMALL, None, 1.17, "bilinear"),  # the 5 rows stay 5
     row(F.pixel_shuffle, SMALL, 2),
     row(F.pixel_unshuffle, Floats(2, 4, 6), 2),
     row(F.rms_norm, PLANES, (19,), Floats(19), 0.1),

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import io
 import json
 import math
 import os
@@ -63,7 +64,7 @@ def save(state: Mapping[Key, object], path: Path | BinaryIO) -> None:
             "Model has .save"
         )
     if not isinstance(path, str | os.PathLike):
-        with _scratch_file() as name:
+        with _scratch_file(path, "write") as name:
             save(state, name)
             with open(name, "rb") as written:
                 shutil.copyfileobj(written, path)
@@ -96,7 +97,7 @@ def load(
     """
     check_device(map_location)
     if not isinstance(path, str | os.PathLike):
-        with _scratch_file() as name:
+        with _scratch_file(path, "read") as name:
             with open(name, "wb") as copy:
                 shutil.copyfileobj(path, copy)
             return load(name)
@@ -109,8 +110,10 @@ def load(
 
 
 @contextlib.contextmanager
-def _scratch_file() -> Iterator[str]:
+def _scratch_file(file: object, method: str) -> Iterator[str]:
     """Yield a name to stand in for an open file, as safetensors checks only named ones."""
+    if not hasattr(file, method) or isinstance(file, io.TextIOBase):
+        raise TypeError(f"path is a file's name, or a file opened in binary mode, not {file!r}")
     with tempfile.TemporaryDirectory() as folder:
         yield os.path.join(folder, "open file")
 

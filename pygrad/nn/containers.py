@@ -21,6 +21,8 @@ class Container(Module, Generic[_Item]):
     _item_type: ClassVar[type] = Module
     #: The plain attributes that are saved too.
     _settings: ClassVar[tuple[str, ...]] = ()
+    #: The attributes of the class that an item of the same name may hide.
+    _may_be_hidden: ClassVar[tuple[str, ...]] = ()
 
     def _checked(self, name: object, item: object) -> Any:
         if self._item_type is Parameter and type(item) is Tensor:
@@ -33,9 +35,7 @@ class Container(Module, Generic[_Item]):
         return item
 
     def _add(self, name: str, item: object) -> None:
-        if not isinstance(name, str):
-            raise TypeError(f"the keys of a {type(self).__name__} are strings, not {name!r}")
-        if getattr(self, name, None) is not None:
+        if hasattr(self, name) and name not in self._may_be_hidden:
             raise ValueError(
                 f"an item cannot be named {name!r}: {type(self).__name__} has that attribute"
             )
@@ -54,7 +54,7 @@ class MemberList(Container[_Item]):
 
     def append(self: _List, item: Any) -> _List:
         """Add an item at the end, and return this container."""
-        return self.extend([item])
+        return MemberList.extend(self, [item])  # an item may hide `self.extend`
 
     def extend(self: _List, items: Iterable[Any]) -> _List:
         """Add items at the end, and return this container."""
@@ -160,6 +160,9 @@ class MemberDict(Container[_Item]):
         return vars(self)[key]
 
     def __setitem__(self, key: str, item: Any) -> None:
+        # With a dot, two weights could have one name in the state dict, and one would be lost.
+        if not isinstance(key, str) or not key or "." in key:
+            raise ValueError(f"a {type(self).__name__}'s key is a string with no dot, not {key!r}")
         if key in self:
             setattr(self, key, self._checked(key, item))
         else:

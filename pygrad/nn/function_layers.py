@@ -63,8 +63,9 @@ class FunctionLayer(Module):
         for name, value in given.arguments.items():
             setattr(self, name, tuple(value) if isinstance(value, list) else value)
 
-    def forward(self, *inputs: TensorLike) -> Any:
-        return self._function(*inputs, **{name: getattr(self, name) for name in self._keywords})
+    def forward(self, *inputs: TensorLike, **named_inputs: TensorLike) -> Any:
+        settings = {name: getattr(self, name) for name in self._keywords}
+        return self._function(*inputs, **named_inputs, **settings)
 
 
 def _example_as_layer(function: Callable[..., Any], layer: str, inputs: int) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import Any, TypeVar
 
 from numpy.typing import DTypeLike
@@ -214,6 +215,10 @@ class EmbeddingTable(Module):
         if padding_idx is not None:
             padding_idx = F.padding_row(padding_idx, num_embeddings)
         self.padding_idx = padding_idx
+        if max_norm is not None and not (isinstance(max_norm, Real) and max_norm >= 0):
+            raise ValueError(
+                f"max_norm is a number of at least 0, not {max_norm!r}; give a dtype as dtype="
+            )
         names = "max_norm", "norm_type", "scale_grad_by_freq", "sparse"
         for name, value in zip(names, (max_norm, norm_type, scale_grad_by_freq, sparse)):
             if value != getattr(self, name):
@@ -308,6 +313,9 @@ class Sequential(MemberList[Module]):
         >>> net(pg.ones(5, 4)).shape, net[:2](pg.ones(5, 4)).shape
         ((5, 2), (5, 8))
     """
+
+    # Saved files may have layers of these names, as the methods came later.
+    _may_be_hidden = ("cpu", "cuda", "double", "extend", "float", "insert", "pop", "to")
 
     def __init__(self, *layers: Module | Mapping[str, Module]) -> None:
         named = layers[0] if len(layers) == 1 and isinstance(layers[0], Mapping) else None

@@ -184,6 +184,7 @@ class TransformerDecoderLayer(_Layer):
 
 class _Stack(Container[Module]):
     _settings = ("num_layers",)
+    _may_be_hidden = ("norm",)
     norm: Module | None = None
 
     def __init__(self, layer: Module, num_layers: int, norm: Module | None) -> None:
@@ -323,25 +324,17 @@ class Transformer(Container[Module]):
         dtype: DTypeLike | None = None,
     ) -> None:
         self.d_model, self.nhead, self.batch_first = d_model, nhead, bool(batch_first)
-        sizes = d_model, nhead, dim_feedforward, dropout
-        options: list[Any] = [
-            activation,
-            layer_norm_eps,
-            batch_first,
-            norm_first,
-            bias,
-            device,
-            dtype,
-        ]
+        options: list[Any] = [d_model, nhead, dim_feedforward, dropout, activation]
+        options += layer_norm_eps, batch_first, norm_first, bias, device, dtype
 
         def norm() -> LayerNorm:
             return LayerNorm(d_model, layer_norm_eps, True, bias, dtype, device=device)
 
         if custom_encoder is None:
-            layer = TransformerEncoderLayer(*sizes, *options)
+            layer = TransformerEncoderLayer(*options)
             custom_encoder = TransformerEncoder(layer, num_encoder_layers, norm())
         if custom_decoder is None:
-            decoder_layer = TransformerDecoderLayer(*sizes, *options)
+            decoder_layer = TransformerDecoderLayer(*options)
             custom_decoder = TransformerDecoder(decoder_layer, num_decoder_layers, norm())
         self.encoder, self.decoder = custom_encoder, custom_decoder
         for parameter in self.parameters():

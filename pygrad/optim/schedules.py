@@ -181,7 +181,7 @@ class MultiStepLR(_Relative):
         super().__init__(optimizer, last_epoch)
 
     def _factor(self, epoch: int) -> float:
-        return self.gamma ** self.milestones.count(epoch)
+        return math.pow(self.gamma, self.milestones.count(epoch))
 
 
 class ConstantLR(_Relative):
@@ -327,6 +327,8 @@ class CosineAnnealingWarmRestarts(LRScheduler):
         last_epoch: int = -1,
     ) -> None:
         self.T_0, self.T_mult = _check_range("T_0", T_0, 1), _check_range("T_mult", T_mult, 1)
+        if T_mult % 1:  # just above 1, finding the period would take a step for each restart
+            raise ValueError(f"T_mult must be a whole number, not {T_mult}")
         self.eta_min = _check_range("eta_min", eta_min, 0)
         super().__init__(optimizer, last_epoch)
 
@@ -439,6 +441,7 @@ class OneCycleLR(LRScheduler):
         if total_steps is None:
             if epochs is None or steps_per_epoch is None:
                 raise ValueError("OneCycleLR needs total_steps, or epochs and steps_per_epoch")
+            _check_range("steps_per_epoch", steps_per_epoch, 1)
             total_steps = _check_range("epochs", epochs, 1) * steps_per_epoch
         if anneal_strategy not in ("cos", "linear"):
             raise ValueError(f"anneal_strategy is 'cos' or 'linear', not {anneal_strategy!r}")

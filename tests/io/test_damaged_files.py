@@ -110,6 +110,15 @@ def doubling(content):
         members["a"] = members["a"] if number else {"type": "ReLU", "settings": {}, "members": {}}
 
 
+def with_schedule(kind, **state):
+    """Returns a change to a schedule whose settings, if multiplied, make a huge list or integer."""
+    return lambda c: c["training"].update(schedule={"type": kind, "state": state})
+
+
+def hooked(content):
+    content["network"]["members"]["_forward_hooks"] = layer(content, "2")
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
@@ -123,6 +132,9 @@ def doubling(content):
         (lambda c: layer(c)["members"]["head"]["members"].clear(), "lacks"),
         (lambda c: c["training"]["optimizer"].update(type="lr_scheduler"), "unknown Optimizer"),
         (lambda c: c["training"]["schedule"].update(type="__builtins__"), "unknown LRScheduler"),
+        (with_schedule("OneCycleLR", max_lr=1, epochs=10**7, steps_per_epoch=[0]), "TypeError"),
+        (with_schedule("MultiStepLR", gamma=10**300, milestones=[0] * 999), "math range"),
+        (hooked, "cannot be named '_forward_hooks'"),
         (doubling, "over 10000 layers"),
         (lambda c: "[" * 200 + "]" * 200, "nests deeper"),
         (lambda c: "[" * 200_000 + "]" * 200_000, "nests deeper"),

@@ -57,7 +57,29 @@ def test_dicts_of_modules_and_parameters():
         parts["training"]
     with pytest.raises(ValueError, match="cannot be named 'keys'"):
         parts["keys"] = nn.ReLU()
+    with pytest.raises(ValueError, match="no dot"):
+        parts["a.weight"] = nn.ReLU()
     assert type(nn.ParameterDict({"w": pg.ones(2)}).w) is Parameter
+
+
+@pytest.mark.parametrize("name", ["double", "extend", "to"])
+def test_a_layer_may_have_a_name_that_released_files_can_hold(name, tmp_path):
+    net = nn.Sequential({name: nn.Linear(1, 1)}).append(nn.ReLU())
+    pg.Model(net).save(path := tmp_path / "net.safetensors")
+    assert list(pg.load_model(path).network.state_dict()) == [f"{name}.weight", f"{name}.bias"]
+
+
+def test_dtype_follows_the_older_arguments():
+    layers = nn.Linear(1, 1, True, "float64"), nn.LayerNorm(1, 0.1, True, True, "float64")
+    layers += (nn.Conv1d(1, 1, 1, 1, 0, 1, 1, True, "zeros", "float64"),)
+    layers += (nn.BatchNorm1d(1, 0.1, 0.1, True, True, "float64"),)
+    assert {layer.weight.dtype.name for layer in layers} == {"float64"}
+    with pytest.raises(ValueError, match="give a dtype as dtype="):
+        nn.Embedding(3, 2, None, "float64")
+
+
+def test_a_loss_takes_its_inputs_by_name():
+    assert nn.GaussianNLLLoss()([3.0], target=[1.0], var=[1.0]).item() == 2
 
 
 def test_registering_and_finding_members():
@@ -257,3 +279,10 @@ def test_the_kernels_of_these_layers_agree_with_numpy(isa, dtype):
                 results.append([y, *pg.autograd.grad(y.sin().sum(), inputs)])
         for ours, expected in zip(*results):
             assert_close(ours, expected, 1e-4, 1e-4)
+
+
+@pytest.mark.parametrize("path", [None, io.StringIO()])
+def test_a_path_is_a_name_or_a_binary_file(path):
+    for use in (pg.load, lambda path: pg.save({"epoch": 1}, path)):
+        with pytest.raises(TypeError, match="a file opened in binary mode"):
+            use(path)

@@ -145,6 +145,8 @@ def test_a_saved_model_goes_on_with_its_schedule(name, tmp_path):
         (lambda x: schedules.LinearLR(x, 0), "start_factor"),
         (lambda x: schedules.ConstantLR(x, 2), "factor"),
         (lambda x: schedules.OneCycleLR(x, 1, epochs=3), "steps_per_epoch"),
+        (lambda x: schedules.OneCycleLR(x, 1, None, 3, 0), "steps_per_epoch must be"),
+        (lambda x: schedules.CosineAnnealingWarmRestarts(x, 1, 1.5), "T_mult"),
         (lambda x: schedules.OneCycleLR(x, 1, 9, pct_start=30), "pct_start"),
         (lambda x: schedules.OneCycleLR(x, 1, 9, anneal_strategy="sin"), "'cos'"),
         (lambda x: schedules.OneCycleLR(optim.Adagrad([T(1.0)]), 1, 9), "cycle_momentum"),

@@ -128,6 +128,8 @@ def interpolate(
     steps = [n / count for n, count in zip(lengths, size)]
     if scale_factor is not None and not recompute_scale_factor:
         steps = [1 / factor for factor in factors]
+    if mode.endswith("linear"):  # as in PyTorch, an axis that keeps its length keeps its values
+        steps = [1 if n == count else step for n, count, step in zip(lengths, size, steps)]
     if mode == "area":
         return _adaptive_avg_pool(axes, x, size)
     return _resample(x, mode, size, steps, bool(align_corners))
