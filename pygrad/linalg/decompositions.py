@@ -21,7 +21,7 @@ from ..ops.keywords import either
 from ..ops.table import masked_product
 from ..ops.views import COPY
 from ..tensor import Tensor
-from .matrices import check_rows, constant, float_stack, identity, mirror_lower, system
+from .matrices import check_rows, constant, float_stack, identity, mirror_lower, outer, system
 from .systems import substitute
 
 #: A difference of so many rounding errors, relative to the matrix, counts as none.
@@ -314,7 +314,8 @@ def pinv(
     a = _symmetric("pinv", a) if hermitian else float_stack("pinv", a, False)
     rtol = rcond if rtol is None else either(rcond, rtol, None, "rcond, rtol")
     u, s, vh = svd(constant(a), False)
-    return _pinv(a, u, _reciprocals(a, s, rtol, atol), vh)
+    out = (vh.mT * _reciprocals(a, s, rtol, atol)[..., None, :] @ u.mT)._array
+    return a._apply(_pinv_backward, out, (a,), (a, out))
 
 
 def _reciprocals(a: Tensor, s: Tensor, rtol: object, atol: object = None) -> Tensor:
@@ -324,11 +325,6 @@ def _reciprocals(a: Tensor, s: Tensor, rtol: object, atol: object = None) -> Ten
         rtol = where(floor > 0, 0, s._operand(max(a.shape[-2:]) * float(np.finfo(a.dtype).eps)))
     cutoff = (s[..., :1] * s._operand(rtol)[..., None]).maximum(floor[..., None])
     return where(s <= cutoff, 0, s.reciprocal())
-
-
-def _pinv(a: Tensor, u: Tensor, reciprocals: Tensor, vh: Tensor) -> Tensor:
-    out = (vh.mT * reciprocals[..., None, :] @ u.mT)._array
-    return a._apply(_pinv_backward, out, (a,), (a, out))
 
 
 @gradient_of("pinv")
@@ -342,6 +338,26 @@ def _through_tall_pinv(g: Tensor, a: Tensor, p: Tensor) -> Tensor:
     """Return -pᵀ g pᵀ + (1 - a p) gᵀ p pᵀ + pᵀ p gᵀ (1 - p a), with no m by m product."""
     pg = p @ g.mT
     return (g.mT - a @ pg) @ (p @ p.mT) + p.mT @ (pg - pg @ (p @ a) - pg.mT)
+
+
+def _apply_pinv(a: Tensor, b: Tensor, u: Tensor, reciprocals: Tensor, vh: Tensor) -> Tensor:
+    """Return pinv(a) @ b one factor at a time, which is quicker and more accurate."""
+    out = (vh.mT @ (reciprocals[..., None] * (u.mT @ constant(b))))._array
+    return a._apply(_lstsq_backward, out, (a, b), (a, b, out, u, reciprocals, vh))
+
+
+@gradient_of("lstsq")
+def _lstsq_backward(
+    g: Tensor, needs: Needs, a: Tensor, b: Tensor, x: Tensor, *factors: Tensor
+) -> Gradients:
+    """The terms are those of `_through_tall_pinv`."""
+    transposed = factors[2].mT, factors[1], factors[0].mT
+    d_b = _apply_pinv(a.mT, g, *transposed)
+    if not needs[0]:
+        return [None, d_b]
+    by_residual = outer(b - a @ x, _apply_pinv(a, d_b, *factors))
+    by_null_space = outer(_apply_pinv(a.mT, x, *transposed), g - a.mT @ d_b)
+    return [by_residual + by_null_space - outer(d_b, x), d_b]
 
 
 #: Which of the residuals, the rank and the singular values each of PyTorch's drivers returns.
@@ -378,10 +394,7 @@ def lstsq(
     if rcond is not None and rcond < 0:
         rcond = float(np.finfo(a.dtype).eps)
     reciprocals = _reciprocals(a, s, rcond)
-    # The gradient is that of pinv(a) @ b, but one factor at a time gives a more accurate value.
-    x = vh.mT @ (reciprocals[..., None] * (u.mT @ constant(b)))
-    if a._node or b._node:
-        x = x._apply(COPY, x._array, (_pinv(a, u, reciprocals, vh) @ b,))
+    x = _apply_pinv(a, b, u, reciprocals, vh)
     nothing = a._wrap(zeros(dense((0,), a.dtype)))
     residuals = (a @ x - b).square().sum(-2) if a.shape[-2] > a.shape[-1] else nothing
     extras = residuals, (reciprocals != 0).sum(-1), factors.S

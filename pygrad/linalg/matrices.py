@@ -76,3 +76,8 @@ def mirror_lower(x: Tensor) -> Tensor:
     """Return the symmetric matrices that have the lower triangles of x."""
     n = x.shape[-1]
     return where(Tensor._wrap(band(n, n, -n, 0, dtypes.BOOL)), x, x.mT)
+
+
+def outer(x: Tensor, y: Tensor) -> Tensor:
+    """Return x yᵀ. For single columns that is elementwise, and so can be fused."""
+    return x * y.mT if x.shape[-1] == 1 else x @ y.mT

@@ -11,7 +11,7 @@ from ..ops.elementwise import where
 from ..ops.keywords import either
 from ..ops.table import masked_product
 from ..tensor import Tensor
-from .matrices import by_columns, float_stack, identity, mirror_lower, same_batch, system
+from .matrices import by_columns, float_stack, identity, mirror_lower, outer, same_batch, system
 
 
 class SlogdetResult(NamedTuple):
@@ -67,13 +67,8 @@ def _substitute_backward(g: Tensor, needs: Needs, a: Tensor, x: Tensor, flags: i
     d_b = substitute(a.mT, g, flags ^ LOWER)
     if not needs[0]:
         return [None, d_b]
-    d_a, skipped = _outer(-d_b, x), int(bool(flags & UNIT))
+    d_a, skipped = outer(-d_b, x), int(bool(flags & UNIT))
     return [d_a.tril(-skipped) if flags & LOWER else d_a.triu(skipped), d_b]
-
-
-def _outer(x: Tensor, y: Tensor) -> Tensor:
-    """Return x yᵀ. For single columns that is elementwise, and so can be fused."""
-    return x * y.mT if x.shape[-1] == 1 else x @ y.mT
 
 
 def solve_triangular(
@@ -169,7 +164,7 @@ def _solve_backward(
     d_b = _solve(a, factors, g, not transposed)
     if not needs[0]:
         return [None, d_b]
-    return [_outer(x, -d_b) if transposed else _outer(-d_b, x), d_b]
+    return [outer(x, -d_b) if transposed else outer(-d_b, x), d_b]
 
 
 def solve(a: TensorLike, b: TensorLike, *, left: bool = True) -> Tensor:

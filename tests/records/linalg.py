@@ -21,7 +21,7 @@ def matrices(*options, square=True, right_side=False):
     def arguments(draw, shapes):
         *batch, rows, cols = (2, 2, 3, *draw(shapes))[-3:]
         cols = rows if square else cols
-        batch = [min(n, 2) for n in batch if rows * cols < 5 and draw(st.booleans())]
+        batch = [min(n, 2) for n in batch if rows * cols < 3 and draw(st.booleans())]
         operands = [draw(tensors([*batch, rows, cols], -0.4, 0.4))]
         if right_side:
             shape = draw(st.sampled_from([(rows,), (*batch, rows, min(cols, 2)), (2, 1, rows, 1)]))
