@@ -5,6 +5,7 @@ lie apart, since finite differences mean nothing otherwise.
 """
 
 import math
+from functools import partial
 
 import numpy as np
 from hypothesis import strategies as st
@@ -69,6 +70,11 @@ def lstsq(a, b):
     return x[..., 0] if b.ndim == 1 else x, residuals, rank, np.linalg.svdvals(a)
 
 
+def from_lu(library, x):
+    a = shuffled(x)
+    return library.inv(a), library.det(a), *library.slogdet(a)
+
+
 def unsigned(f, *args):
     """Squares do not show the sign of a vector."""
     return [x * x for x in f(*args)]
@@ -92,9 +98,7 @@ both(
     matrices([0, 1], FLAG, FLAG, right_side=True),
     reference=solve_triangular,
 )
-both("inv", shuffled, matrices())
-both("det", shuffled, matrices())
-both("slogdet", shuffled, matrices())
+record("linalg.inv_det_slogdet", partial(from_lu, np.linalg), matrices(), partial(from_lu, linalg))
 both("eigh", symmetric, matrices(["L", "U"]), unsigned)
 both(
     "svd",
