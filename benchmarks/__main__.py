@@ -9,7 +9,7 @@ from . import harness
 RUNS = [
     "fit", "fit --avx2", "predict", "estimators", "steps", "programs", "layers", "jit_costs",
     "matmul", "elementwise", "sweep", "startup", "process", "scaling", "memmap", "distributed",
-    "transforms", "linalg", "pytorch_programs",
+    "transforms", "linalg", "sampling", "pytorch_programs",
 ]  # fmt: skip
 
 

@@ -113,6 +113,7 @@ CALCULUS = {
     "least_squares": lambda r: r[0] == pytest.approx([2, 0.3, 1.5, 0.4], abs=0.03) and r[1] < 1e-12,
     "per_sample_gradients": lambda r: r[0] > 0.5 and r[1] < 1e-4,
     "gaussian_process": lambda r: r[0][2] == pytest.approx(0.2**2, rel=0.2),  # the noise
+    "hamiltonian_monte_carlo": lambda errors: max(errors) < 0.1,
     "oscillator": lambda error: error < 0.01,
     "custom_op": lambda peak: peak == pytest.approx(special.jnp_zeros(1, 1)[0]),
 }
