@@ -9,13 +9,14 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from typing import BinaryIO, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 import safetensors
 
 from ..devices import check_device
 from ..kernels.dtypes import NDArray
+from ..state_array import as_state
 from ..tensor import Tensor
 from .files import Json, Path, check_not_foreign, reading, replacing
 
@@ -104,9 +105,20 @@ def load(
     check_not_foreign(path)
     with reading(path) as full:
         weights, content = read(full)
-        if content is None:
-            return weights
-        return content["state"] if "state" in content else {k: weights[k] for k in content["order"]}
+        if content is not None:
+            is_nested = "state" in content
+            weights = content["state"] if is_nested else {k: weights[k] for k in content["order"]}
+        state: Json = _with_state_arrays(weights)
+        return state
+
+
+def _with_state_arrays(value: object) -> Any:
+    """Return nested data with each array as a `state_dict` has it."""
+    if isinstance(value, dict):
+        return {key: _with_state_arrays(x) for key, x in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(map(_with_state_arrays, value))
+    return as_state(value) if isinstance(value, np.ndarray) else value
 
 
 @contextlib.contextmanager

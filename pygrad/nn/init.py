@@ -228,20 +228,22 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
     return gains[nonlinearity]
 
 
-def _fans(tensor: Tensor) -> dict[str, int]:
+def _calculate_fan_in_and_fan_out(tensor: Tensor) -> tuple[int, int]:
+    """The name is PyTorch's, as programs written for it call this."""
     if tensor.ndim < 2 or not tensor.size:
         raise ValueError(f"this needs a weight of shape (out, in, ...), not {tensor.shape}")
-    return {"fan_in": tensor.size // tensor.shape[0], "fan_out": tensor.size // tensor.shape[1]}
+    return tensor.size // tensor.shape[0], tensor.size // tensor.shape[1]
 
 
 def _glorot_std(tensor: Tensor, gain: float) -> float:
-    return gain * math.sqrt(2 / sum(_fans(tensor).values()))
+    return gain * math.sqrt(2 / sum(_calculate_fan_in_and_fan_out(tensor)))
 
 
 def _he_std(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> float:
     if mode not in ("fan_in", "fan_out"):
         raise ValueError(f"mode is 'fan_in' or 'fan_out', not {mode!r}")
-    return calculate_gain(nonlinearity, a) / math.sqrt(_fans(tensor)[mode])
+    fan_in, fan_out = _calculate_fan_in_and_fan_out(tensor)
+    return calculate_gain(nonlinearity, a) / math.sqrt(fan_in if mode == "fan_in" else fan_out)
 
 
 def _uniform_with_std(tensor: Tensor, std: float, generator: Generator | None) -> Tensor:
@@ -352,7 +354,7 @@ def orthogonal_(tensor: Tensor, gain: float = 1.0, generator: Generator | None =
         >>> np.allclose((w @ w.T).numpy(), np.eye(2), atol=1e-5)
         True
     """
-    cols, rows = _fans(tensor)["fan_in"], len(tensor)
+    cols, rows = _calculate_fan_in_and_fan_out(tensor)[0], len(tensor)
     with drawing_from(generator):
         q, r = np.linalg.qr(randn(max(rows, cols), min(rows, cols), dtype=FLOAT64).numpy())
     q *= np.sign(np.diag(r)) * gain  # without this, QR's sign convention would bias the draw

@@ -286,3 +286,9 @@ def test_a_path_is_a_name_or_a_binary_file(path):
     for use in (pg.load, lambda path: pg.save({"epoch": 1}, path)):
         with pytest.raises(TypeError, match="a file opened in binary mode"):
             use(path)
+
+
+def test_helpers_that_programs_copy_from_pytorch():
+    assert nn.init._calculate_fan_in_and_fan_out(pg.zeros(2, 3, 5)) == (15, 10)
+    with pytest.raises(AttributeError, match="compute the weight in forward"):
+        _ = nn.utils.weight_norm

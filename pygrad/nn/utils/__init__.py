@@ -4,14 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from ...autograd import no_grad
 from ...autograd.functional import as_tuple
 from ...functions import concatenate, stack, where
 from ...kernels.dtypes import FLOAT64, TensorLike
 from ...kernels.lists import joint_norm
+from ...lazy import loader
 from ...tensor import Tensor, as_tensor
 from . import rnn as rnn
+
+__all__ = ["clip_grad_norm_", "clip_grad_value_", "parameters_to_vector", "vector_to_parameters"]
+
+if not TYPE_CHECKING:  # for the hints
+    __getattr__, __dir__ = loader(__name__)
 
 
 @no_grad()
