@@ -11,7 +11,7 @@ from . import dtypes, native
 from .array import Array
 from .dispatch import ABSENT, Plan, PlanTable, planner, run
 from .dtypes import FLOAT32, Floats, NDArray
-from .elementwise import Function, contiguous, copy
+from .elementwise import Function, copy
 from .layout import Layout, broadcast, broadcast_shapes, dense, merge_axes, sliced, transposed
 
 MAX_NUMPY_DEPTH = 2048  # of one piece of a sum, since NumPy may add its terms one by one
@@ -31,7 +31,8 @@ def matmul(
         a, b = (x if x.layout.dtype is dtype else copy(x, dtype) for x in (a, b))
     if bias is ABSENT:
         return run(_plan(a.layout, b.layout, transpose_a, transpose_b, None, activation), a, b)
-    bias = contiguous(bias, a.layout.dtype)
+    if not (bias.layout.contiguous and bias.layout.dtype is a.layout.dtype):
+        bias = copy(bias, a.layout.dtype)
     return run(
         _plan(a.layout, b.layout, transpose_a, transpose_b, bias.layout, activation), a, b, bias
     )

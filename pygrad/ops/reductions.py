@@ -161,6 +161,9 @@ def _mean_backward(g: Tensor, needs: Needs, x: Layout, axis: Axes) -> Gradients:
 def unbroadcast(g: Tensor, layout: Layout) -> Tensor:
     """Undo broadcasting and promotion: sum a gradient down to a shape, and cast it to a dtype."""
     have = g._array.layout
+    is_same = have.size == layout.size and have.dtype is layout.dtype
+    if is_same and have.contiguous and layout.contiguous and g._node is None:
+        return g._wrap(g._array.view(layout))  # as with a batch of one, there is nothing to add up
     if have.shape != layout.shape:
         axes, keepdims = _broadcast_axes(have.shape, layout.shape)
         g = g._apply(_sum_backward, reduce("sum", g._array, axes, keepdims), (g,), (), (have, axes))

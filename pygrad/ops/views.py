@@ -134,7 +134,10 @@ def _join_backward(
 ) -> Gradients:
     g = _as_stored(g, whole)
     stored = g._array.layout
-    return [as_strided(g, region, stored) if need else None for need, region in zip(needs, regions)]
+    return [
+        view(g, SLICE, region[0], region[1], region, stored) if need else None
+        for need, region in zip(needs, regions)
+    ]
 
 
 def region_in_base(x: Tensor) -> StridedView:
