@@ -1,0 +1,41 @@
+"""A network as an ONNX file. `LAYERS` has the function that adds each type of layer.
+
+Such a function takes the graph, the layer and the name of its input, and returns that of its
+output. No graph depends on the input's height, width or number of steps.
+"""
+
+import json
+
+from ...nn.module import takes
+from ..checkpoint import ModelState
+from ..files import Path, write_bytes
+from ..flatten import RowShape, flatten, needs_float64, reads_tokens
+from . import convolution, layers, normalization, recurrent
+from .graph import Graph, Table
+
+LAYERS: Table = layers.LAYERS | normalization.LAYERS | convolution.LAYERS | recurrent.LAYERS
+
+
+def write(state: ModelState, path: Path, shape: RowShape | None, lengths: bool | None) -> None:
+    """Write a model whose input rows have this shape. With None, `lengths` are as in `fit`."""
+    network, spec = state.network, state.spec
+    if lengths and not (spec.has_lengths or takes(network, "lengths")):
+        raise ValueError(f"no layer of this {type(network).__name__} takes lengths")
+    g, flat = Graph(LAYERS), flatten(network, shape, LAYERS, "ONNX")
+    first, shape = flat[0].module, flat[0].input_shape
+    floats = "float64" if needs_float64(first) else "float32"
+    dtype = "int64" if reads_tokens(first) else floats
+    x = g.add_input("input", dtype, shape)
+    if lengths or (lengths is None and spec.has_lengths):
+        g.lengths = g.add_input("lengths", "int64", ())
+        mask = g.step_mask(x)  # as in `predict`, no layer sees what the padding holds
+        if features := list(range(2, 1 + len(shape))):
+            mask = g("Unsqueeze", mask, features)
+        x = g("Where", mask, x, g.cast(0, dtype))
+    for layer in flat:
+        g.shape = layer.input_shape
+        with layer.named_in_errors():
+            x = convolution.add_masked(g, layer.module, x)
+    labels = {"classes": spec.classes, "columns": spec.columns}
+    metadata = {key: json.dumps(names) for key, names in labels.items() if names}
+    write_bytes(path, g.serialize(x, flat[-1].output_shape, metadata))
