@@ -91,6 +91,7 @@ def _gru_backward(
 CELLS = {
     "tanh": _elman("tanh", np.tanh, _tanh_gradient),
     "relu": _elman("relu", lambda x: np.maximum(x, 0), lambda g, out: np.where(out <= 0, 0, g)),
+    "sigmoid": _elman("sigmoid", sigmoid, _sigmoid_gradient),
     "lstm": Cell("lstm", 2, 4, _lstm_forward, _lstm_backward),
     "gru": Cell("gru", 1, 3, _gru_forward, _gru_backward),
 }

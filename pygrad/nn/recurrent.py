@@ -235,8 +235,10 @@ class _Elman(_RecurrentBase[Tensor]):
 
     @property
     def _cell(self) -> str:  # type: ignore[override]
-        if self.nonlinearity not in ("tanh", "relu"):
-            raise ValueError(f"nonlinearity is 'tanh' or 'relu', not {self.nonlinearity!r}")
+        if self.nonlinearity not in ("tanh", "relu", "sigmoid"):
+            raise ValueError(
+                f"nonlinearity is 'tanh', 'relu' or 'sigmoid', not {self.nonlinearity!r}"
+            )
         return self.nonlinearity
 
 
@@ -255,7 +257,7 @@ class RNN(_Elman, RecurrentStack[Tensor]):
         input_size: The number of features at each step.
         hidden_size: The width of the state h.
         num_layers: The number of stacked layers. Each reads the outputs of the one before.
-        nonlinearity: The function f: "tanh" or "relu".
+        nonlinearity: The function f: "tanh", "relu" or "sigmoid".
         bias: Whether to learn the biases b_ih and b_hh.
         batch_first: True for (batch, steps, features) input, and False for
             (steps, batch, features). It must be given.
@@ -374,7 +376,7 @@ class RNNCell(_Elman, _Cell[Tensor]):
         input_size: The number of features at each step.
         hidden_size: The width of the state h.
         bias: Whether to learn the biases b_ih and b_hh.
-        nonlinearity: The activation: "tanh" or "relu".
+        nonlinearity: The activation: "tanh", "relu" or "sigmoid".
         dtype: The dtype of the parameters, or None for the default float.
         device: None or "cpu".
 
@@ -471,7 +473,7 @@ class Recurrent(Module):
         cell: The kind of recurrent layer: "rnn", "lstm" or "gru".
         return_sequences: If True, it returns the state at every step, of shape
             (batch, steps, hidden_size), with zeros at padded steps.
-        nonlinearity: "tanh", or with cell="rnn" also "relu".
+        nonlinearity: "tanh", or with cell="rnn" also "relu" or "sigmoid".
         bias: Whether to learn biases.
 
     Call:

@@ -180,7 +180,7 @@ def recur(
 ) -> Tensor:
     """Return every state of `cell_step`, from `first` on.
 
-    The cell is "tanh", "relu", "lstm" or "gru".
+    The cell is "tanh", "relu", "sigmoid", "lstm" or "gru".
 
     `projected` is the input projection, of shape (batch, steps, gates · hidden). The result, of
     shape (batch, steps + 1, state), begins with `first`, or ends with it if time runs in `reverse`.
@@ -212,7 +212,7 @@ def cell_step(
         (x_r, x_z, x_n), (h_r, h_z, h_n) = projected.split(3, axis=-1), sums.split(3, axis=-1)
         candidate = add_product(x_n, (x_r + h_r).sigmoid(), h_n).tanh()
         return [lerp(candidate, h, (x_z + h_z).sigmoid())]
-    return [(projected + sums).tanh() if cell == "tanh" else (projected + sums).relu()]
+    return [getattr(projected + sums, cell)()]
 
 
 @gradient_of("recurrence")

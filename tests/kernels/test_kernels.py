@@ -360,7 +360,7 @@ def test_both_backends_draw_the_same_bits(dtype):
     ("batch", "width"),
     [(1, 1), (1, 130), (7, 17), (33, 64), (20, 65), *((n % 7 + 1, n) for n in EDGES[1:-3])],
 )
-@pytest.mark.parametrize("nonlinearity", ["tanh", "relu", "lstm", "gru"])
+@pytest.mark.parametrize("nonlinearity", ["tanh", "relu", "sigmoid", "lstm", "gru"])
 def test_recurrence(batch, width, nonlinearity, dtype):
     kind = {"lstm": nn.LSTM, "gru": nn.GRU}.get(nonlinearity)
     kind = kind or functools.partial(nn.RNN, nonlinearity=nonlinearity)

@@ -207,7 +207,7 @@ def test_parameters_as_a_vector():
     assert nn.utils.parameters_to_vector(net.parameters()).tolist() == list(range(9))
 
 
-@pytest.mark.parametrize("nonlinearity", ["tanh", "relu"])
+@pytest.mark.parametrize("nonlinearity", ["tanh", "relu", "sigmoid"])
 def test_a_stacked_bidirectional_rnn_equals_cells_in_a_loop(nonlinearity):
     rnn = nn.RNN(3, 4, 2, nonlinearity, batch_first=False, bidirectional=True)
     x, first = Tensor(normal(5, 2, 3)), Tensor(normal(4, 2, 4))

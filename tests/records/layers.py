@@ -58,7 +58,7 @@ def next_state(cell, projection, state, weight, bias):
     if cell == "gru":
         r, z, _ = np.hsplit(sigmoid(projection + sums), 3)
         return (1 - z) * np.tanh(np.hsplit(projection, 3)[2] + r * np.hsplit(sums, 3)[2]) + z * h
-    return np.tanh(projection + sums) if cell == "tanh" else np.maximum(projection + sums, 0)
+    return ACTIVATIONS[cell](projection + sums)
 
 
 def recurred(projection, first, weight, bias, lengths, cell, reverse):
@@ -123,7 +123,7 @@ def kept(x):
 
 
 record("linear", linear, layer, linalg.linear)
-for cells in (("tanh", "relu"), ("lstm",), ("gru",)):
+for cells in (("tanh", "relu", "sigmoid"), ("lstm",), ("gru",)):
     record(f"recurrence {cells[0]}", recurred, sequence(*cells), layer_ops.recur)
 record("recurrence_step", stepped, one_step, layer_ops.recur_once)
 record("embedding", lambda index, weight: weight[index], lookup)
