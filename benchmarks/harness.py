@@ -172,16 +172,27 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
     print()
 
 
-def judge(title: str, ratios: dict[str, float], mean_target: float, worst_target: float) -> bool:
-    """Print the geometric mean and the worst ratio beside their targets; return if both hold."""
+def judge(
+    title: str,
+    ratios: dict[str, float],
+    mean_target: float,
+    worst_target: float,
+    own_targets: dict[str, float] | None = None,
+) -> bool:
+    """Print the geometric mean and the worst ratio beside their targets; return if both hold.
+
+    A case in `own_targets` has that in place of `worst_target`.
+    """
     if not ratios:
         print(f"{title}: not judged, as nothing was compared")
         return False
-    mean, worst = statistics.geometric_mean(ratios.values()), min(ratios, key=ratios.__getitem__)
-    held = mean >= mean_target and ratios[worst] >= worst_target
+    targets = dict.fromkeys(ratios, worst_target) | (own_targets or {})
+    mean = statistics.geometric_mean(ratios.values())
+    worst = min(ratios, key=lambda name: ratios[name] / targets[name])
+    held = mean >= mean_target and ratios[worst] >= targets[worst]
     print(
         f"{title}: geometric mean {mean:.2f}x (target {mean_target}x), worst {ratios[worst]:.2f}x "
-        f"on {worst} (target {worst_target}x): {'holds' if held else 'MISSED'}"
+        f"on {worst} (target {targets[worst]}x): {'holds' if held else 'MISSED'}"
     )
     return held
 

@@ -19,8 +19,6 @@ LOOPS = {"neural-ode", "predators", "diffusion", "llsq", "ode", "n-body", "hmm"}
 SCALAR_LOOPS = {"predators"}
 #: torch.compile unrolls a loop, and takes many minutes over these.
 TOO_LONG_TO_COMPILE = {"neural-ode", "predators", "ode", "hmm"}
-#: Their time is in attention and convolution kernels, which fusion does not touch.
-KERNEL_BOUND = {"gpt-long", "resnet"}
 #: Written after the others had been tuned for.
 LATER = {"gmm", "llsq", "lse", "ode", "n-body", "hmm"}
 
@@ -80,7 +78,7 @@ def main(arguments: list[str]) -> bool:
     results = harness.compete(
         "benchmarks.programs", ["pygrad", "pygrad-scan", "pygrad-eager", *PEERS], cases, options
     )
-    ratios, times, first_calls, void = {}, [], [], False
+    ratios, eager_ratios, times, first_calls, void = {}, {}, [], [], False
     for name, ours in results["pygrad"].items():
         found = {who: each[name] for who, each in results.items() if each[name]}
         losses = {who: x["loss"] for who, x in found.items()}
@@ -89,26 +87,22 @@ def main(arguments: list[str]) -> bool:
             void = True
         elif peers := [found[who]["seconds"] for who in PEERS if who in found]:
             ratios[name] = min(peers) / ours["seconds"]
+            if {"torch", "pygrad-eager"} <= found.keys():
+                eager_ratios[name] = found["torch"]["seconds"] / found["pygrad-eager"]["seconds"]
         title = name if options.seed is None else f"{name} {cases[name][1]}"
         row = [found.get(who, {}) for who in results]
         first_calls.append([title, *(x.get("first calls", math.nan) * 1e3 for x in row)])
         times.append([title, *(x.get("seconds", math.nan) * 1e6 for x in row)])
-        times[-1].append(ratios.get(name, math.nan))
+        times[-1] += ratios.get(name, math.nan), eager_ratios.get(name, math.nan)
     harness.print_table([f"first {CHECKED_STEP} calls, ms", *results], first_calls)
-    harness.print_table(["step, µs", *results, "ratio"], times)
+    harness.print_table(["step, µs", *results, "ratio", "eager ratio"], times)
 
-    def without(names: set[str]) -> dict[str, float]:
-        return {name: ratio for name, ratio in ratios.items() if name not in names}
-
-    first = set(PROGRAMS) - LATER
-    held = [
-        harness.judge("the first eleven", without(LATER), 2.5, 0.5),
-        harness.judge("without gpt-long and resnet", without(LATER | KERNEL_BOUND), 2.5, 0.5),
-        harness.judge(
-            "without scalar loops either", without(LATER | KERNEL_BOUND | SCALAR_LOOPS), 2.5, 1
-        ),
-        harness.judge("the later six", without(first), 2.5, 1),
-    ]
+    held = []
+    for title, names in (("the first eleven", set(PROGRAMS) - LATER), ("the later six", LATER)):
+        jitted, eager = ({k: x[k] for k in x if k in names} for x in (ratios, eager_ratios))
+        floors = dict.fromkeys(SCALAR_LOOPS, 0.5)
+        held.append(harness.judge(f"{title}, jitted", jitted, 2.5, 1, floors))
+        held.append(harness.judge(f"{title}, eager", eager, 2, 1.2))
     return all(held) and not void
 
 

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from ..graph import Gradients, Needs, gradient_of
 from ..kernels import dtypes
 from ..kernels.array import Array
-from ..kernels.dispatch import Plan, planner, zero_or_one
+from ..kernels.dispatch import Plan, planner, run, zero_or_one
 from ..kernels.dtypes import NDArray, TensorLike
 from ..kernels.elementwise import band
 from ..kernels.layout import (
@@ -400,9 +400,25 @@ def roll(
         for steps, each in np.broadcast(integers([shift]), integers([axis])):
             x = roll(x, int(steps), int(each))
         return x
-    axis = normalize_axis(axis, x.ndim)
+    array = x._array
+    plan, tail, head = _plan_roll(array.layout, shift, axis)
+    rolled = run(plan, array.view(*tail), array.view(*head))
+    out = x._apply(_roll_backward, rolled, (x,), (), (shift, axis))
+    return provenance.propagate(out, lambda logits: roll(logits, shift, axis), x)
+
+
+@planner
+def _plan_roll(x: Layout, shift: int, axis: int) -> tuple[Plan, StridedView, StridedView]:
+    """Plan joining x's tail to its head, and say where those two lie."""
+    axis = normalize_axis(axis, len(x.shape))
     cut = -shift % (x.shape[axis] or 1)
-    return concatenate(split(x, (cut,), axis)[::-1], axis)
+    tail, head = (sliced(x, along(axis, part)) for part in (slice(cut, None), slice(cut)))
+    return _plan_join(axis, False, tail[0], head[0])[0], tail, head
+
+
+@gradient_of("roll")
+def _roll_backward(g: Tensor, needs: Needs, shift: int, axis: int) -> Gradients:
+    return [roll(g, -shift, axis)]
 
 
 @planner

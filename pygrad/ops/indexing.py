@@ -44,6 +44,8 @@ def get(x: Tensor, key: Any) -> Tensor:
         masked = _Masked.of(x, key) if _is_augmented_assignment(sys._getframe(1)) else None
         if masked and tracer.is_constant(masked.mask._array) is False:
             return masked.read()  # type: ignore[return-value]
+    if type(key) is slice:
+        return _slice(x, (key,))
     if type(key) is tuple and _BASIC.issuperset(map(type, key)):
         return _slice(x, key)
     if _is_whole_mask(x, key):

@@ -16,7 +16,7 @@ from itertools import product
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from ..graph import Gradients, Needs, Op, gradient_of, watching
+from ..graph import Gradients, Needs, Op, gradient_of, mode, watching
 from ..kernels import dtypes, special
 from ..kernels.dispatch import PlanTable, run
 from ..kernels.elementwise import Function, Result, zeros
@@ -79,8 +79,12 @@ def _declare(
 def _gradient(d: Derivative, read: tuple[str, ...], names: tuple[str, ...]) -> Derivative:
     """Return a function from a tuple of all the `names` to the gradient of one input."""
     places = [names.index(name) for name in read]
-    # With one index, itemgetter would not give a tuple.
-    pick = itemgetter(*places) if len(places) > 1 else itemgetter(slice(places[0], places[0] + 1))
+    if len(places) == 1:  # the usual case, which needs no tuple
+        (at,) = places
+        if "g" in read:
+            return lambda values: d(values[0])
+        return lambda values: masked_product(values[0], d(values[at]))
+    pick = itemgetter(*places)
     if "g" in read:
         return lambda values: d(*pick(values))
     return lambda values: masked_product(values[0], d(*pick(values)))
@@ -135,7 +139,7 @@ def unary(
             x = as_floats_in_transform(x)
         a = x._array
         out = run(plans[a.layout], a)
-        if op is None or x._node is None:
+        if op is None or x._node is None or not (mode.grad_enabled or watching):
             return x._wrap(out)
         return x._apply(op, out, (x,), savers[(True,)]((x, out, None)))
 
@@ -161,7 +165,7 @@ def binary(
             x = as_floats_in_transform(x)
         a, b = x._array, y._array
         out = run(plans[a.layout][b.layout], a, b)
-        if op is None or (x._node is None and y._node is None):
+        if op is None or x._node is y._node is None or not (mode.grad_enabled or watching):
             return x._wrap(out)
         save = savers[x._node is not None, y._node is not None]
         return x._apply(op, out, (x, y), save((x, y, out, None)))
@@ -180,6 +184,8 @@ def ternary(
     def function(x: Tensor, y: Tensor, z: Tensor) -> Tensor:
         a, b, c = x._array, y._array, z._array
         out = run(plans[a.layout][b.layout][c.layout], a, b, c)
+        if not (mode.grad_enabled or watching):
+            return x._wrap(out)
         save = savers[x._node is not None, y._node is not None, z._node is not None]
         return x._apply(op, out, (x, y, z), save((x, y, z, out, None)))
 

@@ -9,14 +9,16 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from ..graph import Gradients, Needs, Op, SliceGradient, gradient_of, mode
 from ..kernels import elementwise as kernels
 from ..kernels import layout as layouts
-from ..kernels.dispatch import Plan, empty, run, run_into, run_many
+from ..kernels.dispatch import Plan, empty, planner, run, run_into, run_many
 from ..kernels.elementwise import zeros
 from ..kernels.layout import (
+    MAX_DIMS,
     Layout,
     Shape,
     StridedView,
@@ -27,6 +29,7 @@ from ..kernels.layout import (
     transposed,
 )
 from ..kernels.memory import next_sequence_number
+from ..kernels.series import join_plan
 from .table import KERNELS
 
 if TYPE_CHECKING:
@@ -102,8 +105,28 @@ def SLICE(g: Tensor, needs: Needs, region: StridedView, whole: Layout) -> Gradie
 
 
 def _join_gradients(slices: list[SliceGradient]) -> Tensor:
-    regions = [each.region[0] for each in slices]
-    return join_slices(slices[0].region[1], regions, [each.gradient for each in slices])
+    sums: dict[StridedView, Tensor] = {}  # one slice may have been taken many times
+    for each in slices:
+        region, whole = each.region
+        sums[region] = sums[region] + each.gradient if region in sums else each.gradient
+    regions, parts = tuple(sums), list(sums.values())
+    if plan := _plan_cover(whole, regions, *[part._array.layout for part in parts]):
+        return join_disjoint(plan, regions, parts)
+    return join_slices(whole, regions, parts)
+
+
+@partial(planner, size=64)  # each may have thousands of parts
+def _plan_cover(whole: Layout, regions: tuple[StridedView, ...], *parts: Layout) -> Plan | None:
+    """Plan the join of regions that cover the whole once, as its rows or its equal chunks do."""
+    layout, count = regions[0][0], len(regions)
+    if count < 2 or not whole.size or count * layout.size != whole.size:
+        return None
+    if len(layout.shape) == MAX_DIMS:
+        return None
+    step = max(offset for _, offset in regions) // (count - 1)
+    is_even = set(regions) == {(layout, i * step) for i in range(count)}
+    stacked = strided((count, *layout.shape), (step, *layout.strides), layout.dtype)
+    return join_plan(whole, regions, parts) if is_even and stacked.is_gapless else None
 
 
 def join_slices(whole: Layout, regions: Sequence[StridedView], parts: Sequence[Tensor]) -> Tensor:
@@ -112,10 +135,11 @@ def join_slices(whole: Layout, regions: Sequence[StridedView], parts: Sequence[T
     out = empty(whole) if first.size == whole.size and not first.is_broadcast else zeros(whole)
     for index, (region, part) in enumerate(zip(regions, parts)):
         target = out.view(*region)
-        if index == 0:  # new memory, so nothing overlaps it
+        if index == 0:
             run_into(kernels.COPY.plan_into(region[0], part._array.layout), target, part._array)
         else:
-            KERNELS["add"].into(target, target, part._array)
+            plan = KERNELS["add"].plan_into(region[0], region[0], part._array.layout)
+            run_into(plan, target, target, part._array)
     return parts[0]._apply(_join_backward, out, parts, (), (regions, whole))
 
 

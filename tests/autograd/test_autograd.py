@@ -146,14 +146,40 @@ def test_a_step_leaves_no_reference_cycles_and_frees_as_it_goes():
         gc.enable()
 
 
-def test_the_slices_of_one_tensor_are_joined_once(monkeypatch):
+@pytest.mark.parametrize(("rows", "join"), [(50, "join_disjoint"), (49, "join_slices")])
+def test_the_slices_of_one_tensor_are_joined_once(monkeypatch, rows, join):
     from pygrad.ops import views
 
-    calls, join_slices = [], views.join_slices
-    monkeypatch.setattr(views, "join_slices", lambda *a: calls.append(a) or join_slices(*a))
+    calls, original = [], getattr(views, join)
+    monkeypatch.setattr(views, join, lambda *a: calls.append(a) or original(*a))
     x = pg.ones(50, 2, requires_grad=True)
-    assert grads(sum(row * i for i, row in enumerate(x)), x) == [[i, i] for i in range(50)]
+    expected = [[i, i] if i < rows else [0, 0] for i in range(50)]
+    assert grads(sum(x[i] * i for i in range(rows)), x) == expected
     assert len(calls) == 1
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        [0, 3, 1, 2, 1],
+        [np.s_[:, :2], np.s_[:, 2:]],
+        [np.s_[:, ::2], np.s_[:, 1::2]],
+        [np.s_[:2], np.s_[1:3]],  # the right size in all, but they overlap
+        [np.s_[:, :2], np.s_[:, 1:3]],
+        [np.s_[:2], np.s_[:, 2:]],
+        [np.s_[1::-1], np.s_[:1:-1]],
+        [np.s_[:2], np.s_[:2]],
+    ],
+)
+@pytest.mark.parametrize("transposed", [False, True])
+def test_slices_that_may_cover_a_tensor_once(backend, keys, transposed):
+    x, expected = pg.ones(4, 4, requires_grad=True), np.zeros((4, 4))
+    whole, total = (x.T if transposed else x) * 1, 0
+    for i, key in enumerate(keys):
+        weights = np.arange(i, i + 16.0).reshape(4, 4)[key]
+        expected[key] += weights
+        total = total + (whole[key] * weights).sum()
+    assert grads(total, x) == (expected.T if transposed else expected).tolist()
 
 
 class ExpAndProduct(Function):
