@@ -202,7 +202,7 @@ class BatchLoop:
         layout = step.layouts[0]
         x, out = np.ascontiguousarray(x), np.empty(layout.shape, layout.dtype)
         # After a failure, the usual way says more about it.
-        return out if step.executor.try_run_at(_from_buffer(x), _from_buffer(out)) else None
+        return out if step.executor.try_run_at(map(_from_buffer, (x, out))) else None
 
     def _find(
         self, inputs: Sequence[Array | None], steps: int

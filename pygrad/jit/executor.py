@@ -3,7 +3,7 @@
 import math
 import time
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -15,13 +15,14 @@ from ..kernels.dispatch import ABSENT, Plan, numpy_view_at, raise_failure, run, 
 from ..kernels.dtypes import BOOL, FLOAT32, NDArray
 from ..kernels.elementwise import Map
 from ..kernels.layout import Shape, dense
-from ..kernels.memory import next_sequence_number
+from ..kernels.memory import ALIGNMENT, next_sequence_number
 from ..kernels.native import CData
 from .ir import Buffer, Call, Operand, view_of
 
 #: C finds an operand at an offset from one of a run's base addresses, called slots.
 _FIXED, _ARENA, _FIRST_BOUND = range(3)
 MAX_KEPT_ARENA_BYTES = 1 << 16
+SHORT_ROW_BYTES = 512
 _NULL = ABSENT.address
 
 
@@ -60,6 +61,11 @@ def _overwritable(call: Call, new: Buffer, dying: list[Buffer]) -> Buffer | None
     """Return a dying input that an elementwise call reads in just the order that it writes."""
     layout = new.layout
     if type(call.plan.attributes) is not Map or call.written[0].layout is not layout:
+        return None
+    # Beside a broadcast it goes row by row. A short row's load would wait for the last row's store.
+    row_bytes = layout.shape[layout.order[-1]] * layout.dtype.itemsize if layout.shape else 0
+    has_rows = any(x.layout is not layout and x.layout.size > 1 for x in call.read)
+    if has_rows and row_bytes % ALIGNMENT and row_bytes < SHORT_ROW_BYTES:
         return None
     for buffer in dying:
         if buffer.layout is layout and all(
@@ -184,7 +190,7 @@ class Executor(_Code):
         self._idle_arenas.append(arena)
         return steps
 
-    def try_run_at(self, *addresses: CData) -> bool:
+    def try_run_at(self, addresses: Iterable[CData]) -> bool:
         """Run a program that is all in C and writes only results; tell whether it succeeded."""
         try:
             arena = self._idle_arenas.pop()

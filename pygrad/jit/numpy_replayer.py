@@ -83,7 +83,7 @@ class NumpyReplayer:
             arrays[i] = np.array(arrays[i], dtype, order="C")
         for allocate in self._allocators:
             arrays.append(allocate())
-        return self._build(arrays) if self._run(*map(_address_of, arrays)) else NO_MATCH
+        return self._build(arrays) if self._run(map(_address_of, arrays)) else NO_MATCH
 
 
 def _builder(template: Any, layouts: list[Layout], first: int) -> _Builder:

@@ -105,9 +105,19 @@ def _is_same_layout_copy(call: Call) -> bool:
     return is_copy and call.read[0].layout is call.plan.out
 
 
+def _is_fixed(x: Operand) -> bool:
+    """Tell whether this is the whole of a buffer whose values never change."""
+    is_fixed = x.buffer.has_one_value or (x.buffer.kind == "input" and not x.buffer.writes)
+    return is_fixed and x.layout is x.buffer.layout and not x.offset
+
+
 def eliminate_common_subexpressions(calls: list[Call]) -> list[Call]:
-    """Compute once what two calls compute from the same unchanged operands."""
+    """Compute once what two calls compute from the same unchanged operands.
+
+    A copy of a value that never changes is that value.
+    """
     kept = []
+    is_all_kernels = not any(call.python for call in calls)
     same: dict[Buffer, Buffer] = {}
     known: dict[tuple[object, ...], Buffer] = {}
     last_write: dict[Buffer, Call] = {}
@@ -119,6 +129,9 @@ def eliminate_common_subexpressions(calls: list[Call]) -> list[Call]:
         if call.python:  # a user's op may write to anything outside
             known.clear()
         made = _sole_result(call) if call.plan.struct is not None else None
+        if made and is_all_kernels and _is_same_layout_copy(call) and _is_fixed(call.read[0]):
+            same[made] = call.read[0].buffer
+            continue
         if made and (earlier := known.setdefault(key, made)) is not made:
             same[made] = earlier
             continue

@@ -59,6 +59,17 @@ def test_repeats_are_shared_until_an_operand_changes():
     assert after(passes.eliminate_common_subexpressions, function) == "exp add add exp multiply"
 
 
+def test_a_copy_goes_unless_it_or_its_source_changes():
+    def ops(function):
+        return after(passes.eliminate_common_subexpressions, function)
+
+    assert ops(lambda x: x.clone().exp().clone().sin()) == "exp sin"
+    assert ops(lambda x: x.clone().add_(1) * x) == "copy add multiply"
+    assert ops(lambda x: x.clone() * x.add_(1)) == "copy add multiply"
+    assert ops(lambda x: (y := x.exp()).clone() * y.add_(1)) == "exp copy add multiply"
+    assert ops(lambda x: x[1:].clone().exp() + x.T.clone()[0]) == "copy exp copy add"
+
+
 def changes_a_factor(x):
     product = x @ x
     x += 1
