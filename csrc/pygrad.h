@@ -254,6 +254,19 @@ typedef struct {
     int64_t rows, cols, inner;
 } pg_softmax_plan;
 
+/* "attention". Data: out, statistics; q, k, v, the mask or NULL, dropout's seed or NULL.
+ * "attention_backward". Data: d q, d k, d v; those five inputs, out, statistics, d out.
+ * kernels/attention.py gives the shapes. The rows of a result are contiguous. */
+typedef struct {
+    pg_kernel kernel;
+    int64_t heads, queries, keys, width, value_width;
+    int64_t parts; /* of d k and of d v */
+    double scale, dropout;
+    int is_causal, batch_ndim;
+    int64_t batch_shape[PG_MAX_DIMS];
+    pg_stack stacks[11]; /* one for each of the data */
+} pg_attention_plan;
+
 /* "cross_entropy". Data: loss, slope (d loss / d logits), logits, int64 labels.
  * Normalised logits may go without the slope. */
 typedef struct {
@@ -333,7 +346,8 @@ typedef struct {
 /* "uniform": draws from [0, 1). "keep_mask": 1 / (1 - p) where that draw >= p, else 0.
  * "normal": from two draws each. "integers": int64 from low to low + range - 1.
  * "permutation": int64 0 to count - 1, shuffled. Data: out, the generator's state (uint64 key and
- * counter). */
+ * counter). "reserve": skips `count` draws, and gives a uint64 seed from which they can be made.
+ * "reserved_keep_mask" takes that seed in place of the state. */
 typedef struct {
     pg_kernel kernel;
     int64_t count, low;

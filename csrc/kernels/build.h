@@ -39,6 +39,8 @@
 #include "bags.h"
 #include "elements.h"
 #include "softmax.h"
+#include "attention.h"
+#include "attention_backward.h"
 #include "checks.h"
 #include "lists.h"
 #include "perceptron.h"
@@ -67,6 +69,7 @@ static const pg_named_kernel kernels[] = {
     KERNEL(take_elements), KERNEL(put_elements),
 #endif
     KERNEL(softmax), KERNEL(log_softmax), KERNEL(cross_entropy),
+    KERNEL(attention), KERNEL(attention_backward), KERNEL(reserve), KERNEL(reserved_keep_mask),
     KERNEL(check_range), KERNEL(sums_of_squares), KERNEL(joint_norm), KERNEL(pack),
     KERNEL(cholesky), KERNEL(lu), KERNEL(solve_triangular), KERNEL(lu_solve), KERNEL(determinant),
     KERNEL(cofactors), KERNEL(matrix_exp), KERNEL(qr), KERNEL(check_pivots),

@@ -65,6 +65,16 @@ DISTRIBUTION(keep_mask, KEEP_MASK, 1, 1)
 DISTRIBUTION(normal, NORMAL, 2, 4)
 DISTRIBUTION(integers, INTEGERS, 1, 1)
 
+static int kernel_reserve(const void *plan, char *const *data) {
+    *(uint64_t *)data[0] = advance(data[1], ((const pg_random_plan *)plan)->count);
+    return PG_OK;
+}
+
+static int kernel_reserved_keep_mask(const void *plan, char *const *data) {
+    uint64_t state[2] = {*(const uint64_t *)data[1], 0};
+    return kernel_keep_mask(plan, (char *[]){data[0], (char *)state});
+}
+
 /* Fisher and Yates's shuffle, from the inside out: i goes to one of the first i + 1 places. */
 static int kernel_permutation(const void *plan, char *const *data) {
     int64_t *out = (int64_t *)data[0], count = ((const pg_random_plan *)plan)->count;

@@ -71,6 +71,21 @@ def keep_mask(shape: Shape, dtype: DType, p: float) -> Array:
     return run(_keep_mask_plan(shape, dtype, p), state())
 
 
+def reserve(count: int) -> Array:
+    """Skip so many draws, and return a seed from which a kernel can make them, again and again."""
+    return run(_reserve_plan(count), state())
+
+
+def reserved_keep_mask(seed: Array, shape: Shape, dtype: DType, p: float) -> Array:
+    """Return `keep_mask` from the draws that `reserve` skipped."""
+    return run(_reserved_keep_mask_plan(shape, dtype, p), seed)
+
+
+def reserved_keep_factors(seed: NDArray, places: NDArray, dtype: DType, p: float) -> NDArray:
+    """Return that mask's elements at these flat indices, for a NumPy kernel."""
+    return _keep(_uniform_at(seed.astype(np.uint64), places.astype(np.uint64), dtype), p)
+
+
 def permutation(count: int, stream: Array | None = None) -> Array:
     """Return 0, ..., count - 1 in a random order."""
     return run(_permutation_plan(count), stream or state())
@@ -82,18 +97,33 @@ def _hash(z: npt.NDArray[np.uint64]) -> NDArray:
     return z ^ z >> 31
 
 
+def _advance(key_and_counter: NDArray, count: int) -> NDArray:
+    """Take so many draws from a stream, and return what is hashed for the first."""
+    with _counter_lock:
+        key, first = key_and_counter.astype(np.uint64)
+        key_and_counter[1] += count
+    return np.asarray(key + first * GOLDEN_GAMMA)
+
+
+def _uniform_at(start: NDArray, places: NDArray, dtype: DType) -> NDArray:
+    digits = np.finfo(dtype).nmant + 1
+    draws: NDArray = (_hash(start + places * GOLDEN_GAMMA) >> 64 - digits).astype(dtype)
+    return draws * 0.5**digits
+
+
+def _keep(u: NDArray, p: float) -> NDArray:
+    kept: NDArray = (u >= p) * u.dtype.type(1 / (1 - p) if p < 1 else 0)
+    return kept
+
+
 def _plan(name: str, out: Layout, transform: Reference, draws: int = 1, **fields: object) -> Plan:
     """Plan out = transform(*vectors), for `draws` vectors of as many uniform numbers as it has."""
     dtype = out.dtype if out.dtype.kind == "f" else FLOAT64
-    digits, count = np.finfo(dtype).nmant + 1, draws * out.size
+    count = draws * out.size
 
     def reference(result: NDArray, key_and_counter: NDArray) -> None:
-        with _counter_lock:
-            key, first = key_and_counter.astype(np.uint64)
-            key_and_counter[1] += count
-        bits = _hash(key + (first + np.arange(count, dtype=np.uint64)) * GOLDEN_GAMMA)
-        vectors = (bits >> 64 - digits).astype(dtype).reshape(draws, out.size) * 0.5**digits
-        result.reshape(-1)[:] = transform(*vectors)
+        u = _uniform_at(_advance(key_and_counter, count), np.arange(count, dtype=np.uint64), dtype)
+        result.reshape(-1)[:] = transform(*u.reshape(draws, out.size))
 
     struct = native.plan("random", name, dtype, count=out.size, **fields)
     return Plan(name, out, reference, struct, fields, writes=2, pure=False)
@@ -106,8 +136,27 @@ def _uniform_plan(shape: Shape, dtype: DType) -> Plan:
 
 @planner
 def _keep_mask_plan(shape: Shape, dtype: DType, p: float) -> Plan:
-    kept = 1 / (1 - p) if p < 1 else 0
-    return _plan("keep_mask", dense(shape, dtype), lambda u: (u >= p) * kept, p=p)
+    return _plan("keep_mask", dense(shape, dtype), lambda u: _keep(u, p), p=p)
+
+
+@planner
+def _reserve_plan(count: int) -> Plan:
+    def reference(seed: NDArray, key_and_counter: NDArray) -> None:
+        seed[...] = _advance(key_and_counter, count).astype(INT64)
+
+    struct = native.plan("random", "reserve", FLOAT64, count=count)
+    return Plan("reserve", dense((), INT64), reference, struct, (count,), writes=2, pure=False)
+
+
+@planner
+def _reserved_keep_mask_plan(shape: Shape, dtype: DType, p: float) -> Plan:
+    out = dense(shape, dtype)
+
+    def reference(result: NDArray, seed: NDArray) -> None:
+        result[...] = reserved_keep_factors(seed, np.arange(out.size).reshape(shape), dtype, p)
+
+    struct = native.plan("random", "reserved_keep_mask", dtype, count=out.size, p=p)
+    return Plan("reserved_keep_mask", out, reference, struct, (p,))
 
 
 @planner

@@ -20,7 +20,6 @@ from .activations import (
     Step,
     Tanh,
 )
-from .attention import MultiheadAttention
 from .containers import ModuleDict, ModuleList, ParameterDict, ParameterList
 from .convolution import AvgPool2d, Conv1d, Conv2d, MaxPool2d, ZeroPad1d, ZeroPad2d
 from .layers import Dropout, Embedding, Flatten, Identity, Linear, Permute, Sequential
@@ -42,6 +41,7 @@ from .recurrent import GRU, LSTM, RNN, Carry, GRUCell, LSTMCell, Recurrent, RNNC
 
 # isort: off
 if TYPE_CHECKING:
+    from .attention import MultiheadAttention
     from .function_layers import (
         AdaptiveAvgPool1d, AdaptiveAvgPool2d, AdaptiveMaxPool1d, AdaptiveMaxPool2d, AvgPool1d, CELU,
         CosineEmbeddingLoss, CosineSimilarity, Dropout1d, Dropout2d, GLU, GaussianNLLLoss,
@@ -61,7 +61,7 @@ if TYPE_CHECKING:
     )  # fmt: skip
 else:  # a type checker would take any misspelt name from `__getattr__`
     __getattr__, __dir__ = loader(
-        __name__, "function_layers", "weighted_layers", "transformer", "parameter"
+        __name__, "function_layers", "weighted_layers", "attention", "transformer", "parameter"
     )
 
 

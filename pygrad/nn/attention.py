@@ -10,10 +10,11 @@ from ..creation import zeros
 from ..devices import check_device
 from ..functions import concatenate
 from ..kernels.dtypes import TensorLike
+from ..ops.attention import attention_weights, causal_mask
 from ..tensor import Tensor, as_tensor
 from . import init
 from .functional import layers as F
-from .functional.sequences import additive_mask, attention_weights, causal_mask
+from .functional.attention import additive_mask, scaled_dot_product_attention
 from .layers import Linear
 from .module import Module, Parameter, check_size
 
@@ -48,7 +49,8 @@ class MultiheadAttention(Module):
         key: S steps that the queries are compared with.
         value: S steps that are averaged by the attention weights.
         key_padding_mask: The keys to leave out of each sequence, or None.
-        need_weights: True by default. If False, the weights are returned as None.
+        need_weights: True by default. If False, the weights are returned as None and are never
+            stored, which is faster and takes memory in proportion to L + S.
         attn_mask: The keys to leave out for each query, or None. True means the opposite here to
             what it does in `scaled_dot_product_attention`.
         average_attn_weights: True by default, for the mean of the weights over the heads.
@@ -124,21 +126,27 @@ class MultiheadAttention(Module):
                 f"query, for the key {k.shape[:2]} and for the value {v.shape[:2]}"
             )
         keys = k.shape[1]
-        mask = self._mask(q, keys, key_padding_mask, attn_mask, is_causal)
         k, v = self._append_extra_steps(k, self.bias_k), self._append_extra_steps(v, self.bias_v)
-        if mask is not None and k.shape[1] > keys:
-            mask = mask.pad([*[(0, 0)] * (mask.ndim - 1), (0, k.shape[1] - keys)])
+        extra = k.shape[1] - keys  # every query sees these, so causality must go in the mask
+        mask = self._mask(q, keys, key_padding_mask, attn_mask, is_causal and extra > 0)
+        is_causal = is_causal and not extra
+        if mask is not None and extra:
+            mask = mask.pad([*[(0, 0)] * (mask.ndim - 1), (0, extra)])
 
         head_dim = self.embed_dim // self.num_heads
         q, k, v = (
             x.reshape(*x.shape[:2], self.num_heads, head_dim).swapaxes(1, 2) for x in (q, k, v)
         )
-        weights = F.dropout(attention_weights(q, k, mask, False, None), self.dropout, self.training)
-        joined = (weights @ v).swapaxes(1, 2).reshape(len(q), q.shape[2], self.embed_dim)
-        output = self.out_proj(joined)
+        p, weights = self.dropout if self.training else 0.0, None
+        if need_weights:
+            weights = F.dropout(attention_weights(q, k, mask, is_causal, head_dim**-0.5), p)
+            heads = weights @ v
+        else:
+            heads = scaled_dot_product_attention(q, k, v, mask, p, is_causal)
+        output = self.out_proj(heads.swapaxes(1, 2).reshape(len(q), q.shape[2], self.embed_dim))
         if is_unbatched or not self.batch_first:
             output = output[0] if is_unbatched else output.swapaxes(0, 1)
-        if not need_weights:
+        if weights is None:
             return output, None
         weights = weights.mean(1) if average_attn_weights else weights
         return output, weights[0] if is_unbatched else weights
@@ -182,7 +190,7 @@ class MultiheadAttention(Module):
                 raise ValueError(f"attn_mask has shape {mask.shape}, not one of {allowed}")
             masks.append(mask if mask.ndim == 2 else mask.reshape(batch, heads, queries, keys))
         if is_causal:
-            masks.append(causal_mask(queries, keys, q.dtype))
+            masks.append(Tensor._wrap(causal_mask(queries, keys, q.dtype)))
         if padding is not None:
             mask = additive_mask(padding, q.dtype, true_attends=False)
             if (1,) * (2 - mask.ndim) + mask.shape != (batch, keys):

@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 
 from ..devices import chosen_dtype
 from ..kernels.dtypes import TensorLike
+from ..ops.attention import causal_mask
 from ..tensor import Tensor, as_tensor
 from . import init
 from .activations import GELU, ReLU
@@ -20,7 +21,6 @@ from .attention import MultiheadAttention
 from .containers import Container, ModuleList
 from .docstrings import args_from
 from .functional import layers as F
-from .functional.sequences import causal_mask
 from .layers import Dropout, Identity, Linear
 from .module import Module, check_size
 from .normalization import LayerNorm
@@ -381,4 +381,4 @@ class Transformer(Container[Module]):
             device: None or "cpu".
             dtype: The mask's dtype, or None for the default float.
         """
-        return causal_mask(sz, sz, chosen_dtype(dtype, device))
+        return Tensor._wrap(causal_mask(sz, sz, chosen_dtype(dtype, device)))

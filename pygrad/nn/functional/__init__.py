@@ -45,7 +45,6 @@ from .losses import (
     smooth_l1_loss,
 )
 from .normalization import batch_norm, group_norm, instance_norm, layer_norm, rms_norm
-from .sequences import scaled_dot_product_attention
 
 # isort: off
 if TYPE_CHECKING:
@@ -53,6 +52,7 @@ if TYPE_CHECKING:
         celu, glu, gumbel_softmax, hardshrink, hardsigmoid, hardswish, hardtanh, logsigmoid, mish,
         prelu, relu6, selu, softmin, softshrink, softsign, tanhshrink, threshold,
     )  # fmt: skip
+    from .attention import scaled_dot_product_attention
     from .bags import embedding_bag
     from .distances import (
         cosine_embedding_loss, cosine_similarity, hinge_embedding_loss, margin_ranking_loss,
@@ -66,8 +66,9 @@ if TYPE_CHECKING:
     )  # fmt: skip
 else:  # a type checker would take any misspelt name from `__getattr__`
     __getattr__, __dir__ = loader(
-        __name__, "activations", "dropouts", "resampling", "distances", "likelihoods", "bags"
-    )
+        __name__, "activations", "dropouts", "resampling", "distances", "likelihoods", "bags",
+        "attention",
+    )  # fmt: skip
 
 
 __all__ = [
