@@ -2,7 +2,10 @@
  *
  * A job is cut into chunks, and each thread has its own run of them, the same from job to job, so
  * data stays in one core's cache. A thread that finishes takes the others' chunks. The caller
- * therefore never waits for a worker that is asleep or has no core, only for chunks in progress. */
+ * therefore never waits for a worker that is asleep or has no core, only for chunks in progress.
+ *
+ * Each worker waits on a cache line of its own, where the caller posts the job. So the workers that
+ * a job does not need never learn of it, and fall asleep. */
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -16,28 +19,32 @@
 #define SPIN_NANOSECONDS 300000 /* outlasts the Python between two kernels of one step */
 #define SPINS_PER_YIELD 64
 
-/* pool.state: the job's serial number, whether workers may still join, and how many are inside. */
-#define INSIDE_MASK UINT64_C(0xffff)
-#define OPEN (UINT64_C(1) << 16)
-#define SERIAL_SHIFT 17
-
-static struct {
-    _Alignas(64) _Atomic uint64_t state;
+typedef struct {
     pg_task task;
     const void *context;
     int64_t count;
     int threads, chunks_each;
+} Job;
 
-    _Alignas(64) atomic_int busy; /* one caller at a time; others run their jobs alone */
-    atomic_int wanted, sleepers;
-    int started;
-    pthread_mutex_t lock;
+/* The caller makes a worker POSTED, and takes that back if the worker has not begun in time. */
+enum { IDLE, ASLEEP, POSTED, RUNNING };
+
+typedef struct {
+    _Alignas(64) atomic_int state;
+    atomic_int chunks_taken; /* of this worker's run, by any thread */
+    Job job;
+
+    _Alignas(64) pthread_mutex_t lock;
     pthread_cond_t wake;
+} Worker;
 
-    struct {
-        _Alignas(64) atomic_int chunks;
-    } taken[PG_MAX_THREADS];
-} pool = {.wanted = 1, .lock = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER};
+static struct {
+    _Alignas(64) atomic_int busy; /* one caller at a time; others run their jobs alone */
+    atomic_int wanted;
+    int started;
+} pool = {.wanted = 1};
+
+static Worker workers[PG_MAX_THREADS]; /* the first stands for the caller */
 
 /* Returns whether it gave the core away, as it does now and then in case another thread needs it.
  */
@@ -53,33 +60,53 @@ static int spin(unsigned round) {
 
 static _Thread_local int grain_level, is_in_task;
 
-static void run_chunks(int self) {
+static void run_chunks(Job job, int self) {
     is_in_task = 1;
-    int threads = pool.threads, each = pool.chunks_each;
-    int64_t count = pool.count, chunks = (int64_t)threads * each;
-    for (int i = 0; i < threads; i++) {
-        int owner = (self + i) % threads, next;
-        atomic_int *taken = &pool.taken[owner].chunks;
+    int each = job.chunks_each;
+    int64_t chunks = (int64_t)job.threads * each;
+    for (int i = 0; i < job.threads; i++) {
+        int owner = (self + i) % job.threads, next;
+        atomic_int *taken = &workers[owner].chunks_taken;
         while (atomic_load(taken) < each && (next = atomic_fetch_add(taken, 1)) < each) {
             int64_t chunk = (int64_t)owner * each + next;
-            pool.task(pool.context, count * chunk / chunks, count * (chunk + 1) / chunks);
+            job.task(job.context, job.count * chunk / chunks, job.count * (chunk + 1) / chunks);
         }
     }
     is_in_task = 0;
 }
 
-static uint64_t wait_for_job_after(uint64_t serial, int self) {
-    int64_t deadline = pg_nanoseconds() + (self < pool.wanted ? SPIN_NANOSECONDS : 0);
-    uint64_t state;
-    for (unsigned round = 1; (state = pool.state) >> SERIAL_SHIFT == serial; round++) {
+/* Looks first, as even a failed exchange would take the cache line from the other thread. */
+static int change_state(Worker *worker, int from, int to) {
+    return worker->state == from && atomic_compare_exchange_strong(&worker->state, &from, to);
+}
+
+static void sleep_until_posted(Worker *worker) {
+    pthread_mutex_lock(&worker->lock);
+    change_state(worker, IDLE, ASLEEP);
+    while (worker->state == ASLEEP) pthread_cond_wait(&worker->wake, &worker->lock);
+    pthread_mutex_unlock(&worker->lock);
+}
+
+static void wait_for_job(Worker *worker) {
+    int64_t deadline = pg_nanoseconds() + SPIN_NANOSECONDS;
+    for (unsigned round = 1; !change_state(worker, POSTED, RUNNING); round++) {
         if (!spin(round) || pg_nanoseconds() < deadline) continue;
-        pthread_mutex_lock(&pool.lock);
-        pool.sleepers++;
-        while (pool.state >> SERIAL_SHIFT == serial) pthread_cond_wait(&pool.wake, &pool.lock);
-        pool.sleepers--;
-        pthread_mutex_unlock(&pool.lock);
+        sleep_until_posted(worker);
+        /* Even if it woke too late for this job, the next is likely to come soon. */
+        deadline = pg_nanoseconds() + SPIN_NANOSECONDS;
     }
-    return state;
+}
+
+static void post_job(Worker *worker) {
+    if (atomic_exchange(&worker->state, POSTED) != ASLEEP) return;
+    pthread_mutex_lock(&worker->lock);
+    pthread_cond_signal(&worker->wake);
+    pthread_mutex_unlock(&worker->lock);
+}
+
+static void wait_for_worker(Worker *worker) {
+    if (change_state(worker, POSTED, IDLE)) return;
+    for (unsigned round = 1; worker->state == RUNNING; round++) spin(round);
 }
 
 static void *work(void *index) {
@@ -87,14 +114,10 @@ static void *work(void *index) {
     if (!pg_scratch()) return NULL; /* the others take this worker's chunks */
     /* A new thread inherits the mode of the one that made it. */
     enter_standard_mode();
-    for (uint64_t serial = 0;;) {
-        uint64_t state = wait_for_job_after(serial, self);
-        while (state & OPEN && !atomic_compare_exchange_weak(&pool.state, &state, state + 1)) {
-        }
-        serial = state >> SERIAL_SHIFT;
-        if (!(state & OPEN)) continue;
-        if (self < pool.threads) run_chunks(self);
-        pool.state--;
+    for (Worker *worker = &workers[self];;) {
+        wait_for_job(worker);
+        run_chunks(worker->job, self);
+        atomic_store_explicit(&worker->state, IDLE, memory_order_release);
     }
 }
 
@@ -103,6 +126,10 @@ static void start_workers(int count) {
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
     for (pthread_t thread; pool.started < count; pool.started++) {
+        Worker *worker = &workers[pool.started + 1];
+        worker->state = IDLE; /* after a fork, it holds whatever the parent's worker left */
+        pthread_mutex_init(&worker->lock, NULL);
+        pthread_cond_init(&worker->wake, NULL);
         if (pthread_create(&thread, NULL, work, (void *)(intptr_t)(pool.started + 1))) {
             pool.wanted = pool.started + 1;
             break;
@@ -112,19 +139,16 @@ static void start_workers(int count) {
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
 }
 
-static void forget_workers(void) {
-    pool.state = 0;
-    pool.busy = pool.sleepers = pool.started = 0;
-    pthread_mutex_init(&pool.lock, NULL);
-    pthread_cond_init(&pool.wake, NULL);
-}
+static void forget_workers(void) { pool.busy = pool.started = 0; }
 
 __attribute__((constructor)) static void watch_for_fork(void) {
     pthread_atfork(NULL, NULL, forget_workers);
 }
 
 /* Exported, as threadpoolctl tells libraries apart by their symbols. */
-__attribute__((visibility("default"))) void pg_set_threads(int count) { pool.wanted = (int)most(1, least(count, PG_MAX_THREADS)); }
+__attribute__((visibility("default"))) void pg_set_threads(int count) {
+    pool.wanted = (int)most(1, least(count, PG_MAX_THREADS));
+}
 
 void pg_set_grain_level(int level) { grain_level = level; }
 
@@ -143,25 +167,17 @@ static void run_job(pg_task task, const void *context, int64_t count, double cyc
         return;
     }
     if (pool.started < threads - 1) start_workers(threads - 1);
+    threads = (int)least(threads, pool.started + 1); /* the system may have refused some */
 
     int64_t each = least((int64_t)(cycles / threads / CYCLES_PER_CHUNK), max_chunks_each);
-    pool.task = task;
-    pool.context = context;
-    pool.count = count;
-    pool.threads = threads;
-    pool.chunks_each = (int)most(1, least(each, count / threads));
-    for (int i = 0; i < threads; i++)
-        atomic_store_explicit(&pool.taken[i].chunks, 0, memory_order_relaxed);
-    pool.state += (UINT64_C(1) << SERIAL_SHIFT) + OPEN;
-    if (pool.sleepers) {
-        pthread_mutex_lock(&pool.lock);
-        pthread_cond_broadcast(&pool.wake);
-        pthread_mutex_unlock(&pool.lock);
+    Job job = {task, context, count, threads, (int)most(1, least(each, count / threads))};
+    for (int i = 0; i < threads; i++) { /* all before any begins, as it may take others' chunks */
+        workers[i].job = job;
+        atomic_store_explicit(&workers[i].chunks_taken, 0, memory_order_relaxed);
     }
-
-    run_chunks(0);
-    pool.state -= OPEN;
-    for (unsigned round = 1; pool.state & INSIDE_MASK; round++) spin(round);
+    for (int i = 1; i < threads; i++) post_job(&workers[i]);
+    run_chunks(job, 0);
+    for (int i = 1; i < threads; i++) wait_for_worker(&workers[i]);
     atomic_store_explicit(&pool.busy, 0, memory_order_release);
 }
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import math
 import operator
 import os
 import sys
@@ -12,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from .kernels import dispatch, dtypes, native
 from .kernels.blocks import Block, Undo
+from .kernels.cores import usable_cores
 
 __all__ = [
     "backend",
@@ -96,7 +96,8 @@ def set_num_threads(count: int) -> None:
 
     Args:
         count: From 1 to 256. It starts as PYGRAD_NUM_THREADS if that is set, and otherwise as the
-            number of usable cores, capped by OMP_NUM_THREADS.
+            number of physical performance cores that the process may use, capped by its CPU quota
+            and by OMP_NUM_THREADS. Hyperthreads count only to reach 4 threads.
 
     Example:
         >>> before = pg.get_num_threads()
@@ -154,30 +155,6 @@ def show_config() -> None:
         print(f"backend: native, ISA: {native.isa}, threads: {_threads}")
     else:
         print(f"backend: numpy, because {native.failure or 'it was asked for'}")
-
-
-def usable_cores(cgroups: str = "/sys/fs/cgroup", membership: str = "/proc/self/cgroup") -> int:
-    """Return the cores in the affinity mask, or the container's CPU quota if that is less."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    limits = [allowed or 1]
-    own = next((line[3:] for line in _words(membership) if line.startswith("0::")), "/")
-    parts = own.strip("/").split("/")
-    quotas = [_words(cgroups, *parts[:depth], "cpu.max") for depth in range(len(parts) + 1)]
-    quotas.append(
-        _words(cgroups, "cpu/cpu.cfs_quota_us") + _words(cgroups, "cpu/cpu.cfs_period_us")
-    )
-    for quota in quotas:
-        if len(quota) == 2 and quota[0].isdecimal():  # "max" and -1 mean no quota
-            limits.append(math.ceil(int(quota[0]) / int(quota[1])))
-    return min(limits)
-
-
-def _words(*path: str) -> list[str]:
-    try:
-        with open(os.path.join(*path), encoding="utf-8") as file:
-            return file.read().split()
-    except OSError:
-        return []
 
 
 def _default_threads() -> int:

@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 
 from .. import config, nn
-from ..config import usable_cores
 from ..creation import zeros_like
 from ..extras import require
+from ..kernels.cores import usable_cores
 from ..kernels.dispatch import Plan, download, run_into, upload
 from ..kernels.dtypes import FLOAT64, NDArray, promote
 from ..kernels.elementwise import contiguous

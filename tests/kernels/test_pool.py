@@ -1,7 +1,9 @@
 """The thread pool under contention. `make sanitize` runs these under ThreadSanitizer."""
 
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -61,3 +63,28 @@ def test_every_thread_leaves_a_kernel_with_subnormals_on(threads):
         optimizer.step()
         assert np.float32(1e-38) / np.float32(8) > 0
         assert ((tiny / 8).numpy() == expected).all()
+
+
+def test_jobs_of_every_width_share_far_more_threads_than_cores(threads):
+    for value, count in enumerate([32, 2, 17, 3, 32, 5] * 3):
+        threads(count)
+        time.sleep(value % 2 / 1000)
+        assert is_right(value)
+
+
+@pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="it reads Linux's counters")
+def test_workers_that_a_job_does_not_need_stay_asleep(threads):
+    def times_asleep():
+        texts = {x: x.read_text() for x in Path("/proc/self/task").glob("*/status")}
+        return {x: int(re.search(r"\nvoluntary\w+:\s*(\d+)", t)[1]) for x, t in texts.items()}
+
+    threads(16)
+    assert is_right(1)
+    threads(2)
+    before = times_asleep()
+    for value in range(40):
+        time.sleep(0.002)
+        assert is_right(value)
+    woken = [x for x, count in times_asleep().items() if count > before.get(x, count) + 10]
+    assert len(before) >= 16
+    assert len(woken) < 8  # the caller, one worker, and any threads of the test runner

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import pygrad as pg
-from pygrad.config import usable_cores
 from pygrad.kernels import memory, native
 from tests.helpers import ROOT, run_python
 
@@ -63,24 +62,6 @@ def test_the_demo_learns_saves_and_draws(tmp_path):
     assert min(mlp, rnn) >= 96
     assert f"gets {round(mlp * 3.59)} images right" in output
     assert len(list((tmp_path / "demo").glob("*.png"))) == 3
-
-
-@pytest.mark.parametrize(
-    ("files", "limit"),
-    [
-        ({"cpu.max": "max 100000"}, None),
-        ({"cpu.max": "50000 100000"}, 1),
-        ({"jobs/cpu.max": "100000 100000", "jobs/mine/cpu.max": "max 100000"}, 1),
-        ({"cpu/cpu.cfs_quota_us": "100000", "cpu/cpu.cfs_period_us": "100000"}, 1),
-        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, None),
-    ],
-)
-def test_the_cpu_quota_limits_threads(tmp_path, files, limit):
-    unlimited = usable_cores(str(tmp_path))
-    for name, text in {**files, "membership": "0::/jobs/mine"}.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert usable_cores(str(tmp_path), str(tmp_path / "membership")) == (limit or unlimited)
 
 
 def test_threaded_kernels_work_on_both_sides_of_a_fork():
