@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from ..kernels import random
 from ..kernels.dispatch import download
 from ..kernels.dtypes import NDArray
-from .tables import as_numbers
+from .tables import as_numbers, column_names
 
 
 def batches(
@@ -49,7 +49,13 @@ def batches(
 
 
 def windows(
-    series: ArrayLike, steps: int, horizon: int = 1, stride: int = 1
+    series: ArrayLike,
+    steps: int,
+    horizon: int = 1,
+    stride: int = 1,
+    *,
+    whole_horizon: bool = False,
+    targets: int | str | Iterable[int | str] | None = None,
 ) -> tuple[NDArray, NDArray]:
     """Cut a series into (x, y) for forecasting: x[i] is a run of values, and y[i] a later value.
 
@@ -58,14 +64,22 @@ def windows(
         steps: The length of each window.
         horizon: How far y lies after its window's last value. 1 is the next value.
         stride: The distance from one window's start to the next one's.
+        whole_horizon: Whether y holds all the `horizon` values after the window, not just the last.
+        targets: The column or columns that y holds, by default all: a frame's names, or an array's
+            numbers. x always has every column.
 
     Returns:
-        x, (rows, steps, features), and y, (rows, features): read-only views, in order of time.
+        x, (rows, steps, features), and y, (rows, targets), or with `whole_horizon`,
+        (rows, horizon, targets). They are read-only views, in order of time.
 
     Example:
         >>> x, y = pg.datasets.windows([10, 20, 30, 40, 50], steps=3)
         >>> x[:, :, 0].tolist(), y.tolist()
         ([[10, 20, 30], [20, 30, 40]], [[40], [50]])
+        >>> days = {"sales": [1, 2, 3, 4], "price": [9, 9, 8, 8]}
+        >>> x, y = pg.datasets.windows(days, 2, horizon=2, whole_horizon=True, targets="sales")
+        >>> x.tolist(), y.tolist()
+        ([[[1, 9], [2, 9]]], [[[3], [4]]])
     """
     _check_positive(steps=steps, horizon=horizon, stride=stride)
     values = as_numbers(series, "the series")
@@ -75,8 +89,26 @@ def windows(
             f"or (time, features) with {steps + horizon} times or more, not {values.shape}"
         )
     table = values.reshape(len(values), -1)
-    spans = np.lib.stride_tricks.sliding_window_view(table, steps + horizon, axis=0)[::stride]
-    return spans[..., :steps].swapaxes(1, 2), spans[..., -1]
+    chosen = table if targets is None else table[:, _column_numbers(series, table, targets)]
+    x, y = (
+        np.lib.stride_tricks.sliding_window_view(part, length, axis=0)[::stride].swapaxes(1, 2)
+        for part, length in ((table[:-horizon], steps), (chosen[steps:], horizon))
+    )
+    return x, y if whole_horizon else y[:, -1]
+
+
+def _column_numbers(series: object, table: NDArray, targets: Any) -> list[int]:
+    """Return the positions of some columns, given by name in a frame and by number in an array."""
+    wanted = [targets] if isinstance(targets, str) or not np.iterable(targets) else list(targets)
+    names, count = column_names(series), table.shape[1]
+    known = names or list(map(str, range(count)))
+    numbers = {name: number for number, name in enumerate(known)}
+    if names is None:
+        numbers |= {str(number - count): number for number in range(count)}
+    if not wanted or any(str(x) not in numbers for x in wanted):
+        columns = names or f"0 to {count - 1}"
+        raise ValueError(f"targets must be some of the series' columns, {columns}, not {wanted}")
+    return [numbers[str(x)] for x in wanted]
 
 
 def pad(
