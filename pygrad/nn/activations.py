@@ -227,7 +227,9 @@ BY_NAME: dict[str, type[Module]] = {
 
 
 def check_activation(name: str | None) -> str | None:
-    """Return the name if it is None or that of an activation."""
-    if name is not None and name not in BY_NAME:
-        raise ValueError(f"an activation is None or one of {list(BY_NAME)}, not {name!r}")
+    """Return the name if it is that of an activation, and None for None or "linear"."""
+    if name is None or name == "linear":
+        return None
+    if name not in BY_NAME:
+        raise ValueError(f"an activation is None or one of {['linear', *BY_NAME]}, not {name!r}")
     return name

@@ -12,10 +12,11 @@ from ..kernels.dtypes import TensorLike
 from ..sampling import rand_like
 from ..tensor import Tensor, as_tensor
 from . import functional as F
-from . import init
+from .activation_lookup import ActivationLike, activation_layer
 from .activations import BY_NAME, check_activation
 from .functional.layers import check_dropout
 from .functional.sequences import lengths_and_mask
+from .init import kaiming_normal_, kaiming_uniform_, xavier_normal_, xavier_uniform_, zeros_
 from .layers import Dropout, Embedding, Linear, Sequential, uniform_parameter
 from .module import Module, Parameter, check_size
 from .recurrent import (
@@ -27,7 +28,13 @@ from .recurrent import (
     top_hidden_state,
 )
 
-_RELU_LIKE = ("relu", "leaky_relu", "elu", "gelu", "silu")
+_RELU_LIKE = {BY_NAME[name] for name in ("relu", "leaky_relu", "elu", "gelu", "silu")}
+_INITIALIZERS: dict[str, Callable[[Tensor], object]] = {
+    "he_normal": kaiming_normal_,
+    "he_uniform": kaiming_uniform_,
+    "glorot_normal": xavier_normal_,
+    "glorot_uniform": xavier_uniform_,
+}
 
 
 class Perceptron(Module):
@@ -62,19 +69,24 @@ class Perceptron(Module):
 class MLP(Sequential):
     """A multilayer perceptron: linear layers from (..., sizes[0]) to (..., sizes[-1]).
 
-    Each hidden layer is dropout(activation(x Wᵀ + b)), and the last is output(x Wᵀ + b). Weights
-    follow He's rule for ReLU and its variants, and Glorot's otherwise; biases start at zero.
+    Each hidden layer is dropout(activation(x Wᵀ + b)), and the last is output(x Wᵀ + b). Biases
+    start at zero.
 
     A hidden size of "auto" is √(inputs · outputs), of the sizes on either side. Several in a row
     shrink or grow by equal ratios.
 
     Args:
         sizes: The widths of the input, of each hidden layer, and of the output.
-        activation: The hidden layers' activation, named as in `functional` ("relu", "tanh",
-            "sigmoid", ...), or None.
+        activation: The hidden layers' activation: a name as in `functional` ("relu", "tanh",
+            "sigmoid", ...), "linear" or None for none, a function of a tensor, or a layer such as
+            `nn.LeakyReLU(0.2)`, of which each gets a copy. A function of your own is not saved:
+            `load_model` then needs `network=`, and the model cannot be exported.
         output: The last layer's activation, such as "softmax", or None for raw scores.
         dropout: The dropout probability after each hidden layer.
         bias: Whether the linear layers have biases.
+        init: How the weights are drawn: "he_normal", "he_uniform", "glorot_normal",
+            "glorot_uniform", or a function that fills one, such as `nn.init.orthogonal_`. The
+            default is "he_normal" for ReLU and its variants, and otherwise "glorot_uniform".
 
     Example:
         >>> net = nn.MLP([16, "auto", 4], output="softmax")
@@ -87,28 +99,35 @@ class MLP(Sequential):
     def __init__(
         self,
         sizes: Sequence[int | str],
-        activation: str | None = "relu",
-        output: str | None = None,
+        activation: ActivationLike = "relu",
+        output: ActivationLike = None,
         dropout: float = 0.0,
         bias: bool = True,
+        init: str | Callable[[Tensor], object] | None = None,
     ) -> None:
         if not isinstance(sizes, Sized):
             raise TypeError(f"sizes is one list, as in MLP([4, 8, 3]), not {sizes!r}")
         if len(sizes) < 2:
             raise ValueError(f"sizes needs at least the input's and the output's, not {sizes}")
-        for name in (activation, output):
-            check_activation(name)
+        hidden, last = activation_layer(activation), activation_layer(output)
+        if init is None:
+            init = "he_normal" if type(hidden) in _RELU_LIKE else "glorot_uniform"
+        if not callable(init) and init not in list(_INITIALIZERS):
+            raise ValueError(f"init is a function or one of {list(_INITIALIZERS)}, not {init!r}")
         check_dropout(dropout)
         layers: list[Module] = []
-        initialize = init.kaiming_normal_ if activation in _RELU_LIKE else init.xavier_uniform_
+        initialize = init if callable(init) else _INITIALIZERS[init]
         for index, (width_in, width_out) in enumerate(pairwise(_resolve_auto_sizes(sizes))):
             linear, is_hidden = Linear(width_in, width_out, bias), index < len(sizes) - 2
-            initialize(linear.weight)
+            with no_grad():
+                filled = initialize(linear.weight)
+            if filled is not None and filled is not linear.weight:
+                raise TypeError("init must fill its tensor in place, as those of nn.init do")
             if linear.bias is not None:
-                init.zeros_(linear.bias)
+                zeros_(linear.bias)
             layers.append(linear)
-            if name := activation if is_hidden else output:
-                layers.append(BY_NAME[name]())
+            if (layer := activation_layer(activation) if is_hidden else last) is not None:
+                layers.append(layer)
             if is_hidden and dropout:
                 layers.append(Dropout(dropout))
         super().__init__(*layers)
