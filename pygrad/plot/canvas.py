@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -81,3 +82,10 @@ def add_grid(ax: Axes) -> None:
     ax.grid(color="0.9")
     ax.set_axisbelow(True)
     ax.spines[["top", "right"]].set_visible(False)
+
+
+def check_span(span: float) -> float:
+    """Return how far an axis reaches to either side, which must be a positive number."""
+    if not 0 < span < math.inf:
+        raise ValueError(f"span must be a positive number, not {span}")
+    return span

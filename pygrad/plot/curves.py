@@ -28,7 +28,8 @@ MAX_EPOCHS = 5  # of gradient norms, evenly spaced from the first to the last
 def history(history: object, metric: str | Sequence[str] = "loss", ax: Axes | None = None) -> Axes:
     """Draw training curves by epoch, and return the axes.
 
-    A metric's validation curve is drawn too, if there is one, with its best epoch marked.
+    A metric's validation curve is drawn too, if there is one, with its best epoch marked. Beside
+    a loss or an error, scores such as accuracy get an axis of their own, on the right.
 
     Args:
         history: What `Model.fit` returned, or a dict from name to a list of values.
@@ -57,31 +58,41 @@ def history(history: object, metric: str | Sequence[str] = "loss", ax: Axes | No
     ax = canvas.get_axes(ax)
     metric_names = list(dict.fromkeys(key.removeprefix("val_") for key in curves))
     colors = dict(zip(metric_names, cycle(COLORS)))
+    scores = [name for name in metric_names if best_mode(name) == "max"]
+    right = ax.twinx() if 0 < len(scores) < len(metric_names) else ax
+    axes = {name: right if name in scores else ax for name in metric_names}
     entries: list[tuple[Artist, object]] = []
     for key, (epochs, values) in curves.items():
         metric_name = key.removeprefix("val_")
         is_validation = key != metric_name
         color = COLORS[1] if is_validation and len(metric_names) == 1 else colors[metric_name]
         marker = "." if len(values) <= 30 else ""
-        (line,) = ax.plot(epochs, values, marker + ("--" if is_validation else "-"), color=color)
+        draw = axes[metric_name].plot
+        (line,) = draw(epochs, values, marker + ("--" if is_validation else "-"), color=color)
         entries.append((line, key))
         if is_validation and not np.isnan(values).all():
             rising = _is_higher_better(metric_name, curves.get(metric_name, curves[key])[1])
             best = np.nanargmax(values) if rising else np.nanargmin(values)
-            (star,) = ax.plot(epochs[best], values[best], "*", color=color, ms=13, mec="black")
+            (star,) = draw(epochs[best], values[best], "*", color=color, ms=13, mec="black")
             entries.append((star, f"best: {values[best]:.4g} at epoch {epochs[best]}"))
 
-    epochs, values = map(np.concatenate, zip(*curves.values()))
-    values = values[~np.isnan(values)]
-    if values.size and 0 < values.min() <= values.max() / MIN_RATIO_FOR_LOG_SCALE:
-        ax.set_yscale("log")
+    for side in {ax, right}:
+        shown = [name for name in metric_names if axes[name] is side]
+        side.set_ylabel(canvas.escape(", ".join(shown)))
+        values = np.concatenate([curves[x][1] for x in curves if x.removeprefix("val_") in shown])
+        values = values[~np.isnan(values)]
+        if values.size and 0 < values.min() <= values.max() / MIN_RATIO_FOR_LOG_SCALE:
+            side.set_yscale("log")
+        side.spines["top"].set_visible(False)
+    epochs = np.concatenate([epochs for epochs, _ in curves.values()])
     margin = max(0.5, 0.03 * np.ptp(epochs))  # set here, so that epochs of NaN show as a gap
     ax.set_xlim(epochs.min() - margin, epochs.max() + margin)
     locator = matplotlib("ticker").MaxNLocator
     ax.xaxis.set_major_locator(locator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
-    ax.set(xlabel="epoch", ylabel=canvas.escape(", ".join(metric_names)))
+    ax.set_xlabel("epoch")
     canvas.add_grid(ax)
-    canvas.add_legend(ax, entries, loc="best")
+    # "best" sees only one of the axes. A falling loss and a rising score leave the middle free.
+    canvas.add_legend(ax, entries, loc="best" if right is ax else "center right")
     return ax
 
 

@@ -11,16 +11,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import metrics
-from ..autograd import no_grad
 from ..config import get_default_dtype
 from ..datasets.records import as_frame
 from ..datasets.tables import as_array, as_numbers, check_finite, column_names
 from ..kernels.dtypes import NDArray
-from ..nn import Module
 from ..nn.module import check_size
 from ..tensor import Tensor
 from . import canvas
 from .canvas import ALERT_COLOR, COLORS, LETTER_WIDTH, matplotlib
+from .models import evaluating
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
@@ -383,15 +382,8 @@ def _predict(model: object, grid: NDArray, truth: NDArray | None) -> NDArray:
 def _run_in_eval_mode(model: object, grid: NDArray) -> object:
     if not callable(model):
         raise TypeError(f"model is a Model, a Module or a function, not {type(model).__name__}")
-    modes = [(m, m.training) for m in model.modules()] if isinstance(model, Module) else []
-    try:
-        if isinstance(model, Module):
-            model.eval()
-        with no_grad():
-            return model(Tensor(grid, dtype=get_default_dtype()))
-    finally:
-        for module, training in modes:  # one by one, since they may have differed
-            module.training = training
+    with evaluating(model):
+        return model(Tensor(grid, dtype=get_default_dtype()))
 
 
 def _classify(output: object, rows: int) -> tuple[NDArray, int]:
