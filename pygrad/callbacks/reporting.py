@@ -6,7 +6,6 @@ import re
 import sys
 import threading
 import time
-import warnings
 from typing import Any
 
 from ..io import archive
@@ -31,23 +30,32 @@ _REMEDIES = {
 
 def _reset_lock_after_fork() -> None:
     """The thread that held the bars' lock does not exist in a forked child."""
-    if bars := getattr(sys.modules.get("tqdm.auto"), "tqdm", None):
+    if bars := getattr(sys.modules.get("tqdm"), "tqdm", None):
         bars.set_lock(threading.RLock())
 
 
 after_fork(_reset_lock_after_fork)
 
 
+def format_value(value: object) -> str:
+    """Return an entry of the logs as text. A float gets four digits."""
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
 def format_logs(logs: Logs) -> str:
     """Return the logs on one line."""
-    return "  ".join(
-        f"{name} {value:.4g}" if isinstance(value, float) else f"{name} {value}"
-        for name, value in logs.items()
-    )
+    return "  ".join(f"{name} {format_value(value)}" for name, value in logs.items())
+
+
+def _prints_to_notebook() -> bool:
+    return isinstance(sys.stdout, getattr(sys.modules.get("ipykernel.iostream"), "OutStream", ()))
 
 
 class Progress(Callback):
-    """Prints a line for each epoch, and unless `verbose` is 2, a progress bar."""
+    """Prints a line for each epoch, and unless `verbose` is 2, a progress bar.
+
+    In a notebook the bar takes the place of the lines. It is text, so a saved notebook keeps it.
+    """
 
     _only_reads_logs = True
 
@@ -55,22 +63,24 @@ class Progress(Callback):
         if verbose not in (0, 1, 2, "auto"):
             raise ValueError(f"verbose is 0, 1 or 2, not {verbose!r}")
         self._has_bar = verbose != 2
+        self._has_only_bar = self._has_bar and _prints_to_notebook()
         self._bar: Any = None
+        self._logs: Logs = {}  # of the last epoch, if it got no line
 
     def on_train_begin(self, logs: Logs) -> None:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # that a notebook has no widgets
-            from tqdm.auto import tqdm
+        from tqdm import tqdm
 
         rows, epochs = self.params["rows"], self.params["epochs"] - self.params["initial_epoch"]
+        # None hides it where the output is not a terminal.
+        is_hidden = False if self._has_only_bar else None if self._has_bar else True
         self._bar = tqdm(
             total=None if rows is None else rows * epochs,
             file=sys.stdout,
-            disable=None if self._has_bar else True,  # None: where it is not a terminal
-            leave=False,
+            disable=is_hidden,
+            leave=self._has_only_bar,
             unit=" rows",
             unit_scale=True,
-            dynamic_ncols=True,
+            dynamic_ncols=not self._has_only_bar,
         )
 
     def on_epoch_begin(self, epoch: int, logs: Logs) -> None:
@@ -81,16 +91,21 @@ class Progress(Callback):
         if not self._bar.disable:
             self._bar.set_description_str(self._title, refresh=False)
             if tally.size:
-                self._bar.set_postfix_str(format_logs(tally.logs()), refresh=False)
+                self._bar.set_postfix_str(format_logs(self._logs | tally.logs()), refresh=False)
             self._bar.update(rows - self._bar.n)
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
-        seconds = time.perf_counter() - self._start
-        self._write(f"{self._title}  {seconds:.2f} s  {format_logs(logs)}")
+        if self._has_only_bar:
+            self._logs = logs
+            self._bar.set_postfix_str(format_logs(logs), refresh=False)
+        else:
+            seconds = time.perf_counter() - self._start
+            self._write(f"{self._title}  {seconds:.2f} s  {format_logs(logs)}")
 
     def on_train_end(self, logs: Logs) -> None:
-        if (reason := self.model.history.stop_reason) != "epochs":
-            self._write(f"Stopped: {reason}")
+        self.close()
+        if outcome := self.model.history._outcome():
+            self._write(outcome)
 
     def _write(self, line: str) -> None:
         self._bar.write(line, sys.stdout)

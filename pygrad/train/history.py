@@ -1,5 +1,6 @@
 """The record of a `fit`, and what its curves say: overfitting, underfitting, or neither."""
 
+import html
 import weakref
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -8,6 +9,7 @@ import numpy as np
 
 from .. import nn, plot
 from ..callbacks import Callback, EarlyStopping
+from ..callbacks.reporting import format_logs, format_value
 from ..kernels.dtypes import NDArray
 from .baseline import ReferenceLosses, TargetSample, reference_losses
 from .compile import TrainingConfig
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 NOISE_LEVEL = 0.05  # a smaller difference is taken for noise
 NEAR_CONSTANT = 0.8
 STRONG_PENALTY = 0.2
+EDGE_ROWS = 5  # a notebook's table shows so many epochs at each end
 
 
 class Diagnosis(NamedTuple):
@@ -30,6 +33,9 @@ class Diagnosis(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.verdict}: {self.explanation}"
+
+    def _repr_html_(self) -> str:
+        return f"<p><b>{html.escape(self.verdict)}</b>: {html.escape(self.explanation)}</p>"
 
 
 class History:
@@ -61,6 +67,7 @@ class History:
         self._remedies: set[str] = set()  # the remedies for overfitting that the fit used
         self._stopper: weakref.ref[EarlyStopping] | None = None  # weak, as it holds the model
         self._restored_epoch: int | None = None  # whose weights the model got back
+        self._restored_score: dict[str, float] = {}  # what the stopper monitored in that epoch
         self._penalties: list[Mapping[str, float]] = []
 
     @classmethod
@@ -74,8 +81,9 @@ class History:
         history = cls()
         history._references = sample
         if stoppers := [x for x in callbacks if isinstance(x, EarlyStopping)]:
-            history._stopper = weakref.ref(stoppers[-1])
             history._remedies.add("EarlyStopping")
+        if restoring := [x for x in stoppers if x.restore_best_weights]:
+            history._stopper = weakref.ref(restoring[-1])
         if config.penalties or any(x.get("weight_decay") for x in config.optimizer.param_groups):
             history._remedies.add("l2")
         if any(map(_drops_out, layers)):
@@ -108,8 +116,9 @@ class History:
         self.epoch.append(epoch)
         self._penalties.append(penalties)
         stopper = None if self._stopper is None else self._stopper()
-        if stopper is not None and stopper.restore_best_weights:
-            self._restored_epoch = stopper.best_epoch
+        if stopper is not None:
+            self._restored_epoch = None if stopper._stopped_at_best else stopper.best_epoch
+            self._restored_score = {stopper.monitor: stopper.best}
         for name, value in logs.items():
             self.history.setdefault(name, []).append(value)
 
@@ -121,7 +130,8 @@ class History:
         """Draw the training and validation curves, and return the axes.
 
         Args:
-            metric: A name in `history`, or a list of names.
+            metric: A name in `history`, or a list of names. A score such as accuracy gets an axis
+                of its own, on the right.
             ax: The matplotlib axes to draw on. By default a new figure is made.
         """
         return plot.history(self, metric, ax=ax)
@@ -153,6 +163,46 @@ class History:
             if isinstance(values[-1], float)
         )
         return f"History({len(self.epoch)} epochs, stop_reason={self.stop_reason!r}{last})"
+
+    def _complete_logs(self) -> dict[str, list[Any]]:
+        """Leave out what a callback logged in only some epochs, as nothing says in which."""
+        return {name: x for name, x in self.history.items() if len(x) == len(self.epoch)}
+
+    def _outcome(self) -> str:
+        """Say why training stopped and whose weights the model has, if either is news."""
+        parts = [] if self.stop_reason in (None, "epochs") else [f"Stopped: {self.stop_reason}"]
+        if (epoch := self._restored_epoch) is not None and epoch != self.epoch[-1]:
+            if epoch in self.epoch:
+                index = self.epoch.index(epoch)
+                logs = {name: values[index] for name, values in self._complete_logs().items()}
+            else:  # it is from before the fit was resumed
+                logs = self._restored_score
+            parts.append(f"Restored epoch {epoch + 1}: {format_logs(logs)}")
+        return ". ".join(parts)
+
+    def _repr_html_(self) -> str:
+        """Return a table of the first and last epochs, and of the restored one in bold."""
+        logs, count = self._complete_logs(), len(self.epoch)
+        gap = _html_row("td", ["…"] * (len(logs) + 1))
+        rows: list[str] = []
+        for index, epoch in enumerate(self.epoch):
+            is_restored = epoch == self._restored_epoch
+            if is_restored or not EDGE_ROWS <= index < count - EDGE_ROWS:
+                cells = [epoch + 1, *(values[index] for values in logs.values())]
+                rows.append(_html_row("th" if is_restored else "td", cells))
+            elif rows[-1] != gap:
+                rows.append(gap)
+        # Without these classes, Jupyter would read text between two $ as a formula.
+        return (
+            '<div class="tex2jax_ignore mathjax_ignore">'
+            f"<table><thead>{_html_row('th', ['epoch', *logs])}</thead>"
+            f"<tbody>{''.join(rows)}</tbody></table><p>{html.escape(self._outcome())}</p></div>"
+        )
+
+
+def _html_row(tag: str, values: Sequence[object]) -> str:
+    cells = (f"<{tag}>{html.escape(format_value(value))}</{tag}>" for value in values)
+    return f"<tr>{''.join(cells)}</tr>"
 
 
 def _drops_out(module: nn.Module) -> bool:

@@ -1,5 +1,6 @@
 """Model: compile, fit, evaluate, predict and save a network, with no loop of your own."""
 
+import html
 import operator
 import os
 import warnings
@@ -218,7 +219,8 @@ class Model(TrainingState):
             lengths: For padded sequences, the true length of each row of x, (rows,). If y has a
                 target at each step, they apply to y too. Later calls then need lengths as well.
             callbacks: A list of objects from `pg.callbacks`, such as `EarlyStopping()`.
-            verbose: 0 prints nothing, 1 a progress bar and a line for each epoch, 2 only lines.
+            verbose: 0 prints nothing, 1 a progress bar and a line for each epoch, 2 only lines. In
+                a notebook, 1 shows only the bar.
             target_lengths: The true length of each row of y, (rows,), if y is padded sequences with
                 lengths of their own, as in translation.
             truncate: Update the weights after every so many steps of a sequence, and carry the
@@ -479,8 +481,14 @@ class Model(TrainingState):
             Total: 40 parameters (0.2 kB), 40 trained
             ...
         """
+        print(self._summary(input_shape))
+
+    def _summary(self, input_shape: Iterable[int] | None = None) -> str:
         shape = self._spec.input_shape if input_shape is None else tuple(input_shape)
-        print(describe(self.network, shape, self._runner.why_eager()))
+        return describe(self.network, shape, self._runner.why_eager())
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(self._summary())}</pre>"
 
     def save(
         self,

@@ -212,13 +212,13 @@ def test_callbacks_switch_dropout_off_and_on(compiled):
 def test_a_child_forked_during_another_threads_fit_can_fit():
     result = run_python(
         """
-        import os, signal, threading, numpy as np, pygrad as pg, tqdm.auto
+        import os, signal, threading, numpy as np, pygrad as pg, tqdm
         model, x = pg.Model(pg.nn.MLP([2, 1])), np.ones((8, 2))
         model.compile("sgd", "mse")
         inside, forked = threading.Event(), threading.Event()
         class Waits(pg.callbacks.Callback):
             def on_epoch_end(self, epoch, logs):
-                with tqdm.auto.tqdm.get_lock():
+                with tqdm.tqdm.get_lock():
                     inside.set(), forked.wait()
         thread = threading.Thread(
             target=lambda: model.fit(x, x[:, 0], callbacks=[Waits()], verbose=0)
