@@ -30,6 +30,7 @@ stop = pg.callbacks.EarlyStopping(patience=12)
 stopped = model.fit(x, y, 300, validation_data=(x, 1 - y), callbacks=[stop])
 """,
     "model": "model",
+    "no shapes": "pg.Model(nn.Sequential(nn.Linear(4, 8), nn.Flatten(), nn.Linear(24, 1)))",
     "summary": "model.summary()",
     "history": "history",
     "restored": "stopped",
@@ -79,6 +80,7 @@ def test_a_notebook_shows_each_display(tmp_path):
 
     assert page(shown["model"]).text.split("\n") == printed(shown["summary"])
     assert MARKUP in page(shown["model"]).text
+    assert "1: Flatten" in page(shown["no shapes"]).text
 
     header, *rows = table(shown["history"])
     assert header[:5] == ["epoch", "loss", "accuracy", MARKUP, "val_loss"]

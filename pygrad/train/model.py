@@ -488,7 +488,11 @@ class Model(TrainingState):
         return describe(self.network, shape, self._runner.why_eager())
 
     def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(self._summary())}</pre>"
+        try:
+            text = self._summary()
+        except ValueError as error:  # before a fit, the first layer may not tell the whole shape
+            text = f"{self.network!r}\nThe shapes are not known, as {error}"
+        return f"<pre>{html.escape(text)}</pre>"
 
     def save(
         self,
