@@ -9,14 +9,14 @@ from . import harness
 RUNS = [
     "fit", "fit --avx2", "predict", "estimators", "steps", "programs", "layers", "jit_costs",
     "matmul", "elementwise", "sweep", "startup", "process", "scaling", "memmap", "distributed",
-    "transforms", "linalg", "sampling", "pytorch_programs",
+    "transforms", "linalg", "sampling", "pytorch_programs", "tables",
 ]  # fmt: skip
 
 
 def main() -> bool:
     """Return whether all targets hold."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", default="", help="real data for the estimators")
+    parser.add_argument("--data", default="", help="real data for the estimators and tables")
     data = parser.parse_args().data
     held = {}
     for run in RUNS:
@@ -25,7 +25,7 @@ def main() -> bool:
             print(f"skipping {run}: this CPU has no AVX-512, or cannot hide it")
             continue
         print(f"\n## {run}\n", flush=True)
-        arguments += ["--data", data] if name == "estimators" else []
+        arguments += ["--data", data] if name in ("estimators", "tables") else []
         held[run] = importlib.import_module(f"benchmarks.{name}").main(arguments)
     print()
     harness.print_table(["", "targets"], [[k, "hold" if x else "MISSED"] for k, x in held.items()])

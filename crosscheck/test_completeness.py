@@ -32,7 +32,7 @@ NO_COUNTERPART = {
     pg.Model, pg.History, pg.load_model, pg.save, pg.load, nn.Carry, pg.inference_mode,
     pg.set_grad_enabled, pg.device, pg.Generator, pg.is_tensor, pg.numel, pg.is_floating_point,
     pg.FloatTensor, pg.DoubleTensor, pg.LongTensor, pg.BoolTensor, nn.ModuleList, nn.ModuleDict,
-    nn.ParameterList, nn.ParameterDict,
+    nn.ParameterList, nn.ParameterDict, nn.Denormalization, nn.TableEncoder, nn.TextEncoder,
 }  # fmt: skip
 OUTSIDE_THE_TABLES = test_loops.COMPARED | test_searches.COMPARED | test_sequence_networks.COMPARED
 OUTSIDE_THE_TABLES |= test_linalg.COMPARED

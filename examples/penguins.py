@@ -6,7 +6,6 @@ import pandas as pd
 from common import Score
 
 import pygrad as pg
-from pygrad import nn
 
 
 def invented(rows: int = 300) -> pd.DataFrame:
@@ -24,16 +23,9 @@ def invented(rows: int = 300) -> pd.DataFrame:
     return table.assign(species=np.take(["short-billed", "long-billed", "heavy"], kind))
 
 
-def as_numbers(table: pd.DataFrame, training: pd.DataFrame) -> pd.DataFrame:
-    """Fill holes with the training medians, and give each text value of training a column."""
-    filled = table.fillna(training.median(numeric_only=True))
-    columns = pd.get_dummies(training).columns
-    return pd.get_dummies(filled).reindex(columns=columns, fill_value=0).astype("float32")
-
-
 def main(arguments: list[str] | None = None) -> Score:
     """Train on three quarters of the rows, and test on the rest."""
-    parser = common.parser(__doc__, "a CSV file with a header", epochs=200)
+    parser = common.parser(__doc__, "a CSV file with a header", epochs=50)
     parser.add_argument("--label", default="species", help="the column to predict")
     options = parser.parse_args(arguments)
     pg.manual_seed(options.seed)
@@ -42,16 +34,12 @@ def main(arguments: list[str] | None = None) -> Score:
     print("missing values:", table.isna().sum().to_dict())
     test = table.sample(frac=0.25, random_state=0)
     training = table.drop(test.index)
-    y, y_test = training.pop(options.label), test.pop(options.label)
-    x, x_test = as_numbers(training, training), as_numbers(test, training)
 
-    # fit adapts the Normalization to the rows that it trains on, and learns the labels' names.
-    model = pg.Model(nn.Sequential(nn.Normalization(), nn.MLP([x.shape[1], 16, y.nunique()])))
-    model.compile("adam", "cross_entropy", lr=0.01)
-    stop = pg.callbacks.EarlyStopping(patience=10)
-    model.fit(x, y, options.epochs, validation_split=0.2, callbacks=[stop], verbose=0)
+    model = pg.Model.for_table(training, options.label, task="classification")
+    model.fit(training, epochs=options.epochs, verbose=0)
+    model.summary()  # it shows what became of each column
 
-    predicted = model.predict_classes(x_test)
+    predicted, y, y_test = model.predict(test), training[options.label], test[options.label]
     print(pd.crosstab(y_test, predicted, colnames=["predicted"]))
     print(result := common.accuracy_score(predicted, y_test, y))
     if options.pictures:

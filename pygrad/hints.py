@@ -137,7 +137,6 @@ HINTS = {
         "layers": "use model.network.children()",
         "load_weights": "use pg.load_model(path), which returns a new Model",
         "partial_fit": "use fit, which goes on from the present weights",
-        "predict_proba": 'use predict, of a network that ends in output="softmax" or "sigmoid"',
         "save_weights": "use model.save(path)",
         "score": "use evaluate(x, y), with metrics= given to compile",
         "set_weights": "use model.network.load_state_dict(state)",

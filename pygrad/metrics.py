@@ -6,7 +6,7 @@ for each label, and some row of `y_true` has several ones or none, each column i
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,9 +15,11 @@ from numpy.typing import ArrayLike
 from .datasets.tables import as_array, as_numbers, check_finite
 from .kernels.dtypes import NDArray
 
-__all__ = ["accuracy", "confusion_matrix", "f1", "precision", "r2", "recall"]
+__all__ = ["accuracy", "auc", "confusion_matrix", "f1", "precision", "r2", "recall"]
 
 MAX_CLASSES = 10_000  # in a confusion matrix
+#: The logs' "auc" counts rows in so many equal bins of the logit, between minus and plus the limit.
+AUC_BINS, AUC_LOGIT_LIMIT = 2048, 16
 Label: TypeAlias = str | float
 
 
@@ -36,6 +38,70 @@ def accuracy(y_true: ArrayLike, y_pred: ArrayLike) -> float:
     """
     truth, prediction, _ = as_labels(y_true, y_pred)
     return float(np.mean(truth == prediction))
+
+
+def auc(y_true: ArrayLike, y_pred: ArrayLike, *, pos_label: Label | None = None) -> float:
+    """Return the area under the ROC curve: how often a positive row outscores a negative one.
+
+    A tie counts half. 1 is perfect, and 0.5 no better than chance. With over two classes, or
+    several labels a row, it is the mean area of each class against the rest.
+
+    Args:
+        y_true: The true labels, (rows,), as numbers or text, or a row of 0 and 1 for each.
+        y_pred: What `predict_proba` returns: a column for each class, in sorted order. Or for two
+            classes, one score of the positive class.
+        pos_label: The one class to score. For a single score it is by default the later class in
+            sorted order, such as 1, True or "yes".
+
+    Raises:
+        ValueError: If `y_true` has only one class.
+
+    Example:
+        >>> pg.metrics.auc([0, 0, 1, 1], [0.1, 0.6, 0.4, 0.9])
+        0.75
+    """
+    truth = _text_or_finite(y_true, "y_true")
+    scores = check_finite(as_numbers(y_pred, "y_pred"), "y_pred")
+    if len(truth) != len(scores) or not truth.size or max(truth.ndim, scores.ndim) > 2:
+        raise ValueError(f"y_true has shape {truth.shape} and y_pred {scores.shape}: no rows match")
+    truth, scores = truth.reshape(len(truth), -1), scores.reshape(len(scores), -1)
+    if truth.shape[1] > 1:
+        if truth.shape != scores.shape or not np.isin(truth, (0, 1)).all() or pos_label is not None:
+            raise ValueError("rows of y_true must be 0 and 1, match y_pred, and have no pos_label=")
+        is_positive = truth == 1
+    else:
+        classes, width = np.unique(truth), scores.shape[1]
+        if width > 1 and classes.dtype.kind != "U":
+            classes = _column_labels(classes, width)
+        if len(classes) != max(width, 2):
+            raise ValueError(
+                f"y_pred has scores for {max(width, 2)} classes, but y_true has {len(classes)}"
+            )
+        chosen = np.arange(len(classes))[-width:]
+        if pos_label is not None:
+            chosen = class_numbers(np.array([pos_label]), classes)
+        is_positive, scores = truth == classes[chosen], scores[:, chosen] if width > 1 else scores
+    ranks = (np.unique(column, return_inverse=True)[1] for column in scores.T)
+    area = _mean_area(map(_counts_by_rank, is_positive.T, ranks))
+    if np.isnan(area):
+        raise ValueError("auc needs both positive and negative rows, but y_true has one class")
+    return area
+
+
+def _counts_by_rank(is_positive: NDArray, ranks: NDArray, size: int = 0) -> NDArray:
+    """Return (ranks, 2): how many negative and positive rows have each rank."""
+    length = 2 * (size or ranks.max() + 1)
+    return np.bincount(2 * ranks + is_positive, minlength=length).reshape(-1, 2)
+
+
+def _mean_area(counts_by_class: Iterable[NDArray]) -> float:
+    """Return the mean area of the classes that have rows of both kinds, or NaN if none has."""
+    areas = [
+        positive @ (negative.cumsum() - negative / 2) / positive.sum() / negative.sum()
+        for negative, positive in (counts.T for counts in counts_by_class)
+        if negative.any() and positive.any()
+    ]
+    return float(np.mean(areas)) if areas else np.nan
 
 
 def confusion_matrix(
@@ -345,7 +411,8 @@ class Predictions(NamedTuple):
     """Targets and what was predicted for them, without padding.
 
     Both are (rows, width) floats for a metric that reads "outputs". For "decisions", they are class
-    numbers, or (rows, labels) bools if each output is a yes or no.
+    numbers, or (rows, labels) bools if each output is a yes or no. For "probabilities", both have a
+    column for each output, and y is bools.
     """
 
     y: NDArray
@@ -360,6 +427,14 @@ def _match_sums(p: Predictions) -> Sums:
 
 def _count_sums(p: Predictions) -> Sums:
     return {"counts": class_counts(p.y, p.predicted, p.classes)}
+
+
+def _histogram_sums(p: Predictions) -> Sums:
+    chances = p.predicted.astype(float)
+    with np.errstate(divide="ignore"):
+        places = 0.5 + np.log(chances / (1 - chances)) / (2 * AUC_LOGIT_LIMIT)
+    bins = (places * AUC_BINS).clip(0, AUC_BINS - 1).astype(np.intp)
+    return {"histograms": np.stack([_counts_by_rank(*x, AUC_BINS) for x in zip(p.y.T, bins.T)])}
 
 
 def error_sums(p: Predictions) -> Sums:
@@ -388,7 +463,8 @@ def _r2_from_sums(sums: Sums) -> float:
 class Metric(NamedTuple):
     """A metric with a name. A `sums` function that several metrics use runs only once."""
 
-    reads: Literal["decisions", "outputs"]  # the predicted classes, or the network's values
+    #: The predicted classes, their probabilities, or the network's values.
+    reads: Literal["decisions", "probabilities", "outputs"]
     sums: Callable[[Predictions], Sums]  # what some batches add to the totals
     value: Callable[[Sums], float] | None  # None for those of `score_from_counts`
     higher_is_better: bool
@@ -401,6 +477,12 @@ METRICS = {
     "precision": Metric("decisions", _count_sums, None, higher_is_better=True),
     "recall": Metric("decisions", _count_sums, None, higher_is_better=True),
     "f1": Metric("decisions", _count_sums, None, higher_is_better=True),
+    "auc": Metric(
+        "probabilities",
+        _histogram_sums,
+        lambda s: _mean_area(s["histograms"]),
+        higher_is_better=True,
+    ),
     "mae": Metric("outputs", error_sums, _mae_from_sums, higher_is_better=False),
     "mse": Metric("outputs", error_sums, _mse_from_sums, higher_is_better=False),
     "rmse": Metric(

@@ -142,7 +142,8 @@ class _Builder:
     def _set_tensor(self, module: nn.Module, name: str, member: Json, key: str) -> None:
         made, values = vars(module).get(name), self._weights[key]
         is_item = isinstance(module, nn.ParameterList | nn.ParameterDict)
-        takes_any_shape = is_item or (name in module._buffers and (made is None or not made.size))
+        is_empty = name in module._buffers if made is None else not getattr(made, "size", 1)
+        takes_any_shape = is_item or is_empty  # as what a layer has once it is adapted
         wanted = made.shape if isinstance(made, Tensor) else "no such array"
         if not takes_any_shape and wanted != values.shape:
             raise ValueError(f"{key} has shape {values.shape}, but its layer needs {wanted}")

@@ -36,7 +36,7 @@ from .losses import (
 )
 from .module import Module, Parameter
 from .networks import MLP, EncoderDecoder, ManyToMany, ManyToOne, OneToMany, Perceptron
-from .normalization import BatchNorm1d, BatchNorm2d, LayerNorm, Normalization
+from .normalization import BatchNorm1d, BatchNorm2d, Denormalization, LayerNorm, Normalization
 from .recurrent import GRU, LSTM, RNN, Carry, GRUCell, LSTMCell, Recurrent, RNNCell
 
 # isort: off
@@ -51,6 +51,8 @@ if TYPE_CHECKING:
         SELU, SmoothL1Loss, SoftMarginLoss, Softmin, Softshrink, Softsign, Tanhshrink, Threshold,
         TripletMarginLoss, Unflatten, Upsample,
     )  # fmt: skip
+    from .table_encoder import TableEncoder
+    from .text_encoder import TextEncoder
     from .transformer import (
         Transformer, TransformerDecoder, TransformerDecoderLayer, TransformerEncoder,
         TransformerEncoderLayer,
@@ -61,8 +63,9 @@ if TYPE_CHECKING:
     )  # fmt: skip
 else:  # a type checker would take any misspelt name from `__getattr__`
     __getattr__, __dir__ = loader(
-        __name__, "function_layers", "weighted_layers", "attention", "transformer", "parameter"
-    )
+        __name__, "function_layers", "weighted_layers", "attention", "transformer", "parameter",
+        "table_encoder", "text_encoder",
+    )  # fmt: skip
 
 
 __all__ = [
@@ -70,18 +73,19 @@ __all__ = [
     "AdaptiveAvgPool2d", "AdaptiveMaxPool1d", "AdaptiveMaxPool2d", "AvgPool1d", "AvgPool2d",
     "BCELoss", "BCEWithLogitsLoss", "BatchNorm1d", "BatchNorm2d", "Bilinear", "Carry", "Conv1d",
     "Conv2d", "ConvTranspose1d", "ConvTranspose2d", "CosineEmbeddingLoss", "CosineSimilarity",
-    "CrossEntropyLoss", "Dropout", "Dropout1d", "Dropout2d", "Embedding", "EmbeddingBag",
-    "EncoderDecoder", "Flatten", "GRUCell", "GaussianNLLLoss", "GroupNorm", "HalfSSELoss",
-    "Hardshrink", "Hardsigmoid", "Hardswish", "Hardtanh", "HingeEmbeddingLoss", "HuberLoss",
-    "Identity", "InstanceNorm1d", "InstanceNorm2d", "KLDivLoss", "L1Loss", "LSTMCell", "LayerNorm",
-    "LeakyReLU", "Linear", "LogSigmoid", "LogSoftmax", "MSELoss", "ManyToMany", "ManyToOne",
-    "MarginRankingLoss", "MaxPool1d", "MaxPool2d", "Mish", "Module", "ModuleDict", "ModuleList",
-    "MultiheadAttention", "NLLLoss", "Normalization", "OneToMany", "PReLU", "PairwiseDistance",
-    "Parameter", "ParameterDict", "ParameterList", "Perceptron", "PerceptronLoss", "Permute",
-    "PixelShuffle", "PixelUnshuffle", "PoissonNLLLoss", "RMSNorm", "RNNCell", "ReLU", "ReLU6",
-    "Recurrent", "ReflectionPad1d", "ReflectionPad2d", "ReplicationPad1d", "ReplicationPad2d",
-    "Sequential", "SiLU", "Sigmoid", "SmoothL1Loss", "SoftMarginLoss", "Softmax", "Softmin",
-    "Softplus", "Softshrink", "Softsign", "Step", "Tanh", "Tanhshrink", "Threshold", "Transformer",
+    "CrossEntropyLoss", "Denormalization", "Dropout", "Dropout1d", "Dropout2d", "Embedding",
+    "EmbeddingBag", "EncoderDecoder", "Flatten", "GRUCell", "GaussianNLLLoss", "GroupNorm",
+    "HalfSSELoss", "Hardshrink", "Hardsigmoid", "Hardswish", "Hardtanh", "HingeEmbeddingLoss",
+    "HuberLoss", "Identity", "InstanceNorm1d", "InstanceNorm2d", "KLDivLoss", "L1Loss", "LSTMCell",
+    "LayerNorm", "LeakyReLU", "Linear", "LogSigmoid", "LogSoftmax", "MSELoss", "ManyToMany",
+    "ManyToOne", "MarginRankingLoss", "MaxPool1d", "MaxPool2d", "Mish", "Module", "ModuleDict",
+    "ModuleList", "MultiheadAttention", "NLLLoss", "Normalization", "OneToMany", "PReLU",
+    "PairwiseDistance", "Parameter", "ParameterDict", "ParameterList", "Perceptron",
+    "PerceptronLoss", "Permute", "PixelShuffle", "PixelUnshuffle", "PoissonNLLLoss", "RMSNorm",
+    "RNNCell", "ReLU", "ReLU6", "Recurrent", "ReflectionPad1d", "ReflectionPad2d",
+    "ReplicationPad1d", "ReplicationPad2d", "Sequential", "SiLU", "Sigmoid", "SmoothL1Loss",
+    "SoftMarginLoss", "Softmax", "Softmin", "Softplus", "Softshrink", "Softsign", "Step",
+    "TableEncoder", "Tanh", "Tanhshrink", "TextEncoder", "Threshold", "Transformer",
     "TransformerDecoder", "TransformerDecoderLayer", "TransformerEncoder",
     "TransformerEncoderLayer", "TripletMarginLoss", "Unflatten", "Upsample", "ZeroPad1d",
     "ZeroPad2d", "functional", "init", "utils",

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import ClassVar, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -23,6 +23,7 @@ from .functional import normalization as F
 from .functional.layers import as_floats
 from .functional.sequences import channels_first_mask
 from .module import Module, Parameter, check_size
+from .preprocessing import AllGather, Preprocessing, Rows
 
 
 class AffineNorm(Module):
@@ -240,7 +241,7 @@ _BLOCK = 1 << 18  # values that `adapt` reads at a time
 _MAX_FLOAT32_MEAN_OVER_STD = 256
 
 
-class Normalization(Module):
+class Normalization(Preprocessing):
     """Returns (x - mean) / √variance, with one mean and variance for each feature along `axis`.
 
     Give both, or have `adapt` find them. At the front of a network, `Model.fit` adapts it to the
@@ -278,7 +279,7 @@ class Normalization(Module):
         if (mean is None) != (variance is None):
             raise ValueError("give both mean and variance, or neither and then call adapt")
         self.axis = axis if axis is None or isinstance(axis, int) else integers([axis])
-        self.columns: list[str] | None = None  # the column names, if adapted to a data frame
+        self.columns = None  # until it is adapted to a data frame
         self.register_buffer("mean", zeros(0))
         self.register_buffer("variance", zeros(0))
         if mean is not None:
@@ -366,16 +367,12 @@ class Normalization(Module):
             >>> layer.mean, layer.variance
             (Tensor([ 2., 20.]), Tensor([  1., 100.]))
         """
-        return self._adapt(x, lengths, rows, lambda moments: [moments])
+        self._adapt(x, lengths, rows, lambda moments: [moments])
+        return self
 
     def _adapt(
-        self,
-        x: TensorLike,
-        lengths: TensorLike | None,
-        rows: Any,  # anything with a length, whose slices are arrays of row numbers
-        all_gather: Callable[[_Moments], list[_Moments]],
-    ) -> Normalization:
-        """Adapt to the data of all processes. `all_gather` lists each one's moments."""
+        self, x: TensorLike, lengths: TensorLike | None, rows: Rows, all_gather: AllGather
+    ) -> None:
         values = as_numbers(x, "x")
         rows = range(len(values)) if rows is None else rows
         if not (values.size and len(rows)):
@@ -388,22 +385,56 @@ class Normalization(Module):
         variance = np.where(np.sqrt(variance) < abs(mean) * 1e-13, 0, variance)
         self._set_statistics(np.squeeze(mean, axes), np.squeeze(variance, axes))
         self.columns = column_names(x)
-        return self
 
     def forward(self, x: TensorLike) -> Tensor:
-        if not self.is_adapted:
-            raise RuntimeError("this Normalization has no mean yet; call .adapt(x) on your data")
         x = as_tensor(x, self.mean.dtype)
+        mean, std = self._mean_and_std(x)
+        return scaled_difference(x, mean, 1 / std).astype(self.variance.dtype)
+
+    def _mean_and_std(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Return both in a shape that broadcasts over x, with 1 for a constant's deviation."""
+        name = type(self).__name__
+        if not self.is_adapted:
+            raise RuntimeError(f"this {name} has no mean yet; call .adapt(x) on your data")
         kept = self._kept_axes(x.ndim) if x.ndim > 1 else (0,)
         shape = [n if axis in kept and self.mean.size > 1 else 1 for axis, n in enumerate(x.shape)]
         if self.mean.size > 1 and tuple(x.shape[axis] for axis in kept) != self.mean.shape:
             raise ValueError(
-                f"the input has shape {x.shape}, but this Normalization has {self.mean.shape} "
+                f"the input has shape {x.shape}, but this {name} has {self.mean.shape} "
                 f"features on axis {self.axis}"
             )
-        scale = where(self.variance == 0, 1, 1 / self.variance.sqrt())
-        scaled = scaled_difference(x, self.mean.reshape(shape), scale.reshape(shape))
-        return scaled.astype(self.variance.dtype)
+        std = where(self.variance == 0, 1, self.variance.sqrt())
+        return self.mean.reshape(shape), std.reshape(shape)
+
+
+class Denormalization(Normalization):
+    """Returns x · √variance + mean, so that a network of values near 1 answers in any units.
+
+    At the end of a network, `Model.fit` adapts it to the training targets if nothing else has. The
+    losses "mse", "half_sse", "mae" and "huber" then measure errors in standard deviations, so one
+    learning rate suits all targets. Predictions and metrics are in the targets' own units.
+
+    Args:
+        axis: The axis or axes of the targets, or None for one mean and variance overall.
+        mean: The mean of each target, or None to leave it to `adapt`.
+        variance: The variance of each target, or None likewise.
+
+    Call:
+        `layer(x)` takes (rows, ...) and returns the same shape.
+
+    Example:
+        >>> nn.Denormalization(mean=[10, 100], variance=[4, 16])([[1.0, -2.0]])
+        Tensor([[12., 92.]])
+    """
+
+    def forward(self, x: TensorLike) -> Tensor:
+        x = as_tensor(x, self.variance.dtype)
+        mean, std = self._mean_and_std(x)
+        return (x * std + mean).astype(self.variance.dtype)
+
+    def _choices(self) -> list[tuple[str, str]]:
+        pairs = zip(self.mean.numpy().ravel(), np.sqrt(self.variance.numpy().ravel()))
+        return [("(target)", f"number: mean {mean:.4g}, std {std:.4g}") for mean, std in pairs]
 
 
 def _moments(

@@ -6,7 +6,7 @@ It is computed only on request, from a small sample of the targets that the fit 
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -40,12 +40,14 @@ class TargetSample:
         if isinstance(source, Dataset):
             self.parts.append(_sample_of(source, SAMPLE_VALUES, MIN_ROWS))
             self.float_dtype = source.float_dtype
-            x, lengths, objective = source.x.values, source.lengths, self.parts[0][0].objective
+            inputs = [source.x.values, source.lengths, *(x.values for x in source.more_x)]
+            objective = self.parts[0][0].objective
         else:
             assert source.reader.objective is not None
-            x, lengths, objective = source.first.x, source.first.lengths, source.reader.objective
+            inputs = [source.first.x, source.first.lengths, *source.first.more_x]
+            objective = source.reader.objective
         if objective.task is None:
-            self._probe = network, np.array(x[:2]), None if lengths is None else lengths[:2].copy()
+            self._probe = network, [None if x is None else np.array(x[:2]) for x in inputs]
 
     def add_merged(self, data: Dataset, batch_size: int) -> None:
         """Sample a stream's merged batches, evenly spaced however many will come."""
@@ -59,9 +61,10 @@ class TargetSample:
     @no_grad()
     def output(self) -> Tensor:
         """Return the network's output for two rows, which shows what a user's loss takes."""
-        network, x, lengths = self._probe
+        network, inputs = self._probe
+        tensors: list[Any] = [None if x is None else Tensor(x) for x in inputs]
         with ForwardContext(network, False) as context:
-            return context.output(Tensor(x), None if lengths is None else Tensor(lengths))
+            return context.output(*tensors)
 
 
 @functools.cache

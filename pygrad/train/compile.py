@@ -23,6 +23,7 @@ from ..ops.table import masked_product
 from ..optim.lr_scheduler import LRScheduler
 from ..tensor import Tensor
 from .metrics import MetricsLike, named_metrics
+from .network import target_scaler
 
 LossLike: TypeAlias = str | nn.Module | Callable[..., object]
 
@@ -74,6 +75,8 @@ _BY_FUNCTION: dict[object, type[nn.Module]] = {
     F.perceptron_loss: nn.PerceptronLoss,
 }
 BINARY_LOSSES = (BinaryCrossEntropy, nn.BCELoss, nn.BCEWithLogitsLoss, nn.PerceptronLoss)
+#: These depend on output - y alone.
+_DISTANCES = (nn.MSELoss, nn.HalfSSELoss, nn.L1Loss, nn.HuberLoss)
 
 
 class TrainingConfig:
@@ -95,7 +98,7 @@ class TrainingConfig:
     ) -> None:
         if clip_norm is not None and not 0 < clip_norm < math.inf:
             raise ValueError(f"clip_norm must be above 0, or None, not {clip_norm}")
-        self.network, self.objective = network, Objective(loss)
+        self.network, self.objective = network, Objective(loss, target_scaler(network))
         #: The network, and a loss module of the user's, which may have parameters and a mode.
         self.modules = [network]
         if isinstance(self.objective.loss, nn.Module) and is_users_code(self.objective.loss):
@@ -175,7 +178,7 @@ def _penalties(network: nn.Module, l2: float | dict[str, float]) -> list[tuple[T
 class Objective:
     """The loss that a Model was compiled with: what targets it takes, and its weighted mean."""
 
-    def __init__(self, loss: LossLike | None) -> None:
+    def __init__(self, loss: LossLike | None, scaler: nn.Denormalization | None = None) -> None:
         if isinstance(loss, str):
             if loss not in LOSSES:
                 raise ValueError(f"there is no loss {loss!r}; the names are {list(LOSSES)}")
@@ -193,6 +196,7 @@ class Objective:
         if isinstance(loss, _Loss):
             is_class, is_binary = isinstance(loss, nn.NLLLoss), isinstance(loss, BINARY_LOSSES)
             self.task = "class" if is_class else "binary" if is_binary else "value"
+        self._scaler = scaler if type(loss) in _DISTANCES else None
         self._takes_logits = type(loss) in (nn.CrossEntropyLoss, BinaryCrossEntropy)
         self._has_checked_output = self._expects_provenance = False
 
@@ -224,6 +228,9 @@ class Objective:
         has_lost_provenance = self._expects_provenance and not provenance.activation_of(output)
         if has_lost_provenance and provenance.is_mixed_from_probabilities(output):
             raise self._probabilities_error()
+        if self._scaler is not None:
+            _, std = self._scaler._mean_and_std(output)
+            output, y = output / std, y / std
         if weights is None:
             loss = self._call_loss(output, y, None)
             return loss if not loss.ndim else loss.mean()

@@ -276,7 +276,7 @@ class FitLoop:
             # A rank cannot stop alone, as the others would wait for its gradients.
             return self.model.stop_training and self.process_group.size == 1
 
-        stacked, done = self._batch_loop(chunk.batches, on_progress)
+        stacked, done = self._batch_loop(chunk.batches.arguments, on_progress)
         self._rows_done += chunk.rows * done // batch_count
         self._position = epoch, first + done
         results, local_failure = self.step.to_results(chunk, stacked), None

@@ -117,6 +117,7 @@ class StepResults(NamedTuple):
     penalty: NDArray | None = None  # l2 · Σ w², which `loss` leaves out
     outputs: NDArray | None = None
     decisions: NDArray | None = None  # the predicted classes
+    probabilities: NDArray | None = None  # one for each output
     gradient_squares: NDArray | None = None  # Σ g² for each trained parameter
 
 
@@ -184,6 +185,8 @@ class MetricAccumulator:
                     self._add_outputs(y, results.outputs[steps], mask, batch_weights)
             if results.decisions is not None:
                 self._add_decisions(*_unpadded(mask, y, results.decisions[steps]))
+            if results.probabilities is not None:
+                self._add_probabilities(*_unpadded(mask, y, results.probabilities[steps]))
         if results.gradient_squares is not None:
             self._gradients.append(results.gradient_squares[steps])
         return True
@@ -248,6 +251,13 @@ class MetricAccumulator:
                 )
         for sums_of in self._sum_functions["decisions"]:
             self._add_sums(sums_of(Predictions(y, decisions, count)), sums_of)
+
+    def _add_probabilities(self, y: NDArray, probabilities: NDArray) -> None:
+        width = probabilities.shape[-1] if probabilities.ndim > 1 else 1
+        is_labels = y.size < probabilities.size
+        y = y.reshape(-1, 1) == np.arange(width) if is_labels else y.reshape(-1, width) > 0.5
+        for sums_of in self._sum_functions["probabilities"]:
+            self._add_sums(sums_of(Predictions(y, probabilities.reshape(y.shape))), sums_of)
 
     def logs(self, prefix: str = "") -> dict[str, float]:
         """Return the loss and the metrics so far."""

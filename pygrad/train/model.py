@@ -35,7 +35,7 @@ from .data.streams import Stream, is_stream
 from .history import History
 from .loop import FitLoop
 from .metrics import MetricsLike, Scores
-from .network import layers_in_order
+from .network import first_layer, target_scaler
 from .process_group import ProcessGroup
 from .recovery import Rollback, RunState
 from .runner import Runner
@@ -78,6 +78,50 @@ class Model(TrainingState):
             )
         super().__init__(network)
         self._fitting: FitLoop | None = None
+
+    @staticmethod
+    def for_table(
+        frame: object,
+        target: str | int,
+        hidden: Sequence[int] = (64, 64),
+        task: str | None = None,
+        *,
+        categorical: Iterable[str | int] = (),
+    ) -> "Model":
+        """Return a compiled model that predicts one column of a table from all the others.
+
+        It has an `nn.TableEncoder`, hidden layers, and the output and loss that the target needs.
+        `fit(frame)` and `evaluate(frame)` find the target by name. `predict` returns a label or a
+        number for each row, as the target has them.
+
+        Args:
+            frame: A pandas, polars or Arrow frame, a dict of columns, or a list of dicts. Only the
+                names of its columns and the target's classes are kept: `fit` takes the statistics.
+            target: The name of the column to predict.
+            hidden: The width of each hidden layer. With none, the model is linear.
+            task: "classification" or "regression". By default, text, bools, categories and two
+                whole numbers are classes, and fractions or over 20 whole numbers are a quantity.
+            categorical: The columns to take as categories, though they hold numbers, as postal
+                codes do.
+
+        Raises:
+            ValueError: If the target has gaps, or the task is in doubt.
+
+        Example:
+            >>> table = {"wings": [2, 0, 2, None], "coat": ["feathers", "fur", "feathers", "fur"]}
+            >>> table["animal"] = ["bird", "cat", "bird", "cat"]
+            >>> model = pg.Model.for_table(table, "animal")
+            >>> history = model.fit(table, verbose=0)
+            >>> model.predict({"coat": "fur", "wings": 0}).tolist()
+            ['cat']
+        """
+        from . import tables
+
+        network, training, spec = tables.set_up(frame, target, hidden, task, categorical)
+        model = Model(network)
+        model.compile(**training)
+        model._spec = spec
+        return model
 
     @property
     def network(self) -> Any:
@@ -128,8 +172,8 @@ class Model(TrainingState):
             loss: Required. "mse", "half_sse", "mae", "huber", "cross_entropy",
                 "binary_cross_entropy", "perceptron" (or Keras's name for one of these), a loss
                 object such as `nn.MSELoss()`, or a function of (output, y) that returns a Tensor.
-            metrics: A list of "accuracy", "precision", "recall", "f1", "mae", "mse", "rmse", "r2"
-                or functions of (y_true, y_pred). A dict of them chooses their names in the logs.
+            metrics: A list of "accuracy", "precision", "recall", "f1", "auc", "mae", "mse", "rmse",
+                "r2" or functions of (y_true, y_pred). A dict chooses their names in the logs.
             l2: Adds l2 · Σ w² to the loss, over the weight matrices but not the biases. A dict from
                 layer name to factor gives each layer its own.
             clip_norm: If the norm of all the gradients together is above this, they are scaled down
@@ -174,7 +218,7 @@ class Model(TrainingState):
         self,
         x: DataLike,
         y: DataLike | None = None,
-        epochs: int = 1,
+        epochs: int | None = None,
         batch_size: int | None = None,
         validation_split: float | None = 0.0,
         validation_data: Iterable[object] | None = None,
@@ -197,11 +241,14 @@ class Model(TrainingState):
         Args:
             x: The inputs, (rows, ...): an array, memmap, list, data frame or tensor. Or an iterable
                 of batches, each (x, y), (x, y, sample_weight), or a dict with "x", "y" and any of
-                "sample_weight", "lengths" and "target_lengths".
+                "sample_weight", "lengths" and "target_lengths". If the network's `forward` has
+                several inputs, a tuple of arrays, or a dict of them by the arguments' names.
             y: The targets, one for each row: values shaped like the network's output or, for a
-                classifier, labels (numbers or text) or one-hot rows. None if x is an iterable.
+                classifier, labels (numbers or text) or one-hot rows. None if x is an iterable, or
+                for a model from `for_table`, a table that has the target.
             epochs: How many times to go through the data. With `initial_epoch`, it is the epoch to
-                stop at.
+                stop at. The default is 1, but for a model from `for_table` it follows from the
+                number of rows, as the batch size does.
             batch_size: The rows in a batch. The default is 32, except that an iterable's batches
                 stay as they come.
             validation_split: The fraction of the rows to hold out and score after each epoch. They
@@ -268,15 +315,19 @@ class Model(TrainingState):
                     validation_split, self._process_group.broadcast(self._seed) if shuffle else None
                 ),
                 class_weight,
-                epochs=epochs - (initial_epoch or 0),
+                epochs=(1 if epochs is None else epochs) - (initial_epoch or 0),
                 has_new_layers=not parameters <= self._fitted_parameters,
                 gather=self._process_group.gather_shards,
             )
             # Commit the spec to the model.
             self._spec, self._fitted_parameters = reader.spec, parameters
             # Batch, step, and add up the metrics.
-            if batch_size is None and not isinstance(training, Stream):
-                batch_size = DEFAULT_BATCH
+            if not isinstance(training, Stream):
+                usual_epochs, usual_batch = self._default_length(len(training))
+                epochs, batch_size = (
+                    usual_epochs if epochs is None else epochs,
+                    batch_size or usual_batch,
+                )
             generator = self._shuffler._array if shuffle else None
             batching = Batching(batch_size, generator, truncate=truncate)
             callbacks = [callbacks] if isinstance(callbacks, Callback) else list(callbacks or ())
@@ -284,8 +335,16 @@ class Model(TrainingState):
                 callbacks.append(Progress(verbose))
             self._fitting = loop = FitLoop(self, training, validation, batching, callbacks)
             self.history = loop.history
-            loop.run(epochs, initial_epoch)
+            loop.run(1 if epochs is None else epochs, initial_epoch)
             return loop.history
+
+    def _default_length(self, rows: int) -> tuple[int, int]:
+        """Return the epochs and the batch size of a `fit` that is given neither."""
+        if self._spec.target is None:
+            return 1, DEFAULT_BATCH
+        from . import tables
+
+        return tables.default_length(sum(self._process_group.gather_shards(rows)))
 
     def _reader(self, is_truncating: bool = False) -> Reader:
         runner = self._runner
@@ -293,8 +352,10 @@ class Model(TrainingState):
         return Reader(runner.network, self._spec, objective, runner.predict, is_truncating)
 
     def _check_fit_settings(
-        self, initial_epoch: int | None, epochs: int, batch_size: int | None, shuffle: bool
+        self, initial_epoch: int | None, epochs: int | None, batch_size: int | None, shuffle: bool
     ) -> None:
+        if epochs is None:
+            epochs = 1 if self._spec.target is None else max(initial_epoch or 0, 0)
         if operator.index(epochs) < 0:
             raise ValueError(f"epochs must be 0 or more, not {epochs}")
         if initial_epoch is not None and not 0 <= operator.index(initial_epoch) <= epochs:
@@ -310,15 +371,16 @@ class Model(TrainingState):
     def _rollback_unless_trained(self) -> Rollback:
         """Return a context that forgets what a fit learned of its data, if it never trains."""
         spec, parameters = self._spec, self._fitted_parameters
-        # The first layer may be a Normalization, which the fit adapts.
-        restore_first_layer = snapshot_attributes(
-            [next(layers_in_order(self.network), self.network)]
+        ends = first_layer(self.network), target_scaler(self.network)
+        unadapted = [layer for layer in ends if layer is not None and not layer.is_adapted]
+        restore_layers = snapshot_attributes(
+            unadapted, [p for layer in unadapted for p in layer.parameters()]
         )
 
         def undo() -> None:
             if self._fitting is None or not self._fitting.has_trained:
                 self._spec, self._fitted_parameters = spec, parameters
-                restore_first_layer()
+                restore_layers()
 
         return Rollback(undo)
 
@@ -369,6 +431,7 @@ class Model(TrainingState):
         """
         config, reader, process_group = self._compiled(), self._reader(), self._evaluation_group()
         _check_optional_size("batch_size", batch_size)
+        reader.require_adapted()
         opened = data.open_data(reader, RawData(x, y, sample_weight, lengths, target_lengths))
         has_new_layers = not config.parameters <= self._fitted_parameters
         source = data.for_evaluation(reader, opened, has_new_layers, process_group.gather_shards)
@@ -403,18 +466,24 @@ class Model(TrainingState):
             verbose: Ignored. It is accepted so that code written for Keras runs.
 
         Returns:
-            A NumPy array, (rows, ...). For a classifier's labels, use `predict_classes`.
+            A NumPy array, (rows, ...). For a classifier's labels, use `predict_classes`. A model
+            from `for_table` returns (rows,): labels or numbers, as its target has them.
 
         Example:
             >>> pg.Model(nn.MLP([4, 8, 3])).predict(np.ones((5, 4))).shape
             (5, 3)
         """
-        has_no_extras = lengths is None and batch_size is None and not self._spec.has_lengths
-        if has_no_extras and type(x) is np.ndarray:
-            output = self._runner.output_loop.replay_once(x)
+        runner, spec = self._runner, self._spec
+        has_no_extras = lengths is None and batch_size is None and not spec.has_lengths
+        if has_no_extras and type(x) is np.ndarray and not runner.has_encoder:
+            output = runner.output_loop.replay_once(x)
             if output is not None:
                 return output
-        return self._predict(self._runner.output_loop, x, batch_size, lengths)
+        if spec.target is None:
+            return self._predict(runner.output_loop, x, batch_size, lengths)
+        if spec.classes is not None and target_scaler(runner.network) is None:
+            return self.predict_classes(x, batch_size, lengths)
+        return self._predict(runner.output_loop, x, batch_size, lengths)[:, 0]
 
     def predict_classes(
         self, x: DataLike, batch_size: int | None = None, lengths: DataLike | None = None
@@ -435,17 +504,43 @@ class Model(TrainingState):
             >>> model.predict_classes([[3.0], [-2.0]]).tolist()
             ['hot', 'cold']
         """
-        loop = self._runner.decision_loop(self._spec.decision_rule)
+        loop = self._runner.classifier_loop("decisions", self._spec.decision_rule)
         return self._spec.labels_of(self._predict(loop, x, batch_size, lengths))
+
+    def predict_proba(
+        self, x: DataLike, batch_size: int | None = None, lengths: DataLike | None = None
+    ) -> NDArray:
+        """Return each row's probability of each class, (rows, classes), in the order of `classes_`.
+
+        The network may return logits or probabilities. One output gives two columns. If a row can
+        have several labels, each column is the probability of one.
+
+        Args:
+            x: The inputs, (rows, ...), or an iterable of batches.
+            batch_size: The rows to run at a time. By default pygrad chooses.
+            lengths: For padded sequences, the true length of each row of x.
+
+        Raises:
+            ValueError: If the model is no classifier, or its loss gives no probabilities.
+
+        Example:
+            >>> model = pg.Model(nn.Linear(1, 1, bias=False))
+            >>> model.compile("sgd", "binary_cross_entropy")
+            >>> model.predict_proba([[0.0]])
+            array([[0.5, 0.5]], dtype=float32)
+        """
+        loop = self._runner.classifier_loop("probabilities", self._spec.decision_rule)
+        return self._spec.by_class(self._predict(loop, x, batch_size, lengths))
 
     def _predict(
         self, loop: BatchLoop, x: object, batch_size: int | None, lengths: object
     ) -> NDArray:
         reader = self._reader()
         _check_optional_size("batch_size", batch_size)
-        input_spec = reader.input_spec
-        if isinstance(x, list | tuple) and x and is_whole_batch(x[0], input_spec, self._spec):
-            x = x[0] if len(x) == 1 else iter(x)
+        reader.require_adapted()
+        if isinstance(x, list | tuple) and x and len(reader.input_names) < 2:
+            is_batches = is_whole_batch(x[0], reader.input_spec, self._spec)
+            x = x if not is_batches else x[0] if len(x) == 1 else iter(x)
         if is_stream(x):
             if lengths is not None:
                 raise TypeError("with an iterable of batches, lengths belongs in each batch")
@@ -454,7 +549,8 @@ class Model(TrainingState):
         arrays = reader.to_arrays(RawData(x, lengths=lengths))
         if is_empty := not len(arrays.x):  # a made-up row tells the shape of the output
             row = arrays.x.shape[1:] or self._spec.input_shape or ()
-            arrays = Arrays(np.zeros((1, *row), arrays.x.dtype))
+            more_x = tuple(np.zeros((1, *x.shape[1:]), x.dtype) for x in arrays.more_x)
+            arrays = Arrays(np.zeros((1, *row), arrays.x.dtype), more_x=more_x)
         try:
             # Without padding, the step itself checks for NaN, which is quicker.
             inputs = reader.read_inputs(arrays, checks_finite=lengths is not None)

@@ -1,8 +1,11 @@
 """Calling a Model's network: in the right mode and dtype, and with its padding masked."""
 
 import contextlib
+import functools
+import inspect
 import weakref
 from collections.abc import Callable, Iterator
+from typing import cast
 
 import numpy as np
 
@@ -19,10 +22,12 @@ from ..kernels.random import new_state
 from ..nn.activations import BY_NAME
 from ..nn.functional.sequences import lengths_and_mask
 from ..nn.module import is_users_code, per_thread, takes
+from ..nn.preprocessing import Encoder, Preprocessing
 from ..tensor import Tensor
 
 BatchNorm = nn.BatchNorm1d | nn.BatchNorm2d
 _ONLY_MOVE_VALUES = {nn.Flatten, nn.Identity, nn.Permute}
+_OPTIONS = ("lengths", "teacher", "carry")
 
 
 def layers_in_order(network: nn.Module) -> Iterator[nn.Module]:
@@ -32,6 +37,40 @@ def layers_in_order(network: nn.Module) -> Iterator[nn.Module]:
             yield from layers_in_order(layer)
     else:
         yield network
+
+
+def first_layer(network: nn.Module) -> Preprocessing | None:
+    """Return the first layer, if it has statistics of x."""
+    first = next(layers_in_order(network), None)
+    reads_x = isinstance(first, Preprocessing) and not isinstance(first, nn.Denormalization)
+    return cast(Preprocessing, first) if reads_x else None
+
+
+def encoder_of(network: nn.Module) -> Encoder | None:
+    """Return the first layer, if it is what turns raw data into an array."""
+    first = next(layers_in_order(network), None)
+    return first if isinstance(first, Encoder) else None
+
+
+def target_scaler(network: nn.Module) -> nn.Denormalization | None:
+    """Return the last layer, if it has statistics of y."""
+    *_, last = None, *layers_in_order(network)
+    return last if isinstance(last, nn.Denormalization) else None
+
+
+def input_names(network: nn.Module) -> tuple[str, ...]:
+    """Return the arguments that `forward` requires, apart from those that `fit` makes itself."""
+    return _required_arguments(type(network).forward)
+
+
+@functools.lru_cache(maxsize=256)
+def _required_arguments(forward: Callable[..., object]) -> tuple[str, ...]:
+    _, *parameters = inspect.signature(forward).parameters.values()
+    return tuple(
+        p.name
+        for p in parameters
+        if p.kind is p.POSITIONAL_OR_KEYWORD and p.default is p.empty and p.name not in _OPTIONS
+    )
 
 
 def weights_dtype(network: nn.Module) -> DType:
@@ -66,10 +105,13 @@ class ForwardContext(Setting):
         super().__enter__()
         return self
 
-    def output(self, x: Tensor, lengths: Tensor | None, **options: object) -> Tensor:
-        """Return the network's output. Any padding in x is set to zero first."""
-        if x.dtype is not INT64 and x.dtype is not self.float_dtype:
-            x = x.astype(input_dtype(self.network))
+    def output(
+        self, x: Tensor, lengths: Tensor | None, *more_x: Tensor, **options: object
+    ) -> Tensor:
+        """Return the network's output for x and any further inputs. Padding in x is zeroed."""
+        x = self._cast(x)
+        if more_x:
+            options |= zip(input_names(self.network)[1:], map(self._cast, more_x))
         if lengths is not None:
             x = where(lengths_and_mask(lengths, x)[1], x, 0)
             if not self._is_padding_checked:
@@ -90,6 +132,10 @@ class ForwardContext(Setting):
                 f"{output.shape}"
             )
         return output
+
+    def _cast(self, x: Tensor) -> Tensor:
+        is_ready = x.dtype is INT64 or x.dtype is self.float_dtype
+        return x if is_ready else x.astype(input_dtype(self.network))
 
 
 # Nothing tells which of a user's ops mix time steps. So a network that is given lengths is run on

@@ -25,9 +25,10 @@ from .data import Source
 from .data.arrays import Batching, Dataset
 from .data.spec import DataSpec, DecisionRule
 from .metrics import MetricAccumulator, Metrics, StepResults
+from .network import encoder_of
 from .process_group import ProcessGroup
 from .recovery import Snapshot, Snapshots
-from .step import EvaluationStep, TrainingStep, decide, prediction_step
+from .step import FROM_OUTPUT, EvaluationStep, TrainingStep, prediction_step
 
 STEPS_BEFORE_RECORDING = 8  # of inference, whose shapes may never come again
 #: The most values in one array of a batch. Validation's is lower, to add little memory to a fit.
@@ -44,7 +45,8 @@ class Runner:
     def __init__(self, network: nn.Module, config: TrainingConfig | None, jit: bool | str) -> None:
         self.network, self.config, self.jit = network, config, jit
         self.output_loop = self._new_loop(prediction_step(network), [network])
-        self._decision_loops: dict[DecisionRule, BatchLoop] = {}
+        self.has_encoder = encoder_of(network) is not None
+        self._classifier_loops: dict[tuple[str, DecisionRule], BatchLoop] = {}
         self._evaluations: dict[object, tuple[EvaluationStep, BatchLoop]] = {}
         self._training_steps: dict[object, TrainingStep] = {}
         self._training_loops: dict[object, BatchLoop] = {}
@@ -118,7 +120,7 @@ class Runner:
             self._evaluations[key] = step, self._new_loop(step, parts)
         step, loop = self._evaluations[key]
         for chunk in source.chunks(process_group.local_batching(batching)):
-            stacked, steps = loop(chunk.batches)
+            stacked, steps = loop(chunk.batches.arguments)
             accumulator.add(step.to_results(chunk, stacked), slice(steps))
         return (
             accumulator.all_reduced(process_group.all_gather)
@@ -126,15 +128,14 @@ class Runner:
             else accumulator
         )
 
-    def decision_loop(self, decision_rule: DecisionRule) -> BatchLoop:
-        """Return the loop that gives class numbers, or a yes or no for each output."""
-        if decision_rule not in self._decision_loops:
+    def classifier_loop(self, field: str, decision_rule: DecisionRule) -> BatchLoop:
+        """Return the loop that gives the "decisions" or the "probabilities"."""
+        if (key := (field, decision_rule)) not in self._classifier_loops:
             loss = None if self.config is None else self.config.objective.loss
-            step = prediction_step(
-                self.network, functools.partial(decide, loss=loss, decision_rule=decision_rule)
-            )
-            self._decision_loops[decision_rule] = self._new_loop(step, [self.network])
-        return self._decision_loops[decision_rule]
+            finish = functools.partial(FROM_OUTPUT[field], loss=loss, decision_rule=decision_rule)
+            step = prediction_step(self.network, finish)
+            self._classifier_loops[key] = self._new_loop(step, [self.network])
+        return self._classifier_loops[key]
 
     def predict(
         self, data: Dataset, batch_size: int | None = None, loop: BatchLoop | None = None
@@ -142,7 +143,7 @@ class Runner:
         """Return the outputs for all the rows, or what another loop gives."""
         whole, start = None, 0
         for chunk in data.chunks(self.inference_batching(data, batch_size)):
-            (stacked,), _ = (loop or self.output_loop)(chunk.batches[:2])  # x and its lengths
+            (stacked,), _ = (loop or self.output_loop)(chunk.batches.inputs)
             part = download(stacked).reshape(chunk.rows, *stacked.layout.shape[2:])
             if chunk.rows == len(data):
                 return part
@@ -177,7 +178,7 @@ class Runner:
     def _largest_batching(self, data: Dataset, values: int, min_rows: int) -> Batching:
         """Return batches of `min_rows` or more, and if possible with no array above `values`."""
         rows, row = min(len(data), data.default_batch), data.x.values.shape[1:]
-        size = math.prod(row)
+        size = sum(math.prod(x.values.shape[1:]) for x in (data.x, *data.more_x))
         # Skip the probe if the batch fits even with size × the widest layer, or size², values in
         # each row.
         if rows <= max(min_rows, PROBE_ROWS) or rows * size * max(size, self._widest) <= values:
@@ -193,7 +194,7 @@ class Runner:
     def _largest_array_per_row(self, data: Dataset) -> int:
         chunk = next(data.subset(data.rows[:PROBE_ROWS]).chunks(Batching(None)))
         with tracing(allocations := _Allocations()):
-            self.output_loop(chunk.batches[:2])
+            self.output_loop(chunk.batches.inputs)
         weight_sizes = {p.size for p in self.network.parameters()}  # these do not grow with rows
         largest = max(allocations.sizes - weight_sizes, default=1)
         return max(1, largest // PROBE_ROWS, allocations.last // PROBE_ROWS)
@@ -296,7 +297,9 @@ class EpochsAhead:
     def _train(self, count: int) -> bool:
         self._start, self._handed_out = self._snapshots.latest, 0
         chunks = self._data.epochs(self._batching, count)
-        if stacked := self._batch_loop.interleaved([chunk.batches for chunk in chunks], count):
+        if stacked := self._batch_loop.interleaved(
+            [chunk.batches.arguments for chunk in chunks], count
+        ):
             results = list(map(self._step.to_results, chunks, stacked))
             if all(np.isfinite(x.loss).all() for x in results) and self._took_snapshot():
                 steps = [len(x.loss) // count for x in results]
@@ -323,4 +326,4 @@ class EpochsAhead:
             start.restore()
             for _ in range(self._handed_out):
                 for chunk in self._data.chunks(self._batching):
-                    self._batch_loop(chunk.batches)
+                    self._batch_loop(chunk.batches.arguments)

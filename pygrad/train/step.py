@@ -12,6 +12,7 @@ from ..kernels.checks import check_finite
 from ..kernels.dispatch import download
 from ..kernels.dtypes import INT64, DType
 from ..kernels.lists import sums_of_squares
+from ..nn.losses import _Loss
 from ..nn.module import takes
 from ..ops import provenance
 from ..ops.elementwise import add_product
@@ -35,6 +36,13 @@ class Batch(NamedTuple):
     loss_weights: Tensor | None
     starts: Tensor | None
     shard_fraction: Tensor | None
+    more_x: tuple[Tensor, ...]
+
+    @staticmethod
+    def of(arguments: tuple[Tensor | None, ...]) -> "Batch":
+        """Name the arguments of a step."""
+        named = len(Batch._fields) - 1
+        return Batch._make([*arguments[:named], arguments[named:]])
 
 
 def masked_targets(y: Tensor, mask: Tensor | None, float_dtype: DType) -> Tensor:
@@ -68,16 +76,39 @@ def decide(output: Tensor, loss: object, decision_rule: DecisionRule) -> Tensor:
     return output > threshold
 
 
+def probabilities(output: Tensor, loss: object, decision_rule: DecisionRule) -> Tensor:
+    """Return the probability that each output stands for, whether it is one already or a logit."""
+    if provenance.activation_of(output) in ("softmax", "sigmoid") or type(loss) is nn.BCELoss:
+        return output
+    if isinstance(loss, nn.NLLLoss):  # a softmax undoes a log-softmax too
+        return output.softmax(-1)
+    if isinstance(loss, BinaryCrossEntropy | nn.BCEWithLogitsLoss):
+        return output.sigmoid()
+    if not isinstance(loss, _Loss):  # the user's own, or none: go by what `fit` has seen
+        if decision_rule.is_single_label and output.ndim > 1 and output.shape[-1] > 1:
+            return output.softmax(-1)
+        if decision_rule.threshold == 0:
+            return output.sigmoid()
+    raise ValueError(
+        "this model gives no probabilities: it needs a cross-entropy loss, or a network that ends "
+        "in a softmax or a sigmoid"
+    )
+
+
+#: The fields of StepResults that a classifier's output is converted to.
+FROM_OUTPUT = {"decisions": decide, "probabilities": probabilities}
+
+
 def prediction_step(
     network: nn.Module, finish: Callable[[Tensor], Tensor] | None = None
 ) -> Callable[..., tuple[Tensor]]:
     """Return the step that gives the output for x and its lengths, or finish(output)."""
 
-    def predict(x: Tensor, lengths: Tensor | None) -> tuple[Tensor]:
+    def predict(x: Tensor, lengths: Tensor | None, *more_x: Tensor) -> tuple[Tensor]:
         with ForwardContext(network, False) as context, no_grad():
             if x.dtype.kind == "f" and lengths is None:
                 check_finite(x._array, context.float_dtype)
-            output = context.output(x, lengths)
+            output = context.output(x, lengths, *more_x)
             return (Tensor._wrap((finish(output) if finish else output)._array),)
 
     return predict
@@ -94,13 +125,13 @@ class EvaluationStep:
     ) -> None:
         self.config, self._decision_rule = config, decision_rule
         self._fields = ("loss", *(["penalty"] if config.penalties else []), *sorted(wanted))
-        self._has_metrics = "outputs" in wanted or "decisions" in wanted
+        self._has_metrics = not wanted.isdisjoint(["outputs", *FROM_OUTPUT])
 
     def __call__(self, *tensors: Tensor | None) -> tuple[Tensor, ...]:
         with ForwardContext(self.config.network, False) as context, no_grad():
             for loss in self.config.modules[1:]:
                 loss.eval()
-            batch, l2_scale = self._rescaled(Batch._make(tensors))
+            batch, l2_scale = self._rescaled(Batch.of(tensors))
             results = self._results(*self._forward(context, batch), l2_scale)
         return tuple([results[name] for name in self._fields])
 
@@ -132,7 +163,7 @@ class EvaluationStep:
         y = masked_targets(batch.y, batch.mask, context.float_dtype)
         if takes(context.network, "teacher"):
             options["teacher"] = y  # teacher forcing: each step reads the true previous output
-        output = context.output(batch.x, batch.lengths, **options)
+        output = context.output(batch.x, batch.lengths, *batch.more_x, **options)
         return self.config.objective(output, y, batch.loss_weights), output
 
     @no_grad()
@@ -147,8 +178,10 @@ class EvaluationStep:
             results["penalty"] = penalty if l2_scale is None else penalty * l2_scale
         if "outputs" in self._fields:
             results["outputs"] = Tensor._wrap(output._array)
-        if "decisions" in self._fields:
-            results["decisions"] = decide(output, self.config.objective.loss, self._decision_rule)
+        for name, convert in FROM_OUTPUT.items():
+            if name in self._fields:
+                converted = convert(output, self.config.objective.loss, self._decision_rule)
+                results[name] = Tensor._wrap(converted._array)
         return results
 
 
@@ -192,7 +225,7 @@ class TrainingStep(EvaluationStep):
         return self._context
 
     def __call__(self, *tensors: Tensor | None) -> tuple[Tensor, ...]:
-        batch, options = Batch._make(tensors), {}
+        batch, options = Batch.of(tensors), {}
         if batch.starts is not None:
             options["carry"] = carry = self._carries.setdefault(len(batch.x), nn.Carry())
             carry.reset(batch.starts)

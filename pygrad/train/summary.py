@@ -7,9 +7,10 @@ import numpy as np
 from .. import nn
 from ..autograd import no_grad
 from ..kernels.layout import Shape
+from ..nn.preprocessing import Preprocessing
 from ..tensor import Tensor
 from .data.spec import input_spec_of
-from .network import ForwardContext
+from .network import ForwardContext, encoder_of, input_names
 
 _ROWS, _STEPS = 2, 7  # of the input that the network is run on
 
@@ -36,14 +37,24 @@ def describe(network: nn.Module, input_shape: Shape | None, why_eager: str | Non
     separator = "-" * len(lines[0])
     totals = f"Total: {total:,} parameters ({size / 1000:,.1f} kB), {total - frozen:,} trained"
     steps = f"Steps run eagerly, as {why_eager}." if why_eager else "Steps are replayed in C."
-    return "\n".join([lines[0], separator, *lines[1:], separator, totals, steps])
+    lines = [lines[0], separator, *lines[1:], separator, totals, steps]
+    if made := choices(network):
+        width = max(len(subject) for subject, _ in made)
+        lines += ["", *(f"{subject:{width}}   {choice}" for subject, choice in made)]
+    return "\n".join(lines)
+
+
+def choices(network: nn.Module) -> list[tuple[str, str]]:
+    """Return what the adapted layers chose: (a column or the like, what is done with it)."""
+    return [x for m in network.modules() if isinstance(m, Preprocessing) for x in m._choices()]
 
 
 def _output_shapes(network: nn.Module, input_shape: Shape | None) -> dict[int, str]:
     """Run the network on zeros, and return each layer's output shape as text, by its id."""
     input_spec = input_spec_of(network)
     row = input_spec.row if input_shape is None else input_shape
-    if row is None:
+    encoder = encoder_of(network)
+    if row is None or len(input_names(network)) > 1 or (encoder and not encoder.is_adapted):
         return {}
     shapes = {}
 
@@ -58,7 +69,8 @@ def _output_shapes(network: nn.Module, input_shape: Shape | None) -> dict[int, s
             shapes[id(module)] = str(tuple(axes))
 
     shape = (_ROWS, *(_STEPS if n is None else n for n in row))
-    x = Tensor(np.zeros(shape, int if input_spec.integers == "tokens" else input_spec.float_dtype))
+    is_whole = input_spec.integers == "tokens" or encoder is not None
+    x = Tensor(np.zeros(shape, int if is_whole else input_spec.float_dtype))
     with contextlib.ExitStack() as stack:
         for module in network.modules():
             stack.callback(module.register_forward_hook(record_shape).remove)

@@ -212,6 +212,16 @@ def normalize_shards():
     assert layer.mean.numpy() == pytest.approx(X.mean(0), abs=1e-6)
     assert layer.variance.numpy() == pytest.approx(X.var(0), rel=1e-5)
 
+    table = {"a": np.where(X[:, 0] > 1, np.nan, X[:, 0]), "name": NAMES, "y": Y[:, 0]}
+    whole, parts = (
+        pg.Model.for_table(table, "y"),
+        DataParallel(pg.Model.for_table(table, "y"), True),
+    )
+    whole.fit(table, epochs=0, verbose=0)
+    parts.fit({name: x[own] for name, x in table.items()}, epochs=1, verbose=0)
+    assert parts.network.encoder._choices() == whole.network.encoder._choices()
+    assert_alike_on_all_ranks(parts.predict(table))
+
 
 def normalize_small_batches():
     for sharded, rows in ((False, 67), (True, [67, 3][rank()])):

@@ -30,6 +30,7 @@ MODULES = {
     nn.MLP: (([3, 4, 2], "relu", "softmax", 0.2), {}, ROWS),
     nn.Perceptron: ((3, 2), {}, ROWS),
     nn.Normalization: ((-1, [1.0, 2, 3], [4.0, 0, 1]), {}, ROWS),
+    nn.Denormalization: ((-1, [1.0, 2, 3], [4.0, 0, 1]), {}, ROWS),
     nn.ManyToOne: ((2, 2, 2), {"output": "softmax"}, [*SEQUENCES, st.just([1, 3])]),
     nn.ManyToMany: ((2, 2, 2), {"vocab_size": 3}, [st.just([[2, 0, 9]]), st.just([2])]),
     nn.OneToMany: ((3, 2, 2, 2), {"feedback": "value"}, ROWS),
@@ -83,8 +84,10 @@ MODULES = {
     nn.EmbeddingBag: ((3, 2), {"mode": "max"}, [st.just([2, 0, 2, 1]), st.just([0, 3, 3])]),
 }  # fmt: skip
 
-#: These only hold or call other modules, whose gradients are checked.
+#: These only hold or call other modules, whose gradients are checked, or need data to run.
 HOLDERS = {
+    nn.TableEncoder: ((4, ["a", "b"], ["b"]), {}, None),
+    nn.TextEncoder: ((50, 7, "characters", False), {}, None),
     nn.ModuleList: (([nn.Linear(3, 2), nn.ReLU()],), {}, None),
     nn.ModuleDict: (({"a": nn.Linear(3, 2)},), {}, None),
     nn.ParameterList: (([nn.Parameter([1.0]), nn.Parameter([[2.0, 3.0]])],), {}, None),

@@ -1,20 +1,21 @@
 """Getting the data of `fit` or `evaluate` ready: read it, infer its spec, and validate it."""
 
 import zlib
+from collections.abc import Mapping
 from typing import TypeAlias
 
 import numpy as np
 
-from ... import nn
-from ...datasets.tables import column_names
+from ...datasets.tables import as_numbers, column_names
 from ...kernels.dtypes import NDArray
-from ..network import input_dtype, layers_in_order
+from ...nn.preprocessing import Encoder, Preprocessing
+from ..network import first_layer, target_scaler
 from .arrays import Dataset
 from .labels import GatherShards, infer_labels
-from .order import Split, are_windows
+from .order import Selection, Split, are_windows
 from .reader import Arrays, RawData, Reader, unpack
 from .streams import Stream, first_batch, is_stream
-from .validate import checked_class_weights
+from .validate import Argument, check_no_missing, checked_class_weights
 
 #: Data that is ready to be cut into batches.
 Source: TypeAlias = Dataset | Stream
@@ -34,23 +35,19 @@ def for_training(
 ) -> tuple[Source, Source | None]:
     """Return the training data and any validation data. `reader.spec` then describes them.
 
-    A leading Normalization is adapted on the way, as the network cannot run without that.
+    A first or last layer that needs statistics is adapted on the way, to the training rows alone.
     `has_new_layers` says that the outputs may stand for other labels than in the last fit.
     """
     # Read.
-    normalization = _unadapted_normalization(reader)
-    if normalization is not None:
-        reader.avoid_float64(raw.x)
-    if has_new_layers and set(column_names(raw.y) or ()) != set(reader.spec.target_columns or ()):
+    raw, unadapted = reader.with_targets(raw), _unadapted_first_layer(reader)
+    if unadapted is not None:
+        _require_arrays(unadapted, raw, "x")
+        raw = raw._replace(x=reader.before_adapting(raw.x))
+    names = set(column_names(raw.y) or ())
+    if has_new_layers and not reader.spec.target and names != set(reader.spec.target_columns or ()):
         reader.spec = reader.spec._replace(target_columns=None)
     source = open_data(reader, raw)
     first = first_batch(source)
-    reader.require_lengths_like(first)
-    held_out = _open_validation(reader, validation_data, raw, split)
-    sources = [source] if held_out is None else [source, held_out]
-    for part in sources:
-        if isinstance(part, Stream) and epochs > 1:
-            part.require_repeatable(f"epochs={epochs}")
 
     # Check x, and split its rows. Of a stream, only the first batch is checked before training.
     data = reader.read_inputs(first)
@@ -58,17 +55,30 @@ def for_training(
         raise ValueError(
             "validation_split needs arrays; with an iterable of batches, pass validation_data"
         )
-    if isinstance(source, Stream) and normalization is not None:
-        raise ValueError("call adapt on the Normalization layer, with a sample of the batches' x")
     if reader.spec.validates_on_last_rows:
         split = Split(split.fraction, None, as_keras=True)
     elif split.fraction and split.seed is not None and are_windows(first.x, first.y):
         split = Split(split.fraction, None)
     training_rows, validation_rows = split.rows(len(data))
-    if normalization is not None:
-        normalization._adapt(data.x.values, data.lengths, training_rows, gather)
-        normalization.columns = reader.spec.columns
-        reader.x_dtype = input_dtype(reader.network)
+
+    # Adapt. Only then can an encoder make its arrays, of these rows or of any others.
+    if unadapted is not None:
+        x = data.x.values if reader.encoder is None else raw.x
+        unadapted._adapt(x, data.lengths, training_rows, gather)
+        unadapted.columns = unadapted.columns or reader.spec.columns
+        reader.spec = reader.spec._replace(columns=unadapted.columns)
+        reader.after_adapting()
+        if reader.encoder is not None:
+            del source, first, data  # they may be large
+            source = first = reader.to_arrays(raw)
+            data = reader.read_inputs(first)
+    _adapt_to_targets(reader, raw, first, training_rows, gather)
+    reader.require_lengths_like(first)
+    held_out = _open_validation(reader, validation_data, raw, split)
+    sources = [source] if held_out is None else [source, held_out]
+    for part in sources:
+        if isinstance(part, Stream) and epochs > 1:
+            part.require_repeatable(f"epochs={epochs}")
 
     # Infer the labels, and check y. Both need the output's shape, which is found by running the
     # network on the first two of these rows.
@@ -79,7 +89,7 @@ def for_training(
     data.targets = reader.read_targets(first, data)
     reader.spec = reader.spec._replace(input_shape=data.x.values.shape[1:])
     if epochs > 1 and not isinstance(source, Stream):
-        data.x = data.x.cached_copy(reader.x_dtype)
+        data.x, *data.more_x = (x.cached_copy(reader.x_dtype) for x in (data.x, *data.more_x))
     data.row_cost = max(1, sum(p.size for p in reader.network.parameters()))
 
     # Compute the class weights, and the scale of the loss weights.
@@ -119,7 +129,7 @@ def open_data(reader: Reader, raw: RawData, prefix: str = "") -> Arrays | Stream
         if extra := [name for name, part in zip(raw._fields[2:], raw[2:]) if part is not None]:
             raise TypeError(f"with an iterable of batches, {extra[0]} belongs in each batch")
         return Stream(raw.x, reader, prefix)
-    arrays = reader.to_arrays(raw, prefix)
+    arrays = reader.to_arrays(reader.with_targets(raw, prefix), prefix)
     if not len(arrays.x):
         raise ValueError(f"{prefix}x has no rows")
     return arrays
@@ -132,7 +142,8 @@ def _open_validation(
         return None
     if split.fraction:
         raise ValueError("pass validation_split or validation_data, not both")
-    raw = RawData(data) if is_stream(data) else unpack(data, "validation_data")
+    is_table = isinstance(data, Mapping) and "x" not in data and bool(reader.spec.target_columns)
+    raw = RawData(data) if is_table or is_stream(data) else unpack(data, "validation_data")
     is_triple = isinstance(data, tuple | list) and len(data) == 3 and raw.y is not None
     if is_triple and training.lengths is not None and training.sample_weight is None:
         raise ValueError(
@@ -142,14 +153,37 @@ def _open_validation(
     return open_data(reader, raw, VALIDATION)
 
 
-def _unadapted_normalization(reader: Reader) -> nn.Normalization | None:
+def _unadapted_first_layer(reader: Reader) -> Preprocessing | None:
     """Return a first layer that is yet to be adapted. An adapted one fixes the columns' order."""
-    first = next(layers_in_order(reader.network), None)
-    if not isinstance(first, nn.Normalization):
+    first = first_layer(reader.network)
+    for layer in reader.network.modules():
+        if isinstance(layer, Encoder) and layer is not first:
+            raise ValueError(f"a {type(layer).__name__} must be the first layer of a Sequential")
+    if first is None:
         return None
     if reader.spec.columns is None:
         reader.spec = reader.spec._replace(columns=first.columns)
     return None if first.is_adapted else first
+
+
+def _require_arrays(layer: Preprocessing, raw: RawData, part: str) -> None:
+    if raw.y is None and is_stream(raw.x):
+        name = type(layer).__name__
+        raise ValueError(f"call adapt on the {name} layer, with a sample of the batches' {part}")
+
+
+def _adapt_to_targets(
+    reader: Reader, raw: RawData, arrays: Arrays, rows: Selection, gather: GatherShards
+) -> None:
+    if (scaler := target_scaler(reader.network)) is None or scaler.is_adapted:
+        return
+    _require_arrays(scaler, raw, "y")
+    if arrays.y is None:
+        raise TypeError("y is missing; pass (x, y)")
+    y = as_numbers(arrays.y, "y")
+    lengths = reader.label_lengths(arrays, y) if y.ndim > 2 else None
+    check_no_missing(y, reader.input_spec.float_dtype, Argument("y", lengths=lengths))
+    scaler._adapt(y if y.ndim > 1 else y[:, None], lengths, rows, gather)
 
 
 def _set_class_weights(

@@ -46,6 +46,17 @@ class Batches(NamedTuple):
     loss_weights: Array | None = None  # how much each target counts in the batch's loss
     starts: Array | None = None  # under truncation, whether this step begins its sequences
     shard_fraction: Array | None = None  # this process's part of the whole batch
+    more_x: tuple[Array, ...] = ()  # the inputs after the first, if the network has several
+
+    @property
+    def arguments(self) -> tuple[Array | None, ...]:
+        """Those of a training or an evaluation step."""
+        return *self[:-1], *self.more_x
+
+    @property
+    def inputs(self) -> tuple[Array | None, ...]:
+        """The arguments of a prediction step."""
+        return self.x, self.lengths, *self.more_x
 
 
 class Chunk(NamedTuple):
@@ -67,7 +78,8 @@ class Chunk(NamedTuple):
             layout = dense((self.batch_count - skipped, *x.layout.shape[1:]), x.layout.dtype)
             return x.view(layout, x.layout.size - layout.size)
 
-        batches = Batches._make(None if x is None else rest(x) for x in self.batches)
+        parts = [None if x is None else rest(x) for x in self.batches[:-1]]
+        batches = Batches._make([*parts, tuple(map(rest, self.batches.more_x))])
         batch_weights = self.batch_weights
         if not isinstance(batch_weights, int):
             batch_weights = batch_weights[skipped:]
@@ -248,6 +260,7 @@ class Dataset:
         targets: Targets | None = None,
     ) -> None:
         self.x, self.lengths, self.float_dtype, self.targets = x, lengths, float_dtype, targets
+        self.more_x: list[RowSource] = []  # the inputs after the first
         self.rows: Selection = range(len(x.values))
         self.row_cost = 1.0  # multiplications for one row, roughly
         self.default_batch = 128  # the batch size where that cannot change the result
@@ -307,10 +320,11 @@ class Dataset:
 
     def _row_bytes(self) -> int:
         """Return what a row takes in a chunk, with its target and its output."""
+        x_bytes = sum(x.row_bytes for x in (self.x, *self.more_x))
         if self.targets is None:
-            return max(1, self.x.row_bytes)
+            return max(1, x_bytes)
         output_bytes = 4 * math.prod(self.targets.output)
-        return max(1, self.x.row_bytes + self.targets.y.row_bytes + output_bytes)
+        return max(1, x_bytes + self.targets.y.row_bytes + output_bytes)
 
     def _row_order(self, batching: Batching) -> Iterator[Selection]:
         """Yield an epoch's row numbers, in one piece or in several."""
@@ -351,7 +365,8 @@ class Dataset:
                 index, is_counted = index.shard(*batching.shard, batching.min_rows)
             lengths = None if self.lengths is None else upload(index.select(self.lengths), INT64)
             y = None if targets is None else targets.y.take(index)
-            batches = Batches(self.x.take(index), lengths, y)
+            more_x = tuple([x.take(index) for x in self.more_x])
+            batches = Batches(self.x.take(index), lengths, y, more_x=more_x)
             if targets is None or not needs_loss_weights:
                 yield Chunk(batches, index.batch_size if is_counted else 0, rows)
                 continue

@@ -9,15 +9,17 @@ import numpy as np
 
 from ... import nn
 from ...autograd import enable_grad
-from ...datasets.records import as_frame
+from ...datasets.columns import named_columns
+from ...datasets.records import Columns, as_frame
 from ...datasets.tables import as_array, as_numbers, column_names, is_frame
 from ...kernels.dtypes import FLOAT64, INT64, DType, NDArray
 from ...kernels.layout import Shape
 from ...nn.module import takes
 from ...nn.normalization import may_need_float64
+from ...nn.preprocessing import Encoder
 from ...tensor import Tensor
 from ..compile import Objective
-from ..network import ForwardContext, input_dtype
+from ..network import ForwardContext, encoder_of, input_dtype, input_names
 from . import validate
 from .arrays import Batching, Dataset, RowSource, Targets
 from .spec import DataSpec, input_spec_of
@@ -45,12 +47,26 @@ class Arrays(NamedTuple):
     sample_weight: NDArray | None = None
     lengths: NDArray | None = None
     target_lengths: NDArray | None = None
+    more_x: tuple[NDArray, ...] = ()  # the inputs after the first, if the network has several
+
+    @property
+    def parts(self) -> list[NDArray | None]:
+        """All the arrays in one list."""
+        return [*self[:-1], *self.more_x]
+
+    @staticmethod
+    def of(parts: list[NDArray | None]) -> "Arrays":
+        """Undo `parts`."""
+        named = len(RawData._fields)
+        return Arrays._make([*parts[:named], tuple(parts[named:])])
 
 
 def unpack(item: object, role: str) -> RawData:
     """Read (x, y), a longer tuple in the order of `RawData`, or a dict with its names."""
     if isinstance(item, Mapping) and "x" in item and set(item) <= set(RawData._fields):
         return RawData(**item)
+    if is_frame(item):  # which holds its own target
+        return RawData(item)
     if isinstance(item, tuple | list) and 1 <= len(item) <= len(RawData._fields):
         return RawData(*item)
     raise TypeError(
@@ -74,7 +90,8 @@ class Reader:
         is_truncating: bool = False,
     ) -> None:
         self.network, self.spec, self.objective = network, spec, objective
-        self.input_spec = input_spec_of(network)
+        self.input_spec, self.encoder = input_spec_of(network), encoder_of(network)
+        self.input_names = input_names(network)
         self._predict, self._is_truncating = predict, is_truncating
         self._output_shapes: dict[Shape, Shape] = {}  # by the shape of a row of x
 
@@ -83,16 +100,28 @@ class Reader:
         """The dtype for an x that must be converted. Most need not be, so it is found lazily."""
         return input_dtype(self.network)
 
-    def avoid_float64(self, x: object) -> None:
-        """Read a frame in the weights' dtype, unless an unadapted Normalization needs more digits.
+    def before_adapting(self, x: Any) -> object:
+        """Return x, ready to be read for a first layer that is yet to be adapted.
 
-        A frame is copied, which takes half the memory in float32.
+        An encoder parses it once. Otherwise a frame is copied, in the weights' dtype unless a
+        Normalization needs more digits.
         """
-        frame: Any = x
-        if is_frame(frame) and len(frame):
-            head = as_numbers(frame[:1024], "x", columns=self.spec.columns)
+        if self.encoder is not None:
+            return self.encoder._parse(x, "x")
+        if is_frame(x) and len(x):
+            head = as_numbers(x[:1024], "x", columns=self.spec.columns)
             if not may_need_float64(head):
                 self.x_dtype = self.input_spec.float_dtype
+        return x
+
+    def require_adapted(self) -> None:
+        """Raise if the data cannot be read until a fit has adapted the encoder."""
+        if self.encoder is not None:
+            self.encoder._require_adapted()
+
+    def after_adapting(self) -> None:
+        """Look again at what the first layer needs."""
+        self.input_spec, self.x_dtype = input_spec_of(self.network), input_dtype(self.network)
 
     @functools.cached_property
     def _may_read_ids(self) -> bool:
@@ -103,8 +132,47 @@ class Reader:
 
     # From the user's objects to arrays.
 
+    def with_targets(self, raw: RawData, prefix: str = "") -> RawData:
+        """If y is not given and the targets' names are known, take them from the table x."""
+        names, role = self.spec.target_columns, prefix + "x"
+        if raw.y is None and names and is_frame(x := as_frame(raw.x, role, names)):
+            return raw._replace(x=x, y=Columns(named_columns(x, role, names), role))
+        return raw
+
+    def _encoded(self, raw: RawData, encoder: Encoder, role: str) -> RawData:
+        if raw.lengths is not None:
+            raise TypeError(f"a {type(encoder).__name__} takes no lengths=")
+        x, lengths = encoder._encode(encoder._parse(raw.x, role))
+        return raw._replace(x=x, lengths=lengths if takes(self.network, "lengths") else None)
+
+    def _separate_inputs(self, x: Any, role: str) -> list[NDArray]:
+        """Return an array for each of several inputs, from a tuple, or from a dict or a frame."""
+        names = self.input_names
+        if is_frame(frame := as_frame(x, role, names)):
+            x = list(named_columns(frame, role, names).values())
+        if not isinstance(x, tuple | list) or len(x) != len(names):
+            raise TypeError(
+                f"the network takes the {len(names)} inputs {names}, so {role} must be a tuple of "
+                "so many arrays, or a dict with those names"
+            )
+        if any(map(is_frame, x)):
+            raise TypeError(
+                f"one of the inputs in {role} is a frame, whose columns would not be matched by "
+                "name; pass frame[names].to_numpy()"
+            )
+        arrays = [as_numbers(part, f"{role}[{name!r}]") for name, part in zip(names, x)]
+        if len(set(rows := list(map(len, arrays)))) > 1:
+            raise ValueError(f"the inputs in {role} differ in rows: {dict(zip(names, rows))}")
+        return arrays
+
     def to_arrays(self, raw: RawData, prefix: str = "") -> Arrays:
         """Return each part as an array. Frames are matched to the known columns by name."""
+        more_x: list[NDArray] = []
+        if self.encoder is not None:
+            raw = self._encoded(raw, self.encoder, prefix + "x")
+        elif len(self.input_names) > 1:
+            first, *more_x = self._separate_inputs(raw.x, prefix + "x")
+            raw = raw._replace(x=first)
         x, float_dtype = as_frame(raw.x, prefix + "x", self.spec.columns), FLOAT64
         if has_columns := is_frame(x):
             self.spec = self.spec._replace(columns=self.spec.columns or column_names(x))
@@ -121,7 +189,7 @@ class Reader:
                 others[name] = np.asanyarray(as_array(part, prefix + name))
                 if (rows := len(others[name])) != len(x):
                     raise ValueError(f"{prefix}x has {len(x)} rows, but {prefix}{name} has {rows}")
-        arrays = Arrays(x, **others)
+        arrays = Arrays(x, **others, more_x=tuple(more_x))
         if self.spec.has_lengths and arrays.lengths is None:
             raise ValueError(
                 f"this model was fitted with lengths=, but {prefix}x comes without them, so any "
@@ -188,25 +256,33 @@ class Reader:
         elif self._is_truncating and arrays.lengths is None and x.ndim > 1:
             lengths = np.full(len(x), x.shape[1])
         argument = Argument(prefix + "x", first_row, lengths, self.spec.columns)
-        if checks_finite:
-            validate.check_no_missing(x, input_spec.float_dtype, argument)
-        if input_spec.integers == "tokens":
-            embedding = next(m for m in self.network.modules() if type(m) is nn.Embedding)
-            validate.check_tokens(x, len(embedding.weight), argument)
-        elif x.dtype.char == "d" and self._may_read_ids:
-            validate.check_exact_ids(x, self.x_dtype, argument)
-        dtype = input_spec.dtype_for(x.dtype)
-        rows = RowSource(x, self.x_dtype if dtype is None else dtype)
+        rows = self._checked_rows(x, argument, checks_finite)
         data = Dataset(rows, lengths, input_spec.float_dtype)
+        for name, values in zip(self.input_names[1:], arrays.more_x):
+            argument = Argument(f"{prefix}x[{name!r}]", first_row)
+            data.more_x.append(self._checked_rows(values, argument, checks_finite=True))
         is_dense = (
             bool(input_spec.row)
-            and input_spec.integers == "cast"
+            and (
+                input_spec.integers == "cast" or (self.encoder is not None and x.dtype.kind == "f")
+            )
             and (x.ndim == 2 or input_spec.flattens)
         )
         if is_dense and len(x) > data.default_batch:
             widest = max(max(p.shape, default=1) for p in self.network.parameters())
             data.default_batch = max(data.default_batch, min(VALUES_PER_LAYER // widest, MAX_ROWS))
         return data
+
+    def _checked_rows(self, x: NDArray, argument: Argument, checks_finite: bool) -> RowSource:
+        if checks_finite:
+            validate.check_no_missing(x, self.input_spec.float_dtype, argument)
+        if self.input_spec.integers == "tokens":
+            embedding = next(m for m in self.network.modules() if type(m) is nn.Embedding)
+            validate.check_tokens(x, len(embedding.weight), argument)
+        elif x.dtype.char == "d" and self._may_read_ids:
+            validate.check_exact_ids(x, self.x_dtype, argument)
+        dtype = self.input_spec.dtype_for(x.dtype)
+        return RowSource(x, self.x_dtype if dtype is None else dtype)
 
     def read_targets(
         self, arrays: Arrays, inputs: Dataset, prefix: str = "", first_row: int = 0
@@ -226,6 +302,8 @@ class Reader:
                 "truncate needs a network with an output at every step whose forward takes "
                 "carry=, such as nn.ManyToMany"
             )
+        if self._is_truncating and inputs.more_x:
+            raise ValueError("truncate needs a network with one input")
         if inputs.lengths is not None and lengths is None and not takes(network, "lengths"):
             raise TypeError(f"the forward method of {type(network).__name__} takes no lengths=")
         if lengths is not None and y.shape[1:2] != output[:1]:
@@ -280,7 +358,7 @@ class Reader:
         with no_graph, ForwardContext(self.network, False) as context, enable_grad():
             if is_frozen and x.dtype.kind == "f":
                 x = x.clone().requires_grad_().clone()  # not a leaf, so forward may write to it
-            return context.output(x, lengths)
+            return context.output(x, lengths, *(Tensor._wrap(x)[0] for x in batches.more_x))
         return Tensor(outputs)
 
     def _is_per_step(self, inputs: Dataset, output: Shape) -> bool:
@@ -291,9 +369,9 @@ class Reader:
             return len(output) > 1
         # One output for each step, or by chance as many outputs as steps? Try a single step.
         step = RowSource(np.zeros_like(x[:2, :1]), inputs.x.dtype)
-        return self.output_shape(Dataset(step, np.ones(len(x[:2]), INT64), inputs.float_dtype)) == (
-            1,
-        )
+        probe = Dataset(step, np.ones(len(x[:2]), INT64), inputs.float_dtype)
+        probe.more_x = inputs.more_x
+        return self.output_shape(probe) == (1,)
 
 
 def _read_lengths(lengths: NDArray, role: str, padded: NDArray) -> NDArray:

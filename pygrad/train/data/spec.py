@@ -12,6 +12,7 @@ from ...kernels.dtypes import INT64, DType, NDArray
 from ...nn.activations import BY_NAME
 from ...nn.module import is_users_code
 from ...nn.networks import SequenceNetwork
+from ...nn.preprocessing import Encoder
 from ..network import layers_in_order, weights_dtype
 
 _KEEP_THE_SHAPE = {nn.Dropout, nn.Identity, nn.Normalization, *BY_NAME.values()}
@@ -42,6 +43,8 @@ def input_spec_of(network: nn.Module) -> InputSpec:
             flattens = True
         elif type(layer) is nn.Linear or type(layer) is nn.Perceptron:
             return InputSpec(float_dtype, "cast", layer.weight.shape[1:], flattens)
+        elif isinstance(layer, Encoder):
+            return InputSpec(float_dtype, row=(layer._encoded_width,) if layer.is_adapted else None)
         elif type(layer) is nn.Embedding:
             return InputSpec(float_dtype, "tokens")
         elif type(layer) is nn.Recurrent:
@@ -82,6 +85,12 @@ class DataSpec(NamedTuple):
     validates_on_last_rows: bool = False  # as a model from Keras does under validation_split
 
     @property
+    def target(self) -> str | None:
+        """The column that a model from `for_table` predicts. No other has just one by name."""
+        names = self.target_columns
+        return names[0] if names and len(names) == 1 else None
+
+    @property
     def label_table(self) -> NDArray | None:
         """The label of each output, or None if each label is the number of its own output."""
         classes = self.classes
@@ -111,6 +120,17 @@ class DataSpec(NamedTuple):
         if (table := self.label_table) is not None:
             return table.take(decisions, mode="clip")
         return decisions.astype(self.label_dtype) if self.label_dtype else decisions
+
+    def by_class(self, probabilities: NDArray) -> NDArray:
+        """Convert a probability for each output to one for each class."""
+        if probabilities.ndim == 1:
+            probabilities = probabilities[:, None]
+        if probabilities.shape[-1] == 1:
+            return np.concatenate([1 - probabilities, probabilities], -1)
+        if (table := self.label_table) is None or len(table) == probabilities.shape[-1]:
+            return probabilities
+        known = probabilities[..., : len(table)]  # the other outputs stand for no label
+        return np.asarray(known / known.sum(-1, keepdims=True))
 
     def to_dict(self) -> dict[str, Any]:
         """Return the fields as plain data."""

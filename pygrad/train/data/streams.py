@@ -20,11 +20,18 @@ def is_stream(x: object) -> TypeGuard[Iterable[object]]:
     if isinstance(x, list | tuple):
         first = x[0] if x else None
         if isinstance(first, Mapping):
-            return not is_record(first)
+            return not is_record(first) and isinstance(x[-1], Mapping)
         is_batch = isinstance(first, tuple | list) and 0 < len(first) <= len(RawData._fields)
-        return is_batch and bool(getattr(x[0][0], "shape", ())) and type(x[-1]) is type(first)
+        return is_batch and _has_arrays(x[0][0]) and type(x[-1]) is type(first)
     is_rows = hasattr(x, "shape") or isinstance(x, str | bytes | range | Mapping)
     return isinstance(x, Iterable) and not is_rows
+
+
+def _has_arrays(x: object) -> bool:
+    """Tell whether x is an array, or the tuple or dict of them for a network's several inputs."""
+    if isinstance(x, tuple | dict) and x:
+        x = next(iter(x.values() if isinstance(x, dict) else x))
+    return bool(getattr(x, "shape", ()))
 
 
 class Stream:
@@ -61,14 +68,20 @@ class Stream:
 
     def _to_arrays(self, item: object) -> Arrays:
         reader = self.reader
+        if isinstance(item, Arrays):  # `peek` has read it
+            return item
         is_x_alone = not self._has_targets and not isinstance(item, tuple | Mapping)
         if is_x_alone and isinstance(item, list) and item:  # rows, or [x, y] as from a DataLoader?
             is_x_alone = not is_whole_batch(item[0], reader.input_spec, reader.spec, True)
+        if not self._has_targets and len(reader.input_names) > 1:
+            is_x_alone = not _wraps_inputs(item, reader.input_names)
         raw = RawData(item) if is_x_alone else unpack(item, f"each batch of the {self._prefix}data")
         if not self._has_targets:
             raw = RawData(raw.x, lengths=raw.lengths)
+        else:
+            raw = reader.with_targets(raw, self._prefix)
         arrays = reader.to_arrays(raw, self._prefix)
-        return Arrays._make([x if x is None else np.asarray(x) for x in arrays])
+        return Arrays.of([x if x is None else np.asarray(x) for x in arrays.parts])
 
     def peek(self) -> Iterator[Arrays]:
         """Yield the first batches, as many as a chunk holds. The first pass still gives them."""
@@ -138,6 +151,13 @@ class Stream:
             yield from data.chunks(batching._replace(size=size, generator=generator))
 
 
+def _wraps_inputs(item: object, names: tuple[str, ...]) -> bool:
+    """Tell whether a batch is like (x, y) or {"x": x}, and not itself the several inputs x."""
+    if isinstance(item, Mapping):
+        return not item.keys() >= set(names)
+    return isinstance(item, tuple | list) and isinstance(item[0], tuple | list | Mapping)
+
+
 def first_batch(source: Arrays | Stream) -> Arrays:
     """Return a stream's first batch, or the whole of arrays."""
     return source.first if isinstance(source, Stream) else source
@@ -150,7 +170,7 @@ def _merged(
     pending: list[Arrays] = []
     signature, batch_size, pending_bytes = None, 0, 0
     for batch in batches:
-        new_signature = [None if x is None else (x.shape[1:], x.dtype.kind) for x in batch]
+        new_signature = [None if x is None else (x.shape[1:], x.dtype.kind) for x in batch.parts]
         new_size = size or len(batch.x)
         if pending and (new_signature != signature or new_size != batch_size):
             yield _joined(pending), batch_size
@@ -171,7 +191,7 @@ def _merged(
 
 
 def _bytes(batch: Arrays) -> int:
-    return sum(x.nbytes for x in batch if x is not None)
+    return sum(x.nbytes for x in batch.parts if x is not None)
 
 
 def _safe_to_keep(batch: Arrays) -> Arrays:
@@ -180,10 +200,11 @@ def _safe_to_keep(batch: Arrays) -> Arrays:
 
 
 def _sliced(batch: Arrays, rows: slice, copy: bool = False) -> Arrays:
-    return Arrays._make([x if x is None else x[rows].copy() if copy else x[rows] for x in batch])
+    return Arrays.of([x if x is None else x[rows].copy() if copy else x[rows] for x in batch.parts])
 
 
 def _joined(batches: list[Arrays]) -> Arrays:
     if len(batches) == 1:
         return batches[0]
-    return Arrays._make([None if x[0] is None else np.concatenate(x) for x in zip(*batches)])
+    columns = zip(*(batch.parts for batch in batches))
+    return Arrays.of([None if x[0] is None else np.concatenate(x) for x in columns])
