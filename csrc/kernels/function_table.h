@@ -120,7 +120,7 @@ FUNCTION(masked_product_of_double, 2, 3, v_keep(x != 0, x * (y + y)))
 
 /* Slopes that would take many passes to compose. */
 FUNCTION(silu_slope, 1, 16, v_silu_slope(x))
-FUNCTION(gelu_slope, 1, 34, v_gelu_slope(x))
+FUNCTION(gelu_slope, 1, 26, v_gelu_slope(x))
 FUNCTION(leaky_relu_slope, 2, 3, v_select(x > 0, v_all(1), y))
 FUNCTION(elu_slope, 2, 10, v_any(~(x > 0)) ? v_select(x > 0, v_all(1), v_exp(x) * y) : v_all(1))
 FUNCTION(threshold_gradient, 3, 4, v_keep(~(y <= z), x))

@@ -224,13 +224,23 @@ INLINE vec v_relu(vec x) { return v_larger(v_all(0), x); }
 INLINE vec v_log1p_decay(vec x) { return v_log1p(v_times_exp(v_all(1), v_decay(x))); }
 INLINE vec v_softplus(vec x) { return v_relu(x) + v_log1p_decay(x); }
 
-/* factor * P(N(0, 1) > a) for a >= 0, as e^(-a^2 / 2) (1 + p(t)) / (2 + 2.5 a). */
-INLINE vec v_times_normal_tail(vec factor, vec a) {
+/* e^(-a^2 / 2) */
+INLINE exp_parts v_gauss(vec a) {
     /* The square of half a's digits is exact; e^x would magnify a rounded one. */
     vec head = (vec)((bits)a & -((real_bits)1 << (MANTISSA_BITS / 2 + 1)));
-    exp_parts gauss = v_exp_parts(head * head * (real)-0.5, (head - a) * (head + a) * (real)0.5);
+    return v_exp_parts(head * head * (real)-0.5, (head - a) * (head + a) * (real)0.5);
+}
+
+/* The p for which P(N(0, 1) > a) = e^(-a^2 / 2) (1 + p) / (2 + 2.5 a), for a >= 0. */
+INLINE vec v_normal_tail_excess(vec a) {
     vec t = (a - NORMAL_TAIL_CENTRE) / (a + NORMAL_TAIL_CENTRE);
-    vec p = v_polynomial(t, normal_tail, sizeof normal_tail / sizeof(real));
+    return v_polynomial(t, normal_tail, sizeof normal_tail / sizeof(real));
+}
+
+/* factor * P(N(0, 1) > a) */
+INLINE vec v_times_normal_tail(vec factor, vec a) {
+    exp_parts gauss = v_gauss(a);
+    vec p = v_normal_tail_excess(a);
     gauss.excess = v_fma(p, gauss.excess, gauss.excess) + p;
     return v_times_exp(factor / v_fma(a, v_all(2.5), v_all(2)), gauss);
 }
@@ -247,9 +257,12 @@ INLINE vec v_gelu(vec x) {
     return v_relu(x) - v_times_normal_tail(a, a);
 }
 
+/* The slope at -a is the tail minus a times the density, and both have the factor e^(-a^2 / 2). */
 INLINE vec v_gelu_slope(vec x) {
-    vec density = v_exp(x * x * (real)-0.5) * (real)(M_2_SQRTPI * M_SQRT1_2 / 2);
-    return v_normal_cdf(x) + v_keep(density != 0, x * density);
+    vec a = v_tail_distance(x);
+    vec tail = (v_normal_tail_excess(a) + 1) / v_fma(a, v_all(2.5), v_all(2));
+    vec below = v_times_exp(v_fma(a, v_all((real)(-M_2_SQRTPI * M_SQRT1_2 / 2)), tail), v_gauss(a));
+    return v_select(x > 0, 1 - below, below);
 }
 
 INLINE vec v_erf(vec x) {
