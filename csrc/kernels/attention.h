@@ -128,10 +128,12 @@ static int compute_scores(real *scores, const query_block *b, score_tile t) {
     return 1;
 }
 
-/* e^x for x <= 0, and 0 in place of a subnormal, which would slow the products down. */
+/* e^x for x <= 0, and 0 in place of a subnormal, which would slow the products down. It does
+ * without the second part of ln 2, as x has been rounded by more than that would add. */
 INLINE vec v_weight(vec x) {
-    exp_parts e = v_exp_parts(v_larger(v_all(LOG_MIN_NORMAL), x), NO_TAIL);
-    return v_keep(~(x < LOG_MIN_NORMAL), v_scale(e.excess + 1, e.exponent));
+    vec n = v_nearest_whole(v_larger(v_all(LOG_MIN_NORMAL), x), (real)M_LOG2E);
+    vec r = v_fma(n, v_all((real)-M_LN2), x), one = v_all(1);
+    return v_keep(~(x < LOG_MIN_NORMAL), v_scale(v_fma(v_fma(v_exp_series(r), r, one), r, one), n));
 }
 
 /* Writes one key's dropout factors: the draws that "keep_mask" would make for all the weights. */
