@@ -2,6 +2,7 @@
 
 import math
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ MASKS = {
     "none": None,
     "bools": RANDOM.random((QUERIES, KEYS)) < 0.05,  # some queries have no key
     "padding": np.arange(KEYS) < np.reshape([0, 20], (2, 1, 1, 1)),
+    "repeated": pg.tensor(np.arange(KEYS) % 3 > 0).broadcast_to((3, QUERIES, KEYS)),
     "queries": RANDOM.random((QUERIES, 1)) < 0.5,
     "floats": RANDOM.normal(size=(3, KEYS, QUERIES)).mT,
     "lowest": np.where(RANDOM.random((QUERIES, KEYS)) < 0.05, 0, np.finfo(float).min),
@@ -63,6 +65,40 @@ def test_a_learned_mask_and_second_derivatives_see_the_same_dropout(order, backe
     inputs = leaves((2, 7, 3), (2, 6, 3), (6, 2), (7, 6))
     ours, theirs = (with_gradients(f, inputs, 0.4, True, order=order) for f in (attend, by_hand))
     assert_all_close(ours, theirs)
+
+
+@pytest.mark.parametrize("keys", [5, 200])
+def test_one_query_with_padded_keys(keys, backend):
+    inputs, mask = leaves((2, 1, 3), (2, keys, 3), (2, keys, 2)), np.arange(keys) < [[[0]], [[4]]]
+    assert_all_close(*(with_gradients(f, inputs, mask, 0.2) for f in (attend, by_hand)))
+
+
+@pytest.mark.parametrize("mask_shape", [(4,), (1, 5, 4), (12, 1, 4)])
+@pytest.mark.parametrize("heads", [(3, 3), (1, 1), (2, 3), (12, 4)])
+def test_each_key_head_serves_a_run_of_query_heads(heads, mask_shape):
+    def repeated(q, k, v, *options):
+        return by_hand(q, *(x.repeat_interleave(12 // x.shape[1], 1) for x in (k, v)), *options)
+
+    inputs = leaves((2, 12, 5, 3), (2, heads[0], 4, 3), (2, heads[1], 4, 2))
+    functions, mask = (partial(attend, enable_gqa=True), repeated), pg.randn(*mask_shape)
+    assert_all_close(*(with_gradients(f, inputs, mask, 0.2) for f in functions))
+
+
+def test_a_scale_may_be_learned():
+    def scaled(x, scale):
+        return by_hand(x * scale * 2, x, x)
+
+    inputs = leaves((6, 4), ())
+    ours = with_gradients(lambda x, scale: attend(x, x, x, scale=scale), inputs)
+    assert_all_close(ours, with_gradients(scaled, inputs))
+
+
+def test_a_checkpoint_repeats_the_dropout(backend):
+    def block(x):
+        return attend(x, x, x, dropout_p=0.5).tanh()
+
+    inputs = leaves((2, 9, 4))
+    assert_all_close(*(with_gradients(f, inputs) for f in (block, pg.checkpoint(block))))
 
 
 def test_more_batch_axes_than_the_core_takes():
@@ -142,7 +178,8 @@ def test_memory_is_linear_in_the_length(backend):
     tracemalloc.start()
     try:
         inputs = leaves(*[(4, steps, 32)] * 3, dtype="float32")
-        attend(*inputs, is_causal=True).sum().backward()
+        padding = (pg.arange(steps) < steps - 9).broadcast_to((4, steps, steps))
+        attend(*inputs, padding, is_causal=True).sum().backward()
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 
 from ...functions import where
 from ...kernels.dispatch import zero_or_one
 from ...kernels.dtypes import DType, TensorLike, promote
-from ...kernels.layout import broadcast_shapes
+from ...kernels.layout import Shape, broadcast_shapes
 from ...ops.attention import attend, attention_weights
 from ...tensor import Tensor, as_tensor
 from .layers import as_floats, check_dropout, dropout
 
-#: The kernel has a query in each lane. With no more than these, it is idle enough that plain
+#: The kernel has a query in each lane. For a few queries with many keys, as in generation, plain
 #: products are faster, and their scores are still only a few rows.
-FEW_QUERIES = 4
+FEW_QUERIES, MANY_KEYS = 4, 32
 
 
 def additive_mask(mask: TensorLike, dtype: DType, *, true_attends: bool) -> Tensor:
@@ -26,9 +27,14 @@ def additive_mask(mask: TensorLike, dtype: DType, *, true_attends: bool) -> Tens
         raise TypeError(
             f"an attention mask holds bools, or floats to add to the scores, not {mask.dtype}"
         )
-    attend = Tensor._wrap(zero_or_one(False, dtype))
-    ignore = attend._operand(-math.inf)
-    return where(mask, attend, ignore) if true_attends else where(mask, ignore, attend)
+    zero = Tensor._wrap(zero_or_one(False, dtype))
+    ignore = zero._operand(-math.inf)
+    numbers = (zero, ignore) if true_attends else (ignore, zero)
+    layout = mask._array.layout
+    if not layout.is_broadcast:
+        return where(mask, *numbers)
+    distinct = mask[tuple(slice(None if stride else 1) for stride in layout.strides)]
+    return where(distinct, *numbers).broadcast_to(layout.shape)
 
 
 def scaled_dot_product_attention(
@@ -38,7 +44,7 @@ def scaled_dot_product_attention(
     attn_mask: TensorLike | None = None,
     dropout_p: float = 0.0,
     is_causal: bool = False,
-    scale: float | None = None,
+    scale: float | Tensor | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
     """Return dropout(softmax(scale · query keyᵀ + mask)) value: a weighted mean of the values.
@@ -65,40 +71,51 @@ def scaled_dot_product_attention(
         Tensor([[10.],
                 [15.]])
     """
-    q, k, v = map(as_floats, (query, key, value))
-    if min(q.ndim, k.ndim, v.ndim) < 2 or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
-        raise ValueError(
-            f"attention needs shapes (..., L, E), (..., S, E) and (..., S, V), not {q.shape}, "
-            f"{k.shape} and {v.shape}"
-        )
+    q, k, v = as_floats(query), as_floats(key), as_floats(value)
     mask = None if attn_mask is None else additive_mask(attn_mask, q.dtype, true_attends=True)
-    if enable_gqa:
-        k, v = _repeat_heads(k, q), _repeat_heads(v, q)
-    if mask is not None:
-        scores = (*broadcast_shapes(q.shape[:-2], k.shape[:-2]), q.shape[-2], k.shape[-2])
-        if broadcast_shapes(scores, mask.shape) != scores:
-            raise ValueError(f"a mask of shape {mask.shape} does not fit scores of shape {scores}")
+    _check_shapes(q.shape, k.shape, v.shape, () if mask is None else mask.shape, bool(enable_gqa))
+    if isinstance(scale, Tensor):  # it may be learned, or change between replays
+        q, scale = q * scale, 1.0
     scale = q.shape[-1] ** -0.5 if scale is None else float(scale)
-    return _attend(q, k, v, mask, bool(is_causal), scale, check_dropout(dropout_p))
+    options = bool(is_causal), scale, check_dropout(dropout_p)
+    if not enable_gqa:
+        return _attend(q, k, v, mask, *options)
+    groups = math.lcm(k.shape[-3], v.shape[-3])
+    if mask is not None and mask.ndim > 2:
+        mask = _grouped(mask, min(groups, mask.shape[-3]) or groups)
+    out = _attend(_grouped(q, groups), _grouped(k, groups), _grouped(v, groups), mask, *options)
+    return out.flatten(-4, -3)
+
+
+@lru_cache(maxsize=256)
+def _check_shapes(q: Shape, k: Shape, v: Shape, mask: Shape, shares_heads: bool) -> None:
+    if min(len(q), len(k), len(v)) < 2 or q[-1] != k[-1] or k[-2] != v[-2]:
+        raise ValueError(
+            f"attention needs shapes (..., L, E), (..., S, E) and (..., S, V), not {q}, {k} and {v}"
+        )
+    for x in (k, v) if shares_heads else ():
+        if min(len(x), len(q)) < 3 or not x[-3] or q[-3] % x[-3]:
+            raise ValueError(f"the heads (axis -3) of {x} must divide those of {q}")
+    scores = (*broadcast_shapes(q[:-2], (*k[:-3], 1) if shares_heads else k[:-2]), q[-2], k[-2])
+    if broadcast_shapes(scores, mask) != scores:
+        raise ValueError(f"a mask of shape {mask} does not fit scores of shape {scores}")
+
+
+def _grouped(x: Tensor, groups: int) -> Tensor:
+    """Cut the heads into (groups, heads in each), so that a group's one key head is broadcast."""
+    *batch, heads, rows, cols = x.shape
+    if 0 < heads < groups:  # the keys and the values differ in their number of heads
+        x = x[..., None, :, :].broadcast_to((*batch, heads, groups // heads, rows, cols))
+    return x.reshape(*batch, groups, -(-heads // groups), rows, cols)
 
 
 def _attend(
     q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, is_causal: bool, scale: float, p: float
 ) -> Tensor:
-    if q.shape[-2] <= FEW_QUERIES or not (q.size and k.size and v.size):
+    has_idle_lanes = q.shape[-2] <= FEW_QUERIES and k.shape[-2] >= MANY_KEYS
+    if has_idle_lanes or 0 in (*q.shape, *k.shape, *v.shape):
         return dropout(attention_weights(q, k, mask, is_causal, scale), p) @ v
     if not q.dtype is k.dtype is v.dtype:
         dtype = promote(q.dtype, k.dtype, v.dtype)
         q, k, v = (as_tensor(x, dtype) for x in (q, k, v))
-        mask = None if mask is None else as_tensor(mask, dtype)
-    return attend(q, k, v, mask, is_causal, scale, p)
-
-
-def _repeat_heads(x: Tensor, query: Tensor) -> Tensor:
-    if min(x.ndim, query.ndim) < 3 or not x.shape[-3] or query.shape[-3] % x.shape[-3]:
-        raise ValueError(f"the heads (axis -3) of {x.shape} must divide those of {query.shape}")
-    *batch, heads, steps, width = x.shape
-    copies = x[..., None, :, :].broadcast_to(
-        (*batch, heads, query.shape[-3] // heads, steps, width)
-    )
-    return copies.reshape(*batch, query.shape[-3], steps, width)
+    return attend(q, k, v, None if mask is None else as_tensor(mask, q.dtype), is_causal, scale, p)
