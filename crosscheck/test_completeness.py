@@ -34,6 +34,9 @@ NO_COUNTERPART = {
     pg.FloatTensor, pg.DoubleTensor, pg.LongTensor, pg.BoolTensor, nn.ModuleList, nn.ModuleDict,
     nn.ParameterList, nn.ParameterDict, nn.Denormalization, nn.TableEncoder, nn.TextEncoder,
 }  # fmt: skip
+#: `test_keras` compares these with Keras's.
+NO_COUNTERPART |= {nn.MaskZero, nn.MeanPool, nn.Rescaling, nn.TimeDistributed}
+KERAS_OPTIONS = {nn.LSTM: {"nonlinearity"}, nn.GRU: {"nonlinearity"}}
 OUTSIDE_THE_TABLES = test_loops.COMPARED | test_searches.COMPARED | test_sequence_networks.COMPARED
 OUTSIDE_THE_TABLES |= test_linalg.COMPARED
 #: `test_differences` has these.
@@ -98,7 +101,9 @@ def test_it_is_compared_with_every_option(name):
     assert thing in COMPARED, f"{name} needs a row"
     options = {*defaults(thing), *(defaults(thing.forward) if hasattr(thing, "forward") else ())}
     refused = {option for kind, _, option, _ in REFUSED if kind is thing}
-    assert options - COMPARED[thing] - DIFFERENT_OPTIONS - refused == set()
+    assert options - COMPARED[thing] - DIFFERENT_OPTIONS - refused == KERAS_OPTIONS.get(
+        thing, set()
+    )
 
 
 @pytest.mark.parametrize(("kind", "args", "option", "value"), REFUSED)

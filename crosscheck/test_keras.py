@@ -1,4 +1,4 @@
-"""Real Keras opens our .h5 files, and we open its."""
+"""Real Keras opens our .h5 files, and we open its .h5 and .keras files."""
 
 import importlib
 import os
@@ -186,6 +186,102 @@ def brought(layers, x, path):
 def test_their_layers_come_here_and_go_back(name, path):
     make, x = THEIR_LAYERS[name]
     check_stable(brought(make(), x, path), path, x)
+
+
+PADDED = np.array([[3, 1, 4, 1, 5], [0, 0, 2, 6, 5], [3, 0, 5, 0, 0], [0, 0, 0, 0, 2]])
+VIDEOS = RNG.normal(size=(2, 3, 6, 5, 2)).astype(np.float32)
+SEQUENCES = {"return_sequences": True}
+PENALTIES = dict.fromkeys(["kernel_regularizer", "recurrent_regularizer"], keras.regularizers.L2())
+MODERN = {
+    "images": (
+        lambda: [
+            L.Rescaling([0.5, 1, -2, 3], 0.25),
+            L.SpatialDropout2D(0.0),
+            L.Conv2DTranspose(3, 3, 2, "same", activation="selu"),
+            L.MaxPooling2D(),
+            L.UpSampling2D((2, 3)),
+            L.Conv2DTranspose(2, (2, 4), (3, 2), use_bias=False),
+            L.UpSampling2D(interpolation="bilinear"),
+            L.GlobalMaxPooling2D(keepdims=True),
+            L.Reshape((-1, 1, 1)),
+            L.GlobalAveragePooling2D(),
+        ],
+        IMAGES,
+    ),
+    "lines": (
+        lambda: [
+            L.UpSampling1D(3),
+            L.MaxPooling1D(2, 1, "same"),
+            L.AveragePooling1D(3, 2, "same"),
+            L.Conv1DTranspose(3, 4, 2, "same"),
+            L.GlobalMaxPooling1D(),
+            L.Reshape((3, 1)),
+            L.GlobalAveragePooling1D(),
+        ],
+        LINES,
+    ),
+    "cells": (
+        lambda: [
+            L.Bidirectional(L.LSTM(2, "relu", **SEQUENCES, **PENALTIES)),
+            L.SimpleRNN(3, "sigmoid", **SEQUENCES),
+            L.TimeDistributed(L.Dense(3, "tanh")),
+            L.SimpleRNN(3, None, **SEQUENCES),
+            L.Bidirectional(L.GRU(2, "selu")),
+        ],
+        STEPS,
+    ),
+    "frames": (
+        lambda: [
+            L.TimeDistributed(L.Conv2D(3, 2, activation="relu")),
+            L.TimeDistributed(keras.Sequential([L.BatchNormalization(), L.MaxPooling2D()])),
+            L.TimeDistributed(L.Flatten()),
+            L.LSTM(2),
+        ],
+        VIDEOS,
+    ),
+    "masked": (
+        lambda: [
+            L.Embedding(7, 3, mask_zero=True),
+            L.SpatialDropout1D(0.2),
+            L.LSTM(2, **SEQUENCES),
+        ],
+        PADDED,
+    ),
+    "masked both ways": (
+        lambda: [L.Embedding(7, 3, mask_zero=True), L.Bidirectional(L.GRU(2, **SEQUENCES))],
+        PADDED,
+    ),
+    "masked mean": (
+        lambda: [L.Embedding(7, 3, mask_zero=True), L.GlobalAveragePooling1D(), L.Dense(2)],
+        PADDED,
+    ),
+}
+
+
+@pytest.mark.filterwarnings("ignore:Layer .* mask attached", "ignore:Keras leaves the steps")
+@pytest.mark.parametrize("name", MODERN)
+def test_both_formats_load_train_and_go_back(name, path, tmp_path):
+    make, x = MODERN[name]
+    theirs = keras.Sequential([keras.Input(x.shape[1:], dtype=x.dtype.name), *make()])
+    brought(theirs.layers, x, path)
+    theirs.compile(keras.optimizers.SGD(0.01), "mse")
+    theirs.save(archive := tmp_path / "model.keras")
+    agree(ours := pg.load_model(archive), theirs, x)
+    ours.save(own := tmp_path / "model.safetensors")
+    ours, y = pg.load_model(own), np.ones_like(ours.predict(x))
+    if name not in ("frames", "masked", "masked both ways"):  # those train otherwise
+        theirs.train_on_batch(x, y)
+        ours.fit(x, y, verbose=0)
+        agree(ours, theirs, x)
+    ours.save(path)
+    agree(ours, keras.saving.load_model(path), x)
+
+
+@pytest.mark.filterwarnings("ignore:Layer .* mask attached")
+def test_a_mask_goes_as_far_as_in_the_keras_that_wrote_the_file(path):
+    layers = [L.Embedding(7, 3, mask_zero=True), L.GRU(2, **SEQUENCES), L.SimpleRNN(2)]
+    with pytest.raises(ValueError, match="Keras would not mask it"):
+        brought(layers, PADDED, path).save(path)
 
 
 def test_a_norm_over_two_axes_only_comes_here(path):

@@ -3,7 +3,8 @@
 | Suffix       | Module       | Writes | Reads |
 |--------------|--------------|--------|-------|
 | .safetensors | `checkpoint` | yes    | yes   |
-| .h5          | `keras`      | yes    | yes   |
+| .h5, .hdf5   | `keras`      | yes    | yes   |
+| .keras       | `keras`      | no     | yes   |
 | .onnx        | `onnx`       | yes    | no    |
 
 Each format works on a `ModelState`, and knows nothing of the Model class. The other tools' formats
@@ -22,6 +23,9 @@ from .files import Path, check_not_foreign, reading, suffix_of
 
 __all__ = ["load", "save"]
 
+_HDF5 = (".h5", ".hdf5")
+_KERAS = (".keras", *_HDF5)
+
 
 def write_model(
     state: ModelState,
@@ -30,7 +34,7 @@ def write_model(
     input_shape: Iterable[int | None] | None = None,
 ) -> list[str]:
     """Write a model, and return any warnings. The arguments are those of `Model.save`."""
-    suffix = suffix_of(path, (".safetensors", ".h5", ".onnx"))
+    suffix = suffix_of(path, (".safetensors", *_HDF5, ".onnx"))
     if lengths and suffix != ".onnx":
         raise TypeError("lengths=True adds an input to an .onnx file, and suits no other")
     if suffix == ".safetensors":
@@ -45,7 +49,7 @@ def write_model(
     if input_shape is not None:
         what = "each size in input_shape"
         row_shape = tuple(n if n is None else check_size(what, n) for n in input_shape)
-    if suffix == ".h5":
+    if suffix in _HDF5:
         from . import keras
 
         return keras.write(state, path, row_shape, lengths)
@@ -67,11 +71,11 @@ def read_model(
     An error in `restore` counts as one in reading: it names the file, and `network` is left as it
     was.
     """
-    check_not_foreign(path, reads_hdf5=os.fspath(path).lower().endswith(".h5"))
-    if suffix_of(path, (".safetensors", ".h5")) == ".safetensors":
+    check_not_foreign(path, reads_keras=os.fspath(path).lower().endswith(_KERAS))
+    if suffix_of(path, (".safetensors", *_KERAS)) == ".safetensors":
         return checkpoint.read(path, restore, network, own_parts), []
     if given := ["network"] if network is not None else list(own_parts):
-        raise TypeError(f"an .h5 file holds only Keras's own parts, so it takes no {given[0]}=")
+        raise TypeError(f"a Keras file holds only Keras's own parts, so it takes no {given[0]}=")
     from . import keras
 
     with reading(path) as full_path:

@@ -100,9 +100,10 @@ _PICKLE = (
     "with pickle or joblib, and write its arrays with pg.save(arrays_by_name, 'x.safetensors')"
 )
 _HDF5 = "an HDF5 file. Open a Keras model with pg.load_model, under a name that ends in .h5"
+_KERAS = "a Keras 3 archive. Open it with pg.load_model, under a name that ends in .keras"
 _ONNX = (
     "an ONNX graph, which onnxruntime runs and pygrad only writes. Load the model's own file, "
-    "whose name must end in .safetensors or .h5"
+    "whose name must end in .safetensors, .keras or .h5"
 )
 _BY_MAGIC = {
     b"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19": _TORCH,  # from before PyTorch 1.6
@@ -115,20 +116,17 @@ _BY_MAGIC = {
 }
 _BY_ZIP_MEMBER = {
     "data.pkl": _TORCH,
-    "model.weights.h5": (
-        "a Keras 3 archive. Convert it with keras.saving.load_model(path).save('model.h5'), and "
-        "open that with pg.load_model"
-    ),
+    "model.weights.h5": _KERAS,
     ".npy": "a NumPy archive. Convert it with pg.save(dict(np.load(path)), 'x.safetensors')",
     "": "a zip archive. Unpack it first",
 }
 
 
-def check_not_foreign(path: Path, reads_hdf5: bool = False) -> None:
+def check_not_foreign(path: Path, reads_keras: bool = False) -> None:
     """Raise if the file is of some other format, with its name and how to convert it."""
     if os.path.isfile(full := os.path.expanduser(path)):
         kind = _foreign_format(full)
-        if kind is not None and not (reads_hdf5 and kind is _HDF5):
+        if kind is not None and not (reads_keras and kind in (_HDF5, _KERAS)):
             raise ValueError(f"cannot read {path}: it is {kind}")
 
 

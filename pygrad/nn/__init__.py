@@ -51,6 +51,7 @@ if TYPE_CHECKING:
         SELU, SmoothL1Loss, SoftMarginLoss, Softmin, Softshrink, Softsign, Tanhshrink, Threshold,
         TripletMarginLoss, Unflatten, Upsample,
     )  # fmt: skip
+    from .keras_layers import MaskZero, MeanPool, Rescaling, TimeDistributed
     from .table_encoder import TableEncoder
     from .text_encoder import TextEncoder
     from .transformer import (
@@ -63,8 +64,8 @@ if TYPE_CHECKING:
     )  # fmt: skip
 else:  # a type checker would take any misspelt name from `__getattr__`
     __getattr__, __dir__ = loader(
-        __name__, "function_layers", "weighted_layers", "attention", "transformer", "parameter",
-        "table_encoder", "text_encoder",
+        __name__, "keras_layers", "function_layers", "weighted_layers", "attention", "transformer",
+        "parameter", "table_encoder", "text_encoder",
     )  # fmt: skip
 
 
@@ -78,15 +79,15 @@ __all__ = [
     "HalfSSELoss", "Hardshrink", "Hardsigmoid", "Hardswish", "Hardtanh", "HingeEmbeddingLoss",
     "HuberLoss", "Identity", "InstanceNorm1d", "InstanceNorm2d", "KLDivLoss", "L1Loss", "LSTMCell",
     "LayerNorm", "LeakyReLU", "Linear", "LogSigmoid", "LogSoftmax", "MSELoss", "ManyToMany",
-    "ManyToOne", "MarginRankingLoss", "MaxPool1d", "MaxPool2d", "Mish", "Module", "ModuleDict",
-    "ModuleList", "MultiheadAttention", "NLLLoss", "Normalization", "OneToMany", "PReLU",
-    "PairwiseDistance", "Parameter", "ParameterDict", "ParameterList", "Perceptron",
-    "PerceptronLoss", "Permute", "PixelShuffle", "PixelUnshuffle", "PoissonNLLLoss", "RMSNorm",
-    "RNNCell", "ReLU", "ReLU6", "Recurrent", "ReflectionPad1d", "ReflectionPad2d",
-    "ReplicationPad1d", "ReplicationPad2d", "Sequential", "SiLU", "Sigmoid", "SmoothL1Loss",
-    "SoftMarginLoss", "Softmax", "Softmin", "Softplus", "Softshrink", "Softsign", "Step",
-    "TableEncoder", "Tanh", "Tanhshrink", "TextEncoder", "Threshold", "Transformer",
-    "TransformerDecoder", "TransformerDecoderLayer", "TransformerEncoder",
+    "ManyToOne", "MarginRankingLoss", "MaskZero", "MaxPool1d", "MaxPool2d", "MeanPool", "Mish",
+    "Module", "ModuleDict", "ModuleList", "MultiheadAttention", "NLLLoss", "Normalization",
+    "OneToMany", "PReLU", "PairwiseDistance", "Parameter", "ParameterDict", "ParameterList",
+    "Perceptron", "PerceptronLoss", "Permute", "PixelShuffle", "PixelUnshuffle", "PoissonNLLLoss",
+    "RMSNorm", "RNNCell", "ReLU", "ReLU6", "Recurrent", "ReflectionPad1d", "ReflectionPad2d",
+    "ReplicationPad1d", "ReplicationPad2d", "Rescaling", "Sequential", "SiLU", "Sigmoid",
+    "SmoothL1Loss", "SoftMarginLoss", "Softmax", "Softmin", "Softplus", "Softshrink", "Softsign",
+    "Step", "TableEncoder", "Tanh", "Tanhshrink", "TextEncoder", "Threshold", "TimeDistributed",
+    "Transformer", "TransformerDecoder", "TransformerDecoderLayer", "TransformerEncoder",
     "TransformerEncoderLayer", "TripletMarginLoss", "Unflatten", "Upsample", "ZeroPad1d",
     "ZeroPad2d", "functional", "init", "utils",
 ]  # fmt: skip

@@ -207,10 +207,8 @@ class LogSoftmax(Module):
         return F.log_softmax(x, self.dim)
 
 
-#: The names by which networks, and files from other libraries, ask for an activation. Each needs no
-#: argument, keeps the shape, mixes values along no axis but the last, and has an entry in
-#: `onnx.LAYERS`. Except for "step", it is read for Keras's activation of that name, so it must mean
-#: the same, or be overridden in `io/keras/translation.py`.
+#: The names by which networks ask for an activation. Each needs no argument, keeps the shape, mixes
+#: values along no axis but the last, and has an entry in `onnx.LAYERS`.
 BY_NAME: dict[str, type[Module]] = {
     "step": Step,
     "relu": ReLU,

@@ -6,7 +6,7 @@ import ast
 import inspect
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from ..kernels.dtypes import TensorLike
 from ..kernels.layout import integers, normalize_axis
@@ -62,6 +62,10 @@ class FunctionLayer(Module):
         given.apply_defaults()
         for name, value in given.arguments.items():
             setattr(self, name, tuple(value) if isinstance(value, list) else value)
+
+    if TYPE_CHECKING:  # which cannot see the settings
+
+        def __getattr__(self, name: str) -> Any: ...
 
     def forward(self, *inputs: TensorLike, **named_inputs: TensorLike) -> Any:
         settings = {name: getattr(self, name) for name in self._keywords}

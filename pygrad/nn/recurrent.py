@@ -3,39 +3,56 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Generic, TypeAlias, TypeVar
 
 from numpy.typing import DTypeLike
 
-from ..creation import zeros
+from ..creation import arange, zeros
 from ..devices import check_device
 from ..functions import concatenate, stack, where
-from ..kernels.dtypes import TensorLike
+from ..kernels.dtypes import FLOAT64, INT64, TensorLike
 from ..kernels.layout import Layout, StridedView, sliced
 from ..kernels.recurrence import CELLS
-from ..ops.layer_ops import cell_step, recur, recur_once
+from ..ops.layer_ops import Activation, cell_step, recur, recur_in_steps, recur_once
 from ..ops.views import copy_of_region
 from ..tensor import Tensor, as_tensor
+from . import functional
 from .functional import layers as F
-from .functional.sequences import lengths_and_mask
+from .functional.sequences import lengths_and_mask, unpadded_steps
 from .layers import draw_uniform, uniform_parameter
 from .module import Module, check_size
 
 #: h, or for an LSTM, (h, c).
 State: TypeAlias = Tensor | tuple[Tensor, Tensor]
 _State = TypeVar("_State", bound=State, covariant=True)
+#: The kernel has tanh in every cell, and the next two in Elman's. The rest run as plain ops.
+NONLINEARITIES = (
+    *("tanh", "relu", "sigmoid"),
+    *("linear", "elu", "selu", "gelu", "silu", "softplus", "softsign"),
+)
 
 
 class _RecurrentBase(Module, Generic[_State]):
     """The base of the layers and cells. Its weights have the same names as in PyTorch."""
 
     _cell: str  # its key in the kernels' CELLS
+    nonlinearity = "tanh"
 
     def __init__(self, input_size: int, hidden_size: int, bias: bool) -> None:
+        if self.nonlinearity not in NONLINEARITIES:
+            raise ValueError(f"nonlinearity is one of {NONLINEARITIES}, not {self.nonlinearity!r}")
         self.input_size = check_size("input_size", input_size)
         self.hidden_size = check_size("hidden_size", hidden_size)
         self.bias = bool(bias)
+
+    def _activation(self) -> Activation | None:
+        """Return the nonlinearity as a function, unless the kernel's cell has it."""
+        if self.nonlinearity in ("tanh", self._cell):
+            return None
+        return (
+            as_tensor if self.nonlinearity == "linear" else getattr(functional, self.nonlinearity)
+        )
 
     def _add_weights(self, suffix: str, inputs: int, dtype: DTypeLike | None) -> None:
         width, gate_rows = self.hidden_size, CELLS[self._cell].sums * self.hidden_size
@@ -109,7 +126,7 @@ class _Cell(_RecurrentBase[_State]):
         else:
             projection, weight, bias = self._operands(x, "")
             before = self._state_parts(hx, projection.shape[:-1], projection)
-            after = cell_step(self._cell, projection, before, weight, bias)
+            after = cell_step(self._cell, projection, before, weight, bias, self._activation())
         return tuple(after) if len(after) > 1 else after[0]  # type: ignore[return-value]
 
     def _gated_step(self, x: Tensor, before: list[Tensor]) -> list[Tensor]:
@@ -146,8 +163,11 @@ class RecurrentStack(_RecurrentBase[_State]):
         *,
         proj_size: int = 0,
         device: object = None,
+        nonlinearity: str = "tanh",
     ) -> None:
         check_device(device)
+        if nonlinearity != self.nonlinearity:  # so that it is printed and saved only if changed
+            self.nonlinearity = nonlinearity
         if proj_size:
             raise ValueError("proj_size is not supported; put a Linear after the layer instead")
         if batch_first is None:
@@ -211,6 +231,8 @@ class RecurrentStack(_RecurrentBase[_State]):
             lengths, mask = lengths_and_mask(lengths, x)
             x = where(mask, x, 0)  # even NaN in the padding must not reach a gradient
 
+        activation = self._activation()
+        run = recur if activation is None else partial(recur_in_steps, activation=activation)
         last: list[Tensor] = []
         for layer in range(self.num_layers):
             if layer:
@@ -220,7 +242,7 @@ class RecurrentStack(_RecurrentBase[_State]):
                 projection, weight, bias = self._operands(x, suffix)
                 start = first[len(last)]
                 # These have one step more than x: the first state, at the end where it starts.
-                states = recur(projection, start, weight, bias, lengths, self._cell, reverse)
+                states = run(projection, start, weight, bias, lengths, self._cell, reverse)
                 steps = slice(-1) if reverse else slice(1, None)
                 outputs.append(states[:, steps, : self.hidden_size])
                 last.append(states[:, 0] if reverse else states[:, -1])
@@ -231,15 +253,9 @@ class RecurrentStack(_RecurrentBase[_State]):
 class _Elman(_RecurrentBase[Tensor]):
     """Names the kernel's cell after the nonlinearity."""
 
-    nonlinearity: str
-
     @property
     def _cell(self) -> str:  # type: ignore[override]
-        if self.nonlinearity not in ("tanh", "relu", "sigmoid"):
-            raise ValueError(
-                f"nonlinearity is 'tanh', 'relu' or 'sigmoid', not {self.nonlinearity!r}"
-            )
-        return self.nonlinearity
+        return self.nonlinearity if self.nonlinearity in CELLS else "tanh"
 
 
 class RNN(_Elman, RecurrentStack[Tensor]):
@@ -257,7 +273,8 @@ class RNN(_Elman, RecurrentStack[Tensor]):
         input_size: The number of features at each step.
         hidden_size: The width of the state h.
         num_layers: The number of stacked layers. Each reads the outputs of the one before.
-        nonlinearity: The function f: "tanh", "relu" or "sigmoid".
+        nonlinearity: The function f: "tanh", "relu" or "sigmoid". "linear", "elu", "selu", "gelu",
+            "silu", "softplus" and "softsign" work too, but run more slowly.
         bias: Whether to learn the biases b_ih and b_hh.
         batch_first: True for (batch, steps, features) input, and False for
             (steps, batch, features). It must be given.
@@ -296,8 +313,10 @@ class RNN(_Elman, RecurrentStack[Tensor]):
         device: object = None,
     ) -> None:
         self.nonlinearity = nonlinearity
-        options = num_layers, bias, batch_first, dropout, bidirectional, dtype
-        super().__init__(input_size, hidden_size, *options, proj_size=proj_size, device=device)
+        options = input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional
+        super().__init__(
+            *options, dtype, proj_size=proj_size, device=device, nonlinearity=nonlinearity
+        )
 
 
 class LSTM(RecurrentStack[tuple[Tensor, Tensor]]):
@@ -318,6 +337,7 @@ class LSTM(RecurrentStack[tuple[Tensor, Tensor]]):
         dtype: The dtype of the parameters, or None for the default float.
         proj_size: Must be 0, as the state cannot be projected.
         device: None or "cpu".
+        nonlinearity: What takes the place of tanh, named as in `RNN`. Any other runs more slowly.
 
     Call:
         `layer(x, hx=None, lengths=None)` returns (outputs, (h, c)). hx is also a pair (h, c).
@@ -353,6 +373,7 @@ class GRU(RecurrentStack[Tensor]):
         dtype: The dtype of the parameters, or None for the default float.
         proj_size: Must be 0, as the state cannot be projected.
         device: None or "cpu".
+        nonlinearity: What takes the place of tanh, named as in `RNN`. Any other runs more slowly.
 
     Call:
         `layer(x, hx=None, lengths=None)` returns (outputs, state).
@@ -376,7 +397,7 @@ class RNNCell(_Elman, _Cell[Tensor]):
         input_size: The number of features at each step.
         hidden_size: The width of the state h.
         bias: Whether to learn the biases b_ih and b_hh.
-        nonlinearity: The activation: "tanh", "relu" or "sigmoid".
+        nonlinearity: The activation, named as in `RNN`.
         dtype: The dtype of the parameters, or None for the default float.
         device: None or "cpu".
 
@@ -473,18 +494,25 @@ class Recurrent(Module):
         cell: The kind of recurrent layer: "rnn", "lstm" or "gru".
         return_sequences: If True, it returns the state at every step, of shape
             (batch, steps, hidden_size), with zeros at padded steps.
-        nonlinearity: "tanh", or with cell="rnn" also "relu" or "sigmoid".
+        nonlinearity: What takes the place of tanh, named as in `RNN`.
         bias: Whether to learn biases.
+        bidirectional: Whether to read the sequence backwards too, with other weights. The two
+            results are concatenated, so the output's width is 2 · hidden_size.
 
     Call:
-        `layer(x, lengths=None, carry=None)`. `lengths` (batch,) gives each sequence's length before
-        padding. With a `Carry`, it starts from the state in which its last call ended.
+        `layer(x, lengths=None, carry=None, padding_mask=None)`. `lengths` (batch,) gives each
+        sequence's length before padding. With a `Carry`, it starts from the state in which its last
+        call ended. For padding that is not at the end, give `padding_mask` (batch, steps), which is
+        True at the steps to skip. As in Keras, those repeat the output before them, or give zeros
+        if the layer is bidirectional.
 
     Example:
         >>> net = nn.Sequential(nn.Recurrent(3, 8, cell="gru"), nn.Linear(8, 1))
         >>> net(pg.ones(2, 5, 3), lengths=[5, 2]).shape
         (2, 1)
     """
+
+    bidirectional = False  # an attribute only if it is changed
 
     def __init__(
         self,
@@ -494,20 +522,25 @@ class Recurrent(Module):
         return_sequences: bool = False,
         nonlinearity: str = "tanh",
         bias: bool = True,
+        bidirectional: bool = False,
     ) -> None:
-        if check_cell(cell) != "rnn" and nonlinearity != "tanh":
-            raise ValueError(f"only cell='rnn' has a choice of nonlinearity, not {cell!r}")
         self.input_size = check_size("input_size", input_size)
         self.hidden_size = check_size("hidden_size", hidden_size)
-        self.cell = cell
+        self.cell = check_cell(cell)
         self.return_sequences = bool(return_sequences)
         self.nonlinearity = nonlinearity
         self.bias = bool(bias)
-        options = {} if nonlinearity == "tanh" else {"nonlinearity": nonlinearity}
-        self.rnn = BY_CELL[cell](input_size, hidden_size, bias=bias, batch_first=True, **options)
+        if bidirectional:
+            self.bidirectional = True
+        options = {"bias": bias, "nonlinearity": nonlinearity, "bidirectional": bidirectional}
+        self.rnn = BY_CELL[cell](input_size, hidden_size, batch_first=True, **options)
 
     def forward(
-        self, x: TensorLike, lengths: TensorLike | None = None, carry: Carry | None = None
+        self,
+        x: TensorLike,
+        lengths: TensorLike | None = None,
+        carry: Carry | None = None,
+        padding_mask: TensorLike | None = None,
     ) -> Tensor:
         x = as_tensor(x, self.rnn.weight_ih_l0.dtype)
         if x.ndim != 3:
@@ -515,8 +548,29 @@ class Recurrent(Module):
                 f"this Recurrent needs input of shape (batch, steps, {self.input_size}), not "
                 f"{x.shape}"
             )
+        if carry and self.bidirectional:
+            raise ValueError("a bidirectional layer needs whole sequences, so it takes no carry=")
+        if padding_mask is not None:
+            return self._skipping(x, unpadded_steps(x, lengths, padding_mask), carry)
+        return self._run(x, lengths, carry)
+
+    def _run(self, x: Tensor, lengths: TensorLike | None, carry: Carry | None) -> Tensor:
         states, last = carry.run(self.rnn, x, lengths) if carry else self.rnn(x, None, lengths)
-        return states if self.return_sequences else top_hidden_state(last)
+        if self.return_sequences:
+            return states
+        h = _as_parts(last)[0]
+        return concatenate([h[-2], h[-1]], -1) if self.bidirectional else h[-1]
+
+    def _skipping(self, x: Tensor, is_kept: Tensor, carry: Carry | None) -> Tensor:
+        """Move the steps that are kept to the front, run on those, and move the outputs back."""
+        rows, steps = arange(len(x))[:, None], arange(x.shape[1], dtype=FLOAT64)
+        order = where(is_kept, steps, steps + len(steps)).argsort(axis=1)
+        kept_so_far = is_kept.astype(FLOAT64).cumsum(axis=1)
+        y = self._run(x[rows, order], kept_so_far[:, -1].astype(INT64), carry)
+        if not self.return_sequences:
+            return y
+        has_output = is_kept if self.bidirectional else kept_so_far > 0
+        return where(has_output[..., None], y[rows, (kept_so_far - 1).clip(0).astype(INT64)], 0)
 
 
 class Carry:

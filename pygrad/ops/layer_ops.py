@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from operator import methodcaller
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ..graph import Gradients, Needs, gradient_of, mode, walk
 from ..kernels import convolution, layer_norm, recurrence
@@ -168,6 +170,8 @@ def _scale_backward(
 
 # A recurrent layer over a whole sequence.
 
+Activation: TypeAlias = Callable[["Tensor"], "Tensor"]
+
 
 def recur(
     projected: Tensor,
@@ -200,19 +204,47 @@ def _array_of(x: Tensor | None) -> Array | None:
 
 
 def cell_step(
-    cell: str, projected: Tensor, state: list[Tensor], weight: Tensor, bias: Tensor | None
+    cell: str,
+    projected: Tensor,
+    state: list[Tensor],
+    weight: Tensor,
+    bias: Tensor | None,
+    activation: Activation | None = None,
 ) -> list[Tensor]:
-    """Return the next [h], or an LSTM's [h, c], from plain ops: these are the cells' equations."""
+    """Return the next [h], or an LSTM's [h, c], from plain ops: these are the cells' equations.
+
+    An `activation` takes the place of tanh.
+    """
     h, sums = state[0], linear(state[0], weight, bias)
+    activation = activation or methodcaller("tanh" if cell in ("lstm", "gru") else cell)
     if cell == "lstm":
         i, f, g, o = (projected + sums).split(4, axis=-1)
-        c = add_product(f.sigmoid() * state[1], i.sigmoid(), g.tanh())
-        return [o.sigmoid() * c.tanh(), c]
+        c = add_product(f.sigmoid() * state[1], i.sigmoid(), activation(g))
+        return [o.sigmoid() * activation(c), c]
     if cell == "gru":
         (x_r, x_z, x_n), (h_r, h_z, h_n) = projected.split(3, axis=-1), sums.split(3, axis=-1)
-        candidate = add_product(x_n, (x_r + h_r).sigmoid(), h_n).tanh()
+        candidate = activation(add_product(x_n, (x_r + h_r).sigmoid(), h_n))
         return [lerp(candidate, h, (x_z + h_z).sigmoid())]
-    return [getattr(projected + sums, cell)()]
+    return [activation(projected + sums)]
+
+
+def recur_in_steps(
+    projected: Tensor,
+    first: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    lengths: Tensor | None,
+    cell: str,
+    reverse: bool,
+    activation: Activation | None = None,
+) -> Tensor:
+    """Return what `recur` does from plain ops, which allow any activation."""
+    states = [first]
+    for t, _, _ in recurrence.steps_in_order(projected.shape[1], reverse):
+        parts = states[-1].split(CELLS[cell].states, axis=-1)
+        after = concatenate(cell_step(cell, projected[:, t], parts, weight, bias, activation), -1)
+        states.append(after if lengths is None else where(lengths[:, None] <= t, states[-1], after))
+    return stack(states[::-1] if reverse else states, 1)
 
 
 @gradient_of("recurrence")
@@ -287,13 +319,8 @@ def _recur_backward_with_graph(
     """Redo the forward pass in plain ops and backpropagate, so the gradients have a graph."""
     # Each copy has its own node, so the walk stops there even if one input came from another.
     own: list[Any] = [None if x is None else x.clone() for x in inputs]
-    projected, state, weight, bias = own
-    states = [state]
-    for t, _, _ in recurrence.steps_in_order(projected.shape[1], reverse):
-        parts = states[-1].split(CELLS[cell].states, axis=-1)
-        after = concatenate(cell_step(cell, projected[:, t], parts, weight, bias), -1)
-        states.append(after if lengths is None else where(lengths[:, None] <= t, states[-1], after))
-    result = stack(states[::-1] if reverse else states, 1)
+    projected, first, weight, bias = own
+    result = recur_in_steps(projected, first, weight, bias, lengths, cell, reverse)
     nodes = [None if x is None else x._node for x in own]
     assert result._node is not None
     found = walk([(result._node, g)], set(filter(None, nodes)), True, True)

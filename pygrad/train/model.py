@@ -631,15 +631,15 @@ def load_model(
     for_prediction: bool = False,
     **own_parts: object,
 ) -> Model:
-    """Return the Model in a file that `Model.save` wrote, or in a Keras .h5 file.
+    """Return the Model in a file that `Model.save` wrote, or in a Keras file.
 
     Loading runs no code from the file, so any part that you wrote yourself must be passed in.
 
     Args:
-        path: A .safetensors or .h5 file.
+        path: A .safetensors, .keras, .h5 or .hdf5 file.
         network: A Module to load the saved weights into. It is needed if the network has your own
-            code, or if the file holds only weights. An .h5 file takes none.
-        for_prediction: For an .h5 file, skip the training options that pygrad lacks instead of
+            code, or if the file holds only weights. A Keras file takes none.
+        for_prediction: For a Keras file, skip the training options that pygrad lacks instead of
             raising.
         **own_parts: Your own `loss=`, `metrics=`, `optimizer=` or `schedule=`, to go on training
             with. Prediction needs none of them.

@@ -32,7 +32,8 @@ _OPTIONS = ("lengths", "teacher", "carry")
 
 def layers_in_order(network: nn.Module) -> Iterator[nn.Module]:
     """Yield the modules that nested Sequentials call."""
-    if isinstance(network, nn.Sequential) and type(network).forward is nn.Sequential.forward:
+    in_order = nn.Sequential.forward, nn.MaskZero.forward
+    if isinstance(network, nn.Sequential) and type(network).forward in in_order:
         for layer in network:
             yield from layers_in_order(layer)
     else:

@@ -5,6 +5,7 @@ import onnx
 import onnxruntime
 
 import pygrad as pg
+from pygrad import nn
 
 
 def floats(*shape):
@@ -13,6 +14,16 @@ def floats(*shape):
 
 def tokens(*shape):
     return np.random.default_rng(0).integers(0, 7, shape)
+
+
+def varied(*layers):
+    """Norms start as the identity, which would hide mistakes."""
+    network, rng = nn.Sequential(*layers), np.random.default_rng(0)
+    state = network.state_dict()
+    for name in (name for name in state if state[name].shape):
+        state[name] = rng.uniform(*((0.5, 2) if "var" in name else (-0.5, 0.5)), state[name].shape)
+    network.load_state_dict(state)
+    return network
 
 
 def check(model, path, *inputs, lengths=None, input_shape=None):

@@ -33,7 +33,7 @@ FILES = {
     "healthy.pt": (zipped("healthy/data.pkl", "healthy/data/0"), "PyTorch.*safetensors.torch"),
     "old.pth": (holding(pickle.dumps(0x1950A86A20F9469CFC6C, 2)), "PyTorch"),
     "model.pkl": (holding(pickle.dumps({"w": [1]})), "Python pickle.*pg.save"),
-    "model.keras": (zipped("config.json", "model.weights.h5"), "Keras 3.*model.h5"),
+    "model.keras": (zipped("config.json", "model.weights.h5"), "Keras 3.*pg.load_model"),
     "arrays.npz": (lambda path: np.savez(path, w=np.ones(2)), r"NumPy archive.*np\.load"),
     "array.npy": (lambda path: np.save(path, np.ones(2)), r"NumPy array.*np\.load"),
     "model.h5": (exported, "HDF5.*pg.load_model"),
@@ -47,7 +47,7 @@ FILES = {
 def test_it_says_what_the_file_is(name, tmp_path):
     write, advice = FILES[name]
     write(path := tmp_path / name)
-    for load in [pg.load] if name.endswith(".h5") else [pg.load, pg.load_model]:
+    for load in [pg.load] if name.endswith((".h5", ".keras")) else [pg.load, pg.load_model]:
         with pytest.raises(ValueError, match=f"cannot read .*{name}: it is .*{advice}"):
             load(path)
     with pytest.raises(ValueError, match=advice):

@@ -12,7 +12,7 @@ import pygrad as pg
 from pygrad import nn
 from pygrad.nn.activations import BY_NAME
 
-from .onnx_helpers import check, floats, tokens
+from .onnx_helpers import check, floats, tokens, varied
 
 
 @pytest.fixture
@@ -119,16 +119,6 @@ def test_fitting_leaves_the_length_free(path):
     model.compile("sgd", "mse")
     model.fit(floats(4, 5, 3), floats(4), verbose=0)
     check(model, path, floats(2, 8, 3))
-
-
-def varied(*layers):
-    """Norms start as the identity, which would hide mistakes."""
-    network, rng = nn.Sequential(*layers), np.random.default_rng(0)
-    state = network.state_dict()
-    for name in (name for name in state if state[name].shape):
-        state[name] = rng.uniform(*((0.5, 2) if "var" in name else (-0.5, 0.5)), state[name].shape)
-    network.load_state_dict(state)
-    return network
 
 
 IMAGES = floats(2, 2, 8, 11), floats(1, 2, 9, 7), floats(3, 2, 10, 12)

@@ -80,6 +80,11 @@ MODULES = {
     nn.GroupNorm: ((1, 3, 0.1), {"bias": False}, SEQUENCES),
     nn.InstanceNorm1d: ((3, 0.1, 0.2, True, True), {}, SEQUENCES),
     nn.InstanceNorm2d: ((2, 0.1), {}, IMAGES),
+    nn.Rescaling: (([1, 2, 3], 0.5), {}, ROWS),
+    nn.MeanPool: ((), {}, [*SEQUENCES, st.sampled_from([None, [0, 2]])]),
+    nn.MaskZero: ((nn.Embedding(3, 2), nn.Recurrent(2, 1, "lstm", True, "selu", True, True)), {},
+                  [st.just([[0, 2, 0, 1], [1, 2, 2, 0]])]),
+    nn.TimeDistributed: ((nn.Linear(2, 2), nn.Unflatten(1, (2, 1))), {}, SEQUENCES),
     nn.Bilinear: ((3, 3, 1), {}, PAIRS),
     nn.EmbeddingBag: ((3, 2), {"mode": "max"}, [st.just([2, 0, 2, 1]), st.just([0, 3, 3])]),
 }  # fmt: skip

@@ -17,6 +17,7 @@ from pygrad.nn.parameter import Parameter
 from pygrad.nn.utils.rnn import pad_sequence, unpad_sequence
 from pygrad.testing import assert_close
 from tests.helpers import normal
+from tests.io.onnx_helpers import check
 from tests.nn.modules import HOLDERS, MODULES
 
 
@@ -158,7 +159,7 @@ def bags():
 
 
 @pytest.mark.parametrize("network", [images, tokens, bags])
-def test_the_new_layers_fit_and_save_but_do_not_export(network, tmp_path):
+def test_the_new_layers_fit_save_and_export_to_onnx_alone(network, tmp_path):
     x = np.random.default_rng(0).integers(5, size=(32, 4))
     y, model = x.mean(1), pg.Model(network())
     model.compile("adam", nn.SmoothL1Loss(beta=0.5), lr=0.03)
@@ -166,9 +167,9 @@ def test_the_new_layers_fit_and_save_but_do_not_export(network, tmp_path):
     assert losses[-1] < losses[0] / 2
     model.save(tmp_path / "model.safetensors")
     assert pg.load_model(tmp_path / "model.safetensors").evaluate(x, y) == model.evaluate(x, y)
-    for name in ("model.onnx", "model.h5"):
-        with pytest.raises(ValueError, match=r"\((Unflatten|TransformerEncoder|EmbeddingBag)\)"):
-            model.save(tmp_path / name)
+    check(model, tmp_path / "model.onnx", x.astype("float32" if network is images else "int64"))
+    with pytest.raises(ValueError, match=r"\((GroupNorm|TransformerEncoderLayer|EmbeddingBag)\)"):
+        model.save(tmp_path / "model.h5")
 
 
 def test_the_class_axis_is_the_one_that_fits():

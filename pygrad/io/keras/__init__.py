@@ -1,4 +1,4 @@
-"""Keras's .h5 files: JSON attributes and each layer's arrays, in HDF5. See docs/exchange.md.
+"""Keras's files: JSON and each layer's arrays, in HDF5 or a zip archive. See docs/exchange.md.
 
 `network` translates the attribute model_config, and `training` the attribute training_config.
 """
@@ -6,6 +6,7 @@
 import io
 import json
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Callable, Mapping
@@ -18,10 +19,14 @@ from ..checkpoint import ModelState, Restored, SavedSpec, Training, Uncompiled
 from ..files import Json, Path, write_bytes
 from ..flatten import RowShape, flatten
 from . import network, training
-from .network import Weights
-from .translation import WRITERS
+from .structure import SavedModel, Weights
+from .table import WRITABLE
 
 _READER = os.path.join(os.path.dirname(__file__), "hdf5_reader.py")
+_MASKED_LOSS = (
+    "Keras leaves the steps whose token is 0 out of this model's loss; for that here, give fit and "
+    "evaluate sample_weight=(x != 0)"
+)
 
 
 def write(state: ModelState, path: Path, shape: RowShape | None, lengths: bool | None) -> list[str]:
@@ -32,7 +37,7 @@ def write(state: ModelState, path: Path, shape: RowShape | None, lengths: bool |
             "read the padding as data; save it as .onnx or .safetensors, or pass lengths=False if "
             "its rows will have no padding"
         )
-    layers = flatten(state.network, shape, WRITERS, "Keras")
+    layers = flatten(state.network, shape, WRITABLE, "Keras")
     first = next(state.network.parameters(), None)
     dtype = dtypes.default_float if first is None else dtypes.floating(first.dtype)
     config, weights = network.write(layers, dtype.name, state.penalties)
@@ -56,9 +61,11 @@ def read(
     path: str, restore: Callable[[ModelState], Restored], for_prediction: bool
 ) -> tuple[Restored, list[str]]:
     """Return what `restore` makes of a file, compiled if it can be, and any warnings."""
-    attributes, weights = _read_hdf5(path)
+    attributes, weights = _read_in_child(path)
+    config, is_archive = _parse(attributes["model_config"]), "is_archive" in attributes
+    version = tuple(map(int, re.findall(r"\d+", attributes.get("keras_version", ""))[:2]))
     is_theano = attributes.get("backend") == "theano"
-    imported = network.read(_parse(attributes["model_config"]), weights, is_theano)
+    imported = network.read(SavedModel(config, weights, is_archive, is_theano, version))
     if imported.skipped and not for_prediction:
         raise ValueError(
             f"pygrad cannot train with {', '.join(imported.skipped[:10])}; predictions do not "
@@ -69,7 +76,7 @@ def read(
         saved["input_shape"] = imported.input_shape
     # With the seed, validation_split holds out the same rows.
     state = ModelState(imported.network, SavedSpec.from_content(saved), seed=saved.get("seed"))
-    config = _parse(attributes.get("training_config", "null"))
+    config = config.get("compile_config") or _parse(attributes.get("training_config", "null"))
     try:
         if imported.skipped:
             raise ValueError(f"this model was loaded without {', '.join(imported.skipped)}")
@@ -80,6 +87,8 @@ def read(
         arguments, is_single_label, warnings = training.read(config, imported.network, output)
         if imported.l2:
             arguments = arguments._replace(l2=imported.l2)
+        if imported.is_masked:
+            warnings.append(_MASKED_LOSS)
         spec = state.spec._replace(one_class=is_single_label)
         return restore(state._replace(spec=spec, training=arguments)), warnings
     except ValueError as error:
@@ -93,6 +102,7 @@ def _parse(text: str) -> Json:
     """Read Keras's JSON, in which tuples and arrays may be wrapped."""
 
     def unwrap(x: Json) -> Json:
+        x.pop("shared_object_id", None)  # of a regularizer, say, that several layers have
         if x.get("class_name") == "__tuple__":
             return x["items"] if "items" in x else x["config"]["value"]
         return x["config"]["value"] if x.get("class_name") == "__numpy__" else x
@@ -115,7 +125,7 @@ def _to_hdf5(attributes: Mapping[str, str], weights: Weights) -> bytes:
     return buffer.getvalue()
 
 
-def _read_hdf5(path: str) -> tuple[Mapping[str, str], Weights]:
+def _read_in_child(path: str) -> tuple[Mapping[str, str], Weights]:
     """Read in another process, as a damaged file can crash the HDF5 library or make it loop."""
     require("h5py", "keras")
     # "::" stops HDF5 from loading a plug-in that the file asks for.

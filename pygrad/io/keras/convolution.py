@@ -1,17 +1,23 @@
-"""Keras's padding, convolution and pooling layers: a reader and a writer for each.
+"""Keras's layers that have channels, such as convolutions and pools.
 
 Keras names its padding ("valid", "same", "causal") where pygrad counts it, so most of the work is
 in matching the two. A window's span is its size with the gaps that dilation adds.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from ... import nn
+from ...kernels.layout import Shape
+from ...nn.convolution import _Convolution
+from ...nn.function_layers import FunctionLayer
 from ...nn.functional.convolution import per_axis
+from ...nn.functional.layers import check_dropout
 from ..flatten import FlatLayer, Padding, Pool, RowShape, Unsupported, as_arrays, pool_padding
-from .translation import LayerIn, LayerOut, matrices_and_bias, reads, with_weights, writes
+from .translation import LayerIn, LayerOut, Row, check_settings, matrices_and_bias, with_weights
 
 _CHANNELS_LAST = {"data_format": "channels_last"}  # or Keras would follow its user's settings
 
@@ -87,7 +93,7 @@ def _padding_name(
 
 def _take_layout(layer: LayerIn) -> int:
     """Take the data format, which sets the channels' axis, and return the number of other axes."""
-    axes = 1 if layer.kind.endswith("1D") else 2
+    axes = 1 if "1D" in layer.kind else 2
     layout = layer.take("data_format") or "channels_last"
     if layout not in ("channels_last", "channels_first") or len(layer.shape) != 1 + axes:
         raise layer.error(f"cannot take {layout} rows of shape {layer.shape}")
@@ -133,7 +139,6 @@ def _their_padding(padding: Padding) -> list[LayerOut]:
     return layers
 
 
-@reads("ZeroPadding1D", "ZeroPadding2D", "Cropping1D", "Cropping2D")
 def _read_zero_pad(layer: LayerIn) -> list[nn.Module]:
     name, sign = ("cropping", -1) if layer.kind.startswith("Cropping") else ("padding", 1)
     axes, given = _take_layout(layer), layer.take(name)
@@ -145,7 +150,6 @@ def _read_zero_pad(layer: LayerIn) -> list[nn.Module]:
     return [_our_padding(padding)]
 
 
-@writes(nn.ZeroPad1d, nn.ZeroPad2d, channels_first=True)
 def _write_zero_pad(layer: nn.ZeroPad1d | nn.ZeroPad2d, shape: RowShape) -> list[LayerOut]:
     padding = layer.padding_pairs()
     _check_axes(shape, len(padding))
@@ -155,21 +159,43 @@ def _write_zero_pad(layer: nn.ZeroPad1d | nn.ZeroPad2d, shape: RowShape) -> list
 # Convolution
 
 
-@reads("Conv1D", "Conv2D", weights=matrices_and_bias(1))
-def _read_convolution(layer: LayerIn) -> list[nn.Module]:
-    axes, window = _take_layout(layer), _take_per_axis(layer, "kernel_size")
-    stride = _take_per_axis(layer, "strides", 1)
-    dilation = _take_per_axis(layer, "dilation_rate", 1)
-    inputs, filters = layer.input_size(layer.channel_axis), layer.take_size("filters")
-    groups, has_bias = layer.take_size("groups", 1), layer.take("use_bias", True)
+def _take_filters(layer: LayerIn) -> tuple[Shape, Shape, Shape, int, int]:
+    """Take a convolution's window, stride and dilation, and how many channels go in and out."""
+    _take_layout(layer)
+    window = _take_per_axis(layer, "kernel_size")
+    stride, dilation = (_take_per_axis(layer, name, 1) for name in ("strides", "dilation_rate"))
+    axis, filters = layer.channel_axis, layer.take_size("filters")
+    inputs = layer.input_size(axis)
     layer.require(lora_rank=0)
     layer.take_l2("kernel_regularizer")
+    layer.shape = (*layer.shape[: axis - 1], filters, *layer.shape[axis:])
+    return window, stride, dilation, inputs, filters
+
+
+def _their_convolution(layer: _Convolution, kind: str, **options: object) -> LayerOut:
+    if max(layer.stride) > 1 and max(layer.dilation) > 1:
+        raise Unsupported("Keras's cannot have both a stride and a dilation")
+    weight, *bias = as_arrays(layer.weight, layer.bias)
+    options |= {
+        "filters": layer.out_channels,
+        "kernel_size": layer.kernel_size,
+        "strides": layer.stride,
+        "dilation_rate": layer.dilation,
+        "activation": "linear",
+        "use_bias": bool(bias),
+        **_CHANNELS_LAST,
+    }
+    arrays = [np.moveaxis(weight, (0, 1), (-1, -2)), *bias]
+    return LayerOut(kind, options, arrays, {"kernel_regularizer": layer.weight})
+
+
+def _read_convolution(layer: LayerIn) -> list[nn.Module]:
+    window, stride, dilation, inputs, filters = _take_filters(layer)
+    axes, groups, has_bias = len(window), layer.take_size("groups", 1), layer.take("use_bias", True)
     kernel, *bias = layer.weights((*window, inputs // groups, filters), (filters,))
     if layer.is_theano:  # it convolves, where the others correlate
         kernel = np.flip(kernel, tuple(range(axes)))
     pairs = _take_padding(layer, _spans(window, dilation), stride)
-    axis = layer.channel_axis
-    layer.shape = (*layer.shape[: axis - 1], filters, *layer.shape[axis:])
 
     modules = []
     padding: int | str | list[int]
@@ -185,35 +211,166 @@ def _read_convolution(layer: LayerIn) -> list[nn.Module]:
     return modules + layer.take_activation()
 
 
-@writes(nn.Conv1d, nn.Conv2d, channels_first=True)
 def _write_convolution(layer: nn.Conv1d | nn.Conv2d, shape: RowShape) -> list[LayerOut]:
     padding = layer.padding_pairs()
     if layer.padding_mode != "zeros" and np.any(padding):
         raise Unsupported(f"Keras's has no padding_mode={layer.padding_mode!r}")
-    if max(layer.stride) > 1 and max(layer.dilation) > 1:
-        raise Unsupported("Keras's cannot have both a stride and a dilation")
     name = _padding_name(shape, _spans(layer.kernel_size, layer.dilation), layer.stride, padding)
-    weight, *bias = as_arrays(layer.weight, layer.bias)
-    options = {
-        "filters": layer.out_channels,
-        "kernel_size": layer.kernel_size,
-        "strides": layer.stride,
-        "padding": name or "valid",
-        "dilation_rate": layer.dilation,
-        "groups": layer.groups,
-        "activation": "linear",
-        "use_bias": bool(bias),
-        **_CHANNELS_LAST,
-    }
-    arrays = [np.moveaxis(weight, (0, 1), (-1, -2)), *bias]
-    theirs = LayerOut(f"Conv{len(padding)}D", options, arrays, {"kernel_regularizer": layer.weight})
+    kind = f"Conv{len(padding)}D"
+    theirs = _their_convolution(layer, kind, padding=name or "valid", groups=layer.groups)
     return [theirs] if name else [*_their_padding(padding), theirs]
+
+
+def _transposed_crop(name: str, span: int, stride: int, extra: int | None) -> tuple[int, int]:
+    """Return what Keras cuts from each end of all that the filters reach; below 0, it adds."""
+    if name == "valid":
+        return 0, -(max(stride - span, 0) if extra is None else extra)
+    total = span - (stride if extra is None else span % 2 + extra)
+    return max(total // 2, 0), total - max(total // 2, 0)
+
+
+def _read_transposed(layer: LayerIn) -> list[nn.Module]:
+    window, stride, dilation, inputs, filters = _take_filters(layer)
+    layer.require(groups=1)
+    name, has_bias = layer.take("padding", "valid"), layer.take("use_bias", True)
+    if name not in ("valid", "same"):
+        raise layer.unsupported("padding", name)
+    if layer.is_theano:
+        raise layer.error("is from the Theano backend, which pygrad does not read it from")
+    given, spans = layer.take("output_padding"), _spans(window, dilation)
+    extras = (
+        [None] * len(window) if given is None else per_axis("output_padding", given, len(window), 0)
+    )
+    crops = [_transposed_crop(name, *axis) for axis in zip(spans, stride, extras)]
+    axes = zip(_spatial_sizes(layer), stride, spans, crops)
+    _set_spatial_sizes(
+        layer, [n and (n - 1) * step + span - sum(crop) for n, step, span, crop in axes]
+    )
+    kernel, *bias = layer.weights((*window, filters, inputs), (filters,))
+
+    # Ours cuts the same from both ends, and can only give some back.
+    padding, surplus = [x for x, _ in crops], [before - after for before, after in crops]
+    kind = nn.ConvTranspose1d if len(window) == 1 else nn.ConvTranspose2d
+    extra = [max(n, 0) for n in surplus]
+    module = kind(inputs, filters, window, stride, padding, extra, 1, has_bias, dilation)
+    modules = [with_weights(module, np.moveaxis(kernel, (-1, -2), (0, 1)), *bias)]
+    if min(surplus) < 0:
+        modules.append(_our_padding([(0, min(n, 0)) for n in surplus]))
+    return modules + layer.take_activation()
+
+
+def _write_transposed(
+    layer: nn.ConvTranspose1d | nn.ConvTranspose2d, shape: RowShape
+) -> list[LayerOut]:
+    _check_axes(shape, axes := len(layer.stride))
+    check_settings(layer, groups=1)
+    # Keras's "valid" cuts nothing, and adds what the stride has over the span.
+    spans = _spans(layer.kernel_size, layer.dilation)
+    ends = [_transposed_crop("valid", *axis, None)[1] for axis in zip(spans, layer.stride)]
+    crops = [
+        (-n, extra - n + end) for n, extra, end in zip(layer.padding, layer.output_padding, ends)
+    ]
+    options: dict[str, object] = {"padding": "valid"}
+    if any(after > 0 for _, after in crops):  # those outputs hold the bias, so zeros will not do
+        if any(extra >= step for extra, step in zip(layer.output_padding, layer.stride)):
+            raise Unsupported("Keras's needs an output_padding that is less than the stride")
+        options["output_padding"], crops = layer.output_padding, [(-n, -n) for n in layer.padding]
+    return [_their_convolution(layer, f"Conv{axes}DTranspose", **options), *_their_padding(crops)]
+
+
+# Upsampling, and dropout of whole channels
+
+
+def _read_upsampling(layer: LayerIn) -> list[nn.Module]:
+    _take_layout(layer)
+    factors, mode = _take_per_axis(layer, "size"), layer.take("interpolation", "nearest")
+    if mode not in ("nearest", "bilinear"):  # Keras's backends differ on the others
+        raise layer.unsupported("interpolation", mode)
+    _set_spatial_sizes(
+        layer, [n and n * factor for n, factor in zip(_spatial_sizes(layer), factors)]
+    )
+    return [nn.Upsample(scale_factor=factors, mode=mode)]
+
+
+def _write_upsampling(layer: nn.Upsample, shape: RowShape) -> list[LayerOut]:
+    _check_axes(shape, axes := min(len(shape) - 1, 2))
+    if layer.mode not in ("nearest", "bilinear") or layer.align_corners:
+        raise Unsupported(
+            "Keras's has only the modes 'nearest' and 'bilinear', with no align_corners"
+        )
+    if layer.scale_factor is None or np.any(np.mod(layer.scale_factor, 1)):
+        raise Unsupported("Keras's takes only a scale_factor that is a whole number")
+    factors = np.broadcast_to(layer.scale_factor, axes).astype(int).tolist()
+    if axes == 1:
+        return [LayerOut("UpSampling1D", {"size": factors[0]})]
+    return [
+        LayerOut("UpSampling2D", {"size": factors, "interpolation": layer.mode, **_CHANNELS_LAST})
+    ]
+
+
+def _read_spatial_dropout(layer: LayerIn) -> list[nn.Module]:
+    kind = nn.Dropout1d if _take_layout(layer) == 1 else nn.Dropout2d
+    return [kind(check_dropout(layer.take("rate")))]
+
+
+def _write_spatial_dropout(layer: nn.Dropout1d | nn.Dropout2d, shape: RowShape) -> list[LayerOut]:
+    _check_axes(shape, axes := 1 if isinstance(layer, nn.Dropout1d) else 2)
+    options = {"rate": layer.p, **(_CHANNELS_LAST if axes == 2 else {})}
+    return [LayerOut(f"SpatialDropout{axes}D", options)]
 
 
 # Pooling. Keras's padding never counts towards a maximum or a mean.
 
 
-@reads("MaxPooling2D", "AveragePooling2D")
+#: By Keras's name. Each of ours takes sizes as tuples, here and from `flatten`.
+_POOLS: dict[str, type[Pool]] = {
+    "MaxPooling1D": nn.MaxPool1d,
+    "MaxPooling2D": nn.MaxPool2d,
+    "AveragePooling1D": nn.AvgPool1d,
+    "AveragePooling2D": nn.AvgPool2d,
+}
+GLOBAL_POOLS: dict[str, type[FunctionLayer]] = {
+    "GlobalMaxPooling1D": nn.AdaptiveMaxPool1d,
+    "GlobalMaxPooling2D": nn.AdaptiveMaxPool2d,
+    "GlobalAveragePooling1D": nn.AdaptiveAvgPool1d,
+    "GlobalAveragePooling2D": nn.AdaptiveAvgPool2d,
+}
+
+
+def _their_name(names: Mapping[str, type[nn.Module]], layer: nn.Module) -> str:
+    return next(name for name, kind in names.items() if kind is type(layer))
+
+
+def _read_global_pool(layer: LayerIn) -> list[nn.Module]:
+    axes, keeps_axes = _take_layout(layer), layer.take("keepdims", False)
+    _set_spatial_sizes(layer, [1] * axes)
+    if keeps_axes:
+        return [GLOBAL_POOLS[layer.kind](1)]
+    layer.shape = (layer.shape[layer.channel_axis - 1],)
+    return [GLOBAL_POOLS[layer.kind](1), nn.Flatten()]
+
+
+def _read_mean_pool(layer: LayerIn) -> list[nn.Module]:
+    modules, is_masked, layer.is_masked = _read_global_pool(layer), layer.is_masked, False
+    if layer.channel_axis == 2 and len(layer.shape) == 1:
+        return [nn.MeanPool()]
+    if is_masked:
+        raise layer.error("takes the mask of mask_zero only with channels_last and no keepdims")
+    return modules
+
+
+def _write_mean_pool(layer: nn.MeanPool, shape: RowShape) -> list[LayerOut]:
+    return [LayerOut("GlobalAveragePooling1D", _CHANNELS_LAST.copy())]
+
+
+def _write_global_pool(layer: FunctionLayer, shape: RowShape) -> list[LayerOut]:
+    name = _their_name(GLOBAL_POOLS, layer)
+    _check_axes(shape, int(name[-2]))
+    if np.any(np.not_equal(layer.output_size, 1)):
+        raise Unsupported(f"Keras's has no output_size={layer.output_size!r}, only 1")
+    return [LayerOut(name, {"keepdims": True, **_CHANNELS_LAST})]
+
+
 def _read_pool(layer: LayerIn) -> list[nn.Module]:
     _take_layout(layer)
     window = _take_per_axis(layer, "pool_size")
@@ -223,20 +380,18 @@ def _read_pool(layer: LayerIn) -> list[nn.Module]:
     crops = [after - before if step == 1 else 0 for (before, after), step in zip(pairs, stride)]
     padding = [before + crop for (before, _), crop in zip(pairs, crops)]
     ceil_mode = any(after > n for (_, after), n in zip(pairs, padding))
-    pool: Pool
-    if layer.kind == "MaxPooling2D":
-        pool = nn.MaxPool2d(window, stride, padding, ceil_mode=ceil_mode)
-    else:
-        pool = nn.AvgPool2d(window, stride, padding, ceil_mode, count_include_pad=False)
+    options: dict[str, Any] = {} if "Max" in layer.kind else {"count_include_pad": False}
+    pool = _POOLS[layer.kind](window, stride, padding, ceil_mode=ceil_mode, **options)
     return [pool, _our_padding([(-n, 0) for n in crops])] if any(crops) else [pool]
 
 
-@writes(nn.MaxPool2d, nn.AvgPool2d, channels_first=True)
-def _write_pool(pool: Pool, shape: RowShape) -> list[LayerOut]:
+def _write_pool(pool: "Pool | _SamePool", shape: RowShape) -> list[LayerOut]:
+    if isinstance(pool, _SamePool):
+        return [_their_pool(pool.pool, pool.pool.kernel_size, pool.pool.stride, "same")]
     if setting := _unsupported_setting(pool):
         raise Unsupported(f"Keras's has no {setting}")
-    _check_axes(shape, 2)
     window, stride, padding = pool.kernel_size, pool.stride, pool_padding(pool)
+    _check_axes(shape, len(window))
     if _counts_padding(pool) and any(pool.padding):
         even = [(n, n) for n in pool.padding]
         if not all(map(_are_equivalent, shape[1:], window, stride, padding, even)):
@@ -252,26 +407,27 @@ def _write_pool(pool: Pool, shape: RowShape) -> list[LayerOut]:
             why = f"padding={pool.padding} with ceil_mode={pool.ceil_mode}"
             raise Unsupported(f"Keras's has no {why} for rows of shape {shape}")
     crops = [(a - (n - 1) // 2, min(b - n // 2, 0)) for (a, b), n in zip(padding, window)]
-    layers = [_their_pool(pool, window, (1, 1), "same"), *_their_padding(crops)]
-    if stride != (1, 1):
-        layers.append(_their_pool(pool, (1, 1), stride, "valid"))
+    ones = (1,) * len(window)
+    layers = [_their_pool(pool, window, ones, "same"), *_their_padding(crops)]
+    if stride != ones:
+        layers.append(_their_pool(pool, ones, stride, "valid"))
     return layers
 
 
 def _their_pool(pool: Pool, window: Sequence[int], stride: Sequence[int], padding: str) -> LayerOut:
-    kind = "MaxPooling2D" if isinstance(pool, nn.MaxPool2d) else "AveragePooling2D"
     options = {"pool_size": window, "strides": stride, "padding": padding, **_CHANNELS_LAST}
-    return LayerOut(kind, options)
+    return LayerOut(_their_name(_POOLS, pool), options)
 
 
 def _unsupported_setting(pool: Pool) -> str | None:
-    if isinstance(pool, nn.MaxPool2d):
-        return None if pool.dilation == (1, 1) else f"dilation={pool.dilation!r}"
-    return None if pool.divisor_override is None else f"divisor_override={pool.divisor_override!r}"
+    if max(dilation := getattr(pool, "dilation", (1,))) > 1:
+        return f"dilation={dilation!r}"
+    divisor = getattr(pool, "divisor_override", None)
+    return None if divisor is None else f"divisor_override={divisor!r}"
 
 
 def _counts_padding(pool: Pool) -> bool:
-    return isinstance(pool, nn.AvgPool2d) and pool.count_include_pad
+    return bool(getattr(pool, "count_include_pad", False))
 
 
 class _SamePool(nn.Module):
@@ -279,11 +435,6 @@ class _SamePool(nn.Module):
 
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
-
-
-@writes(_SamePool, channels_first=True)
-def _write_same_pool(layer: _SamePool, shape: RowShape) -> list[LayerOut]:
-    return [_their_pool(layer.pool, layer.pool.kernel_size, layer.pool.stride, "same")]
 
 
 def merge_pools_and_crops(layers: list[FlatLayer]) -> list[FlatLayer]:
@@ -299,7 +450,8 @@ def merge_pools_and_crops(layers: list[FlatLayer]) -> list[FlatLayer]:
 
 
 def _is_same_pool(pool: Pool, crop: nn.Module, shape: RowShape) -> bool:
-    if not isinstance(crop, nn.ZeroPad2d) or len(shape) != 3:
+    axes = len(pool.stride)
+    if not isinstance(crop, nn.ZeroPad1d if axes == 1 else nn.ZeroPad2d) or len(shape) != 1 + axes:
         return False
     if _counts_padding(pool) or _unsupported_setting(pool):
         return False
@@ -309,3 +461,26 @@ def _is_same_pool(pool: Pool, crop: nn.Module, shape: RowShape) -> bool:
             return False
         padding.append((pair[0] + before, pair[1]))
     return _padding_name(shape, pool.kernel_size, pool.stride, padding) == "same"
+
+
+def _both(*names: str) -> list[str]:
+    return [name.format(axes) for name in names for axes in ("1D", "2D")]
+
+
+_row = partial(Row, channels_first=True)
+
+ROWS = [
+    _row(_both("Conv{}"), [nn.Conv1d, nn.Conv2d], _read_convolution, _write_convolution,
+         weights=matrices_and_bias(1)),
+    _row(_both("Conv{}Transpose"), [nn.ConvTranspose1d, nn.ConvTranspose2d], _read_transposed,
+         _write_transposed, weights=matrices_and_bias(1)),
+    _row(_both("ZeroPadding{}", "Cropping{}"), [nn.ZeroPad1d, nn.ZeroPad2d], _read_zero_pad,
+         _write_zero_pad),
+    _row(_both("UpSampling{}"), [nn.Upsample], _read_upsampling, _write_upsampling),
+    _row(_both("SpatialDropout{}"), [nn.Dropout1d, nn.Dropout2d], _read_spatial_dropout,
+         _write_spatial_dropout, "keeps"),
+    _row(_POOLS, [*_POOLS.values(), _SamePool], _read_pool, _write_pool),
+    _row(GLOBAL_POOLS.keys() - {"GlobalAveragePooling1D"}, GLOBAL_POOLS.values(), _read_global_pool,
+         _write_global_pool),
+    Row(["GlobalAveragePooling1D"], [nn.MeanPool], _read_mean_pool, _write_mean_pool, "uses"),
+]  # fmt: skip

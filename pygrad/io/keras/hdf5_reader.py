@@ -1,4 +1,4 @@
-"""The child process that reads an .h5 file, with limits on time and memory. It imports no pygrad.
+"""The child process that reads a Keras file, with limits on time and memory. It imports no pygrad.
 
 The file is its standard input. It prints a line of JSON, and then each array as .npy.
 """
@@ -9,17 +9,23 @@ import json
 import math
 import os
 import sys
+import zipfile
+from collections.abc import Iterator
+from typing import BinaryIO
 
 import h5py
 import numpy as np
 
 ATTRIBUTES = ("model_config", "training_config", "pygrad")
+ARCHIVE_MEMBERS = ("metadata.json", "config.json", "model.weights.h5")
 MAX_EXPANSION = 20  # weights hardly compress, so a real file is about as large as they are
 _FILTERS = {1, 2, 3, 32000}  # gzip, shuffle, checksum and LZF, which all come with h5py
 
+Datasets = dict[str, list[h5py.Dataset]]  # by layer
+
 
 class Rejected(Exception):
-    """The file is valid HDF5, but not a Keras model that is safe to read."""
+    """The file is whole, but not a Keras model that is safe to read."""
 
 
 def _text(value: object) -> str:
@@ -66,22 +72,62 @@ def _checked_size(data: h5py.Group | h5py.Dataset, budget: int) -> int:
     return size
 
 
-def _content(file: h5py.File, budget: int) -> tuple[dict[str, object], list[np.ndarray]]:
+def _hdf5_content(file: h5py.File) -> tuple[dict[str, str], Datasets]:
     attributes = {key: _text(file.attrs[key]) for key in ATTRIBUTES if key in file.attrs}
     if "model_config" not in attributes:
         raise Rejected("it has no model_config; Keras writes one with save, but not save_weights")
-    layers, counts, arrays = _member(file, "model_weights"), {}, []
+    layers, datasets = _member(file, "model_weights"), {}
     for group in (file, layers):
-        if "backend" in group.attrs:
-            attributes["backend"] = _text(group.attrs["backend"])
+        attributes |= {
+            x: _text(group.attrs[x]) for x in ("backend", "keras_version") if x in group.attrs
+        }
     top_level = {"top_level_model_weights"} & set(layers)
     for layer in dict.fromkeys([*_names(layers, "layer_names"), *top_level]):
         group = _member(layers, layer)
-        counts[layer] = len(names := _names(group, "weight_names"))
-        for name in names:
-            budget -= _checked_size(data := _member(group, name), budget)
+        datasets[layer] = [_member(group, name) for name in _names(group, "weight_names")]
+    return attributes, datasets
+
+
+def _unpack(archive: zipfile.ZipFile, budget: int) -> list[bytes]:
+    """Return the ARCHIVE_MEMBERS. Their sizes are checked first, and no more than those is read."""
+    if lacking := [name for name in ARCHIVE_MEMBERS if name not in archive.namelist()]:
+        raise Rejected(f"it is a zip archive that lacks {' and '.join(lacking)}")
+    members = [archive.getinfo(name) for name in ARCHIVE_MEMBERS]
+    if (size := sum(member.file_size for member in members)) > budget:
+        raise Rejected(
+            f"it unpacks to {size:,} bytes, over the limit of {MAX_EXPANSION} times its size "
+            "plus 1 MiB"
+        )
+    if {member.compress_type for member in members} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
+        raise Rejected("it is compressed with something other than deflate")  # which has no limit
+    return [archive.open(member).read(member.file_size) for member in members]
+
+
+def _variables(group: h5py.Group, path: str) -> Iterator[tuple[str, list[h5py.Dataset]]]:
+    """Yield each layer's path, and its arrays, which are numbered in a group named vars."""
+    for name in group:
+        member = _member(group, name)
+        if name == "vars":
+            yield path, [_member(member, str(i)) for i in range(len(member))]
+        elif isinstance(member, h5py.Group):
+            yield from _variables(member, f"{path}/{name}")
+
+
+def _content(stream: BinaryIO, budget: int) -> tuple[dict[str, object], list[np.ndarray]]:
+    if stream.read(4) == b"PK\x03\x04":
+        metadata, config, weights = _unpack(zipfile.ZipFile(stream), budget)
+        version = str(json.loads(metadata).get("keras_version"))
+        attributes = {"model_config": _text(config), "keras_version": version, "is_archive": "yes"}
+        file = h5py.File(io.BytesIO(weights), "r")
+        datasets = dict(_variables(_member(file, "layers"), "/layers"))
+    else:
+        attributes, datasets = _hdf5_content(file := h5py.File(stream, "r"))
+    with file:
+        arrays = []
+        for data in (data for group in datasets.values() for data in group):
+            budget -= _checked_size(data, budget)
             arrays.append(np.asarray(data[()]))
-    return {"attributes": attributes, "counts": counts}, arrays
+    return {"attributes": attributes, "counts": {x: len(datasets[x]) for x in datasets}}, arrays
 
 
 def _limit_memory(extra: int) -> None:
@@ -101,15 +147,14 @@ def main() -> None:
     size = os.fstat(0).st_size
     budget = MAX_EXPANSION * size + 2**20
     faulthandler.dump_traceback_later(3 + size / 5e6, exit=True)  # works while C code loops
-    _limit_memory(2 * budget + 2**28)
+    _limit_memory(3 * budget + 2**28)
     arrays: list[np.ndarray] = []
     try:
-        with h5py.File(sys.stdin.buffer, "r") as file:
-            header, arrays = _content(file, budget)
+        header, arrays = _content(sys.stdin.buffer, budget)
     except Rejected as error:
         header = {"error": str(error)}
     except Exception as error:
-        header = {"error": f"it is damaged or not HDF5 ({type(error).__name__}: {error})"}
+        header = {"error": f"it is damaged or not Keras's ({type(error).__name__}: {error})"}
     faulthandler.cancel_dump_traceback_later()
     sys.stdout.buffer.write(json.dumps(header).encode() + b"\n")
     for array in arrays:

@@ -1,28 +1,30 @@
-"""Keras's dense, recurrent, normalization and activation layers: a reader and a writer for each."""
+"""Keras's dense, reshaping, normalization and activation layers."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from ... import nn
 from ...kernels.dtypes import NDArray
 from ...kernels.layout import normalize_axes
+from ...nn.functional.convolution import per_axis
 from ..files import Json
-from ..flatten import RowShape, Unsupported, as_arrays, reorder_gates
+from ..flatten import RowShape, Unsupported, as_arrays
 from .translation import (
+    FUNCTIONS,
     CountWeights,
     LayerIn,
     LayerOut,
+    Row,
+    check_settings,
     matrices_and_bias,
-    reads,
     with_weights,
-    writes,
 )
 
 _Norm = nn.BatchNorm1d | nn.BatchNorm2d | nn.LayerNorm
 
 
-@reads("Dense", weights=matrices_and_bias(1))
 def _read_dense(layer: LayerIn) -> list[nn.Module]:
     inputs, units = layer.input_width(), layer.take_size("units")
     has_bias = layer.take("use_bias", True)
@@ -34,17 +36,16 @@ def _read_dense(layer: LayerIn) -> list[nn.Module]:
     return [linear, *layer.take_activation()]
 
 
-@writes(nn.Linear)
 def _write_dense(layer: nn.Linear, shape: RowShape) -> list[LayerOut]:
     weight, *bias = as_arrays(layer.weight, layer.bias)
     options = {"units": len(weight), "activation": "linear", "use_bias": bool(bias)}
     return [LayerOut("Dense", options, [weight.T, *bias], {"kernel_regularizer": layer.weight})]
 
 
-@reads("Embedding", weights=lambda _: (1, 0))
 def _read_embedding(layer: LayerIn) -> list[nn.Module]:
     tokens, width = layer.take_size("input_dim"), layer.take_size("output_dim")
-    layer.require(mask_zero=False, lora_rank=0, quantization_config=None, sparse=False)
+    layer.require(lora_rank=0, quantization_config=None, sparse=False)
+    layer.is_masked = bool(layer.take("mask_zero"))
     layer.ignore("input_length")  # the input's shape repeats it
     layer.take_l2("embeddings_regularizer")
     (table,) = layer.weights((tokens, width))
@@ -52,37 +53,52 @@ def _read_embedding(layer: LayerIn) -> list[nn.Module]:
     return [with_weights(nn.Embedding(tokens, width), table)]
 
 
-@writes(nn.Embedding)
 def _write_embedding(layer: nn.Embedding, shape: RowShape) -> list[LayerOut]:
     table = layer.weight
     options = {"input_dim": table.shape[0], "output_dim": table.shape[1]}
     return [LayerOut("Embedding", options, [table.numpy()], {"embeddings_regularizer": table})]
 
 
-@reads("Flatten")
 def _read_flatten(layer: LayerIn) -> list[nn.Module]:
     layer.require(data_format="channels_last")
-    sizes = [n for n in layer.shape if n is not None]
-    layer.shape = (None if None in layer.shape else math.prod(sizes),)
+    layer.shape = (_count(layer.shape),)
     return [nn.Flatten()]
 
 
-@writes(nn.Flatten)
 def _write_flatten(layer: nn.Flatten, shape: RowShape) -> list[LayerOut]:
-    return [LayerOut("Flatten", {"data_format": "channels_last"})]
+    start, end = (axis % (1 + len(shape)) for axis in (layer.start_dim, layer.end_dim))
+    if (start, end) == (1, len(shape)):
+        return [LayerOut("Flatten", {"data_format": "channels_last"})]
+    return _their_reshape([*shape[: start - 1], _count(shape[start - 1 : end]), *shape[end:]])
 
 
-@reads("Dropout")
-def _read_dropout(layer: LayerIn) -> list[nn.Module]:
-    return [nn.Dropout(layer.take("rate"))]
+def _read_reshape(layer: LayerIn) -> list[nn.Module]:
+    sizes = per_axis("target_shape", given := layer.take("target_shape"), len(given) or 1, -1)
+    count, known = _count(layer.shape), abs(math.prod(sizes))
+    fits = known and (count is None or (count % known == 0 if -1 in sizes else count == known))
+    if not fits or sizes.count(-1) > 1:
+        raise layer.error(f"has target_shape={given} for rows of shape {layer.shape}")
+    modules: list[nn.Module] = [] if len(layer.shape) == 1 else [nn.Flatten()]
+    layer.shape = tuple(count and count // known if n == -1 else n for n in sizes)
+    return [*modules, nn.Unflatten(1, sizes)]
 
 
-@writes(nn.Dropout)
-def _write_dropout(layer: nn.Dropout, shape: RowShape) -> list[LayerOut]:
-    return [LayerOut("Dropout", {"rate": layer.p})]
+def _write_reshape(layer: nn.Unflatten, shape: RowShape) -> list[LayerOut]:
+    axis = layer.dim % (1 + len(shape))
+    return _their_reshape([*shape[: axis - 1], *layer.unflattened_size, *shape[axis:]])
 
 
-@reads("Permute")
+def _count(shape: RowShape) -> int | None:
+    return None if None in shape else math.prod(n for n in shape if n is not None)
+
+
+def _their_reshape(shape: Sequence[int | None]) -> list[LayerOut]:
+    sizes = [-1 if n is None else n for n in shape]
+    if sizes.count(-1) > 1:
+        raise Unsupported(f"Keras's Reshape takes only one size that is not known, not {sizes}")
+    return [LayerOut("Reshape", {"target_shape": sizes})]
+
+
 def _read_permute(layer: LayerIn) -> list[nn.Module]:
     dims = layer.take("dims")
     if sorted(dims) != list(range(1, 1 + len(layer.shape))):
@@ -91,74 +107,8 @@ def _read_permute(layer: LayerIn) -> list[nn.Module]:
     return [nn.Permute((0, *dims))]
 
 
-@writes(nn.Permute)
 def _write_permute(layer: nn.Permute, shape: RowShape) -> list[LayerOut]:
     return []  # `network` writes one when a later layer needs it
-
-
-# Recurrent layers
-
-_CELLS = {"SimpleRNN": "rnn", "LSTM": "lstm", "GRU": "gru"}
-#: The gates' order, either way. A GRU's are r, z, n here, and z, r, h in Keras.
-_GATES = {"rnn": [0], "lstm": [0, 1, 2, 3], "gru": [1, 0, 2]}
-
-
-def _take_nonlinearity(layer: LayerIn, cell: str) -> str:
-    """Take the options that say what a cell computes, and return its activation."""
-    function: str = layer.take("activation", "tanh")
-    if function not in (("tanh", "relu") if cell == "rnn" else ("tanh",)):
-        raise layer.unsupported("activation", function)
-    if cell != "rnn" and (gate := layer.take("recurrent_activation", "sigmoid")) != "sigmoid":
-        raise layer.unsupported("recurrent_activation", gate)
-    if cell == "lstm":
-        layer.ignore("unit_forget_bias")  # it only initializes
-    if cell == "gru" and not layer.take("reset_after"):  # as in files from before the option
-        raise layer.unsupported("reset_after", False)
-    return function
-
-
-@reads(*_CELLS, weights=matrices_and_bias(2))
-def _read_recurrent(layer: LayerIn) -> list[nn.Module]:
-    cell = _CELLS[layer.kind]
-    function = _take_nonlinearity(layer, cell)
-    inputs, units = layer.input_width(2), layer.take_size("units")
-    has_bias, sequences = layer.take("use_bias", True), layer.take("return_sequences", False)
-    layer.require(return_state=False, go_backwards=False, stateful=False, time_major=False)
-    layer.ignore("unroll", "implementation", "zero_output_for_mask")  # no layer here makes a mask
-    layer.take_l2("kernel_regularizer", "recurrent_regularizer")
-    width = len(_GATES[cell]) * units
-    bias_shape = (2, width) if cell == "gru" else (width,)
-    kernel, recurrent, *bias = layer.weights((inputs, width), (units, width), bias_shape)
-    module = nn.Recurrent(inputs, units, cell, sequences, function, has_bias)
-    arrays = [kernel.T, recurrent.T]
-    if has_bias and cell == "gru":
-        arrays.extend(bias[0])
-    elif has_bias:  # Keras has one bias, and training two would move their sum twice as fast
-        arrays += [bias[0], np.zeros_like(bias[0])]
-        vars(module.rnn)["bias_hh_l0"].requires_grad_(False)
-    layer.shape = (layer.shape[0], units) if sequences else (units,)
-    return [with_weights(module, *(reorder_gates(x, _GATES[cell]) for x in arrays))]
-
-
-@writes(nn.Recurrent)
-def _write_recurrent(layer: nn.Recurrent, shape: RowShape) -> list[LayerOut]:
-    kind = next(kind for kind, cell in _CELLS.items() if cell == layer.cell)
-    options = {
-        "units": layer.hidden_size,
-        "activation": layer.nonlinearity,
-        "use_bias": layer.bias,
-        "return_sequences": layer.return_sequences,
-    }
-    if kind != "SimpleRNN":
-        options["recurrent_activation"] = "sigmoid"
-    if kind == "GRU":
-        options["reset_after"] = True
-    tensors = list(layer.rnn.parameters())
-    kernel, recurrent, *biases = (reorder_gates(x.numpy(), _GATES[layer.cell]) for x in tensors)
-    if biases:  # only a GRU keeps the two apart
-        biases = [np.stack(biases) if kind == "GRU" else biases[0] + biases[1]]
-    matrices = {"kernel_regularizer": tensors[0], "recurrent_regularizer": tensors[1]}
-    return [LayerOut(kind, options, [kernel.T, recurrent.T, *biases], matrices)]
 
 
 # Normalization
@@ -166,7 +116,6 @@ def _write_recurrent(layer: nn.Recurrent, shape: RowShape) -> list[LayerOut]:
 _MIN_VARIANCE = 1e-14  # Keras divides by a deviation of at least 1e-7
 
 
-@reads("Normalization", weights=lambda options: (0, 3 if options.get("mean") is None else 0))
 def _read_normalization(layer: LayerIn) -> list[nn.Module]:
     layer.require(invert=False)
     axis, mean, variance = layer.take("axis", -1), layer.take("mean"), layer.take("variance")
@@ -185,7 +134,6 @@ def _read_normalization(layer: LayerIn) -> list[nn.Module]:
     return [nn.Normalization(tuple(axis) if axis else None, mean, variance)]
 
 
-@writes(nn.Normalization)
 def _write_normalization(layer: nn.Normalization, shape: RowShape) -> list[LayerOut]:
     mean, variance = as_arrays(layer.mean, layer.variance)
     variance = np.where(variance == 0, 1, variance)  # such a feature is only shifted
@@ -236,7 +184,6 @@ def _complement(momentum: float) -> float:
     return round(1 - float(momentum), 12)
 
 
-@reads("BatchNormalization", weights=_scale_center_and(statistics=2))
 def _read_batch_norm(layer: LayerIn) -> list[nn.Module]:
     axes, scale, center = _take_norm_options(layer)
     if len(axes) != 1 or len(layer.shape) > 3:
@@ -250,10 +197,8 @@ def _read_batch_norm(layer: LayerIn) -> list[nn.Module]:
     return _read_affine(layer, kind(size, eps, momentum, scale or center), scale, center)
 
 
-@writes(nn.BatchNorm1d, nn.BatchNorm2d, channels_first=True)
 def _write_batch_norm(layer: nn.BatchNorm1d | nn.BatchNorm2d, shape: RowShape) -> list[LayerOut]:
-    if not layer.track_running_stats:
-        raise Unsupported("Keras's has no track_running_stats=False")
+    check_settings(layer, track_running_stats=True)
     if layer.momentum is None:
         raise Unsupported("Keras's has no momentum=None")
     options, arrays = _write_affine(layer)
@@ -262,7 +207,6 @@ def _write_batch_norm(layer: nn.BatchNorm1d | nn.BatchNorm2d, shape: RowShape) -
     return [LayerOut("BatchNormalization", options, arrays + statistics)]
 
 
-@reads("LayerNormalization", weights=_scale_center_and(statistics=0))
 def _read_layer_norm(layer: LayerIn) -> list[nn.Module]:
     axes, scale, center = _take_norm_options(layer)
     if not axes or axes[0] + len(axes) <= len(layer.shape):
@@ -277,7 +221,6 @@ def _read_layer_norm(layer: LayerIn) -> list[nn.Module]:
     return _read_affine(layer, norm, scale, center)
 
 
-@writes(nn.LayerNorm)
 def _write_layer_norm(layer: nn.LayerNorm, shape: RowShape) -> list[LayerOut]:
     if len(sizes := layer.normalized_shape) > 1:
         raise Unsupported(f"Keras reads only one axis of normalized_shape={sizes} from .h5 files")
@@ -286,70 +229,75 @@ def _write_layer_norm(layer: nn.LayerNorm, shape: RowShape) -> list[LayerOut]:
 
 # Activations
 
-#: Keras's name for each, and the only settings with which it is the same function.
-_FUNCTIONS: dict[type[nn.Module], tuple[str, dict[str, object]]] = {
-    nn.ReLU: ("relu", {}),
-    nn.GELU: ("gelu", {"approximate": "none"}),
-    nn.SiLU: ("swish", {}),
-    nn.Softplus: ("softplus", {"beta": 1, "threshold": math.inf}),
-    nn.Sigmoid: ("sigmoid", {}),
-    nn.Tanh: ("tanh", {}),
-    nn.LogSoftmax: ("log_softmax", {"dim": -1}),
-}
 
-
-@reads("Activation")
 def _read_activation(layer: LayerIn) -> list[nn.Module]:
     return layer.take_activation()
 
 
-@writes(*_FUNCTIONS)
 def _write_activation(layer: nn.Module, shape: RowShape) -> list[LayerOut]:
-    name, settings = _FUNCTIONS[type(layer)]
-    for setting, value in settings.items():
-        if (given := getattr(layer, setting)) != value:
-            raise Unsupported(f"Keras's has no {setting}={given!r}")
+    name = next(name for name, (kind, _) in FUNCTIONS.items() if kind is type(layer))
+    check_settings(layer, **FUNCTIONS[name][1])
     return [LayerOut("Activation", {"activation": name})]
 
 
-@reads("ReLU")
 def _read_relu(layer: LayerIn) -> list[nn.Module]:
     layer.require(max_value=None, threshold=0)
-    slope = float(layer.take("negative_slope", 0))
+    default = layer.take("alpha", 0.3) if layer.kind == "LeakyReLU" else 0  # Keras 2's name for it
+    slope = float(layer.take("negative_slope", default))
     return [nn.LeakyReLU(slope) if slope else nn.ReLU()]
 
 
-@reads("LeakyReLU")
-def _read_leaky_relu(layer: LayerIn) -> list[nn.Module]:
-    return [nn.LeakyReLU(float(layer.take("negative_slope", layer.take("alpha", 0.3))))]
-
-
-@writes(nn.LeakyReLU)
-def _write_leaky_relu(layer: nn.LeakyReLU, shape: RowShape) -> list[LayerOut]:
+def _write_relu(layer: nn.LeakyReLU, shape: RowShape) -> list[LayerOut]:
     return [LayerOut("LeakyReLU", {"negative_slope": layer.negative_slope})]
 
 
-@reads("ELU")
-def _read_elu(layer: LayerIn) -> list[nn.Module]:
-    return [nn.ELU(float(layer.take("alpha", 1)))]
-
-
-@writes(nn.ELU)
-def _write_elu(layer: nn.ELU, shape: RowShape) -> list[LayerOut]:
-    return [LayerOut("ELU", {"alpha": layer.alpha})]
-
-
-@reads("Softmax")
 def _read_softmax(layer: LayerIn) -> list[nn.Module]:
     axis = layer.take("axis", -1)
     axes = normalize_axes(axis, 1 + len(layer.shape))
     if len(axes) != 1:
         raise layer.unsupported("axis", axis)
+    if layer.is_masked:
+        raise layer.error("is given the mask of mask_zero, which pygrad's does not take")
     return [nn.Softmax(-1 if axes[0] == len(layer.shape) else axes[0])]
 
 
-@writes(nn.Softmax)
 def _write_softmax(layer: nn.Softmax, shape: RowShape) -> list[LayerOut]:
     if layer.dim in (-1, len(shape)):
         return [LayerOut("Activation", {"activation": "softmax"})]
     return [LayerOut("Softmax", {"axis": layer.dim})]
+
+
+def _renamed(name: str, kind: type[nn.Module], **settings: str) -> Row:
+    """Return the row of an elementwise layer. `settings` has our name for each Keras option."""
+
+    def read(layer: LayerIn) -> list[nn.Module]:
+        return [kind(**{ours: layer.take(theirs) for theirs, ours in settings.items()})]
+
+    def write(layer: nn.Module, shape: RowShape) -> list[LayerOut]:
+        return [LayerOut(name, {theirs: getattr(layer, ours) for theirs, ours in settings.items()})]
+
+    return Row([name], [kind], read, write, "keeps")
+
+
+_PLAIN_FUNCTIONS = {kind for kind, _ in FUNCTIONS.values()} - {nn.Softmax, nn.ELU, nn.LeakyReLU}
+
+ROWS = [
+    Row(["Dense"], [nn.Linear], _read_dense, _write_dense, "keeps", matrices_and_bias(1)),
+    Row(["Embedding"], [nn.Embedding], _read_embedding, _write_embedding, "keeps",
+        lambda _: (1, 0)),
+    Row(["Flatten"], [nn.Flatten], _read_flatten, _write_flatten),
+    Row(["Reshape"], [nn.Unflatten], _read_reshape, _write_reshape),
+    Row(["Permute"], [nn.Permute], _read_permute, _write_permute),
+    _renamed("Dropout", nn.Dropout, rate="p"),
+    _renamed("Rescaling", nn.Rescaling, scale="scale", offset="offset"),
+    _renamed("ELU", nn.ELU, alpha="alpha"),
+    Row(["ReLU", "LeakyReLU"], [nn.LeakyReLU], _read_relu, _write_relu, "keeps"),
+    Row(["Softmax"], [nn.Softmax], _read_softmax, _write_softmax, "uses"),
+    Row(["Activation"], _PLAIN_FUNCTIONS, LayerIn.take_activation, _write_activation, "keeps"),
+    Row(["Normalization"], [nn.Normalization], _read_normalization, _write_normalization, "keeps",
+        lambda options: (0, 3 if options.get("mean") is None else 0)),
+    Row(["LayerNormalization"], [nn.LayerNorm], _read_layer_norm, _write_layer_norm, "keeps",
+        _scale_center_and(statistics=0)),
+    Row(["BatchNormalization"], [nn.BatchNorm1d, nn.BatchNorm2d], _read_batch_norm,
+        _write_batch_norm, "keeps", _scale_center_and(statistics=2), channels_first=True),
+]  # fmt: skip

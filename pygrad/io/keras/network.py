@@ -1,35 +1,31 @@
 """The model_config of Keras 2 or 3, with its weights, to and from a chain of our layers."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 
 import numpy as np
 
 from ... import nn
 from ...kernels.dtypes import NDArray
 from ...kernels.random import isolated_scope
-from ...nn.activations import BY_NAME
+from ...nn.module import takes
 from ...tensor import Tensor
-from ..architecture import MAX_LAYERS
 from ..files import Json
-from ..flatten import FlatLayer, RowShape, needs_float64, reads_tokens
-from . import convolution, layers  # noqa: F401 (importing them fills READERS and WRITERS)
-from .translation import (
-    CHANNELS_FIRST,
-    READERS,
-    WEIGHT_COUNTS,
-    WRITERS,
-    LayerIn,
-    LayerOut,
-    Options,
-    entry,
+from ..flatten import (
+    FlatLayer,
+    RowShape,
+    Unsupported,
+    layers_of_one_step,
+    needs_float64,
+    reads_tokens,
 )
+from . import convolution, recurrent
+from .structure import SavedModel, Weights, innermost_layers
+from .table import BY_KIND, BY_NAME, CHANNELS_FIRST, ELEMENTWISE, WRITABLE
+from .translation import LayerIn, LayerOut, entry
 
 Axes = tuple[int, ...]  # with the batch as axis 0
-Weights = Mapping[str, list[NDArray]]  # by layer
-
-_ELEMENTWISE = {nn.Dropout, *BY_NAME.values()} - {nn.Softmax, nn.LogSoftmax}
 
 
 class _AxisOrder:
@@ -43,6 +39,7 @@ class _AxisOrder:
         # For each axis of the translation, which of the original's it is. It is empty while the two
         # agree, when a layer may change the rank.
         self._order: Axes = ()
+        self._is_pooled = False  # so that only the channels' axis is longer than 1
 
     def _current(self, rank: int) -> Axes:
         return self._order if self._order else tuple(range(rank))
@@ -52,10 +49,17 @@ class _AxisOrder:
 
         `move` has the channels' axis in the original, and then in the translation.
         """
+        if (
+            self._is_pooled
+            and type(module) is nn.Flatten
+            and (module.start_dim, module.end_dim) == (1, -1)
+        ):
+            self._order = ()
+        self._is_pooled = type(module) in convolution.GLOBAL_POOLS.values()
         if isinstance(module, nn.Permute):
             self._order = tuple(map(module.dims.index, self._current(len(module.dims))))
             return []
-        if type(module) in _ELEMENTWISE:
+        if type(module) in ELEMENTWISE:
             return []
         if type(module) not in CHANNELS_FIRST or rank <= 2:
             return self.permutes_to()
@@ -83,7 +87,7 @@ def write(network: list[FlatLayer], dtype: str, l2: Mapping[Tensor, float]) -> t
         "dtype": "int32" if reads_tokens(first) else input_dtype,
     }
     entries, weights = [entry("InputLayer", input_options)], dict[str, list[NDArray]]()
-    for (kind, options, arrays, matrices), is_trainable in _write_layers(network):
+    for (kind, options, arrays, matrices, wrappers), is_trainable in _write_layers(network):
         if len(entries) == 1 and needs_float64(first):
             entries.append(entry(kind, _split_off_mean(options)))
             weights["shift"] = []
@@ -94,8 +98,14 @@ def write(network: list[FlatLayer], dtype: str, l2: Mapping[Tensor, float]) -> t
         for option, matrix in matrices.items():
             if matrix in l2:
                 options[option] = entry("L2", {"l2": l2[matrix]})
+                options[option] |= {"module": "keras.regularizers"} if wrappers else {}
         name = f"{kind.lower()}_{len(entries)}"
-        options |= {"name": name, "trainable": is_trainable, "dtype": dtype}
+        common = {"dtype": dtype, **({} if is_trainable else {"trainable": False})}
+        options |= {**common, "name": name}
+        for wrapper in wrappers:
+            name = f"{wrapper.lower()}_{name}"
+            inner = entry(kind, options) | {"module": "keras.layers"}  # or Keras 3 cannot find it
+            kind, options = wrapper, {"layer": inner, **common, "name": name}
         entries.append(entry(kind, options))
         weights[name] = list(arrays)
     return entry("Sequential", {"name": "sequential", "layers": entries}), weights
@@ -103,18 +113,46 @@ def write(network: list[FlatLayer], dtype: str, l2: Mapping[Tensor, float]) -> t
 
 def _write_layers(network: list[FlatLayer]) -> Iterator[tuple[LayerOut, bool]]:
     """Yield Keras's layers with the permutes that they need, and whether each is trainable."""
-    order = _AxisOrder()
+    order, has_mask = _AxisOrder(), any(layer.is_masked for layer in network)
+    masks = {has_mask}  # whether a mask reaches the next layer, in any version of Keras
     for layer in convolution.merge_pools_and_crops(network):
-        module, rank = layer.module, 1 + len(layer.input_shape)
-        for dims in order.permutes_before(module, rank, move=(1, rank - 1)):
+        rank = 1 + len(layer.input_shape)
+        for dims in order.permutes_before(layer.module, rank, move=(1, rank - 1)):
+            masks = {False}
             yield LayerOut("Permute", {"dims": dims[1:]}), True
-        is_frozen = {p.requires_grad for p in module.parameters()} == {False}
         with layer.named_in_errors():
-            written = WRITERS[type(module)](module, layer.input_shape)
-        for theirs in written:
-            yield theirs, not (theirs.weights and is_frozen)
+            for theirs, is_trainable in _write_layer(layer):
+                if has_mask and layer is network[0]:
+                    theirs.options["mask_zero"] = True
+                masks = _masks_after(theirs, masks, layer.is_masked)
+                yield theirs, is_trainable
     for dims in order.permutes_to():
         yield LayerOut("Permute", {"dims": dims[1:]}), True
+
+
+def _write_layer(layer: FlatLayer) -> Iterator[tuple[LayerOut, bool]]:
+    module, shape = layer.module, layer.input_shape
+    if isinstance(module, nn.TimeDistributed):
+        inner = layers_of_one_step(module, shape, WRITABLE, "Keras")
+        for theirs, is_trainable in _write_layers(inner):
+            yield theirs._replace(wrappers=(*theirs.wrappers, "TimeDistributed")), is_trainable
+        return
+    is_frozen = {p.requires_grad for p in module.parameters()} == {False}
+    for theirs in BY_KIND[type(module)].write(module, shape):
+        yield theirs, not (theirs.weights and is_frozen)
+
+
+def _masks_after(layer: LayerOut, masks: set[bool], is_masked: bool) -> set[bool]:
+    """Raise unless Keras would mask the layer just if we do."""
+    role = BY_NAME[layer.kind].mask
+    if role == "uses" and masks != {is_masked}:
+        raise Unsupported(
+            "Keras would not mask it as pygrad does: a mask stops at a convolution or a change of "
+            "shape, and from Keras 3.16 on, at a recurrent or TimeDistributed layer"
+        )
+    if role == "uses" or layer.wrappers:
+        return masks | {False}
+    return masks if role == "keeps" else {False}
 
 
 def _split_off_mean(options: dict[str, Json]) -> Json:
@@ -127,7 +165,6 @@ def _split_off_mean(options: dict[str, Json]) -> Json:
 
 # Reading
 
-_MODELS = ("Sequential", "Functional", "Model")
 _TRAINING_ONLY = ("_regularizer", "_constraint", "dropout", "noise_shape")  # how their names end
 
 
@@ -140,6 +177,8 @@ class Imported:
     network: nn.Sequential = field(default_factory=nn.Sequential)
     l2: dict[str, float] = field(default_factory=dict)  # by layer
     skipped: list[str] = field(default_factory=list)  # options that only training needs
+    is_masked: bool = False  # whether the mask of mask_zero reaches the output
+    masked_layers: int = 0  # how many layers there are, up to the last that uses that mask
 
     def add(self, name: str, module: nn.Module) -> str:
         """Append a module under the nearest name that is free, and return that."""
@@ -150,147 +189,101 @@ class Imported:
         return name
 
 
-def read(config: Json, weights: Weights, is_theano: bool) -> Imported:
+def read(saved: SavedModel) -> Imported:
     """Return a model as one Sequential. It may be nested or Functional, but must not branch."""
-    chain = _layers_with_weights(config, weights)
-    shape = _take_input_shape(chain, config["config"])
-    result, order, dtypes = Imported(shape, shape), _AxisOrder(), set()
-    for layer in chain:
-        if layer.kind != "InputLayer":
-            layer.shape, layer.is_theano = result.output_shape, is_theano
-            dtypes.add(_take_dtype(layer))
-            _read_layer(layer, result, order)
-    for dims in order.permutes_to():
-        result.add("output_permute", nn.Permute(dims))
+    shape, chain = innermost_layers(saved)
+    dtypes = {_take_dtype(layer) for layer in chain}
+    result = _read_chain(chain, shape, saved)
+    if result.masked_layers:
+        _put_in_mask_zero(result)
     result.network.astype("float64" if "float64" in dtypes else "float32")
     return result
 
 
-def _read_layer(layer: LayerIn, result: Imported, order: _AxisOrder) -> None:
+def _read_chain(chain: Sequence[LayerIn], shape: RowShape, saved: SavedModel) -> Imported:
+    result, order = Imported(shape, shape), _AxisOrder()
+    for is_per_step, layers in groupby(chain, lambda layer: layer.is_per_step):
+        group = list(layers)
+        if is_per_step and {layer.kind for layer in group} - {"Dense", "Activation", "Dropout"}:
+            _read_per_step(group, result, order, saved)
+            continue
+        for layer in group:
+            _read_layer(layer, result, order, saved)
+    for dims in order.permutes_to():
+        result.add("output_permute", nn.Permute(dims))
+    return result
+
+
+def _read_per_step(
+    group: list[LayerIn], result: Imported, order: _AxisOrder, saved: SavedModel
+) -> None:
+    """Append one TimeDistributed for several of Keras's, so that permutes between them cancel."""
+    shape = result.output_shape
+    for layer in group:
+        layer.is_per_step = False
+        role = BY_NAME[layer.kind].mask
+        if (
+            len(shape) < 2
+            or layer.remaining.get("mask_zero")
+            or (result.is_masked and role == "uses")
+        ):
+            raise layer.error("cannot be in a TimeDistributed with a mask, or with no steps")
+    inner = _read_chain(group, shape[1:], saved)
+    for dims in order.permutes_to():
+        result.add(f"{group[0].name}_permute", nn.Permute(dims))
+    name = result.add(group[0].name, nn.TimeDistributed(dict(inner.network._named())))
+    result.output_shape = (shape[0], *inner.output_shape)
+    result.l2 |= {f"{name}.{layer}": factor for layer, factor in inner.l2.items()}
+    result.skipped += inner.skipped
+    result.is_masked &= saved.sequences_keep_masks
+
+
+def _read_layer(layer: LayerIn, result: Imported, order: _AxisOrder, saved: SavedModel) -> None:
     """Append the modules that a layer is read as, with the permutes that they need."""
+    row, rank, was_masked = BY_NAME[layer.kind], 1 + len(result.output_shape), result.is_masked
+    layer.shape, layer.is_masked, layer.is_theano = result.output_shape, was_masked, saved.is_theano
+    if layer.take("is_given_mask") and not was_masked:
+        raise layer.error("is called with a mask other than that of mask_zero, which pygrad lacks")
     with isolated_scope():
-        modules = READERS[layer.kind](layer)
-    result.output_shape = layer.shape
+        modules = row.read(layer)
+    if layer.kind == "Embedding" and layer.is_masked and (len(result.network) or rank != 2):
+        raise layer.error("has mask_zero, which pygrad has only on input of shape (batch, steps)")
+    reads_sequences = layer.is_per_step or layer.kind in recurrent.CELLS
+    keeps_mask = saved.sequences_keep_masks if reads_sequences else row.mask != "drops"
+    result.output_shape, result.is_masked = layer.shape, layer.is_masked and keeps_mask
     result.skipped += _take_training_options(layer)
     layer.check_all_taken()
-    if layer.kind == "BatchNormalization" and not layer.is_trainable:
-        result.skipped.append(f"the frozen statistics of {layer.name!r}")  # Keras trains with them
+    if layer.kind == "BatchNormalization" and (was_masked or not layer.is_trainable):
+        how = "masked" if layer.is_trainable else "frozen"  # Keras trains with such statistics
+        result.skipped.append(f"the {how} statistics of {layer.name!r}")
     main = next((m for m in modules if m.state_dict()), modules[0] if modules else None)
     for module in modules:
         if not layer.is_trainable:
             module.requires_grad_(False)
-        for dims in order.permutes_before(module, 1 + len(layer.shape), (layer.channel_axis, 1)):
+        for dims in order.permutes_before(module, rank, (layer.channel_axis, 1)):
             result.add(f"{layer.name}_permute", nn.Permute(dims))
         if isinstance(module, nn.Permute):
             continue  # `order` has noted it
         suffix = "_padding" if type(module) in CHANNELS_FIRST else "_activation"
+        suffix = "_reshape" if isinstance(module, nn.Flatten | nn.Unflatten) else suffix
         name = result.add(layer.name if module is main else layer.name + suffix, module)
         if layer.l2 and module is main:
             result.l2[name] = layer.l2
+    if was_masked and row.mask == "uses":
+        result.masked_layers = len(result.network)
 
 
-def _layers_with_weights(config: Json, weights: Weights) -> list[LayerIn]:
-    """Return a model's innermost layers in order, each with its arrays."""
-    entries, is_trainable = _entries(config)
-    groups = {x["config"]["name"]: list(_leaves(x, True)) for x in entries}
-    chain = [layer for group in groups.values() for layer in group]
-    if len(chain) > MAX_LAYERS:
-        raise ValueError(f"it has over {MAX_LAYERS} layers")
-    if extra := {name for name, arrays in weights.items() if arrays} - set(groups):
-        raise ValueError(f"it has weights for {sorted(extra)}, which are not among its layers")
-    for name, group in groups.items():
-        _assign_weights(name, weights.get(name, []), group)
-    for layer in chain:  # last, since only an inner model's flag changes the order of its weights
-        layer.is_trainable &= is_trainable
-    return chain
-
-
-def _entries(model: Json) -> tuple[list[Json], bool]:
-    """Return a model's layers, and whether it is trainable."""
-    if isinstance(model["config"], list):  # before Keras 2.2.3
-        model = {**model, "config": {"layers": model["config"]}}
-    options = Options(model)
-    if options.kind not in _MODELS:
-        raise options.error("is neither a Sequential nor a Functional model")
-    entries = options.take("layers")
-    names = Counter(saved["config"]["name"] for saved in entries)
-    if repeated := [name for name, count in names.items() if count > 1]:
-        raise options.error(f"uses the layer {repeated[0]!r} more than once")
-    if options.kind != "Sequential":
-        _check_chain(options, entries)
-    is_trainable = bool(options.take("trainable", True))
-    options.ignore("dtype", "build_input_shape")  # each layer has its own
-    options.check_all_taken()
-    return entries, is_trainable
-
-
-def _check_chain(model: Options, entries: list[Json]) -> None:
-    names = [saved["config"]["name"] for saved in entries]
-    for saved, name, before in zip(entries, names, [[], *([name] for name in names)]):
-        if (sources := list(_sources(name, saved["inbound_nodes"]))) != before:
-            raise model.error(f"is a branching graph: {name!r} reads from {sources}")
-    for key, name in (("input_layers", names[0]), ("output_layers", names[-1])):
-        if (ends := list(_sources(name, model.take(key)))) != [name]:
-            raise model.error(f"is a branching graph: its {key} are {ends}")
-
-
-def _sources(name: str, node: Json) -> Iterator[str]:
-    """Yield the layers that a call reads. Both versions refer to one as [name, call, output]."""
-    if isinstance(node, list) and node and isinstance(node[0], str):
-        yield node[0]
-        yield from _sources(name, {"args": [], "kwargs": node[3] if len(node) > 3 else {}})
-    elif isinstance(node, list):
-        for item in node:
-            yield from _sources(name, item)
-    elif isinstance(node, dict) and "args" in node:
-        if given := [key for key, x in node["kwargs"].items() if x not in (None, False)]:
-            raise ValueError(f"{name!r} is called with {given}, which pygrad lacks")
-        yield from _sources(name, node["args"])
-    elif isinstance(node, dict) and node.get("class_name") == "__keras_tensor__":
-        yield node["config"]["keras_history"][0]
-    else:
-        raise ValueError(f"{name!r} is called with {node!r}, which is not a layer's output")
-
-
-def _leaves(saved: Json, is_trainable: bool) -> Iterator[LayerIn]:
-    if saved["class_name"] in _MODELS:
-        entries, is_group_trainable = _entries(saved)
-        for inner in entries:
-            yield from _leaves(inner, is_trainable and is_group_trainable)
+def _put_in_mask_zero(result: Imported) -> None:
+    """Make the network a MaskZero, or only its first layers if that would mask too many."""
+    named, count = result.network._named(), result.masked_layers
+    if not takes(result.network[count:], "padding_mask"):
+        result.network = nn.MaskZero(dict(named))
         return
-    layer = LayerIn(saved)
-    if layer.kind not in (*READERS, "InputLayer"):
-        raise layer.error(f"is not a layer that pygrad reads; those are {list(READERS)}")
-    layer.is_trainable &= is_trainable
-    yield layer
-
-
-def _assign_weights(name: str, arrays: list[NDArray], chain: list[LayerIn]) -> None:
-    """Give each layer its arrays. A nested model lists all its trainable ones first."""
-    trainable, fixed = [], []
-    for layer in (layer for layer in chain if layer.kind != "InputLayer"):
-        weights, statistics = WEIGHT_COUNTS[layer.kind](layer.remaining)
-        trainable += [layer] * (weights if layer.is_trainable else 0)
-        fixed += [layer] * (statistics if layer.is_trainable else weights + statistics)
-    owners = trainable + fixed
-    if len(arrays) != len(owners):
-        raise ValueError(f"{name!r} has {len(arrays)} weights, but needs {len(owners)}")
-    for layer, array in zip(owners, arrays):
-        layer.arrays.append(array.astype("f8" if array.dtype.itemsize >= 8 else "f4", copy=False))
-
-
-def _take_input_shape(chain: list[LayerIn], model: Json) -> RowShape:
-    shapes = [layer.take("batch_shape", layer.take("batch_input_shape")) for layer in chain]
-    for layer in (layer for layer in chain if layer.kind == "InputLayer"):
-        layer.require(sparse=False, ragged=False, optional=False)
-        layer.ignore("dtype")
-        layer.check_all_taken()
-    shape = shapes[0] if shapes else None
-    if shape is None and isinstance(model, dict):
-        shape = model.get("build_input_shape")
-    if not shape or not all(n is None or (type(n) is int and 0 < n < 2**31) for n in shape):
-        raise ValueError(f"its input has the shape {shape}")
-    return tuple(shape[1:])
+    inside, name = dict(named[:count]), named[0][0]
+    result.network = nn.Sequential({name: nn.MaskZero(inside), **dict(named[count:])})
+    result.l2 = {
+        f"{name}.{x}" if x.split(".")[0] in inside else x: l2 for x, l2 in result.l2.items()
+    }
 
 
 def _take_dtype(layer: LayerIn) -> str:

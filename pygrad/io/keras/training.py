@@ -51,7 +51,8 @@ def read(
     options.ignore("run_eagerly", "steps_per_execution", "jit_compile")
     loss = _read_loss(options.take("loss"), output.function)
     metrics, is_single_label, warnings = _read_metrics(options.take("metrics") or [], loss, output)
-    optimizer, clip_norm = _read_optimizer(Options(options.take("optimizer_config")), network)
+    saved = options.take("optimizer_config", options.take("optimizer"))  # .h5 has the first
+    optimizer, clip_norm = _read_optimizer(saved, network)
     options.check_all_taken()
     return Training(optimizer, loss, metrics, 0.0, clip_norm), is_single_label, warnings
 
@@ -81,10 +82,16 @@ _LOSS_NAMES = {
 }
 
 
+def _function_as_name(saved: Json) -> Json:
+    """A .keras file wraps a function's name, which an .h5 file gives as it is."""
+    is_function = isinstance(saved, dict) and saved.get("class_name") == "function"
+    return saved["config"] if is_function else saved
+
+
 def _read_loss(saved: Json, function: str | None) -> Loss:
     if isinstance(saved, list) and len(saved) == 1:
         return _read_loss(saved[0], function)
-    if isinstance(saved, str):
+    if isinstance(saved := _function_as_name(saved), str):
         saved = entry(_LOSS_NAMES.get(saved, saved), {})
     if not isinstance(saved, dict) or saved.get("class_name") not in _LOSS_NAMES.values():
         raise ValueError(f"pygrad lacks the loss {saved!r}")
@@ -154,8 +161,15 @@ _OPTIMIZERS: dict[str, dict[str, tuple[str, float]]] = {
 }
 
 
-def _read_optimizer(options: Options, network: nn.Module) -> tuple[optim.Optimizer, float | None]:
+def _read_optimizer(saved: Json, network: nn.Module) -> tuple[optim.Optimizer, float | None]:
     """Return the optimizer, and the norm that gradients are clipped to."""
+    if saved is None:
+        raise ValueError("the file names no optimizer")
+    if isinstance(saved, str):  # the name that `compile` was given, which stands for the defaults
+        kind = next((x for x in _OPTIMIZERS if x.lower() == saved.lower()), saved)
+        defaults = {"lr": 0.01 if kind == "SGD" else 0.001}
+        saved = entry(kind, defaults | ({"weight_decay": 0.004} if kind == "AdamW" else {}))
+    options = Options(saved)
     kind = options.kind.removeprefix("Custom>")  # as Keras 2.11 and 2.12 name their own
     if kind == "Adam" and options.remaining.get("weight_decay"):
         kind = "AdamW"  # Keras always keeps decay out of the gradient
@@ -263,7 +277,7 @@ def _list_metrics(saved: Json) -> list[tuple[str, str, float]]:
     """Return each one's name in the logs, its name for `compile`, and its threshold."""
     if isinstance(saved, list):
         return [found for item in saved for found in _list_metrics(item)]
-    if isinstance(saved, str):
+    if isinstance(saved := _function_as_name(saved), str):
         return [(saved, saved, 0.5)]
     options = Options(saved)
     is_wrapper = options.kind == "MeanMetricWrapper"

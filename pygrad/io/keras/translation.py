@@ -1,19 +1,18 @@
-"""What translating Keras's objects needs: their options, their weights, and the tables of layers.
+"""What translating Keras's objects needs: their options, their weights, and a row for each layer.
 
-A layer is translated by a pair of functions, marked with `reads` and `writes`. They are in
-`layers` and `convolution`.
+`table` gathers the rows.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, TypeAlias, TypeVar
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Literal, NamedTuple, TypeAlias
 
 from ... import nn
 from ...kernels.dtypes import NDArray
-from ...nn.activations import BY_NAME
 from ...nn.module import check_size
 from ...tensor import Tensor
 from ..files import Json
-from ..flatten import RowShape
+from ..flatten import RowShape, Unsupported
 
 
 def entry(kind: str, config: Json) -> Json:
@@ -28,6 +27,8 @@ class Options:
         self.kind = str(saved["class_name"])
         self.remaining: dict[str, Json] = dict(saved["config"])
         self.name = str(self.take("name", self.kind))
+        if not str(saved.get("module", "keras")).startswith("keras"):
+            raise self.error("is your own class, whose code a file does not hold")
 
     def error(self, why: str) -> ValueError:
         """Return an error that starts with this object's name."""
@@ -58,19 +59,34 @@ class Options:
             raise self.error(f"has the unknown options {sorted(self.remaining)}")
 
 
-#: By Keras's name: the functions that need no setting.
-_ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
-    **{name: kind for name, kind in BY_NAME.items() if name != "step"},
-    "swish": nn.SiLU,
-    "leaky_relu": lambda: nn.LeakyReLU(0.2),
+#: By Keras's name for an activation: our layer, and the only settings with which it is the same.
+FUNCTIONS: dict[str, tuple[type[nn.Module], dict[str, object]]] = {
+    "relu": (nn.ReLU, {}),
+    "gelu": (nn.GELU, {"approximate": "none"}),
+    "swish": (nn.SiLU, {}),
+    "silu": (nn.SiLU, {}),
+    "selu": (nn.SELU, {}),
+    "mish": (nn.Mish, {}),
+    "softplus": (nn.Softplus, {"beta": 1, "threshold": math.inf}),
+    "softsign": (nn.Softsign, {}),
+    "sigmoid": (nn.Sigmoid, {}),
+    "tanh": (nn.Tanh, {}),
+    "log_softmax": (nn.LogSoftmax, {"dim": -1}),
+    "softmax": (nn.Softmax, {"dim": -1}),
+    "elu": (nn.ELU, {"alpha": 1.0}),
+    "leaky_relu": (nn.LeakyReLU, {"negative_slope": 0.2}),
 }
 
 
 class LayerIn(Options):
-    """A Keras layer that is being read. Its reader changes `shape` from input's to output's."""
+    """A Keras layer that is being read. Its reader makes `shape` and `is_masked` the output's."""
 
-    def __init__(self, saved: Json) -> None:
+    def __init__(self, saved: Json, path: str) -> None:
         super().__init__(saved)
+        self.path = path  # of its weights in a .keras file
+        self.directions = 1  # or 2, inside a Bidirectional
+        self.is_per_step = False  # whether it is inside a TimeDistributed
+        self.is_masked = False  # whether an Embedding's mask_zero reaches it
         self.is_trainable = bool(self.take("trainable", True))
         self.is_theano = False  # whether that backend trained it
         self.arrays: list[NDArray] = []
@@ -87,9 +103,10 @@ class LayerIn(Options):
         name = self.take("activation")
         if name in (None, "linear"):
             return []
-        if not isinstance(name, str) or name not in _ACTIVATIONS:
+        if not isinstance(name, str) or name not in FUNCTIONS:
             raise self.unsupported("activation", name)
-        return [_ACTIVATIONS[name]()]
+        kind, settings = FUNCTIONS[name]
+        return [kind(**settings)]
 
     def take_l2(self, *names: str) -> None:
         """Take these regularizers if they are the same L2, since `l2=` covers a whole layer."""
@@ -143,6 +160,7 @@ class LayerOut(NamedTuple):
     options: dict[str, Json]
     weights: Sequence[NDArray] = ()
     matrices: Mapping[str, Tensor] = {}  # by the option that would regularize each
+    wrappers: tuple[str, ...] = ()  # such as "Bidirectional", from the inside out
 
 
 Reader: TypeAlias = Callable[[LayerIn], list[nn.Module]]
@@ -150,35 +168,25 @@ Reader: TypeAlias = Callable[[LayerIn], list[nn.Module]]
 CountWeights: TypeAlias = Callable[[Mapping[str, Json]], tuple[int, int]]
 #: From one of our layers, and the shape of its input rows. It may raise `Unsupported`.
 Writer: TypeAlias = Callable[..., list[LayerOut]]
-_Writer = TypeVar("_Writer", bound=Writer)
-
-READERS: dict[str, Reader] = {}  # by Keras's class name
-WEIGHT_COUNTS: dict[str, CountWeights] = {}
-WRITERS: dict[type[nn.Module], Writer] = {}
-CHANNELS_FIRST: set[type[nn.Module]] = set()  # our layers that Keras has with the channels last
 
 
-def reads(*kinds: str, weights: CountWeights = lambda _: (0, 0)) -> Callable[[Reader], Reader]:
-    """Register a function that reads these Keras layers."""
+class Row(NamedTuple):
+    """How some layers go from Keras to pygrad, and back."""
 
-    def register(read: Reader) -> Reader:
-        READERS.update(dict.fromkeys(kinds, read))
-        WEIGHT_COUNTS.update(dict.fromkeys(kinds, weights))
-        return read
+    names: Collection[str]  # Keras's classes, which `read` takes
+    kinds: Collection[type[nn.Module]]  # ours, which `write` takes
+    read: Reader
+    write: Writer
+    mask: Literal["drops", "keeps", "uses"] = "drops"  # what Keras's does with that of mask_zero
+    weights: CountWeights = lambda _: (0, 0)
+    channels_first: bool = False  # whether ours have the channels first, and Keras's last
 
-    return register
 
-
-def writes(*kinds: type[nn.Module], channels_first: bool = False) -> Callable[[_Writer], _Writer]:
-    """Register a function that writes these layers of ours."""
-
-    def register(write: _Writer) -> _Writer:
-        WRITERS.update(dict.fromkeys(kinds, write))
-        if channels_first:
-            CHANNELS_FIRST.update(kinds)
-        return write
-
-    return register
+def check_settings(layer: nn.Module, **allowed: object) -> None:
+    """Raise unless our layer has these settings, if it has them at all."""
+    for name, value in allowed.items():
+        if (given := getattr(layer, name, value)) != value:
+            raise Unsupported(f"Keras's has no {name}={given!r}")
 
 
 def matrices_and_bias(matrices: int) -> CountWeights:

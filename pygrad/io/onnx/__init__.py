@@ -6,14 +6,16 @@ output. No graph depends on the input's height, width or number of steps.
 
 import json
 
+from ... import nn
 from ...nn.module import takes
 from ..checkpoint import ModelState
 from ..files import Path, write_bytes
 from ..flatten import RowShape, flatten, needs_float64, reads_tokens
-from . import convolution, layers, normalization, recurrent
+from . import activations, convolution, layers, normalization, recurrent, resampling
 from .graph import Graph, Table
 
-LAYERS: Table = layers.LAYERS | normalization.LAYERS | convolution.LAYERS | recurrent.LAYERS
+LAYERS: Table = layers.LAYERS | normalization.LAYERS | activations.LAYERS
+LAYERS |= convolution.LAYERS | resampling.LAYERS | recurrent.LAYERS
 
 
 def write(state: ModelState, path: Path, shape: RowShape | None, lengths: bool | None) -> None:
@@ -32,8 +34,11 @@ def write(state: ModelState, path: Path, shape: RowShape | None, lengths: bool |
         if features := list(range(2, 1 + len(shape))):
             mask = g("Unsqueeze", mask, features)
         x = g("Where", mask, x, g.cast(0, dtype))
+    if g.lengths and any(type(module) is nn.MaskZero for module in network.modules()):
+        raise ValueError("a MaskZero finds the padding by its zeros; pass lengths=False")
     for layer in flat:
         g.shape = layer.input_shape
+        g.padding_mask = g("Equal", "input", 0) if layer.is_masked else None
         with layer.named_in_errors():
             x = convolution.add_masked(g, layer.module, x)
     labels = {"classes": spec.classes, "columns": spec.columns}

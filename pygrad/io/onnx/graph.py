@@ -9,7 +9,7 @@ from ... import nn
 from ...config import __version__
 from ...extras import require
 from ...tensor import Tensor
-from ..flatten import RowShape
+from ..flatten import RowShape, Unsupported
 
 OPSET, IR_VERSION = 17, 8  # those of ONNX 1.12, so that old runtimes load the file
 _MAX_BYTES = 2**31 - 2**20  # a protocol buffer stops at 2 GiB
@@ -29,6 +29,7 @@ class Graph:
         self.layers = layers
         self.shape: RowShape = ()  # of the input rows of the layer that is being added
         self.lengths: str | None = None  # the name of the sequences' lengths, if they are padded
+        self.padding_mask: str | None = None  # true at the steps that this layer is to skip
         self._onnx = require("onnx", "onnx")
         self._inputs: list[object] = []
         self._nodes: list[object] = []
@@ -49,12 +50,32 @@ class Graph:
 
     def add(self, layer: nn.Module, x: str) -> str:
         """Add a layer, whose input rows have the shape `self.shape`."""
+        if type(layer) not in self.layers:
+            raise Unsupported(f"pygrad has no form of its {type(layer).__name__} in ONNX")
         return self.layers[type(layer)](self, layer, x)
 
     def step_mask(self, x: str, axis: int = 1) -> str:
         """Return (batch, steps), true before each sequence's end, for batch-first x."""
-        steps = self("Range", 0, self("Gather", self("Shape", x), axis), 1)
+        steps = self("Range", 0, self.size(x, axis), 1)
         return self("Less", steps, self("Unsqueeze", self.lengths, [1]))
+
+    def size(self, x: str, axis: int) -> str:
+        """Add the length of an axis, as a scalar."""
+        return self("Gather", self("Shape", x), axis)
+
+    def reshape(self, x: str, start: int, stop: int, sizes: object) -> str:
+        """Add a reshape that puts these sizes in place of the axes from `start` up to `stop`."""
+        before, after = self("Shape", x, end=start), self("Shape", x, start=stop)
+        return self("Reshape", x, self("Concat", before, sizes, after, axis=0))
+
+    def float64(self, value: float) -> str:
+        """Add a constant that is not rounded to float32."""
+        return self("Constant", value=self._onnx.numpy_helper.from_array(np.array(value, float)))
+
+    def check_channels(self, spatial_axes: int) -> None:
+        """Raise unless the input is (batch, channels) and then so many more axes."""
+        if len(self.shape) != 1 + spatial_axes:
+            raise Unsupported(f"rows of shape {self.shape} have no axis for the channels")
 
     def cast(self, x: object, dtype: str) -> str:
         """Add a conversion to another dtype."""

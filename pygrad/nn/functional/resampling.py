@@ -31,7 +31,7 @@ OutputSize: TypeAlias = int | Sequence[int | None]
 #: The modes of `interpolate` that blend neighbours, and the number of axes that each is for.
 _BLENDING = {"linear": 1, "bilinear": 2, "trilinear": 3, "bicubic": 2}
 _MODES = ("nearest", "nearest-exact", "area", *_BLENDING)
-_CUBIC_SLOPE = -0.75  # of the cubic kernel at distance 1
+CUBIC_SLOPE = -0.75  # of the cubic kernel at distance 1
 
 
 def _windows(length: int, count: int) -> tuple[NDArray, NDArray]:
@@ -60,7 +60,7 @@ def _taps(
     else:
         source = (places + 0.5) * step - 0.5
     indices = np.floor(source).astype(int) + np.c_[[-1, 0, 1, 2] if mode == "bicubic" else [0, 1]]
-    d, a = abs(indices - source), _CUBIC_SLOPE
+    d, a = abs(indices - source), CUBIC_SLOPE
     weights = 1 - d
     if mode == "bicubic":
         weights = np.where(d <= 1, ((a + 2) * d - a - 3) * d * d + 1, a * (d - 1) * (d - 2) ** 2)

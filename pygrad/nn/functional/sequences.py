@@ -19,6 +19,18 @@ def lengths_and_mask(lengths: TensorLike, x: Tensor) -> tuple[Tensor, Tensor]:
     return checked, mask.reshape(batch, steps, *[1] * (x.ndim - 2))
 
 
+def unpadded_steps(x: Tensor, lengths: TensorLike | None, padding_mask: TensorLike) -> Tensor:
+    """Return (batch, steps) bools, False where the mask is True or a sequence has ended."""
+    is_padding = as_tensor(padding_mask)
+    if is_padding.dtype.kind != "b" or is_padding.shape != x.shape[:2]:
+        raise ValueError(
+            f"padding_mask needs bools of shape {x.shape[:2]}, not {is_padding.dtype} of shape "
+            f"{is_padding.shape}"
+        )
+    is_kept = ~is_padding
+    return is_kept if lengths is None else is_kept & lengths_and_mask(lengths, is_padding)[1]
+
+
 def channels_first_mask(lengths: TensorLike, x: Tensor) -> Tensor:
     """Return the mask of `lengths_and_mask` for x (batch, channels, steps)."""
     if x.ndim != 3:
