@@ -24,8 +24,6 @@ from numpy import uint8 as uint8
 
 from . import autograd as autograd
 from . import hints
-from . import nn as nn
-from . import optim as optim
 from .autograd.finite_differences import *
 from .autograd.modes import *
 from .config import *
@@ -55,6 +53,8 @@ _LAZY_MODULES = [
     "func",
     "linalg",
     "metrics",
+    "nn",
+    "optim",
     "plot",
     "special",
     "utils",
@@ -83,6 +83,8 @@ if TYPE_CHECKING:
     from . import func as func
     from . import linalg as linalg
     from . import metrics as metrics
+    from . import nn as nn
+    from . import optim as optim
     from . import plot as plot
     from . import sklearn as sklearn
     from . import special as special
@@ -111,7 +113,7 @@ if TYPE_CHECKING:
     from .train import Model as Model
     from .train import load_model as load_model
 else:  # a type checker would take any misspelt name from `__getattr__`, and cannot read `__all__`
-    __all__ = ["__version__", "autograd", "nn", "optim", *_LAZY_MODULES, *_LAZY_NAMES]
+    __all__ = ["__version__", "autograd", *_LAZY_MODULES, *_LAZY_NAMES]
     # These would hide Python's own, or a common variable, after `import *`.
     _HIDING = ["bool", "dtype", "float", "int", "pow", "round"]
     __all__ += [name for name, x in globals().items() if callable(x) and name not in _HIDING]

@@ -8,11 +8,11 @@ import sys
 import numpy as np
 import pygrad as pg
 
-assert not {"pygrad.numpy_dispatch", "pygrad.numpy_functions"} & set(sys.modules)
+assert not {"pygrad.nn", "pygrad.numpy_dispatch", "pygrad.numpy_functions"} & set(sys.modules)
 
 @pg.jit
 def f(x):
-    return np.exp(pg.hstack([x, x]))[np.argmax(x)]
+    return np.exp(pg.nn.functional.relu(pg.hstack([x, x])))[np.argmax(x)]
 
 assert [round(f(pg.tensor([0.0, i])).item()) for i in range(5)] == [1, 3, 7, 20, 55]
 """
