@@ -129,7 +129,7 @@ FUNCTION(relu6_gradient, 2, 4, v_keep((y > 0) & (y < 6), x))
 FUNCTION(hardsigmoid_gradient, 2, 4, v_keep(v_abs(y) < 3, x * (real)(1.0 / 6)))
 FUNCTION(hardswish_gradient, 2, 5,
          v_keep(~(y <= -3), v_select(y >= 3, x, x * (y * (real)(1.0 / 3) + (real)0.5))))
-FUNCTION(glu_gradient, 3, 14, v_keep(x != 0, x * y * (v_sigmoid(z) * (1 - v_sigmoid(z)))))
+FUNCTION(glu_gradient, 3, 14, v_keep(x != 0, x * (y * v_sigmoid_slope(z))))
 FUNCTION(hardshrink_gradient, 3, 4, v_keep(~(v_abs(y) <= z), x))
 
 /* An activation's gradient, from the incoming gradient x and the activation's result y. */

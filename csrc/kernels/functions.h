@@ -16,6 +16,12 @@ INLINE vec v_cusp_slope(vec x, vec y, vec z) {
     return v_select((y == 0) & (v_abs(z) == (real)INFINITY), v_all(NAN), v_keep(x != 0, x * z));
 }
 
+/* It takes the smaller of sigmoid(x) and 1 - sigmoid(x), since the other has lost its digits. */
+INLINE vec v_sigmoid_slope(vec x) {
+    vec smaller = v_sigmoid(-v_abs(x));
+    return smaller * (1 - smaller);
+}
+
 INLINE vec v_huber_loss(vec error, vec delta) {
     vec clipped = v_min(v_abs(error), delta);
     return clipped * (v_abs(error) - clipped * (real)0.5);

@@ -165,7 +165,9 @@ def binary(
             x = as_floats_in_transform(x)
         a, b = x._array, y._array
         out = run(plans[a.layout][b.layout], a, b)
-        if op is None or x._node is y._node is None or not (mode.grad_enabled or watching):
+        if op is None or (x._node is None and y._node is None):
+            return x._wrap(out)
+        if not (mode.grad_enabled or watching):  # as in a backward pass
             return x._wrap(out)
         save = savers[x._node is not None, y._node is not None]
         return x._apply(op, out, (x, y), save((x, y, out, None)))

@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 
 import pygrad as pg
-from pygrad import Tensor, nn, optim
+from pygrad import Tensor, nn, optim, special  # noqa: F401 (it adds rows to KERNELS)
 from pygrad.kernels import matmul, reductions
 from pygrad.kernels.dispatch import run_into
 from pygrad.nn import functional as F
-from pygrad.ops import linalg
+from pygrad.ops import linalg, more_activations  # noqa: F401 (and so does that)
 from pygrad.ops.table import KERNELS
 from pygrad.testing import assert_close
 from tests.helpers import T, normal
@@ -135,12 +135,14 @@ def test_elementwise_functions(name, dtype):
     kernel = KERNELS[name]
     count = {"where": 3, "clip": 3}.get(name) or getattr(kernel.numpy, "nin", 0)
     count = count or kernel.numpy.__code__.co_argcount
-    special = np.array(list(itertools.product(SPECIAL, repeat=count)), dtype).T
-    cases = [special, *(normal(count, n, dtype=dtype) for n in [*LENGTHS, 2049, 40_000])]
+    awkward = np.array(list(itertools.product(SPECIAL, repeat=count)), dtype).T
+    cases = [awkward, *(normal(count, n, dtype=dtype) for n in [*LENGTHS, 2049, 40_000])]
     if name in ("logistic_loss", "tanh_gradient"):  # whose second input lies within [-1, 1]
         cases = [np.stack([x, np.tanh(y)]) for x, y in cases]
     if name.startswith("log_loss"):  # of probabilities
         cases = [np.abs(np.tanh(case)) for case in cases]
+    if name == "betaln":  # near a pole, rounding x + y would move the result
+        cases[1:] = [np.round(case * 4096) / 4096 for case in cases[1:]]
     calls = [[Tensor(row)._array for row in case] for case in cases]
     for inputs in calls:
         assert kernel.plan(*(x.layout for x in inputs)).struct, "it has no C version"
@@ -235,7 +237,7 @@ def test_reductions(name, dtype):
         for axis in (None, 0, 1, 2, (0, 2), (1, 2)):
             expected = getattr(np, name)(values.astype(float), axis)
             tolerance = 8 * np.finfo(dtype).eps * np.sqrt(values.size / expected.size)
-            assert_close(getattr(pg, name)(values, axis), expected, tolerance, tolerance)
+            assert_close(getattr(pg, name)(values, axis=axis), expected, tolerance, tolerance)
 
 
 def test_products_and_running_sums(dtype):
@@ -295,7 +297,7 @@ def test_reductions_at_every_edge(name, dtype):
     for n in LENGTHS:
         values = (normal(3, n, dtype=dtype) * 100).round()  # whose sums are exact
         for x, axis in itertools.product((values, values.T.copy()), (0, 1)):
-            assert_close(getattr(pg, name)(x, axis), getattr(np, name)(x, axis), 0, 0)
+            assert_close(getattr(pg, name)(x, axis=axis), getattr(np, name)(x, axis), 0, 0)
 
 
 def test_a_wrong_probability_is_found_at_either_end(dtype):

@@ -149,13 +149,14 @@ def test_replay_on_new_values_gives_the_same_bits(record, data):
 
 
 #: The kernels that a replay still calls NumPy for, with the dtype of the record's inputs.
-#: Of those for integers, only matmul is an op that users apply to them.
+#: Of those for integers, only matmul and the decompositions are ops that users apply to them.
 IN_PYTHON = {
     "float32": "eigh svd",
-    "int32": "add_product cross_entropy cusp_product cusp_slope equal_or_nan gradient_product "
-    "huber lerp matmul norm_gradient recurrence_gru recurrence_lstm recurrence_relu "
-    "recurrence_tanh relu_gradient scaled_difference sigmoid_gradient squared_error_gradient "
-    "tanh_curvature tanh_gradient",
+    "int32": "add_product cross_entropy cusp_product cusp_slope eigh equal_or_nan glu_gradient "
+    "gradient_product hardshrink_gradient hardsigmoid_gradient hardswish_gradient huber lerp "
+    "matmul norm_gradient recurrence relu6_gradient relu_gradient scaled_difference "
+    "sigmoid_gradient squared_error_gradient svd tanh_curvature tanh_gradient threshold_gradient "
+    "within_gradient",
 }
 REFUSALS = {"float32": (), "int32": (TypeError, ValueError, OverflowError)}  # of integers
 
@@ -180,7 +181,8 @@ def test_only_the_listed_kernels_replay_in_python(kind):
             pg.autograd.grad(ends, leaves, allow_unused=True)
         for call in recorder.calls:
             if not call.plan.struct and all(x.layout.size for x in call.written + call.read):
-                found.add(call.plan.op)
+                is_recurrence = call.plan.op.startswith("recurrence")  # its cell is drawn
+                found.add("recurrence" if is_recurrence else call.plan.op)
 
     for record in RECORDS.values():
         record_calls(record)
