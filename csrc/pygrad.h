@@ -240,6 +240,18 @@ typedef struct {
     double eps;
 } pg_norm_plan;
 
+/* Of x (outer, channels, inner), for each channel. kernels/batch_norm.py describes the statistics.
+ * "batch_norm": y, statistics, the batch's mean and variance; x, weight, bias, the given mean and
+ * variance, an addend. Training has the batch's pair, and evaluation the given one.
+ * "batch_norm_backward": d weight, d bias, dx; dy, x, statistics, weight.
+ * The weight, the bias, the addend and dx may be NULL. */
+typedef struct {
+    pg_kernel kernel;
+    int64_t outer, channels, inner;
+    double eps;
+    int training, has_relu;
+} pg_batch_norm_plan;
+
 /* "resample": from x (outer, length, inner) to y (outer, count, inner). Data: y, x, and the three
  * arrays of kernels/resampling.py's Taps. */
 typedef struct {

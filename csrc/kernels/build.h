@@ -24,6 +24,11 @@
 #include "cells.h"
 #include "recurrence.h"
 #include "frames.h"
+#include "columns.h"
+#include "indirect.h"
+#include "patches.h"
+#include "winograd.h"
+#include "patch_convolution.h"
 #include "convolution.h"
 #include "pooling.h"
 #include "optimizers.h"
@@ -31,6 +36,7 @@
 #include "reduce.h"
 #include "moments.h"
 #include "norm.h"
+#include "batch_norm.h"
 #include "resample.h"
 #include "running.h"
 #include "top.h"
@@ -62,6 +68,7 @@ static const pg_named_kernel kernels[] = {
     KERNEL(uniform), KERNEL(keep_mask), KERNEL(normal), KERNEL(integers), KERNEL(permutation),
     KERNEL(sum), KERNEL(prod), KERNEL(max), KERNEL(min), KERNEL(argmax), KERNEL(argmin),
     KERNEL(finish_moments), KERNEL(restandardize), KERNEL(normalize), KERNEL(normalize_backward),
+    KERNEL(batch_norm), KERNEL(batch_norm_backward),
     KERNEL(cumsum), KERNEL(cumprod), KERNEL(exclusive_product), KERNEL(top_indices),
     KERNEL(take_rows), KERNEL(add_rows), KERNEL(add_elements),
     KERNEL(sum_bags), KERNEL(argmax_bags),

@@ -70,6 +70,12 @@ INLINE void add_to_totals(double *totals, vec x) {
     for (int k = 0; k < LANES; k++) totals[k] += x[k];
 }
 
+INLINE vec v_round_totals(const double *totals) {
+    vec x = {0};
+    for (int k = 0; k < LANES; k++) x[k] = (real)totals[k];
+    return x;
+}
+
 /* Adding this rounds a small number to an integer, which then sits in the sum's low bits. */
 #define ROUNDER BY_WIDTH(0x1.8p23f, 0x1.8p52)
 INLINE bits v_whole_to_bits(vec n) { return (bits)(n + ROUNDER) - (bits)v_all(ROUNDER); }
@@ -164,13 +170,20 @@ INLINE vec v_combine_each(vec (*combine)(vec, vec), vec x[LANES]) {
     return x[0];
 }
 
+/* Transposes the values within each group of 16 bytes, and then the groups. */
 INLINE void v_transpose(vec x[LANES]) {
-    unrolled_for (int n = LANES; n > 1; n /= 2) {
-        vec zipped[LANES];
-        unrolled_for (int i = 0; i < LANES / 2; i++) {
-            zipped[2 * i] = v_zip_low(x[i], x[i + LANES / 2]);
-            zipped[2 * i + 1] = v_zip_high(x[i], x[i + LANES / 2]);
-        }
-        unrolled_for (int i = 0; i < LANES; i++) x[i] = zipped[i];
+    unrolled_for (int width = 1; width < LANES; width *= 2) {
+        vec next[LANES];
+        unrolled_for (int i = 0; i < LANES / 2; i++)
+            if (width < GROUP) {
+                int to = 2 * i / GROUP * GROUP + i % (GROUP / 2);
+                next[to] = SHUFFLE(x[2 * i], x[2 * i + 1], EVEN_IN_GROUP);
+                next[to + GROUP / 2] = SHUFFLE(x[2 * i], x[2 * i + 1], ODD_IN_GROUP);
+            } else {
+                int from = i / GROUP * 2 * GROUP + i % GROUP;
+                next[i] = SHUFFLE(x[from], x[from + GROUP], EVEN_GROUP);
+                next[i + LANES / 2] = SHUFFLE(x[from], x[from + GROUP], ODD_GROUP);
+            }
+        unrolled_for (int i = 0; i < LANES; i++) x[i] = next[i];
     }
 }

@@ -9,6 +9,7 @@ from ..kernels.layout import Layout, transposed
 from ..kernels.matmul import Product
 from ..kernels.series import Chain, Join
 from .broadcasts import narrow_broadcasts
+from .epilogues import merge_into_batch_norms
 from .fusion import fuse_loops
 from .ir import Buffer, Call, Operand, drop_dead_calls, new_temporary, view_of
 from .scalar import scalarize
@@ -48,6 +49,7 @@ def optimize(calls: list[Call]) -> list[Call]:
         fold_constants,
         eliminate_common_subexpressions,
         drop_dead_calls,
+        merge_into_batch_norms,
         merge_producers,
         split_series,
         fuse_loops,

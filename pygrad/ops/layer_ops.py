@@ -7,10 +7,12 @@ from operator import methodcaller
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ..graph import Gradients, Needs, gradient_of, mode, walk
-from ..kernels import convolution, layer_norm, recurrence
+from ..kernels import batch_norm, convolution, layer_norm, recurrence
 from ..kernels.array import Array
+from ..kernels.batch_norm import BatchNorm
 from ..kernels.convolution import Convolution, WindowGeometry
 from ..kernels.dispatch import ABSENT
+from ..kernels.elementwise import contiguous
 from ..kernels.layer_norm import Norm
 from ..kernels.layout import Shape, dense
 from ..kernels.matmul import matmul
@@ -102,69 +104,158 @@ def _pool_backward(
 # Layer norm and batch norm.
 
 
-def standardize(x: Tensor, axes: Shape, eps: float, keepdims: bool) -> tuple[Tensor, Array, Array]:
-    """Return (x - mean) / √(variance + eps), the mean and the variance, over the axes.
+def standardize(x: Tensor, axes: Shape, eps: float) -> Tensor:
+    """Return (x - mean) / √(variance + eps), with statistics over the axes."""
+    return _standardized_and_scale(x, axes, eps)[0]
 
-    Leading axes need no `keepdims`, as the statistics broadcast without them.
-    """
+
+def _standardized_and_scale(x: Tensor, axes: Shape, eps: float) -> tuple[Tensor, Tensor]:
     values = x._array
-    mean = reduce("mean", values, axes, keepdims)
-    variance = reduce("mean", KERNELS["squared_error"](values, mean), axes, keepdims)
+    mean = reduce("mean", values, axes, True)
+    variance = reduce("mean", KERNELS["squared_error"](values, mean), axes, True)
     scale = KERNELS["inverse_root"](variance, x._operand(eps)._array)
     out = KERNELS["scaled_difference"](values, mean, scale)
     restandardize(out, mean, variance, scale, values, axes, eps)
-    return _with_graphs(x, out, scale, axes, eps, keepdims)[0], mean, variance
+    return _with_graphs(x, out, scale, axes, eps)
 
 
 def _with_graphs(
-    x: Tensor, out: Array, scale: Array, axes: Shape, eps: float, keepdims: bool
+    x: Tensor, out: Array, scale: Array, axes: Shape, eps: float
 ) -> tuple[Tensor, Tensor]:
     """Return the standardized x and its scale as tensors. The scale's node serves higher orders."""
-    in_graph = x._apply(_scale_backward, scale, (x,), (x, scale), (axes, eps, keepdims))
+    in_graph = x._apply(_scale_backward, scale, (x,), (x, scale), (axes, eps))
     return x._apply(_standardize_backward, out, (x,), (out, in_graph), (axes,)), in_graph
 
 
-def normalize(x: Tensor, weight: Tensor | None, bias: Tensor | None, sizes: Norm) -> Tensor:
-    """Return `standardize` over the last axes, times the weight plus the bias, from one kernel."""
-    inputs = (x, x if weight is None else weight, x if bias is None else bias)
+def normalize(
+    x: Tensor, weight: Tensor | None, bias: Tensor | None, sizes: Norm, is_grouped: bool
+) -> Tensor:
+    """Return `standardize` over the last axes, times the weight plus the bias, from one kernel.
+
+    For group norm, x is (batch, channels, ...) and the weight and the bias are vectors. They are
+    read in the shapes that `sizes` has, and the result has the shape of x.
+    """
+    shape = x._array.layout.shape
+    rows = with_shape(x, sizes.shape) if is_grouped else x
+    inputs = (rows, rows if weight is None else weight, rows if bias is None else bias)
     requires_grad = mode.grad_enabled and any([tensor._node for tensor in inputs])  # noqa: C419
-    arrays = x._array, _array_of(weight), _array_of(bias)
-    y, z, scale = layer_norm.normalize(sizes, *arrays, requires_grad)
-    saved = _with_graphs(x, z, scale, sizes.axes, sizes.eps, True) if requires_grad else ()
-    return x._apply(_normalize_backward, y, inputs, (*saved, weight), (bias is not None, sizes))
+    scales = None if weight is None else _read_as(weight, sizes.weight_shape)
+    shifts = None if bias is None else _read_as(bias, sizes.weight_shape)
+    y, z, scale = layer_norm.normalize(sizes, rows._array, scales, shifts, requires_grad)
+    y = y.view(dense(shape, sizes.dtype)) if is_grouped else y
+    saved = _with_graphs(rows, z, scale, sizes.axes, sizes.eps) if requires_grad else ()
+    return x._apply(
+        _normalize_backward, y, inputs, (*saved, weight), (bias is not None, is_grouped, sizes)
+    )
+
+
+def _read_as(x: Tensor, shape: Shape) -> Array:
+    """Return the values in another shape, which is quicker than a `reshape` with its node."""
+    if x._array.layout.shape == shape:
+        return x._array
+    dtype = x._array.layout.dtype
+    return contiguous(x._array, dtype).view(dense(shape, dtype))
 
 
 @gradient_of("normalize")
 def _normalize_backward(
     g: Tensor, needs: Needs, z: Tensor, scale: Tensor, weight: Tensor | None, *options: Any
 ) -> Gradients:
-    has_bias, sizes = options
+    has_bias, is_grouped, sizes = options
     if mode.grad_enabled:
-        d_z = g if weight is None else masked_product(g, weight)
-        d_x = _standardize_backward.rule(d_z, needs, z, scale, sizes.axes)[0]
+        g = with_shape(g, sizes.shape)
+        d_z = g if weight is None else masked_product(g, with_shape(weight, sizes.weight_shape))
+        d_x = _standardize_gradient(d_z, z, scale, sizes.axes)
         d_weight, d_bias = masked_product(g, z), g
     else:
-        arrays = g._array, z._array, scale._array, _array_of(weight)
+        scales = None if weight is None else _read_as(weight, sizes.weight_shape)
+        arrays = _read_as(g, sizes.shape), z._array, scale._array, scales
         d_x, d_weight, d_bias = map(g._wrap, layer_norm.normalize_backward(sizes, *arrays))
+    if is_grouped:
+        d_weight, d_bias = _by_channel(d_weight), _by_channel(d_bias)
     # The walk sums the last two down to their shapes.
     return [d_x, None if weight is None else d_weight, d_bias if has_bias else None]
+
+
+def _by_channel(terms: Tensor) -> Tensor:
+    """Turn (parts, groups, channels in a group, values) into (parts, channels)."""
+    parts, groups, each, values = terms._array.layout.shape
+    return with_shape(terms.sum(3) if values > 1 else terms, (parts, groups * each))
+
+
+def normalize_channels(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    given: tuple[Tensor, Tensor] | None,
+    eps: float,
+) -> tuple[Tensor, Array, Array]:
+    """Return batch norm with the `given` mean and variance, or else with the batch's, and those."""
+    layout = x._array.layout
+    layout = layout if layout.is_gapless else dense(layout.shape, layout.dtype)
+    sizes = BatchNorm(layout, given is None, eps)
+    moments = (None, None) if given is None else (given[0]._array, given[1]._array)
+    y, statistics, mean, variance = batch_norm.batch_norm(
+        sizes, x._array, _array_of(weight), _array_of(bias), *moments
+    )
+    inputs = (x, x if weight is None else weight, x if bias is None else bias)
+    saved, options = (x, x._wrap(statistics), weight), (bias is not None, sizes)
+    return x._apply(_batch_norm_backward, y, inputs, saved, options), mean, variance
+
+
+@gradient_of("batch_norm")
+def _batch_norm_backward(
+    g: Tensor, needs: Needs, x: Tensor, statistics: Tensor, weight: Tensor | None, *options: Any
+) -> Gradients:
+    has_bias, sizes = options
+    if mode.grad_enabled:
+        d_x, d_weight, d_bias = _batch_norm_backward_with_graph(g, x, statistics, weight, sizes)
+    else:
+        arrays = g._array, x._array, statistics._array, _array_of(weight)
+        gradients = batch_norm.batch_norm_backward(sizes, *arrays, bool(needs[0]))
+        d_x, d_weight, d_bias = map(g._wrap, gradients)
+    return [
+        d_x if needs[0] else None,
+        None if weight is None else d_weight,
+        d_bias if has_bias else None,
+    ]
+
+
+def _batch_norm_backward_with_graph(
+    g: Tensor, x: Tensor, statistics: Tensor, weight: Tensor | None, sizes: BatchNorm
+) -> tuple[Tensor, Tensor, Tensor]:
+    axes, column = (0, *range(2, x.ndim)), (x.shape[1], *[1] * (x.ndim - 2))
+    d_z = g if weight is None else masked_product(g, weight.reshape(column))
+    if sizes.training:
+        z, scale = _standardized_and_scale(x, axes, sizes.eps)
+        d_x = _standardize_gradient(d_z, z, scale, axes)
+    else:
+        mean, scale = (
+            statistics[row].reshape(column) for row in (batch_norm.CENTER, batch_norm.SCALE)
+        )
+        z, d_x = scaled_difference(x, mean, scale), masked_product(d_z, scale)
+    return d_x, masked_product(g, z).sum(axes), g.sum(axes)
 
 
 @gradient_of("standardize")
 def _standardize_backward(
     g: Tensor, needs: Needs, out: Tensor, scale: Tensor, axes: Shape
 ) -> Gradients:
+    return [_standardize_gradient(g, out, scale, axes)]
+
+
+def _standardize_gradient(g: Tensor, out: Tensor, scale: Tensor, axes: Shape) -> Tensor:
     """Shifting or rescaling x leaves `out` as it is, so subtract those components of g."""
     ignored = add_product(g.mean(axes, keepdims=True), out, (g * out).mean(axes, keepdims=True))
-    return [scaled_difference(g, ignored, scale)]
+    return scaled_difference(g, ignored, scale)
 
 
 @gradient_of("standardize_scale")
 def _scale_backward(
-    g: Tensor, needs: Needs, x: Tensor, scale: Tensor, axes: Shape, eps: float, keepdims: bool
+    g: Tensor, needs: Needs, x: Tensor, scale: Tensor, axes: Shape, eps: float
 ) -> Gradients:
     """The slope is -scale² out / n."""
-    out = standardize(x, axes, eps, keepdims)[0]
+    out = standardize(x, axes, eps)
     return [masked_product(masked_product(g, scale * scale / -(x.size // (scale.size or 1))), out)]
 
 

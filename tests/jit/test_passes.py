@@ -124,3 +124,38 @@ def test_a_stack_of_tiny_products_takes_no_epilogue():
     """With one it would run in the general kernel, which rounds differently."""
     assert "+add" not in after(passes.merge_producers, lambda x: x[None] @ x[None].mT + x[None])
     assert "+add" in after(passes.merge_producers, lambda x: x @ x.mT + x)
+
+
+def norm(x):
+    return F.batch_norm(x, pg.zeros(3), pg.ones(3), training=True)
+
+
+def with_a_later_write(x):
+    y = norm(x)
+    x *= 2
+    return y + x
+
+
+@pytest.mark.parametrize(
+    ("function", "left"),
+    [
+        (lambda x: norm(x).relu(), ""),
+        (lambda x: (x + norm(x)).relu(), ""),
+        (lambda x: (norm(x) + norm(x * x)).relu(), ""),
+        (lambda x: norm(x).relu() + x, "add"),
+        (lambda x: norm(x) + x + x, "add"),
+        (lambda x: (norm(x) + x[0]).relu(), "add relu"),
+        (lambda x: norm(x) + x.exp(), "add"),
+        (lambda x: norm(x).T.relu(), "relu"),
+        (lambda x: (y := norm(x)).relu() * y, "relu"),
+        (lambda x: (y := norm(x)) + y, "add"),
+        (with_a_later_write, "add"),
+    ],
+)
+def test_batch_norm_takes_the_sum_and_the_relu_that_alone_read_it(function, left):
+    ops = after(passes.merge_into_batch_norms, function).split()
+    assert [op for op in ops if op in ("add", "relu")] == left.split()
+    jitted = pg.jit(function)
+    for _ in range(4):
+        x = pg.randn(5, 3)
+        assert jitted(x.clone()).tolist() == function(x).tolist()

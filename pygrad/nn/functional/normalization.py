@@ -12,7 +12,7 @@ from ...kernels.dtypes import TensorLike
 from ...kernels.layer_norm import Norm
 from ...kernels.layout import Shape, integers, inverse
 from ...ops.elementwise import add_product, inverse_root, scaled_difference
-from ...ops.layer_ops import normalize, standardize
+from ...ops.layer_ops import normalize, normalize_channels, standardize
 from ...ops.table import KERNELS
 from ...ops.views import permute
 from ...tensor import Tensor, as_tensor
@@ -67,18 +67,20 @@ def layer_norm(
         [[-1.22  0.    1.22]
          [-1.22  0.    1.22]]
     """
-    x, axes, affine = _over_last_axes(input, normalized_shape, weight=weight, bias=bias)
-    return _normalize(x, axes, x.shape[axes[0] :], eps, *affine)
+    x, axes, (weight, bias) = _over_last_axes(input, normalized_shape, weight=weight, bias=bias)
+    if not _suits_the_kernel(x, bias, eps):
+        return _affine(standardize(x, axes, eps), weight, bias)
+    return normalize(x, weight, bias, Norm(x.shape, axes, x.shape[axes[0] :], eps, x.dtype), False)
 
 
-def _normalize(
-    x: Tensor, axes: Shape, weight_shape: Shape, eps: float, *affine: Tensor | None
-) -> Tensor:
-    """Standardize over the last axes, and apply a weight and a bias."""
-    layout, (weight, bias) = x._array.layout, affine
-    if layout.size and layout.contiguous and eps >= 0 and (bias is None or bias.dtype is x.dtype):
-        return normalize(x, weight, bias, Norm(layout.shape, axes, weight_shape, eps, layout.dtype))
-    return _affine(standardize(x, axes, eps, True)[0], weight, bias)
+def _suits_the_kernel(x: Tensor, bias: Tensor | None, eps: float) -> bool:
+    layout = x._array.layout
+    return (
+        layout.size > 0
+        and layout.contiguous
+        and eps >= 0
+        and (bias is None or bias.dtype is layout.dtype)
+    )
 
 
 def _over_last_axes(
@@ -143,11 +145,14 @@ def group_norm(
             f"group norm needs input of shape (batch, channels, ...), with channels that divide "
             f"into {num_groups} groups, not {shape}"
         )
-    x, affine = _check_operands(x, shape[1:2], weight=weight, bias=bias)
+    x, (weight, bias) = _check_operands(x, shape[1:2], weight=weight, bias=bias)
     grouped = (num_groups, shape[1] // num_groups, 1)
-    rows = x.reshape(shape[0], *grouped[:2], math.prod(shape[2:]))
-    affine = [None if v is None else v.reshape(grouped) for v in affine]
-    return _normalize(rows, (-2, -1), grouped, eps, *affine).reshape(shape)
+    rows = (shape[0], *grouped[:2], math.prod(shape[2:]))
+    x = x.contiguous()
+    if _suits_the_kernel(x, bias, eps):
+        return normalize(x, weight, bias, Norm(rows, (-2, -1), grouped, eps, x.dtype), True)
+    affine = [None if v is None else v.reshape(grouped) for v in (weight, bias)]
+    return _affine(standardize(x.reshape(rows), (-2, -1), eps), *affine).reshape(shape)
 
 
 def instance_norm(
@@ -235,7 +240,7 @@ def batch_norm(
     x = as_tensor(input)
     if len(shape := x.shape) < 2:
         raise ValueError(f"batch norm needs input of shape (batch, channels, ...), not {shape}")
-    x, (mean, variance, *affine) = _check_operands(
+    x, (mean, variance, weight, bias) = _check_operands(
         x, shape[1:2], running_mean=running_mean, running_var=running_var, weight=weight, bias=bias
     )
     if training and (mean is not running_mean or variance is not running_var):
@@ -245,33 +250,23 @@ def batch_norm(
             f"batch norm needs two values or more in each channel to train, not {shape}"
         )
 
-    # Put the channels last (a view, not a copy), so that the per-channel vectors broadcast.
-    order = (0, *range(2, len(shape)), 1)
-    x = permute(x, order) if len(shape) > 2 else x
     if training:
-        standardized = _standardize_batch(x, mean, variance, momentum, eps)
-    elif mean is None or variance is None:
+        if not shape[1]:
+            return x.clone()
+        y, batch_mean, batch_variance = normalize_channels(x, weight, bias, None, eps)
+        if mean is not None:
+            _update_running(mean, batch_mean, momentum)
+        if variance is not None:
+            _update_running(variance, batch_variance, momentum)
+        return y
+    if mean is None or variance is None:
         raise ValueError("batch norm needs running statistics unless it is training")
-    else:
-        standardized = scaled_difference(x, mean, inverse_root(variance, eps))
-    y = _affine(standardized, *affine)
-    return permute(y, inverse(order)) if len(shape) > 2 else y
-
-
-def _standardize_batch(
-    x: Tensor, mean: Tensor | None, variance: Tensor | None, momentum: float | Tensor, eps: float
-) -> Tensor:
-    """Standardize each channel by its own statistics, and update the running ones."""
-    layout = x._array.layout
-    count = layout.size // layout.shape[-1]
-    axes = tuple(range(len(layout.shape) - 1))
-    standardized, batch_mean, batch_variance = standardize(x, axes, eps, False)
-    if mean is not None:
-        _update_running(mean, batch_mean, momentum)
-    if variance is not None:
-        unbiased = x._operand(count / (count - 1))._array
-        _update_running(variance, KERNELS["multiply"](batch_variance, unbiased), momentum)
-    return standardized
+    if mean._node is None and variance._node is None and 0 not in shape:
+        return normalize_channels(x, weight, bias, (mean, variance), eps)[0]
+    # Plain ops give the statistics a gradient too. With the channels last, the vectors broadcast.
+    order = (0, *range(2, len(shape)), 1)
+    standardized = scaled_difference(permute(x, order), mean, inverse_root(variance, eps))
+    return permute(_affine(standardized, weight, bias), inverse(order))
 
 
 def _update_running(running: Tensor, latest: Array, momentum: float | Tensor) -> None:
