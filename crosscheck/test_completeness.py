@@ -33,6 +33,7 @@ NO_COUNTERPART = {
     pg.set_grad_enabled, pg.device, pg.Generator, pg.is_tensor, pg.numel, pg.is_floating_point,
     pg.FloatTensor, pg.DoubleTensor, pg.LongTensor, pg.BoolTensor, nn.ModuleList, nn.ModuleDict,
     nn.ParameterList, nn.ParameterDict, nn.Denormalization, nn.TableEncoder, nn.TextEncoder,
+    pg.get_matmul_precision, pg.set_matmul_precision,
 }  # fmt: skip
 #: `test_keras` compares these with Keras's.
 NO_COUNTERPART |= {nn.MaskZero, nn.MeanPool, nn.Rescaling, nn.TimeDistributed}

@@ -19,6 +19,12 @@
 
 #define INLINE static inline __attribute__((always_inline))
 
+#if defined(__x86_64__) && (__GNUC__ >= 11 || __clang_major__ >= 13)
+#define CAN_COMPILE_BFLOAT16 1
+#else
+#define CAN_COMPILE_BFLOAT16 0
+#endif
+
 INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 INLINE int64_t most(int64_t a, int64_t b) { return a > b ? a : b; }
 INLINE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }

@@ -24,7 +24,16 @@ static const pg_build *find_build(enum pg_isa isa, enum pg_type type) {
 
 int pg_isa_available(enum pg_isa isa) { return find_build(isa, PG_FLOAT32) != NULL; }
 
-#define KERNEL(name) {#name, pg_kernel_##name}
+int pg_has_bfloat16(enum pg_isa isa) {
+#if CAN_COMPILE_BFLOAT16
+    return isa == PG_AVX512 && __builtin_cpu_supports("avx512bf16");
+#else
+    return (void)isa, 0;
+#endif
+}
+
+#define KERNEL(name)                                                                               \
+    { #name, pg_kernel_##name }
 // clang-format off
 static const pg_named_kernel common_kernels[] = {
     KERNEL(map_integers), KERNEL(reduce_integers), KERNEL(accumulate_integers),

@@ -42,6 +42,7 @@ typedef struct {
 } pg_integer_function;
 
 int pg_isa_available(enum pg_isa isa);
+int pg_has_bfloat16(enum pg_isa isa); /* whether this CPU can multiply them in that build */
 pg_kernel pg_find_kernel(enum pg_isa isa, enum pg_type type, const char *name);
 const pg_function *pg_find_function(enum pg_isa isa, enum pg_type type, const char *name);
 const pg_integer_function *pg_find_integer_function(const char *name);
@@ -141,7 +142,8 @@ typedef struct {
 } pg_series_plan;
 
 /* "matmul": out = epilogue(a b + addend, other). Data: out, a, b, addend, other.
- * `out` and `other` are contiguous; the addend may be `out` itself. */
+ * `out` and `other` are contiguous; the addend may be `out` itself. With `in_bfloat16`, a and b
+ * are rounded first, and each must be contiguous along one axis. */
 typedef struct {
     pg_kernel kernel;
     const pg_function *epilogue; /* or NULL */
@@ -151,6 +153,8 @@ typedef struct {
     int64_t addend_row; /* 0 for a bias */
     int batch_ndim;
     int64_t batch_shape[PG_MAX_DIMS], a_batch[PG_MAX_DIMS], b_batch[PG_MAX_DIMS];
+    int in_bfloat16;
+    const struct pg_consumer *consumer; /* set only by C: see matmul_blocks.h */
 } pg_matmul_plan;
 
 /* For each of `count` matrices a, of n columns. Data: out, a, and a b of n rows if `has_b`.
@@ -389,9 +393,14 @@ typedef struct {
 
 /* "sgd", "adam" and their kin, on several parameters. Data: for each, itself, its int64 step
  * count and three state arrays; then each one's gradient; then the float64 settings.
- * kernels/optimizers.h says what each rule keeps and reads. */
+ * kernels/optimizers.h says what each rule keeps and reads.
+ * With a `product`, there is one parameter, whose gradient is made here from the two factors that
+ * follow the settings. Unless it `keeps_gradient`, that memory may be left with any values.
+ * If it `has_penalty`, a number follows the factors, and the gradient gains that times the parameter. */
 typedef struct {
     pg_kernel kernel;
+    const pg_matmul_plan *product;
+    int keeps_gradient, has_penalty;
     int64_t parameters;
     int64_t sizes[];
 } pg_update_plan;

@@ -12,12 +12,15 @@ from numpy.typing import DTypeLike
 from .kernels import dispatch, dtypes, native
 from .kernels.blocks import Block, Undo
 from .kernels.cores import usable_cores
+from .kernels.precision import get_matmul_precision, set_matmul_precision
 
 __all__ = [
     "backend",
     "get_default_dtype",
+    "get_matmul_precision",
     "get_num_threads",
     "set_default_dtype",
+    "set_matmul_precision",
     "set_num_threads",
     "show_config",
     "use_backend",
@@ -155,6 +158,9 @@ def show_config() -> None:
         print(f"backend: native, ISA: {native.isa}, threads: {_threads}")
     else:
         print(f"backend: numpy, because {native.failure or 'it was asked for'}")
+    lack = "this CPU or build lacks bfloat16" if dispatch.use_c else "NumPy lacks bfloat16"
+    note = "" if dispatch.use_c and native.has_bfloat16() else f"; products stay float32, as {lack}"
+    print(f"matmul precision: {get_matmul_precision()}{note}")
 
 
 def _default_threads() -> int:

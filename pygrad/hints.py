@@ -31,11 +31,13 @@ _TENSOR_FUNCTIONS = {
 _MODULE_METHODS = ["eval", "load_state_dict", "parameters", "state_dict", "zero_grad"]
 _MODEL_METHODS = ["compile", "evaluate", "fit", "predict", "save", "summary"]
 _VALUES = "for (values, indices), call max, min or sort with dim=; for an array, call .numpy()"
+_ROUNDED = "tensors stay float32; for faster products, use pg.set_matmul_precision('bfloat16')"
 _PREDICT = "use model.predict(x), or for a tensor with a gradient, model.network(x)"
 HINTS = {
     "pygrad": {
         **_TENSOR_FUNCTIONS,
-        **dict.fromkeys(["amp", "autocast", "complex64", "fft", "float16", "polar"], _FLOATS),
+        **dict.fromkeys(["complex64", "fft", "float16", "polar"], _FLOATS),
+        **dict.fromkeys(["amp", "autocast", "set_float32_matmul_precision"], _ROUNDED),
         **dict.fromkeys(["mps", "set_default_device", "xpu"], _ON_THE_CPU),
         **dict.fromkeys(["sparse", "sparse_coo_tensor", "spmm"], _BY_INDEX),
         **dict.fromkeys(["std_mean", "var_mean"], "call the two functions one by one"),
@@ -44,7 +46,6 @@ HINTS = {
         "bucketize": "use searchsorted(boundaries, values)",
         "compile": "put the whole training step, with its backward(), in a function for pg.jit",
         "isin": "use (x[..., None] == values).any(-1)",
-        "set_float32_matmul_precision": "leave it out",
         "jacrev": "use pg.jacobian",
         "logspace": "use 10 ** pg.linspace(start, stop, num)",
         "set_printoptions": "use np.set_printoptions",

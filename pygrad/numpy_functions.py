@@ -11,6 +11,7 @@ from .functions import concatenate, stack, where
 from .kernels import dtypes
 from .kernels.dtypes import TensorLike
 from .kernels.layout import Axes, integers, normalize_axes, normalize_axis
+from .kernels.precision import full_precision
 from .nn.functional import conv1d
 from .ops.arrange import along
 from .ops.keywords import either
@@ -289,6 +290,7 @@ def average(
     return (x * w).sum(axis, keepdims) / w.sum(axis, keepdims)
 
 
+@full_precision
 def cov(
     x: TensorLike,
     y: TensorLike | None = None,

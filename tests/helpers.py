@@ -34,3 +34,9 @@ def run_python(code, cwd=ROOT, **environment):
         text=True,
         timeout=120,
     )
+
+
+def to_bfloat16(values):
+    """Round float32 values to 8 significant bits, with ties to even."""
+    mantissa, exponent = np.frexp(values)
+    return np.ldexp(np.round(mantissa * 256) / 256, exponent)

@@ -16,6 +16,8 @@
 #include "series.h"
 #include "matmul_tiles.h"
 #include "matmul_dots.h"
+#include "matmul_bfloat16.h"
+#include "matmul_sparse.h"
 #include "matmul_blocks.h"
 #include "matmul.h"
 #include "matmul_stacks.h"

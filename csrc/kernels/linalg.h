@@ -275,7 +275,8 @@ static void one_qr_into_b(const matrix_problem *p) {
 static void multiply_duals(const matrix_problem *p, real *c, real *a, real *b, int adds) {
     int64_t n = p->n, d = n * n;
     pg_matmul_plan plan;
-    plan.epilogue = NULL, plan.batch_ndim = 0, plan.a_col = plan.b_col = 1;
+    plan.epilogue = NULL, plan.consumer = NULL, plan.in_bfloat16 = plan.batch_ndim = 0;
+    plan.a_col = plan.b_col = 1;
     plan.rows = plan.cols = plan.depth = plan.a_row = plan.b_row = plan.addend_row = n;
     real *products[3][4] = {{c, a, b, c}, {c + d, a + d, b, c + d}, {c + d, a, b + d, c + d}};
     for (int i = 0; i < (p->b.data ? 3 : 1); i++) {

@@ -2,8 +2,9 @@
 
 #define SMALL_SIDE 32
 #define FEW_ROWS 16
-#define MAX_SLICES 512 /* of the depth that are added one by one */
-#define L1_BYTES 65536 /* an operand within these, roughly, is read where it lies */
+#define MIN_SAMPLED_CYCLES 50000 /* a quicker product would feel the search for zeros */
+#define MAX_SLICES 512           /* of the depth that are added one by one */
+#define L1_BYTES 65536           /* an operand within these, roughly, is read where it lies */
 #define L2_BYTES 524288
 
 /* Cycles for copy_matrix to make contiguous rows of x: as they are, transposed, or one by one. */
@@ -46,6 +47,11 @@ INLINE product plain_product(const pg_matmul_plan *plan, char *const *data) {
                      plan->cols};
 }
 
+/* It is made in scratch, so c's stride is set there. */
+INLINE product transposed_product(product p) {
+    return (product){p.depth, transposed(p.b), transposed(p.a), transposed(p.addend), p.c, 1};
+}
+
 INLINE void choose_method(method *m, const pg_matmul_plan *plan, char *const *data) {
     int64_t rows = plan->rows, cols = plan->cols, depth = plan->depth;
     product p = plain_product(plan, data);
@@ -57,11 +63,36 @@ INLINE void choose_method(method *m, const pg_matmul_plan *plan, char *const *da
         (rows > 1 && cols > 1 ? 100 + (double)(cols * ceil_div(rows, LANES)) * 5 : 30);
     if (cols > BLOCK_ROWS && rows > PANEL)
         transposed_cost *= 1.03; /* it would pack a again for each block */
-    if (normal_cost <= transposed_cost) *m = (method){rows, cols, p, 0, normal_dots, normal_cost};
-    else
-        *m = (method){
-            cols, rows,        {depth, transposed(b), transposed(a), transposed(p.addend), p.c, 1},
-            1,    transposed_dots, transposed_cost};
+    if (normal_cost <= transposed_cost)
+        *m = (method){rows, cols, p, 0, normal_dots, normal_cost, 0};
+    else *m = (method){cols, rows, transposed_product(p), 1, transposed_dots, transposed_cost, 0};
+    if (plan->in_bfloat16) m->by_dots = 0, m->cycles *= 0.6;
+}
+
+/* Switches to the sparse microkernel if either factor has enough zeros to repay it. That changes no
+ * sum, so it does no harm that the choice depends on the values. */
+static void consider_zeros(method *m, const pg_matmul_plan *plan, char *const *data) {
+    product p = plain_product(plan, data);
+    double best = 0.85 * m->cycles; /* it must win clearly, as the estimates are rough */
+    int is_cached = plan->rows * plan->cols * REAL_BYTES <= 2 * L2_BYTES;
+    for (int is_transposed = 0; is_transposed < 2; is_transposed++, p = transposed_product(p)) {
+        int64_t rows = is_transposed ? plan->cols : plan->rows;
+        int64_t cols = is_transposed ? plan->rows : plan->cols;
+        double density = sampled_density(p.a, rows, p.depth);
+        /* Transposing a large result waits for memory. So does a consumer, without tiles. */
+        int per_vector = 4 + (is_transposed + !!plan->consumer) * (is_cached ? 4 : 25);
+        double cycles = sparse_cycles(rows, cols, p.depth, density) +
+                        (double)(rows * cols) * per_vector / LANES;
+        if (cycles < best) *m = (method){rows, cols, p, is_transposed, 0, best = cycles, 1};
+    }
+}
+
+static int64_t widest_share(const method *m, int threads) {
+    int64_t widest = 0, unit = column_unit(m);
+    for (int i = 0; i < threads; i++)
+        widest = most(widest, share_start(m->cols, unit, i + 1, threads) -
+                                  share_start(m->cols, unit, i, threads));
+    return widest;
 }
 
 /* Cuts until the blocks go evenly among the threads.
@@ -78,7 +109,7 @@ static void share_blocks(matmul_job *job, int64_t batches, int threads) {
     int for_update = !m->is_transposed && m->product.a.row == 1 && m->rows >= BAND_ROWS * threads;
     int b_rules = (m->rows < most(least(m->cols, depth), depth / 2) && !for_update) ||
                   depth * m->cols * REAL_BYTES > 2 * L2_BYTES;
-    int even = m->cols % (across * column_unit(m)) == 0 || panels >= 6 * threads;
+    int even = panels >= 6 * threads || 10 * threads * widest_share(m, threads) <= 11 * m->cols;
     if (across <= panels && ((b_rules && even) || m->rows < 2 * MAX_TILE_ROWS)) {
         job->blocks_across = across;
         job->columns_first = 1;
@@ -95,6 +126,8 @@ static void choose_blocks(matmul_job *job) {
     int64_t a_span = depth * llabs(a.col) * REAL_BYTES, b_span = depth * llabs(b.row) * REAL_BYTES;
     if (m->by_dots) {
         block_depth = DOT_DEPTH;
+    } else if (job->plan->in_bfloat16) {
+        block_depth = 2 * BLOCK_DEPTH;
     } else if (b.col == 1 && m->rows <= MAX_TILE_ROWS && m->cols > PANEL && b_span > L2_BYTES) {
         block_depth = STREAM_DEPTH; /* too few rows to repay packing */
         block_cols = STREAM_COLS;
@@ -112,13 +145,17 @@ static void choose_blocks(matmul_job *job) {
     job->block_depth = depth <= block_depth
                            ? depth
                            : round_up(ceil_div(depth, ceil_div(depth, block_depth)), STREAM_DEPTH);
+    /* A shallow block has room to be wider, and long runs of the result are quicker to write. */
+    if (!m->by_dots && !job->streamed && !m->is_transposed && !m->skips_zeros &&
+        m->cols > block_cols)
+        block_cols *= least(MAX_WIDENING, block_depth / most(2, round_up(job->block_depth, 2)));
     job->blocks_across = m->cols <= block_cols ? 1 : ceil_div(m->cols, block_cols);
-    job->blocks_down = m->is_transposed ? ceil_div(m->rows, BLOCK_ROWS) : 1;
+    job->blocks_down = m->is_transposed || m->skips_zeros ? ceil_div(m->rows, BLOCK_ROWS) : 1;
 }
 
 /* Choosing a method and blocks would take as long as the product. */
 INLINE int is_small(const pg_matmul_plan *plan) {
-    if (plan->batch_ndim || plan->depth > SMALL_SIDE) return 0;
+    if (plan->batch_ndim || plan->depth > SMALL_SIDE || plan->in_bfloat16) return 0;
     if (plan->cols <= PANEL && plan->rows <= SMALL_SIDE) return 1;
     int in_place = plan->b_col == 1 && (HAS_MASKED_LOADS || plan->cols % LANES == 0);
     return in_place && plan->cols > LANES / 2 &&
@@ -129,11 +166,16 @@ static void multiply_small(const pg_matmul_plan *plan, char *const *data) {
     _Alignas(64) real panel[SMALL_SIDE * PANEL];
     int64_t rows = plan->rows, cols = plan->cols, width = round_up(cols, LANES);
     product p = plain_product(plan, data);
-    float_mode mode = flush_subnormals();
     if (p.b.col != 1 || (width != cols && !HAS_MASKED_LOADS)) {
         copy_matrix(panel, width, p.b, p.depth, cols, width);
         p.b = (matrix){panel, width, 1};
     }
+    if (most(rows, p.depth) <= MAX_TILE_ROWS && cols <= LANES && !plan->consumer) {
+        multiply_tile(&p, rows, cols); /* it takes less time than flushing subnormals would */
+        if (plan->epilogue) apply_function(plan, data, p.c, rows, cols);
+        return;
+    }
+    float_mode mode = flush_subnormals();
     multiply_band(p, rows, cols, NULL, cols);
     restore_float_mode(mode);
     apply_epilogue(plan, data, p.c, rows, cols);
@@ -148,7 +190,7 @@ static int multiply_halves(const pg_matmul_plan *plan, char *const *data, int64_
     real *sums = pg_allocate(2 * size * REAL_BYTES), *out = (real *)data[0];
     if (!sums) return PG_NO_MEMORY;
     pg_matmul_plan part = *plan;
-    part.epilogue = NULL, part.has_addend = 0;
+    part.epilogue = NULL, part.consumer = NULL, part.has_addend = 0;
     int status = PG_OK;
     for (int i = 0; i < 2 && status == PG_OK; i++) {
         part.depth = i ? plan->depth - half : half;
@@ -174,6 +216,9 @@ static int multiply(const pg_matmul_plan *plan, char *const *data) {
     job.plan = plan, job.data = data,
     job.pack_a = job.pack_b = job.streamed = job.columns_first = 0;
     choose_method(&job.method, plan, data);
+    if (job.method.cycles > MIN_SAMPLED_CYCLES && !job.method.by_dots && !plan->in_bfloat16 &&
+        least(plan->rows, plan->cols) > FEW_ROWS)
+        consider_zeros(&job.method, plan, data);
     choose_blocks(&job);
 
     int64_t batches = 1;
@@ -181,6 +226,7 @@ static int multiply(const pg_matmul_plan *plan, char *const *data) {
     if (plan->depth > MAX_SLICES * job.block_depth) return multiply_halves(plan, data, batches);
     double cycles = job.method.cycles;
     if (plan->epilogue) cycles += (double)(plan->rows * plan->cols) * plan->epilogue->cost / LANES;
+    if (plan->consumer) cycles += (double)(plan->rows * plan->cols) * plan->consumer->cost / LANES;
     cycles *= (double)batches;
     share_blocks(&job, batches, pg_threads_for(cycles));
     pg_parallel(multiply_blocks, &job, batches * job.blocks_down * job.blocks_across, cycles);
@@ -206,7 +252,7 @@ static int multiply_deep(const pg_matmul_plan *plan, char *const *data) {
     real *sums = pg_allocate(count * size * REAL_BYTES);
     if (!sums) return PG_NO_MEMORY;
     pg_matmul_plan parts = *plan, rest = *plan;
-    parts.epilogue = NULL, parts.has_addend = 0, parts.depth = part;
+    parts.epilogue = NULL, parts.consumer = NULL, parts.has_addend = 0, parts.depth = part;
     parts.batch_ndim = 1, parts.batch_shape[0] = count;
     parts.a_batch[0] = part * plan->a_col, parts.b_batch[0] = part * plan->b_row;
     int status = multiply(&parts, (char *[]){(char *)sums, data[1], data[2], NULL});
@@ -227,8 +273,24 @@ static int multiply_deep(const pg_matmul_plan *plan, char *const *data) {
     return status;
 }
 
+INLINE int is_lone_dot(const pg_matmul_plan *plan) {
+    int is_contiguous = plan->a_col == 1 && plan->b_row == 1;
+    return plan->rows * plan->cols == 1 && !plan->batch_ndim && is_contiguous &&
+           plan->depth <= DOT_DEPTH;
+}
+
+static void multiply_vectors(const pg_matmul_plan *plan, char *const *data) {
+    product p = plain_product(plan, data);
+    float_mode mode = flush_subnormals();
+    real sum = lone_dot(p.a.data, p.b.data, p.depth);
+    *p.c = p.addend.data ? sum + *p.addend.data : sum;
+    restore_float_mode(mode);
+    apply_epilogue(plan, data, p.c, 1, 1);
+}
+
 static int kernel_matmul(const void *plan, char *const *data) {
-    if (!is_small(plan)) return is_deep(plan) ? multiply_deep(plan, data) : multiply(plan, data);
-    multiply_small(plan, data);
+    if (is_small(plan)) multiply_small(plan, data);
+    else if (is_lone_dot(plan)) multiply_vectors(plan, data);
+    else return is_deep(plan) ? multiply_deep(plan, data) : multiply(plan, data);
     return PG_OK;
 }

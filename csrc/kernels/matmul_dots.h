@@ -81,3 +81,15 @@ static void multiply_by_dots(const product *given, int64_t rows, int64_t cols) {
         dot_tiles(1, DOT_COLS, &p, stop, stop + 1, wide, cols);
     }
 }
+
+/* A lone dot product has no neighbours to fill the wait for each FMA, so it keeps several sums. */
+static real lone_dot(const real *a, const real *b, int64_t depth) {
+    vec sums[4] = {{0}};
+    int64_t k = 0;
+    for (; k + 4 * LANES <= depth; k += 4 * LANES)
+        unrolled_for (int s = 0; s < 4; s++)
+            sums[s] = v_fma(v_load(a + k + s * LANES), v_load(b + k + s * LANES), sums[s]);
+    for (; k < depth; k += LANES)
+        sums[0] = v_fma(v_load_upto(a + k, depth - k), v_load_upto(b + k, depth - k), sums[0]);
+    return v_across(v_add, (sums[0] + sums[1]) + (sums[2] + sums[3]))[0];
+}

@@ -5,6 +5,8 @@
 
 #define PANEL (TILE_VECTORS * LANES) /* columns in a full tile */
 #define MAX_TILE_ROWS 8
+#define FULL_TILE_ROWS (TILE_SUMS / TILE_VECTORS)
+#define MAX_UPCOMING 4
 
 /* c = a b + addend */
 typedef struct {
@@ -23,9 +25,23 @@ INLINE product product_from(product p, int64_t i, int64_t j) {
     return p;
 }
 
+/* Arrays that are laid out as the result, and will be written once a part of that is done. */
+typedef struct {
+    real *const *arrays; /* MAX_UPCOMING of them, some NULL */
+    int64_t at, stride;  /* of the part's first element, and of its rows */
+} upcoming;
+
+INLINE void prefetch_row(const upcoming *next, int64_t i, int64_t cols) {
+    unrolled_for (int s = 0; s < MAX_UPCOMING; s++)
+        for (int64_t j = 0; next->arrays[s] && j < cols; j += 64 / REAL_BYTES)
+            __builtin_prefetch(next->arrays[s] + next->at + i * next->stride + j, 1);
+}
+
 /* Each a[i, k] times whole vectors of b's row k. a has any strides; b's rows are contiguous and
- * readable up to a whole vector, unless HAS_MASKED_LOADS. */
-INLINE void outer_tile(int rows, int vectors, int ragged, const product *p, int64_t cols) {
+ * readable up to a whole vector, unless HAS_MASKED_LOADS.
+ * If there is a `next`, it is fetched a row at a time: many prefetches at once would stall. */
+INLINE void outer_tile_by(vec (*multiply_add)(vec, vec, vec), int rows, int vectors, int ragged,
+                          const product *p, int64_t cols, const upcoming *next) {
     if (rows * vectors > TILE_SUMS || vectors > TILE_VECTORS) return; /* never called */
     vec sums[MAX_TILE_ROWS][TILE_VECTORS] = {{{0}}};
     const real *a = p->a.data, *b = p->b.data;
@@ -36,15 +52,18 @@ INLINE void outer_tile(int rows, int vectors, int ragged, const product *p, int6
         unrolled_for (int i = 0; i < rows; i++)
             unrolled_for (int v = 0; v < vectors; v++)
                 __builtin_prefetch(c + i * c_row + v * LANES, 1);
-    for (int64_t k = p->depth; k > 0; k--, a += a_col, b += b_row) {
-        vec line[TILE_VECTORS];
-        unrolled_for (int v = 0; v < vectors; v++)
-            line[v] = ragged && v + 1 == vectors ? v_load_part(b + v * LANES, cols - v * LANES)
-                                                 : v_load(b + v * LANES);
-        unrolled_for (int i = 0; i < rows; i++) {
-            vec factor = v_all(a[i * a_row]);
+    _Pragma("GCC unroll 1") for (int part = 0, parts = next ? rows : 1; part < parts; part++) {
+        if (next) prefetch_row(next, part, vectors * LANES);
+        for (int64_t k = (p->depth + part) / parts; k > 0; k--, a += a_col, b += b_row) {
+            vec line[TILE_VECTORS];
             unrolled_for (int v = 0; v < vectors; v++)
-                sums[i][v] = v_fma(factor, line[v], sums[i][v]);
+                line[v] = ragged && v + 1 == vectors ? v_load_part(b + v * LANES, cols - v * LANES)
+                                                     : v_load(b + v * LANES);
+            unrolled_for (int i = 0; i < rows; i++) {
+                vec factor = v_all(a[i * a_row]);
+                unrolled_for (int v = 0; v < vectors; v++)
+                    sums[i][v] = multiply_add(factor, line[v], sums[i][v]);
+            }
         }
     }
 
@@ -57,6 +76,19 @@ INLINE void outer_tile(int rows, int vectors, int ragged, const product *p, int6
         }
 }
 
+INLINE void outer_tile(int rows, int vectors, int ragged, const product *p, int64_t cols) {
+    outer_tile_by(v_fma, rows, vectors, ragged, p, cols, NULL);
+}
+
+typedef struct {
+    void (*by_size[4][MAX_TILE_ROWS])(const product *, int64_t cols); /* [vectors - 1][rows - 1] */
+    void (*prefetching)(const product *, upcoming);                   /* a full tile */
+} tile_set;
+
+static void prefetching_tile(const product *p, upcoming next) {
+    outer_tile_by(v_fma, FULL_TILE_ROWS, TILE_VECTORS, 0, p, PANEL, &next);
+}
+
 #define EACH_HEIGHT(F, v) F(1, v) F(2, v) F(3, v) F(4, v) F(5, v) F(6, v) F(7, v) F(8, v)
 #define EACH_TILE(F) EACH_HEIGHT(F, 1) EACH_HEIGHT(F, 2) EACH_HEIGHT(F, 3) EACH_HEIGHT(F, 4)
 #define DEFINE_TILE(rows, v)                                                                       \
@@ -66,8 +98,7 @@ INLINE void outer_tile(int rows, int vectors, int ragged, const product *p, int6
     }
 #define LIST_TILE(rows, v) [v - 1][rows - 1] = outer_tile_##rows##x##v,
 EACH_TILE(DEFINE_TILE)
-static void (*const outer_tiles[4][MAX_TILE_ROWS])(const product *,
-                                                   int64_t) = {EACH_TILE(LIST_TILE)};
+static const tile_set outer_tiles = {{EACH_TILE(LIST_TILE)}, prefetching_tile};
 
 /* The height of the next tile, with `left` rows to go and panels up to `cols` wide. The last two
  * tiles share their rows evenly, as a very short one would wait on its own sums. */
@@ -77,7 +108,7 @@ INLINE int64_t tile_height(int64_t left, int64_t cols) {
 }
 
 INLINE void multiply_tile(const product *p, int64_t rows, int64_t cols) {
-    outer_tiles[(cols - 1) / LANES][rows - 1](p, cols);
+    outer_tiles.by_size[(cols - 1) / LANES][rows - 1](p, cols);
 }
 
 /* Copies b into panels, each `depth` rows of up to PANEL columns padded to whole vectors. */

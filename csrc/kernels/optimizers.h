@@ -16,9 +16,12 @@ typedef struct {
 } update_rule;
 
 typedef struct {
+    consumer update; /* its arrays are the parameter and its state */
     update_rule rule;
     int64_t count;
-    real *arrays[5]; /* the parameter, its state and its gradient */
+    const real *gradient;
+    real *penalty;
+    consume_function unpenalized;
 } update_job;
 
 /* A step function updates the state and returns the direction to move against. */
@@ -74,8 +77,8 @@ INLINE vec nadam_step(const update_rule *r, vec g, vec *state) {
 }
 
 INLINE void update_vector(step_function step, const update_rule *r, real *const *arrays, int64_t i,
-                          int64_t n) {
-    vec weight = v_load_upto(arrays[0] + i, n), g = v_load_upto(arrays[4] + i, n) * r->sign,
+                          const real *gradient, int64_t n) {
+    vec weight = v_load_upto(arrays[0] + i, n), g = v_load_upto(gradient, n) * r->sign,
         state[3] = {{0}};
     if (r->weight_decay != 0) g = v_fma(weight, v_all(r->weight_decay), g);
     unrolled_for (int s = 0; s < 3; s++)
@@ -86,42 +89,66 @@ INLINE void update_vector(step_function step, const update_rule *r, real *const 
     v_store_upto(arrays[0] + i, v_fma(direction, v_all(-r->lr), weight * r->shrink), n);
 }
 
-INLINE void update_chunks(step_function step, update_rule rule, const update_job *job,
-                          int64_t begin, int64_t end) {
-    real *arrays[5];
+INLINE void update_part(step_function step, update_rule rule, const consumer *job,
+                        const finished_part *given) {
+    real *arrays[4];
     memcpy(arrays, job->arrays, sizeof arrays);
-    int64_t i = begin * UPDATE_CHUNK, stop = least(end * UPDATE_CHUNK, job->count);
-    float_mode mode = flush_subnormals();
-    for (; i + LANES <= stop; i += LANES) update_vector(step, &rule, arrays, i, LANES);
-    if (i < stop) update_vector(step, &rule, arrays, i, stop - i);
-    restore_float_mode(mode);
+    finished_part part = *given;
+    for (int64_t i = 0; i < part.rows; i++, part.at += part.stride, part.values += part.row) {
+        int64_t j = 0;
+        for (; j + LANES <= part.cols; j += LANES)
+            update_vector(step, &rule, arrays, part.at + j, part.values + j, LANES);
+        if (j < part.cols)
+            update_vector(step, &rule, arrays, part.at + j, part.values + j, part.cols - j);
+    }
 }
 
-INLINE update_rule rule_of(const void *job) { return ((const update_job *)job)->rule; }
+INLINE update_rule rule_of(const consumer *job) { return ((const update_job *)job)->rule; }
 
-static void sgd_chunks(const void *job, int64_t begin, int64_t end) {
-    update_chunks(sgd_step, rule_of(job), job, begin, end);
+static void sgd_update(const consumer *job, const finished_part *part) {
+    update_part(sgd_step, rule_of(job), job, part);
 }
-static void adam_chunks(const void *job, int64_t begin, int64_t end) {
+static void adam_update(const consumer *job, const finished_part *part) {
     update_rule rule = rule_of(job), plain = rule;
     /* As constants, the usual options leave the loop, which then waits only for the divider. */
     plain.option = plain.used[2] = 0, plain.used[0] = plain.used[1] = 1;
     plain.weight_decay = 0, plain.sign = 1;
     if (rule.option || rule.weight_decay != 0 || rule.sign != 1)
-        update_chunks(adam_step, rule, job, begin, end);
-    else update_chunks(adam_step, plain, job, begin, end);
+        update_part(adam_step, rule, job, part);
+    else update_part(adam_step, plain, job, part);
 }
-static void rmsprop_chunks(const void *job, int64_t begin, int64_t end) {
-    update_chunks(rmsprop_step, rule_of(job), job, begin, end);
+static void rmsprop_update(const consumer *job, const finished_part *part) {
+    update_part(rmsprop_step, rule_of(job), job, part);
 }
-static void adadelta_chunks(const void *job, int64_t begin, int64_t end) {
-    update_chunks(adadelta_step, rule_of(job), job, begin, end);
+static void adadelta_update(const consumer *job, const finished_part *part) {
+    update_part(adadelta_step, rule_of(job), job, part);
 }
-static void adamax_chunks(const void *job, int64_t begin, int64_t end) {
-    update_chunks(adamax_step, rule_of(job), job, begin, end);
+static void adamax_update(const consumer *job, const finished_part *part) {
+    update_part(adamax_step, rule_of(job), job, part);
 }
-static void nadam_chunks(const void *job, int64_t begin, int64_t end) {
-    update_chunks(nadam_step, rule_of(job), job, begin, end);
+static void nadam_update(const consumer *job, const finished_part *part) {
+    update_part(nadam_step, rule_of(job), job, part);
+}
+
+static void update_chunks(const void *context, int64_t begin, int64_t end) {
+    const update_job *job = context;
+    int64_t at = begin * UPDATE_CHUNK, count = least(end * UPDATE_CHUNK, job->count) - at;
+    float_mode mode = flush_subnormals();
+    job->update.take(&job->update, &(finished_part){job->gradient + at, 0, 1, count, at, 0});
+    restore_float_mode(mode);
+}
+
+/* The sum must round as it does on its own, which is with subnormals. */
+static void penalize_and_update(const consumer *context, const finished_part *part) {
+    const update_job *job = (const update_job *)context;
+    pg_block gradient = {(real *)part->values, part->row, 1};
+    pg_block weight = {context->arrays[0] + part->at, part->stride, 1};
+    float_mode mode = current_float_mode();
+    restore_float_mode(mode & ~(float_mode)FLUSHING);
+    apply_add_product(part->rows, part->cols,
+                      (pg_block[]){gradient, gradient, {job->penalty, 0, 0}, weight});
+    restore_float_mode(mode);
+    job->unpenalized(context, part);
 }
 
 INLINE update_rule common_rule(const settings *s) {
@@ -216,12 +243,25 @@ static void nadam_rule(update_rule *r, const settings *s, int64_t steps, double 
     r->momentum = (real)(next / (1 - *product * next));
 }
 
-static int run_updates(pg_task task, update_rule (*next_rule)(const settings *, int64_t *),
-                       int cost, const pg_update_plan *plan, char *const *data) {
+/* `operands` are the gradient, the settings, the two factors and the penalty. */
+static int multiply_and_update(const pg_update_plan *plan, update_job *job, char *const *operands) {
+    pg_matmul_plan product = *plan->product;
+    product.consumer = &job->update;
+    if (plan->has_penalty) {
+        job->penalty = (real *)operands[4];
+        job->unpenalized = job->update.take, job->update.take = penalize_and_update;
+    }
+    return kernel_matmul(&product, (char *[]){operands[0], operands[2], operands[3], NULL, NULL});
+}
+
+static int run_updates(consume_function update,
+                       update_rule (*next_rule)(const settings *, int64_t *), int cost,
+                       const pg_update_plan *plan, char *const *data) {
     char *const *gradients = data + 5 * plan->parameters;
     const settings *s = (const settings *)gradients[plan->parameters];
     update_job job;
     int64_t steps_before = 0, steps_after = 0;
+    float_mode mode = flush_subnormals(); /* once, as it takes longer than a small update */
     for (int64_t i = 0; i < plan->parameters; i++, data += 5) {
         /* Parameters have nearly always taken equally many steps, and a rule costs two powers. */
         int64_t *steps = (int64_t *)data[1];
@@ -232,40 +272,47 @@ static int run_updates(pg_task task, update_rule (*next_rule)(const settings *, 
             job.rule = next_rule(s, steps);
             steps_after = *steps;
         }
-        if (task == nadam_chunks) nadam_rule(&job.rule, s, *steps, (double *)data[4]);
-        job.count = plan->sizes[i];
-        for (int k = 0; k < 4; k++) job.arrays[k] = (real *)data[k ? k + 1 : 0];
-        job.arrays[4] = (real *)gradients[i];
-        pg_parallel(task, &job, ceil_div(job.count, UPDATE_CHUNK),
-                    (double)job.count * cost / LANES);
+        if (update == nadam_update) nadam_rule(&job.rule, s, *steps, (double *)data[4]);
+        job.update = (consumer){update, {(real *)data[0]}, plan->keeps_gradient, cost};
+        for (int k = 0; k < 3; k++)
+            if (job.rule.used[k]) job.update.arrays[k + 1] = (real *)data[k + 2];
+        if (plan->product)
+            return restore_float_mode(mode), multiply_and_update(plan, &job, gradients);
+        job.count = plan->sizes[i], job.gradient = (real *)gradients[i];
+        if (job.count <= UPDATE_CHUNK)
+            update(&job.update, &(finished_part){job.gradient, 0, 1, job.count, 0, 0});
+        else
+            pg_parallel(update_chunks, &job, ceil_div(job.count, UPDATE_CHUNK),
+                        (double)job.count * cost / LANES);
     }
+    restore_float_mode(mode);
     return PG_OK;
 }
 
 static int kernel_sgd(const void *plan, char *const *data) {
-    return run_updates(sgd_chunks, sgd_rule, 4, plan, data);
+    return run_updates(sgd_update, sgd_rule, 4, plan, data);
 }
 static int kernel_adam(const void *plan, char *const *data) {
-    return run_updates(adam_chunks, adam_rule, 12, plan, data);
+    return run_updates(adam_update, adam_rule, 12, plan, data);
 }
 static int kernel_rmsprop(const void *plan, char *const *data) {
-    return run_updates(rmsprop_chunks, rmsprop_rule, 12, plan, data);
+    return run_updates(rmsprop_update, rmsprop_rule, 12, plan, data);
 }
 static int kernel_adagrad(const void *plan, char *const *data) {
-    return run_updates(rmsprop_chunks, adagrad_rule, 12, plan, data);
+    return run_updates(rmsprop_update, adagrad_rule, 12, plan, data);
 }
 static int kernel_adadelta(const void *plan, char *const *data) {
-    return run_updates(adadelta_chunks, adadelta_rule, 12, plan, data);
+    return run_updates(adadelta_update, adadelta_rule, 12, plan, data);
 }
 static int kernel_adamax(const void *plan, char *const *data) {
-    return run_updates(adamax_chunks, adam_rule, 12, plan, data);
+    return run_updates(adamax_update, adam_rule, 12, plan, data);
 }
 static int kernel_nadam(const void *plan, char *const *data) {
-    return run_updates(nadam_chunks, adam_rule, 12, plan, data);
+    return run_updates(nadam_update, adam_rule, 12, plan, data);
 }
 static int kernel_radam(const void *plan, char *const *data) {
-    return run_updates(adam_chunks, radam_rule, 12, plan, data);
+    return run_updates(adam_update, radam_rule, 12, plan, data);
 }
 static int kernel_sparse_adam(const void *plan, char *const *data) {
-    return run_updates(adam_chunks, sparse_adam_rule, 12, plan, data);
+    return run_updates(adam_update, sparse_adam_rule, 12, plan, data);
 }

@@ -1,10 +1,10 @@
 #include <immintrin.h>
 
 #ifdef __clang__
-#pragma clang attribute push(__attribute__((target("avx2,fma"))), apply_to = function)
+#pragma clang attribute push(__attribute__((target("avx2,fma,prfchw"))), apply_to = function)
 #define CLANG_TARGET_PUSHED
 #else
-#pragma GCC target("avx2,fma")
+#pragma GCC target("avx2,fma,prfchw")
 #endif
 
 #define VECTOR_BYTES 32
@@ -28,9 +28,12 @@ INLINE __m256i first_lanes(int64_t n) {
 INLINE vec v_load_part(const real *p, int64_t n) { return AVX2(maskload)(p, first_lanes(n)); }
 INLINE void v_store_part(real *p, vec x, int64_t n) { AVX2(maskstore)(p, first_lanes(n), x); }
 
+#define HAS_LANE_BITS
+INLINE uint64_t v_lane_bits(bits m) { return (unsigned)AVX2(movemask)((vec)m); }
+
 #define HAS_BOOLS
 INLINE void v_store_bools(uint8_t *p, bits m, int64_t n) {
-    uint64_t set = (unsigned)AVX2(movemask)((vec)m);
+    uint64_t set = v_lane_bits(m);
     /* Copy the bits to every byte, keep bit i in byte i, and carry it up to that byte's top. */
     uint64_t spread = (set * 0x0101010101010101 & 0x8040201008040201) + 0x7f7f7f7f7f7f7f7f;
     uint64_t bools = spread >> 7 & 0x0101010101010101;

@@ -18,6 +18,10 @@ INLINE vec v_all(real x) { return x - (vec){0}; } /* adding zero would lose the 
 #define HAS_MASKED_LOADS 0
 #endif
 
+#ifndef HAS_BFLOAT16
+#define HAS_BFLOAT16 0
+#endif
+
 #ifndef ROUNDS_TWICE
 #define ROUNDS_TWICE 0
 #endif
@@ -34,6 +38,15 @@ INLINE vec v_load_part(const real *p, int64_t n) {
 INLINE void v_store_part(real *p, vec x, int64_t n) {
     unrolled_for (int i = 0; i < LANES; i++)
         if (i < n) p[i] = x[i];
+}
+#endif
+
+#ifndef HAS_LANE_BITS
+/* Bit i is set if lane i of the mask is. */
+INLINE uint64_t v_lane_bits(bits m) {
+    uint64_t set = 0;
+    unrolled_for (int i = 0; i < LANES; i++) set |= (uint64_t)(m[i] & 1) << i;
+    return set;
 }
 #endif
 

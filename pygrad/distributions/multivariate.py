@@ -5,6 +5,7 @@ from __future__ import annotations
 from ..creation import eye
 from ..kernels.dtypes import TensorLike
 from ..kernels.layout import Shape
+from ..kernels.precision import full_precision
 from ..kernels.special_series import HALF_LOG_TAU
 from ..linalg import cholesky, cholesky_solve, solve_triangular
 from ..special import digamma, gammaln, xlogy
@@ -79,6 +80,7 @@ class MultivariateNormal(Distribution):
         return eye(self.event_shape[0], dtype=self._loc.dtype)
 
     @property
+    @full_precision
     def _covariance_matrix(self) -> Tensor:
         return self._scale_tril @ self._scale_tril.mT
 
@@ -93,6 +95,7 @@ class MultivariateNormal(Distribution):
     def _log_normalizer(self) -> Tensor:
         return (_diagonal(self._scale_tril).log() + HALF_LOG_TAU).sum(axis=-1)
 
+    @full_precision
     def _draw(self, shape: Shape) -> Tensor:
         rows = draws.normal(shape, self._loc.dtype)[..., None, :]
         return self._loc + (rows @ self._scale_tril.mT).reshape(shape)

@@ -22,6 +22,7 @@ from ..graph import anomaly_checks
 from ..kernels import dispatch, native
 from ..kernels.blocks import collector_paused
 from ..kernels.dtypes import NDArray
+from ..kernels.precision import precision
 from ..ops.graph_breaks import is_differentiating, watching
 from ..tensor import Tensor
 from . import boundary, trees
@@ -209,7 +210,7 @@ class JittedTransform(Jitted[_Inputs, _Output]):
 
     def __call__(self, *args: _Inputs.args, **kwargs: _Inputs.kwargs) -> Any:
         arrays: list[NDArray] = []
-        parts: list[object] = [dispatch.generation]
+        parts: list[object] = [dispatch.generation, precision.in_bfloat16]
         may_replay = dispatch.may_replay and not (kwargs or anomaly_checks or watching)
         if may_replay and flatten(args, arrays, parts):
             cache, found = self._cache, self._shortcuts.get(key := tuple(parts))

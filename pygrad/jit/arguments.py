@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 from ..graph import mode
 from ..kernels import dispatch
 from ..kernels.memory import Storage
+from ..kernels.precision import precision
 from ..tensor import Tensor
 from . import trees
 from .errors import jit_error, users_line
@@ -20,7 +21,7 @@ def fast_key(args: Sequence[Any]) -> Key | None:
     In the usual call, each argument is a tensor that has no graph, gradient or provenance,
     and shares memory with no other.
     """
-    key: Key = (mode.grad_enabled, dispatch.generation)
+    key: Key = (mode.grad_enabled, dispatch.generation, precision.in_bfloat16)
     storages = []
     for x in args:
         if x.__class__ is not Tensor or x._node is not None or x._grad is not None:
@@ -89,7 +90,14 @@ class Arguments:
                 (type(x), array.layout, node is None, x._grad is None, hooks, aliasing)
             )
         structure = trees.signature((self.args, self.kwargs), _leaf_key)
-        return mode.grad_enabled, dispatch.generation, structure, *tensor_keys, *self._provenances
+        return (
+            mode.grad_enabled,
+            dispatch.generation,
+            precision.in_bfloat16,
+            structure,
+            *tensor_keys,
+            *self._provenances,
+        )
 
 
 def _leaf_key(x: object) -> object:

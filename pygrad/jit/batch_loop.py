@@ -14,6 +14,7 @@ from ..kernels.dispatch import empty, planner
 from ..kernels.dtypes import NDArray
 from ..kernels.elementwise import COPY, copy, copy_plan
 from ..kernels.layout import Layout, dense
+from ..kernels.precision import precision
 from ..tensor import Tensor
 from .api import Cache, CacheEntry
 from .arguments import Arguments
@@ -192,7 +193,9 @@ class BatchLoop:
 
         This is `__call__` for a caller to whom each microsecond counts.
         """
-        recordings = self._recordings.get((dispatch.generation, (x.shape, x.dtype), None))
+        recordings = self._recordings.get(
+            (dispatch.generation, precision.in_bfloat16, (x.shape, x.dtype), None)
+        )
         if recordings is None or not dispatch.may_replay or anomaly_checks or not x.flags.aligned:
             return None
         if (step := recordings.valid()) is None:
@@ -210,7 +213,7 @@ class BatchLoop:
         if not dispatch.use_c or anomaly_checks or dispatch.this_thread.is_traced():
             return None, None
         specs = [None if x is None else (x.layout.shape[1:], x.layout.dtype) for x in inputs]
-        key = (dispatch.generation, *specs)
+        key = (dispatch.generation, precision.in_bfloat16, *specs)
         recordings = self._recordings.get(key)
         if recordings is not None and (step := recordings.valid()) is not None:
             return recordings, step

@@ -54,6 +54,11 @@ class Operand:
         made = self.buffer.kind in ("temporary", "result")
         return made and self.layout.contiguous and self.layout.size == self.buffer.layout.size
 
+    def is_same(self, other: "Operand") -> bool:
+        """Tell whether both are the same elements, in the same order."""
+        is_there = self.buffer is other.buffer and self.offset == other.offset
+        return is_there and self.layout is other.layout
+
     def __str__(self) -> str:
         buffer = self.buffer
         offset = f"+{self.offset // self.layout.dtype.itemsize}" if self.offset else ""

@@ -13,6 +13,7 @@ from .epilogues import merge_into_batch_norms
 from .fusion import fuse_loops
 from .ir import Buffer, Call, Operand, drop_dead_calls, new_temporary, view_of
 from .scalar import scalarize
+from .updates import merge_updates
 
 
 def _never_in_numpy(*_: object) -> NoReturn:
@@ -51,6 +52,7 @@ def optimize(calls: list[Call]) -> list[Call]:
         drop_dead_calls,
         merge_into_batch_norms,
         merge_producers,
+        merge_updates,
         split_series,
         fuse_loops,
         scalarize,
@@ -183,7 +185,7 @@ def _as_pair(inner: Call, outer: Call, function: Function, position: int) -> Cal
     if function.name not in _COMMUTATIVE and position != len(outer.read) - 1:
         return None
     name = _PAIRS.get((function.name, inner.plan.op))
-    if name == "masked_product_of_double" and not _is_same(inputs.pop(), inputs[0]):
+    if name == "masked_product_of_double" and not inputs.pop().is_same(inputs[0]):
         return None
     inputs = [*outer.read[:position], *outer.read[position + 1 :], *inputs]
     is_aligned = (
@@ -194,10 +196,6 @@ def _as_pair(inner: Call, outer: Call, function: Function, position: int) -> Cal
         return None
     plan = _pair_plan(name, out.layout, inner.plan.out, *[x.layout for x in inputs])
     return None if plan is None else Call(plan, [out, *inputs], outer.line)
-
-
-def _is_same(x: Operand, y: Operand) -> bool:
-    return x.buffer is y.buffer and x.offset == y.offset and x.layout is y.layout
 
 
 @planner

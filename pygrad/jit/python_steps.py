@@ -16,10 +16,12 @@ from ..autograd.function import Context, Function
 from ..graph import mode
 from ..kernels import elementwise
 from ..kernels.array import Array
+from ..kernels.blocks import Setting
 from ..kernels.dispatch import ABSENT, Plan, empty, tracing
 from ..kernels.dtypes import BOOL, DType
 from ..kernels.layout import Shape, dense
 from ..kernels.memory import Storage
+from ..kernels.precision import precision
 from ..kernels.tracer import Tracer, Untraced
 from ..optim.fused import FusedOptimizer
 from ..optim.lr_scheduler import LRScheduler
@@ -201,9 +203,10 @@ class StepRecorder(Recorder):
     ) -> Results:
         """Write down a step that has just made these results. Return the program's copies."""
         line, specs, guards = users_line(), _specs(made), self._guards
+        in_bfloat16 = precision.in_bfloat16  # the body may have set it
 
         def checked_step(arguments: list[object], contexts: dict[object, Context]) -> Results:
-            with no_grad():
+            with no_grad(), Setting(precision, "in_bfloat16", in_bfloat16):
                 results = step(arguments, contexts)
             if _specs(results) != specs:
                 problem = f"{name} gave {_specs(results)}, but {specs} while it was recorded"

@@ -171,7 +171,8 @@ def _multiply(plan: Any, out: Array, a: Array, b: Array, addend: Array = ABSENT)
         a, b = _swapped(b), _swapped(a)  # so that the examples become the rows of one product
     a, b = _aligned(a, ndim), _aligned(b, ndim)
     added = [] if addend is ABSENT else [example_of(addend, 0)]
-    whole = Product(a.layout, b.layout, False, False, added[0].layout if added else None, None)
+    whole = product._replace(a=a.layout, b=b.layout, transpose_a=False, transpose_b=False)
+    whole = whole._replace(addend=added[0].layout if added else None)
     batched = whole.plan_with(product.epilogue)  # type: ignore[arg-type]
     run_into(batched, out.view(batched.out), a, b, *added)
 
@@ -217,4 +218,5 @@ def run_summed(plan: Plan, a: Array, b: Array) -> Array:
         return indexing.add_rows(a, plan.out.shape, b)
     a, b = _matrices(plan.attributes, a, b)
     (rows, cols), depth = plan.out.shape, math.prod(b.layout.shape[:2])
-    return matmul(_reshape(_swapped(a), depth, rows), _reshape(b, depth, cols), transpose_a=True)
+    a, b = _reshape(_swapped(a), depth, rows), _reshape(b, depth, cols)
+    return matmul(a, b, transpose_a=True, in_bfloat16=plan.attributes.in_bfloat16)

@@ -15,6 +15,7 @@ from .elementwise import Function, copy
 from .layout import Layout, broadcast, broadcast_shapes, dense, merge_axes, sliced, transposed
 
 MAX_NUMPY_DEPTH = 2048  # of one piece of a sum, since NumPy may add its terms one by one
+MIN_BFLOAT16_SIDE = 32  # a thinner product would gain less than its rounding costs
 
 
 def matmul(
@@ -24,18 +25,22 @@ def matmul(
     transpose_b: bool = False,
     bias: Array = ABSENT,
     activation: Function | None = None,
+    in_bfloat16: bool = False,
 ) -> Array:
-    """Return activation(a b + bias) under NumPy's rules. Either factor may be transposed first."""
+    """Return activation(a b + bias) under NumPy's rules. Either factor may be transposed first.
+
+    `in_bfloat16` lets the C kernel round float32 factors to that, where it pays.
+    """
     if a.layout.dtype is not b.layout.dtype:
         dtype = dtypes.promote(a.layout.dtype, b.layout.dtype)
         a, b = (x if x.layout.dtype is dtype else copy(x, dtype) for x in (a, b))
     if bias is ABSENT:
-        return run(_plan(a.layout, b.layout, transpose_a, transpose_b, None, activation), a, b)
+        plan = _plan(a.layout, b.layout, transpose_a, transpose_b, None, activation, in_bfloat16)
+        return run(plan, a, b)
     if not (bias.layout.contiguous and bias.layout.dtype is a.layout.dtype):
         bias = copy(bias, a.layout.dtype)
-    return run(
-        _plan(a.layout, b.layout, transpose_a, transpose_b, bias.layout, activation), a, b, bias
-    )
+    plan = _plan(a.layout, b.layout, transpose_a, transpose_b, bias.layout, activation, in_bfloat16)
+    return run(plan, a, b, bias)
 
 
 def accurate_product(x: Floats, y: Floats) -> Floats:
@@ -52,7 +57,7 @@ def accurate_product(x: Floats, y: Floats) -> Floats:
 def _products(transpose_a: bool, transpose_b: bool) -> PlanTable:
     return PlanTable(
         lambda a, b: (
-            _plan(a, b, transpose_a, transpose_b, None, None) if a.dtype is b.dtype else None
+            _plan(a, b, transpose_a, transpose_b, None, None, False) if a.dtype is b.dtype else None
         ),
         2,
     )
@@ -74,6 +79,7 @@ class Product(NamedTuple):
     transpose_b: bool
     addend: Layout | None
     epilogue: Function | None
+    in_bfloat16: bool
 
     @property
     def label(self) -> str:
@@ -84,7 +90,7 @@ class Product(NamedTuple):
 
     def plan_with(self, epilogue: Function) -> Plan:
         """Plan it with an epilogue. The operands are out, a, b, the addend and `other`."""
-        return _plan(self.a, self.b, self.transpose_a, self.transpose_b, self.addend, epilogue)
+        return _plan(*self._replace(epilogue=epilogue))
 
 
 def _matrices(layout: Layout, transpose: bool) -> Layout:
@@ -100,8 +106,9 @@ def _plan(
     transpose_b: bool,
     addend: Layout | None,
     epilogue: Function | None,
+    in_bfloat16: bool,
 ) -> Plan:
-    product = Product(a, b, transpose_a, transpose_b, addend, epilogue)
+    product = Product(a, b, transpose_a, transpose_b, addend, epilogue, in_bfloat16)
     a, b = _matrices(a, transpose_a), _matrices(b, transpose_b)
     if not a.shape or not b.shape:
         raise ValueError(f"cannot multiply {a.shape} by {b.shape} as matrices; use * for a scalar")
@@ -163,8 +170,16 @@ def _plan(
         or (epilogue and not function)
     ):
         return Plan("matmul", out, reference, None, product, flops=flops)
+    is_rounded = (
+        in_bfloat16
+        and a.dtype is FLOAT32
+        and native.has_bfloat16()
+        and min(rows, cols, depth) >= MIN_BFLOAT16_SIDE
+        and 1 in (a_row, a_col)
+        and 1 in (b_row, b_col)
+    )
     struct = native.plan(
-        "matmul", "matmul", a.dtype, epilogue=native.or_null(function),
+        "matmul", "matmul", a.dtype, epilogue=native.or_null(function), in_bfloat16=is_rounded,
         rows=rows, cols=cols, depth=depth, a_row=a_row, a_col=a_col, b_row=b_row, b_col=b_col,
         has_addend=addend is not None, addend_row=cols if by_row else 0, batch_ndim=len(axes),
         **dict(zip(("batch_shape", "a_batch", "b_batch"), zip(*axes))),

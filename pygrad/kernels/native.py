@@ -24,6 +24,11 @@ def available_isas() -> list[str]:
     return [name for name in ISAS if lib and lib.pg_isa_available(_constant(name))]
 
 
+def has_bfloat16() -> bool:
+    """Tell whether the chosen instruction set can multiply bfloat16 on this CPU."""
+    return bool(lib and lib.pg_has_bfloat16(_constant(isa)))
+
+
 def _constant(name: str) -> int | None:
     return getattr(lib, f"PG_{name.upper()}", None)
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -199,4 +200,32 @@ def _plan(algorithm: str, *weights: Layout) -> Plan | None:
 
     sizes = [x.size for x in weights]
     struct = native.plan("update", algorithm, weights[0].dtype, parameters=len(sizes), sizes=sizes)
-    return Plan(algorithm, weights[0], reference, struct, writes=writes)
+    return Plan(algorithm, weights[0], reference, struct, Update(algorithm, weights), writes=writes)
+
+
+class Update(NamedTuple):
+    """The attributes of an update's plan."""
+
+    algorithm: str
+    weights: tuple[Layout, ...]
+
+    def plan(self) -> Plan:
+        """Plan it, for weights that one call can take."""
+        plan = _plan(self.algorithm, *self.weights)
+        assert plan is not None
+        return plan
+
+    def plan_with(self, product: Plan, keeps_gradient: bool, has_penalty: bool) -> Plan:
+        """Plan, for C alone, the update of its one weight by a product that is computed as it goes.
+
+        The operands are the weight's five arrays, its gradient, the settings and the two factors.
+        With a penalty, one more is the multiple of the weight that is added to the product.
+        """
+        (weight,) = self.weights
+        struct = native.plan(
+            "update", self.algorithm, weight.dtype, parameters=1, sizes=[weight.size],
+            product=product.struct, keeps_gradient=keeps_gradient, has_penalty=has_penalty,
+        )  # fmt: skip
+        name, writes = f"matmul+{self.algorithm}", ARRAYS_PER_WEIGHT + 1
+        # The attributes keep the product's struct alive.
+        return Plan(name, weight, None, struct, (product,), writes=writes, flops=product.flops)

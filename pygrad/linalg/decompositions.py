@@ -15,6 +15,7 @@ from ..kernels.dtypes import INT64, TensorLike
 from ..kernels.elementwise import zeros
 from ..kernels.layout import dense
 from ..kernels.linalg import decompose
+from ..kernels.precision import full_precision
 from ..ops.arrange import concatenate
 from ..ops.elementwise import where
 from ..ops.keywords import either
@@ -150,6 +151,7 @@ def eigvalsh(a: TensorLike, UPLO: str = "L") -> Tensor:
 
 
 @gradient_of("eigh")
+@full_precision
 def _eigh_backward(
     g: Tensor, needs: Needs, a: Tensor, w: Tensor, v: Tensor, index: int
 ) -> Gradients:
@@ -220,6 +222,7 @@ def svdvals(a: TensorLike) -> Tensor:
 
 
 @gradient_of("svd")
+@full_precision
 def _svd_backward(
     g: Tensor, needs: Needs, a: Tensor, u: Tensor, s: Tensor, vh: Tensor, index: int
 ) -> Gradients:
@@ -244,6 +247,7 @@ def _through_left_vectors(g: Tensor, u: Tensor, s: Tensor) -> Tensor:
     return gradient + _over(g - u @ inside, row, _tolerance(row))
 
 
+@full_precision
 def qr(a: TensorLike, mode: str = "reduced") -> QRResult:
     """Return (Q, R), for which a = Q R. Q has orthonormal columns, and R is upper triangular.
 
@@ -272,6 +276,7 @@ def qr(a: TensorLike, mode: str = "reduced") -> QRResult:
 
 
 @gradient_of("qr")
+@full_precision
 def _qr_backward(g: Tensor, needs: Needs, a: Tensor, q: Tensor, r: Tensor, index: int) -> Gradients:
     """For a tall or square a."""
     q, r = _recorded(_qr_backward, a, (q, r))
@@ -286,6 +291,7 @@ def _qr_backward(g: Tensor, needs: Needs, a: Tensor, q: Tensor, r: Tensor, index
     return [substitute(r * where(is_lost, math.nan, r._operand(1)), times_r.mT).mT]
 
 
+@full_precision
 def pinv(
     a: TensorLike,
     rcond: TensorLike | None = None,
@@ -328,6 +334,7 @@ def _reciprocals(a: Tensor, s: Tensor, rtol: object, atol: object = None) -> Ten
 
 
 @gradient_of("pinv")
+@full_precision
 def _pinv_backward(g: Tensor, needs: Needs, a: Tensor, p: Tensor) -> Gradients:
     if a.shape[-2] < a.shape[-1]:
         return [_through_tall_pinv(g.mT, a.mT, p.mT).mT]
@@ -340,6 +347,7 @@ def _through_tall_pinv(g: Tensor, a: Tensor, p: Tensor) -> Tensor:
     return (g.mT - a @ pg) @ (p @ p.mT) + p.mT @ (pg - pg @ (p @ a) - pg.mT)
 
 
+@full_precision
 def _apply_pinv(a: Tensor, b: Tensor, u: Tensor, reciprocals: Tensor, vh: Tensor) -> Tensor:
     """Return pinv(a) @ b one factor at a time, which is quicker and more accurate."""
     out = (vh.mT @ (reciprocals[..., None] * (u.mT @ constant(b))))._array
@@ -347,6 +355,7 @@ def _apply_pinv(a: Tensor, b: Tensor, u: Tensor, reciprocals: Tensor, vh: Tensor
 
 
 @gradient_of("lstsq")
+@full_precision
 def _lstsq_backward(
     g: Tensor, needs: Needs, a: Tensor, b: Tensor, x: Tensor, *factors: Tensor
 ) -> Gradients:
@@ -364,6 +373,7 @@ def _lstsq_backward(
 _DRIVERS = {"gels": (1, 0, 0), "gelsy": (0, 1, 0), "gelsd": (1, 1, 1), "gelss": (1, 1, 1)}
 
 
+@full_precision
 def lstsq(
     a: TensorLike, b: TensorLike, rcond: float | None = None, *, driver: str | None = None
 ) -> LstsqResult:

@@ -8,6 +8,7 @@ from ..kernels import dtypes
 from ..kernels.dtypes import TensorLike
 from ..kernels.elementwise import band
 from ..kernels.layout import broadcast_shapes
+from ..kernels.precision import full_precision
 from ..ops.elementwise import where
 from ..tensor import Tensor, as_tensor
 
@@ -78,6 +79,7 @@ def mirror_lower(x: Tensor) -> Tensor:
     return where(Tensor._wrap(band(n, n, -n, 0, dtypes.BOOL)), x, x.mT)
 
 
+@full_precision
 def outer(x: Tensor, y: Tensor) -> Tensor:
     """Return x yᵀ. For single columns that is elementwise, and so can be fused."""
     return x * y.mT if x.shape[-1] == 1 else x @ y.mT

@@ -6,6 +6,7 @@ import operator
 from ..graph import Gradients, Needs, gradient_of
 from ..kernels.dtypes import TensorLike
 from ..kernels.linalg import compute
+from ..kernels.precision import full_precision
 from ..ops.arrange import concatenate
 from ..ops.elementwise import where
 from ..tensor import Tensor
@@ -13,6 +14,7 @@ from .matrices import constant, float_stack, identity, stack_of
 from .systems import inv
 
 
+@full_precision
 def matrix_power(a: TensorLike, n: int) -> Tensor:
     """Return the product of n copies of a, by repeated squaring.
 

@@ -7,6 +7,7 @@ from ..graph import Gradients, Needs, gradient_of
 from ..kernels import linalg as kernels
 from ..kernels.dtypes import TensorLike
 from ..kernels.linalg import LOWER, UNIT, check_pivots, compute
+from ..kernels.precision import full_precision
 from ..ops.elementwise import where
 from ..ops.keywords import either
 from ..ops.table import masked_product
@@ -48,6 +49,7 @@ def cholesky(a: TensorLike, *, upper: bool = False) -> Tensor:
 
 
 @gradient_of("cholesky")
+@full_precision
 def _cholesky_backward(g: Tensor, needs: Needs, lower: Tensor) -> Gradients:
     """The gradient is L⁻ᵀ S L⁻¹ / 2, where the symmetric S has the lower triangle of Lᵀ g."""
     upper = lower.mT
@@ -226,6 +228,7 @@ def inv(a: TensorLike) -> Tensor:
 
 
 @gradient_of("inv")
+@full_precision
 def _inv_backward(g: Tensor, needs: Needs, out: Tensor) -> Gradients:
     return [out.mT @ -g @ out.mT]
 

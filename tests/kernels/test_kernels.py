@@ -121,7 +121,7 @@ def test_matmul_accumulates_and_applies_a_gradient(shape, turn, dtype):
         out, other = Tensor(start), Tensor(result)
         arrays = out._array, operand(a, turn)._array, operand(b, turn)._array
         made_from = matmul.Product(
-            *(x.layout for x in arrays[1:]), False, False, arrays[0].layout, None
+            *(x.layout for x in arrays[1:]), False, False, arrays[0].layout, None, False
         )
         run_into(made_from.plan_with(KERNELS["relu_gradient"]), *arrays, out._array, other._array)
         return [out]
