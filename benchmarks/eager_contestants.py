@@ -45,8 +45,27 @@ def training_step(
     return step
 
 
-def step_and_batches(contestant: str, way: str, w: Workload) -> tuple[Any, list[Any]]:
-    """Return the step, which is "eager" or "jit", and an epoch of its arguments."""
+def in_bfloat16(contestant: str, network: Network) -> Network:
+    """Return the network with each library's own way to multiply in bfloat16."""
+    library = library_of(contestant)
+
+    def rounded(x: Any) -> Any:
+        if contestant == "torch":
+            with library.autocast("cpu", library.bfloat16):
+                return network(x).float()
+        with library.set_matmul_precision("bfloat16"):
+            return network(x)
+
+    return rounded
+
+
+def step_and_batches(
+    contestant: str, way: str, w: Workload, count: int | None = None
+) -> tuple[Any, list[Any]]:
+    """Return the step, and an epoch of its arguments.
+
+    The way is "eager", "jit", or "bfloat16", which is jitted in pygrad and eager in PyTorch.
+    """
     library, make = library_of(contestant), harness.array_maker(contestant)
     nn = library.nn
     if w.steps:
@@ -59,6 +78,9 @@ def step_and_batches(contestant: str, way: str, w: Workload) -> tuple[Any, list[
         network = nn.Sequential(*(layers if w.squash_output else layers[:-1]))
         parameters = list(network.parameters())
 
+    if way == "bfloat16":
+        network = in_bfloat16(contestant, network)
+
     def residual(x: Any) -> Any:
         x = x.detach().requires_grad_()
         u = network(x)
@@ -68,15 +90,17 @@ def step_and_batches(contestant: str, way: str, w: Workload) -> tuple[Any, list[
 
     forward = residual if w.loss == "pinn" else network
     step = training_step(contestant, w, forward, parameters, initial_weights(w))
-    if way == "jit" and contestant == "pygrad":
+    if way != "eager" and contestant == "pygrad":
         step = library.jit(step)
     elif way == "jit" and w.loss != "pinn":  # torch.compile has no second derivatives
         library.compiler.reset()
         step = library.compile(step)
-    return step, [(make(x), make(y)) for x, y in zip(*epoch(w))]
+    return step, [(make(x), make(y)) for x, y in zip(*epoch(w, count))]
 
 
-def trainer(contestant: str, way: str, w: Workload) -> Callable[[], list[Any]]:
+def trainer(
+    contestant: str, way: str, w: Workload, count: int | None = None
+) -> Callable[[], list[Any]]:
     """Return a function that trains for one epoch, and returns each step's loss."""
-    step, batches = step_and_batches(contestant, way, w)
+    step, batches = step_and_batches(contestant, way, w, count)
     return lambda: [step(x, y) for x, y in batches]

@@ -1,4 +1,4 @@
-"""A whole five-epoch call of Model.fit, beside JAX scanning each epoch, its fastest peer."""
+"""A whole five-epoch call of Model.fit, beside loops in PyTorch, and JAX scanning each epoch."""
 
 import math
 import statistics
@@ -7,14 +7,24 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from . import harness
-from .steps import LOSS_TOLERANCE
+from . import eager_contestants, harness
+from .steps import losses_agree
 from .workloads import WORKLOADS, Workload, epoch, pygrad_network, random_workloads
 
 EPOCHS = 5
 SECONDS_PER_TURN = 0.6
 MULTIPLICATIONS_PER_EPOCH = 1e10
 FIRST_EPOCH_LIMIT = 0.05
+#: Each float32 peer's title.
+PEERS = {
+    "torch": "PyTorch",
+    "torch.compile": "torch.compile",
+    "jax": "lax.scan",
+    "jax-0.4.31": "lax.scan 0.4.31",
+}
+TORCH_WAYS = {"torch": "eager", "torch.compile": "jit", "torch-bfloat16": "bfloat16"}
+#: Their time is in large products, so they have a target in bfloat16.
+LARGE = {"mnist-256", "wide"}
 
 
 def _best(call: Callable[[], Any]) -> float:
@@ -26,12 +36,16 @@ def _best(call: Callable[[], Any]) -> float:
     return min(times)
 
 
-def _measure_jax(w: Workload, batches: int) -> dict[str, float]:
-    from . import jax_contestant
+def _measure_peer(contestant: str, w: Workload, batches: int) -> dict[str, float]:
+    if contestant.startswith("jax"):
+        from . import jax_contestant
 
-    train = jax_contestant.trainer(True, w, batches)
+        train = jax_contestant.trainer(True, w, batches)
+    else:
+        train = eager_contestants.trainer("torch", TORCH_WAYS[contestant], w, batches)
     start = time.perf_counter()
-    loss = statistics.fmean(train().tolist())
+    losses = train()
+    loss = statistics.fmean(losses.tolist() if contestant.startswith("jax") else map(float, losses))
     first = time.perf_counter() - start
     seconds = _best(lambda: [train() for _ in range(EPOCHS)])
     return {"loss": loss, "seconds": seconds, "warm-up": first - seconds / EPOCHS}
@@ -63,9 +77,18 @@ def _measure_pygrad(w: Workload, batches: int, is_native: bool) -> dict[str, flo
 def measure(contestant: str, case: list[Any]) -> dict[str, float]:
     """Return the first epoch's loss and extra time, and the time of the best five-epoch call."""
     w, batches = Workload(*case[0]), case[1]
-    if contestant == "jax":
-        return _measure_jax(w, batches)
-    return _measure_pygrad(w, batches, contestant == "pygrad")
+    if not contestant.startswith("pygrad"):
+        return _measure_peer(contestant, w, batches)
+    import pygrad as pg
+
+    with pg.set_matmul_precision("bfloat16" if "bfloat16" in contestant else "highest"):
+        return _measure_pygrad(w, batches, contestant != "pygrad-numpy")
+
+
+def _has_bfloat16() -> bool:
+    from pygrad.kernels import native
+
+    return native.has_bfloat16()
 
 
 def main(arguments: list[str]) -> bool:
@@ -82,31 +105,40 @@ def main(arguments: list[str]) -> bool:
         for name, w in workloads.items()
         if w.loss != "pinn"
     }
-    results = harness.compete("benchmarks.fit", ["pygrad", "jax", "pygrad-numpy"], cases, options)
+    contestants = ["pygrad", *PEERS, "pygrad-numpy", "pygrad-bfloat16", "torch-bfloat16"]
+    results = harness.compete("benchmarks.fit", contestants, cases, options)
 
-    ratios, rows, void = {}, [], False
+    ratios, rounded_ratios, rows, rounded_rows, void = {}, {}, [], [], False
     for name, ours in results["pygrad"].items():
-        jax, numpy = (results.get(who, {}).get(name, {}) for who in ("jax", "pygrad-numpy"))
-        losses = [each[name]["loss"] for each in results.values()]
-        if not math.isclose(min(losses), max(losses), rel_tol=LOSS_TOLERANCE):
+        batches = cases[name][1]
+        step = {who: x[name]["seconds"] * 1e6 / EPOCHS / batches for who, x in results.items()}
+        best = min((step[who] for who in PEERS if who in step), default=math.nan)
+        if not losses_agree(losses := {who: x[name]["loss"] for who, x in results.items()}):
             print(f"{name} is void, as the first epoch's losses differ: {losses}")
-            void = True
-        elif jax:
-            ratios[name] = jax["seconds"] / ours["seconds"]
-        calls = (
-            ours["seconds"],
-            ours["shuffled"],
-            *(x.get("seconds", math.nan) for x in (jax, numpy)),
-        )
-        steps = [seconds * 1e6 / EPOCHS / cases[name][1] for seconds in calls]
+            void, best = True, math.nan
+        ratio, rounded = best / step["pygrad"], step.get("pygrad-bfloat16", math.nan)
+        if not math.isnan(ratio):
+            ratios[name] = ratio
+        if name in LARGE and not math.isnan(best / rounded):
+            rounded_ratios[name] = best / rounded
+        others = [step.get(who, math.nan) for who in (*PEERS, "pygrad-numpy")]
+        jax = results.get("jax", {}).get(name, {})
         warm_ups = [x.get("warm-up", math.nan) * 1e3 for x in (ours, jax)]
-        rows.append([name, cases[name][1], *steps, ratios.get(name, math.nan), *warm_ups])
-    header = ["step, µs", "batches", "fit", "shuffled", "lax.scan", "NumPy backend", "ratio"]
+        shuffled = ours["shuffled"] * 1e6 / EPOCHS / batches
+        rows.append([name, batches, step["pygrad"], shuffled, *others, ratio, *warm_ups])
+        autocast = step.get("torch-bfloat16", math.nan)
+        rounded_rows.append([name, rounded, autocast, best, best / rounded])
+    header = ["step, µs", "batches", "fit", "shuffled", *PEERS.values(), "NumPy backend", "ratio"]
     harness.print_table([*header, "fit's warm-up, ms", "JAX's"], rows)
+    header = ["step in bfloat16, µs", "fit", "PyTorch autocast", "best float32 peer", "ratio"]
+    harness.print_table(header, rounded_rows)
     slowest = max(x["warm-up"] for x in results["pygrad"].values())
     print(f"first epoch's extra time: {slowest * 1e3:.1f} ms (limit {FIRST_EPOCH_LIMIT * 1e3:.0f})")
-    title, mean = ("fit on AVX2", 1.7) if options.avx2 else ("fit", 2)
-    return harness.judge(title, ratios, mean, 1) and slowest <= FIRST_EPOCH_LIMIT and not void
+    title, mean = ("fit on AVX2", 1.7) if options.avx2 else ("fit", 2.2)
+    held = [harness.judge(title, ratios, mean, 1), slowest <= FIRST_EPOCH_LIMIT, not void]
+    if rounded_ratios and _has_bfloat16() and not options.avx2:
+        held.append(harness.judge("fit in bfloat16", rounded_ratios, 2, 1.8))
+    return all(held)
 
 
 if __name__ == "__main__":

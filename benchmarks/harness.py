@@ -25,9 +25,11 @@ PACKAGES = {
     "pygrad-eager": "pygrad",
     "pygrad-scan": "pygrad",
     "pygrad-numpy": "pygrad",
+    "pygrad-bfloat16": "pygrad",
     "numpy": "numpy",
     "torch": "torch",
     "torch.compile": "torch",
+    "torch-bfloat16": "torch",
     "jax": "jax",
     "sklearn": "sklearn",
     "onnxruntime": "onnxruntime",
@@ -66,7 +68,7 @@ def compete(
     results: Results = {contestant: {name: {} for name in cases} for contestant in present}
     for turn in range(options.rounds):
         for contestant in present:
-            if contestant in ("pygrad-numpy", "torch.compile") and turn:
+            if contestant in ("pygrad-numpy", "torch.compile", "torch-bfloat16") and turn:
                 continue  # these take minutes, and are far from the best
             for threads in [None] if contestant.startswith("pygrad") else [1, None]:
                 found = run_alone(module, contestant, cases, threads, options.avx2)

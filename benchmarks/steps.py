@@ -19,9 +19,15 @@ COLUMNS = {
     "PyTorch": ("torch", "eager"),
     "torch.compile": ("torch.compile", "jit"),
     "jax.jit": ("jax", "jit"),
+    "jax.jit 0.4.31": ("jax-0.4.31", "jit"),
     "lax.scan": ("jax", "scan"),
+    "lax.scan 0.4.31": ("jax-0.4.31", "scan"),
+    "pg.jit, bfloat16": ("pygrad", "bfloat16"),
+    "PyTorch, bfloat16": ("torch", "bfloat16"),
     "NumPy backend": ("pygrad-numpy", "eager"),
 }
+#: The peers that take one step in each call.
+STEPPING_PEERS = ["PyTorch", "torch.compile", "jax.jit", "jax.jit 0.4.31"]
 
 
 def time_epochs(way: str, train: Callable[[], Any]) -> dict[str, float]:
@@ -40,10 +46,18 @@ def time_epochs(way: str, train: Callable[[], Any]) -> dict[str, float]:
     }
 
 
+def losses_agree(losses: dict[str, float]) -> bool:
+    """Tell whether all are close to pygrad's. Those titled bfloat16 may be further."""
+    return all(
+        math.isclose(x, losses["pygrad"], rel_tol=LOSS_TOLERANCE * (4 if "bfloat16" in who else 1))
+        for who, x in losses.items()
+    )
+
+
 def measure(contestant: str, case: list[Any]) -> dict[str, float]:
     """Return the first epoch's loss and extra time, and a step's time in the best later epoch."""
     w = Workload(*case)
-    if contestant == "jax":
+    if contestant.startswith("jax"):
         from . import jax_contestant
 
         trainers = {way: jax_contestant.trainer(way == "scan", w) for way in ("jit", "scan")}
@@ -60,7 +74,7 @@ def main(arguments: list[str]) -> bool:
     cases = WORKLOADS if options.seed is None else random_workloads(options.seed)
     results = harness.compete(
         "benchmarks.steps",
-        ["pygrad", "torch", "torch.compile", "jax", "pygrad-numpy"],
+        ["pygrad", "torch", "torch.compile", "jax", "jax-0.4.31", "pygrad-numpy"],
         cases,
         options,
     )
@@ -72,15 +86,13 @@ def main(arguments: list[str]) -> bool:
     eager, jitted, times, warm_ups, void = {}, {}, [], [], False
     for name in results["pygrad"]:
         step, losses = row(name, "step"), row(name, "loss")
-        if not all(
-            math.isclose(x, losses["pygrad"], rel_tol=LOSS_TOLERANCE) for x in losses.values()
-        ):
+        if not losses_agree(losses):
             print(f"{name} is void, as the first epoch's losses differ: {losses}")
             void = True
         else:
             if "PyTorch" in step:
                 eager[name] = step["PyTorch"] / step["pygrad"]
-            if compiled := [step[peer] for peer in ("jax.jit", "torch.compile") if peer in step]:
+            if compiled := [step[peer] for peer in STEPPING_PEERS if peer in step]:
                 jitted[name] = min(compiled) / step["pg.jit"]
         ratios = eager.get(name, math.nan), jitted.get(name, math.nan)
         times.append([name, *(x * 1e6 for x in step.values()), *ratios])
@@ -92,7 +104,7 @@ def main(arguments: list[str]) -> bool:
     held = [
         harness.judge("eager step", eager, 2.5, 1.1),
         harness.judge("eager step without the RNNs", feed_forward, 2, 1.1),
-        harness.judge("jit step", jitted, 2.5, 1.2),
+        harness.judge("jit step", jitted, 3, 1.3),
     ]
     return all(held) and not void
 
