@@ -21,6 +21,7 @@ _KINDS: dict[Kind, tuple[type, ...]] = {
     "numbers": (int, float, np.number, decimal.Decimal, datetime.timedelta),
 }
 _KIND_BY_CODE: dict[str, Kind] = {"b": "bools", "M": "dates", **dict.fromkeys("iufm", "numbers")}
+_CATEGORICAL_TYPES = ("CategoricalDtype", "Categorical", "Enum", "DictionaryType")
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.timezone.utc)
 _NUMBER_AS_TEXT = re.compile(r"\W{0,4}\d[\d.,'\s]*([eE][-+]?\d+)?\W{0,4}")
 _DATE_AS_TEXT = re.compile(r"\s*\d{1,4}([-/. ])(\d{1,2}|[A-Za-z]{3,9})\1\d{2,4}([ T].*)?")
@@ -52,6 +53,12 @@ class Column(NamedTuple):
         distinct, codes = np.unique(self.values, return_inverse=True)
         return [None if x != x else x for x in distinct.tolist()], codes
 
+    def gaps(self) -> NDArray:
+        """Return a mask of the rows that have no value."""
+        if self.labels is None:
+            return np.asarray(self.values != self.values)
+        return np.asarray(np.array([x is None for x in self.labels], bool)[self.values])
+
     def first_cell(self, is_wanted: Callable[[Any], object] = lambda cell: True) -> str:
         """Describe the first such cell, or else the first that is no gap, as "'?' in row 3"."""
         labels, codes = self.factorized()
@@ -72,15 +79,23 @@ class Table(NamedTuple):
         """The numbers of rows and of columns."""
         return self.rows, len(self.by_name)
 
+    def first_blank_row(self) -> int | None:
+        """Return the number of a row that has only gaps, if there is one."""
+        is_blank = np.ones(self.rows, bool)
+        for column in self.by_name.values():
+            is_blank &= column.gaps()
+            if not is_blank.any():
+                return None
+        return int(is_blank.argmax())
 
-def named_columns(data: Any, role: str, names: Sequence[str] | None = None) -> dict[str, Any]:
-    """Return the unread columns of a frame, a row or a list of rows: all, or those in `names`.
 
-    The columns of a 2-d array are named by their numbers.
-    """
+def to_frame(data: object, role: str, names: Sequence[str] | None = None) -> Any:
+    """Return a frame, a row or a list of rows as a frame. An array's columns go by number."""
     if isinstance(data, list | tuple) and not data and names:
-        return {name: [] for name in names}
+        return Columns({name: [] for name in names}, role)
     frame = as_frame(data, role, names)
+    if not is_frame(frame) and [str(getattr(frame, "name", None))] == names:
+        frame = Columns({str(frame.name): frame}, role)  # a Series that is the one column needed
     if isinstance(frame, np.ndarray) and frame.ndim == 2:
         frame = Columns({str(i): column for i, column in enumerate(frame.T)}, role)
     if not is_frame(frame):
@@ -88,6 +103,12 @@ def named_columns(data: Any, role: str, names: Sequence[str] | None = None) -> d
             f"{role} must be a table with named columns, such as a data frame, a dict or a list of "
             f"dicts, not a {type(data).__name__}"
         )
+    return frame
+
+
+def named_columns(data: object, role: str, names: Sequence[str] | None = None) -> dict[str, Any]:
+    """Return the unread columns of a table: all, or those in `names`."""
+    frame = to_frame(data, role, names)
     keys = dict(zip(column_names(frame) or (), _column_keys(frame)))
     if missing := [name for name in names or () if name not in keys]:
         raise ValueError(f"{role} lacks the columns {missing}; it has {list(keys)[:30]}")
@@ -109,8 +130,8 @@ def read_table(data: object, role: str, names: Sequence[str] | None = None) -> T
 
 def read_column(cells: Any, name: str) -> Column:
     """Read a list, an array, or a column of pandas, polars or Arrow."""
-    dtype = getattr(cells, "dtype", getattr(cells, "type", None))
-    is_categorical = str(dtype).lower().startswith(("categor", "enum", "dictionary"))
+    dtype = cells.dtype if hasattr(cells, "dtype") else getattr(cells, "type", None)
+    is_categorical = type(getattr(dtype, "pyarrow_dtype", dtype)).__name__ in _CATEGORICAL_TYPES
     if hasattr(dtype, "index_type"):  # Arrow would fill the gaps on the way to NumPy
         cells = cells.cast(cells.type.value_type)
     if isinstance(cells, np.ma.MaskedArray):
@@ -136,7 +157,7 @@ def _from_objects(cells: Sequence[Any], name: str) -> Column:
         _refuse_other_types(cells, name)
         raise
     codes = np.fromiter(map(index.__getitem__, cells), np.int32, len(cells))
-    labels = [None if _is_gap(cell) else cell for cell in index]
+    labels = list(map(_as_label, index))
     kinds = set(map(_kind_of, {type(x) for x in labels if x is not None}))
     if None in kinds:
         _refuse_other_types(cells, name)
@@ -150,6 +171,14 @@ def _from_objects(cells: Sequence[Any], name: str) -> Column:
         raise TypeError(f"{name} mixes {usual} with {rare}, such as {cell}; correct such cells")
     kind = next(iter(kinds), None)
     return Column(name, kind, codes, labels if kind == "text" else list(map(_as_plain, labels)))
+
+
+def _as_label(cell: Any) -> Any:
+    if type(cell) is str:  # first, as a column of ids has very many
+        return cell or None
+    if type(cell).__name__ == "Interval":  # a bin of `pandas.cut`
+        return str(cell)
+    return None if _is_gap(cell) else cell
 
 
 def _is_gap(cell: object) -> bool:

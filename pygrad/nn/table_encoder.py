@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -106,7 +107,11 @@ class TableEncoder(Encoder):
 
     def _parse(self, x: object, role: str) -> Table:
         needed = list(dict.fromkeys(feature.column for feature in self._used))
-        return read_table(x, role, needed or self.columns)
+        table = read_table(x, role, needed or self.columns)
+        # With fewer columns, a row may be blank by chance.
+        if len(needed) > 2 and (row := table.first_blank_row()) is not None:
+            warnings.warn(f"row {row} of {role} has only gaps; is it a blank line?", stacklevel=2)
+        return table
 
     def _adapt(
         self, x: Table, lengths: TensorLike | None, rows: Rows, all_gather: AllGather

@@ -1,5 +1,6 @@
 """What a TableEncoder makes of each column: the choices, their statistics, and the encoding."""
 
+import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Iterator
@@ -78,11 +79,11 @@ class Category(NamedTuple):
         yield np.array([codes.get(label, 0) for label in labels], np.int32)[indices]
 
     def _warn_of_misspelling(self, column: Column, unseen: set[str]) -> None:
-        known = {x.strip().casefold(): x for x in self.values if x is not None}
-        if near := min((x for x in unseen if x.strip().casefold() in known), default=None):
+        known = {_letters(x): x for x in self.values if x is not None}
+        if near := min((x for x in unseen if _letters(x) in known), default=None):
             warnings.warn(
                 f"{column.name} has {column.first_cell(near.__eq__)}, which counts as an unseen "
-                f"value, and not as {known[near.strip().casefold()]!r}",
+                f"value, and not as {known[_letters(near)]!r}",
                 stacklevel=2,
             )
 
@@ -172,6 +173,11 @@ def _checked(column: Column, *kinds: str) -> Column:
         return column
     cell = column.first_cell(is_no_number)  # one such cell makes text of a file's whole column
     raise TypeError(f"{column.name} has {cell}, but in training it held {kinds[0]}")
+
+
+def _letters(text: str) -> str:
+    """Return text without its case, spaces and punctuation."""
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", text).casefold()))
 
 
 def _finite_numbers(column: Column) -> NDArray:

@@ -504,6 +504,8 @@ class Model(TrainingState):
             >>> model.predict_classes([[3.0], [-2.0]]).tolist()
             ['hot', 'cold']
         """
+        if target_scaler(self.network) is not None:
+            raise ValueError("this model predicts a quantity, and has no classes; use predict")
         loop = self._runner.classifier_loop("decisions", self._spec.decision_rule)
         return self._spec.labels_of(self._predict(loop, x, batch_size, lengths))
 

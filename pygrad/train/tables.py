@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import nn, optim
-from ..datasets.columns import named_columns, read_column, refuse_unparsed_text
-from ..datasets.tables import as_array
+from ..datasets.columns import named_columns, read_column, refuse_unparsed_text, to_frame
+from ..datasets.tables import as_array, column_names
 from ..kernels.dtypes import NDArray
 from ..metrics import MAX_CLASSES
 from .data.spec import DataSpec
@@ -42,9 +42,11 @@ def set_up(
         raise ValueError(f"task is 'classification' or 'regression', not {task!r}")
     if not isinstance(target, str | int | np.integer):
         raise TypeError(f"target is the name of a column, not a {type(target).__name__}")
-    name = str(target)
+    if not isinstance(hidden, Iterable):
+        raise TypeError(f"hidden is a list of widths, such as [64, 64], not {hidden!r}")
+    name, frame = str(target), to_frame(frame, "the table")
     cells = named_columns(frame, "the table", [name])[name]
-    inputs = [other for other in named_columns(frame, "the table") if other != name]
+    inputs = [other for other in column_names(frame) or () if other != name]
     if not inputs:
         raise ValueError(f"the table has no column but the target {name!r}")
     classes = _classes(cells, f"the target {name!r}", task)
@@ -69,8 +71,8 @@ def set_up(
 def _classes(cells: object, role: str, task: str | None) -> NDArray | None:
     """Return the target's classes, or None if it is a quantity."""
     column = read_column(cells, role)
-    labels, codes = column.factorized()
-    if (is_gap := np.array([x is None for x in labels], bool)[codes]).any():
+    labels, _ = column.factorized()
+    if (is_gap := column.gaps()).any():
         raise ValueError(
             f"{role} has {is_gap.sum()} gaps, the first in row {is_gap.argmax()}; drop those rows"
         )

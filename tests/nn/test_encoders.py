@@ -84,6 +84,11 @@ def test_dates_become_their_parts():
     assert encoded({"d": days}).tolist() == encoded({"d": pd.to_datetime(days)}).tolist()
 
 
+def test_bins_are_categories():
+    bins = pd.cut([1, 5, 5, np.nan], [0.5, 2.5, 9.5])
+    assert choices({"a": bins})["a"].startswith("one-hot: '(2.5, 9.5]', '(0.5, 2.5]', a gap;")
+
+
 def test_durations_and_decimals_are_numbers():
     expected = encoded({"a": [1, 3]}).tolist()
     seconds = pd.to_timedelta([1, 3], "s")
@@ -144,7 +149,10 @@ def test_a_doubtful_cell_is_named(cells, message):
 
 def test_text_that_looks_like_numbers_can_be_declared_names():
     codes = ["02134", "A/5", "02134"]
-    assert choices({"a": codes}, categorical=["a"]) == choices({"a": pd.Categorical(codes)})
+    arrow = pa.array(codes).dictionary_encode()
+    in_polars = (pl.Series(codes, dtype=x) for x in (pl.Categorical, pl.Enum(codes[:2])))
+    for cells in (pd.Categorical(codes), arrow, pd.arrays.ArrowExtensionArray(arrow), *in_polars):
+        assert choices({"a": cells}) == choices({"a": codes}, categorical=["a"])
     with pytest.raises(ValueError, match=r"categorical= names \['b'\]"):
         choices({"a": codes}, categorical=["b"])
 
@@ -172,9 +180,16 @@ def test_a_number_that_would_overflow_is_named():
         encoded({"a": [1, 2]}, {"a": [0, 1e40]})
 
 
-def test_another_spelling_of_a_known_value_warns():
-    with pytest.warns(UserWarning, match="'Red ' in row 0, .* unseen value, and not as 'red'"):
-        encoded({"a": ["red", "blue"]}, {"a": "Red "})
+@pytest.mark.parametrize("spelling", ["Red", " red ", "red.", "\uff52ed"])
+def test_another_spelling_of_a_known_value_warns(spelling):
+    with pytest.warns(UserWarning, match=f"'{spelling}' in row 0, .* unseen .* not as 'red'"):
+        encoded({"a": ["red", "blue"]}, {"a": spelling})
+
+
+def test_a_blank_row_warns():
+    frame = table(50)
+    with pytest.warns(UserWarning, match="row 2 of x has only gaps"):
+        encoded(frame, frame.reindex([0, 1, -1]))
 
 
 @pytest.mark.parametrize(

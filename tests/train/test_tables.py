@@ -110,6 +110,16 @@ def test_predict_takes_rows_in_any_form():
         model.evaluate(rows.drop(columns="price"))
 
 
+def test_a_small_table_in_any_form_validates_and_predicts():
+    frame = pd.DataFrame({"x": [1.0, 2, 3], "y": [1.5, 2, 3]})
+    for data in (frame, frame.to_dict("list"), frame.to_dict("records"), (frame, frame.y)):
+        model = fitted(frame, "y", validation_data=data)
+        assert model.history.history["val_loss"][-1] == model.evaluate(frame)["loss"]
+    assert model.predict(frame.x).tolist() == model.predict(frame).tolist()
+    with pytest.raises(ValueError, match="has no classes"):
+        model.predict_classes(frame)
+
+
 def test_an_array_is_never_taken_for_encoded_rows():
     frame = pd.DataFrame(np.c_[X * 10 + 5, Y])
     model = fitted(frame, 4)

@@ -14,6 +14,7 @@ from .arrays import Dataset
 from .labels import GatherShards, infer_labels
 from .order import Selection, Split, are_windows
 from .reader import Arrays, RawData, Reader, unpack
+from .spec import DataSpec
 from .streams import Stream, first_batch, is_stream
 from .validate import Argument, check_no_missing, checked_class_weights
 
@@ -142,8 +143,8 @@ def _open_validation(
         return None
     if split.fraction:
         raise ValueError("pass validation_split or validation_data, not both")
-    is_table = isinstance(data, Mapping) and "x" not in data and bool(reader.spec.target_columns)
-    raw = RawData(data) if is_table or is_stream(data) else unpack(data, "validation_data")
+    is_x_alone = is_stream(data) or _is_whole_table(data, reader.spec)
+    raw = RawData(data) if is_x_alone else unpack(data, "validation_data")
     is_triple = isinstance(data, tuple | list) and len(data) == 3 and raw.y is not None
     if is_triple and training.lengths is not None and training.sample_weight is None:
         raise ValueError(
@@ -151,6 +152,15 @@ def _open_validation(
             "{'x': x, 'y': y, 'lengths': lengths}"
         )
     return open_data(reader, raw, VALIDATION)
+
+
+def _is_whole_table(data: object, spec: DataSpec) -> bool:
+    """Tell whether a dict or a list is a table with its targets, and not the parts x and y."""
+    if not spec.target_columns:
+        return False
+    if isinstance(data, Mapping):
+        return "x" not in data or "x" in (spec.columns or ())
+    return isinstance(data, list) and all(isinstance(row, Mapping) for row in data)
 
 
 def _unadapted_first_layer(reader: Reader) -> Preprocessing | None:
