@@ -53,6 +53,7 @@ ON_IMAGES = [
     nn.Upsample(None, 2, "bilinear", True), nn.Upsample((1, 9), None, "bicubic", True),
 ]  # fmt: skip
 ON_STEPS = [
+    nn.Denormalization(-1, [1, 2, 3, -4], [4, 0, 1, 2]),
     nn.RMSNorm(4), nn.RMSNorm(4, 0.5, False), nn.MeanPool(), nn.Rescaling([1, 2, 3, -4]),
     encoder_layer(), encoder_layer(activation="gelu", norm_first=True, bias=False),
     nn.TransformerEncoder(encoder_layer(activation=nn.Mish()), 2, nn.RMSNorm(4)),
@@ -77,7 +78,7 @@ def test_only_layers_with_several_inputs_or_outputs_are_left_out():
     kinds = {kind for name in nn.__all__ if isinstance(kind := getattr(nn, name), type)}
     left_out = kinds - {*onnx.LAYERS, *flatten._COMPOSITES}
     names = {x.__name__ for x in left_out if issubclass(x, nn.Module) and "Loss" not in x.__name__}
-    assert names - {"TableEncoder", "TextEncoder", "Denormalization"} == {
+    assert names - {"TableEncoder", "TextEncoder"} == {  # whose inputs are no tensors
         *("Module", "ModuleDict", "ModuleList", "ParameterDict", "ParameterList"),
         *("RNN", "LSTM", "GRU", "RNNCell", "LSTMCell", "GRUCell", "MultiheadAttention"),
         *("Transformer", "TransformerDecoder", "TransformerDecoderLayer"),

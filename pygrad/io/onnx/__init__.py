@@ -11,7 +11,7 @@ from ...nn.module import takes
 from ..checkpoint import ModelState
 from ..files import Path, write_bytes
 from ..flatten import RowShape, flatten, needs_float64, reads_tokens
-from . import activations, convolution, layers, normalization, recurrent, resampling
+from . import activations, convolution, layers, normalization, recurrent, resampling, table
 from .graph import Graph, Table
 
 LAYERS: Table = layers.LAYERS | normalization.LAYERS | activations.LAYERS
@@ -23,11 +23,13 @@ def write(state: ModelState, path: Path, shape: RowShape | None, lengths: bool |
     network, spec = state.network, state.spec
     if lengths and not (spec.has_lengths or takes(network, "lengths")):
         raise ValueError(f"no layer of this {type(network).__name__} takes lengths")
-    g, flat = Graph(LAYERS), flatten(network, shape, LAYERS, "ONNX")
+    encoder, rest = table.split_off_encoder(network)
+    shape = shape if encoder is None else (encoder.width,)
+    g, flat = Graph(LAYERS), flatten(rest, shape, LAYERS, "ONNX")
     first, shape = flat[0].module, flat[0].input_shape
     floats = "float64" if needs_float64(first) else "float32"
     dtype = "int64" if reads_tokens(first) else floats
-    x = g.add_input("input", dtype, shape)
+    x = g.add_input("input", dtype, shape) if encoder is None else table.add_encoder(g, encoder)
     if lengths or (lengths is None and spec.has_lengths):
         g.lengths = g.add_input("lengths", "int64", ())
         mask = g.step_mask(x)  # as in `predict`, no layer sees what the padding holds

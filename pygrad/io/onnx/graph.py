@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ... import nn
 from ...config import __version__
@@ -12,6 +13,7 @@ from ...tensor import Tensor
 from ..flatten import RowShape, Unsupported
 
 OPSET, IR_VERSION = 17, 8  # those of ONNX 1.12, so that old runtimes load the file
+ML_DOMAIN, ML_OPSET = "ai.onnx.ml", 2  # it has the op that looks up text
 _MAX_BYTES = 2**31 - 2**20  # a protocol buffer stops at 2 GiB
 END = 2**62  # past the end of any axis
 
@@ -30,6 +32,7 @@ class Graph:
         self.shape: RowShape = ()  # of the input rows of the layer that is being added
         self.lengths: str | None = None  # the name of the sequences' lengths, if they are padded
         self.padding_mask: str | None = None  # true at the steps that this layer is to skip
+        self.has_ml_ops = False
         self._onnx = require("onnx", "onnx")
         self._inputs: list[object] = []
         self._nodes: list[object] = []
@@ -68,7 +71,7 @@ class Graph:
         before, after = self("Shape", x, end=start), self("Shape", x, start=stop)
         return self("Reshape", x, self("Concat", before, sizes, after, axis=0))
 
-    def float64(self, value: float) -> str:
+    def float64(self, value: ArrayLike) -> str:
         """Add a constant that is not rounded to float32."""
         return self("Constant", value=self._onnx.numpy_helper.from_array(np.array(value, float)))
 
@@ -114,10 +117,11 @@ class Graph:
         nodes = [*self._nodes, helper.make_node("Identity", [result], ["output"])]
         # Its free axes have no names, since a stride changes a length.
         output = self._declare("output", "float32", shape)
+        opsets = {"": OPSET} | ({ML_DOMAIN: ML_OPSET} if self.has_ml_ops else {})
         model = helper.make_model(
             helper.make_graph(nodes, "pygrad", self._inputs, [output], self._constants),
             ir_version=IR_VERSION,
-            opset_imports=[helper.make_opsetid("", OPSET)],
+            opset_imports=[helper.make_opsetid(*opset) for opset in opsets.items()],
             producer_name="pygrad",
             producer_version=__version__,
         )

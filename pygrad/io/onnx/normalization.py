@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ... import nn
+from ...kernels.dtypes import NDArray
 from ...nn.normalization import AffineNorm
 from ..flatten import as_arrays
 from .graph import Graph, Table
@@ -14,12 +15,21 @@ _BatchNorm = nn.BatchNorm1d | nn.BatchNorm2d
 _InstanceNorm = nn.InstanceNorm1d | nn.InstanceNorm2d
 
 
-def _normalization(g: Graph, layer: nn.Normalization, x: str) -> str:
+def _mean_and_std(g: Graph, layer: nn.Normalization) -> tuple[NDArray, NDArray]:
     mean, variance = as_arrays(layer.mean, layer.variance)
     kept = layer._kept_axes(1 + len(g.shape)) if mean.size > 1 else ()
     shape = [n if n is not None and axis in kept else 1 for axis, n in enumerate(g.shape, 1)]
-    scale = 1 / np.sqrt(np.where(variance == 0, 1, variance))
-    mean, scale = mean.reshape(shape), scale.reshape(shape)
+    return mean.reshape(shape), np.sqrt(np.where(variance == 0, 1, variance)).reshape(shape)
+
+
+def _denormalization(g: Graph, layer: nn.Denormalization, x: str) -> str:
+    mean, std = _mean_and_std(g, layer)
+    return g("Add", g("Mul", x, std), mean)
+
+
+def _normalization(g: Graph, layer: nn.Normalization, x: str) -> str:
+    mean, std = _mean_and_std(g, layer)
+    scale = 1 / std
     if not layer._float64_buffers():
         return g("Mul", g("Sub", x, mean), scale)
     x, rounded = g.cast(x, "float64"), mean.astype(np.float32)
@@ -93,6 +103,7 @@ LAYERS: Table = {
     nn.InstanceNorm1d: _channel_norm,
     nn.InstanceNorm2d: _channel_norm,
     nn.Normalization: _normalization,
+    nn.Denormalization: _denormalization,
     nn.BatchNorm1d: _channel_norm,
     nn.BatchNorm2d: _channel_norm,
     nn.LayerNorm: _layer_norm,
