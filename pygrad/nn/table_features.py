@@ -1,5 +1,6 @@
 """What a TableEncoder makes of each column: the choices, their statistics, and the encoding."""
 
+import re
 import unicodedata
 import warnings
 from collections import Counter
@@ -138,7 +139,10 @@ def choose_features(
             counts: Counter[Any] = Counter()
             for label, count in zip(labels, np.bincount(codes[rows]).tolist()):
                 counts[label] += count
-            yield _category(name, part, kind, sum(all_gather(counts), Counter()))
+            feature = _category(name, part, kind, sum(all_gather(counts), Counter()))
+            if isinstance(feature, Category) and kind == "text":
+                _warn_of_two_spellings(column, feature.values)
+            yield feature
         else:
             yield _number(name, part, np.concatenate(all_gather(_finite_numbers(cells)[rows])))
 
@@ -168,6 +172,17 @@ def _category(name: str, part: str | None, kind: Kind, counts: Counter[Any]) -> 
     return Category(name, part, kind, kept, len(counts) - len(kept))
 
 
+def _warn_of_two_spellings(column: Column, values: list[str | None]) -> None:
+    commonest: dict[str, str] = {}
+    for value in filter(None, values):
+        if (usual := commonest.setdefault(_letters(value), value)) != value:
+            warnings.warn(
+                f"{column.name} has both {usual!r} and {value!r}, which count as different values",
+                stacklevel=2,
+            )
+            return
+
+
 def _checked(column: Column, *kinds: str) -> Column:
     if column.kind is None or column.kind in kinds:
         return column
@@ -176,8 +191,8 @@ def _checked(column: Column, *kinds: str) -> Column:
 
 
 def _letters(text: str) -> str:
-    """Return text without its case, spaces and punctuation."""
-    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", text).casefold()))
+    """Return text without its case, spaces and stops. Signs stay, as "A+" is not "A-"."""
+    return re.sub(r"[\s.,;:_'\"\0]", "", unicodedata.normalize("NFKC", text).casefold())
 
 
 def _finite_numbers(column: Column) -> NDArray:

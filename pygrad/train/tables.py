@@ -74,7 +74,7 @@ def _classes(cells: object, role: str, task: str | None) -> NDArray | None:
     labels, _ = column.factorized()
     if (is_gap := column.gaps()).any():
         raise ValueError(
-            f"{role} has {is_gap.sum()} gaps, the first in row {is_gap.argmax()}; drop those rows"
+            f"{role} has a gap in row {is_gap.argmax()} ({is_gap.sum()} in all); drop such rows"
         )
     if len(labels) < 2:
         raise ValueError(f"{role} needs at least two different values, but has {labels}")

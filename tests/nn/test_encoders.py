@@ -184,6 +184,8 @@ def test_a_number_that_would_overflow_is_named():
 def test_another_spelling_of_a_known_value_warns(spelling):
     with pytest.warns(UserWarning, match=f"'{spelling}' in row 0, .* unseen .* not as 'red'"):
         encoded({"a": ["red", "blue"]}, {"a": spelling})
+    with pytest.warns(UserWarning, match=f"has both 'red' and '{spelling}'"):
+        choices({"a": ["red", "A+", "A-", "red", spelling]})
 
 
 def test_a_blank_row_warns():

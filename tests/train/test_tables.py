@@ -60,7 +60,7 @@ def test_predict_returns_the_targets_own_labels(labels):
     ("target", "task", "message"),
     [
         ([1, 2, 3, 4, 5], None, "5 different whole numbers.*pass task="),
-        ([1, None, 0, 1, None], None, "2 gaps, the first in row 1"),
+        ([1, None, 0, 1, None], None, r"a gap in row 1 \(2 in all\)"),
         (["a"] * 5, None, "at least two different values"),
         (["1", "2", "?", "4", "5"], None, r"'\?' in row 2"),
         (list("abcde"), "regression", "needs numbers, but .* 'a' in row 0"),
