@@ -37,7 +37,10 @@ NO_COUNTERPART = {
 }  # fmt: skip
 #: `test_keras` compares these with Keras's.
 NO_COUNTERPART |= {nn.MaskZero, nn.MeanPool, nn.Rescaling, nn.TimeDistributed}
-KERAS_OPTIONS = {nn.LSTM: {"nonlinearity"}, nn.GRU: {"nonlinearity"}}
+KERAS_OPTIONS = {
+    nn.RNN: {"recurrent_dropout"},
+    **dict.fromkeys([nn.LSTM, nn.GRU], frozenset({"nonlinearity", "recurrent_dropout"})),
+}
 OUTSIDE_THE_TABLES = test_loops.COMPARED | test_searches.COMPARED | test_sequence_networks.COMPARED
 OUTSIDE_THE_TABLES |= test_linalg.COMPARED
 #: `test_differences` has these.

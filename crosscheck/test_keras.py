@@ -248,7 +248,10 @@ MODERN = {
         PADDED,
     ),
     "masked both ways": (
-        lambda: [L.Embedding(7, 3, mask_zero=True), L.Bidirectional(L.GRU(2, **SEQUENCES))],
+        lambda: [
+            L.Embedding(7, 3, mask_zero=True),
+            L.Bidirectional(L.GRU(2, dropout=0.2, recurrent_dropout=0.3, **SEQUENCES)),
+        ],
         PADDED,
     ),
     "masked mean": (

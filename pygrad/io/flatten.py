@@ -133,8 +133,10 @@ def _transformer_encoder(encoder: nn.TransformerEncoder) -> _NamedModules:
         yield "norm", encoder.norm
 
 
-def single_layers(stack: _Stack, return_sequences: bool = True) -> list[nn.Recurrent]:
-    """Return a Recurrent for each layer of a stack such as an RNN."""
+def single_layers(
+    stack: _Stack, return_sequences: bool = True, dropout: float = 0.0
+) -> list[nn.Recurrent]:
+    """Return a Recurrent for each layer of a stack such as an RNN. `dropout` is the input's."""
     cell = next((name for name, kind in BY_CELL.items() if kind is type(stack)), None)
     if cell is None or not stack.batch_first:
         raise _cannot_export("rnn", stack, "only batch_first=True is supported")
@@ -149,6 +151,8 @@ def single_layers(stack: _Stack, return_sequences: bool = True) -> list[nn.Recur
                 stack.nonlinearity,
                 stack.bias,
                 stack.bidirectional,
+                0.0 if depth else dropout,
+                stack.recurrent_dropout,
             )
         for name, _ in list(layer.rnn.named_parameters()):
             setattr(layer.rnn, name, getattr(stack, name.replace("_l0", f"_l{depth}")))
@@ -156,8 +160,8 @@ def single_layers(stack: _Stack, return_sequences: bool = True) -> list[nn.Recur
     return layers
 
 
-def _stack(stack: _Stack, return_sequences: bool) -> _NamedModules:
-    for depth, layer in enumerate(single_layers(stack, return_sequences)):
+def _stack(stack: _Stack, return_sequences: bool, dropout: float = 0.0) -> _NamedModules:
+    for depth, layer in enumerate(single_layers(stack, return_sequences, dropout)):
         if depth and stack.dropout:
             yield "", nn.Dropout(stack.dropout)
         yield "", layer
@@ -184,7 +188,7 @@ _COMPOSITES: dict[type, Callable[..., _NamedModules]] = {
     nn.AvgPool1d: _pool_1d,
     nn.Identity: lambda _: (),
     nn.Perceptron: _perceptron,
-    nn.Recurrent: lambda layer: _stack(layer.rnn, layer.return_sequences),
+    nn.Recurrent: lambda layer: _stack(layer.rnn, layer.return_sequences, layer.dropout),
     nn.ManyToOne: _sequence_network,
     nn.ManyToMany: _sequence_network,
 }

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import lru_cache, partial
-from typing import Generic, TypeAlias, TypeVar
+from functools import lru_cache
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from numpy.typing import DTypeLike
 
-from ..creation import arange, zeros
+from ..creation import arange, ones, zeros
 from ..devices import check_device
 from ..functions import concatenate, stack, where
 from ..kernels.dtypes import FLOAT64, INT64, TensorLike
@@ -149,6 +149,7 @@ class RecurrentStack(_RecurrentBase[_State]):
     """The base of RNN, LSTM and GRU: stacked layers that each run over a whole sequence."""
 
     weight_ih_l0: Tensor
+    recurrent_dropout = 0.0
 
     def __init__(
         self,
@@ -164,9 +165,12 @@ class RecurrentStack(_RecurrentBase[_State]):
         proj_size: int = 0,
         device: object = None,
         nonlinearity: str = "tanh",
+        recurrent_dropout: float = 0.0,
     ) -> None:
         check_device(device)
-        if nonlinearity != self.nonlinearity:  # so that it is printed and saved only if changed
+        if recurrent_dropout:  # these two are printed and saved only if they are changed
+            self.recurrent_dropout = F.check_dropout(recurrent_dropout)
+        if nonlinearity != self.nonlinearity:
             self.nonlinearity = nonlinearity
         if proj_size:
             raise ValueError("proj_size is not supported; put a Linear after the layer instead")
@@ -231,8 +235,6 @@ class RecurrentStack(_RecurrentBase[_State]):
             lengths, mask = lengths_and_mask(lengths, x)
             x = where(mask, x, 0)  # even NaN in the padding must not reach a gradient
 
-        activation = self._activation()
-        run = recur if activation is None else partial(recur_in_steps, activation=activation)
         last: list[Tensor] = []
         for layer in range(self.num_layers):
             if layer:
@@ -242,12 +244,22 @@ class RecurrentStack(_RecurrentBase[_State]):
                 projection, weight, bias = self._operands(x, suffix)
                 start = first[len(last)]
                 # These have one step more than x: the first state, at the end where it starts.
-                states = run(projection, start, weight, bias, lengths, self._cell, reverse)
+                states = self._recur(projection, start, weight, bias, lengths, self._cell, reverse)
                 steps = slice(-1) if reverse else slice(1, None)
                 outputs.append(states[:, steps, : self.hidden_size])
                 last.append(states[:, 0] if reverse else states[:, -1])
             x = concatenate(outputs, -1) if self.bidirectional else outputs[0]
         return x if lengths is None else where(mask, x, 0), stack(last)
+
+    def _recur(self, projection: Tensor, *operands: Any) -> Tensor:
+        """Call `recur`, or its form in plain ops for what the kernel lacks."""
+        activation, kept = self._activation(), None
+        if self.recurrent_dropout and self.training:
+            shape = len(projection), self.hidden_size
+            kept = F.dropout(ones(shape, dtype=projection.dtype), self.recurrent_dropout)
+        if activation is None and kept is None:
+            return recur(projection, *operands)
+        return recur_in_steps(projection, *operands, activation=activation, kept=kept)
 
 
 class _Elman(_RecurrentBase[Tensor]):
@@ -284,6 +296,8 @@ class RNN(_Elman, RecurrentStack[Tensor]):
         dtype: The dtype of the parameters, or None for the default float.
         proj_size: Must be 0, as the state cannot be projected.
         device: None or "cpu".
+        recurrent_dropout: The dropout probability for the h that W_hh reads, while training. One
+            mask serves all the steps of a sequence. It runs more slowly.
 
     Call:
         `layer(x, hx=None, lengths=None)` returns (outputs, state), with the shapes above.
@@ -311,11 +325,17 @@ class RNN(_Elman, RecurrentStack[Tensor]):
         *,
         proj_size: int = 0,
         device: object = None,
+        recurrent_dropout: float = 0.0,
     ) -> None:
         self.nonlinearity = nonlinearity
         options = input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional
         super().__init__(
-            *options, dtype, proj_size=proj_size, device=device, nonlinearity=nonlinearity
+            *options,
+            dtype,
+            proj_size=proj_size,
+            device=device,
+            nonlinearity=nonlinearity,
+            recurrent_dropout=recurrent_dropout,
         )
 
 
@@ -338,6 +358,7 @@ class LSTM(RecurrentStack[tuple[Tensor, Tensor]]):
         proj_size: Must be 0, as the state cannot be projected.
         device: None or "cpu".
         nonlinearity: What takes the place of tanh, named as in `RNN`. Any other runs more slowly.
+        recurrent_dropout: As in `RNN`.
 
     Call:
         `layer(x, hx=None, lengths=None)` returns (outputs, (h, c)). hx is also a pair (h, c).
@@ -374,6 +395,7 @@ class GRU(RecurrentStack[Tensor]):
         proj_size: Must be 0, as the state cannot be projected.
         device: None or "cpu".
         nonlinearity: What takes the place of tanh, named as in `RNN`. Any other runs more slowly.
+        recurrent_dropout: As in `RNN`.
 
     Call:
         `layer(x, hx=None, lengths=None)` returns (outputs, state).
@@ -498,6 +520,9 @@ class Recurrent(Module):
         bias: Whether to learn biases.
         bidirectional: Whether to read the sequence backwards too, with other weights. The two
             results are concatenated, so the output's width is 2 · hidden_size.
+        dropout: The dropout probability for the input's features, while training. One mask serves
+            all the steps of a sequence, as in Keras.
+        recurrent_dropout: The same for the state, as in `RNN`.
 
     Call:
         `layer(x, lengths=None, carry=None, padding_mask=None)`. `lengths` (batch,) gives each
@@ -512,7 +537,9 @@ class Recurrent(Module):
         (2, 1)
     """
 
-    bidirectional = False  # an attribute only if it is changed
+    # These become attributes only if they are changed, so that few are printed and saved.
+    bidirectional = False
+    dropout = recurrent_dropout = 0.0
 
     def __init__(
         self,
@@ -523,6 +550,8 @@ class Recurrent(Module):
         nonlinearity: str = "tanh",
         bias: bool = True,
         bidirectional: bool = False,
+        dropout: float = 0.0,
+        recurrent_dropout: float = 0.0,
     ) -> None:
         self.input_size = check_size("input_size", input_size)
         self.hidden_size = check_size("hidden_size", hidden_size)
@@ -530,9 +559,11 @@ class Recurrent(Module):
         self.return_sequences = bool(return_sequences)
         self.nonlinearity = nonlinearity
         self.bias = bool(bias)
-        if bidirectional:
-            self.bidirectional = True
-        options = {"bias": bias, "nonlinearity": nonlinearity, "bidirectional": bidirectional}
+        extras = {"bidirectional": bool(bidirectional), "recurrent_dropout": recurrent_dropout}
+        for name, value in (extras | {"dropout": F.check_dropout(dropout)}).items():
+            if value:
+                setattr(self, name, value)
+        options = {"bias": bias, "nonlinearity": nonlinearity, **extras}
         self.rnn = BY_CELL[cell](input_size, hidden_size, batch_first=True, **options)
 
     def forward(
@@ -550,6 +581,8 @@ class Recurrent(Module):
             )
         if carry and self.bidirectional:
             raise ValueError("a bidirectional layer needs whole sequences, so it takes no carry=")
+        if self.dropout and self.training:
+            x = x * F.dropout(ones(len(x), 1, self.input_size, dtype=x.dtype), self.dropout)
         if padding_mask is not None:
             return self._skipping(x, unpadded_steps(x, lengths, padding_mask), carry)
         return self._run(x, lengths, carry)

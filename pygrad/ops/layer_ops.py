@@ -301,12 +301,14 @@ def cell_step(
     weight: Tensor,
     bias: Tensor | None,
     activation: Activation | None = None,
+    kept: Tensor | None = None,
 ) -> list[Tensor]:
     """Return the next [h], or an LSTM's [h, c], from plain ops: these are the cells' equations.
 
-    An `activation` takes the place of tanh.
+    An `activation` replaces tanh. `kept` is a dropout mask for h, as the weight reads it.
     """
-    h, sums = state[0], linear(state[0], weight, bias)
+    h = state[0]
+    sums = linear(h if kept is None else h * kept, weight, bias)
     activation = activation or methodcaller("tanh" if cell in ("lstm", "gru") else cell)
     if cell == "lstm":
         i, f, g, o = (projected + sums).split(4, axis=-1)
@@ -327,13 +329,16 @@ def recur_in_steps(
     lengths: Tensor | None,
     cell: str,
     reverse: bool,
+    *,
     activation: Activation | None = None,
+    kept: Tensor | None = None,
 ) -> Tensor:
-    """Return what `recur` does from plain ops, which allow any activation."""
+    """Return what `recur` does from plain ops, which allow any activation, and dropout."""
     states = [first]
     for t, _, _ in recurrence.steps_in_order(projected.shape[1], reverse):
         parts = states[-1].split(CELLS[cell].states, axis=-1)
-        after = concatenate(cell_step(cell, projected[:, t], parts, weight, bias, activation), -1)
+        parts = cell_step(cell, projected[:, t], parts, weight, bias, activation, kept)
+        after = concatenate(parts, -1)
         states.append(after if lengths is None else where(lengths[:, None] <= t, states[-1], after))
     return stack(states[::-1] if reverse else states, 1)
 

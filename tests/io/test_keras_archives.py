@@ -153,6 +153,13 @@ def test_a_mask_on_the_output_gives_a_warning_about_the_loss(tmp_path):
     assert losses[0] == losses[1]
 
 
+def test_a_recurrent_layer_keeps_its_dropouts(tmp_path):
+    pg.Model(nn.Recurrent(3, 2, dropout=0.2, recurrent_dropout=0.3)).save(path := tmp_path / "m.h5")
+    pg.load_model(path).save(path := tmp_path / "m.safetensors")
+    (loaded,) = pg.load_model(path).network
+    assert (loaded.dropout, loaded.rnn.recurrent_dropout) == (0.2, 0.3)
+
+
 def test_no_layer_has_two_rows():
     assert sum(len(row.names) for row in table.ROWS) == len(table.BY_NAME)
     assert sum(len(row.kinds) for row in table.ROWS) == len(table.BY_KIND)

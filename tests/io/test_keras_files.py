@@ -88,9 +88,7 @@ def test_other_training_leaves_it_uncompiled(training, why, path):
         model.fit(X, model.predict(X))
 
 
-@pytest.mark.parametrize(
-    "options", [{"recurrent_dropout": 0.1}, {"bias_constraint": L2}, {"kernel_regularizer": L2}]
-)
+@pytest.mark.parametrize("options", [{"bias_constraint": L2}, {"kernel_regularizer": L2}])
 def test_training_options_are_skipped_only_on_request(options, path):
     write(path, [rnn(**options)])
     with pytest.raises(ValueError, match=f"{next(iter(options))} of 'rnn'.*for_prediction=True"):

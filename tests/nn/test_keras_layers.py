@@ -47,6 +47,18 @@ def test_a_linear_lstm_is_its_equations():
     assert_close(layer(x), o.sigmoid() * i.sigmoid() * g, atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("option", "sums"),
+    [("dropout", {(0, 0, 0), (2, 4, 6)}), ("recurrent_dropout", {(1, 1, 1), (1, 3, 7)})],
+)
+def test_one_dropout_mask_serves_all_steps(option, sums):
+    layer, x = nn.Recurrent(1, 1, "rnn", True, "relu", False, **{option: 0.5}), pg.ones(40, 3, 1)
+    for weight in layer.parameters():
+        nn.init.ones_(weight)
+    assert set(map(tuple, layer(x)[..., 0].tolist())) == sums
+    assert layer.eval()(x)[..., 0].tolist() == [[1, 2, 3]] * 40
+
+
 def test_misuse():
     with pytest.raises(ValueError, match="nonlinearity is one of"):
         nn.Recurrent(3, 2, "gru", nonlinearity="softmax")

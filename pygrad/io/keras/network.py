@@ -165,7 +165,7 @@ def _split_off_mean(options: dict[str, Json]) -> Json:
 
 # Reading
 
-_TRAINING_ONLY = ("_regularizer", "_constraint", "dropout", "noise_shape")  # how their names end
+_TRAINING_ONLY = ("_regularizer", "_constraint", "noise_shape")  # how their names end
 
 
 @dataclass

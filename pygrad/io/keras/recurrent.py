@@ -46,7 +46,8 @@ def _read_recurrent(layer: LayerIn) -> list[nn.Module]:
         arrays += [kernel.T, recurrent.T]
         if has_bias:
             arrays.extend(bias[0] if cell == "gru" else [bias[0], np.zeros_like(bias[0])])
-    module = nn.Recurrent(inputs, units, cell, sequences, function, has_bias, layer.directions == 2)
+    options = layer.directions == 2, layer.take("dropout", 0), layer.take("recurrent_dropout", 0)
+    module = nn.Recurrent(inputs, units, cell, sequences, function, has_bias, *options)
     for name, parameter in module.rnn.named_parameters():
         # Keras has one bias, and training two would move their sum twice as fast.
         parameter.requires_grad_(cell == "gru" or not name.startswith("bias_hh"))
@@ -63,6 +64,8 @@ def _write_recurrent(layer: nn.Recurrent, shape: RowShape) -> list[LayerOut]:
         "activation": layer.nonlinearity,
         "use_bias": layer.bias,
         "return_sequences": layer.return_sequences,
+        "dropout": layer.dropout,
+        "recurrent_dropout": layer.recurrent_dropout,
     }
     if kind != "SimpleRNN":
         options["recurrent_activation"] = "sigmoid"
