@@ -110,13 +110,23 @@ INLINE void *pg_allocate(int64_t bytes) {
     return posix_memalign(&memory, 64, (size_t)most(bytes, 64)) ? NULL : memory;
 }
 
+/* Aligned memory to give back, or NULL. glibc's posix_memalign often cannot reuse the block that it
+ * has just freed, so a kernel would fault in new pages on many calls. */
+INLINE void *pg_borrow_from_heap(int64_t bytes) {
+    char *block = malloc((size_t)bytes + 64);
+    if (!block) return NULL;
+    void **start = (void **)(block + 64 - (uintptr_t)block % 64);
+    start[-1] = block;
+    return start;
+}
+
 /* Working memory of any size, or NULL: the scratch memory if that will do. */
 INLINE void *pg_borrow(int64_t bytes) {
-    return bytes <= PG_SCRATCH_BYTES / 2 ? pg_scratch() : pg_allocate(bytes);
+    return bytes <= PG_SCRATCH_BYTES / 2 ? pg_scratch() : pg_borrow_from_heap(bytes);
 }
 
 INLINE void pg_give_back(void *memory) {
-    if (memory != pg_scratch()) free(memory);
+    if (memory && memory != pg_scratch()) free(((void **)memory)[-1]);
 }
 
 /* Returns the indices of the keys from least to greatest, with equal ones in their own order. The

@@ -4,10 +4,11 @@
  * A strip is one channel of x (outer, channels, inner), or as many as fit in one vector. Each lane
  * holds the statistics of the channel that it meets there. */
 
-#define MAX_STRIPS 16        /* at a time */
-#define STRIP_RUN_BYTES 4096 /* of a row, if so many strips reach that: short runs fetch slowly */
-#define STRIP_SUM_VECTORS 32 /* in one piece of a sum */
-#define MAX_OFFSET_SQUARED 4 /* in variances, for sums around a center to keep their digits */
+#define MAX_STRIPS 16         /* at a time */
+#define STRIP_RUN_BYTES 16384 /* of a row at a time, as short runs fetch slowly */
+#define TASK_RUN_BYTES 256    /* at least, or two cores would fetch the same lines */
+#define STRIP_SUM_VECTORS 32  /* in one piece of a sum */
+#define MAX_OFFSET_SQUARED 4  /* in variances, for sums around a center to keep their digits */
 
 /* The standardized value is (x unit - center - offset) factor. `scale` is 1 / √(variance + eps). */
 enum statistic { UNIT, CENTER, OFFSET, FACTOR, SCALE, STATISTIC_ROWS };
@@ -27,7 +28,7 @@ typedef struct {
     real *mean, *variance;
     const real *g;
     real *d_weight, *d_bias;
-    int64_t each; /* channels in a strip */
+    int64_t each, strips, task; /* channels in a strip; strips in all, and in a task */
 } batch_norm_job;
 
 enum strip_pass { SUM_DEVIATIONS, SUM_GRADIENTS, WRITE_OUTPUT, WRITE_GRADIENT };
@@ -235,6 +236,7 @@ static void run_strips(const void *context, int64_t begin, int64_t end) {
     int64_t together =
         least(MAX_STRIPS, ceil_div(STRIP_RUN_BYTES, job->each * p->inner * REAL_BYTES));
     strip strips[MAX_STRIPS];
+    begin *= job->task, end = least(end * job->task, job->strips);
     for (int64_t first = begin; first < end; first += together) {
         int64_t count = least(together, end - first);
         for (int64_t k = 0; k < count; k++) {
@@ -250,9 +252,11 @@ static void run_strips(const void *context, int64_t begin, int64_t end) {
 static int run_batch_norm(batch_norm_job job) {
     const pg_batch_norm_plan *p = job.plan;
     job.each = most(1, LANES / p->inner);
-    int64_t strips = ceil_div(p->channels, job.each);
+    job.strips = ceil_div(p->channels, job.each);
+    job.task = ceil_div(TASK_RUN_BYTES, job.each * p->inner * REAL_BYTES);
     double cycles = 200 + 6 * (double)(p->outer * ceil_div(p->inner, LANES));
-    pg_parallel_evenly(run_strips, &job, strips, (double)strips * cycles);
+    pg_parallel_evenly(run_strips, &job, ceil_div(job.strips, job.task),
+                       (double)job.strips * cycles);
     return PG_OK;
 }
 

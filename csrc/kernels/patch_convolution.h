@@ -23,11 +23,11 @@ typedef struct {
     int is_winograd, is_depthwise;
     planes source, target; /* with the channels of one group, or if depthwise, of all */
     real *w, *bias;
-    real *more_parts;      /* of dw, whose first part is in `w` */
-    int64_t taps, depth;   /* of a window: in one channel, and in all */
-    int64_t slice, slices; /* its channels, in whole vectors; how many a group has */
-    int64_t source_pixel;
-    int64_t phases[2];
+    real *more_parts;                 /* of dw, whose first part is in `w` */
+    int64_t taps, depth;              /* of a window: in one channel, and in all */
+    int64_t slice, slices;            /* its channels, in whole vectors; how many a group has */
+    int64_t source_pixel;             /* its length in a patch */
+    int64_t phases[2];                /* the stride for dx, and else 1 */
     int64_t images, size[2], cuts[2]; /* of a block; how many blocks lie along each axis */
     int64_t blocks, parts;            /* parts are runs of blocks, and each is a task */
     int *failed, *not_finite;
@@ -314,6 +314,8 @@ INLINE int64_t even_piece(int64_t length, int64_t limit, int64_t unit) {
     return round_up(ceil_div(length, ceil_div(length, most(1, limit))), unit);
 }
 
+/* A block fits in cache, pays for reading the weight, and leaves a few tasks, in rising priority.
+ */
 static void choose_patch_blocks(patch_job *job) {
     const pg_sliding_plan *p = job->plan;
     int64_t height = job->target.height, width = job->target.width, slices = all_slices(job);
@@ -336,15 +338,19 @@ static void choose_patch_blocks(patch_job *job) {
     job->parts = least(job->blocks, most(parts, ceil_div(job->blocks, BLOCKS_PER_PART)));
 }
 
+INLINE planes group_planes(real *data, int64_t images, int64_t channels, int64_t groups,
+                           const int64_t *size) {
+    return (planes){data,    images,  channels / groups,
+                    size[0], size[1], channels * size[0] * size[1]};
+}
+
 static patch_job plan_patches(const pg_sliding_plan *p, enum convolution_kind kind, int is_winograd,
                               real *x, real *y) {
     patch_job job = {p, kind, is_winograd, .taps = p->window[0] * p->window[1], .phases = {1, 1}};
     job.is_depthwise = p->groups > 1 && p->groups == p->channels && p->groups == p->out_channels;
     int64_t groups = job.is_depthwise ? 1 : p->groups;
-    planes xs = {x,        p->batch, p->channels / groups,
-                 p->in[0], p->in[1], p->channels * p->in[0] * p->in[1]};
-    planes ys = {y,         p->batch,  p->out_channels / groups,
-                 p->out[0], p->out[1], p->out_channels * p->out[0] * p->out[1]};
+    planes xs = group_planes(x, p->batch, p->channels, groups, p->in);
+    planes ys = group_planes(y, p->batch, p->out_channels, groups, p->out);
     job.source = kind == INPUT_GRADIENT ? ys : xs, job.target = kind == INPUT_GRADIENT ? xs : ys;
     if (kind == INPUT_GRADIENT) job.phases[0] = p->stride[0], job.phases[1] = p->stride[1];
     job.depth = job.taps * (job.is_depthwise ? 1 : job.source.channels);
@@ -390,14 +396,15 @@ static int convolve_by_patches(patch_job job, int *is_finite) {
     int failed = 0, not_finite = 0;
     int64_t weights = job.plan->out_channels * job.depth;
     int has_parts = job.kind == WEIGHT_GRADIENT && job.parts > 1;
-    if (has_parts && !(job.more_parts = pg_allocate((job.parts - 1) * weights * REAL_BYTES)))
+    if (has_parts &&
+        !(job.more_parts = pg_borrow_from_heap((job.parts - 1) * weights * REAL_BYTES)))
         return PG_NO_MEMORY;
     job.failed = &failed, job.not_finite = &not_finite;
     pg_parallel_evenly(convolve_patches, &job, all_slices(&job) * job.parts, patch_cycles(&job));
     if (has_parts && !failed && !not_finite)
         pg_parallel(add_weight_parts, &job, ceil_div(weights, LANES),
                     (double)(weights * job.parts) * 4 / LANES);
-    free(job.more_parts);
+    pg_give_back(job.more_parts);
     *is_finite = !not_finite;
     return failed ? PG_NO_MEMORY : PG_OK;
 }
