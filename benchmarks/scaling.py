@@ -62,6 +62,26 @@ def _layers(count: int) -> Callable[[], Any]:
     return lambda: _model(nn.MLP([8] * (count + 1), "tanh")).fit(x, x, verbose=0)
 
 
+def _table(count: int, has_ids: bool = False) -> Callable[[], Any]:
+    """Return one epoch and the predictions, on 40 columns of numbers with gaps and 10 of text."""
+    import pandas as pd
+
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(random.normal(size=(count, 40))).add_prefix("number ")
+    target = table.sum(axis=1)
+    table = table.mask(table > 2).assign(target=target)
+    for column in range(10):
+        values = np.arange(count) if has_ids and not column else random.integers(0, 8, count)
+        table[f"text {column}"] = "name " + pd.Series(values).astype(str)
+
+    def run() -> None:
+        model = pg.Model.for_table(table, "target")
+        model.fit(table, epochs=1, verbose=0)
+        model.predict(table)
+
+    return run
+
+
 #: How to make each job, and its usual size.
 JOBS: dict[str, tuple[Callable[[int], Callable[[], Any]], int]] = {
     "fit, rows": (lambda n: _rows(n, "fit"), 60_000),
@@ -74,6 +94,8 @@ JOBS: dict[str, tuple[Callable[[int], Callable[[], Any]], int]] = {
     "a long chain, depth": (_chain, 10_000),
     "a long chain after gc.disable(), depth": (lambda n: gc.disable() or _chain(n), 10_000),
     "build and fit, layers": (_layers, 20),
+    "a table of 50 columns, rows": (_table, 100_000),
+    "a table with a column of ids, rows": (lambda n: _table(n, has_ids=True), 100_000),
 }
 
 
