@@ -6,9 +6,13 @@ def _op(ours: str, torch: str = "", numpy: str | None = "") -> tuple[str, str, s
     return ours, torch or ours, ours if numpy == "" else numpy
 
 
-_FUNCTIONS = "exp expm1 log log1p sqrt square abs sign sin cos tan sinh cosh arctan floor tanh"
-_ACTIVATIONS = "relu leaky_relu elu gelu silu softplus sigmoid"
-_LOSSES = "mse_loss l1_loss huber_loss binary_cross_entropy binary_cross_entropy_with_logits"
+_FUNCTIONS = """exp expm1 log log1p sqrt square abs sign sin cos tan sinh cosh arctan floor tanh
+    reciprocal exp2 log2 log10 arcsin arccos arcsinh arctanh ceil trunc nan_to_num"""
+_SPECIAL = "gammaln digamma erfc erfinv logit ndtr ndtri log_ndtr"
+_ACTIVATIONS = """relu leaky_relu elu gelu silu softplus sigmoid celu selu mish relu6 hardtanh
+    hardsigmoid hardswish hardshrink softshrink softsign tanhshrink logsigmoid normalize"""
+_LOSSES = """mse_loss l1_loss huber_loss binary_cross_entropy binary_cross_entropy_with_logits
+    smooth_l1_loss soft_margin_loss poisson_nll_loss cosine_similarity pairwise_distance"""
 _OPERATORS = ["x + y", "x - row", "x * 2.5", "x / y", "x ** 2", "x ** 1.7", "x ** y", "-x", "x % y"]
 _PLACES = ["x[rows]", "x[mask]", "x[rows, labels]", "x[:, labels[:c]]", "x.reshape(-1) + 1"]
 #: Ops that pygrad spells as PyTorch does, and NumPy does not.
@@ -36,10 +40,20 @@ _PYTORCH_STYLE = {
     "cdist": "lib.cdist(x, y[:32])",
     "bincount": "at.flatten().bincount()",
     "bernoulli": "x.bernoulli()",
+    "xlogy": "lib.xlogy(x, y)",
+    "kl_div": "F.kl_div(x, y, reduction='batchmean')",
+    "gaussian_nll_loss": "F.gaussian_nll_loss(x, y, y)",
+    "triplet_margin_loss": "F.triplet_margin_loss(x, y, 1 - y)",
+    "gumbel_softmax": "F.gumbel_softmax(x)",
+    "glu": "F.glu(lib.cat([x, y], 1))",
+    "quantile": "lib.quantile(x, 0.3, dim=1)",
+    "index_fill": "x.index_fill(0, rows, 0.0)",
+    "addmm": "lib.addmm(row, x[:, :1], y[:1])",
 }
 
 OPS = {
     **{name: _op(f"lib.{name}(x)") for name in _FUNCTIONS.split()},
+    **{name: _op(f"lib.special.{name}(x)", numpy=None) for name in _SPECIAL.split()},
     **{name: _op(f"F.{name}(x)", numpy=None) for name in _ACTIVATIONS.split()},
     **{name: _op(f"F.{name}(x, y)", numpy=None) for name in _LOSSES.split()},
     **{code: _op(code) for code in _OPERATORS + _PLACES},
@@ -62,7 +76,18 @@ OPS = {
         name: _op(f"lib.{name}(x)")
         for name in ("sum", "max", "tril", "triu", "trace", "isnan", "isfinite")
     },
-    **{name: _op(f"lib.{name}(x, y)") for name in ("maximum", "minimum")},
+    **{
+        name: _op(f"lib.{name}(x, y)")
+        for name in ("maximum", "minimum", "arctan2", "hypot", "logaddexp", "isclose")
+    },
+    "diff": _op("lib.diff(x)"),
+    "trapezoid": _op("lib.trapezoid(x)"),
+    "cov": _op("lib.cov(x[:32])"),
+    "kron": _op("lib.kron(x.reshape(-1), row[:2])"),
+    "tile": _op("lib.tile(x, (2, 1))"),
+    "tensordot": _op("lib.tensordot(x, y[:32].T, 1)"),
+    "searchsorted": _op("lib.searchsorted(lib.linspace(0, 1, 100, dtype=x.dtype), x)"),
+    "unique": _op("lib.unique(at)"),
     **{name: _op(f"mask.{name}(1)") for name in ("any", "all")},
     **{name: _op(f"lib.{name}([x, y], 1)") for name in ("concatenate", "stack")},
     "erf": _op("x.erf()", numpy=None),
@@ -106,7 +131,7 @@ NO_GRADIENT = {
     *(f"arg{name}({axis})" for name in ("max", "min") for axis in (0, 1)),
     *("isnan", "isfinite", "argsort", "any", "all", "x > y", "x // y", "mask & mask", "astype"),
     *("integer add", "rand", "randn", "randint", "randperm", "multinomial", "ones_like", "arange"),
-    *("one_hot", "bincount", "bernoulli"),
+    *("one_hot", "bincount", "bernoulli", "isclose", "searchsorted", "unique"),
 }
 
 _IMAGES, _STEPS = "(r // 9 + 1, c // 9 + 1, 9, 9)", "(r // 6 + 1, 6, c)"
@@ -118,6 +143,19 @@ LAYERS = {
     "Conv1d": ("nn.Conv1d(6, 16, 2)", _STEPS, "layer(x)"),
     "Conv2d": ("nn.Conv2d(c // 9 + 1, 16, 3, padding=1)", _IMAGES, "layer(x)"),
     "BatchNorm2d": ("nn.BatchNorm2d(c // 9 + 1)", _IMAGES, "layer(x)"),
+    "ConvTranspose2d": ("nn.ConvTranspose2d(c // 9 + 1, 8, 4, 2, 1)", _IMAGES, "layer(x)"),
+    "GroupNorm": ("nn.GroupNorm(2, 6)", _STEPS, "layer(x)"),
+    "InstanceNorm2d": ("nn.InstanceNorm2d(c // 9 + 1, affine=True)", _IMAGES, "layer(x)"),
+    "RMSNorm": ("nn.RMSNorm(c)", "(r, c)", "layer(x)"),
+    "PReLU": ("nn.PReLU()", "(r, c)", "layer(x)"),
+    "Bilinear": ("nn.Bilinear(8, 8, 4)", "(r * c // 8 + 1, 8)", "layer(x, x)"),
+    "Dropout2d": ("nn.Dropout2d()", _IMAGES, "layer(x)"),
+    "Upsample": ("nn.Upsample(scale_factor=2)", _IMAGES, "layer(x)"),
+    "bilinear Upsample": ("nn.Upsample(scale_factor=2, mode='bilinear')", _IMAGES, "layer(x)"),
+    "ReflectionPad2d": ("nn.ReflectionPad2d(2)", _IMAGES, "layer(x)"),
+    "PixelUnshuffle": ("nn.PixelUnshuffle(3)", _IMAGES, "layer(x)"),
+    "AdaptiveAvgPool2d": ("nn.AdaptiveAvgPool2d(2)", _IMAGES, "layer(x)"),
+    "AdaptiveMaxPool2d": ("nn.AdaptiveMaxPool2d(2)", _IMAGES, "layer(x)"),
     "MaxPool2d": ("nn.MaxPool2d(2)", _IMAGES, "layer(x)"),
     "AvgPool2d": ("nn.AvgPool2d(2)", _IMAGES, "layer(x)"),
     **{
@@ -132,6 +170,11 @@ LAYERS = {
         "(r * c // 600 + 1, 19, 32)",
         "layer(x, x, x, need_weights=False)[0]",
     ),
+    "TransformerEncoderLayer": (
+        "nn.TransformerEncoderLayer(32, 4, 64, batch_first=True)",
+        "(r * c // 600 + 1, 19, 32)",
+        "layer(x)",
+    ),
 }
 
 #: pygrad's spelling, and PyTorch's fastest.
@@ -139,7 +182,11 @@ OPTIMIZERS = {
     "SGD": ("optim.SGD([p], 1e-6, 0.9)", "optim.SGD([p], 1e-6, 0.9, fused=True)"),
     "Adam": ("optim.Adam([p])", "optim.Adam([p], fused=True)"),
     "AdamW": ("optim.AdamW([p])", "optim.AdamW([p], fused=True)"),
-    "RMSprop": ("optim.RMSprop([p])", "optim.RMSprop([p])"),
+    "Adagrad": ("optim.Adagrad([p])", "optim.Adagrad([p], fused=True)"),
+    **{
+        name: (f"optim.{name}([p])",) * 2
+        for name in ("RMSprop", "Adadelta", "Adamax", "NAdam", "RAdam")
+    },
 }
 FILES = {
     "save": ("lib.save(state, path)", "lib.save(state, path)"),
