@@ -81,20 +81,21 @@ def _tolerance(x: Tensor, axis: int = -1) -> Tensor:
     return constant(x).norm(math.inf, axis, True) * (TIE * float(np.finfo(x.dtype).eps))
 
 
-def _over(x: Tensor, divisor: Tensor, tolerance: Tensor) -> Tensor:
+def _over(x: Tensor, divisor: Tensor, tolerance: Tensor, g: Tensor) -> Tensor:
     """Return x / divisor, but NaN where the divisor is only rounding error.
 
-    There an x of 0 gives 0, as it comes from a vector that was not used. If the divisor is exactly
-    0, x may instead have vanished with it, so that is always NaN.
+    There it gives 0 for a vector that was not used, whose column of the gradient g is 0. If the
+    divisor is exactly 0, g may instead have vanished with it, so that is always NaN.
     """
-    quotient = masked_product(x, where(abs(divisor) <= tolerance, math.nan, divisor).reciprocal())
-    return quotient * where(divisor == 0, math.nan, x._operand(1))
+    is_tiny, is_used = abs(divisor) <= tolerance, (g != 0).any(-2, True)
+    quotient = masked_product(x, where(is_tiny, math.nan, divisor).reciprocal())
+    return quotient * where((divisor == 0) | (is_tiny & is_used), math.nan, x._operand(1))
 
 
-def _over_gaps(x: Tensor, values: Tensor) -> Tensor:
+def _over_gaps(x: Tensor, values: Tensor, g: Tensor) -> Tensor:
     """Return x[i, j] / (values[j] - values[i]), with 0 on the diagonal."""
     gaps = values[..., None, :] - values[..., None]
-    return _over(x, where(identity(x.shape[-1]), math.inf, gaps), _tolerance(values)[..., None])
+    return _over(x, where(identity(x.shape[-1]), math.inf, gaps), _tolerance(values)[..., None], g)
 
 
 def _without_complement(g: Tensor, q: Tensor, k: int) -> tuple[Tensor, Tensor]:
@@ -158,7 +159,7 @@ def _eigh_backward(
     w, v = _recorded(_eigh_backward, a, (w, v))
     if index == 0:
         return [v * g[..., None, :] @ v.mT]
-    turns = _over_gaps(v.mT @ g, w)
+    turns = _over_gaps(v.mT @ g, w, g)
     return [v @ ((turns + turns.mT) / 2) @ v.mT]
 
 
@@ -239,12 +240,12 @@ def _through_left_vectors(g: Tensor, u: Tensor, s: Tensor) -> Tensor:
     """Return the gradient of a V, given that of U."""
     g, u = _without_complement(g, u, s.shape[-1])
     inside, row = u.mT @ g, s[..., None, :]
-    turns = _over_gaps(inside, s)
+    turns = _over_gaps(inside, s, g)
     sums = where(identity(s.shape[-1]), 1, row + s[..., None])
     gradient = u @ ((turns + turns.mT) * (row / sums))
     if u.shape[-2] == u.shape[-1]:
         return gradient
-    return gradient + _over(g - u @ inside, row, _tolerance(row))
+    return gradient + _over(g - u @ inside, row, _tolerance(row), g)
 
 
 @full_precision

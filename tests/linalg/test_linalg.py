@@ -173,6 +173,15 @@ def test_repeated_values_have_a_gradient_and_their_vectors_do_not(a, dtype):
         assert not np.isfinite(gradient(f, a)).any()
 
 
+@pytest.mark.parametrize("vectors", [lambda x: linalg.eigh(x)[1], lambda x: linalg.svd(x).U])
+def test_a_tied_vector_has_no_gradient_even_where_its_partner_is_zero(vectors, dtype):
+    a = np.diag([1, 1 + 4 * np.finfo(dtype).eps, 3]).astype(dtype)
+    assert np.isnan(gradient(lambda x: vectors(x)[1, 1], a)).all()
+    apart = int(abs(vectors(a).numpy()[2]).argmax())
+    found = gradient(lambda x: vectors(x)[0, apart] * vectors(x)[2, apart], a)
+    assert_close(found + found.T, np.array([[0, 0, 0.5], [0, 0, 0], [0.5, 0, 0]], dtype))
+
+
 def test_vectors_that_are_not_unique_have_no_gradient():
     tall, dependent = normal(4, 2), np.outer([1, 0.3, 0.7], [1, 0.9])
     for f, a in [
