@@ -87,6 +87,20 @@ def test_a_bad_archive_is_refused(changes, compression, why, archive):
         pg.load_model(archive(members({"dense": dense()}) | changes, compression))
 
 
+def test_weights_that_no_layer_takes_are_refused(archive):
+    layers = {"dense": dense(), "dense_1": layer("Dense", "last", U, units=2, use_bias=False)}
+    content = members({"dense": dense()}) | {WEIGHTS: members(layers)[WEIGHTS]}
+    with pytest.raises(ValueError, match=r"weights for \['/layers/dense_1'\], which are not among"):
+        pg.load_model(archive(content))
+
+
+@pytest.mark.parametrize("module", ["keras_extras", "keras_hub.src.layers"])
+def test_a_class_from_outside_keras_is_not_taken_for_its_namesake(module, archive):
+    own = dense()[0] | {"module": module}, (W, B)
+    with pytest.raises(ValueError, match="your own class"):
+        pg.load_model(archive(members({"dense": own})))
+
+
 @pytest.mark.parametrize(("version", "is_masked"), [("3.15.1", True), ("3.16.0", False)])
 def test_a_mask_passes_a_recurrent_layer_if_it_did_in_that_keras(version, is_masked, archive):
     layers = {

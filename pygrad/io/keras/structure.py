@@ -43,12 +43,16 @@ def innermost_layers(saved: SavedModel) -> tuple[RowShape, list[LayerIn]]:
     chain = [layer for group in groups.values() for layer in group]
     if len(chain) > MAX_LAYERS:
         raise ValueError(f"it has over {MAX_LAYERS} layers")
+    owners, known = {name for name, arrays in saved.weights.items() if arrays}, set(groups)
+    if saved.is_archive:  # an outer layer's path is /layers/name
+        owners = {"/".join(path.split("/")[:3]) for path in owners}
+        known = {path for _, path in _with_paths(entries)}
+    if extra := owners - known:
+        raise ValueError(f"it has weights for {sorted(extra)}, which are not among its layers")
     if saved.is_archive:
         for layer in chain:
             parts = (saved.weights.get(layer.path + part, []) for part in _PARTS)
             _assign_weights(layer.name, [x for part in parts for x in part], [layer])
-    elif extra := {name for name, arrays in saved.weights.items() if arrays} - set(groups):
-        raise ValueError(f"it has weights for {sorted(extra)}, which are not among its layers")
     else:
         for name, group in groups.items():
             _assign_weights(name, saved.weights.get(name, []), group)

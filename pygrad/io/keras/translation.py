@@ -27,7 +27,7 @@ class Options:
         self.kind = str(saved["class_name"])
         self.remaining: dict[str, Json] = dict(saved["config"])
         self.name = str(self.take("name", self.kind))
-        if not str(saved.get("module", "keras")).startswith("keras"):
+        if str(saved.get("module", "keras")).split(".")[0] != "keras":
             raise self.error("is your own class, whose code a file does not hold")
 
     def error(self, why: str) -> ValueError:
