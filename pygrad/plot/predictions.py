@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from .. import metrics
 from ..config import get_default_dtype
-from ..datasets.records import as_frame
+from ..datasets.records import Columns, as_frame
 from ..datasets.tables import as_array, as_numbers, check_finite, column_names
 from ..kernels.dtypes import NDArray
 from ..nn.module import check_size
@@ -294,6 +294,10 @@ def decision_boundary(
     """
     model_columns = getattr(model, "columns_", None)
     x = as_frame(x, "x", model_columns)
+    if model_columns and len(model_columns) != 2:
+        raise ValueError(
+            f"a decision boundary needs a model of two features, but this one reads {model_columns}"
+        )
     names = column_names(x)
     if names and model_columns and set(names) != set(model_columns):
         names = model_columns  # others are left out, as in `predict`
@@ -308,9 +312,8 @@ def decision_boundary(
     margins = np.where(spans > 0, 0.12 * spans, 1)
     xs, ys = np.linspace(points.min(0) - margins, points.max(0) + margins, GRID_STEPS).T
     grid = np.stack(np.meshgrid(xs, ys), -1).reshape(-1, 2)
-    if names and model_columns:
-        grid = grid[:, [names.index(name) for name in model_columns]]
-    prediction = _predict(model, grid, truth)
+    names = names or model_columns
+    prediction = _predict(model, grid, names if model_columns else None, truth)
     if truth is not None and (truth.dtype.kind == "U") != (prediction.dtype.kind == "U"):
         raise ValueError("one of y and the model's classes is text, and the other numbers")
     classes = np.unique(prediction) if truth is None else np.union1d(truth, prediction)
@@ -327,7 +330,7 @@ def decision_boundary(
             ax.contour(xs, ys, regions == number, [0.5], colors="0.4", linewidths=0.7)
 
     _draw_points(ax, points, truth, classes, colors)
-    names = names or model_columns or ["feature 0", "feature 1"]
+    names = names or ["feature 0", "feature 1"]
     ax.set(xlabel=canvas.escape(names[0]), ylabel=canvas.escape(names[1]))
     return ax
 
@@ -365,9 +368,12 @@ def _palette(count: int) -> NDArray:
     return np.asarray(colors[:, :3])
 
 
-def _predict(model: object, grid: NDArray, truth: NDArray | None) -> NDArray:
+def _predict(
+    model: object, grid: NDArray, names: list[str] | None, truth: NDArray | None
+) -> NDArray:
     if hasattr(model, "predict_classes"):
-        labels = as_array(model.predict_classes(grid), "the predicted classes")
+        x = Columns(dict(zip(names, grid.T, strict=True)), "x") if names else grid
+        labels = as_array(model.predict_classes(x), "the predicted classes")
         if labels.size != len(grid):
             raise ValueError(f"the model must predict one class a row, not {labels.shape[1:]}")
         return labels.ravel()

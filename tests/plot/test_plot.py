@@ -368,3 +368,18 @@ def test_gradient_flow_keeps_a_shared_axis_wide_enough():
     plot.gradient_flow({"a": [1e-7], "b": [1.0]}, ax=left)
     plot.gradient_flow({"a": [1.0], "b": [2.0]}, ax=right)
     assert left.get_ylim()[0] < 1e-7
+
+
+@pytest.mark.parametrize("order", [["a", "b"], ["b", "a"]])
+def test_the_boundary_of_a_table_model_is_drawn_by_column_name(order):
+    table = {"a": [0.0, 0, 1, 1] * 10, "b": [0.0, 1, 0, 1] * 10, "y": ["l", "l", "r", "r"] * 10}
+    model = pg.Model.for_table(table, "y", hidden=())
+    model.compile("adam", "binary_cross_entropy", lr=0.1)
+    model.fit(table, epochs=30, verbose=0)
+    ax = pg.plot.decision_boundary(model, {name: table[name] for name in order}, table["y"])
+    image = np.moveaxis(ax.images[0].get_array(), order[::-1].index("a"), 0)
+    assert [ax.get_xlabel(), ax.get_ylabel()] == order
+    assert (image[0] == image[0, 0]).all()
+    assert (image[-1] != image[0, 0]).any(-1).all()
+    with pytest.raises(ValueError, match=r"two features, but this one reads \['a', 'b', 'c'\]"):
+        pg.plot.decision_boundary(pg.Model.for_table(table | {"c": table["a"]}, "y"), table)
