@@ -3,14 +3,14 @@
 import datetime
 import decimal
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from ..kernels.dtypes import NDArray
 from .records import Columns, as_frame
-from .tables import _column_keys, column_names, is_frame
+from .tables import _column_keys, column_names, is_bin, is_frame
 
 Kind: TypeAlias = Literal["numbers", "dates", "text", "bools"]
 
@@ -138,6 +138,8 @@ def read_column(cells: Any, name: str) -> Column:
         cells = cells.tolist()  # with None where it is masked
     if isinstance(cells, list | tuple):
         return _from_objects(cells, name)
+    if isinstance(cells, Mapping):
+        raise TypeError(f"{name} is a dict; pass the frame itself, or its to_dict('list')")
     has_zone = getattr(dtype, "tz", None) is not None
     values = np.asarray(cells, "datetime64[us]" if has_zone else None)
     if values.ndim != 1:
@@ -146,8 +148,17 @@ def read_column(cells: Any, name: str) -> Column:
         return _from_objects(values.tolist(), name)._replace(is_categorical=is_categorical)
     if values.dtype.kind in "mM":
         values = _seconds(values)
+    elif _may_be_rounded(values, dtype):
+        exact = cells.to_pylist() if hasattr(cells, "to_pylist") else list(cells)
+        return _from_objects(exact, name)._replace(is_categorical=is_categorical)
     is_empty = not len(values) or (values[0] != values[0] and np.isnan(values).all())
     return Column(name, None if is_empty else kind, values, None, is_categorical)
+
+
+def _may_be_rounded(values: NDArray, dtype: object) -> bool:
+    """Tell whether these may be long integers, such as ids, that a gap has made floats of."""
+    is_converted = values.dtype == float and getattr(dtype, "kind", None) != "f"
+    return is_converted and bool((np.abs(values) >= 2**53).any())
 
 
 def _from_objects(cells: Sequence[Any], name: str) -> Column:
@@ -176,7 +187,7 @@ def _from_objects(cells: Sequence[Any], name: str) -> Column:
 def _as_label(cell: Any) -> Any:
     if type(cell) is str:  # first, as a column of ids has very many
         return cell or None
-    if type(cell).__name__ == "Interval":  # a bin of `pandas.cut`
+    if is_bin(type(cell)):
         return str(cell)
     return None if _is_gap(cell) else cell
 

@@ -41,6 +41,11 @@ def is_frame(data: object) -> bool:
     return hasattr(type(data), "columns") and hasattr(data, "shape")
 
 
+def is_bin(cell_type: type) -> bool:
+    """Tell whether such cells are the bins of `pandas.cut`, which count as their text."""
+    return cell_type.__name__ == "Interval"
+
+
 def _column_keys(frame: Any) -> list[object]:
     return list(frame.column_names if hasattr(type(frame), "column_names") else frame.columns)
 
@@ -176,6 +181,9 @@ def _from_objects(values: NDArray, role: str) -> NDArray:
         raise TypeError(f"{role} holds {values.dtype} values; convert them to real numbers")
     items = values.ravel().tolist()
     kinds = set(map(type, items))
+    if any(map(is_bin, kinds)):
+        items = [str(item) if is_bin(type(item)) else item for item in items]
+        kinds = set(map(type, items))
     if all(issubclass(kind, str) for kind in kinds):
         return np.array(items, str).reshape(values.shape)
     is_whole = all(issubclass(kind, int | np.integer | np.bool_) for kind in kinds)

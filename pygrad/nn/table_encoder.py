@@ -188,7 +188,7 @@ class TableEncoder(Encoder):
 
 
 def _names(given: Iterable[object]) -> list[str]:
-    return [given] if isinstance(given, str) else list(map(str, given))
+    return [str(given)] if isinstance(given, str | int) else list(map(str, given))
 
 
 def _side_by_side(columns: Iterator[NDArray], rows: int, width: int, dtype: np.dtype) -> NDArray:

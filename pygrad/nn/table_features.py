@@ -75,16 +75,17 @@ class Category(NamedTuple):
             _checked(column, self.kind)
         labels, indices = _part_of(column, self.part).factorized()
         codes = {value: code for code, value in enumerate(self.values, 1)}
-        if self.kind == "text" and (unseen := set(labels) - {None, *codes}):
+        if unseen := set(labels) - {None, *codes}:
             self._warn_of_misspelling(column, unseen)
         yield np.array([codes.get(label, 0) for label in labels], np.int32)[indices]
 
-    def _warn_of_misspelling(self, column: Column, unseen: set[str]) -> None:
-        known = {_letters(x): x for x in self.values if x is not None}
-        if near := min((x for x in unseen if _letters(x) in known), default=None):
+    def _warn_of_misspelling(self, column: Column, unseen: set[Any]) -> None:
+        essence = _letters if self.kind == "text" else _first_digits
+        known = {essence(x): x for x in self.values if x is not None}
+        if near := min((x for x in unseen if essence(x) in known), default=None):
             warnings.warn(
-                f"{column.name} has {column.first_cell(near.__eq__)}, which counts as an unseen "
-                f"value, and not as {known[_letters(near)]!r}",
+                f"{column.name} has {column.first_cell(lambda x: x == near)}, which counts as an "
+                f"unseen value, and not as {known[essence(near)]!r}",
                 stacklevel=2,
             )
 
@@ -193,6 +194,11 @@ def _checked(column: Column, *kinds: str) -> Column:
 def _letters(text: str) -> str:
     """Return text without its case, spaces and stops. Signs stay, as "A+" is not "A-"."""
     return re.sub(r"[\s.,;:_'\"\0]", "", unicodedata.normalize("NFKC", text).casefold())
+
+
+def _first_digits(number: float) -> str:
+    """Return a fraction with just the digits that float32 keeps, and a whole number in full."""
+    return f"{number:.6g}" if number % 1 else repr(number)
 
 
 def _finite_numbers(column: Column) -> NDArray:

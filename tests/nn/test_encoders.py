@@ -89,6 +89,29 @@ def test_bins_are_categories():
     assert choices({"a": bins})["a"].startswith("one-hot: '(2.5, 9.5]', '(0.5, 2.5]', a gap;")
 
 
+@pytest.mark.parametrize(
+    "form",
+    [lambda x: pd.Series(x, dtype="Int64"), pd.Categorical, pl.Series, pa.array],
+    ids=["nullable", "categorical", "polars", "arrow"],
+)
+def test_long_ids_stay_apart_in_a_column_with_a_gap(form):
+    ids = [2**60 + 1, 2**60 + 2]
+    for training, x in [(form([*ids, None]), ids), (ids, form([*ids, None]))]:
+        assert encoded({"a": training}, {"a": x}, categorical="a").argmax(1)[:2].tolist() == [1, 2]
+
+
+def test_a_category_that_float32_rounded_warns():
+    training = {0: np.float32([0.1, 0.2])}
+    with pytest.warns(UserWarning, match=r"0\.2 in row 1, .* unseen value, and not as 0\.2000000"):
+        encoded(training, {0: [0.7, 0.2]}, categorical=0)
+    assert encoded({0: [10**9, 1]}, {0: [10**9 + 1]}, categorical=0).tolist() == [[1, 0, 0]]
+
+
+def test_a_dict_of_dicts_is_refused_with_the_fix():
+    with pytest.raises(TypeError, match=r"column 'a' of x is a dict; .* to_dict\('list'\)"):
+        encoded(pd.DataFrame({"a": [1, 2]}).to_dict())
+
+
 def test_durations_and_decimals_are_numbers():
     expected = encoded({"a": [1, 3]}).tolist()
     seconds = pd.to_timedelta([1, 3], "s")

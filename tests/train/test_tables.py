@@ -120,6 +120,15 @@ def test_a_small_table_in_any_form_validates_and_predicts():
         model.predict_classes(frame)
 
 
+def test_bins_are_classes():
+    frame = pd.DataFrame({"x": [1.0, 9.0] * 20})
+    frame["y"] = pd.cut(frame.x, [0, 5, 10])
+    model = fitted(frame, "y", epochs=30)
+    assert model.predict({"x": [9, 1]}).tolist() == ["(5, 10]", "(0, 5]"]
+    assert model.evaluate(frame)["accuracy"] == 1
+    assert pg.metrics.accuracy(frame.y, model.predict(frame)) == 1
+
+
 def test_an_array_is_never_taken_for_encoded_rows():
     frame = pd.DataFrame(np.c_[X * 10 + 5, Y])
     model = fitted(frame, 4)
