@@ -162,6 +162,8 @@ class History:
             for name, values in self.history.items()
             if isinstance(values[-1], float)
         )
+        if restored := self._restored():  # the last epoch's figures are not the model's
+            last = f", restored {restored}"
         return f"History({len(self.epoch)} epochs, stop_reason={self.stop_reason!r}{last})"
 
     def _complete_logs(self) -> dict[str, list[Any]]:
@@ -171,14 +173,20 @@ class History:
     def _outcome(self) -> str:
         """Say why training stopped and whose weights the model has, if either is news."""
         parts = [] if self.stop_reason in (None, "epochs") else [f"Stopped: {self.stop_reason}"]
-        if (epoch := self._restored_epoch) is not None and epoch != self.epoch[-1]:
-            if epoch in self.epoch:
-                index = self.epoch.index(epoch)
-                logs = {name: values[index] for name, values in self._complete_logs().items()}
-            else:  # it is from before the fit was resumed
-                logs = self._restored_score
-            parts.append(f"Restored epoch {epoch + 1}: {format_logs(logs)}")
+        if restored := self._restored():
+            parts.append(f"Restored {restored}")
         return ". ".join(parts)
+
+    def _restored(self) -> str | None:
+        """Name the epoch whose weights the model has, with its figures, unless it is the last."""
+        if (epoch := self._restored_epoch) is None or [epoch] == self.epoch[-1:]:
+            return None
+        if epoch in self.epoch:
+            index = self.epoch.index(epoch)
+            logs = {name: values[index] for name, values in self._complete_logs().items()}
+        else:  # it is from before the fit was resumed
+            logs = self._restored_score
+        return f"epoch {epoch + 1}: {format_logs(logs)}"
 
     def _repr_html_(self) -> str:
         """Return a table of the first and last epochs, and of the restored one in bold."""

@@ -36,6 +36,11 @@ def test_the_restored_epoch_is_named(model, capsys, settings, expected):
     assert (last_line[:9] if last_line.startswith("Epoch") else last_line) == expected
 
 
+def test_a_history_shows_the_figures_of_the_weights_that_were_kept(model):
+    history = fit(model, 4, EarlyStopping(patience=9))
+    assert repr(history).endswith("stop_reason='epochs', restored epoch 1: loss 16  val_loss 4)")
+
+
 def test_the_restored_epoch_may_be_from_before_resuming(model, capsys):
     fit(model, 2, EarlyStopping(patience=9))
     fit(model, 4, EarlyStopping(patience=9), initial_epoch=2)
