@@ -85,6 +85,7 @@ class Tensor(elementwise.UnaryMethods, PyTorchNames):
     _parent_view: Tensor | None = None  # the view this was taken from, if that one has no node
     _views: dict[weakref.ref[Tensor], None] | None = None  # a base's live views, in order
     _aliases: dict[weakref.ref[Tensor], int] | None = None  # what `detach` has returned, and when
+    _elements: dict[weakref.ref[Tensor], None] | None = None  # see `ops/scalars.py`
     _is_alias = False
     _frozen_node: Node | None = None  # a leaf's node, with its hooks, while requires_grad is off
     _is_exposed = False  # True on a `.grad` that the user may hold, so replay must not reuse it

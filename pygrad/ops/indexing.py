@@ -21,7 +21,7 @@ from ..kernels.elementwise import copy, copy_into, zeros
 from ..kernels.indexing import ALONG, ARRAY, Template
 from ..kernels.layout import Layout, Shape, dense, inverse, normalize_axis, sliced
 from ..kernels.tracer import Tracer
-from . import provenance
+from . import provenance, scalars
 from .elementwise import select
 from .inplace import assign, broadcastable_to, must_record, reconnected
 from .keywords import either
@@ -47,14 +47,14 @@ def get(x: Tensor, key: Any) -> Tensor:
     if type(key) is slice:
         return _slice(x, (key,))
     if type(key) is tuple and _BASIC.issuperset(map(type, key)):
-        return _slice(x, key)
+        return scalars.register_if_element(_slice(x, key))
     if _is_whole_mask(x, key):
         # One flat index is faster than an index for each axis.
         positions = upload(_values(key).ravel().nonzero()[0], INT64)
         return take(x.flatten(), (ARRAY,), [x._wrap(positions)])
     template, indices = _parse(x, key)
     if not indices:
-        return _slice(x, template)
+        return scalars.register_if_element(_slice(x, template))
     out = take(x, template, indices)
     if tracer is not None and not any(index.ndim for index in indices):
         tracer.on_copy_for_view(out._array, x._array)
@@ -63,6 +63,8 @@ def get(x: Tensor, key: Any) -> Tensor:
 
 def put(x: Tensor, key: Any, value: TensorLike | _Masked) -> None:
     """Set x[key] = value. Where an index repeats, the last value stays."""
+    if x._elements or x._base is not None:
+        scalars.separate_elements(x)
     if type(value) is _Masked:
         value.write_back()
         return
@@ -118,9 +120,9 @@ def _row(x: Tensor, index: int) -> Tensor:
     """Return x[index], which a dataset does for every item, more quickly than `_slice`."""
     layout = x._array.layout
     if not (layout.contiguous and layout.shape and 0 <= index < layout.shape[0]):
-        return _slice(x, (index,))
+        return scalars.register_if_element(_slice(x, (index,)))
     row, offset = layout.row, index * layout.strides[0]
-    return view(x, SLICE, row, offset, (row, offset), layout)
+    return scalars.register_if_element(view(x, SLICE, row, offset, (row, offset), layout))
 
 
 def _parse(x: Tensor, key: object) -> tuple[Template, list[Tensor]]:

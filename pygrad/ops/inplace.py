@@ -26,7 +26,7 @@ from ..kernels.dispatch import (
 from ..kernels.elementwise import copy
 from ..kernels.layout import Layout, StridedView, broadcast, dense
 from ..kernels.memory import next_sequence_number
-from . import graph_breaks
+from . import graph_breaks, scalars
 from .table import KERNELS
 from .views import COPY, SLICE, as_strided, region_in_base, register_view, same_view
 
@@ -34,13 +34,17 @@ if TYPE_CHECKING:
     from ..tensor import Tensor
 
 
-def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def in_place(function: Callable[..., Tensor], is_operator: bool = False) -> Callable[..., Tensor]:
     """Return the form of an elementwise function that writes to its first operand, as `+=` does."""
     name = function.__name__
     kernel = KERNELS.get(name)
 
     def update(x: Tensor, *others: object) -> Tensor:
         target = x._array
+        if is_operator and not target.layout.shape and scalars.are_immutable():
+            return function(x, *others)
+        if is_operator and (x._elements or x._base is not None):
+            scalars.separate_elements(x)
         arrays, layouts = [target, target], [target.layout]
         for other in others:
             y = other if type(other) is type(x) else x._operand(other)

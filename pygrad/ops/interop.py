@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 def operators(function: Binary) -> tuple[Binary, Binary, Binary]:
     """Return the methods for `x op y`, `y op x` and `x op= y`."""
-    return function, lambda x, y: function(x._operand(y), x), in_place(function)
+    return function, lambda x, y: function(x._operand(y), x), in_place(function, is_operator=True)
 
 
 def scalar(x: Tensor) -> Any:
