@@ -1,15 +1,23 @@
 """Dicts, records and structured arrays as a data frame, so that their fields match by name."""
 
-from collections.abc import Iterable, Mapping, Sequence, Sized
+from collections.abc import Iterator, Mapping, Sequence, Sized
+from itertools import pairwise
 from typing import Any, Protocol, TypeGuard
 
 import numpy as np
 
 
+class _Index(Protocol):
+    """What is used of a pandas Index."""
+
+    def __iter__(self) -> Iterator[object]: ...
+    def equals(self, other: object) -> bool: ...
+
+
 class _Series(Protocol):
     """What is used of a pandas Series."""
 
-    index: Iterable[object]
+    index: _Index
 
 
 class Columns:
@@ -19,6 +27,13 @@ class Columns:
         lengths = {name: len(x) if _is_column(x) else 1 for name, x in by_name.items()}
         if len(set(lengths.values())) > 1:
             raise ValueError(f"the columns of {role} differ in length: {lengths}")
+        indexes = {name: x.index for name, x in by_name.items() if _is_series(x)}
+        for (name, index), (other_name, other) in pairwise(indexes.items()):
+            if not index.equals(other):  # pandas would match rows by label, and NumPy by position
+                raise ValueError(
+                    f"the Series {name!r} and {other_name!r} of {role} have different indexes; to "
+                    "match rows by label use pandas.DataFrame(...), and by position .to_numpy()"
+                )
         self._by_name = by_name
         self.shape = max(lengths.values(), default=0), len(by_name)
 

@@ -72,6 +72,13 @@ def test_a_series_without_names_is_not_a_record(compiled):
     np.testing.assert_array_equal(line.predict(series), line.predict(X[:, :1]))
 
 
+def test_series_in_a_dict_must_have_one_index(compiled):
+    model, shuffled = fitted(compiled), FRAME.sample(frac=1, random_state=0)
+    np.testing.assert_array_equal(model.predict(dict(shuffled)), model.predict(shuffled))
+    with pytest.raises(ValueError, match="'b' and 'c' of x have different indexes"):
+        model.predict(dict(FRAME) | {"c": shuffled["c"]})
+
+
 def test_odd_records_are_named(compiled):
     model, row = fitted(compiled), dict.fromkeys("abcd", 1.0)
     with pytest.raises(ValueError, match="column 'd' of x has a missing value in row 1"):
