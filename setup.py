@@ -14,7 +14,7 @@ MODULE = "pygrad.kernels._core"
 SOURCES = sorted(str(path) for path in Path("csrc").rglob("*.c"))
 HEADERS = sorted(str(path) for path in Path("csrc").rglob("*.h"))
 # With contraction off, a product and a sum fuse only where the source says so.
-FLAGS = ["-O3", "-g0", "-std=gnu11", "-ffp-contract=off", "-fno-math-errno", "-fvisibility=hidden"]
+FLAGS = ["-g0", "-std=gnu11", "-ffp-contract=off", "-fno-math-errno", "-fvisibility=hidden"]
 FLAG_LIST = r", '.*'"  # in the message of a failed command
 # Unlike CFLAGS, these come last, so they can undo the flags above and Python's own.
 EXTRA_FLAGS = os.environ.get("PYGRAD_CFLAGS", "").split()
@@ -48,9 +48,12 @@ class BuildCore(build_ext):
         ext.sources = [os.path.join(self.build_temp, "bindings.c")]
         ffi.emit_c_code(ext.sources[0])
 
-        flags = FLAGS + (["-Wall", "-Wextra", "-Werror"] if STRICT else []) + EXTRA_FLAGS
+        warnings = ["-Wall", "-Wextra", "-Werror"] if STRICT else []
 
         def compile_one(source: str) -> str:
+            # Few CPUs run the portable build, so there the wheel's size counts for more than speed.
+            level = "-O2" if Path(source).name.startswith("portable") else "-O3"
+            flags = [level, *FLAGS, *warnings, *EXTRA_FLAGS]
             return self.compiler.compile([source], self.build_temp, extra_postargs=flags)[0]
 
         self.mkpath(os.path.join(self.build_temp, "csrc", "builds"))

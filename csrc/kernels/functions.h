@@ -44,8 +44,9 @@ INLINE void store_result(int gives_bools, char *row, int64_t j, vec result, int6
 /* Bit k of `repeats` says that one value fills each row of input k. If it is ANY_INPUTS, that is
  * found at run time, and such an input is read from a vector on the stack. */
 #define ANY_INPUTS -1
-INLINE void apply_to_rows(vec (*value)(vec, vec, vec), int inputs, int gives_bools, int repeats,
-                          int64_t rows, int64_t cols, const pg_block *blocks) {
+#define MAX_UNROLLED_COST 12 /* more copies of a longer function would only fill the wheel */
+INLINE void apply_to_rows(vec (*value)(vec, vec, vec), int inputs, int gives_bools, int cost,
+                          int repeats, int64_t rows, int64_t cols, const pg_block *blocks) {
     char *to = blocks[0].data;
     const real *starts[3];
     int64_t out_row = blocks[0].row * (gives_bools ? 1 : REAL_BYTES), row[3], step[3];
@@ -66,6 +67,13 @@ INLINE void apply_to_rows(vec (*value)(vec, vec, vec), int inputs, int gives_boo
     unrolled_for (int k = 0; k < inputs; k++)                                                      \
         if (repeats == ANY_INPUTS || step[k]) x[k] = v_load_upto(from[k], count), from[k] += step[k]
         int64_t j = 0;
+        if (cost > MAX_UNROLLED_COST) {
+            for (; j < cols; j += LANES) {
+                LOAD_INPUTS(cols - j);
+                store_result(gives_bools, to, j, value(x[0], x[1], x[2]), least(LANES, cols - j));
+            }
+            continue;
+        }
         for (; j + 4 * LANES <= cols; j += 4 * LANES) { /* four chains hide each other's latency */
             vec results[4];
             unrolled_for (int v = 0; v < 4; v++) {
@@ -91,11 +99,12 @@ INLINE void apply_to_rows(vec (*value)(vec, vec, vec), int inputs, int gives_boo
 INLINE void apply_to_block(vec (*value)(vec, vec, vec), int inputs, int gives_bools, int cost,
                            int64_t rows, int64_t cols, const pg_block *blocks) {
     if (inputs != 2 || cost > 5 || gives_bools)
-        apply_to_rows(value, inputs, gives_bools, ANY_INPUTS, rows, cols, blocks);
-    else if (blocks[1].step && blocks[2].step) apply_to_rows(value, 2, 0, 0, rows, cols, blocks);
-    else if (blocks[2].step) apply_to_rows(value, 2, 0, 1, rows, cols, blocks);
-    else if (blocks[1].step) apply_to_rows(value, 2, 0, 2, rows, cols, blocks);
-    else apply_to_rows(value, 2, 0, 3, rows, cols, blocks);
+        apply_to_rows(value, inputs, gives_bools, cost, ANY_INPUTS, rows, cols, blocks);
+    else if (blocks[1].step && blocks[2].step)
+        apply_to_rows(value, 2, 0, cost, 0, rows, cols, blocks);
+    else if (blocks[2].step) apply_to_rows(value, 2, 0, cost, 1, rows, cols, blocks);
+    else if (blocks[1].step) apply_to_rows(value, 2, 0, cost, 2, rows, cols, blocks);
+    else apply_to_rows(value, 2, 0, cost, 3, rows, cols, blocks);
 }
 
 #define FUNCTION(name, inputs, cost, expression) ROW(name, inputs, 0, cost, expression)

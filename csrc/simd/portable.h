@@ -4,6 +4,9 @@
 #define TILE_VECTORS 2
 #include "types.h"
 
+/* Every wheel holds this build and few CPUs run it, so the ends of rows are not inlined. */
+#define PART_FUNCTION static __attribute__((noinline))
+
 /* An algorithm that relies on a fused result must ask this. */
 #define ROUNDS_TWICE 1
 INLINE vec v_fma(vec a, vec b, vec c) { return a * b + c; }

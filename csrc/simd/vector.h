@@ -27,15 +27,18 @@ INLINE vec v_all(real x) { return x - (vec){0}; } /* adding zero would lose the 
 #endif
 
 #ifndef HAS_PARTS
+#ifndef PART_FUNCTION
+#define PART_FUNCTION INLINE
+#endif
 /* The first n lanes. The others load as zero, and their memory is never touched. */
-INLINE vec v_load_part(const real *p, int64_t n) {
+PART_FUNCTION vec v_load_part(const real *p, int64_t n) {
     vec x = {0};
     unrolled_for (int i = 0; i < LANES; i++)
         if (i < n) x[i] = p[i];
     return x;
 }
 
-INLINE void v_store_part(real *p, vec x, int64_t n) {
+PART_FUNCTION void v_store_part(real *p, vec x, int64_t n) {
     unrolled_for (int i = 0; i < LANES; i++)
         if (i < n) p[i] = x[i];
 }
