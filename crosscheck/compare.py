@@ -50,6 +50,7 @@ class Row(NamedTuple):
     options: dict
     inputs: Any = None
     slack: float = 0  # a further relative error that PyTorch has in its second derivative
+    slack_ulps: float = 0  # the same, where that is its rounding
 
     def on(self, *args, **options):
         """Return the row with the arguments of the module's `forward`."""
@@ -60,12 +61,12 @@ class Row(NamedTuple):
         return f"{self.ours.__name__}({','.join([*map(str, self.args), *options])})"
 
 
-def row(ours, *args, theirs=None, slack=0, **options):
+def row(ours, *args, theirs=None, slack=0, slack_ulps=0, **options):
     """Describe a call. `theirs` is by default PyTorch's thing of the same name."""
     if theirs is None:
         homes = (torch.optim, torch.nn, torch.nn.functional, torch, torch.nn.init, torch.nn.utils)
         theirs = next(vars(home)[ours.__name__] for home in homes if ours.__name__ in vars(home))
-    return Row(ours, theirs, args, options, slack=slack)
+    return Row(ours, theirs, args, options, slack=slack, slack_ulps=slack_ulps)
 
 
 def each(rows):
@@ -158,7 +159,9 @@ def assert_same_results(row, ours, theirs):
     assert ours["value"]
     for what in ours:
         for index, (a, b) in enumerate(zip(ours[what], theirs[what], strict=True)):
-            assert_same(a, b, f"{what} {index}", slack=row.slack * (what == "second derivative"))
+            is_second = what == "second derivative"
+            ulps = ULPS + row.slack_ulps * is_second
+            assert_same(a, b, f"{what} {index}", ulps, row.slack * is_second)
 
 
 def compare_functions(row, dtype):

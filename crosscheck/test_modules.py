@@ -49,7 +49,7 @@ def module_of(function):
     return Wrapper
 
 
-def mlp(sizes, activation="relu", output=None, dropout=0.0, bias=True):
+def mlp(sizes, activation="relu", output=None, dropout=0.0, bias=True, init=None):
     layers = []
     for depth, widths in enumerate(pairwise(sizes), 2):
         hidden = depth < len(sizes)
@@ -153,6 +153,7 @@ ROWS = [
     row(nn.Perceptron, 37, 3, theirs=Perceptron).on(X),
     *(row(nn.MLP, [37, 19, 7, 3], f, theirs=mlp).on(X) for f in [*ACTIVATIONS][:-1]),
     row(nn.MLP, [37, 19, 3], None, "softmax", bias=False, theirs=mlp).on(X),
+    row(nn.MLP, [37, 19, 3], init="he_uniform", theirs=mlp).on(X),  # tests/ checks its draws
     row(nn.MLP, [37, 19, 3], output="sigmoid", dropout=1.0, theirs=mlp).on(X),
     # Recurrent layers.
     row(nn.RNNCell, 37, 19).on(X),
@@ -395,8 +396,9 @@ ROWS += [
     row(nn.Transformer, 6, 2, 1, 1, 5, 0.0, batch_first=True, **BLOCK_OPTIONS)
     .on(Floats(2, 7, 6), Floats(2, 5, 6), later(7, 7), src_is_causal=True,
         src_key_padding_mask=later(2, 7, shift=3), **DECODER_MASKS),
+    # On an Intel CPU, PyTorch's float32 is 24 ulps from its float64, and ours 14 the other way.
     row(custom_in(nn), 6, custom_encoder=(6, 2, 5, 0.0), custom_decoder=(6, 3, 4, 0.0),
-        theirs=custom_in(torch.nn)).on(MEMORY, STEPS),
+        slack_ulps=24, theirs=custom_in(torch.nn)).on(MEMORY, STEPS),
     row(nn.CosineSimilarity, 0, 1e-3).on(X, X),
     row(nn.PairwiseDistance, 3.0, 0.1, True).on(X, X),
     row(nn.SmoothL1Loss, beta=0.5, **NONE).on(X, X),
