@@ -24,6 +24,7 @@
 #else
 #define CAN_COMPILE_BFLOAT16 0
 #endif
+int pg_has_amx(void); /* whether this process may multiply bfloat16 in tile registers */
 
 INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 INLINE int64_t most(int64_t a, int64_t b) { return a > b ? a : b; }

@@ -32,6 +32,29 @@ int pg_has_bfloat16(enum pg_isa isa) {
 #endif
 }
 
+#if CAN_COMPILE_BFLOAT16 && defined(__linux__)
+#include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* Linux makes a process ask first, as the tile registers enlarge each signal's frame. */
+static int request_amx(void) {
+    enum { AMX_BF16 = 1 << 22, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+    unsigned a, b, c, d;
+    return __get_cpuid_count(7, 0, &a, &b, &c, &d) && d & AMX_BF16 &&
+           syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
+}
+#else
+static int request_amx(void) { return 0; }
+#endif
+
+int pg_has_amx(void) {
+    static int answer = -1;
+    int known = __atomic_load_n(&answer, __ATOMIC_RELAXED);
+    if (known < 0) __atomic_store_n(&answer, known = request_amx(), __ATOMIC_RELAXED);
+    return known;
+}
+
 #define KERNEL(name)                                                                               \
     { #name, pg_kernel_##name }
 // clang-format off

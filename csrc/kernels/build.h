@@ -17,6 +17,7 @@
 #include "matmul_tiles.h"
 #include "matmul_dots.h"
 #include "matmul_bfloat16.h"
+#include "matmul_amx.h"
 #include "matmul_sparse.h"
 #include "matmul_blocks.h"
 #include "matmul.h"

@@ -147,8 +147,10 @@ static void choose_blocks(matmul_job *job) {
                            : round_up(ceil_div(depth, ceil_div(depth, block_depth)), STREAM_DEPTH);
     /* A shallow block has room to be wider, and long runs of the result are quicker to write. */
     if (!m->by_dots && !job->streamed && !m->is_transposed && !m->skips_zeros &&
-        m->cols > block_cols)
-        block_cols *= least(MAX_WIDENING, block_depth / most(2, round_up(job->block_depth, 2)));
+        m->cols > block_cols) {
+        int64_t unit = job->plan->in_bfloat16 ? 2 * LANES : 2; /* to which packing may pad */
+        block_cols *= least(MAX_WIDENING, block_depth / round_up(most(1, job->block_depth), unit));
+    }
     job->blocks_across = m->cols <= block_cols ? 1 : ceil_div(m->cols, block_cols);
     job->blocks_down = m->is_transposed || m->skips_zeros ? ceil_div(m->rows, BLOCK_ROWS) : 1;
 }

@@ -35,9 +35,13 @@ INLINE void pair_columns(real *to, int64_t to_row, matrix x, int64_t rows, int64
     }
 }
 
-/* As pack_panels, for a b that is contiguous along one axis. */
-static void pack_paired_panels(real *to, matrix b, int64_t depth, int64_t cols) {
-    int64_t pairs = ceil_div(depth, 2), band = b.col == 1 ? 8 : depth;
+/* As pack_panels, for a b that is contiguous along one axis. Zeros fill a panel up to `pairs`. */
+static void pack_paired_panels(real *to, matrix b, int64_t depth, int64_t cols, int64_t pairs) {
+    int64_t filled = ceil_div(depth, 2), band = b.col == 1 ? 8 : depth;
+    for (int64_t j = 0; j < cols && filled < pairs; j += PANEL) {
+        int64_t width = round_up(least(PANEL, cols - j), LANES);
+        memset(to + j * pairs + filled * width, 0, (size_t)((pairs - filled) * width * REAL_BYTES));
+    }
     for (int64_t k = 0; k < depth; k += band)
         for (int64_t j = 0; j < cols; j += PANEL) {
             int64_t used = least(PANEL, cols - j), width = round_up(used, LANES);

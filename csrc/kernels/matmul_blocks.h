@@ -194,10 +194,26 @@ INLINE void multiply_and_finish(const matmul_job *job, const tile_set *tiles, pr
 }
 
 #if HAS_BFLOAT16
+_Static_assert(2 * AMX_SIDE * BLOCK_DEPTH <= DOT_DEPTH * DOT_BLOCK_ROWS, "two bands must fit");
+
+static void multiply_on_amx(const matmul_job *job, product p, int64_t rows, int64_t cols,
+                            int finish) {
+    matmul_scratch *scratch = (matmul_scratch *)pg_scratch();
+    pack_paired_panels(scratch->b, p.b, p.depth, cols, round_up(ceil_div(p.depth, 2), LANES));
+    amx_begin();
+    for (int64_t i = 0; i < rows; i += AMX_SIDE) {
+        int64_t height = least(AMX_SIDE, rows - i);
+        product band = product_from(p, i, 0);
+        multiply_amx_band(band, height, cols, scratch->b, scratch->a);
+        if (finish) apply_epilogue(job->plan, job->data, band.c, height, cols);
+    }
+    amx_end();
+}
+
 static void multiply_in_bfloat16(const matmul_job *job, product p, int64_t rows, int64_t cols,
                                  int finish) {
     matmul_scratch *scratch = (matmul_scratch *)pg_scratch();
-    pack_paired_panels(scratch->b, p.b, p.depth, cols);
+    pack_paired_panels(scratch->b, p.b, p.depth, cols, ceil_div(p.depth, 2));
     for (int64_t i = 0; i < rows; i += BAND_ROWS) {
         int64_t height = least(BAND_ROWS, rows - i);
         product band = product_from(p, i, 0);
@@ -259,7 +275,8 @@ INLINE void multiply_slice(const matmul_job *job, product p, int64_t rows, int64
     matmul_scratch *scratch = (matmul_scratch *)pg_scratch();
 #if HAS_BFLOAT16
     if (job->plan->in_bfloat16) {
-        multiply_in_bfloat16(job, p, rows, cols, finish);
+        if (pg_has_amx()) multiply_on_amx(job, p, rows, cols, finish);
+        else multiply_in_bfloat16(job, p, rows, cols, finish);
         return;
     }
 #endif
