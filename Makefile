@@ -55,9 +55,10 @@ PYTEST := -m pytest -q -n $(JOBS) --capture=sys --max-worker-restart=0
 KERNEL_TESTS := -m kernel $(shell grep -rlw isa tests --include="test_*.py")
 REPLAY_TESTS := -m 'not kernel' tests/jit
 # Python is not built with a sanitizer, so the runtime must be loaded ahead of it. Python also
-# leaves memory to the system at exit, which would count as leaks.
+# leaves memory to the system at exit, which would count as leaks. Recording a stack for each of its
+# allocations is slow; to see where a bad block came from, remove `malloc_context_size`.
 ASAN = LD_PRELOAD=$$(gcc -print-file-name=libasan.so) PYGRAD_NUM_THREADS=3 PYTHONMALLOC=malloc \
-	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 $(HOST_PYTHON)
+	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=0 $(HOST_PYTHON)
 # ThreadSanitizer cannot map its shadow under the address randomisation of some kernels.
 # A container may forbid turning that off.
 TSAN = PYGRAD_NUM_THREADS=3 TSAN_OPTIONS=halt_on_error=1 \

@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -33,6 +34,10 @@ def pytest_configure(config):
     config.addinivalue_line(
         "markers", "kernel: runs under each ISA, and in every build of the core"
     )
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk all the tests and their modules
 
 
 def pytest_itemcollected(item):
