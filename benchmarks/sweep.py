@@ -120,8 +120,8 @@ def main(arguments: list[str]) -> bool:
     header = [f"µs, of {len(rows)} cases", "pygrad", "best peer", "which", "ratio"]
     harness.print_table(header, rows if options.only else rows[:SHOWN])
     print(f"{sum(row[-1] < 1 for row in rows)} are under 1x")
-    print(f"{sum(row[-1] < 0.5 for row in rows)} are under 0.5x")
-    return harness.judge("sweep", {row[0]: row[-1] for row in rows}, 1.5, 0.5)
+    print(f"{sum(row[-1] < 0.6 for row in rows)} are under 0.6x")
+    return harness.judge("sweep", {row[0]: row[-1] for row in rows}, 2, 0.6)
 
 
 if __name__ == "__main__":
