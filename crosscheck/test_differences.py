@@ -2,6 +2,7 @@
 
 import re
 from math import inf, log, nan
+from operator import iadd
 from pathlib import Path
 
 import numpy as np
@@ -55,6 +56,11 @@ case("A negative index in `gather`, `scatter` and the `index_` ops",
      lambda L: L.T([1, 2]).gather(0, L.tensor([-1])), [2], RuntimeError("out of bounds"))
 case("`x[0, :, [1, 2]]`: an integer apart from an index list",
      lambda L: L.module.zeros(1, 4, 3)[0, :, [1, 2]].shape, (2, 4), (4, 2))
+case("An index of `uint8`",
+     lambda L: L.T([5, 6])[L.tensor(np.uint8([1, 0]))], [6, 5], UserWarning("deprecated"))
+case("`x.sum([])`", lambda L: L.T([1, 2]).sum([]), [1, 2], 3)
+case("A write to the result of `as_tensor(array)`",
+     lambda L: [L.module.as_tensor(a := np.ones(1)).zero_(), a][1], [1], [0])
 case("`x.max(axis=1)`", lambda L: isinstance(L.T([[1, 2]]).max(axis=1), tuple), False, True)
 case("The values of a `state_dict`",
      lambda L: L.module.is_tensor(L.nn.Linear(1, 1).state_dict()["bias"]), False, True)
@@ -74,6 +80,8 @@ case("A write to the result of `numpy()`",
 case("An infinite slope that `where` did not choose",
      lambda L: L.grad(lambda x: L.module.where(x > 1, x.log(), 3 * x), [0, 4]),
      [3, 0.25], [nan, 0.25])
+case("`s += x` on a single number inside `func.grad`",
+     lambda L: L.module.func.grad(lambda x: [s := x * 1, iadd(s, x)][0])(L.T(1)), 1, 2)
 case("The gradient of `//`",
      lambda L: L.grad(lambda x: x // 2, 3), 0, RuntimeError("not implemented"))
 case("The gradient of `clip` at NaN", lambda L: L.grad(lambda x: x.clip(0, 1), nan), 1, 0)

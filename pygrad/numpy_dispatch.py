@@ -81,7 +81,7 @@ _OPS: dict[object, _Op] = {
         np.divide(q, 100), axis, method=method, keepdims=keepdims
     ),
     np.broadcast_arrays: functions.broadcast_tensors,
-    np.fabs: lambda x: x.astype(floating(x.dtype)).abs(),
+    np.fabs: lambda x: x._cast(floating(x.dtype)).abs(),
     np.positive: Tensor.clone,
     np.float_power: lambda x, y: elementwise.power(x.double(), y),
     np.var: partial(_var_or_std, False),
@@ -89,7 +89,7 @@ _OPS: dict[object, _Op] = {
     np.where: elementwise.where,
     np.split: arrange.split,
     np.matrix_transpose: lambda x: x.mT,
-    np.vdot: lambda a, b: a.flatten() @ a._operand(b).flatten(),
+    np.vdot: lambda a, b: a.ravel() @ a._operand(b).ravel(),
     np.sort: lambda x, axis=-1, kind=None, *, stable=None: ordering.sort(x, axis),
     np.squeeze: lambda x, axis=None: x.squeeze(axis=axis),
     np.reshape: lambda x, shape: x.reshape(shape),
@@ -136,14 +136,14 @@ def _call(op: _Op, args: Sequence[Any], keywords: dict[str, Any]) -> object:
         raise TypeError('with tensors, out= is not supported, and order= is always "C"')
     first, *others = args
     if (dtype := keywords.pop("dtype", None)) is not None:
-        first = [x.astype(dtype) for x in first] if type(first) is list else first.astype(dtype)
+        first = [x._cast(dtype) for x in first] if type(first) is list else first._cast(dtype)
     try:
         result = op(first, *others, **keywords)
     except TypeError:
         if _accepts(op, args, keywords):
             raise
         return NotImplemented
-    return result if dtype is None else result.astype(dtype)
+    return result if dtype is None else result._cast(dtype)
 
 
 def _accepts(op: _Op, args: Sequence[object], keywords: dict[str, object]) -> bool:

@@ -411,7 +411,7 @@ def convolve(a: TensorLike, v: TensorLike, mode: str = "full") -> Tensor:
     signal, weight = long.pad(margins[mode]), short[::-1]
     if dtype.kind != "f":
         return signal.unfold(0, m, 1) @ weight
-    return conv1d(signal.astype(dtype)[None, None], weight.astype(dtype)[None, None])[0, 0]
+    return conv1d(signal._cast(dtype)[None, None], weight._cast(dtype)[None, None])[0, 0]
 
 
 def trapezoid(

@@ -109,7 +109,7 @@ def expit(x: TensorLike) -> Tensor:
 def log_expit(x: TensorLike) -> Tensor:
     """Another name for `pg.nn.functional.logsigmoid`."""
     x = as_tensor(x)
-    return -activations.softplus(-x.astype(floating(x.dtype)))
+    return -activations.softplus(-x._cast(floating(x.dtype)))
 
 
 def ndtr(x: TensorLike) -> Tensor:

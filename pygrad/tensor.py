@@ -373,7 +373,7 @@ class Tensor(elementwise.UnaryMethods, PyTorchNames):
             return tensor
         if tensor.shape != self.shape:
             raise ValueError(f"{role} has shape {tensor.shape}, but its tensor has {self.shape}")
-        return tensor.astype(self.dtype)
+        return tensor._cast(self.dtype)
 
     # The rest is not about backpropagation. First, shapes and values.
 
@@ -492,7 +492,7 @@ class Tensor(elementwise.UnaryMethods, PyTorchNames):
         return elementwise.not_equal(self, other)
 
     def __pos__(self) -> Tensor:
-        return self
+        return self.astype(self.dtype)
 
     __hash__ = object.__hash__
     __bool__, __int__, __float__ = interop.to_bool, interop.to_int, interop.to_float
@@ -591,7 +591,8 @@ class Tensor(elementwise.UnaryMethods, PyTorchNames):
     nonzero, argwhere = counting.nonzero, counting.argwhere
     unique, bincount = counting.unique, counting.bincount
     clone, detach, astype = elementwise.clone, graph_breaks.detach, elementwise.astype
-    copy, ravel, take = elementwise.clone, shapes.flatten, scatter.take_from
+    _cast = elementwise.cast
+    copy, ravel, take = elementwise.clone, shapes.ravel, scatter.take_from
     reshape, broadcast_to = views.reshape, views.broadcast_to
     flatten, squeeze, expand_dims = shapes.flatten, shapes.squeeze, shapes.expand_dims
     transpose, swapaxes, moveaxis = shapes.transpose, shapes.swapaxes, shapes.moveaxis
@@ -652,4 +653,4 @@ def as_tensor(data: Any, dtype: DTypeLike | None = None, device: str | None = No
         check_device(device)
     if not isinstance(data, Tensor):
         return Tensor(data, dtype=dtype)
-    return data if dtype is None or data._array.layout.dtype is dtype else data.astype(dtype)
+    return data if dtype is None or data._array.layout.dtype is dtype else data._cast(dtype)

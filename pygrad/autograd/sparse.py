@@ -34,7 +34,7 @@ def _take_rows_backward(g: Tensor, needs: Needs, index: Tensor, shape: Shape) ->
     if mode.grad_enabled:  # only a dense gradient has a graph
         return indexing._take_backward.rule(g, needs, index, (ARRAY,), shape)
     values = g.reshape(index.size, *shape[1:])
-    return [SliceGradient(values, (index.flatten(), shape), _join_lookups)]
+    return [SliceGradient(values, (index.ravel(), shape), _join_lookups)]
 
 
 def _join_lookups(lookups: list[SliceGradient]) -> SparseGradient:

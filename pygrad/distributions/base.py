@@ -89,7 +89,7 @@ class Distribution:
         Distribution.__init__(self, validate_args=validate_args)
         tensors = Tensor._operands(*given.values())
         dtype = dtypes.floating(dtypes.promote(*[x.dtype for x in tensors]))
-        tensors, batches = [x.astype(dtype) for x in tensors], []
+        tensors, batches = [x._cast(dtype) for x in tensors], []
         for name, x in zip(given, tensors):
             argument = getattr(type(self), name)
             if x.ndim < argument.event_ndim or 0 in x.shape[x.ndim - argument.event_ndim :]:
@@ -119,7 +119,7 @@ class Distribution:
 
     def _floats(self, value: TensorLike) -> Tensor:
         x = self._like._operand(value)
-        return x if x.dtype.kind == "f" else x.astype(self._like.dtype)
+        return x if x.dtype.kind == "f" else x._cast(self._like.dtype)
 
     def _batched(self, x: Tensor, event: Shape = ()) -> Tensor:
         """Broadcast a result to the whole batch, as it may not depend on every parameter."""

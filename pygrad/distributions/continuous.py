@@ -188,7 +188,7 @@ class Exponential(Distribution):
 
     def _draw(self, shape: Shape) -> Tensor:
         # In float32, one uniform draw in 2²⁴ would be 0, and the tail would end at 17.
-        return self._icdf(draws.uniform(shape, FLOAT64)).astype(self._rate.dtype)
+        return self._icdf(draws.uniform(shape, FLOAT64))._cast(self._rate.dtype)
 
     def _log_prob(self, x: Tensor) -> Tensor:
         return self._rate.log() - self._rate * x
@@ -344,7 +344,7 @@ class StudentT(Distribution):
     def _draw(self, shape: Shape) -> Tensor:
         half, dtype = self._df / 2, self._df.dtype
         spread = (draws.log_gamma(shape, half) * -0.5).exp() * half.sqrt()
-        return self._loc + self._scale * (draws.normal(shape, dtype) * spread).astype(dtype)
+        return self._loc + self._scale * (draws.normal(shape, dtype) * spread)._cast(dtype)
 
     def _log_normalizer(self) -> Tensor:
         return betaln(self._df / 2, 0.5) + self._df.log() / 2 + self._scale.log()

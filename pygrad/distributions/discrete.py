@@ -77,7 +77,7 @@ class Bernoulli(Distribution):
 
     def _draw(self, shape: Shape) -> Tensor:
         # In float32, no chance would be less than 2⁻²⁴.
-        return (draws.uniform(shape, FLOAT64) < self._probs).astype(self._like.dtype)
+        return (draws.uniform(shape, FLOAT64) < self._probs)._cast(self._like.dtype)
 
     def _log_prob(self, x: Tensor) -> Tensor:
         if self._has_logits:
@@ -92,7 +92,7 @@ class Bernoulli(Distribution):
         return self._probs
 
     def _mode(self) -> Tensor:
-        return (self._logits > 0).astype(self._like.dtype)
+        return (self._logits > 0)._cast(self._like.dtype)
 
     def _variance(self) -> Tensor:
         return self._probs * ((-self._like).sigmoid() if self._has_logits else 1 - self._like)

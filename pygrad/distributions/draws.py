@@ -26,7 +26,7 @@ def normal(shape: Shape, dtype: DType) -> Tensor:
 def poisson(shape: Shape, rate: Tensor) -> Tensor:
     """Return counts, in the dtype of the rate."""
     counts = kernels.poisson_draw(rate._array, random.uniform(shape, FLOAT64))
-    return Tensor._wrap(counts).astype(rate.dtype)
+    return Tensor._wrap(counts)._cast(rate.dtype)
 
 
 def log_gamma(shape: Shape, concentration: Tensor) -> Tensor:
@@ -57,4 +57,4 @@ _LOG_GAMMA, _SLOPE = Op("gamma_draw", _log_gamma_backward), Op("gamma_draw_slope
 def inside(x: Tensor, dtype: DType, below_one: bool = False) -> Tensor:
     """Round positive draws to a dtype, but never to 0 or 1, where a density may be infinite."""
     info = np.finfo(dtype)
-    return x.astype(dtype).clip(float(info.tiny), 1 - float(info.epsneg) if below_one else None)
+    return x._cast(dtype).clip(float(info.tiny), 1 - float(info.epsneg) if below_one else None)

@@ -143,7 +143,7 @@ def _one_number(result: object) -> Tensor:
 
 def _float_tensor(x: object) -> Tensor:
     x = to_tensor(x, FLOAT64)
-    return x if x.dtype.kind == "f" else x.astype(FLOAT64)
+    return x if x.dtype.kind == "f" else x._cast(FLOAT64)
 
 
 def _transform(
@@ -318,7 +318,7 @@ def _vectors(role: str, tree: object, like: object) -> list[Tensor]:
     """Return a tree's leaves as tensors with the dtypes of another's, whose shapes it must have."""
     if isinstance(like, Tensor) and not trees.is_container(leaf := map_arrays(to_tensor, tree)):
         if leaf is not None and leaf.shape == like.shape:
-            return [leaf.astype(_float_tensor(like).dtype)]
+            return [leaf._cast(_float_tensor(like).dtype)]
     elif trees.is_container(like) and trees.is_container(tree):
         keys = [x.keys() if isinstance(x, dict) else len(x) for x in (tree, like)]  # type: ignore[arg-type]
         if keys[0] == keys[1]:

@@ -409,7 +409,7 @@ def lstsq(
     nothing = a._wrap(zeros(dense((0,), a.dtype)))
     residuals = (a @ x - b).square().sum(-2) if a.shape[-2] > a.shape[-1] else nothing
     extras = residuals, (reciprocals != 0).sum(-1), factors.S
-    empties = nothing, nothing.astype(INT64), nothing
+    empties = nothing, nothing._cast(INT64), nothing
     chosen = [
         x if is_kept else y for x, y, is_kept in zip(extras, empties, _DRIVERS[driver or "gelsd"])
     ]

@@ -25,14 +25,14 @@ def stack_of(name: str, a: TensorLike, square: bool = True) -> Tensor:
 def float_stack(name: str, a: TensorLike, square: bool = True) -> Tensor:
     """Return `stack_of` as floats. Integers become float64, as in NumPy."""
     a = stack_of(name, a, square)
-    return a if a.dtype.kind == "f" else a.astype(dtypes.FLOAT64)
+    return a if a.dtype.kind == "f" else a._cast(dtypes.FLOAT64)
 
 
 def system(name: str, a: TensorLike, b: TensorLike, square: bool = True) -> tuple[Tensor, Tensor]:
     """Return the two sides of a x = b, as floats of one dtype."""
     a, b = Tensor._operands(a, b)
-    a = float_stack(name, a.astype(dtypes.promote(a.dtype, b.dtype)), square)
-    return a, b.astype(a.dtype)
+    a = float_stack(name, a._cast(dtypes.promote(a.dtype, b.dtype)), square)
+    return a, b._cast(a.dtype)
 
 
 def check_rows(a: Tensor, b: Tensor) -> None:

@@ -78,7 +78,7 @@ def matrix_norm(
         raise ValueError(f"a matrix norm needs two axes, not axes {axis} of shape {x.shape}")
     if ord in ("fro", "f"):
         return reductions.vector_norm(x, 2, axes, keepdims or keepdim)
-    matrices = x.astype(dtypes.floating(x.dtype)).moveaxis(axes, (-2, -1))
+    matrices = x._cast(dtypes.floating(x.dtype)).moveaxis(axes, (-2, -1))
     if ord in ("nuc", 2, -2):
         sizes = svdvals(matrices)
     elif ord in (1, -1, math.inf, -math.inf):

@@ -293,7 +293,7 @@ def slogdet(a: TensorLike) -> SlogdetResult:
 def _slogdet_backward(
     g: Tensor, needs: Needs, a: Tensor, factors: Tensor, is_regular: Tensor
 ) -> Gradients:
-    g = masked_product(g, is_regular.astype(g.dtype).reciprocal())  # infinite, unless it is 0
+    g = masked_product(g, is_regular._cast(g.dtype).reciprocal())  # infinite, unless it is 0
     transposed_inverse = _solve(a, factors, identity(a.shape[-1], a.dtype), True)
     return [masked_product(g[..., None, None], transposed_inverse)]
 

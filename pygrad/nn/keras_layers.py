@@ -74,7 +74,7 @@ class MeanPool(Module):
             is_kept = lengths_and_mask(lengths, x)[1]
         else:
             return x.mean(axis=1)
-        return where(is_kept, x, 0).sum(axis=1) / is_kept.astype(x.dtype).sum(axis=1).clip(1)
+        return where(is_kept, x, 0).sum(axis=1) / is_kept._cast(x.dtype).sum(axis=1).clip(1)
 
 
 class MaskZero(Sequential):

@@ -331,7 +331,7 @@ class DecoderNetwork(SequenceNetwork):
         if self._feedback() == "none":
             return zeros(*outputs.shape[:2], self.hidden_size, dtype=weight.dtype)
         if outputs.ndim == 3:
-            return outputs.astype(weight.dtype) @ weight
+            return outputs._cast(weight.dtype) @ weight
         if self._feedback() != "class":
             raise ValueError("to read class labels, this network needs feedback='class'")
         return F.embedding(outputs, weight)

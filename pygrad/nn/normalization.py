@@ -144,12 +144,12 @@ class _BatchNorm(AffineNorm):
     ) -> Tensor:
         """Normalise (batch, channels, steps), using only the steps where the mask is True."""
         dtype_source = self.running_mean if self.weight is None else self.weight
-        x = where(mask, as_floats(x) if dtype_source is None else x.astype(dtype_source.dtype), 0)
+        x = where(mask, as_floats(x) if dtype_source is None else x._cast(dtype_source.dtype), 0)
         if not uses_batch:
             statistics = self.running_mean, self.running_var
             y = F.batch_norm(x, *statistics, self.weight, self.bias, eps=self.eps)
             return where(mask, y, 0)
-        count = mask.astype(x.dtype).sum()
+        count = mask._cast(x.dtype).sum()
         mean = x.sum((0, 2)) / count.clip(1)
         centered = where(mask, x - mean[:, None], 0)
         # Correct the mean's rounding error, which dividing by a small deviation would magnify.
@@ -389,7 +389,7 @@ class Normalization(Preprocessing):
     def forward(self, x: TensorLike) -> Tensor:
         x = as_tensor(x, self.mean.dtype)
         mean, std = self._mean_and_std(x)
-        return scaled_difference(x, mean, 1 / std).astype(self.variance.dtype)
+        return scaled_difference(x, mean, 1 / std)._cast(self.variance.dtype)
 
     def _mean_and_std(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Return both in a shape that broadcasts over x, with 1 for a constant's deviation."""
@@ -430,7 +430,7 @@ class Denormalization(Normalization):
     def forward(self, x: TensorLike) -> Tensor:
         x = as_tensor(x, self.variance.dtype)
         mean, std = self._mean_and_std(x)
-        return (x * std + mean).astype(self.variance.dtype)
+        return (x * std + mean)._cast(self.variance.dtype)
 
     def _choices(self) -> list[tuple[str, str]]:
         pairs = zip(self.mean.numpy().ravel(), np.sqrt(self.variance.numpy().ravel()))

@@ -209,7 +209,7 @@ class RecurrentStack(_RecurrentBase[_State]):
             )
         states = self.num_layers * (2 if self.bidirectional else 1)
         if x.ndim == 2:
-            lengths = None if lengths is None else as_tensor(lengths).flatten()
+            lengths = None if lengths is None else as_tensor(lengths).ravel()
             outputs, last = self._run(
                 x[None], self._joined_state(hx, (states,), x)[:, None], lengths
             )
@@ -598,12 +598,12 @@ class Recurrent(Module):
         """Move the steps that are kept to the front, run on those, and move the outputs back."""
         rows, steps = arange(len(x))[:, None], arange(x.shape[1], dtype=FLOAT64)
         order = where(is_kept, steps, steps + len(steps)).argsort(axis=1)
-        kept_so_far = is_kept.astype(FLOAT64).cumsum(axis=1)
-        y = self._run(x[rows, order], kept_so_far[:, -1].astype(INT64), carry)
+        kept_so_far = is_kept._cast(FLOAT64).cumsum(axis=1)
+        y = self._run(x[rows, order], kept_so_far[:, -1]._cast(INT64), carry)
         if not self.return_sequences:
             return y
         has_output = is_kept if self.bidirectional else kept_so_far > 0
-        return where(has_output[..., None], y[rows, (kept_so_far - 1).clip(0).astype(INT64)], 0)
+        return where(has_output[..., None], y[rows, (kept_so_far - 1).clip(0)._cast(INT64)], 0)
 
 
 class Carry:

@@ -172,13 +172,13 @@ class TableEncoder(Encoder):
         return _side_by_side(columns, parsed.rows, width, self.embedding.dtype), None
 
     def _expand(self, x: Tensor) -> Tensor:
-        x, parts = x.astype(self.embedding.dtype), []
+        x, parts = x._cast(self.embedding.dtype), []
         if self.sources.size:
             picked = x[:, self.sources]
-            is_match = (picked == self.codes.astype(x.dtype)).astype(x.dtype)
+            is_match = (picked == self.codes._cast(x.dtype))._cast(x.dtype)
             parts.append(where(self.codes < 0, picked, is_match))
         if count := self.offsets.size:
-            rows = x[:, -count:].astype(INT64) + self.offsets
+            rows = x[:, -count:]._cast(INT64) + self.offsets
             parts.append(F.embedding(rows, self.embedding).flatten(1))
         features = parts[0] if len(parts) == 1 else concatenate(parts, axis=1)
         return features if self.weight is None else F.linear(features, self.weight, self.bias)

@@ -127,7 +127,7 @@ def softmax(
     if dim is not None:
         axis = either(axis, dim, -1)
     if dtype is not None:
-        x = x.astype(dtype)
+        x = x._cast(dtype)
     out = kernels.softmax(x._array, axis, False)
     return provenance.record(
         x._apply(_softmax_backward, out, (x,), (out,), (axis,)), "softmax", x, axis
@@ -158,7 +158,7 @@ def log_softmax(
     if dim is not None:
         axis = either(axis, dim, -1)
     if dtype is not None:
-        x = x.astype(dtype)
+        x = x._cast(dtype)
     out = kernels.softmax(x._array, axis, True)
     return x._apply(_log_softmax_backward, out, (x,), (out,), (axis,))
 

@@ -143,7 +143,7 @@ def clamp_max(x: Tensor, max: TensorLike) -> Tensor:
 
 def _logical(name: str, bitwise: Binary) -> Callable[[Tensor, object], Tensor]:
     def function(x: Tensor, other: object) -> Tensor:
-        return bitwise(x.astype(bool), x._comparison_operand(other).astype(bool))
+        return bitwise(x._cast(bool), x._comparison_operand(other)._cast(bool))
 
     function.__name__ = function.__qualname__ = f"logical_{name}"
     function.__doc__ = f"Another name for `{bitwise.__name__}`, after a cast to bools."
@@ -178,8 +178,8 @@ def isclose(
     """
     a, b = (y._wrap(y._array) for y in (x, x._operand(other)))
     if a.dtype.kind != "f":  # a difference of integers may wrap around
-        a = a.astype("float64")
-    close = (a == b) | ((abs(a - b) <= atol + rtol * abs(b.astype((a - b).dtype))) & b.isfinite())
+        a = a._cast("float64")
+    close = (a == b) | ((abs(a - b) <= atol + rtol * abs(b._cast((a - b).dtype))) & b.isfinite())
     return close | ((a != a) & (b != b)) if equal_nan else close
 
 

@@ -74,7 +74,7 @@ def concatenate(
     if dim is not None:
         axis = either(axis, dim, 0)
     if axis is None:
-        return concatenate([x.flatten() for x in tensors])
+        return concatenate([x.ravel() for x in tensors])
     try:
         plan, regions = _plan_join(operator.index(axis), False, *map(_layout_of, tensors))
     except (ValueError, IndexError):
@@ -82,7 +82,7 @@ def concatenate(
         others = [x for x in tensors if x.shape != (0,)]
         if len(others) in (0, len(tensors)):
             raise
-        return concatenate(others, axis).astype(dtypes.promote(*(x.dtype for x in tensors)))
+        return concatenate(others, axis)._cast(dtypes.promote(*(x.dtype for x in tensors)))
     out = join_disjoint(plan, regions, tensors)
     return provenance.propagate(out, lambda *logits: concatenate(logits, axis), *tensors)
 
@@ -247,7 +247,7 @@ def repeat_interleave(
         >>> pg.repeat_interleave([1, 2], [3, 1])
         Tensor([1, 1, 1, 2])
     """
-    x, axis = (x.flatten(), 0) if dim is None else (x, normalize_axis(dim, x.ndim))
+    x, axis = (x.ravel(), 0) if dim is None else (x, normalize_axis(dim, x.ndim))
     before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     if isinstance(repeats, int):
         copies = x[along(axis + 1, None)].broadcast_to((*before, length, repeats, *after))
@@ -311,7 +311,7 @@ def pad(
     if value.ndim:
         raise ValueError(f"constant_values is one number, not an array of shape {value.shape}")
     if value._node is not None:
-        value = value.astype(x.dtype)  # only floats keep a gradient
+        value = value._cast(x.dtype)  # only floats keep a gradient
     plan, regions = look_up(_plan_pad, (x._array.layout, value._array.layout), pad_width)
     return join_disjoint(plan, regions, [x, *[value] * (len(regions) - 1)])
 
@@ -395,7 +395,7 @@ def roll(
     if shift is None:
         raise TypeError("roll needs a shift")
     if axis is None:
-        return roll(x.flatten(), shift, 0).reshape(x.shape)
+        return roll(x.ravel(), shift, 0).reshape(x.shape)
     if type(shift) is not int or type(axis) is not int:
         for steps, each in np.broadcast(integers([shift]), integers([axis])):
             x = roll(x, int(steps), int(each))

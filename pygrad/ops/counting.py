@@ -89,7 +89,7 @@ def unique(
     _, first, inverse, counts = np.unique(
         download(x._array), True, True, True, axis, equal_nan=False
     )
-    values = (x.flatten() if axis is None else x).index_select(axis or 0, first)
+    values = (x.ravel() if axis is None else x).index_select(axis or 0, first)
     more = [inverse.reshape(x.shape if axis is None else -1)] if return_inverse else []
     more += [counts] if return_counts else []
     return (values, *(_indices(x, each) for each in more)) if more else values
@@ -117,5 +117,5 @@ def bincount(x: Tensor, weights: TensorLike | None = None, minlength: int = 0) -
     if weights is None:
         return _indices(x, counts)
     weights = x._as_tensor(weights)
-    weights = weights if weights.dtype.kind == "f" else weights.astype("float64")
+    weights = weights if weights.dtype.kind == "f" else weights._cast("float64")
     return index_add_(x._wrap(zeros(dense(counts.shape, weights.dtype))), 0, x, weights)

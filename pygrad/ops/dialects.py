@@ -127,7 +127,7 @@ def _extreme(
 
 def _median(x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
     if axis is None and not keepdims:
-        return ordering.lower_median(x.flatten(), 0, False).values
+        return ordering.lower_median(x.ravel(), 0, False).values
     return ordering.median(x, axis, keepdims=keepdims)
 
 
@@ -357,7 +357,7 @@ def norm(
         Tensor(7.)
     """
     axes = hashable(axis) if dim is None else axes_of_dim(axis, dim)
-    x = x if dtype is None else x.astype(dtype)
+    x = x if dtype is None else x._cast(dtype)
     if ord is not None or isinstance(p, str):
         order = p if ord is None else either(p, ord, None, "p, ord")
         return reductions.norm(x, order, axes, keepdims or keepdim)

@@ -144,10 +144,10 @@ def bernoulli(
         Tensor([0., 1.])
     """
     chances = x if p is None else x._operand(p)
-    chances = chances.astype(dtypes.floating(chances.dtype))
+    chances = chances._cast(dtypes.floating(chances.dtype))
     check_probabilities(chances._array, "a probability")
     draws = x._wrap(floats(random.uniform, x.shape, chances.dtype, generator))
-    return (draws < chances.broadcast_to(x.shape)).astype(x.dtype)
+    return (draws < chances.broadcast_to(x.shape))._cast(x.dtype)
 
 
 def bernoulli_(x: Tensor, p: TensorLike = 0.5, *, generator: Generator | None = None) -> Tensor:

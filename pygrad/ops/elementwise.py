@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 from ..kernels import dtypes, special
 from ..kernels.dtypes import TensorLike
 from ..kernels.elementwise import copy
-from . import provenance
+from . import provenance, scalars
 from .table import (
     Binary,
     Ternary,
@@ -99,7 +99,7 @@ UNARY_METHODS = {name: row for name, row in vars(UnaryMethods).items() if not na
 
 def cast_like(x: Tensor, wide: Tensor) -> Any:
     """Cast x to the dtype of `wide`, so that a derivative computed from x loses no precision."""
-    return x if x._array.layout.dtype is wide._array.layout.dtype else x.astype(wide.dtype)
+    return x if x._array.layout.dtype is wide._array.layout.dtype else x._cast(wide.dtype)
 
 
 def _one_minus_square(x: Tensor) -> Tensor:
@@ -272,7 +272,7 @@ def round(x: Tensor, decimals: int = 0) -> Tensor:
     """
     decimals = operator.index(decimals)
     if x.dtype.kind != "f":
-        return clone(x) if decimals >= 0 else round(x.astype(float), decimals).astype(x.dtype)
+        return clone(x) if decimals >= 0 else round(x._cast(float), decimals)._cast(x.dtype)
     if decimals == 0:
         return x.rint()
     scale = 10.0 ** abs(decimals) if abs(decimals) <= math.log10(np.finfo(x.dtype).max) else None
@@ -320,17 +320,26 @@ def clone(x: Tensor) -> Tensor:
     return provenance.propagate(x._apply(COPY, copy(x._array), (x,)), clone, x)
 
 
-def astype(x: Tensor, dtype: DTypeLike) -> Tensor:
-    """Return x in another dtype, or x itself if it has that one. Only floats keep a gradient.
+def astype(x: Tensor, dtype: DTypeLike, *, copy: bool | None = None) -> Tensor:
+    """Return x in another dtype. Only floats keep a gradient.
 
     Args:
         x: The tensor to cast.
         dtype: float32, float64, an integer type or bool, as a name or a NumPy dtype.
+        copy: Whether to copy an x that has this dtype already. By default it is copied inside a
+            transform such as `grad`, as in NumPy, and returned as it is elsewhere.
 
     Example:
         >>> Tensor([1.7, -1.7]).astype("int64")
         Tensor([ 1, -1])
     """
+    out = cast(x, dtype)
+    must_copy = out is x and (scalars.in_transform() if copy is None else copy)
+    return clone(x) if must_copy else out
+
+
+def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
+    """Another name for `x.astype(dtype, copy=False)`."""
     own = x._array.layout.dtype
     new = own if dtype is own else dtypes.supported(dtype)
     if new is own:
@@ -338,4 +347,4 @@ def astype(x: Tensor, dtype: DTypeLike) -> Tensor:
     if new.kind != "f":
         return x._wrap(copy(x._array, new))
     out = x._apply(COPY, copy(x._array, new), (x,))
-    return provenance.propagate(out, lambda logits: astype(logits, new), x)
+    return provenance.propagate(out, lambda logits: cast(logits, new), x)

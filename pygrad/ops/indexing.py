@@ -47,16 +47,20 @@ def get(x: Tensor, key: Any) -> Tensor:
     if type(key) is slice:
         return _slice(x, (key,))
     if type(key) is tuple and _BASIC.issuperset(map(type, key)):
-        return scalars.register_if_element(_slice(x, key))
+        return _slice(x, key)
     if _is_whole_mask(x, key):
         # One flat index is faster than an index for each axis.
         positions = upload(_values(key).ravel().nonzero()[0], INT64)
-        return take(x.flatten(), (ARRAY,), [x._wrap(positions)])
+        return take(x.ravel(), (ARRAY,), [x._wrap(positions)])
     template, indices = _parse(x, key)
+    # NumPy copies for an index that is an array, even one of no axes.
+    is_copy = scalars.in_transform() and np.ndarray in map(
+        type, key if type(key) is tuple else [key]
+    )
     if not indices:
-        return scalars.register_if_element(_slice(x, template))
+        return _slice(x, template).clone() if is_copy else _slice(x, template)
     out = take(x, template, indices)
-    if tracer is not None and not any(index.ndim for index in indices):
+    if tracer is not None and not is_copy and not any(index.ndim for index in indices):
         tracer.on_copy_for_view(out._array, x._array)
     return out
 
@@ -81,7 +85,7 @@ def put(x: Tensor, key: Any, value: TensorLike | _Masked) -> None:
     value = x._operand(value)
     if _is_whole_mask(x, key) and not value.ndim and not must_record(x, value):
         check_writable(x._array)
-        KERNELS["where"].into(x._array, key._array, value.astype(x.dtype)._array, x._array)
+        KERNELS["where"].into(x._array, key._array, value._cast(x.dtype)._array, x._array)
         return
     template, indices = _parse(x, key)
     if indices:
@@ -120,9 +124,9 @@ def _row(x: Tensor, index: int) -> Tensor:
     """Return x[index], which a dataset does for every item, more quickly than `_slice`."""
     layout = x._array.layout
     if not (layout.contiguous and layout.shape and 0 <= index < layout.shape[0]):
-        return scalars.register_if_element(_slice(x, (index,)))
+        return _slice(x, (index,))
     row, offset = layout.row, index * layout.strides[0]
-    return scalars.register_if_element(view(x, SLICE, row, offset, (row, offset), layout))
+    return view(x, SLICE, row, offset, (row, offset), layout)
 
 
 def _parse(x: Tensor, key: object) -> tuple[Template, list[Tensor]]:
@@ -353,7 +357,7 @@ class _Masked:
         check_writable(target._array)
         mask = mask.clone() if must_record(target, values) else mask  # which backward will read
         mask = mask.reshape(mask.shape + (1,) * (target.ndim - self._axis - mask.ndim))
-        assign(target, select(mask, values.astype(target.dtype), reconnected(target)))
+        assign(target, select(mask, values._cast(target.dtype), reconnected(target)))
 
     def read(self) -> _Masked:
         """Begin `x[mask] += y`."""
@@ -439,7 +443,7 @@ def take_along_axis(
     if dim is not None:
         axis = either(axis, dim, -1)
     indices = x._as_tensor(indices)
-    x, axis = (x.flatten(), 0) if axis is None else (x, operator.index(axis))
+    x, axis = (x.ravel(), 0) if axis is None else (x, operator.index(axis))
     return take(x, template_along(x._array.layout, indices._array.layout, axis), [indices])
 
 

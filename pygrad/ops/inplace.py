@@ -41,7 +41,7 @@ def in_place(function: Callable[..., Tensor], is_operator: bool = False) -> Call
 
     def update(x: Tensor, *others: object) -> Tensor:
         target = x._array
-        if is_operator and not target.layout.shape and scalars.are_immutable():
+        if is_operator and not target.layout.shape and scalars.in_transform():
             return function(x, *others)
         if is_operator and (x._elements or x._base is not None):
             scalars.separate_elements(x)

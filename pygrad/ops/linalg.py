@@ -197,4 +197,4 @@ def outer(a: Tensor, b: object) -> Tensor:
                 [  2,  20, 200]])
     """
     b = a._operand(b)
-    return multiply(a.reshape(-1, 1), b if b.ndim == 1 else b.flatten())
+    return multiply(a.reshape(-1, 1), b if b.ndim == 1 else b.ravel())

@@ -62,7 +62,7 @@ def argsort(
     """
     if dim is not None:
         axis = either(axis, dim, -1)
-    x, axis = (x.flatten(), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
+    x, axis = (x.ravel(), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
     if descending is False:
         return x._wrap(kernels.argsort(x._array, axis))
     if descending is not True:
@@ -73,7 +73,7 @@ def argsort(
 
 def sort(x: Tensor, axis: int | None = -1, *, stable: bool = True) -> Tensor:
     """Return a copy sorted along an axis, least first, as `numpy.sort` does."""
-    x, axis = (x.flatten(), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
+    x, axis = (x.ravel(), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
     if x._node is not None or provenance.activation_of(x):
         return take_along_axis(x, argsort(x, axis), axis)
     return x._wrap(kernels.sort(x._array, axis))
@@ -155,18 +155,18 @@ def quantile(
     count, kept = math.prod(x.shape[i] for i in axes), reduced_shape(x.shape, axes, False)
     if not count:
         raise ValueError(f"cannot take a quantile over an empty axis of shape {x.shape}")
-    q = x._operand(q if hasattr(q, "_array") else np.asarray(q, float)).astype(FLOAT64)
+    q = x._operand(q if hasattr(q, "_array") else np.asarray(q, float))._cast(FLOAT64)
     with tracing(None):  # the values can only lead to an error, so replay needs none
         fractions = download(q._array)
     if not ((fractions >= 0) & (fractions <= 1)).all():
         raise ValueError(f"q must be from 0 to 1, not {fractions}")
 
     lines = x.moveaxis(axes, range(len(axes))).reshape(count, *kept)
-    ordered = sort(lines.astype(dtypes.floating(x.dtype)), 0)
+    ordered = sort(lines._cast(dtypes.floating(x.dtype)), 0)
     place = _place(q * (count - 1), interpolation or method)
     below, above = place.floor(), -(-place).floor()
-    low, high = ordered[below.astype(INT64)], ordered[above.astype(INT64)]
-    weight = (place - below).astype(ordered.dtype).reshape(*q.shape, *[1] * len(kept))
+    low, high = ordered[below._cast(INT64)], ordered[above._cast(INT64)]
+    weight = (place - below)._cast(ordered.dtype).reshape(*q.shape, *[1] * len(kept))
     out = where(weight == 0, low, lerp(low, high, weight))  # as ∞ - ∞ would be NaN
     out = where(ordered[-1].isnan(), ordered[-1], out)
     return out.reshape(*q.shape, *reduced_shape(x.shape, axes, bool(keepdims or keepdim)))
@@ -218,7 +218,7 @@ def searchsorted(
         sequences = take_along_axis(sequences, sorter)
     dtype = np.dtype("int32") if out_int32 else INT64
     if rows or this_thread.is_traced():
-        return _bisect(x._wrap(sequences._array), x._wrap(x._array), right).astype(dtype)
+        return _bisect(x._wrap(sequences._array), x._wrap(x._array), right)._cast(dtype)
     found = download(sequences._array).searchsorted(
         download(x._array), "right" if right else "left"
     )

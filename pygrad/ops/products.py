@@ -111,10 +111,10 @@ def cdist(x1: Tensor, x2: TensorLike, p: float = 2.0, compute_mode: str = "") ->
         differences = x1[..., :, None, :] - x2[..., None, :, :]
         return vector_norm(differences, p if differences.size else 1, -1, False)
     dtype = dtypes.floating(dtypes.promote(x1.dtype, x2.dtype))
-    a, b = x1.astype(FLOAT64), x2.astype(FLOAT64)
+    a, b = x1._cast(FLOAT64), x2._cast(FLOAT64)
     center = where(a.isfinite(), a._wrap(a._array), 0).mean(-2, keepdims=True)
     a, b = a - center, b - center  # so that an offset costs no precision
     lengths = a.square().sum(-1, keepdims=True) + b.square().sum(-1)[..., None, :]
     squares = lengths + (a * -2) @ b.mT
     is_zero = squares < lengths * 1e-14
-    return where(is_zero, 0, squares.sqrt()).astype(dtype)
+    return where(is_zero, 0, squares.sqrt())._cast(dtype)

@@ -156,7 +156,7 @@ def logits_of(x: Tensor) -> Tensor | None:
     if provenance.axis is not None:
         logits = provenance.log_softmax(logits)
     if x._base is not None:
-        logits = same_view(logits.astype(x.dtype), x)
+        logits = same_view(logits._cast(x.dtype), x)
     return logits if x._node else logits.detach()
 
 

@@ -70,7 +70,7 @@ def _on_a_copy(write: _Op) -> _Op:
 
 def _cast(dtype: str) -> Callable[..., Tensor]:
     def method(x: Tensor, *, memory_format: str = "") -> Tensor:
-        return elementwise.astype(x, dtype)
+        return elementwise.cast(x, dtype)
 
     method.__doc__ = f'Another name for `astype("{dtype}")`.'
     return method
@@ -95,7 +95,7 @@ def to(x: Tensor, *targets: object, copy: bool = False, **keywords: Any) -> Tens
     if not (targets or copy or keywords):
         return x
     dtype = devices.dtype_asked_for(*targets, **keywords)
-    out = x if dtype is None else x.astype(dtype)
+    out = x if dtype is None else x._cast(dtype)
     flags = [each for each in targets if isinstance(each, bool)]  # non_blocking, and then copy
     return x.clone() if (copy or flags[1:] == [True]) and out is x else out
 
@@ -176,7 +176,7 @@ def where(x: Tensor, condition: TensorLike, other: TensorLike) -> Tensor:
 def take_along_dim(x: Tensor, indices: TensorLike, dim: int | None = None) -> Tensor:
     """Another name for `take_along_axis`. With no `dim`, it flattens both tensors."""
     indices = x._as_tensor(indices)
-    return indexing.take_along_axis(x, indices.flatten() if dim is None else indices, dim)
+    return indexing.take_along_axis(x, indices.ravel() if dim is None else indices, dim)
 
 
 def view_as(x: Tensor, other: Tensor) -> Tensor:
@@ -191,7 +191,7 @@ def expand_as(x: Tensor, other: Tensor) -> Tensor:
 
 def type_as(x: Tensor, other: Tensor) -> Tensor:
     """Another name for `x.astype(other.dtype)`."""
-    return elementwise.astype(x, other.dtype)
+    return elementwise.cast(x, other.dtype)
 
 
 def cpu(x: Tensor) -> Tensor:
@@ -227,7 +227,7 @@ class PyTorchNames:
     # Dtypes and devices.
     float, double, bool = _cast("float32"), _cast("float64"), _cast("bool")
     long, int, short, char, byte = map(_cast, ["int64", "int32", "int16", "int8", "uint8"])
-    to, type, type_as, cpu, pin_memory = to, elementwise.astype, type_as, cpu, cpu
+    to, type, type_as, cpu, pin_memory = to, elementwise.cast, type_as, cpu, cpu
     device, is_cuda = devices.CPU, False
     new_full, new_tensor = new_full, new_tensor
     new_zeros, new_ones, new_empty = _new("zeros", 0), _new("ones", 1), _new("empty", 0)

@@ -109,8 +109,8 @@ def _public(
             dtype, keepdims = keepdims, False  # NumPy's third argument
         if dtype is None:
             return op(x, axis, keepdims or keepdim)
-        out = op(x.astype(dtype), axis, keepdims or keepdim)
-        return out.astype(dtype) if name in ("sum", "prod") else out  # those widen integers
+        out = op(x._cast(dtype), axis, keepdims or keepdim)
+        return out._cast(dtype) if name in ("sum", "prod") else out  # those widen integers
 
     function.__name__ = function.__qualname__ = name
     details = _ARGS.format(axis=axis, name=name, suffix=suffix, result=result)
@@ -169,7 +169,7 @@ def unbroadcast(g: Tensor, layout: Layout) -> Tensor:
         g = g._apply(_sum_backward, reduce("sum", g._array, axes, keepdims), (g,), (), (have, axes))
         if keepdims and len(have.shape) != len(layout.shape):
             g = g.reshape(layout.shape)
-    return g if have.dtype is layout.dtype else g.astype(layout.dtype)
+    return g if have.dtype is layout.dtype else g._cast(layout.dtype)
 
 
 @lru_cache(maxsize=1024)
@@ -210,9 +210,9 @@ def _prod_backward(g: Tensor, needs: Needs, x: Tensor, axis: Axes) -> Gradients:
     factors = permute(x, order)
     rows = factors.reshape(_count(x.shape, axis), g.size)
     if mode.grad_enabled:  # float64 has room for the products of the pairs
-        gradient = _times_the_others(g.flatten(), rows.astype(dtypes.FLOAT64))
+        gradient = _times_the_others(g.ravel(), rows._cast(dtypes.FLOAT64))
     else:
-        gradient = masked_product(g.flatten(), g._wrap(kernels.exclusive_product(rows._array, 0)))
+        gradient = masked_product(g.ravel(), g._wrap(kernels.exclusive_product(rows._array, 0)))
     return [permute(gradient.reshape(factors.shape), inverse(order))]
 
 
@@ -237,8 +237,8 @@ def var_or_std(x: Tensor, axis: Axes, ddof: float, keepdims: bool, root: bool) -
     values = x._array
     if (dtype := values.layout.dtype).kind != "f":
         wide = dtypes.promote(dtypes.exact_float(dtype), dtypes.floating(dtype))
-        exact = var_or_std(x.astype(wide), axis, ddof, keepdims, root)
-        return exact.astype(dtypes.floating(dtype))
+        exact = var_or_std(x._cast(wide), axis, ddof, keepdims, root)
+        return exact._cast(dtypes.floating(dtype))
     divisor = max(_count(x.shape, axis) - float(ddof), 0)
     center = reduce("mean", values, axis, True)
     squares = reduce("sum", KERNELS["squared_error"](values, center), axis, keepdims)
@@ -285,7 +285,7 @@ def norm(
 def vector_norm(x: Tensor, ord: float, axis: Axes, keepdims: bool) -> Tensor:
     """Return (Σ |x|^ord)^(1/ord) over any axes."""
     dtype = dtypes.floating(x._array.layout.dtype)
-    x, axis = x.astype(dtype), hashable(axis)
+    x, axis = x._cast(dtype), hashable(axis)
     if ord == 0:
         return sum(abs(x.sign()), axis, keepdims=keepdims)
     values = x._array
@@ -342,7 +342,7 @@ norm_gradient: Ternary = ternary(
 
 
 def _logsumexp(x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
-    x = x.astype(dtypes.floating(x.dtype))
+    x = x._cast(dtypes.floating(x.dtype))
     top = (amax if x.size else sum)(x._wrap(x._array), axis, keepdims=True)  # 0 if empty
     shift = where(top.isfinite(), top, 0)
     total = sum((x - shift).exp(), axis, keepdims=keepdims)

@@ -21,9 +21,9 @@ def _input_and_axis(
     x: Tensor, axis: int | None, dtype: DTypeLike | None, dim: int | None
 ) -> tuple[Tensor, int]:
     axis = axis if dim is None else either(axis, dim)
-    x = x if dtype is None else x.astype(dtype)
+    x = x if dtype is None else x._cast(dtype)
     ndim = len(x._array.layout.shape)
-    return (x.flatten(), 0) if axis is None else (x, normalize_axis(axis, ndim))
+    return (x.ravel(), 0) if axis is None else (x, normalize_axis(axis, ndim))
 
 
 def cumsum(
@@ -43,7 +43,7 @@ def cumsum(
     """
     x, axis = _input_and_axis(x, axis, dtype, dim)
     out = _running_sum(x, axis, False)
-    return out if dtype is None else out.astype(dtype)
+    return out if dtype is None else out._cast(dtype)
 
 
 def _running_sum(x: Tensor, axis: int, reverse: bool) -> Tensor:
@@ -74,7 +74,7 @@ def cumprod(
     x, axis = _input_and_axis(x, axis, dtype, dim)
     array = kernels.cumprod(x._array, axis)
     out = x._apply(_cumprod_backward, array, (x,), (x, array), (axis,))
-    return out if dtype is None else out.astype(dtype)
+    return out if dtype is None else out._cast(dtype)
 
 
 @gradient_of("cumprod")

@@ -18,18 +18,16 @@ if TYPE_CHECKING:
     from ..tensor import Tensor
 
 
-def are_immutable() -> bool:
+def in_transform() -> bool:
     """Tell whether this thread is in a transform, and not in a `no_grad` block of a derivative."""
     return (transforms.depth > 0 and mode.grad_enabled) or this_thread.is_mapping
 
 
-def register_if_element(view: Tensor) -> Tensor:
-    """Return a view, having added it to its base's list if it is one element in a transform."""
-    if not view._array.layout.shape and are_immutable() and (base := view._base) is not None:
-        if (elements := base._elements) is None:
-            elements = base._elements = {}
-        elements[weakref.ref(view, elements.pop)] = None
-    return view
+def register(view: Tensor, base: Tensor) -> None:
+    """Add one element, or a view of a single number, to the list that its base keeps."""
+    if (elements := base._elements) is None:
+        elements = base._elements = {}
+    elements[weakref.ref(view, elements.pop)] = None
 
 
 def separate_elements(x: Tensor) -> None:
@@ -40,7 +38,8 @@ def separate_elements(x: Tensor) -> None:
     references, base._elements = list(base._elements), None
     for reference in references:
         element = reference()
-        if element is not None and element is not x and element._base is base:
+        is_target = element is x and not x.ndim  # as in PyTorch's `y[0][...] = 1`
+        if element is not None and not is_target and element._base is base:
             version = element._array.storage.version
             element._array, element._base = copy(element._array), None
             element._array.storage.version = version  # a graph that saved it is as valid as it was

@@ -29,7 +29,7 @@ def _add_at(x: Tensor, template: Template, index: Tensor, values: Tensor) -> Non
     if values._array.layout.dtype is not x._array.layout.dtype:
         if values.dtype.kind == "f" and x.dtype.kind != "f":
             raise TypeError(f"cannot add {values.dtype} values into a tensor of {x.dtype}")
-        values = values.astype(x.dtype)
+        values = values._cast(x.dtype)
     before = reconnected(x) if must_record(x, values) else None
     kernels.add_into(x._array, values._array, template, [index._array])
     if before is not None:
@@ -171,7 +171,7 @@ def take_from(x: Tensor, indices: TensorLike, axis: int | None = None) -> Tensor
         >>> pg.take([[10, 20], [30, 40]], [3, 0])
         Tensor([40, 10])
     """
-    x, axis = (x.flatten(), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
+    x, axis = (x.ravel(), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
     index = x._as_tensor(indices)
     if index.dtype.kind not in "iu":
         raise TypeError(f"the indices must be integers, not {index.dtype}")
@@ -267,7 +267,7 @@ def masked_fill(x: Tensor, mask: TensorLike, value: TensorLike) -> Tensor:
     if filler._array.layout.dtype is not x._array.layout.dtype:
         if type(value) is float and not abs(value) < 2**63:
             raise ValueError(f"a tensor of {x.dtype} cannot hold {value}; call .float() first")
-        filler = filler.astype(x.dtype)
+        filler = filler._cast(x.dtype)
     return select(_mask(x, mask), filler, x)
 
 

@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from ..kernels.layout import Axes, Shape, integers, normalize_axes, normalize_axis
+from . import scalars
 from .keywords import either
 from .views import broadcast_to, permute, reshape, with_shape
 
@@ -20,6 +21,9 @@ _cached = lru_cache(maxsize=512)
 
 def flatten(x: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """Merge a run of axes into one; by default, all of them.
+
+    The result is a view where it can be. Inside a transform such as `grad`, `x.flatten()` is a
+    copy, as in NumPy.
 
     Args:
         x: The input, of any shape.
@@ -33,12 +37,25 @@ def flatten(x: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
         (2, 12)
     """
     if start_dim == 0 and end_dim == -1:
-        return with_shape(x, (-1,))
+        return ravel(x.clone() if scalars.in_transform() else x)
     shape = x._array.layout.shape or (1,)
     first, last = normalize_axis(start_dim, len(shape)), normalize_axis(end_dim, len(shape))
     if first > last:
         raise ValueError(f"start_dim {start_dim} comes after end_dim {end_dim} in shape {shape}")
     return reshape(x, (*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :]))
+
+
+def ravel(x: Tensor) -> Tensor:
+    """Return `x.reshape(-1)`.
+
+    Args:
+        x: The input, of any shape.
+
+    Example:
+        >>> pg.ravel([[1, 2], [3, 4]])
+        Tensor([1, 2, 3, 4])
+    """
+    return with_shape(x, (-1,))
 
 
 def unflatten(x: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:

@@ -92,7 +92,7 @@ def _gradient(d: Derivative, read: tuple[str, ...], names: tuple[str, ...]) -> D
 
 def as_floats_in_transform(x: Tensor) -> Tensor:
     """Cast integers to float64 inside a transform, where a kernel would take the default float."""
-    return x.astype(dtypes.floating(x.dtype)) if dtypes.transforms.depth else x
+    return x._cast(dtypes.floating(x.dtype)) if dtypes.transforms.depth else x
 
 
 def zero_gradient(g: Tensor) -> Tensor:

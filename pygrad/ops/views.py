@@ -30,6 +30,7 @@ from ..kernels.layout import (
 )
 from ..kernels.memory import next_sequence_number
 from ..kernels.series import join_plan
+from . import scalars
 from .table import KERNELS
 
 if TYPE_CHECKING:
@@ -45,6 +46,8 @@ def view(x: Tensor, op: Op, layout: Layout, offset: int, *options: object) -> Te
     out._base = base
     if base._is_alias:
         register_alias(out, base)
+    if not (layout.shape and x._array.layout.shape) and scalars.in_transform():
+        scalars.register(out, base)
     if mode.grad_enabled:
         register_view(out)
         if x._node is None and base is not x:  # x may have been made under `no_grad`

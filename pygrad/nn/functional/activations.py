@@ -268,4 +268,4 @@ def gumbel_softmax(
         return soft
     classes_last = soft.swapaxes(dim, -1)
     chosen = one_hot(classes_last.argmax(-1), classes_last.shape[-1]).swapaxes(dim, -1)
-    return chosen.astype(x.dtype) + (soft - soft.detach())
+    return chosen._cast(x.dtype) + (soft - soft.detach())

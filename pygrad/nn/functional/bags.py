@@ -76,7 +76,7 @@ def embedding_bag(
     if not requires_grad:
         return table._apply(_sum_bags_backward, y, inputs)
     # The gradient goes back through the terms of the sums, as if they had been gathered first.
-    terms = embedding(index.flatten(), table, scale_grad_by_freq=scale_grad_by_freq, sparse=sparse)
+    terms = embedding(index.ravel(), table, scale_grad_by_freq=scale_grad_by_freq, sparse=sparse)
     terms = terms if factors is None else terms * factors.reshape(-1, 1)
     return terms._apply(_sum_bags_backward, y, (terms,), [table._wrap(x) for x in saved])
 

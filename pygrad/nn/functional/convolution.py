@@ -401,7 +401,7 @@ def _max_pool(x: Tensor, geometry: WindowGeometry, return_indices: bool) -> Any:
     if not return_indices:
         return y
     indices = arange(x.shape[-2] * x.shape[-1], dtype=FLOAT64).reshape(x.shape[-2:])
-    return y, ops.pool(indices.broadcast_to(x.shape), geometry, argmax).astype(INT64)
+    return y, ops.pool(indices.broadcast_to(x.shape), geometry, argmax)._cast(INT64)
 
 
 def max_pool1d(

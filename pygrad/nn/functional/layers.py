@@ -25,7 +25,7 @@ sigmoid, tanh = functions.sigmoid, functions.tanh
 def as_floats(input: TensorLike) -> Tensor:
     """Return the input as a tensor, with integers and bools cast to the default float."""
     x = as_tensor(input)
-    return x if x._array.layout.dtype.kind == "f" else x.astype(dtypes.default_float)
+    return x if x._array.layout.dtype.kind == "f" else x._cast(dtypes.default_float)
 
 
 def step(input: TensorLike) -> Tensor:
@@ -116,7 +116,7 @@ def gelu(input: TensorLike, approximate: str = "none") -> Tensor:
         return activations.gelu(x)
     if approximate != "tanh":
         raise ValueError(f"approximate is 'none' or 'tanh', not {approximate!r}")
-    x = x.astype(dtypes.floating(x.dtype))
+    x = x._cast(dtypes.floating(x.dtype))
     return x * ((x + 0.044715 * x**3) * math.sqrt(8 / math.pi)).sigmoid()
 
 
@@ -317,7 +317,7 @@ def embedding(
         rows = indexing.take(weight, (ARRAY,), [index], from_end=False)
     if scale_grad_by_freq:
         counts = zeros(len(weight), dtype=rows.dtype)
-        counts = counts.index_add(0, index.flatten(), ones(index.size, dtype=rows.dtype))
+        counts = counts.index_add(0, index.ravel(), ones(index.size, dtype=rows.dtype))
         rows = rows.detach() + (rows - rows.detach()) / counts[index][..., None]
     if padding_idx is None:
         return rows

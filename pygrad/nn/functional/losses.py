@@ -496,13 +496,13 @@ def _label_loss(
         options = ignore_index, check_reduction(reduction), is_log_prob
         if x.ndim == 2:
             return fused.cross_entropy(x, labels, *options)
-        loss = fused.cross_entropy(x.reshape(labels.size, x.shape[-1]), labels.flatten(), *options)
+        loss = fused.cross_entropy(x.reshape(labels.size, x.shape[-1]), labels.ravel(), *options)
         return loss.reshape(labels.shape) if reduction == "none" else loss
     log_probs = x if is_log_prob else x.log_softmax()
     classes = log_probs.shape[-1]
     labels = Tensor._wrap(checked_labels(labels._array, classes, ignore_index))
-    counted = labels.astype(FLOAT64) != ignore_index  # the C kernels compare only floats
-    labels, loss_weights = where(counted, labels, 0), counted.astype(log_probs.dtype)
+    counted = labels._cast(FLOAT64) != ignore_index  # the C kernels compare only floats
+    labels, loss_weights = where(counted, labels, 0), counted._cast(log_probs.dtype)
     if weight is not None:
         loss_weights = loss_weights * _class_weights(log_probs, weight)[labels]
     picked = log_probs.take_along_axis(labels.reshape(*labels.shape, 1)).reshape(labels.shape)

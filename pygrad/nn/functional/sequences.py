@@ -48,4 +48,4 @@ def strided_lengths(lengths: TensorLike, added: int, stride: int = 1) -> Tensor:
     if not added and stride == 1:
         return as_tensor(lengths)
     steps = as_tensor(lengths, FLOAT64) + (added + stride - 1)  # as floats, for the C kernels
-    return (steps / stride).floor().clip(0).astype(INT64)
+    return (steps / stride).floor().clip(0)._cast(INT64)

@@ -59,13 +59,13 @@ def clip_grad_norm_(
         total = Tensor._wrap(joint_norm([g._array for g in gradients]))
     else:  # in float64, as a power of a large float32 gradient can overflow
         order = float(norm_type)
-        total = stack([g.flatten().astype(FLOAT64).norm(order) for g in gradients]).norm(order)
+        total = stack([g.ravel()._cast(FLOAT64).norm(order) for g in gradients]).norm(order)
     if error_if_nonfinite and not math.isfinite(total.item()):
         raise RuntimeError(f"the gradients' norm is {total.item()}, so they cannot be clipped")
     scale = where(total <= max_norm - 1e-6, 1, max_norm / (total + 1e-6))
     for g in gradients:
-        g *= scale.astype(g.dtype)
-    return total.astype(gradients[0].dtype)
+        g *= scale._cast(g.dtype)
+    return total._cast(gradients[0].dtype)
 
 
 @no_grad()
@@ -101,7 +101,7 @@ def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:
         >>> nn.utils.parameters_to_vector(nn.Linear(3, 2).parameters()).shape
         (8,)
     """
-    return concatenate([p.flatten() for p in as_tuple(parameters)])
+    return concatenate([p.ravel() for p in as_tuple(parameters)])
 
 
 def vector_to_parameters(vec: TensorLike, parameters: Iterable[Tensor]) -> None:
