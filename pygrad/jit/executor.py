@@ -11,7 +11,15 @@ import numpy as np
 
 from ..kernels import native
 from ..kernels.array import Array
-from ..kernels.dispatch import ABSENT, Plan, numpy_view_at, raise_failure, run, run_into
+from ..kernels.dispatch import (
+    ABSENT,
+    Plan,
+    numpy_view_at,
+    raise_failure,
+    run,
+    run_into,
+    run_reference,
+)
 from ..kernels.dtypes import BOOL, FLOAT32, NDArray
 from ..kernels.elementwise import Map
 from ..kernels.layout import Shape, dense
@@ -102,14 +110,18 @@ class _Code:
         return [*code, 0]
 
     def address(self, operand: Operand, bases: Sequence[CData]) -> CData:
+        if (array := operand.buffer.array) is not None and operand.buffer not in self.locations:
+            return array.address + operand.offset
         slot, offset = self.locations[operand.buffer]
         return bases[slot] + offset + operand.offset
 
-    def raise_failure(self, status: int, call: Call, bases: Sequence[CData]) -> None:
-        values = [
+    def numpy_views(self, call: Call, bases: Sequence[CData]) -> list[NDArray | None]:
+        return [
             numpy_view_at(self.address(x, bases), x.layout) if x else None for x in call.operands
         ]
-        raise_failure(status, call.plan, values)
+
+    def raise_failure(self, status: int, call: Call, bases: Sequence[CData]) -> None:
+        raise_failure(status, call.plan, self.numpy_views(call, bases))
 
 
 class Executor(_Code):
@@ -137,6 +149,11 @@ class Executor(_Code):
         ]
         self.written_externals = [x.array.storage for x in written if x.array]
         self.is_all_in_c = len(self._stages) == 1 and self._stages[0][1] is not None
+        in_python = [calls[first] for first, program in self._stages if program is None]
+        #: Whether `try_run_at` can run it. A kernel that NumPy runs, as LAPACK's, needs no arrays.
+        self.needs_only_addresses = len(in_python) < len(self._stages) and all(
+            call.plan.pure and not call.python for call in in_python
+        )
 
     def run(
         self,
@@ -191,14 +208,20 @@ class Executor(_Code):
         return steps
 
     def try_run_at(self, addresses: Iterable[CData]) -> bool:
-        """Run a program that is all in C and writes only results; tell whether it succeeded."""
+        """Run a program that writes only results, and tell whether it succeeded."""
         try:
             arena = self._idle_arenas.pop()
         except IndexError:
             arena = run(self._arena)
-        failure = _run_program(self._stages[0][1], [_NULL, arena.address, *addresses], _ONCE)
+        bases = [_NULL, arena.address, *addresses]
+        for first, program in self._stages:
+            if program is None:
+                call = self.calls[first]
+                run_reference(call.plan, self.numpy_views(call, bases))
+            elif _run_program(program, bases, _ONCE):
+                return False
         self._idle_arenas.append(arena)
-        return not failure
+        return True
 
     def _run_in_python(
         self, index: int, slots: list[Array], contexts: dict[object, object], nanoseconds: CData

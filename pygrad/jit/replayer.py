@@ -73,7 +73,7 @@ class Replayer:
             x.layout.is_gapless and x.layout.size == x.buffer.layout.size for x in operands
         )
         has_effects = self._writes_outside or self._requires_grad_changes or self._gradients
-        is_pure = self.executor.is_all_in_c and not (has_effects or self._read_gradients)
+        is_pure = self.executor.needs_only_addresses and not (has_effects or self._read_gradients)
         return [x.layout for x in operands] if is_simple and is_pure else None
 
     def _plan_results(

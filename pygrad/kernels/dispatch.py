@@ -218,7 +218,7 @@ def run(plan: Plan, a: Array = ABSENT, b: Array = ABSENT, c: Array = ABSENT) -> 
                 return out
         if not use_c or struct is None:
             if plan.reference is not None:
-                _run_reference(plan, map(_numpy_view, arrays))
+                run_reference(plan, map(_numpy_view, arrays))
             return out
     if status := _run_in_c(struct, address, a.address, b.address, c.address):
         raise_failure(status, plan, [_numpy_view(x) for x in (out, a, b, c) if x is not ABSENT])
@@ -261,7 +261,7 @@ def run_into(plan: Plan, *arrays: Array) -> None:
         if status := native.lib.pg_run_list(plan.struct, [array.address for array in arrays]):
             raise_failure(status, plan, list(map(_numpy_view, arrays)))
     else:
-        _run_reference(plan, map(_numpy_view, arrays))
+        run_reference(plan, map(_numpy_view, arrays))
 
 
 def check_writable(array: Array) -> None:
@@ -391,7 +391,8 @@ def numpy_view_at(address: CData, layout: Layout) -> NDArray:
 
 
 @np.errstate(all="ignore")  # inf and NaN are values, as they are in C
-def _run_reference(plan: Plan, values: Iterable[NDArray | None]) -> None:
+def run_reference(plan: Plan, values: Iterable[NDArray | None]) -> None:
+    """Run a plan in NumPy."""
     assert plan.reference is not None
     plan.reference(*values)
 
@@ -399,6 +400,6 @@ def _run_reference(plan: Plan, values: Iterable[NDArray | None]) -> None:
 def raise_failure(status: int, plan: Plan, values: Sequence[NDArray | None]) -> None:
     """Raise for a C kernel that failed. The NumPy kernel names a value that is out of range."""
     if status == native.lib.PG_OUT_OF_RANGE:
-        _run_reference(plan, values)
+        run_reference(plan, values)
     else:
         raise MemoryError(f"no working memory for {plan.op} with result {plan.out.shape}")

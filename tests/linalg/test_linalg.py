@@ -221,3 +221,19 @@ def test_matrix_exp_of_large_and_lopsided_matrices():
     assert_close(
         gradient(lambda x: 1e30 * pg.matrix_exp(x).trace(), np.eye(2)) / 1e30, np.eye(2) * math.e
     )
+
+
+@pytest.mark.parametrize("shape", [(3, 3), (2, 4, 4), (0, 3, 3)])
+def test_lapack_replays_from_numpy_arrays(shape, backend):
+    fixed = pg.Tensor(np.diag(np.arange(shape[-1], dtype=float)))
+
+    def f(a):
+        values = np.linalg.eigvalsh(a + a.mT) * np.linalg.svdvals(fixed)
+        return np.sum(values**2) + np.sum(np.linalg.pinv(a))
+
+    jitted, rng = pg.jit(pg.value_and_grad(f)), np.random.default_rng(0)
+    for _ in range(5):
+        a = rng.normal(size=shape)
+        fixed += 1
+        for found, expected in zip(jitted(a), pg.value_and_grad(f)(a)):
+            np.testing.assert_allclose(found, expected, rtol=1e-9)
