@@ -1,6 +1,7 @@
 """Time and memory at ten times the rows, the sequence length and the depth of the graph."""
 
 import gc
+import re
 import sys
 import time
 import tracemalloc
@@ -116,16 +117,18 @@ def measure(_: str, case: list[Any]) -> dict[str, float]:
 
 def main(arguments: list[str]) -> bool:
     """Print the growth of each, and return whether all are within the limit."""
-    rounds, rows = harness.parser(__doc__).parse_args(arguments).rounds, []
+    options, rows = harness.parser(__doc__).parse_args(arguments), []
 
     def least(name: str, size: int) -> Any:  # each in a new process, with no spare memory
         runs = [
             harness.run_alone("benchmarks.scaling", "pygrad", {name: [name, size]}, None)[name]
-            for _ in range(rounds)
+            for _ in range(options.rounds)
         ]
         return np.min([[run["seconds"], run["bytes"]] for run in runs], axis=0)
 
     for name, (_, size) in JOBS.items():
+        if not re.search(options.only, name):
+            continue
         rows.append([name, f"{size:,}", *(least(name, 10 * size) / least(name, size)).tolist()])
     harness.print_table(["growth at 10x", "from", "time", "memory"], rows)
     held = max(max(row[2:]) for row in rows) <= LIMIT

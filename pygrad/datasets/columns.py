@@ -162,12 +162,13 @@ def _may_be_rounded(values: NDArray, dtype: object) -> bool:
 
 
 def _from_objects(cells: Sequence[Any], name: str) -> Column:
+    index: dict[Any, int] = {}  # the row in which each cell comes first
     try:
-        index = {cell: i for i, cell in enumerate(dict.fromkeys(cells))}
+        firsts = np.fromiter(map(index.setdefault, cells, range(len(cells))), int, len(cells))
     except TypeError:  # a cell is a list or the like
         _refuse_other_types(cells, name)
         raise
-    codes = np.fromiter(map(index.__getitem__, cells), np.int32, len(cells))
+    codes = np.cumsum(firsts == np.arange(len(cells)), dtype=np.int32)[firsts] - 1
     labels = list(map(_as_label, index))
     kinds = set(map(_kind_of, {type(x) for x in labels if x is not None}))
     if None in kinds:

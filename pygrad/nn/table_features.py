@@ -3,7 +3,6 @@
 import re
 import unicodedata
 import warnings
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
@@ -136,16 +135,24 @@ def choose_features(
     for part, is_category in parts.items():
         cells = _part_of(column, part)
         if is_category:
-            labels, codes = cells.factorized()
-            counts: Counter[Any] = Counter()
-            for label, count in zip(labels, np.bincount(codes[rows]).tolist()):
-                counts[label] += count
-            feature = _category(name, part, kind, sum(all_gather(counts), Counter()))
+            feature = _category(name, part, kind, _counts(cells, rows, all_gather))
             if isinstance(feature, Category) and kind == "text":
                 _warn_of_two_spellings(column, feature.values)
             yield feature
         else:
             yield _number(name, part, np.concatenate(all_gather(_finite_numbers(cells)[rows])))
+
+
+def _counts(column: Column, rows: NDArray, all_gather: AllGather) -> dict[Any, int]:
+    """Return how often each value occurs in these rows, over all the processes."""
+    labels, codes = column.factorized()
+    sizes = np.bincount(codes[rows], minlength=len(labels))
+    total: dict[Any, int] = {}
+    for some_labels, some_sizes in all_gather((labels, sizes)):
+        for label, size in zip(some_labels, some_sizes.tolist()):
+            if size:
+                total[label] = total.get(label, 0) + size
+    return total
 
 
 def _number(name: str, part: str | None, values: NDArray) -> Feature:
@@ -161,7 +168,7 @@ def _number(name: str, part: str | None, values: NDArray) -> Feature:
     return Number(name, part, median, median + float(offsets.mean()), std, has_flag)
 
 
-def _category(name: str, part: str | None, kind: Kind, counts: Counter[Any]) -> Feature:
+def _category(name: str, part: str | None, kind: Kind, counts: dict[Any, int]) -> Feature:
     if len(counts) < 2:
         return Ignored(name, part, "it has only gaps" if None in counts else "it is constant")
     min_count = MIN_COUNT if len(counts) > MAX_ONE_HOT else 1
