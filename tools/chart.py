@@ -14,7 +14,7 @@ if __name__ == "__main__":
     ax = Figure((6.4, 2.6), layout="constrained").subplots()
     ax.bar_label(ax.barh(names, ratios, color="#3b75af"), fmt="%.1fx", padding=3)
     ax.axvline(1, color="black", linewidth=0.8)
-    ax.set(xlabel="speed of Model.fit, where JAX scanning a whole epoch is 1")
+    ax.set(xlabel="speed of Model.fit, where the best of PyTorch and JAX is 1")
     ax.invert_yaxis()
     ax.spines[["top", "right"]].set_visible(False)
     ax.figure.savefig(DOCS / "images" / "speed.png", dpi=110)

@@ -17,7 +17,7 @@ jobs:
     runs-on: ubuntu-latest
     # The emulated job takes its arm64 Python from the host's apt sources, which must be Debian's.
     container: debian:12
-    timeout-minutes: 20
+    timeout-minutes: 30
     strategy:
       fail-fast: false
       matrix:
@@ -45,7 +45,7 @@ jobs:
   # Outside a container, which would not let ThreadSanitizer turn address randomisation off.
   sanitize:
     runs-on: ubuntu-latest
-    timeout-minutes: 20
+    timeout-minutes: 30
     steps:
       - uses: actions/checkout@v4
       - run: .ci/run sanitize
