@@ -17,7 +17,6 @@ from pygrad.nn.parameter import Parameter
 from pygrad.nn.utils.rnn import pad_sequence, unpad_sequence
 from pygrad.testing import assert_close
 from tests.helpers import normal
-from tests.io.onnx_helpers import check
 from tests.nn.modules import HOLDERS, MODULES
 
 
@@ -160,6 +159,8 @@ def bags():
 
 @pytest.mark.parametrize("network", [images, tokens, bags])
 def test_the_new_layers_fit_save_and_export_to_onnx_alone(network, tmp_path):
+    from tests.io.onnx_helpers import check  # here, as the emulated Python has no onnx
+
     x = np.random.default_rng(0).integers(5, size=(32, 4))
     y, model = x.mean(1), pg.Model(network())
     model.compile("adam", nn.SmoothL1Loss(beta=0.5), lr=0.03)
