@@ -53,16 +53,19 @@ def get(x: Tensor, key: Any) -> Tensor:
         positions = upload(_values(key).ravel().nonzero()[0], INT64)
         return take(x.ravel(), (ARRAY,), [x._wrap(positions)])
     template, indices = _parse(x, key)
-    # NumPy copies for an index that is an array, even one of no axes.
-    is_copy = scalars.in_transform() and np.ndarray in map(
-        type, key if type(key) is tuple else [key]
-    )
     if not indices:
-        return _slice(x, template).clone() if is_copy else _slice(x, template)
+        out = _slice(x, template)
+        return out.clone() if _must_copy(key) else out
     out = take(x, template, indices)
-    if tracer is not None and not is_copy and not any(index.ndim for index in indices):
+    if tracer is not None and not any(index.ndim for index in indices) and not _must_copy(key):
         tracer.on_copy_for_view(out._array, x._array)
     return out
+
+
+def _must_copy(key: object) -> bool:
+    """Tell whether a transform must follow NumPy, which copies even for an array of no axes."""
+    items = key if type(key) is tuple else (key,)
+    return scalars.in_transform() and np.ndarray in map(type, items)
 
 
 def put(x: Tensor, key: Any, value: TensorLike | _Masked) -> None:
